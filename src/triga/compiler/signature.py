@@ -1,0 +1,90 @@
+"""What the compiler is told: a kernel's arguments, its options, and the code it should write.
+
+Arrays and scalars are each numbered in the order that a depth-first walk of the arguments meets
+them. Every sequence of arrays or of scalars that crosses the compiler's border is in that order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+Triple: TypeAlias = tuple[int, int, int]
+Dialect: TypeAlias = Literal["c", "cuda", "opencl"]
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    """A number, whose `kind` is `bool`, `int`, `float`, `complex` or a NumPy scalar type."""
+
+    kind: type
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    dtype: np.dtype[Any]
+    ndim: int
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantArgument:
+    """A value that is compiled in: a `tg.Const`, a function, a dtype, a string or None."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class RecordArgument:
+    """A tuple, named tuple or frozen dataclass, with its items in the order of its fields."""
+
+    kind: type
+    items: tuple[Argument, ...]
+
+
+Argument: TypeAlias = ScalarArgument | ArrayArgument | ConstantArgument | RecordArgument
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie in the memory that the kernel will see.
+
+    Strides are in bytes, and are multiples of the item size (of half of it, for complex numbers).
+    Arrays whose bytes may overlap carry the same `memory` label, and `offset` is the distance in
+    bytes from any point that they agree on to this array's element (0, ..., 0).
+    """
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    memory: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `@tg.kernel`. On a GPU, loops run in groups of `group_size` items."""
+
+    checked: bool = True
+    fast_math: bool = False
+    group_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the generated code may rely on."""
+
+    dialect: Dialect
+    fma: bool = True
+    float64: bool = True
+    atomics64: bool = True
+
+    # C only: the width of a vector register, and the symbols that the system's libmvec exports.
+    vector_bytes: int = 16
+    vector_functions: frozenset[str] = frozenset()
+
+    # CUDA and OpenCL only.
+    compute_units: int = 1
+    max_group_size: int = 1024
+    max_group_shape: Triple = (1024, 1024, 64)
+    max_groups: Triple = (2**31 - 1, 65535, 65535)
+    local_bytes: int = 48 * 1024
