@@ -1,0 +1,36 @@
+# Each target sets up what it needs in a virtual environment. None needs root.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Kernels need a C compiler. Where the system has none, the `cc` extra brings one.
+CC_EXTRA := $(if $(shell command -v $(firstword $(TRIGA_CC) cc)),,cc)
+comma := ,
+install = $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.$(if $(1),[$(1)])'
+
+.PHONY: demo test test-gpu lint
+
+demo: $(VENV)/.installed
+	$(BIN)/triga hydro examples/blast.nml
+
+test: lint
+	$(BIN)/python -m pytest -n auto
+
+test-gpu: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n 4 --require-gpu
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(call install,$(CC_EXTRA))
+	touch $@
+
+$(VENV)/.installed-test: pyproject.toml | $(BIN)/python
+	$(call install,test$(if $(CC_EXTRA),$(comma)cc))
+	touch $@ $(VENV)/.installed

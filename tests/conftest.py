@@ -1,0 +1,112 @@
+"""Fixtures for the whole suite: devices to run on, a private kernel cache, and outside data."""
+
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import triga as tg
+
+COMPILED = [
+    "cpu",
+    "sim",
+    "opencl",
+    pytest.param("cuda", marks=pytest.mark.gpu),
+    pytest.param("opencl-gpu", marks=pytest.mark.gpu),
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # xdist's workers inherit the cache, and so share what they compile
+    folder = tempfile.mkdtemp(prefix="triga-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["TRIGA_CACHE_DIR"] = folder
+    os.environ["TRIGA_DEVICES"] = "cpu"  # a test that names no device means the same everywhere
+
+
+@cache
+def find_device(name):
+    """The spec of the device that a test's id stands for, or None if this machine lacks it."""
+    if name in ("cpu", "sim", "debug"):
+        return name
+    backend, is_gpu = name.removesuffix("-gpu"), name != "opencl"
+    found = (d.spec for d in tg.devices() if d.spec.startswith(backend) and d.is_gpu == is_gpu)
+    return next(found, None)
+
+
+def absent(what, *, required):
+    (pytest.fail if required else pytest.skip)(f"this machine has no {what}")
+
+
+def in_ci():
+    return os.environ.get("CI") == "true"
+
+
+def need_device(name, config):
+    if spec := find_device(name):
+        return spec
+    required = in_ci() if name == "opencl" else config.getoption("--require-gpu")
+    return absent(f"{name} device", required=required)
+
+
+def pytest_runtest_setup(item):
+    # A test that is marked `gpu` by hand, and takes no device from a fixture, needs CUDA.
+    if item.get_closest_marker("gpu") and not {"device", "compiled_device"} & {*item.fixturenames}:
+        need_device("cuda", item.config)
+
+
+@pytest.fixture(params=["debug", *COMPILED])
+def device(request):
+    """Runs the test on each device in turn, and gives that device's spec."""
+    spec = need_device(request.param, request.config)
+    with tg.on(spec):
+        yield spec
+
+
+@pytest.fixture(params=COMPILED)
+def compiled_device(request):
+    """The same as `device`, without the interpreter."""
+    spec = need_device(request.param, request.config)
+    with tg.on(spec):
+        yield spec
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    """A function that compiles CUDA C to a cubin, which takes no GPU."""
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        absent("NVRTC", required=in_ci())
+
+    def compile_cubin(source):
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        nvrtc.nvrtcDestroyProgram(program)
+        return bytes(cubin)
+
+    return compile_cubin
+
+
+@pytest.fixture(scope="session")
+def shared(pytestconfig):
+    """Data that is not ours to ship: `$TRIGA_SHARED`, or `shared` beside the checkout."""
+    folder = Path(os.environ.get("TRIGA_SHARED", pytestconfig.rootpath.parent / "shared"))
+    if not folder.is_dir():
+        pytest.skip(f"{folder} does not exist")
+    return folder
