@@ -1,0 +1,38 @@
+"""Collectives over a subgroup: 32 consecutive items of a group, on every device.
+
+The whole group must reach each call. If 32 does not divide its size, its last subgroup is short.
+"""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from triga.language.items import this_item
+
+__all__ = ["ballot", "shuffle"]
+
+_T = TypeVar("_T")
+_LANES = 32
+
+
+def shuffle(x: _T, lane: int) -> _T:
+    """The `x` of the item in `lane`, from 0 to 31, of this item's subgroup."""
+    xs: list[_T] = _values_in_subgroup("subgroup.shuffle", x)
+    if not 0 <= lane < len(xs):
+        raise IndexError(f"there is no lane {lane} in a subgroup of {len(xs)}")
+    return xs[lane]
+
+
+def ballot(flag: object) -> np.uint32:
+    """A mask whose bit k is set if `flag` is true in lane k of this item's subgroup."""
+    flags = _values_in_subgroup("subgroup.ballot", bool(flag))
+    return np.uint32(sum(flag << lane for lane, flag in enumerate(flags)))
+
+
+def _values_in_subgroup(word: str, x: object) -> list[Any]:
+    def deal(xs: list[Any]) -> list[list[Any]]:
+        subgroups = [xs[first : first + _LANES] for first in range(0, len(xs), _LANES)]
+        return [subgroups[number // _LANES] for number in range(len(xs))]
+
+    values: list[Any] = this_item(word).meet(word, x, deal)
+    return values
