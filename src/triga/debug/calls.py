@@ -1,0 +1,136 @@
+"""The hook around every call, which decides what runs in place of the function that was named."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
+
+from triga import language
+from triga.debug import arithmetic
+from triga.debug.arithmetic import Function
+from triga.debug.hooks import Indexer, read, read_all, running_memory
+from triga.debug.memory import Actor, Array, Kind
+from triga.debug.source import Line
+from triga.errors import CompileError
+
+Rewrite: TypeAlias = Callable[[FunctionType], FunctionType]
+
+_ATOMICS = {getattr(language.atomic, name): Kind.UPDATE for name in language.atomic.__all__}
+_ATOMICS |= {language.atomic.exchange: Kind.EXCHANGE, language.atomic.cas: Kind.COMPARE}
+_BUILTIN_READERS = {all, any, bool, complex, enumerate, float, max, min, reversed, tuple, zip}
+# NumPy's functions and methods that look at no element.
+_SHAPE_ONLY = {"reshape", "transpose", "swapaxes", "view", "shape", "size", "ndim", "real", "imag"}
+_SHAPE_ONLY |= {"empty_like", "zeros_like", "ones_like", "full_like"}
+
+
+def is_atomic(function: object) -> bool:
+    return isinstance(function, FunctionType) and function in _ATOMICS
+
+
+def callee(line: Line, rewrite: Rewrite, reduces: bool, function: Any) -> Any:
+    """What to call in place of `function`. The call itself is made from the user's frame."""
+    function = getattr(function, "py_func", function)
+    if _is_users(type(function).__call__):
+        function = function.__call__
+    if isinstance(function, MethodType) and _is_users(function.__func__):
+        return MethodType(rewrite(function.__func__), function.__self__)
+    if _is_users(function):
+        return rewrite(function)
+    if function is language.parallel:
+        return _parallel
+    if function is language.fence:
+        return running_memory.get().fence
+    if function is breakpoint:
+        return _breakpoint if _debugger_is_pdb() else breakpoint
+    if is_atomic(function):
+        return functools.partial(_atomic, line, function)
+    if reduces and function in (min, max) and running_memory.get().in_parallel_loop:
+        return functools.partial(_call_reading, line, arithmetic.nan_wins, function)
+    if isinstance(getattr(function, "__self__", None), np.ndarray):
+        return _array_method(line, function)
+    if function in arithmetic.SUBSTITUTES:
+        return functools.partial(_call_reading, line, arithmetic.SUBSTITUTES[function])
+    if function in _BUILTIN_READERS or _is_numpy_reader(function):
+        return functools.partial(_call_reading, line, function)
+    return function
+
+
+def _is_users(function: object) -> TypeGuard[FunctionType]:
+    if not isinstance(function, FunctionType):
+        return False
+    return not _is_library(function.__globals__.get("__name__", ""))
+
+
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    ours = module.startswith(("triga.language", "triga.debug", "namedtuple_"))
+    return ours or package == "numpy" or package in sys.stdlib_module_names
+
+
+def _is_numpy_reader(function: Any) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    from_numpy = isinstance(function, np.ufunc) or module.startswith("numpy")
+    return from_numpy and function.__name__ not in _SHAPE_ONLY
+
+
+def _array_method(line: Line, method: Any) -> Any:
+    array = method.__self__
+    if method.__name__ == "fill":
+        return functools.partial(Indexer(line, "the array", False, array).__setitem__, ...)
+    if method.__name__ not in _SHAPE_ONLY:
+        read(line, array)
+    return functools.partial(_call_reading, line, method)
+
+
+def _call_reading(line: Line, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*read_all(line, arguments), **keywords)
+
+
+def _parallel(*extents: Any) -> Iterator[Any]:
+    memory = running_memory.get()
+    if memory.actor is not None:
+        where = "a group kernel" if memory.actor.group else "another parallel loop"
+        raise CompileError(f"a parallel loop cannot be inside {where}. Write it with range().")
+    try:
+        for position in language.parallel(*extents):
+            memory.actor = Actor("iteration", position)
+            yield position
+    finally:
+        memory.actor = None
+        memory.forget()
+
+
+def _atomic(
+    line: Line, function: Function, /, a: Array, index: Any, *values: Any, **named: Any
+) -> Any:
+    target = Indexer(line, "the array", False, a)
+    target.check(index)
+    target.check_writable()
+    old = function(a, index, *values, **named)
+    target.memory.progress += old.tobytes() != a[index].tobytes()
+    target.memory.atomic()
+    target.memory.touch(_ATOMICS[function], line, a, index)
+    return old
+
+
+def _debugger_is_pdb() -> bool:
+    """Whether `breakpoint()` would start plain pdb, and not an editor's or pytest's debugger."""
+    import pdb
+
+    default_hook = sys.breakpointhook is sys.__breakpointhook__
+    return default_hook and not os.getenv("PYTHONBREAKPOINT") and pdb.set_trace.__module__ == "pdb"
+
+
+def _breakpoint() -> None:
+    """Start pdb in the caller, such that `step` passes over the hooks."""
+    import pdb
+
+    class Debugger(pdb.Pdb):
+        def is_skipped_module(self, module_name: str) -> bool:
+            return _is_library(module_name or "")
+
+    Debugger(skip=["*"]).set_trace(sys._getframe(1))

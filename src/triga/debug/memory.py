@@ -1,0 +1,234 @@
+"""Finds races and reads of unset local memory, by remembering who touched each address.
+
+Two accesses to one address race when different actors make them, their kinds clash, and nothing
+orders them. Two things order accesses: a barrier, within a group, and the handshake of a fence
+followed by an atomic on one side with an atomic on the other. Handshakes are not matched by
+address, so a kernel that uses fences may hide a race, but no correct one is accused.
+
+Going by address catches arguments that overlap. For each address and kind of access it is enough
+to keep three: the first, which stands for the groups that have finished, and the last two made by
+different actors, of which at least one is not the actor now asking.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from triga.debug.source import Line
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class Kind(enum.StrEnum):
+    READ = "reads"
+    WRITE = "writes"
+    UPDATE = "updates"  # An atomic, or a reduction into an element in a parallel loop.
+    EXCHANGE = "exchanges"  # The one atomic that may be the first to set an element.
+    COMPARE = "compares and swaps"  # `cas`, which is meant to be preceded by a plain read.
+
+
+_CLASHES = {
+    Kind.READ: (Kind.WRITE, Kind.UPDATE, Kind.EXCHANGE),
+    Kind.WRITE: tuple(Kind),
+    Kind.UPDATE: (Kind.READ, Kind.WRITE),
+    Kind.EXCHANGE: (Kind.READ, Kind.WRITE),
+    Kind.COMPARE: (Kind.WRITE,),
+}
+_SETTING = {Kind.WRITE, Kind.EXCHANGE}
+
+
+class Actor:
+    """An iteration of a parallel loop, an item of a group, or a whole group."""
+
+    def __init__(self, noun: str, position: object, group: Actor | None = None) -> None:
+        self.noun, self.position, self.group = noun, position, group
+        # When it last did each of these, on the clock of its `Memory`.
+        self.last_barrier = self.last_fence = self.last_atomic = 0
+
+    def __str__(self) -> str:
+        return f"{self.noun} {self.position}" + (f" of {self.group}" if self.group else "")
+
+
+@dataclass(eq=False)
+class Shared:
+    """An argument or a local array."""
+
+    name: str | None  # A local array takes the name by which it is first indexed.
+    array: Array
+    allocated_on: Line | None
+
+    def __post_init__(self) -> None:
+        self.start, self.stop = byte_bounds(self.array)
+        self.origin = _origin(self.array)
+        # The size of the pieces that are tracked. Each half of a complex number has a view.
+        self.grain = self.array.real.itemsize
+
+    def element_at(self, address: int) -> str:
+        starts = _addresses(self.array)
+        found = np.argwhere((starts <= address) & (address < starts + self.array.itemsize))
+        index = ", ".join(map(str, found[0])) if len(found) else "..."
+        return f"{self.name or 'local'}[{index or '()'}]"
+
+
+class Access(NamedTuple):
+    actor: Actor
+    kind: Kind
+    line: Line
+    shared: Shared
+    time: int
+
+    def describe(self, address: int) -> str:
+        return f"{self.actor} {self.kind} `{self.shared.element_at(address)}` on {self.line}"
+
+
+class Memory:
+    """The arrays of one launch that several actors can reach, and the history of each address."""
+
+    def __init__(self, arguments: Iterable[tuple[str, Array]]) -> None:
+        self.actor: Actor | None = None  # None in serial code, which cannot race.
+        self.progress = 0  # Counts the events that could release a waiting loop.
+        self.abandoned = False
+        self._clock = 0
+        self._shared: dict[int, Shared] = {}
+        self._history: dict[int, dict[Kind, list[Access]]] = {}
+        self._unset_read: tuple[Access, int] | None = None
+        for name, array in arguments:
+            self._shared.setdefault(id(array), Shared(name, array, None))
+        for one in self._shared.values():
+            for other in self._shared.values():
+                if one.start < other.stop and other.start < one.stop:
+                    one.grain = math.gcd(one.grain, other.grain, one.origin - other.origin)
+
+    @property
+    def in_parallel_loop(self) -> bool:
+        return self.actor is not None and self.actor.group is None
+
+    def find(self, array: Array) -> Shared | None:
+        """The argument or local array that `array` is, or is a view of. None if it is private."""
+        if shared := self._shared.get(id(array)):
+            return shared
+        if array.base is None:
+            return None
+        origin = _origin(array)
+        return next((s for s in self._shared.values() if s.start <= origin < s.stop), None)
+
+    def add_local(self, array: Array, line: Line) -> None:
+        self._shared[id(array)] = Shared(None, array, line)
+
+    def drop_local(self, array: Array) -> None:
+        shared = self._shared.pop(id(array))
+        for address in range(shared.start, shared.stop, shared.grain):
+            self._history.pop(address, None)
+
+    def forget(self) -> None:
+        """Note the end of a parallel loop, which orders everything."""
+        self._history.clear()
+
+    def barrier(self, group: Actor) -> None:
+        self.report_unset_read()
+        group.last_barrier = self._tick()
+
+    def fence(self) -> None:
+        if actor := self.actor:
+            actor.last_fence = (actor.group or actor).last_fence = self._tick()
+
+    def atomic(self) -> None:
+        if actor := self.actor:
+            actor.last_atomic = (actor.group or actor).last_atomic = self._tick()
+
+    def touch(
+        self, kind: Kind, line: Line, array: Array, index: Any = ..., same_value: bool = False
+    ) -> None:
+        """Note an access to `array[index]`. `same_value` marks a store that changes nothing."""
+        if self.actor is None or (shared := self.find(array)) is None:
+            return
+        access = Access(self.actor, kind, line, shared, self._tick())
+        # Of colliding stores in a loop one wins. Between items it is a slip, unless they agree.
+        may_collide = kind is Kind.WRITE and (same_value or self.in_parallel_loop)
+        for start in _selected_addresses(shared, array, index):
+            for address in range(start, start + array.itemsize, shared.grain):
+                self._record(access, address, may_collide)
+
+    def report_unset_read(self) -> None:
+        """Raise for a read of unset memory that has waited, in vain, to turn out to be a race."""
+        if self._unset_read:
+            access, address = self._unset_read
+            raise ValueError(
+                f"unset local memory: {access.describe(address)}, but nothing has been stored "
+                f"there since the array was made on {access.shared.allocated_on}"
+            )
+
+    def _record(self, access: Access, address: int, may_collide: bool) -> None:
+        history = self._history.setdefault(address, {})
+        for kind in _CLASHES[access.kind]:
+            for earlier in history.get(kind, ()):
+                if not (may_collide and kind is Kind.WRITE) and not _ordered(earlier, access):
+                    self._unset_read = None
+                    raise ValueError(_race_report(earlier, access, address))
+        unset = access.shared.allocated_on and _SETTING.isdisjoint(history)
+        if unset and access.kind not in _SETTING and not self._unset_read:
+            self._unset_read = access, address
+        kept = history.setdefault(access.kind, [])
+        if len(kept) > 1 and kept[-1].actor is access.actor:
+            kept.pop()
+        kept.append(access)
+        if len(kept) > 3:
+            del kept[1]
+
+    def _tick(self) -> int:
+        self._clock += 1
+        return self._clock
+
+
+def _ordered(earlier: Access, later: Access) -> bool:
+    first, second = earlier.actor, later.actor
+    if first is second:
+        return True
+    if first.group is not second.group:
+        first, second = first.group or first, second.group or second
+    elif first.group and first.group.last_barrier > earlier.time:
+        return True
+    return min(first.last_fence, first.last_atomic, second.last_atomic) > earlier.time
+
+
+def _race_report(earlier: Access, later: Access, address: int) -> str:
+    if later.actor.group is None:
+        advice = "Iterations run in any order: write to another array, or use two loops."
+    elif later.actor.group is earlier.actor.group:
+        advice = "Put a tg.barrier() between the two, or use tg.atomic."
+    else:
+        advice = "Groups run in any order: use tg.atomic, or two launches."
+    overlap = "" if earlier.shared is later.shared else ", which is the same memory"
+    return f"race: {earlier.describe(address)}, and {later.describe(address)}{overlap}. {advice}"
+
+
+def _origin(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def _addresses(array: Array) -> Array:
+    addresses = np.full(array.shape, _origin(array))
+    for axis, stride in enumerate(array.strides):
+        addresses.swapaxes(axis, -1)[...] += np.arange(array.shape[axis]) * stride
+    return addresses
+
+
+def _selected_addresses(shared: Shared, array: Array, index: Any) -> list[int]:
+    parts = index if isinstance(index, tuple) else (index,)
+    if len(parts) == array.ndim and all(isinstance(part, int | np.integer) for part in parts):
+        address = shared.origin if array is shared.array else _origin(array)
+        for part, length, stride in zip(parts, array.shape, array.strides, strict=True):
+            address += int(part) % length * stride
+        return [address]
+    selected = array[index]
+    is_view = isinstance(selected, np.ndarray) and np.may_share_memory(selected, array)
+    addresses = _addresses(selected) if is_view else _addresses(array)[index]
+    return list(map(int, np.ravel(addresses)))
