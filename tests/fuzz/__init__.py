@@ -1,0 +1,12 @@
+"""Random kernels, run on a device and in the interpreter, whose results must be equal.
+
+The comparison is exact, for floats too. Three rules in the generator make that fair:
+
+- Floats are multiplied, and summed across iterations, only when they are so short that nothing is
+  rounded. Fusing and regrouping then change no bit. Every other operation is correctly rounded.
+- A variable keeps one type on all paths, so Python's dynamic types are the compiler's static ones.
+- Iterations meet only through updates whose order cannot matter.
+
+    python -m tests.fuzz --seeds 0:1000 --devices cpu,opencl --output failures
+    python -m tests.fuzz failures/123.py
+"""

@@ -1,0 +1,255 @@
+"""Random expressions, each with the type that NumPy will give it."""
+
+import functools
+import operator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+FLOATS = [np.float32, np.float64]
+WHOLE = [*INTEGERS, int, int, int, np.int32, np.int64]
+REAL = [*FLOATS, float]
+TYPES = [*WHOLE, *REAL, *REAL, bool, np.bool_]
+
+OPERATORS = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+    "//": operator.floordiv, "%": operator.mod, "**": operator.pow, "&": operator.and_,
+    "|": operator.or_, "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift,
+    "<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne, ">": operator.gt,
+}  # fmt: skip
+
+
+class Value(NamedTuple):
+    code: str
+    kind: type
+
+    def __str__(self):
+        return self.code
+
+
+class Helper(NamedTuple):
+    name: str
+    parameters: list
+    results: list
+
+
+@dataclass
+class Scope:
+    """What an expression may use. Arrays are `Value`s whose kind is that of their elements."""
+
+    fixed: list = field(default_factory=list)
+    variables: list = field(default_factory=list)
+    vectors: list = field(default_factory=list)  # Private arrays of four elements.
+    inputs: list = field(default_factory=list)  # Arrays that nothing writes, `n` long in a row.
+    helpers: list = field(default_factory=list)
+    row: str = ""  # What comes before the last index of an input: "j, " in two dimensions.
+    has_index: bool = False  # Whether `i` is defined.
+
+    def nested(self, **changes):
+        copies = {name: list(x) if isinstance(x, list) else x for name, x in vars(self).items()}
+        return Scope(**copies | changes)
+
+
+def spelled(kind):
+    return kind.__name__ if kind in (bool, int, float) else f"np.{kind.__name__}"
+
+
+@functools.cache
+def result_kind(symbol, left, right):
+    """The type of `left symbol right`, or None if NumPy refuses it."""
+    try:
+        return type(OPERATORS[symbol](left(1), right(1)))
+    except TypeError:
+        return None
+
+
+def cast(value, kind):
+    """Convert in a way that never raises."""
+    if value.kind is kind:
+        return value
+    if value.kind in REAL and kind in WHOLE:
+        return cast(Value(f"whole({value})", int), kind)
+    narrows_python_int = value.kind is int and kind in (*INTEGERS, np.float32)
+    if kind is not np.int64 and (narrows_python_int or (value.kind, kind) == (np.uint64, int)):
+        value = cast(value, np.int64)
+    return Value(f"{spelled(kind)}({value})", kind)
+
+
+def combine(left, symbol, right):
+    kind = result_kind(symbol, left.kind, right.kind)
+    return kind and Value(f"({left} {symbol} {right})", kind)
+
+
+def fitted(value, other):
+    """Keep a Python int within what the type that it meets can hold exactly."""
+    if value.kind is int and other.kind not in (int, bool, np.int64):
+        return Value(f"({value} & 127)", int)
+    return value
+
+
+class Expressions:
+    def __init__(self, rng, hazard):
+        self.rng = rng
+        self.hazard = hazard  # The one kind of guard that may be left out: "index" or "divisor".
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def pick(self, weighted):
+        return self.rng.choices(list(weighted), list(weighted.values()))[0]
+
+    def typed(self, scope, kind, depth=2):
+        value = self.any(scope, depth)
+        for _ in range(3):  # Prefer a value that loses little in the conversion.
+            if (value.kind in REAL) != (kind in REAL):
+                value = self.any(scope, depth)
+        return cast(value, kind)
+
+    def any(self, scope, depth=2):
+        if depth <= 0:
+            return self.leaf(scope)
+        while True:
+            rule = self.pick({
+                self.arithmetic: 8, self.division: 2, self.shift: 1, self.unary: 2, self.choice: 3,
+                self.condition: 1, self.conversion: 1, self.product: 2, self.element: 3,
+                self.call: 2, self.float_function: 1, self.vector_element: 2,
+            })  # fmt: skip
+            if value := rule(scope, depth - 1):
+                return value
+
+    def leaf(self, scope):
+        if scope.inputs and self.chance(0.25):
+            return self.element(scope, -1)
+        if self.chance(0.12):
+            literal = self.rng.choice([0, 1, 2, 3, 7, -5, 100, 2**31, 2**40 + 1, 0.1, -2.5, True])
+            return Value(f"({literal})", type(literal))
+        if scope.variables and self.chance(0.7):
+            return self.rng.choice(scope.variables)
+        return self.rng.choice(scope.fixed)
+
+    def operands(self, scope, depth):
+        left, right = self.any(scope, depth), self.any(scope, self.rng.randint(0, max(depth, 0)))
+        return fitted(left, right), fitted(right, left)
+
+    def arithmetic(self, scope, depth):
+        left, right = self.operands(scope, depth)
+        symbol = self.rng.choice("+++--**&|^/")
+        value = combine(left, symbol, right)
+        rounded_product = value and symbol == "*" and value.kind in REAL
+        exact_in_python = symbol == "/" and {left.kind, right.kind} <= {int, bool}
+        return None if rounded_product or exact_in_python else value
+
+    def division(self, scope, depth):
+        left, right = self.operands(scope, depth)
+        if self.chance(0.5):
+            signed = left.kind not in INTEGERS or np.iinfo(left.kind).min < 0
+            right = Value(str(self.rng.choice([1, 2, 3, 8, 10, *[-1, -4, -7] * signed])), int)
+        value = combine(left, self.rng.choice(["//", "%"]), right)
+        if value.kind in REAL or (self.hazard == "divisor" and self.chance(0.3)):
+            return value
+        return Value(f"({value} if {right} else {spelled(value.kind)}(0))", value.kind)
+
+    def shift(self, scope, depth):
+        symbol = self.rng.choice(["<<", ">>", "**"])
+        left = self.typed(scope, self.rng.choice(WHOLE), depth)
+        limit = 4 if symbol == "**" else self.rng.choice([7, 70])
+        right = Value(self.below(scope, limit, depth), int)
+        return combine(left, symbol, right)
+
+    def unary(self, scope, depth):
+        value = self.any(scope, depth)
+        if value.kind in (bool, np.bool_):
+            return None
+        forms = ["(-{})", "abs({})", *["(~{})"] * (value.kind in WHOLE)]
+        return Value(self.rng.choice(forms).format(value), value.kind)
+
+    def choice(self, scope, depth):
+        first = self.any(scope, depth)
+        second = self.typed(scope, first.kind, depth)
+        if self.chance(0.5):
+            return Value(f"({first} if {self.condition(scope, depth)} else {second})", first.kind)
+        form = self.rng.choice(["min({}, {})", "max({}, {})", "({} and {})", "({} or {})"])
+        return Value(form.format(first, second), first.kind)
+
+    def condition(self, scope, depth=1):
+        if depth > 0 and self.chance(0.3):
+            first = self.condition(scope, depth - 1)
+            second = cast(self.condition(scope, depth - 1), first.kind)
+            if self.chance(0.2):
+                return Value(f"(not {first})", bool)
+            return Value(f"({first} {self.rng.choice(['and', 'or'])} {second})", first.kind)
+        if self.chance(0.4):  # Comparisons of arbitrary values too often go all one way.
+            return Value(f"({self.below(scope, self.rng.randint(2, 4), depth)} == 1)", bool)
+        left, right = self.operands(scope, depth)
+        return combine(left, self.rng.choice(["<", "<=", "==", "!=", ">"]), right)
+
+    def conversion(self, scope, depth):
+        return cast(self.any(scope, depth), self.rng.choice(TYPES))
+
+    def below(self, scope, limit, depth=1):
+        """The code of a Python int from 0 up to `limit`, which is an int or a name."""
+        if isinstance(limit, int) and self.chance(0.2):
+            return str(self.rng.randrange(limit))
+        return f"({self.typed(scope, int, depth)} % {limit})"
+
+    def short(self, scope, kind, depth=1):
+        """A float of at most six significant bits."""
+        return Value(f"({spelled(kind)}({self.below(scope, 64, depth)} - 20) * 0.25)", kind)
+
+    def product(self, scope, depth):
+        a, b, c = (self.short(scope, self.rng.choice(REAL), depth - 1) for _ in range(3))
+        if self.chance(0.2):
+            part = self.rng.choice(["real", "imag"])
+            return Value(f"((complex({a}, {b}) * complex({c}, 1.5)).{part} + 0.0)", float)
+        return combine(a, "*", b)
+
+    def float_function(self, scope, depth):
+        x = self.typed(scope, self.rng.choice(FLOATS), depth)
+        if self.chance(0.3):
+            return Value(self.rng.choice([f"math.sqrt({x})", f"math.fabs({x})"]), float)
+        if self.chance(0.2):
+            rounding = self.rng.choice(["round", "math.floor", "math.ceil", "int"])
+            return Value(f"{rounding}({self.short(scope, x.kind, depth)})", int)
+        name = self.rng.choice(["sqrt", "floor", "ceil", "rint", "trunc", "isnan", "isfinite"])
+        return Value(f"np.{name}({x})", np.bool_ if name.startswith("is") else x.kind)
+
+    def element(self, scope, depth):
+        if not scope.inputs:
+            return None
+        array, step = self.rng.choice(scope.inputs), self.rng.randint(1, 3)
+        indices = ["0", "-1", "n // 2"]
+        if scope.has_index:
+            indices += [*["i"] * 6, f"(i + {step}) % n", f"(i - {step}) % n", "n - 1 - i"]
+            indices += [f"min(i + {step}, n - 1)", f"max(i - {step}, 0)", "i // 2"]
+            if self.hazard == "index" and self.chance(0.2):
+                indices = [f"i + {step}", f"i - {step}"]
+            elif self.chance(0.15):
+                inside, zero = f"{array}[{scope.row}i + {step}]", f"{spelled(array.kind)}(0)"
+                return Value(f"({inside} if i + {step} < n else {zero})", array.kind)
+        gathers = depth >= 0 and self.chance(0.4)
+        index = self.below(scope, "n", depth) if gathers else self.rng.choice(indices)
+        return Value(f"{array}[{scope.row}{index}]", array.kind)
+
+    def vector_element(self, scope, depth):
+        if not scope.vectors:
+            return None
+        vector = self.rng.choice(scope.vectors)
+        if vector.kind in INTEGERS and self.chance(0.3):
+            form = self.rng.choice(["{0}.sum()", "{0}[1:].max()", "({0} @ {0}[::-1])"])
+            kind = type(eval(form.format("v"), {"v": np.ones(4, vector.kind)}))
+            return Value(form.format(vector), kind)
+        return Value(f"{vector}[{self.below(scope, 4, depth)}]", vector.kind)
+
+    def call(self, scope, depth):
+        if not scope.helpers:
+            return None
+        helper = self.rng.choice(scope.helpers)
+        k = self.rng.randrange(len(helper.results))
+        selection = f"[{k}]" if len(helper.results) > 1 else ""
+        return Value(self.invocation(scope, helper, depth - 1) + selection, helper.results[k])
+
+    def invocation(self, scope, helper, depth):
+        arguments = [str(self.typed(scope, kind, depth)) for kind in helper.parameters]
+        return f"{helper.name}({', '.join(arguments)})"
