@@ -28,9 +28,8 @@ def find_fault(text, devices):
         path.write_text(text)
         module = runpy.run_path(str(path))
         function, launch = module["kernel"], module["LAUNCH"]
-        expected = _outcome(
-            lambda *args: interpret(function, args, *launch or (None, None)), module
-        )
+        groups, size = launch or (None, None)
+        expected = _outcome(lambda *args: interpret(function, args, groups, size), module)
         if isinstance(expected, Exception) and not isinstance(expected, MEANT):
             return Fault("invalid program", _describe(expected))
         for device in devices:

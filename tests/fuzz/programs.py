@@ -155,9 +155,7 @@ class _Program(Statements):
             "t = tg.local_id(0)",
         ]
         if size[1] > 1:
-            body.append(
-                "t += tg.local_size(0) * (tg.local_id(1) + tg.local_size(1) * tg.local_id(2))"
-            )
+            body.append(f"t += {size[0]} * (tg.local_id(1) + {size[1]} * tg.local_id(2))")
         body.append("i = g * size + t" if size[1] > 1 else "i = tg.global_id(0)")
         scope, effects = self.indexed_scope(), (self.store, self.atomic)
         scope.fixed += [Value("t", int), Value("g", int)]

@@ -89,7 +89,7 @@ class Statements(Expressions):
         target = self.rng.choice(targets or scope.variables)
         value = self.typed(scope, target.kind)
         symbols = ["+", "-", "*", "^", "+"] if target.kind in WHOLE else ["+", "-"]
-        augments = target.kind in (*WHOLE, *REAL) and self.chance(0.6)
+        augments = target.kind in (*WHOLE, *REAL) and self.chance(0.8)
         return [f"{target} {self.rng.choice(symbols) * augments}= {value}"]
 
     def unpack(self, scope, place):
