@@ -1,0 +1,76 @@
+"""Plain-Python numerical kernels on CPU vector units, CUDA and OpenCL. Import it as `tg`."""
+
+from triga.errors import CompileError, DeviceError
+from triga.language import (
+    Const,
+    atomic,
+    barrier,
+    fence,
+    global_id,
+    global_size,
+    group,
+    group_id,
+    local_array,
+    local_id,
+    local_size,
+    num_groups,
+    parallel,
+    random,
+    subgroup,
+)
+from triga.runtime.array import Array, array, empty, full, zeros
+from triga.runtime.borrowing import borrow
+from triga.runtime.dlpack import from_dlpack
+from triga.runtime.kernel import Kernel, kernel
+from triga.runtime.raw import raw_kernel
+from triga.runtime.record import Recording, record
+from triga.runtime.scope import Device, devices, on
+from triga.runtime.submit import wait
+from triga.runtime.task import In, InOut, Out, Task, stream, task
+from triga.runtime.tiled import Tiled
+from triga.runtime.trace import Trace, trace
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "Const",
+    "Device",
+    "DeviceError",
+    "In",
+    "InOut",
+    "Kernel",
+    "Out",
+    "Recording",
+    "Task",
+    "Tiled",
+    "Trace",
+    "array",
+    "atomic",
+    "barrier",
+    "borrow",
+    "devices",
+    "empty",
+    "fence",
+    "from_dlpack",
+    "full",
+    "global_id",
+    "global_size",
+    "group",
+    "group_id",
+    "kernel",
+    "local_array",
+    "local_id",
+    "local_size",
+    "num_groups",
+    "on",
+    "parallel",
+    "random",
+    "raw_kernel",
+    "record",
+    "stream",
+    "subgroup",
+    "task",
+    "trace",
+    "wait",
+    "zeros",
+]

@@ -1,0 +1,15 @@
+"""One short driver for each kind of device. `base` states what they all promise."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from triga.backends.base import Backend
+
+
+def backend_class(kind: str) -> type[Backend]:
+    """Import the driver for "cpu", "sim", "cuda" or "opencl". Nothing else loads its libraries."""
+    driver: type[Backend] = importlib.import_module(f"{__name__}.{kind}").BACKEND
+    return driver

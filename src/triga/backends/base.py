@@ -1,0 +1,301 @@
+"""The contract between the runtime and a device.
+
+A `Backend` is one opened device. It compiles text, hands out `Buffer`s, and moves bytes to and from
+the host. Work is put on one of its `Stream`s, which run what they are given in order. A back end
+keeps no account of what depends on what, pools no memory and makes no decisions: all of that is the
+same for every device, so the runtime does it once.
+
+Back ends come in two sorts. On a `queued` one (CUDA, OpenCL) a stream's methods return at once, and
+`Event`s tell when the work has ended. On the others (the CPU, `sim`) they return when the work is
+done, and the runtime supplies the threads that make it asynchronous.
+
+A stream is used by one thread at a time. A back end's own methods may be called from any thread.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from triga.errors import DeviceError
+
+if TYPE_CHECKING:
+    from triga.compiler.signature import Target, Triple
+
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """A device has no room for an allocation."""
+
+
+class Facts(NamedTuple):
+    """What a device query says. The public `triga.Device` documents each field."""
+
+    name: str
+    is_gpu: bool
+    compute_units: int
+    memory: int
+    local_memory: int | None
+    max_group_size: int | None
+    vector_bytes: int | None
+    float64: bool
+
+
+class Buffer:
+    """A run of bytes on a device. `handle` is the back end's own object, or the memory's owner."""
+
+    __slots__ = ("address", "handle", "nbytes")
+
+    def __init__(self, address: int, nbytes: int, handle: Any = None) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.handle = handle
+
+    def as_bytes(self) -> View:
+        return View(self, 0, (self.nbytes,), (1,), np.dtype(np.uint8))
+
+
+NO_BUFFER = Buffer(0, 0)
+
+
+class View(NamedTuple):
+    """An array in a buffer. `offset` leads to element (0, ..., 0), which may lie outside it."""
+
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def address(self) -> int:
+        return self.buffer.address + self.offset
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the elements follow one another in C order, with no gaps."""
+        packed = packed_strides(self.shape, self.dtype.itemsize)
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True)
+        )
+
+    def numpy(self) -> HostArray:
+        """The same elements as a NumPy array. Only for memory that the host can address."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        return np.ndarray(self.shape, self.dtype, self.buffer.handle, self.offset, self.strides)
+
+
+def packed_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    strides = []
+    for length in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= length or 1
+    return tuple(reversed(strides))
+
+
+def byte_span(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """Where a strided array's bytes start and stop, counted from its element (0, ..., 0)."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
+
+
+class Launch(Protocol):
+    """One entry point of compiled code, with its grid and the arguments that never change."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def groups(self) -> Triple: ...
+    @property
+    def size(self) -> Triple: ...
+    @property
+    def words(self) -> bytes: ...
+
+
+BoundKernel: TypeAlias = Callable[[Buffer, bytes], object]
+"""Launches a kernel, given its status block (or `NO_BUFFER`) and its packed scalars."""
+
+Steps: TypeAlias = Sequence[Callable[[], object]]
+
+
+class Event(ABC):
+    """A point in a stream."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Sleep until the stream has passed this point."""
+
+    @abstractmethod
+    def since(self, earlier: Any) -> float:
+        """Seconds from another event, by the device's clock. Both are timed, and done."""
+
+
+class Stream(ABC):
+    """Work that runs in the order it is given."""
+
+    handle: object = None  # what `triga.stream()` gives to other libraries
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._frames = [NO_BUFFER]
+        self._status = NO_BUFFER
+
+    def frame(self, nbytes: int) -> Buffer:
+        """Scratch memory. Launches on one stream never overlap, so they all share it."""
+        if nbytes > self._frames[-1].nbytes:
+            # Outgrown frames stay, since bound kernels point to them. They sum to less than this.
+            self._frames.append(self.backend.allocate(1 << max(nbytes - 1, 4095).bit_length()))
+        return self._frames[-1]
+
+    def clean_status(self, nbytes: int) -> Buffer:
+        """A zeroed status block, for a launch whose caller waits for the verdict."""
+        if self._status is NO_BUFFER:
+            self._status = self.backend.allocate(nbytes)
+        self.clear(self._status)
+        return self._status
+
+    @abstractmethod
+    def bind(
+        self, code: Any, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
+    ) -> BoundKernel:
+        """Do all that can be done before a launch's scalars are known."""
+
+    @abstractmethod
+    def copy(self, target: View, source: View) -> None:
+        """Copy between views of one shape and dtype. The source is on a device within reach."""
+
+    @abstractmethod
+    def fill(self, target: View, element: bytes) -> None: ...
+
+    @abstractmethod
+    def clear(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def read(self, buffer: Buffer, nbytes: int) -> bytes:
+        """Wait for the stream, and return the start of a buffer."""
+
+
+class QueuedStream(Stream):
+    """A stream whose work runs while the host does something else."""
+
+    @abstractmethod
+    def record(self, timed: bool = False) -> Event: ...
+
+    @abstractmethod
+    def wait_for(self, event: Any) -> None:
+        """Hold back later work, but not the host, until an event of this device is done."""
+
+    @abstractmethod
+    def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
+        """Mark one status block as failed if another is."""
+
+    @abstractmethod
+    def launch_raw(
+        self, code: Any, name: str, groups: Triple, size: Triple, arguments: Sequence[View | bytes]
+    ) -> None:
+        """Launch a hand-written kernel, which takes plain pointers and scalars."""
+
+    def capture(self, prepare: Callable[[QueuedStream], Steps]) -> Callable[[], object]:
+        """Return a function that takes some steps on this stream, as cheaply as the device can."""
+        steps = prepare(self)
+        return lambda: [step() for step in steps]
+
+
+class Backend(ABC):
+    """One opened device."""
+
+    kind: ClassVar[str]
+    queued: ClassVar[bool] = False
+    stream_count: ClassVar[int] = 1  # how many are worth running side by side
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.spec = f"{self.kind}:{index}"
+
+    @classmethod
+    def count(cls) -> int:
+        """How many devices there are. If none, raise a `DeviceError` that says what to install."""
+        return 1
+
+    @property
+    @abstractmethod
+    def facts(self) -> Facts: ...
+
+    @property
+    @abstractmethod
+    def target(self) -> Target: ...
+
+    def warm_up(self) -> None:
+        """A kernel is about to be compiled: start on whatever its first launch will need."""
+        return
+
+    def free_memory(self) -> int | None:
+        """Bytes that no process holds, if the device can tell."""
+        return None
+
+    @abstractmethod
+    def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Any:
+        """Compile source text, or find it in the cache. The result is for `Stream.bind`."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """Return a new buffer, or raise `OutOfMemoryError`."""
+
+    @abstractmethod
+    def free(self, buffer: Buffer) -> None:
+        """Give back a buffer that no work uses any longer."""
+
+    @abstractmethod
+    def stream(self, urgent: bool = False) -> Stream: ...
+
+    @abstractmethod
+    def upload(self, target: View, source: HostArray) -> None:
+        """Copy from the host, beside the streams' work, and return when the data has arrived."""
+
+    @abstractmethod
+    def download(self, target: HostArray, source: View) -> None:
+        """The reverse of `upload`."""
+
+    def reaches(self, other: Backend) -> bool:
+        """Whether this device's streams can copy from another device's memory."""
+        return other is self
+
+    def before_task(self) -> None:
+        """Make this thread ready to call other libraries on the device."""
+        return
+
+    def after_task(self) -> None:
+        """Undo `before_task`."""
+        return
+
+
+class QueuedBackend(Backend):
+    queued = True
+
+    @abstractmethod
+    def stream(self, urgent: bool = False) -> QueuedStream: ...
+
+    @abstractmethod
+    def load_raw(self, source: str) -> Any:
+        """Compile a hand-written kernel, with the compiler's own defaults."""
+
+    @abstractmethod
+    def peek(self, buffer: Buffer) -> bytes:
+        """Read a small buffer without waiting for any stream."""

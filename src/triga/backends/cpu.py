@@ -1,0 +1,136 @@
+"""The CPU: C compiled by the system's compiler, working in place on host memory."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import platform
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from triga.backends import hostmem, threads
+from triga.backends.base import Backend, BoundKernel, Buffer, Facts, HostArray, Launch, Stream, View
+from triga.errors import DeviceError
+
+if TYPE_CHECKING:
+    from triga.backends.team import Team
+    from triga.backends.toolchain import Toolchain
+    from triga.compiler.signature import Target
+
+
+class Code(NamedTuple):
+    """A loaded kernel. `main(block, deal)` releases the GIL, and is true if the kernel failed."""
+
+    main: Callable[[bytes, int], int]
+    deal: int
+
+
+class HostStream(Stream):
+    def bind(
+        self, code: Code, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
+    ) -> BoundKernel:
+        if not launches:
+            return lambda status, scalars: None
+        main, deal = code
+        addresses = [view.address for view in views]
+        middle = struct.pack(f"{len(views) + 1}q", frame.address, *addresses) + launches[0].words
+        return lambda status, scalars: main(_word(status.address) + middle + scalars, deal)
+
+    def copy(self, target: View, source: View) -> None:
+        threads.copy(target.numpy(), source.numpy())
+
+    def fill(self, target: View, element: bytes) -> None:
+        value = np.frombuffer(element, target.dtype)[0]
+        threads.copy(target.numpy(), np.broadcast_to(value, target.shape))
+
+    def clear(self, buffer: Buffer) -> None:
+        buffer.handle.fill(0)
+
+    def read(self, buffer: Buffer, nbytes: int) -> bytes:
+        return bytes(buffer.handle.data[:nbytes])
+
+
+_word = struct.Struct("q").pack
+
+
+class CpuBackend(Backend):
+    kind = "cpu"
+    parallel = True
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        if self.kind == "cpu":
+            self.spec = "cpu"
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        from triga.backends import toolchain
+
+        try:
+            vector_bytes = toolchain.current().vector_bytes
+        except DeviceError:  # tasks run without a compiler; a kernel will say that it needs one
+            vector_bytes = None
+        return Facts(
+            name=toolchain.cpu_info().get("model name") or platform.machine(),
+            is_gpu=False,
+            compute_units=threads.thread_count() if self.parallel else 1,
+            memory=hostmem.total_bytes(),
+            local_memory=None,
+            max_group_size=None,
+            vector_bytes=vector_bytes,
+            float64=True,
+        )
+
+    @property
+    def target(self) -> Target:
+        return tools()[0].target
+
+    def warm_up(self) -> None:
+        with contextlib.suppress(DeviceError):  # compiling will raise it, after any CompileError
+            tools()
+
+    def free_memory(self) -> int:
+        return hostmem.free_bytes()
+
+    def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Code:
+        toolchain, team = tools()
+        main = toolchain.load(source, [f"-l{name}" for name in libraries]).triga_main
+        main.argtypes = ctypes.c_char_p, ctypes.c_void_p
+        main.restype = ctypes.c_int64
+        return Code(main, team.dealer(self.parallel))
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return hostmem.allocate(nbytes)
+
+    def free(self, buffer: Buffer) -> None:
+        buffer.handle = None
+
+    def stream(self, urgent: bool = False) -> HostStream:
+        return HostStream(self)
+
+    def upload(self, target: View, source: HostArray) -> None:
+        threads.copy(target.numpy(), source)
+
+    def download(self, target: HostArray, source: View) -> None:
+        threads.copy(target, source.numpy())
+
+
+def tools() -> tuple[Toolchain, Team]:
+    from triga.backends import toolchain
+
+    current = toolchain.current()
+    return current, _team(current)
+
+
+@functools.cache
+def _team(toolchain: Toolchain) -> Team:
+    from triga.backends.team import Team
+
+    return Team(toolchain)
+
+
+BACKEND = CpuBackend

@@ -1,0 +1,198 @@
+"""NVIDIA GPUs, through CUDA's driver API and NVRTC."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from triga.backends import nvrtc, support
+from triga.backends.base import Backend, Buffer, Facts, HostArray, QueuedBackend, View
+from triga.backends.cuda_driver import Context, check, driver
+from triga.backends.cuda_staging import Staging
+from triga.backends.cuda_stream import CudaStream
+from triga.errors import DeviceError
+
+if TYPE_CHECKING:
+    from triga.compiler.signature import Target, Triple
+
+_PEER_ACCESS_ALREADY_ENABLED = 704
+
+
+class Module:
+    """Compiled code, loaded on one GPU."""
+
+    def __init__(self, context: Context, image: bytes) -> None:
+        self._context = context
+        self._functions: dict[str, tuple[Any, int]] = {}
+        with context as cu:
+            self._handle = check(cu.cuModuleLoadData(image))
+
+    def function(self, name: str, size: Triple = (1, 1, 1)) -> Any:
+        """The kernel of that name, which must be able to run in groups of that size."""
+        if name not in self._functions:
+            with self._context as cu:
+                status, function = cu.cuModuleGetFunction(self._handle, name.encode())
+                if status:
+                    raise DeviceError(
+                        f'the source has no `extern "C" __global__` function {name!r}'
+                    )
+                limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+                self._functions[name] = function, check(cu.cuFuncGetAttribute(limit, function))
+        function, largest = self._functions[name]
+        if math.prod(size) > largest:
+            raise DeviceError(
+                f"on this GPU the kernel's groups can hold {largest} items, not {math.prod(size)}"
+            )
+        return function
+
+    def check_parameters(self, name: str, arguments: Sequence[View | bytes]) -> None:
+        sizes = [8 if isinstance(argument, View) else len(argument) for argument in arguments]
+        function, expected = self.function(name), []
+        with self._context as cu:
+            while not (info := cu.cuFuncGetParamInfo(function, len(expected)))[0]:
+                expected.append(info[-1])
+        if expected != sizes:
+            raise TypeError(
+                f"{name} takes arguments of {expected} bytes, but was given {sizes}: "
+                "pass NumPy scalars of the types that it declares"
+            )
+
+
+class CudaBackend(QueuedBackend):
+    kind = "cuda"
+    stream_count = 3
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._device = check(driver().cuDeviceGet(index))
+        self.context = Context(self._device)
+        major, minor = (self._ask(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self._architecture = 10 * major + minor
+        self._peers = {index: True}
+        self._staging = Staging(self)
+        self._peeker = CudaStream(self, urgent=True, apart=True)
+        self._peek_lock = threading.Lock()
+
+    @classmethod
+    def count(cls) -> int:
+        count: int = check(driver().cuDeviceGetCount())
+        nvrtc.architectures()
+        return count
+
+    @classmethod
+    def fastest(cls) -> int:
+        def speed(index: int) -> int:
+            return _attribute(index, "MULTIPROCESSOR_COUNT") * _attribute(index, "CLOCK_RATE")
+
+        return max(range(cls.count()), key=speed)
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        cu = driver()
+        return Facts(
+            name=check(cu.cuDeviceGetName(256, self._device)).split(b"\0")[0].decode(),
+            is_gpu=True,
+            compute_units=self._ask("MULTIPROCESSOR_COUNT"),
+            memory=check(cu.cuDeviceTotalMem(self._device)),
+            local_memory=self._ask("MAX_SHARED_MEMORY_PER_BLOCK"),
+            max_group_size=self._ask("MAX_THREADS_PER_BLOCK"),
+            vector_bytes=None,
+            float64=True,
+        )
+
+    @functools.cached_property
+    def target(self) -> Target:
+        from triga.compiler.signature import Target
+
+        def triple(name: str) -> Triple:
+            return self._ask(f"{name}_X"), self._ask(f"{name}_Y"), self._ask(f"{name}_Z")
+
+        return Target(
+            "cuda",
+            compute_units=self._ask("MULTIPROCESSOR_COUNT"),
+            max_group_size=self._ask("MAX_THREADS_PER_BLOCK"),
+            max_group_shape=triple("MAX_BLOCK_DIM"),
+            max_groups=triple("MAX_GRID_DIM"),
+            local_bytes=self._ask("MAX_SHARED_MEMORY_PER_BLOCK"),
+        )
+
+    @functools.cached_property
+    def support(self) -> Module:
+        return self.load_raw(support.source_text())
+
+    @functools.cached_property
+    def recorder(self) -> CudaStream:
+        """The stream on which graphs are captured."""
+        return CudaStream(self, apart=True)
+
+    def free_memory(self) -> int:
+        with self.context as cu:
+            result = cu.cuMemGetInfo()
+        check(result)
+        return int(result[1])
+
+    def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Module:
+        # The compiler fuses multiply-adds itself. A later flag overrides what fast math implies.
+        flags = ("--use_fast_math", "--fmad=false") if fast_math else ("--fmad=false",)
+        return Module(self.context, nvrtc.compile_image(source, self._architecture, flags))
+
+    def load_raw(self, source: str) -> Module:
+        return Module(self.context, nvrtc.compile_image(source, self._architecture))
+
+    def allocate(self, nbytes: int) -> Buffer:
+        with self.context as cu:
+            return Buffer(int(check(cu.cuMemAlloc(nbytes))), nbytes)
+
+    def allocate_pinned(self, nbytes: int) -> int:
+        with self.context as cu:
+            return int(check(cu.cuMemHostAlloc(nbytes, 0)))
+
+    def free(self, buffer: Buffer) -> None:
+        with self.context as cu:
+            check(cu.cuMemFree(buffer.address))
+
+    def stream(self, urgent: bool = False) -> CudaStream:
+        return CudaStream(self, urgent)
+
+    def upload(self, target: View, source: HostArray) -> None:
+        self._staging.upload(target, source)
+
+    def download(self, target: HostArray, source: View) -> None:
+        self._staging.download(target, source)
+
+    def peek(self, buffer: Buffer) -> bytes:
+        with self._peek_lock:
+            return self._peeker.read(buffer, buffer.nbytes)
+
+    def reaches(self, other: Backend) -> bool:
+        if not isinstance(other, CudaBackend):
+            return False
+        if other.index not in self._peers:
+            with self.context as cu:
+                allowed = check(cu.cuDeviceCanAccessPeer(self._device, other._device))
+                self._peers[other.index] = bool(allowed) and (
+                    cu.cuCtxEnablePeerAccess(other.context.handle, 0)[0]
+                    in (0, _PEER_ACCESS_ALREADY_ENABLED)
+                )
+        return self._peers[other.index]
+
+    def before_task(self) -> None:
+        self.context.__enter__()
+
+    def after_task(self) -> None:
+        self.context.__exit__()
+
+    def _ask(self, name: str) -> int:
+        return _attribute(self.index, name)
+
+
+def _attribute(index: int, name: str) -> int:
+    cu = driver()
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(check(cu.cuDeviceGetAttribute(attribute, check(cu.cuDeviceGet(index)))))
+
+
+BACKEND = CudaBackend

@@ -1,0 +1,100 @@
+"""CUDA's driver API with its results checked, and the objects that every part of it needs."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+from triga.backends.base import Event, OutOfMemoryError
+from triga.backends.nvrtc import INSTALL
+from triga.errors import DeviceError
+
+_OUT_OF_MEMORY, _NO_DEVICE, _NOT_READY = 2, 100, 600
+_BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
+
+
+@functools.cache
+def driver() -> Any:
+    """The module `cuda.bindings.driver`, initialised."""
+    try:
+        ctypes.CDLL("libcuda.so.1")  # far cheaper than the import, on the many machines without
+    except OSError:
+        raise DeviceError(
+            "no NVIDIA driver was found (libcuda.so.1): CUDA needs an NVIDIA GPU and its driver"
+        ) from None
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise DeviceError(f"the package cuda-bindings is missing: {INSTALL}") from None
+    (status,) = driver.cuInit(0)
+    if status == _NO_DEVICE:
+        raise DeviceError(
+            "NVIDIA's driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        )
+    if status:
+        raise DeviceError(f"NVIDIA's driver did not start ({status.name}): check `nvidia-smi`")
+    return driver
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """Raise if a call failed; otherwise return its last value."""
+    status = result[0]
+    if status == _OUT_OF_MEMORY:
+        raise OutOfMemoryError("the GPU is out of memory")
+    if status:
+        raise DeviceError(f"CUDA failed with {status.name}")
+    return result[-1]
+
+
+class Context:
+    """A GPU's primary context, which CuPy, PyTorch and JAX use too.
+
+    `with context:` makes it current for a while, so other libraries' choice of GPU is untouched.
+    """
+
+    def __init__(self, device: Any) -> None:
+        self._cu = driver()
+        self._spare_events: dict[int, list[Any]] = {}
+        self.handle = check(self._cu.cuDevicePrimaryCtxRetain(device))
+        if not int(check(self._cu.cuCtxGetCurrent())):
+            check(self._cu.cuCtxSetCurrent(self.handle))
+
+    def __enter__(self) -> Any:
+        check(self._cu.cuCtxPushCurrent(self.handle))
+        return self._cu
+
+    def __exit__(self, *exception: object) -> None:
+        self._cu.cuCtxPopCurrent()
+
+    def record(self, stream: Any, timed: bool = False, spin: bool = False) -> CudaEvent:
+        """An event at the end of a stream. Spinning on it is quicker, but takes a core."""
+        flags = (0 if timed else _DISABLE_TIMING) | (0 if spin else _BLOCKING_SYNC)
+        spare = self._spare_events.setdefault(flags, [])
+        with self as cu:
+            try:
+                handle = spare.pop()
+            except IndexError:
+                handle = check(cu.cuEventCreate(flags))
+            check(cu.cuEventRecord(handle, stream))
+        return CudaEvent(handle, spare)
+
+
+class CudaEvent(Event):
+    __slots__ = ("_spare", "handle")
+
+    def __init__(self, handle: Any, spare: list[Any]) -> None:
+        self.handle = handle
+        self._spare = spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.handle)
+
+    def is_done(self) -> bool:
+        return bool(driver().cuEventQuery(self.handle)[0] != _NOT_READY)
+
+    def wait(self) -> None:
+        check(driver().cuEventSynchronize(self.handle))
+
+    def since(self, earlier: CudaEvent) -> float:
+        return float(check(driver().cuEventElapsedTime(earlier.handle, self.handle))) / 1e3

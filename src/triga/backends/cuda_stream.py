@@ -1,0 +1,165 @@
+"""A CUDA stream: launches, copies on the device, and graphs."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from triga.backends import support
+from triga.backends.base import BoundKernel, Buffer, Event, Launch, QueuedStream, Steps, View
+from triga.backends.cuda_driver import CudaEvent, check, driver
+from triga.errors import DeviceError
+
+if TYPE_CHECKING:
+    from triga.backends.cuda import CudaBackend, Module
+    from triga.compiler.signature import Triple
+
+_PARAMETER_BYTES = 32 << 10  # CUDA's own limit
+_PINNED_BYTES = 4 << 10
+_NON_BLOCKING = 1
+_word = struct.Struct("q").pack
+
+
+class StreamHandle(int):
+    """A `CUstream` as an integer, which also speaks the CUDA stream protocol."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
+class CudaStream(QueuedStream):
+    """Unless `apart`, it keeps order with the default stream, on which other libraries work."""
+
+    backend: CudaBackend
+
+    def __init__(self, backend: CudaBackend, urgent: bool = False, apart: bool = False) -> None:
+        super().__init__(backend)
+        self._context = backend.context
+        with self._context as cu:
+            priority = check(cu.cuCtxGetStreamPriorityRange()) if urgent else 0
+            self.raw = check(cu.cuStreamCreateWithPriority(_NON_BLOCKING * apart, priority))
+        self.handle = StreamHandle(int(self.raw))
+
+        # Every parameter starts an 8-byte slot, so one table of pointers serves every kernel.
+        self._slots = ctypes.create_string_buffer(_PARAMETER_BYTES)
+        self._parameters = memoryview(self._slots).cast("B")
+        first = ctypes.addressof(self._slots)
+        self._table = (ctypes.c_size_t * (_PARAMETER_BYTES // 8))()
+        self._table[:] = range(first, first + _PARAMETER_BYTES, 8)
+
+    def bind(
+        self, code: Module, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
+    ) -> BoundKernel:
+        pointers = struct.pack(f"{len(views) + 1}q", frame.address, *[v.address for v in views])
+        steps = [
+            (pointers + launch.words, self._call(code, launch.name, launch.groups, launch.size))
+            for launch in launches
+        ]
+        parameters, launch_kernel = self._parameters, driver().cuLaunchKernel
+
+        def launch(status: Buffer, scalars: bytes) -> None:
+            for middle, call in steps:
+                block = _word(status.address) + middle + scalars
+                parameters[: len(block)] = block
+                if launch_kernel(*call)[0]:  # perhaps only because another context is current
+                    self._launch(call, block)
+
+        return launch
+
+    def launch_raw(
+        self, code: Module, name: str, groups: Triple, size: Triple, arguments: Sequence[Any]
+    ) -> None:
+        values = [_word(a.address) if isinstance(a, View) else a for a in arguments]
+        block = b"".join(value.ljust(8, b"\0") for value in values)
+        self._launch(self._call(code, name, groups, size), block)
+
+    def copy(self, target: View, source: View) -> None:
+        if target.is_packed and source.is_packed:
+            with self._context as cu:
+                check(cu.cuMemcpyAsync(target.address, source.address, target.nbytes, self.raw))
+        else:
+            self._move(target, source, source.buffer.address)
+
+    def fill(self, target: View, element: bytes) -> None:
+        if target.is_packed and not any(element):
+            self.clear(Buffer(target.address, target.nbytes))
+        else:
+            self._move(target, element, 0)
+
+    def clear(self, buffer: Buffer) -> None:
+        with self._context as cu:
+            check(cu.cuMemsetD8Async(buffer.address, 0, buffer.nbytes, self.raw))
+
+    def read(self, buffer: Buffer, nbytes: int) -> bytes:
+        if nbytes <= _PINNED_BYTES:
+            landing = self._pinned
+        else:
+            pageable = ctypes.create_string_buffer(nbytes)
+            landing = ctypes.addressof(pageable)
+        with self._context as cu:
+            check(cu.cuMemcpyDtoHAsync(landing, buffer.address, nbytes, self.raw))
+            check(cu.cuStreamSynchronize(self.raw))
+        return ctypes.string_at(landing, nbytes)
+
+    def record(self, timed: bool = False) -> Event:
+        return self._context.record(self.raw, timed)
+
+    def wait_for(self, event: CudaEvent) -> None:
+        with self._context as cu:
+            check(cu.cuStreamWaitEvent(self.raw, event.handle, 0))
+
+    def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
+        call = self._call(self.backend.support, "triga_inherit_failure", (1, 1, 1), (1, 1, 1))
+        self._launch(call, _word(status.address) + _word(earlier.address))
+
+    def capture(self, prepare: Callable[[QueuedStream], Steps]) -> Callable[[], object]:
+        recorder = self.backend.recorder
+        steps = prepare(recorder)
+        self.backend.support.function("triga_move")  # nothing may be loaded during a capture
+        with self._context as cu:
+            relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            check(cu.cuStreamBeginCapture(recorder.raw, relaxed))
+            try:
+                for step in steps:
+                    step()
+            finally:
+                ended = cu.cuStreamEndCapture(recorder.raw)
+            graph = check(ended)
+            try:
+                executable = check(cu.cuGraphInstantiate(graph, 0))
+            finally:
+                cu.cuGraphDestroy(graph)
+
+        def replay() -> None:
+            with self._context:
+                check(cu.cuGraphLaunch(executable, self.raw))
+
+        # CUDA lets launches that are under way finish first.
+        weakref.finalize(replay, cu.cuGraphExecDestroy, executable).atexit = False
+        return replay
+
+    @functools.cached_property
+    def _pinned(self) -> int:
+        return self.backend.allocate_pinned(_PINNED_BYTES)
+
+    def _move(self, target: View, source: View | bytes, source_address: int) -> None:
+        pointers = _word(target.buffer.address) + _word(source_address)
+        for groups, move in support.moves(target, source):
+            grid = (groups, 1, 1), (support.GROUP_SIZE, 1, 1)
+            self._launch(self._call(self.backend.support, "triga_move", *grid), pointers + move)
+
+    def _call(self, code: Module, name: str, groups: Triple, size: Triple) -> tuple[Any, ...]:
+        """The arguments of `cuLaunchKernel`."""
+        function = code.function(name, size)
+        return function, *groups, *size, 0, self.raw, ctypes.addressof(self._table), 0
+
+    def _launch(self, call: tuple[Any, ...], block: bytes) -> None:
+        if len(block) > _PARAMETER_BYTES:
+            raise DeviceError(f"a CUDA kernel's arguments must fit in {_PARAMETER_BYTES} bytes")
+        self._parameters[: len(block)] = block
+        with self._context as cu:
+            check(cu.cuLaunchKernel(*call))

@@ -1,0 +1,94 @@
+"""Host memory: allocating it, finding an array's address, and asking how much is left."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from triga.backends.base import Buffer, HostArray, OutOfMemoryError, View, byte_span
+
+ALIGNMENT = 64
+
+# An array's address is the first field after the object's header. That is part of NumPy's stable
+# ABI, and reading it takes a tenth of the time of `array.ctypes.data`.
+ADDRESS_FIELD = object.__basicsize__
+word_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: HostArray) -> int:
+    return word_at(id(array) + ADDRESS_FIELD).value
+
+
+def allocate(nbytes: int, zeroed: bool = False) -> Buffer:
+    try:
+        block = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(f"the host cannot allocate {nbytes:,} bytes") from None
+    start = -address_of(block) % ALIGNMENT
+    return Buffer(address_of(block) + start, nbytes, block[start : start + nbytes])
+
+
+class Described:
+    """Memory that NumPy can make an array of, and the owner that keeps it alive."""
+
+    def __init__(self, view: View, owner: object, writable: bool = True) -> None:
+        self.owner = owner
+        self.__array_interface__: dict[str, Any] = {
+            "version": 3,
+            "data": (view.address, not writable),
+            "shape": view.shape,
+            "strides": view.strides,
+            "typestr": view.dtype.str,
+        }
+
+
+def view_of(array: HostArray) -> View:
+    """Describe a NumPy array, whatever its strides, as a view of the bytes that it spans."""
+    start, stop = byte_span(array.shape, array.strides, array.itemsize)
+    buffer = Buffer(address_of(array) + start, stop - start)
+    buffer.handle = np.asarray(Described(buffer.as_bytes(), array))
+    return View(buffer, -start, array.shape, array.strides, array.dtype)
+
+
+def total_bytes() -> int:
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(limit for limit, _ in _control_groups())])
+
+
+def free_bytes() -> int:
+    available = _table(Path("/proc/meminfo")).get("MemAvailable:")
+    free = total_bytes() if available is None else available * 1024
+    return max(min([free, *(limit - used for limit, used in _control_groups())]), 0)
+
+
+def _control_groups() -> list[tuple[int, int]]:
+    """The limit and the use of each group that holds this process: containers and Slurm set them."""
+    found = []
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text(encoding="utf-8").splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers not in ("", "memory"):
+                continue
+            files = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                folder = Path("/sys/fs/cgroup", controllers, level)
+                with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max"
+                    limit, used = (int((folder / f"memory.{file}").read_text()) for file in files)
+                    statistics = _table(folder / "memory.stat")
+                    cached = statistics.get("inactive_file", 0) + statistics.get("active_file", 0)
+                    found.append((limit, used - cached))
+    return found
+
+
+def _table(path: Path) -> dict[str, int]:
+    try:
+        rows = map(str.split, path.read_text(encoding="utf-8").splitlines())
+    except OSError:
+        return {}
+    return {row[0]: int(row[1]) for row in rows}

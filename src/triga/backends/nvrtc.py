@@ -1,0 +1,62 @@
+"""CUDA C to machine code. This needs NVRTC, but neither a driver nor a GPU."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from triga.backends import cache
+from triga.errors import DeviceError
+
+OPTIONS = ("--std=c++17", "-lineinfo")
+INSTALL = "run `pip install 'triga[cuda]'`"
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        raise DeviceError(f"NVRTC, which compiles CUDA kernels, is missing: {INSTALL}") from None
+    return nvrtc
+
+
+def architectures() -> list[int]:
+    """The compute capabilities that NVRTC knows, such as 90 for 9.0."""
+    return list(_library().nvrtcGetSupportedArchs()[1])
+
+
+def compile_image(source: str, architecture: int, flags: tuple[str, ...] = ()) -> bytes:
+    """Return a cubin; or, for a GPU that is newer than NVRTC, PTX for the driver to finish."""
+    nvrtc = _library()
+    known = [number for number in architectures() if number <= architecture]
+    if not known:
+        raise DeviceError(
+            f"this GPU has compute capability {architecture / 10}, and the installed NVRTC needs "
+            f"{min(architectures()) / 10} or more: use the GPU through `opencl` instead"
+        )
+    is_native = architecture in known
+    options = (f"-arch={'sm' if is_native else 'compute'}_{max(known)}", *OPTIONS, *flags)
+
+    def build() -> bytes:
+        text = source.encode(errors="backslashreplace")
+        _, program = nvrtc.nvrtcCreateProgram(text, b"kernel.cu", 0, [], [])
+        try:
+            encoded = [option.encode() for option in options]
+            if nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)[0]:
+                log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+                raise DeviceError(f"NVRTC refused a kernel:\n{log[:4000]}")
+            return _output(program, "CUBIN" if is_native else "PTX")
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+    return cache.fetch((str(nvrtc.nvrtcVersion()[1:]), *options, source), ".cubin", build).data
+
+
+def _output(program: Any, what: str) -> bytes:
+    nvrtc = _library()
+    content = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+    getattr(nvrtc, f"nvrtcGet{what}")(program, content)
+    return bytes(content)

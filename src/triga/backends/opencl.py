@@ -1,0 +1,336 @@
+"""Any vendor's OpenCL 1.2 device, through PyOpenCL.
+
+OpenCL leaves it undefined what happens when two queues change one buffer, even in different places.
+So all work and all transfers go through a single queue, in order.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from triga.backends import support, threads
+from triga.backends.base import (
+    NO_BUFFER,
+    BoundKernel,
+    Buffer,
+    Event,
+    Facts,
+    HostArray,
+    Launch,
+    OutOfMemoryError,
+    QueuedBackend,
+    QueuedStream,
+    View,
+    packed_strides,
+)
+from triga.errors import DeviceError
+
+if TYPE_CHECKING:
+    from triga.compiler.signature import Target, Triple
+
+_PIECE_BYTES = 32 << 20
+_word = struct.Struct("q").pack
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        import pyopencl
+    except ImportError:
+        raise DeviceError("PyOpenCL is missing: run `pip install 'triga[opencl]'`") from None
+    return pyopencl
+
+
+@functools.cache
+def _devices() -> list[Any]:
+    """The devices that can build a kernel, GPUs first."""
+    cl = _library()
+    try:
+        found = [device for platform in cl.get_platforms() for device in _devices_of(platform)]
+    except cl.Error:
+        found = []
+    usable = [device for device in found if _is_gpu(device) or _can_build(device)]
+    if found and not usable:
+        raise DeviceError(f"OpenCL cannot compile for {found[0].name}: update its driver")
+    if not usable:
+        raise DeviceError(
+            "no OpenCL device was found: install your GPU's OpenCL driver, "
+            "or run `pip install 'pyopencl[pocl]'` to use the CPU"
+        )
+    return sorted(usable, key=lambda d: (not _is_gpu(d), -d.max_compute_units * _is_gpu(d)))
+
+
+def _devices_of(platform: Any) -> list[Any]:
+    try:
+        return list(platform.get_devices())
+    except _library().Error:
+        return []
+
+
+def _is_gpu(device: Any) -> bool:
+    return bool(device.type & _library().device_type.GPU)
+
+
+def _can_build(device: Any) -> bool:
+    """An old PoCL lists a processor that is newer than it, and then fails to compile for it."""
+    try:
+        Program(_library().Context([device]), "__kernel void probe(__global int *x) { *x = 1; }")
+    except DeviceError:
+        return False
+    return True
+
+
+class Program:
+    def __init__(self, context: Any, source: str, flags: Sequence[str] = ()) -> None:
+        cl = _library()
+        self._kernels: dict[str, Any] = {}
+        text = source.encode(errors="backslashreplace").decode()
+        try:
+            with warnings.catch_warnings(action="ignore"):  # it repeats every compiler's chatter
+                self._program = cl.Program(context, text).build(["-cl-std=CL1.2", "-w", *flags])
+        except cl.Error as error:
+            raise DeviceError(f"OpenCL refused a kernel:\n{str(error)[:4000]}") from None
+
+    def kernel(self, name: str) -> Any:
+        if name not in self._kernels:
+            try:
+                self._kernels[name] = _library().Kernel(self._program, name)
+            except _library().Error:
+                raise DeviceError(f"the source has no `__kernel` function {name!r}") from None
+        return self._kernels[name]
+
+    def check_parameters(self, name: str, arguments: Sequence[View | bytes]) -> None:
+        if (expected := self.kernel(name).num_args) != len(arguments):
+            raise TypeError(f"{name} takes {expected} arguments, not {len(arguments)}")
+
+
+class OpenclEvent(Event):
+    __slots__ = ("_event",)
+
+    def __init__(self, event: Any) -> None:
+        self._event = event
+
+    def is_done(self) -> bool:
+        return bool(self._event.command_execution_status <= 0)  # errors are negative
+
+    def wait(self) -> None:
+        try:
+            self._event.wait()
+        except _library().Error as error:
+            raise DeviceError(f"OpenCL failed: {error}") from None
+
+    def since(self, earlier: OpenclEvent) -> float:
+        return float(self._event.profile.end - earlier._event.profile.end) / 1e9
+
+
+class OpenclStream(QueuedStream):
+    backend: OpenclBackend
+
+    def __init__(self, backend: OpenclBackend) -> None:
+        super().__init__(backend)
+        self._cl = _library()
+        profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+        self.handle: Any = self._cl.CommandQueue(backend.context, properties=profiling)
+        self._lock = threading.Lock()  # transfers launch kernels too, from threads of their own
+
+    def bind(
+        self, code: Program, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
+    ) -> BoundKernel:
+        arrays = [part for view in views for part in (view.buffer.handle, _word(view.offset))]
+
+        def launch(status: Buffer, scalars: bytes) -> None:
+            for step in launches:
+                arguments = status.handle, frame.handle, *arrays, step.words + scalars
+                self._launch(code.kernel(step.name), step.groups, step.size, arguments)
+
+        return launch
+
+    def launch_raw(
+        self, code: Program, name: str, groups: Triple, size: Triple, arguments: Sequence[Any]
+    ) -> None:
+        kernel = code.kernel(name)
+        # OpenCL has no pointers into the middle of a buffer, so such a view gets one of its own.
+        views = [view for view in arguments if isinstance(view, View) and view.offset]
+        moved = {id(view): self.backend.scratch_like(view) for view in views}
+        for view in views:
+            self.copy(moved[id(view)], view)
+        values = [
+            moved.get(id(a), a).buffer.handle if isinstance(a, View) else a for a in arguments
+        ]
+        self._launch(kernel, groups, size, values)
+        for view in views:
+            self.copy(view, moved[id(view)])
+
+    def copy(self, target: View, source: View) -> None:
+        self._move(target, source, source.buffer)
+
+    def fill(self, target: View, element: bytes) -> None:
+        self._move(target, element, NO_BUFFER)
+
+    def clear(self, buffer: Buffer) -> None:
+        self._cl.enqueue_fill_buffer(self.handle, buffer.handle, np.uint8(0), 0, buffer.nbytes)
+
+    def read(self, buffer: Buffer, nbytes: int) -> bytes:
+        content = np.empty(nbytes, np.uint8)
+        self._cl.enqueue_copy(self.handle, content, buffer.handle)
+        return content.tobytes()
+
+    def record(self, timed: bool = False) -> Event:
+        event = self._cl.enqueue_marker(self.handle)
+        self.handle.flush()
+        return OpenclEvent(event)
+
+    def wait_for(self, event: Event) -> None:
+        """There is one queue, and it keeps its order."""
+
+    def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
+        kernel = self.backend.support.kernel("triga_inherit_failure")
+        self._launch(kernel, (1, 1, 1), (1, 1, 1), (status.handle, earlier.handle))
+
+    def _move(self, target: View, source: View | bytes, source_buffer: Buffer) -> None:
+        kernel = self.backend.support.kernel("triga_move")
+        size = min(support.GROUP_SIZE, self.backend.device.max_work_group_size), 1, 1
+        for groups, move in support.moves(target, source):
+            buffers = target.buffer.handle, source_buffer.handle
+            self._launch(kernel, (groups, 1, 1), size, (*buffers, move))
+
+    def _launch(self, kernel: Any, groups: Triple, size: Triple, arguments: Sequence[Any]) -> None:
+        extent = groups[0] * size[0], groups[1] * size[1], groups[2] * size[2]
+        try:
+            with self._lock:
+                for number, argument in enumerate(arguments):
+                    kernel.set_arg(number, argument)
+                self._cl.enqueue_nd_range_kernel(self.handle, kernel, extent, size)
+        except self._cl.Error as error:
+            raise DeviceError(
+                f"{self.backend.spec} cannot launch {kernel.function_name} "
+                f"in groups of {math.prod(size)} items: {error}"
+            ) from None
+
+
+class OpenclBackend(QueuedBackend):
+    kind = "opencl"
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._cl = _library()
+        self.device = _devices()[index]
+        self.context = self._cl.Context([self.device])
+        self._stream = OpenclStream(self)
+        self._peeker = OpenclStream(self)
+
+    @classmethod
+    def count(cls) -> int:
+        return len(_devices())
+
+    @classmethod
+    def gpus(cls, skip_nvidia: bool) -> list[int]:
+        gpus = [(index, device) for index, device in enumerate(_devices()) if _is_gpu(device)]
+        return [index for index, gpu in gpus if not (skip_nvidia and "NVIDIA" in gpu.vendor)]
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        device = self.device
+        return Facts(
+            name=f"{device.name.strip()} ({device.platform.name.strip()})",
+            is_gpu=_is_gpu(device),
+            compute_units=device.max_compute_units,
+            memory=device.global_mem_size,
+            local_memory=device.local_mem_size,
+            max_group_size=device.max_work_group_size,
+            vector_bytes=None if _is_gpu(device) else 4 * device.native_vector_width_float,
+            float64="cl_khr_fp64" in device.extensions.split(),
+        )
+
+    @functools.cached_property
+    def target(self) -> Target:
+        from triga.compiler.signature import Target
+
+        device = self.device
+        x, y, z = device.max_work_item_sizes[:3]
+        return Target(
+            "opencl",
+            fma=bool(device.single_fp_config & self._cl.device_fp_config.FMA),
+            float64=self.facts.float64,
+            atomics64="cl_khr_int64_base_atomics" in device.extensions.split(),
+            compute_units=device.max_compute_units,
+            max_group_size=device.max_work_group_size,
+            max_group_shape=(x, y, z),
+            local_bytes=device.local_mem_size,
+        )
+
+    @functools.cached_property
+    def support(self) -> Program:
+        return self.load_raw(support.source_text())
+
+    def load(
+        self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()
+    ) -> Program:
+        exact = (
+            self.device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        )
+        flags = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact and not fast_math else []
+        return Program(self.context, source, flags)
+
+    def load_raw(self, source: str) -> Program:
+        return Program(self.context, source)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        try:
+            handle = self._cl.Buffer(self.context, self._cl.mem_flags.READ_WRITE, nbytes)
+        except self._cl.Error:
+            raise OutOfMemoryError(
+                f"{self.spec} cannot allocate {nbytes:,} bytes; "
+                f"its largest buffer holds {self.device.max_mem_alloc_size:,}"
+            ) from None
+        return Buffer(0, nbytes, handle)
+
+    def scratch_like(self, view: View) -> View:
+        """A packed array that is freed when nothing refers to it and the queue is done with it."""
+        strides = packed_strides(view.shape, view.dtype.itemsize)
+        return View(self.allocate(view.nbytes), 0, view.shape, strides, view.dtype)
+
+    def free(self, buffer: Buffer) -> None:
+        buffer.handle.release()
+        buffer.handle = None
+
+    def stream(self, urgent: bool = False) -> OpenclStream:
+        return self._stream
+
+    def upload(self, target: View, source: HostArray) -> None:
+        queue = self._stream.handle
+        for piece in threads.pieces(target.shape, target.dtype.itemsize, _PIECE_BYTES):
+            part = support.piece_of(target, piece)
+            packed = part if part.is_packed else self.scratch_like(part)
+            content = np.ascontiguousarray(source[piece], part.dtype)
+            self._cl.enqueue_copy(queue, packed.buffer.handle, content, dst_offset=packed.offset)
+            if packed is not part:
+                self._stream.copy(part, packed)
+        self._stream.record().wait()
+
+    def download(self, target: HostArray, source: View) -> None:
+        queue = self._stream.handle
+        for piece in threads.pieces(source.shape, source.dtype.itemsize, _PIECE_BYTES):
+            packed = part = support.piece_of(source, piece)
+            if not part.is_packed:
+                packed = self.scratch_like(part)
+                self._stream.copy(packed, part)
+            landing = target[piece]
+            content = landing if landing.flags.c_contiguous else np.empty(part.shape, part.dtype)
+            self._cl.enqueue_copy(queue, content, packed.buffer.handle, src_offset=packed.offset)
+            if content is not landing:
+                threads.copy(landing, content)
+
+    def peek(self, buffer: Buffer) -> bytes:
+        return self._peeker.read(buffer, buffer.nbytes)
+
+
+BACKEND = OpenclBackend

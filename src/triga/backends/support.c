@@ -1,0 +1,50 @@
+/* The runtime's own kernels, in what CUDA C and OpenCL C have in common. */
+
+#ifdef __OPENCL_VERSION__
+#define KERNEL __kernel void
+#define GLOBAL __global
+#define FIRST get_global_id(0)
+#define STEP get_global_size(0)
+typedef long Index;
+#else
+#define KERNEL extern "C" __global__ void
+#define GLOBAL
+#define FIRST (blockIdx.x * (long long)blockDim.x + threadIdx.x)
+#define STEP (gridDim.x * (long long)blockDim.x)
+typedef long long Index;
+#endif
+
+#define MAX_AXES 8
+
+/* Axes run from the fastest to the slowest. Offsets and strides are in bytes. */
+typedef struct {
+    Index count, axes, word_bytes, target_offset, source_offset;
+    Index shape[MAX_AXES], target_strides[MAX_AXES], source_strides[MAX_AXES];
+    Index element[2];
+} Move;
+
+#define MOVE_WORD(type) \
+    *(GLOBAL type *)(target + to) = \
+        source ? *(GLOBAL const type *)(source + from) : (type)move.element[from / 8]
+
+/* Copies a strided array. With no source, it fills the target with `move.element`. */
+KERNEL triga_move(GLOBAL char *target, GLOBAL const char *source, Move move) {
+    for (Index word = FIRST; word < move.count; word += STEP) {
+        Index rest = word, to = move.target_offset, from = move.source_offset;
+        for (int axis = 0; axis < move.axes; axis++) {
+            Index outer = axis + 1 < move.axes ? rest / move.shape[axis] : 0;
+            Index index = rest - outer * move.shape[axis];
+            to += index * move.target_strides[axis];
+            from += index * move.source_strides[axis];
+            rest = outer;
+        }
+        if (move.word_bytes == 8) MOVE_WORD(Index);
+        else if (move.word_bytes == 4) MOVE_WORD(int);
+        else if (move.word_bytes == 2) MOVE_WORD(short);
+        else MOVE_WORD(char);
+    }
+}
+
+KERNEL triga_inherit_failure(GLOBAL Index *status, GLOBAL const Index *earlier) {
+    if (*earlier) *status = *earlier;
+}

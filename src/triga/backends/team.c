@@ -1,0 +1,144 @@
+/* Deals the chunks of a parallel loop to a team of threads.
+ *
+ * Each thread starts on a contiguous run of chunks, the same run at every launch, so that it finds
+ * its data in its own cache and memory bank. When that is done it takes chunks from the others'
+ * runs, which evens out loops whose iterations differ in cost, and cores that are busy elsewhere.
+ *
+ * The threads are OpenMP's where this file is built with it. Otherwise, and in a forked child,
+ * where OpenMP hangs, they are a few POSIX threads of our own.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+enum { MAX_THREADS = 1024, SPINS = 3000, STACK_BYTES = 8 << 20 };
+
+typedef void (*Run)(const void *block, int64_t chunk);
+
+static int threads = 1, forked;
+static atomic_flag team_is_busy = ATOMIC_FLAG_INIT;
+
+static struct { Run run; const void *block; int size; } loop;
+static struct { _Alignas(64) _Atomic int64_t next; int64_t stop; } shares[MAX_THREADS];
+
+static void work(int member) {
+    for (int step = 0; step < loop.size; step++) {
+        int owner = (member + step) % loop.size;
+        while (atomic_load_explicit(&shares[owner].next, memory_order_relaxed) < shares[owner].stop) {
+            int64_t chunk = atomic_fetch_add(&shares[owner].next, 1);
+            if (chunk < shares[owner].stop) loop.run(loop.block, chunk);
+        }
+    }
+}
+
+/* Our own threads. Every helper answers every round, so none can be a round behind. */
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static _Atomic int64_t rounds_begun, rounds_ended, unfinished;
+static int64_t first_round[MAX_THREADS];
+static int helpers;
+
+static void announce(_Atomic int64_t *counter) {
+    pthread_mutex_lock(&mutex);
+    ++*counter;
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void await(_Atomic int64_t *counter, int64_t value) {
+    for (int spin = 0; spin < SPINS; spin++) {
+        if (*counter >= value) return;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#endif
+    }
+    pthread_mutex_lock(&mutex);
+    while (*counter < value) pthread_cond_wait(&changed, &mutex);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void *help(void *argument) {
+    int member = (int)(intptr_t)argument;
+    for (int64_t round = first_round[member];; round++) {
+        await(&rounds_begun, round);
+        if (member < loop.size) work(member);
+        if (--unfinished == 0) announce(&rounds_ended);
+    }
+    return 0;
+}
+
+/* If the system refuses a thread, the others steal its share. */
+static void hire(int wanted) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    for (pthread_t thread; helpers < wanted; helpers++) {
+        first_round[helpers + 1] = rounds_begun + 1;
+        if (pthread_create(&thread, &attributes, help, (void *)(intptr_t)(helpers + 1))) break;
+    }
+    pthread_attr_destroy(&attributes);
+}
+
+static void work_on_own_threads(void) {
+    if (helpers < loop.size - 1) hire(loop.size - 1);
+    if (!helpers) {
+        work(0);
+        return;
+    }
+    unfinished = helpers;
+    announce(&rounds_begun);
+    work(0);
+    await(&rounds_ended, rounds_begun);
+}
+
+void triga_deal_serially(Run run, const void *block, int64_t chunks) {
+    for (int64_t chunk = 0; chunk < chunks; chunk++) run(block, chunk);
+}
+
+void triga_deal(Run run, const void *block, int64_t chunks) {
+    /* A launch that finds the cores taken by another gains nothing from more threads. */
+    if (threads == 1 || chunks < 2 || atomic_flag_test_and_set(&team_is_busy)) {
+        triga_deal_serially(run, block, chunks);
+        return;
+    }
+    loop.run = run;
+    loop.block = block;
+    loop.size = chunks < threads ? (int)chunks : threads;
+    for (int member = 0; member < loop.size; member++) {
+        shares[member].next = chunks * member / loop.size;
+        shares[member].stop = chunks * (member + 1) / loop.size;
+    }
+#ifdef _OPENMP
+    if (!forked) {
+        /* Always the full team: libgomp ends the threads that a smaller one leaves idle. */
+#pragma omp parallel num_threads(threads)
+        if (omp_get_thread_num() < loop.size) work(omp_get_thread_num());
+    } else
+#endif
+        work_on_own_threads();
+    atomic_flag_clear(&team_is_busy);
+}
+
+/* Returns whether the threads are OpenMP's. */
+int triga_set_threads(int count) {
+    threads = count < MAX_THREADS ? count : MAX_THREADS;
+#ifdef _OPENMP
+    return !forked && omp_get_max_threads() > 0; /* the call makes OpenMP read its settings now */
+#else
+    return 0;
+#endif
+}
+
+void triga_forget_threads(void) {
+    forked = 1;
+    helpers = 0;
+    rounds_begun = rounds_ended = 0;
+    atomic_flag_clear(&team_is_busy);
+    pthread_mutex_init(&mutex, 0);
+    pthread_cond_init(&changed, 0);
+}

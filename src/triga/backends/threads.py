@@ -1,0 +1,96 @@
+"""How many cores there are, and how to copy memory on all of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import numpy as np
+
+from triga.backends.base import HostArray
+
+T = TypeVar("T")
+Piece = tuple[slice, ...]
+
+PIECE_BYTES = 4 << 20
+COPY_THREADS = 16  # more than this only queue up for the memory bus
+
+
+def thread_count() -> int:
+    """The first number in `OMP_NUM_THREADS`, or else the cores that this process may use."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(_CORES) if _CORES else os.cpu_count() or 1
+
+
+# Asked once, and early: with OMP_PROC_BIND set, OpenMP later binds this thread to a single core.
+_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+
+
+def pieces(shape: Sequence[int], itemsize: int, limit: int = PIECE_BYTES) -> Iterator[Piece]:
+    """Cut an array into boxes of at most `limit` bytes, keeping its last axes whole if they fit."""
+    if math.prod(shape) * itemsize <= limit:
+        yield tuple(slice(0, length) for length in shape)
+        return
+    rows = max(limit // (math.prod(shape[1:]) * itemsize), 1)
+    for start in range(0, shape[0], rows):
+        for rest in pieces(shape[1:], itemsize, limit):
+            yield slice(start, min(start + rows, shape[0])), *rest
+
+
+def copy(target: HostArray, source: HostArray) -> None:
+    """`target[...] = source`, for arrays of one shape that do not overlap."""
+    if target.nbytes <= PIECE_BYTES:
+        np.copyto(target, source, "unsafe")
+        return
+
+    def copy_piece(piece: Piece) -> None:
+        np.copyto(target[piece], source[piece], "unsafe")
+
+    for_each(copy_piece, list(pieces(target.shape, target.itemsize)))
+
+
+def for_each(function: Callable[[T], object], items: Sequence[T]) -> None:
+    """Call a function that releases the GIL on every item, on many threads."""
+    if len(items) == 1:
+        function(items[0])
+        return
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+    jobs = _crew()
+    for item in items:
+        jobs.put((function, item, outcomes))
+    for error in [outcomes.get() for _ in items]:
+        if error is not None:
+            raise error
+
+
+@functools.cache
+def _crew() -> SimpleQueue[Any]:
+    # Not a ThreadPoolExecutor, which refuses work at exit, when pending tasks still need copies.
+    jobs: SimpleQueue[Any] = SimpleQueue()
+    for _ in range(min(thread_count(), COPY_THREADS)):
+        threading.Thread(target=_serve, args=(jobs,), name="triga-copy", daemon=True).start()
+    return jobs
+
+
+def _serve(jobs: SimpleQueue[Any]) -> None:
+    while True:
+        _attempt(*jobs.get())
+
+
+def _attempt(function: Callable[[Any], object], item: object, outcomes: SimpleQueue[Any]) -> None:
+    try:
+        function(item)
+    except BaseException as error:
+        outcomes.put(error)
+    else:
+        outcomes.put(None)
+
+
+os.register_at_fork(after_in_child=_crew.cache_clear)

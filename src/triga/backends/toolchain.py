@@ -1,0 +1,160 @@
+"""Finds a C compiler, asks what it will target, and turns C into loaded libraries."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from triga.backends import cache
+from triga.errors import DeviceError
+
+if TYPE_CHECKING:
+    from triga.compiler.signature import Target
+
+# The compiler fuses multiply-adds itself, and integers wrap as they do in NumPy.
+FLAGS = (
+    "-O2",
+    "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
+    "-fwrapv",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+    "-fPIC",
+    "-w",
+)
+_AVX512 = {"__AVX512F__", "__AVX512DQ__", "__AVX512BW__", "__AVX512VL__"}
+
+
+def current() -> Toolchain:
+    return _toolchain(os.environ.get("TRIGA_CC", "").strip())
+
+
+@functools.cache
+def _toolchain(override: str) -> Toolchain:
+    if override:
+        words = shlex.split(override)
+        if shutil.which(words[0]) is None:
+            raise DeviceError(f"TRIGA_CC names {words[0]!r}, which is not a program on the PATH")
+        return Toolchain(words)
+    for name in ("cc", "gcc", "clang"):
+        if shutil.which(name):
+            return Toolchain([name])
+    if importlib.util.find_spec("ziglang"):
+        return Toolchain([sys.executable, "-m", "ziglang", "cc"])
+    raise DeviceError(
+        "kernels on the CPU need a C compiler, and none was found: install GCC or Clang, "
+        "or run `pip install 'triga[cc]'`, or name one in TRIGA_CC"
+    )
+
+
+class Toolchain:
+    def __init__(self, words: Sequence[str]) -> None:
+        # The user's trailing flags go after ours, so that they win.
+        split = max(i for i, word in enumerate(words) if not word.startswith("-")) + 1
+        self._command = [*words[:split], *FLAGS, *words[split:]]
+        self.name = shlex.join(words)
+        self.is_zig = any("zig" in Path(word).name for word in words[:split])
+
+        definitions = sorted(self._run(["-dM", "-E", "-x", "c", os.devnull]).splitlines())
+        self._macros = {line.split()[1] for line in definitions if line.startswith("#define ")}
+        self._identity = (*self._command, *definitions, *platform.libc_ver(), *_processor())
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self._macros >= _AVX512 else 32 if "__AVX2__" in self._macros else 16
+
+    @functools.cached_property
+    def target(self) -> Target:
+        from triga.compiler.signature import Target
+
+        return Target(
+            "c",
+            fma=bool(self._macros & {"__FMA__", "__ARM_FEATURE_FMA", "__FP_FAST_FMA"}),
+            vector_bytes=self.vector_bytes,
+            vector_functions=self._vector_functions(),
+        )
+
+    def load(self, source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
+        """Compile C, unless the cache has it, and load the result."""
+        entry = self.build(source, flags)
+        if entry.path is not None:
+            # The file may have been trimmed since, or be on a disk that runs no programs.
+            with contextlib.suppress(OSError):
+                return ctypes.CDLL(str(entry.path))
+        with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
+            path = Path(scratch, "kernel.so")
+            path.write_bytes(entry.data)
+            try:
+                return ctypes.CDLL(str(path))
+            except OSError as error:
+                raise DeviceError(f"cannot load what `{self.name}` built: {error}") from None
+
+    def build(self, source: str, flags: Sequence[str] = ()) -> cache.Entry:
+        def compile_library() -> bytes:
+            with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
+                text, library = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")
+                text.write_text(source, encoding="utf-8", errors="backslashreplace")
+                self._run(["-shared", "-pipe", str(text), "-o", str(library), *flags])
+                return library.read_bytes()
+
+        return cache.fetch((*self._identity, *flags, source), ".so", compile_library)
+
+    def _vector_functions(self) -> frozenset[str]:
+        from triga.compiler import vector_symbols
+
+        if self.is_zig:  # it links against its own description of the C library
+            return frozenset()
+        try:
+            library = ctypes.CDLL("libmvec.so.1")
+        except OSError:
+            return frozenset()
+        if not Path(self._run(["-print-file-name=libmvec.so"]).strip()).is_absolute():
+            return frozenset()
+        return frozenset(s for s in vector_symbols(self.vector_bytes) if hasattr(library, s))
+
+    def _run(self, arguments: Sequence[str]) -> str:
+        result = subprocess.run(
+            [*self._command, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if result.returncode:
+            raise DeviceError(
+                f"the C compiler `{self.name}` failed with status {result.returncode}:\n"
+                + result.stderr[:4000]
+            )
+        return result.stdout
+
+
+def _processor() -> tuple[str, ...]:
+    """The processor's name and features: a home folder is often shared by unlike machines."""
+    facts = cpu_info()
+    return platform.machine(), *(facts.get(key, "") for key in ("model name", "flags", "Features"))
+
+
+@functools.cache
+def cpu_info() -> dict[str, str]:
+    """What Linux says about the first processor; nothing on other systems."""
+    facts = {}
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        for line in lines:
+            if not line.strip():
+                break
+            key, _, value = line.partition(":")
+            facts[key.strip()] = value.strip()
+    return facts

@@ -1,0 +1,385 @@
+"""`tg.Array`, and the functions that make one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from triga.backends import threads
+from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
+from triga.runtime import boxes, graph, nodes, scope, views
+from triga.runtime.boxes import Box
+from triga.runtime.coherence import Copy, Fill
+from triga.runtime.graph import NOTHING, Action
+from triga.runtime.guard import guard
+from triga.runtime.storage import Operand, Storage
+from triga.runtime.submit import Job, complete, submit
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Mode: TypeAlias = Literal["r", "w", "rw"]
+Shape: TypeAlias = int | Sequence[int]
+
+_DTYPES = {
+    (dtype.kind, dtype.itemsize): dtype
+    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
+}
+SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and complex128"
+
+
+def native(dtype: np.dtype[Any], what: str = "an array") -> np.dtype[Any]:
+    """The same type in this machine's byte order, if Triga supports it."""
+    try:
+        return _DTYPES[dtype.kind, dtype.itemsize]
+    except KeyError:
+        raise TypeError(f"{what} has dtype {dtype}; Triga supports {SUPPORTED}") from None
+
+
+class Array:
+    """An array that moves to wherever it is used, and stays there.
+
+    Make one with `tg.array`, `tg.zeros`, `tg.empty`, `tg.full` or `tg.from_dlpack`. Slices are
+    views. It has no arithmetic: pass it to kernels and tasks.
+    """
+
+    __module__ = "triga"
+    __array_ufunc__ = None  # NumPy's operators would fetch it to the host, silently, every time
+    _original: object = None  # another library's array, for which this stands in during one call
+
+    def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None = None) -> None:
+        if not isinstance(storage, Storage):
+            raise TypeError("make a tg.Array with tg.array, tg.zeros, tg.empty or tg.full")
+        self._storage = storage
+        self._view = view
+        self._tile = tile
+        self._form = view.dtype, view.shape  # what a kernel's plan depends on
+        self._key = storage.number, view.offset, view.strides  # and what tells it from the like
+        self._operands: dict[object, Operand] = {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._view.shape)
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return Array(self._storage, views.transpose(self._view), self._tile)
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view of another shape, in C order. It never copies, so the array may have no gaps."""
+        lengths = shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape
+        result = Array(self._storage, views.reshape(self._view, lengths), self._tile)
+        foreign = self._storage.foreign
+        if foreign is not None and result._embedding.wraps and not foreign.view.is_packed:
+            raise ValueError("this array's memory has gaps: reshape its `.copy()`")
+        return result
+
+    def copy(self) -> Array:
+        """A new array with the same contents, made on the current device without waiting."""
+        result = empty(self.shape, self.dtype)
+        result._tile = self._tile
+        result[...] = self
+        return result
+
+    def numpy(self) -> HostArray:
+        """Wait for the contents, and return a copy of them."""
+        result = np.empty(self.shape, self.dtype)
+        self._on_host("reading an array", "r", lambda view: _HostCopy(result, view[0].numpy()))
+        return result
+
+    def prefetch(self, spec: str | None = None) -> None:
+        """Start copying to a device, or to the current one. Under several, a tile goes to its own."""
+        here = scope.current()
+        if here.recording is None:
+            found = here.owners if spec is None else nodes.resolve(spec)
+            operand = self._whole("r", wants_whole=self._tile is None)
+            job = Job(
+                "prefetch", here.owner(self._tile, found), [operand], _nothing, is_traced=False
+            )
+            with contextlib.suppress(MemoryError):  # it is only a hint
+                submit(job, here)
+
+    @contextlib.contextmanager
+    def map(self, mode: Mode = "rw") -> Iterator[HostArray]:
+        """Lend the host's memory to a `with` block, as a NumPy array, without a copy.
+
+        With "w" the old contents are not fetched, so the block must write every element. Until the
+        block ends, work that conflicts with the loan raises.
+        """
+        if mode not in ("r", "w", "rw"):
+            raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
+        (host,) = lend("a.map()", [self], [mode])
+        operand, maps = self._whole(mode), self._storage.maps
+        try:
+            with guard:
+                graph.repeats.close()
+                maps.append(operand)
+            yield host
+        finally:
+            host.flags.writeable = False
+            if operand in maps:
+                maps.remove(operand)
+
+    def __getitem__(self, key: Any) -> Array:
+        return Array(self._storage, views.select(self._view, key), self._tile)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self[key]
+        if not isinstance(value, Array | np.ndarray) and hasattr(value, "__dlpack__"):
+            value = array(value)
+        if isinstance(value, Array):
+            target._assign(value)
+            return
+        _refuse_mask(value)
+        given = value if isinstance(value, np.ndarray) else np.array(value, self.dtype)
+        if given.dtype.kind not in "biufc":
+            given = given.astype(self.dtype)  # so that bad input fails before anything is written
+        if given.ndim == 0:
+            element = given.astype(self.dtype).tobytes()
+            _submit_here("fill", [target._whole("w", True)], lambda view: Fill(view[0], element))
+            return
+        source = np.broadcast_to(
+            given.reshape(given.shape[_spare_axes(given, target) :]), target.shape
+        )
+        if (home := self._storage.host) and np.may_share_memory(source, home.view.buffer.handle):
+            source = source.copy()
+        target._on_host("writing an array", "w", lambda view: _HostCopy(view[0].numpy(), source))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of shape () has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError(
+                "a tg.Array cannot be seen from NumPy without a copy: use its `.map()`"
+            )
+        result = np.asarray(self.numpy(), dtype)
+        result.flags.writeable = bool(copy)  # a write to it would be lost
+        return result
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __complex__(self) -> complex:
+        return complex(self._item())
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("a tg.Array has no `==`: compare its `.numpy()` or `float(a)`, or use `is`")
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"tg.Array(shape={self.shape}, dtype={self.dtype})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self.numpy(),)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        from triga.runtime import dlpack
+
+        return dlpack.export_array(self, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from triga.runtime import dlpack
+
+        return dlpack.device_of(dlpack.home_for(self))
+
+    @functools.cached_property
+    def _embedding(self) -> views.Embedding:
+        return views.Embedding(self._view, self._storage.view)
+
+    def _operand(
+        self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool
+    ) -> Operand:
+        key = reads, writes, wants_whole
+        operand = self._operands.get(key)
+        if operand is None:
+            if len(self._operands) > 64:
+                self._operands.clear()
+            wants_whole = wants_whole and self._tile is None
+            operand = Operand(
+                self._storage, self._embedding, reads, writes, self._tile, wants_whole
+            )
+            self._operands[key] = operand
+        return operand
+
+    def _whole(self, mode: Mode, wants_whole: bool = False) -> Operand:
+        operand = self._operands.get((mode, wants_whole))
+        if operand is None:
+            everything = (boxes.whole(self.shape),)
+            operand = self._operand(
+                everything * ("r" in mode), everything * ("w" in mode), wants_whole
+            )
+            self._operands[mode, wants_whole] = operand
+        return operand
+
+    def _on_host(self, name: str, mode: Mode, bind: Any) -> None:
+        complete(
+            Job(name, nodes.host(), [self._whole(mode)], bind, is_traced=False), scope.current()
+        )
+
+    def _assign(self, value: Array) -> None:
+        source = Array(value._storage, views.broadcast(value._view, self.shape), value._tile)
+        operands = [self._whole("w", True), source._whole("r", True)]
+        if value._storage is self._storage and operands[0].conflicts_with(operands[1]):
+            self._assign(value.copy())
+        elif value.dtype == self.dtype and (value._storage is self._storage or not self._is_shared):
+            _submit_here("copy", operands, lambda view: Copy(*view))
+        elif value.dtype == self.dtype:  # the two may be one piece of another library's memory
+            _submit_here("copy", [operands[0], _spare(source)], lambda view: Copy(*view))
+        else:
+            job = Job(
+                "convert", nodes.host(), operands, lambda v: _HostCopy(*(x.numpy() for x in v))
+            )
+            submit(job, scope.current())
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._storage.home is not None
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"an array of shape {self.shape} is not a single value")
+        return self.numpy().item()
+
+
+class _HostCopy(Action):
+    def __init__(self, target: HostArray, source: HostArray) -> None:
+        self.target, self.source = target, source
+
+    def run(self, stream: Stream, status: Buffer) -> None:
+        threads.copy(self.target, self.source)
+
+
+def _nothing(views: list[View]) -> Action:
+    return NOTHING
+
+
+def _spare(source: Array) -> Operand:
+    return source.copy()._whole("r", True)
+
+
+def _spare_axes(given: HostArray, target: Array) -> int:
+    """How many leading axes of length 1 an assignment drops, as NumPy's does."""
+    extra = max(given.ndim - target.ndim, 0)
+    return extra if set(given.shape[:extra]) <= {1} else 0
+
+
+def _submit_here(name: str, operands: list[Operand], bind: Any) -> None:
+    here = scope.current()
+    job = Job(name, here.owner(operands[0].tile), operands, bind if operands[0].needs else _nothing)
+    try:
+        submit(job, here)
+    except MemoryError:  # the host can do it just as well
+        submit(job._replace(node=nodes.host()), here)
+
+
+def _refuse_mask(value: object) -> None:
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError("a masked array would lose its mask: pass its `.filled(value)`")
+
+
+def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[HostArray]:
+    """Wait until the caller may use these arrays on the host, and return their memory there."""
+    lent: list[HostArray] = []
+
+    def bind(views: list[View]) -> Action:
+        lent.extend(view.numpy() for view in views)
+        return NOTHING
+
+    here = scope.current()
+    operands = [array._whole(mode) for array, mode in zip(arrays, modes, strict=True)]
+    if any(op.writes and op.storage.home and not op.storage.home.node.is_host for op in operands):
+        if any(op.writes and op.storage.sharers for op in operands):
+            raise RuntimeError(f"{name} cannot write on the host to an array shared on a GPU")
+    complete(Job(name, nodes.host(), operands, bind, is_traced=False), here)
+    for host, mode in zip(lent, modes, strict=True):
+        host.flags.writeable = "w" in mode
+    return lent
+
+
+def _new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
+    given: Any = shape
+    lengths = tuple(map(operator.index, given if np.ndim(given) else [given]))
+    if any(length < 0 for length in lengths):
+        raise ValueError(f"the lengths of an array cannot be negative: {lengths}")
+    dtype = native(np.dtype(dtype))
+    view = View(NO_BUFFER, 0, lengths, packed_strides(lengths, dtype.itemsize), dtype)
+    return Array(Storage(lengths, dtype, first), view)
+
+
+def empty(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
+    """A new array with arbitrary contents. It takes no memory anywhere until it is used."""
+    return _new(shape, dtype, None)
+
+
+def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
+    """A new array of zeros. Each device that uses it makes its own, so nothing is sent."""
+    return full(shape, 0, dtype)
+
+
+def full(shape: Shape, value: Any, dtype: DTypeLike | None = None) -> Array:
+    """A new array that holds one value throughout. The dtype defaults to the value's."""
+    element = np.array(value, dtype)
+    if element.ndim:
+        raise TypeError(f"tg.full takes a single value, not an array of shape {element.shape}")
+    result = _new(shape, element.dtype, element.astype(native(element.dtype)).tobytes())
+    if (here := scope.chosen.get()) and here.recording is not None:
+        result[...] = element  # every replay starts from it, as every run of the block would
+    return result
+
+
+def array(values: Any, dtype: DTypeLike | None = None) -> Array:
+    """A copy of a NumPy, CuPy, PyTorch or JAX array, of a `tg.Array`, or of nested sequences."""
+    if not isinstance(values, Array | np.ndarray) and hasattr(values, "__dlpack__"):
+        from triga.runtime import dlpack
+
+        result = array(dlpack.from_dlpack(values), dtype)
+        graph.wait(graph.snapshot())  # its owner may change it as soon as this returns
+        return result
+    if isinstance(values, Array):
+        result = empty(values.shape, values.dtype if dtype is None else dtype)
+        result[...] = values
+        return result
+    _refuse_mask(values)
+    source = values if isinstance(values, np.ndarray) else np.array(values, dtype)
+    result = empty(source.shape, source.dtype if dtype is None else dtype)
+    if source.size:
+        window = result._storage.on_host()
+        threads.copy(result._embedding.within(window.view).numpy(), np.asarray(source))
+        result._storage.declare_written(window)
+    return result

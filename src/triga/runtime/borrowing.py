@@ -1,0 +1,240 @@
+"""Lets memory that the runtime did not allocate take part: `tg.borrow`, and NumPy arguments.
+
+A NumPy argument becomes an array whose host window is the caller's own memory, strides and all. A
+device gets a packed copy, and only the view's own elements are ever written back.
+
+Two things need more care. A kernel cannot work on memory that is unaligned or byte-swapped. And
+arguments that overlap must still do so on the device. Both are rebuilt in scratch memory first.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.backends import hostmem
+from triga.backends.base import NO_BUFFER, HostArray, View, byte_span
+from triga.runtime import graph, nodes, residence, scope, views
+from triga.runtime.array import Array, native
+from triga.runtime.device_view import DeviceView
+from triga.runtime.graph import NOTHING
+from triga.runtime.guard import guard
+from triga.runtime.nodes import Node
+from triga.runtime.storage import Operand, Storage
+from triga.runtime.submit import Job, check_allowed, complete
+
+_OVERLAP_EFFORT = 10_000  # for NumPy's exact test, which can take exponential time
+
+
+def adopt(node: Node, memory: View) -> Array:
+    """An array whose contents are in existing memory."""
+    # Its storage takes the axes in the order that they have there, and a broadcast one just once.
+    axes = range(len(memory.shape))
+    order = sorted(axes, key=lambda axis: -abs(memory.strides[axis]))
+    once = tuple(slice(None) if stride else slice(1) for stride in memory.strides)
+    stored = (
+        views.transpose(views.select(memory, once), order) if order else views.select(memory, None)
+    )
+    storage = Storage(stored.shape, memory.dtype, None)
+    storage.adopt(node, stored)
+    strides = [storage.view.strides[order.index(a)] if memory.strides[a] else 0 for a in axes]
+    return Array(storage, View(NO_BUFFER, 0, memory.shape, tuple(strides), memory.dtype))
+
+
+@contextlib.contextmanager
+def borrow(host: HostArray) -> Iterator[Array]:
+    """Use a NumPy array as a `tg.Array` for one `with` block, without copying it on the host.
+
+    Devices cache parts of it as usual, so leave `host` itself alone inside the block. Leaving the
+    block waits, writes back what has changed, raises any error in that, and ends the loan.
+    """
+    host = check_numpy("the array to borrow", host)
+    check_allowed("tg.borrow()", scope.chosen.get())
+    writable = host.flags.writeable and not repeats_elements(host)
+    loan = Loan([host], [0] if writable else [], ["the array to borrow"], share_memory=True)
+    (array,) = loan.arrays()
+    storage, since = array._storage, graph.next_number()
+    storage.read_only = not writable
+    try:
+        try:
+            yield array
+        except Exception:
+            with contextlib.suppress(Exception):
+                loan.settle([array._whole("rw")])
+            raise
+        loan.settle([array._whole("rw")])
+    except KeyboardInterrupt:
+        graph.cancel(since, "this work was cancelled by Ctrl-C")
+        with contextlib.suppress(Exception):
+            loan.settle([array._whole("rw")])
+        raise
+    finally:
+        _retire(storage)
+
+
+def _retire(storage: Storage) -> None:
+    with guard:
+        graph.repeats.close()
+        storage.retired = True
+        storage.regions.reset()
+        for windows in storage.windows.values():
+            for window in [w for w in windows.values() if not residence.is_pinned(w)]:
+                residence.evict(window)
+
+
+def check_numpy(what: str, array: Any) -> HostArray:
+    """Return a plain NumPy array of a supported type, or raise an error that names it."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"{what} must be a NumPy array, not {type(array).__name__}")
+    if hasattr(array, "mask"):
+        raise TypeError(f"{what} is a masked array, and its mask would be ignored: use `.filled()`")
+    native(array.dtype, what)
+    return np.asarray(array)
+
+
+def check_writable(what: str, user: str, array: Any) -> None:
+    if isinstance(array, Array):
+        read_only, repeated = array._storage.read_only, repeats_elements(array._view)
+    elif isinstance(array, DeviceView):
+        read_only, repeated = not array.writable, repeats_elements(array._view)
+    else:
+        repeated = repeats_elements(array)
+        read_only = not repeated and not array.flags.writeable
+    if repeated:
+        raise ValueError(
+            f"{user} writes to {what}, which is broadcast: several of its elements are the same "
+            "memory, so it is read-only. Pass a copy"
+        )
+    if read_only:
+        raise ValueError(f"{user} writes to {what}, which is read-only")
+
+
+def repeats_elements(array: HostArray | View) -> bool:
+    """Whether two indices lead to the same bytes, as after broadcasting or `as_strided`."""
+    if 0 in array.shape:
+        return False
+    axes = sorted((abs(s), n) for n, s in zip(array.shape, array.strides, strict=True) if n > 1)
+    reach = array.dtype.itemsize
+    for stride, length in axes:
+        if stride < reach:
+            break
+        reach += stride * (length - 1)
+    else:
+        return False
+    if axes[0][0] < array.dtype.itemsize:
+        return True
+    offsets = np.sort(sum(np.ix_(*(np.arange(n) * stride for stride, n in axes))), axis=None)
+    return bool(np.diff(offsets).min() < array.dtype.itemsize)
+
+
+def is_tidy(array: HostArray) -> bool:
+    return array.flags.aligned and array.dtype.isnative
+
+
+class Loan:
+    """The NumPy arrays among one call's arguments. Other arguments pass through it unchanged."""
+
+    def __init__(
+        self,
+        arguments: Sequence[Any],
+        written: Collection[int],
+        names: Sequence[str],
+        share_memory: bool,
+    ) -> None:
+        """With `share_memory`, the work is done on the host, where overlaps look after themselves."""
+        self._originals = arguments
+        self._written = written
+        self._scratch: dict[int, HostArray] = {}  # the bytes that a rebuilt argument lies in
+        self.tidied = list(arguments)
+        for group in self._groups(share_memory):
+            if not all(is_tidy(arguments[n]) for n in group) or (
+                len(group) > 1 and not share_memory
+            ):
+                self._rebuild(group, names)
+
+    def arrays(self) -> list[Array]:
+        """Every argument as an array."""
+        spans = {
+            id(span): adopt(nodes.host(), hostmem.view_of(span)) for span in self._scratch.values()
+        }
+        arrays = []
+        for number, value in enumerate(self.tidied):
+            if number in self._scratch:
+                span = self._scratch[number]
+                offset = hostmem.address_of(value) - hostmem.address_of(span)
+                view = View(NO_BUFFER, offset, value.shape, value.strides, value.dtype)
+                value = Array(spans[id(span)]._storage, view)
+            elif isinstance(value, np.ndarray):
+                value = adopt(nodes.host(), hostmem.view_of(value))
+            arrays.append(value)
+        return arrays
+
+    def settle(self, operands: Sequence[Operand]) -> None:
+        """Wait until what was written is in the caller's arrays, and nothing uses them any more."""
+        mine = [n for n, value in enumerate(self._originals) if isinstance(value, np.ndarray)]
+        changed = [operands[n].read_back() for n in mine if n in self._written]
+        try:
+            if changed:
+                job = Job("a call", nodes.host(), changed, lambda views: NOTHING, is_traced=False)
+                complete(job, scope.current())
+        finally:
+            with guard:
+                users = [op for number in mine for op in operands[number].storage.users()]
+            graph.wait(users)
+            self.copy_back()
+
+    def copy_back(self) -> None:
+        for number in self._written:
+            if self.tidied[number] is not self._originals[number]:
+                np.copyto(self._originals[number], self.tidied[number])
+
+    def _groups(self, share_memory: bool) -> list[list[int]]:
+        """The NumPy arguments, in groups that are linked by one writing what another sees."""
+        arguments = self._originals
+        numbers = [n for n, value in enumerate(arguments) if isinstance(value, np.ndarray)]
+        if share_memory and all(is_tidy(arguments[n]) for n in numbers):
+            return []
+        groups: list[list[int]] = []
+        for new in numbers:
+            met = [group for group in groups if any(self._clash(new, old) for old in group)]
+            groups = [group for group in groups if group not in met]
+            groups.append([*(old for group in met for old in group), new])
+        return groups
+
+    def _clash(self, one: int, other: int) -> bool:
+        if one not in self._written and other not in self._written:
+            return False
+        try:
+            return np.shares_memory(self._originals[one], self._originals[other], _OVERLAP_EFFORT)
+        except np.exceptions.TooHardError:
+            return True
+
+    def _rebuild(self, group: list[int], names: Sequence[str]) -> None:
+        arrays = [self._originals[number] for number in group]
+        if len(group) == 1:
+            self.tidied[group[0]] = arrays[0].astype(native(arrays[0].dtype))
+            return
+
+        # Place the widest type on its own boundary; the others must then fall on theirs.
+        anchor = max(arrays, key=lambda array: native(array.dtype).alignment)
+        offsets = [hostmem.address_of(array) - hostmem.address_of(anchor) for array in arrays]
+        spans = [byte_span(array.shape, array.strides, array.itemsize) for array in arrays]
+        start = min(offset + low for offset, (low, _) in zip(offsets, spans, strict=True))
+        stop = max(offset + high for offset, (_, high) in zip(offsets, spans, strict=True))
+        start -= start % 16
+        scratch = hostmem.allocate(stop - start).handle
+        for number, array, offset in zip(group, arrays, offsets, strict=True):
+            twin = np.ndarray(
+                array.shape, native(array.dtype), scratch, offset - start, array.strides
+            )
+            is_swapped = not (array.dtype.isnative and anchor.dtype.isnative)
+            if not twin.flags.aligned or (is_swapped and array.dtype != anchor.dtype):
+                raise ValueError(
+                    f"{' and '.join(names[n] for n in group)} overlap in memory, but disagree on "
+                    "where its elements start, or on their byte order: pass a copy of one"
+                )
+            np.copyto(twin, array)
+            self.tidied[number], self._scratch[number] = twin, scratch

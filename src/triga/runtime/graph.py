@@ -1,0 +1,278 @@
+"""The graph of pending work.
+
+An `Op` is a kernel, a task or a copy. It has `inputs`, whose data it reads, and other predecessors
+that must merely be out of its way. If an input failed, the op does nothing and takes on that error.
+It still waits for all its predecessors, so whoever follows it may take them all to be done.
+
+Each op belongs to a `Lane`. Most lanes are threads, and start an op once its predecessors are
+*done*. A GPU's lane is `ordered`: the device can keep order itself, so an op starts as soon as its
+predecessors in that lane are *issued*, and the host is not involved between the two.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from triga.backends.base import Buffer, Event
+from triga.runtime.guard import guard
+
+if TYPE_CHECKING:
+    from triga.runtime.timeline import Entry
+
+Repeat: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]  # takes scalars and arrays
+
+WINDOW = 8192  # pending ops; a program that gets this far ahead waits for half of them
+
+
+class Action:
+    """What an op does."""
+
+    __slots__ = ()
+    priority = 0
+    roams = False  # may go on any of a device's streams, not only the first
+    cancellable = False  # it is the user's work, not the runtime's
+    heeds_status = False  # does nothing if its status block already holds a failure
+    can_fail = False  # leaves its verdict in its status block, to be read later
+    repeat: Repeat  # a kernel that has run can be run again, with other scalars
+
+    def run(self, stream: Any, status: Buffer) -> None:
+        return
+
+    def prepare(self, stream: Any, status: Buffer) -> Callable[[], object]:
+        """Return a function that does what `run` does, for a replay to call many times."""
+        return functools.partial(self.run, stream, status)
+
+    def error(self, status: bytes) -> BaseException:
+        """The exception that a failed status block stands for."""
+        raise NotImplementedError
+
+
+NOTHING = Action()
+
+
+class Lane:
+    ordered = False
+    deferred = 0  # ops of an ordered lane that had to wait, and are not issued yet
+
+    def start(self, op: Op, inline: bool) -> None:
+        """Take an op that is ready. If `inline`, the calling thread may run it."""
+        raise NotImplementedError
+
+    def watch(self, op: Op) -> None:
+        """Someone needs to hear when this issued op is done."""
+
+    def poll(self, op: Op) -> None:
+        """Give an issued op a moment to end, which is quicker than being woken."""
+
+
+class Failure:
+    """An error, which every op that depends on the failed one shares."""
+
+    def __init__(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):  # raised later, these would seem to be new
+            cause, error = error, RuntimeError(f"a task was stopped by {type(error).__name__}")
+            error.__cause__ = cause
+        self.error = error
+        self.traceback: TracebackType | None = error.__traceback__
+        unreported[self] = None
+
+    def throw(self) -> NoReturn:
+        unreported.pop(self, None)
+        raise self.error.with_traceback(self.traceback)
+
+
+class Op:
+    # Most ops never set most of these, so the class holds their first values.
+    issued = done = False
+    may_repeat = False  # see `Repeats`
+    doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
+    failure: Failure | None = None
+    entry: Entry | None = None
+    waiting = 0
+
+    # In an ordered lane: where the op was put, and whose status block tells if it failed.
+    queue: Any = None
+    event: Event | None = None
+    gate: Op | None = None
+    status: Buffer | None = None
+
+    def __init__(self, action: Action, lane: Lane) -> None:
+        self.action = action
+        self.lane = lane
+        self.number = next(_numbers)
+        self.inputs: Iterable[Op] = ()
+        self.predecessors: Iterable[Op] = ()
+        self.successors: list[Op] = []  # these wait until this op is done
+        self.followers: list[Op] = []  # these only until it is issued
+
+    def inherited_failure(self) -> Failure | None:
+        for op in self.inputs:
+            if op.failure is not None:
+                return op.failure
+        return None
+
+
+class Repeats:
+    """Launches that can be made again without a look at the books.
+
+    Once a launch has gone straight to its device's first stream, doing it again changes nothing
+    that the books record: the same copies are valid, and the stream keeps the order. That stays
+    true while only such launches happen, on that one device. Their ops get no event until something
+    else does happen; then one event ends them all, repeats included.
+    """
+
+    LIMIT = 256
+
+    def __init__(self) -> None:
+        self.launches: dict[Any, Repeat] = {}
+        self.lane: Lane | None = None
+        self.seal: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        if self.lane is not None:
+            self.launches.clear()
+            seal, self.lane, self.seal = self.seal, None, None
+            if seal is not None:
+                seal()
+
+
+_numbers = itertools.count()
+_lock = threading.Lock()
+pending: dict[Op, None] = {}  # in the order of submission
+unreported: dict[Failure, None] = {}
+repeats = Repeats()
+
+DONE = Op(NOTHING, Lane())
+DONE.issued = DONE.done = True
+
+
+def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
+    """Put an op in the graph, and start it if it is ready. The caller holds the guard."""
+    lane, action = op.lane, op.action
+    if not (op.may_repeat and lane is repeats.lane):
+        repeats.close()
+    op.inputs, op.predecessors = inputs, inputs | others
+    op.doubtful = action.can_fail
+    with _lock:
+        pending[op] = None
+        for earlier in op.predecessors:
+            if earlier.done:
+                continue
+            in_doubt = earlier.doubtful and earlier in inputs
+            if earlier.lane is lane and lane.ordered and (action.heeds_status or not in_doubt):
+                op.doubtful |= in_doubt
+                if earlier.issued:
+                    continue
+                earlier.followers.append(op)
+            else:
+                earlier.successors.append(op)
+                if earlier.issued and len(earlier.successors) == 1:
+                    earlier.lane.watch(earlier)
+            op.waiting += 1
+        if op.waiting:
+            op.may_repeat = False
+            lane.deferred += lane.ordered
+            return
+    lane.start(op, inline)
+
+
+def mark_issued(op: Op, was_deferred: bool) -> None:
+    with _lock:
+        op.issued = True
+        op.lane.deferred -= was_deferred
+        ready = _release(op.followers)
+        if op.successors:
+            op.lane.watch(op)
+    for later in ready:
+        later.lane.start(later, False)
+
+
+def finish(op: Op) -> None:
+    # Held in a local, so that whatever dies with the action dies outside the lock.
+    action, op.action = op.action, NOTHING
+    op.inputs = op.predecessors = ()
+    with _lock:
+        op.issued = op.done = True
+        del pending[op]
+        ready = _release(op.successors)
+    for later in ready:
+        later.lane.start(later, False)
+    del action
+
+
+def _release(waiters: list[Op]) -> list[Op]:
+    ready = []
+    for op in waiters:
+        op.waiting -= 1
+        if not op.waiting:
+            ready.append(op)
+    waiters.clear()
+    return ready
+
+
+class _Sleeper(Lane):
+    def __init__(self) -> None:
+        self.asleep = threading.Lock()
+        self.asleep.acquire()
+
+    def start(self, op: Op, inline: bool) -> None:
+        finish(op)
+        self.asleep.release()
+
+
+def wait(ops: Iterable[Op]) -> None:
+    """Wait until these ops are done, whether or not they succeed."""
+    unfinished = [op for op in ops if not op.done]
+    if not unfinished:
+        return
+    sleeper = _Sleeper()
+    with guard:
+        repeats.close()
+        last = max(unfinished, key=lambda op: op.number)
+        if last.issued:
+            last.lane.poll(last)
+        add(Op(NOTHING, sleeper), set(), set(unfinished))
+    while not sleeper.asleep.acquire(timeout=0.1):
+        guard.checkpoint()
+
+
+def snapshot() -> list[Op]:
+    with _lock:
+        return list(pending)
+
+
+def throttle() -> None:
+    if len(pending) > WINDOW:
+        wait(snapshot()[: WINDOW // 2])
+
+
+def cancel(since: int, reason: str) -> None:
+    """Fail the kernels and tasks from that number on that have not started. Copies go ahead."""
+    failure = Failure(RuntimeError(reason))
+    del unreported[failure]
+    with guard, _lock:
+        for op in pending:
+            if op.number >= since and op.waiting and op.action.cancellable:
+                op.failure = failure
+
+
+def next_number() -> int:
+    return next(_numbers)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    pending.clear()
+    unreported.clear()  # they are the parent's to report
+    repeats.seal = None
+    repeats.close()
+
+
+os.register_at_fork(after_in_child=_after_fork)

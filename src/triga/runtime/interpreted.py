@@ -1,0 +1,66 @@
+"""The `debug` device: calls run in Python, on the calling thread, and raise their errors at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.runtime.arguments import replace_arrays
+from triga.runtime.array import Array, Mode, lend
+from triga.runtime.scope import Scope
+from triga.runtime.submit import check_allowed
+
+
+def run_kernel(
+    function: Any, names: Sequence[str], values: Sequence[Any], grid: Any, scope: Scope
+) -> Any:
+    from triga.debug import interpret
+
+    found: list[Any] = []
+
+    def collect(name: str, array: Any) -> Any:
+        found.append(array)
+        return array
+
+    def substitute(replace: Callable[[str, Any], Any]) -> tuple[Any, ...]:
+        return tuple(replace_arrays(n, v, replace) for n, v in zip(names, values, strict=True))
+
+    substitute(collect)
+
+    def run(hosts: list[Any]) -> Any:
+        remaining = iter(hosts)
+        result = interpret(
+            function, substitute(lambda *_: next(remaining)), *(grid or (None, None))
+        )
+        if result is not None:
+            check_allowed(f"{function.__name__}, which returns a value,", scope)
+        return result
+
+    modes: list[Mode] = [
+        "r" if isinstance(a, Array) and a._storage.read_only else "rw" for a in found
+    ]
+    return run_on_host(function.__name__, found, modes, run, scope)
+
+
+def run_on_host(
+    name: str, arrays: list[Any], modes: list[Mode], run: Callable[[list[Any]], Any], scope: Scope
+) -> Any:
+    """Call `run` with the arrays as NumPy arrays; or, in a recording, have that done later."""
+    if scope.recording is None:
+        return _now(name, arrays, modes, run)
+    check_allowed(name, scope, waits=any(isinstance(array, np.ndarray) for array in arrays))
+    scope.recording._add(functools.partial(_now, name, arrays, modes, run), scope)
+    return None
+
+
+def _now(name: str, arrays: list[Any], modes: list[Mode], run: Callable[[list[Any]], Any]) -> Any:
+    ours = [number for number, array in enumerate(arrays) if isinstance(array, Array)]
+    hosts = list(arrays)
+    if ours:
+        lent = lend(name, [arrays[n] for n in ours], [modes[n] for n in ours])
+        for number, host in zip(ours, lent, strict=True):
+            hosts[number] = host
+    return run(hosts)

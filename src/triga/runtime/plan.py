@@ -1,0 +1,202 @@
+"""Everything about a launch that can be decided once, in three levels from general to particular.
+
+A `Case` is a kernel with arguments of given types and shapes. A `Plan` adds the values of the few
+scalars that decide which elements are touched, so it knows the boxes that are read and written. A
+`Variant` adds a device and the layouts of the arrays there, so it has code that can be launched.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from triga.backends import hostmem
+from triga.backends.base import NO_BUFFER, Backend, BoundKernel, Stream, View, byte_span
+from triga.compiler import STATUS_BYTES
+from triga.compiler.signature import Layout, Triple
+from triga.runtime import boxes
+from triga.runtime.array import Array
+from triga.runtime.borrowing import check_writable, is_tidy
+from triga.runtime.direct import Direct
+
+if TYPE_CHECKING:
+    from triga.compiler import Program, Specialisation, Survey
+
+K = TypeVar("K")
+V = TypeVar("V")
+CACHE_LIMIT = 1024
+
+
+def keep(cache: dict[K, V], key: K, value: V) -> V:
+    """Put a value in a cache, which starts afresh if it has grown too large."""
+    if len(cache) >= CACHE_LIMIT:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+class Compiled:
+    """A specialisation, with the code that devices have loaded for it."""
+
+    def __init__(self, name: str, spec: Specialisation) -> None:
+        self.name = name
+        self.spec = spec
+        self._loaded: dict[tuple[Backend, int], tuple[Program, Any]] = {}
+
+    def code(self, backend: Backend, program: Program) -> Any:
+        key = backend, id(program)
+        if key not in self._loaded:
+            code = backend.load(program.source, program.fast_math, program.libraries)
+            self._loaded[key] = program, code
+        return self._loaded[key][1]
+
+
+class Case:
+    def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
+        self.is_current = compiled.spec.is_current
+        self._compiled = compiled
+        self._groups = groups
+        decisive = compiled.spec.decisive
+        self.deciders = operator.itemgetter(*decisive) if decisive else len
+        self.plans: dict[object, Plan] = {}
+
+    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        key = self.deciders(scalars)
+        plan = self.plans.get(key)
+        return plan or keep(self.plans, key, Plan(self._compiled, self._groups, arrays, scalars))
+
+
+class Plan:
+    def __init__(
+        self,
+        compiled: Compiled,
+        groups: Triple | None,
+        arrays: Sequence[Any],
+        scalars: Sequence[Any],
+    ) -> None:
+        self.compiled = compiled
+        self.name = compiled.name
+        self.written = compiled.spec.written
+        self.labels = [f"argument `{name}`" for name in compiled.spec.array_names]
+        self._groups = groups
+        self._scalars = tuple(scalars)
+        self._surveys: dict[tuple[Layout, ...], Survey] = {}
+        self._variants: dict[tuple[Backend, tuple[Layout, ...]], Variant] = {}
+
+        self.check_writes(arrays)
+        self.on_arrays = all(type(array) is Array for array in arrays)
+        self.on_numpy = all(type(array) is np.ndarray for array in arrays)
+        apart = tuple(_layout(view_of(array), number, 0) for number, array in enumerate(arrays))
+        survey = self.survey(apart)
+        self.reads = [boxes.simplify(read) for read in survey.reads]
+        self.writes = [boxes.simplify(written) for written in survey.writes]
+        self.direct = Direct(self, arrays) if self.on_numpy and all(map(is_tidy, arrays)) else None
+
+    def check_writes(self, arrays: Sequence[Any]) -> None:
+        for number in self.written:
+            check_writable(self.labels[number], self.name, arrays[number])
+
+    def survey(self, layouts: tuple[Layout, ...]) -> Survey:
+        if layouts not in self._surveys:
+            survey = self.compiled.spec.survey(layouts, self._scalars, self._groups)
+            return keep(self._surveys, layouts, survey)
+        return self._surveys[layouts]
+
+    def variant(self, backend: Backend, views: Sequence[View]) -> Variant:
+        key = backend, layouts_of(views)
+        variant = self._variants.get(key)
+        return variant or keep(self._variants, key, Variant(self, backend, self.survey(key[1])))
+
+
+class Outcome(NamedTuple):
+    report: bytes
+    error: Exception | None
+
+
+class Variant:
+    def __init__(self, plan: Plan, backend: Backend, survey: Survey, gated: bool = False) -> None:
+        self._plan, self._backend, self._survey = plan, backend, survey
+        self.program = plan.compiled.spec.program(survey, backend.target, gated)
+        self.launches = self.program.launches(survey)
+
+    @functools.cached_property
+    def code(self) -> Any:
+        return self._plan.compiled.code(self._backend, self.program)
+
+    @functools.cached_property
+    def gated(self) -> Variant:
+        """The same kernel, but doing nothing if its status block already holds a failure."""
+        return Variant(self._plan, self._backend, self._survey, gated=True)
+
+    def bind(self, stream: Stream, views: Sequence[View]) -> BoundKernel:
+        return stream.bind(self.code, self.launches, views, stream.frame(self.program.frame_bytes))
+
+    def runner(self, stream: Stream, views: Sequence[View]) -> Callable[[bytes], Outcome | None]:
+        """A function of packed scalars that launches, and waits only if there is an outcome."""
+        program, launch = self.program, self.bind(stream, views)
+        if not program.can_fail and not program.report_bytes:
+
+            def run_blindly(scalars: bytes) -> None:
+                launch(NO_BUFFER, scalars)
+
+            return run_blindly
+        frame = stream.frame(program.frame_bytes)
+
+        def run(scalars: bytes) -> Outcome:
+            status = stream.clean_status(STATUS_BYTES) if program.can_fail else NO_BUFFER
+            launch(status, scalars)
+            report = stream.read(frame, program.report_bytes) if program.report_bytes else b""
+            verdict = stream.read(status, STATUS_BYTES) if program.can_fail else b""
+            return Outcome(report, program.error(verdict) if any(verdict[:8]) else None)
+
+        return run
+
+
+def view_of(array: Any) -> View:
+    """Where any kind of array lies before it is moved. All windows of a storage count as one."""
+    if isinstance(array, np.ndarray):
+        return hostmem.view_of(array if is_tidy(array) else np.empty_like(array))
+    view: View = array._view
+    return view._replace(buffer=array._storage.notional) if isinstance(array, Array) else view
+
+
+def layouts_of(views: Sequence[View]) -> tuple[Layout, ...]:
+    """Label views by the memory that they are in: those whose bytes may overlap get one label."""
+    spans = []
+    for number, view in enumerate(views):
+        buffer = view.buffer
+        start, stop = byte_span(view.shape, view.strides, view.dtype.itemsize)
+        start, stop = max(view.offset + start, 0), min(view.offset + stop, buffer.nbytes)
+        if start < stop:
+            space = 0 if buffer.address else id(buffer)  # OpenCL's buffers have no addresses
+            spans.append(((space, buffer.address + start), (space, buffer.address + stop), number))
+
+    groups: list[list[int]] = []
+    reach = (-1, 0)
+    for first, last, number in sorted(spans):
+        if first >= reach:
+            groups.append([])
+        groups[-1].append(number)
+        reach = max(reach, last)
+    labels = {number: min(group) for group in groups for number in group}
+    return tuple(
+        _layout(view, label := labels.get(number, number), view.address - views[label].address)
+        for number, view in enumerate(views)
+    )
+
+
+def layouts_at_rest(arrays: Sequence[Any]) -> tuple[Layout, ...]:
+    return layouts_of([view_of(array) for array in arrays])
+
+
+def _layout(view: View, label: int, offset: int) -> Layout:
+    strides = view.strides
+    if min(view.shape, default=2) < 2:  # NumPy lets such an axis have any stride at all
+        strides = tuple(
+            s if s % view.dtype.alignment == 0 else view.dtype.itemsize for s in strides
+        )
+    return Layout(view.shape, strides, label, offset)

@@ -1,0 +1,175 @@
+"""`tg.record`: capture work once, and replay it cheaply.
+
+A recording is a list of jobs. If they are all kernels, copies and fills on one device, a replay is
+a single job with all their operands, so the books are consulted once however long it is; on CUDA
+that job launches a graph. Otherwise the jobs are submitted again, one by one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from triga.backends.base import NO_BUFFER, Buffer, QueuedStream, Stream, View
+from triga.runtime import boxes
+from triga.runtime.boxes import Box
+from triga.runtime.graph import Action
+from triga.runtime.guard import guard
+from triga.runtime.scope import Scope, chosen, current
+from triga.runtime.storage import Operand, Storage
+from triga.runtime.submit import Job, check_allowed, submit
+
+Step = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
+
+
+class Recording:
+    """The work that a `with tg.record()` block captured."""
+
+    __module__ = "triga"
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._state = "is still being made"
+
+    def replay(self, n: int = 1) -> None:
+        """Do the work `n` times, on the devices that it was recorded for, without waiting."""
+        if operator.index(n) < 0:
+            raise ValueError(f"cannot replay {n} times")
+        if self._state:
+            raise RuntimeError(f"this recording {self._state}")
+        here = chosen.get()
+        check_allowed("replay", here, waits=False)
+        if here is not None and here.recording is not None:
+            here.recording._steps += self._steps * n
+            return
+        if n and self._batch is not None:
+            with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
+                submit(self._batch.job(n), self._steps[0][1])
+                return
+        for _ in range(n):
+            for step, scope in self._steps:
+                submit(step, scope) if isinstance(step, Job) else step()
+
+    def _add(self, step: Job | Callable[[], object], scope: Scope) -> None:
+        self._steps.append((step, dataclasses.replace(scope, recording=None)))
+
+    @functools.cached_property
+    def _batch(self) -> Batch | None:
+        jobs = [step for step, _ in self._steps if isinstance(step, Job) and not step.is_task]
+        settings = {(scope.cap, scope.policy) for _, scope in self._steps}
+        is_uniform = len(settings) == len({job.node for job in jobs}) == 1
+        return Batch(jobs) if is_uniform and len(jobs) == len(self._steps) else None
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Recording]:
+    """Capture the launches and tasks of a `with` block without running them.
+
+    Arrays, scalars, globals and devices are frozen as they were. A call that would wait raises.
+    """
+    outer, recording = chosen.get(), Recording()
+    check_allowed("tg.record()", outer, waits=False)
+    chosen.set(dataclasses.replace(current(), recording=recording))
+    try:
+        yield recording
+        recording._state = ""
+    except BaseException:
+        recording._state = "was cut short by an exception"
+        raise
+    finally:
+        chosen.set(outer)
+
+
+class Batch:
+    """Several jobs on one device, as one."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
+        self._views: list[View] | None = None
+        self._script: Script | None = None
+        self._places: dict[Operand, int] = {}
+        self._operands: list[Operand] = []
+        written: dict[Storage, set[Box]] = {}
+        for job in jobs:
+            for operand in job.operands:
+                if operand not in self._places:
+                    self._places[operand] = len(self._operands)
+                    self._operands.append(
+                        _unless_written(operand, written.get(operand.storage, set()))
+                    )
+            for operand in job.operands:
+                written.setdefault(operand.storage, set()).update(operand.writes)
+
+    def job(self, times: int) -> Job:
+        def bind(views: list[View]) -> Action:
+            if self._script is None or views != self._views:  # an array has moved
+                actions = [
+                    job.bind([views[self._places[o]] for o in job.operands]) for job in self._jobs
+                ]
+                self._script, self._views = Script(actions), views
+            return Replay(self._script, times)
+
+        return Job("replay", self._jobs[0].node, self._operands, bind)
+
+
+def _unless_written(operand: Operand, written: set[Box]) -> Operand:
+    """What an earlier job of the batch has overwritten is no input to the batch."""
+    reads = [box for box in operand.reads if not any(boxes.contains(w, box) for w in written)]
+    return operand.with_boxes(tuple(reads), operand.writes)
+
+
+class Script:
+    """A batch's actions, bound to where its arrays are now."""
+
+    def __init__(self, actions: list[Any]) -> None:
+        self.actions = actions
+        self._graphs: dict[bool, Callable[[], object]] = {}
+
+    def graph(self, stream: QueuedStream, status: Buffer) -> Callable[[], object]:
+        gated = status is not NO_BUFFER
+        if gated not in self._graphs:
+            self._graphs[gated] = stream.capture(lambda recorder: self.steps(recorder, status))
+        return self._graphs[gated]
+
+    def steps(self, stream: Stream, status: Buffer) -> list[Callable[[], object]]:
+        return [action.prepare(stream, status) for action in self.actions]
+
+
+class Replay(Action):
+    cancellable = True
+
+    def __init__(self, script: Script, times: int) -> None:
+        self._script, self._times = script, times
+        self.heeds_status = all(action.heeds_status for action in script.actions)
+        self.can_fail = any(action.can_fail for action in script.actions)
+
+    def run(self, stream: Stream, status: Buffer) -> None:
+        if not isinstance(stream, QueuedStream):
+            self._repeat(self._script.steps(stream, NO_BUFFER))
+        elif status is NO_BUFFER:
+            self._repeat([self._script.graph(stream, NO_BUFFER)])
+        else:
+            # A graph's pointers are fixed, so it runs with the stream's block in place of this one.
+            fixed = stream.clean_status(status.nbytes)
+            stream.inherit_failure(fixed, status)
+            self._repeat([self._script.graph(stream, fixed)])
+            stream.copy(status.as_bytes(), fixed.as_bytes())
+
+    def error(self, status: bytes) -> BaseException:
+        tag = int.from_bytes(status[8:16], "little")
+        kernels = (action for action in self._script.actions if action.can_fail)
+        error: BaseException = next(k for k in kernels if k.variant.program.tag == tag).error(
+            status
+        )
+        return error
+
+    def _repeat(self, steps: list[Callable[[], object]]) -> None:
+        for _ in range(self._times):
+            for step in steps:
+                step()
+            if guard.interrupted:
+                break

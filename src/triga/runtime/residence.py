@@ -1,0 +1,145 @@
+"""Finds each operand of a job a window on the device, evicting others if it must.
+
+A kernel's arrays get whole windows when they fit, since the next kernel usually wants a slightly
+different part. A tile gets a window of its own, unless one that holds it is there already.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from triga.backends.base import OutOfMemoryError
+from triga.runtime import boxes, coherence, sharing, timeline
+from triga.runtime.boxes import Box
+from triga.runtime.graph import repeats
+from triga.runtime.nodes import Node
+from triga.runtime.storage import Operand, Storage, Window
+
+Wish: TypeAlias = tuple[Storage, Box]
+
+
+def find_windows(
+    name: str, node: Node, operands: Sequence[Operand], cap: int | None
+) -> list[Window]:
+    memory = node.memory
+    memory.collect()
+    limit = min(cap or memory.capacity, memory.capacity)
+    needs = _needs(node, operands)
+    whole = {operand.storage for operand in operands if operand.wants_whole}
+    wishes = [(storage, _roomy(node, storage, box, storage in whole)) for storage, box in needs]
+    if wishes != needs and _bytes(node, wishes) <= limit:
+        with contextlib.suppress(MemoryError):
+            return _grant(node, wishes, limit)
+    if (needed := _bytes(node, needs)) > limit:
+        bound = "the memory cap is" if limit == cap else "it has"
+        raise OutOfMemoryError(
+            f"{name} needs {format_bytes(needed)} on {node.name} at once, "
+            f"and {bound} {format_bytes(limit)}"
+        )
+    return _grant(node, needs, limit)
+
+
+def evict(window: Window) -> None:
+    repeats.close()
+    if storage := window.storage():
+        if storage.home is window:
+            sharing.catch_up(storage)
+        coherence.abandon(storage, window)
+        del storage.windows[window.node][window.box]
+    window.node.memory.release(window)
+
+
+def is_pinned(window: Window) -> bool:
+    storage = window.storage()
+    return storage is not None and storage.home is window and bool(storage.sharers)
+
+
+def format_bytes(nbytes: int) -> str:
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 4)
+    short = f"{nbytes / 1024**power:.4g} {' KMGT'[power]}iB"
+    return f"{nbytes:,} bytes" + f" ({short})" * (power > 0)
+
+
+def _needs(node: Node, operands: Sequence[Operand]) -> list[Wish]:
+    """The smallest window for each operand. Those that overlap must share one, to see each other."""
+    merged: dict[Storage, list[Box]] = {}
+    for operand in operands:
+        storage, box = operand.storage, operand.needs or ()
+        if storage.home is not None and storage.home.node is node:
+            box = storage.box
+        others = merged.setdefault(storage, [])
+        while met := [other for other in others if boxes.overlap(box, other)]:
+            others[:] = [other for other in others if other not in met]
+            box = boxes.hull([box, *met])
+        others.append(box)
+    return [
+        (op.storage, next(box for box in merged[op.storage] if boxes.overlap(box, op.needs or ())))
+        for op in operands
+    ]
+
+
+def _roomy(node: Node, storage: Storage, box: Box, wants_whole: bool) -> Box:
+    present = storage.windows.get(node, {})
+    if wants_whole or storage.box in present:
+        return storage.box
+    if box in present:
+        return box
+    return next((other for other in present if boxes.contains(other, box)), box)
+
+
+def _bytes(node: Node, wishes: Sequence[Wish]) -> int:
+    return sum(
+        boxes.volume(box) * storage.dtype.itemsize
+        for storage, box in set(wishes)
+        if storage.foreign is None or storage.foreign.node is not node
+    )
+
+
+def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:
+    memory = node.memory
+    keep = {w for storage, box in wishes if (w := storage.windows.get(node, {}).get(box))}
+    windows = []
+    for storage, box in wishes:
+        window = storage.windows.setdefault(node, {}).get(box)
+        if window is None:
+            window = storage.windows[node][box] = _allocate(node, storage, box, limit, keep)
+            keep.add(window)
+        elif window is not storage.foreign:
+            memory.windows.move_to_end(window)
+        windows.append(window)
+    if memory.used + memory.pooled > limit:  # the cap is lower than it was
+        while memory.used > limit and _evict_oldest(node, keep):
+            pass
+        memory.shrink(limit - memory.used)
+    timeline.note_use(memory.used)
+    return windows
+
+
+def _allocate(node: Node, storage: Storage, box: Box, limit: int, keep: set[Window]) -> Window:
+    memory, nbytes = node.memory, boxes.volume(box) * storage.dtype.itemsize
+    while True:
+        if memory.used + nbytes <= limit:
+            with contextlib.suppress(MemoryError):
+                buffer, fence = memory.take(nbytes, limit)
+                break
+        if not _evict_oldest(node, keep):
+            raise OutOfMemoryError(
+                f"{node.name} cannot allocate {format_bytes(nbytes)}: arrays that must stay there "
+                f"hold {format_bytes(memory.used)} of its {format_bytes(limit)}"
+                + ", and the device refused more"
+                * (memory.used + nbytes <= limit)
+            )
+    window = Window.packed(storage, node, box, buffer)
+    window.fence = fence
+    memory.add(window)
+    return window
+
+
+def _evict_oldest(node: Node, keep: set[Window]) -> bool:
+    for window in node.memory.windows:
+        if window not in keep and not is_pinned(window):
+            evict(window)
+            return True
+    return False

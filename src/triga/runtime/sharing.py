@@ -1,0 +1,64 @@
+"""Keeps the promise made for an array that another library can see: it has one home, and no copies.
+
+The other library may write there at any time, and tells nobody. So every job starts by forgetting
+all other copies, and does not return before its results are home, or are on their way there in a
+stream that the other library's default stream follows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from triga.runtime import coherence, graph
+from triga.runtime.graph import NOTHING, Op
+from triga.runtime.storage import Operand, Storage, Window
+
+
+def catch_up(storage: Storage) -> None:
+    """Allow for whatever the other library has done, and notice if it has let go."""
+    home = storage.home
+    if home is None:
+        return
+    for region in storage.regions.cover(storage.box):
+        if home in region.copies:
+            region.copies = {home: region.copies[home]}
+    if home.node.backend.queued:
+        # The first stream follows the other library's work. Transfers and tasks follow this.
+        marker = Op(NOTHING, home.node.lane)
+        graph.add(marker, set(), set(), inline=True)
+        home.fence = [*(op for op in home.fence if not op.done), marker]
+    if not storage.sharers:
+        storage.home = None
+
+
+def send_home(operand: Operand, op: Op) -> set[Op]:
+    """Return the ops to wait for before the other library may look."""
+    storage, unseen = operand.storage, {op}
+    if storage.home is None:
+        return set()
+    for box in operand.writes:
+        coherence.fetch(storage, storage.home, box, unseen)
+    lane = storage.home.node.lane
+    return {op for op in unseen if not (op.issued and op.lane is lane)}
+
+
+def check_apart(name: str, operands: Sequence[Operand], windows: Sequence[Window]) -> None:
+    """Refuse arrays that are one piece of memory at home, but would be two on this device."""
+    away = [
+        (operand, place)
+        for operand, window in zip(operands, windows, strict=True)
+        if (place := operand.storage.home or operand.storage.foreign) and place is not window
+    ]
+    for writer, one in away:
+        for other, two in away if writer.writes else ():
+            is_shared = writer.storage.home or other.storage.home
+            if one is not two and is_shared and one.node is two.node and _overlap(one, two):
+                raise ValueError(
+                    f"two arguments of {name} share memory on {one.node.name}, and it writes one: "
+                    "run it on that device, or pass views of a single tg.Array"
+                )
+
+
+def _overlap(one: Window, two: Window) -> bool:
+    a, b = one.view.buffer, two.view.buffer
+    return a.address < b.address + b.nbytes and b.address < a.address + a.nbytes

@@ -1,0 +1,165 @@
+"""The books on one array: the windows that hold parts of it, and how a job uses it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import operator
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from triga.backends import hostmem
+from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides
+from triga.runtime import boxes, nodes
+from triga.runtime.boxes import Box
+from triga.runtime.graph import DONE, Op
+from triga.runtime.regions import Regions
+from triga.runtime.views import Embedding
+
+if TYPE_CHECKING:
+    from triga.runtime.nodes import Node
+
+_numbers = itertools.count()
+
+
+class Window:
+    """Room for one box of an array, in one memory. The regions say which parts of it are valid."""
+
+    def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
+        self.storage = weakref.ref(storage)  # or a device's cache would keep dead arrays alive
+        self.node = node
+        self.box = box
+        self.view = view  # of the whole array, so most of it may lie outside the buffer
+        self.fence: list[Op] = []  # ops that must end before anything touches this memory
+        self.users: list[Op] = []  # ops that must end before it is given to anything else
+
+    @classmethod
+    def packed(cls, storage: Storage, node: Node, box: Box, buffer: Buffer) -> Window:
+        strides = packed_strides(boxes.extent(box), storage.view.dtype.itemsize)
+        offset = -sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
+        return cls(
+            storage, node, box, View(buffer, offset, storage.view.shape, strides, storage.dtype)
+        )
+
+    def part(self, box: Box) -> View:
+        view = self.view
+        offset = view.offset + sum(map(operator.mul, (start for start, _ in box), view.strides))
+        return View(view.buffer, offset, boxes.extent(box), view.strides, view.dtype)
+
+
+class Storage:
+    """The elements behind an array and all its views."""
+
+    host: Window | None = None
+    blank: Window | None = None  # a window that was allocated holding the first value already
+    foreign: Window | None = None  # memory that someone else allocated
+    read_only = False
+    retired = False  # it was borrowed, and has been given back
+
+    # While shared through DLPack, this is the only valid copy between one job and the next.
+    home: Window | None = None
+    sharers: Any = ()
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], first: bytes | None) -> None:
+        self.windows: dict[Node, dict[Box, Window]] = {}  # on devices
+        shape = shape or (1,)
+        self.number = next(_numbers)
+        self.dtype = dtype
+        self.view = View(NO_BUFFER, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
+        self.box = boxes.whole(shape)
+        self.first = first  # the bytes of every element at the start; None if they are arbitrary
+        self.regions = Regions(self.box)
+        self.maps: list[Operand] = []  # the open `Array.map`s
+
+    def __del__(self) -> None:
+        # This runs at any moment, on any thread, so the freeing is left to the next job.
+        for node, windows in self.windows.items():
+            node.memory.orphans += [w for w in windows.values() if w is not self.foreign]
+
+    @functools.cached_property
+    def notional(self) -> Buffer:
+        """Stands for the array's memory, wherever that may be."""
+        return Buffer(0, self.view.nbytes)
+
+    def on_host(self) -> Window:
+        if self.host is None:
+            zeroed = self.first is not None and not any(self.first)
+            buffer = hostmem.allocate(self.view.nbytes, zeroed)
+            self.host = Window.packed(self, nodes.host(), self.box, buffer)
+            self.blank = self.host if zeroed else None
+        return self.host
+
+    def adopt(self, node: Node, view: View) -> Window:
+        """Take existing memory as the window that holds the array's contents."""
+        window = self.foreign = Window(self, node, self.box, view)
+        if node.is_host:
+            self.host = window
+        else:
+            self.windows[node] = {self.box: window}
+        self.declare_written(window)
+        return window
+
+    def declare_written(self, window: Window, op: Op = DONE) -> None:
+        region = self.regions.reset()
+        region.copies[window] = region.writer = op
+
+    def users(self) -> list[Op]:
+        """The ops that must end before nothing reads or writes any copy."""
+        regions = self.regions.cover(self.box) if self.view.nbytes else []
+        return [op for region in regions for op in (*region.readers, *region.copies.values())]
+
+
+class Operand:
+    """The boxes of a storage that a job reads and writes through one view."""
+
+    __slots__ = ("embedding", "needs", "reads", "storage", "tile", "wants_whole", "writes")
+
+    def __init__(
+        self,
+        storage: Storage,
+        embedding: Embedding,
+        reads: Iterable[Box],
+        writes: Iterable[Box],
+        tile: tuple[int, ...] | None = None,
+        wants_whole: bool = False,
+    ) -> None:
+        self.storage = storage
+        self.embedding = embedding
+        self.tile = tile
+        self.wants_whole = wants_whole
+        written = [embedding.locate(box) for box in writes if boxes.volume(box)]
+        read = [embedding.locate(box)[0] for box in reads if boxes.volume(box)]
+        # What lies between the elements of a strided write must be there, to be kept.
+        self.reads = boxes.simplify([*read, *(box for box, is_exact in written if not is_exact)])
+        self.writes = boxes.simplify(box for box, _ in written)
+        touched = self.reads + self.writes
+        self.needs = embedding.window_around(boxes.hull(touched)) if touched else None
+
+    def read_back(self) -> Operand:
+        """An operand that reads what this one writes."""
+        return self.with_boxes(self.writes, ())
+
+    def with_boxes(self, reads: tuple[Box, ...], writes: tuple[Box, ...]) -> Operand:
+        """The same view and window, with only some of its boxes."""
+        result = copy.copy(self)
+        result.reads, result.writes = reads, writes
+        return result
+
+    def conflicts_with(self, other: Operand) -> bool:
+        return any(
+            boxes.overlap(written, touched)
+            for one, two in ((self, other), (other, self))
+            for written in one.writes
+            for touched in two.reads + two.writes
+        )
+
+
+def remember(ops: list[Op], op: Op) -> None:
+    """Append to a list of ops, and now and then drop those that are done."""
+    ops.append(op)
+    if not len(ops) % 32:
+        ops[:] = [op for op in ops if not op.done]

@@ -1,0 +1,257 @@
+"""Takes a job into the runtime: the one place where work enters the books and the graph."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from triga.backends.base import View
+from triga.runtime import coherence, graph, nodes, residence, sharing, timeline
+from triga.runtime.graph import Action, Op, repeats
+from triga.runtime.guard import guard
+from triga.runtime.nodes import Node
+from triga.runtime.scope import Scope, chosen
+from triga.runtime.storage import Operand, Window, remember
+
+
+class Job(NamedTuple):
+    name: str
+    node: Node
+    operands: Sequence[Operand]
+    bind: Callable[[list[View]], Action]  # given each operand's view on the device
+    is_task: bool = False  # a Python body: it gets a thread, and cannot join a CUDA graph
+    is_traced: bool = True
+    waits: bool = False  # the caller needs the outcome at once
+    repeat_key: object = None  # under which to file the action's `repeat`, if that is allowed
+
+
+def submit(job: Job, scope: Scope) -> Op:
+    """Start a job, or record it. Return its op, which is done already if nothing was started."""
+    if scope.recording is not None or scope.task_stream is not None:
+        check_allowed(job.name, scope, job.waits)
+        if scope.recording is not None:
+            scope.recording._add(job, scope)
+        return graph.DONE
+    graph.throttle()
+    if job.waits and job.node.is_host:
+        _await_small_inputs(job.operands)
+    with guard:
+        op, unseen = _enter(job, scope)
+    if unseen:
+        graph.wait(unseen)
+    return op
+
+
+def complete(job: Job, scope: Scope) -> None:
+    """Do a job, wait for it, and raise its error or that of anything that it depends on."""
+    op = submit(job._replace(waits=True), scope)
+    graph.wait([op])
+    if op.failure:
+        op.failure.throw()
+
+
+def check_allowed(name: str, scope: Scope | None, waits: bool = True) -> None:
+    if scope is None:
+        return
+    if scope.task_stream is not None:
+        raise RuntimeError(
+            f"{name} cannot be used in the body of a task, which may only work on its arguments"
+        )
+    if waits and scope.recording is not None:
+        raise RuntimeError(
+            f"{name} would wait, which cannot be recorded: inside tg.record(), "
+            "use only tg.Arrays, and keep results in them"
+        )
+
+
+def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op]]:
+    node = job.node
+    if nodes.lost:
+        nodes.check_usable(node.kind)
+    operands = [operand for operand in job.operands if operand.needs]
+    is_shared = False
+    for operand in operands:
+        storage = operand.storage
+        if storage.maps or storage.read_only or storage.retired:
+            _check_access(job.name, operand)
+        if storage.home is not None:
+            is_shared = True
+            if not (storage.sharers and job.repeat_key and storage.home.node is node):
+                sharing.catch_up(storage)
+
+    if node.is_host:
+        windows = [operand.storage.on_host() for operand in operands]
+    else:
+        windows = residence.find_windows(job.name, node, operands, scope.cap)
+    if is_shared:
+        sharing.check_apart(job.name, operands, windows)
+    placed = iter(windows)
+    action = job.bind(
+        [
+            operand.embedding.within(next(placed).view) if operand.needs else operand.embedding.view
+            for operand in job.operands
+        ]
+    )
+
+    op = _add(job, action, operands, windows, _may_repeat(job, scope, operands, windows))
+    if op.may_repeat and not op.failure:
+        repeats.lane = node.lane
+        repeats.launches[job.repeat_key] = action.repeat
+    if not op.may_repeat or op.failure or len(repeats.launches) > repeats.LIMIT:
+        repeats.close()
+
+    if scope.policy != "write-back" and not node.is_host and job.is_traced:
+        _apply_policy(scope, node, operands, windows)
+    unseen: set[Op] = set()
+    for operand in operands if is_shared else ():
+        unseen |= sharing.send_home(operand, op)
+    return op, unseen
+
+
+def _add(
+    job: Job, action: Action, operands: list[Operand], windows: list[Window], may_repeat: bool
+) -> Op:
+    node = job.node
+    inputs: set[Op] = set()
+    others: set[Op] = set()
+    for operand, window in zip(operands, windows, strict=True):
+        for box in operand.reads:
+            coherence.fetch(operand.storage, window, box, inputs, job.waits)
+    for operand, window in zip(operands, windows, strict=True):
+        for box in operand.writes:
+            coherence.hazards(operand.storage, box, others)
+        if window.fence:
+            window.fence = [op for op in window.fence if not op.done]
+            others.update(window.fence)
+
+    op = Op(action, node.lane)
+    op.may_repeat = may_repeat
+    if timeline.logs and job.is_traced:
+        op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(operands)))
+    for operand in operands:
+        for box in operand.reads:
+            coherence.record_read(operand.storage, box, op)
+    for operand, window in zip(operands, windows, strict=True):
+        for box in operand.writes:
+            coherence.record_write(operand.storage, window, box, op)
+        if not node.is_host:
+            remember(window.users, op)
+    graph.add(op, inputs, others, node.is_inline and not (node.is_host and job.is_task))
+    return op
+
+
+def _check_access(name: str, operand: Operand) -> None:
+    storage = operand.storage
+    if storage.retired:
+        raise RuntimeError(f"{name} uses an array whose `with tg.borrow(...)` block has ended")
+    if storage.read_only and operand.writes:
+        raise ValueError(f"{name} writes to an array that is read-only")
+    if any(operand.conflicts_with(mapped) for mapped in storage.maps):
+        raise RuntimeError(
+            f"{name} uses an array that is mapped: leave its `with a.map(...)` first"
+        )
+
+
+def _may_repeat(job: Job, scope: Scope, operands: list[Operand], windows: list[Window]) -> bool:
+    if job.repeat_key is None or timeline.logs or scope.policy != "write-back":
+        return False
+    return all(
+        window.box == operand.storage.box and operand.storage.home in (None, window)
+        for operand, window in zip(operands, windows, strict=True)
+    )
+
+
+def _parents(operands: list[Operand]) -> set[timeline.Entry]:
+    return {
+        region.writer.entry
+        for operand in operands
+        for box in operand.reads
+        for region in operand.storage.regions.cover(box)
+        if region.writer and region.writer.entry
+    }
+
+
+def _apply_policy(scope: Scope, node: Node, operands: list[Operand], windows: list[Window]) -> None:
+    for operand in operands:
+        for box in operand.writes if operand.storage.home is None else ():
+            coherence.fetch(operand.storage, operand.storage.on_host(), box, set())
+    if scope.policy == "write-invalidate":
+        return
+    kept = {
+        window
+        for operand, window in zip(operands, windows, strict=True)
+        if scope.policy == "write-through"
+        and (operand.writes or operand.tile is None or scope.owner(operand.tile) is node)
+    }
+    for window in dict.fromkeys(windows):
+        if window not in kept and not residence.is_pinned(window):
+            residence.evict(window)
+
+
+def _await_small_inputs(operands: Sequence[Operand]) -> None:
+    """Let a small result be ready first, so that this thread can fetch it with no hand-overs."""
+    small = [
+        operand
+        for operand in operands
+        if operand.storage.windows and operand.embedding.view.nbytes <= coherence.SMALL_BYTES
+    ]
+    if small:
+        makers: list[Op] = []
+        with guard:
+            for operand in small:
+                for box in operand.reads:
+                    makers += [r.writer for r in operand.storage.regions.cover(box) if r.writer]
+        graph.wait(makers)
+
+
+def wait() -> None:
+    """Wait for all pending work, and raise the first error that no earlier wait has raised."""
+    check_allowed("tg.wait()", chosen.get())
+    graph.wait(graph.snapshot())
+    with guard:
+        for node in nodes.opened.values():
+            node.memory.collect()
+        failures = list(graph.unreported)
+        for failure in failures[1:]:
+            graph.unreported.pop(failure, None)
+            failures[0].error.add_note(f"Other work failed too: {failure.error!r}")
+    if failures:
+        failures[0].throw()
+
+
+@atexit.register
+def _at_exit() -> None:
+    if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
+        graph.cancel(0, "the program ended with an exception")
+    try:
+        graph.wait(graph.snapshot())
+    finally:
+        for failure in graph.unreported:
+            print("triga: this error was never raised, as nothing waited for it:", file=sys.stderr)
+            traceback.print_exception(type(failure.error), failure.error, failure.traceback)
+
+
+def _before_fork() -> None:
+    """A child gets no threads, so it must not get pending work either."""
+    scope = chosen.get()
+    if scope is None or scope.task_stream is None:
+        guard.lock.acquire()
+        _forking.add(threading.get_ident())
+        graph.wait(graph.snapshot())
+
+
+def _after_fork_in_parent() -> None:
+    if threading.get_ident() in _forking:
+        _forking.clear()
+        guard.lock.release()
+
+
+_forking: set[Any] = set()
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_forking.clear
+)

@@ -1,0 +1,283 @@
+"""`@tg.task`: a Python function that the runtime schedules as it does a kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, overload
+
+import numpy as np
+
+from triga.backends.base import Buffer, Stream, View
+from triga.runtime import graph, nodes
+from triga.runtime.arguments import Parameters
+from triga.runtime.array import Array, Mode
+from triga.runtime.borrowing import Loan, check_numpy, check_writable
+from triga.runtime.device_view import DeviceView
+from triga.runtime.graph import Action
+from triga.runtime.nodes import Node
+from triga.runtime.scope import Scope, chosen, current
+from triga.runtime.submit import Job, check_allowed, submit
+from triga.runtime.tiled import Tiled
+
+In: TypeAlias = Annotated[Any, "triga.In"]
+"""Marks a task's parameter as an array that it only reads."""
+Out: TypeAlias = Annotated[Any, "triga.Out"]
+"""Marks an array of which a task writes every element, without reading the old ones."""
+InOut: TypeAlias = Annotated[Any, "triga.InOut"]
+"""Marks an array that a task reads and writes."""
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+_MODES: dict[str, Mode] = {"In": "r", "Out": "w", "InOut": "rw"}
+_KINDS = ("cpu", "cuda", "opencl", "sim")
+
+
+class Task:
+    """A function that `@tg.task` has marked. Calling it submits it, and returns at once."""
+
+    __module__ = "triga"
+
+    def __init__(self, function: Callable[..., Any], priority: int = 0) -> None:
+        if not inspect.isfunction(function):
+            raise TypeError(f"@tg.task takes a function written in Python, not {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self.py_func = function  #: the function as it was written
+        self._name = function.__name__
+        self._priority = priority
+        self._parameters = Parameters(function)
+        if any(p.kind is p.VAR_KEYWORD for p in self._parameters.all):
+            raise TypeError(f"the task {self._name} cannot take **keywords: name each parameter")
+        self._modes = [_mode(p.annotation, function) for p in self._parameters.all]
+        self._bodies: dict[str, Callable[..., Any]] = {"cpu": function, "sim": function}
+
+    def variant(self, kind: str) -> Callable[[Body], Body]:
+        """Decorate the body to use on "cuda", "opencl" or "sim". It takes the same parameters."""
+        if kind not in _KINDS:
+            raise ValueError(f"a variant is for one of {', '.join(_KINDS)}; not {kind!r}")
+
+        def register(body: Body) -> Body:
+            if kind == "cpu" and self._bodies["sim"] is self._bodies["cpu"]:
+                self._bodies["sim"] = body
+            self._bodies[kind] = body
+            return body
+
+        return register
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        modes = self._modes
+        if kwargs or len(args) != self._parameters.count:
+            args = self._parameters.bind(args, kwargs)
+            modes = self._spread(modes, len(args))
+        scope = current()
+        operands = []
+        for value, mode in zip(args, modes, strict=True):
+            if (type(value) is Array) != bool(mode) or scope.debug:
+                self._call_with_others(list(args), modes, scope)
+                return
+            if mode:
+                operands.append(value._whole(mode))
+        submit(self._job(args, modes, operands, self._place(args, modes, scope)), scope)
+
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__  # by name, as a function is
+
+    def __repr__(self) -> str:
+        return f"<task {self.py_func.__qualname__}>"
+
+    def _spread(self, items: Sequence[Any], count: int) -> list[Any]:
+        """From one item for each parameter, one for each argument: a `*parameter`'s repeats."""
+        repeats = count - len(items) + 1
+        return [
+            item
+            for item, parameter in zip(items, self._parameters.all, strict=True)
+            for _ in range(repeats if parameter.kind is parameter.VAR_POSITIONAL else 1)
+        ]
+
+    def _place(self, args: Sequence[Any], modes: Sequence[Mode | None], scope: Scope) -> Node:
+        """The owner of the first tile written, among the devices that have a body for this task."""
+        if len(scope.owners) == 1:
+            return scope.first if scope.first.kind in self._bodies else nodes.host()
+        able = [node for node in scope.owners if node.kind in self._bodies]
+        pairs = sorted(zip(args, modes, strict=True), key=lambda pair: pair[1] == "r")
+        tiles = (value._tile for value, mode in pairs if mode and type(value) is Array)
+        return scope.owner(next(filter(None, tiles), None), able) if able else nodes.host()
+
+    def _job(
+        self, args: Sequence[Any], modes: Sequence[Mode | None], operands: Any, node: Node
+    ) -> Job:
+        # The op keeps only views, so an array can die while tasks on it are pending.
+        values = [None if mode else value for value, mode in zip(args, modes, strict=True)]
+        return Job(
+            self._name, node, operands, functools.partial(_Call, self, node, values, modes), True
+        )
+
+    def _call_with_others(
+        self, args: list[Any], modes: Sequence[Mode | None], scope: Scope
+    ) -> None:
+        """Check the arguments, and deal with all those that are not simply `tg.Array`s."""
+        labels = [f"argument `{name}`" for name in self._spread(self._parameters.names, len(args))]
+        places = [number for number, mode in enumerate(modes) if mode]
+        for number, (label, mode) in enumerate(zip(labels, modes, strict=True)):
+            args[number] = check_argument(self._name, label, args[number], mode)
+        given = [args[number] for number in places]
+        uses: list[Mode] = [mode for mode in modes if mode]
+
+        if scope.debug:
+            from triga.runtime.interpreted import run_on_host
+
+            def run(hosts: list[Any]) -> None:
+                remaining = iter(hosts)
+                self._run(
+                    "cpu", [next(remaining) if m else v for v, m in zip(args, modes, strict=True)]
+                )
+
+            run_on_host(self._name, given, uses, run, scope)
+            return
+
+        node = self._place(args, modes, scope)
+        names = [labels[number] for number in places]
+        run_job(
+            lambda operands: self._job(args, modes, operands, node), given, uses, names, node, scope
+        )
+
+    def _run(self, kind: str, values: Sequence[Any]) -> None:
+        if self._parameters.call(self._bodies[kind], values) is not None:
+            raise TypeError(f"the task {self._name} returned a value: write results to a tg.Out")
+
+
+class _Call(Action):
+    cancellable = roams = True
+
+    def __init__(
+        self,
+        task: Task,
+        node: Node,
+        values: list[Any],
+        modes: Sequence[Mode | None],
+        views: list[View],
+    ) -> None:
+        self.priority = task._priority
+        self._task, self._node, self._values = task, node, values
+        self._modes, self._views = modes, views
+
+    def run(self, stream: Stream, status: Buffer) -> None:
+        node, views = self._node, iter(self._views)
+        values = [
+            _present(next(views), node, mode != "r") if mode else value
+            for value, mode in zip(self._values, self._modes, strict=True)
+        ]
+        node.backend.before_task()
+        token = chosen.set(_inside(node, stream))
+        try:
+            self._task._run(node.kind, values)
+        except Exception as error:
+            error.add_note(f"in the task {self._task._name}, on {node.name}")
+            raise
+        finally:
+            chosen.reset(token)
+            node.backend.after_task()
+
+
+def _present(view: View, node: Node, writable: bool) -> Any:
+    if node.backend.queued:
+        return DeviceView(view, node, writable)
+    array = view.numpy()
+    if not writable:
+        array.setflags(False)
+    return array
+
+
+@functools.lru_cache(maxsize=1024)
+def _inside(node: Node, stream: Stream) -> Scope:
+    return Scope((node if node.backend.queued else nodes.host(),), task_stream=stream)
+
+
+def check_argument(user: str, label: str, value: Any, mode: Mode | None) -> Any:
+    """Return an array parameter's value as a `tg.Array` or a NumPy array, and any other as it is."""
+    if mode is None:
+        if isinstance(value, Array | Tiled):
+            raise TypeError(f"{label} of {user} is an array: annotate it tg.In, tg.Out or tg.InOut")
+        return value
+    if isinstance(value, Tiled):
+        value = value.array
+    elif isinstance(value, DeviceView):
+        raise RuntimeError(f"{user} cannot be used in the body of a task")
+    elif not isinstance(value, Array | np.ndarray) and hasattr(value, "__dlpack__"):
+        from triga.runtime.dlpack import stand_in
+
+        value = stand_in(value)
+    if not isinstance(value, Array | np.ndarray):
+        raise TypeError(f"{label} of {user} must be an array, not {type(value).__name__}")
+    value = value if isinstance(value, Array) else check_numpy(f"{label} of {user}", value)
+    if "w" in mode:
+        check_writable(label, user, value)
+    return value
+
+
+def run_job(
+    make: Callable[[Any], Job],
+    given: Sequence[Any],
+    modes: Sequence[Mode],
+    labels: Sequence[str],
+    node: Node,
+    scope: Scope,
+) -> None:
+    """Submit a job on whole arrays of any kind. It waits unless they are all `tg.Array`s."""
+    written = [number for number, mode in enumerate(modes) if "w" in mode]
+    loan = Loan(given, written, labels, share_memory=node.is_host)
+    operands = [array._whole(mode) for array, mode in zip(loan.arrays(), modes, strict=True)]
+    waits = any(type(array) is not Array or array._original is not None for array in given)
+    job = make(operands)._replace(waits=waits)
+    check_allowed(job.name, scope, waits)
+    op = submit(job, scope)
+    if waits:
+        loan.settle(operands)
+        graph.wait([op])
+        if op.failure:
+            op.failure.throw()
+
+
+def _mode(annotation: Any, function: Callable[..., Any]) -> Mode | None:
+    if isinstance(annotation, str):
+        name, *attributes = annotation.strip("'\"").split(".")
+        try:
+            annotation = functools.reduce(getattr, attributes, function.__globals__[name])
+        except (KeyError, AttributeError):  # a local name, which Python has not kept
+            return _MODES.get([name, *attributes][-1])
+    marks = [mark for mark in get_args(annotation) if isinstance(mark, str)]
+    return next((mode for name, mode in _MODES.items() if f"triga.{name}" in marks), None)
+
+
+@overload
+def task(function: Callable[..., Any], /, *, priority: int = ...) -> Task: ...
+@overload
+def task(*, priority: int = ...) -> Callable[[Callable[..., Any]], Task]: ...
+def task(
+    function: Callable[..., Any] | None = None, /, *, priority: int = 0
+) -> Task | Callable[[Callable[..., Any]], Task]:
+    """Make a task of a function whose array parameters are annotated `In`, `Out` or `InOut`.
+
+    The body gets NumPy views, and returns nothing. Among tasks that are ready, those of a higher
+    `priority` go first; on a GPU, a positive one also overtakes work that is already queued.
+    """
+    if not isinstance(priority, int):
+        raise TypeError(f"a task's priority is an int, not {priority!r}")
+    return (
+        functools.partial(Task, priority=priority) if function is None else Task(function, priority)
+    )
+
+
+def stream() -> Any:
+    """The stream on which the running task's body must put its work.
+
+    On CUDA it is the `CUstream` as an int, which also has `__cuda_stream__`. On OpenCL it is a
+    `pyopencl.CommandQueue`. On the host it is None.
+    """
+    scope = chosen.get()
+    if scope is None or scope.task_stream is None:
+        if current().debug:
+            return None
+        raise RuntimeError("tg.stream() only has a meaning in the body of a task")
+    return scope.task_stream.handle
