@@ -1,0 +1,26 @@
+"""Compressible gas dynamics in two dimensions: the Hydro mini-app's scheme, decks and numbers.
+
+To read it from the physics up: `gas`, `tracing` and `riemann` treat one cell or face, `kernels`
+lays them over a grid, and `solver` steps in time.
+"""
+
+import os
+
+from triga.hydro.deck import read_deck
+from triga.hydro.solver import Result, Solver
+
+__all__ = ["Result", "run"]
+
+
+def run(deck: str | os.PathLike[str], **overrides: object) -> Result:
+    """Runs the deck at this path to its end, on the current device, and writes no file.
+
+    An override such as `nx=500` replaces the deck's value, and `tend=None` removes it.
+
+    Raises `ValueError` for a bad deck, `MemoryError` for a grid that cannot fit, and
+    `FloatingPointError` if the state becomes NaN or a density negative.
+    """
+    solver = Solver(read_deck(deck, {**overrides, "on_output": False}))
+    for _ in solver.run():
+        pass
+    return solver.finish()

@@ -1,0 +1,28 @@
+"""Choices that change the solver's speed, and never its numbers."""
+
+from typing import NamedTuple
+
+from triga.hydro.kernels import GHOSTS
+
+
+class Tuning(NamedTuple):
+    group_shapes: tuple[tuple[int, int], tuple[int, int]]  # (x, y) items, for the sweep along each
+    batch_cell_steps: int  # work to queue between looks at the clock: a fraction of a second's
+
+
+CPU = Tuning(group_shapes=((256, 1), (64, 32)), batch_cell_steps=20_000_000)
+GPU = Tuning(group_shapes=((128, 1), (16, 32)), batch_cell_steps=2_000_000_000)
+
+LONGEST_BATCH = 256  # steps: on a small grid it is the launches that take the time
+CACHE_LINE = 8  # float64s
+
+
+def padding(nx: int) -> tuple[int, int]:
+    """Unused elements before and after a row, which start every row's interior on a cache line.
+
+    Rows are an odd number of lines apart, so that a column spreads over all of a cache's sets.
+    """
+    if nx < 32 * CACHE_LINE:
+        return 0, 0
+    lines = -(-(CACHE_LINE + nx + GHOSTS) // CACHE_LINE) | 1
+    return CACHE_LINE - GHOSTS, (lines - 1) * CACHE_LINE - nx - GHOSTS
