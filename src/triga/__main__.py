@@ -1,0 +1,5 @@
+"""`python -m triga` is the `triga` command."""
+
+from triga.cli import main
+
+main()

@@ -1,0 +1,23 @@
+"""The `triga` command. Each subcommand is a module; `common` holds what they share."""
+
+import typer
+
+from triga.cli.cache import cache
+from triga.cli.devices import devices
+from triga.cli.hydro import hydro
+
+app = typer.Typer(
+    help="Solvers written in plain Python, on the CPU's vector units, CUDA and OpenCL.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (hydro, devices, cache):
+    app.command()(command)
+
+
+def main() -> None:
+    """Runs the command line, and exits."""
+    app(prog_name="triga")

@@ -1,0 +1,177 @@
+"""What every command shares: its flags, its exit codes, and its way of talking.
+
+A command that computes takes the flags below and runs inside `computing`. It reads its input
+inside `checking_input`, where an error exits 2; an error anywhere else exits 1. Either way the user
+sees one message and no traceback. Results go to stdout, and all else to stderr.
+"""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import triga as tg
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+# Any other exception is a fault of ours, and keeps its traceback.
+EXPECTED = (ValueError, OSError, MemoryError, ArithmeticError, tg.DeviceError)
+
+Devices = Annotated[
+    str | None,
+    typer.Option("--devices", metavar="SPEC", help="Where to run: cpu, cuda, opencl:1, ..."),
+]
+Shares = Annotated[
+    str | None,
+    typer.Option("--shares", metavar="A,B", help="Each device's part of the work, as in 1,3."),
+]
+Memory = Annotated[
+    str | None,
+    typer.Option("--memory", metavar="SIZE", help="A cap on each device's memory, as in 8GiB."),
+]
+Trace = Annotated[
+    Path | None,
+    typer.Option("--trace", metavar="FILE", help="Record tasks and copies: .json, .png or .dot."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+
+# Where Open MPI, MPICH and its kin, and Slurm say how many ranks they started, and which this is.
+LAUNCHERS = [
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+]
+
+
+@contextmanager
+def computing(
+    devices: str | None,
+    shares: str | None,
+    memory: str | None,
+    trace: Path | None,
+    *,
+    overwrite: bool = False,
+) -> Iterator[None]:
+    """Runs the body on the devices that the flags ask for, and reports its warnings and errors."""
+    refuse_several_ranks()
+    with exiting(FAILED), warnings.catch_warnings(), ExitStack() as stack:
+        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+        with checking_input():
+            if trace and trace.suffix not in (".json", ".png", ".dot"):
+                raise ValueError(f"--trace {trace}: the name must end in .json, .png or .dot")
+            check_destination(trace, overwrite=overwrite)
+            stack.enter_context(tg.on(devices, shares=read_shares(shares), memory=memory))
+        if trace is None:
+            yield
+        else:
+            with tg.trace() as recorded:
+                yield
+            recorded.save(trace)
+
+
+@contextmanager
+def checking_input() -> Iterator[None]:
+    with exiting(BAD_INPUT):
+        yield
+
+
+@contextmanager
+def exiting(status: int) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # the reader has left, and Typer knows to go quietly
+    except EXPECTED as error:
+        if isinstance(error, OSError) and error.strerror:
+            stop(status, f"{error.filename or 'cannot go on'}: {error.strerror}")
+        stop(status, str(error) or type(error).__name__)
+    except KeyboardInterrupt:
+        stop(INTERRUPTED, "interrupted")
+
+
+def stop(status: int, message: str) -> NoReturn:
+    say(f"error: {message}")
+    raise SystemExit(status)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def refuse_several_ranks() -> None:
+    for size, rank in LAUNCHERS:
+        if os.environ.get(size, "1") != "1":
+            if os.environ.get(rank, "0") != "0":
+                raise SystemExit(0)  # a failure here could have rank 0 killed before it speaks
+            stop(
+                BAD_INPUT,
+                f"started on {os.environ[size]} MPI ranks, but this command cannot spread over "
+                "ranks yet: start one, and it will use every core",
+            )
+
+
+def read_shares(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(share) for share in text.split(",")]
+    except ValueError:
+        raise ValueError(f"--shares {text}: give a number for each device, as in 1,3") from None
+
+
+def check_destination(path: Path | None, *, overwrite: bool) -> None:
+    """Finds out before a run, not after it, that a file could not or should not be written."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, not a file")
+    if path.exists() and not overwrite:
+        raise ValueError(f"{path} exists: choose another name, or add --overwrite")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise ValueError(f"cannot write {path}: its folder is not writable")
+
+
+@contextmanager
+def progress_bar(*, quiet: bool) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function to call with the part done and a note. The bar shows only on a terminal."""
+    if quiet or not sys.stderr.isatty():
+        yield lambda done, note: None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+    ) as bar:
+        task = bar.add_task("compiling", total=1)
+        yield lambda done, note: bar.update(task, completed=done, description=note)
+
+
+def report(facts: object, lines: Mapping[str, object], *, as_json: bool, quiet: bool) -> None:
+    """Prints a result: `facts` as JSON for programs, or `lines` as a table for people."""
+    if as_json:
+        print_json(facts)
+    elif not quiet:
+        print_table(lines)
+
+
+def print_json(facts: object) -> None:
+    print(json.dumps(facts, indent=2))
+
+
+def print_table(lines: Mapping[str, object], indent: str = "") -> None:
+    width = max(map(len, lines), default=0)
+    for label, value in lines.items():
+        print(f"{indent}{label:<{width}}  {value}")
