@@ -50,7 +50,8 @@ class Module:
 
     def check_parameters(self, name: str, arguments: Sequence[View | bytes]) -> None:
         sizes = [8 if isinstance(argument, View) else len(argument) for argument in arguments]
-        function, expected = self.function(name), []
+        function = self.function(name)
+        expected: list[int] = []
         with self._context as cu:
             while not (info := cu.cuFuncGetParamInfo(function, len(expected)))[0]:
                 expected.append(info[-1])

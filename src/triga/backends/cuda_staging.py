@@ -34,7 +34,7 @@ class Slot:
         self._backend = backend
         self._twin: Buffer | None = None
         self.address = backend.allocate_pinned(PIECE_BYTES)
-        self._bytes = (ctypes.c_char * PIECE_BYTES).from_address(self.address)
+        self._bytes = memoryview((ctypes.c_char * PIECE_BYTES).from_address(self.address))
 
     def on_host(self, like: View) -> HostArray:
         return np.ndarray(like.shape, like.dtype, self._bytes)

@@ -49,7 +49,7 @@ class CudaStream(QueuedStream):
         self._parameters = memoryview(self._slots).cast("B")
         first = ctypes.addressof(self._slots)
         self._table = (ctypes.c_size_t * (_PARAMETER_BYTES // 8))()
-        self._table[:] = range(first, first + _PARAMETER_BYTES, 8)
+        self._table[:] = list(range(first, first + _PARAMETER_BYTES, 8))
 
     def bind(
         self, code: Module, launches: Sequence[Launch], views: Sequence[View], frame: Buffer

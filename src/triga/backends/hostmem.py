@@ -67,7 +67,7 @@ def free_bytes() -> int:
 
 
 def _control_groups() -> list[tuple[int, int]]:
-    """The limit and the use of each group that holds this process: containers and Slurm set them."""
+    """The limit and use of each group that this process is in. Containers and Slurm set them."""
     found = []
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text(encoding="utf-8").splitlines():

@@ -26,8 +26,10 @@ from triga.runtime.device_view import DeviceView
 if TYPE_CHECKING:
     from triga.compiler.signature import Argument
 
-_PYTHON_SCALARS = (bool, int, float, complex)
-SCALARS = frozenset([*_PYTHON_SCALARS, *(np.dtype(code).type for code in "?bhilqBHILQfdFD")])
+_PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
+SCALARS: frozenset[type] = frozenset(
+    [*_PYTHON_SCALARS, *(np.dtype(code).type for code in "?bhilqBHILQfdFD")]
+)
 _ndarray = np.ndarray
 
 
@@ -167,10 +169,10 @@ def check(name: str, value: Any) -> None:
         raise TypeError(f"{what} is a {type(value).__name__}: pass `np.array({name})`, or a tuple")
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         raise TypeError(f"{what} is a dataclass that can change: declare it with `frozen=True`")
-    elif not (_is_array(value) or _is_constant(value) or isinstance(value, (*SCALARS,))):
+    elif not (_is_array(value) or _is_constant(value) or isinstance(value, tuple(SCALARS))):
         raise TypeError(
-            f"{what} is a {type(value).__name__}, which a kernel cannot take: pass arrays, numbers, "
-            "functions, or tuples and frozen dataclasses of them"
+            f"{what} is a {type(value).__name__}, which a kernel cannot take: pass arrays, "
+            "numbers, functions, or tuples and frozen dataclasses of them"
             + ". For a kernel in an ordinary class, use `@staticmethod`"
             * (name == "self")
         )
@@ -246,7 +248,7 @@ def _fields(kind: Any) -> _Fields | None:
 
 def _items(value: Any) -> Sequence[Any] | None:
     """The items of a record, or None for anything else."""
-    fields = _fields(type(value))
+    fields = _fields(value.__class__)
     if fields is None:
         return None
     if isinstance(value, tuple) and not fields.constant:
@@ -258,7 +260,7 @@ def _items(value: Any) -> Sequence[Any] | None:
 
 
 def _labels(name: str, record: Any) -> list[str]:
-    fields = _fields(type(record))
+    fields = _fields(record.__class__)
     if fields and (fields.names or not isinstance(record, tuple)):
         return [f"{name}.{field}" for field in fields.names]
     return [f"{name}[{index}]" for index in range(len(record))]

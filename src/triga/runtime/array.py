@@ -19,7 +19,7 @@ from triga.runtime.coherence import Copy, Fill
 from triga.runtime.graph import NOTHING, Action
 from triga.runtime.guard import guard
 from triga.runtime.storage import Operand, Storage
-from triga.runtime.submit import Job, complete, submit
+from triga.runtime.submit import Job, acquire, complete, submit
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -111,7 +111,7 @@ class Array:
         return result
 
     def prefetch(self, spec: str | None = None) -> None:
-        """Start copying to a device, or to the current one. Under several, a tile goes to its own."""
+        """Start copying to a device, or to the current one. Of several, a tile picks its owner."""
         here = scope.current()
         if here.recording is None:
             found = here.owners if spec is None else nodes.resolve(spec)
@@ -318,15 +318,15 @@ def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[Host
     lent: list[HostArray] = []
 
     def bind(views: list[View]) -> Action:
-        lent.extend(view.numpy() for view in views)
+        lent[:] = [view.numpy() for view in views]
         return NOTHING
 
-    here = scope.current()
     operands = [array._whole(mode) for array, mode in zip(arrays, modes, strict=True)]
-    if any(op.writes and op.storage.home and not op.storage.home.node.is_host for op in operands):
-        if any(op.writes and op.storage.sharers for op in operands):
+    for operand in operands:
+        home = operand.storage.home
+        if operand.writes and operand.storage.sharers and home and not home.node.is_host:
             raise RuntimeError(f"{name} cannot write on the host to an array shared on a GPU")
-    complete(Job(name, nodes.host(), operands, bind, is_traced=False), here)
+    acquire(Job(name, nodes.host(), operands, bind, is_traced=False), scope.current())
     for host, mode in zip(lent, modes, strict=True):
         host.flags.writeable = "w" in mode
     return lent

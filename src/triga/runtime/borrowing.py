@@ -26,7 +26,7 @@ from triga.runtime.nodes import Node
 from triga.runtime.storage import Operand, Storage
 from triga.runtime.submit import Job, check_allowed, complete
 
-_OVERLAP_EFFORT = 10_000  # for NumPy's exact test, which can take exponential time
+_EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time
 
 
 def adopt(node: Node, memory: View) -> Array:
@@ -144,7 +144,7 @@ class Loan:
         names: Sequence[str],
         share_memory: bool,
     ) -> None:
-        """With `share_memory`, the work is done on the host, where overlaps look after themselves."""
+        """With `share_memory` the work is done on the host, where overlaps need no help."""
         self._originals = arguments
         self._written = written
         self._scratch: dict[int, HostArray] = {}  # the bytes that a rebuilt argument lies in
@@ -208,7 +208,7 @@ class Loan:
         if one not in self._written and other not in self._written:
             return False
         try:
-            return np.shares_memory(self._originals[one], self._originals[other], _OVERLAP_EFFORT)
+            return np.shares_memory(self._originals[one], self._originals[other], _EFFORT)
         except np.exceptions.TooHardError:
             return True
 

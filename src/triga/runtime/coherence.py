@@ -130,8 +130,7 @@ def refresh(
             elif source is window:  # it holds a failure, and so does every other copy
                 ops.append(maker)
             elif _distance(source, window) == _THROUGH_HOST:
-                fetch(storage, storage.on_host(), box, set(), hurry)
-                ops += refresh(storage, window, storage.regions.cover(box), hurry)
+                ops += _relay(storage, window, box, hurry)
             else:
                 ops.append(_copy(storage, window, source, box, maker, hurry))
     return ops
@@ -154,6 +153,13 @@ def _nearest(region: Region, target: Window) -> tuple[Window, Op]:
         return copy[1].done and copy[1].failure is not None, _distance(copy[0], target)
 
     return min(region.copies.items(), key=cost)
+
+
+def _relay(storage: Storage, window: Window, box: Box, hurry: bool) -> list[Op]:
+    host = storage.on_host()
+    fetch(storage, host, box, set(), hurry)
+    parts = [(region.box, region.copies[host]) for region in storage.regions.cover(box)]
+    return [_copy(storage, window, host, part, maker, hurry) for part, maker in parts]
 
 
 def _begin(storage: Storage, window: Window, box: Box) -> Op:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from triga.backends import hostmem
 from triga.backends.base import Buffer, HostArray, byte_span
+from triga.backends.cpu import Code
 from triga.backends.hostmem import ADDRESS_FIELD, word_at
 from triga.compiler import STATUS_BYTES
 from triga.runtime import nodes
@@ -75,7 +76,8 @@ class Direct:
 class _Entry:
     def __init__(self, variant: Variant) -> None:
         program = self.program = variant.program
-        self.main, self.deal = variant.code if variant.launches else (lambda block, deal: 0, 0)
+        code: Code = variant.code if variant.launches else Code(lambda block, deal: 0, 0)
+        self.main, self.deal = code
         self.words = variant.launches[0].words if variant.launches else b""
         needs_scratch = program.can_fail or program.frame_bytes
         self.scratch_bytes = _STATUS_ROOM + program.frame_bytes if needs_scratch else 0

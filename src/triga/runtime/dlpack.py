@@ -22,7 +22,7 @@ from triga.runtime.graph import NOTHING
 from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
 from triga.runtime.storage import Storage
-from triga.runtime.submit import Job, check_allowed, complete
+from triga.runtime.submit import Job, acquire, check_allowed
 
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 _DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}  # in the capsule's struct
@@ -102,9 +102,7 @@ def export_array(
     sharer, everything = _Sharer(storage), Array(storage, storage.view)
     operand = everything._whole("r" if storage.read_only else "rw", wants_whole=True)
     with guard:
-        complete(
-            Job("DLPack", node, [operand], lambda _: NOTHING, is_traced=False), scope.current()
-        )
+        acquire(Job("DLPack", node, [operand], lambda _: NOTHING, is_traced=False), scope.current())
         storage.home = storage.on_host() if node.is_host else storage.windows[node][storage.box]
         storage.sharers = storage.sharers or weakref.WeakSet()
         if isinstance(storage.sharers, weakref.WeakSet):

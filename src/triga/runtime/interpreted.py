@@ -1,4 +1,4 @@
-"""The `debug` device: calls run in Python, on the calling thread, and raise their errors at once."""
+"""The `debug` device: calls run in Python on the calling thread, and raise at once."""
 
 from __future__ import annotations
 

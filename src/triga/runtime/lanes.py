@@ -54,7 +54,7 @@ class Workers(Lane):
         try:
             stream: Stream | None = self._local.stream
         except AttributeError:
-            stream = self._local.stream = self._backend and self._backend.stream()
+            stream = self._local.stream = self._backend.stream() if self._backend else None
         return stream
 
     def start(self, op: Op, inline: bool) -> None:

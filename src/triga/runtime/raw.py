@@ -83,8 +83,8 @@ class RawKernel:
     def _scalar(self, label: str, value: Any) -> bytes:
         if not isinstance(value, np.generic) or type(value) not in SCALARS or value.nbytes > 8:
             raise TypeError(
-                f"{label} of {self._name} must be an array that `access` lists, or a NumPy scalar of "
-                f"the C parameter's type, such as np.int32(n); not {type(value).__name__}"
+                f"{label} of {self._name} must be an array that `access` lists, or a NumPy "
+                f"scalar of the C parameter's type, like np.int32(n); not {type(value).__name__}"
             )
         return value.tobytes()
 

@@ -157,7 +157,8 @@ class Replay(Action):
             fixed = stream.clean_status(status.nbytes)
             stream.inherit_failure(fixed, status)
             self._repeat([self._script.graph(stream, fixed)])
-            stream.copy(status.as_bytes(), fixed.as_bytes())
+            if self.can_fail:  # otherwise the block is another op's
+                stream.copy(status.as_bytes(), fixed.as_bytes())
 
     def error(self, status: bytes) -> BaseException:
         tag = int.from_bytes(status[8:16], "little")

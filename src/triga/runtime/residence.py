@@ -63,7 +63,7 @@ def format_bytes(nbytes: int) -> str:
 
 
 def _needs(node: Node, operands: Sequence[Operand]) -> list[Wish]:
-    """The smallest window for each operand. Those that overlap must share one, to see each other."""
+    """The smallest window for each operand. Those that overlap share one, to see each other."""
     merged: dict[Storage, list[Box]] = {}
     for operand in operands:
         storage, box = operand.storage, operand.needs or ()

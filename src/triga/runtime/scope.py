@@ -120,7 +120,7 @@ def on(
         raise RuntimeError("a task's body cannot choose devices: it runs where the task was put")
     found, debug = _resolve(spec)
     shared = Scope(found, _check_shares(shares, len(found)), _parse_size(memory), policy, debug)
-    scope = dataclasses.replace(shared, recording=outer and outer.recording)
+    scope = dataclasses.replace(shared, recording=outer.recording if outer else None)
 
     is_main, before = threading.current_thread() is threading.main_thread(), _main_scope
     chosen.set(scope)

@@ -55,6 +55,13 @@ def complete(job: Job, scope: Scope) -> None:
         op.failure.throw()
 
 
+def acquire(job: Job, scope: Scope) -> None:
+    """Complete a job that only hands memory over. If it raises, it has spoilt nothing."""
+    if any(operand.reads and operand.writes for operand in job.operands):
+        complete(job._replace(operands=[o.with_boxes(o.reads, ()) for o in job.operands]), scope)
+    complete(job, scope)
+
+
 def check_allowed(name: str, scope: Scope | None, waits: bool = True) -> None:
     if scope is None:
         return

@@ -185,7 +185,7 @@ def _present(view: View, node: Node, writable: bool) -> Any:
         return DeviceView(view, node, writable)
     array = view.numpy()
     if not writable:
-        array.setflags(False)
+        array.setflags(write=False)
     return array
 
 
@@ -195,7 +195,7 @@ def _inside(node: Node, stream: Stream) -> Scope:
 
 
 def check_argument(user: str, label: str, value: Any, mode: Mode | None) -> Any:
-    """Return an array parameter's value as a `tg.Array` or a NumPy array, and any other as it is."""
+    """Return an array argument as a `tg.Array` or a NumPy array, and any other as it is."""
     if mode is None:
         if isinstance(value, Array | Tiled):
             raise TypeError(f"{label} of {user} is an array: annotate it tg.In, tg.Out or tg.InOut")

@@ -43,7 +43,7 @@ class TracedTransfer(NamedTuple):
 
 
 class Trace:
-    """What happened in a `with tg.trace()` block, filled in when it ends. Print it for a summary."""
+    """What happened in a `with tg.trace()` block, known once it ends. Print it for a summary."""
 
     __module__ = "triga"
 
@@ -83,7 +83,8 @@ class Trace:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map("{:{}{}}".format, row, "<<>>>", widths)) for row in rows]
         return "\n".join([
-            f"{len(self.tasks):,} tasks and {len(self.transfers):,} transfers in {self._seconds:.3f} s",
+            f"{len(self.tasks):,} tasks and {len(self.transfers):,} transfers "
+            f"in {self._seconds:.3f} s",
             f"to devices: {format_bytes(self.bytes_to_device)}",
             f"to the host: {format_bytes(self.bytes_to_host)}",
             f"most on one device: {format_bytes(self.peak_bytes)}",
@@ -119,7 +120,7 @@ class Trace:
 
 @contextlib.contextmanager
 def trace() -> Iterator[Trace]:
-    """Record the tasks and copies that a `with` block submits. Leaving it waits, as `tg.wait` does."""
+    """Record the tasks and copies that a `with` block submits. Leaving it calls `tg.wait`."""
     check_allowed("tg.trace()", chosen.get())
     result, log, origin = Trace(), timeline.Log(), time.perf_counter()
     try:
