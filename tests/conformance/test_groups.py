@@ -282,3 +282,17 @@ def test_a_missing_lane_or_source_is_an_index_error():
     for lane, source in (8, 0), (32, 0), (-1, 0), (0, 40), (0, -1):
         with pytest.raises(IndexError):
             fetch[1, 40](out, lane, source)
+
+
+def test_collectives_of_vectors_and_tuples():
+    @tg.kernel
+    def share(out, a):
+        t = tg.local_id(0)
+        v = a[t].copy()
+        first, number = tg.group.broadcast((v, t))
+        v += 1
+        out[t] = tg.group.sum(v) + 10 * tg.group.max(v) + 100 * first + number
+
+    a, out = whole_numbers((5, 3)), np.zeros((5, 3))
+    share[1, 5](out, a)
+    assert (out == (a + 1).sum(axis=0) + 10 * (a + 1).max(axis=0) + 100 * a[0]).all()

@@ -254,3 +254,45 @@ def test_a_running_value_cannot_be_read():
 
     with pytest.raises(REFUSED):
         prefix_sums(np.zeros(9))
+
+
+def test_an_extreme_written_with_if_goes_on_ignoring_nan():
+    @tg.kernel
+    def extremes(a):
+        low = high = 0.0
+        for i in tg.parallel(len(a)):
+            if a[i] > high:
+                high = a[i]
+            low = a[i] if a[i] < low else low
+        return low, high
+
+    check(extremes, np.where(np.arange(ODD) % 50, whole_numbers(ODD), np.nan))
+
+
+def test_what_depends_on_the_order_of_iterations_is_refused():
+    @tg.kernel
+    def breaks(a):
+        for i in tg.parallel(len(a)):
+            if a[i]:
+                break
+            a[i] = 1
+
+    @tg.kernel
+    def returns(a):
+        for i in tg.parallel(len(a)):
+            if a[i]:
+                return i
+        return -1
+
+    @tg.kernel
+    def argmax(a):
+        best, where = 0.0, -1
+        for i in tg.parallel(len(a)):
+            if a[i] > best:
+                best = a[i]
+                where = i
+        return where
+
+    for kernel in breaks, returns, argmax:
+        with pytest.raises(REFUSED):
+            kernel(np.arange(9.0))

@@ -9,6 +9,7 @@ else is reported, so a barrier cannot hang.
 from __future__ import annotations
 
 import contextvars
+import copy
 import itertools
 import sys
 import threading
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from triga.debug.hooks import read_all
 from triga.debug.memory import Actor, Array, Memory
 from triga.debug.source import Line, is_rewritten
 from triga.language.items import Combine, Triple, running_item
@@ -150,12 +152,14 @@ class _Item:
 
     def meet(self, word: str, value: object, combine: Combine | None) -> Any:
         if not self.group.memory.abandoned:
-            self.meeting = _Meeting(word, _user_calls(), value, combine)
+            calls = _user_calls()
+            given = copy.deepcopy(read_all(calls[0], value))  # This item may go on to change it.
+            self.meeting = _Meeting(word, calls, given, combine)
             self.group.turn.release()
             self.turn.acquire()
         if self.group.memory.abandoned:
             raise SystemExit
-        return self.result
+        return self.result.copy() if isinstance(self.result, np.ndarray) else self.result
 
     def barrier(self) -> None:
         self.meet("barrier", None, None)

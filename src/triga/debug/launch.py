@@ -32,13 +32,12 @@ def interpret(
     """
     if not isinstance(function, FunctionType):
         raise CompileError(f"a kernel must be a Python function, not {function!r}")
-    named = inspect.signature(function, follow_wrapped=False).bind(*args)
-    named.apply_defaults()
+    named = _bind(function, args)
     memory = Memory(pair for item in named.arguments.items() for pair in _arrays_in(*item))
 
     def run() -> Any:
         running_memory.set(memory)
-        body = functools.partial(rewrite(function), *args)
+        body = functools.partial(rewrite(function), *named.args, **named.kwargs)
         with np.errstate(all="ignore"):
             if groups is None or size is None:
                 return body()
@@ -49,6 +48,19 @@ def interpret(
     except _LOCATED as error:
         _locate(error, function.__name__)
         raise
+
+
+def _bind(function: FunctionType, args: tuple[Any, ...]) -> inspect.BoundArguments:
+    """Give out the values in the order of the parameters, the keyword-only ones included."""
+    signature = inspect.signature(function, follow_wrapped=False)
+    keywords = {
+        name: value
+        for (name, parameter), value in zip(signature.parameters.items(), args, strict=False)
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    bound = signature.bind(*args[: len(args) - len(keywords)], **keywords)
+    bound.apply_defaults()
+    return bound
 
 
 def _arrays_in(name: str, value: object) -> Iterator[tuple[str, Array]]:

@@ -109,6 +109,11 @@ class _Rewriter(ast.NodeTransformer):
                 f"{self.line(node)}: a parallel loop cannot be inside another loop. "
                 "Write the inner one with range(), or launch the kernel from the outer one."
             )
+        if jump := _jump_out_of(node.body):
+            raise CompileError(
+                f"{self.line(jump)}: iterations run in any order, so none can `break` or `return`. "
+                "Use `continue`, or record what was found in a reduction such as `min`."
+            )
         outer_names, node.iter = set(self.outer_names), self.visit(node.iter)
         self.reductions = updates.accumulators(node) & outer_names
         indices = updates.assigned_names([node.target])
@@ -227,3 +232,14 @@ class _Rewriter(ast.NodeTransformer):
             with contextlib.suppress(ValueError):  # The cell may still be empty.
                 return cell.cell_contents
         return self.function.__globals__.get(node.id, getattr(builtins, node.id, None))
+
+
+def _jump_out_of(nodes: Iterable[ast.AST], in_inner_loop: bool = False) -> ast.stmt | None:
+    for node in nodes:
+        if isinstance(node, ast.Return) or (isinstance(node, ast.Break) and not in_inner_loop):
+            return node
+        inner = in_inner_loop or isinstance(node, ast.For | ast.While)
+        children = () if isinstance(node, ast.FunctionDef) else ast.iter_child_nodes(node)
+        if jump := _jump_out_of(children, inner):
+            return jump
+    return None

@@ -82,8 +82,10 @@ def accumulators(loop: ast.For | ast.While) -> set[str]:
             (updated if type(node.op) in FAMILIES else otherwise_used).add(node.target.id)
             visit(node.value, set())
             return
-        if isinstance(node, ast.Assign):
-            updating = set(assigned_names(node.targets)) & _names_in(node.value)
+        if isinstance(node, ast.If) and isinstance(loop, ast.For) and _keeps_extreme(node):
+            updating = set(assigned_names(node.body[:1]))
+        elif isinstance(node, ast.Assign):
+            updating = updating | (set(assigned_names(node.targets)) & _names_in(node.value))
             updated.update(updating)
         if isinstance(node, ast.Name) and node.id not in updating:
             otherwise_used.add(node.id)
@@ -93,6 +95,14 @@ def accumulators(loop: ast.For | ast.While) -> set[str]:
     for part in [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]:
         visit(part, set())
     return updated - otherwise_used
+
+
+def _keeps_extreme(node: ast.If) -> bool:
+    """Whether this is `if x > best: best = x`, or the like."""
+    match node:
+        case ast.If(ast.Compare(left, _, [right]), [ast.Assign([target], value), *_], []):
+            return {*map(ast.unparse, (left, right))} == {*map(ast.unparse, (target, value))}
+    return False
 
 
 def _names_in(node: ast.AST) -> set[str]:
