@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import math
 import operator
@@ -305,7 +306,7 @@ def _submit_here(name: str, operands: list[Operand], bind: Any) -> None:
     try:
         submit(job, here)
     except MemoryError:  # the host can do it just as well
-        submit(job._replace(node=nodes.host()), here)
+        submit(dataclasses.replace(job, node=nodes.host()), here)
 
 
 def _refuse_mask(value: object) -> None:

@@ -69,24 +69,21 @@ def fetch(storage: Storage, window: Window, box: Box, makers: set[Op], hurry: bo
         makers.update(refresh(storage, window, stale, hurry))
 
 
-def hazards(storage: Storage, box: Box, found: set[Op]) -> None:
-    """Add the ops that a writer of this box must follow to `found`."""
-    for region in storage.regions.cover(box):
-        found.update(region.readers, region.copies.values())
-
-
 def record_read(storage: Storage, box: Box, op: Op) -> None:
     for region in storage.regions.cover(box):
         remember(region.readers, op)
 
 
-def record_write(storage: Storage, window: Window, box: Box, op: Op) -> None:
+def record_write(storage: Storage, window: Window, box: Box, op: Op, hazards: set[Op]) -> None:
+    """Make an op the writer of a box, and add the ops that it must follow to `hazards`."""
     regions = storage.regions.cover(box)
+    for region in regions:
+        hazards.update(region.readers, region.copies.values())
+        region.readers.clear()
+        region.copies.clear()
+        region.copies[window] = region.writer = op
     if len(regions) > _FRAGMENTS and box == storage.box:
         storage.declare_written(window, op)
-        return
-    for region in regions:
-        region.copies, region.writer, region.readers = {window: op}, op, []
 
 
 def abandon(storage: Storage, window: Window) -> None:

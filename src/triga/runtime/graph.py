@@ -15,7 +15,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -94,6 +94,8 @@ class Op:
     doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
     failure: Failure | None = None
     entry: Entry | None = None
+    inputs: Collection[Op] = ()
+    predecessors: Collection[Op] = ()  # the inputs among them
     waiting = 0
 
     # In an ordered lane: where the op was put, and whose status block tells if it failed.
@@ -106,8 +108,6 @@ class Op:
         self.action = action
         self.lane = lane
         self.number = next(_numbers)
-        self.inputs: Iterable[Op] = ()
-        self.predecessors: Iterable[Op] = ()
         self.successors: list[Op] = []  # these wait until this op is done
         self.followers: list[Op] = []  # these only until it is issued
 
@@ -155,13 +155,14 @@ DONE.issued = DONE.done = True
 def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
     """Put an op in the graph, and start it if it is ready. The caller holds the guard."""
     lane, action = op.lane, op.action
-    if not (op.may_repeat and lane is repeats.lane):
+    if repeats.lane and not (op.may_repeat and lane is repeats.lane):
         repeats.close()
-    op.inputs, op.predecessors = inputs, inputs | others
+    others |= inputs
+    op.inputs, op.predecessors = inputs, others
     op.doubtful = action.can_fail
     with _lock:
         pending[op] = None
-        for earlier in op.predecessors:
+        for earlier in others:
             if earlier.done:
                 continue
             in_doubt = earlier.doubtful and earlier in inputs
@@ -200,7 +201,7 @@ def finish(op: Op) -> None:
     with _lock:
         op.issued = op.done = True
         del pending[op]
-        ready = _release(op.successors)
+        ready = _release(op.successors) if op.successors else ()
     for later in ready:
         later.lane.start(later, False)
     del action
@@ -245,11 +246,6 @@ def wait(ops: Iterable[Op]) -> None:
 def snapshot() -> list[Op]:
     with _lock:
         return list(pending)
-
-
-def throttle() -> None:
-    if len(pending) > WINDOW:
-        wait(snapshot()[: WINDOW // 2])
 
 
 def cancel(since: int, reason: str) -> None:

@@ -50,6 +50,10 @@ class Memory:
         self.windows[window] = None
         self.used += window.view.buffer.nbytes
 
+    def touch(self, window: Window) -> None:
+        if window in self.windows:  # another library's memory is not
+            self.windows.move_to_end(window)
+
     def release(self, window: Window) -> None:
         if window not in self.windows:
             return

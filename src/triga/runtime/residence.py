@@ -15,16 +15,26 @@ from triga.runtime import boxes, coherence, sharing, timeline
 from triga.runtime.boxes import Box
 from triga.runtime.graph import repeats
 from triga.runtime.nodes import Node
-from triga.runtime.storage import Operand, Storage, Window
+from triga.runtime.storage import Operand, Placed, Storage, Window
 
 Wish: TypeAlias = tuple[Storage, Box]
 
 
-def find_windows(
-    name: str, node: Node, operands: Sequence[Operand], cap: int | None
-) -> list[Window]:
+def find_windows(name: str, node: Node, operands: Sequence[Operand], cap: int | None) -> Placed:
     memory = node.memory
     memory.collect()
+    if not timeline.logs and (cap is None or memory.used + memory.pooled <= cap):
+        # The usual case in a long run: every array is there already, and whole.
+        with contextlib.suppress(KeyError):
+            placed = {op: op.storage.windows[node][op.storage.box] for op in operands}
+            for window in placed.values():
+                memory.touch(window)
+            return placed
+    return dict(zip(operands, _choose(name, node, operands, cap), strict=True))
+
+
+def _choose(name: str, node: Node, operands: Sequence[Operand], cap: int | None) -> list[Window]:
+    memory = node.memory
     limit = min(cap or memory.capacity, memory.capacity)
     needs = _needs(node, operands)
     whole = {operand.storage for operand in operands if operand.wants_whole}
@@ -106,8 +116,7 @@ def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:
         if window is None:
             window = storage.windows[node][box] = _allocate(node, storage, box, limit, keep)
             keep.add(window)
-        elif window is not storage.foreign:
-            memory.windows.move_to_end(window)
+        memory.touch(window)
         windows.append(window)
     if memory.used + memory.pooled > limit:  # the cap is lower than it was
         while memory.used > limit and _evict_oldest(node, keep):

@@ -7,11 +7,9 @@ stream that the other library's default stream follows.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from triga.runtime import coherence, graph
 from triga.runtime.graph import NOTHING, Op
-from triga.runtime.storage import Operand, Storage, Window
+from triga.runtime.storage import Operand, Placed, Storage, Window
 
 
 def catch_up(storage: Storage) -> None:
@@ -42,11 +40,11 @@ def send_home(operand: Operand, op: Op) -> set[Op]:
     return {op for op in unseen if not (op.issued and op.lane is lane)}
 
 
-def check_apart(name: str, operands: Sequence[Operand], windows: Sequence[Window]) -> None:
+def check_apart(name: str, placed: Placed) -> None:
     """Refuse arrays that are one piece of memory at home, but would be two on this device."""
     away = [
         (operand, place)
-        for operand, window in zip(operands, windows, strict=True)
+        for operand, window in placed.items()
         if (place := operand.storage.home or operand.storage.foreign) and place is not window
     ]
     for writer, one in away:

@@ -8,7 +8,7 @@ import itertools
 import operator
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -116,7 +116,7 @@ class Storage:
 class Operand:
     """The boxes of a storage that a job reads and writes through one view."""
 
-    __slots__ = ("embedding", "needs", "reads", "storage", "tile", "wants_whole", "writes")
+    _last: tuple[Window | None, View]  # the window that it was last in, and its view there
 
     def __init__(
         self,
@@ -138,6 +138,14 @@ class Operand:
         self.writes = boxes.simplify(box for box, _ in written)
         touched = self.reads + self.writes
         self.needs = embedding.window_around(boxes.hull(touched)) if touched else None
+        self.keeps = tuple(box for box in self.reads if box not in self.writes)
+        self._last = None, embedding.view
+
+    def view_in(self, window: Window | None) -> View:
+        """An operand that touches nothing has no window, and its view has no buffer."""
+        if window is not self._last[0] and window is not None:
+            self._last = window, self.embedding.within(window.view)
+        return self._last[1]
 
     def read_back(self) -> Operand:
         """An operand that reads what this one writes."""
@@ -146,7 +154,7 @@ class Operand:
     def with_boxes(self, reads: tuple[Box, ...], writes: tuple[Box, ...]) -> Operand:
         """The same view and window, with only some of its boxes."""
         result = copy.copy(self)
-        result.reads, result.writes = reads, writes
+        result.reads, result.keeps, result.writes = reads, reads, writes
         return result
 
     def conflicts_with(self, other: Operand) -> bool:
@@ -156,6 +164,9 @@ class Operand:
             for written in one.writes
             for touched in two.reads + two.writes
         )
+
+
+Placed: TypeAlias = dict[Operand, Window]
 
 
 def remember(ops: list[Op], op: Op) -> None:

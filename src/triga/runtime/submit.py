@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from triga.backends.base import View
 from triga.runtime import coherence, graph, nodes, residence, sharing, timeline
@@ -16,10 +17,11 @@ from triga.runtime.graph import Action, Op, repeats
 from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
 from triga.runtime.scope import Scope, chosen
-from triga.runtime.storage import Operand, Window, remember
+from triga.runtime.storage import Operand, Placed, remember
 
 
-class Job(NamedTuple):
+@dataclass(slots=True)
+class Job:
     name: str
     node: Node
     operands: Sequence[Operand]
@@ -37,7 +39,8 @@ def submit(job: Job, scope: Scope) -> Op:
         if scope.recording is not None:
             scope.recording._add(job, scope)
         return graph.DONE
-    graph.throttle()
+    if len(graph.pending) > graph.WINDOW:
+        graph.wait(graph.snapshot()[: graph.WINDOW // 2])
     if job.waits and job.node.is_host:
         _await_small_inputs(job.operands)
     with guard:
@@ -49,7 +52,8 @@ def submit(job: Job, scope: Scope) -> Op:
 
 def complete(job: Job, scope: Scope) -> None:
     """Do a job, wait for it, and raise its error or that of anything that it depends on."""
-    op = submit(job._replace(waits=True), scope)
+    job.waits = True
+    op = submit(job, scope)
     graph.wait([op])
     if op.failure:
         op.failure.throw()
@@ -58,7 +62,7 @@ def complete(job: Job, scope: Scope) -> None:
 def acquire(job: Job, scope: Scope) -> None:
     """Complete a job that only hands memory over. If it raises, it has spoilt nothing."""
     if any(operand.reads and operand.writes for operand in job.operands):
-        complete(job._replace(operands=[o.with_boxes(o.reads, ()) for o in job.operands]), scope)
+        complete(replace(job, operands=[o.with_boxes(o.reads, ()) for o in job.operands]), scope)
     complete(job, scope)
 
 
@@ -76,80 +80,77 @@ def check_allowed(name: str, scope: Scope | None, waits: bool = True) -> None:
         )
 
 
-def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op]]:
+def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
+    """Return the job's op, and any that must end before other libraries may see its results."""
     node = job.node
     if nodes.lost:
         nodes.check_usable(node.kind)
-    operands = [operand for operand in job.operands if operand.needs]
-    is_shared = False
-    for operand in operands:
-        storage = operand.storage
-        if storage.maps or storage.read_only or storage.retired:
-            _check_access(job.name, operand)
-        if storage.home is not None:
-            is_shared = True
-            if not (storage.sharers and job.repeat_key and storage.home.node is node):
-                sharing.catch_up(storage)
+    operands, is_shared = [], False
+    for operand in job.operands:
+        if operand.needs:
+            operands.append(operand)
+            storage = operand.storage
+            if storage.maps or storage.read_only or storage.retired:
+                _check_access(job.name, operand)
+            if storage.home is not None:
+                is_shared = True
+                if not (storage.sharers and job.repeat_key and storage.home.node is node):
+                    sharing.catch_up(storage)
 
+    placed: Placed = {}
     if node.is_host:
-        windows = [operand.storage.on_host() for operand in operands]
+        for operand in operands:
+            placed[operand] = operand.storage.host or operand.storage.on_host()
     else:
-        windows = residence.find_windows(job.name, node, operands, scope.cap)
+        placed = residence.find_windows(job.name, node, operands, scope.cap)
     if is_shared:
-        sharing.check_apart(job.name, operands, windows)
-    placed = iter(windows)
-    action = job.bind(
-        [
-            operand.embedding.within(next(placed).view) if operand.needs else operand.embedding.view
-            for operand in job.operands
-        ]
-    )
+        sharing.check_apart(job.name, placed)
+    op = Op(job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane)
 
-    op = _add(job, action, operands, windows, _may_repeat(job, scope, operands, windows))
-    if op.may_repeat and not op.failure:
-        repeats.lane = node.lane
-        repeats.launches[job.repeat_key] = action.repeat
-    if not op.may_repeat or op.failure or len(repeats.launches) > repeats.LIMIT:
-        repeats.close()
-
+    if job.repeat_key is not None and _may_repeat(scope, placed):
+        _add_repeatable(op, job, placed)
+    else:
+        _add(op, job, placed)
     if scope.policy != "write-back" and not node.is_host and job.is_traced:
-        _apply_policy(scope, node, operands, windows)
-    unseen: set[Op] = set()
-    for operand in operands if is_shared else ():
-        unseen |= sharing.send_home(operand, op)
-    return op, unseen
+        _apply_policy(scope, node, placed)
+    if is_shared:
+        return op, {late for operand in operands for late in sharing.send_home(operand, op)}
+    return op, None
 
 
-def _add(
-    job: Job, action: Action, operands: list[Operand], windows: list[Window], may_repeat: bool
-) -> Op:
+def _add(op: Op, job: Job, placed: Placed) -> None:
     node = job.node
     inputs: set[Op] = set()
-    others: set[Op] = set()
-    for operand, window in zip(operands, windows, strict=True):
+    for operand, window in placed.items():
         for box in operand.reads:
             coherence.fetch(operand.storage, window, box, inputs, job.waits)
-    for operand, window in zip(operands, windows, strict=True):
-        for box in operand.writes:
-            coherence.hazards(operand.storage, box, others)
-        if window.fence:
-            window.fence = [op for op in window.fence if not op.done]
-            others.update(window.fence)
-
-    op = Op(action, node.lane)
-    op.may_repeat = may_repeat
     if timeline.logs and job.is_traced:
-        op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(operands)))
-    for operand in operands:
-        for box in operand.reads:
+        op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
+
+    others: set[Op] = set()
+    for operand, window in placed.items():
+        for box in operand.keeps:
             coherence.record_read(operand.storage, box, op)
-    for operand, window in zip(operands, windows, strict=True):
-        for box in operand.writes:
-            coherence.record_write(operand.storage, window, box, op)
+        if window.fence:
+            window.fence = [earlier for earlier in window.fence if not earlier.done]
+            others.update(window.fence)
         if not node.is_host:
             remember(window.users, op)
+    for operand, window in placed.items():
+        for box in operand.writes:
+            coherence.record_write(operand.storage, window, box, op, others)
+    others.discard(op)
     graph.add(op, inputs, others, node.is_inline and not (node.is_host and job.is_task))
-    return op
+
+
+def _add_repeatable(op: Op, job: Job, placed: Placed) -> None:
+    action, op.may_repeat = op.action, True
+    _add(op, job, placed)
+    if op.may_repeat and not op.failure and len(repeats.launches) < repeats.LIMIT:
+        repeats.lane = job.node.lane
+        repeats.launches[job.repeat_key] = action.repeat
+    else:
+        repeats.close()
 
 
 def _check_access(name: str, operand: Operand) -> None:
@@ -164,16 +165,16 @@ def _check_access(name: str, operand: Operand) -> None:
         )
 
 
-def _may_repeat(job: Job, scope: Scope, operands: list[Operand], windows: list[Window]) -> bool:
-    if job.repeat_key is None or timeline.logs or scope.policy != "write-back":
+def _may_repeat(scope: Scope, placed: Placed) -> bool:
+    if timeline.logs or scope.policy != "write-back":
         return False
     return all(
         window.box == operand.storage.box and operand.storage.home in (None, window)
-        for operand, window in zip(operands, windows, strict=True)
+        for operand, window in placed.items()
     )
 
 
-def _parents(operands: list[Operand]) -> set[timeline.Entry]:
+def _parents(operands: Iterable[Operand]) -> set[timeline.Entry]:
     return {
         region.writer.entry
         for operand in operands
@@ -183,19 +184,19 @@ def _parents(operands: list[Operand]) -> set[timeline.Entry]:
     }
 
 
-def _apply_policy(scope: Scope, node: Node, operands: list[Operand], windows: list[Window]) -> None:
-    for operand in operands:
+def _apply_policy(scope: Scope, node: Node, placed: Placed) -> None:
+    for operand in placed:
         for box in operand.writes if operand.storage.home is None else ():
             coherence.fetch(operand.storage, operand.storage.on_host(), box, set())
     if scope.policy == "write-invalidate":
         return
     kept = {
         window
-        for operand, window in zip(operands, windows, strict=True)
+        for operand, window in placed.items()
         if scope.policy == "write-through"
         and (operand.writes or operand.tile is None or scope.owner(operand.tile) is node)
     }
-    for window in dict.fromkeys(windows):
+    for window in dict.fromkeys(placed.values()):
         if window not in kept and not residence.is_pinned(window):
             residence.evict(window)
 

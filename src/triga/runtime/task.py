@@ -72,12 +72,12 @@ class Task:
             modes = self._spread(modes, len(args))
         scope = current()
         operands = []
-        for value, mode in zip(args, modes, strict=True):
-            if (type(value) is Array) != bool(mode) or scope.debug:
+        for number, mode in enumerate(modes):
+            if (type(args[number]) is Array) != bool(mode) or scope.debug:
                 self._call_with_others(list(args), modes, scope)
                 return
             if mode:
-                operands.append(value._whole(mode))
+                operands.append(args[number]._whole(mode))
         submit(self._job(args, modes, operands, self._place(args, modes, scope)), scope)
 
     def __reduce__(self) -> str:
@@ -107,10 +107,8 @@ class Task:
     def _job(
         self, args: Sequence[Any], modes: Sequence[Mode | None], operands: Any, node: Node
     ) -> Job:
-        # The op keeps only views, so an array can die while tasks on it are pending.
-        values = [None if mode else value for value, mode in zip(args, modes, strict=True)]
         return Job(
-            self._name, node, operands, functools.partial(_Call, self, node, values, modes), True
+            self._name, node, operands, functools.partial(_Call, self, node, args, modes), True
         )
 
     def _call_with_others(
@@ -154,20 +152,23 @@ class _Call(Action):
         self,
         task: Task,
         node: Node,
-        values: list[Any],
+        args: Sequence[Any],
         modes: Sequence[Mode | None],
         views: list[View],
     ) -> None:
         self.priority = task._priority
-        self._task, self._node, self._values = task, node, values
-        self._modes, self._views = modes, views
+        self._task, self._node, self._modes = task, node, modes
+        # It keeps views in place of arrays, which may therefore die while it is pending.
+        self._values: list[Any] = views
+        for number, mode in enumerate(modes):
+            if not mode:
+                self._values.insert(number, args[number])
 
     def run(self, stream: Stream, status: Buffer) -> None:
-        node, views = self._node, iter(self._views)
-        values = [
-            _present(next(views), node, mode != "r") if mode else value
-            for value, mode in zip(self._values, self._modes, strict=True)
-        ]
+        node, values = self._node, self._values
+        for number, mode in enumerate(self._modes):
+            if mode:
+                values[number] = _present(values[number], node, mode != "r")
         node.backend.before_task()
         token = chosen.set(_inside(node, stream))
         try:
@@ -229,7 +230,8 @@ def run_job(
     loan = Loan(given, written, labels, share_memory=node.is_host)
     operands = [array._whole(mode) for array, mode in zip(loan.arrays(), modes, strict=True)]
     waits = any(type(array) is not Array or array._original is not None for array in given)
-    job = make(operands)._replace(waits=waits)
+    job = make(operands)
+    job.waits = waits
     check_allowed(job.name, scope, waits)
     op = submit(job, scope)
     if waits:

@@ -1,0 +1,21 @@
+"""NVRTC needs no GPU, so the runtime's own CUDA code is compiled on every machine."""
+
+import pytest
+
+import triga as tg
+from triga.backends import nvrtc as compiler
+from triga.backends import support
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
+
+
+def test_known_gpus_get_machine_code_and_newer_ones_ptx():
+    assert compiler.compile_image(support.source_text(), 90).startswith(b"\x7fELF")
+    assert b".entry triga_move" in compiler.compile_image(support.source_text(), 990)
+
+
+def test_refusals():
+    with pytest.raises(tg.DeviceError, match=r"compute capability 3\.5"):
+        compiler.compile_image("", 35)
+    with pytest.raises(tg.DeviceError, match="nonsense"):
+        compiler.compile_image("nonsense x;", 90)

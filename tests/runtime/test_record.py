@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.runtime.test_launches import axpy, gather, total
+
+
+@tg.task
+def halve(x: tg.InOut):
+    x /= 2
+
+
+@tg.kernel
+def sum_into(out, x):
+    s = 0.0
+    for i in tg.parallel(x.shape[0]):
+        s += x[i]
+    out[()] = s
+
+
+def test_replays_equal_the_loop(device):
+    a, b, s = tg.full(3, 1.0), tg.zeros(3), tg.zeros(())
+    with tg.record() as r:
+        axpy(b, a)
+        axpy(a, b)
+        sum_into(s, a)
+    assert a.numpy().tolist() == [1, 1, 1]
+    r.replay(0)
+    r.replay()
+    r.replay(3)
+    assert (float(a[0]), float(b[0]), float(s)) == (34, 21, 102)
+    a[...], b[1:] = np.ones(3), 0
+    r.replay()
+    assert a.numpy().tolist() == [23, 2, 2]
+
+
+def test_fills_copies_and_new_arrays_are_replayed(device):
+    out, x = tg.zeros(4), tg.full(2, 1.0)
+    with tg.record() as r:
+        scratch = tg.zeros(2)
+        axpy(scratch, x)
+        out[::2] = scratch
+        out[1::2] = 5
+    r.replay(3)
+    assert out.numpy().tolist() == [1, 5, 1, 5]
+
+
+def test_tasks_and_other_recordings_are_replayed(device):
+    a, one = tg.zeros(2), tg.full(2, 1.0)
+    with tg.record() as inner:
+        axpy(a, one)
+    with tg.record() as outer:
+        inner.replay(4)
+        halve(a)
+    outer.replay(2)
+    assert a.numpy().tolist() == [3, 3]
+
+
+def test_a_replay_follows_arrays_that_have_moved(compiled_device):
+    with tg.on(compiled_device, memory=3 * 80):
+        a, b, c, d = (tg.full(10, 1.0) for _ in range(4))
+        with tg.record() as fits:
+            axpy(a, b)
+        with tg.record() as too_big:
+            axpy(c, d)
+            axpy(b, a)
+        for _ in range(2):
+            fits.replay()
+            too_big.replay()
+    assert [float(x[0]) for x in (a, b, c)] == [5, 8, 3]
+
+
+def test_globals_are_frozen(compiled_device):
+    step = 1
+
+    @tg.kernel
+    def advance(a):
+        a[0] += step
+
+    a = tg.zeros(1)
+    with tg.record() as r:
+        advance(a)
+    step = 100
+    r.replay(2)
+    advance(a)
+    assert float(a) == 102
+
+
+def test_errors_in_and_before_a_replay(compiled_device):
+    x, index, out, later = tg.full(4, 1.0), tg.array([0, 7]), tg.zeros(2), tg.zeros(2)
+    with tg.record() as failing:
+        gather(out, x, index)
+        axpy(out, x[:2])
+    with tg.record() as following:
+        axpy(later, out)
+    failing.replay(2)
+    following.replay()
+    for spoilt in later, out:
+        with pytest.raises(IndexError, match="7"):
+            spoilt.numpy()
+
+    index[1] = later[...] = 0
+    failing.replay(2)
+    following.replay(2)
+    assert later.numpy().tolist() == [4, 4]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: a.numpy(),
+        lambda a: total(a),
+        lambda a: axpy(a, np.ones(2)),
+        lambda a: axpy(np.ones(2), np.ones(2)),
+        lambda a: halve(np.ones(2)),
+        lambda a: a.__setitem__(..., np.ones(2)),
+        lambda a: tg.wait(),
+    ],
+)
+def test_a_call_that_would_wait_raises(compiled_device, call):
+    a = tg.zeros(2)
+    with pytest.raises(RuntimeError, match="would wait"), tg.record() as r:
+        call(a)
+    with pytest.raises(RuntimeError, match="cut short"):
+        r.replay()
