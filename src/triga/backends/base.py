@@ -49,12 +49,13 @@ class Facts(NamedTuple):
 class Buffer:
     """A run of bytes on a device. `handle` is the back end's own object, or the memory's owner."""
 
-    __slots__ = ("address", "handle", "nbytes")
+    __slots__ = ("address", "handle", "identity", "nbytes")
 
     def __init__(self, address: int, nbytes: int, handle: Any = None) -> None:
         self.address = address
         self.nbytes = nbytes
         self.handle = handle
+        self.identity = address or -id(self), nbytes  # a key that does not keep the memory alive
 
     def as_bytes(self) -> View:
         return View(self, 0, (self.nbytes,), (1,), np.dtype(np.uint8))

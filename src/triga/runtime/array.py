@@ -256,21 +256,17 @@ class Array:
     def _assign(self, value: Array) -> None:
         source = Array(value._storage, views.broadcast(value._view, self.shape), value._tile)
         operands = [self._whole("w", True), source._whole("r", True)]
-        if value._storage is self._storage and operands[0].conflicts_with(operands[1]):
-            self._assign(value.copy())
-        elif value.dtype == self.dtype and (value._storage is self._storage or not self._is_shared):
-            _submit_here("copy", operands, lambda view: Copy(*view))
-        elif value.dtype == self.dtype:  # the two may be one piece of another library's memory
-            _submit_here("copy", [operands[0], _spare(source)], lambda view: Copy(*view))
+        # Two arrays that other libraries can see may be one piece of memory.
+        if value._storage is self._storage:
+            may_overlap = operands[0].conflicts_with(operands[1])
         else:
-            job = Job(
-                "convert", nodes.host(), operands, lambda v: _HostCopy(*(x.numpy() for x in v))
-            )
-            submit(job, scope.current())
-
-    @property
-    def _is_shared(self) -> bool:
-        return self._storage.home is not None
+            may_overlap = bool(self._storage.home and value._storage.home)
+        if may_overlap:
+            self._assign(value.copy())
+        elif value.dtype == self.dtype:
+            _submit_here("copy", operands, lambda views: Copy(*views))
+        else:
+            submit(Job("convert", nodes.host(), operands, _convert), scope.current())
 
     def _item(self) -> Any:
         if self.size != 1:
@@ -290,8 +286,8 @@ def _nothing(views: list[View]) -> Action:
     return NOTHING
 
 
-def _spare(source: Array) -> Operand:
-    return source.copy()._whole("r", True)
+def _convert(views: list[View]) -> Action:
+    return _HostCopy(views[0].numpy(), views[1].numpy())
 
 
 def _spare_axes(given: HostArray, target: Array) -> int:

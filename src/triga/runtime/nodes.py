@@ -55,15 +55,22 @@ def host() -> Node:
 
 
 def node(kind: str, index: int, twin: int = 0) -> Node:
-    with guard:
-        if (kind, index, twin) not in opened:
-            if index >= (count := _count(kind)):
-                present = f"{kind}:0" + f" to {kind}:{count - 1}" * (count > 1)
-                raise DeviceError(f"there is no {kind}:{index}; this machine has {present}")
-            backend = backend_class(kind)(index)
-            opened[kind, index, twin] = Node(backend, backend.spec + f"#{twin + 1}" * (twin > 0))
-        check_usable(kind)
-        return opened[kind, index, twin]
+    check_usable(kind)
+    if (kind, index, twin) not in opened:
+        with guard:
+            if kind != "cpu":
+                host()  # now, since the threads that run tasks must never need the guard
+            if (kind, index, twin) not in opened:
+                opened[kind, index, twin] = _open(kind, index, twin)
+    return opened[kind, index, twin]
+
+
+def _open(kind: str, index: int, twin: int) -> Node:
+    if index >= (count := _count(kind)):
+        present = f"{kind}:0" + f" to {kind}:{count - 1}" * (count > 1)
+        raise DeviceError(f"there is no {kind}:{index}; this machine has {present}")
+    backend = backend_class(kind)(index)
+    return Node(backend, backend.spec + f"#{twin + 1}" * (twin > 0))
 
 
 def check_usable(kind: str) -> None:

@@ -86,6 +86,7 @@ class Plan:
         self._scalars = tuple(scalars)
         self._surveys: dict[tuple[Layout, ...], Survey] = {}
         self._variants: dict[tuple[Backend, tuple[Layout, ...]], Variant] = {}
+        self._by_place: dict[object, Variant] = {}  # quicker to look in, but misses more often
 
         self.check_writes(arrays)
         self.on_arrays = all(type(array) is Array for array in arrays)
@@ -107,9 +108,13 @@ class Plan:
         return self._surveys[layouts]
 
     def variant(self, backend: Backend, views: Sequence[View]) -> Variant:
-        key = backend, layouts_of(views)
-        variant = self._variants.get(key)
-        return variant or keep(self._variants, key, Variant(self, backend, self.survey(key[1])))
+        places = backend, *[(view.buffer.identity, view.offset, view.strides) for view in views]
+        if variant := self._by_place.get(places):
+            return variant
+        layouts = layouts_of(views)
+        if (backend, layouts) not in self._variants:
+            keep(self._variants, (backend, layouts), Variant(self, backend, self.survey(layouts)))
+        return keep(self._by_place, places, self._variants[backend, layouts])
 
 
 class Outcome(NamedTuple):
@@ -122,10 +127,13 @@ class Variant:
         self._plan, self._backend, self._survey = plan, backend, survey
         self.program = plan.compiled.spec.program(survey, backend.target, gated)
         self.launches = self.program.launches(survey)
+        self._code: Any = None
 
-    @functools.cached_property
-    def code(self) -> Any:
-        return self._plan.compiled.code(self._backend, self.program)
+    def load(self) -> Any:
+        """The device's code, which is compiled on first use."""
+        if self._code is None:
+            self._code = self._plan.compiled.code(self._backend, self.program)
+        return self._code
 
     @functools.cached_property
     def gated(self) -> Variant:
@@ -133,7 +141,8 @@ class Variant:
         return Variant(self._plan, self._backend, self._survey, gated=True)
 
     def bind(self, stream: Stream, views: Sequence[View]) -> BoundKernel:
-        return stream.bind(self.code, self.launches, views, stream.frame(self.program.frame_bytes))
+        frame = stream.frame(self.program.frame_bytes)
+        return stream.bind(self.load(), self.launches, views, frame)
 
     def runner(self, stream: Stream, views: Sequence[View]) -> Callable[[bytes], Outcome | None]:
         """A function of packed scalars that launches, and waits only if there is an outcome."""
