@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _ctypes
 import contextlib
 import ctypes
 import functools
 import platform
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -98,7 +100,10 @@ class CpuBackend(Backend):
 
     def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Code:
         toolchain, team = tools()
-        main = toolchain.load(source, [f"-l{name}" for name in libraries]).triga_main
+        library = toolchain.load(source, [f"-l{name}" for name in libraries])
+        # A process can map only some thousands of libraries. `main` keeps this one alive.
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+        main = library["triga_main"]
         main.argtypes = ctypes.c_char_p, ctypes.c_void_p
         main.restype = ctypes.c_int64
         return Code(main, team.dealer(self.parallel))

@@ -73,6 +73,7 @@ class CudaBackend(QueuedBackend):
         major, minor = (self._ask(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self._architecture = 10 * major + minor
         self._peers = {index: True}
+        self._modules: dict[tuple[str, tuple[str, ...]], Module] = {}
         self._staging = Staging(self)
         self._peeker = CudaStream(self, urgent=True, apart=True)
         self._peek_lock = threading.Lock()
@@ -138,10 +139,10 @@ class CudaBackend(QueuedBackend):
     def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Module:
         # The compiler fuses multiply-adds itself. A later flag overrides what fast math implies.
         flags = ("--use_fast_math", "--fmad=false") if fast_math else ("--fmad=false",)
-        return Module(self.context, nvrtc.compile_image(source, self._architecture, flags))
+        return self._module(source, flags)
 
     def load_raw(self, source: str) -> Module:
-        return Module(self.context, nvrtc.compile_image(source, self._architecture))
+        return self._module(source, ())
 
     def allocate(self, nbytes: int) -> Buffer:
         with self.context as cu:
@@ -185,6 +186,13 @@ class CudaBackend(QueuedBackend):
 
     def after_task(self) -> None:
         self.context.__exit__()
+
+    def _module(self, source: str, flags: tuple[str, ...]) -> Module:
+        # Unloading a module waits for the whole GPU, so each is loaded once and kept.
+        if (source, flags) not in self._modules:
+            image = nvrtc.compile_image(source, self._architecture, flags)
+            self._modules[source, flags] = Module(self.context, image)
+        return self._modules[source, flags]
 
     def _ask(self, name: str) -> int:
         return _attribute(self.index, name)

@@ -17,6 +17,8 @@ from triga.runtime.graph import Op
 if TYPE_CHECKING:
     from triga.runtime.storage import Window
 
+_POOL_SHARE = 4  # spare buffers are kept up to this fraction of the device's memory
+
 
 class Spare(NamedTuple):
     buffer: Buffer
@@ -40,7 +42,7 @@ class Memory:
         """A buffer of exactly this size. The caller has made sure that it fits under the limit."""
         if nbytes in self._pool:
             return self._pop(nbytes)
-        self.shrink(min(limit - self.used - nbytes, self.capacity // 4))
+        self.shrink(min(limit - self.used - nbytes, self.capacity // _POOL_SHARE))
         with contextlib.suppress(MemoryError):
             return Spare(self._backend.allocate(nbytes), [])
         self.shrink(0)
@@ -67,6 +69,12 @@ class Memory:
     def collect(self) -> None:
         while self.orphans:
             self.release(self.orphans.popleft())
+
+    def tidy(self) -> None:
+        """Leave most of the spare memory to other libraries."""
+        self.collect()
+        if self.pooled:
+            self.shrink(self.capacity // _POOL_SHARE)
 
     def shrink(self, nbytes: int) -> None:
         """Give spare buffers back to the device until the pool holds no more than this."""

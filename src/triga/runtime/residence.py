@@ -129,16 +129,17 @@ def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:
 def _allocate(node: Node, storage: Storage, box: Box, limit: int, keep: set[Window]) -> Window:
     memory, nbytes = node.memory, boxes.volume(box) * storage.dtype.itemsize
     while True:
+        refusal = ""
         if memory.used + nbytes <= limit:
-            with contextlib.suppress(MemoryError):
+            try:
                 buffer, fence = memory.take(nbytes, limit)
                 break
+            except MemoryError as error:
+                refusal = f", and the device refused more: {error}"
         if not _evict_oldest(node, keep):
             raise OutOfMemoryError(
                 f"{node.name} cannot allocate {format_bytes(nbytes)}: arrays that must stay there "
-                f"hold {format_bytes(memory.used)} of its {format_bytes(limit)}"
-                + ", and the device refused more"
-                * (memory.used + nbytes <= limit)
+                f"hold {format_bytes(memory.used)} of its {format_bytes(limit)}{refusal}"
             )
     window = Window.packed(storage, node, box, buffer)
     window.fence = fence

@@ -223,7 +223,8 @@ def wait() -> None:
     graph.wait(graph.snapshot())
     with guard:
         for node in nodes.opened.values():
-            node.memory.collect()
+            if node.kind not in nodes.lost:
+                node.memory.tidy()
         failures = list(graph.unreported)
         for failure in failures[1:]:
             graph.unreported.pop(failure, None)
