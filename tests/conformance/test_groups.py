@@ -154,18 +154,21 @@ def test_a_barrier_orders_global_memory_and_a_whole_group_may_leave():
 
 def returns_first(t):
     if t > 2:
-        return
+        return 0
     tg.barrier()
+    return t
 
 
 def waits_in_a_branch(t):
     if t % 2:
         tg.barrier()
+    return t
 
 
 def waits_unevenly_often(t):
     for _ in range(t):
         tg.barrier()
+    return t
 
 
 def sums_in_a_branch(t):
@@ -177,11 +180,11 @@ def sums_in_a_branch(t):
 )
 def test_a_barrier_that_some_items_miss_is_an_error(body):
     @tg.kernel
-    def uneven():
-        body(tg.local_id(0))
+    def uneven(out):
+        out[tg.global_id(0)] = body(tg.local_id(0))
 
     with pytest.raises((tg.CompileError, RuntimeError), match=r"barrier|collective"):
-        uneven[2, 8]()
+        uneven[2, 8](np.zeros(16))
 
 
 def test_an_item_that_fails_does_not_strand_the_others():

@@ -73,7 +73,7 @@ def test_indices_of_every_integer_type_wrap_before_they_are_used():
     keys = [whole_numbers(ODD, dtype, 0, 250) for dtype in (np.int8, np.uint8, np.uint64)]
     check(gather, np.zeros((4, ODD)), np.arange(256.0), *keys)
     keys[2][5] = 2**64 - 1
-    with pytest.raises(IndexError):
+    with pytest.raises((IndexError, OverflowError)):  # NumPy raises the second.
         gather(np.zeros((4, ODD)), np.arange(256.0), *keys)
 
 

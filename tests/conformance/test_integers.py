@@ -50,6 +50,7 @@ def test_mixed_types_promote_as_numpy_does():
             i8 < u8, i32 < u32, i64 < u64, i64 == u64, u64 > i8, u8 >> i8, u8 + 200, i8 - 100,
             int(u8) * 200, int(b) + int(b), (i8 > 0) + (u8 > 0), (int(i8) > 0) + (int(u8) > 0),
             (u64 + i64) / 2**20 > 1e9, i32 / 4 == 0.25, u32 * 3, u64 * 3, -u32, i16 << 9,
+            u64 // i64 > 1,
         )  # fmt: skip
 
     rng = np.random.default_rng(1)

@@ -86,7 +86,7 @@ def _wrapped(value: Any) -> Any:
 
 def _check_divisor(left: Any, right: Any) -> None:
     has_zero = not (right.all() if isinstance(right, np.ndarray) else right)
-    if has_zero and all(np.asarray(operand).dtype.kind in "biu" for operand in (left, right)):
+    if has_zero and np.result_type(left, right).kind in "biu":
         raise ZeroDivisionError("integer division or modulo by zero")
 
 

@@ -53,12 +53,9 @@ def interpret(
 def _bind(function: FunctionType, args: tuple[Any, ...]) -> inspect.BoundArguments:
     """Give out the values in the order of the parameters, the keyword-only ones included."""
     signature = inspect.signature(function, follow_wrapped=False)
-    keywords = {
-        name: value
-        for (name, parameter), value in zip(signature.parameters.items(), args, strict=False)
-        if parameter.kind is parameter.KEYWORD_ONLY
-    }
-    bound = signature.bind(*args[: len(args) - len(keywords)], **keywords)
+    names = [name for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
+    split = len(args) - len(names)
+    bound = signature.bind(*args[:split], **dict(zip(names, args[split:], strict=True)))
     bound.apply_defaults()
     return bound
 
