@@ -296,3 +296,22 @@ def test_what_depends_on_the_order_of_iterations_is_refused():
     for kernel in breaks, returns, argmax:
         with pytest.raises(REFUSED):
             kernel(np.arange(9.0))
+
+
+def test_updates_by_way_of_temporaries_flags_and_conditionals():
+    @tg.kernel
+    def roundabout(cells, a):
+        s, found, clean = 0.0, False, True
+        for i in tg.parallel(len(a)):
+            more = s + a[i]
+            s = more
+            if a[i] == 9:
+                found = True
+            if a[i] > 99:
+                clean = False
+            held = cells[0]
+            cells[0] = held + a[i]
+            cells[1] = a[i] if a[i] > cells[1] else cells[1]
+        return s, found, clean
+
+    check(roundabout, np.zeros(2), whole_numbers(ODD))

@@ -30,21 +30,28 @@ def rewrite(function: FunctionType) -> FunctionType:
         return function
     key = code.co_filename, code  # Equal code objects may come from different files.
     if key not in _codes:
-        rewriter = _Rewriter(function)
-        definition = rewriter.visit(source.definition_of(code))
+        definition = source.definition_of(code)
+        rewriter = _Rewriter(function, definition)
+        rewriter.visit(definition)
         _codes[key] = source.compile_like(code, definition), rewriter.hooks
     return source.with_code(function, *_codes[key])
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, function: FunctionType, definition: source.Definition) -> None:
         self.function = function
         self.hooks: list[object] = []
         self.loop_depth = 0
+        self.updates = updates.Updates(definition, self.resolve)
         self.in_updates: set[ast.AST] = set()
-        self.reductions: set[str] = set()  # Those of the parallel loop that is being rewritten.
+        self.mark_updates(definition, lambda target: isinstance(target, ast.Subscript))
         self.outer_names: set[str] = set()  # Assigned so far, outside parallel loops.
         self.carried_names: set[str] = set()  # Assigned there and in a parallel loop too.
+
+    def mark_updates(self, within: ast.AST, is_shared: Callable[[ast.expr], bool]) -> None:
+        for node in ast.walk(within):
+            if isinstance(node, ast.expr) and self.updates.paths.get(node) and is_shared(node):
+                self.in_updates.update([node, *self.updates.paths[node]])
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self.outer_names |= {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
@@ -57,11 +64,6 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        for target, value in updates.assigned_pairs(node):
-            reduced = isinstance(target, ast.Name) and target.id in self.reductions
-            accumulates = reduced or isinstance(target, ast.Subscript)
-            if accumulates and (path := updates.update_path(target, value, self.resolve)):
-                self.in_updates.update([target, *path])
         self.generic_visit(node)
         if isinstance(node.targets[0], ast.Tuple | ast.List):
             node.value = self.hook(node.value, hooks.iterate)(node.value)
@@ -90,7 +92,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
-        watchdog = self.hook(node.test, hooks.Watchdog, updates.accumulators(node))()
+        watchdog = self.hook(node.test, hooks.Watchdog, self.updates.accumulators(node))()
         name = f"{source.HOOKS}{len(self.hooks)}"
         self.serial_loop(node)
         test = ast.Call(ast.Name(name, ast.Load()), [node.test], [])
@@ -115,16 +117,17 @@ class _Rewriter(ast.NodeTransformer):
                 "Use `continue`, or record what was found in a reduction such as `min`."
             )
         outer_names, node.iter = set(self.outer_names), self.visit(node.iter)
-        self.reductions = updates.accumulators(node) & outer_names
+        reductions = self.updates.accumulators(node) & outer_names
+        self.mark_updates(node, lambda target: ast.unparse(target) in reductions)
         indices = updates.assigned_names([node.target])
         wipes: list[ast.stmt] = []
         for name, number in updates.assigned_names(node.body).items():
-            if name not in self.reductions and name not in indices:
+            if name not in reductions and name not in indices:
                 wipes += self.wipe(name, number, node.iter)
         self.loop_depth += 1
         node.body = [*wipes, *self.block(node.body)]
         self.loop_depth -= 1
-        self.outer_names, self.reductions = outer_names, set()
+        self.outer_names = outer_names
         return [node, *wipes]
 
     def wipe(self, name: str, assigned_on: int, at: ast.expr) -> list[ast.stmt]:

@@ -1,6 +1,7 @@
 """Recognises updates such as `s = s + x` and `a[k] = max(a[k], x)` by their syntax."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
@@ -22,7 +23,81 @@ FAMILIES: dict[type[ast.AST], str] = {
 _CALLS = ((min, "min"), (max, "max"), (np.minimum, "min"), (np.maximum, "max"))
 
 
-def assigned_pairs(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]:
+class Updates:
+    """Finds the updates in one function, before any of it is rewritten."""
+
+    def __init__(self, definition: ast.AST, resolve: Resolve) -> None:
+        self.resolve = resolve
+        assignments = [node for node in ast.walk(definition) if isinstance(node, ast.Assign)]
+        pairs = [pair for assignment in assignments for pair in _assigned_pairs(assignment)]
+        mentions = Counter(node.id for node in ast.walk(definition) if isinstance(node, ast.Name))
+        # A name that is assigned once and read once only passes a value along.
+        self.temporaries = {
+            target.id: value
+            for target, value in pairs
+            if isinstance(target, ast.Name) and mentions[target.id] == 2
+        }
+        # For the target of each update: the nodes from its value down to the old value.
+        self.paths = {target: self._path(ast.unparse(target), value) for target, value in pairs}
+
+    def _path(self, target: str, value: ast.expr, family: str | None = None) -> list[ast.expr]:
+        if ast.unparse(value) == target:
+            return [value] if family else []
+        match value:
+            case ast.Name(name) if name in self.temporaries:
+                passed = self.temporaries.pop(name)  # It may be defined by itself.
+                path = self._path(target, passed, family)
+                self.temporaries[name] = passed
+                return path
+            case ast.IfExp(ast.Compare(left, _, [right]), yes, no) if not family:
+                if _same_pair((left, right), (yes, no)):  # `x if x > best else best`
+                    return [side for side in (left, right, yes, no) if ast.unparse(side) == target]
+        own_family, operands = self._operation(value)
+        if own_family and family in (None, own_family):
+            for operand in operands:
+                if path := self._path(target, operand, own_family):
+                    return [value, *path]
+        return []
+
+    def _operation(self, node: ast.expr) -> tuple[str | None, list[ast.expr]]:
+        """An expression's family, and those of its operands that may hold the old value."""
+        match node:
+            case ast.BinOp(left, ast.Sub(), _):
+                return "+", [left]
+            case ast.BinOp(left, operator, right):
+                return FAMILIES.get(type(operator)), [left, right]
+            case ast.BoolOp(operator, values):
+                return FAMILIES[type(operator)], values
+            case ast.Call(function, arguments, []):
+                called = self.resolve(function)
+                return next((name for known, name in _CALLS if known is called), None), arguments
+        return None, []
+
+    def accumulators(self, loop: ast.For | ast.While) -> set[str]:
+        """The variables that a loop assigns, and reads only in order to update them."""
+        parts = [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]
+        nodes = [node for part in parts for node in ast.walk(part)]
+        updating: set[ast.AST] = set()
+        for node in nodes:
+            match node:
+                case ast.AugAssign(target, operator) if type(operator) in FAMILIES:
+                    updating.add(target)
+                case ast.Assign([target], ast.Constant(bool())):  # A flag is an `and` or an `or`.
+                    updating.add(target)
+                case ast.If(ast.Compare(left, _, [right]), [ast.Assign([target], value), *_], []):
+                    if isinstance(loop, ast.For) and _same_pair((left, right), (target, value)):
+                        updating |= {left, right, target}  # `if x > best: best = x`
+                case ast.Assign():
+                    for target, value in _assigned_pairs(node):
+                        # A helper may hide the operator, so any use of the old value counts.
+                        uses = {n for n in ast.walk(value) if _same_name(n, target)}
+                        if old := uses.union(self.paths.get(target, ())):
+                            updating |= {target, *old}
+        used = {node.id for node in nodes if isinstance(node, ast.Name) and node not in updating}
+        return set(assigned_names(loop.body)) - used
+
+
+def _assigned_pairs(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]:
     """Each target with its value. `a, b = x, y` counts as two assignments."""
     value = statement.value
     for target in statement.targets:
@@ -32,33 +107,12 @@ def assigned_pairs(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]
             yield target, value
 
 
-def update_path(
-    target: ast.expr, value: ast.expr, resolve: Resolve, family: str | None = None
-) -> list[ast.expr]:
-    """The nodes from `value` down to its use of `target`, or none if this is not an update."""
-    if family and ast.unparse(value) == ast.unparse(target):
-        return [value]
-    own_family, operands = _operation(value, resolve)
-    if own_family and family in (None, own_family):
-        for operand in operands:
-            if path := update_path(target, operand, resolve, own_family):
-                return [value, *path]
-    return []
+def _same_name(first: ast.AST, second: ast.AST) -> bool:
+    return isinstance(first, ast.Name) and isinstance(second, ast.Name) and first.id == second.id
 
 
-def _operation(node: ast.expr, resolve: Resolve) -> tuple[str | None, list[ast.expr]]:
-    """An expression's family, and those of its operands that may hold the accumulator."""
-    match node:
-        case ast.BinOp(left, ast.Sub(), _):
-            return "+", [left]
-        case ast.BinOp(left, operator, right):
-            return FAMILIES.get(type(operator)), [left, right]
-        case ast.BoolOp(operator, values):
-            return FAMILIES[type(operator)], values
-        case ast.Call(function, arguments, []):
-            called = resolve(function)
-            return next((name for known, name in _CALLS if known is called), None), arguments
-    return None, []
+def _same_pair(first: Iterable[ast.expr], second: Iterable[ast.expr]) -> bool:
+    return set(map(ast.unparse, first)) == set(map(ast.unparse, second))
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> dict[str, int]:
@@ -70,40 +124,3 @@ def assigned_names(nodes: Iterable[ast.AST]) -> dict[str, int]:
         elif not isinstance(node, ast.FunctionDef | ast.Lambda | ast.comprehension):
             found = assigned_names(ast.iter_child_nodes(node)) | found
     return found
-
-
-def accumulators(loop: ast.For | ast.While) -> set[str]:
-    """The variables that a loop assigns and reads only in order to update them."""
-    updated: set[str] = set()
-    otherwise_used: set[str] = set()
-
-    def visit(node: ast.AST, updating: set[str]) -> None:
-        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            (updated if type(node.op) in FAMILIES else otherwise_used).add(node.target.id)
-            visit(node.value, set())
-            return
-        if isinstance(node, ast.If) and isinstance(loop, ast.For) and _keeps_extreme(node):
-            updating = set(assigned_names(node.body[:1]))
-        elif isinstance(node, ast.Assign):
-            updating = updating | (set(assigned_names(node.targets)) & _names_in(node.value))
-            updated.update(updating)
-        if isinstance(node, ast.Name) and node.id not in updating:
-            otherwise_used.add(node.id)
-        for child in ast.iter_child_nodes(node):
-            visit(child, updating)
-
-    for part in [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]:
-        visit(part, set())
-    return updated - otherwise_used
-
-
-def _keeps_extreme(node: ast.If) -> bool:
-    """Whether this is `if x > best: best = x`, or the like."""
-    match node:
-        case ast.If(ast.Compare(left, _, [right]), [ast.Assign([target], value), *_], []):
-            return {*map(ast.unparse, (left, right))} == {*map(ast.unparse, (target, value))}
-    return False
-
-
-def _names_in(node: ast.AST) -> set[str]:
-    return {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
