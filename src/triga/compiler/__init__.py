@@ -1,0 +1,26 @@
+"""Python source to C, CUDA C or OpenCL C text. Nothing here knows a device.
+
+    frontend   interprets the kernel on stand-ins, and emits scalar IR
+    passes     simplify it and find its reductions
+    analysis   surveys each launch: what it touches, which checks it needs, whether it races
+    schedule   deals the work to threads and lanes, or to groups and items
+    emit       prints it
+
+`pipeline` lists the passes, and `specialisation` is the way in.
+"""
+
+from triga.compiler.analysis.survey import Survey
+from triga.compiler.emit.vector import vector_symbols
+from triga.compiler.program import Launch, Program
+from triga.compiler.reports import STATUS_BYTES
+from triga.compiler.specialisation import Specialisation, specialise
+
+__all__ = [
+    "STATUS_BYTES",
+    "Launch",
+    "Program",
+    "Specialisation",
+    "Survey",
+    "specialise",
+    "vector_symbols",
+]

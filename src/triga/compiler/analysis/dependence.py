@@ -1,0 +1,217 @@
+"""Whether the iterations of a parallel loop meet in memory.
+
+Two questions are asked, and each errs on its own safe side. An update is made atomic unless its
+iterations *cannot* meet. A loop is refused only if two of them *do*: the proof is a pair of
+iterations, found by sampling and by solving for addresses, and then followed through their guards.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from triga.compiler.analysis.ranges import Estimate, Interval, scaled
+from triga.compiler.analysis.updates import Update
+from triga.compiler.analysis.walk import Touch, Walk
+from triga.compiler.diagnostics import refusal, source_line
+from triga.compiler.ir import nodes as ir
+from triga.compiler.signature import Layout
+
+Pins: TypeAlias = dict[ir.Value, int]
+
+_MOST_ITERATIONS_FOLLOWED = 48
+
+
+class _Meeting(NamedTuple):
+    touch: Touch
+    iteration: tuple[int, ...]
+
+
+class Dependences:
+    def __init__(
+        self,
+        loop: ir.Parallel,
+        walk: Walk,
+        layouts: Sequence[Layout],
+        updates: Mapping[ir.Store, Update],
+    ) -> None:
+        self.loop, self.walk, self.layouts = loop, walk, layouts
+        self.counts = walk.extents[loop].counts
+        self.inside = ir.definitions(ir.Block((loop,)))
+        own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
+        touches = [t for t in walk.touches if t.region is loop and t.access.buffer not in own]
+        self.updates = {
+            store: update
+            for store, update in updates.items()
+            if self._memory(store.buffer) not in map(self._memory, update.crossed)
+        }
+        owned = {update.load for update in self.updates.values() if update.owns_load}
+        by_memory = defaultdict(list)
+        for touch in touches:
+            if touch.access not in owned:
+                by_memory[self._memory(touch.access.buffer)].append(touch)
+        self.close_calls = [
+            (write, other)
+            for group in by_memory.values()
+            for write in group
+            if isinstance(write.access, ir.Store)
+            for other in group
+            if self._would_matter(write.access, other.access) and self._may_meet(write, other)
+        ]
+
+    def _memory(self, buffer: ir.Buffer) -> object:
+        return self.layouts[buffer.number].memory if buffer.space == "argument" else buffer
+
+    def _layout(self, buffer: ir.Buffer) -> Layout:
+        if buffer.space == "argument":
+            return self.layouts[buffer.number]
+        return Layout((buffer.size,), (buffer.type.itemsize,), -1)
+
+    def _would_matter(self, write: ir.Store, other: ir.Access) -> bool:
+        """Of colliding plain stores one wins, and whoever uses atomics has chosen an order."""
+        return isinstance(other, ir.Load) or write in self.updates
+
+    def atomic_updates(self) -> set[ir.Store]:
+        stores = {
+            write.access
+            for write, other in self.close_calls
+            if not isinstance(other.access, ir.Load) and isinstance(write.access, ir.Store)
+        }
+        for store in stores:
+            if self.updates[store].name is None:
+                raise refusal(
+                    store.at,
+                    "Several iterations may meet at this element, and no atomic does this update.",
+                    "Convert the operand to the array's type first, or loop with `range`.",
+                )
+        return stores
+
+    def _may_meet(self, a: Touch, b: Touch) -> bool:
+        (a_low, a_high), (b_low, b_high) = self._bytes(a), self._bytes(b)
+        if a_high < b_low or b_high < a_low or max(self.counts) == 1:
+            return False
+        buffers = a.access.buffer, b.access.buffer
+        first, second = map(self._layout, buffers)
+        if first[1:] != second[1:] or buffers[0].type.itemsize != buffers[1].type.itemsize:
+            return True
+        if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
+            return True
+        told_apart: set[ir.Value] = set()
+        for mine, theirs in zip(a.index, b.index, strict=True):
+            if mine.high < theirs.low or theirs.high < mine.low:
+                return False
+            told_apart |= self._determined(mine, theirs)
+        pairs = zip(self.loop.counters, self.counts, strict=True)
+        return any(count > 1 and counter not in told_apart for counter, count in pairs)
+
+    def _determined(self, a: Estimate, b: Estimate) -> set[ir.Value]:
+        """The counters on which two iterations must agree for these indices to be equal."""
+        counts = dict(zip(self.loop.counters, self.counts, strict=True))
+        common = {(u, c) for u, c in a.terms & b.terms if u in counts or u not in self.inside}
+        rests = []
+        for each in (a, b):
+            parts = [scaled(self.walk.ranges.estimate(u), c) for u, c in each.terms - common]
+            rests.append([each.offset + sum(part[end] for part in parts) for end in (2, 3)])
+        slack = max(rests[0][1] - rests[1][0], rests[1][1] - rests[0][0])
+        digits = sorted(((abs(c), u) for u, c in common if u in counts), key=lambda pair: pair[0])
+        for weight, counter in digits:
+            if weight <= slack:
+                return set()
+            slack += weight * (counts[counter] - 1)  # type: ignore[index]
+        return {counter for _, counter in digits}
+
+    def _bytes(self, touch: Touch) -> Interval:
+        layout = self._layout(touch.access.buffer)
+        parts = [scaled(*pair) for pair in zip(touch.index, layout.strides, strict=True)]
+        low, high = (layout.offset + sum(part[end] for part in parts) for end in (2, 3))
+        return low, high + touch.access.buffer.type.itemsize - 1
+
+    def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
+        pairs = [
+            pair
+            for pair in self.close_calls
+            if pair[1].access not in self.updates and not isinstance(pair[1].access, ir.Atomic)
+        ]
+        if not pairs or not self.walk.extents[self.loop].is_exact:
+            return
+        conflicts = {(a.access, b.access) for pair in pairs for a, b in (pair, pair[::-1])}
+        general = {touch.access: touch for pair in pairs for touch in pair}
+        seen: dict[tuple[object, int], list[_Meeting]] = defaultdict(list)
+        samples = list(self._samples())
+        queue, tried = [(pins, True) for pins in samples], set()
+        while queue and len(tried) < _MOST_ITERATIONS_FOLLOWED:
+            pins, is_sample = queue.pop(0)
+            if (key := frozenset(pins.items())) in tried:
+                continue
+            tried.add(key)
+            iteration = tuple(pins[counter] for counter in self.loop.counters)
+            for touch in follow(pins).touches:
+                if touch.access not in general or touch.guards or any(i.terms for i in touch.index):
+                    continue
+                place = self._memory(touch.access.buffer), self._bytes(touch)[0]
+                for other in seen[place]:
+                    if (
+                        other.iteration != iteration
+                        and (touch.access, other.touch.access) in conflicts
+                    ):
+                        raise _dependence_error(kernel, touch, other.touch)
+                seen[place].append(_Meeting(touch, iteration))
+                for partner in general.values() if is_sample else ():
+                    if (touch.access, partner.access) in conflicts:
+                        solution = self._solve(partner, place[1])
+                        queue += [(pins | solution, False)] if solution is not None else []
+
+    def _samples(self) -> Iterator[Pins]:
+        """The two ends and the middle of the loop, and a step from each along every axis."""
+        counters = self.loop.counters
+        for share in (1, 0, 2):
+            point = [(count - 1) * share // 2 for count in self.counts]
+            yield dict(zip(counters, point, strict=True))
+            for axis, count in enumerate(self.counts):
+                moved = point[axis] + 1 if point[axis] + 1 < count else max(point[axis] - 1, 0)
+                yield dict(zip(counters, point, strict=True)) | {counters[axis]: moved}
+
+    def _solve(self, touch: Touch, address: int) -> Pins | None:
+        """Values of the counters that bring an access to an address, as digits are found."""
+        layout = self._layout(touch.access.buffer)
+        weights: Counter[ir.Value] = Counter()
+        address -= layout.offset
+        for index, stride in zip(touch.index, layout.strides, strict=True):
+            address -= index.offset * stride
+            weights.update({unknown: c * stride for unknown, c in index.terms})
+        if not all(unknown in self.walk.dense for unknown in weights):
+            return None
+        digits = sorted((t for t in weights.items() if t[1]), key=lambda term: -abs(term[1]))
+        origins = {u: self.walk.dense[u][weight < 0] for u, weight in digits}
+        address -= sum(weight * origins[unknown] for unknown, weight in digits)
+        pins = {}
+        for unknown, weight in digits:
+            low, high = self.walk.dense[unknown]
+            steps = min(max(address // abs(weight), 0), high - low)
+            pins[unknown] = origins[unknown] + (steps if weight > 0 else -steps)
+            address -= steps * abs(weight)
+        return pins if address == 0 else None
+
+
+def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Buffer) -> bool:
+    reach = buffer.type.itemsize
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False
+
+
+def _dependence_error(kernel: str, *touches: Touch) -> ValueError:
+    ordered = sorted(touches, key=lambda touch: isinstance(touch.access, ir.Load))
+    lines = [f"The iterations of a parallel loop in kernel `{kernel}` depend on each other."]
+    for who, (access, index, *_) in zip(("One", "Another"), ordered, strict=True):
+        verb = "reads" if isinstance(access, ir.Load) else "writes"
+        element = f"{access.buffer.name}[{', '.join(str(i.low) for i in index) or '()'}]"
+        lines.append(f'  {who} {verb} {element} in file "{access.at.file}", line {access.at.line}')
+        lines.append(f"    {source_line(access.at).strip()}")
+    names = dict.fromkeys(f"`{touch.access.buffer.name}`" for touch in ordered)
+    if len(names) > 1:
+        lines.append(f"The arguments {' and '.join(names)} overlap in memory.")
+    return ValueError("\n".join([*lines, "Write to a separate array, or loop with `range`."]))

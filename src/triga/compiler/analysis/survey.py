@@ -1,0 +1,192 @@
+"""The survey of one launch: what it reads and writes, and which variant of the kernel it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from triga.compiler.analysis.dependence import Dependences
+from triga.compiler.analysis.ranges import Estimate, Interval
+from triga.compiler.analysis.updates import Update, find_updates
+from triga.compiler.analysis.walk import Extent, Touch, Walk
+from triga.compiler.frontend.translate import Translation
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import COMPARISONS
+from triga.compiler.ir.types import BOOL, component, is_integer
+from triga.compiler.signature import Layout, Triple
+
+Box: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Variant(NamedTuple):
+    """All that the generated code depends on, beyond types. Most launches of a kernel share one."""
+
+    checks: frozenset[ir.Check]  # that could not be proved
+    divisions: frozenset[tuple[ir.Op, str]]  # and the cheaper operation that will do for each
+    atomic: frozenset[ir.Store]
+    strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
+    aliased: frozenset[int]  # arrays that overlap another, one of the two being written
+    open_ended: frozenset[ir.Location]  # parallel loops whose extent only the device knows
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`reads` and `writes` hold boxes for each array. A write that may not happen is a read too."""
+
+    reads: tuple[tuple[Box, ...], ...]
+    writes: tuple[tuple[Box, ...], ...]
+    variant: Variant
+    extents: Mapping[ir.Location, Extent]
+    inputs: Mapping[ir.Value, int]
+
+
+class Surveyor:
+    def __init__(self, kernel: Translation, body: ir.Block) -> None:
+        self.kernel, self.body = kernel, body
+        self.updates: dict[ir.Store, Update] = find_updates(body)
+        self.decisive = _decisive_scalars(body)
+        writes = ir.find(body, ir.Store, ir.Atomic)
+        self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
+
+    def survey(
+        self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
+    ) -> Survey:
+        inputs = self._inputs(layouts, groups)
+        inputs |= {scalar: int(scalars[scalar.key[0]]) for scalar in self.decisive}
+        walk = Walk(self.body, inputs, groups)
+        atomic: set[ir.Store] = set()
+        for region in walk.extents:
+            if isinstance(region, ir.Parallel):
+                dependences = Dependences(region, walk, layouts, self.updates)
+                atomic |= dependences.atomic_updates()
+                dependences.refuse_if_proved(
+                    lambda pins: Walk(self.body, inputs, groups, pins), self.kernel.name
+                )
+        variant = Variant(
+            frozenset(walk.unproved),
+            frozenset(walk.divisions.items()),
+            frozenset(atomic),
+            tuple(map(self._fixed_strides, self.kernel.arrays, layouts)),
+            self._aliased(layouts),
+            frozenset(region.at for region, extent in walk.extents.items() if not extent.is_exact),
+        )
+        extents = {region.at: extent for region, extent in walk.extents.items()}
+        return Survey(*_boxes(walk, layouts), variant, extents, inputs)
+
+    def _inputs(self, layouts: Sequence[Layout], groups: Triple | None) -> dict[ir.Value, int]:
+        inputs: dict[ir.Value, int] = {
+            ir.input_("num_groups", d): count for d, count in enumerate(groups or ())
+        }
+        for array, layout in zip(self.kernel.arrays, layouts, strict=True):
+            unit = component(array.type).itemsize
+            for axis, (length, stride) in enumerate(zip(*layout[:2], strict=True)):
+                inputs[ir.input_("extent", array.number, axis)] = length
+                inputs[ir.input_("stride", array.number, axis)] = stride // unit
+        return inputs
+
+    def _fixed_strides(self, array: ir.Buffer, layout: Layout) -> tuple[int | None, ...]:
+        """A unit stride, and those that follow from it through lengths that are compiled in."""
+        unit, size = component(array.type).itemsize, array.type.itemsize
+        strides: list[int | None] = [None] * len(layout.shape)
+        packed = size
+        for axis in reversed(range(len(strides))):
+            if layout.strides[axis] != packed and layout.shape[axis] > 1:
+                break
+            strides[axis] = packed // unit
+            if (array.number, axis) not in self.kernel.fixed_extents:
+                break
+            packed *= layout.shape[axis]
+        if not any(strides) and size in layout.strides:
+            strides[layout.strides.index(size)] = size // unit
+        return tuple(strides)
+
+    def _aliased(self, layouts: Sequence[Layout]) -> frozenset[int]:
+        labels = [layout.memory for layout in layouts]
+        shared = {labels[number] for number in self.written if labels.count(labels[number]) > 1}
+        return frozenset(number for number, label in enumerate(labels) if label in shared)
+
+
+def _boxes(
+    walk: Walk, layouts: Sequence[Layout]
+) -> tuple[tuple[tuple[Box, ...], ...], tuple[tuple[Box, ...], ...]]:
+    reads: list[dict[Box, None]] = [{} for _ in layouts]
+    writes: list[dict[Box, None]] = [{} for _ in layouts]
+    for touch in walk.touches:
+        access, number = touch.access, touch.access.buffer.number
+        if access.buffer.space != "argument":
+            continue
+        pairs = zip(touch.index, layouts[number].shape, strict=True)
+        box = tuple((max(index.low, 0), min(index.high + 1, length)) for index, length in pairs)
+        if any(start >= stop for start, stop in box):
+            continue
+        if not isinstance(access, ir.Load):
+            writes[number][box] = None
+        if not (isinstance(access, ir.Store) and _fills_its_box(touch, walk.dense)):
+            reads[number][box] = None
+    return tuple(map(tuple, reads)), tuple(map(tuple, writes))
+
+
+def _fills_its_box(touch: Touch, dense: Mapping[ir.Value, Interval]) -> bool:
+    unknowns = [unknown for index in touch.index for unknown, _ in index.terms]
+    return (
+        touch.guards <= {index.terms for index in touch.index}
+        and len(set(unknowns)) == len(unknowns)
+        and all(unknown in dense for unknown in unknowns)
+        and all(_has_no_gaps(index, dense) for index in touch.index)
+    )
+
+
+def _has_no_gaps(index: Estimate, dense: Mapping[ir.Value, Interval]) -> bool:
+    reach = 1
+    for unknown, weight in sorted(index.terms, key=lambda term: abs(term[1])):
+        if abs(weight) > reach:
+            return False
+        reach += abs(weight) * (dense[unknown][1] - dense[unknown][0])
+    return True
+
+
+def _decisive_scalars(body: ir.Block) -> list[ir.Input]:
+    """The scalar arguments worth surveying anew for: those that steer indices and loops.
+
+    A seed or a step count that changes with every launch is usually not among them.
+    """
+    sources: dict[ir.Value, Sequence[ir.Value]] = {}
+    steering: list[ir.Value] = []
+    for s in ir.walk(body):
+        if isinstance(s, ir.Op):
+            sources[s] = s.args
+            steering += s.args[1:] if s.name in ("floordiv", "mod") else ()
+        elif isinstance(s, ir.If):
+            sources.update(
+                zip(s.results, zip(*(b.yields for b in s.blocks), strict=True), strict=True)
+            )
+        elif isinstance(s, ir.Loop):
+            sources.update(zip(s.carried, zip(s.initial, s.body.yields, strict=True), strict=True))
+            sources.update(zip(s.results, zip(s.carried, strict=True), strict=True))
+            steering += s.span or ()
+        elif isinstance(s, ir.Parallel):
+            steering += (*s.counters, *s.counts)
+        elif isinstance(s, ir.Access):
+            steering += s.index
+    found = _closure(steering, sources)
+    moving = {v for v in found if not isinstance(v, ir.Op | ir.Constant | ir.Load)}
+    for op in ir.find(body, ir.Op):
+        if op.name in COMPARISONS and is_integer(op.args[0].type):
+            compared = _closure(op.args, sources)
+            found |= compared if compared & moving else set()
+    found |= {value for value in ir.uses(body) if value.type == BOOL}
+    scalars = (v for v in found if isinstance(v, ir.Input) and v.name == "scalar")
+    return sorted((v for v in scalars if v.type.kind in "iub"), key=lambda scalar: scalar.key)
+
+
+def _closure(
+    roots: Iterable[ir.Value], sources: Mapping[ir.Value, Sequence[ir.Value]]
+) -> set[ir.Value]:
+    found: set[ir.Value] = set()
+    pending = list(roots)
+    while pending:
+        if (value := pending.pop()) not in found and value.type.kind in "iub":
+            found.add(value)
+            pending += sources.get(value, ())
+    return found

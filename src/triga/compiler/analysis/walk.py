@@ -1,0 +1,246 @@
+"""Runs a kernel on estimates, noting what it touches, which checks may fail and how much it works."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from triga.compiler.analysis.ranges import Estimate, Interval, Ranges, Terms, hull
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import is_op
+from triga.compiler.ir.operations import COSTLY, LIBRARY
+from triga.compiler.ir.types import is_integer, limits
+from triga.compiler.signature import Triple
+
+# The sums of unknowns that undecided conditions around a statement bound. None stands for a
+# condition that is any less plain. With no guards at all, the statement is sure to run.
+Guards: TypeAlias = frozenset[Terms | None]
+OPAQUE: Guards = frozenset({None})
+
+_TURNS_IF_UNKNOWN = 64
+
+
+class Touch(NamedTuple):
+    access: ir.Access
+    index: tuple[Estimate, ...]
+    guards: Guards
+    region: ir.Region | None
+
+
+class Extent(NamedTuple):
+    """Of a parallel region: how far it may reach, and roughly the operations of one iteration."""
+
+    counts: tuple[int, ...]
+    is_exact: bool
+    work: int
+
+
+class Walk:
+    """With `pins`, it follows the one iteration in which the pinned counters have those values."""
+
+    def __init__(
+        self,
+        block: ir.Block,
+        inputs: Mapping[ir.Value, int],
+        groups: Triple | None,
+        pins: Mapping[ir.Value, int] | None = None,
+    ) -> None:
+        self.ranges, self.groups, self.pins = Ranges(), groups, pins
+        self.ranges.same = {key: ir.constant(value, key.type) for key, value in inputs.items()}
+        self.touches: list[Touch] = []
+        self.unproved: set[ir.Check] = set()
+        self.divisions: dict[ir.Op, str] = {}
+        self.extents: dict[ir.Region, Extent] = {}
+        self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
+        self._region: ir.Region | None = None
+        self._noting = True
+        self._block(block, frozenset())
+
+    def _block(self, block: ir.Block, guards: Guards) -> int | None:
+        """The work of a block, or None if nothing gets to its end."""
+        work = 0
+        for s in block.statements:
+            cost = self._statement(s, guards)
+            if cost is None:
+                return None
+            work += cost
+        return work
+
+    def _statement(self, s: ir.Statement, guards: Guards) -> int | None:
+        # Only work that a kernel does with or without its checks is counted, as the count decides
+        # how sums are grouped.
+        ranges = self.ranges
+        match s:
+            case ir.Op() if s.type.kind in "fc":
+                return 20 if s.name in LIBRARY else 8 if s.name in COSTLY else 1
+            case ir.Op(name="floordiv" | "mod") if self._noting:
+                self._division(s)
+            case ir.Load() | ir.Store() | ir.Atomic():
+                if self._noting and s.buffer.space in ("argument", "private"):
+                    index = tuple(map(ranges.estimate, s.index))
+                    self.touches.append(Touch(s, index, guards, self._region))
+                return 100 if isinstance(s, ir.Atomic) else 4
+            case ir.Check() if ranges.truth(s.condition) is not True:
+                if self._noting:
+                    self.unproved.add(s)
+                return 0 if ranges.assume(s.condition) else None
+            case ir.If():
+                return self._branch(s, guards)
+            case ir.Loop():
+                return self._loop(s, guards)
+            case ir.Parallel() | ir.Groups():
+                self._parallel(s, guards)
+        return 0
+
+    def _division(self, op: ir.Op) -> None:
+        value, divisor = map(self.ranges.estimate, op.args)
+        if divisor.low <= 0:
+            return
+        near = -divisor.low <= value.low and value.high < 2 * divisor.low
+        if op.name == "mod" and near and op.type.kind == "i":
+            self.divisions[op] = "wrap"
+        elif value.low >= 0:
+            narrow = max(value.high, divisor.high) < 2**32
+            self.divisions[op] = ("rem" if op.name == "mod" else "quot") + "32" * narrow
+
+    def _guards_of(self, condition: ir.Value, holds: bool) -> Guards:
+        if self.ranges.truth(condition) is not None:
+            return frozenset()
+        if is_op(condition, "not"):
+            return self._guards_of(condition.args[0], not holds)
+        if is_op(condition, "and" if holds else "or"):
+            return frozenset().union(*(self._guards_of(arg, holds) for arg in condition.args))
+        if is_op(condition, "lt", "le") and is_integer(condition.args[0].type):
+            sides = [side.terms for side in map(self.ranges.estimate, condition.args) if side.terms]
+            return frozenset(sides) if len(sides) == 1 else OPAQUE
+        return OPAQUE
+
+    def _branch(self, branch: ir.If, guards: Guards) -> int | None:
+        ranges, truth = self.ranges, self.ranges.truth(branch.condition)
+        self._reset(branch.results)
+        if truth is not None:
+            taken = branch.then if truth else branch.otherwise
+            work = self._block(taken, guards)
+            for result, value in zip(branch.results, taken.yields, strict=True):
+                ranges.same[result] = ranges.same.get(value, value)
+            return work
+        outcomes, works = [], []
+        for holds, side in ((True, branch.then), (False, branch.otherwise)):
+            inner = guards | self._guards_of(branch.condition, holds)
+            with ranges.scope():
+                work = self._block(side, inner) if ranges.assume(branch.condition, holds) else None
+                if work is not None:
+                    works.append(work)
+                    outcomes.append(self._intervals(side.yields))
+        for n, result in enumerate(branch.results if outcomes else ()):
+            ranges.bounds[result] = hull(*(outcome[n] for outcome in outcomes))
+            ranges.branches[result] = (branch.condition, *(b.yields[n] for b in branch.blocks))
+        return sum(works) if works else None
+
+    def _intervals(self, values: tuple[ir.Value, ...]) -> list[Interval]:
+        return [self.ranges.estimate(v)[2:] if v.type.kind in "iub" else (0, 0) for v in values]
+
+    def _reset(self, variables: tuple[ir.Variable, ...]) -> None:
+        for variable in variables:
+            self.ranges.same.pop(variable, None)
+            self.ranges.bounds.pop(variable, None)
+        self.ranges.forget()
+
+    def _loop(self, loop: ir.Loop, guards: Guards) -> int:
+        self._reset((*ir.bound_inside(loop), *loop.results))
+        bounds = self._intervals(loop.initial)
+        noting, self._noting = self._noting, False
+        # An end of an interval that a turn moves is pushed to the limit, so this ends quickly.
+        while any(is_integer(value.type) for value in loop.carried):
+            after = self._turn(loop, bounds, guards)[1] or bounds
+            widened = [
+                (old[0] if new[0] >= old[0] else least, old[1] if new[1] <= old[1] else most)
+                for old, new, (least, most) in zip(bounds, after, _limits(loop), strict=True)
+            ]
+            if widened == bounds:
+                break
+            bounds = widened
+        self._noting = noting
+        work, after = self._turn(loop, bounds, guards)
+        ends = zip(self._intervals(loop.initial), after or bounds, strict=True)
+        for result, pair in zip(loop.results, ends, strict=True):
+            if is_integer(result.type):
+                self.ranges.bounds[result] = hull(*pair)
+        return work
+
+    def _turn(
+        self, loop: ir.Loop, bounds: list[Interval], guards: Guards
+    ) -> tuple[int, list[Interval] | None]:
+        """Go through a loop's body once for all its turns: its work, and what it yields."""
+        ranges = self.ranges
+        pairs = zip(loop.carried, bounds, strict=True)
+        ranges.bounds.update({value: pair for value, pair in pairs if is_integer(value.type)})
+        with ranges.scope():
+            turns, plain = self._enter(loop.span) if loop.span else (_TURNS_IF_UNKNOWN, False)
+            guards |= frozenset() if plain and loop.head.yields == (ir.TRUE,) else OPAQUE
+            head = self._block(loop.head, guards) if turns else None
+            if head is None or not ranges.assume(loop.head.yields[0]):
+                return 0, None
+            body = self._block(loop.body, guards)
+            if body is None:
+                return 0, None
+            return turns * (head + body + 2), self._intervals(loop.body.yields)
+
+    def _enter(self, span: ir.Span) -> tuple[int, bool]:
+        """Bound a counter. Gives about how many turns it takes, and whether it surely takes them."""
+        ranges, counter = self.ranges, span.counter
+        start, stop, step = map(ranges.estimate, span[1:])
+        ranges.bounds[counter] = hull(start, stop)
+        ranges.forget()
+        if None not in (start.point, stop.point) and step.point:
+            values = range(start.low, stop.low, step.low)
+            if self.pins is not None:
+                pinned = self.pins.get(counter, start.low)
+                values = range(pinned, pinned + (pinned in values))
+            if not values:
+                return 0, False
+            ranges.bounds[counter] = ends = min(values[0], values[-1]), max(values[0], values[-1])
+            turns = (ends[1] - ends[0]) // abs(step.low) + 1
+            if turns > ends[1] - ends[0]:
+                self.dense[counter] = ends
+            return turns, True
+        if step.low > 0 or step.high < 0:
+            forward = 1 if step.low > 0 else -1
+            entered = ranges.assume_order(*(span.start, counter)[::forward], strictly=False)
+            if not (entered and ranges.assume_order(*(counter, span.stop)[::forward], True)):
+                return 0, False
+        return _TURNS_IF_UNKNOWN, False
+
+    def _parallel(self, region: ir.Region, guards: Guards) -> None:
+        ranges = self.ranges
+        if isinstance(region, ir.Parallel):
+            reach = [ranges.estimate(count)[2:] for count in region.counts]
+            counters: list[ir.Value] = list(region.counters)
+        else:
+            assert self.groups is not None
+            reach = [(count, count) for count in (*self.groups, *region.size)]
+            counters = [ir.input_(name, d) for name in ("group_id", "local_id") for d in range(3)]
+        if any(high <= 0 for _, high in reach):
+            return
+        is_exact = all(low == high for low, high in reach)
+        for counter, (_, high) in zip(counters, reach, strict=True):
+            pinned = (self.pins or {}).get(counter)
+            ranges.bounds[counter] = (0, high - 1) if pinned is None else (pinned, pinned)
+            self.dense[counter] = ranges.bounds[counter]
+        self._region = region
+        with ranges.scope():
+            ranges.forget()
+            if isinstance(region, ir.Parallel) and not is_exact:
+                for pair in zip(region.counters, region.counts, strict=True):
+                    ranges.assume_order(*pair, strictly=True)
+            work = self._block(region.body, guards if is_exact else guards | OPAQUE) or 0
+        self._region = None
+        counts = tuple(high for _, high in reach)
+        if isinstance(region, ir.Groups):
+            counts, work = counts[:3], work * math.prod(region.size)
+        self.extents[region] = Extent(counts, is_exact, work + 2)
+
+
+def _limits(loop: ir.Loop) -> list[Interval]:
+    return [limits(value.type) if value.type.kind in "iub" else (0, 0) for value in loop.carried]

@@ -1,0 +1,199 @@
+"""A whole program as text: its stages, their parameters and memory, and on the CPU its entry.
+
+Every stage takes the status block, the frame, a pointer for each array, and one struct of 64-bit
+words: first what the launch's layout decides, then the scalar arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from triga.compiler.emit.scalar import Emitter, Unit, input_name, plain_name, type_name
+from triga.compiler.emit.vector import VectorEmitter
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import BOOL, U8, component
+from triga.compiler.signature import Triple
+
+_FROM_HARDWARE = ("local_id", "group_id", "lane", "chunk", "clean")
+
+
+class Function(NamedTuple):
+    name: str
+    body: ir.Block
+    size: Triple
+    pieces: ir.Value | None = None  # of a parallel stage on the CPU
+
+
+class Module:
+    def __init__(
+        self,
+        unit: Unit,
+        functions: Sequence[Function],
+        arrays: Sequence[ir.Buffer],
+        aliased: Collection[int],
+        reported: Sequence[ir.Buffer],
+    ) -> None:
+        self.unit, self.spelling, self.dialect = unit, unit.spelling, unit.prelude.target.dialect
+        self.functions, self.arrays, self.aliased = functions, arrays, aliased
+        used = [value for function in functions for value in _inputs(function.body)]
+        used += [f.pieces for f in functions if isinstance(f.pieces, ir.Input)]
+        used += [ir.input_("first_group", *v.key) for v in used if v.name == "group_id"]
+        inputs = sorted({ir.input_("tag"), *used}, key=input_name)
+        self.scalars = [value for value in inputs if value.name == "scalar"]
+        self.words = [value for value in inputs if value.name not in (*_FROM_HARDWARE, "scalar")]
+        self.offsets: dict[ir.Buffer, int] = {}
+        self.frame_bytes = 0
+        self._place(reported)
+        self.report_bytes = self.frame_bytes
+        self._place([b for f in functions for b in buffers_of(f.body) if b.space == "frame"])
+
+    def _place(self, buffers: Sequence[ir.Buffer]) -> None:
+        for buffer in buffers:
+            if buffer not in self.offsets:
+                self.offsets[buffer] = self.frame_bytes
+                self.frame_bytes += padded_bytes(buffer)
+
+    def text(self) -> str:
+        self.unit.prelude.use("header")
+        stages = [line for function in self.functions for line in ["", *self._function(function)]]
+        tables = (b for f in self.functions for b in buffers_of(f.body) if b.space == "table")
+        declarations = [self._words(), *map(self._table, dict.fromkeys(tables))]
+        entry = self._entry() if self.dialect == "c" else []
+        return "\n".join([self.unit.prelude.text(), "", *declarations, *stages, *entry, ""])
+
+    def _words(self) -> str:
+        fields = []
+        for value in (*self.words, *self.scalars):
+            name, spare = input_name(value), 8 - value.type.itemsize
+            fields.append(f"    {type_name(U8 if value.type == BOOL else value.type)} {name};")
+            fields[-1] += f" u8 after_{name}[{spare}];" * (spare > 0)
+        return "\n".join(["typedef struct {", *fields, "} Words;"])
+
+    def _table(self, table: ir.Buffer) -> str:
+        assert table.data is not None
+        items = ", ".join(self.unit.literal(ir.constant(item, table.type)) for item in table.data)
+        name = self.unit.buffer_name(table)
+        return f"{self.spelling.storage['table']}{type_name(table.type)} {name}[] = {{{items}}};"
+
+    def _function(self, function: Function) -> list[str]:
+        body, (x, y, z), shared = (
+            function.body,
+            function.size,
+            self.spelling.pointer.get("frame", ""),
+        )
+        parameters = [f"{shared}u64 *status", f"{shared}u8 *frame"]
+        opening = []
+        for array in self.arrays:
+            name, pointer = self.unit.buffer_name(array), self._pointer(array, body)
+            if self.dialect == "opencl":
+                parameters += [f"{pointer} {name}_start", f"i64 {name}_offset"]
+                plain = pointer.removesuffix(self.spelling.restrict)
+                opening.append(
+                    f"{plain} {name} = ({plain})(({shared}u8 *){name}_start + {name}_offset);"
+                )
+            else:
+                parameters.append(f"{pointer} {name}")
+        parameters += (
+            ["const Words *words", "i64 chunk"] if self.dialect == "c" else ["Words words"]
+        )
+        opening += [
+            self._array(b) for b in buffers_of(body) if b.space not in ("argument", "table")
+        ]
+        wanted = dict.fromkeys([ir.input_("tag"), *_inputs(body)])
+        opening += [self._input(value) for value in wanted if value.name not in ("lane", "chunk")]
+        emitter = (VectorEmitter if function.pieces else Emitter)(self.unit, body)
+        return [
+            f"{self.spelling.kernel.format(x=x, y=y, z=z)} {function.name}(",
+            ",\n".join(f"    {parameter}" for parameter in parameters) + ")",
+            "{",
+            *(f"    {line}" for line in opening),
+            *emitter.lines(),
+            "}",
+        ]
+
+    def _pointer(self, array: ir.Buffer, body: ir.Block) -> str:
+        """`restrict` lets a compiler keep an element in a register, across a barrier too."""
+        written = any(s.buffer.number == array.number for s in ir.find(body, ir.Store, ir.Atomic))
+        changing = written or array.number in self.aliased
+        watched = changing and bool(ir.find(body, ir.Barrier, ir.Fence, ir.Atomic))
+        volatile = changing and self.dialect != "c" and bool(ir.find(body, ir.Fence))
+        restrict = "" if watched or array.number in self.aliased else self.spelling.restrict
+        element = type_name(U8 if array.type == BOOL else component(array.type))
+        qualifier = "volatile " if volatile else "" if changing else "const "
+        return f"{self.spelling.pointer.get('argument', '')}{qualifier}{element} *{restrict}"
+
+    def _array(self, buffer: ir.Buffer) -> str:
+        name, element = self.unit.buffer_name(buffer), type_name(buffer.type)
+        if buffer.space == "frame":
+            pointer = f"{self.spelling.pointer.get('frame', '')}{element} *"
+            return f"{pointer}{name} = ({pointer})(frame + {self.offsets[buffer]});"
+        if buffer.space == "private":
+            return f"{element} {name}[{buffer.size}];"
+        storage, length = (
+            self.spelling.storage.get("local", ""),
+            padded_bytes(buffer) // buffer.type.itemsize,
+        )
+        return f"{storage}{element} {name}[{length}] __attribute__((aligned({64 if self.dialect == 'c' else 16})));"
+
+    def _input(self, value: ir.Input) -> str:
+        words = "words->" if self.dialect == "c" else "words."
+        text = words + input_name(value)
+        if value.name == "clean":
+            text = "*(volatile GLOBAL u32 *)status == 0"
+        elif value.name in ("local_id", "group_id"):
+            (d,) = value.key
+            text = f"(i64){getattr(self.spelling, value.name).format(d=d, letter='xyz'[d])}"
+            text += f" + {words}first_group_{d}" * (value.name == "group_id")
+        return f"const {type_name(value.type)} {input_name(value)} = {text};"
+
+    def _entry(self) -> list[str]:
+        """Calls each stage in turn, dealing out the chunks of the parallel ones."""
+        pointers = [f"b->arrays[{n}]" for n in range(len(self.arrays))]
+        arguments = ", ".join(["b->status", "b->frame", *pointers, "&b->words", "chunk"])
+        failed = "(b->status && __atomic_load_n(b->status, __ATOMIC_RELAXED))"
+        lines = [
+            '#line 1 "<triga>"',
+            f"typedef struct {{ u64 *status; u8 *frame; void *arrays[{len(pointers)}]; Words words; }} Block;",
+            "typedef void Chunk(const void *block, i64 chunk);",
+        ]
+        calls = []
+        for function in self.functions:
+            run = f"run_{function.name}"
+            lines += [
+                f"static void {run}(const void *block, i64 chunk) {{",
+                "    const Block *b = block;",
+                f"    if (!{failed}) {function.name}({arguments});",
+                "}",
+            ]
+            count = (
+                f"b->words.{input_name(function.pieces)}"
+                if isinstance(function.pieces, ir.Input)
+                else "1"
+            )
+            calls.append(
+                f"    if ({count} > 1) deal({run}, b, {count}); else if ({count}) {run}(b, 0);"
+            )
+        return [
+            *lines,
+            "i64 triga_main(const Block *b, void deal(Chunk *run, const void *block, i64 chunks)) {",
+            *calls,
+            f"    return {failed};",
+            "}",
+        ]
+
+
+def function_name(kernel: str, stage: int) -> str:
+    return f"{plain_name(kernel) or 'kernel'}_s{stage}"
+
+
+def buffers_of(block: ir.Block) -> list[ir.Buffer]:
+    return list(dict.fromkeys(s.buffer for s in ir.walk(block) if isinstance(s, ir.Access)))
+
+
+def padded_bytes(buffer: ir.Buffer) -> int:
+    return -(-buffer.size * buffer.type.itemsize // 16) * 16
+
+
+def _inputs(block: ir.Block) -> list[ir.Input]:
+    return [value for value in ir.uses(block) if isinstance(value, ir.Input)]

@@ -1,0 +1,43 @@
+// Templates for CUDA C, as NVRTC takes it: with no headers.
+
+// @ header
+typedef bool flag;
+typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
+typedef unsigned long long u64; typedef float f32; typedef double f64;
+#define INLINE static __device__ __forceinline__
+#define GLOBAL
+#define SELDOM(x) __builtin_expect(!!(x), 0)
+
+// @ popcount
+INLINE $T $NAME($T x) { return ($T)__popcll(($U)x); }
+
+// @ shuffle
+INLINE $T $NAME($T x, i64 lane) { return __shfl_sync(~0u, x, (int)lane); }
+
+// @ ballot
+INLINE u32 $NAME(flag x) { return __ballot_sync(~0u, x); }
+
+// @ atomic | f64 add
+INLINE $T $NAME($T *p, $T b) { return atomicAdd(p, b); }
+
+// @ atomic | f32 add
+// The instruction flushes subnormals to zero, so tiny terms take the slow way.
+INLINE $T $NAME($T *p, $T b) {
+    if (!(fabsf(b) < 0x1p-100f)) return atomicAdd(p, b);
+    for (u32 old = *(volatile u32 *)p;;) {
+        u32 next = __float_as_uint(__uint_as_float(old) + b);
+        u32 seen = next == old ? old : atomicCAS((u32 *)p, old, next);
+        if (seen == old) return __uint_as_float(old);
+        old = seen;
+    }
+}
+
+// @ atomic | integer size4/size8 add/and/or/xor/exchange
+INLINE $T $NAME($T *p, $T b) { return ($T)atomic$CAPITAL(($U *)p, ($U)b); }
+
+// @ atomic | integer size4/size8 minimum/maximum
+INLINE $T $NAME($T *p, $T b) { return atomic$CAPITAL(p, b); }
+
+// @ compare_swap | size4/size8
+INLINE $T $NAME($T *p, $T expected, $T desired) { return atomicCAS(p, expected, desired); }

@@ -1,0 +1,38 @@
+// Templates for OpenCL C 1.2.
+
+// @ header
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+#endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+typedef bool flag;
+typedef char i8; typedef short i16; typedef int i32; typedef long i64;
+typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64; typedef float f32;
+#define INLINE static inline
+#define GLOBAL __global
+#define SELDOM(x) (x)
+// On NVIDIA's devices `mem_fence` reaches no further than the group.
+#ifdef __NV_CL_C_VERSION
+#define device_fence() asm volatile("membar.gl;" ::: "memory")
+#else
+#define device_fence() mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+
+// @ popcount
+INLINE $T $NAME($T x) { return popcount(x); }
+
+// @ atomic | integer size4 add/and/or/xor/minimum/maximum
+INLINE $T $NAME(${SPACE}$T *p, $T b) { return atomic_$OP(p, b); }
+
+// @ atomic | integer size8 add
+INLINE $T $NAME(${SPACE}$T *p, $T b) { return atom_add(p, b); }
+
+// @ compare_swap | size4
+INLINE $T $NAME(${SPACE}$T *p, $T expected, $T desired) { return atomic_cmpxchg(p, expected, desired); }
+
+// @ compare_swap | size8
+INLINE $T $NAME(${SPACE}$T *p, $T expected, $T desired) { return atom_cmpxchg(p, expected, desired); }

@@ -1,0 +1,68 @@
+// Vector templates for AVX2 and AVX-512. Where GCC and Clang name a built-in differently, one line
+// of assembly serves both, and every width.
+
+// @ lanes_on | avx512 size8
+INLINE u32 $NAME(mask m) { return __builtin_ia32_cvtq2mask512(m); }
+
+// @ lanes_on | avx512 size4
+INLINE u32 $NAME(mask m) { return __builtin_ia32_cvtd2mask512(m); }
+
+// @ lanes_on | avx2
+INLINE u32 $NAME(mask m) { return __builtin_ia32_movmsk${P}256((f${BITS}v)m); }
+
+// @ vmax | avx512/avx2 float
+INLINE ${T}v $NAME(${T}v a, ${T}v b) { ${T}v x; __asm__("vmax$P %1, %2, %0" : "=v"(x) : "v"(a), "v"(b)); return x; }
+
+// @ vmin | avx512/avx2 float
+INLINE ${T}v $NAME(${T}v a, ${T}v b) { ${T}v x; __asm__("vmin$P %1, %2, %0" : "=v"(x) : "v"(a), "v"(b)); return x; }
+
+// @ vfma | avx512 bytes64
+INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
+#if __has_builtin(__builtin_elementwise_fma)
+    return __builtin_elementwise_fma(a, b, c);
+#else
+    return __builtin_ia32_vfmadd${P}512_mask(a, b, c, -1, 4);
+#endif
+}
+
+// @ vfma | avx512/avx2
+INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
+#if __has_builtin(__builtin_elementwise_fma)
+    return __builtin_elementwise_fma(a, b, c);
+#elif $WIDTH == 256
+    return __builtin_ia32_vfmadd${P}256(a, b, c);
+#else
+    return __builtin_ia32_vfmadd$P(a, b, c);
+#endif
+}
+
+// @ vexact | avx512/avx2 sqrt
+INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vsqrt$P %1, %0" : "=v"(x) : "v"(a)); return x; }
+
+// @ vexact | avx512
+INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vrndscale$P %2, %1, %0" : "=v"(x) : "v"(a), "i"($MODE)); return x; }
+
+// @ vexact | avx2
+INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vround$P %2, %1, %0" : "=x"(x) : "x"(a), "i"($MODE)); return x; }
+
+// @ wide_product | avx512/avx2
+INLINE u64v $NAME(u64v a, u64v b) { u64v x; __asm__("vpmuludq %1, %2, %0" : "=v"(x) : "v"(a), "v"(b)); return x; }
+
+// @ load | avx512
+INLINE ${T}v $NAME(const $T *p, mask m) {
+    ${T}v x;
+    __asm__("vmovdqu$BITS %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(*(const ${T}u *)p), "Yk"((u16)@lanes_on()(m)));
+    return x;
+}
+
+// @ store | avx512
+INLINE void $NAME($T *p, ${T}v x, mask m) {
+    __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(${T}u *)p) : "v"(x), "Yk"((u16)@lanes_on()(m)));
+}
+
+// @ load | avx2 size4/size8
+INLINE ${T}v $NAME(const $T *p, mask m) {
+    ${T}v x;
+    __asm__("vmaskmov$P %1, %2, %0" : "=x"(x) : "m"(*(const ${T}u *)p), "x"(CONVERT(m, ${S}v)));
+    return x;
+}

@@ -1,0 +1,320 @@
+"""Prints code that was written for one lane as code for all the lanes of a vector.
+
+A uniform value stays a scalar, and so does a linear one, which is held as its first lane's value.
+Only varying values are vectors, and varying bools are masks. A varying branch runs each side that
+some lane takes, under a mask, and a varying loop turns until no lane is left in it. An access whose
+address is linear is one vector load or store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from triga.compiler.analysis.variance import Variance
+from triga.compiler.emit.scalar import SIGNS, SYNONYMS, Emitter, Unit, direction
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import constant_difference, is_op, known
+from triga.compiler.ir.operations import COMPARISONS, LIBRARY
+from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
+
+# For each exact function: the x86 rounding mode, and the NEON instruction.
+_EXACT = {
+    "sqrt": ("0", "fsqrt"),
+    "rint": ("8", "frintn"),
+    "floor": ("9", "frintm"),
+    "ceil": ("10", "frintp"),
+    "trunc": ("11", "frintz"),
+}
+
+
+def _symbols(name: str, type: Type, lanes: int) -> list[str]:
+    """What the x86 and the Arm vector ABIs call a maths function of this many lanes."""
+    letters = {16: "bn", 32: "d", 64: "e"}.get(lanes * type.itemsize, "")
+    return [f"_ZGV{c}N{lanes}{'v' * LIBRARY[name]}_{name}{'f' * (type == F32)}" for c in letters]
+
+
+def vector_symbols(vector_bytes: int) -> list[str]:
+    """The functions of libmvec that code for registers of this size could call."""
+    shapes = [(F64, vector_bytes // 8), (F32, vector_bytes // 8), (F32, vector_bytes // 4)]
+    return [symbol for name in LIBRARY for shape in shapes for symbol in _symbols(name, *shape)]
+
+
+class VectorEmitter(Emitter):
+    def __init__(self, unit: Unit, block: ir.Block) -> None:
+        super().__init__(unit, block)
+        self.lanes, self.lane_bytes = unit.prelude.lanes, unit.prelude.lane_bytes
+        self.variance = Variance(block, {ir.input_("lane"): 1})
+        self.stride = self.variance.stride
+        self.mask: str | None = None  # while all lanes are on
+        self.is_nearly_linear = cache(self._is_nearly_linear)
+        self._partners: dict[ir.Statement, ir.Store] = {}
+        self.use("vectors")
+
+    def text(self, value: ir.Value) -> str:
+        return "(i64)0" if value is ir.input_("lane") else super().text(value)
+
+    def type_of(self, value: ir.Value) -> str:
+        if self.stride(value) is not None:
+            return super().type_of(value)
+        return "mask" if value.type == BOOL else f"{short_name(value.type)}v"
+
+    def vector(self, value: ir.Value) -> str:
+        stride, text = self.stride(value), self.text(value)
+        if stride is None:
+            return text
+        if value.type == BOOL:
+            return f"{self.use('splat')}(-(int){text})"
+        return (
+            f"{self.use('ramp', I64)}({text}, {stride})"
+            if stride
+            else f"{self.use('splat', value.type)}({text})"
+        )
+
+    def as_like(self, value: ir.Value, model: ir.Value) -> str:
+        return self.vector(value) if self.stride(model) is None else self.text(value)
+
+    def in_lane(self, value: ir.Value) -> str:
+        """The value of lane `l`."""
+        if (stride := self.stride(value)) is None:
+            return (
+                f"({self.text(value)}[l] != 0)" if value.type == BOOL else f"{self.text(value)}[l]"
+            )
+        return f"({self.text(value)} + {stride} * (i64)l)" if stride else self.text(value)
+
+    @property
+    def on(self) -> str:
+        return self.mask or f"{self.use('splat')}(-1)"
+
+    def lanes_on(self, mask: str) -> str:
+        return f"{self.use('lanes_on')}({mask})"
+
+    def blend(self, mask: str, type: Type, yes: str, no: str) -> str:
+        return f"{self.use('select', None if type == BOOL else type)}({mask}, {yes}, {no})"
+
+    @contextmanager
+    def under(self, mask: str) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
+
+    def narrowed(self, condition: str) -> str:
+        name = self.fresh("on")
+        self.line(f"mask {name} = {f'{self.mask} & ' if self.mask else ''}{condition};")
+        return name
+
+    def operation(self, op: ir.Op) -> str:
+        if self.stride(op) is not None:
+            return super().operation(op)
+        name, type, source = SYNONYMS.get(op.name, op.name), op.type, op.args[-1].type
+        if name in COMPARISONS:
+            return self._comparison(name, *op.args)
+        if name == "cast" and self.stride(op.args[0]) and type in (I32, U32):
+            return f"{self.use('ramp', type)}({self.text(op.args[0])}, {self.stride(op.args[0])})"
+        if name == "select" and self.variance.is_uniform(op.args[0]):
+            return (
+                f"{self.text(op.args[0])} ? {self.vector(op.args[1])} : {self.vector(op.args[2])}"
+            )
+        args = list(map(self.vector, op.args))
+        match name:
+            case "select":
+                return self.blend(args[0], type, args[1], args[2])
+            case "cast" if (
+                type.kind == "f" and source.itemsize < 4
+            ):  # in one step, GCC goes lane by lane
+                return f"CONVERT(CONVERT({args[0]}, i32v), {self.type_of(op)})"
+            case "cast":
+                return f"CONVERT({args[0]}, {self.type_of(op)})"
+            case "bitcast":
+                return f"({self.type_of(op)}){args[0]}"
+            case "neg" | "not":
+                return f"{'-' if name == 'neg' else '~'}{args[0]}"
+            case "mul" if type == U64 and all(map(_fits_32_bits, op.args)):
+                return f"{self.use('wide_product', type)}({', '.join(args)})"
+            case "quot" | "rem" if known(op.args[1]) is None or type == U64:
+                quotient = f"{self.use('vquot', type)}({', '.join(args)})"
+                return quotient if name == "quot" else f"{args[0]} - {quotient} * {args[1]}"
+        if name in SIGNS:
+            return f"{args[0]} {SIGNS[name]} {args[1]}"
+        if name in LIBRARY:
+            return self._library_call(op, args)
+        if name in _EXACT:
+            mode, instruction = _EXACT[name]
+            return (
+                f"{self.use('vexact', type, name, OP=name, MODE=mode, ARM=instruction)}({args[0]})"
+            )
+        return f"{self.use(f'v{name}', type)}({', '.join(args)})"
+
+    def _comparison(self, name: str, left: ir.Value, right: ir.Value) -> str:
+        a, b = self.stride(left), self.stride(right)
+        if a is not None and b is not None and self.lane_bytes == 4:  # 64-bit lanes would not fit
+            gap = f"{self.use('gap')}({self.text(left)}, {self.text(right)})"
+            return f"{self.use('ramp')}({gap}, {a - b}) {SIGNS[name]} 0"
+        return f"CONVERT({self.vector(left)} {SIGNS[name]} {self.vector(right)}, mask)"
+
+    def _library_call(self, op: ir.Op, args: list[str]) -> str:
+        if self.mask:  # what idle lanes hold may send the whole vector down a slow path
+            one = self.vector(ir.constant(1, op.type))
+            args = [self.blend(self.mask, op.type, arg, one) for arg in args]
+        available = self.unit.prelude.target.vector_functions
+        symbol = next(filter(available.__contains__, _symbols(op.name, op.type, self.lanes)), "")
+        if not symbol:
+            self.unit.notes[op.at, f"`{op.name}` is called lane by lane"] = None
+        kind = "native" if symbol else "binary" if len(args) == 2 else "unary"
+        parameters = ", ".join([self.type_of(op)] * len(args))
+        name = self.use(
+            "vlibrary", op.type, kind, op.name, OP=op.name, SYMBOL=symbol, PARAMETERS=parameters
+        )
+        return f"{name}({', '.join(args)})"
+
+    def block(self, block: ir.Block) -> None:
+        # The two parts of complex numbers are stored side by side.
+        effects = [s for s in block.statements if not isinstance(s, ir.Op)]
+        for first, second in zip(effects, effects[1:] if self.mask is None else (), strict=False):
+            if (
+                isinstance(first, ir.Store)
+                and isinstance(second, ir.Store)
+                and first not in self._partners
+            ):
+                adjacent = constant_difference(second.index[0], first.index[0]) == 1
+                if first.buffer is second.buffer and adjacent and self.stride(first.index[0]) == 2:
+                    self._partners |= {first: second, second: first}
+        super().block(block)
+
+    def statement(self, s: ir.Statement) -> None:
+        match s:
+            case ir.Load() if self.stride(s) is None:
+                self.define(s, self._load(s))
+            case ir.Store() if not self.variance.is_uniform(*s.operands):
+                self._store(s)
+            case ir.Atomic():
+                self.unit.notes[s.at, f"`{s.buffer.name}` is updated atomically, lane by lane"] = (
+                    None
+                )
+                self.define(s, "{0}")
+                call = self.atomic(s, self._element_in_lane(s), list(map(self.in_lane, s.args)))
+                self.line(f"EACH_LANE({self.lanes_on(self.on)}) {self.names[s]}[l] = {call};")
+            case ir.Check() if not self.variance.is_uniform(*s.operands):
+                failing = self.lanes_on(self.narrowed(f"~{self.vector(s.condition)}"))
+                with self.braces(f"if (SELDOM({failing}))"):
+                    self.line(f"int l = __builtin_ctz({failing});")
+                    self.fail(s, list(map(self.in_lane, s.saved)))
+            case ir.If() if not self.variance.is_uniform(s.condition):
+                self._masked_branch(s)
+            case ir.Loop() if not self.variance.turns_together(s):
+                self._masked_loop(s)
+            case _:
+                super().statement(s)
+
+    def _element_in_lane(self, access: ir.Access) -> str:
+        return f"{self.unit.buffer_name(access.buffer)}[{self.in_lane(access.index[0])}]"
+
+    def _is_nearly_linear(self, value: ir.Value) -> bool:
+        """Whether it is linear but for wraps and clamps, and so is a plain run more often than not."""
+        if self.stride(value) is not None:
+            return self.stride(value) in (0, 1)
+        plain = isinstance(value, ir.Op) and value.name not in ("mul", "shl", "shr")
+        return plain and all(map(self.is_nearly_linear, value.args))  # type: ignore[attr-defined]
+
+    def _load(self, load: ir.Load) -> str:
+        (index,), type, base = load.index, load.type, self.unit.buffer_name(load.buffer)
+        stride, first = self.stride(index), f"{base} + {self.text(index)}"
+        if stride == 1 and self.mask is None:
+            return f"*(const {short_name(type)}u *)({first})"
+        if stride == 1:
+            return f"{self.use('load', type)}({first}, {self.mask})"
+        if stride == 2 and self.mask is None:
+            return f"{self.use('load_evens', type)}({first})"
+        self.unit.notes[load.at, f"`{load.buffer.name}` is gathered"] = None
+        if stride and self.mask is None:
+            return f"{self.use('load_spaced', type)}({first}, {stride})"
+        at = self.vector(index)
+        gathered = f"{self.use('gather', type)}({base}, {at}, {self.on})"
+        if stride or not self.is_nearly_linear(index):
+            return gathered
+        self.unit.notes.pop((load.at, f"`{load.buffer.name}` is gathered"))
+        run = f"{self.use('load', type)}({base} + {at}[0], {self.on})"
+        return f"{self.use('is_run')}({at}, {self.on}) ? {run} : {gathered}"
+
+    def _store(self, store: ir.Store) -> None:
+        (index,), type, base = store.index, store.buffer.type, self.unit.buffer_name(store.buffer)
+        stride, first = self.stride(index), f"{base} + {self.text(index)}"
+        if partner := self._partners.get(store):
+            if constant_difference(index, partner.index[0]) == 1:
+                values = f"{self.vector(partner.value)}, {self.vector(store.value)}"
+                self.line(f"{self.use('store_pairs', type)}({first} - 1, {values});")
+        elif stride == 1 and self.mask is None:
+            self.line(f"*({short_name(type)}u *)({first}) = {self.vector(store.value)};")
+        elif stride == 1:
+            self.line(
+                f"{self.use('store', type)}({first}, {self.vector(store.value)}, {self.mask});"
+            )
+        else:
+            self.unit.notes[store.at, f"`{store.buffer.name}` is scattered"] = None
+            assignment = f"{self._element_in_lane(store)} = {self.in_lane(store.value)};"
+            every = f"for (int l = 0; l < {self.lanes}; l++)"
+            self.line(
+                f"{f'EACH_LANE({self.lanes_on(self.mask)})' if self.mask else every} {assignment}"
+            )
+
+    def _masked_branch(self, branch: ir.If) -> None:
+        condition = self.vector(branch.condition)
+        sides = [(branch.then, condition), (branch.otherwise, f"~{condition}")]
+        sides.sort(key=lambda side: bool(side[0].statements))  # an empty side needs no branch
+        idle, blending = sides[0][0], False
+        for result, value in zip(branch.results, idle.yields, strict=True):
+            self.define(result, "{0}" if idle.statements else self.vector(value))
+        for side, taken in sides:
+            if side.statements:
+                mask = self.narrowed(taken)
+                with self.braces(f"if ({self.lanes_on(mask)})"), self.under(mask):
+                    self.block(side)
+                    for result, value in zip(branch.results, side.yields, strict=True):
+                        name, new = self.names[result], self.vector(value)
+                        self.line(
+                            f"{name} = {self.blend(taken, result.type, new, name) if blending else new};"
+                        )
+            blending = True
+
+    def _masked_loop(self, loop: ir.Loop) -> None:
+        """Lanes that have left go on computing, unseen: only the results are blended, which keeps
+        the blends off the chain that each turn waits for."""
+        self.start_loop(loop)
+        for result, initial in zip(loop.results, loop.initial, strict=True):
+            self.define(result, self.vector(initial))
+        mask, span = self.narrowed(f"{self.use('splat')}(-1)"), loop.span
+
+        def go_on_where(condition: str) -> None:
+            self.line(f"{mask} &= {condition};")
+            self.line(f"if (!{self.lanes_on(mask)}) break;")
+
+        with self.braces("for (;;)"), self.under(mask):
+            if span and self.variance.is_uniform(*span):
+                self.line(f"if (!({self.lasts(span)})) break;")
+            elif span:
+                go_on_where(self._lanes_left(span))
+            self.block(loop.head)
+            if loop.head.yields[0] is not ir.TRUE:
+                go_on_where(self.vector(loop.head.yields[0]))
+            self.block(loop.body)
+            for result, value in zip(loop.results, loop.body.yields, strict=True):
+                name = self.names[result]
+                self.line(f"{name} = {self.blend(mask, result.type, self.vector(value), name)};")
+            self.assign(loop.carried, loop.body.yields)
+            if span:
+                self.line(f"{self.names[span.counter]} += {self.as_like(span.step, span.counter)};")
+
+    def _lanes_left(self, span: ir.Span) -> str:
+        rising = self._comparison("lt", span.counter, span.stop)
+        falling = self._comparison("lt", span.stop, span.counter)
+        if sign := direction(span.step):
+            return rising if sign > 0 else falling
+        forward = f"CONVERT({self.vector(span.step)} > 0, mask)"
+        return self.blend(forward, BOOL, rising, falling)
+
+
+def _fits_32_bits(value: ir.Value) -> bool:
+    if isinstance(value, ir.Constant):
+        return bool(value.value < 2**32)
+    return is_op(value, "cast") and value.args[0].type == U32

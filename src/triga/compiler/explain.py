@@ -1,0 +1,62 @@
+"""What `kernel.explain` says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from triga.compiler.analysis.survey import Box, Survey
+from triga.compiler.diagnostics import source_line
+from triga.compiler.frontend.translate import Translation
+from triga.compiler.ir import nodes as ir
+from triga.compiler.program import Program
+from triga.compiler.signature import Target
+
+_MOST_BOXES_SHOWN = 8
+
+
+def explain(
+    kernel: Translation, body: ir.Block, survey: Survey, program: Program, target: Target
+) -> str:
+    lines = [f"kernel {kernel.name}"]
+    for array, reads, writes in zip(kernel.arrays, survey.reads, survey.writes, strict=True):
+        uses = [
+            f"{verb} {_boxes(boxes)}"
+            for verb, boxes in (("reads", reads), ("writes", writes))
+            if boxes
+        ]
+        lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
+    for region in ir.find(body, ir.Parallel, ir.Groups):
+        lines += _region(region, survey, program, target)
+    notes = [*program.notes, *((s.at, "this update is atomic") for s in survey.variant.atomic)]
+    lines += _by_line(notes)
+    checks = [(check.at, f"checks that {check.fault.summary}") for check in survey.variant.checks]
+    return "\n".join([*lines, *(_by_line(checks) or ["  no checks remain"])])
+
+
+def _boxes(boxes: Sequence[Box]) -> str:
+    shown = [f"[{', '.join(f'{a}:{b}' for a, b in box) or '()'}]" for box in boxes]
+    more = [f"and {len(shown) - _MOST_BOXES_SHOWN} more"] * (len(shown) > _MOST_BOXES_SHOWN)
+    return " ".join([*shown[:_MOST_BOXES_SHOWN], *more])
+
+
+def _region(region: ir.Region, survey: Survey, program: Program, target: Target) -> Iterator[str]:
+    extent, where = survey.extents.get(region.at), f"  line {region.at.line}"
+    what = "a parallel loop" if isinstance(region, ir.Parallel) else f"groups of {region.size}"
+    if extent is None:
+        yield f"{where}: {what}, with nothing to do"
+        return
+    size = (
+        " x ".join(map(str, extent.counts)) if extent.is_exact else "an extent found on the device"
+    )
+    how = (
+        f"vectorised in {program.lanes} lanes" if target.dialect == "c" else "on the device's items"
+    )
+    yield f"{where}: {what} over {size}, {how}"
+    if isinstance(region, ir.Parallel):
+        for carried, name in zip(region.carried, region.reductions, strict=True):
+            yield f"{where}: {carried.name} is a reduction ({name})"
+
+
+def _by_line(notes: Sequence[tuple[ir.Location, str]]) -> list[str]:
+    ordered = sorted({(at.file, at.line, text, source_line(at).strip()) for at, text in notes})
+    return [f"  line {line}: {text}: {source}" for _, line, text, source in ordered]

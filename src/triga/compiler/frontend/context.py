@@ -1,0 +1,193 @@
+"""The state of one translation, shared by all the parts of the front end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NoReturn
+
+from triga.compiler.diagnostics import refusal
+from triga.compiler.frontend.captures import Captures
+from triga.compiler.frontend.liveness import Liveness, Names
+from triga.compiler.frontend.source import Definition
+from triga.compiler.frontend.values import (
+    Scalar,
+    StandIn,
+    Unusable,
+    View,
+    describe,
+    is_integral,
+    leaves,
+)
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder
+from triga.compiler.reports import Message
+from triga.compiler.signature import Options, Triple
+
+# The longest axis of an argument whose length a kernel is specialised on.
+LONGEST_FIXED_AXIS = 64
+# The most operations that a kernel may have once its helpers are inlined and its loops unrolled.
+MOST_OPERATIONS = 50_000
+
+
+class Unreachable(Exception):  # noqa: N818
+    """The code being translated is sure to have raised, so this path ends here."""
+
+
+class NotConstantError(Exception):
+    """A value was needed at compile time. Unrolling a loop may help; else its argument is raised."""
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call that is being inlined."""
+
+    function: (
+        FunctionType  # gives globals and closure; for an inner function, that of the outermost
+    )
+    liveness: Liveness
+    variables: dict[str, Any]
+    parent: Frame | None = None
+    caller: ir.Location | None = None
+    is_library: bool = False
+    live: Names | None = None  # during the current statement
+    loops: list[Names] = field(default_factory=list)  # what is live across each open loop
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(StandIn):
+    """A function that was defined inside a kernel."""
+
+    definition: Definition
+    parent: Frame
+    defaults: dict[str, Any]
+
+
+class Context(ABC):
+    def __init__(
+        self,
+        function: FunctionType,
+        shapes: Sequence[tuple[int, ...]],
+        group_size: Triple | None,
+        options: Options,
+    ) -> None:
+        code = function.__code__
+        self.kernel_name = function.__name__
+        self.shapes = shapes
+        self.group_size = group_size
+        self.options = options
+        self.build = Builder(ir.Location(code.co_filename, code.co_firstlineno))
+        self.captures = Captures()
+        self.frames: list[Frame] = []
+        self.fixed_extents: dict[tuple[int, ...], int] = {}
+        self.births: dict[ir.Buffer, int] = {}
+        self.tables: dict[int, View] = {}
+        # Buffers that Python would have had as one array, had a merge not made a copy.
+        self.twins: dict[ir.Buffer, set[ir.Buffer]] = {}
+        self.messages: list[Message] = []
+        self.loop_depth = 0
+        self.small_array_accesses = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @abstractmethod
+    def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Call a function as the kernel would."""
+
+    def refuse(self, problem: str, advice: str) -> NoReturn:
+        raise refusal(self.build.at, problem, advice)
+
+    def refuse_unknown(self, problem: str, advice: str) -> NoReturn:
+        """Refuse for want of a compile-time value."""
+        raise NotConstantError(refusal(self.build.at, problem, advice))
+
+    def usable(self, value: Any) -> Any:
+        if isinstance(value, Unusable):
+            self.refuse_unknown(value.problem, value.advice)
+        return value
+
+    def spend(self, operations: int = 1, expected: int = 0) -> None:
+        """Count work that emits nothing, and stop a kernel that grows, or would grow, too large."""
+        self.build.emitted += operations
+        if self.build.emitted + expected > MOST_OPERATIONS:
+            self.refuse(
+                f"Unrolled, this kernel would pass the limit of {MOST_OPERATIONS:,} operations.",
+                "Work on arrays element by element, in loops over `range`, which need no unrolling.",
+            )
+
+    def check(self, condition: ir.Value, fault: ir.Fault, saved: Sequence[ir.Value] = ()) -> None:
+        if self.options.checked or not fault.implicit or condition is ir.FALSE:
+            self.build.check(condition, fault, saved)
+        if condition is ir.FALSE:
+            raise Unreachable
+
+    def require(
+        self,
+        condition: ir.Value,
+        summary: str,
+        error: Callable[..., BaseException],
+        *saved: ir.Value,
+    ) -> None:
+        """Raise `error(*saved)` unless the condition holds, as Python or NumPy would."""
+        if condition is ir.TRUE:
+            return
+        place = self.place()
+
+        def make(values: Sequence[Any]) -> BaseException:
+            bare = error(*(value.item() for value in values))
+            return type(bare)(f"{bare} ({place})")
+
+        self.check(condition, ir.Fault(summary, make), saved)
+
+    def place(self) -> str:
+        at = self.build.at
+        return f'in kernel `{self.kernel_name}`, file "{at.file}", line {at.line}'
+
+    def static_int(self, value: Any, what: str) -> int:
+        """An integer that must be known now. It may depend on the lengths of short axes."""
+        if not is_integral(value):
+            self.refuse(f"{what} must be an integer, not {describe(value)}.", "Use `int(...)`.")
+        return self.fix(value.value, what) if isinstance(value, Scalar) else int(value)
+
+    def fix(self, value: ir.Value, what: str) -> int:
+        def settle(value: ir.Value) -> ir.Value:
+            if isinstance(value, ir.Op):
+                return self.build.op(value.name, *map(settle, value.args), type=value.type)
+            if isinstance(value, ir.Input) and value.name == "extent":
+                return ir.constant(self._fix_extent(value, what))
+            return value if isinstance(value, ir.Constant) else unknown()
+
+        def unknown() -> NoReturn:
+            self.refuse_unknown(
+                f"{what} must be known at compile time.",
+                "Use a literal, a global, or a parameter annotated `tg.Const`.",
+            )
+
+        settled = settle(value)
+        return int(settled.value) if isinstance(settled, ir.Constant) else unknown()
+
+    def _fix_extent(self, extent: ir.Input, what: str) -> int:
+        array, axis = extent.key
+        length = self.shapes[array][axis]
+        if length > LONGEST_FIXED_AXIS:
+            self.refuse(
+                f"{what} must be known at compile time, but comes from an axis of {length:,}"
+                f" elements, and only those of at most {LONGEST_FIXED_AXIS} are compiled in.",
+                "Loop over that axis with `range` or `tg.parallel`.",
+            )
+        self.fixed_extents[extent.key] = length
+        return length
+
+    def references(self, buffer: ir.Buffer) -> int:
+        """How many views of a buffer are held by variables that may still be read."""
+        return sum(
+            isinstance(leaf, View) and leaf.buffer is buffer
+            for frame in self.frames
+            for name, value in frame.variables.items()
+            if frame.live is None or name in frame.live or not name.isidentifier()
+            for leaf in leaves(value)
+        )

@@ -1,0 +1,135 @@
+"""Values that leave a kernel: its result, what it prints, and the messages of what it raises.
+
+The device saves only numbers. Python rebuilds the objects and formats the text afterwards, so the
+output is Python's own to the letter, and no text of the user's ever enters generated code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from triga.compiler.frontend import arrays
+from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.values import (
+    Deferred,
+    Scalar,
+    View,
+    describe,
+    is_static,
+    items_of,
+    make_record,
+)
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder
+from triga.compiler.ir.types import BOOL, U32, U64, unsigned
+from triga.compiler.reports import LOG_WORDS, MOST_SAVED_VALUES, Message
+
+# Takes the saved numbers and the launch's arrays.
+Rebuild: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
+
+LOG_LENGTH = ir.Buffer("log_length", "frame", U32, 1)
+LOG = ir.Buffer("log", "frame", U64, LOG_WORDS)
+
+
+class Export:
+    def __init__(self, context: Context, value: Any, arguments: Sequence[View] = ()) -> None:
+        """`arguments` are the arrays that may be handed back as they are."""
+        self._context, self._arguments = context, arguments
+        self.saved: list[ir.Value] = []
+        self.rebuild = self._plan(value)
+
+    def _plan(self, value: Any) -> Rebuild:
+        value = self._context.usable(value)
+        if is_static(value):
+            return lambda saved, given: value
+        if isinstance(value, Scalar):
+            return self._plan_number(value)
+        if isinstance(value, View):
+            if value in self._arguments:
+                return lambda saved, given: given[value.buffer.number]
+            items, dtype = arrays.read(self._context, value), value.dtype
+            shape, flat = items.shape, self._plan(list(items.flat))
+            return lambda saved, given: np.array(flat(saved, given), dtype).reshape(shape)
+        if isinstance(value, Deferred):
+            function, args = value.function, self._plan(value.args)
+            return lambda saved, given: function(*args(saved, given))
+        if (fields := items_of(value)) is None:
+            self._context.refuse(
+                f"A kernel cannot hand {describe(value)} to Python.",
+                "Give numbers, small arrays, or tuples and records of them.",
+            )
+        kind, parts = type(value), [self._plan(field) for field in fields]
+        return lambda saved, given: make_record(kind, [part(saved, given) for part in parts])
+
+    def _plan_number(self, scalar: Scalar) -> Rebuild:
+        build, value, first = self._context.build, scalar.value, len(self.saved)
+        is_complex = value.type.kind == "c"
+        self.saved += [build.op("real", value), build.op("imag", value)] if is_complex else [value]
+        kind, weak = value.type.type, scalar.weak
+
+        def rebuild(saved: Sequence[Any], given: Sequence[Any]) -> Any:
+            result = kind(complex(*saved[first : first + 2])) if is_complex else saved[first]
+            return result.item() if weak else result
+
+        return rebuild
+
+    def message(self) -> Message:
+        return Message(tuple(value.type for value in self.saved), self.rebuild)
+
+    def store(self, buffer: ir.Buffer, first: ir.Value) -> None:
+        build = self._context.build
+        for offset, value in enumerate(self.saved):
+            build.store(buffer, [build.op("add", first, offset)], _as_word(build, value))
+
+
+def _as_word(build: Builder, value: ir.Value) -> ir.Value:
+    if value.type != BOOL:
+        value = build.op("bitcast", value, type=unsigned(value.type))
+    return build.cast(value, U64)
+
+
+def emit_raise(context: Context, unless: ir.Value, exception: Any) -> None:
+    """`exception` is one, or a deferred call that makes one."""
+    export, place = Export(context, exception), context.place()
+    if len(export.saved) > MOST_SAVED_VALUES:
+        context.refuse(
+            f"An exception can carry at most {MOST_SAVED_VALUES} numbers.", "Leave some out."
+        )
+    rebuild = export.rebuild
+
+    def make(saved: Sequence[Any]) -> BaseException:
+        error: BaseException = rebuild(saved, ())
+        error.add_note(f"raised {place}")
+        return error
+
+    context.check(unless, ir.Fault("nothing is raised", make, implicit=False), export.saved)
+
+
+def emit_print(context: Context, call: Deferred) -> None:
+    """Append the message's number and its values to the log, if there is room."""
+    build, export = context.build, Export(context, call)
+    tag, words = ir.constant(len(context.messages), U64), len(export.saved) + 1
+    context.messages.append(export.message())
+
+    def append() -> None:
+        claimed = build.atomic("add", LOG_LENGTH, [ir.ZERO], ir.constant(words, U32))
+        start = build.cast(claimed, ir.ZERO.type)
+        build.if_(build.op("lt", start, LOG_WORDS), lambda: build.store(LOG, [start], tag))
+        after = build.op("add", start, 1)
+        build.if_(build.op("le", start, LOG_WORDS - words), lambda: export.store(LOG, after))
+
+    # Looking first keeps the length from wrapping around, however much is printed.
+    build.if_(build.op("le", build.load(LOG_LENGTH, ir.ZERO), LOG_WORDS), append)
+
+
+def formatted(value: Any, conversion: int, spec: Any) -> Any:
+    """One field of an f-string."""
+    convert = {-1: lambda same: same, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion]
+    return now_or_later(lambda item, how: format(convert(item), how), value, spec)
+
+
+def now_or_later(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args) if is_static(args) else Deferred(function, args)

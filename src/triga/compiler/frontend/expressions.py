@@ -1,0 +1,386 @@
+"""Expressions."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from triga.compiler.frontend import arrays, conversions, exports, numpy_functions, series
+from triga.compiler.frontend.calls import Calls, Keywords
+from triga.compiler.frontend.context import Closure, Frame
+from triga.compiler.frontend.control import NOT_JUMPED, branch
+from triga.compiler.frontend.liveness import names_bound
+from triga.compiler.frontend.numpy_functions import Handled
+from triga.compiler.frontend.python_functions import operate, replace_fields, truth
+from triga.compiler.frontend.source import Definition
+from triga.compiler.frontend.values import (
+    DEAD,
+    UNSET,
+    Maybe,
+    Method,
+    Range,
+    Scalar,
+    StandIn,
+    View,
+    describe,
+    field_names,
+    is_number,
+    is_static,
+    items_of,
+    kind_of,
+    number,
+)
+from triga.compiler.frontend.views import Literal
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import known
+from triga.compiler.ir.types import BOOL
+
+UFUNCS: dict[type, np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.remainder,
+    ast.Pow: np.power,
+    ast.MatMult: np.matmul,
+    ast.LShift: np.left_shift,
+    ast.RShift: np.right_shift,
+    ast.BitAnd: np.bitwise_and,
+    ast.BitOr: np.bitwise_or,
+    ast.BitXor: np.bitwise_xor,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Invert: np.invert,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+
+# Nobody rebinds the attributes of these, so launches need not recheck them.
+_STABLE_MODULES = ("numpy", "math", "cmath", "operator", "triga")
+
+
+class Expressions(Calls):
+    # Indices already worked out in this statement, by their text: see `index_of`.
+    recent_indices: dict[str, tuple[object, Any]]
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Any) -> None: ...
+
+    @contextmanager
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+        """Point errors at a node, unless it is the compiler's own."""
+        outer, frame = self.build.at, self.frame
+        if not frame.is_library:
+            end = node.end_col_offset if node.end_lineno == node.lineno else None
+            file = frame.function.__code__.co_filename
+            self.build.at = ir.Location(file, node.lineno, node.col_offset, end, frame.caller)
+        try:
+            yield
+        finally:
+            self.build.at = outer
+
+    def evaluate(self, node: ast.expr) -> Any:
+        with self.at(node):
+            method = getattr(self, f"_{type(node).__name__.lower()}", None)
+            if method is None:
+                self.refuse(
+                    f"Kernels do not have this kind of expression ({type(node).__name__}).",
+                    "Build values from numbers, tuples, records and small arrays.",
+                )
+            return method(node)
+
+    def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        items = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += series.unpack(self, self.evaluate(node.value))
+            else:
+                items.append(self.evaluate(node))
+        return items
+
+    def test(self, node: ast.expr) -> ir.Value:
+        """The truth of an expression, whose `and` and `or` then need no common type."""
+        with self.at(node):
+            if isinstance(node, ast.BoolOp):
+                tests = [lambda side=side: number(self.test(side)) for side in node.values]
+                return truth(self, self._short_circuit(isinstance(node.op, ast.And), tests))
+            return truth(self, self.evaluate(node))
+
+    def _constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _tuple(self, node: ast.Tuple) -> Any:
+        return tuple(self.evaluate_all(node.elts))
+
+    def _list(self, node: ast.List) -> Any:
+        return self.evaluate_all(node.elts)
+
+    def _name(self, node: ast.Name) -> Any:
+        name = node.id
+        frame: Frame | None = self.frame
+        while frame is not None:
+            if name in frame.variables:
+                return self._local(name, frame.variables[name])
+            frame = frame.parent
+        value = self._outer(self.frame.function, name)
+        if value is UNSET:
+            self.refuse(f"`{name}` is not defined.", "Define it before the kernel is launched.")
+        return self.usable(arrays.adopt(self, value))
+
+    def _local(self, name: str, value: Any) -> Any:
+        if value is UNSET or value is DEAD:
+            self.refuse(f"`{name}` is read before it is set.", "Give it a value first.")
+        if isinstance(value, Maybe):
+            self.require(
+                conversions.truth(self, value.is_set),
+                f"`{name}` is set",
+                lambda: UnboundLocalError(f"`{name}` was not set on the path taken"),
+            )
+            value = value.value
+        return self.usable(value)
+
+    def _outer(self, function: FunctionType, name: str) -> Any:
+        free = function.__code__.co_freevars
+        if function.__closure__ and name in free:
+            return self.captures.cell(function.__closure__[free.index(name)])
+        if self.frame.is_library:
+            value = function.__globals__.get(name, UNSET)
+        else:
+            value = self.captures.variable(function.__globals__, name)
+        return getattr(builtins, name, UNSET) if value is UNSET else value
+
+    def _attribute(self, node: ast.Attribute) -> Any:
+        owner, name = self.usable(self.evaluate(node.value)), node.attr
+        if isinstance(owner, View) or is_number(owner):
+            return numpy_functions.attribute(self, owner, name)
+        if isinstance(owner, Range) and name in ("start", "stop", "step"):
+            return getattr(owner, name)
+        if items_of(owner) is not None:
+            return self._record_attribute(owner, name)
+        if isinstance(owner, StandIn):
+            value = UNSET
+        elif self._is_stable(owner):
+            value = getattr(owner, name, UNSET)
+        else:
+            value = self.captures.attribute(owner, name)
+        if value is UNSET:
+            self.refuse(f"{describe(owner).capitalize()} has no `.{name}`.", "Check its spelling.")
+        return self.usable(arrays.adopt(self, value))
+
+    @staticmethod
+    def _is_stable(owner: Any) -> bool:
+        if isinstance(owner, ModuleType):
+            return owner.__name__.partition(".")[0] in _STABLE_MODULES
+        return isinstance(owner, np.dtype | np.finfo | np.iinfo | str)
+
+    def _record_attribute(self, record: Any, name: str) -> Any:
+        fields = field_names(type(record))
+        if name in fields:
+            return self.usable(getattr(record, name))
+        if name == "_replace" and fields:
+            return Method(Handled(replace_fields, name), record)
+        member = inspect.getattr_static(type(record), name, UNSET)
+        if isinstance(member, property):
+            return self.call(member.fget, record)
+        if isinstance(member, FunctionType):
+            return Method(self.captures.attribute(type(record), name), record)
+        if member is UNSET or not fields:
+            self.refuse(
+                f"In a kernel, {describe(record)} has no `.{name}`.",
+                f"Its fields are {', '.join(fields)}." if fields else "Its length cannot change.",
+            )
+        return arrays.adopt(self, self.captures.attribute(type(record), name))
+
+    def index_of(self, node: ast.expr) -> Any:
+        """A subscript's key. In `a[f(i)] = a[f(i)] + 1` both are one value, so that the statement
+        is seen as an update of one element."""
+        text, state = ast.dump(node), (self.build.draft, self.frame, self.build.writes)
+        calls = "Call(" in text and "NamedExpr(" not in text
+        if calls and (recent := self.recent_indices.get(text)) and recent[0] == state:
+            return recent[1]
+        key = self._key(node)
+        if calls:
+            self.recent_indices[text] = state, key
+        return key
+
+    def _key(self, node: ast.expr) -> Any:
+        match node:
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(size))) if size > 0:
+                return Literal(-size)
+            case ast.Slice():
+                return slice(
+                    *(part and self._key(part) for part in (node.lower, node.upper, node.step))
+                )
+            case ast.Tuple() | ast.List() if not any(isinstance(e, ast.Starred) for e in node.elts):
+                return (tuple if isinstance(node, ast.Tuple) else list)(map(self._key, node.elts))
+        return self.evaluate(node)
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self.usable(self.evaluate(node.value)), self.index_of(node.slice)
+        if isinstance(owner, View):
+            return arrays.subscript(self, owner, key, ast.unparse(node.value))
+        if not isinstance(owner, tuple | list | str):
+            self.refuse(f"{describe(owner).capitalize()} cannot be indexed.", "Index an array.")
+        if isinstance(key, slice):
+            ends = (key.start, key.stop, key.step)
+            return owner[
+                slice(*(end and self.static_int(end, "A slice of a tuple") for end in ends))
+            ]
+        if isinstance(key, Scalar) and not isinstance(owner, str):
+            return series.look_up(self, owner, key, ast.unparse(node.value))
+        if not -len(owner) <= (position := self.static_int(key, "An index")) < len(owner):
+            self.require(
+                ir.FALSE,
+                "the index is in range",
+                lambda: IndexError(f"index {position} is out of range for {describe(owner)}"),
+            )
+        return self.usable(owner[position])
+
+    def _binop(self, node: ast.BinOp) -> Any:
+        # Long sums lean left, and must not cost a level of recursion for each term.
+        spine = [node]
+        while isinstance(spine[-1].left, ast.BinOp):
+            spine.append(spine[-1].left)
+        value = self.evaluate(spine[-1].left)
+        for step in reversed(spine):
+            with self.at(step):
+                value = operate(self, UFUNCS[type(step.op)], value, self.evaluate(step.right))
+        return value
+
+    def _unaryop(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return number(self.build.op("not", self.test(node.operand)))
+        return operate(self, UFUNCS[type(node.op)], self.evaluate(node.operand))
+
+    def _boolop(self, node: ast.BoolOp) -> Any:
+        sides = [functools.partial(self.evaluate, side) for side in node.values]
+        return self._short_circuit(isinstance(node.op, ast.And), sides)
+
+    def _short_circuit(self, is_and: bool, sides: Sequence[Callable[[], Any]]) -> Any:
+        value = sides[0]()
+        for side in sides[1:]:
+            value = self._and_or(is_and, value, side)
+        return value
+
+    def _and_or(self, is_and: bool, left: Any, right: Callable[[], Any]) -> Any:
+        condition = truth(self, left)
+        if known(condition) is not None:
+            return right() if known(condition) == is_and else left
+        if not (isinstance(left, Scalar) and left.value.type == BOOL):
+            order = (right, lambda: left) if is_and else (lambda: left, right)
+            return branch(self, condition, *order)
+        # Joined by a plain `and` or `or` afterwards, the two sides can be seen as a reduction.
+        decided = kind_of(left).type.type(not is_and)
+        skipped = decided.item() if left.weak else decided
+        order = (right, lambda: skipped) if is_and else (lambda: skipped, right)
+        rest = branch(self, condition, *order, shortcut=True)
+        if not is_number(rest) or kind_of(rest).type != BOOL:
+            return rest
+        both = self.build.op("and" if is_and else "or", condition, truth(self, rest))
+        return number(both, kind_of(rest).weak)
+
+    def _compare(self, node: ast.Compare) -> Any:
+        def chain(left: Any, position: int) -> Any:
+            right = self.evaluate(node.comparators[position])
+            result = self._relation(node.ops[position], left, right)
+            if position + 1 == len(node.ops):
+                return result
+            return self._and_or(True, result, lambda: chain(right, position + 1))
+
+        return chain(self.evaluate(node.left), 0)
+
+    def _relation(self, relation: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(relation, ast.Is | ast.IsNot):
+            if not (left is None or right is None or is_static((left, right))):
+                self.refuse("`is` can only compare with None or a constant.", "Use `==`.")
+            return (left is right) == isinstance(relation, ast.Is)
+        if not isinstance(relation, ast.In | ast.NotIn):
+            return operate(self, UFUNCS[type(relation)], left, right)
+        if isinstance(right, str):
+            return (left in right) == isinstance(relation, ast.In)
+        matches = [operate(self, np.equal, left, item) for item in series.unpack(self, right)]
+        found = truth(self, self.call(any, matches))
+        return number(found if isinstance(relation, ast.In) else self.build.op("not", found))
+
+    def _ifexp(self, node: ast.IfExp) -> Any:
+        sides = (functools.partial(self.evaluate, side) for side in (node.body, node.orelse))
+        return branch(self, self.test(node.test), next(sides), next(sides))
+
+    def _namedexpr(self, node: ast.NamedExpr) -> Any:
+        value = self.evaluate(node.value)
+        self.assign(node.target, value)
+        return value
+
+    def _call(self, node: ast.Call) -> Any:
+        function, args, keywords = self.evaluate(node.func), self.evaluate_all(node.args), {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            if keyword.arg is not None:
+                keywords[keyword.arg] = value
+            elif isinstance(value, Keywords):
+                keywords.update(zip(value.names, value.values, strict=True))
+            else:
+                self.refuse("`**` can only pass on a function's own `**` parameter.", "Name each.")
+        return self.call(function, *args, **keywords)
+
+    def _lambda(self, node: Definition) -> Closure:
+        spec = node.args
+        positional = [*spec.posonlyargs, *spec.args][
+            len(spec.posonlyargs + spec.args) - len(spec.defaults) :
+        ]
+        pairs = zip(
+            [*positional, *spec.kwonlyargs], [*spec.defaults, *spec.kw_defaults], strict=True
+        )
+        return Closure(node, self.frame, {arg.arg: self.evaluate(e) for arg, e in pairs if e})
+
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+        outer, items = self.frame, []
+
+        def expand(clauses: Sequence[ast.comprehension], subject: Any) -> None:
+            for item in series.unpack(self, subject):
+                self.spend()
+                self.assign(clauses[0].target, item)
+                tests = (self.test(condition) for condition in clauses[0].ifs)
+                if not all(self.fix(test, "The condition of a comprehension") for test in tests):
+                    continue
+                if clauses[1:]:
+                    expand(clauses[1:], self.evaluate(clauses[1].iter))
+                else:
+                    items.append(self.evaluate(node.elt))
+                self.recent_indices.clear()
+
+        first = self.evaluate(node.generators[0].iter)
+        names = dict.fromkeys(sorted(names_bound(c.target for c in node.generators)), UNSET)
+        frame = Frame(outer.function, outer.liveness, names | NOT_JUMPED, outer, outer.caller)
+        frame.is_library = outer.is_library
+        self.frames.append(frame)
+        self.loop_depth += 1
+        try:
+            expand(node.generators, first)
+        finally:
+            self.loop_depth -= 1
+            self.frames.pop()
+        return items
+
+    _generatorexp = _listcomp
+
+    def _joinedstr(self, node: ast.JoinedStr) -> Any:
+        return exports.now_or_later(lambda *parts: "".join(parts), *self.evaluate_all(node.values))
+
+    def _formattedvalue(self, node: ast.FormattedValue) -> Any:
+        spec = self.evaluate(node.format_spec) if node.format_spec else ""
+        return exports.formatted(self.evaluate(node.value), node.conversion, spec)

@@ -1,0 +1,258 @@
+"""Loops: unrolled, rolled or parallel.
+
+What a rolled loop carries, and in which types, is found by trial: translate the body, widen the
+patterns by what it left behind, and translate it again until nothing widens.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from triga.compiler.frontend import conversions, series
+from triga.compiler.frontend.context import Context, NotConstantError, Unreachable
+from triga.compiler.frontend.control import (
+    LOOPING,
+    NOT_JUMPED,
+    PENDING,
+    RUNNING,
+    branch,
+    while_running,
+)
+from triga.compiler.frontend.liveness import names_bound, names_read
+from triga.compiler.frontend.merging import Merge
+from triga.compiler.frontend.values import (
+    DEAD,
+    UNSET,
+    ParallelRanges,
+    Range,
+    Series,
+    Unusable,
+    is_static,
+    number,
+)
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Draft
+from triga.compiler.ir.types import I64
+
+# A loop of a known length is unrolled if it has at most so many turns and comes to so many
+# operations. It may come to more if that lets small arrays live in registers, or if it is tiny.
+MOST_UNROLLED_TURNS, FEW_TURNS = 32, 4
+UNROLLING_BUDGET, GENEROUS_BUDGET = 512, 12_000
+
+
+class _Carried(NamedTuple):
+    slots: list[ir.Variable]
+    initial: list[ir.Value]
+    head: ir.Block
+    body: ir.Block
+    finish: Callable[[Any], None]
+
+
+class LoopTranslator:
+    """Translates one `for` or `while`. `turn` translates its body, given the item if it has one."""
+
+    def __init__(self, context: Context, node: ast.For | ast.While, turn: Callable[[Any], None]):
+        self.context, self.node, self._turn = context, node, turn
+        self.frame, self.at = context.frame, context.build.at
+        self.live = self.frame.liveness.across[node]
+
+    def turn(self, item: Any) -> None:
+        self.frame.loops.append(self.live)
+        self.context.loop_depth += 1
+        try:
+            while_running(self.context, lambda: self._turn(item), self.live)
+        finally:
+            self.frame.loops.pop()
+            self.context.loop_depth -= 1
+            self.context.build.at = self.at
+        self.frame.variables[RUNNING] = self.frame.variables[LOOPING]
+
+    def leave(self) -> Any:
+        """Undo what `break` did to the flags. Gives whether the loop ran to its end."""
+        variables = self.frame.variables
+        completed = variables[LOOPING]
+        variables[RUNNING] = variables[LOOPING] = variables[PENDING]
+        return completed
+
+    def repeat_while(self, test: Callable[[], ir.Value]) -> None:
+        self._rolled(None, test, lambda: self.turn(None))
+
+    def run_over(self, subject: Any) -> None:
+        if isinstance(subject, ParallelRanges):
+            self._parallel(subject.ranges)
+            return
+        items = series.series_of(self.context, subject)
+        if items.fixed:
+            self._unrolled(items, self.context.static_int(items.length, "The number of turns"))
+        elif not (is_static(items.length) and self._unrolled_if_small(items)):
+            self._rolled_if_possible(subject, items)
+
+    def _rolled_if_possible(self, subject: Any, items: Series) -> None:
+        build, counter = self.context.build, ir.Variable(I64)
+        before, emitted = dict(self.frame.variables), build.emitted
+        if isinstance(subject, Range):
+            span = ir.Span(counter, *series.bounds_of(self.context, subject))
+            item: Callable[[Any], Any] = lambda position: position  # noqa: E731
+        else:
+            span = ir.Span(counter, ir.ZERO, conversions.index(self.context, items.length), ir.ONE)
+            item = items.item
+        try:
+            self._rolled(span, lambda: ir.TRUE, lambda: self.turn(item(number(counter))))
+        except NotConstantError as wanting:
+            self.frame.variables, build.emitted, build.at = before, emitted, self.at
+            try:
+                length = self.context.static_int(items.length, "To unroll this loop, its length")
+            except NotConstantError:
+                raise wanting from None
+            self._unrolled(items, length)
+
+    def _unrolled(self, items: Series, length: int, first: int = 0) -> None:
+        for position in range(first, length):
+            if self.frame.variables[RUNNING] is False:
+                return
+            emitted = self.context.build.emitted
+            self.turn(items.item(position))
+            cost = self.context.build.emitted - emitted
+            self.context.spend(expected=cost * (length - position - 1) * (position == 1))
+
+    def _unrolled_if_small(self, items: Series) -> bool:
+        context, build, length = self.context, self.context.build, int(items.length)
+        jumps = any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(self.node))
+        if length > MOST_UNROLLED_TURNS or (jumps and length > FEW_TURNS):
+            return False
+        if length == 0:
+            return True
+        before, emitted = dict(self.frame.variables), build.emitted
+        accesses, trial = context.small_array_accesses, Draft()
+        try:
+            with build.inside(trial):
+                self.turn(items.item(0))
+        except Unreachable:
+            build.adopt(trial)
+            raise
+        counts = isinstance(self.node, ast.For) and (
+            names_bound([self.node.target]) & names_read(*self.node.body)
+        )
+        generous = counts and (length <= FEW_TURNS or context.small_array_accesses > accesses)
+        budget = GENEROUS_BUDGET if generous else UNROLLING_BUDGET
+        if length > 1 and (build.emitted - emitted) * length > budget:
+            self.frame.variables, build.emitted = before, emitted
+            return False
+        build.adopt(trial)
+        self._unrolled(items, length, first=1)
+        return True
+
+    def _rolled(
+        self, span: ir.Span | None, test: Callable[[], ir.Value], body: Callable[[], None]
+    ) -> None:
+        carried = self._carry(test, body, parallel=False)
+        if carried is not None:
+            carried.finish(self.context.build.loop(span, *carried[:4]))
+        if carried is not None and span is None and carried.head.yields == (ir.TRUE,):
+            self.context.refuse("This loop never ends.", "Give it a `break` or a condition.")
+
+    def _parallel(self, ranges: tuple[Range, ...]) -> None:
+        context, build = self.context, self.context.build
+        if context.loop_depth:
+            context.refuse(
+                "A parallel loop cannot stand inside another loop.",
+                "Give one `tg.parallel` all the parallel ranges, use `range` for the inner loop, or"
+                " launch the kernel from a loop in Python.",
+            )
+        counts = tuple(series.length_of(context, span) for span in ranges)
+        counters = tuple(ir.Variable(I64) for _ in ranges)
+
+        def body() -> None:
+            indices = [
+                series.item_of(context, *pair) for pair in zip(ranges, counters, strict=True)
+            ]
+            self.turn(indices[0] if len(ranges) == 1 else tuple(indices))
+            if self.frame.variables[LOOPING] is not True:
+                context.refuse(
+                    "The iterations of a parallel loop run in any order, so none can `break` or"
+                    " `return`.",
+                    "Use `continue`, or record what was found in a reduction such as `min`.",
+                )
+
+        carried = self._carry(lambda: ir.TRUE, body, parallel=True)
+        assert carried is not None
+        slots, initial = tuple(carried.slots), tuple(carried.initial)
+        results = tuple(ir.Variable(slot.type, slot.name) for slot in slots)
+        build.emit(ir.Parallel(counters, counts, slots, initial, carried.body, results, at=self.at))
+        carried.finish(results)
+
+    def _carry(
+        self, test: Callable[[], ir.Value], body: Callable[[], None], parallel: bool
+    ) -> _Carried | None:
+        """Translate the loop until its patterns hold still. None if it never turns."""
+        context, build, frame = self.context, self.context.build, self.frame
+        before, merge, emitted = frame.variables, Merge(context), build.emitted
+        assigned = names_bound([self.node])
+        private = {name for name in assigned if parallel and before[name] in (UNSET, DEAD)}
+        names = [n for n in before if (n in self.live and n not in private) or n in NOT_JUMPED]
+        patterns = {name: before[name] for name in names}
+        # Guessing that these will change saves a trial.
+        for name in names_bound(
+            s for s in self.node.body if isinstance(s, ast.Assign | ast.AugAssign)
+        ):
+            patterns |= {name: merge.loosen(name, before[name])} if name in patterns else {}
+        settled = False
+        while True:
+            build.emitted = emitted
+            frame.variables = before | dict.fromkeys(assigned, UNSET) | patterns | NOT_JUMPED
+            with build.inside(Draft(repeats=True)) as head:
+                looping = conversions.truth(context, patterns[LOOPING])
+                going_on = branch(context, looping, lambda: number(test()), lambda: False)
+                if going_on is False:
+                    frame.variables = before
+                    return None
+                with build.inside(Draft()) as draft:
+                    after = dict.fromkeys(names, DEAD)
+                    with suppress(Unreachable):
+                        body()
+                        after = frame.variables | {RUNNING: True}
+                    build.at = self.at
+                    widened = merge.join(patterns, _unless_dead(after, patterns))
+                    if any(widened[name] is not patterns[name] for name in names):
+                        patterns = widened
+                        continue
+                    twins = len(context.twins)
+                    frame.variables = {name: after[name] for name in names}
+                    yields = merge.conform(patterns, after)
+            merge.declare_copies(patterns)
+            frame.variables = {name: before[name] for name in names}
+            initial = merge.conform(patterns, before)
+            # Arrays that turn out to be shared may forbid writes that the body has already made.
+            if settled or len(context.twins) == twins:
+                break
+            settled = True
+        slots = merge.slots(patterns)
+
+        def finish(results: Any) -> None:
+            lost = dict.fromkeys(assigned, DEAD) | {name: _from_parallel(name) for name in private}
+            frame.variables = before | lost | merge.instantiate(patterns, results)
+
+        return _Carried(
+            slots,
+            [
+                value or ir.constant(0, slot.type)
+                for value, slot in zip(initial, slots, strict=True)
+            ],
+            head.close([conversions.truth(context, going_on)]),
+            draft.close([value or slot for value, slot in zip(yields, slots, strict=True)]),
+            finish,
+        )
+
+
+def _unless_dead(values: dict[str, Any], patterns: dict[str, Any]) -> dict[str, Any]:
+    return {name: old if values[name] is DEAD else values[name] for name, old in patterns.items()}
+
+
+def _from_parallel(name: str) -> Unusable:
+    return Unusable(
+        f"`{name}` was set by the iterations of a parallel loop, so it has no one value here.",
+        "Store it in an array, or make it a reduction that starts before the loop.",
+    )

@@ -1,0 +1,250 @@
+"""Where paths meet: one value that can stand for what each path brings.
+
+A *pattern* is an ordinary value in which fresh IR variables, the *slots*, replace the parts that
+differ between paths. `join` widens a pattern to cover another value, `conform` converts what one
+path brings to the pattern's slots, and `instantiate` puts the results of the branch or loop in
+their place. Small arrays that differ are copied into a buffer of the pattern's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.compiler.frontend import arrays, conversions, views
+from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context, NotConstantError
+from triga.compiler.frontend.values import (
+    DEAD,
+    UNSET,
+    Maybe,
+    Scalar,
+    StandIn,
+    Unusable,
+    View,
+    are_same_constant,
+    describe,
+    is_number,
+    items_of,
+    map_items,
+    number,
+)
+from triga.compiler.ir import nodes as ir
+from triga.errors import CompileError
+
+# The name under which the value of a conditional expression is merged.
+EXPRESSION = "<value>"
+
+
+class Merge:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.first_birth = len(context.births)
+        self._slots: set[ir.Value] = set()
+        self._copies: set[ir.Buffer] = set()
+        self._name = ""
+
+    def join(self, patterns: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+        """Patterns that also cover these values. One that already did is the same object."""
+        joined = {}
+        for self._name, pattern in patterns.items():
+            joined[self._name] = self._join(pattern, values[self._name])
+        return joined
+
+    def loosen(self, name: str, value: Any) -> Any:
+        """A pattern with a slot in place of a number."""
+        self._name = name
+        return self._join_numbers(value, value) if is_number(value) else value
+
+    def _join(self, a: Any, b: Any) -> Any:
+        if a is b:
+            return a
+        if a is DEAD or b is DEAD:
+            return self._alone(b if a is DEAD else a)
+        if isinstance(a, Unusable) or isinstance(b, Unusable):
+            return a if isinstance(a, Unusable) else b
+        if any(side is UNSET or isinstance(side, Maybe) for side in (a, b)):
+            (a_set, a_value), (b_set, b_value) = _as_maybe(a), _as_maybe(b)
+            is_set, value = self._join(a_set, b_set), self._join(a_value, b_value)
+            return a if is_set is a_set and value is a_value else Maybe(is_set, value)
+        if not isinstance(a, StandIn) and are_same_constant(a, b):
+            return a
+        if is_number(a) and is_number(b):
+            same = isinstance(a, Scalar) and isinstance(b, Scalar) and vars(a) == vars(b)
+            return a if same else self._join_numbers(a, b)
+        if isinstance(a, View) and isinstance(b, View):
+            return self._join_views(a, b)
+        mine, theirs = items_of(a), items_of(b)
+        if mine is not None and theirs is not None and len(mine) == len(theirs):
+            if type(a) is type(b):
+                others = iter(theirs)
+                return map_items(a, lambda item: self._join(item, next(others)))
+            if isinstance(a, tuple) and isinstance(b, tuple):
+                return self._join(a if type(a) is tuple else tuple(a), tuple(b))
+        different = "another" if describe(a) == describe(b) else describe(b)
+        return self._unusable(f"{describe(a)} on one path and {different} on another")
+
+    def _unusable(self, what: str, advice: str = "Give it one type on all paths.") -> Unusable:
+        subject = f"`{self._name}`" if self._name.isidentifier() else "This value"
+        return Unusable(f"{subject} is {what}.", advice)
+
+    def _alone(self, value: Any) -> Any:
+        """A pattern for a value that only one path brings, and that may be born on that path."""
+        if isinstance(value, Scalar):
+            return self._join_numbers(value, value)
+        if isinstance(value, Maybe):
+            is_set, inner = self._alone(value.is_set), self._alone(value.value)
+            return (
+                value if is_set is value.is_set and inner is value.value else Maybe(is_set, inner)
+            )
+        if isinstance(value, View):
+            if self.context.births.get(value.buffer, -1) >= self.first_birth:
+                return self._copy(value, value)
+            return self._join_positions(value, value, always=True)
+        if isinstance(value, StandIn | slice) and not isinstance(value, Unusable):
+            return self._unusable(f"{describe(value)} that only one path makes", "Make it earlier.")
+        return map_items(value, self._alone)
+
+    def _slot(self, type: Any) -> ir.Variable:
+        slot = ir.Variable(type, self._name)
+        self._slots.add(slot)
+        return slot
+
+    def _join_numbers(self, a: Any, b: Any) -> Scalar:
+        kind = conversions.common_kind(a, b)
+        if isinstance(a, Scalar) and a.value in self._slots and (a.value.type, a.weak) == kind:
+            return a
+        return Scalar(self._slot(kind.type), kind.weak)
+
+    def _join_views(self, a: View, b: View) -> Any:
+        alike = [axis[:2] for axis in a.axes] == [axis[:2] for axis in b.axes]
+        if a.buffer is b.buffer and alike and a.buffer not in self._copies:
+            return self._join_positions(a, b)
+        return self._copy(a, b)
+
+    def _join_positions(self, a: View, b: View, always: bool = False) -> View:
+        def position(mine: ir.Value, theirs: ir.Value) -> ir.Value:
+            everywhere = isinstance(mine, ir.Constant | ir.Input)
+            keep = mine in self._slots or (mine is theirs and (everywhere or not always))
+            return mine if keep else self._slot(mine.type)
+
+        joined = _with_positions(a, list(map(position, _positions(a), _positions(b))))
+        return a if _positions(joined) == _positions(a) else joined
+
+    def _copy(self, a: View, b: View) -> Any:
+        try:
+            shapes = [views.static_shape(self.context, view) for view in (a, b)]
+        except (CompileError, NotConstantError):
+            shapes = []
+        shared = {a.buffer.space, b.buffer.space} & {"argument", "local"}
+        if not shapes or (shared and np.prod(shapes[0]) > LONGEST_FIXED_AXIS):
+            return self._unusable(
+                "a different array on different paths",
+                "Choose between elements instead, or make the two the rows of one array.",
+            )
+        if shapes[0] != shapes[1]:
+            return self._unusable(f"of shape {shapes[0]} on one path and {shapes[1]} on another")
+        type = np.result_type(a.dtype, b.dtype)
+        if a.buffer in self._copies and a.dtype == type:
+            return a
+        copy = arrays.new_buffer(self.context, shapes[0], type)
+        self._copies.add(copy.buffer)
+        return copy
+
+    def slots(self, patterns: Mapping[str, Any]) -> list[ir.Variable]:
+        found = (slot for pattern in patterns.values() for slot in _ir_values(pattern))
+        return [s for s in dict.fromkeys(found) if isinstance(s, ir.Variable) and s in self._slots]
+
+    def declare_copies(self, patterns: Mapping[str, Any]) -> None:
+        for part in _parts(tuple(patterns.values())):
+            if isinstance(part, View) and part.buffer in self._copies:
+                self.context.build.declare(part.buffer)
+
+    def conform(
+        self, patterns: Mapping[str, Any], values: Mapping[str, Any]
+    ) -> list[ir.Value | None]:
+        """Emit what brings one path's values to the patterns, and give the slots' values."""
+        filled: dict[ir.Value, ir.Value] = {}
+        copies: list[tuple[View, View]] = []
+        for name, pattern in patterns.items():
+            self._conform(pattern, values[name], filled, copies)
+        # Two arrays may be swapped, so all are read before any is written.
+        contents = [arrays.read(self.context, source) for _, source in copies]
+        for (copy, source), items in zip(copies, contents, strict=True):
+            shared = source.buffer.space != "private" or self.context.references(source.buffer) > 1
+            arrays.mark_twins(self.context, source.buffer, copy.buffer, shared)
+            for position, item in enumerate(items.flat):
+                value = conversions.operand(self.context, item, copy.dtype)
+                self.context.build.store(copy.buffer, [ir.constant(position)], value)
+        return [filled.get(slot) for slot in self.slots(patterns)]
+
+    def _conform(
+        self,
+        pattern: Any,
+        value: Any,
+        filled: dict[ir.Value, ir.Value],
+        copies: list[tuple[View, View]],
+    ) -> None:
+        if value is DEAD:
+            return
+        if isinstance(pattern, Scalar) and pattern.value in self._slots:
+            filled[pattern.value] = conversions.operand(self.context, value, pattern.value.type)
+        elif isinstance(pattern, View) and pattern.buffer in self._copies:
+            copies += [(pattern, value)] * (value is not pattern)
+        elif isinstance(pattern, View):
+            filled.update(zip(_positions(pattern), _positions(value), strict=True))
+        elif isinstance(pattern, Maybe):
+            for part, brought in zip(_as_maybe(pattern), _as_maybe(value), strict=True):
+                self._conform(part, brought, filled, copies)
+        elif (parts := items_of(pattern)) is not None:
+            for part, brought in zip(parts, items_of(value) or (), strict=True):
+                self._conform(part, brought, filled, copies)
+
+    def instantiate(
+        self, patterns: Mapping[str, Any], results: Sequence[ir.Value]
+    ) -> dict[str, Any]:
+        mapping: dict[ir.Value, ir.Value] = dict(zip(self.slots(patterns), results, strict=True))
+
+        def fill(pattern: Any) -> Any:
+            if isinstance(pattern, Scalar) and pattern.value in mapping:
+                return number(mapping[pattern.value], pattern.weak)
+            if isinstance(pattern, View) and any(p in mapping for p in _positions(pattern)):
+                return _with_positions(pattern, [mapping.get(p, p) for p in _positions(pattern)])
+            if isinstance(pattern, Maybe):
+                is_set, value = fill(pattern.is_set), fill(pattern.value)
+                if is_set is pattern.is_set and value is pattern.value:
+                    return pattern
+                return value if is_set is True else Maybe(is_set, value)
+            return map_items(pattern, fill)
+
+        return {name: fill(pattern) for name, pattern in patterns.items()}
+
+
+def _as_maybe(value: Any) -> tuple[Any, Any]:
+    if isinstance(value, Maybe):
+        return value.is_set, value.value
+    return (False, DEAD) if value is UNSET else (True, value)
+
+
+def _positions(view: View) -> list[ir.Value]:
+    return [*view.origin, *(axis.length for axis in view.axes)]
+
+
+def _with_positions(view: View, positions: list[ir.Value]) -> View:
+    origin, lengths = positions[: len(view.origin)], positions[len(view.origin) :]
+    axes = (axis._replace(length=length) for axis, length in zip(view.axes, lengths, strict=True))
+    return View(view.buffer, tuple(origin), tuple(axes))
+
+
+def _parts(value: Any) -> list[Any]:
+    inner = _as_maybe(value) if isinstance(value, Maybe) else items_of(value)
+    return [value] if inner is None else [part for item in inner for part in _parts(item)]
+
+
+def _ir_values(pattern: Any) -> list[ir.Value]:
+    found = []
+    for part in _parts(pattern):
+        found += [part.value] if isinstance(part, Scalar) else []
+        found += _positions(part) if isinstance(part, View) else []
+    return found

@@ -1,0 +1,329 @@
+"""Python's built-in functions, and those of `math`, `cmath` and `operator`."""
+
+from __future__ import annotations
+
+import cmath
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from triga.compiler.frontend import arithmetic, arrays, conversions, exports, library, series
+from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.registry import builtin, helper
+from triga.compiler.frontend.values import (
+    Deferred,
+    Kind,
+    Range,
+    Series,
+    View,
+    describe,
+    field_names,
+    is_number,
+    is_static,
+    items_of,
+    kind_of,
+    make_record,
+    number,
+    python_type,
+)
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import BOOL, C128, F64, I64
+
+INT, FLOAT, COMPLEX = Kind(I64, True), Kind(F64, True), Kind(C128, True)
+
+
+def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
+    """An operator, on operands of any kind."""
+    left, right = context.usable(args[0]), context.usable(args[-1])
+    if any(isinstance(arg, View) for arg in args) or ufunc is np.matmul:
+        return arrays.apply_ufunc(context, ufunc, *args)
+    if all(map(is_number, args)):
+        return arithmetic.apply_operator(context, ufunc, *args)
+    function = arithmetic.OPERATORS[ufunc]
+    for name, pair in _special_methods(function, args):
+        if items_of(pair[0]) is not None and hasattr(getattr(type(pair[0]), name, 0), "__code__"):
+            return context.call(getattr(type(pair[0]), name), *pair)
+    if isinstance(left, str | Deferred) and ufunc in (np.add, np.remainder):
+        return exports.now_or_later(function, left, right)
+    if isinstance(left, tuple | list) and ufunc is np.multiply:
+        context.spend(0, expected=len(left) * context.static_int(right, "The number of repeats"))
+        return left * context.static_int(right, "The number of repeats")
+    if isinstance(left, tuple) and isinstance(right, tuple) and not is_static(args):
+        if ufunc is np.add:
+            return left + right
+        if ufunc in (np.equal, np.not_equal):
+            pairs = [operate(context, np.equal, a, b) for a, b in zip(left, right, strict=False)]
+            equal = len(left) == len(right) and _all(context, pairs)
+            return equal if ufunc is np.equal else _not(context, equal)
+    try:
+        if is_static(args) or (ufunc is np.add and type(left) is type(right) is list):
+            return function(*args)
+    except TypeError:
+        pass
+    if ufunc in (np.equal, np.not_equal) and (left is None or right is None):
+        return ufunc is np.not_equal
+    context.refuse(
+        f"This operator does not work on {' and '.join(map(describe, args))}.",
+        "Apply it to numbers or arrays.",
+    )
+
+
+def _special_methods(function: Any, args: tuple[Any, ...]) -> list[tuple[str, tuple[Any, ...]]]:
+    name = function.__name__.rstrip("_")
+    return [(f"__{name}__", args), *[(f"__r{name}__", args[::-1])] * (len(args) == 2)]
+
+
+def truth(context: Context, value: Any) -> ir.Value:
+    if isinstance(context.usable(value), View):
+        value = single(context, value)
+    elif isinstance(value, tuple | list) or (is_static(value) and not is_number(value)):
+        value = bool(value)
+    return conversions.truth(context, value)
+
+
+def single(context: Context, value: Any) -> Any:
+    """A number, or the one in an array with no axes."""
+    if isinstance(value, View) and value.axes:
+        context.refuse(
+            "An array stands where one number is needed.",
+            "Pick an element, or use `.any()`, `.all()` or `.sum()`.",
+        )
+    return arrays.load(context, value) if isinstance(value, View) else value
+
+
+for _ufunc, _function in [*arithmetic.OPERATORS.items(), (np.matmul, operator.matmul)]:
+    builtin(_function)(lambda context, *args, ufunc=_ufunc: operate(context, ufunc, *args))
+builtin(abs)(lambda context, x, /: operate(context, np.absolute, x))
+builtin(pow)(lambda context, base, exp: operate(context, np.power, base, exp))
+builtin(bool, operator.truth)(lambda context, x, /: number(truth(context, x)))
+builtin(int)(lambda context, x, /: conversions.as_kind(context, single(context, x), INT))
+builtin(float)(lambda context, x, /: conversions.as_kind(context, single(context, x), FLOAT))
+builtin(operator.index)(lambda context, x, /: number(conversions.index(context, x)))
+builtin(range)(series.make_range)
+builtin(tuple)(lambda context, items=(), /: tuple(series.unpack(context, items)))
+builtin(list)(lambda context, items=(), /: series.unpack(context, items))
+builtin(type)(lambda context, x, /: python_type(context.usable(x)))
+builtin(str)(lambda context, x, /: exports.now_or_later(str, x))
+builtin(repr)(lambda context, x, /: exports.now_or_later(repr, x))
+builtin(slice)(lambda context, *bounds: slice(*bounds))
+
+
+@builtin(operator.not_)
+def _not(context: Context, x: Any, /) -> Any:
+    return number(context.build.op("not", truth(context, x)))
+
+
+@builtin(isinstance)
+def _isinstance(context: Context, value: Any, kinds: Any, /) -> bool:
+    try:
+        return issubclass(python_type(context.usable(value)), kinds)
+    except TypeError:
+        context.refuse("`isinstance` needs a class to compare with.", "Name one, or a tuple.")
+
+
+@builtin(complex)
+def _complex(context: Context, real: Any = 0.0, imag: Any = None) -> Any:
+    if imag is None:
+        return conversions.as_kind(context, single(context, real), COMPLEX)
+    parts = (conversions.stored(context, part, F64) for part in (real, imag))
+    return number(context.build.op("complex", *parts, type=C128))
+
+
+@builtin(library.compose)
+def _compose(context: Context, real: Any, imag: Any) -> Any:
+    part = conversions.common_kind(real, imag).type
+    parts = (conversions.operand(context, value, part) for value in (real, imag))
+    return number(context.build.op("complex", *parts, type=np.result_type(part, 1j)), weak=False)
+
+
+@builtin(library.popcount)
+def _popcount(context: Context, x: Any) -> Any:
+    value = conversions.operand(context, x, kind_of(x).type)
+    return number(context.build.op("popcount", value), weak=False)
+
+
+@builtin(divmod)
+def _divmod(context: Context, a: Any, b: Any, /) -> Any:
+    return operate(context, np.floor_divide, a, b), operate(context, np.remainder, a, b)
+
+
+def _rounded(context: Context, ufunc: np.ufunc, x: Any) -> Any:
+    if conversions.require_number(context, x).type.kind == "f":
+        x = arithmetic.apply_ufunc(context, ufunc, x)
+    return conversions.as_kind(context, x, INT)
+
+
+builtin(math.floor)(lambda context, x, /: _rounded(context, np.floor, x))
+builtin(math.ceil)(lambda context, x, /: _rounded(context, np.ceil, x))
+builtin(math.trunc)(lambda context, x, /: _rounded(context, np.trunc, x))
+builtin(round)(lambda context, number: _rounded(context, np.rint, number))
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    def handler(context: Context, *args: Any) -> Any:
+        items = series.unpack(context, args[0]) if len(args) == 1 else args
+        if not items:
+            context.refuse(f"`{name}` of nothing has no value.", "Give it at least one number.")
+        numbers = (single(context, item) for item in items)
+        return functools.reduce(functools.partial(arithmetic.extreme, context, name), numbers)
+
+    return handler
+
+
+builtin(min)(_extreme("min"))
+builtin(max)(_extreme("max"))
+
+
+@builtin(sum)
+def _sum(context: Context, items: Any, /, start: Any = 0) -> Any:
+    add = functools.partial(operate, context, np.add)
+    return functools.reduce(add, series.unpack(context, items), start)
+
+
+@builtin(math.prod)
+def _product(context: Context, items: Any, /, *, start: Any = 1) -> Any:
+    multiply = functools.partial(operate, context, np.multiply)
+    return functools.reduce(multiply, series.unpack(context, items), start)
+
+
+@builtin(all)
+def _all(context: Context, items: Any, /) -> Any:
+    return number(context.build.all(truth(context, x) for x in series.unpack(context, items)))
+
+
+@builtin(any)
+def _any(context: Context, items: Any, /) -> Any:
+    return _not(context, _all(context, [_not(context, x) for x in series.unpack(context, items)]))
+
+
+@builtin(len)
+def _len(context: Context, items: Any, /) -> Any:
+    return series.series_of(context, items).length
+
+
+@builtin(enumerate)
+def _enumerate(context: Context, iterable: Any, start: Any = 0) -> Series:
+    items = series.series_of(context, iterable)
+    return dataclasses.replace(
+        items, item=lambda n: (operate(context, np.add, n, start), items.item(n))
+    )
+
+
+@builtin(zip)
+def _zip(context: Context, first: Any, *others: Any, strict: bool = False) -> Series:
+    columns = [series.series_of(context, each) for each in (first, *others)]
+    lengths = [conversions.index(context, column.length) for column in columns]
+    if strict:
+        context.require(
+            context.build.all(context.build.op("eq", length, lengths[0]) for length in lengths),
+            "the lengths are equal",
+            lambda: ValueError("the arguments of zip() differ in length"),
+        )
+    shortest = functools.reduce(functools.partial(context.build.op, "min"), lengths)
+    fixed = any(column.fixed for column in columns)
+    return Series(number(shortest), lambda n: tuple(column.item(n) for column in columns), fixed)
+
+
+@builtin(reversed)
+def _reversed(context: Context, sequence: Any, /) -> Any:
+    items = series.series_of(context, sequence)
+    last = operate(context, np.subtract, items.length, 1)
+    if isinstance(sequence, Range) and sequence.step == 1:
+        ends = (operate(context, np.subtract, end, 1) for end in (sequence.stop, sequence.start))
+        return Range(*ends, -1)
+    return dataclasses.replace(
+        items, item=lambda n: items.item(operate(context, np.subtract, last, n))
+    )
+
+
+@builtin(print)
+def _print(
+    context: Context, *args: Any, sep: Any = " ", end: Any = "\n", flush: Any = False
+) -> None:
+    def show(sep: Any, end: Any, flush: Any, *items: Any) -> None:
+        print(*items, sep=sep, end=end, flush=flush)
+
+    exports.emit_print(context, Deferred(show, (sep, end, flush, *args)))
+
+
+@builtin(breakpoint)
+def _breakpoint(context: Context) -> None:
+    context.refuse("A compiled kernel cannot stop.", 'Run it under `with tg.on("debug"):`.')
+
+
+@builtin(dataclasses.replace)
+def replace_fields(context: Context, record: Any, /, **changes: Any) -> Any:
+    names = field_names(type(record))
+    if unknown := changes.keys() - set(names):
+        context.refuse(f"This record has no field `{min(unknown)}`.", f"It has {', '.join(names)}.")
+    pairs = zip(names, items_of(record) or (), strict=True)
+    return make_record(type(record), [changes.get(name, item) for name, item in pairs])
+
+
+def _in_kind(kind: Kind, function: Any) -> Callable[..., Any]:
+    """A function of `math` or `cmath`: it widens its arguments, and gives Python's own numbers."""
+
+    def handler(context: Context, *args: Any) -> Any:
+        widened = (conversions.as_kind(context, single(context, arg), kind) for arg in args)
+        result = context.call(function, *widened)
+        if isinstance(result, tuple):
+            return tuple(map(arithmetic.weaken, result))
+        return result if kind_of(result).weak else arithmetic.weaken(result)
+
+    return handler
+
+
+def _library_call(name: str, count: int) -> Callable[..., Any]:
+    def handler(context: Context, *args: Any) -> Any:
+        if len(args) != count:
+            context.refuse(f"This function takes {count} arguments.", "Give it that many.")
+        return number(context.build.op(name, *(conversions.stored(context, x, F64) for x in args)))
+
+    return handler
+
+
+_ELEMENTARY = ["sqrt", "exp", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+for _name in _ELEMENTARY:
+    builtin(getattr(cmath, _name))(_in_kind(COMPLEX, getattr(np, _name)))
+for _name in [
+    *_ELEMENTARY,
+    *["cbrt", "exp2", "expm1", "log2", "log10", "log1p", "fabs", "copysign", "fmod", "modf"],
+    *[
+        "degrees",
+        "radians",
+        "nextafter",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "asinh",
+        "acosh",
+        "atanh",
+    ],
+]:
+    builtin(getattr(math, _name))(_in_kind(FLOAT, getattr(np, _name)))
+for _name, _c_name in [("erf",) * 2, ("erfc",) * 2, ("lgamma",) * 2, ("gamma", "tgamma")]:
+    builtin(getattr(math, _name))(_library_call(_c_name, 1))
+for _name in ["isnan", "isinf", "isfinite"]:
+    builtin(getattr(math, _name), getattr(cmath, _name))(
+        lambda context, x, /, test=getattr(np, _name): conversions.as_kind(
+            context, arithmetic.apply_ufunc(context, test, single(context, x)), Kind(BOOL, True)
+        )
+    )
+builtin(math.remainder)(_library_call("remainder", 2))
+builtin(math.pow)(_in_kind(FLOAT, np.power))
+builtin(math.log)(_in_kind(FLOAT, library.logarithm))
+builtin(math.hypot)(_in_kind(FLOAT, library.hypotenuse))
+builtin(math.ldexp)(_in_kind(FLOAT, library.ldexp))
+builtin(math.gcd)(_in_kind(INT, np.gcd))
+builtin(math.lcm)(_in_kind(INT, np.lcm))
+builtin(math.isqrt)(_in_kind(INT, library.isqrt))
+builtin(cmath.log)(_in_kind(COMPLEX, library.logarithm))
+builtin(cmath.phase)(_in_kind(COMPLEX, library.angle))
+helper(cmath.rect, library.from_polar)
+helper(math.isclose, library.isclose)

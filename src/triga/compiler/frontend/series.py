@@ -1,0 +1,100 @@
+"""Everything that can be looped over, as a length and a way to get the item at a position."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from triga.compiler.frontend import arithmetic, arrays, conversions, views
+from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.values import (
+    ParallelRanges,
+    Range,
+    Series,
+    View,
+    describe,
+    is_number,
+    is_static,
+    number,
+)
+from triga.compiler.ir import nodes as ir
+
+
+def make_range(context: Context, *args: Any) -> Range:
+    if not 1 <= len(args) <= 3:
+        context.refuse("`range` takes one to three integers.", "Give a stop, at least.")
+    bounds = [conversions.index(context, arg, "A bound of a range") for arg in args]
+    start, stop, step = ([ir.ZERO, *bounds, ir.ONE] if len(args) == 1 else [*bounds, ir.ONE])[:3]
+    context.require(
+        context.build.op("ne", step, 0),
+        "the step is not zero",
+        lambda: ValueError("range() arg 3 must not be zero"),
+    )
+    return Range(number(start), number(stop), number(step))
+
+
+def bounds_of(context: Context, span: Range) -> list[ir.Value]:
+    return [conversions.index(context, bound) for bound in (span.start, span.stop, span.step)]
+
+
+def length_of(context: Context, span: Range) -> ir.Value:
+    build = context.build
+    start, stop, step = bounds_of(context, span)
+    forward = build.op("lt", 0, step)
+    distance = build.op(
+        "select", forward, build.op("sub", stop, start), build.op("sub", start, stop)
+    )
+    stride = build.op("abs", step)
+    count = build.op("floordiv", build.op("add", distance, build.op("sub", stride, 1)), stride)
+    return build.op("max", count, 0)
+
+
+def item_of(context: Context, span: Range, position: ir.Value) -> Any:
+    start, _, step = bounds_of(context, span)
+    return number(context.build.multiply_add(position, step, start))
+
+
+def series_of(context: Context, value: Any) -> Series:
+    match context.usable(value):
+        case Series():
+            return value  # type: ignore[no-any-return]
+        case Range():
+            length = number(length_of(context, value))
+            return Series(length, lambda n: item_of(context, value, conversions.index(context, n)))
+        case View() if value.axes:
+            length, name = views.shape(context, value)[0], value.buffer.name
+            return Series(length, lambda n: arrays.subscript(context, value, n, name))
+        case tuple() | list() | str():
+            return Series(len(value), value.__getitem__, fixed=True)
+        case ParallelRanges():
+            context.refuse(
+                "`tg.parallel` can only be the whole subject of a `for` statement.",
+                "Write `for i in tg.parallel(n):`, and reduce into a variable.",
+            )
+    context.refuse(
+        f"A kernel cannot loop over or unpack {describe(value)}.",
+        "Use a range, a tuple or an array.",
+    )
+
+
+def unpack(context: Context, value: Any) -> list[Any]:
+    """All the items, which must be of a known number."""
+    series = series_of(context, value)
+    length = context.static_int(series.length, "The number of items here")
+    context.spend(0, expected=length)
+    return [series.item(position) for position in range(length)]
+
+
+def look_up(context: Context, items: tuple[Any, ...] | list[Any], position: Any, text: str) -> Any:
+    """A tuple's item at a position that is not known until run time."""
+    if not items or not all(map(is_number, items)):
+        return items[context.static_int(position, "An index into a tuple of other than numbers")]
+    kind = conversions.common_kind(*items)
+    if is_static(items):
+        data = np.array([conversions.as_kind(context, item, kind) for item in items], kind.type)
+        view = views.whole(ir.Buffer("table", "table", kind.type, len(data), data=data), data.shape)
+    else:
+        view = arrays.from_grid(context, arrays.read(context, items), kind.type)
+    item = arrays.subscript(context, view, position, text)
+    return arithmetic.weaken(item) if kind.weak else item

@@ -1,0 +1,234 @@
+"""Statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from triga.compiler.frontend import arrays, conversions, exports, series, views
+from triga.compiler.frontend.control import (
+    LOOPING,
+    PENDING,
+    RESULT,
+    RUNNING,
+    branch,
+    jump,
+    while_running,
+)
+from triga.compiler.frontend.expressions import UFUNCS, Expressions
+from triga.compiler.frontend.loops import LoopTranslator
+from triga.compiler.frontend.python_functions import operate
+from triga.compiler.frontend.source import Definition
+from triga.compiler.frontend.values import DEAD, UNSET, Deferred, View, describe
+from triga.compiler.ir import nodes as ir
+
+_ADVICE = {
+    "Try": "Test for the case with `if`.",
+    "With": "Do it around the launch.",
+    "Import": "Import it at the top of the module.",
+    "ImportFrom": "Import it at the top of the module.",
+    "Global": "A kernel can read globals. To hand a value back, return it or store it in an array.",
+    "Nonlocal": "Return the new value from the inner function.",
+    "Match": "Use `if` and `elif`.",
+}
+
+
+class Statements(Expressions):
+    def run_body(self, definition: Definition) -> Any:
+        outer, self.recent_indices = getattr(self, "recent_indices", {}), {}
+        try:
+            if isinstance(definition, ast.Lambda):
+                return self.evaluate(definition.body)
+            self.run(definition.body)
+        finally:
+            self.recent_indices = outer
+        result, running = self.frame.variables[RESULT], self.frame.variables[RUNNING]
+        if result is DEAD or result is None:
+            return None
+        with self.at(definition):
+            self.require(
+                self.build.op("not", conversions.truth(self, running)),
+                "a value is returned",
+                lambda: TypeError(f"`{definition.name}` came to its end without returning a value"),
+            )
+        return result
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
+        frame = self.frame
+        for position, statement in enumerate(body):
+            if frame.variables[RUNNING] is True:
+                self._execute(statement)
+                continue
+            # Each run of statements up to the next jump is guarded by itself, so a long series of
+            # early returns stays flat.
+            end = next((n for n in range(position, len(body)) if _may_jump(body[n])), len(body) - 1)
+            guarded = body[position : end + 1]
+            with self.at(statement):
+                while_running(self, lambda: self.run(guarded), frame.liveness.after[guarded[-1]])  # noqa: B023
+            self.run(body[end + 1 :])
+            return
+
+    def _execute(self, statement: ast.stmt) -> None:
+        kind = type(statement).__name__
+        self.frame.live = self.frame.liveness.during[statement]
+        self.recent_indices.clear()
+        with self.at(statement):
+            self.spend()
+            method = getattr(self, f"_run_{kind.lower()}", None)
+            if method is None:
+                advice = _ADVICE.get(kind, "Do it outside the kernel.")
+                self.refuse(f"Kernels do not have this kind of statement ({kind}).", advice)
+            method(statement)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        with self.at(target):
+            match target:
+                case ast.Name() if target.id in self.frame.variables:
+                    self.frame.variables[target.id] = value
+                case ast.Tuple() | ast.List():
+                    self._unpack(target.elts, series.unpack(self, value))
+                case ast.Subscript():
+                    arrays.assign(self, self._place(target), self.usable(value))
+                case _:
+                    self.refuse(
+                        "A kernel can assign only to its variables and to elements of arrays.",
+                        "Records are frozen: make a new one, as with `record._replace(x=1)`.",
+                    )
+
+    def _unpack(self, targets: list[ast.expr], items: list[Any]) -> None:
+        star = next(
+            (n for n, target in enumerate(targets) if isinstance(target, ast.Starred)), None
+        )
+        if star is not None and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - star - 1)
+            items = [*items[:star], items[star:end], *items[end:]]
+        if len(items) != len(targets):
+            self.refuse(
+                f"There are {len(items)} values here for {len(targets)} names.", "Make them match."
+            )
+        for target, item in zip(targets, items, strict=True):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+
+    def _place(self, target: ast.Subscript) -> View | views.Picked:
+        owner = self.usable(self.evaluate(target.value))
+        if not isinstance(owner, View):
+            self.refuse(
+                f"A kernel cannot change an item of {describe(owner)}.",
+                "Use a small array, such as `np.zeros(3)`.",
+            )
+        return views.locate(self, owner, self.index_of(target.slice), ast.unparse(target.value))
+
+    def _run_assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        if len(node.targets) > 1 or not isinstance(node.targets[0], ast.Subscript):
+            self.recent_indices.clear()
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _run_annassign(self, node: ast.AnnAssign) -> None:
+        if node.value is not None:
+            self.assign(node.target, self.evaluate(node.value))
+
+    def _run_augassign(self, node: ast.AugAssign) -> None:
+        target, ufunc = node.target, UFUNCS[type(node.op)]
+        if isinstance(target, ast.Subscript):
+            with self.at(target):
+                place = self._place(target)
+                old = arrays.value_at(self, place)
+        else:
+            place, old = None, self.evaluate(target)
+        other = self.evaluate(node.value)
+        if isinstance(old, list):
+            self.refuse("A list cannot change in a kernel.", "Use a tuple or a small array.")
+        if isinstance(old, View):
+            arrays.update(self, ufunc, old, other)
+            if isinstance(place, views.Picked):
+                arrays.assign(self, place, old)
+        elif place is None:
+            self.assign(target, operate(self, ufunc, old, other))
+        else:
+            arrays.assign(self, place, operate(self, ufunc, old, other))
+
+    def _run_expr(self, node: ast.Expr) -> None:
+        self.evaluate(node.value)
+
+    def _run_pass(self, node: ast.Pass) -> None:
+        pass
+
+    def _run_delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if not isinstance(target, ast.Name):
+                self.refuse("A kernel can delete only its variables.", "Leave it out.")
+            self.assign(target, UNSET)
+
+    def _run_functiondef(self, node: ast.FunctionDef) -> None:
+        if node.decorator_list:
+            self.refuse("A function inside a kernel takes no decorator.", "Leave it out.")
+        self.frame.variables[node.name] = self._lambda(node)
+
+    def _run_return(self, node: ast.Return) -> None:
+        self.frame.variables[RESULT] = node.value and self.evaluate(node.value)
+        jump(self, RUNNING, LOOPING, PENDING)
+
+    def _run_break(self, node: ast.Break) -> None:
+        jump(self, RUNNING, LOOPING)
+
+    def _run_continue(self, node: ast.Continue) -> None:
+        jump(self, RUNNING)
+
+    def _run_raise(self, node: ast.Raise) -> None:
+        exception = node.exc and self.evaluate(node.exc)
+        kind = exception.function if isinstance(exception, Deferred) else exception
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            self.refuse("A kernel can raise only a new exception.", 'Write `ValueError("why")`.')
+        exports.emit_raise(self, ir.FALSE, Deferred(kind, ()) if kind is exception else exception)
+
+    def _run_assert(self, node: ast.Assert) -> None:
+        def fail() -> None:
+            message = (self.evaluate(node.msg),) if node.msg else ()
+            exports.emit_raise(self, ir.FALSE, Deferred(AssertionError, message))
+
+        branch(self, self.test(node.test), lambda: None, fail)
+
+    def _run_if(self, node: ast.If) -> None:
+        live = self.frame.liveness.after[node]
+        branch(
+            self,
+            self.test(node.test),
+            lambda: self.run(node.body),
+            lambda: self.run(node.orelse),
+            live,
+        )
+
+    def _run_for(self, node: ast.For) -> None:
+        def turn(item: Any) -> None:
+            self.assign(node.target, item)
+            self.run(node.body)
+
+        subject = self.evaluate(node.iter)
+        with self.at(node.iter):
+            loop = LoopTranslator(self, node, turn)
+            loop.run_over(subject)
+        self._run_else(node, loop)
+
+    def _run_while(self, node: ast.While) -> None:
+        if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node.test)):
+            self.refuse("A loop's condition cannot assign.", "Use `while True:` with a `break`.")
+
+        def test() -> ir.Value:
+            self.recent_indices.clear()
+            return self.test(node.test)
+
+        loop = LoopTranslator(self, node, lambda _: self.run(node.body))
+        loop.repeat_while(test)
+        self._run_else(node, loop)
+
+    def _run_else(self, node: ast.For | ast.While, loop: LoopTranslator) -> None:
+        completed, live = conversions.truth(self, loop.leave()), self.frame.liveness.after[node]
+        if node.orelse:
+            branch(self, completed, lambda: self.run(node.orelse), lambda: None, live)
+
+
+def _may_jump(statement: ast.stmt) -> bool:
+    return any(isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement))

@@ -1,0 +1,146 @@
+"""The front end's entry: a kernel and the types of its arguments in, IR out."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from triga.compiler.frontend import arrays
+from triga.compiler.frontend.captures import Captures
+from triga.compiler.frontend.context import NotConstantError, Unreachable
+from triga.compiler.frontend.exports import LOG_LENGTH, Export
+from triga.compiler.frontend.statements import Statements
+from triga.compiler.frontend.values import (
+    PYTHON_TYPES,
+    Axis,
+    Scalar,
+    View,
+    describe,
+    field_names,
+    make_record,
+)
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Draft
+from triga.compiler.ir.types import U32, U64, component
+from triga.compiler.reports import Message
+from triga.compiler.signature import (
+    Argument,
+    ArrayArgument,
+    ConstantArgument,
+    Options,
+    ScalarArgument,
+    Triple,
+)
+
+
+@dataclass(frozen=True)
+class Translation:
+    name: str
+    body: ir.Block
+    arrays: tuple[ir.Buffer, ...]
+    scalar_names: tuple[str, ...]
+    fixed_extents: dict[tuple[int, ...], int]
+    captures: Captures
+    result: Message | None
+    result_buffer: ir.Buffer | None
+    messages: tuple[Message, ...]
+
+
+def translate(
+    function: FunctionType,
+    arguments: Sequence[Argument],
+    shapes: Sequence[tuple[int, ...]],
+    group_size: Triple | None,
+    options: Options,
+) -> Translation:
+    translator = _Translator(function, shapes, group_size, options)
+    try:
+        return translator.translate(function, arguments)
+    except NotConstantError as wanting:
+        raise wanting.args[0] from None
+    except RecursionError:
+        pass
+    translator.refuse("This kernel is nested too deeply.", "Flatten its longest chain of `elif`s.")
+
+
+class _Translator(Statements):
+    def translate(self, function: FunctionType, arguments: Sequence[Argument]) -> Translation:
+        self.views: list[View] = []
+        self.scalar_names: list[str] = []
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        args, keywords = [], {}
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            value = self._stand_in(argument, parameter.name)
+            if parameter.kind == parameter.KEYWORD_ONLY:
+                keywords[parameter.name] = value
+            else:
+                args += value if parameter.kind == parameter.VAR_POSITIONAL else [value]
+        export = buffer = None
+        with self.build.inside(Draft()) as draft, suppress(Unreachable):
+            result = self.call_helper(function, tuple(args), keywords)
+            if result is not None:
+                export, buffer = self._hand_back(result)
+        if self.messages:
+            self.build.store(LOG_LENGTH, [ir.ZERO], ir.constant(0, U32))
+        if self.group_size is None:
+            self.build.adopt(draft)
+        else:
+            self.build.emit(ir.Groups(self.group_size, draft.close(), at=self.build.at))
+        return Translation(
+            self.kernel_name,
+            self.build.draft.close(),
+            tuple(view.buffer for view in self.views),
+            tuple(self.scalar_names),
+            self.fixed_extents,
+            self.captures,
+            export and export.message(),
+            buffer,
+            tuple(self.messages),
+        )
+
+    def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:
+        if self.group_size is not None:
+            self.refuse(
+                f"A group kernel runs once for each item, so it cannot return {describe(result)}.",
+                "Store its results in an array.",
+            )
+        export = Export(self, result, self.views)
+        buffer = ir.Buffer("result", "frame", U64, max(len(export.saved), 1))
+        export.store(buffer, ir.ZERO)
+        return export, buffer
+
+    def _stand_in(self, argument: Argument, name: str) -> Any:
+        if isinstance(argument, ConstantArgument):
+            return arrays.adopt(self, argument.value)
+        if isinstance(argument, ScalarArgument):
+            return self._scalar(argument.kind, name)
+        if isinstance(argument, ArrayArgument):
+            return self._array(argument, name)
+        fields = [f".{field}" for field in field_names(argument.kind)]
+        labels = fields or [f"[{position}]" for position in range(len(argument.items))]
+        pairs = zip(argument.items, labels, strict=True)
+        return make_record(
+            argument.kind, [self._stand_in(item, name + label) for item, label in pairs]
+        )
+
+    def _scalar(self, kind: type, name: str) -> Scalar:
+        type, number = np.dtype(PYTHON_TYPES.get(kind, kind)), len(self.scalar_names)
+        self.scalar_names.append(name)
+        value: ir.Value = ir.input_("scalar", number, type=type)
+        if type.kind == "c":
+            parts = (ir.input_("scalar", number, part, type=component(type)) for part in (0, 1))
+            value = self.build.op("complex", *parts, type=type)
+        return Scalar(value, weak=kind in PYTHON_TYPES)
+
+    def _array(self, argument: ArrayArgument, name: str) -> View:
+        number = len(self.views)
+        buffer = ir.Buffer(name, "argument", argument.dtype, number=number)
+        axes = (Axis(axis, 1, ir.input_("extent", number, axis)) for axis in range(argument.ndim))
+        self.views.append(View(buffer, (ir.ZERO,) * argument.ndim, tuple(axes)))
+        return self.views[-1]

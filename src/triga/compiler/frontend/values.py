@@ -1,0 +1,249 @@
+"""What a Python expression can stand for while a kernel is translated.
+
+Beside the classes here, any Python object stands for itself. Tuples, lists and records are real
+ones, whose items may be stand-ins.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import BOOL, C128, F64, I64, Type
+
+PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64, complex: C128}
+
+
+class StandIn:
+    """Something that exists only while a kernel runs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(StandIn):
+    """A number. A weak one is Python's own kind, and takes the type of a NumPy one that it meets."""
+
+    value: ir.Value
+    weak: bool
+
+
+class Axis(NamedTuple):
+    """One axis of a view: each step along it moves `step` along an axis of the buffer."""
+
+    along: int
+    step: int
+    length: ir.Value
+
+
+@dataclass(frozen=True, eq=False)
+class View(StandIn):
+    """An array. `origin` is where its first element lies in the buffer."""
+
+    buffer: ir.Buffer
+    origin: tuple[ir.Value, ...]
+    axes: tuple[Axis, ...]
+
+    @property
+    def dtype(self) -> Type:
+        return self.buffer.type
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Range(StandIn):
+    start: Any
+    stop: Any
+    step: Any
+
+
+@dataclass(frozen=True, eq=False)
+class ParallelRanges(StandIn):
+    ranges: tuple[Range, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Series(StandIn):
+    """Anything else that a loop can run over. If `fixed`, positions must be constants."""
+
+    length: Any
+    item: Callable[[Any], Any]
+    fixed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Method(StandIn):
+    """A function with its first argument given."""
+
+    function: Any
+    receiver: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(StandIn):
+    """A call that the host makes after the kernel has run, as to format a message."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe(StandIn):
+    """A variable that only some paths have set."""
+
+    is_set: Any
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable(StandIn):
+    """Something that is refused only if it is used."""
+
+    problem: str
+    advice: str
+
+
+class Absent(Enum):
+    UNSET = "not assigned on this path"
+    DEAD = "never read on this path"
+
+
+UNSET, DEAD = Absent.UNSET, Absent.DEAD
+
+
+class Kind(NamedTuple):
+    """The type of a number."""
+
+    type: Type
+    weak: bool
+
+    def sample(self) -> Any:
+        one = self.type.type(1)
+        return one.item() if self.weak else one
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Scalar | int | float | complex | np.number | np.bool_)
+
+
+def is_integral(value: Any) -> bool:
+    return is_number(value) and kind_of(value).type.kind in "iu"
+
+
+def kind_of(number: Any) -> Kind:
+    if isinstance(number, Scalar):
+        return Kind(number.value.type, number.weak)
+    if isinstance(number, np.generic):
+        return Kind(number.dtype, False)
+    return Kind(next(t for kind, t in PYTHON_TYPES.items() if isinstance(number, kind)), True)
+
+
+def number(value: ir.Value, weak: bool = True) -> Any:
+    """The stand-in for an IR value, or the number itself if it is known."""
+    if isinstance(value, ir.Constant):
+        return value.value if weak else value.type.type(value.value)
+    return Scalar(value, weak)
+
+
+def is_record_type(kind: Any) -> bool:
+    if not isinstance(kind, type) or issubclass(kind, StandIn):
+        return False
+    if dataclasses.is_dataclass(kind):
+        return bool(kind.__dataclass_params__.frozen)  # type: ignore[attr-defined]
+    return kind in (tuple, list) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+
+
+def items_of(value: Any) -> Sequence[Any] | None:
+    """The items of a tuple, list or record. None for anything else."""
+    if not is_record_type(type(value)):
+        return None
+    if isinstance(value, tuple | list):
+        return value
+    return [getattr(value, field.name) for field in dataclasses.fields(value)]
+
+
+def field_names(kind: Any) -> Sequence[str]:
+    """Empty for plain tuples and lists."""
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return getattr(kind, "_fields", ())
+
+
+def make_record(kind: Any, items: Sequence[Any]) -> Any:
+    """A record with these items, made without running any of its own code."""
+    if kind is list:
+        return list(items)
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    record = object.__new__(kind)
+    for name, item in zip(field_names(kind), items, strict=True):
+        object.__setattr__(record, name, item)
+    return record
+
+
+def map_items(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`change` applied to the items of a record, which is kept if they all are."""
+    items = items_of(value) or ()
+    changed = [change(item) for item in items]
+    same = all(new is old for new, old in zip(changed, items, strict=True))
+    return value if same else make_record(type(value), changed)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Maybe):
+        yield from leaves(value.value)
+    elif isinstance(value, Method):
+        yield from leaves(value.receiver)
+    elif isinstance(value, slice):
+        yield from leaves((value.start, value.stop, value.step))
+    elif (items := items_of(value)) is None:
+        yield value
+    else:
+        for item in items:
+            yield from leaves(item)
+
+
+def is_static(value: Any) -> bool:
+    """Whether it is known in full at compile time."""
+    return not any(isinstance(leaf, StandIn) for leaf in leaves(value))
+
+
+def are_same_constant(a: Any, b: Any) -> bool:
+    """Whether two Python objects are sure to compile alike. 0.0 and -0.0 are not."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if (items := items_of(a)) is not None:
+        others = items_of(b) or ()
+        return len(items) == len(others) and all(map(are_same_constant, items, others))
+    simple = int | float | complex | str | range | np.generic | np.dtype
+    return isinstance(a, simple) and repr(a) == repr(b)
+
+
+def python_type(value: Any) -> type:
+    """The class that the value would have in the interpreter."""
+    if isinstance(value, Scalar):
+        return type(kind_of(value).sample())
+    return {View: np.ndarray, Range: range, Deferred: str}.get(type(value), type(value))
+
+
+def describe(value: Any) -> str:
+    """What a value is, for a message."""
+    if value is None:
+        return "None"
+    if isinstance(value, View):
+        return f"a {value.ndim}-dimensional array"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    if isinstance(value, Series | ParallelRanges):
+        return "an iterator"
+    name = "function" if isinstance(value, Method) else python_type(value).__name__
+    return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"

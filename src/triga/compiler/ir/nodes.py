@@ -1,0 +1,388 @@
+"""The IR: typed, immutable, structured, and in single-assignment form.
+
+Every value is a scalar. Tuples, records and helpers are gone by the time IR exists, and so are
+`break`, `continue` and `return`, which the front end turns into conditions. What is left is `If`,
+`Loop` and the two kinds of parallel region. A block hands values to its owner by *yielding* them,
+and the owner defines them afresh as its `results`. With no jumps and no assignment, the lanes of a
+vector that run a statement are exactly those that passed the conditions around it, and what an
+analysis learns about a value holds wherever the value is visible.
+
+A statement that computes one value *is* that value, so a pattern is matched by looking at operands.
+Nodes compare by identity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from triga.compiler.ir.types import BOOL, I64, Type
+from triga.compiler.signature import Triple
+
+
+class Location(NamedTuple):
+    """A span of the user's source, and the call that led there. Columns count UTF-8 bytes."""
+
+    file: str
+    line: int
+    start: int = 0
+    end: int | None = None
+    caller: Location | None = None
+
+
+Space: TypeAlias = Literal["argument", "table", "frame", "local", "private"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory. Arguments have an index for each axis; all other buffers are flat.
+
+    The frame is scratch memory that all the stages of one launch share.
+    """
+
+    name: str
+    space: Space
+    type: Type
+    size: int = 0
+    number: int = -1  # of an argument
+    data: np.ndarray[Any, Any] | None = None  # of a table
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    """An error that a kernel can raise. `make` builds it from the values that the check saved."""
+
+    summary: str
+    make: Callable[[Sequence[Any]], BaseException]
+    implicit: bool = True  # as against `raise` and `assert`, which `checked=False` keeps
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Value):
+    value: Any  # a Python bool, int, float or complex that the type holds exactly
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Value):
+    """A value that the launch or the hardware provides, visible everywhere.
+
+    From the launch: scalar(number, part), extent(array, axis), stride(array, axis),
+    num_groups(d), first_group(d), pieces(stage), row_shift(), tag().
+    From the hardware: local_id(d), group_id(d), chunk(), lane().
+    """
+
+    name: str
+    key: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Value):
+    """A counter, a carried value or a result of a compound statement."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    statements: tuple[Statement, ...] = ()
+    yields: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    at: Location = field(kw_only=True)
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """The values that it reads itself, leaving aside those that its blocks read."""
+        return ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    @property
+    def defined(self) -> tuple[Value, ...]:
+        """The values that it gives to the statements after it."""
+        return (self,) if isinstance(self, Value) else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Statement, Value):
+    """A pure operation, which never traps. `operations.py` lists them."""
+
+    name: str
+    args: tuple[Value, ...]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Statement, Value):
+    buffer: Buffer
+    index: tuple[Value, ...]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.index
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Statement):
+    buffer: Buffer
+    index: tuple[Value, ...]
+    value: Value
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.index, self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic(Statement, Value):
+    """An indivisible update, by a reduction's operation, "exchange" or "cas": the old value."""
+
+    name: str
+    buffer: Buffer
+    index: tuple[Value, ...]
+    args: tuple[Value, ...]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.index, *self.args)
+
+
+@dataclass(frozen=True, eq=False)
+class Collective(Statement, Value):
+    """An exchange among a group: a reduction's operation, or "scan", "broadcast", "shuffle" or
+    "ballot"."""
+
+    name: str
+    args: tuple[Value, ...]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Statement):
+    """Unless `condition` holds, record the fault. If it `stops`, the item then ends."""
+
+    condition: Value
+    fault: Fault
+    saved: tuple[Value, ...]
+    stops: bool = True
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.condition, *self.saved)
+
+
+@dataclass(frozen=True, eq=False)
+class Declare(Statement):
+    """The birth of a private array."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier(Statement):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Fence(Statement):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class If(Statement):
+    """A branch. A `shortcut` evaluates the right side of an `and` or `or` of its condition."""
+
+    condition: Value
+    then: Block
+    otherwise: Block
+    results: tuple[Variable, ...]
+    shortcut: bool = False
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (self.condition,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+    @property
+    def defined(self) -> tuple[Value, ...]:
+        return self.results
+
+
+class Span(NamedTuple):
+    """A counter that runs as Python's `range` does."""
+
+    counter: Variable
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Statement):
+    """Repeats `body` while the span, if any, lasts and `head` yields true.
+
+    `carried` start as `initial`, take the body's yields after each turn, and end as `results`.
+    The body sees the values of the head.
+    """
+
+    span: Span | None
+    carried: tuple[Variable, ...]
+    initial: tuple[Value, ...]
+    head: Block
+    body: Block
+    results: tuple[Variable, ...]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (*(self.span[1:] if self.span else ()), *self.initial)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.head, self.body
+
+    @property
+    def defined(self) -> tuple[Value, ...]:
+        return self.results
+
+
+@dataclass(frozen=True, eq=False)
+class Parallel(Statement):
+    """Runs `body` in any order for all `counters` from zero up to `counts`.
+
+    It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
+    """
+
+    counters: tuple[Variable, ...]
+    counts: tuple[Value, ...]
+    carried: tuple[Variable, ...]
+    initial: tuple[Value, ...]
+    body: Block
+    results: tuple[Variable, ...]
+    reductions: tuple[str, ...] = ()
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.counts, *self.initial)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def defined(self) -> tuple[Value, ...]:
+        return self.results
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Statement):
+    """Runs `body` for every item of every group of a launch."""
+
+    size: Triple
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+Access: TypeAlias = Load | Store | Atomic
+Region: TypeAlias = Parallel | Groups
+
+_constants: WeakValueDictionary[tuple[Type, str], Constant] = WeakValueDictionary()
+
+
+def constant(value: Any, type: Type = I64) -> Constant:
+    """The one node for `value` in `type`, which wraps integers and rounds floats."""
+    if type.kind in "iu":
+        bits = 8 * type.itemsize
+        shift = 1 << bits - 1 if type.kind == "i" else 0
+        value = (int(value) + shift) % (1 << bits) - shift
+    else:
+        with np.errstate(all="ignore"):
+            value = type.type(value).item()
+    key = type, repr(value)
+    return _constants.get(key) or _constants.setdefault(key, Constant(type, value))
+
+
+TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
+ZERO, ONE = constant(0), constant(1)
+
+
+_input = cache(Input)
+
+
+def input_(name: str, *key: int, type: Type = I64) -> Input:
+    """The one node for an input."""
+    return _input(type, name, key)
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement in a block, each before those inside it."""
+    for statement in block.statements:
+        yield statement
+        for inner in statement.blocks:
+            yield from walk(inner)
+
+
+Kind = TypeVar("Kind", bound=Statement)
+
+
+def find(block: Block, *kinds: type[Kind]) -> list[Kind]:
+    return [statement for statement in walk(block) if isinstance(statement, kinds)]
+
+
+def contains(statement: Statement, *kinds: type[Statement]) -> bool:
+    """Whether a statement is, or holds, one of these kinds."""
+    return any(isinstance(inner, kinds) for inner in walk(Block((statement,))))
+
+
+def bound_inside(statement: Statement) -> tuple[Variable, ...]:
+    """The counters and carried values that a statement gives to its blocks."""
+    if isinstance(statement, Loop):
+        return (*((statement.span.counter,) if statement.span else ()), *statement.carried)
+    if isinstance(statement, Parallel):
+        return (*statement.counters, *statement.carried)
+    return ()
+
+
+def definitions(block: Block) -> set[Value]:
+    """All the values that are defined inside a block."""
+    return {value for s in walk(block) for value in (*s.defined, *bound_inside(s))}
+
+
+def uses(block: Block) -> Iterator[Value]:
+    """Every use of a value in a block, one for each time that it is read or yielded."""
+    for statement in block.statements:
+        yield from statement.operands
+        for inner in statement.blocks:
+            yield from uses(inner)
+    yield from block.yields
+
+
+def free_values(block: Block) -> list[Value]:
+    """The values from outside that a block uses, in a fixed order."""
+    inside = definitions(block)
+    return [value for value in dict.fromkeys(uses(block)) if value not in inside]

@@ -1,0 +1,132 @@
+"""The base of every pass: copy a block through a builder, overriding what should change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.folding import known
+from triga.compiler.ir.nodes import Block, Value, Variable
+
+NOWHERE = ir.Location("", 0)
+
+
+class Rewriter:
+    """`mapping` takes each old value to its new one. Values that it lacks stand for themselves."""
+
+    def __init__(self, build: Builder | None = None) -> None:
+        self.build = build or Builder(NOWHERE)
+        self.mapping: dict[Value, Value] = {}
+
+    def run(self, block: Block) -> Block:
+        return self.build.draft.close(self.inline(block))
+
+    def value(self, old: Value) -> Value:
+        return self.mapping.get(old, old)
+
+    def values(self, olds: Iterable[Value]) -> list[Value]:
+        return [self.value(old) for old in olds]
+
+    def bind(self, olds: Sequence[Value], news: Values) -> None:
+        self.mapping.update(zip(olds, news, strict=True))
+
+    def fresh(self, olds: Sequence[Variable]) -> tuple[Variable, ...]:
+        news = tuple(Variable(old.type, old.name) for old in olds)
+        self.bind(olds, news)
+        return news
+
+    def buffer(self, old: ir.Buffer) -> ir.Buffer:
+        return old
+
+    def inline(self, block: Block) -> list[Value]:
+        """Copy a block's statements to where the builder is, and give what it yields."""
+        for statement in block.statements:
+            self.visit(statement)
+        return self.values(block.yields)
+
+    def visit(self, statement: ir.Statement) -> None:
+        self.build.at = statement.at
+        self.bind(statement.defined, self.rewrite(statement))
+
+    def rewrite(self, statement: ir.Statement) -> Values:
+        """Emit the new form of a statement, and give the values that replace those it defined."""
+        build, values = self.build, self.values
+        match statement:
+            case ir.Op():
+                return [build.op(statement.name, *values(statement.args), type=statement.type)]
+            case ir.Load():
+                return [build.load(self.buffer(statement.buffer), *self.index(statement))]
+            case ir.Store():
+                value = self.value(statement.value)
+                build.store(self.buffer(statement.buffer), self.index(statement), value)
+            case ir.Atomic():
+                buffer, index = self.buffer(statement.buffer), self.index(statement)
+                return [build.atomic(statement.name, buffer, index, *values(statement.args))]
+            case ir.Collective():
+                args = values(statement.args)
+                return [build.collective(statement.name, *args, type=statement.type)]
+            case ir.Check():
+                condition, saved = self.value(statement.condition), values(statement.saved)
+                build.check(condition, statement.fault, saved, statement.stops)
+            case ir.Declare():
+                build.declare(self.buffer(statement.buffer))
+            case ir.Barrier():
+                build.barrier()
+            case ir.Fence():
+                build.fence()
+            case ir.If():
+                return self.rewrite_if(statement)
+            case ir.Loop():
+                return self.rewrite_loop(statement)
+            case ir.Parallel():
+                return self.rewrite_parallel(statement)
+            case ir.Groups():
+                build.emit(
+                    ir.Groups(statement.size, self.repeated(statement.body), at=statement.at)
+                )
+        return ()
+
+    def index(self, access: ir.Access) -> Values:
+        return self.values(access.index)
+
+    def repeated(self, block: Block) -> Block:
+        """Copy a block that will run many times."""
+        with self.build.inside(Draft(repeats=True)) as draft:
+            return draft.close(self.inline(block))
+
+    def rewrite_if(self, branch: ir.If) -> Values:
+        condition = self.value(branch.condition)
+        if known(condition) is not None:
+            return self.inline(branch.then if known(condition) else branch.otherwise)
+        return self.build.if_(
+            condition,
+            lambda: self.inline(branch.then),
+            lambda: self.inline(branch.otherwise),
+            branch.shortcut,
+        )
+
+    def rewrite_loop(self, loop: ir.Loop) -> Values:
+        initial = self.values(loop.initial)
+        span = loop.span and ir.Span(*self.fresh([loop.span.counter]), *self.values(loop.span[1:]))
+        carried = self.fresh(loop.carried)
+        with self.build.inside(Draft(repeats=True)) as head:
+            going_on = self.inline(loop.head)
+            with self.build.inside(Draft()) as body:
+                yields = self.inline(loop.body)
+        self.build.at = loop.at
+        return self.build.loop(span, carried, initial, head.close(going_on), body.close(yields))
+
+    def rewrite_parallel(self, loop: ir.Parallel) -> Values:
+        counts, initial = tuple(self.values(loop.counts)), tuple(self.values(loop.initial))
+        counters, carried = self.fresh(loop.counters), self.fresh(loop.carried)
+        body, results = self.repeated(loop.body), self.fresh(loop.results)
+        self.build.emit(
+            ir.Parallel(
+                counters, counts, carried, initial, body, results, self.reductions(loop), at=loop.at
+            )
+        )
+        return results
+
+    def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
+        return loop.reductions

@@ -1,0 +1,86 @@
+"""Rechecks scopes and types between passes, so that a fault in one is caught where it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir import operations
+from triga.compiler.ir.types import BOOL, I64, Type, component
+
+
+class InvalidIRError(AssertionError):
+    """The compiler is at fault, not the kernel."""
+
+
+def verify(block: ir.Block) -> None:
+    _verify_block(block, set())
+
+
+def _verify_block(block: ir.Block, outer: set[ir.Value]) -> set[ir.Value]:
+    visible = set(outer)
+    for statement in block.statements:
+        _require_visible(statement.operands, visible)
+        if not _is_well_typed(statement):
+            raise InvalidIRError(f"ill-typed {type(statement).__name__} from {statement.at}")
+        if statement.blocks:
+            scope = visible | set(ir.bound_inside(statement))
+            for inner in statement.blocks:
+                left = _verify_block(inner, scope)
+                scope = left if isinstance(statement, ir.Loop) else scope
+        visible.update(statement.defined)
+    _require_visible(block.yields, visible)
+    return visible
+
+
+def _require_visible(values: Sequence[ir.Value], visible: set[ir.Value]) -> None:
+    for value in values:
+        if value not in visible and not isinstance(value, ir.Constant | ir.Input):
+            origin = getattr(value, "at", None)
+            raise InvalidIRError(f"{type(value).__name__} from {origin} is used out of its scope")
+
+
+def _types(values: Sequence[ir.Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+def _is_well_typed(statement: ir.Statement) -> bool:
+    if isinstance(statement, ir.Access) and any(i.type != I64 for i in statement.index):
+        return False
+    match statement:
+        case ir.Op():
+            return _is_well_typed_op(statement)
+        case ir.Store():
+            return statement.value.type == statement.buffer.type
+        case ir.Atomic():
+            return set(_types(statement.args)) == {statement.buffer.type}
+        case ir.Check():
+            return statement.condition.type == BOOL
+        case ir.If():
+            sides = statement.then.yields, statement.otherwise.yields
+            agree = all(_types(side) == _types(statement.results) for side in sides)
+            return agree and statement.condition.type == BOOL
+        case ir.Loop() | ir.Parallel():
+            if isinstance(statement, ir.Loop) and _types(statement.head.yields) != [BOOL]:
+                return False
+            stages = statement.initial, statement.body.yields, statement.results
+            return all(_types(stage) == _types(statement.carried) for stage in stages)
+    return True
+
+
+def _is_well_typed_op(op: ir.Op) -> bool:
+    types = _types(op.args)
+    match op.name:
+        case "cast":
+            return len(types) == 1
+        case "bitcast":
+            return types[0].itemsize == op.type.itemsize
+        case "select":
+            return types == [BOOL, op.type, op.type]
+        case "complex":
+            return types == [component(op.type)] * 2
+        case "real" | "imag":
+            return op.type == component(types[0])
+        case name if name in operations.COMPARISONS:
+            return types[0] == types[1] and op.type == BOOL
+    return op.name in operations.NAMES and set(types) == {op.type}

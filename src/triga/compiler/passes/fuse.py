@@ -1,0 +1,57 @@
+"""Fuses multiplications into the additions that use them.
+
+The C compilers are told not to, because their choice changes with the code around it. Made here,
+once, before any loop body is copied, it is the same in a vector body, its tail and a checked twin.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Values
+from triga.compiler.ir.folding import is_op, known
+from triga.compiler.ir.rewriter import Rewriter
+
+
+def fuse_multiply_adds(block: ir.Block) -> ir.Block:
+    return _Fuser(Counter(ir.uses(block))).run(block)
+
+
+class _Fuser(Rewriter):
+    def __init__(self, uses: Counter[ir.Value]) -> None:
+        super().__init__()
+        self.uses = uses
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if not (isinstance(s, ir.Op) and s.name in ("add", "sub") and s.type.kind == "f"):
+            return super().rewrite(s)
+        for side in (1, 0):
+            product = s.args[side]
+            if is_op(product, "mul") and self.uses[product] == 1:
+                terms = self.values([*product.args, s.args[1 - side]])
+                if s.name == "sub":
+                    negated = 1 if side == 1 else 2
+                    terms[negated] = self.build.op("neg", terms[negated])
+                return [self.build.op("fma", *terms)]
+        return super().rewrite(s)
+
+
+def relax_arithmetic(block: ir.Block) -> ir.Block:
+    """What `fast_math` allows: ignore NaN, infinities and the sign of zero; use reciprocals."""
+    return _Relaxer().run(block)
+
+
+class _Relaxer(Rewriter):
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Op) and s.type.kind == "f" and len(s.args) == 2:
+            build, (left, right) = self.build, self.values(s.args)
+            if s.name in ("add", "sub") and known(right) == 0:
+                return [left]
+            if s.name in ("add", "sub") and known(left) == 0:
+                return [right if s.name == "add" else build.op("neg", right)]
+            if s.name == "mul" and 0 in (known(left), known(right)):
+                return [ir.constant(0, s.type)]
+            if s.name == "div" and isinstance(right, ir.Constant | ir.Input):
+                return [build.op("mul", left, build.op("div", 1, right))]
+        return super().rewrite(s)

@@ -1,0 +1,83 @@
+"""Removes whatever has no bearing on memory, errors or synchronisation."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from triga.compiler.ir import nodes as ir
+
+Item = TypeVar("Item")
+
+
+def prune(block: ir.Block) -> ir.Block:
+    needs: dict[object, list[object]] = defaultdict(list)
+    pending: list[object] = list(block.yields)
+    _scan(block, None, needs, pending)
+    live: set[object] = set()
+    while pending:
+        if (node := pending.pop()) not in live:
+            live.add(node)
+            pending += needs.get(node, ())
+    return _filter(block, live, block.yields)
+
+
+def _scan(
+    block: ir.Block, owner: object, needs: dict[object, list[object]], roots: list[object]
+) -> None:
+    for s in block.statements:
+        needs[s].append(owner)
+        if isinstance(s, ir.If):
+            needs[s].append(s.condition)
+            for result, *yields in zip(s.results, s.then.yields, s.otherwise.yields, strict=True):
+                needs[result] += [s, *yields]
+        elif isinstance(s, ir.Loop | ir.Parallel):
+            needs[s] += s.operands[: len(s.operands) - len(s.initial)]
+            needs[s] += s.head.yields if isinstance(s, ir.Loop) else ()
+            columns = s.results, s.carried, s.initial, s.body.yields
+            for result, carried, *sources in zip(*columns, strict=True):
+                needs[result].append(carried)
+                needs[carried] += [s, *sources]
+        else:
+            needs[s] += s.operands
+            if isinstance(s, ir.Load | ir.Atomic):
+                needs[s].append(s.buffer)
+            if isinstance(s, ir.Store | ir.Declare) and s.buffer.space in ("private", "local"):
+                needs[s.buffer].append(s)
+            elif not isinstance(s, ir.Op | ir.Load | ir.Collective | ir.Groups):
+                roots.append(s)
+        for inner in s.blocks:
+            _scan(inner, s, needs, roots)
+
+
+def _filter(block: ir.Block, live: set[object], yields: Sequence[ir.Value]) -> ir.Block:
+    kept = (_trim(s, live) if s.blocks else s for s in block.statements if s in live)
+    return ir.Block(tuple(kept), tuple(yields))
+
+
+def _trim(s: ir.Statement, live: set[object]) -> ir.Statement:
+    if isinstance(s, ir.Groups):
+        return replace(s, body=_filter(s.body, live, ()))
+    assert isinstance(s, ir.If | ir.Loop | ir.Parallel)
+    wanted = [value in live for value in (s.results if isinstance(s, ir.If) else s.carried)]
+
+    def some(items: Sequence[Item]) -> tuple[Item, ...]:
+        return tuple(item for item, keep in zip(items, wanted, strict=False) if keep)
+
+    def inner(block: ir.Block) -> ir.Block:
+        return _filter(block, live, some(block.yields))
+
+    if isinstance(s, ir.If):
+        return replace(s, then=inner(s.then), otherwise=inner(s.otherwise), results=some(s.results))
+    loop = replace(
+        s,
+        carried=some(s.carried),
+        initial=some(s.initial),
+        body=inner(s.body),
+        results=some(s.results),
+    )
+    if isinstance(loop, ir.Loop):
+        return replace(loop, head=_filter(loop.head, live, loop.head.yields))
+    return replace(loop, reductions=some(loop.reductions))

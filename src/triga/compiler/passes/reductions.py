@@ -1,0 +1,135 @@
+"""Shows that each value a parallel loop carries is a reduction, or refuses the loop.
+
+A carried value is followed through the body. If it only ever passes through one kind of operation,
+and nothing else looks at it on the way, then every lane and thread can keep a partial result of its
+own, starting from the operation's identity, and the body needs no change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from triga.compiler.diagnostics import refusal
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.rewriter import Rewriter
+
+# The reduction that each operation belongs to. In Python's `min` and `max`, NaN is made to win.
+FAMILIES = {
+    **{name: name for name in ("add", "mul", "and", "or", "xor", "larger", "smaller")},
+    **dict.fromkeys(["max", "maximum"], "maximum"),
+    **dict.fromkeys(["min", "minimum"], "minimum"),
+    "sub": "add",
+}
+
+
+def family_of(op: ir.Op, position: int) -> str | None:
+    """The reduction that an operation continues, if its operand at `position` is the running one."""
+    if op.name == "sub" and position == 1:
+        return None
+    family = FAMILIES.get(op.name)
+    same_for_integers = {"larger": "maximum", "smaller": "minimum"}
+    return same_for_integers.get(op.name, family) if op.type.kind != "f" else family
+
+
+def combine(build: Builder, reductions: Sequence[str], left: Values, right: Values) -> Values:
+    """Join two sets of partial results."""
+    joined = []
+    for n, name in enumerate(reductions):
+        if name == "mul.real":
+            (a, b), (c, d) = left[n : n + 2], right[n : n + 2]
+            joined.append(build.op("sub", build.op("mul", a, c), build.op("mul", b, d)))
+            joined.append(build.op("add", build.op("mul", a, d), build.op("mul", b, c)))
+        elif name != "mul.imag":
+            joined.append(build.op(name, left[n], right[n]))
+    return joined
+
+
+def find_reductions(block: ir.Block) -> ir.Block:
+    chains = {loop: _Chains(loop) for loop in ir.find(block, ir.Parallel) if loop.carried}
+    return _Marker(chains).run(block) if chains else block
+
+
+class _Chains:
+    def __init__(self, loop: ir.Parallel) -> None:
+        self.loop = loop
+        self.source: dict[ir.Value, ir.Variable] = {value: value for value in loop.carried}
+        self.families: dict[ir.Variable, str] = {}
+        self._follow(loop.body)
+        for carried, value in zip(loop.carried, loop.body.yields, strict=True):
+            if self.source.get(value) is not carried:
+                self._refuse(carried, getattr(value, "at", loop.at))
+
+    def _follow(self, block: ir.Block) -> None:
+        for s in block.statements:
+            running = [n for n, value in enumerate(s.operands) if value in self.source]
+            if isinstance(s, ir.Op) and running:
+                self._follow_op(s, running)
+            elif isinstance(s, ir.If) and (s.shortcut or not running):
+                self._follow(s.then)
+                self._follow(s.otherwise)
+                for result, *sides in zip(
+                    s.results, s.then.yields, s.otherwise.yields, strict=True
+                ):
+                    self._join(result, sides, s.at)
+            elif isinstance(s, ir.Loop) and not any(v in self.source for v in (s.span or ())):
+                self._follow_loop(s)
+            elif running:
+                self._refuse(self.source[s.operands[running[0]]], s.at)
+
+    def _follow_op(self, op: ir.Op, running: list[int]) -> None:
+        carried = self.source[op.args[running[0]]]
+        if op.name == "select" and running == [1, 2]:
+            self._join(op, op.args[1:], op.at)
+            return
+        family = family_of(op, running[0]) if len(running) == 1 else None
+        if family is None or self.families.setdefault(carried, family) != family:
+            self._refuse(carried, op.at)
+        self.source[op] = carried
+
+    def _follow_loop(self, loop: ir.Loop) -> None:
+        for carried, initial in zip(loop.carried, loop.initial, strict=True):
+            self._join(carried, [initial], loop.at)
+        self._follow(loop.head)
+        self._join(ir.TRUE, [ir.TRUE, *loop.head.yields], loop.at)
+        self._follow(loop.body)
+        for result, *sides in zip(loop.results, loop.carried, loop.body.yields, strict=True):
+            self._join(result, sides, loop.at)
+
+    def _join(self, result: ir.Value, sides: Sequence[ir.Value], at: ir.Location) -> None:
+        """Paths meet: a running value on one must be the same running value on all."""
+        sources = [self.source.get(side) for side in sides]
+        if carried := next(filter(None, sources), None):
+            if any(source is not carried for source in sources):
+                self._refuse(carried, at)
+            self.source[result] = carried
+
+    def _refuse(self, carried: ir.Variable, at: ir.Location) -> NoReturn:
+        name = f"`{carried.name}`" if carried.name.isidentifier() else carried.name.capitalize()
+        raise refusal(
+            at,
+            f"{name} passes from one iteration of a parallel loop to the next, or out of the loop,"
+            " and is not a reduction.",
+            "Update it only by one of + - * & | ^ min max and or, without reading it otherwise in"
+            " the loop. Or give the loop's own temporary another name, or use `range`.",
+        )
+
+
+class _Marker(Rewriter):
+    def __init__(self, chains: dict[ir.Parallel, _Chains]) -> None:
+        super().__init__()
+        self.chains = chains
+        self.links = {link for each in chains.values() for link in each.source}
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Op) and s in self.links and s.name in ("min", "max"):
+            return [self.build.op(FAMILIES[s.name], *self.values(s.args))]
+        return super().rewrite(s)
+
+    def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
+        unchanged = {"b": "or"}
+        return tuple(
+            self.chains[loop].families.get(carried) or unchanged.get(carried.type.kind, "add")
+            for carried in loop.carried
+        )

@@ -1,0 +1,87 @@
+"""Applies what the survey of a launch proved, and gives every access one flat address."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from triga.compiler.analysis.survey import Variant
+from triga.compiler.analysis.updates import Update
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir import operations
+from triga.compiler.ir.builder import Values
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import F32, F64
+
+
+def fix_extents(block: ir.Block, extents: Mapping[tuple[int, ...], int]) -> ir.Block:
+    """Compile in the lengths that the front end came to rely on, wherever else they are used."""
+    rewriter = Rewriter()
+    for key, length in extents.items():
+        rewriter.mapping[ir.input_("extent", *key)] = ir.constant(length)
+    return rewriter.run(block) if extents else block
+
+
+def apply_variant(
+    block: ir.Block, variant: Variant, updates: Mapping[ir.Store, Update]
+) -> ir.Block:
+    return _Specialiser(variant, updates).run(block)
+
+
+class _Specialiser(Rewriter):
+    def __init__(self, variant: Variant, updates: Mapping[ir.Store, Update]) -> None:
+        super().__init__()
+        self.variant, self.updates = variant, updates
+        self.divisions = dict(variant.divisions)
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Check) and s not in self.variant.checks:
+            return ()
+        if isinstance(s, ir.Op) and s in self.divisions:
+            return [self.build.op(self.divisions[s], *self.values(s.args))]
+        if isinstance(s, ir.Store) and s in self.variant.atomic:
+            update = self.updates[s]
+            assert update.name is not None
+            self.build.atomic(update.name, s.buffer, self.index(s), self._change(s.value, update))
+            return ()
+        return super().rewrite(s)
+
+    def _change(self, value: ir.Value, update: Update) -> ir.Value:
+        """What an update would store, had the element held the identity of its operation."""
+        assert update.name is not None
+        if value is update.load:
+            return operations.identity(update.name, value.type)
+        assert isinstance(value, ir.Op)
+        args = self.values(value.args)
+        for position in update.path[value]:
+            args[position] = self._change(value.args[position], update)
+        name = update.name if value.name in ("min", "max") else value.name
+        return self.build.op(name, *args, type=value.type)
+
+    def index(self, access: ir.Access) -> Values:
+        positions, number = self.values(access.index), access.buffer.number
+        if access.buffer.space != "argument":
+            return positions
+        # Constant parts are added last, where the compilers fold them into the instruction.
+        address: ir.Value = ir.ZERO
+        displacement = 0
+        for axis, position in enumerate(positions):
+            stride = self.variant.strides[number][axis]
+            if stride is not None and isinstance(position, ir.Op) and position.name == "add":
+                if isinstance(shift := position.args[1], ir.Constant):
+                    position, displacement = position.args[0], displacement + shift.value * stride
+            scale = ir.input_("stride", number, axis) if stride is None else stride
+            address = self.build.op("add", address, self.build.op("mul", position, scale))
+        return [self.build.op("add", address, displacement)]
+
+
+def narrow_scalars(block: ir.Block) -> ir.Block:
+    """Have the host round a Python float that is used as a float32, for devices with no float64."""
+    return _Narrower().run(block)
+
+
+class _Narrower(Rewriter):
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Op) and s.name == "cast" and s.type == F32:
+            if isinstance(given := s.args[0], ir.Input) and given.type == F64:
+                return [ir.input_(given.name, *given.key, type=F32)]
+        return super().rewrite(s)

@@ -1,0 +1,71 @@
+"""The passes, in order, with the reasons for that order.
+
+A kernel is compiled in two halves. The first depends only on the types of its arguments. The survey
+of a launch then picks a variant, and the second half turns that into stages for one target.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TypeAlias
+
+from triga.compiler.analysis.survey import Variant
+from triga.compiler.analysis.updates import Update
+from triga.compiler.analysis.variance import check_barriers
+from triga.compiler.frontend.translate import Translation
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.verifier import verify
+from triga.compiler.passes.complex_parts import split_complex
+from triga.compiler.passes.expand import Expander
+from triga.compiler.passes.fuse import fuse_multiply_adds, relax_arithmetic
+from triga.compiler.passes.promote import promote
+from triga.compiler.passes.prune import prune
+from triga.compiler.passes.reductions import find_reductions
+from triga.compiler.passes.variant import apply_variant, fix_extents, narrow_scalars
+from triga.compiler.signature import Options, Target
+
+Pass: TypeAlias = Callable[[ir.Block], ir.Block]
+
+
+def prepare(kernel: Translation) -> ir.Block:
+    passes: list[Pass] = [
+        partial(fix_extents, extents=kernel.fixed_extents),  # which makes more indices constant
+        prune,
+        promote,  # so that the elements of small arrays can be reductions
+        prune,  # so that a temporary which nobody reads afterwards is no dependence
+        find_reductions,
+        check_barriers,
+    ]
+    return _run(passes, kernel.body)
+
+
+def lower(
+    block: ir.Block,
+    variant: Variant,
+    updates: Mapping[ir.Store, Update],
+    options: Options,
+    target: Target,
+) -> ir.Block:
+    passes: list[Pass] = [
+        partial(apply_variant, variant=variant, updates=updates),  # while updates are still whole
+        split_complex,  # which wants flat addresses
+        *[relax_arithmetic] * options.fast_math,
+        prune,  # so that fusion counts only the uses that are real
+        *[fuse_multiply_adds] * target.fma,  # before scheduling copies any loop body
+        *[narrow_scalars] * (not target.float64),
+        prune,
+    ]
+    return _run(passes, block)
+
+
+def finish(stage: ir.Block, expander: Expander) -> ir.Block:
+    """After scheduling, which divides and shifts too."""
+    return _run([expander, prune], stage)
+
+
+def _run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:
+    for each in passes:
+        block = each(block)
+        verify(block)
+    return block

@@ -1,0 +1,153 @@
+"""A variant of a kernel as code for one target, with all that a runtime needs to launch it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from triga.compiler import limits, pipeline
+from triga.compiler.analysis.survey import Survey, Variant
+from triga.compiler.emit.module import Function, Module, function_name
+from triga.compiler.emit.prelude import Prelude
+from triga.compiler.emit.scalar import Unit
+from triga.compiler.frontend.exports import LOG, LOG_LENGTH
+from triga.compiler.frontend.translate import Translation
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import I64
+from triga.compiler.passes.expand import Expander
+from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
+from triga.compiler.schedule import cpu, gpu
+from triga.compiler.schedule.stages import split_stages
+from triga.compiler.signature import Options, Target, Triple
+
+_tags = itertools.count(1)
+
+
+class Launch(NamedTuple):
+    """One function to start. Its last parameter is `words` and then the packed scalars."""
+
+    name: str
+    groups: Triple
+    size: Triple
+    words: bytes
+
+
+class Program:
+    """`report_bytes` at the start of the frame hold the result and what was printed."""
+
+    def __init__(
+        self,
+        kernel: Translation,
+        body: ir.Block,
+        variant: Variant,
+        written: frozenset[int],
+        options: Options,
+        target: Target,
+        gated: bool,
+    ) -> None:
+        self._kernel, self._target = kernel, target
+        self.tag, self.fast_math = next(_tags), options.fast_math
+        self.can_fail = bool(ir.find(body, ir.Check))
+        self._stages = split_stages(body, written | variant.aliased)
+        self._on_gpu: list[gpu.GpuStage] = []
+        lane_bytes = cpu.lane_bytes(self._stages) if target.dialect == "c" else target.vector_bytes
+        self.lanes = target.vector_bytes // lane_bytes
+        functions, expander = [], Expander()
+        for number, stage in enumerate(self._stages):
+            name = function_name(kernel.name, number)
+            if target.dialect == "c":
+                block = pipeline.finish(cpu.schedule(stage, self.lanes), expander)
+                functions.append(Function(name, block, (1, 1, 1), stage.region and stage.pieces))
+            else:
+                open_ended = stage.region is not None and stage.region.at in variant.open_ended
+                waits = gated or (self.can_fail and number > 0)
+                placed = gpu.schedule(stage, open_ended, waits, options, target)
+                self._on_gpu.append(placed)
+                functions.append(
+                    Function(name, pipeline.finish(placed.body, expander), placed.size)
+                )
+        limits.check(kernel.name, functions, target)
+
+        reported = [
+            *filter(None, [kernel.result_buffer]),
+            *[LOG_LENGTH, LOG] * bool(kernel.messages),
+        ]
+        unit = Unit(Prelude(target, self.lanes, min(lane_bytes, 8)))
+        self._module = Module(unit, functions, kernel.arrays, variant.aliased, reported)
+        self.source = self._module.text()
+        self.frame_bytes, self.report_bytes = self._module.frame_bytes, self._module.report_bytes
+        self.libraries = ("mvec", "m") if "_ZGV" in unit.prelude.text() else ("m",)
+        self.notes = list(unit.notes)
+        self.pack_scalars = _packer(self._module.scalars, kernel.scalar_names)
+
+    def launches(self, survey: Survey) -> tuple[Launch, ...]:
+        inputs = {**survey.inputs, ir.input_("tag"): self.tag}
+        extents = [stage.region and survey.extents.get(stage.region.at) for stage in self._stages]
+        if self._target.dialect == "c":
+            for stage, extent in zip(self._stages, extents, strict=True):
+                inputs[stage.pieces] = cpu.count_chunks(extent)
+            return (Launch("triga_main", (1, 1, 1), (1, 1, 1), self._words(inputs)),)
+        launches = []
+        for function, placed, extent in zip(
+            self._module.functions, self._on_gpu, extents, strict=True
+        ):
+            for groups, position in placed.launches(extent, self._target):
+                inputs |= position
+                launches.append(Launch(function.name, groups, function.size, self._words(inputs)))
+        return tuple(launches)
+
+    def _words(self, inputs: dict[ir.Value, int]) -> bytes:
+        return np.array([inputs.get(word, 0) for word in self._module.words], I64).tobytes()
+
+    def finish(self, report: bytes, arrays: Sequence[Any]) -> Any:
+        """Print what the kernel printed, and give what it returned."""
+        kernel, offsets = self._kernel, self._module.offsets
+        if kernel.messages:
+            replay_log(report, offsets[LOG_LENGTH], offsets[LOG], kernel.messages)
+        return kernel.result and kernel.result.read(report, 0, arrays)
+
+    def error(self, status: bytes) -> BaseException:
+        fault, types = list(self._module.unit.faults)[int.from_bytes(status[:4], "little") - 1]
+        return fault.make(decode(status, STATUS_HEADER_WORDS, types))
+
+
+def _packer(used: Sequence[ir.Input], names: Sequence[str]) -> Callable[[Sequence[Any]], bytes]:
+    """A function from a launch's scalars to the words that the code reads."""
+    codes = [_format_code(value) for value in used]
+    pack = struct.Struct("=" + "".join(codes)).pack
+    numbers = [value.key[0] for value in used]
+    in_parts = any(len(value.key) > 1 for value in used)
+    in_order = numbers == list(range(len(names))) and not in_parts
+
+    def part(value: ir.Input, scalar: Any) -> Any:
+        return (scalar.real, scalar.imag)[value.key[1]] if len(value.key) > 1 else scalar
+
+    def carefully(scalars: Sequence[Any]) -> bytes:
+        items = []
+        for value in used:
+            item = part(value, scalars[value.key[0]])
+            if value.type == I64 and not -(2**63) <= item < 2**63:
+                raise OverflowError(f"the argument `{names[value.key[0]]}` does not fit 64 bits")
+            too_large = (
+                value.type.itemsize == 4 and value.type.kind == "f" and abs(item) > 3.4028235e38
+            )
+            items.append(math.copysign(math.inf, item) if too_large else item)
+        return pack(*items)
+
+    def quickly(scalars: Sequence[Any]) -> bytes:
+        try:
+            return pack(*scalars) if in_order else pack(*[scalars[number] for number in numbers])
+        except (struct.error, OverflowError):
+            return carefully(scalars)
+
+    return carefully if in_parts else quickly
+
+
+def _format_code(value: ir.Input) -> str:
+    code = {"i": "bh.i...q", "u": "BH.I...Q", "f": "...f...d", "b": "?"}[value.type.kind]
+    return f"{code[value.type.itemsize - 1]}{8 - value.type.itemsize}x"

@@ -1,0 +1,181 @@
+"""Collectives, from local memory and barriers, or from warp shuffles where the device has them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir import operations
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.items import SUBGROUP, flat_id
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import BOOL, U32, U64, Type, unsigned
+from triga.compiler.passes.reductions import combine
+from triga.compiler.signature import Dialect, Triple
+
+
+class Collectives:
+    """Emits them for one stage. Each ends with a barrier, so all can share their scratch memory."""
+
+    def __init__(self, size: Triple, dialect: Dialect) -> None:
+        self.size, self.items = size, math.prod(size)
+        self.has_warps = dialect == "cuda" and self.items % SUBGROUP == 0
+        self.is_serial = dialect == "c"
+        self._scratch = cache(lambda type, size, _: ir.Buffer("exchange", "local", type, size))
+
+    def expand(self, block: ir.Block) -> ir.Block:
+        return _Expander(self).run(block) if ir.find(block, ir.Collective) else block
+
+    def _buffers(self, values: Values, size: int) -> list[ir.Buffer]:
+        return [self._scratch(value.type, size, n) for n, value in enumerate(values)]
+
+    def _publish(self, build: Builder, values: Values) -> list[ir.Buffer]:
+        buffers = self._buffers(values, self.items)
+        _store(build, buffers, flat_id(build, self.size), values)
+        build.barrier()
+        return buffers
+
+    def reduce(self, build: Builder, names: Sequence[str], values: Values) -> Values:
+        item, starts = flat_id(build, self.size), min(self.items, SUBGROUP)
+
+        def fold(first: ir.Value, stop: int, step: int) -> Values:
+            def turn(at: ir.Value, so_far: Values) -> Values:
+                return combine(build, names, so_far, _load(build, buffers, at))
+
+            second = build.op("add", first, step)
+            return build.for_(second, stop, step, _load(build, buffers, first), turn)
+
+        if self.has_warps:
+            for distance in (16, 8, 4, 2, 1):
+                partner = build.op("xor", item, distance)
+                values = combine(
+                    build, names, values, [self.shuffle(build, v, partner) for v in values]
+                )
+            buffers = self._publish_for_warp(build, values, lane=0)
+            totals = fold(ir.ZERO, self.items // SUBGROUP, 1)
+        else:
+            buffers = self._publish(build, values)
+            is_start = build.op("lt", item, starts)
+            build.if_(
+                is_start, lambda: _store(build, buffers, item, fold(item, self.items, starts))
+            )
+            build.barrier()
+            is_first = build.op("eq", item, 0)
+            build.if_(is_first, lambda: _store(build, buffers, ir.ZERO, fold(ir.ZERO, starts, 1)))
+            build.barrier()
+            totals = _load(build, buffers, ir.ZERO)
+        build.barrier()
+        return totals
+
+    def _publish_for_warp(self, build: Builder, values: Values, lane: int) -> list[ir.Buffer]:
+        item, buffers = flat_id(build, self.size), self._buffers(values, self.items // SUBGROUP)
+        speaks = build.op("eq", build.op("mod", item, SUBGROUP), lane)
+        build.if_(speaks, lambda: _store(build, buffers, build.op("quot", item, SUBGROUP), values))
+        build.barrier()
+        return buffers
+
+    def scan(self, build: Builder, value: ir.Value) -> ir.Value:
+        """Scan runs of items, then add to each the totals of the runs before its own."""
+        item, zero = flat_id(build, self.size), operations.identity("add", value.type)
+        length = self.items if self.is_serial else SUBGROUP
+        if self.has_warps:
+            for distance in (1, 2, 4, 8, 16):
+                below = self.shuffle(build, value, build.op("sub", item, distance))
+                exists = build.op("le", distance, build.op("mod", item, SUBGROUP))
+                value = build.op("select", exists, build.op("add", below, value), value)
+            (buffer,), spacing = self._publish_for_warp(build, [value], lane=SUBGROUP - 1), 1
+        else:
+            (buffer,), spacing = self._publish(build, [value]), length
+
+            def accumulate(at: ir.Value, so_far: Values) -> Values:
+                total = build.op("add", so_far[0], build.load(buffer, at))
+                build.store(buffer, [at], total)
+                return [total]
+
+            def scan_run() -> None:
+                first = ir.ZERO if length >= self.items else build.op("mul", item, length)
+                stop = build.op("min", build.op("add", first, length), self.items)
+                build.for_(first, stop, 1, [zero], accumulate)
+
+            build.if_(build.op("lt", item, -(-self.items // length)), scan_run)
+            build.barrier()
+            value = build.load(buffer, item)
+        if length < self.items:
+            stop = build.op("mul", build.op("quot", item, length), spacing)
+            (before,) = build.for_(
+                *(spacing - 1, stop, spacing, [zero]),
+                lambda at, so_far: [build.op("add", so_far[0], build.load(buffer, at))],
+            )
+            value = build.op("add", before, value)
+        build.barrier()
+        return value
+
+    def broadcast(self, build: Builder, value: ir.Value, source: ir.Value) -> ir.Value:
+        (buffer,) = self._publish(build, [value])
+        # An item that has failed may ask for anything.
+        result = build.load(buffer, build.op("max", build.op("min", source, self.items - 1), 0))
+        build.barrier()
+        return result
+
+    def shuffle(self, build: Builder, value: ir.Value, lane: ir.Value) -> ir.Value:
+        lane = build.op("and", lane, SUBGROUP - 1)
+        if not self.has_warps:
+            first = build.op("and", flat_id(build, self.size), -SUBGROUP)
+            return self.broadcast(build, value, build.op("add", first, lane))
+        type: Type = value.type
+        if type in (U32, U64):
+            return build.collective("shuffle", value, lane)
+        bits = value if type == BOOL else build.op("bitcast", value, type=unsigned(type))
+        moved = build.collective(
+            "shuffle", build.cast(bits, U64 if type.itemsize > 4 else U32), lane
+        )
+        if type == BOOL:
+            return build.op("ne", moved, 0)
+        return build.op("bitcast", build.cast(moved, unsigned(type)), type=type)
+
+    def ballot(self, build: Builder, flag: ir.Value) -> ir.Value:
+        if self.has_warps:
+            return build.collective("ballot", flag, type=U32)
+        item = flat_id(build, self.size)
+        lane, first = build.op("and", item, SUBGROUP - 1), build.op("and", item, -SUBGROUP)
+        (buffer,) = self._publish(
+            build, [build.op("shl", build.cast(flag, U32), build.cast(lane, U32))]
+        )
+
+        def gather() -> None:
+            stop = build.op("min", build.op("add", item, SUBGROUP), self.items)
+            (bits,) = build.for_(
+                *(item, stop, 1, [ir.constant(0, U32)]),
+                lambda at, so_far: [build.op("or", so_far[0], build.load(buffer, at))],
+            )
+            build.store(buffer, [item], bits)
+
+        build.if_(build.op("eq", lane, 0), gather)
+        build.barrier()
+        result = build.load(buffer, first)
+        build.barrier()
+        return result
+
+
+def _load(build: Builder, buffers: Sequence[ir.Buffer], at: ir.Value) -> Values:
+    return [build.load(buffer, at) for buffer in buffers]
+
+
+def _store(build: Builder, buffers: Sequence[ir.Buffer], at: ir.Value, values: Values) -> None:
+    for buffer, value in zip(buffers, values, strict=True):
+        build.store(buffer, [at], value)
+
+
+class _Expander(Rewriter):
+    def __init__(self, collectives: Collectives) -> None:
+        super().__init__()
+        self.collectives = collectives
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if not isinstance(s, ir.Collective):
+            return super().rewrite(s)
+        if s.name in ("scan", "broadcast", "shuffle", "ballot"):
+            return [getattr(self.collectives, s.name)(self.build, *self.values(s.args))]
+        return self.collectives.reduce(self.build, [s.name], self.values(s.args))

@@ -1,0 +1,245 @@
+"""Stages as functions of one chunk of the work, written for one lane of a vector.
+
+The only trace of vectors here is the input `lane()`. Whatever depends on it, the emitter widens.
+A loop is cut into chunks by its shape and its work alone, never by the number of threads, so its
+sums come out the same however many there are.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache
+
+from triga.compiler.analysis.variance import Variance
+from triga.compiler.analysis.walk import Extent
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Draft, Values
+from triga.compiler.ir.folding import is_op, known
+from triga.compiler.ir.operations import COMPARISONS
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import I64
+from triga.compiler.passes.prune import prune
+from triga.compiler.passes.reductions import combine
+from triga.compiler.schedule.barriers import LANE, cut_at_barriers
+from triga.compiler.schedule.collectives import Collectives
+from triga.compiler.schedule.stages import Stage, is_small, product, unravel
+
+CHUNK = ir.input_("chunk")
+
+MOST_CHUNKS, CHUNKS_IF_UNKNOWN = 1024, 128
+# Roughly the operations that take as long as waking another thread does.
+WORK_PER_CHUNK = 120_000
+# A larger body gains too little from an unmasked copy to be compiled twice.
+LARGEST_COPIED_BODY = 600
+
+
+def count_chunks(extent: Extent | None) -> int:
+    if extent is None:
+        return 0
+    iterations = math.prod(extent.counts)
+    most = MOST_CHUNKS if extent.is_exact else CHUNKS_IF_UNKNOWN
+    return max(1, min(iterations * extent.work // WORK_PER_CHUNK, iterations, most))
+
+
+def lane_bytes(stages: list[Stage]) -> int:
+    """Four, which doubles the lanes, if no value wider than that would fill a vector. Else eight."""
+    for region in filter(None, (stage.region for stage in stages)):
+        seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
+        if isinstance(region, ir.Parallel):
+            seeds = {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
+        body = prune(_WithoutChecks().run(region.body))  # so a checked twin has the same lanes
+        variance = Variance(body, seeds)
+        for value in (*ir.definitions(body), *seeds):
+            if value.type.itemsize == 8 and variance.stride(value) is None:
+                return 8
+        if any(s.type.itemsize == 8 for s in ir.find(body, ir.Collective)):
+            return 8
+    return 4
+
+
+class _WithoutChecks(Rewriter):
+    def rewrite(self, s: ir.Statement) -> Values:
+        return () if isinstance(s, ir.Check) else super().rewrite(s)
+
+
+def schedule(stage: Stage, lanes: int) -> ir.Block:
+    copy, region = _PerLane(lanes), stage.region
+    build = copy.build
+    if region is None:
+        if stage.partials:
+            build.at = stage.body.statements[0].at
+            copy.bind(stage.partials.totals, stage.partials.gather(build, 0, 1))
+        return copy.run(stage.body)
+    copy.inline(stage.body)
+    build.at = region.at
+    if isinstance(region, ir.Groups):
+        counts = [ir.input_("num_groups", d) for d in (2, 1, 0)]
+        body = Collectives(region.size, "c").expand(region.body)
+
+        def run_group(group: ir.Value, _: Values) -> None:
+            copy.bind([ir.input_("group_id", d) for d in (2, 1, 0)], unravel(build, group, counts))
+            cut_at_barriers(body, region.size, lanes, copy)
+
+        build.for_(*_share(copy, product(build, counts), stage), 1, (), run_group)
+    else:
+        shares = _LoopNest(copy, region).emit(stage)
+        if stage.partials:
+            stage.partials.store(build, CHUNK, _across_lanes(copy, region, shares))
+    return build.draft.close()
+
+
+def _share(copy: Rewriter, total: ir.Value, stage: Stage) -> list[ir.Value]:
+    """Where this chunk's part of some units of work starts and stops."""
+    build = copy.build
+    ends = CHUNK, build.op("add", CHUNK, 1)
+    return [build.op("quot", build.op("mul", total, end), stage.pieces) for end in ends]
+
+
+def _across_lanes(copy: _PerLane, loop: ir.Parallel, shares: Values) -> Values:
+    build = copy.build
+    buffers = [ir.Buffer("lanes", "local", share.type, copy.lanes) for share in shares]
+    for buffer, share in zip(buffers, shares, strict=True):
+        build.store(buffer, [LANE], share)
+
+    def turn(lane: ir.Value, so_far: Values) -> Values:
+        return combine(build, loop.reductions, so_far, [build.load(b, lane) for b in buffers])
+
+    return build.for_(0, copy.lanes, 1, loop.initial, turn)
+
+
+class _PerLane(Rewriter):
+    """Gives each lane its own column of every private array."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__()
+        self.lanes = lanes
+        self.shortcuts: dict[ir.Statement, ir.Value] = {}
+        self._widened = cache(lambda old: replace(old, space="local", size=old.size * lanes))
+
+    def buffer(self, old: ir.Buffer) -> ir.Buffer:
+        return self._widened(old) if old.space == "private" else old
+
+    def index(self, access: ir.Access) -> Values:
+        (position,) = self.values(access.index)
+        is_private = access.buffer.space == "private"
+        return [self.build.multiply_add(position, self.lanes, LANE) if is_private else position]
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if s in self.shortcuts:
+            return [self.value(self.shortcuts[s])]
+        return () if isinstance(s, ir.Declare) else super().rewrite(s)
+
+
+class _LoopNest:
+    """Rows of vectors. Along a row, a fast body takes each run of whole vectors in which no index
+    wraps around or is clamped, and a general, masked one takes the rest."""
+
+    def __init__(self, copy: _PerLane, loop: ir.Parallel) -> None:
+        self.copy, self.build, self.loop, self.lanes = copy, copy.build, loop, copy.lanes
+        *self.outer, self.inner = copy.values(loop.counts)
+        self.inside = ir.definitions(loop.body) | set(loop.carried)
+        self.slope = cache(self._slope)
+
+    def emit(self, stage: Stage) -> Values:
+        build = self.build
+        per_row = build.op("max", build.ceil_div(self.inner, self.lanes), 1)
+        first, last = _share(self.copy, build.op("mul", per_row, product(build, self.outer)), stage)
+
+        def row(number: ir.Value, values: Values) -> Values:
+            self.copy.bind(self.loop.counters[:-1], unravel(build, number, self.outer))
+            before = build.op("mul", number, per_row)
+            start, stop = (
+                build.op("mul", build.op("sub", end, before), self.lanes) for end in (first, last)
+            )
+            return self._row(build.op("max", start, 0), build.op("min", stop, self.inner), values)
+
+        if not self.outer:
+            return row(ir.ZERO, self.loop.initial)
+        rows = (
+            build.op("quot", end, per_row)
+            for end in (first, build.op("add", last, build.op("sub", per_row, 1)))
+        )
+        return build.for_(next(rows), next(rows), 1, self.loop.initial, row)
+
+    def _iterate(self, base: ir.Value, values: Values) -> Values:
+        counter = self.build.op("add", base, LANE)
+        self.copy.bind((self.loop.counters[-1], *self.loop.carried), [counter, *values])
+        yields = self.copy.inline(self.loop.body)
+        self.build.at = self.loop.at
+        return yields
+
+    def _masked(self, base: ir.Value, stop: ir.Value, values: Values) -> Values:
+        exists = self.build.op("lt", self.build.op("add", base, LANE), stop)
+        return self.build.if_(exists, lambda: self._iterate(base, values), lambda: values)
+
+    def _row(self, start: ir.Value, stop: ir.Value, values: Values) -> Values:
+        build, lanes = self.build, self.lanes
+        shortcuts, lowest, end = self._plain_stretch(stop)
+        if not shortcuts and not is_small(self.loop.body, LARGEST_COPIED_BODY):
+            return build.for_(
+                start, stop, lanes, values, lambda at, so_far: self._masked(at, stop, so_far)
+            )
+        base, *carried = variables = [ir.Variable(value.type) for value in (start, *values)]
+        with build.inside(Draft(repeats=True)) as head:
+            going_on = build.op("lt", base, stop)
+            with build.inside(Draft()) as body:
+                room = build.op(
+                    "select", build.op("le", lowest, base), build.op("sub", end, base), 0
+                )
+                after = build.op("add", base, build.op("and", build.op("max", room, 0), -lanes))
+                self.copy.shortcuts = shortcuts
+                so_far = build.for_(base, after, lanes, carried, self._iterate)
+                self.copy.shortcuts = {}
+                yields = [build.op("add", after, lanes), *self._masked(after, stop, so_far)]
+        return build.loop(
+            None, variables, [start, *values], head.close([going_on]), body.close(yields)
+        )[1:]
+
+    def _plain_stretch(
+        self, stop: ir.Value
+    ) -> tuple[dict[ir.Statement, ir.Value], ir.Value, ir.Value]:
+        """The wraps and clamps of the inner counter, and the stretch in which they do nothing."""
+        build, shortcuts = self.build, {}
+        lowest: ir.Value = ir.ZERO
+        for op in ir.find(self.loop.body, ir.Op):
+            is_mask = (
+                op.name == "and" and (known(op.args[1]) or 1) & (known(op.args[1]) or 1) + 1 == 0
+            )
+            is_wrap = op.name in ("mod", "rem", "rem32", "wrap") or (is_mask and known(op.args[1]))
+            is_floor, is_ceiling = op.name in ("max", "larger"), op.name in ("min", "smaller")
+            if op.type != I64 or not (is_wrap or is_floor or is_ceiling):
+                continue
+            index, bound = op.args if is_wrap or self.slope(op.args[0]) else op.args[::-1]
+            if (self.slope(index), self.slope(bound)) != (1, 0):
+                continue
+            shortcuts[op] = index
+            offset, limit = self._at_start(index), self._at_start(bound)
+            if not is_ceiling:
+                lowest = build.op("max", lowest, build.op("sub", limit if is_floor else 0, offset))
+            if not is_floor:
+                past = build.op("add", limit, int(is_ceiling or is_mask))
+                stop = build.op("min", stop, build.op("sub", past, offset))
+        return dict(shortcuts), lowest, stop
+
+    def _slope(self, value: ir.Value) -> int | None:
+        """Along the inner counter. Zero only for what can be worked out before a row starts."""
+        if value is self.loop.counters[-1]:
+            return 1
+        if value not in self.inside:
+            return 0
+        if not isinstance(value, ir.Op) or value.name in COMPARISONS or value.type != I64:
+            return None
+        slopes = [self.slope(arg) for arg in value.args]
+        if not any(slope != 0 for slope in slopes):
+            return 0
+        if is_op(value, "add", "sub") and slopes[0] is not None and slopes[1] is not None:
+            return (slopes[0] + slopes[1] * (1 if value.name == "add" else -1)) or None
+        return None
+
+    def _at_start(self, value: ir.Value) -> ir.Value:
+        if value is self.loop.counters[-1]:
+            return ir.ZERO
+        if isinstance(value, ir.Op) and value in self.inside:
+            return self.build.op(value.name, *map(self._at_start, value.args), type=value.type)
+        return self.copy.value(value)

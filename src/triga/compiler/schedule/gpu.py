@@ -1,0 +1,220 @@
+"""Stages as GPU kernels, and the shape of their launches.
+
+A loop's last axis goes across a group and its last but one down it. Each item of a short loop body
+takes a few iterations at once, so that enough loads are in flight to fill the memory system. A loop
+with reductions, or whose extent only the device knows, strides over a grid of limited size.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from triga.compiler.analysis.variance import synchronises
+from triga.compiler.analysis.walk import Extent
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import BOOL
+from triga.compiler.schedule.collectives import Collectives
+from triga.compiler.schedule.containment import contain_failures
+from triga.compiler.schedule.stages import MOST_PIECES, Stage, is_small, product, unravel
+from triga.compiler.signature import Options, Target, Triple
+
+DEFAULT_GROUP_SIZE = 256
+BATCH, LARGEST_BATCHED_BODY = 4, 96
+GROUPS_PER_UNIT = 12
+
+# Whether the status block is still empty, so that no earlier stage or launch has failed.
+CLEAN = ir.input_("clean", type=BOOL)
+_EARLIER_FAULT = ir.Fault("nothing has failed", lambda saved: AssertionError("never recorded"))
+_ROW_SHIFT = ir.input_("row_shift")
+_ONE_ROW = 30  # a shift that puts all of a group's items in its first row
+
+Inputs: TypeAlias = dict[ir.Value, int]
+
+
+@dataclass(frozen=True)
+class GpuStage:
+    body: ir.Block
+    size: Triple
+    stage: Stage
+    batch: int
+    strides: bool
+
+    def launches(self, extent: Extent | None, target: Target) -> Iterator[tuple[Triple, Inputs]]:
+        """The grids that cover the stage, each with the inputs that tell it where it lies."""
+        inputs: Inputs = {}
+        if self.stage.region is None:
+            grid = [1, 1, 1]
+        elif extent is None:
+            grid = [0, 0, 0]
+        elif isinstance(self.stage.region, ir.Groups):
+            grid = list(extent.counts)
+        else:
+            grid, inputs[_ROW_SHIFT] = self._grid(extent.counts, target)
+        inputs[self.stage.pieces] = math.prod(grid)
+        inputs |= {ir.input_("num_groups", d): count for d, count in enumerate(grid)}
+        starts = (
+            range(0, count, most) for count, most in zip(grid, target.max_groups, strict=True)
+        )
+        for first in itertools.product(*starts):
+            x, y, z = (min(grid[d] - first[d], target.max_groups[d]) for d in range(3))
+            yield (x, y, z), inputs | {ir.input_("first_group", d): first[d] for d in range(3)}
+
+    def _grid(self, counts: tuple[int, ...], target: Target) -> tuple[list[int], int]:
+        size, across = self.size[0], counts[-1]
+        shift = max(across - 1, 1).bit_length()
+        if len(counts) == 1 or size % (1 << shift):
+            shift = _ONE_ROW
+        width, height = min(1 << shift, size), max(size >> shift, 1)
+        if len(counts) == 1:
+            grid = [-(-across // (width * self.batch)), 1, 1]
+        else:
+            down = -(-counts[-2] // (height * self.batch))
+            grid = [-(-across // width), down, math.prod(counts[:-2])]
+        room = min(MOST_PIECES, GROUPS_PER_UNIT * target.compute_units)
+        for d in range(3) if self.strides else ():
+            grid[d] = -(-grid[d] // -(-grid[d] // room))  # the fewest that need no more rounds
+            room //= grid[d]
+        return grid, shift
+
+
+def schedule(
+    stage: Stage, open_ended: bool, gated: bool, options: Options, target: Target
+) -> GpuStage:
+    """If `gated`, the stage does nothing once something has failed."""
+    region, most = stage.region, min(target.max_group_size, target.max_group_shape[0])
+    size: Triple = (1, 1, 1)
+    if isinstance(region, ir.Groups):
+        size = region.size
+    elif region or stage.partials:
+        size = (min((region and options.group_size) or DEFAULT_GROUP_SIZE, most), 1, 1)
+    collectives, copy = Collectives(size, target.dialect), Rewriter()
+    batch, strides = 1, open_ended or stage.partials is not None
+    if region is None:
+        _serial(copy, stage, size[0], collectives)
+    else:
+        copy.inline(stage.body)
+        copy.build.at = region.at
+        if isinstance(region, ir.Groups):
+            copy.inline(region.body)
+        else:
+            straight = not ir.find(region.body, ir.Loop, ir.Atomic)
+            batch = BATCH if straight and is_small(region.body, LARGEST_BATCHED_BODY) else 1
+            totals = _LoopNest(copy, region, size[0], batch, strides).emit()
+            if stage.partials:
+                _leave_partials(copy.build, stage, collectives, totals)
+    body = copy.build.draft.close()
+    if ir.find(body, ir.Check) and any(map(synchronises, body.statements)):
+        body = contain_failures(body, CLEAN if gated else ir.TRUE)
+    elif gated and body.statements:
+        gate = ir.Check(CLEAN, _EARLIER_FAULT, (), at=body.statements[0].at)
+        body = ir.Block((gate, *body.statements))
+    return GpuStage(collectives.expand(body), size, stage, batch, strides)
+
+
+def _serial(copy: Rewriter, stage: Stage, size: int, collectives: Collectives) -> None:
+    build, item = copy.build, ir.input_("local_id", 0)
+    build.at = stage.body.statements[0].at
+    if stage.partials is None:
+        copy.inline(stage.body)
+        return
+    shares = stage.partials.gather(build, item, size)
+    copy.bind(stage.partials.totals, collectives.reduce(build, stage.partials.reductions, shares))
+    build.if_(build.op("eq", item, 0), lambda: copy.inline(stage.body))
+
+
+def _leave_partials(build: Builder, stage: Stage, collectives: Collectives, shares: Values) -> None:
+    partials = stage.partials
+    assert partials is not None
+    totals = collectives.reduce(build, partials.reductions, shares)
+    piece: ir.Value = ir.ZERO
+    for d in (2, 1, 0):
+        piece = build.multiply_add(piece, ir.input_("num_groups", d), ir.input_("group_id", d))
+    is_first = build.op("eq", ir.input_("local_id", 0), 0)
+    build.if_(is_first, lambda: partials.store(build, piece, totals))
+
+
+class _LoopNest:
+    def __init__(self, copy: Rewriter, loop: ir.Parallel, size: int, batch: int, strides: bool):
+        self.copy, self.build, self.loop = copy, copy.build, loop
+        self.size, self.batch, self.strides = size, batch, strides
+        self.counts = copy.values(loop.counts)
+
+    def emit(self) -> Values:
+        build, counts, item = self.build, self.counts, ir.input_("local_id", 0)
+        initial = self.copy.values(self.loop.initial)
+        if len(counts) == 1:
+            return self._over(
+                *(0, ir.constant(self.size * self.batch), item, counts[0], initial),
+                lambda x, values: self._batch(x, self.size, counts[0], lambda at: [at], values),
+            )
+        shift = build.op("and", _ROW_SHIFT, 31)
+        width = build.op("min", build.op("shl", 1, shift), self.size)
+        height = build.op("max", build.op("shr", self.size, shift), 1)
+        row = build.op("shr", item, shift)
+        column = build.op("sub", item, build.op("shl", row, shift))
+
+        def plane(z: ir.Value, values: Values) -> Values:
+            outer = unravel(build, z, counts[:-2])
+
+            def rows(y: ir.Value, values: Values) -> Values:
+                def columns(x: ir.Value, values: Values) -> Values:
+                    return self._batch(y, 1, counts[-2], lambda at: [*outer, at, x], values)
+
+                return self._over(0, width, column, counts[-1], values, columns)
+
+            tile, first = (build.op("mul", each, self.batch) for each in (height, row))
+            return self._over(1, tile, first, counts[-2], values, rows)
+
+        if len(counts) == 2:
+            return plane(ir.ZERO, initial)
+        return self._over(2, ir.ONE, ir.ZERO, product(build, counts[:-2]), initial, plane)
+
+    def _over(
+        self,
+        d: int,
+        tile: ir.Value,
+        offset: ir.Value,
+        count: ir.Value,
+        values: Values,
+        body: Callable[[ir.Value, Values], Values],
+    ) -> Values:
+        """This item's positions along one dimension of the grid."""
+        build = self.build
+        first = build.multiply_add(ir.input_("group_id", d), tile, offset)
+        if self.strides:
+            step = build.op("max", build.op("mul", ir.input_("num_groups", d), tile), 1)
+            return build.for_(first, count, step, values, body)
+        return build.if_(build.op("lt", first, count), lambda: body(first, values), lambda: values)
+
+    def _batch(
+        self,
+        first: ir.Value,
+        spacing: int,
+        count: ir.Value,
+        indices: Callable[[ir.Value], Values],
+        values: Values,
+    ) -> Values:
+        build = self.build
+
+        def iterate(at: ir.Value, values: Values) -> Values:
+            self.copy.bind((*self.loop.counters, *self.loop.carried), [*indices(at), *values])
+            yields = self.copy.inline(self.loop.body)
+            build.at = self.loop.at
+            return yields
+
+        def whole() -> Values:
+            so_far = values
+            for turn in range(self.batch):
+                so_far = iterate(build.op("add", first, turn * spacing), so_far)
+            return so_far
+
+        if self.batch == 1:
+            return whole()
+        fits = build.op("lt", build.op("add", first, (self.batch - 1) * spacing), count)
+        return build.if_(fits, whole, lambda: build.for_(first, count, spacing, values, iterate))

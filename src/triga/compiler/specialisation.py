@@ -1,0 +1,68 @@
+"""A kernel compiled for one set of argument types: the compiler as the runtime sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from triga.compiler import pipeline
+from triga.compiler.analysis.survey import Survey, Surveyor, Variant
+from triga.compiler.explain import explain
+from triga.compiler.frontend.translate import Translation, translate
+from triga.compiler.program import Program
+from triga.compiler.signature import Argument, Layout, Options, Target, Triple
+
+
+def specialise(
+    function: FunctionType,
+    arguments: Sequence[Argument],
+    shapes: Sequence[tuple[int, ...]],
+    group_size: Triple | None,
+    options: Options,
+) -> Specialisation:
+    """Compile a function, given an argument for each parameter and a shape for each array.
+
+    With a `group_size` it is a group kernel, and without one a loop kernel.
+    """
+    return Specialisation(translate(function, arguments, shapes, group_size, options), options)
+
+
+class Specialisation:
+    """`written` numbers the arrays that it may write, and `decisive` the scalars that a survey
+    depends on. `is_current()` says whether its globals, closures and helpers are unchanged."""
+
+    def __init__(self, kernel: Translation, options: Options) -> None:
+        self._kernel, self._options = kernel, options
+        self._body = pipeline.prepare(kernel)
+        self._surveyor = Surveyor(kernel, self._body)
+        self._programs: dict[tuple[Variant, Target, bool], Program] = {}
+        self.array_names = tuple(array.name for array in kernel.arrays)
+        self.written = self._surveyor.written
+        self.decisive = tuple(scalar.key[0] for scalar in self._surveyor.decisive)
+        self.is_current = kernel.captures.are_current
+
+    def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Whether these shapes have the lengths that were compiled in."""
+        extents = self._kernel.fixed_extents.items()
+        return all(shapes[array][axis] == length for (array, axis), length in extents)
+
+    def survey(
+        self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
+    ) -> Survey:
+        """Work out one launch. It is slow, and raises ValueError if iterations depend on others."""
+        return self._surveyor.survey(layouts, scalars, groups)
+
+    def program(self, survey: Survey, target: Target, gated: bool = False) -> Program:
+        """If `gated`, the program does nothing when its status block already holds an error."""
+        variant, options = survey.variant, self._options
+        key = variant, target, gated and target.dialect != "c"  # C always looks
+        if key not in self._programs:
+            body = pipeline.lower(self._body, variant, self._surveyor.updates, options, target)
+            self._programs[key] = Program(
+                self._kernel, body, variant, self.written, options, *key[1:]
+            )
+        return self._programs[key]
+
+    def explain(self, survey: Survey, target: Target) -> str:
+        return explain(self._kernel, self._body, survey, self.program(survey, target), target)
