@@ -92,6 +92,16 @@ def test_nan_wins_in_min_and_max():
         assert np.isnan([*extremes(a, cells), *cells]).all()
 
 
+def test_min_and_max_outside_reductions_are_pythons():
+    @tg.kernel
+    def clamp(a, b):
+        for i in tg.parallel(len(a)):
+            b[i] = min(b[i], a[i])
+            a[i] = max(0.0, a[i])
+
+    check(clamp, np.where(np.arange(ODD) % 50, whole_numbers(ODD), np.nan), np.zeros(ODD))
+
+
 def test_a_sum_is_the_same_each_time():
     @tg.kernel
     def total(a):

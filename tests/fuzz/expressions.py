@@ -115,6 +115,7 @@ class Expressions:
                 self.arithmetic: 8, self.division: 2, self.shift: 1, self.unary: 2, self.choice: 3,
                 self.condition: 1, self.conversion: 1, self.product: 2, self.element: 3,
                 self.call: 2, self.float_function: 1, self.vector_element: 2,
+                self.guarded_element: 2, self.table_element: 0.5, self.mixed_choice: 1,
             })  # fmt: skip
             if value := rule(scope, depth - 1):
                 return value
@@ -172,6 +173,15 @@ class Expressions:
             return Value(f"({first} if {self.condition(scope, depth)} else {second})", first.kind)
         form = self.rng.choice(["min({}, {})", "max({}, {})", "({} and {})", "({} or {})"])
         return Value(form.format(first, second), first.kind)
+
+    def mixed_choice(self, scope, depth):
+        """Paths of different types meet, and the value is then converted to their common one."""
+        first, second = self.any(scope, depth), self.any(scope, depth)
+        if {first.kind, second.kind} & {int, float, bool}:
+            return None
+        kind = np.result_type(first.kind, second.kind).type
+        test = self.condition(scope, depth)
+        return Value(f"{spelled(kind)}({first} if {test} else {second})", kind)
 
     def condition(self, scope, depth=1):
         if depth > 0 and self.chance(0.3):
@@ -231,6 +241,36 @@ class Expressions:
         gathers = depth >= 0 and self.chance(0.4)
         index = self.below(scope, "n", depth) if gathers else self.rng.choice(indices)
         return Value(f"{array}[{scope.row}{index}]", array.kind)
+
+    def guarded_element(self, scope, depth):
+        """An index that only its guard keeps in range, which tempts the compiler to prove it."""
+        if not scope.inputs:
+            return None
+        array, k = self.rng.choice(scope.inputs), self.position(scope)
+        forms = ["{a}{k}] if 0 <= {k} < n else {z}", "{z} if {k} >= n or {k} < 0 else {a}{k}]"]
+        forms += ["{a}min(max(int({k}), 0), n - 1)]", "{a}{k} % n]"]
+        forms += ["{a}{k} : {k} + 2][1] if 0 <= {k} < n - 1 else {z}"]
+        if self.hazard == "index" and self.chance(0.5):
+            forms = ["{a}{k}] if 0 <= {k} <= n else {z}", "{a}{k}] if -1 <= {k} < n else {z}"]
+            forms += ["{a}{k}] if {k} < n else {z}", "{a}min(abs(int({k})), n)]"]
+        parts = {"a": f"{array}[{scope.row}", "k": k, "z": f"{spelled(array.kind)}(0)"}
+        return Value(f"({self.rng.choice(forms).format(**parts)})", array.kind)
+
+    def position(self, scope):
+        """A sum or product of integers that lies near the range of an index, or wraps into it."""
+        known = [v for v in scope.fixed + scope.variables if v.kind is int]
+        a, b, c = self.rng.choice(known), self.rng.choice(known), self.rng.randint(1, 3)
+        forms = [f"{a} + {c}", f"{a} - {b}", f"{c} * {a} - {b}", f"{a} * {b} - {c}", f"n - {a}"]
+        forms += [f"({a} - {c}) // 2", f"({a} - {b}) % {c + 1} + {b}", f"({a} >> 1) ^ {c}"]
+        value = Value(f"({self.rng.choice(forms)})", int)
+        if self.chance(0.25):
+            narrow = cast(value, self.rng.choice(INTEGERS[:6]))
+            return Value(f"({narrow} + {self.rng.choice([1, 100])})", narrow.kind)
+        return value
+
+    def table_element(self, scope, depth):
+        name, kind = self.rng.choice([("STEPS", np.int16), ("WEIGHTS", np.float32), ("BITS", int)])
+        return Value(f"{name}[{self.below(scope, 5, depth)}]", kind)
 
     def vector_element(self, scope, depth):
         if not scope.vectors:

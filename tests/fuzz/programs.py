@@ -16,6 +16,10 @@ import numpy as np
 import triga as tg
 from tests.fuzz.programs import sample
 
+STEPS = np.array([3, -1, 0, 300, 7], np.int16)
+WEIGHTS = np.array([0.1, -2, np.inf, 0, 7.5], np.float32)
+BITS = (1, 2, 4, -8, 2**40)
+
 
 def whole(x):
     return int(x) if abs(x) < 1e6 else 1
@@ -36,7 +40,7 @@ GROUP_SIZES += [(2, 3, 2), (17, 2, 1)]
 
 def generate(seed):
     rng = random.Random(seed)
-    hazard = rng.choices([None, "index", "divisor"], [92, 4, 4])[0]
+    hazard = rng.choices([None, "index", "divisor"], [88, 8, 4])[0]
     return _Program(rng, hazard).text()
 
 

@@ -183,6 +183,9 @@ class Statements(Expressions):
         """One of the spellings of an update whose order does not matter."""
         sums_floats = target.kind in REAL and symbol in "+-"
         value = self.short(scope, target.kind) if sums_floats else self.typed(scope, target.kind)
+        if target.code.endswith("]") and target.kind in REAL:
+            # Whether NaN wins in an element that only one iteration meets is left open.
+            value = self.short(scope, target.kind)
         if symbol == "*":
             value = f"({value} | 1)"
         first, second = (value, target) if symbol != "-" and self.chance(0.3) else (target, value)

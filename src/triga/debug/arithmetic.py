@@ -73,11 +73,6 @@ def in_place(kind: Operator, array: np.ndarray[Any, Any], right: Any) -> None:
     _BINARY[kind][1](array, right, out=array)
 
 
-def nan_wins(choose: Function, *values: Any) -> Any:
-    """`min` or `max`, as a reduction applies it."""
-    return next((value for value in values if value != value), choose(*values))
-
-
 def _wrapped(value: Any) -> Any:
     if type(value) is int and not -(2**63) <= value < 2**63:
         return (value + 2**63) % 2**64 - 2**63

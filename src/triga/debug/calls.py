@@ -1,5 +1,6 @@
 """The hook around every call, which decides what runs in place of the function that was named."""
 
+import ast
 import functools
 import os
 import sys
@@ -31,7 +32,7 @@ def is_atomic(function: object) -> bool:
     return isinstance(function, FunctionType) and function in _ATOMICS
 
 
-def callee(line: Line, rewrite: Rewrite, reduces: bool, function: Any) -> Any:
+def callee(line: Line, rewrite: Rewrite, updated: ast.expr | None, function: Any) -> Any:
     """What to call in place of `function`. The call itself is made from the user's frame."""
     function = getattr(function, "py_func", function)
     if _is_users(type(function).__call__):
@@ -48,8 +49,8 @@ def callee(line: Line, rewrite: Rewrite, reduces: bool, function: Any) -> Any:
         return _breakpoint if _debugger_is_pdb() else breakpoint
     if is_atomic(function):
         return functools.partial(_atomic, line, function)
-    if reduces and function in (min, max) and running_memory.get().in_parallel_loop:
-        return functools.partial(_call_reading, line, arithmetic.nan_wins, function)
+    if updated and function in (min, max) and running_memory.get().in_parallel_loop:
+        return functools.partial(_extreme, isinstance(updated, ast.Name), function)
     if isinstance(getattr(function, "__self__", None), np.ndarray):
         return _array_method(line, function)
     if function in arithmetic.SUBSTITUTES:
@@ -88,6 +89,15 @@ def _array_method(line: Line, method: Any) -> Any:
 
 def _call_reading(line: Line, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     return function(*read_all(line, arguments), **keywords)
+
+
+def _extreme(of_variable: bool, choose: Function, *values: Any) -> Any:
+    """NaN wins in a reduction. The update of an element is one only if iterations meet there."""
+    nan = next((value for value in values if value != value), None)
+    if nan is not None and of_variable:
+        return nan
+    running_memory.get().nan_was_offered |= nan is not None
+    return choose(*values)
 
 
 def _parallel(*extents: Any) -> Iterator[Any]:

@@ -89,6 +89,8 @@ class Indexer:
         same_value = array[index].tobytes() == before
         self.memory.progress += not same_value
         self.memory.touch(self.storing, self.line, array, index, same_value)
+        if self.storing is Kind.UPDATE and self.memory.nan_wins_at(array, index):
+            array[index] = np.nan
 
     def load(self, index: Any) -> Any:
         self.memory.touch(self.loading, self.line, self.container, index)

@@ -95,6 +95,8 @@ class Memory:
         self.actor: Actor | None = None  # None in serial code, which cannot race.
         self.progress = 0  # Counts the events that could release a waiting loop.
         self.abandoned = False
+        self.nan_was_offered = False  # By the `min` or `max` whose result is about to be stored.
+        self._offered_nan: set[int] = set()
         self._clock = 0
         self._shared: dict[int, Shared] = {}
         self._history: dict[int, dict[Kind, list[Access]]] = {}
@@ -130,6 +132,7 @@ class Memory:
     def forget(self) -> None:
         """Note the end of a parallel loop, which orders everything."""
         self._history.clear()
+        self._offered_nan.clear()
 
     def barrier(self, group: Actor) -> None:
         self.report_unset_read()
@@ -155,6 +158,17 @@ class Memory:
         for start in _selected_addresses(shared, array, index):
             for address in range(start, start + array.itemsize, shared.grain):
                 self._record(access, address, may_collide)
+
+    def nan_wins_at(self, array: Array, index: Any) -> bool:
+        """Whether an element that was just updated has met both a NaN and several iterations."""
+        offered, self.nan_was_offered = self.nan_was_offered, False
+        shared = self.find(array) if offered or self._offered_nan else None
+        for address in _selected_addresses(shared, array, index) if shared else ():
+            if offered:
+                self._offered_nan.add(address)
+            if address in self._offered_nan:
+                return self._history[address][Kind.UPDATE][0].actor is not self.actor
+        return False
 
     def report_unset_read(self) -> None:
         """Raise for a read of unset memory that has waited, in vain, to turn out to be a race."""

@@ -43,7 +43,7 @@ class _Rewriter(ast.NodeTransformer):
         self.hooks: list[object] = []
         self.loop_depth = 0
         self.updates = updates.Updates(definition, self.resolve)
-        self.in_updates: set[ast.AST] = set()
+        self.in_updates: dict[ast.AST, ast.expr] = {}  # Each node of an update, and its target.
         self.mark_updates(definition, lambda target: isinstance(target, ast.Subscript))
         self.outer_names: set[str] = set()  # Assigned so far, outside parallel loops.
         self.carried_names: set[str] = set()  # Assigned there and in a parallel loop too.
@@ -51,7 +51,7 @@ class _Rewriter(ast.NodeTransformer):
     def mark_updates(self, within: ast.AST, is_shared: Callable[[ast.expr], bool]) -> None:
         for node in ast.walk(within):
             if isinstance(node, ast.expr) and self.updates.paths.get(node) and is_shared(node):
-                self.in_updates.update([node, *self.updates.paths[node]])
+                self.in_updates |= dict.fromkeys([node, *self.updates.paths[node]], node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self.outer_names |= {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
@@ -167,7 +167,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         atomic = calls.is_atomic(self.resolve(node.func))
-        callee = self.hook(node, calls.callee, rewrite, node in self.in_updates)
+        callee = self.hook(node, calls.callee, rewrite, self.in_updates.get(node))
         node.func = callee(self.visit(node.func))
         node.args = [
             self.index(argument) if atomic and position == 1 else self.visit(argument)
