@@ -83,14 +83,14 @@ class AwaitedKernel(KernelAction):
 class RepeatFailedError(Exception):
     """A repeated launch failed, and the books do not know yet."""
 
-    def __init__(self, error: Exception, waits: bool) -> None:
+    def __init__(self, error: BaseException, waits: bool) -> None:
         self.error, self.waits = error, waits
 
 
 class Failed(Action):
     """Takes the place in the books of a repeat that failed."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: BaseException) -> None:
         self._error = error
 
     def run(self, stream: Stream, status: Buffer) -> None:

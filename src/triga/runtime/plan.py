@@ -119,7 +119,7 @@ class Plan:
 
 class Outcome(NamedTuple):
     report: bytes
-    error: Exception | None
+    error: BaseException | None
 
 
 class Variant:
