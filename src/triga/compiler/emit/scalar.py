@@ -18,9 +18,21 @@ from triga.compiler.ir.types import BOOL, F32, Type, limits, short_name, unsigne
 from triga.compiler.reports import STATUS_HEADER_WORDS
 
 SIGNS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "quot": "/", "rem": "%"},
-    **{"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
-    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "quot": "/",
+    "rem": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shl": "<<",
+    "shr": ">>",
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
 }
 SYNONYMS = {"larger": "max", "smaller": "min"}
 

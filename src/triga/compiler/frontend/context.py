@@ -32,7 +32,7 @@ LONGEST_FIXED_AXIS = 64
 MOST_OPERATIONS = 50_000
 
 
-class Unreachable(Exception):  # noqa: N818
+class Unreachable(Exception):
     """The code being translated is sure to have raised, so this path ends here."""
 
 

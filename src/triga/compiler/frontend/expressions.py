@@ -326,7 +326,11 @@ class Expressions(Calls):
         return value
 
     def _call(self, node: ast.Call) -> Any:
-        function, args, keywords = self.evaluate(node.func), self.evaluate_all(node.args), {}
+        function, args, keywords = self.evaluate(node.func), [], {}
+        is_atomic = getattr(function, "__module__", None) == "triga.language.atomic"
+        for position, arg in enumerate(node.args):
+            is_index = is_atomic and position == 1 and not isinstance(arg, ast.Starred)
+            args += [self._key(arg)] if is_index else self.evaluate_all([arg])
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             if keyword.arg is not None:

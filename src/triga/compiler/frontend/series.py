@@ -16,6 +16,8 @@ from triga.compiler.frontend.values import (
     describe,
     is_number,
     is_static,
+    items_of,
+    make_record,
     number,
 )
 from triga.compiler.ir import nodes as ir
@@ -88,6 +90,13 @@ def unpack(context: Context, value: Any) -> list[Any]:
 
 def look_up(context: Context, items: tuple[Any, ...] | list[Any], position: Any, text: str) -> Any:
     """A tuple's item at a position that is not known until run time."""
+    rows = [items_of(item) or () for item in items]
+    if (
+        len({(type(item), len(row)) for item, row in zip(items, rows, strict=True)}) == 1
+        and rows[0]
+    ):
+        columns = zip(*rows, strict=True)
+        return make_record(type(items[0]), [look_up(context, c, position, text) for c in columns])
     if not items or not all(map(is_number, items)):
         return items[context.static_int(position, "An index into a tuple of other than numbers")]
     kind = conversions.common_kind(*items)

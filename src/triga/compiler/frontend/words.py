@@ -18,7 +18,7 @@ from triga.compiler.frontend.values import (
     View,
     describe,
     items_of,
-    make_record,
+    map_items,
     number,
 )
 from triga.compiler.ir import nodes as ir
@@ -133,8 +133,8 @@ builtin(language.atomic.cas)(
 def _collective(context: Context, name: str, x: Any, *source: ir.Value) -> Any:
     """A collective of a number, or of each number in a small array or, if only moved, a record."""
     _size(context)
-    if source and (items := items_of(x)) is not None:
-        return make_record(type(x), [_collective(context, name, item, *source) for item in items])
+    if source and items_of(x) is not None:
+        return map_items(x, lambda item: _collective(context, name, item, *source))
     if isinstance(x, View):
         return arrays.elementwise(
             context, lambda item: _collective(context, name, item, *source), x

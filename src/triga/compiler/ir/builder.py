@@ -188,7 +188,7 @@ class Builder:
         drafts = then[0], otherwise[0]
         if known(condition) is not None:
             self.adopt(drafts[not known(condition)])
-        elif not shortcut and all(map(_is_worth_speculating, drafts)):
+        elif all(map(_is_worth_speculating, drafts)):
             for draft, untaken in zip(drafts, (self.op("not", condition), condition), strict=True):
                 self._speculate(draft, untaken)
         else:

@@ -139,6 +139,8 @@ def _integral(build: Emitter, name: str, left: Value, right: Value) -> Value | N
             return left
     if type == BOOL and name in ("and", "or") and _are_opposite(left, right):
         return TRUE if name == "or" else FALSE
+    if name in ("and", "or") and is_op(right, name) and left in right.args:
+        return right
     number = known(right)
     if number is None:
         return None
