@@ -51,7 +51,7 @@ def _check_group(kernel: str, function: Function, target: Target) -> None:
     if too_long or math.prod(function.size) > target.max_group_size:
         raise DeviceError(
             f"kernel `{kernel}` was launched in groups of {function.size}, but this device takes at"
-            f" most {target.max_group_size} items, and {target.max_group_shape} along each dimension."
+            f" most {target.max_group_size} items, and {target.max_group_shape} by dimension."
         )
 
 

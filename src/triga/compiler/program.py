@@ -62,7 +62,8 @@ class Program:
             name = function_name(kernel.name, number)
             if target.dialect == "c":
                 block = pipeline.finish(cpu.schedule(stage, self.lanes), expander)
-                functions.append(Function(name, block, (1, 1, 1), stage.region and stage.pieces))
+                pieces = stage.pieces if stage.region else None
+                functions.append(Function(name, block, (1, 1, 1), pieces))
             else:
                 open_ended = stage.region is not None and stage.region.at in variant.open_ended
                 waits = gated or (self.can_fail and number > 0)
@@ -87,7 +88,7 @@ class Program:
 
     def launches(self, survey: Survey) -> tuple[Launch, ...]:
         inputs = {**survey.inputs, ir.input_("tag"): self.tag}
-        extents = [stage.region and survey.extents.get(stage.region.at) for stage in self._stages]
+        extents = [survey.extents.get(s.region.at) if s.region else None for s in self._stages]
         if self._target.dialect == "c":
             for stage, extent in zip(self._stages, extents, strict=True):
                 inputs[stage.pieces] = cpu.count_chunks(extent)

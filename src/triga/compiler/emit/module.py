@@ -134,7 +134,8 @@ class Module:
             self.spelling.storage.get("local", ""),
             padded_bytes(buffer) // buffer.type.itemsize,
         )
-        return f"{storage}{element} {name}[{length}] __attribute__((aligned({64 if self.dialect == 'c' else 16})));"
+        alignment = 64 if self.dialect == "c" else 16
+        return f"{storage}{element} {name}[{length}] __attribute__((aligned({alignment})));"
 
     def _input(self, value: ir.Input) -> str:
         words = "words->" if self.dialect == "c" else "words."
@@ -154,7 +155,9 @@ class Module:
         failed = "(b->status && __atomic_load_n(b->status, __ATOMIC_RELAXED))"
         lines = [
             '#line 1 "<triga>"',
-            f"typedef struct {{ u64 *status; u8 *frame; void *arrays[{len(pointers)}]; Words words; }} Block;",
+            "typedef struct {",
+            f"    u64 *status; u8 *frame; void *arrays[{len(pointers)}]; Words words;",
+            "} Block;",
             "typedef void Chunk(const void *block, i64 chunk);",
         ]
         calls = []
@@ -166,17 +169,15 @@ class Module:
                 f"    if (!{failed}) {function.name}({arguments});",
                 "}",
             ]
-            count = (
-                f"b->words.{input_name(function.pieces)}"
-                if isinstance(function.pieces, ir.Input)
-                else "1"
-            )
-            calls.append(
-                f"    if ({count} > 1) deal({run}, b, {count}); else if ({count}) {run}(b, 0);"
-            )
+            if isinstance(function.pieces, ir.Input):
+                count = f"b->words.{input_name(function.pieces)}"
+                calls.append(f"    if ({count} > 1) deal({run}, b, {count});")
+                calls.append(f"    if ({count} == 1) {run}(b, 0);")
+            else:
+                calls.append(f"    {run}(b, 0);")
         return [
             *lines,
-            "i64 triga_main(const Block *b, void deal(Chunk *run, const void *block, i64 chunks)) {",
+            "i64 triga_main(const Block *b, void deal(Chunk *, const void *, i64 chunks)) {",
             *calls,
             f"    return {failed};",
             "}",

@@ -207,7 +207,8 @@ class Emitter:
         name = self.use(
             "atomic", s.type, s.name, where, OP=short, CAPITAL=short.title(), RESULT=result
         )
-        return f"{name}(({self.spelling.pointer.get(s.buffer.space, '')}{type_name(s.type)} *)&{element}, {', '.join(operands)})"
+        pointer = f"{self.spelling.pointer.get(s.buffer.space, '')}{type_name(s.type)} *"
+        return f"{name}(({pointer})&{element}, {', '.join(operands)})"
 
     def fail(self, check: ir.Check, saved: Sequence[str]) -> None:
         faults, types = self.unit.faults, tuple(value.type for value in check.saved)
@@ -296,7 +297,8 @@ class Emitter:
         may_overflow = name in ("add", "sub", "mul", "shl") and (type.kind == "i" or narrow)
         if may_overflow and not self.spelling.signed_wraps:
             wide = "u64" if type.itemsize == 8 else "u32"
-            return f"{self.use('wrapping', type, name, WIDE=wide, SIGN=SIGNS[name])}({', '.join(args)})"
+            wrapping = self.use("wrapping", type, name, WIDE=wide, SIGN=SIGNS[name])
+            return f"{wrapping}({', '.join(args)})"
         text = f"{args[0]} {SIGNS[name]} {args[1]}"
         return f"{narrow}({text})" if narrow else text
 

@@ -211,11 +211,12 @@ class VectorEmitter(Emitter):
         return f"{self.unit.buffer_name(access.buffer)}[{self.in_lane(access.index[0])}]"
 
     def _is_nearly_linear(self, value: ir.Value) -> bool:
-        """Whether it is linear but for wraps and clamps, and so is a plain run more often than not."""
+        """Whether it is linear but for wraps and clamps, and so usually a plain run."""
         if self.stride(value) is not None:
             return self.stride(value) in (0, 1)
-        plain = isinstance(value, ir.Op) and value.name not in ("mul", "shl", "shr")
-        return plain and all(map(self.is_nearly_linear, value.args))  # type: ignore[attr-defined]
+        if not isinstance(value, ir.Op) or value.name in ("mul", "shl", "shr"):
+            return False
+        return all(map(self.is_nearly_linear, value.args))
 
     def _load(self, load: ir.Load) -> str:
         (index,), type, base = load.index, load.type, self.unit.buffer_name(load.buffer)
@@ -272,9 +273,8 @@ class VectorEmitter(Emitter):
                     self.block(side)
                     for result, value in zip(branch.results, side.yields, strict=True):
                         name, new = self.names[result], self.vector(value)
-                        self.line(
-                            f"{name} = {self.blend(taken, result.type, new, name) if blending else new};"
-                        )
+                        new = self.blend(taken, result.type, new, name) if blending else new
+                        self.line(f"{name} = {new};")
             blending = True
 
     def _masked_loop(self, loop: ir.Loop) -> None:

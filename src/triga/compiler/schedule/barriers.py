@@ -123,8 +123,7 @@ class _Cutter:
 
     def _loop(self, loop: ir.Loop) -> None:
         outer, build = self.outer, self.build
-        for result, carried in zip(loop.results, loop.carried, strict=True):
-            self.slots[result] = self.slot(carried)
+        self.slots.update(zip(loop.results, map(self.slot, loop.carried), strict=True))
         initial = outer.values(self._uniform(loop.initial, loop.carried))
         span = loop.span and ir.Span(
             *outer.fresh([loop.span.counter]), *outer.values(loop.span[1:])

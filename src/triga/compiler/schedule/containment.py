@@ -63,7 +63,7 @@ class _Container(Rewriter):
         span = loop.span and ir.Span(*self.fresh([loop.span.counter]), *bounds)
         carried = self.fresh(loop.carried)
         with build.inside(Draft(repeats=True)) as head:
-            going_on = self.still(*self.inline(loop.head), together)
+            going_on = self.still(self.inline(loop.head)[0], together)
             with build.inside(Draft()) as body:
                 yields = self.inline(loop.body)
         build.at = loop.at

@@ -43,7 +43,7 @@ def count_chunks(extent: Extent | None) -> int:
 
 
 def lane_bytes(stages: list[Stage]) -> int:
-    """Four, which doubles the lanes, if no value wider than that would fill a vector. Else eight."""
+    """Four, which doubles the lanes, if no wider value would fill a vector. Else eight."""
     for region in filter(None, (stage.region for stage in stages)):
         seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
         if isinstance(region, ir.Parallel):
@@ -81,7 +81,8 @@ def schedule(stage: Stage, lanes: int) -> ir.Block:
             copy.bind([ir.input_("group_id", d) for d in (2, 1, 0)], unravel(build, group, counts))
             cut_at_barriers(body, region.size, lanes, copy)
 
-        build.for_(*_share(copy, product(build, counts), stage), 1, (), run_group)
+        first, last = _share(copy, product(build, counts), stage)
+        build.for_(first, last, 1, (), run_group)
     else:
         shares = _LoopNest(copy, region).emit(stage)
         if stage.partials:
@@ -200,7 +201,8 @@ class _LoopNest:
         self, stop: ir.Value
     ) -> tuple[dict[ir.Statement, ir.Value], ir.Value, ir.Value]:
         """The wraps and clamps of the inner counter, and the stretch in which they do nothing."""
-        build, shortcuts = self.build, {}
+        build = self.build
+        shortcuts: dict[ir.Statement, ir.Value] = {}
         lowest: ir.Value = ir.ZERO
         for op in ir.find(self.loop.body, ir.Op):
             is_mask = (
@@ -220,7 +222,7 @@ class _LoopNest:
             if not is_floor:
                 past = build.op("add", limit, int(is_ceiling or is_mask))
                 stop = build.op("min", stop, build.op("sub", past, offset))
-        return dict(shortcuts), lowest, stop
+        return shortcuts, lowest, stop
 
     def _slope(self, value: ir.Value) -> int | None:
         """Along the inner counter. Zero only for what can be worked out before a row starts."""

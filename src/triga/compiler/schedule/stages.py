@@ -141,7 +141,7 @@ class _Splitter:
                 continue
             loop = self.runs[number - 1][0] if number else None
             loop = loop if isinstance(loop, ir.Parallel) and loop.carried else None
-            partials = loop and _partials_of(loop, number - 1)
+            partials = _partials_of(loop, number - 1) if loop else None
             body = self._serial(self.runs[number], loop, partials)
             stages += [Stage(body, None, partials)] if body.statements else []
         return stages[::-1]
