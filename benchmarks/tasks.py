@@ -27,6 +27,11 @@ def _(tile):
     pass
 
 
+@tg.task
+def idle():
+    pass
+
+
 def microseconds(run, count):
     times = []
     for _ in range(5):
@@ -41,7 +46,7 @@ def time_triga(count, chains):
 
     def run():
         for number in range(count):
-            touch(tiles[number % chains])
+            touch(tiles[number % chains]) if chains else idle()
         tg.wait()
 
     return microseconds(run, count)
@@ -50,6 +55,7 @@ def time_triga(count, chains):
 def time_dask(count, chains):
     import dask.threaded
 
+    chains = chains or count
     graph = {
         f"t{number}": (nothing, f"t{number - chains}") if number >= chains else (nothing,)
         for number in range(count)
@@ -65,7 +71,8 @@ def main():
     options = parser.parse_args()
 
     print(f"{'µs a task':<16}{'Triga':>8}{'Dask':>8}{'ratio':>8}")
-    for label, chains in ("one chain", 1), ("64 chains", 64), ("independent", options.count):
+    shapes = {"no arguments": 0, "one chain": 1, "64 chains": 64, "a tile each": options.count}
+    for label, chains in shapes.items():
         with tg.on(options.devices):
             ours = time_triga(options.count, chains)
         theirs = time_dask(options.count, chains)

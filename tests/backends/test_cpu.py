@@ -73,6 +73,9 @@ def test_a_missing_compiler(monkeypatch):
     monkeypatch.setenv("TRIGA_CC", "no-such-compiler -O3")
     with pytest.raises(tg.DeviceError, match="TRIGA_CC names 'no-such-compiler'"):
         toolchain.current()
+    monkeypatch.setenv("TRIGA_CC", "cc '-O3")
+    with pytest.raises(tg.DeviceError, match="TRIGA_CC is not a command"):
+        toolchain.current()
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(tg.DeviceError, match=r"triga\[cc\]"):

@@ -45,7 +45,10 @@ def current() -> Toolchain:
 @functools.cache
 def _toolchain(override: str) -> Toolchain:
     if override:
-        words = shlex.split(override)
+        try:
+            words = shlex.split(override)
+        except ValueError as error:
+            raise DeviceError(f"TRIGA_CC is not a command ({error}): {override}") from None
         if shutil.which(words[0]) is None:
             raise DeviceError(f"TRIGA_CC names {words[0]!r}, which is not a program on the PATH")
         return Toolchain(words)
