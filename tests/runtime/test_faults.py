@@ -117,6 +117,30 @@ def test_a_failure_in_a_borrowed_array_is_raised_on_leaving():
     assert x.tolist() == [2, 2, 1, 1]
 
 
+@pytest.mark.parametrize("error", [ValueError, SystemExit, KeyboardInterrupt])
+def test_a_borrowed_array_is_written_back_however_the_block_ends(error):
+    x = np.ones(4)
+    with pytest.raises(error), tg.on("sim"), tg.borrow(x) as a:  # noqa: PT012
+        add(a, a)
+        tg.wait()
+        raise error
+    assert x.tolist() == [2] * 4
+
+
+def test_ctrl_c_cancels_waiting_work_on_a_borrowed_array():
+    release, later = threading.Event(), []
+
+    @tg.task
+    def note(out: tg.InOut, event):
+        later.append(event.wait(0.2))
+
+    with pytest.raises(KeyboardInterrupt), tg.on("sim"), tg.borrow(np.ones(4)) as a:  # noqa: PT012
+        for _ in range(1000):
+            note(a, release)
+        raise KeyboardInterrupt
+    assert len(later) < 1000
+
+
 def test_ctrl_c_during_a_wait():
     release = threading.Event()
 

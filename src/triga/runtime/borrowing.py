@@ -35,9 +35,8 @@ def adopt(node: Node, memory: View) -> Array:
     axes = range(len(memory.shape))
     order = sorted(axes, key=lambda axis: -abs(memory.strides[axis]))
     once = tuple(slice(None) if stride else slice(1) for stride in memory.strides)
-    stored = (
-        views.transpose(views.select(memory, once), order) if order else views.select(memory, None)
-    )
+    stored = views.transpose(views.select(memory, once), order)
+    stored = stored if order else views.select(stored, None)  # a storage has at least one axis
     storage = Storage(stored.shape, memory.dtype, None)
     storage.adopt(node, stored)
     strides = [storage.view.strides[order.index(a)] if memory.strides[a] else 0 for a in axes]
@@ -58,18 +57,15 @@ def borrow(host: HostArray) -> Iterator[Array]:
     (array,) = loan.arrays()
     storage, since = array._storage, graph.next_number()
     storage.read_only = not writable
+    everything = [array._whole("rw")]
     try:
-        try:
-            yield array
-        except Exception:
-            with contextlib.suppress(Exception):
-                loan.settle([array._whole("rw")])
-            raise
-        loan.settle([array._whole("rw")])
-    except KeyboardInterrupt:
-        graph.cancel(since, "this work was cancelled by Ctrl-C")
-        with contextlib.suppress(Exception):
-            loan.settle([array._whole("rw")])
+        yield array
+        loan.settle(everything)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            graph.cancel(since, "this work was cancelled by Ctrl-C")
+        with contextlib.suppress(Exception):  # whatever is sound still goes back
+            loan.settle(everything)
         raise
     finally:
         _retire(storage)
@@ -150,16 +146,14 @@ class Loan:
         self._scratch: dict[int, HostArray] = {}  # the bytes that a rebuilt argument lies in
         self.tidied = list(arguments)
         for group in self._groups(share_memory):
-            if not all(is_tidy(arguments[n]) for n in group) or (
-                len(group) > 1 and not share_memory
-            ):
+            must_meet = len(group) > 1 and not share_memory
+            if must_meet or not all(is_tidy(arguments[n]) for n in group):
                 self._rebuild(group, names)
 
     def arrays(self) -> list[Array]:
         """Every argument as an array."""
-        spans = {
-            id(span): adopt(nodes.host(), hostmem.view_of(span)) for span in self._scratch.values()
-        }
+        host = nodes.host()
+        spans = {id(span): adopt(host, hostmem.view_of(span)) for span in self._scratch.values()}
         arrays = []
         for number, value in enumerate(self.tidied):
             if number in self._scratch:
@@ -168,7 +162,7 @@ class Loan:
                 view = View(NO_BUFFER, offset, value.shape, value.strides, value.dtype)
                 value = Array(spans[id(span)]._storage, view)
             elif isinstance(value, np.ndarray):
-                value = adopt(nodes.host(), hostmem.view_of(value))
+                value = adopt(host, hostmem.view_of(value))
             arrays.append(value)
         return arrays
 
@@ -227,9 +221,8 @@ class Loan:
         start -= start % 16
         scratch = hostmem.allocate(stop - start).handle
         for number, array, offset in zip(group, arrays, offsets, strict=True):
-            twin = np.ndarray(
-                array.shape, native(array.dtype), scratch, offset - start, array.strides
-            )
+            dtype = native(array.dtype)
+            twin = np.ndarray(array.shape, dtype, scratch, offset - start, array.strides)
             is_swapped = not (array.dtype.isnative and anchor.dtype.isnative)
             if not twin.flags.aligned or (is_swapped and array.dtype != anchor.dtype):
                 raise ValueError(

@@ -52,7 +52,10 @@ class Recording:
                 return
         for _ in range(n):
             for step, scope in self._steps:
-                submit(step, scope) if isinstance(step, Job) else step()
+                if isinstance(step, Job):
+                    submit(step, scope)
+                else:
+                    step()
 
     def _add(self, step: Job | Callable[[], object], scope: Scope) -> None:
         self._steps.append((step, dataclasses.replace(scope, recording=None)))
@@ -98,9 +101,8 @@ class Batch:
             for operand in job.operands:
                 if operand not in self._places:
                     self._places[operand] = len(self._operands)
-                    self._operands.append(
-                        _unless_written(operand, written.get(operand.storage, set()))
-                    )
+                    earlier = written.get(operand.storage, set())
+                    self._operands.append(_unless_written(operand, earlier))
             for operand in job.operands:
                 written.setdefault(operand.storage, set()).update(operand.writes)
 
@@ -162,11 +164,9 @@ class Replay(Action):
 
     def error(self, status: bytes) -> BaseException:
         tag = int.from_bytes(status[8:16], "little")
-        kernels = (action for action in self._script.actions if action.can_fail)
-        error: BaseException = next(k for k in kernels if k.variant.program.tag == tag).error(
-            status
-        )
-        return error
+        kernels = {k.variant.program.tag: k for k in self._script.actions if k.can_fail}
+        culprit: Action = kernels[tag]
+        return culprit.error(status)
 
     def _repeat(self, steps: list[Callable[[], object]]) -> None:
         for _ in range(self._times):

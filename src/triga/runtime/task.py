@@ -28,6 +28,7 @@ Out: TypeAlias = Annotated[Any, "triga.Out"]
 InOut: TypeAlias = Annotated[Any, "triga.InOut"]
 """Marks an array that a task reads and writes."""
 
+Modes: TypeAlias = Sequence[Mode | None]  # for each argument; None for a value
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 _MODES: dict[str, Mode] = {"In": "r", "Out": "w", "InOut": "rw"}
@@ -95,7 +96,7 @@ class Task:
             for _ in range(repeats if parameter.kind is parameter.VAR_POSITIONAL else 1)
         ]
 
-    def _place(self, args: Sequence[Any], modes: Sequence[Mode | None], scope: Scope) -> Node:
+    def _place(self, args: Sequence[Any], modes: Modes, scope: Scope) -> Node:
         """The owner of the first tile written, among the devices that have a body for this task."""
         if len(scope.owners) == 1:
             return scope.first if scope.first.kind in self._bodies else nodes.host()
@@ -104,16 +105,11 @@ class Task:
         tiles = (value._tile for value, mode in pairs if mode and type(value) is Array)
         return scope.owner(next(filter(None, tiles), None), able) if able else nodes.host()
 
-    def _job(
-        self, args: Sequence[Any], modes: Sequence[Mode | None], operands: Any, node: Node
-    ) -> Job:
-        return Job(
-            self._name, node, operands, functools.partial(_Call, self, node, args, modes), True
-        )
+    def _job(self, args: Sequence[Any], modes: Modes, operands: Any, node: Node) -> Job:
+        bind = functools.partial(_Call, self, node, args, modes)
+        return Job(self._name, node, operands, bind, is_task=True)
 
-    def _call_with_others(
-        self, args: list[Any], modes: Sequence[Mode | None], scope: Scope
-    ) -> None:
+    def _call_with_others(self, args: list[Any], modes: Modes, scope: Scope) -> None:
         """Check the arguments, and deal with all those that are not simply `tg.Array`s."""
         labels = [f"argument `{name}`" for name in self._spread(self._parameters.names, len(args))]
         places = [number for number, mode in enumerate(modes) if mode]
@@ -126,19 +122,16 @@ class Task:
             from triga.runtime.interpreted import run_on_host
 
             def run(hosts: list[Any]) -> None:
-                remaining = iter(hosts)
-                self._run(
-                    "cpu", [next(remaining) if m else v for v, m in zip(args, modes, strict=True)]
-                )
+                arrays = dict(zip(places, hosts, strict=True))
+                self._run("cpu", [arrays.get(number, value) for number, value in enumerate(args)])
 
             run_on_host(self._name, given, uses, run, scope)
             return
 
         node = self._place(args, modes, scope)
         names = [labels[number] for number in places]
-        run_job(
-            lambda operands: self._job(args, modes, operands, node), given, uses, names, node, scope
-        )
+        make = functools.partial(self._job, args, modes, node=node)
+        run_job(make, given, uses, names, node, scope)
 
     def _run(self, kind: str, values: Sequence[Any]) -> None:
         if self._parameters.call(self._bodies[kind], values) is not None:
@@ -153,7 +146,7 @@ class _Call(Action):
         task: Task,
         node: Node,
         args: Sequence[Any],
-        modes: Sequence[Mode | None],
+        modes: Modes,
         views: list[View],
     ) -> None:
         self.priority = task._priority
