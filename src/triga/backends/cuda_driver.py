@@ -77,24 +77,31 @@ class Context:
             except IndexError:
                 handle = check(cu.cuEventCreate(flags))
             check(cu.cuEventRecord(handle, stream))
-        return CudaEvent(handle, spare)
+        return CudaEvent(self, handle, spare)
 
 
 class CudaEvent(Event):
-    __slots__ = ("_spare", "handle")
+    __slots__ = ("_context", "_spare", "handle")
 
-    def __init__(self, handle: Any, spare: list[Any]) -> None:
-        self.handle = handle
+    def __init__(self, context: Context, handle: Any, spare: list[Any]) -> None:
+        self._context = context
         self._spare = spare
+        self.handle = handle
 
     def __del__(self) -> None:
         self._spare.append(self.handle)
 
     def is_done(self) -> bool:
-        return bool(driver().cuEventQuery(self.handle)[0] != _NOT_READY)
+        try:
+            with self._context as cu:
+                return bool(cu.cuEventQuery(self.handle)[0] != _NOT_READY)
+        except DeviceError:
+            return True  # and `wait` will raise
 
     def wait(self) -> None:
-        check(driver().cuEventSynchronize(self.handle))
+        with self._context as cu:
+            check(cu.cuEventSynchronize(self.handle))
 
     def since(self, earlier: CudaEvent) -> float:
-        return float(check(driver().cuEventElapsedTime(earlier.handle, self.handle))) / 1e3
+        with self._context as cu:
+            return float(check(cu.cuEventElapsedTime(earlier.handle, self.handle))) / 1e3
