@@ -325,3 +325,20 @@ def test_updates_by_way_of_temporaries_flags_and_conditionals():
         return s, found, clean
 
     check(roundabout, np.zeros(2), whole_numbers(ODD))
+
+
+def test_updates_by_constants_that_fold_away():
+    @tg.kernel
+    def degenerate(cells, n, zero: tg.Const):
+        some, bits, product = False, 6, 5
+        for i in tg.parallel(n):
+            some = some or zero == 0
+            bits &= zero
+            product *= 3
+            if i == 7:
+                product *= zero
+            cells[i % 2] += zero
+        return some, bits, product
+
+    for n in 0, 5, ODD:
+        check(degenerate, np.ones(2, np.int32), n, 0)

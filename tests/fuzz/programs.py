@@ -33,6 +33,8 @@ def swap(tile, t, x, source):
     return received
 
 """
+# In characters. The C compiler takes seconds over the few programs that would be longer.
+LONGEST = [1500, 1500, 1500, 2000, 2000, 3500]
 LENGTHS = [1, 2, 3, 5, 7, 9, 15, 16, 17, 19, 31, 33, 37, 64, 67]
 GROUP_SIZES = [(1, 1, 1), (3, 1, 1), (7, 1, 1), (16, 1, 1), (19, 1, 1), (35, 1, 1), (5, 3, 1)]
 GROUP_SIZES += [(2, 3, 2), (17, 2, 1)]
@@ -41,7 +43,10 @@ GROUP_SIZES += [(2, 3, 2), (17, 2, 1)]
 def generate(seed):
     rng = random.Random(seed)
     hazard = rng.choices([None, "index", "divisor"], [88, 8, 4])[0]
-    return _Program(rng, hazard).text()
+    in_groups, longest = rng.random() < 0.3, rng.choice(LONGEST)
+    while len(text := _Program(rng, hazard).text(in_groups)) > len(PRELUDE) + longest:
+        pass
+    return text
 
 
 def sample(kind, shape, step, seed):
@@ -61,11 +66,11 @@ def sample(kind, shape, step, seed):
 
 
 class _Program(Statements):
-    def text(self):
+    def text(self, in_groups):
         self.arguments = {}
         self.scope = Scope(fixed=[Value("n", int)])
         helpers = [line for _ in range(self.rng.randint(0, 2)) for line in self.helper()]
-        launch, shape, body = self.group_kernel() if self.chance(0.3) else self.loop_kernel()
+        launch, shape, body = self.group_kernel() if in_groups else self.loop_kernel()
         self.add_outputs(shape)
         arguments = [f"{code},  # {name}" for name, code in self.arguments.items()]
         lines = [

@@ -1,5 +1,6 @@
 """Keeps a program that crashes or hangs from ending a long run."""
 
+import contextlib
 import multiprocessing
 
 from tests.fuzz.compare import Fault, find_fault
@@ -36,5 +37,6 @@ class Sandbox:
 
 
 def serve(pipe, devices):
-    while True:
-        pipe.send(find_fault(pipe.recv(), devices))
+    with contextlib.suppress(EOFError):
+        while True:
+            pipe.send(find_fault(pipe.recv(), devices))

@@ -116,17 +116,24 @@ class Builder:
     def load(self, buffer: Buffer, *index: Value) -> Value:
         if buffer.data is not None and 0 <= _position(index) < buffer.size:
             return constant(buffer.data[_position(index)], buffer.type)
+        if value := self._content(buffer, index):
+            return value
+        value = self.emit(ir.Load(buffer.type, buffer, index, at=self.at))
+        self.draft.contents.setdefault(buffer, {})[index] = value
+        return value
+
+    def _content(self, buffer: Buffer, index: tuple[Value, ...]) -> Value | None:
         for draft in reversed(self.drafts):
             if value := draft.contents.get(buffer, {}).get(index):
                 return value
             if draft.repeats:  # a store further down the loop comes before this load's next turn
                 break
-        value = self.emit(ir.Load(buffer.type, buffer, index, at=self.at))
-        self.draft.contents.setdefault(buffer, {})[index] = value
-        return value
+        return None
 
     def store(self, buffer: Buffer, index: Values, value: Value) -> None:
         index = tuple(index)
+        if isinstance(value, ir.Load) and self._content(buffer, index) is value:
+            return  # as is left of `a[k] += 0`, which must not pass for a dependence
         self.emit(ir.Store(buffer, index, value, at=self.at))
         if buffer.space != "private":
             self._forget_shared_memory()

@@ -13,6 +13,7 @@ from typing import NoReturn
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
 
 # The reduction that each operation belongs to. In Python's `min` and `max`, NaN is made to win.
@@ -51,15 +52,30 @@ def find_reductions(block: ir.Block) -> ir.Block:
     return _Marker(chains).run(block) if chains else block
 
 
+def _families_absorbed_by(value: ir.Value) -> tuple[str, ...]:
+    """The reductions whose result is this value, once it has taken part."""
+    if value.type.kind not in "biu":
+        return ()
+    if value is identity("and", value.type):
+        return ("or",)
+    return ("and", "mul") if value is identity("or", value.type) else ()
+
+
 class _Chains:
     def __init__(self, loop: ir.Parallel) -> None:
         self.loop = loop
         self.source: dict[ir.Value, ir.Variable] = {value: value for value in loop.carried}
         self.families: dict[ir.Variable, str] = {}
+        # Folding leaves a constant in place of `found or True` and of `mask & 0`.
+        self.constants: list[tuple[ir.Variable, ir.Value, ir.Location]] = []
         self._follow(loop.body)
         for carried, value in zip(loop.carried, loop.body.yields, strict=True):
             if self.source.get(value) is not carried:
-                self._refuse(carried, getattr(value, "at", loop.at))
+                self.constants.append((carried, value, getattr(value, "at", loop.at)))
+        for carried, value, at in self.constants:
+            absorbed = _families_absorbed_by(value)
+            if not absorbed or self.families.setdefault(carried, absorbed[0]) not in absorbed:
+                self._refuse(carried, at)
 
     def _follow(self, block: ir.Block) -> None:
         for s in block.statements:
@@ -80,7 +96,7 @@ class _Chains:
 
     def _follow_op(self, op: ir.Op, running: list[int]) -> None:
         carried = self.source[op.args[running[0]]]
-        if op.name == "select" and running == [1, 2]:
+        if op.name == "select" and 0 not in running:
             self._join(op, op.args[1:], op.at)
             return
         family = family_of(op, running[0]) if len(running) == 1 else None
@@ -92,7 +108,8 @@ class _Chains:
         for carried, initial in zip(loop.carried, loop.initial, strict=True):
             self._join(carried, [initial], loop.at)
         self._follow(loop.head)
-        self._join(ir.TRUE, [ir.TRUE, *loop.head.yields], loop.at)
+        if carried_by_test := self.source.get(loop.head.yields[0]):
+            self._refuse(carried_by_test, loop.at)
         self._follow(loop.body)
         for result, *sides in zip(loop.results, loop.carried, loop.body.yields, strict=True):
             self._join(result, sides, loop.at)
@@ -101,8 +118,8 @@ class _Chains:
         """Paths meet: a running value on one must be the same running value on all."""
         sources = [self.source.get(side) for side in sides]
         if carried := next(filter(None, sources), None):
-            if any(source is not carried for source in sources):
-                self._refuse(carried, at)
+            others = [side for side in sides if self.source.get(side) is not carried]
+            self.constants += [(carried, side, at) for side in others]
             self.source[result] = carried
 
     def _refuse(self, carried: ir.Variable, at: ir.Location) -> NoReturn:
