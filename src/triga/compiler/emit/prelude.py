@@ -25,6 +25,9 @@ _FILES = {
     "opencl": ["opencl", "common"],
 }
 
+# Each comparison in C, and in x86 assembly.
+_COMPARISONS = {"lt": ("<", "lt"), "le": ("<=", "le"), "eq": ("==", "eq"), "ne": ("!=", "neq")}
+
 
 @cache
 def _templates(dialect: str) -> dict[str, list[tuple[list[str], str]]]:
@@ -78,7 +81,13 @@ class Prelude:
 
     def _words(self, type: Type, facts: set[str]) -> dict[str, str]:
         where = "local" if "local" in facts else "global"
+        sign, predicate = next((_COMPARISONS[f] for f in facts & _COMPARISONS.keys()), ("", ""))
         return {
+            "SIGN": sign,
+            "PREDICATE": predicate,
+            "LETTER": {1: "b", 2: "w", 4: "d", 8: "q"}[type.itemsize],
+            "UNSIGNED": "u" * (type.kind == "u"),
+            "MASK": f"i{8 * self.lane_bytes}",
             "T": short_name(type),
             "U": short_name(unsigned(type)),
             "S": f"i{8 * type.itemsize}",

@@ -19,6 +19,8 @@ from triga.compiler.ir.folding import constant_difference, is_op, known
 from triga.compiler.ir.operations import COMPARISONS, LIBRARY
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
 
+PREFETCH_BYTES = 2048
+
 # For each exact function: the x86 rounding mode, and the NEON instruction.
 _EXACT = {
     "sqrt": ("0", "fsqrt"),
@@ -49,8 +51,11 @@ class VectorEmitter(Emitter):
         self.stride = self.variance.stride
         self.mask: str | None = None  # while all lanes are on
         self.is_nearly_linear = cache(self._is_nearly_linear)
+        # The rows that are prefetched, while in a loop that moves along by whole vectors.
+        self._streams: list[tuple[int, ir.Value]] | None = None
         self._partners: dict[ir.Statement, ir.Store] = {}
         self.use("vectors")
+        self.use("masks")
 
     def text(self, value: ir.Value) -> str:
         return "(i64)0" if value is ir.input_("lane") else super().text(value)
@@ -65,7 +70,7 @@ class VectorEmitter(Emitter):
         if stride is None:
             return text
         if value.type == BOOL:
-            return f"{self.use('splat')}(-(int){text})"
+            return f"EVERY({text})"
         return (
             f"{self.use('ramp', I64)}({text}, {stride})"
             if stride
@@ -77,21 +82,22 @@ class VectorEmitter(Emitter):
 
     def in_lane(self, value: ir.Value) -> str:
         """The value of lane `l`."""
-        if (stride := self.stride(value)) is None:
-            return (
-                f"({self.text(value)}[l] != 0)" if value.type == BOOL else f"{self.text(value)}[l]"
-            )
-        return f"({self.text(value)} + {stride} * (i64)l)" if stride else self.text(value)
+        stride, text = self.stride(value), self.text(value)
+        if stride is None:
+            return f"({self.lanes_on(text)} >> l & 1)" if value.type == BOOL else f"{text}[l]"
+        return f"({text} + {stride} * (i64)l)" if stride else text
 
     @property
     def on(self) -> str:
-        return self.mask or f"{self.use('splat')}(-1)"
+        return self.mask or "EVERY(1)"
 
     def lanes_on(self, mask: str) -> str:
         return f"{self.use('lanes_on')}({mask})"
 
     def blend(self, mask: str, type: Type, yes: str, no: str) -> str:
-        return f"{self.use('select', None if type == BOOL else type)}({mask}, {yes}, {no})"
+        if type == BOOL:
+            return f"({mask} & {yes}) | (~{mask} & {no})"
+        return f"{self.use('select', type)}({mask}, {yes}, {no})"
 
     @contextmanager
     def under(self, mask: str) -> Iterator[None]:
@@ -150,8 +156,9 @@ class VectorEmitter(Emitter):
         a, b = self.stride(left), self.stride(right)
         if a is not None and b is not None and self.lane_bytes == 4:  # 64-bit lanes would not fit
             gap = f"{self.use('gap')}({self.text(left)}, {self.text(right)})"
-            return f"{self.use('ramp')}({gap}, {a - b}) {SIGNS[name]} 0"
-        return f"CONVERT({self.vector(left)} {SIGNS[name]} {self.vector(right)}, mask)"
+            ramp = f"{self.use('ramp', I32)}({gap}, {a - b})"
+            return f"{self.use('compare', I32, name)}({ramp}, (i32v){{0}})"
+        return f"{self.use('compare', left.type, name)}({self.vector(left)}, {self.vector(right)})"
 
     def _library_call(self, op: ir.Op, args: list[str]) -> str:
         if self.mask:  # what idle lanes hold may send the whole vector down a slow path
@@ -183,6 +190,8 @@ class VectorEmitter(Emitter):
         super().block(block)
 
     def statement(self, s: ir.Statement) -> None:
+        if isinstance(s, ir.Load | ir.Store):
+            self._prefetch(s)
         match s:
             case ir.Load() if self.stride(s) is None:
                 self.define(s, self._load(s))
@@ -206,6 +215,23 @@ class VectorEmitter(Emitter):
                 self._masked_loop(s)
             case _:
                 super().statement(s)
+
+    def loop(self, loop: ir.Loop) -> None:
+        outer = self._streams
+        self._streams = [] if loop.span and known(loop.span.step) == self.lanes else None
+        super().loop(loop)
+        self._streams = outer
+
+    def _prefetch(self, access: ir.Load | ir.Store) -> None:
+        """Ask ahead along each row of an argument, as the hardware stops at every page's end."""
+        (index,), buffer = access.index, access.buffer
+        if self._streams is None or buffer.space != "argument" or self.stride(index) != 1:
+            return
+        rows = (other for number, other in self._streams if number == buffer.number)
+        if all(constant_difference(index, other) is None for other in rows):
+            self._streams.append((buffer.number, index))
+            ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
+            self.line(f"__builtin_prefetch({self.unit.buffer_name(buffer)} + ({ahead}));")
 
     def _element_in_lane(self, access: ir.Access) -> str:
         return f"{self.unit.buffer_name(access.buffer)}[{self.in_lane(access.index[0])}]"
@@ -281,9 +307,10 @@ class VectorEmitter(Emitter):
         """Lanes that have left go on computing, unseen: only the results are blended, which keeps
         the blends off the chain that each turn waits for."""
         self.start_loop(loop)
+        streams, self._streams = self._streams, None
         for result, initial in zip(loop.results, loop.initial, strict=True):
             self.define(result, self.vector(initial))
-        mask, span = self.narrowed(f"{self.use('splat')}(-1)"), loop.span
+        mask, span = self.narrowed("EVERY(1)"), loop.span
 
         def go_on_where(condition: str) -> None:
             self.line(f"{mask} &= {condition};")
@@ -304,13 +331,14 @@ class VectorEmitter(Emitter):
             self.assign(loop.carried, loop.body.yields)
             if span:
                 self.line(f"{self.names[span.counter]} += {self.as_like(span.step, span.counter)};")
+        self._streams = streams
 
     def _lanes_left(self, span: ir.Span) -> str:
         rising = self._comparison("lt", span.counter, span.stop)
         falling = self._comparison("lt", span.stop, span.counter)
         if sign := direction(span.step):
             return rising if sign > 0 else falling
-        forward = f"CONVERT({self.vector(span.step)} > 0, mask)"
+        forward = self._comparison("lt", ir.ZERO, span.step)
         return self.blend(forward, BOOL, rising, falling)
 
 

@@ -1,17 +1,26 @@
-// Vector templates for any machine that GCC or Clang knows. A mask has all bits set in its lanes
-// that are on. Nothing here touches memory for a lane that is off, and no mask is ever empty.
+// Vector templates for any machine that GCC or Clang knows. Nothing here touches memory for a lane
+// that is off, and no mask that guards an access is ever empty.
 
 // @ vectors
 #define VECTOR(T) typedef T T##v __attribute__((vector_size(sizeof(T) * $W))); \
     typedef T##v T##u __attribute__((aligned(sizeof(T)), may_alias))
 VECTOR(i8); VECTOR(i16); VECTOR(i32); VECTOR(i64); VECTOR(f32);
 VECTOR(u8); VECTOR(u16); VECTOR(u32); VECTOR(u64); VECTOR(f64);
-typedef ${T}v mask;
 #define CONVERT __builtin_convertvector
 #define EACH_LANE(m) for (u32 rest = (m), l; rest && (l = __builtin_ctz(rest), 1); rest &= rest - 1)
 #ifndef __has_builtin
 #define __has_builtin(name) 0
 #endif
+
+// @ masks
+// All bits are set in the lanes that are on.
+typedef ${T}v mask;
+#define WIDEN(m) (m)
+#define NARROW(lanes) (lanes)
+#define EVERY(on) ((mask){0} - ($T)(on))
+
+// @ compare
+INLINE mask $NAME(${T}v a, ${T}v b) { return NARROW(CONVERT(a $SIGN b, ${MASK}v)); }
 
 // @ splat
 INLINE ${T}v $NAME($T x) { return (${T}v){<x>}; }
@@ -41,15 +50,15 @@ INLINE u32 $NAME(mask m) {
 
 // @ select
 INLINE ${T}v $NAME(mask m, ${T}v a, ${T}v b) {
-    ${S}v on = CONVERT(m, ${S}v);
+    ${S}v on = CONVERT(WIDEN(m), ${S}v);
     return (${T}v)(((${S}v)a & on) | ((${S}v)b & ~on));
 }
 
 // @ vmax
-INLINE ${T}v $NAME(${T}v a, ${T}v b) { return @select($T)(CONVERT(a < b, mask), b, a); }
+INLINE ${T}v $NAME(${T}v a, ${T}v b) { return @select($T)(@compare($T lt)(a, b), b, a); }
 
 // @ vmin
-INLINE ${T}v $NAME(${T}v a, ${T}v b) { return @select($T)(CONVERT(b < a, mask), b, a); }
+INLINE ${T}v $NAME(${T}v a, ${T}v b) { return @select($T)(@compare($T lt)(b, a), b, a); }
 
 // @ vabs
 INLINE ${T}v $NAME(${T}v x) { return (${T}v)((${U}v)x & ($U)-1 >> 1); }
@@ -121,7 +130,7 @@ INLINE ${T}v $NAME(${T}v a, ${T}v b) { return CONVERT(CONVERT(a, f64v) / CONVERT
 
 // @ vquot
 INLINE ${T}v $NAME(${T}v a, ${T}v b) {
-    if (@lanes_on()(CONVERT((a | b) >> 32 != 0, mask))) return a / b;
+    if (@lanes_on()(@compare(u64 ne)((a | b) >> 32, (u64v){0}))) return a / b;
     return CONVERT(@vquot(u32)(CONVERT(a, u32v), CONVERT(b, u32v)), ${T}v);
 }
 
@@ -170,5 +179,5 @@ INLINE void $NAME($T *p, i64v at, ${T}v x, mask m) { EACH_LANE(@lanes_on()(m)) p
 
 // @ is_run
 INLINE flag $NAME(i64v at, mask m) {
-    return !@lanes_on()(m & CONVERT(at != @ramp(i64)(at[0], 1), mask));
+    return !@lanes_on()(m & @compare(i64 ne)(at, @ramp(i64)(at[0], 1)));
 }

@@ -1,11 +1,28 @@
 // Vector templates for AVX2 and AVX-512. Where GCC and Clang name a built-in differently, one line
 // of assembly serves both, and every width.
 
-// @ lanes_on | avx512 size8
-INLINE u32 $NAME(mask m) { return __builtin_ia32_cvtq2mask512(m); }
+// @ masks | avx512
+// One bit for each lane, in the registers that are made for it.
+typedef u$W mask;
+#define WIDEN(m) ((${T}v)__builtin_ia32_cvtmask2${LETTER}512(m))
+#define NARROW(lanes) __builtin_ia32_cvt${LETTER}2mask512(lanes)
+#define EVERY(on) ((mask)-(int)(on))
 
-// @ lanes_on | avx512 size4
-INLINE u32 $NAME(mask m) { return __builtin_ia32_cvtd2mask512(m); }
+// @ lanes_on | avx512
+INLINE u32 $NAME(mask m) { return m; }
+
+// @ compare | avx512 float
+INLINE mask $NAME(${T}v a, ${T}v b) { mask m; __asm__("vcmp$PREDICATE$P %2, %1, %0" : "=k"(m) : "v"(a), "v"(b)); return m; }
+
+// @ compare | avx512
+INLINE mask $NAME(${T}v a, ${T}v b) { mask m; __asm__("vpcmp$PREDICATE$UNSIGNED$LETTER %2, %1, %0" : "=k"(m) : "v"(a), "v"(b)); return m; }
+
+// @ select | avx512
+INLINE ${T}v $NAME(mask m, ${T}v a, ${T}v b) {
+    ${T}v x;
+    __asm__("vpblendm$LETTER %1, %2, %0%{%3%}" : "=v"(x) : "v"(a), "v"(b), "Yk"(m));
+    return x;
+}
 
 // @ lanes_on | avx2
 INLINE u32 $NAME(mask m) { return __builtin_ia32_movmsk${P}256((f${BITS}v)m); }
@@ -51,13 +68,13 @@ INLINE u64v $NAME(u64v a, u64v b) { u64v x; __asm__("vpmuludq %1, %2, %0" : "=v"
 // @ load | avx512
 INLINE ${T}v $NAME(const $T *p, mask m) {
     ${T}v x;
-    __asm__("vmovdqu$BITS %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(*(const ${T}u *)p), "Yk"((u16)@lanes_on()(m)));
+    __asm__("vmovdqu$BITS %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(*(const ${T}u *)p), "Yk"(m));
     return x;
 }
 
 // @ store | avx512
 INLINE void $NAME($T *p, ${T}v x, mask m) {
-    __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(${T}u *)p) : "v"(x), "Yk"((u16)@lanes_on()(m)));
+    __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(${T}u *)p) : "v"(x), "Yk"(m));
 }
 
 // @ load | avx2 size4/size8
