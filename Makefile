@@ -11,7 +11,7 @@ install = $(BIN)/python -m pip install --quiet --disable-pip-version-check --edi
 .PHONY: demo test test-gpu lint
 
 demo: $(VENV)/.installed
-	$(BIN)/triga hydro examples/blast.nml
+	$(BIN)/triga hydro examples/wavy.nml
 
 test: lint
 	$(BIN)/python -m pytest -n auto

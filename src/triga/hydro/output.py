@@ -67,6 +67,7 @@ def save_state(path: Path, result: Result) -> None:
 
 
 def draw_density(path: Path, u: tg.Array, dx: float, title: str) -> None:
+    from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
     _, ny, nx = u.shape
@@ -80,6 +81,7 @@ def draw_density(path: Path, u: tg.Array, dx: float, title: str) -> None:
         extent=(0, nx * dx, 0, ny * dx),
         aspect=shape * nx / ny,
         cmap="inferno",
+        norm=PowerNorm(0.5),  # or a shock would leave no colours for the thin gas behind it
     )
     figure.colorbar(image, label="density")
     figure.savefig(path)
