@@ -17,6 +17,7 @@ test: lint
 	$(BIN)/python -m pytest -n auto
 
 test-gpu: $(VENV)/.installed-test
+	$(call install,cuda)
 	$(BIN)/python -m pytest -n 4 --require-gpu
 
 lint: $(VENV)/.installed-test
