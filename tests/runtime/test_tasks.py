@@ -121,6 +121,16 @@ def test_tiles_are_dealt_cyclically():
     np.testing.assert_array_equal(owners, np.tile([[0, 1], [2, 3]], (2, 2)))
 
 
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("tile", [(8, 1), (1, 8)])
+def test_a_single_row_or_column_of_tiles_uses_every_device(count, tile):
+    with tg.on("+".join(["sim"] * count)), tg.trace() as t:
+        A = tg.Tiled(tg.zeros((8, 8)), tile)
+        for index in np.ndindex(A.shape):
+            add(A[index])
+    assert [task.device for task in t.tasks] == [f"sim:{n % count}" for n in range(8)]
+
+
 def test_only_stale_regions_move():
     with tg.on("sim"):
         a = tg.array(np.ones((100, 10)))

@@ -17,7 +17,7 @@ class Tiled:
     """A view of a `tg.Array` as tiles of the given size; the last along each axis may be smaller.
 
     Indices count tiles. Integers on every axis give one tile, as a `tg.Array`; anything less gives
-    another `Tiled`. Tiles are dealt to devices cyclically, by their first two indices.
+    another `Tiled`. Tiles are dealt to devices cyclically, along the first two axes with several.
     """
 
     __module__ = "triga"
@@ -95,4 +95,7 @@ class Tiled:
         spans = [range(pick, pick + 1) if isinstance(pick, int) else pick for pick in picks]
         key = tuple(slice(s.start * n, s.stop * n) for s, n in zip(spans, self._size, strict=True))
         whole = self._whole
-        return Array(whole._storage, views.select(whole._view, key), tuple(s.start for s in spans))
+        # An axis with one tile takes no part in the deal, or it would leave devices idle.
+        axes = zip(spans, whole.shape, self._size, strict=True)
+        place = tuple(span.start for span, length, size in axes if length > size) or (0,)
+        return Array(whole._storage, views.select(whole._view, key), place)
