@@ -62,7 +62,8 @@ def test_quiet_keeps_warnings(triga):
 def test_a_trace(triga):
     triga("hydro", DECK, "--trace", "trace.json")
     assert any(
-        e["name"] == "sweep" for e in json.loads(Path("trace.json").read_text())["traceEvents"]
+        e["name"] in ("sweep_x", "replay")
+        for e in json.loads(Path("trace.json").read_text())["traceEvents"]
     )
 
 

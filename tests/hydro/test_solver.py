@@ -32,6 +32,7 @@ def test_every_case_is_here():
     assert len(list(CASES.glob("*.nml"))) == 14
 
 
+@pytest.mark.filterwarnings("ignore:.*the deck raises smallr")
 @pytest.mark.parametrize("deck", sorted(CASES.glob("*.nml")), ids=lambda path: path.stem)
 def test_hydros_numbers(compiled_device, deck):
     expected = np.load(deck.with_suffix(".npz"))
@@ -43,7 +44,7 @@ def test_hydros_numbers(compiled_device, deck):
 
 def test_the_interpreter_agrees_and_finds_no_race(monkeypatch):
     expected = hydro.run(BLAST, nx=7, ny=6, nstepmax=3)
-    monkeypatch.setattr(tuning, "CPU", tuning.CPU._replace(group_shapes=((8, 2), (4, 8))))
+    monkeypatch.setattr(tuning, "CPU", tuning.CPU._replace(group_size=8))
     with tg.on("debug"):
         assert difference(hydro.run(BLAST, nx=7, ny=6, nstepmax=3).u, expected.u) <= 1e-14
 
@@ -53,8 +54,8 @@ def test_a_grid_of_many_groups_and_padded_rows(compiled_device):
     settings = {"testcase": 0, "nstepmax": 12}
     small = hydro.run(BLAST, nx=26, ny=26, **settings).u
     device = Solver(Deck(nstepmax=0)).device
-    along_x, along_y = (tuning.GPU if device.is_gpu else tuning.CPU).group_shapes
-    i, j = 2 * (along_x[0] - 4), 2 * (along_y[1] - 4)
+    tuned = tuning.GPU if device.is_gpu else tuning.CPU
+    i, j = 2 * (tuned.group_size - 4), 2 * 64
     large = hydro.run(BLAST, nx=2 * i + 1, ny=2 * j + 1, **settings).u
     assert difference(large[:, j - 13 : j + 13, i - 13 : i + 13], small) <= 1e-14
 
@@ -65,6 +66,11 @@ def test_a_grid_thinner_than_its_ghosts(side, ny):
     settings = {"testcase": 2, "nstepmax": 20, "boundary_down": side, "boundary_up": side}
     thin, thick = hydro.run(BLAST, ny=ny, **settings), hydro.run(BLAST, ny=5, **settings)
     assert difference(thin.u, thick.u[:, :ny]) <= 1e-14
+
+
+def test_a_grid_taller_than_a_gpu_has_groups(compiled_device):
+    tall, short = (hydro.run(BLAST, testcase=2, nx=4, ny=ny, nstepmax=2) for ny in (70_000, 1))
+    assert difference(tall.u, np.broadcast_to(short.u, tall.u.shape)) <= 1e-14
 
 
 def test_gamma_sets_the_time_step():
@@ -108,9 +114,7 @@ def test_snapshots_by_step():
 def test_steps_queued_past_the_stop_change_nothing(compiled_device, last):
     every_step = snapshots(Deck(nstepmax=8, noutput=1))
     solver = Solver(Deck(nstepmax=8))
-    for step in range(last + 5):
-        solver._queue_step(step, until=every_step[last][1])
-    solver._read_clock()
+    solver._run_steps(last + 5, until=every_step[last][1])
     np.testing.assert_equal((solver.nstep, solver.t, solver.u.numpy()), every_step[last])
     list(solver.run())
     np.testing.assert_equal((solver.nstep, solver.t, solver.u.numpy()), every_step[8])
@@ -165,14 +169,14 @@ def test_every_kernel_compiles_for_cuda(nvrtc, scheme):
         (kernels.ignite, u, np.zeros(20, np.int64), 1.0),
         (kernels.sum_mass_and_energy, u),
         (kernels.choose_time_step, clock, u, 1.0, method.gas),
-        (kernels.tick, clock, 1.0, 1.0),
+        (kernels.tick, clock, 1.0),
         (kernels.fill_ghosts, u, kernels.X, (kernels.WALL, kernels.OUTFLOW)),
         (kernels.fill_ghosts, u, kernels.Y, (kernels.PERIODIC, kernels.PERIODIC)),
+        (kernels.sweep_y, spare, u, clock, solver._faults, method, 64),
     ]
     shipped = {k for k in vars(kernels).values() if isinstance(k, tg.Kernel)}
-    assert shipped == {kernels.sweep, *(kernel for kernel, *_ in launches)}
-    for axis, size in enumerate(tuning.GPU.group_shapes):
-        sweep = kernels.sweep[(2, 2), size]
-        launches.append((sweep, spare, u, clock, solver._faults, axis, method))
+    assert shipped == {kernels.sweep_x, *(kernel for kernel, *_ in launches)}
+    sweep_x = kernels.sweep_x[(1, 20), tuning.GPU.group_size]
+    launches.append((sweep_x, spare, u, clock, solver._faults, method))
     for kernel, *arguments in launches:
         assert nvrtc(kernel.source("cuda", *arguments)).startswith(b"\x7fELF")

@@ -1,8 +1,11 @@
 """The kernels, which lay the physics over a grid.
 
 The state is `u[field, j, i]`: density, x and y momentum, and energy, inside a rim of ghost cells.
-A step is a sweep along each axis, from one buffer to the other and back. Both axes share all their
-code, by naming a cell as the `k`th of a `line` that runs along the sweep.
+A step is a sweep along each axis, from one buffer to the other and back. A sweep reads the state
+once and writes it once. Each sweep goes through the same four stages: primitive states, states at
+the faces, fluxes, and the update. They differ only in how a cell learns of its neighbours, since
+items that run together must lie along x, as memory does. Along x those are each other's
+neighbours, so they share; along y each marches up its own column, and remembers.
 
 The clock lives on the device too, so the host can queue many steps without waiting to learn their
 lengths. Those that it queues beyond the time to stop get a length of zero, and change nothing.
@@ -14,10 +17,11 @@ from typing import Any, NamedTuple, TypeAlias
 import triga as tg
 from triga.hydro.gas import Conserved, Gas, Primitive, euler_flux, primitives, signal_speed, updated
 from triga.hydro.riemann import riemann
-from triga.hydro.tracing import Tracing, limited_slopes
+from triga.hydro.tracing import Faces, Tracing, limited_slopes
 
 Array: TypeAlias = Any  # a tg.Array outside a kernel, and as good as NumPy's inside
 Fields: TypeAlias = tuple[float, float, float, float]
+Fluxes: TypeAlias = tuple[Conserved, Conserved]  # through a cell's low face and its high one
 
 X, Y = 0, 1
 GHOSTS = 2
@@ -39,19 +43,19 @@ class Method(NamedTuple):
 class Clock(NamedTuple):
     """Arrays of shape ()."""
 
-    t: Array
     step: Array
+    t: Array
     dt: Array
     ratio: Array  # Δt/Δx for the step under way
+    until: Array  # the time to stop
 
 
-def load(a: Array, axis: int, line: int, k: int) -> Fields:
-    j, i = (line, k) if axis == X else (k, line)
+def load(a: Array, axis: int, j: int, i: int) -> Fields:
+    """A cell as a sweep sees it, with the momentum along its axis before the one across."""
     return a[0, j, i], a[1 + axis, j, i], a[2 - axis, j, i], a[3, j, i]
 
 
-def store(a: Array, axis: int, line: int, k: int, fields: Fields) -> None:
-    j, i = (line, k) if axis == X else (k, line)
+def store(a: Array, axis: int, j: int, i: int, fields: Fields) -> None:
     a[0, j, i], a[1 + axis, j, i], a[2 - axis, j, i], a[3, j, i] = fields
 
 
@@ -61,61 +65,93 @@ def interior(u: Array, axis: int) -> int:
     return end
 
 
-@tg.kernel
-def sweep(
-    out: Array, u: Array, clock: Clock, faults: Array, axis: tg.Const[int], method: tg.Const[Method]
+def faces(
+    below: Primitive, q: Primitive, above: Primitive, volume: float, ratio: float, method: Method
+) -> Faces:
+    if not method.second_order:
+        return q, q
+    slopes = limited_slopes(below, q, above, method.theta)
+    return method.tracing(q, slopes, volume, ratio, method.gas)
+
+
+def flux(left: Primitive, right: Primitive, method: Method) -> Conserved:
+    return euler_flux(riemann(left, right, method.gas, method.iterations), method.gas)
+
+
+def update(
+    out: Array, u: Array, axis: int, j: int, i: int, through: Fluxes, clock: Clock, faults: Array
 ) -> None:
-    """One Godunov update along an axis, which reads the state once and writes it once.
+    """Writes a cell's new state. Of unphysical cells, `faults` keeps the first of each kind."""
+    ratio = clock.ratio[()]
+    cell = updated(Conserved(*load(u, axis, j, i)), *through, ratio)
+    store(out, axis, j, i, cell)
+    if not (cell.mass >= 0 and math.isfinite(cell.energy)) and ratio > 0:
+        kind = NEGATIVE if cell.mass < 0 else NOT_FINITE
+        tg.atomic.min(faults, kind, (clock.step[()] * u.shape[1] + j) * u.shape[2] + i)
 
-    Each item has a cell, and hands its neighbours what they need through local memory. Every phase
-    has fewer items with the neighbours it needs, so groups overlap by twice the ghosts.
-    """
-    gas, ratio = method.gas, clock.ratio[()]
-    span, n, row = tg.local_size(axis), tg.local_id(axis), tg.local_id(1 - axis)
-    line, k = GHOSTS + tg.global_id(1 - axis), tg.group_id(axis) * (span - 2 * GHOSTS) + n
-    end = interior(u, axis)
-    present = line < interior(u, 1 - axis) and k < end + GHOSTS
 
-    states = tg.local_array((4, tg.local_size(Y), tg.local_size(X)), u.dtype)
-    high_faces = tg.local_array((4, tg.local_size(Y), tg.local_size(X)), u.dtype)
-    fluxes = states  # the states are spent by then, and local memory is scarce
+@tg.kernel
+def sweep_x(out: Array, u: Array, clock: Clock, faults: Array, method: tg.Const[Method]) -> None:
+    """A group takes a stretch of a row. Its ends lack neighbours, so stretches overlap."""
+    span, n = tg.local_size(0), tg.local_id(0)
+    j, i = GHOSTS + tg.group_id(1), tg.group_id(0) * (span - 2 * GHOSTS) + n
+    states = tg.local_array((4, 1, span), u.dtype)
+    high_faces = tg.local_array((4, 1, span), u.dtype)
+    fluxes = states  # which are spent by then
+    end = interior(u, X)
 
-    cell = Conserved(*load(u, axis, line, k)) if present else BACKGROUND
-    q, volume = primitives(cell, gas)
-    store(states, axis, row, n, q)
+    cell = Conserved(*load(u, X, j, i)) if i < end + GHOSTS else BACKGROUND
+    q, volume = primitives(cell, method.gas)
+    store(states, X, 0, n, q)
     tg.barrier()
 
-    low = high = q
-    if method.second_order and present and 1 <= n < span - 1:
-        below = Primitive(*load(states, axis, row, n - 1))
-        above = Primitive(*load(states, axis, row, n + 1))
-        slopes = limited_slopes(below, q, above, method.theta)
-        low, high = method.tracing(q, slopes, volume, ratio, gas)
-    store(high_faces, axis, row, n, high)
+    low = q
+    if 1 <= n < span - 1 and i <= end:
+        below, above = Primitive(*load(states, X, 0, n - 1)), Primitive(*load(states, X, 0, n + 1))
+        low, high = faces(below, q, above, volume, clock.ratio[()], method)
+        store(high_faces, X, 0, n, high)
     tg.barrier()
 
-    if present and 2 <= n < span - 1:
-        face = riemann(Primitive(*load(high_faces, axis, row, n - 1)), low, gas, method.iterations)
-        store(fluxes, axis, row, n, euler_flux(face, gas))
+    if 2 <= n < span - 1 and i <= end:
+        store(fluxes, X, 0, n, flux(Primitive(*load(high_faces, X, 0, n - 1)), low, method))
     tg.barrier()
 
-    if present and 2 <= n < span - 2 and k < end:
-        inflow = Conserved(*load(fluxes, axis, row, n))
-        outflow = Conserved(*load(fluxes, axis, row, n + 1))
-        cell = updated(cell, inflow, outflow, ratio)
-        store(out, axis, line, k, cell)
-        if not (cell.mass >= 0 and math.isfinite(cell.energy)) and ratio > 0:
-            j, i = (line, k) if axis == X else (k, line)
-            kind = NEGATIVE if cell.mass < 0 else NOT_FINITE
-            tg.atomic.min(faults, kind, (clock.step[()] * u.shape[1] + j) * u.shape[2] + i)
+    if 2 <= n < span - 2 and i < end:
+        through = Conserved(*load(fluxes, X, 0, n)), Conserved(*load(fluxes, X, 0, n + 1))
+        update(out, u, X, j, i, through, clock, faults)
+
+
+@tg.kernel(group_size=128)
+def sweep_y(
+    out: Array, u: Array, clock: Clock, faults: Array, method: tg.Const[Method], rows: tg.Const[int]
+) -> None:
+    """An item takes some rows of a column. Each stage runs a row behind the one before it."""
+    gas, end = method.gas, interior(u, Y)
+    for first, i in tg.parallel(range(GHOSTS, end, rows), range(GHOSTS, interior(u, X))):
+        below, _ = primitives(Conserved(*load(u, Y, first - 2, i)), gas)
+        q, volume = primitives(Conserved(*load(u, Y, first - 1, i)), gas)
+        left, inflow = below, BACKGROUND  # both are replaced before they are used
+        for j in range(first - 1, min(first + rows, end) + 1):
+            above, volume_above = primitives(Conserved(*load(u, Y, j + 1, i)), gas)
+            low, high = faces(below, q, above, volume, clock.ratio[()], method)
+            if j >= first:
+                outflow = flux(left, low, method)
+                if j > first:
+                    update(out, u, Y, j - 1, i, (inflow, outflow), clock, faults)
+                inflow = outflow
+            below, q, volume, left = q, above, volume_above, high
+
+
+def place(axis: int, line: int, k: int) -> tuple[int, int]:
+    """(j, i) of the `k`th cell in a line along an axis."""
+    return (line, k) if axis == X else (k, line)
 
 
 def ghost(u: Array, axis: int, line: int, side: int, mirror: int, edge: int, across: int) -> Fields:
-    """A ghost's state, given which cell each kind of side would copy."""
-    if side == WALL:
-        mass, normal, tangent, energy = load(u, axis, line, mirror)
-        return mass, -normal, tangent, energy
-    return load(u, axis, line, edge if side == OUTFLOW else across)
+    """A ghost's state, given which cell of its line each kind of side would copy."""
+    source = mirror if side == WALL else edge if side == OUTFLOW else across
+    mass, normal, tangent, energy = load(u, axis, *place(axis, line, source))
+    return mass, -normal if side == WALL else normal, tangent, energy
 
 
 @tg.kernel
@@ -126,8 +162,8 @@ def fill_ghosts(u: Array, axis: tg.Const[int], sides: tg.Const[tuple[int, int]])
         for depth in range(GHOSTS):
             before = ghost(u, axis, line, sides[0], first + depth, first, last - depth)
             after = ghost(u, axis, line, sides[1], last - depth, last, first + depth)
-            store(u, axis, line, first - 1 - depth, before)
-            store(u, axis, line, last + 1 + depth, after)
+            store(u, axis, *place(axis, line, first - 1 - depth), before)
+            store(u, axis, *place(axis, line, last + 1 + depth), after)
 
 
 @tg.kernel
@@ -141,9 +177,9 @@ def choose_time_step(clock: Clock, u: Array, reach: float, gas: tg.Const[Gas]) -
 
 
 @tg.kernel
-def tick(clock: Clock, until: float, dx: float) -> None:
-    """Begins a step: one of length zero, once the time is `until` or later."""
-    if clock.t[()] < until:
+def tick(clock: Clock, dx: float) -> None:
+    """Begins a step: one of length zero, if it is time to stop."""
+    if clock.t[()] < clock.until[()]:
         clock.t[()] += clock.dt[()]
         clock.step[()] += 1
         clock.ratio[()] = clock.dt[()] / dx

@@ -54,14 +54,11 @@ class Solver:
             tracing=SCHEMES[deck.scheme],
             iterations=deck.niter_riemann,
         )
-        self._sides = (
-            (deck.boundary_left, deck.boundary_right),
-            (deck.boundary_down, deck.boundary_up),
-        )
         self._u, self._spare = allocate(deck), allocate(deck)
-        self._clock = Clock(tg.zeros(()), tg.zeros((), np.int64), tg.zeros(()), tg.zeros(()))
+        self._clock = stopped_clock()
         self._faults = tg.full(2, NO_FAULT, np.int64)
         self._has_warned = False
+        self._steps = self._record_steps()
 
         hot_cells = TESTCASES[deck.testcase](np.arange(deck.ny), deck.nx, deck.ny)
         kernels.ignite(self._u, hot_cells, 1 / deck.dx / deck.dx)
@@ -82,9 +79,8 @@ class Solver:
         return float(mass) * self.deck.dx**2, float(energy) * self.deck.dx**2
 
     def warm_up(self) -> None:
-        """Compiles every kernel, by a step of length zero, so that what follows can be timed."""
-        self._queue_step(self.nstep, until=self.t)
-        self._read_clock()
+        """Takes a step of length zero, so that what follows can be timed."""
+        self._run_steps(1, until=self.t)
 
     def run(self) -> Iterator[bool]:
         """Runs to the end, pausing now and then to say whether a snapshot is due."""
@@ -110,7 +106,7 @@ class Solver:
 
     def finish(self) -> Result:
         """Hands over the state, in the memory that the spare buffer took. No step can follow."""
-        del self._spare
+        del self._steps, self._spare
         return Result(self.u.numpy(), self.t, self.nstep)
 
     def _run_batch(self, most_steps: float, until: float) -> None:
@@ -118,31 +114,41 @@ class Solver:
         affordable = self._tuning.batch_cell_steps / (self.deck.nx * self.deck.ny)
         # Steps lengthen quickly at first, so a batch looks no further ahead than the run is old.
         steps = min(most_steps, steps_left / 2, self.nstep, affordable, tuning.LONGEST_BATCH)
-        for step in range(self.nstep, self.nstep + max(1, int(steps))):
-            self._queue_step(step, until)
-        self._read_clock()
+        self._run_steps(max(1, int(steps)), until)
         self._check_faults()
 
-    def _queue_step(self, step: int, until: float) -> None:
-        deck, clock = self.deck, self._clock
-        if step % 2 == 0:
-            reach = deck.courant_factor * deck.dx
-            kernels.choose_time_step(clock, self._u, reach, self._method.gas)
-        kernels.tick(clock, until, deck.dx)
-        first, second = (X, Y) if step % 2 == 0 else (Y, X)
-        self._queue_sweep(self._spare, self._u, first)
-        self._queue_sweep(self._u, self._spare, second)
-
-    def _queue_sweep(self, out: tg.Array, u: tg.Array, axis: int) -> None:
-        size = self._tuning.group_shapes[axis]
-        width, height = (size[d] - (2 * GHOSTS if d == axis else 0) for d in (X, Y))
-        groups = math.ceil(self.deck.nx / width), math.ceil(self.deck.ny / height)
-        kernels.fill_ghosts(u, axis, self._sides[axis])
-        kernels.sweep[groups, size](out, u, self._clock, self._faults, axis, self._method)
-
-    def _read_clock(self) -> None:
+    def _run_steps(self, count: int, until: float) -> None:
         clock = self._clock
+        clock.until[()] = until
+        for step in range(self.nstep, self.nstep + count):
+            self._steps[step % 2].replay()
         self.t, self.dt, self.nstep = float(clock.t), float(clock.dt), int(clock.step)
+
+    def _record_steps(self) -> tuple[tg.Recording, tg.Recording]:
+        """An even step and an odd one."""
+        deck, clock, u, spare = self.deck, self._clock, self._u, self._spare
+        with tg.record() as even:
+            kernels.choose_time_step(clock, u, deck.courant_factor * deck.dx, self._method.gas)
+            kernels.tick(clock, deck.dx)
+            self._sweep_x(spare, u)
+            self._sweep_y(u, spare)
+        with tg.record() as odd:
+            kernels.tick(clock, deck.dx)
+            self._sweep_y(spare, u)
+            self._sweep_x(u, spare)
+        return even, odd
+
+    def _sweep_x(self, out: tg.Array, u: tg.Array) -> None:
+        deck, size = self.deck, self._tuning.group_size
+        groups = math.ceil(deck.nx / (size - 2 * GHOSTS)), deck.ny
+        kernels.fill_ghosts(u, X, (deck.boundary_left, deck.boundary_right))
+        kernels.sweep_x[groups, size](out, u, self._clock, self._faults, self._method)
+
+    def _sweep_y(self, out: tg.Array, u: tg.Array) -> None:
+        deck = self.deck
+        rows = self._tuning.rows(deck.nx * deck.ny)
+        kernels.fill_ghosts(u, Y, (deck.boundary_down, deck.boundary_up))
+        kernels.sweep_y(out, u, self._clock, self._faults, self._method, rows)
 
     def _check_faults(self) -> None:
         faults = self._faults.numpy().tolist()
@@ -175,6 +181,11 @@ def the_device() -> tg.Device:
     if len(devices) > 1:
         warnings.warn(f"Hydro cannot be split yet: it runs on {device.spec} alone", stacklevel=4)
     return device
+
+
+def stopped_clock() -> Clock:
+    t, dt, ratio, until = (tg.zeros(()) for _ in range(4))
+    return Clock(tg.zeros((), np.int64), t, dt, ratio, until)
 
 
 def padded_shape(deck: Deck) -> tuple[int, int, int]:

@@ -6,12 +6,17 @@ from triga.hydro.kernels import GHOSTS
 
 
 class Tuning(NamedTuple):
-    group_shapes: tuple[tuple[int, int], tuple[int, int]]  # (x, y) items, for the sweep along each
+    group_size: int  # of the sweep along x
+    busy_items: int  # how many it takes to keep the device busy
     batch_cell_steps: int  # work to queue between looks at the clock: a fraction of a second's
 
+    def rows(self, cells: int) -> int:
+        """How far an item of the sweep along y marches. Each start costs it about a row extra."""
+        return next((rows for rows in (64, 16) if cells >= rows * self.busy_items), 4)
 
-CPU = Tuning(group_shapes=((256, 1), (64, 32)), batch_cell_steps=20_000_000)
-GPU = Tuning(group_shapes=((128, 1), (16, 32)), batch_cell_steps=2_000_000_000)
+
+CPU = Tuning(group_size=256, busy_items=1, batch_cell_steps=20_000_000)
+GPU = Tuning(group_size=128, busy_items=200_000, batch_cell_steps=2_000_000_000)
 
 LONGEST_BATCH = 256  # steps: on a small grid it is the launches that take the time
 CACHE_LINE = 8  # float64s
