@@ -1,3 +1,5 @@
+import ctypes
+import math
 import os
 import platform
 import shutil
@@ -67,6 +69,15 @@ def test_the_users_flags_win_and_are_part_of_the_key(compiler, monkeypatch):
         monkeypatch.setenv("TRIGA_CC", f"{compiler} -mno-avx")
         target = toolchain.current().target
         assert (target.vector_bytes, target.fma) == (16, False)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_round_trip_through_an_integer_loses_the_sign_of_zero(compiler, monkeypatch):
+    narrow = " -mno-avx512f" * (platform.machine() == "x86_64")
+    monkeypatch.setenv("TRIGA_CC", compiler + narrow)
+    f = toolchain.current().load("double f(double x) { return (double)(long)x; }").f
+    f.restype = ctypes.c_double
+    assert math.copysign(1, f(ctypes.c_double(-0.5))) == 1
 
 
 def test_a_missing_compiler(monkeypatch):

@@ -24,13 +24,13 @@ if TYPE_CHECKING:
     from triga.compiler.signature import Target
 
 # The compiler fuses multiply-adds itself, and integers wrap as they do in NumPy.
+# Not -fno-trapping-math: with it GCC turns (double)(long)x into trunc(x), which can give -0.0.
 FLAGS = (
     "-O2",
     "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
     "-fwrapv",
     "-ffp-contract=off",
     "-fno-math-errno",
-    "-fno-trapping-math",
     "-fno-strict-aliasing",
     "-fPIC",
     "-w",
