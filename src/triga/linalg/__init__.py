@@ -1,0 +1,9 @@
+"""Dense linear algebra by tiles, on any number of devices and for matrices larger than them.
+
+To read it from the mathematics down: `blocks` has the algorithms, `tasks` what they do to tiles,
+and `portable`, `on_host` and `on_cuda` how each device does it. `dense` is the front door.
+"""
+
+from triga.linalg.dense import cholesky, gemm, lu_factor, solve, solve_triangular
+
+__all__ = ["cholesky", "gemm", "lu_factor", "solve", "solve_triangular"]

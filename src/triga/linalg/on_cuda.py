@@ -1,0 +1,126 @@
+"""The routines on CUDA, from cuBLAS and cuSOLVER.
+
+Tasks run on several streams at once, and a library's handle has a workspace that they must not
+share. So each stream has handles of its own. Nothing here waits for the GPU.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import triga as tg
+from triga.linalg.blas import PREFIXES, Address, Blas, Stored, address_of, by_columns
+from triga.linalg.portable import Tile
+
+try:
+    from cuda.bindings import driver
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+    from nvmath.bindings import cublas, cusolverDn
+
+    load_nvidia_dynamic_lib("cublas")
+    load_nvidia_dynamic_lib("cusolver")
+except (ImportError, RuntimeError) as error:
+    raise tg.DeviceError(
+        "linear algebra on CUDA needs nvmath-python, cuBLAS and cuSOLVER: pip install 'triga[cuda]'"
+    ) from error
+
+# cuBLAS's four enums agree wherever BLAS uses one letter for two things.
+FLAGS = {"N": 0, "T": 1, "C": 2, "L": 0, "R": 1, "U": 1}
+KEPT_SCRATCH_BYTES = 128 << 20  # on each stream; any more goes back to the driver after use
+
+
+class Cuda(Blas):
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+        self._blas = cublas.create()
+        cublas.set_stream(self._blas, stream)
+
+    def call(self, name: str, dtype: np.dtype[Any], *arguments: str | int | np.generic) -> None:
+        # Scalars go by address, and cuBLAS has read them by the time that it returns.
+        held = [np.array(a) if isinstance(a, np.generic) else a for a in arguments]
+        getattr(cublas, PREFIXES[dtype.char] + name)(self._blas, *map(_by_value, held))
+
+    def getrf(self, panel: Tile, swaps: Tile) -> None:
+        getrf, measure = _lapack("getrf", panel.dtype)
+        with self._by_columns(panel) as stored:
+            nbytes = measure(self._solver, *panel.shape, *stored) * panel.dtype.itemsize
+            with self._scratch(nbytes) as work, self._scratch(4) as info:
+                getrf(self._solver, *panel.shape, *stored, work, swaps.pointer, info)
+
+    def _cholesky(self, a: Tile, info: Tile) -> None:
+        potrf, measure = _lapack("potrf", a.dtype)
+        with self._by_columns(a) as stored:
+            length = measure(self._solver, FLAGS["L"], len(a), *stored)
+            with self._scratch(length * a.dtype.itemsize) as work:
+                potrf(self._solver, FLAGS["L"], len(a), *stored, work, length, info.pointer)
+
+    @contextlib.contextmanager
+    def _by_columns(self, a: Tile) -> Iterator[Stored]:
+        """The tile itself, or a copy that is stored by columns and is written back afterwards."""
+        if stored := by_columns(a):
+            yield stored
+            return
+        original = Stored(address_of(a), a.strides[0] // a.dtype.itemsize)
+        with self._scratch(a.size * a.dtype.itemsize) as address:
+            copy = Stored(address, len(a))
+            self._transpose(copy, original, a.shape, a.dtype)
+            yield copy
+            self._transpose(original, copy, a.shape[::-1], a.dtype)
+
+    def _transpose(
+        self, target: Stored, source: Stored, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        one, zero = dtype.type(1), dtype.type(0)
+        self.call("geam", dtype, "T", "N", *shape, one, *source, zero, *target, *target)
+
+    @contextlib.contextmanager
+    def _scratch(self, nbytes: int) -> Iterator[Address]:
+        """Memory for the work that the block puts on this stream."""
+        address = _check(driver.cuMemAllocFromPoolAsync(max(nbytes, 1), self._pool, self._stream))
+        try:
+            yield Address(int(address))
+        finally:
+            _check(driver.cuMemFreeAsync(address, self._stream))
+
+    @functools.cached_property
+    def _solver(self) -> int:
+        handle: int = cusolverDn.create()
+        cusolverDn.set_stream(handle, self._stream)
+        return handle
+
+    @functools.cached_property
+    def _pool(self) -> Any:
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = int(_check(driver.cuCtxGetDevice()))
+        pool = _check(driver.cuMemPoolCreate(properties))
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        _check(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(KEPT_SCRATCH_BYTES)))
+        return pool
+
+
+@functools.cache
+def for_stream(stream: int) -> Cuda:
+    return Cuda(int(stream))
+
+
+def _lapack(name: str, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """A routine of cuSOLVER, and the function that says how many elements of workspace it needs."""
+    name = PREFIXES[dtype.char] + name
+    return getattr(cusolverDn, name), getattr(cusolverDn, f"{name}_buffer_size")
+
+
+def _by_value(argument: Any) -> int:
+    if isinstance(argument, str):
+        return FLAGS[argument]
+    return int(argument.ctypes.data if isinstance(argument, np.ndarray) else argument)
+
+
+def _check(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise tg.DeviceError(f"CUDA could not give cuSOLVER its workspace: {result[0].name}")
+    return result[-1]

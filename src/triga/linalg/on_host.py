@@ -1,0 +1,106 @@
+"""The routines on the CPU, from the BLAS and LAPACK that SciPy ships.
+
+They are reached through the function pointers that SciPy exports for Cython. Its Python wrappers
+would hold the GIL, and would work on a copy of any tile that is part of a larger matrix.
+"""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from triga.linalg.blas import PREFIXES, Address, Blas, address_of, lower_triangle
+from triga.linalg.portable import Tile
+
+
+class Host(Blas):
+    def call(self, name: str, dtype: np.dtype[Any], *arguments: str | int | np.generic) -> None:
+        routine = _routine(PREFIXES[dtype.char] + name)
+        with _one_thread:
+            routine(*map(_by_reference, arguments))
+
+    def potrf(self, a: Tile, info: Tile) -> None:
+        triangle, stored = lower_triangle(a)
+        self.call("potrf", a.dtype, triangle, len(a), *stored, address_of(info))
+        pivots = a.diagonal()[: info[0] or None].real
+        if (unfinite := np.flatnonzero(~np.isfinite(pivots))).size:  # LAPACK may not notice
+            info[0] = -(unfinite[0] + 1)
+        np.copyto(a, 0, where=~np.tri(len(a), dtype=bool))
+
+    def getrf(self, panel: Tile, swaps: Tile) -> None:
+        packed, info = np.asfortranarray(panel), np.zeros(1, np.int32)
+        stored = address_of(packed), len(packed)
+        self.call("getrf", panel.dtype, *panel.shape, *stored, address_of(swaps), address_of(info))
+        panel[...] = packed
+
+    def swap_rows(self, a: Tile, swaps: Tile) -> None:
+        origins: dict[int, int] = {}
+        for i, other in enumerate((swaps - 1).tolist()):
+            if i < other < len(a):
+                origins[i], origins[other] = origins.get(other, other), origins.get(i, i)
+        a[list(origins)] = a[list(origins.values())]
+
+    def read_diagonal(self, diagonal: Tile, a: Tile) -> None:
+        diagonal[...] = a.diagonal()
+
+    def flag_nonfinite(self, flags: Tile, a: Tile, low: int, high: int) -> None:
+        if not (finite := np.isfinite(a)).all():
+            flags |= np.triu(np.tril(~finite, -low), -high).any(axis=0)
+
+
+def _by_reference(argument: str | int | np.generic) -> object:
+    if isinstance(argument, str):
+        return argument.encode()
+    if isinstance(argument, np.generic):
+        return argument.tobytes()
+    if isinstance(argument, Address):
+        return ctypes.c_void_p(argument)
+    return ctypes.byref(ctypes.c_int(argument))
+
+
+@functools.cache
+def _routine(name: str) -> Callable[..., None]:
+    from scipy.linalg import cython_blas, cython_lapack
+
+    capsule = cython_blas.__pyx_capi__.get(name) or cython_lapack.__pyx_capi__[name]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    pointer = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+    return ctypes.CFUNCTYPE(None)(pointer)
+
+
+class _OneThread:
+    """Keeps BLAS to one thread while any task is in it, since there is a task on every core.
+
+    The setting belongs to the process, so the first task in changes it and the last out restores.
+    """
+
+    def __init__(self) -> None:
+        self._inside = 0
+        self._lock = threading.Lock()
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limits = self._libraries.limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limits.restore_original_limits()
+
+
+_one_thread = _OneThread()
+HOST = Host()

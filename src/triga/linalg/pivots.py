@@ -1,0 +1,70 @@
+"""Judges a factor by its pivots, which are all that has to come back from the devices for it."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import NDArray
+
+import triga as tg
+from triga.linalg import tasks
+
+
+def check_cholesky(info: tg.Tiled, tile: int) -> None:
+    """Raise for the first diagonal tile that failed. Later ones were given nonsense."""
+    for k, number in enumerate(info.array.numpy().tolist()):
+        index = k * tile + abs(number) - 1
+        if number > 0:
+            raise LinAlgError(f"the matrix is not positive definite: pivot {index} is not above 0")
+        if number < 0:
+            raise LinAlgError(
+                f"the matrix is not finite, or not positive definite: pivot {index} is NaN or "
+                "infinite"
+            )
+
+
+class Pivots:
+    """Gathers a factor's diagonal, and which of its columns are not finite, without waiting."""
+
+    def __init__(self, n: int, dtype: np.dtype[Any]) -> None:
+        # Slices of these are not tiles, so the tasks go to the matrix and not the other way.
+        self._diagonal = tg.full(n, 1, dtype)
+        self._flags = tg.zeros(n, np.int32)
+
+    def read(self, square: tg.Array, start: int) -> None:
+        tasks.read_diagonal(self._diagonal[start : start + len(square)], square)
+
+    def screen(
+        self, part: tg.Array, start: int, low: int | None = None, high: int | None = None
+    ) -> None:
+        """Look at part of the columns from `start` on: where low ≤ i - j ≤ high, or everywhere."""
+        rows, columns = part.shape
+        band = -columns if low is None else low, rows if high is None else high
+        tasks.flag_nonfinite(self._flags[start : start + columns], part, *band)
+
+    def check(self) -> NDArray[Any]:
+        """Wait, and raise for the first bad pivot or return them all."""
+        diagonal = self._diagonal.numpy()
+        for index in np.flatnonzero((diagonal == 0) | (self._flags.numpy() != 0))[:1]:
+            if diagonal[index] == 0:
+                raise LinAlgError(f"the matrix is singular: pivot {index} is zero")
+            raise LinAlgError(
+                f"the matrix is not finite, or overflowed: there is a NaN or an infinity in the "
+                f"column of pivot {index}"
+            )
+        return diagonal
+
+
+def warn_if_nearly_singular(pivots: NDArray[Any]) -> None:
+    """Rounding seldom leaves a singular matrix a pivot of exactly zero."""
+    sizes = np.abs(pivots)
+    if sizes.size and sizes.min() < sizes.max() * math.sqrt(sizes.size) * np.finfo(sizes.dtype).eps:
+        from scipy.linalg import LinAlgWarning
+
+        message = (
+            f"the matrix is nearly singular or badly scaled: pivot {sizes.argmin()} is "
+            f"{sizes.min() / sizes.max():.1e} times the largest, so the solution may be meaningless"
+        )
+        warnings.warn(message, LinAlgWarning, stacklevel=4)

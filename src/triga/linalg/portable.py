@@ -1,0 +1,100 @@
+"""The routines on tiles, in Triga's own kernels.
+
+This is all that OpenCL has. The CPU and CUDA override what their libraries do better.
+
+Only the product is tuned. The factorisations and the triangular solve halve their problem until it
+is small, which leaves nearly all of their arithmetic to the product.
+"""
+
+from typing import Any, TypeAlias
+
+from triga.linalg import kernels
+from triga.linalg.kernels import BLOCK, GROUP, SMALL
+
+Tile: TypeAlias = Any  # what a task's body gets: a NumPy view, or its like on a device
+
+
+class Routines:
+    """BLAS and LAPACK on views. To transpose an operand, pass its `.T`."""
+
+    def gemm(
+        self,
+        c: Tile,
+        a: Tile,
+        b: Tile,
+        alpha: float,
+        conjugate_a: bool = False,
+        conjugate_b: bool = False,
+    ) -> None:
+        """c ← c + alpha a b."""
+        rows, columns = (-(-length // BLOCK) for length in c.shape)
+        kernels.multiply_add[(columns, rows), GROUP](c, a, b, alpha, conjugate_a, conjugate_b)
+
+    def herk(self, c: Tile, a: Tile) -> None:
+        """c ← c - a aᴴ in the lower triangle. The upper one may change too."""
+        self.gemm(c, a, a.T, -1.0, conjugate_b=True)
+
+    def trsm(
+        self, b: Tile, t: Tile, *, lower: bool, unit: bool = False, conjugate: bool = False
+    ) -> None:
+        """b ← t⁻¹ b, for a triangular t. With `unit`, its diagonal is taken to be 1."""
+        if len(t) <= SMALL:
+            kernels.substitute(b, t, lower, unit, conjugate)
+            return
+        first, second = _halves(len(t)) if lower else _halves(len(t))[::-1]
+        self.trsm(b[first], t[first, first], lower=lower, unit=unit, conjugate=conjugate)
+        self.gemm(b[second], t[second, first], b[first], -1.0, conjugate_a=conjugate)
+        self.trsm(b[second], t[second, second], lower=lower, unit=unit, conjugate=conjugate)
+
+    def potrf(self, a: Tile, info: Tile) -> None:
+        """a ← its lower Cholesky factor, with zeros above the diagonal.
+
+        `info[0]` starts as 0. If a pivot is not positive, it becomes the first such pivot's number,
+        counted from 1; if that pivot is not finite, minus its number.
+        """
+        self._cholesky(a, info)
+        kernels.judge_cholesky[1, GROUP](info, a)
+        kernels.clear_upper(a)
+
+    def getrf(self, panel: Tile, swaps: Tile) -> None:
+        """panel ← its L and U. Row i was swapped with row `swaps[i] - 1`, as in LAPACK."""
+        self._lu(panel, swaps, 0, panel.shape[1])
+
+    def swap_rows(self, a: Tile, swaps: Tile) -> None:
+        kernels.swap_rows(a, swaps)
+
+    def read_diagonal(self, diagonal: Tile, a: Tile) -> None:
+        kernels.read_diagonal(diagonal, a)
+
+    def flag_nonfinite(self, flags: Tile, a: Tile, low: int, high: int) -> None:
+        kernels.flag_nonfinite(flags, a, low, high)
+
+    def _cholesky(self, a: Tile, info: Tile) -> None:
+        """Factor the lower triangle. A bad pivot is noted in `info`, or left on the diagonal."""
+        if len(a) <= SMALL:
+            kernels.cholesky[1, SMALL](a)
+            return
+        first, second = _halves(len(a))
+        self._cholesky(a[first, first], info)
+        self.trsm(a[second, first].T, a[first, first], lower=True, conjugate=True)
+        self.herk(a[second, second], a[second, first])
+        self._cholesky(a[second, second], info)
+
+    def _lu(self, a: Tile, swaps: Tile, start: int, stop: int) -> None:
+        if stop - start <= SMALL:
+            kernels.lu_columns[1, GROUP](a, swaps, start, stop)
+            return
+        middle = start + _halves(stop - start)[0].stop
+        left, right = slice(start, middle), slice(middle, stop)
+        self._lu(a, swaps, start, middle)
+        self.trsm(a[left, right], a[left, left], lower=True, unit=True)
+        self.gemm(a[middle:, right], a[middle:, left], a[left, right], -1.0)
+        self._lu(a, swaps, middle, stop)
+
+
+def _halves(length: int) -> tuple[slice, slice]:
+    middle = -(-length // (2 * SMALL)) * SMALL
+    return slice(0, middle), slice(middle, length)
+
+
+PORTABLE = Routines()

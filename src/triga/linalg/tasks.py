@@ -1,0 +1,114 @@
+"""What the algorithms do to tiles.
+
+A task has one body for all devices, which hands the work to the routines of whichever it finds
+itself on. None waits for a device, so none can raise for a bad pivot: it writes that to an array.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import triga as tg
+from triga.linalg.on_host import HOST
+from triga.linalg.portable import PORTABLE, Routines, Tile
+
+
+def routines(tile: Tile) -> Routines:
+    if isinstance(tile, np.ndarray):
+        return HOST
+    if tile.buffer is not None:  # as it is only on OpenCL
+        return PORTABLE
+    from triga.linalg import on_cuda
+
+    return on_cuda.for_stream(tg.stream())
+
+
+def everywhere(priority: int = 0) -> Callable[[Callable[..., None]], tg.Task]:
+    """Make a task whose body serves every device. A priority marks the critical path."""
+
+    def make(body: Callable[..., None]) -> tg.Task:
+        task = tg.task(body, priority=priority)
+        task.variant("cuda")(body)
+        task.variant("opencl")(body)
+        return task
+
+    return make
+
+
+# Cholesky's four, under LAPACK's names.
+
+
+@everywhere(priority=2)
+def potrf(a: tg.InOut, info: tg.InOut) -> None:
+    """a ← its lower Cholesky factor. See `Routines.potrf` for `info`."""
+    routines(a).potrf(a, info)
+
+
+@everywhere(priority=1)
+def trsm(b: tg.InOut, factor: tg.In) -> None:
+    """b ← b factor⁻ᴴ."""
+    routines(b).trsm(b.T, factor, lower=True, conjugate=True)
+
+
+@everywhere()
+def herk(c: tg.InOut, a: tg.In) -> None:
+    """c ← c - a aᴴ, in the lower triangle."""
+    routines(c).herk(c, a)
+
+
+@everywhere()
+def gemm(c: tg.InOut, a: tg.In, b: tg.In) -> None:
+    """c ← c - a bᴴ."""
+    routines(c).gemm(c, a, b.T, -1.0, conjugate_b=True)
+
+
+# LU's three.
+
+
+@everywhere(priority=1)
+def getrf(panel: tg.InOut, swaps: tg.Out) -> None:
+    """panel ← its L and U, with partial pivoting."""
+    routines(panel).getrf(panel, swaps)
+
+
+@everywhere()
+def eliminate(a: tg.InOut, panel: tg.In, swaps: tg.In) -> None:
+    """Do to the rows of a what factoring the panel did to its own."""
+    blas, width = routines(a), panel.shape[1]
+    blas.swap_rows(a, swaps)
+    blas.trsm(a[:width], panel[:width], lower=True, unit=True)
+    blas.gemm(a[width:], panel[width:], a[:width], -1.0)
+
+
+@everywhere()
+def swap_rows(a: tg.InOut, swaps: tg.In) -> None:
+    routines(a).swap_rows(a, swaps)
+
+
+# Substitution and products.
+
+
+@everywhere(priority=1)
+def divide(x: tg.InOut, triangle: tg.In, lower: bool, unit: bool, conjugate: bool) -> None:
+    """x ← triangle⁻¹ x."""
+    routines(x).trsm(x, triangle, lower=lower, unit=unit, conjugate=conjugate)
+
+
+@everywhere()
+def multiply_add(c: tg.InOut, a: tg.In, b: tg.In, alpha: float, conjugate_a: bool) -> None:
+    """c ← c + alpha a b."""
+    routines(c).gemm(c, a, b, alpha, conjugate_a=conjugate_a)
+
+
+# Looking for faults.
+
+
+@everywhere()
+def read_diagonal(diagonal: tg.Out, a: tg.In) -> None:
+    routines(a).read_diagonal(diagonal, a)
+
+
+@everywhere()
+def flag_nonfinite(flags: tg.InOut, a: tg.In, low: int, high: int) -> None:
+    """Set flags[j] if some a[i, j], with low ≤ i - j ≤ high, is NaN or infinite."""
+    routines(a).flag_nonfinite(flags, a, low, high)

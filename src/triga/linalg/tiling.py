@@ -1,0 +1,86 @@
+"""Chooses the size of tiles, from the matrix and the current devices.
+
+Large tiles keep BLAS near its peak and tasks few. Small ones give every core or stream something
+to do, and shorten the chain of diagonal tiles that nothing can overlap.
+"""
+
+import importlib
+import math
+import numbers
+from typing import NamedTuple
+
+import triga as tg
+from triga.linalg.operands import Dtype
+
+GPU_TILE = 2048
+CPU_TILES = range(128, 769, 64)
+CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
+
+
+class Tiling(NamedTuple):
+    size: int
+    room: int | None  # how many tiles the devices hold together; None on the host
+
+
+def by_squares(n: int, dtype: Dtype, tile: int | None) -> Tiling:
+    """For tasks on up to three square tiles, of a matrix whose longest side is n."""
+    devices = _devices()
+    size = _given(tile) or _fastest(n, devices)
+    memory = _least_memory(devices)
+    if memory is None:
+        return Tiling(size, None)
+    while tile is None and size > 1 and CACHED_TASKS * 3 * size**2 * dtype.itemsize > memory:
+        size //= 2
+    return Tiling(size, len(devices) * (memory // (size**2 * dtype.itemsize)))
+
+
+def by_columns(n: int, dtype: Dtype, tile: int | None) -> int:
+    """The width for tasks on two blocks of whole columns."""
+    devices = _devices()
+    size = _given(tile) or _fastest(n, devices) // 2  # only one task at a time works on a panel
+    memory = _least_memory(devices) or math.inf
+    while tile is None and size > 1 and CACHED_TASKS * 2 * n * size * dtype.itemsize > memory:
+        size //= 2
+    return size
+
+
+def check_fits(nbytes: int, size: int) -> None:
+    """Refuse what the runtime would, but before the earlier tasks have overwritten anything."""
+    memory = _least_memory(_devices())
+    if memory is not None and nbytes > memory:
+        raise tg.DeviceError(
+            f"with tiles of {size}, a task needs {nbytes:,} bytes at once, and a device has room "
+            f"for {memory:,}: use smaller tiles, or allow more memory"
+        )
+
+
+def _given(tile: object) -> int | None:
+    if tile is None:
+        return None
+    if isinstance(tile, bool) or not isinstance(tile, numbers.Integral):
+        raise TypeError(f"tile must be a whole number, not {tile!r}")
+    if int(tile) < 1:
+        raise ValueError(f"tile must be at least 1, not {tile}")
+    return int(tile)
+
+
+def _devices() -> list[tg.Device]:
+    """Those that will take tiles: beside an accelerator, the CPU takes none."""
+    devices = tg.devices(current=True)
+    if any(device.kind == "cuda" for device in devices):
+        importlib.import_module("triga.linalg.on_cuda")  # raises if a library is missing
+    return [device for device in devices if device.kind != "cpu"] or devices
+
+
+def _least_memory(devices: list[tg.Device]) -> int | None:
+    if devices[0].kind in ("cpu", "debug"):
+        return None
+    return min(device.free_memory + device.used_memory for device in devices)
+
+
+def _fastest(n: int, devices: list[tg.Device]) -> int:
+    if any(device.is_gpu for device in devices):
+        return GPU_TILE
+    workers = devices[0].compute_units if devices[0].kind == "cpu" else len(devices)
+    wanted = n / (5 * math.sqrt(workers))
+    return min(CPU_TILES, key=lambda size: abs(size - wanted))
