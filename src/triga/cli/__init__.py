@@ -5,6 +5,7 @@ import typer
 from triga.cli.cache import cache
 from triga.cli.devices import devices
 from triga.cli.hydro import hydro
+from triga.cli.solve import solve
 
 app = typer.Typer(
     help="Solvers written in plain Python, on the CPU's vector units, CUDA and OpenCL.",
@@ -14,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (hydro, devices, cache):
+for command in (hydro, solve, devices, cache):
     app.command()(command)
 
 
