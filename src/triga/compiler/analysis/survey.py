@@ -167,8 +167,13 @@ def _decisive_scalars(body: ir.Block) -> list[ir.Input]:
             steering += s.span or ()
         elif isinstance(s, ir.Parallel):
             steering += (*s.counters, *s.counts)
-        elif isinstance(s, ir.Access):
-            steering += s.index
+    regions = ir.find(body, ir.Parallel, ir.Groups)
+    raced = {s.buffer for region in regions for s in ir.find(region.body, ir.Store)}
+    for access in ir.find(body, ir.Load, ir.Store, ir.Atomic):
+        fixed = all(_is_from_arguments(value) for value in _closure(access.index, sources))
+        # As in `source[step]`: checking one element costs less than a survey for every step.
+        is_lookup = fixed and len(access.index) == 1 and access.buffer not in raced
+        steering += () if is_lookup else access.index
     found = _closure(steering, sources)
     moving = {v for v in found if not isinstance(v, ir.Op | ir.Constant | ir.Load)}
     for op in ir.find(body, ir.Op):
@@ -178,6 +183,12 @@ def _decisive_scalars(body: ir.Block) -> list[ir.Input]:
     found |= {value for value in ir.uses(body) if value.type == BOOL}
     scalars = (v for v in found if isinstance(v, ir.Input) and v.name == "scalar")
     return sorted((v for v in scalars if v.type.kind in "iub"), key=lambda scalar: scalar.key)
+
+
+def _is_from_arguments(value: ir.Value) -> bool:
+    if isinstance(value, ir.Input):
+        return value.name in ("scalar", "extent")
+    return isinstance(value, ir.Op | ir.Constant)
 
 
 def _closure(
