@@ -9,6 +9,10 @@ typedef unsigned long long u64; typedef float f32; typedef double f64;
 #define GLOBAL
 #define SELDOM(x) __builtin_expect(!!(x), 0)
 
+// @ wrapping | i16
+// NVIDIA's assembler takes a negated short to be still in range, and -32768 is not.
+INLINE i16 $NAME(i16 a, i16 b) { u32 x = (u32)a $SIGN (u32)b; asm("" : "+r"(x)); return (i16)x; }
+
 // @ popcount
 INLINE $T $NAME($T x) { return ($T)__popcll(($U)x); }
 

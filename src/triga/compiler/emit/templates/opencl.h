@@ -22,6 +22,16 @@ typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64; typed
 #define device_fence() mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #endif
 
+// @ wrapping | i16
+// NVIDIA's assembler takes a negated short to be still in range, and -32768 is not.
+INLINE i16 $NAME(i16 a, i16 b) {
+    u32 x = (u32)a $SIGN (u32)b;
+#ifdef __NV_CL_C_VERSION
+    asm("" : "+r"(x));
+#endif
+    return (i16)x;
+}
+
 // @ popcount
 INLINE $T $NAME($T x) { return popcount(x); }
 
