@@ -94,7 +94,7 @@ def test_results_are_overwritten_only_when_asked(triga, flag):
         ([DECK, "--shares", "half"], "--shares half"),
         ([DECK, "--trace", "trace.txt"], ".json, .png or .dot"),
         ([DECK, "--output", DECK], "File exists"),
-        ([DECK, "--save", "."], "is a folder"),
+        ([DECK, "--save", "."], "not a plain file"),
         ([DECK, "--save", DECK / "below.npz"], "File exists"),
     ],
 )
@@ -118,6 +118,14 @@ def test_under_mpiexec_the_first_rank_says_that_it_cannot_spread(triga, monkeypa
     monkeypatch.setenv("PMI_RANK", "3")
     assert triga("hydro", DECK).output == ""
     assert list(Path().iterdir()) == [DECK]
+
+
+def test_a_name_that_the_terminal_cannot_spell():
+    deck = DECK.rename(os.fsdecode(b"caf\xe9.nml"))
+    command = [sys.executable, "-m", "triga", "hydro", deck]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert b"10 steps" in printed
+    assert Path("results", deck.stem, "density.png").exists()
 
 
 def test_a_terminal_gets_a_progress_bar():

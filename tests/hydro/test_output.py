@@ -46,7 +46,7 @@ def test_a_large_field_is_averaged_for_the_picture(monkeypatch):
 @pytest.mark.parametrize("shape", [(10, 20), (1, 500), (500, 1)])
 def test_the_picture(tmp_path, shape):
     u = tg.array(np.random.default_rng(0).uniform(size=(4, *shape)))
-    output.draw_density(tmp_path / "a.png", u, 0.1, r"a $\broken{$ title")
+    output.draw_density(tmp_path / "a.png", u, 0.1, 1.0)
     assert len(np.unique(imread(tmp_path / "a.png")[..., :3].sum(axis=-1))) > 256
 
 

@@ -1,5 +1,8 @@
 """The `triga` command. Each subcommand is a module; `common` holds what they share."""
 
+import io
+import sys
+
 import typer
 
 from triga.cli.cache import cache
@@ -21,4 +24,6 @@ for command in (hydro, solve, devices, cache):
 
 def main() -> None:
     """Runs the command line, and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     app(prog_name="triga")

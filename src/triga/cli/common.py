@@ -128,8 +128,8 @@ def check_destination(path: Path | None, *, overwrite: bool) -> None:
     """Finds out before a run, not after it, that a file could not or should not be written."""
     if path is None:
         return
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder, not a file")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a plain file")
     if path.exists() and not overwrite:
         raise ValueError(f"{path} exists: choose another name, or add --overwrite")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -58,8 +58,7 @@ def hydro(
         if save:
             output.save_state(save, solver.finish())
         output.write_summary(folder, summary)
-        title = f"{path.stem}, t = {solver.t:.4g}"
-        output.draw_density(folder / output.PICTURE, solver.u, solver.deck.dx, title)
+        output.draw_density(folder / output.PICTURE, solver.u, solver.deck.dx, solver.t)
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
 
 

@@ -66,15 +66,14 @@ def save_state(path: Path, result: Result) -> None:
         partial.unlink(missing_ok=True)
 
 
-def draw_density(path: Path, u: tg.Array, dx: float, title: str) -> None:
+def draw_density(path: Path, u: tg.Array, dx: float, t: float) -> None:
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
     _, ny, nx = u.shape
     shape = min(max(ny / nx, 1 / 8), 2)  # a sliver is stretched until it can be seen
     figure = Figure(figsize=(8, 6.4 * shape + 0.9), dpi=150, layout="compressed")
-    axes = figure.add_subplot(xlabel="x", ylabel="y")
-    axes.set_title(title, parse_math=False)
+    axes = figure.add_subplot(xlabel="x", ylabel="y", title=f"t = {t:.4g}")
     image = axes.imshow(
         coarsened(u[0]),
         origin="lower",
