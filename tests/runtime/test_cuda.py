@@ -136,7 +136,7 @@ def multiply_add(c: tg.InOut, a: tg.In, b: tg.In):
 def _(c, a, b):
     import cupy
 
-    with cupy.cuda.ExternalStream(tg.stream()):
+    with cupy.cuda.Stream.from_external(tg.stream()):
         result = cupy.from_dlpack(c)
         assert result.data.ptr == c.pointer
         result += cupy.from_dlpack(a) @ cupy.asarray(b)

@@ -305,6 +305,18 @@ def test_an_error_skips_exactly_its_dependents(compiled_device):
         assert total(failed) == 6
 
 
+@pytest.mark.parametrize("culprit", [0, 70, 149])
+def test_the_culprit_in_a_long_chain(compiled_device, culprit):
+    good, bad = tg.array([1, 0]), tg.array([0, 5])
+    links = [tg.array([0.0, 1.0]), *(tg.zeros(2) for _ in range(150))]
+    for step in range(150):
+        gather(links[step + 1], links[step], bad if step == culprit else good)
+    for spoilt in links[-1], links[culprit + 1]:
+        with pytest.raises(IndexError, match="5"):
+            spoilt.numpy()
+    assert float(links[culprit][0]) == culprit % 2
+
+
 def test_a_repeat_that_fails(compiled_device):
     @tg.kernel
     def step(index):

@@ -70,6 +70,17 @@ def test_a_replay_follows_arrays_that_have_moved(compiled_device):
     assert [float(x[0]) for x in (a, b, c)] == [5, 8, 3]
 
 
+def test_a_trace_names_each_replayed_kernel(compiled_device):
+    a, s = tg.full(3, 1.0), tg.zeros(())
+    with tg.record() as r:
+        axpy(a, a)
+        sum_into(s, a)
+    with tg.trace() as t:
+        r.replay(2)
+    assert [task.name for task in t.tasks] == ["axpy", "sum_into"] * 2
+    assert float(s) == 12
+
+
 def test_globals_are_frozen(compiled_device):
     step = 1
 

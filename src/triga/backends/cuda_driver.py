@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from triga.backends.base import Event, OutOfMemoryError
@@ -37,6 +38,36 @@ def driver() -> Any:
     return driver
 
 
+class Brief:
+    """A few calls that return within microseconds, made without letting go of the GIL.
+
+    cuda-bindings lets go at every call, and while other threads want the GIL, getting it back takes
+    ten times as long as the call. Each of these takes plain integers and returns a status.
+    """
+
+    def __init__(self, library: Any) -> None:
+        def function(name: str, arity: int) -> Callable[..., int]:
+            call: Callable[..., int] = getattr(library, name)
+            call.argtypes = [ctypes.c_size_t] * arity  # type: ignore[attr-defined]
+            return call
+
+        self.push_context = function("cuCtxPushCurrent_v2", 1)
+        self.pop_context = function("cuCtxPopCurrent_v2", 1)
+        self.record_event = function("cuEventRecord", 2)
+        self.query_event = function("cuEventQuery", 1)
+        self.copy = function("cuMemcpyAsync", 4)
+
+
+@functools.cache
+def brief() -> Brief:
+    return Brief(ctypes.PyDLL("libcuda.so.1"))
+
+
+def check_status(status: int) -> None:
+    if status:
+        check((driver().CUresult(status),))
+
+
 def check(result: tuple[Any, ...]) -> Any:
     """Raise if a call failed; otherwise return its last value."""
     status = result[0]
@@ -54,21 +85,28 @@ class Context:
     """
 
     def __init__(self, device: Any) -> None:
-        self._cu = driver()
+        self._cu, self._brief = driver(), brief()
         self._spare_events: dict[int, list[Any]] = {}
         self.handle = check(self._cu.cuDevicePrimaryCtxRetain(device))
+        self._address = int(self.handle)
+        self._popped = ctypes.c_void_p()
         if not int(check(self._cu.cuCtxGetCurrent())):
             check(self._cu.cuCtxSetCurrent(self.handle))
 
     def __enter__(self) -> Any:
-        check(self._cu.cuCtxPushCurrent(self.handle))
+        check_status(self._brief.push_context(self._address))
         return self._cu
 
     def __exit__(self, *exception: object) -> None:
-        self._cu.cuCtxPopCurrent()
+        self._brief.pop_context(ctypes.addressof(self._popped))
 
-    def record(self, stream: Any, timed: bool = False, spin: bool = False) -> CudaEvent:
-        """An event at the end of a stream. Spinning on it is quicker, but takes a core."""
+    def record(
+        self, stream: Any, timed: bool = False, spin: bool = False, is_brief: bool = False
+    ) -> CudaEvent:
+        """An event at the end of a stream. Spinning on it is quicker, but takes a core.
+
+        Recording `is_brief` on a stream that can never be full.
+        """
         flags = (0 if timed else _DISABLE_TIMING) | (0 if spin else _BLOCKING_SYNC)
         spare = self._spare_events.setdefault(flags, [])
         with self as cu:
@@ -76,7 +114,10 @@ class Context:
                 handle = spare.pop()
             except IndexError:
                 handle = check(cu.cuEventCreate(flags))
-            check(cu.cuEventRecord(handle, stream))
+            if is_brief:
+                check_status(self._brief.record_event(int(handle), stream))
+            else:
+                check(cu.cuEventRecord(handle, stream))
         return CudaEvent(self, handle, spare)
 
 
@@ -92,16 +133,20 @@ class CudaEvent(Event):
         self._spare.append(self.handle)
 
     def is_done(self) -> bool:
-        try:
-            with self._context as cu:
-                return bool(cu.cuEventQuery(self.handle)[0] != _NOT_READY)
-        except DeviceError:
-            return True  # and `wait` will raise
+        return self._status() != _NOT_READY  # after a fault too, which `wait` then raises
 
     def wait(self) -> None:
-        with self._context as cu:
-            check(cu.cuEventSynchronize(self.handle))
+        if self._status():
+            with self._context as cu:
+                check(cu.cuEventSynchronize(self.handle))
 
     def since(self, earlier: CudaEvent) -> float:
         with self._context as cu:
             return float(check(cu.cuEventElapsedTime(earlier.handle, self.handle))) / 1e3
+
+    def _status(self) -> int:
+        try:
+            with self._context:
+                return brief().query_event(int(self.handle))
+        except DeviceError:
+            return -1

@@ -35,6 +35,7 @@ class CudaStream(QueuedStream):
     """Unless `apart`, it keeps order with the default stream, on which other libraries work."""
 
     backend: CudaBackend
+    handle: StreamHandle
 
     def __init__(self, backend: CudaBackend, urgent: bool = False, apart: bool = False) -> None:
         super().__init__(backend)

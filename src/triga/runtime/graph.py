@@ -103,6 +103,7 @@ class Op:
     event: Event | None = None
     gate: Op | None = None
     status: Buffer | None = None
+    vouches_for: Collection[Op] = ()  # the gates that its own block inherited from
 
     def __init__(self, action: Action, lane: Lane) -> None:
         self.action = action

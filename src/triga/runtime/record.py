@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from triga.backends.base import NO_BUFFER, Buffer, QueuedStream, Stream, View
-from triga.runtime import boxes
+from triga.runtime import boxes, timeline
 from triga.runtime.boxes import Box
 from triga.runtime.graph import Action
 from triga.runtime.guard import guard
@@ -46,7 +46,7 @@ class Recording:
         if here is not None and here.recording is not None:
             here.recording._steps += self._steps * n
             return
-        if n and self._batch is not None:
+        if n and self._batch is not None and not timeline.logs:  # a trace names each job
             with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
                 submit(self._batch.job(n), self._steps[0][1])
                 return

@@ -12,11 +12,14 @@ of its own that inherits from them. So exactly the launches that depend on a fai
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import functools
 import itertools
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from triga.backends.base import NO_BUFFER, Buffer, Event, QueuedBackend, QueuedStream
@@ -25,6 +28,7 @@ from triga.runtime.graph import Failure, Lane, Op, repeats
 from triga.runtime.lanes import Pool
 
 _POLL_SECONDS = 200e-6
+_BULK = 64
 
 
 class Queue:
@@ -113,7 +117,8 @@ class Streams(Lane):
                 stream.wait_for(earlier.event)
 
         gates = {earlier.gate for earlier in op.inputs if earlier.gate is not None}
-        if gates:
+        # Verdicts are cheapest in bulk, but a launch that cannot fail gains from having no gate.
+        if gates and (not op.action.can_fail or len(self._first.ops) >= _BULK):
             self._retire_finished(self._first)
         failures = (gate.failure for gate in gates if gate.failure)
         op.failure = op.failure or op.inherited_failure() or next(failures, None)
@@ -130,7 +135,7 @@ class Streams(Lane):
         if not op.action.can_fail and len(gates) < 2:
             op.gate = gates[0] if gates else None
         else:
-            op.gate, op.status = op, self._clean_block()
+            op.gate, op.status, op.vouches_for = op, self._clean_block(), gates
             for gate in gates:
                 self.stream.inherit_failure(op.status, gate.status or NO_BUFFER)
         return (op.gate and op.gate.status) or NO_BUFFER
@@ -173,10 +178,17 @@ class Streams(Lane):
                 oldest = op.queue.ops[0] if op.queue.ops else op
             if event := oldest.event:
                 self._retire_through(oldest, event)
+            with self._lock:
+                self._retire_finished(op.queue)
 
     def _retire_finished(self, queue: Queue) -> None:
-        while queue.ops and (event := queue.ops[0].event) and event.is_done():
-            self._retire_through(queue.ops[0], event)
+        def is_running(op: Op) -> bool:
+            return not (op.event and op.event.is_done())
+
+        if queue.ops and not is_running(queue.ops[0]):
+            last = queue.ops[bisect.bisect(queue.ops, False, lo=1, key=is_running) - 1]
+            if last.event:
+                self._retire_through(last, last.event)
 
     def _retire_through(self, last: Op, event: Event) -> None:
         """Wait for an op's event, then finish that op and those before it on its stream."""
@@ -186,26 +198,43 @@ class Streams(Lane):
         except Exception as error:
             fault = Failure(error)
         with self._lock:
-            while not last.done:
-                op = last.queue.ops.popleft()
+            ended: list[Op] = []
+            while not last.done and last not in ended[-1:]:
+                ended.append(last.queue.ops.popleft())
+            verdicts = {} if fault else self._read_verdicts(ended)
+            for op in ended:
                 op.failure = op.failure or op.inherited_failure() or fault
-                if op.status is not None:
-                    self._read_verdict(op, op.status)
+                if op.failure is None and op in verdicts:
+                    op.failure = Failure(verdicts[op]())
+                if op.status is not None and not fault:
+                    self._recycle(op.status, is_dirty=op.failure is not None)
                 op.event = op.gate = op.status = None
+                op.vouches_for = ()
                 graph.finish(op)
 
-    def _read_verdict(self, op: Op, block: Buffer) -> None:
-        try:
-            if op.failure is None and op.action.can_fail:
-                content = self._backend.peek(block)
-                if any(content[:8]):
-                    op.failure = Failure(op.action.error(content))
-            if op.failure is not None:
+    def _read_verdicts(self, ops: list[Op]) -> dict[Op, Callable[[], BaseException]]:
+        """For each op whose status block is set, how to make its error if it is the culprit."""
+        verdicts: dict[Op, Callable[[], BaseException]] = {}
+        clean: set[Op] = set()
+        for op in reversed(ops):  # a clean block clears all that it inherited from, unread
+            if op.status is None or op.failure is not None:
+                continue
+            try:
+                content = b"" if op in clean else self._backend.peek(op.status)
+            except Exception as error:
+                op.failure = Failure(error)
+                continue
+            if any(content[:8]):
+                verdicts[op] = functools.partial(op.action.error, content)
+            else:
+                clean.update(op.vouches_for)
+        return verdicts
+
+    def _recycle(self, block: Buffer, is_dirty: bool) -> None:
+        # Launches that still read it are ahead, on the same stream, of any that will write it.
+        with contextlib.suppress(Exception):  # a device in trouble fails its next op anyway
+            if is_dirty:
                 self.stream.clear(block)
-        except Exception as error:
-            op.failure = op.failure or Failure(error)
-        else:
-            # Launches that still read it are ahead, on the same stream, of any that will write it.
             self._clean_blocks.append(block)
 
 
