@@ -198,9 +198,7 @@ class VectorEmitter(Emitter):
             case ir.Store() if not self.variance.is_uniform(*s.operands):
                 self._store(s)
             case ir.Atomic():
-                self.unit.notes[s.at, f"`{s.buffer.name}` is updated atomically, lane by lane"] = (
-                    None
-                )
+                self.unit.notes[s.at, "this update is atomic"] = None
                 self.define(s, "{0}")
                 call = self.atomic(s, self._element_in_lane(s), list(map(self.in_lane, s.args)))
                 self.line(f"EACH_LANE({self.lanes_on(self.on)}) {self.names[s]}[l] = {call};")

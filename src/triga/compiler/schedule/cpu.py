@@ -217,6 +217,10 @@ class _LoopNest:
                 continue
             shortcuts[op] = index
             offset, limit = self._at_start(index), self._at_start(bound)
+            # Sums of these must not wrap around, so anything huge leaves no stretch at all.
+            for each in (offset, limit):
+                is_modest = build.op("eq", build.op("shr", build.op("add", each, 2**60), 61), 0)
+                stop = build.op("select", is_modest, stop, 0)
             if not is_ceiling:
                 lowest = build.op("max", lowest, build.op("sub", limit if is_floor else 0, offset))
             if not is_floor:
