@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,9 @@ from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
 from triga.runtime.scope import Scope, chosen
 from triga.runtime.storage import Operand, Placed, remember
+
+_TURN_SECONDS = 300e-6
+_last_turn = 0.0
 
 
 @dataclass(slots=True)
@@ -47,7 +51,17 @@ def submit(job: Job, scope: Scope) -> Op:
         op, unseen = _enter(job, scope)
     if unseen:
         graph.wait(unseen)
+    elif not op.issued and op.lane.ordered:
+        _give_way()
     return op
+
+
+def _give_way() -> None:
+    """Lend the GIL to the threads that feed a GPU. Python would keep them waiting for 5 ms."""
+    global _last_turn
+    if time.perf_counter() - _last_turn > _TURN_SECONDS:
+        time.sleep(0)
+        _last_turn = time.perf_counter()
 
 
 def complete(job: Job, scope: Scope) -> None:
