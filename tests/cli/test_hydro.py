@@ -62,8 +62,7 @@ def test_quiet_keeps_warnings(triga):
 def test_a_trace(triga):
     triga("hydro", DECK, "--trace", "trace.json")
     assert any(
-        e["name"] in ("sweep_x", "replay")
-        for e in json.loads(Path("trace.json").read_text())["traceEvents"]
+        e["name"] == "sweep_x" for e in json.loads(Path("trace.json").read_text())["traceEvents"]
     )
 
 

@@ -27,7 +27,7 @@ def padding(nx: int) -> tuple[int, int]:
 
     Rows are an odd number of lines apart, so that a column spreads over all of a cache's sets.
     """
-    if nx < 32 * CACHE_LINE:
+    if nx < 32 * CACHE_LINE:  # short rows gain no speed, and would grow the most
         return 0, 0
     lines = -(-(CACHE_LINE + nx + GHOSTS) // CACHE_LINE) | 1
     return CACHE_LINE - GHOSTS, (lines - 1) * CACHE_LINE - nx - GHOSTS
