@@ -342,3 +342,73 @@ def test_updates_by_constants_that_fold_away():
 
     for n in 0, 5, ODD:
         check(degenerate, np.ones(2, np.int32), n, 0)
+
+
+def through_a_branch(b, k, x):
+    t = b[k[0]]
+    if x[0] > 3:
+        t += x[1] / 4
+    b[k[0]] = t
+
+
+def through_a_conditional(b, k, x):
+    b[k[0]] = b[k[0]] + x[1] / 4 if x[0] > 3 else b[k[0]]
+
+
+def through_a_loop(b, k, x):
+    t = b[k[0]]
+    for j in range(k[1]):
+        if x[j % 2]:
+            t -= x[j % 2]
+    b[k[0]] = t
+
+
+def as_a_comparison(b, k, x):
+    if x[0] * x[1] > b[k[0]]:
+        b[k[0]] = x[0] * x[1]
+
+
+def as_a_pair(b, k, x):
+    b[k[0]], b[k[1]] = b[k[0]] + x[0], b[k[1]] + x[1]
+
+
+def through_a_list(b, k, x):
+    b[[k[0], k[1], 4 - k[0]]] += 1
+
+
+def twice_over(b, k, x):
+    b[k[0]] += 1
+    b[k[0]] += x[0]
+
+
+def test_colliding_updates_in_roundabout_spellings():
+    spellings = (through_a_branch, through_a_conditional, through_a_loop, as_a_comparison)
+    spellings += (as_a_pair, through_a_list, twice_over)
+
+    @tg.kernel
+    def collide(tables, left, right, keys, x):
+        for i in tg.parallel(len(keys)):
+            for table, update in zip(tables, spellings, strict=True):
+                update(table, keys[i], x[i])
+            k = keys[i, 0]
+            left[k], right[k] = left[k] + 1, right[k] + 2
+
+    keys, x = whole_numbers((ODD, 2), np.int32, 0, 5), whole_numbers((ODD, 2), seed=1)
+    results = []
+    for function in collide, collide.py_func:
+        tables, columns = tuple(np.ones(5) for _ in spellings), np.zeros((5, 2))
+        function(tables, columns[:, 0], columns[:, 1], keys, x)
+        results.append(np.vstack([*tables, columns.T]))
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_sentinel_need_not_fit_the_type_that_replaces_it():
+    @tg.kernel
+    def least(a):
+        s = 1000
+        for i in tg.parallel(len(a)):
+            s = min(s, a[i])
+        return s
+
+    assert least(np.arange(3, 90, dtype=np.uint8)) == 3
+    assert least(np.zeros(0, np.uint8)) == 1000

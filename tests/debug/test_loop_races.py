@@ -132,7 +132,7 @@ def stores_and_updates(a, i):
 
 def compares_then_stores(a, i):
     if i > a[0]:
-        a[0] = i
+        a[0] = i + 1
 
 
 @pytest.mark.parametrize(

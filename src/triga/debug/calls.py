@@ -13,7 +13,7 @@ import numpy as np
 from triga import language
 from triga.debug import arithmetic
 from triga.debug.arithmetic import Function
-from triga.debug.hooks import Indexer, read, read_all, running_memory
+from triga.debug.hooks import Indexer, iterate, read, read_all, running_memory
 from triga.debug.memory import Actor, Array, Kind
 from triga.debug.source import Line
 from triga.errors import CompileError
@@ -22,7 +22,8 @@ Rewrite: TypeAlias = Callable[[FunctionType], FunctionType]
 
 _ATOMICS = {getattr(language.atomic, name): Kind.UPDATE for name in language.atomic.__all__}
 _ATOMICS |= {language.atomic.exchange: Kind.EXCHANGE, language.atomic.cas: Kind.COMPARE}
-_BUILTIN_READERS = {all, any, bool, complex, enumerate, float, max, min, reversed, tuple, zip}
+_CONVERTERS = {bool, complex, float}
+_ITERATORS = {all, any, enumerate, list, max, min, reversed, tuple, zip}
 # NumPy's functions and methods that look at no element.
 _SHAPE_ONLY = {"reshape", "transpose", "swapaxes", "view", "shape", "size", "ndim", "real", "imag"}
 _SHAPE_ONLY |= {"empty_like", "zeros_like", "ones_like", "full_like"}
@@ -55,7 +56,9 @@ def callee(line: Line, rewrite: Rewrite, updated: ast.expr | None, function: Any
         return _array_method(line, function)
     if function in arithmetic.SUBSTITUTES:
         return functools.partial(_call_reading, line, arithmetic.SUBSTITUTES[function])
-    if function in _BUILTIN_READERS or _is_numpy_reader(function):
+    if function in _ITERATORS:
+        return functools.partial(_call_iterating, line, function)
+    if function in _CONVERTERS or _is_numpy_reader(function):
         return functools.partial(_call_reading, line, function)
     return function
 
@@ -89,6 +92,10 @@ def _array_method(line: Line, method: Any) -> Any:
 
 def _call_reading(line: Line, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     return function(*read_all(line, arguments), **keywords)
+
+
+def _call_iterating(line: Line, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*(iterate(line, argument) for argument in arguments), **keywords)
 
 
 def _extreme(of_variable: bool, choose: Function, *values: Any) -> Any:

@@ -38,7 +38,7 @@ def read_all(line: Line, value: Any) -> Any:
 
 def iterate(line: Line, value: Any) -> Any:
     """Iterating over a vector reads it. Over a matrix, it only takes views."""
-    return read(line, value) if getattr(value, "ndim", 0) == 1 else value
+    return read(line, value) if getattr(value, "ndim", 2) < 2 else value
 
 
 def unary(line: Line, operator: Operator, operand: Any) -> Any:

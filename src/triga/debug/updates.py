@@ -39,6 +39,12 @@ class Updates:
         }
         # For the target of each update: the nodes from its value down to the old value.
         self.paths = {target: self._path(ast.unparse(target), value) for target, value in pairs}
+        for node in ast.walk(definition):
+            if extreme := _conditional_extreme(node):
+                self.paths[extreme[0]] = list(extreme[1:])
+        for target, value in pairs:
+            if isinstance(value, ast.Name) and not self.paths[target]:
+                self.paths[target] = _gathered_in(value.id, target, definition)
 
     def _path(self, target: str, value: ast.expr, family: str | None = None) -> list[ast.expr]:
         if ast.unparse(value) == target:
@@ -52,6 +58,12 @@ class Updates:
             case ast.IfExp(ast.Compare(left, _, [right]), yes, no) if not family:
                 if _same_pair((left, right), (yes, no)):  # `x if x > best else best`
                     return [side for side in (left, right, yes, no) if ast.unparse(side) == target]
+        if isinstance(value, ast.IfExp):
+            sides = [
+                [side] if ast.unparse(side) == target else self._path(target, side, family)
+                for side in (value.body, value.orelse)
+            ]
+            return [*sides[0], *sides[1]] if all(sides) else []
         own_family, operands = self._operation(value)
         if own_family and family in (None, own_family):
             for operand in operands:
@@ -84,9 +96,8 @@ class Updates:
                     updating.add(target)
                 case ast.Assign([target], ast.Constant(bool())):  # A flag is an `and` or an `or`.
                     updating.add(target)
-                case ast.If(ast.Compare(left, _, [right]), [ast.Assign([target], value), *_], []):
-                    if isinstance(loop, ast.For) and _same_pair((left, right), (target, value)):
-                        updating |= {left, right, target}  # `if x > best: best = x`
+                case ast.If() if isinstance(loop, ast.For):
+                    updating.update(_conditional_extreme(node))
                 case ast.Assign():
                     for target, value in _assigned_pairs(node):
                         # A helper may hide the operator, so any use of the old value counts.
@@ -105,6 +116,30 @@ def _assigned_pairs(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]
             yield from zip(target.elts, value.elts, strict=False)
         else:
             yield target, value
+
+
+def _conditional_extreme(node: ast.AST) -> tuple[ast.expr, ...]:
+    """Both mentions of `best` in `if x > best: best = x`, the target first."""
+    match node:
+        case ast.If(ast.Compare(left, _, [right]), [ast.Assign([target], value), *_], []):
+            if _same_pair((left, right), (target, value)):
+                return target, left if ast.unparse(left) == ast.unparse(target) else right
+    return ()
+
+
+def _gathered_in(name: str, target: ast.expr, definition: ast.AST) -> list[ast.expr]:
+    """The first `a[k]` in `t = a[k]; t += x; a[k] = t`, if `t` has no other use."""
+    loads: list[ast.expr] = []
+    families = []
+    for node in ast.walk(definition):
+        match node:
+            case ast.Assign([ast.Name(assigned)], value) if assigned == name:
+                loads += [value] * (ast.unparse(value) == ast.unparse(target))
+            case ast.AugAssign(ast.Name(assigned), operator) if assigned == name:
+                families.append(FAMILIES.get(type(operator)))
+    mentions = sum(isinstance(n, ast.Name) and n.id == name for n in ast.walk(definition))
+    is_update = len(set(families)) == 1 and all(families) and mentions == len(families) + 2
+    return loads if is_update else []
 
 
 def _same_name(first: ast.AST, second: ast.AST) -> bool:

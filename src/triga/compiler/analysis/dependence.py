@@ -7,6 +7,7 @@ iterations, found by sampling and by solving for addresses, and then followed th
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -41,12 +42,13 @@ class Dependences:
         self.inside = ir.definitions(ir.Block((loop,)))
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
         touches = [t for t in walk.touches if t.region is loop and t.access.buffer not in own]
-        self.updates = {
-            store: update
-            for store, update in updates.items()
-            if self._memory(store.buffer) not in map(self._memory, update.crossed)
-        }
-        owned = {update.load for update in self.updates.values() if update.owns_load}
+        self.updates: dict[ir.Store, Update] = {}
+        for store, update in updates.items():
+            if not any(self._may_share(store.buffer, other) for other in update.crossed):
+                self.updates[store] = update
+            elif update.owns_loads:
+                self.updates[store] = update._replace(name=None)
+        owned = {load for u in self.updates.values() if u.owns_loads for load in u.loads}
         by_memory = defaultdict(list)
         for touch in touches:
             if touch.access not in owned:
@@ -62,6 +64,15 @@ class Dependences:
 
     def _memory(self, buffer: ir.Buffer) -> object:
         return self.layouts[buffer.number].memory if buffer.space == "argument" else buffer
+
+    def _may_share(self, a: ir.Buffer, b: ir.Buffer) -> bool:
+        """Whether two arrays may have a byte in common. Two columns of one matrix do not."""
+        if self._memory(a) != self._memory(b):
+            return False
+        first, second = self._layout(a), self._layout(b)
+        period = math.gcd(*first.strides, *second.strides)
+        gap = (second.offset - first.offset) % period if period else 0
+        return not a.type.itemsize <= gap <= period - b.type.itemsize
 
     def _layout(self, buffer: ir.Buffer) -> Layout:
         if buffer.space == "argument":
@@ -83,7 +94,8 @@ class Dependences:
                 raise refusal(
                     store.at,
                     "Several iterations may meet at this element, and no atomic does this update.",
-                    "Convert the operand to the array's type first, or loop with `range`.",
+                    "Update one element in each statement, by an operand of the array's type. Or"
+                    " loop with `range`.",
                 )
         return stores
 
@@ -92,13 +104,15 @@ class Dependences:
         if a_high < b_low or b_high < a_low or max(self.counts) == 1:
             return False
         buffers = a.access.buffer, b.access.buffer
+        if not self._may_share(*buffers):
+            return False
         first, second = map(self._layout, buffers)
         if first[1:] != second[1:] or buffers[0].type.itemsize != buffers[1].type.itemsize:
             return True
         if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
             return True
         told_apart: set[ir.Value] = set()
-        for mine, theirs in zip(a.index, b.index, strict=True):
+        for mine, theirs in zip(a.position, b.position, strict=True):
             if mine.high < theirs.low or theirs.high < mine.low:
                 return False
             told_apart |= self._determined(mine, theirs)
@@ -112,19 +126,19 @@ class Dependences:
         rests = []
         for each in (a, b):
             parts = [scaled(self.walk.ranges.estimate(u), c) for u, c in each.terms - common]
-            rests.append([each.offset + sum(part[end] for part in parts) for end in (2, 3)])
+            rests.append(_total(each.offset, parts))
         slack = max(rests[0][1] - rests[1][0], rests[1][1] - rests[0][0])
         digits = sorted(((abs(c), u) for u, c in common if u in counts), key=lambda pair: pair[0])
         for weight, counter in digits:
             if weight <= slack:
                 return set()
-            slack += weight * (counts[counter] - 1)  # type: ignore[index]
+            slack += weight * (counts[counter] - 1)
         return {counter for _, counter in digits}
 
     def _bytes(self, touch: Touch) -> Interval:
         layout = self._layout(touch.access.buffer)
-        parts = [scaled(*pair) for pair in zip(touch.index, layout.strides, strict=True)]
-        low, high = (layout.offset + sum(part[end] for part in parts) for end in (2, 3))
+        parts = [scaled(*pair) for pair in zip(touch.position, layout.strides, strict=True)]
+        low, high = _total(layout.offset, parts)
         return low, high + touch.access.buffer.type.itemsize - 1
 
     def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
@@ -133,13 +147,21 @@ class Dependences:
             for pair in self.close_calls
             if pair[1].access not in self.updates and not isinstance(pair[1].access, ir.Atomic)
         ]
+        # A counter that is read back, as in `out[n[0]] = x; n[0] += 1`, is at fault under any
+        # condition that more than one iteration may pass.
+        counters: set[ir.Access] = set()
+        for write, other in (pair for pair in pairs if isinstance(pair[1].access, ir.Load)):
+            if write.access not in self.updates:
+                _refuse_shared_scratch(write.access)
+            elif other.position == write.position and not any(i.terms for i in write.position):
+                counters |= {write.access, other.access}
         if not pairs or not self.walk.extents[self.loop].is_exact:
             return
         conflicts = {(a.access, b.access) for pair in pairs for a, b in (pair, pair[::-1])}
         general = {touch.access: touch for pair in pairs for touch in pair}
         seen: dict[tuple[object, int], list[_Meeting]] = defaultdict(list)
-        samples = list(self._samples())
-        queue, tried = [(pins, True) for pins in samples], set()
+        queue = [(pins, True) for pins in self._samples()]
+        tried: set[object] = set()
         while queue and len(tried) < _MOST_ITERATIONS_FOLLOWED:
             pins, is_sample = queue.pop(0)
             if (key := frozenset(pins.items())) in tried:
@@ -147,15 +169,17 @@ class Dependences:
             tried.add(key)
             iteration = tuple(pins[counter] for counter in self.loop.counters)
             for touch in follow(pins).touches:
-                if touch.access not in general or touch.guards or any(i.terms for i in touch.index):
+                is_sure = not touch.guards or touch.access in counters
+                if (
+                    touch.access not in general
+                    or not is_sure
+                    or any(i.terms for i in touch.position)
+                ):
                     continue
                 place = self._memory(touch.access.buffer), self._bytes(touch)[0]
-                for other in seen[place]:
-                    if (
-                        other.iteration != iteration
-                        and (touch.access, other.touch.access) in conflicts
-                    ):
-                        raise _dependence_error(kernel, touch, other.touch)
+                for met, when in seen[place]:
+                    if when != iteration and (touch.access, met.access) in conflicts:
+                        raise _dependence_error(kernel, touch, met)
                 seen[place].append(_Meeting(touch, iteration))
                 for partner in general.values() if is_sample else ():
                     if (touch.access, partner.access) in conflicts:
@@ -177,7 +201,7 @@ class Dependences:
         layout = self._layout(touch.access.buffer)
         weights: Counter[ir.Value] = Counter()
         address -= layout.offset
-        for index, stride in zip(touch.index, layout.strides, strict=True):
+        for index, stride in zip(touch.position, layout.strides, strict=True):
             address -= index.offset * stride
             weights.update({unknown: c * stride for unknown, c in index.terms})
         if not all(unknown in self.walk.dense for unknown in weights):
@@ -194,6 +218,10 @@ class Dependences:
         return pins if address == 0 else None
 
 
+def _total(offset: int, parts: Sequence[Estimate]) -> Interval:
+    return offset + sum(part.low for part in parts), offset + sum(part.high for part in parts)
+
+
 def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Buffer) -> bool:
     reach = buffer.type.itemsize
     for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
@@ -201,6 +229,15 @@ def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Bu
             return True
         reach += stride * (length - 1)
     return False
+
+
+def _refuse_shared_scratch(write: ir.Access) -> None:
+    if write.buffer.space == "private":
+        raise refusal(
+            write.at,
+            "This array was made before the parallel loop, so all its iterations share it.",
+            "Make the array inside the loop, where each iteration has its own.",
+        )
 
 
 def _dependence_error(kernel: str, *touches: Touch) -> ValueError:

@@ -202,13 +202,11 @@ class Ranges:
             return len(undecided) != 1 or self.assume(undecided[0], holds)
         if name not in COMPARISONS or not is_integer(args[0].type):
             return True
+        left, right = args if holds else args[::-1]
         if name in ("lt", "le"):
-            ordered = args if holds else args[::-1]
-            return self.assume_order(*ordered, strictly=(name == "lt") == holds)
+            return self.assume_order(left, right, strictly=(name == "lt") == holds)
         if holds == (name == "eq"):
-            return self.assume_order(*args, strictly=False) and self.assume_order(
-                *args[::-1], False
-            )
+            return self.assume_order(left, right, False) and self.assume_order(right, left, False)
         gap = self.difference(*args)
         return self.restrict(gap, gap.low + (gap.low == 0), gap.high - (gap.high == 0))
 

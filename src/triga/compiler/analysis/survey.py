@@ -52,6 +52,7 @@ class Surveyor:
     def survey(
         self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
     ) -> Survey:
+        self._require_apart(layouts)
         inputs = self._inputs(layouts, groups)
         inputs |= {scalar: int(scalars[scalar.key[0]]) for scalar in self.decisive}
         walk = Walk(self.body, inputs, groups)
@@ -73,6 +74,16 @@ class Surveyor:
         )
         extents = {region.at: extent for region, extent in walk.extents.items()}
         return Survey(*_boxes(walk, layouts), variant, extents, inputs)
+
+    def _require_apart(self, layouts: Sequence[Layout]) -> None:
+        for written, viewed in self.kernel.kept_apart:
+            if layouts[written.number].memory == layouts[viewed.number].memory:
+                raise ValueError(
+                    f"The arguments `{written.name}` and `{viewed.name}` of kernel"
+                    f" `{self.kernel.name}` overlap in memory, and a view of the second that a"
+                    " branch, a loop, `.real` or `.imag` made would miss a write to the first.\n"
+                    "Pass separate arrays, or take the view after the write."
+                )
 
     def _inputs(self, layouts: Sequence[Layout], groups: Triple | None) -> dict[ir.Value, int]:
         inputs: dict[ir.Value, int] = {
@@ -116,7 +127,7 @@ def _boxes(
         access, number = touch.access, touch.access.buffer.number
         if access.buffer.space != "argument":
             continue
-        pairs = zip(touch.index, layouts[number].shape, strict=True)
+        pairs = zip(touch.position, layouts[number].shape, strict=True)
         box = tuple((max(index.low, 0), min(index.high + 1, length)) for index, length in pairs)
         if any(start >= stop for start, stop in box):
             continue
@@ -128,12 +139,12 @@ def _boxes(
 
 
 def _fills_its_box(touch: Touch, dense: Mapping[ir.Value, Interval]) -> bool:
-    unknowns = [unknown for index in touch.index for unknown, _ in index.terms]
+    unknowns = [unknown for index in touch.position for unknown, _ in index.terms]
     return (
-        touch.guards <= {index.terms for index in touch.index}
+        touch.guards <= {index.terms for index in touch.position}
         and len(set(unknowns)) == len(unknowns)
         and all(unknown in dense for unknown in unknowns)
-        and all(_has_no_gaps(index, dense) for index in touch.index)
+        and all(_has_no_gaps(index, dense) for index in touch.position)
     )
 
 

@@ -1,104 +1,235 @@
 """Finds the stores in parallel loops that update an element by a reduction's operation.
 
 However it is spelled, an update is a load, a path of operations of one family, and a store to the
-same place. It stays exactly that unless a launch lets iterations meet there; then it is made atomic.
+same place. The path may lead through branches and loops. An update stays exactly as it was written
+unless a launch lets iterations meet there; then it is made atomic.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import constant_difference
+from triga.compiler.ir.folding import constant_difference, is_op
 from triga.compiler.passes.reductions import family_of
 
 _LONGEST_PATH = 64
 
+# For each value between a load and a store, which of its sources lead back to the load.
+Path: TypeAlias = dict[ir.Value, tuple[int, ...]]
+# For each load, the writes since then that may have reached its element.
+Crossings: TypeAlias = dict[ir.Load, tuple[ir.Store | ir.Atomic, ...]]
+
 
 class Update(NamedTuple):
-    load: ir.Load
+    loads: tuple[ir.Load, ...]  # several, if each side of a branch has its own
     name: str | None  # of the atomic that can replace it, if there is one
-    path: dict[ir.Op, tuple[int, ...]]  # which operands lead back to the load
-    crossed: frozenset[ir.Buffer]  # written between the load and the store
-    owns_load: bool  # nothing else looks at what was loaded
+    path: Path  # empty for `if x > a[k]: a[k] = x`
+    crossed: frozenset[ir.Buffer]  # other arrays, written between the load and the store
+    overwrites: tuple[ir.Store, ...]  # earlier stores that it undoes if their indices are equal
+    owns_loads: bool = True  # nothing else looks at what was loaded
+
+    @property
+    def has_control_flow(self) -> bool:
+        return any(isinstance(value, ir.Variable) for value in self.path)
 
 
 def find_updates(block: ir.Block) -> dict[ir.Store, Update]:
-    updates: dict[ir.Store, Update] = {}
-    for loop in ir.find(block, ir.Parallel):
-        uses = Counter(ir.uses(loop.body))
-        uses.subtract(s.condition for s in ir.find(loop.body, ir.If) if s.shortcut)
-        _scan(loop.body, {}, uses, updates)
-    return updates
+    loops = ir.find(block, ir.Parallel)
+    return {store: update for loop in loops for store, update in _Finder(loop).updates().items()}
 
 
-def _scan(
-    block: ir.Block,
-    fresh: dict[ir.Load, set[ir.Buffer]],
-    uses: Counter[ir.Value],
-    updates: dict[ir.Store, Update],
-) -> None:
-    """`fresh` holds the loads whose element has not been written since, and what else has."""
-    for s in block.statements:
-        if isinstance(s, ir.Load):
-            fresh[s] = set()
-        elif isinstance(s, ir.Store | ir.Atomic):
-            for load, crossed in fresh.items():
-                same_place = load.buffer is s.buffer and load.index == s.index
-                if same_place and isinstance(s, ir.Store):
-                    if update := _as_update(s, load, frozenset(crossed), uses):
-                        updates[s] = update
-            _write(s, fresh)
-        elif isinstance(s, ir.If):
-            sides = [{load: set(crossed) for load, crossed in fresh.items()} for _ in s.blocks]
-            for side, inner in zip(sides, s.blocks, strict=True):
-                _scan(inner, side, uses, updates)
-        if s.blocks:
+class _Finder:
+    def __init__(self, loop: ir.Parallel) -> None:
+        self.uses = Counter(ir.uses(loop.body))
+        self.uses.subtract(s.condition for s in ir.find(loop.body, ir.If) if s.shortcut)
+        self.merges = _merges(loop.body)
+        self.written = {write.buffer for write in ir.find(loop.body, ir.Store, ir.Atomic)}
+        self.numbers: dict[object, object] = {}
+        self.found: dict[ir.Store, Update] = {}
+        self.tangled: set[ir.Store] = set()  # with another write to the same array on the way
+        self._scan(loop.body, {}, None)
+
+    def updates(self) -> dict[ir.Store, Update]:
+        by_load = defaultdict(list)
+        for store, update in self.found.items():
+            for load in update.loads:
+                by_load[load].append(store)
+        updates = {}
+        for store, update in self.found.items():
+            sharing = {other for load in update.loads for other in by_load[load]}
+            owned = self._is_owned(update.loads, sharing)
+            is_plain = update.path and not update.has_control_flow and store not in self.tangled
+            # Where others look at the running value, only a plain path can be done twice over.
+            if is_plain or (owned and len(sharing) == 1):
+                updates[store] = update._replace(owns_loads=owned)
+        return updates
+
+    def _is_owned(self, loads: Sequence[ir.Load], stores: Collection[ir.Store]) -> bool:
+        """Whether the values on the paths from loads to stores are used by those paths alone."""
+        paths = [self.found[store].path for store in stores]
+        if not all(paths):
+            return self.uses[loads[0]] == 1
+        steps = {(value, n) for path in paths for value, leading in path.items() for n in leading}
+        own = Counter(store.value for store in stores)
+        for value, position in steps:
+            # A loop's result is what it carries, which is no further use of that.
+            if len(sources := self._sources(value)) > 1 or isinstance(value, ir.Op):
+                own[sources[position]] += 1
+        return all(self.uses[value] <= own[value] for value in (*loads, *(v for v, _ in steps)))
+
+    def _number(self, value: ir.Value, depth: int = 0) -> object:
+        """The same for values that are sure to be equal, such as two loads of one index array."""
+        if value not in self.numbers:
+            key: object = value
+            is_steady = isinstance(value, ir.Load) and value.buffer not in self.written
+            if depth < _LONGEST_PATH and isinstance(value, ir.Op | ir.Load):
+                what = value.name if isinstance(value, ir.Op) else is_steady and value.buffer
+                operands = (self._number(operand, depth + 1) for operand in value.operands)
+                key = (what, value.type, *operands) if what else value
+            self.numbers[value] = self.numbers.setdefault(key, value)
+        return self.numbers[value]
+
+    def _same_place(self, a: ir.Access, b: ir.Access) -> bool:
+        pairs = zip(map(self._number, a.index), map(self._number, b.index), strict=False)
+        return a.buffer is b.buffer and all(mine is theirs for mine, theirs in pairs)
+
+    def _sources(self, value: ir.Value) -> Sequence[ir.Value]:
+        return value.args if isinstance(value, ir.Op) else self.merges.get(value, ())
+
+    def _scan(self, block: ir.Block, crossings: Crossings, guard: ir.Value | None) -> None:
+        """`guard` is the condition of a branch that does nothing but one store."""
+        for s in block.statements:
+            if isinstance(s, ir.Load):
+                crossings[s] = ()
+            elif isinstance(s, ir.Store):
+                self._consider(s, crossings, block, guard)
+            born: Crossings = {}
+            if isinstance(s, ir.If):
+                for side, its_guard in zip(s.blocks, (self._guard_of(s), None), strict=True):
+                    self._scan(side, inner := dict(crossings), its_guard)
+                    born |= {load: inner[load] for load in inner if load not in crossings}
             for write in ir.find(ir.Block((s,)), ir.Store, ir.Atomic):
-                _write(write, fresh)
-        if isinstance(s, ir.Loop):
-            _scan(ir.Block(s.head.statements + s.body.statements), dict(fresh), uses, updates)
+                self._cross(write, crossings)
+            crossings |= born
+            if isinstance(s, ir.Loop):
+                self._scan(ir.Block(s.head.statements + s.body.statements), dict(crossings), None)
 
+    def _cross(self, write: ir.Store | ir.Atomic, crossings: Crossings) -> None:
+        for load in list(crossings):
+            if self._same_place(load, write):
+                del crossings[load]
+            elif load.buffer is not write.buffer or not _differ(load, write):
+                crossings[load] += (write,)
 
-def _write(write: ir.Store | ir.Atomic, fresh: dict[ir.Load, set[ir.Buffer]]) -> None:
-    for load in list(fresh):
-        if load.buffer is not write.buffer:
-            fresh[load].add(write.buffer)
-        elif not any(map(constant_difference, load.index, write.index)):
-            del fresh[load]
+    def _guard_of(self, branch: ir.If) -> ir.Value | None:
+        effects = [s for s in branch.then.statements if not isinstance(s, ir.Op | ir.Check)]
+        is_bare = len(effects) == 1 and not branch.otherwise.statements and not branch.results
+        return branch.condition if is_bare and self.uses[branch.condition] == 1 else None
 
+    def _consider(
+        self, store: ir.Store, crossings: Crossings, block: ir.Block, guard: ir.Value | None
+    ) -> None:
+        loads = [load for load in crossings if self._same_place(load, store)]
+        if not loads:
+            return
+        path: Path = {}
+        names = self._families(store.value, path, dict.fromkeys(loads, frozenset()), 0)
+        if names is None and guard:
+            path, names, loads = {}, _extreme_kept(guard, loads[-1], store.value), loads[-1:]
+        else:
+            reached = {self._sources(value)[n] for value in path for n in path[value]}
+            loads = [load for load in loads if load in reached]
+        if not names or len(names) > 1:
+            return
+        (name,) = names
+        # No atomic multiplies complex numbers, or adds a float to an integer and then truncates.
+        kinds = {value.type.kind.replace("u", "i") for value in (*loads, *path)}
+        possible = len(kinds) == 1 and (name, kinds) != ("mul", {"c"})
+        writes = dict.fromkeys(write for load in loads for write in crossings[load])
+        same_array = [write for write in writes if write.buffer is store.buffer]
+        before = _stores_before(store, block) if same_array else []
+        overwrites = tuple(write for write in before if write in same_array)
+        if same_array:
+            self.tangled.add(store)
+            is_in_scope = not any(isinstance(value, ir.Variable) for value in path)
+            possible &= is_in_scope and len(overwrites) == len(same_array)
+        crossed = frozenset(write.buffer for write in writes) - {store.buffer}
+        atomic = name if possible else None
+        self.found[store] = Update(tuple(loads), atomic, path, crossed, overwrites)
 
-def _as_update(
-    store: ir.Store, load: ir.Load, crossed: frozenset[ir.Buffer], uses: Counter[ir.Value]
-) -> Update | None:
-    path: dict[ir.Op, tuple[int, ...]] = {}
-    found: dict[ir.Value, frozenset[str] | None] = {load: frozenset()}
-
-    def families(value: ir.Value, depth: int) -> frozenset[str] | None:
+    def _families(
+        self, value: ir.Value, path: Path, found: dict[ir.Value, frozenset[str] | None], depth: int
+    ) -> frozenset[str] | None:
         """Those of the operations on the way from the load to a value. None if there is no way."""
-        if value in found or not isinstance(value, ir.Op) or depth > _LONGEST_PATH:
+        sources = self._sources(value)
+        if value in found or not sources or depth > _LONGEST_PATH:
             return found.get(value)
         found[value] = None
-        if value.name in ("select", "cast"):
-            positions = (1, 2) if value.name == "select" else (0,)
-            sides = [families(value.args[position], depth + 1) for position in positions]
-            if None not in sides:
-                path[value], found[value] = positions, frozenset().union(*filter(None, sides))
+        if isinstance(value, ir.Op) and value.name not in ("select", "cast"):
+            for position, source in enumerate(sources):
+                family = family_of(value, position)
+                inner = self._families(source, path, found, depth + 1) if family else None
+                if family and inner is not None and inner <= {family}:
+                    path[value], found[value] = (position,), frozenset({family})
+                    break
             return found[value]
-        for position, arg in enumerate(value.args):
-            family = family_of(value, position)
-            if family and (inner := families(arg, depth + 1)) is not None and inner <= {family}:
-                path[value], found[value] = (position,), frozenset({family})
-                break
-        return found[value]
+        # All the paths that meet here must come from the load.
+        positions = tuple(range(is_op(value, "select"), len(sources)))
+        known_before, names = dict(found), frozenset[str]()
+        for position in positions:
+            inner = self._families(sources[position], path, found, depth + 1)
+            if inner is None:
+                for guessed in found.keys() - known_before.keys():
+                    del found[guessed]
+                    path.pop(guessed, None)
+                found[value] = None
+                return None
+            # A loop's next turn leads back to this value, which is taken on trust until then.
+            found[value] = names = names | inner
+        path[value] = positions
+        return names
 
-    names = families(store.value, 0)
-    if not names or len(names) > 1:
+
+def _merges(block: ir.Block) -> dict[ir.Value, tuple[ir.Value, ...]]:
+    """The values that each result of a branch, and each variable of a loop, may come from."""
+    merges: dict[ir.Value, tuple[ir.Value, ...]] = {}
+    for s in ir.walk(block):
+        if isinstance(s, ir.If):
+            sides = zip(s.then.yields, s.otherwise.yields, strict=True)
+            merges.update(zip(s.results, sides, strict=True))
+        elif isinstance(s, ir.Loop):
+            turns = zip(s.initial, s.body.yields, strict=True)
+            merges.update(zip(s.carried, turns, strict=True))
+            merges.update(zip(s.results, [(carried,) for carried in s.carried], strict=True))
+    return merges
+
+
+def _differ(a: ir.Access, b: ir.Access) -> bool:
+    return any(map(constant_difference, a.index, b.index))
+
+
+def _stores_before(store: ir.Store, block: ir.Block) -> list[ir.Store]:
+    """The stores of its block that come before it, back to where its array is otherwise used."""
+    stores = []
+    for s in reversed(block.statements[: block.statements.index(store)]):
+        if isinstance(s, ir.Store):
+            stores.append(s)
+        elif any(inner.buffer is store.buffer for inner in ir.accesses(ir.Block((s,)))):
+            break
+    return stores
+
+
+def _extreme_kept(guard: ir.Value, load: ir.Load, stored: ir.Value) -> frozenset[str] | None:
+    """The reduction that `if x > a[k]: a[k] = x` and its like stand for."""
+    if not is_op(guard, "lt", "le"):
         return None
-    (name,) = names
-    # No atomic multiplies complex numbers, or adds a float to an integer and then truncates.
-    kinds = {value.type.kind.replace("u", "i") for value in (load, *path)}
-    possible = len(kinds) == 1 and (name, load.type.kind) != ("mul", "c")
-    own_uses = sum(op.args[position] is load for op in path for position in path[op])
-    return Update(load, name if possible else None, path, crossed, uses[load] <= own_uses)
+    is_float = load.type.kind == "f"
+    lesser, greater, offered = (v.args[0] if is_op(v, "cast") else v for v in (*guard.args, stored))
+    if (lesser, greater) == (load, offered):
+        return frozenset({"larger" if is_float else "maximum"})
+    if (lesser, greater) == (offered, load):
+        return frozenset({"smaller" if is_float else "minimum"})
+    return None

@@ -1,4 +1,4 @@
-"""Runs a kernel on estimates, noting what it touches, which checks may fail and how much it works."""
+"""Runs a kernel on estimates, noting what it touches, which checks may fail, and its work."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TURNS_IF_UNKNOWN = 64
 
 class Touch(NamedTuple):
     access: ir.Access
-    index: tuple[Estimate, ...]
+    position: tuple[Estimate, ...]
     guards: Guards
     region: ir.Region | None
 
@@ -153,10 +153,10 @@ class Walk:
         noting, self._noting = self._noting, False
         # An end of an interval that a turn moves is pushed to the limit, so this ends quickly.
         while any(is_integer(value.type) for value in loop.carried):
-            after = self._turn(loop, bounds, guards)[1] or bounds
+            reached = self._turn(loop, bounds, guards)[1] or bounds
             widened = [
                 (old[0] if new[0] >= old[0] else least, old[1] if new[1] <= old[1] else most)
-                for old, new, (least, most) in zip(bounds, after, _limits(loop), strict=True)
+                for old, new, (least, most) in zip(bounds, reached, _limits(loop), strict=True)
             ]
             if widened == bounds:
                 break
@@ -188,7 +188,7 @@ class Walk:
             return turns * (head + body + 2), self._intervals(loop.body.yields)
 
     def _enter(self, span: ir.Span) -> tuple[int, bool]:
-        """Bound a counter. Gives about how many turns it takes, and whether it surely takes them."""
+        """Bound a counter. Gives about how many turns it takes, and whether that is sure."""
         ranges, counter = self.ranges, span.counter
         start, stop, step = map(ranges.estimate, span[1:])
         ranges.bounds[counter] = hull(start, stop)
@@ -206,9 +206,9 @@ class Walk:
                 self.dense[counter] = ends
             return turns, True
         if step.low > 0 or step.high < 0:
-            forward = 1 if step.low > 0 else -1
-            entered = ranges.assume_order(*(span.start, counter)[::forward], strictly=False)
-            if not (entered and ranges.assume_order(*(counter, span.stop)[::forward], True)):
+            first, middle, last = (span.start, counter, span.stop)[:: 1 if step.low > 0 else -1]
+            above = ranges.assume_order(first, middle, strictly=step.high < 0)
+            if not (above and ranges.assume_order(middle, last, strictly=step.low > 0)):
                 return 0, False
         return _TURNS_IF_UNKNOWN, False
 

@@ -20,6 +20,7 @@ from triga.compiler.frontend.values import (
     Range,
     Unusable,
     View,
+    counted,
     is_number,
     is_static,
     items_of,
@@ -44,7 +45,8 @@ def adopt(context: Context, value: Any) -> Any:
         return Range(value.start, value.stop, value.step)
     if isinstance(value, list | dict | set | bytearray):
         return Unusable(
-            f"A kernel cannot use a {type(value).__name__} from outside, which could change unseen.",
+            f"A kernel cannot use a {type(value).__name__} from outside, which could change"
+            " unseen.",
             "Make it a tuple, a NamedTuple or a NumPy array.",
         )
     return map_items(value, lambda item: adopt(context, item))
@@ -176,6 +178,10 @@ def require_writable(context: Context, view: View) -> None:
             "A global array is a read-only table in a kernel.",
             "Pass it as an argument to write to it, or work on its `.copy()`.",
         )
+    if view.buffer.space == "argument":
+        context.kept_apart |= {(view.buffer, source) for source in copied_sources(context)}
+    elif view.buffer.space == "private":
+        context.assigned.append(view.buffer)
     others = context.twins.get(view.buffer, set()) - {view.buffer}
     if any(other.space != "private" or context.references(other) for other in others):
         context.refuse(
@@ -185,8 +191,18 @@ def require_writable(context: Context, view: View) -> None:
         )
 
 
+def copied_sources(context: Context) -> list[ir.Buffer]:
+    """The arguments and local arrays for whose views a copy is standing in."""
+    return [
+        source
+        for source, twins in context.twins.items()
+        if source.space in ("argument", "local")
+        and any(twin.space == "private" and context.references(twin) for twin in twins)
+    ]
+
+
 def mark_twins(context: Context, source: ir.Buffer, copy: ir.Buffer, shared: bool) -> None:
-    """Note a copy that Python would not have made. It is `shared` if the source can still be seen."""
+    """Note a copy that Python would not make. It is `shared` if the source can still be seen."""
     group = {copy, *[source] * shared, *context.twins.get(source, ()), *context.twins.get(copy, ())}
     if not shared:
         group.discard(source)
@@ -237,7 +253,9 @@ def reduce(context: Context, ufunc: np.ufunc, value: Any, axis: Any, widen: bool
     elif -items.ndim <= (axis := context.static_int(axis, "An axis")) < items.ndim:
         items = np.moveaxis(items, axis, -1)
     else:
-        context.refuse(f"An array of {items.ndim} dimensions has no axis {axis}.", "Name another.")
+        context.refuse(
+            f"An array of {counted(items.ndim, 'dimension')} has no axis {axis}.", "Name another."
+        )
     if items.shape[-1] == 0 and ufunc.identity is None:
         context.refuse(f"An empty array has no {ufunc.__name__}.", "Give it an element.")
 

@@ -6,6 +6,7 @@ import ast
 import cmath
 import dataclasses
 import functools
+import inspect
 import math
 from abc import abstractmethod
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -27,6 +28,7 @@ from triga.compiler.frontend.values import (
     Method,
     Scalar,
     View,
+    counted,
     describe,
     field_names,
     is_record_type,
@@ -36,6 +38,7 @@ from triga.compiler.frontend.values import (
 )
 
 DEEPEST_CALL = 40
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Functions that only ever see dtypes and constants, and so run at compile time.
 _ABOUT_TYPES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.issubdtype)
@@ -44,6 +47,10 @@ _ON_CONSTANTS = (int, float, complex, round, pow, sorted, format, issubclass, *_
 
 def is_library(function: FunctionType) -> bool:
     return function.__module__ in ("triga.compiler.frontend.library", "triga.language.random")
+
+
+def _is_machinery(function: FunctionType) -> bool:
+    return (function.__module__ or "").startswith(("numpy", "triga.runtime", "triga.backends"))
 
 
 class Calls(Context):
@@ -80,14 +87,15 @@ class Calls(Context):
         if isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, str):
             names, values = list(keywords), keywords.values()
             return exports.now_or_later(
+                self,
                 lambda plain, named: function(*plain, **dict(zip(names, named, strict=True))),
                 *(args, tuple(values)),
             )
         plain = getattr(function, "py_func", function)
-        if isinstance(plain, FunctionType) and not plain.__module__.startswith("numpy"):
+        if isinstance(plain, FunctionType) and not _is_machinery(plain):
             return self.call_helper(plain, args, keywords)
         name = f"`{function.__name__}`" if hasattr(function, "__name__") else describe(function)
-        self.refuse(
+        return self.refuse(
             f"A kernel cannot call {name}.",
             "It can call plain Python functions, `math`, and NumPy's functions of scalars and small"
             " arrays. Compute anything else before the launch, and pass it in.",
@@ -112,7 +120,8 @@ class Calls(Context):
     def _call_ufunc(self, ufunc: np.ufunc, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if keywords or len(args) != ufunc.nin:
             self.refuse(
-                f"In a kernel `{ufunc.__name__}` takes {ufunc.nin} operands and nothing else.",
+                f"In a kernel `{ufunc.__name__}` takes {counted(ufunc.nin, 'operand')} and nothing"
+                " else.",
                 "Assign its result, or convert it, yourself.",
             )
         if getattr(np, ufunc.__name__, None) is not ufunc:
@@ -121,7 +130,7 @@ class Calls(Context):
 
     def _construct(self, kind: type, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if issubclass(kind, np.number | np.bool_) and len(args) == 1 and not keywords:
-            if isinstance(args[0], View | tuple | list) and getattr(args[0], "ndim", 1):
+            if isinstance(args[0], tuple | list) or (isinstance(args[0], View) and args[0].axes):
                 return self.call(np.array, args[0], kind)
             return conversions.as_kind(self, single(self, args[0]), Kind(np.dtype(kind), False))
         if issubclass(kind, BaseException) and not keywords:
@@ -132,6 +141,7 @@ class Calls(Context):
                 f"A kernel cannot make a `{kind.__name__}`.",
                 "It can make tuples, NamedTuples, and frozen dataclasses with no `__post_init__`.",
             )
+        self.require_ordinary(kind, "__init__", "__new__")
         fields = _defaults_of(kind) | dict(zip(names, args, strict=False)) | keywords
         if (
             len(args) > len(names)
@@ -155,12 +165,21 @@ class Calls(Context):
         defaults |= function.__kwdefaults__ or {}
         if defaults and not is_library(function):
             self.captures.attribute(function, "__defaults__")
+            self.captures.attribute(function, "__kwdefaults__")
+            for name in function.__kwdefaults__ or ():
+                self.captures.variable(function.__kwdefaults__ or {}, name)
         adopted = {name: arrays.adopt(self, value) for name, value in defaults.items()}
         return self._inline(function, definition, self._bind(definition, adopted, args, keywords))
 
     def definition(self, function: FunctionType) -> Definition:
         if not is_library(function):
             self.captures.attribute(function, "__code__")
+        # A kernel's own `yield` is refused where it stands.
+        if function.__code__.co_flags & (_ASYNC | inspect.CO_GENERATOR * bool(self.frames)):
+            self.refuse(
+                f"`{function.__name__}` is a generator or a coroutine, which kernels do not have.",
+                "Return a tuple, or write the loop where it is called.",
+            )
         try:
             return definition_of(function)
         except NoSourceError as missing:
@@ -202,8 +221,8 @@ class Calls(Context):
     ) -> Any:
         if len(self.frames) >= DEEPEST_CALL:
             self.refuse(
-                f"Calls are nested {DEEPEST_CALL} deep here, as in a recursion that only ends at run"
-                " time.",
+                f"Calls are nested {DEEPEST_CALL} deep here, as in a recursion that only ends at"
+                " run time.",
                 "Write it as a loop, with a small array for a stack if it needs one.",
             )
         liveness, at = liveness_of(definition), self.build.at

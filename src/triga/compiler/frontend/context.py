@@ -5,21 +5,28 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType
+from enum import Enum
+from numbers import Number
+from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, NoReturn
+
+import numpy as np
 
 from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend.captures import Captures
 from triga.compiler.frontend.liveness import Liveness, Names
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
+    Function,
     Scalar,
     StandIn,
     Unusable,
     View,
     describe,
     is_integral,
+    is_record_type,
     leaves,
+    own_method,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
@@ -31,22 +38,25 @@ LONGEST_FIXED_AXIS = 64
 # The most operations that a kernel may have once its helpers are inlined and its loops unrolled.
 MOST_OPERATIONS = 50_000
 
+_IMMUTABLE = (
+    *(StandIn, NoneType, EllipsisType, Number, str, bytes, Enum, np.generic, np.dtype),
+    *(type, FunctionType, BuiltinFunctionType, np.ufunc, ModuleType),
+)
+
 
 class Unreachable(Exception):
     """The code being translated is sure to have raised, so this path ends here."""
 
 
 class NotConstantError(Exception):
-    """A value was needed at compile time. Unrolling a loop may help; else its argument is raised."""
+    """A value was needed at compile time. Unless unrolling helps, its argument is raised."""
 
 
 @dataclass(eq=False)
 class Frame:
     """One call that is being inlined."""
 
-    function: (
-        FunctionType  # gives globals and closure; for an inner function, that of the outermost
-    )
+    function: FunctionType  # gives globals and closure; for an inner function, the outermost
     liveness: Liveness
     variables: dict[str, Any]
     parent: Frame | None = None
@@ -57,7 +67,7 @@ class Frame:
 
 
 @dataclass(frozen=True, eq=False)
-class Closure(StandIn):
+class Closure(Function):
     """A function that was defined inside a kernel."""
 
     definition: Definition
@@ -86,7 +96,11 @@ class Context(ABC):
         self.tables: dict[int, View] = {}
         # Buffers that Python would have had as one array, had a merge not made a copy.
         self.twins: dict[ir.Buffer, set[ir.Buffer]] = {}
+        # Pairs of arguments: one is written while a copy stands in for a view of the other.
+        self.kept_apart: set[tuple[ir.Buffer, ir.Buffer]] = set()
+        self.assigned: list[ir.Buffer] = []  # the private arrays, each time that one is changed
         self.messages: list[Message] = []
+        self.unused_results: set[ir.Location] = set()  # calls that stand as statements
         self.loop_depth = 0
         self.small_array_accesses = 0
 
@@ -110,13 +124,32 @@ class Context(ABC):
             self.refuse_unknown(value.problem, value.advice)
         return value
 
+    def require_immutable(self, value: Any) -> None:
+        """Before Python computes with an object, since launches watch only its attributes."""
+        for leaf in leaves(value):
+            if not isinstance(leaf, _IMMUTABLE):
+                self.refuse(
+                    f"A kernel cannot compute with {describe(leaf)}, which could change unseen.",
+                    "Use one of its attributes, or a number, a tuple or a record.",
+                )
+
+    def require_ordinary(self, record: Any, *methods: str) -> None:
+        """Before the compiler does to a record what its class may do in its own way."""
+        kind = record if isinstance(record, type) else type(record)
+        for name in methods:
+            if is_record_type(kind) and own_method(kind, name):
+                self.refuse(
+                    f"`{kind.__name__}` has its own `{name}`, which kernels do not run.",
+                    "Move that code to a helper or to a method with a plain name, and call it.",
+                )
+
     def spend(self, operations: int = 1, expected: int = 0) -> None:
         """Count work that emits nothing, and stop a kernel that grows, or would grow, too large."""
         self.build.emitted += operations
         if self.build.emitted + expected > MOST_OPERATIONS:
             self.refuse(
                 f"Unrolled, this kernel would pass the limit of {MOST_OPERATIONS:,} operations.",
-                "Work on arrays element by element, in loops over `range`, which need no unrolling.",
+                "Work on arrays element by element, in loops over `range`, which stay rolled.",
             )
 
     def check(self, condition: ir.Value, fault: ir.Fault, saved: Sequence[ir.Value] = ()) -> None:
@@ -184,10 +217,14 @@ class Context(ABC):
 
     def references(self, buffer: ir.Buffer) -> int:
         """How many views of a buffer are held by variables that may still be read."""
-        return sum(
-            isinstance(leaf, View) and leaf.buffer is buffer
-            for frame in self.frames
-            for name, value in frame.variables.items()
-            if frame.live is None or name in frame.live or not name.isidentifier()
-            for leaf in leaves(value)
-        )
+        count, frames = 0, list(self.frames)
+        for frame in frames:
+            live = frame.live if frame in self.frames else None
+            for name, value in frame.variables.items():
+                if live is None or name in live or not name.isidentifier():
+                    for leaf in leaves(value):
+                        count += isinstance(leaf, View) and leaf.buffer is buffer
+                        # A closure keeps the variables of a call that has returned.
+                        if isinstance(leaf, Closure) and leaf.parent not in frames:
+                            frames.append(leaf.parent)
+        return count

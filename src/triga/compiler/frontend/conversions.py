@@ -94,7 +94,7 @@ def _huge_literal(context: Context, value: int, type: Type) -> ir.Value:
     if value.bit_length() > 1023 or (is_integer(type) and not fits(value, type)):
         context.refuse(
             f"This integer of {value.bit_length()} bits does not fit {type}.",
-            "A Python int has 64 bits in a kernel, one of them its sign: use `np.uint64` for hashes.",
+            "A Python int has 64 bits in a kernel, its sign included: use `np.uint64` for hashes.",
         )
     return ir.constant(value if is_integer(type) else float(value), type)
 

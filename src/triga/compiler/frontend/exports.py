@@ -125,11 +125,12 @@ def emit_print(context: Context, call: Deferred) -> None:
     build.if_(build.op("le", build.load(LOG_LENGTH, ir.ZERO), LOG_WORDS), append)
 
 
-def formatted(value: Any, conversion: int, spec: Any) -> Any:
+def formatted(context: Context, value: Any, conversion: int, spec: Any) -> Any:
     """One field of an f-string."""
     convert = {-1: lambda same: same, ord("s"): str, ord("r"): repr, ord("a"): ascii}[conversion]
-    return now_or_later(lambda item, how: format(convert(item), how), value, spec)
+    return now_or_later(context, lambda item, how: format(convert(item), how), value, spec)
 
 
-def now_or_later(function: Callable[..., Any], *args: Any) -> Any:
+def now_or_later(context: Context, function: Callable[..., Any], *args: Any) -> Any:
+    context.require_immutable(args)
     return function(*args) if is_static(args) else Deferred(function, args)

@@ -10,10 +10,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend import arrays, conversions, exports, numpy_functions, series
 from triga.compiler.frontend.calls import Calls, Keywords
 from triga.compiler.frontend.context import Closure, Frame
@@ -32,6 +33,7 @@ from triga.compiler.frontend.values import (
     StandIn,
     View,
     describe,
+    describe_first,
     field_names,
     is_number,
     is_static,
@@ -73,9 +75,18 @@ UFUNCS: dict[type, np.ufunc] = {
 _STABLE_MODULES = ("numpy", "math", "cmath", "operator", "triga")
 
 
+class _Index(NamedTuple):
+    """A key, and the moment before it was worked out. It holds until something older changes."""
+
+    state: object
+    births: int
+    assignments: int
+    key: Any
+
+
 class Expressions(Calls):
     # Indices already worked out in this statement, by their text: see `index_of`.
-    recent_indices: dict[str, tuple[object, Any]]
+    recent_indices: dict[str, _Index]
 
     @abstractmethod
     def assign(self, target: ast.expr, value: Any) -> None: ...
@@ -90,6 +101,10 @@ class Expressions(Calls):
             self.build.at = ir.Location(file, node.lineno, node.col_offset, end, frame.caller)
         try:
             yield
+        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+            # Whatever is known at compile time is computed by Python itself, which may object.
+            advice = "Check the operands: this would fail in plain Python too."
+            raise refusal(self.build.at, f"Python refuses this: {error}.", advice) from error
         finally:
             self.build.at = outer
 
@@ -178,7 +193,7 @@ class Expressions(Calls):
         else:
             value = self.captures.attribute(owner, name)
         if value is UNSET:
-            self.refuse(f"{describe(owner).capitalize()} has no `.{name}`.", "Check its spelling.")
+            self.refuse(f"{describe_first(owner)} has no `.{name}`.", "Check its spelling.")
         return self.usable(arrays.adopt(self, value))
 
     @staticmethod
@@ -195,10 +210,10 @@ class Expressions(Calls):
             return Method(Handled(replace_fields, name), record)
         member = inspect.getattr_static(type(record), name, UNSET)
         if isinstance(member, property):
-            return self.call(member.fget, record)
+            return self.call(self.captures.attribute(type(record), name).fget, record)
         if isinstance(member, FunctionType):
             return Method(self.captures.attribute(type(record), name), record)
-        if member is UNSET or not fields:
+        if member is UNSET or not fields or name.startswith("__"):
             self.refuse(
                 f"In a kernel, {describe(record)} has no `.{name}`.",
                 f"Its fields are {', '.join(fields)}." if fields else "Its length cannot change.",
@@ -209,13 +224,15 @@ class Expressions(Calls):
         """A subscript's key. In `a[f(i)] = a[f(i)] + 1` both are one value, so that the statement
         is seen as an update of one element."""
         text, state = ast.dump(node), (self.build.draft, self.frame, self.build.writes)
-        calls = "Call(" in text and "NamedExpr(" not in text
-        if calls and (recent := self.recent_indices.get(text)) and recent[0] == state:
-            return recent[1]
-        key = self._key(node)
-        if calls:
-            self.recent_indices[text] = state, key
-        return key
+        if "Call(" not in text or "NamedExpr(" in text:
+            return self._key(node)
+        if (recent := self.recent_indices.get(text)) and recent.state == state:
+            changed = self.assigned[recent.assignments :]
+            if all(self.births[buffer] >= recent.births for buffer in changed):
+                return recent.key
+        counts = len(self.births), len(self.assigned)
+        self.recent_indices[text] = recent = _Index(state, *counts, self._key(node))
+        return recent.key
 
     def _key(self, node: ast.expr) -> Any:
         match node:
@@ -233,8 +250,9 @@ class Expressions(Calls):
         owner, key = self.usable(self.evaluate(node.value)), self.index_of(node.slice)
         if isinstance(owner, View):
             return arrays.subscript(self, owner, key, ast.unparse(node.value))
+        self.require_ordinary(owner, "__getitem__")
         if not isinstance(owner, tuple | list | str):
-            self.refuse(f"{describe(owner).capitalize()} cannot be indexed.", "Index an array.")
+            self.refuse(f"{describe_first(owner)} cannot be indexed.", "Index an array.")
         if isinstance(key, slice):
             ends = (key.start, key.stop, key.step)
             return owner[
@@ -312,6 +330,7 @@ class Expressions(Calls):
             return operate(self, UFUNCS[type(relation)], left, right)
         if isinstance(right, str):
             return (left in right) == isinstance(relation, ast.In)
+        self.require_ordinary(right, "__contains__")
         matches = [operate(self, np.equal, left, item) for item in series.unpack(self, right)]
         found = truth(self, self.call(any, matches))
         return number(found if isinstance(relation, ast.In) else self.build.op("not", found))
@@ -343,12 +362,9 @@ class Expressions(Calls):
 
     def _lambda(self, node: Definition) -> Closure:
         spec = node.args
-        positional = [*spec.posonlyargs, *spec.args][
-            len(spec.posonlyargs + spec.args) - len(spec.defaults) :
-        ]
-        pairs = zip(
-            [*positional, *spec.kwonlyargs], [*spec.defaults, *spec.kw_defaults], strict=True
-        )
+        positional = [*spec.posonlyargs, *spec.args]
+        optional = [*positional[len(positional) - len(spec.defaults) :], *spec.kwonlyargs]
+        pairs = zip(optional, [*spec.defaults, *spec.kw_defaults], strict=True)
         return Closure(node, self.frame, {arg.arg: self.evaluate(e) for arg, e in pairs if e})
 
     def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
@@ -365,7 +381,6 @@ class Expressions(Calls):
                     expand(clauses[1:], self.evaluate(clauses[1].iter))
                 else:
                     items.append(self.evaluate(node.elt))
-                self.recent_indices.clear()
 
         first = self.evaluate(node.generators[0].iter)
         names = dict.fromkeys(sorted(names_bound(c.target for c in node.generators)), UNSET)
@@ -378,13 +393,16 @@ class Expressions(Calls):
         finally:
             self.loop_depth -= 1
             self.frames.pop()
+            self.recent_indices.clear()
         return items
 
     _generatorexp = _listcomp
 
     def _joinedstr(self, node: ast.JoinedStr) -> Any:
-        return exports.now_or_later(lambda *parts: "".join(parts), *self.evaluate_all(node.values))
+        return exports.now_or_later(
+            self, lambda *parts: "".join(parts), *self.evaluate_all(node.values)
+        )
 
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
-        return exports.formatted(self.evaluate(node.value), node.conversion, spec)
+        return exports.formatted(self, self.evaluate(node.value), node.conversion, spec)

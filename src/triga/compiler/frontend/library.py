@@ -263,7 +263,6 @@ def round_to(x: Any, decimals: Any = 0) -> Any:
         floating = np.issubdtype(x.dtype, np.floating)
     else:
         floating = isinstance(x, float | np.floating)
-    assert floating or (decimals >= 0 and not isinstance(x, complex | np.complexfloating))
     if not floating or decimals == 0:
         return np.rint(x) if floating else np.positive(x)
     scale = 10.0 ** abs(decimals)

@@ -210,7 +210,7 @@ class LoopTranslator:
                     frame.variables = before
                     return None
                 with build.inside(Draft()) as draft:
-                    after = dict.fromkeys(names, DEAD)
+                    after: dict[str, Any] = dict.fromkeys(names, DEAD)
                     with suppress(Unreachable):
                         body()
                         after = frame.variables | {RUNNING: True}

@@ -55,7 +55,9 @@ class Merge:
     def loosen(self, name: str, value: Any) -> Any:
         """A pattern with a slot in place of a number."""
         self._name = name
-        return self._join_numbers(value, value) if is_number(value) else value
+        # A large literal, such as a sentinel, has a say in the type that it meets.
+        is_large = isinstance(value, int) and not 0 <= value <= 127
+        return self._join_numbers(value, value) if is_number(value) and not is_large else value
 
     def _join(self, a: Any, b: Any) -> Any:
         if a is b:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -62,8 +63,8 @@ def _full_like(context: Context, a: Any, fill_value: Any, dtype: Any = None) -> 
     return _full(context, shape, fill_value, like.dtype if dtype is None else dtype)
 
 
-builtin(np.zeros, np.empty)(lambda context, shape, dtype=F64: _full(context, shape, 0, dtype))
-builtin(np.ones)(lambda context, shape, dtype=F64: _full(context, shape, 1, dtype))
+builtin(np.zeros, np.empty)(lambda context, shape, dtype=None: _full(context, shape, 0.0, dtype))
+builtin(np.ones)(lambda context, shape, dtype=None: _full(context, shape, 1.0, dtype))
 builtin(np.ones_like)(lambda context, a, dtype=None: _full_like(context, a, 1, dtype))
 builtin(np.zeros_like, np.empty_like)(
     lambda context, a, dtype=None: _full_like(context, a, 0, dtype)
@@ -87,7 +88,8 @@ def _asarray(context: Context, a: Any, dtype: Any = None) -> Any:
 def _constant_array(function: Callable[..., Any]) -> Callable[..., View]:
     def handler(context: Context, *args: Any, dtype: Any = None) -> View:
         sizes = [context.static_int(arg, "The size of an array") for arg in args]
-        context.spend(0, expected=max(sizes, default=0))
+        spans = max([0, *sizes]) - min([0, *sizes])
+        context.spend(0, expected=spans if function is np.arange else math.prod((sizes * 2)[:2]))
         given = {} if dtype is None else {"dtype": as_dtype(context, dtype)}
         try:
             data = function(*sizes, **given)
@@ -182,7 +184,16 @@ def _reshape(context: Context, a: Any, *shape: Any) -> View:
     return views.reshaped(context, _view(context, a), lengths)
 
 
-builtin(np.ravel, method="ravel")(lambda context, a: _reshape(context, a, -1))
+@builtin(np.ravel, method="ravel")
+def _ravel(context: Context, a: Any) -> View:
+    """NumPy gives a view of a contiguous array, and a copy of any other."""
+    view = _view(context, a)
+    if view.buffer.space != "argument" and views.is_contiguous(context, view):
+        return _reshape(context, view, -1)
+    copy = _flatten(context, view)
+    if view.buffer.space == "argument":  # whose strides only the launch knows
+        arrays.mark_twins(context, view.buffer, copy.buffer, shared=True)
+    return copy
 
 
 @builtin(np.transpose, method="transpose")
@@ -237,12 +248,29 @@ def _part(context: Context, name: str, value: Any) -> Any:
 builtin(np.real)(lambda context, val: _part(context, "real", val))
 builtin(np.imag)(lambda context, val: _part(context, "imag", val))
 helper(np.clip, library.clip, method="clip")
-helper(np.round, library.round_to, method="round")
 helper(np.argmin, library.argmin, method="argmin")
 helper(np.argmax, library.argmax, method="argmax")
 helper(np.angle, library.angle)
-helper(np.cross, library.cross)
 helper(np.linalg.norm, library.norm)
+
+
+@builtin(np.cross)
+def _cross(context: Context, a: Any, b: Any) -> Any:
+    left, right = _view(context, a), _view(context, b)
+    if {views.static_shape(context, side) for side in (left, right)} != {(3,)}:
+        context.refuse("`cross` takes two vectors of three elements.", "Cross one row at a time.")
+    return context.call(library.cross, left, right)
+
+
+@builtin(np.round, method="round")
+def _round(context: Context, a: Any, decimals: Any = 0) -> Any:
+    a = arrays.as_array(context, a)
+    type = a.dtype if isinstance(a, View) else conversions.require_number(context, a).type
+    if type.kind == "c":
+        context.refuse("Kernels do not round complex numbers.", "Round `.real` and `.imag`.")
+    if type.kind != "f" and context.static_int(decimals, "The number of decimals") < 0:
+        context.refuse("Kernels do not round integers to tens.", "Use `//` and `*`.")
+    return context.call(library.round_to, a, decimals)
 
 
 def _reinterpret(context: Context, value: Any, dtype: Any) -> Any:
@@ -288,16 +316,10 @@ def attribute(context: Context, owner: Any, name: str) -> Any:
             case "T":
                 return views.transposed(context, owner, None) if shape else owner
             case "shape" | "ndim" | "dtype" | "itemsize":
-                facts = {
-                    "shape": shape,
-                    "ndim": len(shape),
-                    "dtype": type,
-                    "itemsize": type.itemsize,
-                }
-                return facts[name]
+                return {"shape": shape, "ndim": len(shape), "dtype": type}.get(name, type.itemsize)
         if handler := (methods if isinstance(owner, View) else _NUMBER_METHODS).get(name):
             return Method(Handled(handler, name), owner)
-    context.refuse(
+    return context.refuse(
         f"In a kernel, {describe(owner)} has no `.{name}`.",
         "The manual's page on the language lists what it has.",
     )

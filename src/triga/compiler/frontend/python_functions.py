@@ -21,6 +21,7 @@ from triga.compiler.frontend.values import (
     Range,
     Series,
     View,
+    counted,
     describe,
     field_names,
     is_number,
@@ -29,6 +30,7 @@ from triga.compiler.frontend.values import (
     kind_of,
     make_record,
     number,
+    own_method,
     python_type,
 )
 from triga.compiler.ir import nodes as ir
@@ -46,10 +48,13 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
         return arithmetic.apply_operator(context, ufunc, *args)
     function = arithmetic.OPERATORS[ufunc]
     for name, pair in _special_methods(function, args):
-        if items_of(pair[0]) is not None and hasattr(getattr(type(pair[0]), name, 0), "__code__"):
-            return context.call(getattr(type(pair[0]), name), *pair)
+        if own_method(type(pair[0]), name) and items_of(pair[0]) is not None:
+            return context.call(context.captures.attribute(type(pair[0]), name), *pair)
+    if ufunc is np.not_equal and any(own_method(type(arg), "__eq__") for arg in args):
+        return _not(context, operate(context, np.equal, *args))
+    context.require_immutable(args)
     if isinstance(left, str | Deferred) and ufunc in (np.add, np.remainder):
-        return exports.now_or_later(function, left, right)
+        return exports.now_or_later(context, function, left, right)
     if isinstance(left, tuple | list) and ufunc is np.multiply:
         context.spend(0, expected=len(left) * context.static_int(right, "The number of repeats"))
         return left * context.static_int(right, "The number of repeats")
@@ -67,7 +72,7 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
         pass
     if ufunc in (np.equal, np.not_equal) and (left is None or right is None):
         return ufunc is np.not_equal
-    context.refuse(
+    return context.refuse(
         f"This operator does not work on {' and '.join(map(describe, args))}.",
         "Apply it to numbers or arrays.",
     )
@@ -82,6 +87,8 @@ def truth(context: Context, value: Any) -> ir.Value:
     if isinstance(context.usable(value), View):
         value = single(context, value)
     elif isinstance(value, tuple | list) or (is_static(value) and not is_number(value)):
+        context.require_ordinary(value, "__bool__", "__len__")
+        context.require_immutable(() if isinstance(value, tuple | list) else value)
         value = bool(value)
     return conversions.truth(context, value)
 
@@ -108,8 +115,8 @@ builtin(range)(series.make_range)
 builtin(tuple)(lambda context, items=(), /: tuple(series.unpack(context, items)))
 builtin(list)(lambda context, items=(), /: series.unpack(context, items))
 builtin(type)(lambda context, x, /: python_type(context.usable(x)))
-builtin(str)(lambda context, x, /: exports.now_or_later(str, x))
-builtin(repr)(lambda context, x, /: exports.now_or_later(repr, x))
+builtin(str)(lambda context, x, /: exports.now_or_later(context, str, x))
+builtin(repr)(lambda context, x, /: exports.now_or_later(context, repr, x))
 builtin(slice)(lambda context, *bounds: slice(*bounds))
 
 
@@ -203,6 +210,7 @@ def _any(context: Context, items: Any, /) -> Any:
 
 @builtin(len)
 def _len(context: Context, items: Any, /) -> Any:
+    context.require_ordinary(items, "__len__")
     return series.series_of(context, items).length
 
 
@@ -234,8 +242,8 @@ def _reversed(context: Context, sequence: Any, /) -> Any:
     items = series.series_of(context, sequence)
     last = operate(context, np.subtract, items.length, 1)
     if isinstance(sequence, Range) and sequence.step == 1:
-        ends = (operate(context, np.subtract, end, 1) for end in (sequence.stop, sequence.start))
-        return Range(*ends, -1)
+        start, stop = (operate(context, np.subtract, x, 1) for x in (sequence.stop, sequence.start))
+        return Range(start, stop, -1)
     return dataclasses.replace(
         items, item=lambda n: items.item(operate(context, np.subtract, last, n))
     )
@@ -259,6 +267,10 @@ def _breakpoint(context: Context) -> None:
 @builtin(dataclasses.replace)
 def replace_fields(context: Context, record: Any, /, **changes: Any) -> Any:
     names = field_names(type(record))
+    if not names:
+        context.refuse(f"Only a record has fields to replace, not {describe(record)}.", "Pass one.")
+    if dataclasses.is_dataclass(record):
+        context.require_ordinary(record, "__init__", "__post_init__")
     if unknown := changes.keys() - set(names):
         context.refuse(f"This record has no field `{min(unknown)}`.", f"It has {', '.join(names)}.")
     pairs = zip(names, items_of(record) or (), strict=True)
@@ -269,6 +281,8 @@ def _in_kind(kind: Kind, function: Any) -> Callable[..., Any]:
     """A function of `math` or `cmath`: it widens its arguments, and gives Python's own numbers."""
 
     def handler(context: Context, *args: Any) -> Any:
+        if kind == INT:  # A conversion would truncate a float.
+            args = tuple(number(conversions.index(context, x, "This argument")) for x in args)
         widened = (conversions.as_kind(context, single(context, arg), kind) for arg in args)
         result = context.call(function, *widened)
         if isinstance(result, tuple):
@@ -281,8 +295,18 @@ def _in_kind(kind: Kind, function: Any) -> Callable[..., Any]:
 def _library_call(name: str, count: int) -> Callable[..., Any]:
     def handler(context: Context, *args: Any) -> Any:
         if len(args) != count:
-            context.refuse(f"This function takes {count} arguments.", "Give it that many.")
+            context.refuse(
+                f"This function takes {counted(count, 'argument')}.", "Give it that many."
+            )
         return number(context.build.op(name, *(conversions.stored(context, x, F64) for x in args)))
+
+    return handler
+
+
+def _predicate(test: np.ufunc) -> Callable[..., Any]:
+    def handler(context: Context, x: Any, /) -> Any:
+        answer = arithmetic.apply_ufunc(context, test, single(context, x))
+        return conversions.as_kind(context, answer, Kind(BOOL, True))
 
     return handler
 
@@ -293,28 +317,14 @@ for _name in _ELEMENTARY:
 for _name in [
     *_ELEMENTARY,
     *["cbrt", "exp2", "expm1", "log2", "log10", "log1p", "fabs", "copysign", "fmod", "modf"],
-    *[
-        "degrees",
-        "radians",
-        "nextafter",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "asinh",
-        "acosh",
-        "atanh",
-    ],
+    *["degrees", "radians", "nextafter", "asin", "acos", "atan", "atan2"],
+    *["asinh", "acosh", "atanh"],
 ]:
     builtin(getattr(math, _name))(_in_kind(FLOAT, getattr(np, _name)))
 for _name, _c_name in [("erf",) * 2, ("erfc",) * 2, ("lgamma",) * 2, ("gamma", "tgamma")]:
     builtin(getattr(math, _name))(_library_call(_c_name, 1))
 for _name in ["isnan", "isinf", "isfinite"]:
-    builtin(getattr(math, _name), getattr(cmath, _name))(
-        lambda context, x, /, test=getattr(np, _name): conversions.as_kind(
-            context, arithmetic.apply_ufunc(context, test, single(context, x)), Kind(BOOL, True)
-        )
-    )
+    builtin(getattr(math, _name), getattr(cmath, _name))(_predicate(getattr(np, _name)))
 builtin(math.remainder)(_library_call("remainder", 2))
 builtin(math.pow)(_in_kind(FLOAT, np.power))
 builtin(math.log)(_in_kind(FLOAT, library.logarithm))

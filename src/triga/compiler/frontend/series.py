@@ -21,6 +21,7 @@ from triga.compiler.frontend.values import (
     number,
 )
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import known
 
 
 def make_range(context: Context, *args: Any) -> Range:
@@ -33,6 +34,14 @@ def make_range(context: Context, *args: Any) -> Range:
         "the step is not zero",
         lambda: ValueError("range() arg 3 must not be zero"),
     )
+    if known(step) not in (1, -1):  # A longer step could carry the counter around the end of int64.
+        build = context.build
+        pairs = [pair for x in (start, stop, step) for pair in ((-(2**62), x), (x, 2**62))]
+        context.require(
+            build.all(build.op("lt", *pair) for pair in pairs),
+            "the range does not overflow",
+            lambda: OverflowError("a range with a step must have bounds and a step below 2**62"),
+        )
     return Range(number(start), number(stop), number(step))
 
 
@@ -48,8 +57,11 @@ def length_of(context: Context, span: Range) -> ir.Value:
         "select", forward, build.op("sub", stop, start), build.op("sub", start, stop)
     )
     stride = build.op("abs", step)
-    count = build.op("floordiv", build.op("add", distance, build.op("sub", stride, 1)), stride)
-    return build.op("max", count, 0)
+    if known(stride) == 1:
+        return build.op("max", distance, 0)
+    # Rounding up by adding the stride first could overflow.
+    last = build.op("sub", build.op("max", distance, 0), 1)
+    return build.op("add", build.op("floordiv", last, stride), 1)
 
 
 def item_of(context: Context, span: Range, position: ir.Value) -> Any:
@@ -58,6 +70,7 @@ def item_of(context: Context, span: Range, position: ir.Value) -> Any:
 
 
 def series_of(context: Context, value: Any) -> Series:
+    context.require_ordinary(value, "__iter__")
     match context.usable(value):
         case Series():
             return value  # type: ignore[no-any-return]
@@ -74,7 +87,7 @@ def series_of(context: Context, value: Any) -> Series:
                 "`tg.parallel` can only be the whole subject of a `for` statement.",
                 "Write `for i in tg.parallel(n):`, and reduce into a variable.",
             )
-    context.refuse(
+    return context.refuse(
         f"A kernel cannot loop over or unpack {describe(value)}.",
         "Use a range, a tuple or an array.",
     )

@@ -64,7 +64,7 @@ def _definitions(text: str) -> list[Definition]:
 def _starts_as(node: Definition, code: CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         return code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
-    first = min(line.lineno for line in [node, *node.decorator_list])
+    first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
     return (node.name, first) == (code.co_name, code.co_firstlineno)
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from triga.compiler.frontend import arrays, conversions, exports, series, views
+from triga.compiler.frontend import arithmetic, arrays, conversions, exports, series, views
 from triga.compiler.frontend.control import (
     LOOPING,
     PENDING,
@@ -20,7 +20,7 @@ from triga.compiler.frontend.expressions import UFUNCS, Expressions
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
-from triga.compiler.frontend.values import DEAD, UNSET, Deferred, View, describe
+from triga.compiler.frontend.values import DEAD, UNSET, Deferred, Series, View, describe
 from triga.compiler.ir import nodes as ir
 
 _ADVICE = {
@@ -46,6 +46,8 @@ class Statements(Expressions):
         result, running = self.frame.variables[RESULT], self.frame.variables[RUNNING]
         if result is DEAD or result is None:
             return None
+        if self.frame.caller in self.unused_results:
+            return result
         with self.at(definition):
             self.require(
                 self.build.op("not", conversions.truth(self, running)),
@@ -86,6 +88,7 @@ class Statements(Expressions):
             match target:
                 case ast.Name() if target.id in self.frame.variables:
                     self.frame.variables[target.id] = value
+                    self.recent_indices.clear()
                 case ast.Tuple() | ast.List():
                     self._unpack(target.elts, series.unpack(self, value))
                 case ast.Subscript():
@@ -121,6 +124,12 @@ class Statements(Expressions):
 
     def _run_assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
+        is_iterator = isinstance(value, Series) or isinstance(node.value, ast.GeneratorExp)
+        if is_iterator and any(isinstance(target, ast.Name) for target in node.targets):
+            self.refuse(
+                "A kernel cannot keep an iterator, which is used up as it is read.",
+                "Loop over it at once, or keep `tuple(...)` of it.",
+            )
         if len(node.targets) > 1 or not isinstance(node.targets[0], ast.Subscript):
             self.recent_indices.clear()
         for target in node.targets:
@@ -139,6 +148,8 @@ class Statements(Expressions):
         else:
             place, old = None, self.evaluate(target)
         other = self.evaluate(node.value)
+        if operator := arithmetic.OPERATORS.get(ufunc):
+            self.require_ordinary(old, f"__i{operator.__name__.rstrip('_')}__")
         if isinstance(old, list):
             self.refuse("A list cannot change in a kernel.", "Use a tuple or a small array.")
         if isinstance(old, View):
@@ -151,6 +162,7 @@ class Statements(Expressions):
             arrays.assign(self, place, operate(self, ufunc, old, other))
 
     def _run_expr(self, node: ast.Expr) -> None:
+        self.unused_results.add(self.build.at)
         self.evaluate(node.value)
 
     def _run_pass(self, node: ast.Pass) -> None:
@@ -178,8 +190,8 @@ class Statements(Expressions):
         jump(self, RUNNING)
 
     def _run_raise(self, node: ast.Raise) -> None:
-        exception = node.exc and self.evaluate(node.exc)
-        kind = exception.function if isinstance(exception, Deferred) else exception
+        exception: Any = node.exc and self.evaluate(node.exc)
+        kind: Any = exception.function if isinstance(exception, Deferred) else exception
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             self.refuse("A kernel can raise only a new exception.", 'Write `ValueError("why")`.')
         exports.emit_raise(self, ir.FALSE, Deferred(kind, ()) if kind is exception else exception)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend import arrays
 from triga.compiler.frontend.captures import Captures
 from triga.compiler.frontend.context import NotConstantError, Unreachable
@@ -46,6 +47,7 @@ class Translation:
     arrays: tuple[ir.Buffer, ...]
     scalar_names: tuple[str, ...]
     fixed_extents: dict[tuple[int, ...], int]
+    kept_apart: frozenset[tuple[ir.Buffer, ir.Buffer]]
     captures: Captures
     result: Message | None
     result_buffer: ir.Buffer | None
@@ -65,8 +67,8 @@ def translate(
     except NotConstantError as wanting:
         raise wanting.args[0] from None
     except RecursionError:
-        pass
-    translator.refuse("This kernel is nested too deeply.", "Flatten its longest chain of `elif`s.")
+        advice = "Flatten its longest chain of `elif`s."
+        raise refusal(translator.build.at, "This kernel is nested too deeply.", advice) from None
 
 
 class _Translator(Statements):
@@ -74,7 +76,8 @@ class _Translator(Statements):
         self.views: list[View] = []
         self.scalar_names: list[str] = []
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-        args, keywords = [], {}
+        args: list[Any] = []
+        keywords = {}
         for parameter, argument in zip(parameters, arguments, strict=True):
             value = self._stand_in(argument, parameter.name)
             if parameter.kind == parameter.KEYWORD_ONLY:
@@ -98,8 +101,9 @@ class _Translator(Statements):
             tuple(view.buffer for view in self.views),
             tuple(self.scalar_names),
             self.fixed_extents,
+            frozenset(self.kept_apart),
             self.captures,
-            export and export.message(),
+            export.message() if export else None,
             buffer,
             tuple(self.messages),
         )

@@ -7,9 +7,11 @@ ones, whose items may be stand-ins.
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ class StandIn:
 
 @dataclass(frozen=True, eq=False)
 class Scalar(StandIn):
-    """A number. A weak one is Python's own kind, and takes the type of a NumPy one that it meets."""
+    """A number. A weak one is Python's own, and takes the type of a NumPy one that it meets."""
 
     value: ir.Value
     weak: bool
@@ -78,8 +80,12 @@ class Series(StandIn):
     fixed: bool = False
 
 
+class Function(StandIn):
+    """Something to call."""
+
+
 @dataclass(frozen=True, eq=False)
-class Method(StandIn):
+class Method(Function):
     """A function with its first argument given."""
 
     function: Any
@@ -176,6 +182,12 @@ def field_names(kind: Any) -> Sequence[str]:
     return getattr(kind, "_fields", ())
 
 
+def own_method(kind: type, name: str) -> bool:
+    """Whether a class has a method that somebody wrote, as against a built-in or generated one."""
+    code = getattr(inspect.unwrap(getattr(kind, name, kind)), "__code__", None)
+    return code is not None and code.co_filename != "<string>"
+
+
 def make_record(kind: Any, items: Sequence[Any]) -> Any:
     """A record with these items, made without running any of its own code."""
     if kind is list:
@@ -241,9 +253,22 @@ def describe(value: Any) -> str:
         return "None"
     if isinstance(value, View):
         return f"a {value.ndim}-dimensional array"
-    if isinstance(value, tuple | list):
+    if type(value) in (tuple, list):
         return f"a {type(value).__name__} of {len(value)}"
     if isinstance(value, Series | ParallelRanges):
         return "an iterator"
-    name = "function" if isinstance(value, Method) else python_type(value).__name__
+    if isinstance(value, ModuleType):
+        return f"the module `{value.__name__}`"
+    is_function = isinstance(value, Function | FunctionType | BuiltinFunctionType | np.ufunc)
+    name = "function" if is_function else python_type(value).__name__
     return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
+
+
+def describe_first(value: Any) -> str:
+    """The same, to open a sentence."""
+    text = describe(value)
+    return text[0].upper() + text[1:]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

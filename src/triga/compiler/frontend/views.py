@@ -10,11 +10,11 @@ import numpy as np
 
 from triga.compiler.frontend import conversions
 from triga.compiler.frontend.context import Context
-from triga.compiler.frontend.values import Axis, Scalar, View, is_integral, number
+from triga.compiler.frontend.values import Axis, Scalar, View, counted, is_integral, number
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, known
 
-Grid: TypeAlias = np.ndarray[Any, np.dtype[np.object_]]
+Grid: TypeAlias = np.ndarray[Any, Any]  # of objects
 
 
 class Picked(NamedTuple):
@@ -80,6 +80,12 @@ def transposed(context: Context, view: View, order: Sequence[int] | None) -> Vie
     return View(view.buffer, view.origin, tuple(view.axes[axis] for axis in order))
 
 
+def is_contiguous(context: Context, view: View) -> bool:
+    lengths = static_shape(context, view)
+    axes = zip(view.axes, _packed_axes(0, 1, lengths), lengths, strict=True)
+    return all(axis.step == packed.step or length == 1 for axis, packed, length in axes)
+
+
 def reshaped(context: Context, view: View, lengths: tuple[int, ...]) -> View:
     old = static_shape(context, view)
     try:
@@ -126,7 +132,7 @@ def _one_for_each_axis(context: Context, view: View, key: Any) -> list[Any]:
     spare = view.ndim - sum(part is not None and part is not ... for part in parts)
     if spare < 0 or sum(part is ... for part in parts) > 1:
         context.refuse(
-            f"There are too many indices for an array of {view.ndim} dimensions.",
+            f"There are too many indices for an array of {counted(view.ndim, 'dimension')}.",
             "Give at most one for each axis.",
         )
     gap = next((n for n, part in enumerate(parts) if part is ...), len(parts))
@@ -225,9 +231,10 @@ def _pick(context: Context, view: View, parts: list[Any], text: str) -> Picked:
     choices: list[list[Any]] = []
     for part in parts:
         if isinstance(part, View | list | tuple):
-            listed = context.call(np.array, part) if isinstance(part, View) else None
-            picks = list(part) if listed is None else _read_indices(context, listed)
-            outline = (len(picks),) if listed is None else static_shape(context, listed)
+            if isinstance(part, View):
+                picks, outline = _read_indices(context, part), static_shape(context, part)
+            else:
+                picks, outline = list(part), (len(part),)
             form.append(np.arange(len(picks)).reshape(outline))
             choices.append(picks)
         elif part is None:

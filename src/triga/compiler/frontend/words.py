@@ -1,4 +1,4 @@
-"""The words of the kernel language: `tg.parallel`, positions, local memory, atomics, collectives."""
+"""The words of the language: `tg.parallel`, positions, local memory, atomics, collectives."""
 
 from __future__ import annotations
 
@@ -86,10 +86,23 @@ def _local_array(context: Context, shape: Any, dtype: Any) -> View:
 @builtin(language.barrier)
 def _barrier(context: Context) -> None:
     _size(context)
+    _require_no_copies(context)
     context.build.barrier()
 
 
-builtin(language.fence)(lambda context: context.build.fence())
+@builtin(language.fence)
+def _fence(context: Context) -> None:
+    _require_no_copies(context)
+    context.build.fence()
+
+
+def _require_no_copies(context: Context) -> None:
+    for source in arrays.copied_sources(context):
+        context.refuse(
+            f"A view of `{source.name}` would miss what other items write before here, since a"
+            " branch, a loop, `.real` or `.imag` made it a copy.",
+            "Take the view afterwards, or make the arrays to choose from the rows of one array.",
+        )
 
 
 def _atomic(context: Context, name: str, kinds: str, a: Any, index: Any, *operands: Any) -> Any:

@@ -47,6 +47,7 @@ class Builder:
         self.at = at
         self.drafts = [Draft()]
         self.emitted = 0  # statements so far, those of abandoned drafts included
+        self._loaded: set[tuple[Buffer, tuple[Value, ...]]] = set()
         self.writes = 0  # the same, of those that may change memory other than private
 
     @property
@@ -120,6 +121,7 @@ class Builder:
             return value
         value = self.emit(ir.Load(buffer.type, buffer, index, at=self.at))
         self.draft.contents.setdefault(buffer, {})[index] = value
+        self._loaded.add((buffer, index))
         return value
 
     def _content(self, buffer: Buffer, index: tuple[Value, ...]) -> Value | None:
@@ -137,6 +139,10 @@ class Builder:
         self.emit(ir.Store(buffer, index, value, at=self.at))
         if buffer.space != "private":
             self._forget_shared_memory()
+            # Reading back a result must not make its array an input. An update is read afresh,
+            # so that `a[k] += x; a[k] += y` stays two of them.
+            if buffer.space == "argument" and (buffer, index) not in self._loaded:
+                self.draft.contents[buffer] = {index: value}
             return
         for draft in self.drafts:
             contents = draft.contents.get(buffer, {})

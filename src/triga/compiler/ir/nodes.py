@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -348,10 +348,24 @@ def walk(block: Block) -> Iterator[Statement]:
 
 
 Kind = TypeVar("Kind", bound=Statement)
+Other = TypeVar("Other", bound=Statement)
+Third = TypeVar("Third", bound=Statement)
 
 
-def find(block: Block, *kinds: type[Kind]) -> list[Kind]:
+@overload
+def find(block: Block, kind: type[Kind], /) -> list[Kind]: ...
+@overload
+def find(block: Block, kind: type[Kind], other: type[Other], /) -> list[Kind | Other]: ...
+@overload
+def find(
+    block: Block, kind: type[Kind], other: type[Other], third: type[Third], /
+) -> list[Kind | Other | Third]: ...
+def find(block: Block, *kinds: type[Statement]) -> list[Any]:
     return [statement for statement in walk(block) if isinstance(statement, kinds)]
+
+
+def accesses(block: Block) -> list[Access]:
+    return find(block, Load, Store, Atomic)
 
 
 def contains(statement: Statement, *kinds: type[Statement]) -> bool:

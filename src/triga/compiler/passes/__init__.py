@@ -1,1 +1,1 @@
-"""Passes from IR to IR that do not depend on how a device deals out work. `pipeline` orders them."""
+"""Passes from IR to IR that do not depend on how work is dealt out. `pipeline` orders them."""

@@ -43,13 +43,13 @@ class Expander(Rewriter):
         if isinstance(s, ir.Store):
             build.store(buffer, index, *given)
             return ()
-        is_load = isinstance(s, ir.Load)
-        held = (
-            build.load(buffer, *index) if is_load else build.atomic(s.name, buffer, index, *given)
-        )  # type: ignore[union-attr]
-        return [
-            build.op("ne", held, 0) if s.type == BOOL else build.op("bitcast", held, type=s.type)
-        ]
+        if isinstance(s, ir.Load):
+            held = build.load(buffer, *index)
+        else:
+            held = build.atomic(s.name, buffer, index, *given)
+        if s.type == BOOL:
+            return [build.op("ne", held, 0)]
+        return [build.op("bitcast", held, type=s.type)]
 
     def _from_bool(self, flag: ir.Value, type: Type) -> ir.Value:
         return self.build.op("select", flag, ir.constant(1, type), ir.constant(0, type))

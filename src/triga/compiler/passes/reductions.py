@@ -26,7 +26,7 @@ FAMILIES = {
 
 
 def family_of(op: ir.Op, position: int) -> str | None:
-    """The reduction that an operation continues, if its operand at `position` is the running one."""
+    """The reduction that an operation continues from its operand at `position`."""
     if op.name == "sub" and position == 1:
         return None
     family = FAMILIES.get(op.name)
@@ -50,6 +50,12 @@ def combine(build: Builder, reductions: Sequence[str], left: Values, right: Valu
 def find_reductions(block: ir.Block) -> ir.Block:
     chains = {loop: _Chains(loop) for loop in ir.find(block, ir.Parallel) if loop.carried}
     return _Marker(chains).run(block) if chains else block
+
+
+def _is_harmless_shortcut(branch: ir.If) -> bool:
+    """Each lane skips the right side of `found or ...` by its own `found`, which must not show."""
+    writes = ir.find(ir.Block((branch,)), ir.Store, ir.Atomic)
+    return branch.shortcut and all(write.buffer.space == "private" for write in writes)
 
 
 def _families_absorbed_by(value: ir.Value) -> tuple[str, ...]:
@@ -82,7 +88,7 @@ class _Chains:
             running = [n for n, value in enumerate(s.operands) if value in self.source]
             if isinstance(s, ir.Op) and running:
                 self._follow_op(s, running)
-            elif isinstance(s, ir.If) and (s.shortcut or not running):
+            elif isinstance(s, ir.If) and (not running or _is_harmless_shortcut(s)):
                 self._follow(s.then)
                 self._follow(s.otherwise)
                 for result, *sides in zip(

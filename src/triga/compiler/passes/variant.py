@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from triga.compiler.analysis.survey import Variant
@@ -9,6 +10,7 @@ from triga.compiler.analysis.updates import Update
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Values
+from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import F32, F64
 
@@ -32,23 +34,53 @@ class _Specialiser(Rewriter):
         super().__init__()
         self.variant, self.updates = variant, updates
         self.divisions = dict(variant.divisions)
+        # A path through branches or loops is not copied. It starts from the identity instead.
+        self.restarted: dict[ir.Value, str] = {}
+        self.overwritten_at: dict[ir.Statement, list[tuple[ir.Value, ...]]] = defaultdict(list)
+        for store, update in updates.items():
+            if store in variant.atomic and update.name:
+                if update.has_control_flow:
+                    self.restarted |= dict.fromkeys([*update.loads, *update.path], update.name)
+                for earlier in update.overwrites:
+                    self.overwritten_at[earlier].append(update.loads[0].index)
 
     def rewrite(self, s: ir.Statement) -> Values:
         if isinstance(s, ir.Check) and s not in self.variant.checks:
             return ()
         if isinstance(s, ir.Op) and s in self.divisions:
             return [self.build.op(self.divisions[s], *self.values(s.args))]
-        if isinstance(s, ir.Store) and s in self.variant.atomic:
-            update = self.updates[s]
-            assert update.name is not None
-            self.build.atomic(update.name, s.buffer, self.index(s), self._change(s.value, update))
-            return ()
+        if isinstance(s, ir.Load) and s in self.restarted:
+            return [operations.identity(self.restarted[s], s.type)]
+        if isinstance(s, ir.Op) and s in self.restarted and s.name in ("min", "max"):
+            return [self.build.op(self.restarted[s], *self.values(s.args))]
+        if isinstance(s, ir.Store):
+            survives = self._survives(s)
+            is_sure = survives is ir.TRUE
+            return self._store(s) if is_sure else self.build.if_(survives, lambda: self._store(s))
         return super().rewrite(s)
+
+    def _survives(self, store: ir.Store) -> ir.Value:
+        """In `a[p], a[q] = a[p] + 1, a[q] + 1`, the first update is lost if p equals q."""
+        build, survives = self.build, []
+        for index in self.overwritten_at.get(store, ()):
+            pairs = zip(self.values(store.index), self.values(index), strict=True)
+            survives.append(build.op("not", build.all(build.op("eq", *pair) for pair in pairs)))
+        return build.all(survives)
+
+    def _store(self, store: ir.Store) -> Values:
+        if store not in self.variant.atomic:
+            return super().rewrite(store)
+        update = self.updates[store]
+        assert update.name is not None
+        as_written = update.has_control_flow or not update.path
+        change = self.value(store.value) if as_written else self._change(store.value, update)
+        self.build.atomic(update.name, store.buffer, self.index(store), change)
+        return ()
 
     def _change(self, value: ir.Value, update: Update) -> ir.Value:
         """What an update would store, had the element held the identity of its operation."""
         assert update.name is not None
-        if value is update.load:
+        if value in update.loads:
             return operations.identity(update.name, value.type)
         assert isinstance(value, ir.Op)
         args = self.values(value.args)
@@ -66,9 +98,8 @@ class _Specialiser(Rewriter):
         displacement = 0
         for axis, position in enumerate(positions):
             stride = self.variant.strides[number][axis]
-            if stride is not None and isinstance(position, ir.Op) and position.name == "add":
-                if isinstance(shift := position.args[1], ir.Constant):
-                    position, displacement = position.args[0], displacement + shift.value * stride
+            if stride is not None and is_op(position, "add") and (shift := known(position.args[1])):
+                position, displacement = position.args[0], displacement + shift * stride
             scale = ir.input_("stride", number, axis) if stride is None else stride
             address = self.build.op("add", address, self.build.op("mul", position, scale))
         return [self.build.op("add", address, displacement)]
@@ -81,7 +112,8 @@ def narrow_scalars(block: ir.Block) -> ir.Block:
 
 class _Narrower(Rewriter):
     def rewrite(self, s: ir.Statement) -> Values:
-        if isinstance(s, ir.Op) and s.name == "cast" and s.type == F32:
-            if isinstance(given := s.args[0], ir.Input) and given.type == F64:
-                return [ir.input_(given.name, *given.key, type=F32)]
+        match s:
+            case ir.Op(name="cast", args=[ir.Input() as given]) if s.type == F32:
+                if given.type == F64:
+                    return [ir.input_(given.name, *given.key, type=F32)]
         return super().rewrite(s)
