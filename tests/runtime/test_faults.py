@@ -81,6 +81,24 @@ def test_a_lower_cap_evicts_what_an_earlier_block_left():
     assert a.numpy().tolist() == [4] * 10 + [2] * 90
 
 
+def test_cached_tiles_leave_headroom_but_a_task_may_use_it(monkeypatch):
+    from triga.runtime import nodes
+
+    node = nodes.node("sim", 20)
+    monkeypatch.setattr(type(node.backend), "headroom", 200)
+    monkeypatch.setattr(
+        node.backend, "free_memory", lambda: 500 - node.memory.used - node.memory.pooled
+    )
+    a = tg.full(50, 1.0)
+    with tg.on("sim:20"):
+        with tg.trace() as t:
+            for tile in tg.Tiled(a, 10):
+                add(tile, tile)
+        assert t.peak_bytes == 240
+        add(a, a)
+    assert (a.numpy() == 4).all()
+
+
 def test_a_failed_allocation():
     with tg.on("sim"):
         a, b = tg.full(31, 1.0), tg.full(37, 1.0)

@@ -247,6 +247,11 @@ class Backend(ABC):
         """A kernel is about to be compiled: start on whatever its first launch will need."""
         return
 
+    @property
+    def headroom(self) -> int:
+        """Bytes that cached arrays should leave free, for the driver and other libraries."""
+        return 0
+
     def free_memory(self) -> int | None:
         """Bytes that no process holds, if the device can tell."""
         return None

@@ -130,6 +130,11 @@ class CudaBackend(QueuedBackend):
         """The stream on which graphs are captured."""
         return CudaStream(self, apart=True)
 
+    @property
+    def headroom(self) -> int:
+        # Libraries take their workspaces, and load their kernels, only when a task runs.
+        return max(1 << 30, self.facts.memory // 16)
+
     def free_memory(self) -> int:
         with self.context as cu:
             result = cu.cuMemGetInfo()

@@ -38,6 +38,16 @@ class Memory:
     def capacity(self) -> int:
         return self._backend.facts.memory
 
+    def is_tight(self, nbytes: int) -> bool:
+        """Whether a buffer of this size would eat into the device's headroom."""
+        if nbytes in self._pool or not self._backend.headroom:
+            return False
+        shortfall = nbytes + self._backend.headroom - (self._backend.free_memory() or 0)
+        if shortfall > self.pooled:
+            return True
+        self.shrink(self.pooled - shortfall)
+        return False
+
     def take(self, nbytes: int, limit: int) -> Spare:
         """A buffer of exactly this size. The caller has made sure that it fits under the limit."""
         if nbytes in self._pool:

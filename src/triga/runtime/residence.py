@@ -131,6 +131,8 @@ def _allocate(node: Node, storage: Storage, box: Box, limit: int, keep: set[Wind
     while True:
         refusal = ""
         if memory.used + nbytes <= limit:
+            if memory.is_tight(nbytes) and _evict_oldest(node, keep):
+                continue
             try:
                 buffer, fence = memory.take(nbytes, limit)
                 break
