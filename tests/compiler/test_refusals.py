@@ -3,6 +3,7 @@
 A case is the body of a kernel and the start of its message. « and » mark what the carets are under.
 """
 
+import collections
 import dataclasses
 import math
 import re
@@ -31,18 +32,40 @@ class Validated:
         assert self.x > 0
 
 
+class Peculiar(NamedTuple):
+    x: float
+
+    def __bool__(self):
+        return False
+
+    def __getitem__(self, index):
+        return 0
+
+    def __iadd__(self, other):
+        return other
+
+
 def twice(x):
     return 2 * x
+
+
+def countdown():
+    yield 1
 
 
 GLOBALS = {
     "np": np,
     "tg": tg,
     "math": math,
+    "replace": replace,
     "erf": erf,
     "twice": twice,
     "Point": Point,
     "Validated": Validated,
+    "VALIDATED": Validated(1.0),
+    "Peculiar": Peculiar,
+    "countdown": countdown,
+    "QUEUE": collections.deque(),
     "LIST": [1, 2],
     "SOURCELESS": eval("lambda: 1"),
     "TABLE": np.arange(4.0),
@@ -80,15 +103,16 @@ STATEMENTS = {
     "«while True: a[0] += 1»": "This loop never ends.",
     "«print(range(n))»": "A kernel cannot hand a range to Python.",
     "«breakpoint()»": 'A compiled kernel cannot stop.\nRun it under `with tg.on("debug"):`.',
+    "«g = zip(a, b)»": "A kernel cannot keep an iterator, which is used up as it is read.",
+    "«g = (j for j in range(3))»": "A kernel cannot keep an iterator",
 }
 
 EXPRESSIONS = {
     "«{1: 2}»": "Kernels do not have this kind of expression (Dict).",
-    "«yield x»": "Kernels do not have this kind of expression (Yield).",
     "«missing»": "`missing` is not defined.",
     "a[0] = «y»; y = 1": "`y` is read before it is set.",
-    "«np.sqroot»": "A module has no `.sqroot`.",
-    "«Point(x, x).z»": "In a kernel, a Point of 2 has no `.z`.\nIts fields are x, y.",
+    "«np.sqroot»": "The module `numpy` has no `.sqroot`.",
+    "«Point(x, x).z»": "In a kernel, a Point has no `.z`.\nIts fields are x, y.",
     "«[1].append»(2)": "In a kernel, a list of 1 has no `.append`.\nIts length cannot change.",
     "«a.sort»()": "In a kernel, a 1-dimensional array has no `.sort`.",
     "«x.dtype»": "In a kernel, a float has no `.dtype`.",
@@ -104,6 +128,12 @@ EXPRESSIONS = {
     "«LIST»[0]": "A kernel cannot use a list from outside, which could change unseen.",
     "«LARGE»[0]": "A global array must be a plain one of numbers, of at most 32,768 bytes.",
     "«NAMES»[0]": "A global array must be a plain one of numbers",
+    "if «QUEUE»: pass": "A kernel cannot compute with a deque, which could change unseen.",
+    "if «Peculiar(x)»: pass": "`Peculiar` has its own `__bool__`, which kernels do not run.",
+    "«Peculiar(x)[0]»": "`Peculiar` has its own `__getitem__`",
+    "p = Peculiar(x); «p += p»": "`Peculiar` has its own `__iadd__`",
+    "«(1, 2)[::0]»": "Python refuses this: slice step cannot be zero.",
+    "«'a' + 1»": "Python refuses this: can only concatenate str",
 }
 
 CALLS = {
@@ -130,6 +160,11 @@ CALLS = {
     "«range(x)»": "A bound of a range must be an integer, not a float.",
     "«SOURCELESS()»": "Python keeps no source for `<lambda>`, so it cannot be compiled.",
     "def f(j): return «f(j - 1)» if j else 0\nf(n)": "Calls are nested 40 deep here",
+    "«countdown()»": "`countdown` is a generator or a coroutine, which kernels do not have.",
+    "«tg.zeros(3)»": "A kernel cannot call `zeros`.",
+    "«replace(1)»": "Only a record has fields to replace, not an int.",
+    "«replace(VALIDATED, x=x)»": "`Validated` has its own `__post_init__`",
+    "«math.gcd(x, n)»": "This argument must be an integer, not a float.",
 }
 
 NUMBERS = {
@@ -141,6 +176,8 @@ NUMBERS = {
     "«np.sqrt(np.int8(n))»": "NumPy gives this the type float16, which kernels do not have.",
     "«n * 2**64»": "This integer of 65 bits does not fit int64.",
     "«a[0].view(np.int32)»": "The bits of float64 cannot be seen as int32.",
+    "«np.round(z[0])»": "Kernels do not round complex numbers.",
+    "«np.round(k[0], -1)»": "Kernels do not round integers to tens.",
 }
 
 ARRAYS = {
@@ -173,12 +210,13 @@ ARRAYS = {
     "«m.reshape(4)»": "An array of shape (3, 3) cannot take (4,).",
     "«m.T.reshape(9)»": "Only an array that is packed in order can be reshaped in a kernel.",
     "«TABLE[0]» = 1": "A global array is a read-only table in a kernel.",
+    "«np.cross(m, m)»": "`cross` takes two vectors of three elements.",
 }
 
 PATHS = {
     "y = x if n else (x, x); «y» + 1": "This value is a float on one path and a tuple of 2 on",
     "y = None\nif n: y = x\n«y» + 1": "`y` is a float on one path and None on another.",
-    "f = abs\nif n: f = max\n«f»(x)": "`f` is a builtin_function_or_method on one path and another",
+    "f = abs\nif n: f = max\n«f»(x)": "`f` is a function on one path and another",
     "v = a[:2] + 1\nif n: v = a[:3] + 1\n«v»[0]": "`v` is of shape (3,) on one path and (2,) on",
     "v = a\nif n: v = b\n«v»[0]": "`v` is a different array on different paths.",
     "if n: r = range(n)\n«r»": "`r` is a range that only one path makes.",
@@ -194,6 +232,7 @@ LOOPS = {
     "for i in tg.parallel(n): x += a[i]; «b[i]» = x": "`x` passes from one iteration of a parallel"
     " loop to the next, or out of the loop, and is not a reduction.\nUpdate it only by one of + -",
     "for i in tg.parallel(n): x = «2 * x + a[i]»\nreturn x": "`x` passes from one iteration",
+    "f = True\nfor i in tg.parallel(n):\n  «while f: f = f and a[i] > 0»": "`f` passes from one",
     "for i in tg.parallel(n): x = «a[i]»\nreturn x": "`x` passes from one iteration",
     "v = np.zeros(2)\nfor i in tg.parallel(n): v[0] = «a[i]»\nreturn v": "An array's element",
     "for i in tg.parallel(n): «z[k[i]] *= 2j»": "Several iterations may meet at this element",
@@ -202,6 +241,8 @@ LOOPS = {
     "«tg.atomic.add(np.zeros(2), 0, 1)»": "An atomic updates an argument or a local array, not an",
     "«tg.atomic.xor(a, 0, 1)»": "There is no such atomic for float64.",
     "«tg.atomic.add(m, 0, 1)»": "An atomic updates one element.\nGive an index for all 2 axes.",
+    "v = np.zeros(3)\nfor i in tg.parallel(n): «v[0]» = i; b[i] = v[k[i]]": "This array was made"
+    " before the parallel loop, so all its iterations share it.\nMake the array inside the loop",
 }
 
 GROUPS = {
@@ -213,6 +254,8 @@ GROUPS = {
     "if tg.local_id(0) > n: return\n«tg.barrier()»": "The whole group must reach this barrier, but",
     "for _ in range(tg.local_id(0)): a[0] = «tg.group.sum(x)»": "The whole group must reach this"
     " collective, but its items may part ways before it",
+    "v = a[:2] if n else b[:2]; «tg.barrier()»; m[0, 0] = v[0]": "A view of `a` would miss what"
+    " other items write before here",
 }
 
 UNROLLING = "Unrolled, this kernel would pass the limit of 50,000 operations."
@@ -222,6 +265,8 @@ SIZES = {
     "«np.arange(10**9)»": UNROLLING,
     "«np.ones((64, 64)) @ np.ones((64, 64))»": UNROLLING,
     "for j in «range(10**9)»: a[j] = (twice, abs)[j % 2](x)": UNROLLING,
+    "«np.arange(-(10**6), 0)»": UNROLLING,
+    "«np.eye(1000)»": UNROLLING,
 }
 
 
@@ -303,7 +348,7 @@ def test_a_recursion_names_each_caller_once(tmp_path):
 
 
 def test_a_fault_inside_a_built_in_points_at_the_users_call(tmp_path):
-    message = refusal_of(tmp_path / "case.py", "np.cross(a[:4], b[:4])")
+    message = refusal_of(tmp_path / "case.py", "np.argmax(m)")
     assert f'File "{tmp_path / "case.py"}", line 2' in message
     assert "library" not in message
 
@@ -343,6 +388,18 @@ def test_a_dependence_names_both_accesses_and_the_overlap():
     assert (written.strip(), loaded.strip()) == ("out[i] = value", "value = x[i]")
     assert overlap == "The arguments `out` and `x` overlap in memory."
     assert advice == "Write to a separate array, or loop with `range`."
+
+
+def test_a_copied_view_may_not_overlap_an_argument_that_is_written():
+    def stale(z, other):
+        parts = z[:2].real
+        other[0] = 1
+        return parts[0]
+
+    z = np.zeros(2, complex)
+    assert Launch(stale, z, z.copy()).writes("other") == {((0, 1),)}
+    with pytest.raises(ValueError, match="`other` and `z` of kernel `stale` overlap in memory"):
+        Launch(stale, z, z)
 
 
 FIRST, SECOND = np.ones(4096), np.ones(4096)

@@ -124,6 +124,7 @@ def test_an_unchecked_kernel_keeps_only_what_the_user_wrote(loop):
     ("body", "over", "written"),
     [
         ("out[i] = x[i]", "n", (0, 20)),
+        ("out[i] = x[i]; k[i] = out[i] > 0", "n", (0, 20)),
         ("out[i] = 1", "range(15, 4, -1)", (5, 16)),
         ("out[n - 1 - i] = 1", "7", (13, 20)),
         ("if 3 <= i < 9: out[i] = 1", "n", (3, 9)),
