@@ -117,7 +117,10 @@ class Module:
         written = any(s.buffer.number == array.number for s in ir.find(body, ir.Store, ir.Atomic))
         changing = written or array.number in self.aliased
         watched = changing and bool(ir.find(body, ir.Barrier, ir.Fence, ir.Atomic))
-        volatile = changing and self.dialect != "c" and bool(ir.find(body, ir.Fence))
+        # GPU compilers take it that pointers to different types never meet.
+        types = {component(self.arrays[number].type) for number in self.aliased}
+        punned = array.number in self.aliased and len(types) > 1
+        volatile = self.dialect != "c" and (punned or (changing and bool(ir.find(body, ir.Fence))))
         restrict = "" if watched or array.number in self.aliased else self.spelling.restrict
         element = type_name(U8 if array.type == BOOL else component(array.type))
         qualifier = "volatile " if volatile else "" if changing else "const "
