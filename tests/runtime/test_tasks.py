@@ -204,6 +204,20 @@ def test_the_window_of_pending_tasks_is_bounded(monkeypatch):
     assert float(a) == 500
 
 
+def test_reused_memory_waits_for_all_its_earlier_readers():
+    release = threading.Event()
+    with tg.on("sim:21", memory=8 * 21):
+        old, copies = tg.full(1, 1.0), tg.Tiled(tg.zeros(20), 1)
+        hold(copies.array, release)
+        for tile in copies:
+            assign(tile, old)
+        del old
+        new = tg.zeros(1)
+        add(new, 7)
+        release.set()
+    assert (copies.array.numpy().tolist(), float(new)) == ([1] * 20, 7)
+
+
 def test_a_call_does_not_wait():
     release, a, b = threading.Event(), tg.zeros(2), tg.zeros(2)
     with tg.on("sim+sim"):

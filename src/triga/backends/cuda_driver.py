@@ -53,9 +53,7 @@ class Brief:
 
         self.push_context = function("cuCtxPushCurrent_v2", 1)
         self.pop_context = function("cuCtxPopCurrent_v2", 1)
-        self.record_event = function("cuEventRecord", 2)
         self.query_event = function("cuEventQuery", 1)
-        self.copy = function("cuMemcpyAsync", 4)
 
 
 @functools.cache
@@ -100,13 +98,8 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         self._brief.pop_context(ctypes.addressof(self._popped))
 
-    def record(
-        self, stream: Any, timed: bool = False, spin: bool = False, is_brief: bool = False
-    ) -> CudaEvent:
-        """An event at the end of a stream. Spinning on it is quicker, but takes a core.
-
-        Recording `is_brief` on a stream that can never be full.
-        """
+    def record(self, stream: Any, timed: bool = False, spin: bool = False) -> CudaEvent:
+        """An event at the end of a stream. Spinning on it is quicker, but takes a core."""
         flags = (0 if timed else _DISABLE_TIMING) | (0 if spin else _BLOCKING_SYNC)
         spare = self._spare_events.setdefault(flags, [])
         with self as cu:
@@ -114,10 +107,7 @@ class Context:
                 handle = spare.pop()
             except IndexError:
                 handle = check(cu.cuEventCreate(flags))
-            if is_brief:
-                check_status(self._brief.record_event(int(handle), stream))
-            else:
-                check(cu.cuEventRecord(handle, stream))
+            check(cu.cuEventRecord(handle, stream))
         return CudaEvent(self, handle, spare)
 
 

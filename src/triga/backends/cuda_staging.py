@@ -1,15 +1,16 @@
-"""Copies between ordinary host memory and a GPU, at the speed of the bus.
+"""Copies between ordinary host memory and a GPU, through a small ring of pinned slots.
 
-The bus can only reach pinned memory. Pinning the user's array costs more than sending it, and the
-driver's own staging runs on one thread, at a sixth of the bus's rate. So a copy is cut into pieces,
-and many threads each pass one through a slot of a small pinned ring. While one piece is on the bus
-the other threads are packing theirs, and strides on the host cost nothing extra.
+The bus can only reach pinned memory, and the driver's own staging runs on one thread, at a sixth of
+the bus's rate. Here many threads pack one slot while the one before it is on the bus, and strides
+on the host cost nothing extra. Those threads do nothing but copy: a call to the driver from each,
+for each small piece, would hold them all to a quarter of the rate.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -17,19 +18,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from triga.backends import threads
-from triga.backends.base import Buffer, HostArray, View, packed_strides
-from triga.backends.cuda_driver import brief, check_status
+from triga.backends.base import Buffer, Event, HostArray, View, packed_strides
+from triga.backends.cuda_driver import check
 from triga.backends.cuda_stream import CudaStream
 from triga.backends.support import piece_of
-from triga.backends.threads import Piece
 
 if TYPE_CHECKING:
     from triga.backends.cuda import CudaBackend
 
-# Every piece costs some turns with the GIL, so pieces are as large as will keep the threads busy.
-SLOT_BYTES = 16 << 20
-SMALLEST_PIECE = 4 << 20
-SPIN = True
+SLOT_BYTES = 32 << 20
+_SPIN_BYTES = 1 << 20  # a copy this small is over before a sleeping thread would wake
 
 
 class Slot:
@@ -40,8 +38,11 @@ class Slot:
         self._twin: Buffer | None = None
         self.address = backend.allocate_pinned(SLOT_BYTES)
         self._bytes = memoryview((ctypes.c_char * SLOT_BYTES).from_address(self.address))
+        self.crossed: Event | None = None
 
     def on_host(self, like: View) -> HostArray:
+        """Wait until the bus has done with this slot, and return it as an array."""
+        self.settle()
         return np.ndarray(like.shape, like.dtype, self._bytes)
 
     def on_device(self, like: View) -> View:
@@ -51,63 +52,66 @@ class Slot:
         strides = packed_strides(like.shape, like.dtype.itemsize)
         return View(self._twin, 0, like.shape, strides, like.dtype)
 
+    def settle(self) -> None:
+        event, self.crossed = self.crossed, None
+        if event is not None:
+            event.wait()
+
 
 class Staging:
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
-        self._ring: list[Slot] = []  # grows to one slot for each thread that copies
+        self._ring: list[Slot] = []  # grows to two slots for each transfer under way
         self._inward = CudaStream(backend, urgent=True, apart=True)
         self._outward = CudaStream(backend, urgent=True, apart=True)
         self._streams_lock = threading.Lock()
 
     def upload(self, target: View, source: HostArray) -> None:
-        def send(piece: Piece) -> None:
-            part, stream = piece_of(target, piece), self._inward
-            with self._slot() as slot:
-                np.copyto(slot.on_host(part), source[piece])
-                packed = slot.on_device(part)
-                self._cross(stream, packed.address, slot.address, part.nbytes)
-                if packed is not part:
-                    with self._streams_lock:
-                        stream.copy(part, packed)
-                self._drain(stream)
-
-        threads.for_each(send, _cut(target))
+        with self._cut(target) as pieces:
+            for piece, part, slot in pieces:
+                threads.copy(slot.on_host(part), source[piece])
+                self._send(slot, part)
 
     def download(self, target: HostArray, source: View) -> None:
-        def receive(piece: Piece) -> None:
-            part, stream = piece_of(source, piece), self._outward
-            with self._slot() as slot:
-                packed = slot.on_device(part)
-                if packed is not part:
-                    with self._streams_lock:
-                        stream.copy(packed, part)
-                self._cross(stream, slot.address, packed.address, part.nbytes)
-                self._drain(stream)
-                np.copyto(target[piece], slot.on_host(part))
+        with self._cut(source) as pieces:
+            for _, part, slot in pieces[:2]:
+                self._receive(slot, part)
+            for number, (piece, part, slot) in enumerate(pieces):
+                threads.copy(target[piece], slot.on_host(part))
+                if number + 2 < len(pieces):
+                    self._receive(slot, pieces[number + 2][1])
 
-        threads.for_each(receive, _cut(source))
+    def _send(self, slot: Slot, part: View) -> None:
+        packed, stream = slot.on_device(part), self._inward
+        with self._streams_lock, self._backend.context as cu:
+            check(cu.cuMemcpyHtoDAsync(packed.address, slot.address, part.nbytes, stream.raw))
+            if packed is not part:
+                stream.copy(part, packed)
+            slot.crossed = self._backend.context.record(stream.raw, spin=part.nbytes <= _SPIN_BYTES)
 
-    def _cross(self, stream: CudaStream, target: int, source: int, nbytes: int) -> None:
-        with self._backend.context:
-            check_status(brief().copy(target, source, nbytes, stream.handle))
-
-    def _drain(self, stream: CudaStream) -> None:
-        """Wait for what this thread has queued, but not for what others queue after it."""
-        self._backend.context.record(stream.handle, spin=SPIN, is_brief=True).wait()
+    def _receive(self, slot: Slot, part: View) -> None:
+        packed, stream = slot.on_device(part), self._outward
+        with self._streams_lock, self._backend.context as cu:
+            if packed is not part:
+                stream.copy(packed, part)
+            check(cu.cuMemcpyDtoHAsync(slot.address, packed.address, part.nbytes, stream.raw))
+            slot.crossed = self._backend.context.record(stream.raw, spin=part.nbytes <= _SPIN_BYTES)
 
     @contextlib.contextmanager
-    def _slot(self) -> Iterator[Slot]:
+    def _cut(self, view: View) -> Iterator[list[tuple[threads.Piece, View, Slot]]]:
+        """Cut a view into pieces, which take turns in two slots. Leaving waits for the bus."""
+        pieces = list(threads.pieces(view.shape, view.dtype.itemsize, SLOT_BYTES))
+        slots = [self._take() for _ in pieces[:2]]
         try:
-            slot = self._ring.pop()
-        except IndexError:
-            slot = Slot(self._backend)
-        try:
-            yield slot
+            turns = zip(pieces, itertools.cycle(slots))
+            yield [(piece, piece_of(view, piece), slot) for piece, slot in turns]
+            for slot in slots:
+                slot.settle()
         finally:
-            self._ring.append(slot)
+            self._ring += slots
 
-
-def _cut(view: View) -> list[Piece]:
-    limit = min(max(view.nbytes // threads.COPY_THREADS, SMALLEST_PIECE), SLOT_BYTES)
-    return list(threads.pieces(view.shape, view.dtype.itemsize, limit))
+    def _take(self) -> Slot:
+        try:
+            return self._ring.pop()
+        except IndexError:
+            return Slot(self._backend)

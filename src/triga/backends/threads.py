@@ -6,15 +6,14 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from triga.backends.base import HostArray
 
-T = TypeVar("T")
 Piece = tuple[slice, ...]
 
 PIECE_BYTES = 4 << 20
@@ -33,7 +32,7 @@ def thread_count() -> int:
 _CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
-def pieces(shape: Sequence[int], itemsize: int, limit: int = PIECE_BYTES) -> Iterator[Piece]:
+def pieces(shape: Sequence[int], itemsize: int, limit: int) -> Iterator[Piece]:
     """Cut an array into boxes of at most `limit` bytes, keeping its last axes whole if they fit."""
     if math.prod(shape) * itemsize <= limit:
         yield tuple(slice(0, length) for length in shape)
@@ -49,25 +48,30 @@ def copy(target: HostArray, source: HostArray) -> None:
     if target.nbytes <= PIECE_BYTES:
         np.copyto(target, source, "unsafe")
         return
+    parts = [(target[p], source[p]) for p in pieces(target.shape, target.itemsize, PIECE_BYTES)]
+    batch, jobs = _Batch(len(parts)), _crew()
+    for part in parts:
+        jobs.put((batch, *part))
+    if (error := batch.outcome.get()) is not None:
+        raise error
 
-    def copy_piece(piece: Piece) -> None:
-        np.copyto(target[piece], source[piece], "unsafe")
 
-    for_each(copy_piece, list(pieces(target.shape, target.itemsize)))
+class _Batch:
+    """The pieces of one copy. Only the last to end wakes the caller."""
 
+    def __init__(self, count: int) -> None:
+        self._ended = iter(range(count))
+        self._last = count - 1
+        self._error: Exception | None = None
+        self.outcome: SimpleQueue[Exception | None] = SimpleQueue()
 
-def for_each(function: Callable[[T], object], items: Sequence[T]) -> None:
-    """Call a function that releases the GIL on every item, on many threads."""
-    if len(items) == 1:
-        function(items[0])
-        return
-    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
-    jobs = _crew()
-    for item in items:
-        jobs.put((function, item, outcomes))
-    for error in [outcomes.get() for _ in items]:
-        if error is not None:
-            raise error
+    def copy(self, target: HostArray, source: HostArray) -> None:
+        try:
+            np.copyto(target, source, "unsafe")
+        except Exception as error:
+            self._error = error
+        if next(self._ended) == self._last:
+            self.outcome.put(self._error)
 
 
 @functools.cache
@@ -81,16 +85,7 @@ def _crew() -> SimpleQueue[Any]:
 
 def _serve(jobs: SimpleQueue[Any]) -> None:
     while True:
-        _attempt(*jobs.get())
-
-
-def _attempt(function: Callable[[Any], object], item: object, outcomes: SimpleQueue[Any]) -> None:
-    try:
-        function(item)
-    except BaseException as error:
-        outcomes.put(error)
-    else:
-        outcomes.put(None)
+        _Batch.copy(*jobs.get())
 
 
 os.register_at_fork(after_in_child=_crew.cache_clear)

@@ -11,13 +11,15 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from triga.backends.base import OutOfMemoryError
-from triga.runtime import boxes, coherence, sharing, timeline
+from triga.runtime import boxes, coherence, graph, sharing, timeline
 from triga.runtime.boxes import Box
-from triga.runtime.graph import repeats
+from triga.runtime.graph import NOTHING, Op, repeats
 from triga.runtime.nodes import Node
 from triga.runtime.storage import Operand, Placed, Storage, Window
 
 Wish: TypeAlias = tuple[Storage, Box]
+
+_LONGEST_FENCE = 8
 
 
 def find_windows(name: str, node: Node, operands: Sequence[Operand], cap: int | None) -> Placed:
@@ -144,6 +146,10 @@ def _allocate(node: Node, storage: Storage, box: Box, limit: int, keep: set[Wind
                 f"hold {format_bytes(memory.used)} of its {format_bytes(limit)}{refusal}"
             )
     window = Window.packed(storage, node, box, buffer)
+    if len(fence) > _LONGEST_FENCE:  # or every op on this window would wait for each of them
+        barrier = Op(NOTHING, node.lane)
+        graph.add(barrier, set(), set(fence), node.is_inline)
+        fence = [barrier]
     window.fence = fence
     memory.add(window)
     return window
