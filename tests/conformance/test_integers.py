@@ -81,6 +81,13 @@ def test_python_ints_wrap_at_64_bits():
     check_elementwise(python, *operands, to=np.int64, oracle=wrapping)
 
 
+def test_constant_expressions_may_be_wider():
+    def wide(u):
+        return u & (1 << 64) - 1, u / 2**64, u * 1e-30 * 10**30 > 5, 2**70 // 2**68 + u % 2
+
+    check_elementwise(wide, edges(np.uint64))
+
+
 def test_loop_indices_shapes_and_scalar_arguments_are_weak():
     @tg.kernel
     def weak(out, a, python, numpy):

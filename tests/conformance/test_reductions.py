@@ -368,6 +368,15 @@ def as_a_comparison(b, k, x):
         b[k[0]] = x[0] * x[1]
 
 
+def as_a_masked_comparison(b, k, x):
+    if x[0] > 0 and x[1] < b[k[0]]:
+        b[k[0]] = x[1]
+
+
+def at_a_roundabout_index(b, k, x):
+    b[k[0] ** k[1] % 5 if x[0] else k[1]] = b[k[0] ** k[1] % 5 if x[0] else k[1]] + 1
+
+
 def as_a_pair(b, k, x):
     b[k[0]], b[k[1]] = b[k[0]] + x[0], b[k[1]] + x[1]
 
@@ -383,7 +392,13 @@ def twice_over(b, k, x):
 
 def test_colliding_updates_in_roundabout_spellings():
     spellings = (through_a_branch, through_a_conditional, through_a_loop, as_a_comparison)
-    spellings += (as_a_pair, through_a_list, twice_over)
+    spellings += (
+        as_a_pair,
+        through_a_list,
+        twice_over,
+        as_a_masked_comparison,
+        at_a_roundabout_index,
+    )
 
     @tg.kernel
     def collide(tables, left, right, keys, x):

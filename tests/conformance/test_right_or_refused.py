@@ -130,6 +130,14 @@ def scratch_array_outside_the_loop(a, n):
         a[i] = v[int(a[i]) % 3]
 
 
+def one_load_stored_again_and_again(a, n):
+    for i in tg.parallel(len(a)):
+        t = a[i * i % 3]
+        for j in range(n):
+            t += j
+            a[i * i % 3] = t
+
+
 def store_behind_a_short_circuit(a, n):
     def mark(i):
         a[i] = 1
@@ -148,6 +156,7 @@ def store_behind_a_short_circuit(a, n):
         (ravel_of_an_argument, "may or may not see this write"),
         (array_held_by_a_closure, "may or may not see this write"),
         (scratch_array_outside_the_loop, "all its iterations share it"),
+        (one_load_stored_again_and_again, "no atomic does this update"),
         (store_behind_a_short_circuit, "not a reduction"),
         (lambda a, n: np.cross(np.eye(3), np.eye(3)), "two vectors"),
         (lambda a, n: np.round(n, -1), "integers to tens"),

@@ -36,6 +36,8 @@ def find_fault(text, devices):
             with tg.on(device):
                 kernel = tg.kernel(function)
                 actual = _outcome(kernel[launch] if launch else kernel, module)
+            if isinstance(actual, tg.CompileError) and "bits does not fit int64" in str(actual):
+                return None  # Constants that multiply out to over 64 bits are rightly refused.
             if fault := _difference(actual, expected):
                 return Fault(f"{device}: {fault.kind}", fault.details)
     return None

@@ -43,26 +43,29 @@ _WEAK = (bool, int, float, complex)
 
 
 def unary(kind: Operator, operand: Any) -> Any:
-    return _wrapped(_UNARY[kind](operand))
+    result = _UNARY[kind](operand)
+    return _wrapped(result) if _fits(operand) else result
 
 
-def binary(kind: Operator, left: Any, right: Any) -> Any:
+def binary(kind: Operator, left: Any, right: Any, wraps: bool = True) -> Any:
+    """Only a compile-time value can be wider than 64 bits, and arithmetic on those is exact."""
     apply, ufunc = _BINARY[kind]
     if kind is ast.FloorDiv or kind is ast.Mod:
         _check_divisor(left, right)
     if type(left) not in _WEAK or type(right) not in _WEAK:
         return apply(left, right)
+    wraps = wraps and _fits(left) and _fits(right)
     if isinstance(left, int) and isinstance(right, int):
-        if kind is ast.Pow:
-            if right < 0:
-                raise ValueError("an integer cannot be raised to a negative integer power")
+        if kind is ast.Pow and right < 0:
+            raise ValueError("an integer cannot be raised to a negative integer power")
+        if kind is ast.Pow and wraps:
             return _wrapped(pow(left, right, 2**64))
-        if kind is ast.LShift:
+        if kind is ast.LShift and wraps:
             right = min(right, 64)
     elif kind is ast.Pow and complex not in (type(left), type(right)):
         return float(np.float64(left) ** right)  # Python's own may turn complex.
     try:
-        return _wrapped(apply(left, right))
+        return _wrapped(apply(left, right)) if wraps else apply(left, right)
     except (ZeroDivisionError, OverflowError):
         return ufunc(left, right).item()
 
@@ -73,15 +76,17 @@ def in_place(kind: Operator, array: np.ndarray[Any, Any], right: Any) -> None:
     _BINARY[kind][1](array, right, out=array)
 
 
+def _fits(value: Any) -> bool:
+    return type(value) is not int or -(2**63) <= value < 2**63
+
+
 def _wrapped(value: Any) -> Any:
-    if type(value) is int and not -(2**63) <= value < 2**63:
-        return (value + 2**63) % 2**64 - 2**63
-    return value
+    return value if _fits(value) else (value + 2**63) % 2**64 - 2**63
 
 
 def _check_divisor(left: Any, right: Any) -> None:
     has_zero = not (right.all() if isinstance(right, np.ndarray) else right)
-    if has_zero and np.result_type(left, right).kind in "biu":
+    if has_zero and np.result_type(left * 0, right).kind in "biu":
         raise ZeroDivisionError("integer division or modulo by zero")
 
 

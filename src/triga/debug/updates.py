@@ -121,9 +121,12 @@ def _assigned_pairs(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]
 def _conditional_extreme(node: ast.AST) -> tuple[ast.expr, ...]:
     """Both mentions of `best` in `if x > best: best = x`, the target first."""
     match node:
-        case ast.If(ast.Compare(left, _, [right]), [ast.Assign([target], value), *_], []):
-            if _same_pair((left, right), (target, value)):
-                return target, left if ast.unparse(left) == ast.unparse(target) else right
+        case ast.If(test, [ast.Assign([target], value), *_], []):
+            is_and = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
+            for part in ast.iter_child_nodes(test) if is_and else [test]:
+                sides = [part.left, *part.comparators] if isinstance(part, ast.Compare) else []
+                if _same_pair(sides, (target, value)):
+                    return target, *(s for s in sides if ast.unparse(s) == ast.unparse(target))
     return ()
 
 

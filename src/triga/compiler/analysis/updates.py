@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeAlias
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op
-from triga.compiler.passes.reductions import family_of
+from triga.compiler.passes.reductions import FOR_INTEGERS, family_of
 
 _LONGEST_PATH = 64
+_INERT = (ir.Op, ir.Load, ir.Check)
 
 # For each value between a load and a store, which of its sources lead back to the load.
 Path: TypeAlias = dict[ir.Value, tuple[int, ...]]
@@ -65,6 +66,8 @@ class _Finder:
             # Where others look at the running value, only a plain path can be done twice over.
             if is_plain or (owned and len(sharing) == 1):
                 updates[store] = update._replace(owns_loads=owned)
+            elif owned:
+                updates[store] = update._replace(name=None)
         return updates
 
     def _is_owned(self, loads: Sequence[ir.Load], stores: Collection[ir.Store]) -> bool:
@@ -118,14 +121,12 @@ class _Finder:
                 self._scan(ir.Block(s.head.statements + s.body.statements), dict(crossings), None)
 
     def _cross(self, write: ir.Store | ir.Atomic, crossings: Crossings) -> None:
-        for load in list(crossings):
-            if self._same_place(load, write):
-                del crossings[load]
-            elif load.buffer is not write.buffer or not _differ(load, write):
+        for load in crossings:
+            if load.buffer is not write.buffer or not _differ(load, write):
                 crossings[load] += (write,)
 
     def _guard_of(self, branch: ir.If) -> ir.Value | None:
-        effects = [s for s in branch.then.statements if not isinstance(s, ir.Op | ir.Check)]
+        effects = [s for s in branch.then.statements if not isinstance(s, _INERT)]
         is_bare = len(effects) == 1 and not branch.otherwise.statements and not branch.results
         return branch.condition if is_bare and self.uses[branch.condition] == 1 else None
 
@@ -138,7 +139,8 @@ class _Finder:
         path: Path = {}
         names = self._families(store.value, path, dict.fromkeys(loads, frozenset()), 0)
         if names is None and guard:
-            path, names, loads = {}, _extreme_kept(guard, loads[-1], store.value), loads[-1:]
+            path, loads = {}, loads[-1:]
+            names = self._extreme_kept(guard, loads[0], store.value)
         else:
             reached = {self._sources(value)[n] for value in path for n in path[value]}
             loads = [load for load in loads if load in reached]
@@ -160,6 +162,23 @@ class _Finder:
         atomic = name if possible else None
         self.found[store] = Update(tuple(loads), atomic, path, crossed, overwrites)
 
+    def _extreme_kept(
+        self, guard: ir.Value, load: ir.Load, stored: ir.Value
+    ) -> frozenset[str] | None:
+        """The reduction that `if wanted and x > a[k]: a[k] = x` and its like stand for."""
+        sources = self._sources(guard)
+        if is_op(guard, "and") or (guard in self.merges and sources[-1] is ir.FALSE):
+            kept = (self._extreme_kept(source, load, stored) for source in sources)
+            return next(filter(None, kept), None)
+        if not is_op(guard, "lt", "le"):
+            return None
+        bare = (v.args[0] if is_op(v, "cast") else v for v in (*guard.args, stored))
+        lesser, greater, offered = bare
+        for held, other, name in ((lesser, greater, "larger"), (greater, lesser, "smaller")):
+            if held is load and self._number(other) is self._number(offered):
+                return frozenset({name if load.type.kind == "f" else FOR_INTEGERS[name]})
+        return None
+
     def _families(
         self, value: ir.Value, path: Path, found: dict[ir.Value, frozenset[str] | None], depth: int
     ) -> frozenset[str] | None:
@@ -167,30 +186,25 @@ class _Finder:
         sources = self._sources(value)
         if value in found or not sources or depth > _LONGEST_PATH:
             return found.get(value)
-        found[value] = None
+        # A loop's next turn may lead back to this value, which is taken on trust until then.
+        steps, found[value] = len(path), frozenset()
         if isinstance(value, ir.Op) and value.name not in ("select", "cast"):
             for position, source in enumerate(sources):
                 family = family_of(value, position)
                 inner = self._families(source, path, found, depth + 1) if family else None
                 if family and inner is not None and inner <= {family}:
                     path[value], found[value] = (position,), frozenset({family})
-                    break
-            return found[value]
-        # All the paths that meet here must come from the load.
-        positions = tuple(range(is_op(value, "select"), len(sources)))
-        known_before, names = dict(found), frozenset[str]()
-        for position in positions:
-            inner = self._families(sources[position], path, found, depth + 1)
-            if inner is None:
-                for guessed in found.keys() - known_before.keys():
-                    del found[guessed]
-                    path.pop(guessed, None)
-                found[value] = None
-                return None
-            # A loop's next turn leads back to this value, which is taken on trust until then.
-            found[value] = names = names | inner
-        path[value] = positions
-        return names
+                    return found[value]
+        else:  # All the paths that meet here must come from the load.
+            positions = tuple(range(is_op(value, "select"), len(sources)))
+            sides = [self._families(sources[n], path, found, depth + 1) for n in positions]
+            if None not in sides:
+                path[value], found[value] = positions, frozenset().union(*filter(None, sides))
+                return found[value]
+        for trusting in list(path)[steps:]:
+            del path[trusting], found[trusting]
+        found[value] = None
+        return None
 
 
 def _merges(block: ir.Block) -> dict[ir.Value, tuple[ir.Value, ...]]:
@@ -220,16 +234,3 @@ def _stores_before(store: ir.Store, block: ir.Block) -> list[ir.Store]:
         elif any(inner.buffer is store.buffer for inner in ir.accesses(ir.Block((s,)))):
             break
     return stores
-
-
-def _extreme_kept(guard: ir.Value, load: ir.Load, stored: ir.Value) -> frozenset[str] | None:
-    """The reduction that `if x > a[k]: a[k] = x` and its like stand for."""
-    if not is_op(guard, "lt", "le"):
-        return None
-    is_float = load.type.kind == "f"
-    lesser, greater, offered = (v.args[0] if is_op(v, "cast") else v for v in (*guard.args, stored))
-    if (lesser, greater) == (load, offered):
-        return frozenset({"larger" if is_float else "maximum"})
-    if (lesser, greater) == (offered, load):
-        return frozenset({"smaller" if is_float else "minimum"})
-    return None

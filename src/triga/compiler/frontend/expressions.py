@@ -224,7 +224,7 @@ class Expressions(Calls):
         """A subscript's key. In `a[f(i)] = a[f(i)] + 1` both are one value, so that the statement
         is seen as an update of one element."""
         text, state = ast.dump(node), (self.build.draft, self.frame, self.build.writes)
-        if "Call(" not in text or "NamedExpr(" in text:
+        if "NamedExpr(" in text:
             return self._key(node)
         if (recent := self.recent_indices.get(text)) and recent.state == state:
             changed = self.assigned[recent.assignments :]

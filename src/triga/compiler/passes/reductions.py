@@ -23,6 +23,7 @@ FAMILIES = {
     **dict.fromkeys(["min", "minimum"], "minimum"),
     "sub": "add",
 }
+FOR_INTEGERS = {"larger": "maximum", "smaller": "minimum"}  # which have no NaN to differ over
 
 
 def family_of(op: ir.Op, position: int) -> str | None:
@@ -30,8 +31,7 @@ def family_of(op: ir.Op, position: int) -> str | None:
     if op.name == "sub" and position == 1:
         return None
     family = FAMILIES.get(op.name)
-    same_for_integers = {"larger": "maximum", "smaller": "minimum"}
-    return same_for_integers.get(op.name, family) if op.type.kind != "f" else family
+    return FOR_INTEGERS.get(op.name, family) if op.type.kind != "f" else family
 
 
 def combine(build: Builder, reductions: Sequence[str], left: Values, right: Values) -> Values:
