@@ -87,6 +87,7 @@ class Toolchain:
             "c",
             fma=bool(self._macros & {"__FMA__", "__ARM_FEATURE_FMA", "__FP_FAST_FMA"}),
             vector_bytes=self.vector_bytes,
+            cache_bytes=_last_level_bytes() or Target.cache_bytes,
             vector_functions=self._vector_functions(),
         )
 
@@ -148,6 +149,16 @@ def _processor() -> tuple[str, ...]:
     """The processor's name and features: a home folder is often shared by unlike machines."""
     facts = cpu_info()
     return platform.machine(), *(facts.get(key, "") for key in ("model name", "flags", "Features"))
+
+
+def _last_level_bytes() -> int:
+    """Of all the level-3 caches together; zero where the system does not say."""
+    sizes = {}
+    with contextlib.suppress(OSError, ValueError):
+        for folder in Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cache/index3"):
+            kibibytes = int((folder / "size").read_text().strip().removesuffix("K"))
+            sizes[(folder / "shared_cpu_list").read_text()] = kibibytes << 10
+    return sum(sizes.values())
 
 
 @functools.cache

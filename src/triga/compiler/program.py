@@ -90,6 +90,7 @@ class Program:
         inputs = {**survey.inputs, ir.input_("tag"): self.tag}
         extents = [survey.extents.get(s.region.at) if s.region else None for s in self._stages]
         if self._target.dialect == "c":
+            inputs[cpu.STREAMING] = self._footprint(survey) > 1.5 * self._target.cache_bytes
             for stage, extent in zip(self._stages, extents, strict=True):
                 inputs[stage.pieces] = cpu.count_chunks(extent)
             return (Launch("triga_main", (1, 1, 1), (1, 1, 1), self._words(inputs)),)
@@ -101,6 +102,14 @@ class Program:
                 inputs |= position
                 launches.append(Launch(function.name, groups, function.size, self._words(inputs)))
         return tuple(launches)
+
+    def _footprint(self, survey: Survey) -> int:
+        """Roughly the bytes that a launch touches: the largest box of each array."""
+        total = 0
+        for array, *boxes in zip(self._kernel.arrays, survey.reads, survey.writes, strict=True):
+            sizes = (math.prod(b - a for a, b in box) for box in itertools.chain(*boxes))
+            total += max(sizes, default=0) * array.type.itemsize
+        return total
 
     def _words(self, inputs: dict[ir.Value, int]) -> bytes:
         return np.array([inputs.get(word, 0) for word in self._module.words], I64).tobytes()

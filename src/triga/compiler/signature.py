@@ -78,8 +78,10 @@ class Target:
     float64: bool = True
     atomics64: bool = True
 
-    # C only: the width of a vector register, and the symbols that the system's libmvec exports.
+    # C only: the width of a vector register, the size of the last-level caches together, and the
+    # symbols that the system's libmvec exports.
     vector_bytes: int = 16
+    cache_bytes: int = 1 << 30
     vector_functions: frozenset[str] = frozenset()
 
     # CUDA and OpenCL only.

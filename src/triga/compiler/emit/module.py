@@ -15,7 +15,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import BOOL, U8, component
 from triga.compiler.signature import Triple
 
-_FROM_HARDWARE = ("local_id", "group_id", "lane", "chunk", "clean")
+_FROM_HARDWARE = ("local_id", "group_id", "lane", "chunk", "clean", "address")
 
 
 class Function(NamedTuple):
@@ -145,6 +145,9 @@ class Module:
         text = words + input_name(value)
         if value.name == "clean":
             text = "*(volatile GLOBAL u32 *)status == 0"
+        elif value.name == "address":
+            array = self.unit.buffer_name(self.arrays[value.key[0]])
+            text = f"(i64)((u64){array} / sizeof *{array})"
         elif value.name in ("local_id", "group_id"):
             (d,) = value.key
             text = f"(i64){getattr(self.spelling, value.name).format(d=d, letter='xyz'[d])}"

@@ -52,10 +52,19 @@ class VectorEmitter(Emitter):
         self.mask: str | None = None  # while all lanes are on
         self.is_nearly_linear = cache(self._is_nearly_linear)
         # The rows that are prefetched, while in a loop that moves along by whole vectors.
-        self._streams: list[tuple[int, ir.Value]] | None = None
+        self._rows: list[tuple[int, ir.Value]] | None = None
         self._partners: dict[ir.Statement, ir.Store] = {}
+        self._write_only: set[int] = set()
+        if ir.input_("streaming") in ir.uses(block):
+            stores, reads = ir.find(block, ir.Store), ir.find(block, ir.Load, ir.Atomic)
+            arguments = {s.buffer.number for s in stores if s.buffer.space == "argument"}
+            self._write_only = arguments - {s.buffer.number for s in reads}
         self.use("vectors")
         self.use("masks")
+
+    def lines(self) -> list[str]:
+        ending = [f"    if (streaming) {self.use('end_streams')}();"] if self._write_only else []
+        return [*super().lines(), *ending]
 
     def text(self, value: ir.Value) -> str:
         return "(i64)0" if value is ir.input_("lane") else super().text(value)
@@ -215,19 +224,24 @@ class VectorEmitter(Emitter):
                 super().statement(s)
 
     def loop(self, loop: ir.Loop) -> None:
-        outer = self._streams
-        self._streams = [] if loop.span and known(loop.span.step) == self.lanes else None
+        outer = self._rows
+        self._rows = [] if loop.span and known(loop.span.step) == self.lanes else None
         super().loop(loop)
-        self._streams = outer
+        self._rows = outer
+
+    def _may_stream(self, access: ir.Access) -> bool:
+        return self._rows is not None and access.buffer.number in self._write_only
 
     def _prefetch(self, access: ir.Load | ir.Store) -> None:
         """Ask ahead along each row of an argument, as the hardware stops at every page's end."""
         (index,), buffer = access.index, access.buffer
-        if self._streams is None or buffer.space != "argument" or self.stride(index) != 1:
+        if self._rows is None or buffer.space != "argument" or self.stride(index) != 1:
             return
-        rows = (other for number, other in self._streams if number == buffer.number)
+        if self._may_stream(access):
+            return
+        rows = (other for number, other in self._rows if number == buffer.number)
         if all(constant_difference(index, other) is None for other in rows):
-            self._streams.append((buffer.number, index))
+            self._rows.append((buffer.number, index))
             ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
             self.line(f"__builtin_prefetch({self.unit.buffer_name(buffer)} + ({ahead}));")
 
@@ -269,6 +283,10 @@ class VectorEmitter(Emitter):
             if constant_difference(index, partner.index[0]) == 1:
                 values = f"{self.vector(partner.value)}, {self.vector(store.value)}"
                 self.line(f"{self.use('store_pairs', type)}({first} - 1, {values});")
+        elif stride == 1 and self.mask is None and self._may_stream(store):
+            self.line(
+                f"{self.use('stream', type)}({first}, {self.vector(store.value)}, streaming);"
+            )
         elif stride == 1 and self.mask is None:
             self.line(f"*({short_name(type)}u *)({first}) = {self.vector(store.value)};")
         elif stride == 1:
@@ -305,7 +323,7 @@ class VectorEmitter(Emitter):
         """Lanes that have left go on computing, unseen: only the results are blended, which keeps
         the blends off the chain that each turn waits for."""
         self.start_loop(loop)
-        streams, self._streams = self._streams, None
+        rows, self._rows = self._rows, None
         for result, initial in zip(loop.results, loop.initial, strict=True):
             self.define(result, self.vector(initial))
         mask, span = self.narrowed("EVERY(1)"), loop.span
@@ -329,7 +347,7 @@ class VectorEmitter(Emitter):
             self.assign(loop.carried, loop.body.yields)
             if span:
                 self.line(f"{self.names[span.counter]} += {self.as_like(span.step, span.counter)};")
-        self._streams = streams
+        self._rows = rows
 
     def _lanes_left(self, span: ir.Span) -> str:
         rising = self._comparison("lt", span.counter, span.stop)

@@ -26,6 +26,8 @@ from triga.compiler.schedule.collectives import Collectives
 from triga.compiler.schedule.stages import Stage, is_small, product, unravel
 
 CHUNK = ir.input_("chunk")
+# Whether this launch's arrays are too large for the cache, so that outputs had better bypass it.
+STREAMING = ir.input_("streaming")
 
 MOST_CHUNKS, CHUNKS_IF_UNKNOWN = 1024, 128
 # Roughly the operations that take as long as waking another thread does.
@@ -144,16 +146,27 @@ class _LoopNest:
 
     def emit(self, stage: Stage) -> Values:
         build = self.build
-        per_row = build.op("max", build.ceil_div(self.inner, self.lanes), 1)
+        output = self._streamed_output()
+        slack = build.op("mul", STREAMING, self.lanes - 1) if output else ir.ZERO
+        per_row = build.op("max", build.ceil_div(build.op("add", self.inner, slack), self.lanes), 1)
         first, last = _share(self.copy, build.op("mul", per_row, product(build, self.outer)), stage)
 
         def row(number: ir.Value, values: Values) -> Values:
             self.copy.bind(self.loop.counters[:-1], unravel(build, number, self.outer))
             before = build.op("mul", number, per_row)
+            # Only aligned vectors can bypass the cache, so the first may start before the row.
+            back: ir.Value = ir.ZERO
+            if output:
+                origin = ir.input_("address", output.buffer.number)
+                place = build.op("add", origin, self._at_start(output.index[0]))
+                back = build.op("neg", build.op("and", place, slack))
             start, stop = (
-                build.op("mul", build.op("sub", end, before), self.lanes) for end in (first, last)
+                build.multiply_add(
+                    build.op("max", build.op("sub", end, before), 0), self.lanes, back
+                )
+                for end in (first, last)
             )
-            return self._row(build.op("max", start, 0), build.op("min", stop, self.inner), values)
+            return self._row(start, build.op("min", stop, self.inner), values)
 
         if not self.outer:
             return row(ir.ZERO, self.loop.initial)
@@ -163,6 +176,19 @@ class _LoopNest:
         )
         return build.for_(next(rows), next(rows), 1, self.loop.initial, row)
 
+    def _streamed_output(self) -> ir.Store | None:
+        """A store that fills the rows of an array which the loop never reads. Loops with
+        reductions have none, as their sums must not depend on where an array happens to lie."""
+        body = self.loop.body
+        if self.loop.carried or not is_small(body, LARGEST_COPIED_BODY):
+            return None
+        read = {s.buffer.number for s in ir.find(body, ir.Load, ir.Atomic)}
+        stores = (s for s in body.statements if isinstance(s, ir.Store))
+        outputs = (
+            s for s in stores if s.buffer.space == "argument" and s.buffer.number not in read
+        )
+        return next((s for s in outputs if self.slope(s.index[0]) == 1), None)
+
     def _iterate(self, base: ir.Value, values: Values) -> Values:
         counter = self.build.op("add", base, LANE)
         self.copy.bind((self.loop.counters[-1], *self.loop.carried), [counter, *values])
@@ -171,7 +197,8 @@ class _LoopNest:
         return yields
 
     def _masked(self, base: ir.Value, stop: ir.Value, values: Values) -> Values:
-        exists = self.build.op("lt", self.build.op("add", base, LANE), stop)
+        build, counter = self.build, self.build.op("add", base, LANE)
+        exists = build.op("and", build.op("le", 0, counter), build.op("lt", counter, stop))
         return self.build.if_(exists, lambda: self._iterate(base, values), lambda: values)
 
     def _row(self, start: ir.Value, stop: ir.Value, values: Values) -> Values:

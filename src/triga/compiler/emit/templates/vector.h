@@ -150,6 +150,12 @@ INLINE void $NAME($T *p, ${T}v x, mask m) {
     else EACH_LANE(on) p[l] = x[l];
 }
 
+// @ stream
+INLINE void $NAME($T *p, ${T}v x, flag streaming) { *(${T}u *)p = x; }
+
+// @ end_streams
+INLINE void $NAME(void) {}
+
 // @ load_spaced
 INLINE ${T}v $NAME(const $T *p, i64 step) { return (${T}v){<p[# * step]>}; }
 

@@ -77,6 +77,16 @@ INLINE void $NAME($T *p, ${T}v x, mask m) {
     __asm__("vmovdqu$BITS %1, %0%{%2%}" : "+m"(*(${T}u *)p) : "v"(x), "Yk"(m));
 }
 
+// @ stream | avx512/avx2
+// A store that bypasses the cache does not read its line first.
+INLINE void $NAME($T *p, ${T}v x, flag streaming) {
+    if (streaming && (u64)p % sizeof x == 0) __asm__("vmovntps %1, %0" : "=m"(*(${T}u *)p) : "v"(x));
+    else *(${T}u *)p = x;
+}
+
+// @ end_streams | avx512/avx2
+INLINE void $NAME(void) { __asm__ volatile("sfence" ::: "memory"); }
+
 // @ load | avx2 size4/size8
 INLINE ${T}v $NAME(const $T *p, mask m) {
     ${T}v x;
