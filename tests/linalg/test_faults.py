@@ -81,7 +81,7 @@ def test_rounding_hides_that_a_matrix_is_singular():
 
 
 @pytest.mark.parametrize(
-    ("function", "needed"), [(linalg.cholesky, "25,600"), (linalg.lu_factor, "64,160")]
+    ("function", "needed"), [(linalg.cholesky, "38,400"), (linalg.lu_factor, "64,160")]
 )
 def test_a_cap_too_small_is_refused_before_anything_is_overwritten(function, needed):
     a = positive(N)

@@ -30,7 +30,7 @@ def test_substitution(lower):
 
 
 def test_cholesky():
-    a, info = positive(7, complex), np.zeros(1, np.int32)
+    a, info = positive(7, complex), np.zeros(2, np.int32)
     factor = a.copy()
     PORTABLE.potrf(factor, info)
     assert info[0] == 0

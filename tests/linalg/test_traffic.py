@@ -1,5 +1,6 @@
 """What crosses the bus, and matrices that are larger than the devices."""
 
+import os
 import re
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def test_only_the_lower_triangle_travels_and_only_once():
     with tg.on("sim"):
         t = traced_cholesky(positive(128), 32)
     assert t.bytes_to_device == 10 * 32 * 32 * 8
-    assert t.bytes_to_host == t.bytes_to_device + 4 * 4  # and a verdict on each diagonal tile
+    assert t.bytes_to_host == t.bytes_to_device + 4 * 8  # and a verdict on each diagonal tile
 
 
 @pytest.mark.parametrize("variant", ["right-looking", "left-looking", "bordered"])
@@ -83,3 +84,33 @@ def test_devices_of_different_kinds_share_one_matrix(compiled_device):
     with tg.on(f"{compiled_device}+sim"):
         assert_solves(a, linalg.solve(a, b, "pos", tile=40), b)
         assert_solves(a[::-1], linalg.solve(a[::-1], b, tile=40), b)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not os.environ.get("TRIGA_TEST_FULL_GPU"), reason="starves other GPU tests")
+def test_a_matrix_larger_than_the_free_memory_with_no_cap():
+    """The libraries must find room for their workspaces, though tiles could take it all."""
+    torch = pytest.importorskip("torch")
+    n = 32_768  # the lower triangle takes over 4 GiB
+    a = np.ones((n, n))
+    np.fill_diagonal(a, n + 1)
+    taken = torch.empty(torch.cuda.mem_get_info()[0] - (3 << 30), dtype=torch.uint8, device="cuda")
+    try:
+        with tg.on("cuda"):
+            factor = linalg.cholesky(a, overwrite=True)
+    finally:
+        del taken
+        torch.cuda.empty_cache()
+    np.testing.assert_allclose(factor @ factor.sum(axis=0), 2 * n, rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [np.array, tg.array])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_the_way_of_one_gpu_rehearsed(monkeypatch, kind, overwrite):
+    monkeypatch.setattr("triga.linalg.tiling.on_one_gpu", lambda n, dtype, tile: tile)
+    a = positive(100, np.complex128)
+    with tg.on("sim"), tg.trace() as t:
+        factor = linalg.cholesky(kind(a), 16, overwrite)
+    assert_cholesky(a, factor)
+    assert sum(task.name == "trsm" for task in t.tasks) == 6
+    assert sum(copy.target != "cpu" for copy in t.transfers) == 7  # a column at a time

@@ -5,27 +5,31 @@ call submits a task. The runtime finds which may run together, where, and what m
 
 The three Cholesky variants make the same calls, and every tile gets its updates in the same order,
 so they give the same bits. They differ in which tiles are in use together, and that decides how
-much is copied when the matrix does not fit on the devices.
+much is copied when the matrix does not fit on the devices. Each yields the parts of the factor as
+it finishes with them, so that they can start for home while the rest is computed.
 """
+
+from collections.abc import Iterator
 
 import triga as tg
 from triga.linalg import tasks
 
 
-def right_looking(A: tg.Tiled, info: tg.Tiled) -> None:
+def right_looking(A: tg.Tiled, info: tg.Tiled) -> Iterator[tg.Tiled]:
     """Cholesky that finishes a column, and at once updates everything to the right of it."""
     n = len(A)
     for k in range(n):
         tasks.potrf(A[k, k], info[k])
         for i in range(k + 1, n):
             tasks.trsm(A[i, k], A[k, k])
+        yield A[k:, k]
         for j in range(k + 1, n):
             tasks.herk(A[j, j], A[j, k])
             for i in range(j + 1, n):
                 tasks.gemm(A[i, j], A[i, k], A[j, k])
 
 
-def left_looking(A: tg.Tiled, info: tg.Tiled, room: int = 0) -> None:
+def left_looking(A: tg.Tiled, info: tg.Tiled, room: int) -> Iterator[tg.Tiled]:
     """Cholesky that leaves a panel of columns alone until its turn comes.
 
     The panel then stays in the cache while the finished columns stream past it. Each is read once
@@ -39,13 +43,14 @@ def left_looking(A: tg.Tiled, info: tg.Tiled, room: int = 0) -> None:
                 tasks.potrf(A[k, k], info[k])
                 for i in range(k + 1, n):
                     tasks.trsm(A[i, k], A[k, k])
+                yield A[k:, k]
             for j in range(max(k + 1, start), stop):
                 tasks.herk(A[j, j], A[j, k])
                 for i in range(j + 1, n):
                     tasks.gemm(A[i, j], A[i, k], A[j, k])
 
 
-def bordered(A: tg.Tiled, info: tg.Tiled) -> None:
+def bordered(A: tg.Tiled, info: tg.Tiled) -> Iterator[tg.Tiled]:
     """Cholesky that grows the factor by one row at a time."""
     for i in range(len(A)):
         for j in range(i):
@@ -54,6 +59,26 @@ def bordered(A: tg.Tiled, info: tg.Tiled) -> None:
             tasks.trsm(A[i, j], A[j, j])
             tasks.herk(A[i, i], A[i, j])
         tasks.potrf(A[i, i], info[i])
+        yield A[i, : i + 1]
+
+
+def by_whole_columns(A: tg.Tiled, info: tg.Tiled) -> Iterator[tg.Tiled]:
+    """Right-looking Cholesky with a task for each column, for one GPU that holds the matrix.
+
+    A GPU solves a tall triangular system in little more time than a square one.
+    """
+    n = len(A)
+    for k in range(n):
+        A[k:, k].array.prefetch()  # in one piece, in which its tiles are then found
+    for k in range(n):
+        tasks.potrf(A[k, k], info[k])
+        if k + 1 < n:
+            tasks.trsm(A[k + 1 :, k], A[k, k])
+        yield A[k:, k]
+        for j in range(k + 1, n):
+            tasks.herk(A[j, j], A[j, k])
+            if j + 1 < n:
+                tasks.gemm(A[j + 1 :, j], A[j + 1 :, k], A[j, k])
 
 
 def lu(columns: tg.Tiled, swaps: tg.Tiled) -> None:

@@ -5,6 +5,7 @@ pivot was bad. In between, a borrowed factor goes back to the host tile by tile 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -20,6 +21,8 @@ PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past 
 
 
 class Factors(ABC):
+    _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
+
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self.n, self.dtype = n, dtype
         self.tile, self._room = tiling.by_squares(n, dtype, tile)
@@ -39,6 +42,7 @@ class Factors(ABC):
     def _substitute(self, X: tg.Tiled) -> None: ...
 
     def compute(self, factor: Matrix, a: Matrix) -> None:
+        self._is_borrowed = isinstance(factor, np.ndarray)
         with operands.opened(factor) as target:
             if factor is a:
                 self.start(target, target, a)
@@ -68,30 +72,25 @@ class Cholesky(Factors):
             raise ValueError(f"variant must be one of {names}, not {variant!r}")
         super().__init__(n, dtype, tile)
         self._variant = variant
-        self._info = tg.Tiled(tg.zeros(-(-n // self.tile), np.int32), 1)
-        sides = [min(max(n - k * self.tile, 0), self.tile) for k in range(3)]
-        first, second, third = sides
-        largest = max(first * (first + second), first * (second + third) + second * third)
-        tiling.check_fits(largest * dtype.itemsize, self.tile)
+        self._column_width = None if variant else tiling.on_one_gpu(n, dtype, tile)
+        self.tile = self._column_width or self.tile
+        self._info = tg.Tiled(tg.zeros(2 * -(-n // self.tile), np.int32), 2)
+        tiling.check_fits(min(3 * self.tile**2, n**2) * dtype.itemsize, self.tile)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         A = self._tiles = tg.Tiled(factor, self.tile)
-        lower = [(i, j) for j in range(len(A)) for i in range(j, len(A))]
+        n, on_host = len(A), isinstance(origin, np.ndarray)
         if factor is not source:
-            operands.copy_tiles(A, tg.Tiled(source, self.tile), lower, origin)
+            parts: list[Any] = [(i, j) for j in range(n) for i in range(j, n)]
+            if self._column_width and not on_host:
+                parts = [(slice(j, None), j) for j in range(n)]
+            operands.copy_tiles(A, tg.Tiled(source, self.tile), parts, origin)
 
-        fits = self._room is None or len(lower) <= self._room
-        match self._variant or ("right-looking" if fits else "left-looking"):
-            case "right-looking":
-                blocks.right_looking(A, self._info)
-            case "left-looking":
-                room = 0 if fits else int(PANEL_SHARE * (self._room or 0))
-                blocks.left_looking(A, self._info, room)
-            case "bordered":
-                blocks.bordered(A, self._info)
-
-        if factor is source:
-            operands.clear_tiles(A, [(j, i) for i, j in lower if i != j], origin)
+        for k, finished in enumerate(self._algorithm(A)):
+            if self._is_borrowed:
+                finished.array.prefetch("cpu")
+            if factor is source:
+                operands.clear_tiles(A, [(k, j) for j in range(k + 1, n)], origin)
 
     def finish(self) -> None:
         pivots.check_cholesky(self._info, self.tile)
@@ -101,6 +100,16 @@ class Cholesky(Factors):
         for k in range(len(self._tiles)):
             found.read(self._tiles[k, k], k * self.tile)
         return np.asarray(found.check().real ** 2)
+
+    def _algorithm(self, A: tg.Tiled) -> Iterator[tg.Tiled]:
+        if self._column_width:
+            return blocks.by_whole_columns(A, self._info)
+        fits = self._room is None or len(A) * (len(A) + 1) // 2 <= self._room
+        if self._variant == "bordered":
+            return blocks.bordered(A, self._info)
+        if self._variant == "right-looking" or (self._variant is None and fits):
+            return blocks.right_looking(A, self._info)
+        return blocks.left_looking(A, self._info, int(PANEL_SHARE * (self._room or 0)))
 
     def _substitute(self, X: tg.Tiled) -> None:
         blocks.substitute(X, self._tiles, lower=True)
@@ -112,20 +121,25 @@ class LU(Factors):
         super().__init__(n, dtype, tile)
         self._width = width = tiling.by_columns(n, dtype, tile)
         self._swaps = tg.Tiled(tg.empty(n, np.int32), width)
-        self._pivots = pivots.Pivots(n, dtype)
+        # A search for a pivot may pass over a NaN, and take a zero: so screen the input as well.
+        self._before, self._after = pivots.Pivots(n, dtype), pivots.Pivots(n, dtype)
         tiling.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor, columns = factor, self._columns(factor)
         if factor is not source:
             operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
+        starts = range(0, self.n, self._width)
+        for start, column in zip(starts, columns, strict=True):
+            self._before.screen(column, start)
         blocks.lu(columns, self._swaps)
-        for start, column in zip(range(0, self.n, self._width), columns, strict=True):
-            self._pivots.read(column[start : start + self._width], start)
-            self._pivots.screen(column, start)
+        for start, column in zip(starts, columns, strict=True):
+            self._after.read(column[start : start + self._width], start)
+            self._after.screen(column, start)
 
     def finish(self) -> None:
-        self._diagonal = self._pivots.check()
+        self._before.check()
+        self._diagonal = self._after.check()
 
     def swaps(self) -> NDArray[np.int32]:
         """The row with which each was swapped, counted from 0 in the whole matrix."""

@@ -94,6 +94,19 @@ def cholesky(a: NDArray[Any]) -> None:
         tg.barrier()
 
 
+def is_finite(z: Any) -> bool:
+    return math.isfinite(z.real) and math.isfinite(z.imag)
+
+
+@tg.kernel(checked=False)
+def find_nonfinite_row(info: NDArray[Any], a: NDArray[Any]) -> None:
+    """info[1] ← how far from the end the first such row of the lower triangle is."""
+    n = a.shape[0]
+    for i, j in tg.parallel(n, n):
+        if j <= i and not is_finite(a[i, j]):
+            tg.atomic.max(info, 1, np.int32(n - i))
+
+
 @tg.kernel(checked=False)
 def judge_cholesky(info: NDArray[Any], a: NDArray[Any]) -> None:
     """Find the first bad pivot: the one in `info`, or an earlier one on the diagonal."""
@@ -105,7 +118,7 @@ def judge_cholesky(info: NDArray[Any], a: NDArray[Any]) -> None:
     first = tg.group.min(first)
     tg.barrier()
     if tg.local_id(0) == 0 and first < n:
-        info[0] = first + 1 if math.isfinite(a[first, first].real) else -(first + 1)
+        info[0] = first + 1 if info[1] != n - first else -(first + 1)
 
 
 @tg.kernel(checked=False)
@@ -163,6 +176,5 @@ def read_diagonal(diagonal: NDArray[Any], a: NDArray[Any]) -> None:
 @tg.kernel(checked=False)
 def flag_nonfinite(flags: NDArray[Any], a: NDArray[Any], low: int, high: int) -> None:
     for i, j in tg.parallel(a.shape[0], a.shape[1]):
-        is_finite = math.isfinite(a[i, j].real) and math.isfinite(a[i, j].imag)
-        if low <= i - j <= high and not is_finite:
+        if low <= i - j <= high and not is_finite(a[i, j]):
             tg.atomic.max(flags, j, 1)

@@ -14,14 +14,13 @@ from triga.linalg import tasks
 
 def check_cholesky(info: tg.Tiled, tile: int) -> None:
     """Raise for the first diagonal tile that failed. Later ones were given nonsense."""
-    for k, number in enumerate(info.array.numpy().tolist()):
+    for k, number in enumerate(info.array.numpy()[::2].tolist()):
         index = k * tile + abs(number) - 1
         if number > 0:
             raise LinAlgError(f"the matrix is not positive definite: pivot {index} is not above 0")
         if number < 0:
             raise LinAlgError(
-                f"the matrix is not finite, or not positive definite: pivot {index} is NaN or "
-                "infinite"
+                f"the matrix is not finite, or overflowed: pivot {index} is NaN or infinite"
             )
 
 

@@ -27,6 +27,8 @@ class Routines:
         conjugate_b: bool = False,
     ) -> None:
         """c ← c + alpha a b."""
+        if c.strides[0] < c.strides[1]:  # neighbouring items should write neighbouring elements
+            c, a, b, conjugate_a, conjugate_b = c.T, b.T, a.T, conjugate_b, conjugate_a
         rows, columns = (-(-length // BLOCK) for length in c.shape)
         kernels.multiply_add[(columns, rows), GROUP](c, a, b, alpha, conjugate_a, conjugate_b)
 
@@ -49,9 +51,11 @@ class Routines:
     def potrf(self, a: Tile, info: Tile) -> None:
         """a ← its lower Cholesky factor, with zeros above the diagonal.
 
-        `info[0]` starts as 0. If a pivot is not positive, it becomes the first such pivot's number,
-        counted from 1; if that pivot is not finite, minus its number.
+        `info` starts as two zeros, of which the second is scratch. If a pivot is not positive,
+        `info[0]` becomes the first such pivot's number, counted from 1; or minus its number, if its
+        row was not finite.
         """
+        kernels.find_nonfinite_row(info, a)  # now, as cuSOLVER leaves NaN for any bad pivot
         self._cholesky(a, info)
         kernels.judge_cholesky[1, GROUP](info, a)
         kernels.clear_upper(a)

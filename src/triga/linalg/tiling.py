@@ -12,9 +12,11 @@ from typing import NamedTuple
 import triga as tg
 from triga.linalg.operands import Dtype
 
-GPU_TILE = 2048
-CPU_TILES = range(128, 769, 64)
+GPU_TILES = 2048, 4096
+GPU_COLUMN, GPU_LU_COLUMN = 2048, 1024
+CPU_TILES = range(128, 1025, 64)
 CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
+PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
 
 
 class Tiling(NamedTuple):
@@ -37,11 +39,21 @@ def by_squares(n: int, dtype: Dtype, tile: int | None) -> Tiling:
 def by_columns(n: int, dtype: Dtype, tile: int | None) -> int:
     """The width for tasks on two blocks of whole columns."""
     devices = _devices()
-    size = _given(tile) or _fastest(n, devices) // 2  # only one task at a time works on a panel
+    # Narrower than a square tile, since only one task at a time works on a panel.
+    size = _given(tile) or min(_fastest(n, devices) // 2, GPU_LU_COLUMN)
     memory = _least_memory(devices) or math.inf
-    while tile is None and size > 1 and CACHED_TASKS * 2 * n * size * dtype.itemsize > memory:
+    largest = min(memory / (CACHED_TASKS * 2), min(d.memory for d in devices) * PANEL_LIMIT)
+    while tile is None and size > 1 and n * size * dtype.itemsize > largest:
         size //= 2
     return size
+
+
+def on_one_gpu(n: int, dtype: Dtype, tile: int | None) -> int | None:
+    """The width of columns, if there is just one GPU, and it could hold two such matrices."""
+    first, *others = devices = _devices()
+    if others or not first.is_gpu or 2 * n**2 * dtype.itemsize > (_least_memory(devices) or 0):
+        return None
+    return _given(tile) or GPU_COLUMN
 
 
 def check_fits(nbytes: int, size: int) -> None:
@@ -49,8 +61,8 @@ def check_fits(nbytes: int, size: int) -> None:
     memory = _least_memory(_devices())
     if memory is not None and nbytes > memory:
         raise tg.DeviceError(
-            f"with tiles of {size}, a task needs {nbytes:,} bytes at once, and a device has room "
-            f"for {memory:,}: use smaller tiles, or allow more memory"
+            f"with tiles of {size}, a task may need {nbytes:,} bytes at once, and a device has "
+            f"room for {memory:,}: use smaller tiles, or allow more memory"
         )
 
 
@@ -80,7 +92,7 @@ def _least_memory(devices: list[tg.Device]) -> int | None:
 
 def _fastest(n: int, devices: list[tg.Device]) -> int:
     if any(device.is_gpu for device in devices):
-        return GPU_TILE
+        return min(GPU_TILES, key=lambda size: abs(size - n / (8 * math.sqrt(len(devices)))))
     workers = devices[0].compute_units if devices[0].kind == "cpu" else len(devices)
-    wanted = n / (5 * math.sqrt(workers))
+    wanted = n / (4 * math.sqrt(workers))
     return min(CPU_TILES, key=lambda size: abs(size - wanted))
