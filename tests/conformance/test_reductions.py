@@ -157,6 +157,15 @@ def test_colliding_floating_updates(dtype):
     check(collide, *sums, np.zeros(37, bool), a, keys)
 
 
+def test_an_old_value_that_is_narrowed_on_the_way_is_no_update():
+    @tg.kernel
+    def narrow(a, order):
+        for i in tg.parallel(len(a)):
+            a[order[i]] = np.int8(a[order[i]]) + np.int64(1)
+
+    check(narrow, np.arange(ODD) * 100, np.arange(ODD)[::-1])
+
+
 def test_of_colliding_stores_one_wins():
     @tg.kernel
     def scatter(out, last, keys):
@@ -338,6 +347,10 @@ def test_updates_by_constants_that_fold_away():
             if i == 7:
                 product *= zero
             cells[i % 2] += zero
+            held = cells[i % 2]
+            for _ in range(i % 3):
+                held -= zero
+            cells[i % 2] = held
         return some, bits, product
 
     for n in 0, 5, ODD:
@@ -345,10 +358,10 @@ def test_updates_by_constants_that_fold_away():
 
 
 def through_a_branch(b, k, x):
-    t = b[k[0]]
+    t = b[k[0] if x[1] else k[1] % 3]
     if x[0] > 3:
         t += x[1] / 4
-    b[k[0]] = t
+    b[k[0] if x[1] else k[1] % 3] = t
 
 
 def through_a_conditional(b, k, x):

@@ -1,6 +1,7 @@
 """Random statements. Each rule returns lines of code, or None where it does not apply."""
 
 import itertools
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -208,7 +209,18 @@ class Statements(Expressions):
     def collide(self, scope, place):
         table, index = self.bin(scope)
         symbols = ["+", "-", "min", "max", *"*&|^" * (table.kind in INTEGERS)]
-        return self.update(scope, Value(f"{table}[{index}]", table.kind), self.rng.choice(symbols))
+        element, symbol = Value(f"{table}[{index}]", table.kind), self.rng.choice(symbols)
+        # The compiler cannot tell that two statements' indices are equal if a loop makes them.
+        if self.chance(0.6) or re.search(r"\*\*|\bf\d", index):
+            return self.update(scope, element, symbol)
+        held, operand = self.name("held"), self.short if table.kind in REAL else self.typed
+        if symbol in ("min", "max"):
+            test = f"{self.condition(scope, 0)} and {held} {'<>'[symbol == 'max']} {element}"
+            offer = f"{held} = {operand(scope, table.kind)}"
+            return [offer, f"if {test}:", f"    {element} = {held}"]
+        headers = f"if {self.condition(scope)}", f"for _ in range({self.below(scope, 4)})"
+        step = f"    {held} {symbol}= {operand(scope, table.kind)}"
+        return [f"{held} = {element}", f"{self.rng.choice(headers)}:", step, f"{element} = {held}"]
 
     def atomic(self, scope, place):
         return [self.atomic_call(scope, *self.bin(scope))]

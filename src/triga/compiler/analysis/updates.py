@@ -11,8 +11,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op
+from triga.compiler.ir.types import BOOL
 from triga.compiler.passes.reductions import FOR_INTEGERS, family_of
 
 _LONGEST_PATH = 64
@@ -47,6 +50,9 @@ class _Finder:
         self.uses = Counter(ir.uses(loop.body))
         self.uses.subtract(s.condition for s in ir.find(loop.body, ir.If) if s.shortcut)
         self.merges = _merges(loop.body)
+        self.conditions: dict[ir.Value, ir.Value] = {
+            result: s.condition for s in ir.find(loop.body, ir.If) for result in s.results
+        }
         self.written = {write.buffer for write in ir.find(loop.body, ir.Store, ir.Atomic)}
         self.numbers: dict[object, object] = {}
         self.found: dict[ir.Store, Update] = {}
@@ -86,14 +92,19 @@ class _Finder:
     def _number(self, value: ir.Value, depth: int = 0) -> object:
         """The same for values that are sure to be equal, such as two loads of one index array."""
         if value not in self.numbers:
-            key: object = value
-            is_steady = isinstance(value, ir.Load) and value.buffer not in self.written
-            if depth < _LONGEST_PATH and isinstance(value, ir.Op | ir.Load):
-                what = value.name if isinstance(value, ir.Op) else is_steady and value.buffer
-                operands = (self._number(operand, depth + 1) for operand in value.operands)
-                key = (what, value.type, *operands) if what else value
+            what, operands = self._recipe(value) if depth < _LONGEST_PATH else (value, ())
+            key = what, value.type, *(self._number(operand, depth + 1) for operand in operands)
             self.numbers[value] = self.numbers.setdefault(key, value)
         return self.numbers[value]
+
+    def _recipe(self, value: ir.Value) -> tuple[object, Sequence[ir.Value]]:
+        if isinstance(value, ir.Op):
+            return value.name, value.args
+        if isinstance(value, ir.Load) and value.buffer not in self.written:
+            return value.buffer, value.index
+        if value in self.conditions:
+            return "select", (self.conditions[value], *self.merges[value])
+        return value, ()
 
     def _same_place(self, a: ir.Access, b: ir.Access) -> bool:
         pairs = zip(map(self._number, a.index), map(self._number, b.index), strict=False)
@@ -144,9 +155,12 @@ class _Finder:
         else:
             reached = {self._sources(value)[n] for value in path for n in path[value]}
             loads = [load for load in loads if load in reached]
-        if not names or len(names) > 1:
+        if names is None or len(names) > 1 or not loads:
             return
-        (name,) = names
+        if not all(np.can_cast(loads[0].type, value.type) for value in path):
+            return  # Rounding the old value is no reduction.
+        # A path with no operation is what remains of a loop that adds zero.
+        (name,) = names or ["or" if loads[0].type == BOOL else "add"]
         # No atomic multiplies complex numbers, or adds a float to an integer and then truncates.
         kinds = {value.type.kind.replace("u", "i") for value in (*loads, *path)}
         possible = len(kinds) == 1 and (name, kinds) != ("mul", {"c"})
