@@ -4,11 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import triga as tg
 from tests.linalg.support import assert_cholesky, assert_lu, assert_solves, general, positive
 from triga import linalg
+from triga.linalg import on_host
 
 VIEWS = {
     "transposed": lambda a: a[:40, :40].T,
@@ -102,14 +103,28 @@ def test_one_array_as_both_operands(blas_devices):
     np.testing.assert_allclose(linalg.solve(a, a, tile=16), np.eye(40), atol=1e-12)
 
 
-def test_threads_may_call_at_once_and_blas_gets_its_own_back():
+def test_threads_may_call_at_once():
     a = positive(100)
-    linalg.cholesky(a)
-    before = threadpool_info()
     with ThreadPoolExecutor(4) as pool:
         for factor in pool.map(linalg.cholesky, [a] * 8, range(10, 18)):
             assert_cholesky(a, factor)
-    assert threadpool_info() == before
+
+
+def test_blas_has_one_thread_in_a_task_and_the_programs_setting_outside(monkeypatch):
+    def counts():
+        return {blas["num_threads"] for blas in threadpool_info() if blas["user_api"] == "blas"}
+
+    def spy(name, routine=on_host._routine):
+        return lambda *arguments: (inside.update(counts()), routine(name)(*arguments))
+
+    a, inside = positive(40), set()
+    linalg.cholesky(a)
+    monkeypatch.setattr(on_host, "_routine", spy)
+    for wanted in (2, 1, 2):
+        with threadpool_limits(wanted, "blas"):
+            assert_cholesky(a, linalg.cholesky(a, 16))
+            assert counts() == {wanted}
+    assert inside == {1}
 
 
 @pytest.mark.gpu

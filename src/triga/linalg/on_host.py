@@ -76,30 +76,45 @@ def _routine(name: str) -> Callable[..., None]:
 class _OneThread:
     """Keeps BLAS to one thread while any task is in it, since there is a task on every core.
 
-    The setting belongs to the process, so the first task in changes it and the last out restores.
+    In most builds the setting belongs to the process, so the last task out restores it. In some it
+    belongs to the thread, so every task sets it.
     """
 
     def __init__(self) -> None:
-        self._inside = 0
         self._lock = threading.Lock()
+        self._inside = 0
+        self._before: list[int] = []
 
     @functools.cached_property
     def _libraries(self) -> Any:
         from threadpoolctl import ThreadpoolController
 
-        return ThreadpoolController().select(user_api="blas")
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._limits = self._libraries.limit(limits=1)
+                self._before = [library.num_threads for library in self._libraries]
+            for library in self._libraries:
+                if library.num_threads != 1:
+                    _set_threads(library, 1)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._limits.restore_original_limits()
+                for library, count in zip(self._libraries, self._before, strict=True):
+                    _set_threads(library, count)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # Recent threadpoolctl lets only one thread set OpenBLAS's count, and ignores all the others.
+    # Any worker may be first in or last out, and none may keep that right from the program.
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
 
 
 _one_thread = _OneThread()
