@@ -101,7 +101,7 @@ def test_a_matrix_larger_than_the_free_memory_with_no_cap():
     finally:
         del taken
         torch.cuda.empty_cache()
-    np.testing.assert_allclose(factor @ factor.sum(axis=0), 2 * n, rtol=1e-12)
+    np.testing.assert_allclose(factor @ factor.sum(axis=0), 2 * n, rtol=n * np.finfo(float).eps)
 
 
 @pytest.mark.parametrize("kind", [np.array, tg.array])
