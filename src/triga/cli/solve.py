@@ -31,7 +31,7 @@ def solve(
     ],
     rhs: Annotated[
         Path | None,
-        typer.Argument(metavar="[RHS]", help="By default, that whose solution is all ones."),
+        typer.Argument(metavar="RHS", help="By default, that whose solution is all ones."),
     ] = None,
     assume: Annotated[
         Kind, typer.Option("--assume", help="gen: LU. pos: Cholesky. auto: Cholesky if it works.")
