@@ -96,6 +96,11 @@ class View(NamedTuple):
         return np.ndarray(self.shape, self.dtype, self.buffer.handle, self.offset, self.strides)
 
 
+def in_whole_words(nbytes: int) -> int:
+    """How much to allocate: an atomic on a byte swaps the whole 32-bit word around it."""
+    return -(-nbytes // 4) * 4
+
+
 def packed_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     strides = []
     for length in reversed(shape):

@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from triga.backends import nvrtc, support
-from triga.backends.base import Backend, Buffer, Facts, HostArray, QueuedBackend, View
+from triga.backends.base import (
+    Backend,
+    Buffer,
+    Facts,
+    HostArray,
+    QueuedBackend,
+    View,
+    in_whole_words,
+)
 from triga.backends.cuda_driver import Context, check, driver
 from triga.backends.cuda_staging import Staging
 from triga.backends.cuda_stream import CudaStream
@@ -151,7 +159,7 @@ class CudaBackend(QueuedBackend):
 
     def allocate(self, nbytes: int) -> Buffer:
         with self.context as cu:
-            return Buffer(int(check(cu.cuMemAlloc(nbytes))), nbytes)
+            return Buffer(int(check(cu.cuMemAlloc(in_whole_words(nbytes)))), nbytes)
 
     def allocate_pinned(self, nbytes: int) -> int:
         with self.context as cu:

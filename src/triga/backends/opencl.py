@@ -29,6 +29,7 @@ from triga.backends.base import (
     QueuedBackend,
     QueuedStream,
     View,
+    in_whole_words,
     packed_strides,
 )
 from triga.errors import DeviceError
@@ -285,7 +286,8 @@ class OpenclBackend(QueuedBackend):
 
     def allocate(self, nbytes: int) -> Buffer:
         try:
-            handle = self._cl.Buffer(self.context, self._cl.mem_flags.READ_WRITE, nbytes)
+            flags = self._cl.mem_flags.READ_WRITE
+            handle = self._cl.Buffer(self.context, flags, in_whole_words(nbytes))
         except self._cl.Error:
             raise OutOfMemoryError(
                 f"{self.spec} cannot allocate {nbytes:,} bytes; "
