@@ -1,0 +1,48 @@
+"""Launches whose shape or arguments take a rare way through the schedules and emitters."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+
+
+def test_overlapping_arguments_of_different_types_see_each_other(compiled_device):
+    @tg.kernel
+    def double_by_bits(values, bits):
+        for i in tg.parallel(len(values)):
+            values[i] = 1.5
+            bits[i] += 1 << 52
+            values[i] += 1
+
+    values = np.arange(40.0)
+    double_by_bits(values, values.view(np.int64))
+    assert values.tolist() == [4.0] * 40
+
+
+@pytest.mark.parametrize("shape", [(1, 70_001, 2), (70_001, 1, 2)])
+def test_more_groups_than_one_grid_holds(compiled_device, shape):
+    @tg.kernel
+    def number_by_groups(out):
+        z, y, x = tg.group_id(2), tg.group_id(1), tg.local_id(0)
+        out[z, y, x] = (z * tg.num_groups(1) + y) * 2 + x
+
+    @tg.kernel
+    def number_by_loop(out):
+        for z, y, x in tg.parallel(*out.shape):
+            out[z, y, x] = (z * out.shape[1] + y) * 2 + x
+
+    for launch in (number_by_groups[(1, shape[1], shape[0]), 2], number_by_loop):
+        out = np.full(shape, -1)
+        launch(out)
+        np.testing.assert_array_equal(out.ravel(), np.arange(out.size))
+
+
+def test_a_clamp_at_the_end_of_int64(compiled_device):
+    @tg.kernel
+    def clamp(out, ceiling, floor):
+        for i in tg.parallel(out.shape[1]):
+            out[0, i], out[1, i] = min(i + 5, ceiling), max(i - 5, floor)
+
+    out = np.zeros((2, 100), np.int64)
+    clamp(out, -(2**63), 2**63 - 1)
+    assert out.tolist() == [[-(2**63)] * 100, [2**63 - 1] * 100]
