@@ -351,10 +351,14 @@ def test_updates_by_constants_that_fold_away():
             for _ in range(i % 3):
                 held -= zero
             cells[i % 2] = held
+            kept = cells[2 + i % 2]
+            if i == 7:
+                kept *= zero
+            cells[2 + i % 2] = kept
         return some, bits, product
 
     for n in 0, 5, ODD:
-        check(degenerate, np.ones(2, np.int32), n, 0)
+        check(degenerate, np.ones(4, np.int32), n, 0)
 
 
 def through_a_branch(b, k, x):

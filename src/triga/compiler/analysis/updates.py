@@ -16,7 +16,7 @@ import numpy as np
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op
 from triga.compiler.ir.types import BOOL
-from triga.compiler.passes.reductions import FOR_INTEGERS, family_of
+from triga.compiler.passes.reductions import FOR_INTEGERS, families_absorbed_by, family_of
 
 _LONGEST_PATH = 64
 _INERT = (ir.Op, ir.Load, ir.Check)
@@ -209,12 +209,17 @@ class _Finder:
                 if family and inner is not None and inner <= {family}:
                     path[value], found[value] = (position,), frozenset({family})
                     return found[value]
-        else:  # All the paths that meet here must come from the load.
-            positions = tuple(range(is_op(value, "select"), len(sources)))
+        else:
+            # Each path that meets here comes from the load, or is what folding made of `t & 0`.
+            met = range(is_op(value, "select"), len(sources))
+            absorbed = [each for n in met if (each := families_absorbed_by(sources[n]))]
+            positions = tuple(n for n in met if not families_absorbed_by(sources[n]))
             sides = [self._families(sources[n], path, found, depth + 1) for n in positions]
-            if None not in sides:
-                path[value], found[value] = positions, frozenset().union(*filter(None, sides))
-                return found[value]
+            if sides and None not in sides:
+                names = frozenset[str]().union(*filter(None, sides))
+                names |= {each[0] for each in absorbed if names.isdisjoint(each)}
+                path[value], found[value] = positions, names
+                return names
         for trusting in list(path)[steps:]:
             del path[trusting], found[trusting]
         found[value] = None

@@ -58,7 +58,7 @@ def _is_harmless_shortcut(branch: ir.If) -> bool:
     return branch.shortcut and all(write.buffer.space == "private" for write in writes)
 
 
-def _families_absorbed_by(value: ir.Value) -> tuple[str, ...]:
+def families_absorbed_by(value: ir.Value) -> tuple[str, ...]:
     """The reductions whose result is this value, once it has taken part."""
     if value.type.kind not in "biu":
         return ()
@@ -79,7 +79,7 @@ class _Chains:
             if self.source.get(value) is not carried:
                 self.constants.append((carried, value, getattr(value, "at", loop.at)))
         for carried, value, at in self.constants:
-            absorbed = _families_absorbed_by(value)
+            absorbed = families_absorbed_by(value)
             if not absorbed or self.families.setdefault(carried, absorbed[0]) not in absorbed:
                 self._refuse(carried, at)
 
