@@ -58,7 +58,7 @@ def test_many_axes(device):
 
 
 def test_large_strided_transfers(compiled_device):
-    x = np.random.default_rng(0).random((3300, 3100))  # three slots of the staging ring
+    x = np.random.default_rng(0).random((4300, 4100))  # goes round the staging ring
     a = tg.array(x)
     a[0] = x[0] = 1
     b = a[:, 1:-1].copy()

@@ -1,7 +1,7 @@
 """Copies between ordinary host memory and a GPU, through a small ring of pinned slots.
 
 The bus can only reach pinned memory, and the driver's own staging runs on one thread, at a sixth of
-the bus's rate. Here many threads pack one slot while the one before it is on the bus, and strides
+the bus's rate. Here many threads pack some slots while an earlier one is on the bus, and strides
 on the host cost nothing extra. Those threads do nothing but copy: a call to the driver from each,
 for each small piece, would hold them all to a quarter of the rate.
 """
@@ -13,7 +13,7 @@ import ctypes
 import itertools
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,13 @@ from triga.backends.base import Buffer, Event, HostArray, View, packed_strides
 from triga.backends.cuda_driver import check
 from triga.backends.cuda_stream import CudaStream
 from triga.backends.support import piece_of
+from triga.backends.threads import Copying, Piece
 
 if TYPE_CHECKING:
     from triga.backends.cuda import CudaBackend
 
 SLOT_BYTES = 32 << 20
+_SLOTS = 3  # for one transfer: two with the threads, and one on the bus
 _SPIN_BYTES = 1 << 20  # a copy this small is over before a sleeping thread would wake
 
 
@@ -39,9 +41,10 @@ class Slot:
         self.address = backend.allocate_pinned(SLOT_BYTES)
         self._bytes = memoryview((ctypes.c_char * SLOT_BYTES).from_address(self.address))
         self.crossed: Event | None = None
+        self.copying: Copying | None = None
 
     def on_host(self, like: View) -> HostArray:
-        """Wait until the bus has done with this slot, and return it as an array."""
+        """Wait until this slot is free, and return it as an array."""
         self.settle()
         return np.ndarray(like.shape, like.dtype, self._bytes)
 
@@ -53,33 +56,47 @@ class Slot:
         return View(self._twin, 0, like.shape, strides, like.dtype)
 
     def settle(self) -> None:
-        event, self.crossed = self.crossed, None
-        if event is not None:
-            event.wait()
+        """Wait for the bus or the threads, whichever has this slot."""
+        user = self.crossed or self.copying
+        self.crossed = self.copying = None
+        if user is not None:
+            user.wait()
+
+
+class Turn(NamedTuple):
+    piece: Piece
+    part: View
+    slot: Slot
 
 
 class Staging:
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
-        self._ring: list[Slot] = []  # grows to two slots for each transfer under way
+        self._ring: list[Slot] = []  # grows to what the transfers under way need
         self._inward = CudaStream(backend, urgent=True, apart=True)
         self._outward = CudaStream(backend, urgent=True, apart=True)
         self._streams_lock = threading.Lock()
 
     def upload(self, target: View, source: HostArray) -> None:
-        with self._cut(target) as pieces:
-            for piece, part, slot in pieces:
-                threads.copy(slot.on_host(part), source[piece])
-                self._send(slot, part)
+        with self._cut(target) as turns:
+            for ahead, turn in itertools.zip_longest(turns, [None, *turns]):
+                if ahead:
+                    slot = ahead.slot
+                    slot.copying = Copying(slot.on_host(ahead.part), source[ahead.piece])
+                if turn:
+                    turn.slot.settle()
+                    self._send(turn.slot, turn.part)
 
     def download(self, target: HostArray, source: View) -> None:
-        with self._cut(source) as pieces:
-            for _, part, slot in pieces[:2]:
-                self._receive(slot, part)
-            for number, (piece, part, slot) in enumerate(pieces):
-                threads.copy(target[piece], slot.on_host(part))
-                if number + 2 < len(pieces):
-                    self._receive(slot, pieces[number + 2][1])
+        with self._cut(source) as turns:
+            for turn in turns[:_SLOTS]:
+                self._receive(turn.slot, turn.part)
+            refills = [None, *turns[_SLOTS:]]  # each goes to the slot of the turn before
+            for turn, refill in itertools.zip_longest(turns, refills):
+                turn.slot.copying = Copying(target[turn.piece], turn.slot.on_host(turn.part))
+                if refill:
+                    refill.slot.settle()
+                    self._receive(refill.slot, refill.part)
 
     def _send(self, slot: Slot, part: View) -> None:
         packed, stream = slot.on_device(part), self._inward
@@ -98,17 +115,16 @@ class Staging:
             slot.crossed = self._backend.context.record(stream.raw, spin=part.nbytes <= _SPIN_BYTES)
 
     @contextlib.contextmanager
-    def _cut(self, view: View) -> Iterator[list[tuple[threads.Piece, View, Slot]]]:
-        """Cut a view into pieces, which take turns in two slots. Leaving waits for the bus."""
+    def _cut(self, view: View) -> Iterator[list[Turn]]:
+        """Cut a view into pieces, which take turns in a few slots. Leaving waits for them all."""
         pieces = list(threads.pieces(view.shape, view.dtype.itemsize, SLOT_BYTES))
-        slots = [self._take() for _ in pieces[:2]]
-        try:
-            turns = zip(pieces, itertools.cycle(slots))
-            yield [(piece, piece_of(view, piece), slot) for piece, slot in turns]
+        slots = [self._take() for _ in pieces[:_SLOTS]]
+        turns = zip(pieces, itertools.cycle(slots))
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._ring.extend, slots)
             for slot in slots:
-                slot.settle()
-        finally:
-            self._ring += slots
+                cleanup.callback(slot.settle)
+            yield [Turn(piece, piece_of(view, piece), slot) for piece, slot in turns]
 
     def _take(self) -> Slot:
         try:

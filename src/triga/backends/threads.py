@@ -47,31 +47,37 @@ def copy(target: HostArray, source: HostArray) -> None:
     """`target[...] = source`, for arrays of one shape that do not overlap."""
     if target.nbytes <= PIECE_BYTES:
         np.copyto(target, source, "unsafe")
-        return
-    parts = [(target[p], source[p]) for p in pieces(target.shape, target.itemsize, PIECE_BYTES)]
-    batch, jobs = _Batch(len(parts)), _crew()
-    for part in parts:
-        jobs.put((batch, *part))
-    if (error := batch.outcome.get()) is not None:
-        raise error
+    else:
+        Copying(target, source).wait()
 
 
-class _Batch:
-    """The pieces of one copy. Only the last to end wakes the caller."""
+class Copying:
+    """A copy that is under way on many threads. Only its last piece wakes the caller."""
 
-    def __init__(self, count: int) -> None:
-        self._ended = iter(range(count))
-        self._last = count - 1
+    def __init__(self, target: HostArray, source: HostArray) -> None:
+        parts = [(target[p], source[p]) for p in pieces(target.shape, target.itemsize, PIECE_BYTES)]
+        self._left = iter(reversed(range(len(parts))))
         self._error: Exception | None = None
-        self.outcome: SimpleQueue[Exception | None] = SimpleQueue()
+        self._running = threading.Lock()
+        self._running.acquire()
+        if len(parts) == 1:
+            self._copy(target, source)
+        else:
+            for part in parts:
+                _crew().put((self, *part))
 
-    def copy(self, target: HostArray, source: HostArray) -> None:
+    def wait(self) -> None:
+        with self._running:
+            if self._error is not None:
+                raise self._error
+
+    def _copy(self, target: HostArray, source: HostArray) -> None:
         try:
             np.copyto(target, source, "unsafe")
         except Exception as error:
             self._error = error
-        if next(self._ended) == self._last:
-            self.outcome.put(self._error)
+        if next(self._left) == 0:
+            self._running.release()
 
 
 @functools.cache
@@ -85,7 +91,7 @@ def _crew() -> SimpleQueue[Any]:
 
 def _serve(jobs: SimpleQueue[Any]) -> None:
     while True:
-        _Batch.copy(*jobs.get())
+        Copying._copy(*jobs.get())
 
 
 os.register_at_fork(after_in_child=_crew.cache_clear)
