@@ -22,11 +22,17 @@ def volume(box: Box) -> int:
 
 
 def contains(outer: Box, inner: Box) -> bool:
-    return all(a <= c and d <= b for (a, b), (c, d) in zip(outer, inner, strict=True))
+    for axis, (start, stop) in enumerate(inner):
+        if start < outer[axis][0] or stop > outer[axis][1]:
+            return False
+    return True
 
 
 def overlap(one: Box, other: Box) -> bool:
-    return all(a < d and c < b for (a, b), (c, d) in zip(one, other, strict=True))
+    for axis, (start, stop) in enumerate(one):
+        if start >= other[axis][1] or stop <= other[axis][0]:
+            return False
+    return True
 
 
 def hull(boxes: Iterable[Box]) -> Box:

@@ -101,6 +101,7 @@ class Op:
     # In an ordered lane: where the op was put, and whose status block tells if it failed.
     queue: Any = None
     event: Event | None = None
+    turn = 0  # the number of its event, in the order of recording
     gate: Op | None = None
     status: Buffer | None = None
     vouches_for: Collection[Op] = ()  # the gates that its own block inherited from

@@ -18,7 +18,7 @@ import functools
 import itertools
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
@@ -38,6 +38,7 @@ class Queue:
         self.name = name
         self.stream = stream
         self.ops: deque[Op] = deque()
+        self.follows: Counter[Queue] = Counter()  # the last turn of each that it has waited for
         self.wanted: SimpleQueue[Op] = SimpleQueue()
 
 
@@ -53,6 +54,7 @@ class Streams(Lane):
         self._urgent = [self._open(f"urgent {n}", True) for n in range(backend.stream_count - 1)]
         self._first = self._ordinary[0]
         self._turns = itertools.count()
+        self._events = itertools.count(1)
         self._unsealed: list[Op] = []
         self._clean_blocks: list[Buffer] = []
         self.stream = self._first.stream
@@ -113,8 +115,10 @@ class Streams(Lane):
     def _enqueue(self, op: Op, queue: Queue) -> None:
         stream = queue.stream
         for earlier in op.predecessors:
-            if earlier.queue is not queue and not earlier.done:
+            other = earlier.queue
+            if not earlier.done and other is not queue and earlier.turn > queue.follows[other]:
                 stream.wait_for(earlier.event)
+                queue.follows[other] = earlier.turn
 
         gates = {earlier.gate for earlier in op.inputs if earlier.gate is not None}
         # Verdicts are cheapest in bulk, but a launch that cannot fail gains from having no gate.
@@ -161,8 +165,9 @@ class Streams(Lane):
             event = queue.stream.record(timed=ops[0].entry is not None)
         except Exception as error:
             event = _Broken(error)
+        turn = next(self._events)
         for op in ops:
-            op.event = event
+            op.event, op.turn = event, turn
             if op.entry:
                 op.entry.ended = event
         queue.ops += ops

@@ -54,9 +54,11 @@ def position_on_axis(index: Any, axis: int, length: int) -> int:
 
 
 def transpose(view: View, order: Sequence[int] | None = None) -> View:
-    axes = range(len(view.shape))[::-1] if order is None else order
-    shape, strides = (tuple(values[axis] for axis in axes) for values in (view.shape, view.strides))
-    return view._replace(shape=shape, strides=strides)
+    buffer, offset, shape, strides, dtype = view
+    if order is None:
+        return View(buffer, offset, shape[::-1], strides[::-1], dtype)
+    shape, strides = (tuple(values[axis] for axis in order) for values in (shape, strides))
+    return View(buffer, offset, shape, strides, dtype)
 
 
 def reshape(view: View, wanted: Sequence[int]) -> View:
