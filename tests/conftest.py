@@ -24,11 +24,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if hasattr(config, "workerinput"):
-        return  # xdist's workers inherit the cache, and so share what they compile
-    folder = tempfile.mkdtemp(prefix="triga-tests-")
-    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    os.environ["TRIGA_CACHE_DIR"] = folder
+    # xdist's workers inherit the cache, and so share what they compile.
+    if "TRIGA_CACHE_DIR" not in os.environ:
+        folder = tempfile.mkdtemp(prefix="triga-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        os.environ["TRIGA_CACHE_DIR"] = folder
     os.environ["TRIGA_DEVICES"] = "cpu"  # a test that names no device means the same everywhere
 
 
