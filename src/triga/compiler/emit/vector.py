@@ -139,6 +139,8 @@ class VectorEmitter(Emitter):
                 type.kind == "f" and source.itemsize < 4
             ):  # in one step, GCC goes lane by lane
                 return f"CONVERT(CONVERT({args[0]}, i32v), {self.type_of(op)})"
+            case "cast" if (source, type) == (F32, F64):
+                return f"{self.use('vdouble', type)}({args[0]})"
             case "cast":
                 return f"CONVERT({args[0]}, {self.type_of(op)})"
             case "bitcast":

@@ -54,6 +54,9 @@ INLINE ${T}v $NAME(mask m, ${T}v a, ${T}v b) {
     return (${T}v)(((${S}v)a & on) | ((${S}v)b & ~on));
 }
 
+// @ vdouble
+INLINE f64v $NAME(f32v a) { return CONVERT(a, f64v); }
+
 // @ vmax
 INLINE ${T}v $NAME(${T}v a, ${T}v b) { return @select($T)(@compare($T lt)(a, b), b, a); }
 

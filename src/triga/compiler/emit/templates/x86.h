@@ -62,6 +62,10 @@ INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vrndscale$P %2, %1, %0" : "=v"(x
 // @ vexact | avx2
 INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vround$P %2, %1, %0" : "=x"(x) : "x"(a), "i"($MODE)); return x; }
 
+// @ vdouble | avx512/avx2
+// GCC before 13 would convert each half by itself, and join them.
+INLINE f64v $NAME(f32v a) { f64v x; __asm__("vcvtps2pd %1, %0" : "=v"(x) : "v"(a)); return x; }
+
 // @ wide_product | avx512/avx2
 INLINE u64v $NAME(u64v a, u64v b) { u64v x; __asm__("vpmuludq %1, %2, %0" : "=v"(x) : "v"(a), "v"(b)); return x; }
 
