@@ -2,8 +2,20 @@
 
 To read it from the mathematics down: `blocks` has the algorithms, `tasks` what they do to tiles,
 and `portable`, `on_host` and `on_cuda` how each device does it. `dense` is the front door.
+
+`iterative` solves with any operator instead, by the methods in `krylov` and kernels in `vectors`.
 """
 
 from triga.linalg.dense import cholesky, gemm, lu_factor, solve, solve_triangular
+from triga.linalg.iterative import ConvergenceError, bicgstab, cg
 
-__all__ = ["cholesky", "gemm", "lu_factor", "solve", "solve_triangular"]
+__all__ = [
+    "ConvergenceError",
+    "bicgstab",
+    "cg",
+    "cholesky",
+    "gemm",
+    "lu_factor",
+    "solve",
+    "solve_triangular",
+]

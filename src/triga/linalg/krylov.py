@@ -1,0 +1,198 @@
+"""The iterations of CG and BiCGStab, which are recorded once and replayed in batches.
+
+Each solves A d = r from d = 0, for an r of length one, and trusts its own running residual. The
+caller checks that against the true one.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+import triga as tg
+from triga.linalg import vectors
+from triga.linalg.operands import Dtype
+
+if TYPE_CHECKING:
+    from triga.mpi import Grid
+
+Operator: TypeAlias = Callable[[tg.Array, tg.Array], object]
+
+BATCH_SECONDS = 0.01  # long enough to hide a look at the device
+
+
+class Vector(NamedTuple):
+    whole: tg.Array  # as operators see it
+    own: tg.Array  # as the vector kernels do: without halos, or else flat
+
+
+class Space:
+    """Vectors of one shape and type, whole or spread over the ranks of a grid."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Dtype, grid: Grid | None) -> None:
+        self.shape, self.dtype, self.grid = shape, dtype, grid
+        self.is_spread = grid is not None and grid.comm.size > 1
+        self._interior: tuple[Any, ...] | None = None
+        if grid is not None and any(grid.halo):
+            if shape[-len(grid.local_shape) :] != tuple(grid.local_shape):
+                raise ValueError(
+                    f"`b` has shape {shape}, but on this grid it must end in {grid.local_shape}, "
+                    "halos included: make it with `grid.zeros` or `grid.scatter`"
+                )
+            self._interior = (..., *grid.interior)
+        has_float64 = all(device.float64 for device in tg.devices(current=True))
+        self.real = np.dtype(np.float64 if has_float64 else np.float32)  # of sums
+
+    def zeros(self) -> Vector:
+        return self.vector(tg.zeros(self.shape, self.dtype))
+
+    def vector(self, whole: tg.Array) -> Vector:
+        return Vector(whole, whole[self._interior] if self._interior else whole.reshape(-1))
+
+    def add_up(self, sums: tg.Array) -> None:
+        if self.grid is not None:
+            self.grid.allreduce(sums)
+
+
+class Iteration(ABC):
+    """A method, with its operators and its vectors."""
+
+    name: str
+    breakdown: str  # what it means if this method cannot go on
+
+    def __init__(self, space: Space, apply: Operator, sums: Dtype) -> None:
+        self.space, self.apply = space, apply
+        self.r, self.d, self.p = space.zeros(), space.zeros(), space.zeros()
+        rho, alpha, omega = (tg.zeros((), sums) for _ in range(3))
+        self.scalars = vectors.Scalars(
+            tg.zeros(2, sums), rho, alpha, omega, tg.zeros(4, space.real)
+        )
+
+    @abstractmethod
+    def start(self) -> None:
+        """Chooses the first direction."""
+
+    @abstractmethod
+    def step(self) -> None:
+        """Queues one iteration."""
+
+    def run(self, target: float, most: int) -> tuple[int, int]:
+        """Iterates until the residual is down to `target`. Gives the count and the status."""
+        self.start()
+        status, done, batch = vectors.RUNNING, 0, 1
+        while status == vectors.RUNNING and done < most:
+            began = time.perf_counter()
+            self.repeat(min(batch, most - done))
+            progress = self.scalars.progress.numpy()
+            status, done = int(progress[vectors.STATUS]), int(progress[vectors.ITERATIONS])
+            if not self.space.is_spread:  # ranks must agree, and their sums pass the host anyway
+                affordable = batch * BATCH_SECONDS / (time.perf_counter() - began)
+                left = iterations_left(done, math.sqrt(progress[vectors.SQUARED_NORM]), target)
+                batch = max(1, int(min(left / 2, done, affordable)))
+        return done, status
+
+    def repeat(self, times: int) -> None:
+        if self._recording is not None:
+            self._recording.replay(times)
+        else:
+            for _ in range(times):
+                self.step()
+
+    @functools.cached_property
+    def _recording(self) -> tg.Recording | None:
+        try:
+            with tg.record() as recording:
+                self.step()
+        except RuntimeError:  # an operator waits; any other error will come again when it is run
+            return None
+        return recording
+
+    def _dot(self, a: Vector, b: Vector) -> None:
+        vectors.dot(self.scalars.sums, a.own, b.own)
+        self.space.add_up(self.scalars.sums[:1])
+
+
+def iterations_left(done: int, residual: float, target: float) -> float:
+    """A guess, from the rate so far."""
+    return done * (math.log(target) / math.log(residual) - 1) if 0 < residual < 1 else done
+
+
+class ConjugateGradient(Iteration):
+    name = "cg"
+    breakdown = "the operator and any preconditioner must be Hermitian and positive definite"
+
+    def __init__(self, space: Space, apply: Operator, precondition: Operator | None) -> None:
+        super().__init__(space, apply, space.real)
+        self.precondition = precondition
+        self.q = space.zeros()
+        self.z = self.r if precondition is None else self.q  # q is spent by the time z is made
+        self._curvature, self._rho = (self.p, self.q), (self.r, self.z)
+
+    def start(self) -> None:
+        if self.precondition is not None:
+            self._precondition()
+            self.scalars.rho[...] = self.scalars.sums[0]
+        self.p.own[...] = self.z.own
+
+    def step(self) -> None:
+        self.apply(self.q.whole, self.p.whole)
+        self._dot(*self._curvature)
+        vectors.cg_descend(self.scalars, self.r.own, self.q.own)
+        self._precondition()
+        vectors.cg_turn(self.scalars, self.d.own, self.p.own, self.z.own)
+
+    def _precondition(self) -> None:
+        if self.precondition is not None:
+            self.precondition(self.z.whole, self.r.whole)
+            vectors.dot(self.scalars.sums, *(vector.own for vector in self._rho))
+        self.space.add_up(self.scalars.sums)
+
+
+class NormalEquations(ConjugateGradient):
+    """CG on A†A, in the form that keeps the residual of A itself, and so knows when to stop."""
+
+    breakdown = "the operator must be invertible, and `adjoint` its adjoint"
+
+    def __init__(self, space: Space, apply: Operator, adjoint: Operator) -> None:
+        super().__init__(space, apply, precondition=adjoint)
+        self._curvature, self._rho = (self.q, self.q), (self.z, self.z)
+
+
+class BiCGStab(Iteration):
+    """Preconditioned from the right, so that the residual is that of A itself."""
+
+    name = "bicgstab"
+    breakdown = "the operator is singular or far from definite, and may need a preconditioner"
+
+    def __init__(self, space: Space, apply: Operator, precondition: Operator | None) -> None:
+        super().__init__(space, apply, np.result_type(space.dtype, space.real))
+        self.precondition = precondition
+        self.shadow, self.v, self.t = space.zeros(), space.zeros(), space.zeros()
+        self.y, self.z = (space.zeros(), space.zeros()) if precondition else (self.p, self.r)
+
+    def start(self) -> None:
+        self.p.own[...] = self.shadow.own[...] = self.r.own
+
+    def step(self) -> None:
+        s, r, t, v = self.scalars, self.r.own, self.t.own, self.v.own
+        if self.precondition is not None:
+            self.precondition(self.y.whole, self.p.whole)
+        self.apply(self.v.whole, self.y.whole)
+        self._dot(self.shadow, self.v)
+        vectors.bicg_descend(s, r, v)
+
+        if self.precondition is not None:
+            self.precondition(self.z.whole, self.r.whole)
+        self.apply(self.t.whole, self.z.whole)
+        vectors.bicg_project(s, t, r)
+        self.space.add_up(s.sums)
+        z = None if self.z is self.r else self.z.own
+        vectors.bicg_stabilise(s, self.d.own, r, self.y.own, z, t, self.shadow.own)
+        self.space.add_up(s.sums)
+        vectors.bicg_turn(s, self.p.own, r, v)

@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+
+import triga as tg
+from triga.linalg import ConvergenceError, bicgstab, cg
+
+N = 60
+BOTH = pytest.mark.parametrize("method", [cg, bicgstab])
+
+
+@tg.kernel
+def stencil(out, x, diagonal, wind):
+    n = len(x)
+    for i in tg.parallel(n):
+        out[i] = diagonal[i] * x[i] - (1 + wind) * x[(i - 1) % n] - (1 - wind) * x[(i + 1) % n]
+
+
+def by_matrix(a):
+    """An operator that compiles nothing, and can be recorded."""
+
+    @tg.task
+    def apply(out: tg.Out, x: tg.In):
+        out[...] = (a.astype(x.dtype) @ x.ravel()).reshape(x.shape)
+
+    return apply
+
+
+def problem(method, dtype=np.float64, condition=100.0):
+    rng = np.random.default_rng(1)
+    draw = lambda *shape: rng.normal(size=(*shape, 2)) @ [1, 1j * (dtype == np.complex128)]  # noqa: E731
+    q = np.linalg.qr(draw(N, N))[0]
+    a = q * np.geomspace(1, condition, N) @ q.conj().T + (method is bicgstab) * 0.05 * draw(N, N)
+    b = draw(N)
+    return (a, b) if dtype == np.complex128 else (a.real, b.real.astype(dtype))
+
+
+def residual(a, x, b):
+    return np.linalg.norm(b - a @ x) / np.linalg.norm(b)
+
+
+@pytest.mark.parametrize(("method", "wind"), [(cg, 0.0), (bicgstab, 0.3)])
+def test_a_users_kernel_is_an_operator(device, method, wind):
+    diagonal, b = np.linspace(2.5, 4, 24), np.cos(np.arange(24.0))
+    shift = np.roll(np.eye(24), 1, axis=0)
+    a = np.diag(diagonal) - (1 + wind) * shift - (1 - wind) * shift.T
+    on_device, reports = tg.array(diagonal), []
+    x = method(
+        lambda out, x: stencil(out, x, on_device, wind),
+        tg.array(b),
+        tol=1e-9,
+        report=reports.append,
+    )
+    assert isinstance(x, tg.Array)
+    assert reports[0].residual == pytest.approx(residual(a, x.numpy(), b), rel=1e-4)
+    assert reports[0].residual <= 1e-9
+    assert 5 < reports[0].iterations <= 24
+
+
+@BOTH
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_vectors_keep_their_shape_and_kind(method, dtype):
+    a, b = problem(method, dtype)
+    given = b.reshape(3, 4, 5).copy()
+    x = method(by_matrix(a), given)
+    assert (type(x), x.shape, x.dtype) == (np.ndarray, (3, 4, 5), dtype)
+    assert residual(a, x.ravel(), b) <= 1e-10
+    assert (given.ravel() == b).all()
+
+
+@BOTH
+def test_a_preconditioner_saves_iterations(method):
+    a, b = problem(method, condition=3.0)
+    scale = np.geomspace(1, 30, N)
+    a, reports = scale[:, None] * a * scale, []
+    for precondition in None, by_matrix(np.diag(1 / a.diagonal())), by_matrix(np.linalg.inv(a)):
+        x = method(by_matrix(a), b, precondition=precondition, report=reports.append)
+        assert residual(a, x, b) <= 1e-10
+    plain, jacobi, exact = (report.iterations for report in reports)
+    assert exact == 1 < jacobi < plain / 2
+
+
+@BOTH
+def test_single_precision_iterations_reach_double_precision(method):
+    a, b = problem(method)
+    apply, corrections = by_matrix(a), []
+
+    def double(out, x):
+        corrections.append(x.dtype)
+        apply(out, x)
+
+    x = method(double, b, tol=1e-13, single=apply)
+    assert residual(a, x, b) <= 1e-13
+    assert corrections == [np.float64] * 3
+
+
+def test_double_precision_takes_over_from_a_useless_single():
+    a, b = problem(cg)
+    assert residual(a, cg(by_matrix(a), b, single=by_matrix(-a)), b) <= 1e-10
+
+
+def test_the_iteration_is_recorded_once():
+    a, b = problem(cg)
+    apply, calls, reports = by_matrix(a), [], []
+    cg(lambda out, x: calls.append(apply(out, x)), b, report=reports.append)
+    assert len(calls) == 2  # once to record, and once for the true residual
+    assert reports[0].iterations > 30
+
+
+@BOTH
+def test_an_operator_may_wait(method):
+    a, b = problem(method)
+
+    def on_the_host(out, x):
+        out[...] = a @ x.numpy()
+
+    assert residual(a, method(on_the_host, b), b) <= 1e-10
+
+
+@BOTH
+def test_starting_points_and_scales(method):
+    a, b = problem(method)
+    apply, exact, reports = by_matrix(a), np.linalg.solve(a, b), []
+    assert (method(apply, b, x0=exact, report=reports.append) == exact).all()
+    assert not method(apply, 0 * b, x0=exact, report=reports.append).any()
+    assert [report.iterations for report in reports] == [0, 0]
+    assert residual(a, method(apply, b, x0=np.ones(N)), b) <= 1e-10
+    for scale in 1e-200, 1e200:
+        assert residual(a, method(apply, scale * b) / scale, b) <= 1.01e-10
+
+
+@BOTH
+def test_running_out_of_iterations_raises_with_the_true_residual(method):
+    a, b = problem(method)
+    with pytest.raises(ConvergenceError, match="did not converge: after 7 iterations") as caught:
+        method(by_matrix(a), b, maxiter=7)
+    assert caught.value.iterations == 7
+    assert caught.value.residual == pytest.approx(residual(a, caught.value.x, b))
+
+
+@BOTH
+def test_a_tolerance_below_rounding_is_not_claimed(method):
+    a, b = problem(method)
+    with pytest.raises(ConvergenceError, match="stopped falling, at the limit of float64"):
+        method(by_matrix(a), b, tol=1e-19, maxiter=5000)
+
+
+@pytest.mark.parametrize(
+    ("method", "a", "message"),
+    [
+        (cg, [[1, 0], [0, -2]], "broke down.*positive definite"),
+        (cg, [[0, 0], [0, 0]], "broke down"),
+        (cg, [[np.nan, 0], [0, 1]], "NaN"),
+        (bicgstab, [[0, 1], [-1, 0]], "broke down"),
+        (bicgstab, [[1, 0], [0, 0]], "broke down"),
+        (bicgstab, [[np.nan, 0], [0, 1]], "NaN"),
+    ],
+)
+def test_breakdowns_raise(method, a, message):
+    with pytest.raises(ConvergenceError, match=message):
+        method(by_matrix(np.array(a, float)), [1, 1])
+
+
+def test_bicgstab_restarts_when_its_shadow_is_orthogonal():
+    a, b = np.eye(8) - 0.5 * np.roll(np.eye(8), 1, axis=0), np.eye(8)[0]
+    assert residual(a, bicgstab(by_matrix(a), b), b) <= 1e-10
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"apply": np.eye(2)}, TypeError, "must be a function"),
+        ({"b": [1, np.inf]}, ValueError, "NaN or infinity"),
+        ({"b": ["a", "b"]}, TypeError, "dtype"),
+        ({"x0": np.ones(3)}, ValueError, r"shape \(3,\)"),
+        ({"tol": 0}, ValueError, "positive"),
+        ({"tol": np.nan}, ValueError, "positive"),
+        ({"maxiter": -1}, ValueError, "negative"),
+    ],
+)
+def test_bad_arguments(options, error, message):
+    with pytest.raises(error, match=message):
+        cg(**{"apply": by_matrix(np.eye(2)), "b": np.ones(2), **options})
