@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import HostArray
+from triga.backends.placement import own_cores
 
 Piece = tuple[slice, ...]
 
@@ -21,15 +22,11 @@ COPY_THREADS = 16  # more than this only queue up for the memory bus
 
 
 def thread_count() -> int:
-    """The first number in `OMP_NUM_THREADS`, or else the cores that this process may use."""
+    """The first number in `OMP_NUM_THREADS`, or else this process's part of the cores."""
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    return len(_CORES) if _CORES else os.cpu_count() or 1
-
-
-# Asked once, and early: with OMP_PROC_BIND set, OpenMP later binds this thread to a single core.
-_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    return own_cores()
 
 
 def pieces(shape: Sequence[int], itemsize: int, limit: int) -> Iterator[Piece]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from triga.backends import backend_class
 from triga.backends.base import Backend, QueuedBackend
+from triga.backends.placement import own_share, place
 from triga.backends.threads import thread_count
 from triga.errors import DeviceError
 from triga.runtime.guard import guard
@@ -86,7 +87,7 @@ def resolve(spec: str) -> tuple[Node, ...]:
     if spec == "auto":
         return (node(*_fastest()),)
     if spec == "all":
-        return host(), *(node(*gpu) for gpu in _gpus())
+        return host(), *(node(*gpu) for gpu in own_share(_gpus()))
     names = [name.strip() for name in spec.split("+")]
     if "debug" in names and len(names) > 1:
         raise ValueError(f"bad device spec {spec!r}: `debug` runs alone")
@@ -98,7 +99,8 @@ def resolve(spec: str) -> tuple[Node, ...]:
                 f"there is no device {name!r}: a spec is auto, all, debug, or some of cpu, cuda, "
                 "cuda:N, opencl, opencl:N and sim joined by +"
             )
-        kind, index = match[1] or "cpu", int(match[2] or 0)
+        kind = match[1] or "cpu"
+        index = int(match[2]) if match[2] else _own_index(kind)
         while kind == "sim" and seen[kind, index]:
             index += 1
         nodes.append(node(kind, index, seen[kind, index] if kind != "cpu" else 0))
@@ -106,6 +108,16 @@ def resolve(spec: str) -> tuple[Node, ...]:
     if seen["cpu", 0] > 1:
         raise ValueError(f"bad device spec {spec!r}: the host has one memory; use `sim` for more")
     return tuple(nodes)
+
+
+def _own_index(kind: str) -> int:
+    """Which device a bare name means: the first, or under a launcher this rank's GPU."""
+    if place().ranks == 1 or kind not in ("cuda", "opencl"):
+        return 0
+    every = range(_count(kind))
+    backend: Any = backend_class(kind)
+    gpus = every if kind == "cuda" else backend.gpus(skip_nvidia=False)
+    return int(own_share(gpus or [0])[0])
 
 
 def present() -> list[Node]:
@@ -144,9 +156,10 @@ def _fastest() -> tuple[str, int]:
     with contextlib.suppress(DeviceError):
         _count("cuda")
         cuda: Any = backend_class("cuda")
-        return "cuda", cuda.fastest()
+        return "cuda", cuda.fastest() if place().ranks == 1 else _own_index("cuda")
     # Without float64, most kernels would be refused.
-    return next((gpu for gpu in _gpus() if node(*gpu).backend.facts.float64), ("cpu", 0))
+    able = [gpu for gpu in _gpus() if node(*gpu).backend.facts.float64]
+    return own_share(able or [("cpu", 0)])[0]
 
 
 os.register_at_fork(after_in_child=lambda: lost.update(_started))
