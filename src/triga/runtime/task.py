@@ -40,7 +40,7 @@ class Task:
 
     __module__ = "triga"
 
-    def __init__(self, function: Callable[..., Any], priority: int = 0) -> None:
+    def __init__(self, function: Callable[..., Any], priority: int = 0, host: bool = False) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"@tg.task takes a function written in Python, not {function!r}")
         functools.update_wrapper(self, function, updated=())
@@ -51,7 +51,9 @@ class Task:
         if any(p.kind is p.VAR_KEYWORD for p in self._parameters.all):
             raise TypeError(f"the task {self._name} cannot take **keywords: name each parameter")
         self._modes = [_mode(p.annotation, function) for p in self._parameters.all]
-        self._bodies: dict[str, Callable[..., Any]] = {"cpu": function, "sim": function}
+        self._bodies: dict[str, Callable[..., Any]] = {"cpu": function}
+        if not host:
+            self._bodies["sim"] = function
 
     def variant(self, kind: str) -> Callable[[Body], Body]:
         """Decorate the body to use on "cuda", "opencl" or "sim". It takes the same parameters."""
@@ -59,7 +61,7 @@ class Task:
             raise ValueError(f"a variant is for one of {', '.join(_KINDS)}; not {kind!r}")
 
         def register(body: Body) -> Body:
-            if kind == "cpu" and self._bodies["sim"] is self._bodies["cpu"]:
+            if kind == "cpu" and self._bodies.get("sim") is self._bodies["cpu"]:
                 self._bodies["sim"] = body
             self._bodies[kind] = body
             return body
@@ -246,22 +248,22 @@ def _mode(annotation: Any, function: Callable[..., Any]) -> Mode | None:
 
 
 @overload
-def task(function: Callable[..., Any], /, *, priority: int = ...) -> Task: ...
+def task(function: Callable[..., Any], /, *, priority: int = ..., host: bool = ...) -> Task: ...
 @overload
-def task(*, priority: int = ...) -> Callable[[Callable[..., Any]], Task]: ...
+def task(*, priority: int = ..., host: bool = ...) -> Callable[[Callable[..., Any]], Task]: ...
 def task(
-    function: Callable[..., Any] | None = None, /, *, priority: int = 0
+    function: Callable[..., Any] | None = None, /, *, priority: int = 0, host: bool = False
 ) -> Task | Callable[[Callable[..., Any]], Task]:
     """Make a task of a function whose array parameters are annotated `In`, `Out` or `InOut`.
 
     The body gets NumPy views, and returns nothing. Among tasks that are ready, those of a higher
     `priority` go first; on a GPU, a positive one also overtakes work that is already queued.
+    With `host`, the body stays on the host even under `sim`, as it would beside a real GPU.
     """
     if not isinstance(priority, int):
         raise TypeError(f"a task's priority is an int, not {priority!r}")
-    return (
-        functools.partial(Task, priority=priority) if function is None else Task(function, priority)
-    )
+    make = functools.partial(Task, priority=priority, host=host)
+    return make if function is None else make(function)
 
 
 def stream() -> Any:
