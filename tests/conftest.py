@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,6 +24,14 @@ COMPILED = [
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if slow and not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_configure(config):
@@ -101,6 +112,30 @@ def nvrtc():
         return bytes(cubin)
 
     return compile_cubin
+
+
+@pytest.fixture(scope="session")
+def mpiexec():
+    """A function that runs Python, with these arguments, on some ranks of this machine."""
+    beside_python = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    launcher = shutil.which("mpiexec.hydra", path=beside_python)
+    if launcher is None or find_spec("mpi4py") is None:
+        absent("MPICH with mpi4py", required=in_ci())
+
+    def run(ranks, *arguments, timeout=120, env=None, cwd=None):
+        local = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
+        limits = {"UCX_TLS": "self,sm", "MPIEXEC_TIMEOUT": str(timeout)}
+        return subprocess.run(
+            [launcher, *local, "-n", str(ranks), sys.executable, *map(str, arguments)],
+            env=os.environ | limits | {"OPENBLAS_NUM_THREADS": "1"} | (env or {}),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -110,15 +110,6 @@ def test_a_failed_run_exits_1_and_keeps_its_snapshots(triga):
     assert Path("out/Hydro_0001.vtr").exists()
 
 
-def test_under_mpiexec_the_first_rank_says_that_it_cannot_spread(triga, monkeypatch):
-    monkeypatch.setenv("PMI_SIZE", "4")
-    monkeypatch.setenv("PMI_RANK", "0")
-    assert "4 MPI ranks" in triga("hydro", DECK, status=2).stderr
-    monkeypatch.setenv("PMI_RANK", "3")
-    assert triga("hydro", DECK).output == ""
-    assert list(Path().iterdir()) == [DECK]
-
-
 def test_a_name_that_the_terminal_cannot_spell():
     deck = DECK.rename(os.fsdecode(b"caf\xe9.nml"))
     command = [sys.executable, "-m", "triga", "hydro", deck]

@@ -3,6 +3,7 @@
 A command that computes takes the flags below and runs inside `computing`. It reads its input
 inside `checking_input`, where an error exits 2; an error anywhere else exits 1. Either way the user
 sees one message and no traceback. Results go to stdout, and all else to stderr.
+Under a launcher every rank runs all of this, and each message is still printed once.
 """
 
 import json
@@ -17,6 +18,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import triga as tg
+from triga import mpi
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 # Any other exception is a fault of ours, and keeps its traceback.
@@ -42,13 +44,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only warnings and errors.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
 
-# Where Open MPI, MPICH and its kin, and Slurm say how many ranks they started, and which this is.
-LAUNCHERS = [
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-]
-
 
 @contextmanager
 def computing(
@@ -58,12 +53,22 @@ def computing(
     trace: Path | None,
     *,
     overwrite: bool = False,
+    spreads: bool = False,
 ) -> Iterator[None]:
-    """Runs the body on the devices that the flags ask for, and reports its warnings and errors."""
-    refuse_several_ranks()
+    """Runs the body on the devices that the flags ask for, and reports its warnings and errors.
+
+    A command that `spreads` can work on several MPI ranks.
+    """
     with exiting(FAILED), warnings.catch_warnings(), ExitStack() as stack:
         warnings.showwarning = lambda message, *_: say(f"warning: {message}")
         with checking_input():
+            if (ranks := mpi.world().size) > 1 and not spreads:
+                raise ValueError(
+                    f"started on {ranks} MPI ranks, but this command cannot spread over ranks: "
+                    "start one, and it will use every core"
+                )
+            if trace and not speaks():
+                trace = trace.with_stem(f"{trace.stem}-rank{mpi.world().rank}")
             if trace and trace.suffix not in (".json", ".png", ".dot"):
                 raise ValueError(f"--trace {trace}: the name must end in .json, .png or .dot")
             check_destination(trace, overwrite=overwrite)
@@ -78,7 +83,8 @@ def computing(
 
 @contextmanager
 def checking_input() -> Iterator[None]:
-    with exiting(BAD_INPUT):
+    """Every rank must enter this, and none leaves it unless the input is good on all."""
+    with exiting(BAD_INPUT), mpi.together():
         yield
 
 
@@ -97,24 +103,17 @@ def exiting(status: int) -> Iterator[None]:
 
 
 def stop(status: int, message: str) -> NoReturn:
-    say(f"error: {message}")
-    raise SystemExit(status)
+    mpi.abort(f"error: {message}", status)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr)
+    if speaks():
+        print(message, file=sys.stderr)
 
 
-def refuse_several_ranks() -> None:
-    for size, rank in LAUNCHERS:
-        if os.environ.get(size, "1") != "1":
-            if os.environ.get(rank, "0") != "0":
-                raise SystemExit(0)  # a failure here could have rank 0 killed before it speaks
-            stop(
-                BAD_INPUT,
-                f"started on {os.environ[size]} MPI ranks, but this command cannot spread over "
-                "ranks yet: start one, and it will use every core",
-            )
+def speaks() -> bool:
+    """Under a launcher, the first rank speaks for all."""
+    return bool(mpi.world().rank == 0)
 
 
 def read_shares(text: str | None) -> list[float] | None:
@@ -140,7 +139,7 @@ def check_destination(path: Path | None, *, overwrite: bool) -> None:
 @contextmanager
 def progress_bar(*, quiet: bool) -> Iterator[Callable[[float, str], None]]:
     """Gives a function to call with the part done and a note. The bar shows only on a terminal."""
-    if quiet or not sys.stderr.isatty():
+    if quiet or not sys.stderr.isatty() or not speaks():
         yield lambda done, note: None
         return
 
@@ -161,6 +160,8 @@ def progress_bar(*, quiet: bool) -> Iterator[Callable[[float, str], None]]:
 
 def report(facts: object, lines: Mapping[str, object], *, as_json: bool, quiet: bool) -> None:
     """Prints a result: `facts` as JSON for programs, or `lines` as a table for people."""
+    if not speaks():
+        return
     if as_json:
         print_json(facts)
     elif not quiet:

@@ -1,0 +1,141 @@
+"""A private communicator, on which all ranks do the same operations in the same order.
+
+Every wait is a poll that yields the core, since MPI's own waits spin, and would slow the interior
+work that they are meant to overlap. A poll can also give up. The operations are counted, and a rank
+that exits long before the others tells them its count, so that none waits for it in vain.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.mpi import faults
+
+MESSAGE_BYTES = 1 << 30  # before MPI 4, a count is a 32-bit int
+_GATHER_BYTES = 1 << 20
+_EAGER_SECONDS = 2e-3
+_NAP_SECONDS = 100e-6
+_SUSPICIOUS_SECONDS = 1.0
+
+
+class Pending(NamedTuple):
+    request: Any
+    expected_bytes: int | None = None
+
+
+class Channel:
+    def __init__(self, comm: Any) -> None:
+        from mpi4py import MPI
+
+        self._mpi: Any = MPI
+        self.comm, self._control = comm.Dup(), comm.Dup()
+        self.rank: int = comm.rank
+        self.size: int = comm.size
+        self.count = 0
+        self._departed: dict[int, int] = {}  # each rank that has exited, with its count
+        _channels.append(self)
+
+    def begin(self) -> None:
+        """Count an operation. Every rank calls this, whether or not it has anything to send."""
+        self.count += 1
+
+    def send(self, values: NDArray[Any], rank: int, tag: int = 0) -> list[Pending]:
+        return [Pending(self.comm.Isend(piece, rank, tag)) for piece in _pieces(values)]
+
+    def receive(self, values: NDArray[Any], rank: int, tag: int = 0) -> list[Pending]:
+        return [Pending(self.comm.Irecv(piece, rank, tag), piece.size) for piece in _pieces(values)]
+
+    def allgather(self, values: NDArray[Any], patience: float = math.inf) -> NDArray[Any]:
+        """Every rank's values, along a new first axis."""
+        result = np.empty((self.size, *values.shape), values.dtype)
+        self.wait([Pending(self.comm.Iallgather(_bytes(values), _bytes(result)))], patience)
+        return result
+
+    def allreduce(self, values: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
+        """Combine in the order of the ranks. MPI's own order may vary, and its max may drop NaN."""
+        if values.nbytes * self.size <= _GATHER_BYTES:
+            gathered = self.allgather(np.array(values, order="C"))
+            return np.asarray(functools.reduce(op, gathered))
+        flat, step = values.reshape(-1), MESSAGE_BYTES // values.itemsize
+        parts = [self._reduce_by_shares(flat[n : n + step], op) for n in range(0, flat.size, step)]
+        return np.concatenate(parts).reshape(values.shape)
+
+    def _reduce_by_shares(self, flat: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
+        outgoing = np.pad(flat, (0, -flat.size % self.size)).reshape(self.size, -1)
+        incoming = np.empty_like(outgoing)
+        self.wait([Pending(self.comm.Ialltoall(_bytes(outgoing), _bytes(incoming)))])
+        return self.allgather(functools.reduce(op, incoming)).reshape(-1)[: flat.size]
+
+    def wait(self, pending: Sequence[Pending], patience: float = math.inf) -> None:
+        requests = [each.request for each in pending]
+        statuses = [self._mpi.Status() for _ in pending]
+        start = time.monotonic()
+        try:
+            while not self._mpi.Request.Testall(requests, statuses):
+                self._pause(time.monotonic() - start, patience)
+        except BaseException:
+            _abandoned.append(requests)  # MPI may still write to their buffers
+            raise
+        for each, status in zip(pending, statuses, strict=True):
+            if each.expected_bytes not in (None, status.Get_count()):
+                raise ValueError(
+                    f"rank {status.source} sent {status.Get_count()} bytes where rank {self.rank} "
+                    f"expected {each.expected_bytes}: all ranks must pass like arrays, in one order"
+                )
+
+    def _pause(self, waited: float, patience: float) -> None:
+        if waited < _EAGER_SECONDS:
+            os.sched_yield()
+            return
+        time.sleep(_NAP_SECONDS)
+        if waited > patience or faults.ending.is_set():
+            raise TimeoutError(f"rank {self.rank} stopped waiting for the others")
+        if waited > _SUSPICIOUS_SECONDS:
+            self._hear_departures()
+            for rank, count in self._departed.items():
+                if count < self.count:
+                    raise ConnectionError(f"rank {rank} exited while rank {self.rank} needed it")
+
+    def _hear_departures(self) -> None:
+        while note := self._control.improbe():
+            self._departed.update(note.recv())
+
+    def _announce_departure(self) -> None:
+        note, others = {self.rank: self.count}, set(range(self.size)) - {self.rank}
+        _abandoned.append([self._control.isend(note, rank) for rank in others])
+
+
+def leave_channels() -> None:
+    """Wait until every rank is exiting."""
+    barriers = [channel._control.Ibarrier() for channel in _channels]
+    announce_at = time.monotonic() + _SUSPICIOUS_SECONDS
+    while barriers and not barriers[0].Testall(barriers):
+        time.sleep(10 * _NAP_SECONDS)
+        if time.monotonic() > announce_at:
+            announce_at = math.inf
+            for channel in _channels:
+                channel._announce_departure()
+    for channel in _channels:
+        channel._hear_departures()  # some libraries complain of messages that were never read
+
+
+def _bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    assert values.flags.c_contiguous
+    return values.reshape(-1).view(np.uint8)
+
+
+def _pieces(values: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
+    for start in range(0, values.nbytes, MESSAGE_BYTES):
+        yield _bytes(values)[start : start + MESSAGE_BYTES]
+
+
+_channels: list[Channel] = []
+_abandoned: list[list[Any]] = []

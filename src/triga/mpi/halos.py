@@ -1,0 +1,165 @@
+"""Exchanges halos.
+
+Corners travel in steps: each axis has a round of its own, whose slabs include the halos that
+earlier rounds filled. Without corners one round serves all axes. Adding halos into their owners is
+the same plan, run backwards.
+
+A round is two tasks. One starts the messages and is urgent; the other waits for them and is not, so
+that even a rank with one thread computes its interior in between. Both run on the host, and the
+runtime brings them just their slabs, through its pinned staging, from whichever devices have them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import triga as tg
+from triga.mpi.channel import Channel, Pending
+from triga.mpi.job import turn
+from triga.mpi.layout import Axis
+
+Slab = tuple[Any, ...]  # an index into a local array
+
+
+class Side(NamedTuple):
+    """One side of a block, which has another rank beyond it."""
+
+    peer: int
+    edge: Slab
+    halo: Slab
+    number: int  # the peer's facing side has this number with its last bit flipped
+
+
+class Round(NamedTuple):
+    sides: list[Side]
+    wraps: list[tuple[Slab, Slab]]  # a halo and its owner, on a periodic axis that is not cut
+    has_messages: bool  # on any rank
+
+
+def plan(
+    axes: Sequence[Axis], place: Sequence[int], chosen: Sequence[int], corners: bool
+) -> list[Round]:
+    """The rounds that fill the halos of the chosen axes, for the block at this place."""
+    lengths = [len(range(a.cells)[a.block(p)]) for a, p in zip(axes, place, strict=True)]
+    spans = [_span(*each, corners) for each in zip(axes, place, lengths, strict=True)]
+    rounds: list[Round] = []
+    for number in chosen:
+        axis, length, width = axes[number], lengths[number], axes[number].halo
+        if not width:
+            continue
+
+        def slab(start: int, width: int = width, number: int = number) -> Slab:
+            return ..., *spans[:number], slice(start, start + width), *spans[number + 1 :]
+
+        sides, wraps = [], []
+        if axis.ranks > 1:
+            for upper, step in enumerate((-1, 1)):
+                if (peer := _neighbour(axes, place, number, step)) is not None:
+                    edge, halo = (length, length + width) if upper else (width, 0)
+                    sides.append(Side(peer, slab(edge), slab(halo), 2 * number + upper))
+        elif axis.periodic:
+            wraps = [(slab(h, w), slab(owner, w)) for h, owner, w in _wraps(length, width)]
+        rounds.append(Round(sides, wraps, axis.ranks > 1))
+        if corners:
+            spans[number] = slice(None)
+    if corners:
+        return rounds
+    sides = [side for each in rounds for side in each.sides]
+    wraps = [wrap for each in rounds for wrap in each.wraps]
+    return [Round(sides, wraps, any(each.has_messages for each in rounds))]
+
+
+def _span(axis: Axis, place: int, length: int, corners: bool) -> slice:
+    """What a block owns along an axis. For corners, that includes cells beyond the grid's end."""
+    has_ends = corners and not axis.periodic
+    start = 0 if has_ends and place == 0 else axis.halo
+    return slice(start, None if has_ends and place == axis.ranks - 1 else axis.halo + length)
+
+
+def _neighbour(axes: Sequence[Axis], place: Sequence[int], number: int, step: int) -> int | None:
+    there = [*place[:number], place[number] + step, *place[number + 1 :]]
+    if not axes[number].periodic and not 0 <= there[number] < axes[number].ranks:
+        return None
+    return int(np.ravel_multi_index(there, [axis.ranks for axis in axes], mode="wrap"))
+
+
+def _wraps(length: int, width: int) -> Iterator[tuple[int, int, int]]:
+    """The starts of a halo and of its owner, and their width. A halo may wrap more than once."""
+    for done in range(0, width, length):
+        part = min(length, width - done)
+        yield width - done - part, width + length - part, part
+        yield width + length + done, width, part
+
+
+def fill(channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any]) -> None:
+    """Copy each owner's values into the halos that mirror them."""
+    for sides, wraps, has_messages in rounds:
+        if channel and has_messages:
+            messages = _Messages(channel, [side for side in sides for _ in arrays])
+            _start_exchange(turn(), messages, *(a[side.edge] for side in sides for a in arrays))
+            _fill_halos(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
+        for halo, owner in wraps:
+            for a in arrays:
+                a[halo] = a[owner]
+
+
+def fold(
+    channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any], op: np.ufunc
+) -> None:
+    """Combine each halo into the cells that it mirrors."""
+    for sides, wraps, has_messages in reversed(rounds):
+        if channel and has_messages:
+            messages = _Messages(channel, [side for side in sides for _ in arrays])
+            _start_exchange(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
+            _fold_halos(turn(), messages, op, *(a[side.edge] for side in sides for a in arrays))
+        for halo, owner in wraps:
+            for a in arrays:
+                _combine(a[owner], a[halo], op)
+
+
+class _Messages:
+    """What the first task of a round hands to the second."""
+
+    def __init__(self, channel: Channel, sides: Sequence[Side]) -> None:
+        self._channel, self._sides = channel, sides
+        self._pending: list[Pending] = []
+        self._incoming: list[NDArray[Any]] = []
+
+    def start(self, slabs: Sequence[NDArray[Any]]) -> None:
+        self._channel.begin()
+        self._pending, self._incoming = [], [np.empty(slab.shape, slab.dtype) for slab in slabs]
+        for side, slab, incoming in zip(self._sides, slabs, self._incoming, strict=True):
+            self._pending += self._channel.receive(incoming, side.peer, side.number ^ 1)
+            # Always a copy: later work may overwrite the slab while the message is on its way.
+            self._pending += self._channel.send(np.array(slab, order="C"), side.peer, side.number)
+
+    def finish(self) -> list[NDArray[Any]]:
+        self._channel.wait(self._pending)
+        return self._incoming
+
+
+@tg.task(priority=1, host=True)
+def _start_exchange(turn: tg.InOut, messages: _Messages, *slabs: tg.In) -> None:
+    messages.start(slabs)
+
+
+@tg.task(priority=-1, host=True)
+def _fill_halos(turn: tg.InOut, messages: _Messages, *halos: tg.Out) -> None:
+    for halo, values in zip(halos, messages.finish(), strict=True):
+        halo[...] = values
+
+
+@tg.task(priority=-1, host=True)
+def _fold_halos(turn: tg.InOut, messages: _Messages, op: np.ufunc, *edges: tg.InOut) -> None:
+    for edge, values in zip(edges, messages.finish(), strict=True):
+        op(edge, values, out=edge)
+
+
+@tg.kernel
+def _combine(owner: Any, halo: Any, op: Callable[[Any, Any], Any]) -> None:
+    for cell in tg.parallel(*owner.shape):
+        owner[cell] = op(owner[cell], halo[cell])

@@ -1,0 +1,157 @@
+"""This process as one rank of a job: its communicators, its errors and its exit."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import triga as tg
+from triga.mpi import faults, launcher
+from triga.mpi.channel import Channel, leave_channels
+
+_PATIENCE_SECONDS = 3.0
+_WATCH_SECONDS = 2.0
+_TAGS = 30_000
+_ALONE = launcher.Alone()
+
+
+class Link(NamedTuple):
+    """The conversations between the ranks of one communicator, which must never cross."""
+
+    tasks: Channel
+    calls: Channel
+    errors: Channel
+
+
+def world() -> Any:
+    """The communicator of all ranks: mpi4py's, or with no launcher a stand-in of one rank.
+
+    The stand-in has `rank`, `size`, `barrier` and the collectives that take Python objects.
+    """
+    return _join().COMM_WORLD if launcher.needs_mpi() else _ALONE
+
+
+@contextlib.contextmanager
+def together(comm: Any = None) -> Iterator[None]:
+    """If the `with` block raises on any rank, raise on all. Every rank must enter it.
+
+    This is for work that may fail on some ranks only, such as reading a file.
+    """
+    comm = world() if comm is None else comm
+    if comm.size == 1:
+        yield
+        return
+    channel = link(comm).errors
+    try:
+        yield
+    except Exception as error:
+        # The others may be waiting for this rank inside the block, and so never come.
+        if not getattr(error, "_is_unshared", False):
+            try:
+                _share(channel, error)
+            except TimeoutError:
+                error.__dict__["_is_unshared"] = True
+        raise
+    if (theirs := _share(channel, None)) is not None:
+        raise theirs
+
+
+def link(comm: Any) -> Link:
+    """The channels of a communicator. The first call is collective."""
+    found: Link | None = comm.Get_attr(_link_key())
+    if found is None:
+        found = Link(*(Channel(comm) for _ in Link._fields))
+        comm.Set_attr(_link_key(), found)
+    return found
+
+
+@functools.cache
+def turn() -> tg.Array:
+    """Every task that talks to other ranks writes this, so all ranks run them in one order."""
+    token = tg.array(0)
+    threading.Thread(target=_watch, args=(token,), name="triga-mpi", daemon=True).start()
+    return token
+
+
+@functools.cache
+def _join() -> Any:
+    mpi = launcher.start_mpi()
+    if mpi.COMM_WORLD.size > 1:
+        faults.guard_job(mpi.COMM_WORLD)
+        atexit.register(_leave, mpi, os.getpid())
+    return mpi
+
+
+@functools.cache
+def _link_key() -> Any:
+    return _join().Comm.Create_keyval()
+
+
+def _share(channel: Channel, error: Exception | None) -> Exception | None:
+    """Tell the other ranks of this one's error, if any, and return the first of theirs."""
+    channel.begin()
+    patience = _PATIENCE_SECONDS if error else np.inf
+    message = np.frombuffer(_pickled(error) if error else b"", np.uint8)
+    others = [rank for rank in range(channel.size) if rank != channel.rank]
+    tag = channel.count % _TAGS  # what a rank that gave up left unread must stay so
+    # Sent before any wait, so that ranks which come after this one has given up still hear.
+    pending = [each for rank in others for each in channel.send(message, rank, tag)]
+    lengths = channel.allgather(np.array(message.size), patience)
+    heard = {rank: np.empty(lengths[rank], np.uint8) for rank in others if lengths[rank]}
+    pending += [each for rank in heard for each in channel.receive(heard[rank], rank, tag)]
+    channel.wait(pending, patience)
+    if not heard:
+        return None
+    first: Exception = pickle.loads(heard[min(heard)].tobytes())
+    first.add_note(f"raised on rank {min(heard)}")
+    return first
+
+
+def _pickled(error: Exception) -> bytes:
+    with contextlib.suppress(Exception):
+        pickle.loads(message := pickle.dumps(error))
+        return message
+    return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+
+
+def _watch(token: tg.Array) -> None:
+    """An exchange that depends on failed work is skipped, and leaves the other ranks waiting.
+
+    The program hears of that at its next wait, but it may be blocked in MPI before it gets there.
+    """
+    try:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            token.numpy()
+    except Exception as error:
+        time.sleep(_WATCH_SECONDS)
+        _end_with(error)
+
+
+def _leave(mpi: Any, pid: int) -> None:
+    if pid != os.getpid() or mpi.Is_finalized():
+        return
+    try:
+        tg.wait()
+    except Exception as error:
+        _end_with(error)
+    if not faults.ending.is_set():
+        leave_channels()
+
+
+def _end_with(error: Exception) -> None:
+    """End the job for an error that the program never saw, and which gives it no exit status."""
+    if not faults.ending.is_set():
+        sys.excepthook(type(error), error, error.__traceback__)
+        time.sleep(1)  # for the rank that speaks
+        world().Abort(1)

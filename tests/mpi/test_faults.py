@@ -1,0 +1,96 @@
+"""Whatever goes wrong on one rank, the job ends, fails, and gives the cause once."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import os, signal, sys
+import triga as tg
+from triga import mpi
+
+@tg.task
+def spoil(u: tg.InOut):
+    raise ValueError("the " + "cause")
+
+grid = mpi.Grid(30, 1, True)
+u, rank = grid.zeros(), grid.comm.rank
+def go_on():
+    grid.exchange(u)
+    grid.gather(u)
+go_on()
+{}
+go_on()
+"""
+RAISE = 'raise ValueError("the " + "cause")'
+# Some seconds over what is promised, for starting on a busy machine; a hang would last for ever.
+TIMEOUT = 40
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        pytest.param(f"if rank == 1: {RAISE}", "the cause", id="one raises"),
+        pytest.param(RAISE, "the cause", id="all raise"),
+        pytest.param("if rank == 2: sys.exit(0)", "Error: rank 2 exited while", id="one leaves"),
+        pytest.param("if rank == 1: os.kill(os.getpid(), 9)", "Killed (signal 9)", id="one dies"),
+        pytest.param(
+            "if rank == 0: spoil(u)\ngrid.exchange(u)\nif rank: tg.wait()\ngrid.comm.barrier()",
+            "the cause",
+            id="a task fails unseen",
+        ),
+        pytest.param(
+            f"with mpi.together():\n    if rank == 2: {RAISE}\n    go_on()",
+            "the cause",
+            id="the others are stuck inside together",
+        ),
+    ],
+)
+def test_a_fault_ends_the_job(mpiexec, fault, cause):
+    job = mpiexec(3, "-c", PROGRAM.format(fault), timeout=TIMEOUT)
+    printed = job.stdout + job.stderr
+    assert job.returncode != 0
+    assert "TIMED OUT" not in printed
+    assert printed.count(cause) == 1, printed
+
+
+def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):
+    job = mpiexec(3, "-c", PROGRAM.format("mpi.abort('no good', 7)"), timeout=TIMEOUT)
+    assert (job.returncode, job.stdout, job.stderr) == (7, "", "no good\n")
+
+
+def test_a_rank_may_work_on_after_the_others_have_left(mpiexec):
+    program = PROGRAM.format("") + "if rank == 1: import time; time.sleep(1.5); print('late')"
+    job = mpiexec(2, "-c", program, timeout=TIMEOUT)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "late\n", "")
+
+
+def test_a_command_that_cannot_spread_says_so_once(mpiexec):
+    job = mpiexec(2, "-m", "triga", "solve", "matrix.mtx", timeout=TIMEOUT)
+    assert (job.returncode, job.stdout, job.stderr.count("\n")) == (2, "", 1)
+    assert job.stderr.startswith("error: started on 2 MPI ranks")
+
+
+@pytest.mark.usefixtures("mpiexec")
+@pytest.mark.parametrize(
+    ("program", "rank", "message"),
+    [
+        ("pass", 0, "Open MPI's launcher started 4 ranks, but each believes that it is alone"),
+        ("pass", 3, ""),
+        ("sys.modules['mpi4py'] = None", 0, "install the `mpi` extra"),
+    ],
+)
+def test_a_launcher_that_does_not_match_the_library(program, rank, message):
+    launch = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": str(rank), "UCX_TLS": "self,sm"}
+    job = subprocess.run(
+        [sys.executable, "-c", f"import sys; {program}; from triga import mpi; mpi.Grid(8)"],
+        env=os.environ | launch,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert job.returncode != 0
+    assert message in job.stderr
+    assert bool(job.stderr) == (rank == 0)

@@ -1,0 +1,112 @@
+"""Grids on one rank without MPI, and on several under a real launcher."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.mpi import checks
+from triga import mpi
+from triga.mpi.layout import Axis, cut
+
+HEAT = Path(__file__).parents[2] / "examples" / "heat.py"
+
+
+def test_one_rank(device):
+    checks.check_everything()
+
+
+def test_one_rank_needs_no_mpi4py():
+    program = "import sys; from triga import mpi; mpi.Grid(4); assert 'mpi4py' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "specs", "threads"),
+    [
+        (2, ["cpu", "sim+sim", "debug"], "2"),
+        (3, ["cpu"], "1"),
+        (4, ["cpu", "sim"], "1"),
+        pytest.param(6, ["cpu", "cpu+sim", "opencl"], "1", marks=pytest.mark.slow),
+        pytest.param(2, ["cuda", "cpu+cuda"], "2", marks=pytest.mark.gpu, id="cuda"),
+    ],
+)
+def test_several_ranks(mpiexec, ranks, specs, threads):
+    job = mpiexec(ranks, checks.__file__, *specs, env={"OMP_NUM_THREADS": threads})
+    assert (job.returncode, job.stdout.count("checked")) == (0, ranks), job.stderr
+
+
+@pytest.mark.parametrize("spec", ["cpu+sim", pytest.param("cpu+cuda", marks=pytest.mark.gpu)])
+def test_the_heat_example(mpiexec, spec):
+    job = mpiexec(2, HEAT, env={"TRIGA_DEVICES": spec})
+    assert (job.returncode, job.stderr) == (0, "")
+    assert float(re.fullmatch(r".*error of (\S+)\n", job.stdout)[1]) < 1e-13
+
+
+OVERLAP = """
+import pathlib, sys, time
+import triga as tg
+from triga import mpi
+
+@tg.task
+def note(out: tg.Out, u: tg.In):
+    out[...] = u
+    pathlib.Path(sys.argv[1]).touch()
+
+grid = mpi.Grid((64, 64), 1, True)
+with tg.on("sim"):
+    u, out = grid.zeros(), grid.zeros()
+    u[...] = 1.0
+    while grid.comm.rank == 1 and not pathlib.Path(sys.argv[1]).exists():
+        time.sleep(0.01)
+    with tg.trace() as trace:
+        grid.exchange(u, axes=0, corners=False)
+        note(out[grid.interior], u[grid.interior])
+assert trace.bytes_to_host == 2 * 64 * 8, trace
+"""
+
+
+def test_the_interior_runs_before_the_halos_come_and_only_edges_leave_the_device(mpiexec, tmp_path):
+    job = mpiexec(2, "-c", OVERLAP, tmp_path / "ran", timeout=30, env={"OMP_NUM_THREADS": "1"})
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize(
+    ("axes", "size", "ranks"),
+    [
+        ([Axis(100, 2, False)] * 2, 2, (2, 1)),
+        ([Axis(100, 2, False)] * 2, 4, (2, 2)),
+        ([Axis(100, 2, False)] * 2, 6, (3, 2)),
+        ([Axis(1, 2, True), Axis(400, 2, False)], 4, (1, 4)),
+        ([Axis(100, 1, False, ranks=1), Axis(10, 1, False)], 5, (1, 5)),
+        ([Axis(6000, 2, True)] * 2, 1024, (32, 32)),
+    ],
+)
+def test_the_cut_keeps_halos_small(axes, size, ranks):
+    assert tuple(axis.ranks for axis in cut(axes, size)) == ranks
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda: mpi.Grid((2,) * 5), ValueError, "1 to 4 axes"),
+        (lambda: mpi.Grid((4, 0)), ValueError, "at least one cell"),
+        (lambda: mpi.Grid((4, 4), (1, 1, 1)), ValueError, "halo has 3 values, and the grid 2"),
+        (lambda: mpi.Grid(4, -1), ValueError, "halo cannot be negative"),
+        (lambda: mpi.Grid(4, ranks=[2]), ValueError, "cannot be cut among 1 ranks as 2"),
+        (lambda: mpi.Grid(4, 1).exchange(tg.zeros(4)), ValueError, r"must end in .* \(6,\)"),
+        (lambda: mpi.Grid(4).exchange([0] * 4), TypeError, "not a list"),
+        (lambda: mpi.Grid(4).exchange(tg.zeros(4), axes=1), ValueError, "the grid has 1"),
+        (lambda: mpi.Grid(4).allreduce(tg.zeros(4), "mean"), ValueError, "one of sum, prod"),
+        (lambda: mpi.Grid(4).allreduce(1.0), TypeError, "in place on an array"),
+        (lambda: mpi.Grid(4).allreduce(np.float64(1)), TypeError, "in place on an array"),
+        (lambda: mpi.Grid(4).gather(tg.zeros(4), root=1), ValueError, "ranks are 0 to 0"),
+    ],
+)
+def test_bad_input(call, kind, message):
+    with pytest.raises(kind, match=message):
+        call()

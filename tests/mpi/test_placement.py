@@ -1,0 +1,40 @@
+"""Ranks on one machine share out its cores and GPUs."""
+
+import os
+
+import pytest
+
+from triga.backends import placement
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    def launch(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        placement.place.cache_clear()
+
+    yield launch
+    placement.place.cache_clear()
+
+
+def test_ranks_share_the_cores(mpiexec):
+    program = "import os, triga; os.write(1, b'%d ' % triga.devices('cpu')[0].compute_units)"
+    job = mpiexec(2, "-c", program, env={"OMP_NUM_THREADS": ""})
+    assert job.stdout.split() == [str(max(len(os.sched_getaffinity(0)) // 2, 1))] * 2
+
+
+@pytest.mark.parametrize(
+    ("ranks", "gpus", "shares"),
+    [(2, 4, [[0, 2], [1, 3]]), (4, 4, [[0], [1], [2], [3]]), (3, 2, [[0], [1], [0]]), (1, 0, [[]])],
+)
+def test_ranks_share_the_gpus(launched, ranks, gpus, shares):
+    for rank, share in enumerate(shares):
+        launched(OMPI_COMM_WORLD_LOCAL_RANK=rank, OMPI_COMM_WORLD_LOCAL_SIZE=ranks)
+        assert placement.own_share(range(gpus)) == share
+
+
+@pytest.mark.parametrize(("machine", "ranks"), [(0, 4), (1, 4), (2, 3)])
+def test_slurm_counts_the_ranks_of_each_machine(launched, machine, ranks):
+    launched(SLURM_LOCALID=1, SLURM_NODEID=machine, SLURM_STEP_TASKS_PER_NODE="4(x2),3")
+    assert placement.place()[:2] == (1, ranks)
