@@ -299,3 +299,41 @@ def test_collectives_of_vectors_and_tuples():
     a, out = whole_numbers((5, 3)), np.zeros((5, 3))
     share[1, 5](out, a)
     assert (out == (a + 1).sum(axis=0) + 10 * (a + 1).max(axis=0) + 100 * a[0]).all()
+
+
+@tg.kernel
+def find_peers(out, a):
+    t = tg.local_id(0)
+    out[0, t] = tg.subgroup.match(a[t])
+    out[1, t] = tg.subgroup.match(np.int8(a[t]))
+    out[2, t] = tg.subgroup.match(a[t] > 0)
+
+
+@pytest.mark.parametrize("size", [1, 45, 64])
+def test_match(device, size):
+    a = np.random.default_rng(0).choice([0, 1, -1, 128, 256, 2**40], size)
+    out = np.zeros((3, size), np.uint32)
+    find_peers[1, size](out, a)
+    for found, x in zip(out, (a, a.astype(np.int8), a > 0), strict=True):
+        subgroups = np.split(x, range(32, size, 32))
+        peers = [(s[:, None] == s) @ 2 ** np.arange(len(s)) for s in subgroups]
+        np.testing.assert_array_equal(found, np.concatenate(peers))
+
+
+def test_groups_of_one_item_are_scalar_code_on_the_cpu():
+    @tg.kernel
+    def tally(out, a):
+        counts, own = tg.local_array(4, np.int64), np.zeros(4, np.int64)
+        counts[:] = 0
+        tg.barrier()
+        for x in a[tg.group_id(0)]:
+            tg.atomic.add(counts, x, 1)
+            own[x] += 1
+        out[tg.group_id(0)] = counts + own
+
+    a, out = np.arange(300).reshape(3, 100) % 4, np.zeros((3, 4), np.int64)
+    tally[3, 1](out, a)
+    assert (out == 50).all()
+    assert "vector_size" not in tally[3, 1].source("c", out, a)
+    with pytest.raises(IndexError, match="index 4"):
+        tally[3, 1](out, a + 1)

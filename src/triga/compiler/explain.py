@@ -48,9 +48,8 @@ def _region(region: ir.Region, survey: Survey, program: Program, target: Target)
     size = (
         " x ".join(map(str, extent.counts)) if extent.is_exact else "an extent found on the device"
     )
-    how = (
-        f"vectorised in {program.lanes} lanes" if target.dialect == "c" else "on the device's items"
-    )
+    how = f"vectorised in {program.lanes} lanes" if program.lanes > 1 else "as scalar code"
+    how = how if target.dialect == "c" else "on the device's items"
     yield f"{where}: {what} over {size}, {how}"
     if isinstance(region, ir.Parallel):
         for carried, name in zip(region.carried, region.reductions, strict=True):

@@ -56,7 +56,8 @@ class Program:
         self._stages = split_stages(body, written | variant.aliased)
         self._on_gpu: list[gpu.GpuStage] = []
         lane_bytes = cpu.lane_bytes(self._stages) if target.dialect == "c" else target.vector_bytes
-        self.lanes = target.vector_bytes // lane_bytes
+        is_scalar = any(map(cpu.has_lone_items, self._stages))
+        self.lanes = 1 if is_scalar else target.vector_bytes // lane_bytes
         functions, expander = [], Expander()
         for number, stage in enumerate(self._stages):
             name = function_name(kernel.name, number)
@@ -79,7 +80,7 @@ class Program:
             *[LOG_LENGTH, LOG] * bool(kernel.messages),
         ]
         unit = Unit(Prelude(target, self.lanes, min(lane_bytes, 8)))
-        self._module = Module(unit, functions, kernel.arrays, variant.aliased, reported)
+        self._module = Module(unit, functions, kernel.arrays, variant, reported)
         self.source = self._module.text()
         self.frame_bytes, self.report_bytes = self._module.frame_bytes, self._module.report_bytes
         self.libraries = ("mvec", "m") if "_ZGV" in unit.prelude.text() else ("m",)
@@ -92,7 +93,7 @@ class Program:
         if self._target.dialect == "c":
             inputs[cpu.STREAMING] = self._footprint(survey) > 1.5 * self._target.cache_bytes
             for stage, extent in zip(self._stages, extents, strict=True):
-                inputs[stage.pieces] = cpu.count_chunks(extent)
+                inputs[stage.pieces] = cpu.count_chunks(stage, extent)
             return (Launch("triga_main", (1, 1, 1), (1, 1, 1), self._words(inputs)),)
         launches = []
         for function, placed, extent in zip(

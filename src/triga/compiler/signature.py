@@ -14,6 +14,8 @@ import numpy as np
 Triple: TypeAlias = tuple[int, int, int]
 Dialect: TypeAlias = Literal["c", "cuda", "opencl"]
 
+WIDEST_ACCESS = 16  # bytes that a GPU item can load or store at once
+
 
 @dataclass(frozen=True)
 class ScalarArgument:
@@ -51,13 +53,15 @@ class Layout(NamedTuple):
 
     Strides are in bytes, and are multiples of the item size (of half of it, for complex numbers).
     Arrays whose bytes may overlap carry the same `memory` label, and `offset` is the distance in
-    bytes from any point that they agree on to this array's element (0, ..., 0).
+    bytes from any point that they agree on to this array's element (0, ..., 0). The address of
+    that element is a multiple of `alignment`, a power of two up to `WIDEST_ACCESS`.
     """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     memory: int
     offset: int = 0
+    alignment: int = 1
 
 
 @dataclass(frozen=True)

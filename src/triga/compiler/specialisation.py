@@ -56,6 +56,8 @@ class Specialisation:
     def program(self, survey: Survey, target: Target, gated: bool = False) -> Program:
         """If `gated`, the program does nothing when its status block already holds an error."""
         variant, options = survey.variant, self._options
+        if target.dialect == "c":  # whose vectors need no alignment
+            variant = variant._replace(alignments=())
         key = variant, target, gated and target.dialect != "c"  # C always looks
         if key not in self._programs:
             body = pipeline.lower(self._body, variant, self._surveyor.updates, options, target)

@@ -9,7 +9,7 @@ import numpy as np
 
 from triga.language.items import this_item
 
-__all__ = ["ballot", "shuffle"]
+__all__ = ["ballot", "match", "shuffle"]
 
 _T = TypeVar("_T")
 _LANES = 32
@@ -27,6 +27,14 @@ def ballot(flag: object) -> np.uint32:
     """A mask whose bit k is set if `flag` is true in lane k of this item's subgroup."""
     flags = _values_in_subgroup("subgroup.ballot", bool(flag))
     return np.uint32(sum(flag << lane for lane, flag in enumerate(flags)))
+
+
+def match(x: int | np.integer[Any] | np.bool_) -> np.uint32:
+    """A mask whose bit k is set if lane k of this item's subgroup has the same integer `x`."""
+    if not isinstance(x, int | np.integer | np.bool_):
+        raise TypeError(f"lanes are matched by integers, not by {type(x).__name__}")
+    xs = _values_in_subgroup("subgroup.match", x)
+    return np.uint32(sum(bool(other == x) << lane for lane, other in enumerate(xs)))
 
 
 def _values_in_subgroup(word: str, x: object) -> list[Any]:

@@ -8,6 +8,7 @@ scalars that decide which elements are touched, so it knows the boxes that are r
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -17,7 +18,7 @@ import numpy as np
 from triga.backends import hostmem
 from triga.backends.base import NO_BUFFER, Backend, BoundKernel, Stream, View, byte_span
 from triga.compiler import STATUS_BYTES
-from triga.compiler.signature import Layout, Triple
+from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 from triga.runtime import boxes
 from triga.runtime.array import Array
 from triga.runtime.borrowing import check_writable, is_tidy
@@ -208,4 +209,4 @@ def _layout(view: View, label: int, offset: int) -> Layout:
         strides = tuple(
             s if s % view.dtype.alignment == 0 else view.dtype.itemsize for s in strides
         )
-    return Layout(view.shape, strides, label, offset)
+    return Layout(view.shape, strides, label, offset, math.gcd(view.address, WIDEST_ACCESS))

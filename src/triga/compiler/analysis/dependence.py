@@ -107,7 +107,7 @@ class Dependences:
         if not self._may_share(*buffers):
             return False
         first, second = map(self._layout, buffers)
-        if first[1:] != second[1:] or buffers[0].type.itemsize != buffers[1].type.itemsize:
+        if first[1:4] != second[1:4] or buffers[0].type.itemsize != buffers[1].type.itemsize:
             return True
         if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
             return True

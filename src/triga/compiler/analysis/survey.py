@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -28,6 +29,7 @@ class Variant(NamedTuple):
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
     aliased: frozenset[int]  # arrays that overlap another, one of the two being written
     open_ended: frozenset[ir.Location]  # parallel loops whose extent only the device knows
+    alignments: tuple[int, ...]  # bytes that divide each array's address and its other strides
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,15 @@ class Surveyor:
                 dependences.refuse_if_proved(
                     lambda pins: Walk(self.body, inputs, groups, pins), self.kernel.name
                 )
+        strides = tuple(map(self._fixed_strides, self.kernel.arrays, layouts))
         variant = Variant(
             frozenset(walk.unproved),
             frozenset(walk.divisions.items()),
             frozenset(atomic),
-            tuple(map(self._fixed_strides, self.kernel.arrays, layouts)),
+            strides,
             self._aliased(layouts),
             frozenset(region.at for region, extent in walk.extents.items() if not extent.is_exact),
+            tuple(map(_alignment, layouts, strides)),
         )
         extents = {region.at: extent for region, extent in walk.extents.items()}
         return Survey(*_boxes(walk, layouts), variant, extents, inputs)
@@ -116,6 +120,11 @@ class Surveyor:
         labels = [layout.memory for layout in layouts]
         shared = {labels[number] for number in self.written if labels.count(labels[number]) > 1}
         return frozenset(number for number, label in enumerate(labels) if label in shared)
+
+
+def _alignment(layout: Layout, fixed: Sequence[int | None]) -> int:
+    axes = zip(layout.shape, layout.strides, fixed, strict=True)
+    return math.gcd(layout.alignment, *(step for n, step, known in axes if n > 1 and not known))
 
 
 def _boxes(

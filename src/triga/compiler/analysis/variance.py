@@ -46,10 +46,8 @@ class Variance:
             elif isinstance(s, ir.Atomic):
                 strides[s] = None
             elif isinstance(s, ir.Collective):
-                agreed = s.name not in ("scan", "shuffle", "ballot") and self.is_uniform(
-                    *s.args[1:]
-                )
-                strides[s] = 0 if agreed else None
+                is_own = s.name in ("scan", "shuffle", "ballot", "match")
+                strides[s] = None if is_own or not self.is_uniform(*s.args[1:]) else 0
             elif isinstance(s, ir.If):
                 self._visit(s.then)
                 self._visit(s.otherwise)

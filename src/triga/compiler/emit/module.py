@@ -6,11 +6,14 @@ words: first what the launch's layout decides, then the scalar arguments.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from triga.compiler.analysis.bundles import Bundler
+from triga.compiler.analysis.survey import Variant
 from triga.compiler.emit.scalar import Emitter, Unit, input_name, plain_name, type_name
 from triga.compiler.emit.vector import VectorEmitter
+from triga.compiler.emit.wide import WideEmitter
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import BOOL, U8, component
 from triga.compiler.signature import Triple
@@ -31,11 +34,12 @@ class Module:
         unit: Unit,
         functions: Sequence[Function],
         arrays: Sequence[ir.Buffer],
-        aliased: Collection[int],
+        variant: Variant,
         reported: Sequence[ir.Buffer],
     ) -> None:
         self.unit, self.spelling, self.dialect = unit, unit.spelling, unit.prelude.target.dialect
-        self.functions, self.arrays, self.aliased = functions, arrays, aliased
+        self.functions, self.arrays, self.aliased = functions, arrays, variant.aliased
+        self.alignments = variant.alignments
         used = [value for function in functions for value in _inputs(function.body)]
         used += [f.pieces for f in functions if isinstance(f.pieces, ir.Input)]
         used += [ir.input_("first_group", *v.key) for v in used if v.name == "group_id"]
@@ -102,15 +106,25 @@ class Module:
         ]
         wanted = dict.fromkeys([ir.input_("tag"), *_inputs(body)])
         opening += [self._input(value) for value in wanted if value.name not in ("lane", "chunk")]
-        emitter = (VectorEmitter if function.pieces else Emitter)(self.unit, body)
         return [
             f"{self.spelling.kernel.format(x=x, y=y, z=z)} {function.name}(",
             ",\n".join(f"    {parameter}" for parameter in parameters) + ")",
             "{",
             *(f"    {line}" for line in opening),
-            *emitter.lines(),
+            *self._emitter(function).lines(),
             "}",
         ]
+
+    def _emitter(self, function: Function) -> Emitter:
+        body = function.body
+        if self.dialect == "c":
+            in_lanes = function.pieces and self.unit.prelude.lanes > 1
+            return (VectorEmitter if in_lanes else Emitter)(self.unit, body)
+        alignments = [
+            1 if "volatile" in self._pointer(array, body) else alignment
+            for array, alignment in zip(self.arrays, self.alignments, strict=True)
+        ]
+        return WideEmitter(self.unit, body, Bundler(body, alignments, self.aliased))
 
     def _pointer(self, array: ir.Buffer, body: ir.Block) -> str:
         """`restrict` lets a compiler keep an element in a register, across a barrier too."""

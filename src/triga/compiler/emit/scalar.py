@@ -182,7 +182,8 @@ class Emitter:
             case ir.Atomic():
                 self.define(s, self.atomic(s, self.element(s), list(map(self.text, s.args))))
             case ir.Collective():
-                self.define(s, f"{self.use(s.name, s.type)}({', '.join(map(self.text, s.args))})")
+                function = self.use(s.name, s.args[0].type)
+                self.define(s, f"{function}({', '.join(map(self.text, s.args))})")
             case ir.Check():
                 with self.braces(f"if (SELDOM(!{self.text(s.condition)}))"):
                     self.fail(s, list(map(self.text, s.saved)))

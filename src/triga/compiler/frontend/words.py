@@ -204,3 +204,16 @@ def _shuffle(context: Context, x: Any, lane: Any) -> Any:
 def _ballot(context: Context, flag: Any) -> Any:
     _size(context)
     return number(context.build.collective("ballot", truth(context, flag), type=U32), weak=False)
+
+
+@builtin(language.subgroup.match)
+def _match(context: Context, x: Any) -> Any:
+    _size(context)
+    type, _ = conversions.require_number(context, x)
+    if type.kind not in "biu":
+        context.refuse(
+            f"Lanes are matched by integers, not by {type}.",
+            "Match its `.view(...)` as an integer.",
+        )
+    value = conversions.operand(context, x, type)
+    return number(context.build.collective("match", value, type=U32), weak=False)

@@ -166,8 +166,8 @@ class Atomic(Statement, Value):
 
 @dataclass(frozen=True, eq=False)
 class Collective(Statement, Value):
-    """An exchange among a group: a reduction's operation, or "scan", "broadcast", "shuffle" or
-    "ballot"."""
+    """An exchange among a group: a reduction's operation, or "scan", "broadcast", "shuffle",
+    "ballot" or "match"."""
 
     name: str
     args: tuple[Value, ...]

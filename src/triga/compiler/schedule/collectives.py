@@ -158,6 +158,36 @@ class Collectives:
         build.barrier()
         return result
 
+    def match(self, build: Builder, value: ir.Value) -> ir.Value:
+        if self.has_warps:
+            return self._match_in_warp(build, value)
+        first = build.op("and", flat_id(build, self.size), -SUBGROUP)
+        value = build.cast(value, unsigned(value.type))
+        (buffer,) = self._publish(build, [value])
+
+        def compare(lane: ir.Value, so_far: Values) -> Values:
+            at = build.op("add", first, lane)
+            exists = build.op("lt", at, self.items) if self.items % SUBGROUP else ir.TRUE
+            other = build.load(buffer, build.op("select", exists, at, first))
+            same = build.cast(build.op("and", exists, build.op("eq", other, value)), U32)
+            return [build.op("or", so_far[0], build.op("shl", same, build.cast(lane, U32)))]
+
+        (peers,) = build.for_(0, SUBGROUP, 1, [ir.constant(0, U32)], compare)
+        build.barrier()
+        return peers
+
+    def _match_in_warp(self, build: Builder, value: ir.Value) -> ir.Value:
+        """The instruction takes a turn for each distinct value, so a byte goes by its bits."""
+        bits = build.cast(value, U64 if value.type.itemsize > 4 else U32)
+        if value.type.itemsize > 1:
+            return build.collective("match", bits, type=U32)
+        peers: ir.Value = ir.constant(-1, U32)
+        for place in range(1 if value.type == BOOL else 8):
+            peers = build.op(
+                "and", peers, build.collective("agree", bits, ir.constant(1 << place, U32))
+            )
+        return peers
+
 
 def _load(build: Builder, buffers: Sequence[ir.Buffer], at: ir.Value) -> Values:
     return [build.load(buffer, at) for buffer in buffers]
@@ -176,6 +206,6 @@ class _Expander(Rewriter):
     def rewrite(self, s: ir.Statement) -> Values:
         if not isinstance(s, ir.Collective):
             return super().rewrite(s)
-        if s.name in ("scan", "broadcast", "shuffle", "ballot"):
+        if s.name in ("scan", "broadcast", "shuffle", "ballot", "match"):
             return [getattr(self.collectives, s.name)(self.build, *self.values(s.args))]
         return self.collectives.reduce(self.build, [s.name], self.values(s.args))

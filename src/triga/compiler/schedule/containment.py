@@ -7,6 +7,7 @@ on, so before any branch or loop that holds a barrier, the group agrees on wheth
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 from triga.compiler.analysis.variance import synchronises
@@ -21,6 +22,10 @@ def contain_failures(block: ir.Block, ok_at_first: ir.Value) -> ir.Block:
     container.build.declare(container.flag)
     container.set_ok(ok_at_first)
     return container.run(block)
+
+
+def _is_plain(s: ir.Statement) -> bool:
+    return isinstance(s, ir.Op | ir.Access)
 
 
 class _Container(Rewriter):
@@ -39,6 +44,29 @@ class _Container(Rewriter):
             self.set_ok(self.build.collective("and", self.ok()))
         return self.build.op("and", self.ok(), condition)
 
+    def inline(self, block: ir.Block) -> list[ir.Value]:
+        """One test covers a whole run of accesses, which can then be in flight together."""
+        for is_plain, run in itertools.groupby(block.statements, _is_plain):
+            statements = tuple(run)
+            if is_plain and any(isinstance(s, ir.Access) for s in statements):
+                self._if_ok(statements)
+            else:
+                super().inline(ir.Block(statements))
+        return self.values(block.yields)
+
+    def _if_ok(self, statements: tuple[ir.Statement, ...]) -> None:
+        """Only what needs a load waits for the test: the rest may steer the group's barriers."""
+        fetched: dict[ir.Statement, None] = {}
+        for s in statements:
+            if isinstance(s, ir.Access) or any(value in fetched for value in s.operands):
+                fetched[s] = None
+            else:
+                self.visit(s)
+        defined = tuple(value for s in fetched for value in s.defined)
+        zeros, copy = [ir.constant(0, value.type) for value in defined], super().inline
+        guarded = ir.Block(tuple(fetched), defined)
+        self.bind(defined, self.build.if_(self.ok(), lambda: copy(guarded), lambda: zeros))
+
     def rewrite(self, s: ir.Statement) -> Values:
         build, copy = self.build, super().rewrite
         if isinstance(s, ir.Check):
@@ -47,9 +75,6 @@ class _Container(Rewriter):
             build.check(passed, s.fault, self.values(s.saved), stops=False)
             self.set_ok(build.op("and", ok, condition))
             return ()
-        if isinstance(s, ir.Access):
-            zeros = [ir.constant(0, value.type) for value in s.defined]
-            return build.if_(self.ok(), lambda: copy(s), lambda: zeros)
         if isinstance(s, ir.If) and synchronises(s):
             return copy(replace(s, condition=self.still(self.value(s.condition), together=True)))
         return copy(s)

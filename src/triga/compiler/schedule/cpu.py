@@ -36,10 +36,17 @@ WORK_PER_CHUNK = 120_000
 LARGEST_COPIED_BODY = 600
 
 
-def count_chunks(extent: Extent | None) -> int:
+def has_lone_items(stage: Stage) -> bool:
+    """Groups of one item are plain scalar code, each a piece of work for one thread."""
+    return isinstance(stage.region, ir.Groups) and stage.region.size == (1, 1, 1)
+
+
+def count_chunks(stage: Stage, extent: Extent | None) -> int:
     if extent is None:
         return 0
     iterations = math.prod(extent.counts)
+    if has_lone_items(stage):
+        return min(iterations, MOST_CHUNKS)
     most = MOST_CHUNKS if extent.is_exact else CHUNKS_IF_UNKNOWN
     return max(1, min(iterations * extent.work // WORK_PER_CHUNK, iterations, most))
 
@@ -66,7 +73,8 @@ class _WithoutChecks(Rewriter):
 
 
 def schedule(stage: Stage, lanes: int) -> ir.Block:
-    copy, region = _PerLane(lanes), stage.region
+    region = stage.region
+    copy = _Alone() if has_lone_items(stage) else _PerLane(lanes)
     build = copy.build
     if region is None:
         if stage.partials:
@@ -81,11 +89,15 @@ def schedule(stage: Stage, lanes: int) -> ir.Block:
 
         def run_group(group: ir.Value, _: Values) -> None:
             copy.bind([ir.input_("group_id", d) for d in (2, 1, 0)], unravel(build, group, counts))
-            cut_at_barriers(body, region.size, lanes, copy)
+            if isinstance(copy, _Alone):
+                copy.inline(body)
+            else:
+                cut_at_barriers(body, region.size, lanes, copy)
 
         first, last = _share(copy, product(build, counts), stage)
         build.for_(first, last, 1, (), run_group)
     else:
+        assert isinstance(copy, _PerLane)
         shares = _LoopNest(copy, region).emit(stage)
         if stage.partials:
             stage.partials.store(build, CHUNK, _across_lanes(copy, region, shares))
@@ -109,6 +121,13 @@ def _across_lanes(copy: _PerLane, loop: ir.Parallel, shares: Values) -> Values:
         return combine(build, loop.reductions, so_far, [build.load(b, lane) for b in buffers])
 
     return build.for_(0, copy.lanes, 1, loop.initial, turn)
+
+
+class _Alone(Rewriter):
+    """An item that is a whole group has nobody to wait for."""
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        return () if isinstance(s, ir.Barrier) else super().rewrite(s)
 
 
 class _PerLane(Rewriter):

@@ -12,6 +12,9 @@ INLINE $T $NAME($T a, $T b) { return b < a ? b : a; }
 // @ wrapping
 INLINE $T $NAME($T a, $T b) { return ($T)(($WIDE)a $SIGN ($WIDE)b); }
 
+// @ bundle
+typedef struct __attribute__((aligned($BYTES))) { $T e[$COUNT]; } $NAME;
+
 // @ claim
 // Only the first error of a launch is recorded.
 INLINE flag $NAME(GLOBAL u64 *status, u32 fault, i64 tag) {

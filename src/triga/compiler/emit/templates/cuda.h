@@ -13,11 +13,26 @@ typedef unsigned long long u64; typedef float f32; typedef double f64;
 // NVIDIA's assembler takes a negated short to be still in range, and -32768 is not.
 INLINE i16 $NAME(i16 a, i16 b) { u32 x = (u32)a $SIGN (u32)b; asm("" : "+r"(x)); return (i16)x; }
 
+// @ popcount | size1/size2/size4
+INLINE $T $NAME($T x) { return ($T)__popc(($U)x); }
+
 // @ popcount
 INLINE $T $NAME($T x) { return ($T)__popcll(($U)x); }
 
 // @ shuffle
 INLINE $T $NAME($T x, i64 lane) { return __shfl_sync(~0u, x, (int)lane); }
+
+// @ match
+INLINE u32 $NAME($T x) { return __match_any_sync(~0u, x); }
+
+// @ agree
+// The lanes that have one bit as this one has it. Written in C, it takes two instructions more.
+INLINE u32 $NAME(u32 x, u32 bit) {
+    u32 lanes;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1;"
+                 " @!p not.b32 %0, %0; }" : "=r"(lanes) : "r"(x & bit));
+    return lanes;
+}
 
 // @ ballot
 INLINE u32 $NAME(flag x) { return __ballot_sync(~0u, x); }
