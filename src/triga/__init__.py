@@ -29,6 +29,7 @@ from triga.runtime.submit import wait
 from triga.runtime.task import In, InOut, Out, Task, stream, task
 from triga.runtime.tiled import Tiled
 from triga.runtime.trace import Trace, trace
+from triga.runtime.tune import tune
 
 __all__ = [
     "Array",
@@ -71,6 +72,7 @@ __all__ = [
     "subgroup",
     "task",
     "trace",
+    "tune",
     "wait",
     "zeros",
 ]

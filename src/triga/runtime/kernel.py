@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from triga.compiler import Survey
     from triga.compiler.signature import Target, Triple
     from triga.runtime.plan import Case, Compiled
+    from triga.runtime.tune import Tuned
 
 Grid: TypeAlias = "tuple[Triple, Triple]"
 
@@ -42,6 +43,9 @@ class Launcher:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         kernel = self._kernel
+        if kernel._tuned and (tuned := kernel._tuned.get(current().first)):
+            launcher, kwargs = tuned(self, args, kwargs)
+            return launcher(*args, **kwargs)
         if kwargs or self._bound or len(args) != kernel._plain_count:
             args = kernel._arrange(self._bound + args, kwargs)
         scope = current()
@@ -86,6 +90,9 @@ class Launcher:
     def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Survey]:
         from triga.runtime.plan import layouts_at_rest
 
+        if tuned := self._kernel._tuned.get(current().first):
+            launcher, kwargs = tuned(self, args, kwargs)
+            return launcher._survey(args, kwargs)
         values = self._kernel._arrange(self._bound + args, kwargs)
         arrays: list[Any] = []
         scalars: list[Any] = []
@@ -129,6 +136,7 @@ class Kernel(Launcher):
         self._cases: dict[tuple[Any, ...], Case] = {}
         self._compiled: dict[Hashable, list[Compiled]] = {}
         self._launchers: dict[Any, Launcher] = {}
+        self._tuned: dict[nodes.Node, Tuned] = {}
 
     def __getitem__(self, grid: Any) -> Launcher:
         try:

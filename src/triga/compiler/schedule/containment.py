@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
+from typing import Any
 
 from triga.compiler.analysis.variance import synchronises
 from triga.compiler.ir import nodes as ir
@@ -56,7 +57,7 @@ class _Container(Rewriter):
 
     def _if_ok(self, statements: tuple[ir.Statement, ...]) -> None:
         """Only what needs a load waits for the test: the rest may steer the group's barriers."""
-        fetched: dict[ir.Statement, None] = {}
+        fetched: dict[Any, None] = {}
         for s in statements:
             if isinstance(s, ir.Access) or any(value in fetched for value in s.operands):
                 fetched[s] = None

@@ -1,0 +1,184 @@
+"""`tg.tune`: times a kernel under each combination of some choices, and keeps the quickest."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from triga.backends import cache
+from triga.errors import DeviceError
+from triga.runtime.arguments import replace_arrays
+from triga.runtime.array import Array, array
+from triga.runtime.kernel import Kernel, Launcher, kernel
+from triga.runtime.scope import current
+from triga.runtime.submit import wait
+
+Choice: TypeAlias = dict[str, Any]
+
+_FORMAT = "tuning 1"
+_FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 50, 0.05
+
+
+class Tuned:
+    """Stands in for a kernel: it has a group size of its own, and defaults for some constants."""
+
+    def __init__(self, original: Kernel, choice: Choice) -> None:
+        options = dict(original._options)
+        if not isinstance(
+            size := choice.get("group_size", ()), tuple
+        ):  # as a group kernel's may be
+            options["group_size"] = size
+        self._twin = kernel(original._function, **options)
+        self._names = original._parameters.names
+        self._defaults = {name: value for name, value in choice.items() if name in self._names}
+
+    def __call__(
+        self, launcher: Launcher, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Launcher, dict[str, Any]]:
+        """What to call in place of a launcher, and with which keywords."""
+        given = self._names[: len(launcher._bound) + len(args)]
+        defaults = {name: value for name, value in self._defaults.items() if name not in given}
+        return Launcher(self._twin, launcher._grid, launcher._bound), {**defaults, **kwargs}
+
+
+def tune(
+    k: Launcher, /, *args: Any, grid: Callable[..., Any] | None = None, **choices: Any
+) -> dict[str, Any]:
+    """Time `k(*args)` under every combination of choices, and return the quickest as a dict.
+
+    A choice is a list of values for `group_size`, or for a parameter annotated `tg.Const`. Other
+    keywords go to the kernel. For a group kernel, pass `k[groups, size]`, or a function `grid`
+    that takes the choices by name and gives `(groups, size)`.
+
+    The arguments are left as they were. From then on, launches on the current device take the
+    winner for whatever they leave out. It is kept on disk, so the same call in a later run times
+    nothing. Combinations that are too large for the device are passed over.
+    """
+    if not isinstance(k, Launcher):
+        raise TypeError(f"tg.tune takes a kernel that @tg.kernel has marked, not {k!r}")
+    lists, keywords = _sort_out(k, choices)
+    if "group_size" in lists and k._grid is not None:
+        raise TypeError(
+            "the number of groups must follow their size: pass the kernel alone, and such as "
+            "`grid=lambda group_size: (-(-n // group_size), group_size)`"
+        )
+    trials = [
+        _Trial(k, dict(zip(lists, values, strict=True)), grid, args, keywords)
+        for values in itertools.product(*lists.values())
+    ]
+    scope = current()
+    winner = trials[0]
+    if not scope.debug:  # where only the interpreter would be timed
+        operands = _Operands(args, keywords)
+        devices = [(node.kind, node.backend.facts.name) for node in scope.nodes]
+        source = next(_fitting(trials, _Trial.source))[1]
+        key = _FORMAT, source, repr((devices, operands.shapes, lists, [t.grid for t in trials]))
+        entry = cache.fetch(key, ".tuning", lambda: b"%d" % _race(trials, operands))
+        winner = trials[int(entry.data)]
+    k._kernel._tuned[scope.first] = winner.tuned
+    return dict(winner.choice)
+
+
+def _sort_out(k: Launcher, given: Choice) -> tuple[dict[str, list[Any]], Choice]:
+    """The lists to choose from, and the ordinary keywords."""
+    names = k._kernel._parameters.names
+    constants = [names[number] for number in k._kernel._constants]
+    lists, keywords = {}, {}
+    for name, value in given.items():
+        if name in constants or name == "group_size":
+            lists[name] = list(value) if isinstance(value, list | tuple | range) else [value]
+            if not lists[name]:
+                raise ValueError(f"there are no values of `{name}` to choose from")
+        elif name in names and not isinstance(value, list | range):
+            keywords[name] = value
+        else:
+            tunable = ", ".join(f"`{each}`" for each in ("group_size", *constants))
+            raise TypeError(
+                f"`{name}` cannot be tuned, as it is no parameter annotated `tg.Const`. "
+                f"This kernel has {tunable}"
+            )
+    return lists, keywords
+
+
+class _Trial:
+    def __init__(
+        self,
+        k: Launcher,
+        choice: Choice,
+        grid: Callable[..., Any] | None,
+        args: Sequence[Any],
+        keywords: Choice,
+    ) -> None:
+        self.choice, self.tuned = choice, Tuned(k._kernel, choice)
+        k = k if grid is None else k[grid(**choice)]
+        self.grid, self._args, self._keywords = k._grid, args, keywords
+        self._launcher, self._constants = self.tuned(k, (), {})
+
+    def source(self) -> str:
+        spec = current().first.backend.spec
+        return self._launcher.source(spec, *self._args, **self._keywords, **self._constants)
+
+    def seconds(self, operands: _Operands) -> float:
+        operands.restore()
+        wait()
+        start = time.perf_counter()
+        self._launcher(*operands.args, **operands.keywords, **self._constants)
+        wait()
+        return time.perf_counter() - start
+
+
+class _Operands:
+    """Copies of the arguments, which every trial finds as the caller gave them."""
+
+    def __init__(self, args: Sequence[Any], keywords: Choice) -> None:
+        self._given = args, keywords
+        self._copies: dict[int, tuple[Any, Array]] = {}
+        self.shapes: list[tuple[int, ...]] = []
+        self.args: Sequence[Any] = ()
+        self._replace(lambda _, a: self.shapes.append(a.shape))
+
+    def restore(self) -> None:
+        if not self.args:
+            self.args, self.keywords = self._replace(self._copy)
+        for original, copy in self._copies.values():
+            copy[...] = original
+
+    def _replace(self, replace: Callable[[str, Any], Any]) -> tuple[list[Any], Choice]:
+        args, keywords = self._given
+        return (
+            [replace_arrays(str(n + 1), value, replace) for n, value in enumerate(args)],
+            {name: replace_arrays(name, value, replace) for name, value in keywords.items()},
+        )
+
+    def _copy(self, name: str, given: Any) -> Array:
+        if id(given) not in self._copies:
+            self._copies[id(given)] = given, array(given)
+        return self._copies[id(given)][1]
+
+
+def _fitting(
+    trials: Sequence[_Trial], attempt: Callable[[_Trial], Any]
+) -> Iterator[tuple[int, Any]]:
+    """The number and outcome of each trial that the device can hold. There must be one."""
+    refusals = []
+    for number, trial in enumerate(trials):
+        try:
+            yield number, attempt(trial)
+        except DeviceError as error:
+            refusals.append(error)
+    if len(refusals) == len(trials):
+        raise refusals[0]
+
+
+def _race(trials: Sequence[_Trial], operands: _Operands) -> int:
+    """Rounds go through all the trials in turn, so that a passing load favours none."""
+    best = {number: math.inf for number, _ in _fitting(trials, lambda t: t.seconds(operands))}
+    deadline = time.perf_counter() + _SECONDS_EACH * len(best)
+    for done in range(_MOST_ROUNDS if len(best) > 1 else 0):
+        if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        best = {number: min(best[number], trials[number].seconds(operands)) for number in best}
+    return min(best, key=best.__getitem__)

@@ -1,0 +1,88 @@
+"""`tg.tune` finds the quickest choice, leaves the arguments alone, and remembers."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+from triga.backends import sim
+
+
+def fresh_kernel():
+    @tg.kernel
+    def churn(out, x, turns: tg.Const = 0):
+        for i in tg.parallel(len(out)):
+            y = x[i]
+            for _ in range(turns):
+                y = y * 0.5 + 1.0
+            out[i] += turns + (y < 0)
+
+    return churn
+
+
+def test_the_winner_fills_in_what_a_launch_on_that_device_leaves_out():
+    churn, out, x = fresh_kernel(), np.zeros(100), np.ones(100)
+    assert tg.tune(churn, out, x=x, turns=[300_000, 1]) == {"turns": 1}
+    assert not out.any()
+    churn(out, x)
+    assert (out == 1).all()
+    churn(out, x, 0)
+    churn(out, x, turns=0)
+    with tg.on("sim"):
+        churn(out, x)
+    assert (out == 1).all()
+
+
+def test_a_later_run_launches_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRIGA_CACHE_DIR", str(tmp_path))
+    out, x, launches = np.zeros(77), np.ones(77), []
+    with tg.on("sim"), sim.disturb(lambda device, step: launches.append(step == "launch")):
+        first = tg.tune(fresh_kernel(), out, x, turns=[300_000, 1])
+        timed = sum(launches)
+        assert tg.tune(fresh_kernel(), out, x, turns=[300_000, 1]) == first
+    assert sum(launches) == timed > 0
+
+
+def test_the_group_size_reaches_the_generated_code():
+    churn, x = fresh_kernel(), np.ones(100)
+    assert tg.tune(churn, x, x, group_size=[96]) == {"group_size": 96}
+    assert "__launch_bounds__(96 " in churn.source("cuda", x, x)
+
+
+@tg.kernel
+def append(out, count, room: tg.Const):
+    own = tg.local_array(room, np.int64)
+    own[tg.local_id(0)] = 1
+    out[tg.atomic.add(count, 0, 1)] = own[tg.local_id(0)]
+
+
+def test_a_group_kernel_starts_afresh_each_time_and_skips_what_cannot_fit(compiled_device):
+    out, count = tg.zeros(64, np.int64), tg.zeros(1, np.int32)
+    best = tg.tune(
+        append,
+        *(out, count),
+        grid=lambda group_size, room: (64 // group_size, group_size),
+        group_size=[32, 64],
+        room=[1 << 24, 64],
+    )
+    assert best["room"] == 64
+    assert int(count) == 0
+    append[64 // best["group_size"], best["group_size"]](out, count)
+    assert (out.numpy() == 1).all()
+    with pytest.raises(tg.DeviceError, match="needs"):
+        tg.tune(append[1, 64], out, count, room=[1 << 24])
+
+
+@pytest.mark.parametrize(
+    ("k", "choices", "error", "words"),
+    [
+        (append, {"rooms": [1]}, TypeError, "This kernel has `group_size`, `room`"),
+        (append, {"count": [1]}, TypeError, "no parameter annotated"),
+        (append, {"room": []}, ValueError, "no values of `room`"),
+        (append, {"group_size": [0]}, ValueError, "at least 1"),
+        (append[1, 1], {"group_size": [1]}, TypeError, "grid=lambda"),
+        (append.py_func, {}, TypeError, "takes a kernel"),
+    ],
+)
+def test_bad_choices(k, choices, error, words):
+    with pytest.raises(error, match=words):
+        tg.tune(k, np.zeros(1, np.int64), np.zeros(1, np.int32), **choices)
