@@ -55,9 +55,12 @@ class Parameters:
         self._is_ordinary = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in self.all)
         is_positional = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self.all)
         self.count = len(self.all) if is_positional else -1  # of a call that is in order already
+        self._ends_open = bool(self.all) and self.all[-1].kind is inspect.Parameter.VAR_POSITIONAL
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each parameter, with a `*parameter` spread out in its place."""
+        if self._ends_open and not kwargs and len(args) >= len(self.names) - 1:
+            return args
         if self._is_ordinary and len(args) <= len(self.names):
             rest, given = self.names[len(args) :], self._defaults | kwargs
             if all(name in rest for name in kwargs) and all(name in given for name in rest):

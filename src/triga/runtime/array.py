@@ -32,6 +32,7 @@ _DTYPES = {
     (dtype.kind, dtype.itemsize): dtype
     for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
 }
+_REMEMBERED = 64
 SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and complex128"
 
 
@@ -63,6 +64,7 @@ class Array:
         self._form = view.dtype, view.shape  # what a kernel's plan depends on
         self._key = storage.number, view.offset, view.strides  # and what tells it from the like
         self._operands: dict[object, Operand] = {}
+        self._parts: dict[object, Array] = {}  # recent slices, which keep their own operands
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -145,7 +147,14 @@ class Array:
                 maps.remove(operand)
 
     def __getitem__(self, key: Any) -> Array:
-        return Array(self._storage, views.select(self._view, key), self._tile)
+        view = views.select(self._view, key)
+        place = view.offset, view.shape, view.strides
+        part = self._parts.get(place)
+        if part is None:
+            if len(self._parts) > _REMEMBERED:
+                self._parts.clear()
+            part = self._parts[place] = Array(self._storage, view, self._tile)
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
@@ -229,7 +238,7 @@ class Array:
         key = reads, writes, wants_whole
         operand = self._operands.get(key)
         if operand is None:
-            if len(self._operands) > 64:
+            if len(self._operands) > _REMEMBERED:
                 self._operands.clear()
             wants_whole = wants_whole and self._tile is None
             operand = Operand(
@@ -254,7 +263,9 @@ class Array:
         )
 
     def _assign(self, value: Array) -> None:
-        source = Array(value._storage, views.broadcast(value._view, self.shape), value._tile)
+        source = value
+        if value.shape != self.shape:
+            source = Array(value._storage, views.broadcast(value._view, self.shape), value._tile)
         operands = [self._whole("w", True), source._whole("r", True)]
         # Two arrays that other libraries can see may be one piece of memory.
         if value._storage is self._storage:
