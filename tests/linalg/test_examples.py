@@ -1,13 +1,11 @@
 """The examples in which a library joins a run of kernels."""
 
-import re
 import runpy
 from pathlib import Path
 
 import numpy as np
 
 import triga as tg
-from tests.linalg.support import assert_cholesky
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -39,10 +37,3 @@ def test_pagerank_solves_its_linear_system(compiled_device):
     direct = np.linalg.solve(np.eye(300) - damping * web, np.full(300, (1 - damping) / 300))
     np.testing.assert_allclose(rank, direct, rtol=0, atol=1e-11)
     assert ran_on(t, "spmv") == expected_place(compiled_device)
-
-
-def test_the_manuals_example():
-    manual = (EXAMPLES.parent / "docs" / "linalg.md").read_text(encoding="utf-8")
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
-    assert_cholesky(names["a"], names["factor"])

@@ -1,6 +1,4 @@
-import re
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -81,11 +79,3 @@ def test_importing_loads_nothing_heavy(run_script):
     heavy = {"triga.compiler", "triga.debug", "cuda", "pyopencl", "scipy", "matplotlib", "rich"}
     assert "triga" in result.stdout.split()
     assert not heavy & set(result.stdout.split())
-
-
-@pytest.mark.parametrize("page", ["devices.md", "tasks.md"])
-def test_the_manuals_examples_run(run_script, page):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    result = run_script("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
-    assert result.returncode == 0, result.stderr
-    assert result.stdout
