@@ -29,6 +29,13 @@ RAISE = 'raise ValueError("the " + "cause")'
 TIMEOUT = 40
 
 
+def assert_ended(job, cause):
+    printed = job.stdout + job.stderr
+    assert job.returncode != 0
+    assert "TIMED OUT" not in printed
+    assert printed.count(cause) == 1, printed
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -49,11 +56,14 @@ TIMEOUT = 40
     ],
 )
 def test_a_fault_ends_the_job(mpiexec, fault, cause):
-    job = mpiexec(3, "-c", PROGRAM.format(fault), timeout=TIMEOUT)
-    printed = job.stdout + job.stderr
-    assert job.returncode != 0
-    assert "TIMED OUT" not in printed
-    assert printed.count(cause) == 1, printed
+    assert_ended(mpiexec(3, "-c", PROGRAM.format(fault), timeout=TIMEOUT), cause)
+
+
+@pytest.mark.parametrize("ranks", ["1", "01"])
+def test_an_exception_before_mpi_has_started(mpiexec, ranks):
+    program = f"import os\nfrom triga import mpi\nif os.environ['PMI_RANK'] in '{ranks}': {RAISE}"
+    job = mpiexec(2, "-c", f"{program}\nmpi.Grid(8)", timeout=TIMEOUT)
+    assert_ended(job, "the cause")
 
 
 def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):

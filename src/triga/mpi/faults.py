@@ -8,6 +8,7 @@ speaker aborts the job.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import signal
 import sys
@@ -17,26 +18,51 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn
 
+from triga.mpi.launcher import Launch, find_launch
+
 _TAG = 32767  # the highest that every MPI has, and so the least likely to be the program's
 _LISTENING_SECONDS = 1.0
 _FORWARDING_SECONDS = 0.2  # a launcher drops the output that it has not yet passed on
 _EXITING_SECONDS = 4
 
+_launch = find_launch()
 _world: Any = None
 _first_caller = threading.Lock()
 ending = threading.Event()
 
 
 def guard_job(world: Any) -> None:
-    """From now on, an exception that nothing catches ends every rank."""
+    """From now on, ranks that fail can tell the others."""
     global _world
     _world = world
+    _catch_exceptions()
+
+
+@functools.cache
+def _catch_exceptions() -> None:
     show = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        end_job(functools.partial(_introduce, lambda: show(kind, error, trace)), 1)
+        speak = functools.partial(show, kind, error, trace)
+        if _world is None and _launch is not None:
+            _die_unheard(_launch, speak)
+        end_job(functools.partial(_introduce, speak), 1)
 
     sys.excepthook = hook
+
+
+def _die_unheard(launch: Launch, speak: Callable[[], object]) -> None:
+    """Before MPI has started, only a death by a signal makes every launcher end the job.
+
+    The ranks cannot agree on a speaker, so they take turns, and the first to die silences the rest.
+    """
+    if launch.rank:
+        time.sleep(_LISTENING_SECONDS + _EXITING_SECONDS * launch.rank / launch.size)
+    speak()
+    _flush()
+    time.sleep(_FORWARDING_SECONDS)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def abort(message: str, status: int = 1) -> NoReturn:
@@ -57,13 +83,18 @@ def end_job(speak: Callable[[], object], status: int) -> None:
         is_speaker = _world.rank == min(failed, key=lambda rank: (not failed[rank], rank))
         if is_speaker:
             speak()
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
+        _flush()
         if len(failed) < _world.size:
             time.sleep(_FORWARDING_SECONDS if is_speaker else _EXITING_SECONDS)
             _world.Abort(status)
         ending.set()
         signal.alarm(_EXITING_SECONDS)  # in case the way out is blocked too
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):  # closed, or its reader has left
+            stream.flush()
 
 
 def _introduce(speak: Callable[[], object]) -> None:
@@ -89,3 +120,7 @@ def _compare_notes() -> dict[int, bool]:
     listen(_LISTENING_SECONDS)
     sends[0].Testall(sends)
     return failed
+
+
+if _launch is not None and _launch.size > 1:
+    _catch_exceptions()
