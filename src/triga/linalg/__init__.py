@@ -4,12 +4,15 @@ To read it from the mathematics down: `blocks` has the algorithms, `tasks` what 
 and `portable`, `on_host` and `on_cuda` how each device does it. `dense` is the front door.
 
 `iterative` solves with any operator instead, by the methods in `krylov` and kernels in `vectors`.
+`tridiagonal` builds on it.
 """
 
 from triga.linalg.dense import cholesky, gemm, lu_factor, solve, solve_triangular
 from triga.linalg.iterative import ConvergenceError, bicgstab, cg
+from triga.linalg.tridiagonal import BlockTridiagonal
 
 __all__ = [
+    "BlockTridiagonal",
     "ConvergenceError",
     "bicgstab",
     "cg",

@@ -1,0 +1,78 @@
+"""Products and sweeps: the kernels that a solve spends its time in, bound by memory alone.
+
+Blocks are stored by columns, as `blocks[zone, column, row]`, so that the items of neighbouring rows
+read neighbouring elements. A diagonal block is just `blocks[zone, row]`. A vector has a ghost zone
+at each end, so zone i of the matrix meets `x[i]`, `x[i + 1]` and `x[i + 2]`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import triga as tg
+
+Array = Any  # a `tg.Array` outside a kernel, and what it holds inside one
+
+UNROLL = 16  # loads that an item has in flight. A GPU needs this many when zones are few
+GROUP_SIZE = 64  # small, so that a block's last rows leave few items idle
+
+
+class Rows(NamedTuple):
+    """Some zones of the matrix. Where the matrix ends, `lower` or `upper` holds zeros."""
+
+    lower: Array
+    diag: Array
+    upper: Array
+
+
+def row_times(block: Array, r: int, x: Array) -> Any:
+    """Element r of a block's product with x."""
+    if block.ndim == 1:
+        return block[r] * x[r]
+    total, whole = x.dtype.type(0), len(x) // UNROLL * UNROLL
+    for c in range(0, whole, UNROLL):
+        total += block[c : c + UNROLL, r] @ x[c : c + UNROLL]
+    for c in range(whole, len(x)):
+        total += block[c, r] * x[c]
+    return total
+
+
+def from_neighbours(m: Rows, i: int, r: int, x: Array) -> Any:
+    """What the zones on either side add to row r of zone i."""
+    return row_times(m.lower[i], r, x[i]) + row_times(m.upper[i], r, x[i + 2])
+
+
+@tg.kernel(group_size=GROUP_SIZE)
+def multiply(y: Array, m: Rows, x: Array) -> None:
+    """y ← M x."""
+    for i, r in tg.parallel(*m.diag.shape[:2]):
+        y[i + 1, r] = row_times(m.diag[i], r, x[i + 1]) + from_neighbours(m, i, r, x)
+
+
+@tg.kernel(group_size=GROUP_SIZE)
+def remainder(rest: Array, m: Rows, x: Array, b: Array) -> None:
+    """rest ← b - (M - Q) x, where Q is the block diagonal of M."""
+    for i, r in tg.parallel(*m.diag.shape[:2]):
+        rest[i + 1, r] = b[i + 1, r] - from_neighbours(m, i, r, x)
+
+
+@tg.kernel(group_size=GROUP_SIZE)
+def relax(x: Array, inverse: Array, rest: Array, weight: Array, from_zero: bool) -> None:
+    """x ← (1 - weight) x + weight Q⁻¹ rest."""
+    for i, r in tg.parallel(*inverse.shape[:2]):
+        kept = 0 if from_zero else (1 - weight[()]) * x[i + 1, r]
+        x[i + 1, r] = kept + weight[()] * row_times(inverse[i], r, rest[i + 1])
+
+
+@tg.kernel
+def largest_difference(x: Array, y: Array) -> Any:
+    largest = x.dtype.type(0)
+    for i, r in tg.parallel(range(1, len(x) - 1), x.shape[1]):
+        largest = max(largest, abs(x[i, r] - y[i, r]))
+    return largest
+
+
+@tg.kernel
+def transpose(target: Array, blocks: Array) -> None:
+    for i, c, r in tg.parallel(*target.shape):
+        target[i, c, r] = blocks[i, r, c]
