@@ -1,4 +1,4 @@
-"""Estimates an operator's outer eigenvalues. Only their small Hessenberg matrix leaves the device."""
+"""Estimates the outer eigenvalues of an operator. Only a 12 × 12 matrix leaves the device."""
 
 from typing import Any
 

@@ -7,8 +7,6 @@ at each end, so zone i of the matrix meets `x[i]`, `x[i + 1]` and `x[i + 2]`.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import triga as tg
 
 Array = Any  # a `tg.Array` outside a kernel, and what it holds inside one
