@@ -188,3 +188,15 @@ def test_an_empty_loop_runs_nothing(shape):
         return s, a.size
 
     assert total(np.zeros(shape), np.zeros(0)) == (2.5, 0)
+
+
+def test_a_starred_index_may_stand_beside_slices():
+    @tg.kernel
+    def last_column(out, a):
+        for site in tg.parallel(*out.shape[1:]):
+            out[:, *site] = a[:, -1, *site]
+
+    a = np.arange(120.0).reshape(2, 3, 4, 5)
+    out = np.zeros((2, 4, 5))
+    last_column(out, a)
+    np.testing.assert_array_equal(out, a[:, -1])

@@ -242,8 +242,13 @@ class Expressions(Calls):
                 return slice(
                     *(part and self._key(part) for part in (node.lower, node.upper, node.step))
                 )
-            case ast.Tuple() | ast.List() if not any(isinstance(e, ast.Starred) for e in node.elts):
-                return (tuple if isinstance(node, ast.Tuple) else list)(map(self._key, node.elts))
+            case ast.Tuple() | ast.List():
+                parts = [
+                    self.evaluate_all([e]) if isinstance(e, ast.Starred) else [self._key(e)]
+                    for e in node.elts
+                ]
+                keys = [key for part in parts for key in part]
+                return tuple(keys) if isinstance(node, ast.Tuple) else keys
         return self.evaluate(node)
 
     def _subscript(self, node: ast.Subscript) -> Any:
