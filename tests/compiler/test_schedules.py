@@ -46,3 +46,37 @@ def test_a_clamp_at_the_end_of_int64(compiled_device):
     out = np.zeros((2, 100), np.int64)
     clamp(out, -(2**63), 2**63 - 1)
     assert out.tolist() == [[-(2**63)] * 100, [2**63 - 1] * 100]
+
+
+@pytest.mark.parametrize("width", [16, 19])
+def test_a_long_body_over_rows_of_a_known_width(width):
+    @tg.kernel
+    def cube(out, a, width: tg.Const):
+        for j, i in tg.parallel(len(a), width):
+            m = a[j, :, :, i]
+            out[j, :, :, i] = m @ m @ m
+
+    a = np.random.default_rng(0).integers(-3, 4, (3, 6, 6, 20)).astype(float)
+    out = np.zeros_like(a)
+    cube(out, a, width)
+    cubes = np.einsum("jabi,jbci,jcdi->jadi", a, a, a)
+    np.testing.assert_array_equal(out, cubes * (np.arange(20) < width))
+    assert ("mask on_" in cube.source("c", out, a, width)) == (width == 19)
+
+
+def test_fast_math_fuses_every_product_of_a_complex_sum():
+    @tg.kernel(fast_math=True)
+    def accumulate(c, a, b):
+        for i in tg.parallel(len(c)):
+            c[i] = c[i] + a[i] * b[i] - a[i] * a[i].conjugate() * b[i]
+
+    c, a, b = np.array([[1 + 2j], [3 - 1j], [2 + 5j]])
+    expected = c + a * b - a * a.conj() * b
+    accumulate(c, a, b)
+    assert c == expected
+
+    @tg.kernel(fast_math=True)
+    def multiply_add(c, a, b):
+        c[0] += a[0] * b[0]
+
+    assert multiply_add.source("cuda", c, a, b).count("fma(") == 4

@@ -18,7 +18,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.verifier import verify
 from triga.compiler.passes.complex_parts import split_complex
 from triga.compiler.passes.expand import Expander
-from triga.compiler.passes.fuse import fuse_multiply_adds, relax_arithmetic
+from triga.compiler.passes.fuse import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.passes.promote import promote
 from triga.compiler.passes.prune import prune
 from triga.compiler.passes.reductions import find_reductions
@@ -52,6 +52,7 @@ def lower(
         split_complex,  # which wants flat addresses
         *[relax_arithmetic] * options.fast_math,
         prune,  # so that fusion counts only the uses that are real
+        *[chain_products, prune] * (options.fast_math and target.fma),
         *[fuse_multiply_adds] * target.fma,  # before scheduling copies any loop body
         *[narrow_scalars] * (not target.float64),
         prune,

@@ -7,6 +7,7 @@ once, before any loop body is copied, it is the same in a vector body, its tail 
 from __future__ import annotations
 
 from collections import Counter
+from typing import TypeGuard
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
@@ -34,6 +35,32 @@ class _Fuser(Rewriter):
                     negated = 1 if side == 1 else 2
                     terms[negated] = self.build.op("neg", terms[negated])
                 return [self.build.op("fma", *terms)]
+        return super().rewrite(s)
+
+
+def chain_products(block: ir.Block) -> ir.Block:
+    """For `fast_math`: regroup `c + (p - q)` as `(c + p) - q`, so that both products can fuse.
+
+    Every sum of complex products has this form.
+    """
+    return _Chainer(Counter(ir.uses(block))).run(block)
+
+
+class _Chainer(Rewriter):
+    def __init__(self, uses: Counter[ir.Value]) -> None:
+        super().__init__()
+        self.uses = uses
+
+    def is_only(self, value: ir.Value, *names: str) -> TypeGuard[ir.Op]:
+        return is_op(value, *names) and self.uses[value] == 1
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Op) and s.name in ("add", "sub") and s.type.kind == "f":
+            pair = s.args[1]
+            if self.is_only(pair, "add", "sub") and all(self.is_only(p, "mul") for p in pair.args):
+                total, first, second = self.values([s.args[0], *pair.args])
+                total = self.build.op(s.name, total, first)
+                return [self.build.op("add" if s.name == pair.name else "sub", total, second)]
         return super().rewrite(s)
 
 

@@ -224,6 +224,8 @@ class _LoopNest:
         build, lanes = self.build, self.lanes
         shortcuts, lowest, end = self._plain_stretch(stop)
         if not shortcuts and not is_small(self.loop.body, LARGEST_COPIED_BODY):
+            if (known(self.inner) or 1) % lanes == 0:  # no vector is ever partly filled
+                return build.for_(start, stop, lanes, values, self._iterate)
             return build.for_(
                 start, stop, lanes, values, lambda at, so_far: self._masked(at, stop, so_far)
             )
