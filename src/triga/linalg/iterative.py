@@ -150,7 +150,6 @@ class Solver:
         self._methods = methods
         self._space, self._apply = methods[-1].space, methods[-1].apply
         self._ax = self._space.zeros()
-        self._sizes = tg.zeros(2, self._space.real)
         grid, size = self._space.grid, self._ax.own.size
         self._unknowns = size if grid is None else int(grid.comm.allreduce(size))
 
@@ -162,20 +161,23 @@ class Solver:
         maxiter: int | None,
         *,
         from_zero: bool = True,
+        norm: float | None = None,
     ) -> Convergence:
-        """Leaves the solution in `x`. Neither array may have gaps."""
+        """Leaves the solution in `x`. Neither array may have gaps.
+
+        Residuals are relative to `norm`, which by default is that of `b`.
+        """
         tol, maxiter = self._limits(tol, maxiter)
         solution, source = self._space.vector(x), self._space.vector(b)
-        self._ax.whole[...] = 0
-        _, largest = self._measure(source, 1.0)
-        if not math.isfinite(largest):
+        size = self._space.norm(source)
+        if not math.isfinite(size):
             raise ValueError("the right side holds NaN or infinity")
-        if from_zero or largest == 0:
-            x[...] = 0
-        if largest == 0:
+        if from_zero or size == 0:
+            x[...] = self._ax.whole[...] = 0
+        if size == 0:
             return Convergence(0, 0.0)
-        norm = largest * self._measure(source, largest)[0]  # squares alone might overflow
-        residual = 1.0 if from_zero else self._residual(solution, source, norm)
+        norm = norm or size
+        residual = size / norm if from_zero else self._residual(solution, source, norm)
 
         methods, iterations, best, idle_rounds = list(self._methods), 0, residual, 0
         status = vectors.RUNNING
@@ -211,14 +213,7 @@ class Solver:
 
     def _residual(self, x: Vector, b: Vector, norm: float) -> float:
         self._apply(self._ax.whole, x.whole)
-        return self._measure(b, norm)[0]
-
-    def _measure(self, b: Vector, unit: float) -> tuple[float, float]:
-        """The norm of (b − A x) / unit, and a bound on its elements."""
-        vectors.measure(self._sizes, b.own, self._ax.own, unit)
-        self._space.add_up(self._sizes)
-        squares, largest = self._sizes.numpy().tolist()
-        return math.sqrt(squares), largest
+        return self._space.distance(b, self._ax, norm)
 
 
 def failure(

@@ -48,6 +48,7 @@ class Space:
             self._interior = (..., *grid.interior)
         has_float64 = all(device.float64 for device in tg.devices(current=True))
         self.real = np.dtype(np.float64 if has_float64 else np.float32)  # of sums
+        self._sizes = tg.zeros(2, self.real)
 
     def zeros(self) -> Vector:
         return self.vector(tg.zeros(self.shape, self.dtype))
@@ -58,6 +59,20 @@ class Space:
     def add_up(self, sums: tg.Array) -> None:
         if self.grid is not None:
             self.grid.allreduce(sums)
+
+    def norm(self, v: Vector) -> float:
+        """In two passes, since the squares by themselves might overflow or vanish."""
+        _, largest = self._measure(v, None, 1.0)
+        return largest * self._measure(v, None, largest)[0] if 0 < largest < math.inf else largest
+
+    def distance(self, a: Vector, b: Vector, unit: float) -> float:
+        return self._measure(a, b, unit)[0]
+
+    def _measure(self, a: Vector, b: Vector | None, unit: float) -> tuple[float, float]:
+        vectors.measure(self._sizes, a.own, b and b.own, unit)
+        self.add_up(self._sizes)
+        squares, largest = self._sizes.numpy().tolist()
+        return math.sqrt(squares), largest
 
 
 class Iteration(ABC):

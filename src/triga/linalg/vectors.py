@@ -62,10 +62,10 @@ def finish_iteration(s: Scalars, squared_norm: Number, can_go_on: Number) -> Non
 
 @tg.kernel
 def measure(sizes: Array, b: Array, ax: Array, unit: float) -> None:
-    """The squared norm and the largest element of (b − ax) / unit."""
+    """The squared norm and the largest element of (b − ax) / unit, or of b / unit."""
     squares = largest = sizes.dtype.type(0)
     for i in tg.parallel(*b.shape):
-        r = b[i] - ax[i]
+        r = b[i] if ax is None else b[i] - ax[i]
         real, imag = sizes.dtype.type(r.real) / unit, sizes.dtype.type(r.imag) / unit
         squares += real * real + imag * imag
         largest = max(largest, max(abs(real), abs(imag)))
