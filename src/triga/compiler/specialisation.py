@@ -10,6 +10,8 @@ from triga.compiler import pipeline
 from triga.compiler.analysis.survey import Survey, Surveyor, Variant
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation, translate
+from triga.compiler.ir import nodes as ir
+from triga.compiler.phases import Division
 from triga.compiler.program import Program
 from triga.compiler.signature import Argument, Layout, Options, Target, Triple
 
@@ -25,17 +27,22 @@ def specialise(
 
     With a `group_size` it is a group kernel, and without one a loop kernel.
     """
-    return Specialisation(translate(function, arguments, shapes, group_size, options), options)
+    kernel = translate(function, arguments, shapes, group_size, options)
+    return Specialisation(kernel, pipeline.prepare(kernel), options)
 
 
 class Specialisation:
     """`written` numbers the arrays that it may write, and `decisive` the scalars that a survey
     depends on. `is_current()` says whether its globals, closures and helpers are unchanged."""
 
-    def __init__(self, kernel: Translation, options: Options) -> None:
-        self._kernel, self._options = kernel, options
-        self._body = pipeline.prepare(kernel)
-        self._surveyor = Surveyor(kernel, self._body)
+    def __init__(
+        self, kernel: Translation, body: ir.Block, options: Options, bounds: Sequence[ir.Value] = ()
+    ) -> None:
+        self._kernel, self._body, self._options = kernel, body, options
+        self._divisions: dict[frozenset[int], Division] = {}
+        self.name = kernel.name
+        self.prints = bool(kernel.messages)
+        self._surveyor = Surveyor(kernel, body, bounds)
         self._programs: dict[tuple[Variant, Target, bool], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._surveyor.written
@@ -65,6 +72,17 @@ class Specialisation:
                 self._kernel, body, variant, self.written, options, *key[1:]
             )
         return self._programs[key]
+
+    def divide(self, aliased: frozenset[int]) -> Division:
+        """The kernel in phases, for a launch in which these arrays overlap others."""
+        if aliased not in self._divisions:
+            self._divisions[aliased] = Division(
+                self._kernel,
+                self._body,
+                self.written | aliased,
+                lambda kernel, body, bounds: Specialisation(kernel, body, self._options, bounds),
+            )
+        return self._divisions[aliased]
 
     def explain(self, survey: Survey, target: Target) -> str:
         return explain(self._kernel, self._body, survey, self.program(survey, target), target)

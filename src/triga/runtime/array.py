@@ -114,14 +114,20 @@ class Array:
         return result
 
     def prefetch(self, spec: str | None = None) -> None:
-        """Start copying to a device, or to the current one. Of several, a tile picks its owner."""
+        """Start copying to a device, or to the current one. Of several, each gets its part."""
         here = scope.current()
-        if here.recording is None:
+        if here.recording is not None or not self.size:
+            return
+        if spec is None and here.splits and self._tile is None:
+            from triga.runtime.split.assign import Assignment
+
+            jobs = Assignment("prefetch", [self], ["r"], _nothing, here).jobs()
+        else:
             found = here.owners if spec is None else nodes.resolve(spec)
             operand = self._whole("r", wants_whole=self._tile is None)
-            job = Job(
-                "prefetch", here.owner(self._tile, found), [operand], _nothing, is_traced=False
-            )
+            jobs = [Job("prefetch", here.owner(self._tile, found), [operand], _nothing)]
+        for job in jobs:
+            job.is_traced = False
             with contextlib.suppress(MemoryError):  # it is only a hint
                 submit(job, here)
 
@@ -169,7 +175,7 @@ class Array:
             given = given.astype(self.dtype)  # so that bad input fails before anything is written
         if given.ndim == 0:
             element = given.astype(self.dtype).tobytes()
-            _submit_here("fill", [target._whole("w", True)], lambda view: Fill(view[0], element))
+            _submit_here("fill", [target], lambda view: Fill(view[0], element))
             return
         source = np.broadcast_to(
             given.reshape(given.shape[_spare_axes(given, target) :]), target.shape
@@ -275,7 +281,7 @@ class Array:
         if may_overlap:
             self._assign(value.copy())
         elif value.dtype == self.dtype:
-            _submit_here("copy", operands, lambda views: Copy(*views))
+            _submit_here("copy", [self, source], lambda views: Copy(*views))
         else:
             submit(Job("convert", nodes.host(), operands, _convert), scope.current())
 
@@ -307,9 +313,26 @@ def _spare_axes(given: HostArray, target: Array) -> int:
     return extra if set(given.shape[:extra]) <= {1} else 0
 
 
-def _submit_here(name: str, operands: list[Operand], bind: Any) -> None:
-    here = scope.current()
-    job = Job(name, here.owner(operands[0].tile), operands, bind if operands[0].needs else _nothing)
+def _submit_here(name: str, arrays: list[Array], bind: Any) -> None:
+    """Write the first array, from the second if there is one."""
+    here, target = scope.current(), arrays[0]
+    modes: list[Mode] = ["w", "r"]
+    del modes[len(arrays) :]
+    if here.splits and target.size and target._tile is None:
+        from triga.runtime.split.assign import Assignment
+
+        assignment = Assignment(name, arrays, modes, bind, here)
+        if here.recording is None:
+            assignment()
+        else:
+            here.recording._add(assignment, here)
+        return
+    operands = [array._whole(mode, True) for array, mode in zip(arrays, modes, strict=True)]
+    job = Job(name, here.owner(target._tile), operands, bind if target.size else _nothing)
+    submit_or_leave_to_host(job, here)
+
+
+def submit_or_leave_to_host(job: Job, here: scope.Scope) -> None:
     try:
         submit(job, here)
     except MemoryError:  # the host can do it just as well
@@ -340,7 +363,7 @@ def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[Host
     return lent
 
 
-def _new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
+def new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
     given: Any = shape
     lengths = tuple(map(operator.index, given if np.ndim(given) else [given]))
     if any(length < 0 for length in lengths):
@@ -352,7 +375,7 @@ def _new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
 
 def empty(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
     """A new array with arbitrary contents. It takes no memory anywhere until it is used."""
-    return _new(shape, dtype, None)
+    return new(shape, dtype, None)
 
 
 def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
@@ -365,7 +388,7 @@ def full(shape: Shape, value: Any, dtype: DTypeLike | None = None) -> Array:
     element = np.array(value, dtype)
     if element.ndim:
         raise TypeError(f"tg.full takes a single value, not an array of shape {element.shape}")
-    result = _new(shape, element.dtype, element.astype(native(element.dtype)).tobytes())
+    result = new(shape, element.dtype, element.astype(native(element.dtype)).tobytes())
     if (here := scope.chosen.get()) and here.recording is not None:
         result[...] = element  # every replay starts from it, as every run of the block would
     return result

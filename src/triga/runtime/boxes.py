@@ -35,6 +35,11 @@ def overlap(one: Box, other: Box) -> bool:
     return True
 
 
+def common(one: Box, other: Box) -> Box:
+    """Where two boxes overlap. If they do not, its volume is zero."""
+    return tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(one, other, strict=True))
+
+
 def hull(boxes: Iterable[Box]) -> Box:
     return tuple(
         (min(start for start, _ in axis), max(stop for _, stop in axis))

@@ -22,6 +22,13 @@ SMALL_BYTES = 1 << 20  # a copy that is over before another thread could be woke
 _FRAGMENTS = 64  # a write of everything heals an array that is in more regions than this
 
 
+class _Traffic:
+    nbytes = 0  # of all the copies from one memory to another so far
+
+
+traffic = _Traffic()
+
+
 class Copy(Action):
     """A copy that a device's own stream can do."""
 
@@ -183,8 +190,10 @@ def _copy(storage: Storage, window: Window, source: Window, box: Box, maker: Op,
         inline = hurry and device.is_inline and views[0].nbytes <= SMALL_BYTES
     else:
         op, inline = Op(Copy(*views), to.lane), to.is_inline
-    if timeline.logs and to is not from_:
-        op.entry = timeline.note(timeline.Entry("copy", to, from_, views[0].nbytes))
+    if to is not from_:
+        traffic.nbytes += views[0].nbytes
+        if timeline.logs:
+            op.entry = timeline.note(timeline.Entry("copy", to, from_, views[0].nbytes))
 
     for region in storage.regions.cover(box):
         region.copies[window] = op

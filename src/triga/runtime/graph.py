@@ -93,6 +93,7 @@ class Op:
     may_repeat = False  # see `Repeats`
     doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
     failure: Failure | None = None
+    kin_failures: list[Failure] | None = None  # shared by the pieces of one launch
     entry: Entry | None = None
     inputs: Collection[Op] = ()
     predecessors: Collection[Op] = ()  # the inputs among them
@@ -112,6 +113,14 @@ class Op:
         self.number = next(_numbers)
         self.successors: list[Op] = []  # these wait until this op is done
         self.followers: list[Op] = []  # these only until it is issued
+
+    def fail(self, error: BaseException) -> None:
+        """A launch has one error, however many of its pieces fail."""
+        failures = [] if self.kin_failures is None else self.kin_failures
+        with _failing:
+            if not failures:
+                failures.append(Failure(error))
+        self.failure = failures[0]
 
     def inherited_failure(self) -> Failure | None:
         for op in self.inputs:
@@ -145,7 +154,7 @@ class Repeats:
 
 
 _numbers = itertools.count()
-_lock = threading.Lock()
+_lock, _failing = threading.Lock(), threading.Lock()
 pending: dict[Op, None] = {}  # in the order of submission
 unreported: dict[Failure, None] = {}
 repeats = Repeats()

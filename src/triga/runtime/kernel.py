@@ -8,7 +8,7 @@ import inspect
 import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
 
 from triga.errors import CompileError, DeviceError
 from triga.language import is_const
@@ -25,6 +25,14 @@ if TYPE_CHECKING:
 Grid: TypeAlias = "tuple[Triple, Triple]"
 
 _SPECIALISATIONS = 32  # kept for one list of argument types
+
+
+class _Call(NamedTuple):
+    compiled: Compiled
+    survey: Survey
+    groups: Triple | None
+    arrays: list[Any]
+    scalars: list[Any]
 
 
 class Launcher:
@@ -79,15 +87,21 @@ class Launcher:
 
         `device` is a spec, or one of "c", "cuda" and "opencl", which need no such device.
         """
-        compiled, survey = self._survey(args, kwargs)
-        return compiled.spec.program(survey, _target(device)).source
+        call = self._survey(args, kwargs)
+        return call.compiled.spec.program(call.survey, _target(device)).source
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """What a launch on the current device would read, write, vectorise and check."""
-        compiled, survey = self._survey(args, kwargs)
-        return compiled.spec.explain(survey, current().first.backend.target)
+        """What a launch on the current devices would read, write, vectorise, check and split."""
+        from triga.runtime.plan import Plan
+        from triga.runtime.split.launch import explain
 
-    def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Survey]:
+        scope, (compiled, survey, groups, arrays, scalars) = current(), self._survey(args, kwargs)
+        lines = [compiled.spec.explain(survey, scope.first.backend.target)]
+        if scope.splits or not (scope.first.is_host or scope.task_stream):
+            lines += explain(Plan(compiled, groups, arrays, scalars), scope, arrays, scalars)
+        return "\n  ".join(lines)
+
+    def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         from triga.runtime.plan import layouts_at_rest
 
         if tuned := self._kernel._tuned.get(current().first):
@@ -99,7 +113,8 @@ class Launcher:
         flatten(values, [], arrays, scalars)
         compiled = self._kernel._specialise(self._grid, values, arrays)
         groups = self._grid and self._grid[0]
-        return compiled, compiled.spec.survey(layouts_at_rest(arrays), scalars, groups)
+        survey = compiled.spec.survey(layouts_at_rest(arrays), scalars, groups)
+        return _Call(compiled, survey, groups, arrays, scalars)
 
 
 class Kernel(Launcher):

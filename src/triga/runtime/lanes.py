@@ -12,7 +12,7 @@ from queue import SimpleQueue
 
 from triga.backends.base import NO_BUFFER, Backend, Stream
 from triga.runtime import graph
-from triga.runtime.graph import Failure, Lane, Op
+from triga.runtime.graph import Lane, Op
 
 
 class Pool:
@@ -74,7 +74,7 @@ class Workers(Lane):
             try:
                 op.action.run(self.stream, NO_BUFFER)
             except BaseException as error:
-                op.failure = Failure(error)
+                op.fail(error)
             if entry:
                 entry.end = time.perf_counter()
         graph.finish(op)

@@ -1,18 +1,20 @@
 """A planned launch, on any device and with any kind of array.
 
 There are four ways, from the cheapest: as a repeat of an earlier launch, in place on NumPy arrays,
-on the stream of the task that is running, and as a job.
+on the stream of the task that is running, and as a job. What is for several devices, or too large
+for its one, goes to `split`.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from triga.backends.base import Stream, View
-from triga.runtime import graph, timeline
+from triga.runtime import graph, residence, timeline
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
@@ -34,6 +36,8 @@ from triga.runtime.submit import Job, check_allowed, submit
 
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    if scope.splits:
+        return _split().launch(plan, scope, arrays, scalars)
     key = None
     if plan.on_arrays and scope.task_stream is None:
         key = (plan, scope, *[array._key for array in arrays])
@@ -49,6 +53,13 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
     if scope.task_stream is not None:
         return _in_task(plan, scope, scope.task_stream, arrays, scalars)
     return _as_job(plan, scope, arrays, scalars, key)
+
+
+@functools.cache
+def _split() -> Any:
+    from triga.runtime.split import launch
+
+    return launch
 
 
 def _in_place(plan: Plan, arrays: list[Any], scalars: list[Any]) -> Any:
@@ -76,7 +87,7 @@ def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalar
     return value
 
 
-class _Binder:
+class Binder:
     """Makes a job's action once its arrays have their places, and keeps it for the caller."""
 
     action: KernelAction
@@ -92,22 +103,31 @@ class _Binder:
         return self.action
 
 
-def _as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key: object) -> Any:
-    node = _choose_node(plan, scope, given)
+def take_arrays(
+    plan: Plan, given: list[Any], on_host: bool
+) -> tuple[Loan | None, list[Array], bool]:
+    """The arguments as arrays, the loan of those that are NumPy's, and whether the call waits."""
     loan, arrays, waits = None, given, not plan.on_arrays
     if not plan.on_arrays:
         if any(type(array) is DeviceView for array in given):
             raise RuntimeError(f"{plan.name} was given an argument of a task that has ended")
-        loan = Loan(given, plan.written, plan.labels, node.is_host)
+        loan = Loan(given, plan.written, plan.labels, on_host)
         arrays = loan.arrays()
     if any([array._storage.foreign for array in arrays]):  # noqa: C419  # a list is quicker
         plan.check_writes(given)
         waits = waits or any(array._original is not None for array in arrays)
+    return loan, arrays, waits
 
-    bind = _Binder(plan, node, scalars)
-    job = Job(plan.name, node, _operands(plan, arrays), bind, waits=waits)
+
+def _as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key: object) -> Any:
+    node = scope.first
+    loan, arrays, waits = take_arrays(plan, given, node.is_host)
+    bind = Binder(plan, node, scalars)
+    job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits)
+    if not node.is_host and not _fits(job, scope):
+        return _split().in_pieces(plan, scope, given, scalars)
     if scope.recording is not None:
-        _check_recordable(plan, scope, node, arrays, scalars)
+        check_recordable(plan, scope, node, arrays, scalars, waits)
         submit(job, scope)
         return None
     job.repeat_key = None if waits else key
@@ -122,45 +142,46 @@ def _as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key:
         if waits or not op.issued:  # a kernel with a report has ended by the time it is issued
             graph.wait([op])
     finally:
-        value = _finish(action, given)  # after a failure too, for what it printed
+        value = finish(action, given)  # after a failure too, for what it printed
     if op.failure:
         op.failure.throw()
     return value
 
 
-def _finish(action: KernelAction, given: list[Any]) -> Any:
+def finish(action: KernelAction, given: list[Any]) -> Any:
     if action.outcome is None or not action.outcome.report:
         return None
     arrays = [a._original if type(a) is Array and a._original is not None else a for a in given]
     return action.variant.program.finish(action.outcome.report, arrays)
 
 
-def _check_recordable(
-    plan: Plan, scope: Scope, node: Node, arrays: list[Any], scalars: list[Any]
+def _fits(job: Job, scope: Scope) -> bool:
+    limit = residence.limit_of(job.node, scope.cap)
+    if sum([operand.storage.nbytes for operand in job.operands]) <= limit:
+        return True
+    return residence.needed_bytes(job.node, [o for o in job.operands if o.needs]) <= limit
+
+
+def check_recordable(
+    plan: Plan, scope: Scope, node: Node, arrays: list[Any], scalars: list[Any], waits: bool
 ) -> None:
     """Raise now what would otherwise only be found at the first replay."""
     program = plan.variant(node.backend, [view_of(array) for array in arrays]).program
     program.pack_scalars(scalars)
     if program.report_bytes:
         check_allowed(f"{plan.name}, which returns a value or prints,", scope)
+    check_allowed(plan.name, scope, waits)
 
 
-def _choose_node(plan: Plan, scope: Scope, arrays: list[Any]) -> Node:
-    if len(scope.owners) == 1:
-        return scope.first
-    tiles = (arrays[n]._tile for n in sorted(plan.written) if type(arrays[n]) is Array)
-    return scope.owner(next(tiles, None))
-
-
-def _operands(plan: Plan, arrays: Sequence[Array]) -> list[Operand]:
+def operands_of(plan: Plan, arrays: Sequence[Array], wants_whole: bool = True) -> list[Operand]:
     return [
-        array._operand(plan.reads[number], plan.writes[number], wants_whole=True)
+        array._operand(plan.reads[number], plan.writes[number], wants_whole)
         for number, array in enumerate(arrays)
     ]
 
 
 def _book_failure(plan: Plan, scope: Scope, arrays: list[Any], failed: RepeatFailedError) -> None:
-    node, operands = _choose_node(plan, scope, arrays), _operands(plan, arrays)
+    node, operands = scope.first, operands_of(plan, arrays)
     op = submit(Job(plan.name, node, operands, lambda _: Failed(failed.error)), scope)
     if failed.waits and op.failure:
         op.failure.throw()

@@ -26,6 +26,7 @@ from triga.runtime.direct import Direct
 
 if TYPE_CHECKING:
     from triga.compiler import Program, Specialisation, Survey
+    from triga.runtime.split.arrange import Arrangement
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -46,7 +47,24 @@ class Compiled:
     def __init__(self, name: str, spec: Specialisation) -> None:
         self.name = name
         self.spec = spec
+        self.has_warned = False  # that it cannot be split
         self._loaded: dict[tuple[Backend, int], tuple[Program, Any]] = {}
+        self._phases: dict[Specialisation, Compiled] = {}
+        self._pieces: dict[object, Plan] = {}
+
+    def piece(
+        self,
+        spec: Specialisation,
+        groups: Triple | None,
+        arrays: Sequence[Array],
+        scalars: Sequence[Any],
+    ) -> Plan:
+        """The plan for a part of a launch, which runs one of this kernel's phases."""
+        key = spec, groups, *[a.shape for a in arrays], *[scalars[n] for n in spec.decisive]
+        phase = self._phases.get(spec) or self._phases.setdefault(spec, Compiled(spec.name, spec))
+        return self._pieces.get(key) or keep(
+            self._pieces, key, Plan(phase, groups, arrays, scalars)
+        )
 
     def code(self, backend: Backend, program: Program) -> Any:
         key = backend, id(program)
@@ -83,7 +101,8 @@ class Plan:
         self.name = compiled.name
         self.written = compiled.spec.written
         self.labels = [f"argument `{name}`" for name in compiled.spec.array_names]
-        self._groups = groups
+        self.groups = groups
+        self.arrangements: dict[object, Arrangement] = {}  # in pieces, for each cut
         self._scalars = tuple(scalars)
         self._surveys: dict[tuple[Layout, ...], Survey] = {}
         self._variants: dict[tuple[Backend, tuple[Layout, ...]], Variant] = {}
@@ -96,6 +115,13 @@ class Plan:
         survey = self.survey(apart)
         self.reads = [boxes.simplify(read) for read in survey.reads]
         self.writes = [boxes.simplify(written) for written in survey.writes]
+        self.extents, self.work = survey.extents, survey.work
+        self.has_checks = bool(survey.variant.checks)
+        self.nbytes = sum(
+            boxes.volume(boxes.hull(read + written)) * array.dtype.itemsize
+            for array, read, written in zip(arrays, self.reads, self.writes, strict=True)
+            if read or written
+        )
         self.direct = Direct(self, arrays) if self.on_numpy and all(map(is_tidy, arrays)) else None
 
     def check_writes(self, arrays: Sequence[Any]) -> None:
@@ -104,7 +130,7 @@ class Plan:
 
     def survey(self, layouts: tuple[Layout, ...]) -> Survey:
         if layouts not in self._surveys:
-            survey = self.compiled.spec.survey(layouts, self._scalars, self._groups)
+            survey = self.compiled.spec.survey(layouts, self._scalars, self.groups)
             return keep(self._surveys, layouts, survey)
         return self._surveys[layouts]
 

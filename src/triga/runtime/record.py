@@ -3,14 +3,17 @@
 A recording is a list of jobs. If they are all kernels, copies and fills on one device, a replay is
 a single job with all their operands, so the books are consulted once however long it is; on CUDA
 that job launches a graph. Otherwise the jobs are submitted again, one by one.
+
+A launch under several devices is kept as a `Spread`, and cut anew at each replay, so it follows the
+balance. While one device has all its work, it is a job like the others.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,6 +26,23 @@ from triga.runtime.scope import Scope, chosen, current
 from triga.runtime.storage import Operand, Storage
 from triga.runtime.submit import Job, check_allowed, submit
 
+
+class Spread(ABC):
+    """Work that may go to several devices."""
+
+    @abstractmethod
+    def __call__(self) -> None:
+        """Submit it."""
+
+    @abstractmethod
+    def job(self) -> Job | None:
+        """All of it as one job, if that is how it would be submitted now."""
+
+    def count(self, times: int) -> None:
+        """Note that its job is being replayed."""
+        return
+
+
 Step = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
 
 
@@ -34,6 +54,9 @@ class Recording:
     def __init__(self) -> None:
         self._steps: list[Step] = []
         self._state = "is still being made"
+        self._spreads: list[Spread] = []
+        self._jobs: list[object] | None = None  # that the batch was made of
+        self._batch: Batch | None = None
 
     def replay(self, n: int = 1) -> None:
         """Do the work `n` times, on the devices that it was recorded for, without waiting."""
@@ -46,11 +69,17 @@ class Recording:
         if here is not None and here.recording is not None:
             here.recording._steps += self._steps * n
             return
-        if n and self._batch is not None and not timeline.logs:  # a trace names each job
-            with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
-                submit(self._batch.job(n), self._steps[0][1])
-                return
-        for _ in range(n):
+        may_batch = not timeline.logs  # a trace names each job
+        for left in range(n, 0, -1):
+            if may_batch and (batch := self._as_batch()):
+                try:
+                    submit(batch.job(left), self._steps[0][1])
+                except MemoryError:  # one at a time, the jobs may still fit
+                    may_batch = False
+                else:
+                    for spread in self._spreads:
+                        spread.count(left)
+                    return
             for step, scope in self._steps:
                 if isinstance(step, Job):
                     submit(step, scope)
@@ -58,14 +87,22 @@ class Recording:
                     step()
 
     def _add(self, step: Job | Callable[[], object], scope: Scope) -> None:
-        self._steps.append((step, dataclasses.replace(scope, recording=None)))
+        self._steps.append((step, scope.unrecorded))
 
-    @functools.cached_property
-    def _batch(self) -> Batch | None:
-        jobs = [step for step, _ in self._steps if isinstance(step, Job) and not step.is_task]
-        settings = {(scope.cap, scope.policy) for _, scope in self._steps}
-        is_uniform = len(settings) == len({job.node for job in jobs}) == 1
-        return Batch(jobs) if is_uniform and len(jobs) == len(self._steps) else None
+    def _as_batch(self) -> Batch | None:
+        if self._jobs is not None and not self._spreads:
+            return self._batch
+        self._spreads = [step for step, _ in self._steps if isinstance(step, Spread)]
+        now = [step.job() if isinstance(step, Spread) else step for step, _ in self._steps]
+        if now != self._jobs:
+            jobs = [job for job in now if isinstance(job, Job) and not job.is_task]
+            settings = {(scope.cap, scope.policy) for _, scope in self._steps}
+            if len(jobs) < len(now) and self._spreads:
+                return None  # the batch may serve again, once a timing is over
+            is_uniform = len(settings) == len({job.node for job in jobs}) == 1
+            self._batch = Batch(jobs) if is_uniform and len(jobs) == len(now) else None
+            self._jobs = [*now]
+        return self._batch
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """Finds each operand of a job a window on the device, evicting others if it must.
 
 A kernel's arrays get whole windows when they fit, since the next kernel usually wants a slightly
-different part. A tile gets a window of its own, unless one that holds it is there already.
+different part. A tile gets a window of its own, unless one that holds it is there already. A piece
+of a split launch gets slabs, with a margin for the halos of the kernels that follow.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ Wish: TypeAlias = tuple[Storage, Box]
 _LONGEST_FENCE = 8
 
 
-def find_windows(name: str, node: Node, operands: Sequence[Operand], cap: int | None) -> Placed:
+def find_windows(
+    name: str, node: Node, operands: Sequence[Operand], cap: int | None, is_piece: bool
+) -> Placed:
     memory = node.memory
     memory.collect()
     if not timeline.logs and (cap is None or memory.used + memory.pooled <= cap):
@@ -32,18 +35,34 @@ def find_windows(name: str, node: Node, operands: Sequence[Operand], cap: int | 
             for window in placed.values():
                 memory.touch(window)
             return placed
-    return dict(zip(operands, _choose(name, node, operands, cap), strict=True))
+    windows = _choose(name, node, operands, cap, is_piece)
+    for window in windows if is_piece else ():
+        window.is_slab = True
+    return dict(zip(operands, windows, strict=True))
 
 
-def _choose(name: str, node: Node, operands: Sequence[Operand], cap: int | None) -> list[Window]:
-    memory = node.memory
-    limit = min(cap or memory.capacity, memory.capacity)
-    needs = _needs(node, operands)
+def limit_of(node: Node, cap: int | None) -> int:
+    return min(cap or node.memory.capacity, node.memory.capacity)
+
+
+def needed_bytes(node: Node, operands: Sequence[Operand]) -> int:
+    """The least that a job with these operands can do with."""
+    return _bytes(node, _needs(node, operands))
+
+
+def _choose(
+    name: str, node: Node, operands: Sequence[Operand], cap: int | None, is_piece: bool
+) -> list[Window]:
+    limit, needs = limit_of(node, cap), _needs(node, operands)
     whole = {operand.storage for operand in operands if operand.wants_whole}
-    wishes = [(storage, _roomy(node, storage, box, storage in whole)) for storage, box in needs]
-    if wishes != needs and _bytes(node, wishes) <= limit:
-        with contextlib.suppress(MemoryError):
-            return _grant(node, wishes, limit)
+    for has_margin in (True, False)[not is_piece :]:
+        wishes = [
+            (storage, storage.box if storage in whole else _roomy(node, storage, box, has_margin))
+            for storage, box in needs
+        ]
+        if wishes != needs and _bytes(node, wishes) <= limit:
+            with contextlib.suppress(MemoryError):
+                return _grant(node, wishes, limit)
     if (needed := _bytes(node, needs)) > limit:
         bound = "the memory cap is" if limit == cap else "it has"
         raise OutOfMemoryError(
@@ -92,13 +111,32 @@ def _needs(node: Node, operands: Sequence[Operand]) -> list[Wish]:
     ]
 
 
-def _roomy(node: Node, storage: Storage, box: Box, wants_whole: bool) -> Box:
+def _roomy(node: Node, storage: Storage, box: Box, has_margin: bool) -> Box:
+    """The window that is there already, or else the one to make."""
     present = storage.windows.get(node, {})
-    if wants_whole or storage.box in present:
+    if storage.box in present:
         return storage.box
-    if box in present:
+    if box in present and not present[box].is_slab:
         return box
-    return next((other for other in present if boxes.contains(other, box)), box)
+    if holders := [other for other in present if boxes.contains(other, box)]:
+        return max(holders, key=boxes.volume)
+    if not has_margin:
+        return box
+    slab = tuple(map(_with_margin, box, storage.view.shape))
+    outgrown = (
+        other
+        for other, window in present.items()
+        if window.is_slab and 2 * boxes.volume(boxes.common(other, slab)) > boxes.volume(other)
+    )
+    return boxes.hull([slab, *outgrown])
+
+
+def _with_margin(span: tuple[int, int], length: int) -> tuple[int, int]:
+    start, stop = span
+    margin = 2 + (stop - start) // 64
+    if 8 * (stop - start + 2 * margin) >= 7 * length:
+        return 0, length
+    return max(start - margin, 0), min(stop + margin, length)
 
 
 def _bytes(node: Node, wishes: Sequence[Wish]) -> int:
@@ -118,6 +156,7 @@ def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:
         if window is None:
             window = storage.windows[node][box] = _allocate(node, storage, box, limit, keep)
             keep.add(window)
+            _absorb_slabs(storage, window, keep)
         memory.touch(window)
         windows.append(window)
     if memory.used + memory.pooled > limit:  # the cap is lower than it was
@@ -126,6 +165,16 @@ def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:
         memory.shrink(limit - memory.used)
     timeline.note_use(memory.used)
     return windows
+
+
+def _absorb_slabs(storage: Storage, window: Window, keep: set[Window]) -> None:
+    """Move into a new window what the slabs inside it hold, and give their memory up."""
+    for old in list(storage.windows[window.node].values()):
+        if old.is_slab and old not in keep and boxes.contains(window.box, old.box):
+            held = [r.box for r in storage.regions.cover(old.box) if r.writer and old in r.copies]
+            for box in boxes.join(held):
+                coherence.fetch(storage, window, box, set())
+            evict(old)
 
 
 def _allocate(node: Node, storage: Storage, box: Box, limit: int, keep: set[Window]) -> Window:

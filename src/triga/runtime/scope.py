@@ -23,6 +23,7 @@ from triga.runtime.nodes import Node
 
 if TYPE_CHECKING:
     from triga.runtime.record import Recording
+    from triga.runtime.split.balance import Balance
 
 Policy: TypeAlias = Literal["basic", "write-through", "write-invalidate", "write-back"]
 
@@ -58,12 +59,26 @@ class Scope:
     debug: bool = False
     recording: Recording | None = None
     task_stream: Stream | None = None  # set in the body of a task
+    # For arrays of each size; and under None, the one that was used last.
+    balances: dict[int | None, Balance] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.splits = len(self.nodes) > 1
+        self._alone: dict[Node, Scope] = {}
         # Beside an accelerator, the CPU only takes the tasks that the accelerator cannot run.
         self.owners = tuple(node for node in self.nodes if not node.is_host) or self.nodes
         self.first = self.owners[0]
         self.runs_in_place = self.first.is_host and self.recording is None
+
+    @functools.cached_property
+    def unrecorded(self) -> Scope:
+        return self if self.recording is None else dataclasses.replace(self, recording=None)
+
+    def alone(self, node: Node) -> Scope:
+        """The same settings, for one of the devices."""
+        if node not in self._alone:
+            self._alone[node] = dataclasses.replace(self, nodes=(node,), shares=None, balances={})
+        return self._alone[node]
 
     def owner(self, tile: tuple[int, ...] | None, among: Sequence[Node] = ()) -> Node:
         """Deal tiles cyclically, over the squarest grid of devices."""

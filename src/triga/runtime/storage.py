@@ -29,6 +29,8 @@ _numbers = itertools.count()
 class Window:
     """Room for one box of an array, in one memory. The regions say which parts of it are valid."""
 
+    is_slab = False  # it was made for a piece of a split launch
+
     def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
         self.storage = weakref.ref(storage)  # or a device's cache would keep dead arrays alive
         self.node = node
@@ -57,6 +59,7 @@ class Storage:
     host: Window | None = None
     blank: Window | None = None  # a window that was allocated holding the first value already
     foreign: Window | None = None  # memory that someone else allocated
+    cut_axis: int | None = None  # along which a split launch cut it, if not the natural one
     read_only = False
     retired = False  # it was borrowed, and has been given back
 
@@ -70,7 +73,7 @@ class Storage:
         self.number = next(_numbers)
         self.dtype = dtype
         self.view = View(NO_BUFFER, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
-        self.box = boxes.whole(shape)
+        self.box, self.nbytes = boxes.whole(shape), self.view.nbytes
         self.first = first  # the bytes of every element at the start; None if they are arbitrary
         self.regions = Regions(self.box)
         self.maps: list[Operand] = []  # the open `Array.map`s

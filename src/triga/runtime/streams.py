@@ -93,7 +93,7 @@ class Streams(Lane):
             try:
                 self._enqueue(op, queue)
             except BaseException as error:
-                op.failure = Failure(error)
+                op.fail(error)
             op.doubtful = op.gate is not None
             op.may_repeat &= not (op.doubtful or op.failure or self.deferred)
             if op.may_repeat:
@@ -210,7 +210,7 @@ class Streams(Lane):
             for op in ended:
                 op.failure = op.failure or op.inherited_failure() or fault
                 if op.failure is None and op in verdicts:
-                    op.failure = Failure(verdicts[op]())
+                    op.fail(verdicts[op]())
                 if op.status is not None and not fault:
                     self._recycle(op.status, is_dirty=op.failure is not None)
                 op.event = op.gate = op.status = None
@@ -227,7 +227,7 @@ class Streams(Lane):
             try:
                 content = b"" if op in clean else self._backend.peek(op.status)
             except Exception as error:
-                op.failure = Failure(error)
+                op.fail(error)
                 continue
             if any(content[:8]):
                 verdicts[op] = functools.partial(op.action.error, content)

@@ -10,11 +10,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from triga.backends.base import View
 from triga.runtime import coherence, graph, nodes, residence, sharing, timeline
-from triga.runtime.graph import Action, Op, repeats
+from triga.runtime.graph import Action, Failure, Op, repeats
 from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
 from triga.runtime.scope import Scope, chosen
@@ -22,6 +22,14 @@ from triga.runtime.storage import Operand, Placed, remember
 
 _TURN_SECONDS = 300e-6
 _last_turn = 0.0
+
+
+class Kinship(NamedTuple):
+    """What ties a piece of a split launch to the others."""
+
+    after: Sequence[Op]  # if one of these fails, so does the piece
+    failures: list[Failure]
+    is_timed: bool
 
 
 @dataclass(slots=True)
@@ -34,6 +42,7 @@ class Job:
     is_traced: bool = True
     waits: bool = False  # the caller needs the outcome at once
     repeat_key: object = None  # under which to file the action's `repeat`, if that is allowed
+    kinship: Kinship | None = None
 
 
 def submit(job: Job, scope: Scope) -> Op:
@@ -116,7 +125,7 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
         for operand in operands:
             placed[operand] = operand.storage.host or operand.storage.on_host()
     else:
-        placed = residence.find_windows(job.name, node, operands, scope.cap)
+        placed = residence.find_windows(job.name, node, operands, scope.cap, bool(job.kinship))
     if is_shared:
         sharing.check_apart(job.name, placed)
     op = Op(job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane)
@@ -140,6 +149,11 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
             coherence.fetch(operand.storage, window, box, inputs, job.waits)
     if timeline.logs and job.is_traced:
         op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
+    if kinship := job.kinship:
+        inputs.update(kinship.after)
+        op.kin_failures = kinship.failures
+        if kinship.is_timed and op.entry is None:
+            op.entry = timeline.Entry(job.name, node)
 
     others: set[Op] = set()
     for operand, window in placed.items():

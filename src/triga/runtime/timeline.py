@@ -28,6 +28,13 @@ class Entry:
     started: Event | None = None
     ended: Event | None = None
 
+    @property
+    def seconds(self) -> float:
+        """How long it ran, once it has ended."""
+        if self.started and self.ended:
+            return self.ended.since(self.started)
+        return self.end - self.start
+
 
 @dataclass(eq=False)
 class Log:

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import COMPARISONS
 from triga.compiler.ir.types import BOOL, is_integer, limits
 
@@ -88,6 +89,30 @@ class Ranges:
             self._cache[value] = exactly(found.low) if found.low == found.high else found
         return self._cache[value]
 
+    def stretches(self, value: ir.Value) -> list[Interval]:
+        """Intervals that hold a value between them. An index that wraps around has two."""
+        whole = self.estimate(value)
+        for unknown, weight in whole.terms:
+            if sides := self._sides(unknown):
+                rest = self.add(whole, scaled(self.estimate(unknown), -weight))
+                ends = (sorted((low * weight, high * weight)) for low, high in sides)
+                return [
+                    (max(rest.low + a, whole.low), min(rest.high + b, whole.high)) for a, b in ends
+                ]
+        return [whole[2:]]
+
+    def _sides(self, value: ir.Value) -> list[Interval]:
+        """The two intervals of a value that jumps, if there is a gap between them."""
+        sides: list[Interval] = []
+        if is_op(value, "select"):
+            sides = sorted(side[2:] for side in self._choices(*value.args))
+        elif is_op(value, "mod", "and"):
+            dividend, period = map(self.estimate, value.args)
+            if (length := _period(value.name, period)) and dividend.high - dividend.low < length:
+                first, last = dividend.low % length, dividend.high % length
+                sides = [(0, last), (first, length - 1)]
+        return sides if len(sides) == 2 and sides[0][1] + 1 < sides[1][0] else []
+
     def _declared(self, value: ir.Value) -> Interval:
         if isinstance(value, ir.Load) and value.buffer.data is not None:
             return int(value.buffer.data.min()), int(value.buffer.data.max())
@@ -151,13 +176,17 @@ class Ranges:
     ) -> Estimate | Interval | None:
         if (truth := self.truth(condition)) is not None:
             return self.estimate(yes if truth else no)
+        sides = self._choices(condition, yes, no)
+        return hull(*sides) if sides else None
+
+    def _choices(self, condition: ir.Value, yes: ir.Value, no: ir.Value) -> list[Estimate]:
         cache, sides = self._cache, []
         for holds, side in ((True, yes), (False, no)):
             with self.scope():
                 if self.assume(condition, holds):
                     sides.append(self.estimate(side))
         self._cache = cache
-        return hull(*sides) if sides else None
+        return sides
 
     def truth(self, condition: ir.Value) -> bool | None:
         point = self.estimate(condition).point
@@ -240,6 +269,13 @@ def _normalised(terms: Terms) -> tuple[Terms, int]:
     return terms if divisor == 1 else frozenset((u, c // divisor) for u, c in terms), divisor
 
 
+def _period(name: str, right: Estimate) -> int | None:
+    """The `n` of `x % n`, or of `x & (n - 1)` where `n` is a power of two."""
+    if right.point is None or right.low <= 0:
+        return None
+    return right.low if name == "mod" else None if right.low & right.low + 1 else right.low + 1
+
+
 def _interval(name: str, a: Estimate, b: Estimate) -> Interval | None:
     """Of the operations that are not sums."""
     corners = [(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
@@ -249,6 +285,8 @@ def _interval(name: str, a: Estimate, b: Estimate) -> Interval | None:
             ends = [x * y for x, y in corners]
         case "floordiv" if b.low > 0 or b.high < 0:
             ends = [x // y for x, y in corners]
+        case "mod" | "and" if (n := _period(name, b)) and a.low // n == a.high // n:
+            ends = [a.low % n, a.high % n]
         case "mod" if a.point is not None and b.point:
             ends = [a.low % b.low]
         case "mod" if b.low > 0:

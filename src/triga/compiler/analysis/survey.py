@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,13 +42,15 @@ class Survey:
     variant: Variant
     extents: Mapping[ir.Location, Extent]
     inputs: Mapping[ir.Value, int]
+    work: int  # roughly the operations, leaving aside loops whose length only the device knows
 
 
 class Surveyor:
-    def __init__(self, kernel: Translation, body: ir.Block) -> None:
+    def __init__(self, kernel: Translation, body: ir.Block, bounds: Sequence[ir.Value]) -> None:
+        """Scalars among the `bounds` are decisive wherever they are used."""
         self.kernel, self.body = kernel, body
         self.updates: dict[ir.Store, Update] = find_updates(body)
-        self.decisive = _decisive_scalars(body)
+        self.decisive = _decisive_scalars(body, bounds)
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
 
@@ -77,7 +80,8 @@ class Surveyor:
             tuple(map(_alignment, layouts, strides)),
         )
         extents = {region.at: extent for region, extent in walk.extents.items()}
-        return Survey(*_boxes(walk, layouts), variant, extents, inputs)
+        work = sum(math.prod(e.counts) * e.work for e in extents.values() if e.is_exact)
+        return Survey(*_boxes(walk, layouts), variant, extents, inputs, walk.work + work)
 
     def _require_apart(self, layouts: Sequence[Layout]) -> None:
         for written, viewed in self.kernel.kept_apart:
@@ -136,14 +140,15 @@ def _boxes(
         access, number = touch.access, touch.access.buffer.number
         if access.buffer.space != "argument":
             continue
-        pairs = zip(touch.position, layouts[number].shape, strict=True)
-        box = tuple((max(index.low, 0), min(index.high + 1, length)) for index, length in pairs)
-        if any(start >= stop for start, stop in box):
-            continue
+        spans = (
+            [(max(low, 0), min(high + 1, length)) for low, high in stretches]
+            for stretches, length in zip(touch.stretches, layouts[number].shape, strict=True)
+        )
+        found = {box: None for box in itertools.product(*spans) if all(a < b for a, b in box)}
         if not isinstance(access, ir.Load):
-            writes[number][box] = None
+            writes[number] |= found
         if not (isinstance(access, ir.Store) and _fills_its_box(touch, walk.dense)):
-            reads[number][box] = None
+            reads[number] |= found
     return tuple(map(tuple, reads)), tuple(map(tuple, writes))
 
 
@@ -166,7 +171,7 @@ def _has_no_gaps(index: Estimate, dense: Mapping[ir.Value, Interval]) -> bool:
     return True
 
 
-def _decisive_scalars(body: ir.Block) -> list[ir.Input]:
+def _decisive_scalars(body: ir.Block, bounds: Sequence[ir.Value]) -> list[ir.Input]:
     """The scalar arguments worth surveying anew for: those that steer indices and loops.
 
     A seed or a step count that changes with every launch is usually not among them.
@@ -200,7 +205,7 @@ def _decisive_scalars(body: ir.Block) -> list[ir.Input]:
         if op.name in COMPARISONS and is_integer(op.args[0].type):
             compared = _closure(op.args, sources)
             found |= compared if compared & moving else set()
-    found |= {value for value in ir.uses(body) if value.type == BOOL}
+    found |= {value for value in ir.uses(body) if value.type == BOOL or value in bounds}
     scalars = (v for v in found if isinstance(v, ir.Input) and v.name == "scalar")
     return sorted((v for v in scalars if v.type.kind in "iub"), key=lambda scalar: scalar.key)
 

@@ -26,6 +26,7 @@ class Touch(NamedTuple):
     position: tuple[Estimate, ...]
     guards: Guards
     region: ir.Region | None
+    stretches: tuple[list[Interval], ...]  # of each index, which is tighter than its estimate
 
 
 class Extent(NamedTuple):
@@ -55,7 +56,7 @@ class Walk:
         self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
         self._region: ir.Region | None = None
         self._noting = True
-        self._block(block, frozenset())
+        self.work = self._block(block, frozenset()) or 0  # of the serial code
 
     def _block(self, block: ir.Block, guards: Guards) -> int | None:
         """The work of a block, or None if nothing gets to its end."""
@@ -79,7 +80,8 @@ class Walk:
             case ir.Load() | ir.Store() | ir.Atomic():
                 if self._noting and s.buffer.space in ("argument", "private"):
                     index = tuple(map(ranges.estimate, s.index))
-                    self.touches.append(Touch(s, index, guards, self._region))
+                    stretches = tuple(map(ranges.stretches, s.index))
+                    self.touches.append(Touch(s, index, guards, self._region, stretches))
                 return 100 if isinstance(s, ir.Atomic) else 4
             case ir.Check() if ranges.truth(s.condition) is not True:
                 if self._noting:

@@ -1,0 +1,269 @@
+"""Each device's share of the work, and when to change it.
+
+Some launches are timed, piece by piece, which gives each kernel's rate g on each device. Shares r
+then take max(r / g) over the devices, plus what splitting itself costs. Moving the cut costs
+copies, and nobody knows how long the program will go on. So the cut moves once the time lost by
+staying has grown to the price of moving, which is at worst twice as dear as knowing the future.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from triga.runtime import graph
+from triga.runtime.graph import Op
+from triga.runtime.nodes import Node
+from triga.runtime.residence import limit_of
+from triga.runtime.split.cut import LONG, Cut, natural_axis
+
+if TYPE_CHECKING:
+    from triga.runtime.plan import Plan
+    from triga.runtime.scope import Scope
+
+Shares: TypeAlias = dict[Node, float]
+
+# Rough costs. They only need to be good enough to tell a gain from a loss.
+_PIECE_SECONDS = 100e-6  # to submit one piece, and hand its halos over
+_ARRANGING_SECONDS = 0.03
+_COMPILING_SECONDS = 1.0
+_BUS_RATE = 10e9  # bytes a second
+_CORE_RATE, _MULTIPROCESSOR_RATE = 1e10, 3e10  # operations a second, until they are measured
+
+_LEAST_GAIN = 0.05  # of the time, for a device to be worth having
+_TOLERATED_LOSS = 0.03  # which timings cannot tell from noise
+_HEAVY_SECONDS = 200e-6
+_SAMPLES = 3  # kept for each rate, and taken in a row after each move
+_SPLIT_PERIOD, _ALONE_PERIOD = 16, 256  # launches from one timing to the next
+_LEAD = 8  # launches by which the program may get ahead of a heavy one that is being timed
+_MEMORY_SECONDS = 60.0  # after this, an idle device may have another trial
+
+
+class Timing(NamedTuple):
+    """The pieces of a timed launch, each with its work, and the bytes that moved for them."""
+
+    pieces: list[tuple[Op, int]]
+    traffic: int
+
+
+class _Usage:
+    """One kernel's speeds, and its launches since the last review."""
+
+    def __init__(self) -> None:
+        self.rates: dict[Node, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self.traffic: deque[int] = deque(maxlen=_SAMPLES)
+        self.work = self.launches = self.nbytes = 0
+        self.owed = _SAMPLES  # timings still to take
+        self.since_timed = 0
+
+    def rate(self, node: Node) -> float:
+        """The best recent one, since a first launch is slow and noise only ever slows."""
+        for other in (node, *self.rates):
+            if len(self.rates.get(other, ())) > 1 and are_alike((node, other)):
+                return max(self.rates[other])
+        facts = node.backend.facts
+        return facts.compute_units * (_MULTIPROCESSOR_RATE if facts.is_gpu else _CORE_RATE)
+
+
+class Balance:
+    """The cut of all arrays of about one length, within one `tg.on` block."""
+
+    def __init__(self, scope: Scope, plan: Plan | None) -> None:
+        self._nodes, self._cap = scope.nodes, scope.cap
+        self.is_fixed = scope.shares is not None or len(scope.nodes) == 1
+        self._usage: dict[object, _Usage] = {}
+        self._pending: deque[tuple[float, _Usage, Timing]] = deque()  # each with its deadline
+        self._reviewing = threading.Lock()
+        self._launches = self._next_review = 0
+        self._regret = self._age = 0.0
+        self.cut = Cut((), ())
+        if self.is_fixed:
+            self._adopt(dict(zip(scope.nodes, scope.shares or [1.0], strict=True)))
+        else:
+            first = _Usage()
+            first.launches, first.nbytes = 1, plan.nbytes if plan else 0
+            first.work = max(first.nbytes, 1)
+            self._adopt(_Model(scope.nodes, scope.cap, [first], piece_seconds=0).best())
+
+    def count(self, plan: Plan, times: int = 1) -> None:
+        """Note launches that are about to be made. The cut may move."""
+        if self.is_fixed:
+            return
+        usage = self._usage.get(plan.compiled) or self._meet(plan)
+        usage.work += plan.work * times
+        usage.launches += times
+        usage.since_timed += times
+        usage.nbytes = plan.nbytes
+        self._launches += times
+        if (self._pending or self._launches >= self._next_review) and self._reviewing.acquire(
+            False
+        ):
+            try:
+                if self._collect() or self._launches >= self._next_review:
+                    self._review()
+            finally:
+                self._reviewing.release()
+
+    def wants_timing(self, plan: Plan) -> bool:
+        usage = self._usage.get(plan.compiled)
+        if usage is None or not (usage.owed or usage.since_timed >= self._period):
+            return False
+        if len(self._pending) < _ALONE_PERIOD and (not self.alone or self._is_heavy(plan, usage)):
+            return True
+        usage.owed = usage.since_timed = 0
+        return False
+
+    @property
+    def is_timing(self) -> bool:
+        return bool(self._pending)
+
+    def note(self, plan: Plan, timing: Timing) -> None:
+        if usage := self._usage.get(plan.compiled):
+            usage.owed, usage.since_timed = max(usage.owed - 1, 0), 0
+            deadline = self._launches + _LEAD if self._is_heavy(plan, usage) else math.inf
+            self._pending.append((deadline, usage, timing))
+
+    def _meet(self, plan: Plan) -> _Usage:
+        from triga.runtime.plan import keep
+
+        return keep(self._usage, plan.compiled, _Usage())
+
+    def _is_heavy(self, plan: Plan, usage: _Usage) -> bool:
+        return plan.work >= _HEAVY_SECONDS * usage.rate(self.cut.lead)
+
+    def _adopt(self, shares: Shares) -> None:
+        nodes = tuple(node for node in self._nodes if shares.get(node))
+        self.cut = Cut(nodes, tuple(shares[node] for node in nodes), self.cut.grains)
+        self.alone = nodes[0] if len(nodes) == 1 else None
+        self._period = _ALONE_PERIOD if self.alone else _SPLIT_PERIOD
+        self._regret = self._age = 0.0
+        self._pending.clear()
+        for usage in list(self._usage.values()):
+            usage.owed = _SAMPLES
+
+    def _collect(self) -> bool:
+        """Read the timings that have ended, and wait for any that is overdue."""
+        found = False
+        while self._pending:
+            deadline, usage, (pieces, traffic) = self._pending[0]
+            if self._launches >= deadline:
+                graph.wait(op for op, _ in pieces)
+            elif not all(op.done or (op.event and op.event.is_done()) for op, _ in pieces):
+                break
+            self._pending.popleft()
+            work: dict[Node, float] = defaultdict(float)
+            seconds: dict[Node, float] = defaultdict(float)
+            for op, amount in pieces:
+                if op.entry and not op.failure:
+                    work[op.entry.node] += amount
+                    seconds[op.entry.node] += op.entry.seconds
+            for node in work:
+                if work[node] and seconds[node] > 0:
+                    usage.rates[node].append(work[node] / seconds[node])
+            if not self.alone:
+                usage.traffic.append(traffic)
+            found = True
+        return found
+
+    def _review(self) -> None:
+        self._next_review = self._launches + self._period
+        used = [usage for usage in list(self._usage.values()) if usage.launches]
+        model = _Model(self._nodes, self._cap, used, _PIECE_SECONDS)
+        now, best = dict(zip(self.cut.nodes, self.cut.shares, strict=True)), model.best()
+        seconds = model.seconds(now)
+        loss = seconds - model.seconds(best)
+        self._regret = self._regret + loss if loss > _TOLERATED_LOSS * seconds else 0.0
+        self._age += seconds
+        if self._regret > model.price(now, best):
+            self._adopt(best)
+        elif self._age > _MEMORY_SECONDS:
+            self._age = 0.0
+            for usage in used:
+                for idle in usage.rates.keys() - now.keys():
+                    usage.rates[idle].clear()
+        for usage in used:
+            usage.work = usage.launches = 0
+
+
+class _Model:
+    """How long some launches would take under other shares."""
+
+    def __init__(
+        self, nodes: Sequence[Node], cap: int | None, used: Sequence[_Usage], piece_seconds: float
+    ) -> None:
+        self._used = used
+        self._alone = {node: sum(max(u.work, 1) / u.rate(node) for u in used) for node in nodes}
+        self._room = {node: math.inf if node.is_host else limit_of(node, cap) for node in nodes}
+        self._nbytes = max((usage.nbytes for usage in used), default=0)
+        self._piece = piece_seconds * sum(usage.launches for usage in used)
+        self._traffic = sum(u.launches * min(u.traffic, default=0) for u in used) / _BUS_RATE
+
+    def seconds(self, shares: Shares) -> float:
+        def busy(node: Node, share: float) -> float:
+            streamed = (u for u in self._used if share * u.nbytes > self._room[node])
+            copying = sum(usage.launches * usage.nbytes for usage in streamed) / _BUS_RATE
+            return share * (self._alone[node] + copying)
+
+        splitting = (len(shares) > 1) * (len(shares) * self._piece + self._traffic)
+        return max(busy(*pair) for pair in shares.items()) + splitting
+
+    def best(self) -> Shares:
+        """Take on devices, fastest first, for as long as each is worth it."""
+        ranked = sorted(self._alone, key=lambda node: (self._alone[node], node.is_host))
+        best = {ranked[0]: 1.0}
+        for count in range(2, len(ranked) + 1) if self._used else ():
+            team = ranked[:count]
+            shares = min(self._by_speed(team, 1.0), self._within_memory(team), key=self.seconds)
+            if self.seconds(shares) * (1 + _LEAST_GAIN / len(best)) < self.seconds(best):
+                best = shares
+        return best
+
+    def price(self, old: Shares, new: Shares) -> float:
+        moved = sum(max(share - old.get(node, 0), 0) for node, share in new.items())
+        strangers = [node for node in new if not any(are_alike((node, known)) for known in old)]
+        untried = sum(node not in usage.rates for node in strangers for usage in self._used)
+        return _ARRANGING_SECONDS + moved * self._nbytes / _BUS_RATE + untried * _COMPILING_SECONDS
+
+    def _by_speed(self, team: Sequence[Node], total: float) -> Shares:
+        speed = sum(1 / self._alone[node] for node in team)
+        return {node: total / self._alone[node] / speed for node in team}
+
+    def _within_memory(self, team: Sequence[Node]) -> Shares:
+        """Devices that would have to stream take only what fits, leaving a tenth for halos."""
+        full: Shares = {}
+        while rest := [node for node in team if node not in full]:
+            shares = self._by_speed(rest, 1 - sum(full.values()))
+            most = {node: 0.9 * self._room[node] / max(self._nbytes, 1) for node in rest}
+            over = {node: most[node] for node in rest if shares[node] > most[node]}
+            if not over:
+                return full | shares
+            full |= over
+        return {node: share / sum(full.values()) for node, share in full.items()}
+
+
+def are_alike(nodes: Sequence[Node]) -> bool:
+    return len({(node.kind, node.backend.facts.name) for node in nodes}) == 1
+
+
+def balance_for(scope: Scope, arrays: Sequence[Any], plan: Plan | None = None) -> Balance:
+    """Small work on short arrays, such as a clock's, goes along with the work before it."""
+    shapes = [a._storage.view.shape if hasattr(a, "_storage") else a.shape for a in arrays]
+    size = max(map(_size, shapes), default=(0, 0))[1]
+    balances = scope.balances
+    is_minor = not size and (plan is None or plan.work < _HEAVY_SECONDS * _CORE_RATE)
+    if is_minor and None in balances:
+        return balances[None]
+    balance = balances.get(size) or balances.setdefault(size, Balance(scope, plan))
+    balances[None] = balance
+    return balance
+
+
+@functools.lru_cache(maxsize=1024)
+def _size(shape: tuple[int, ...]) -> tuple[int, int]:
+    """An array's elements, and a number that it shares with those of about the same length."""
+    length = shape[natural_axis(shape)] if shape else 0
+    return math.prod(shape), round(math.log2(length)) if length >= LONG else 0

@@ -1,0 +1,167 @@
+"""Submits a launch's pieces, or hands it whole to the one device that has all the work."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from triga.runtime import coherence, graph
+from triga.runtime import launch as ordinary
+from triga.runtime.array import Array, new
+from triga.runtime.borrowing import Loan
+from triga.runtime.graph import Failure, Op
+from triga.runtime.nodes import Node
+from triga.runtime.plan import Plan
+from triga.runtime.record import Spread
+from triga.runtime.scope import Scope
+from triga.runtime.split.arrange import Arrangement, Piece, arrange
+from triga.runtime.split.balance import Balance, Timing, balance_for
+from triga.runtime.submit import Job, Kinship, submit
+
+
+def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    """Launch under several devices."""
+    if any([getattr(array, "_tile", None) for array in arrays]):  # noqa: C419  # a list is quicker
+        return ordinary.launch(plan, scope.alone(_tile_owner(plan, scope, arrays)), arrays, scalars)
+    if scope.recording is not None:
+        return in_pieces(plan, scope, arrays, scalars)
+    balance = balance_for(scope, arrays, plan)
+    balance.count(plan)
+    if balance.alone and not balance.wants_timing(plan):
+        return ordinary.launch(plan, scope.alone(balance.alone), arrays, scalars)
+    return in_pieces(plan, scope, arrays, scalars)
+
+
+def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
+    loan, arrays, waits = ordinary.take_arrays(plan, given, on_host=False)
+    balance = balance_for(scope, arrays, plan)
+    if scope.recording is not None:
+        ordinary.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
+        scope.recording._add(_Recorded(plan, scope, arrays, scalars), scope)
+        _arranged(plan, scope, balance, arrays, scalars)  # to warn now, and to settle the cut
+        return None
+
+    arrangement = _arranged(plan, scope, balance, arrays, scalars)
+    pool = [*arrays, *(new(*extra) for extra in arrangement.extras)]
+    is_timed, moved = balance.wants_timing(plan), coherence.traffic.nbytes
+    ops: list[tuple[Op, int]] = []
+    failures: list[Failure] = []
+    risks: list[Op] = []
+    bind = None
+    try:
+        for step in arrangement.steps:
+            kinship = Kinship(tuple(risks), failures, is_timed)
+            for piece in step.pieces:
+                job = _job(
+                    piece, pool, scalars, wants_whole=piece.plan is plan and bool(balance.alone)
+                )
+                bind, job.kinship = job.bind, kinship
+                ops.append((op := submit(job, scope), piece.plan.work))
+                if piece.plan.has_checks:  # if one fails, the phases after it must not run
+                    risks.append(op)
+        if is_timed:
+            balance.note(plan, Timing(ops, (coherence.traffic.nbytes - moved) * plan.on_arrays))
+    finally:
+        if loan is not None:
+            _settle(loan, plan, arrays, [op for op, _ in ops])
+    return _outcome(bind, [op for op, _ in ops], given, waits)
+
+
+def _settle(loan: Loan, plan: Plan, arrays: Sequence[Array], ops: Sequence[Op]) -> None:
+    """Bring back what is sound. A piece's failure is raised later, after what it printed."""
+    try:
+        loan.settle(ordinary.operands_of(plan, arrays))
+    except Exception as error:
+        if not any(op.failure and op.failure.error is error for op in ops):
+            raise
+
+
+def _outcome(bind: Any, ops: Sequence[Op], given: list[Any], waits: bool) -> Any:
+    if not (waits or (bind and bind.action.variant.program.report_bytes)):
+        return None
+    graph.wait(ops)
+    value = bind and ordinary.finish(bind.action, given)
+    for op in ops:
+        if op.failure:
+            op.failure.throw()
+    return value
+
+
+def _job(piece: Piece, pool: Sequence[Array], scalars: list[Any], wants_whole: bool) -> Job:
+    plan = piece.plan
+    operands = ordinary.operands_of(plan, [pool[number] for number in piece.arrays], wants_whole)
+    values = [] if piece.place is None else [*scalars, *piece.place]
+    return Job(plan.name, piece.node, operands, ordinary.Binder(plan, piece.node, values))
+
+
+def _arranged(
+    plan: Plan, scope: Scope, balance: Balance, arrays: Sequence[Array], scalars: Sequence[Any]
+) -> Arrangement:
+    cut = balance.cut
+    arrangement = arrange(plan, arrays, scalars, cut, scope.cap)
+    if balance.cut is cut:
+        balance.cut = arrangement.cut
+    for number, axis in arrangement.axes.items():
+        arrays[number]._storage.cut_axis = axis
+    if arrangement.refusal and len(cut.nodes) > 1 and not plan.compiled.has_warned:
+        plan.compiled.has_warned = True
+        warnings.warn(
+            f"kernel `{plan.name}` cannot be split: it {arrangement.steps[0].story}",
+            RuntimeWarning,
+            stacklevel=_depth_of_caller(),
+        )
+    return arrangement
+
+
+def _depth_of_caller() -> int:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("triga.runtime"):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def _tile_owner(plan: Plan, scope: Scope, arrays: Sequence[Any]) -> Node:
+    tiles = (arrays[n]._tile for n in sorted(plan.written) if type(arrays[n]) is Array)
+    return scope.owner(next(tiles, None))
+
+
+def explain(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> list[str]:
+    """Where each part of a launch would run, if that is not simply the one device."""
+    if scope.splits and any(getattr(array, "_tile", None) for array in given):
+        return [f"runs whole on {_tile_owner(plan, scope, given).name}, as it works on tiles"]
+    _, arrays, _ = ordinary.take_arrays(plan, given, on_host=False)
+    balance = balance_for(scope, arrays, plan)
+    arrangement = arrange(plan, arrays, scalars, balance.cut, scope.cap)
+    stories = [step.story for step in arrangement.steps]
+    is_whole = [piece.plan for step in arrangement.steps for piece in step.pieces] == [plan]
+    if arrangement.refusal or not is_whole:
+        return stories
+    if balance.alone and not balance.is_fixed:
+        return [f"{stories[0]}, because the other devices would not pay"]
+    return stories if scope.splits else []
+
+
+class _Recorded(Spread):
+    def __init__(self, plan: Plan, scope: Scope, arrays: list[Array], scalars: list[Any]) -> None:
+        self._plan, self._arrays, self._scalars = plan, arrays, scalars
+        self._scope = scope.unrecorded
+        self._on = functools.cache(self._job)
+
+    def __call__(self) -> None:
+        launch(self._plan, self._scope, self._arrays, self._scalars)
+
+    def job(self) -> Job | None:
+        balance = balance_for(self._scope, self._arrays, self._plan)
+        if not balance.alone or balance.is_timing or balance.wants_timing(self._plan):
+            return None
+        return self._on(balance.alone)
+
+    def count(self, times: int) -> None:
+        balance_for(self._scope, self._arrays, self._plan).count(self._plan, times)
+
+    def _job(self, node: Node) -> Job:
+        whole = Piece(node, self._plan, range(len(self._arrays)), ())
+        return _job(whole, self._arrays, self._scalars, wants_whole=True)

@@ -1,0 +1,189 @@
+"""Split launches give what one device gives, and every device takes part."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.split.support import check, devices_of, field, jacobi, periodic, total
+
+EVEN = {"spec": "sim+sim+sim", "shares": [1, 1, 1]}
+
+
+@pytest.mark.parametrize("kernel", [jacobi, periodic])
+def test_stencils(team, kernel):
+    assert len(devices_of(check(kernel, field(41, 9), field(41, 9, seed=1)))) == team
+
+
+@tg.kernel
+def normalise(u, size):
+    assert len(u) > 0
+    squares, largest, spiral = 1.0, -np.inf, 0j
+    for i in tg.parallel(len(u)):
+        squares += u[i] ** 2
+        largest = max(largest, u[i])
+        spiral += u[i] * 1j
+    size[()] = squares
+    positive = 0
+    for i in tg.parallel(len(u)):
+        u[i] -= largest + squares
+        positive += u[i] + squares + 50 > 0
+    return largest, spiral, positive
+
+
+def test_reductions_combine_and_feed_the_next_loop(team):
+    assert len(devices_of(check(normalise, field(100), np.zeros(())))) == team
+
+
+@tg.kernel
+def block_sums(sums, x):
+    part = tg.local_array(8, np.float64)
+    t, i = tg.local_id(0), tg.global_id(0)
+    part[t] = x[i] if i < x.size else 0.0
+    tg.barrier()
+    if t == 0:
+        sums[tg.group_id(0)] = part.sum() + 1000 * tg.num_groups(0) + tg.global_size(0)
+
+
+def test_groups_keep_their_place_in_the_whole_grid(team):
+    assert len(devices_of(check(block_sums[13, 8], np.zeros(13), field(100)))) == team
+
+
+@tg.kernel
+def histogram(counts, least, data):
+    for i in tg.parallel(len(data)):
+        counts[int(data[i]) % 7] += 1
+        tg.atomic.min(least, (), data[i])
+
+
+def test_colliding_updates_are_merged(team):
+    t = check(histogram, np.full(7, 5), np.array(0.5), field(300))
+    assert len(devices_of(t, "histogram")) == team
+
+
+@tg.kernel
+def red_black(u, colour):
+    n = len(u)
+    for i, j in tg.parallel(n, range(1, u.shape[1] - 1)):
+        if (i + j) % 2 == colour:
+            u[i, j] = u[(i - 1) % n, j] + u[(i + 1) % n, j] + u[i, j - 1]
+
+
+@tg.kernel
+def spread(out, x):
+    for i in tg.parallel(len(x)):
+        out[i] += x[i]
+        out[i + 2] += 2 * x[i]
+
+
+@tg.on(**EVEN)
+def test_pieces_that_meet_at_the_cut_leave_seams_for_later():
+    assert len(devices_of(check(red_black, field(60, 7), 1))) == 3
+    assert len(devices_of(check(spread, field(102), field(100)))) == 3
+    assert "0:19 on sim:0, 20:39 on sim:1" in red_black.explain(field(60, 7), 1)
+
+
+@tg.on(**EVEN)
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a[::-1], lambda a: a.T, lambda a: a[3::2, 1:], lambda a: a.reshape(-1, 18)],
+    ids=["reversed", "transposed", "strided", "reshaped"],
+)
+def test_views(view):
+    u, expected = field(48, 36), field(48, 36, seed=1)
+    a, b = tg.array(u), tg.array(expected)
+    with tg.trace() as t:
+        jacobi(view(b), view(a))
+    jacobi.py_func(view(expected), view(u))
+    np.testing.assert_array_equal(b.numpy(), expected)
+    assert len(devices_of(t)) == 3
+
+
+@tg.on(**EVEN)
+@pytest.mark.parametrize("shape", [(0, 5), (1, 1), (2, 2), (3, 3), (4, 50)])
+def test_loops_with_fewer_iterations_than_devices(shape):
+    check(jacobi, field(*shape), field(*shape, seed=1))
+    check(total, field(*shape))
+
+
+@tg.on(**EVEN)
+def test_a_loop_with_no_arrays():
+    @tg.kernel
+    def multiples(n):
+        count = 0
+        for i in tg.parallel(n):
+            count += i % 3 == 0
+        return count, "done"
+
+    assert len(devices_of(check(multiples, 1000))) == 3
+
+
+def test_shares_fix_the_cut():
+    u = field(100, 4)
+    with tg.on("sim+sim+sim", shares=[1, 0, 3]):
+        assert "split along axis 0: 0:25 on sim:0, 25:100 on sim:2" in total.explain(u)
+        assert devices_of(check(total, u)) == {"sim:0", "sim:2"}
+    with tg.on("cpu+sim", shares=[1, 0]):
+        assert devices_of(check(total, u)) == {"cpu"}
+
+
+@tg.kernel
+def permute(out, x, index):
+    for i in tg.parallel(len(x)):
+        out[index[i]] = x[i]
+
+
+@tg.on(**EVEN)
+def test_a_kernel_that_cannot_be_split_warns_once_and_runs_whole():
+    args = np.zeros(90), field(90), np.random.default_rng(0).permutation(90)
+    reason = (
+        "runs whole on sim:0, because any part of its loop may write what another uses of `out`"
+    )
+    assert reason in permute.explain(*args)
+    with pytest.warns(RuntimeWarning, match=reason) as caught:
+        traces = [check(permute, *args) for _ in range(2)]
+    assert [warning.filename for warning in caught] == [check.__code__.co_filename]
+    assert [devices_of(t) for t in traces] == [{"sim:0"}] * 2
+
+
+@tg.on(**EVEN)
+def test_a_kernel_that_prints_runs_whole(capsys):
+    @tg.kernel
+    def shout(x):
+        for i in tg.parallel(len(x)):
+            if x[i] > 1:
+                print(i)
+
+    with pytest.warns(RuntimeWarning, match="because it prints"):
+        shout(np.arange(3.0))
+    assert capsys.readouterr().out == "2\n"
+
+
+@tg.on(**EVEN)
+def test_a_dependence_across_the_cut_is_still_refused():
+    a = tg.zeros((60, 5))
+    with pytest.raises(ValueError, match="depend on each other"):
+        jacobi(a, a)
+
+
+@tg.kernel
+def gather(out, x, index):
+    assert index[0] >= 0, "the first is negative"
+    for i in tg.parallel(len(out)):
+        out[i] = x[index[i]]
+
+
+def test_a_launch_has_one_error_however_many_pieces_fail(team):
+    out, x, index = tg.zeros(60), tg.zeros(60), tg.full(60, 77)
+    gather(out, x, index)
+    with pytest.raises(IndexError, match="index 77 is out of range for `x`"):
+        out.numpy()
+    tg.wait()
+    with pytest.raises(IndexError, match="index 77"):
+        gather(np.zeros(60), x, index)
+
+
+def test_a_failed_phase_stops_the_next(team):
+    out, index = np.full(60, 3.0), np.arange(-1, 59) % 60 - 60 * (np.arange(60) == 0)
+    with pytest.raises(AssertionError, match="the first is negative"):
+        gather(out, np.zeros(60), index)
+    assert (out == 3).all()

@@ -1,0 +1,56 @@
+"""Arrays that are larger than a device."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.split.support import field, jacobi, moved, on_the_cpu, periodic, sweeps, total
+
+U = field(240, 50)
+
+
+@pytest.mark.parametrize("kernel", [jacobi, periodic])
+@pytest.mark.parametrize("shares", [None, [1, 1, 1]])
+def test_slabs_fit_where_the_arrays_do_not(kernel, shares):
+    a, b, cap = tg.array(U), tg.array(U), int(0.8 * U.nbytes)
+    with tg.on("sim+sim+sim", shares=shares, memory=cap):
+        sweeps(kernel, a, b, 2)
+        with tg.trace() as t:
+            sweeps(kernel, a, b, 1)
+    assert t.peak_bytes <= cap
+    assert moved(t) <= 20 * U[0].nbytes
+    np.testing.assert_array_equal(a.numpy(), on_the_cpu(kernel, U, 3))
+
+
+@pytest.mark.parametrize("kernel", [jacobi, periodic])
+def test_slabs_stream_through_one_small_device(compiled_device, kernel):
+    a, b, cap = tg.array(U), tg.array(U), U.nbytes // 2
+    with tg.on(compiled_device, memory=cap), tg.trace() as t:
+        sweeps(kernel, a, b, 1)
+        with tg.record() as r:
+            sweeps(kernel, a, b, 1)
+        r.replay()
+        assert ("slabs" in kernel.explain(b, a)) == (compiled_device != "cpu")
+    assert t.peak_bytes <= cap
+    assert t.bytes_to_device <= 4 * 1.5 * U.nbytes
+    np.testing.assert_array_equal(a.numpy(), on_the_cpu(kernel, U, 2))
+
+
+def test_reductions_stream_over_several_devices(team):
+    with tg.on(None, shares=[1] * team, memory=U.nbytes // 8), tg.trace() as t:
+        assert total(U) == U.sum()
+    assert t.peak_bytes <= U.nbytes // 8
+
+
+def test_an_iteration_that_cannot_fit_is_an_error():
+    @tg.kernel
+    def look_up(out, table):
+        for i in tg.parallel(len(out)):
+            out[i] = table[int(out[i])]
+
+    args = np.zeros(4000), np.ones(4000)
+    with tg.on("sim", memory=20_000):
+        assert "because one iteration needs 32,008 bytes" in look_up.explain(*args)
+        with pytest.raises(tg.DeviceError, match="needs 64,000 bytes.*cap is 20,000"):
+            look_up(*args)
+    assert not args[0].any()
