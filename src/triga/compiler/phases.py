@@ -37,7 +37,7 @@ class Place(NamedTuple):
     first: int = 0  # the piece's span of a counter, or of the index that it owns
     stop: int = 0
     piece: int = 0  # its number, under which it leaves its share of the reductions
-    count: int = 0  # of the last loop's pieces; in a group kernel, of the groups along the cut
+    total: int = 0  # of the last loop's pieces; in a group kernel, of the groups along the cut
 
 
 class Scratch(NamedTuple):
@@ -154,7 +154,7 @@ class Phase:
     def _form(self, key: object, make: Callable[[], ir.Block | None]) -> Specialisation | None:
         if key not in self._forms:
             body = make()
-            self._forms[key] = body and self._compile(body)
+            self._forms[key] = None if body is None else self._compile(body)
         return self._forms[key]
 
     def _compile(self, body: ir.Block) -> Specialisation:

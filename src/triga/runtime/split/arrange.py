@@ -134,7 +134,7 @@ class _Arranger:
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
         for phase in division.phases:
-            whole, place = self._plan(phase.whole, Place(count=self.shares))
+            whole, place = self._plan(phase.whole, Place(total=self.shares))
             if not (any(whole.writes) or whole.has_checks or phase.returns):
                 continue
             step = self._by_owner(phase, whole) or self._by_counter(phase, whole)
@@ -307,8 +307,8 @@ class _Arranger:
             if node is not home:
                 array, identity = self.arrays[number], phase.accumulators[number].identity
                 arrays[node][number] = own = self.given + len(self.extras)
-                first = np.array(identity, array.dtype).tobytes()
-                self.extras.append(Extra(array.shape, array.dtype, first))
+                element = np.array(identity, array.dtype).tobytes()
+                self.extras.append(Extra(array.shape, array.dtype, element))
                 merger = self.plan.compiled.piece(phase.merger(number), None, [array] * 2, ())
                 merges.append(Piece(home, merger, (number, own), None))
         pieces = []
@@ -327,8 +327,8 @@ class _Arranger:
 
     def _operands(self, plan: Plan) -> list[Operand]:
         return [
-            Operand(array._storage, array._embedding, *touched)
-            for array, *touched in zip(self.arrays, plan.reads, plan.writes, strict=False)
+            Operand(array._storage, array._embedding, reads, writes)
+            for array, reads, writes in zip(self.arrays, plan.reads, plan.writes, strict=False)
         ]
 
     def _toucher(self, make: Make) -> Callable[[int, int], list[Operand]]:

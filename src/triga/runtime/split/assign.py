@@ -38,7 +38,7 @@ class Assignment(Spread):
 
     def job(self) -> Job | None:
         node = balance_for(self._scope, self._arrays[:1]).alone
-        return node and self._on(node)
+        return self._on(node) if node else None
 
     def jobs(self) -> list[Job]:
         target = self._arrays[0]
