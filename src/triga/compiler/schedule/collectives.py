@@ -103,11 +103,15 @@ class Collectives:
             build.barrier()
             value = build.load(buffer, item)
         if length < self.items:
-            stop = build.op("mul", build.op("quot", item, length), spacing)
-            (before,) = build.for_(
-                *(spacing - 1, stop, spacing, [zero]),
-                lambda at, so_far: [build.op("add", so_far[0], build.load(buffer, at))],
-            )
+            own = build.op("quot", item, length)
+
+            def add_if_earlier(run: ir.Value, so_far: Values) -> Values:
+                total = build.load(buffer, build.multiply_add(run, spacing, spacing - 1))
+                term = build.op("select", build.op("lt", run, own), total, zero)
+                return [build.op("add", so_far[0], term)]
+
+            # Every item takes all the turns, as a loop of a known length needs fewer registers.
+            (before,) = build.for_(0, (self.items - 1) // length, 1, [zero], add_if_earlier)
             value = build.op("add", before, value)
         build.barrier()
         return value

@@ -1,0 +1,69 @@
+"""Bitonic sort, in place: a fixed network of about n log²(n) / 4 comparisons.
+
+Each merge first compares mirror images, so every comparison puts the lesser key first. The network
+then fits any length: a key past the end would never move. Steps that stay inside a tile are done
+together, in local memory.
+"""
+
+import numpy as np
+
+import triga as tg
+from triga.algorithms.hardware import Hardware, ceil_div
+from triga.algorithms.keys import Items, copy, ordinal
+
+TILE_BITS = 10
+TILE = 1 << TILE_BITS
+
+
+def sort_into(target: Items, source: Items, device: Hardware) -> None:
+    copy(target, source)
+    length = len(target.keys)
+    levels = (length - 1).bit_length()
+    grid = ceil_div(length, TILE), device.group_size
+    merge_in_tiles[grid](target, 0, TILE_BITS)
+    # Numbers in an array, unlike plain ones, need no launch planned for each of their values.
+    numbers = tg.array(np.arange(levels))
+    for level in range(TILE_BITS, levels):
+        for step in range(level, TILE_BITS - 1, -1):
+            merge_across_tiles[grid](target, numbers[level], numbers[step])
+        merge_in_tiles[grid](target, TILE_BITS, TILE_BITS + 1)
+
+
+def order_pair(items: Items, pair: int, level: int, step: int) -> None:
+    """One comparison of the merge that makes sorted runs of `2 << level` keys."""
+    keys, origins, half = items.keys, items.origins, 1 << step
+    low = pair + (pair & -half)
+    high = low ^ (2 * half - 1 if step == level else half)
+    if high < len(keys):
+        a, b = keys[low], keys[high]
+        swaps = ordinal(b) < ordinal(a)
+        if origins is not None:
+            i, j = origins[low], origins[high]
+            swaps |= (ordinal(a) == ordinal(b)) & (j < i)
+            origins[low], origins[high] = (j, i) if swaps else (i, j)
+        keys[low], keys[high] = (b, a) if swaps else (a, b)
+
+
+@tg.kernel(checked=False)
+def merge_across_tiles(items: Items, level: np.ndarray, step: np.ndarray) -> None:
+    """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
+    for k in range(tg.local_id(0), TILE, tg.local_size(0)):
+        order_pair(items, tg.group_id(0) * TILE + k, level[()], step[()])
+
+
+@tg.kernel(checked=False)
+def merge_in_tiles(items: Items, first_level: int, last_level: int) -> None:
+    t, size, first = tg.local_id(0), tg.local_size(0), tg.group_id(0) * TILE
+    length = min(TILE, len(items.keys) - first)
+    origins = None if items.origins is None else tg.local_array(TILE, np.int64)
+    tile = Items(tg.local_array(TILE, items.keys.dtype), origins).part(0, length)
+    for i in range(t, length, size):
+        tile.take(i, items, first + i)
+    for level in range(first_level, last_level):
+        for step in range(min(level, TILE_BITS - 1), -1, -1):
+            tg.barrier()
+            for pair in range(t, min(TILE // 2, length), size):
+                order_pair(tile, pair, level, step)
+    tg.barrier()
+    for i in range(t, length, size):
+        items.take(first + i, tile, i)

@@ -1,0 +1,46 @@
+"""What the algorithms ask of the device, to choose a kernel and the shape of its launch.
+
+A GPU wants thousands of groups whose items read neighbouring elements and meet in local memory.
+A CPU wants a few long pieces for each thread, which are groups of one item.
+"""
+
+from typing import NamedTuple
+
+import triga as tg
+
+WIDEST_LOAD = 16  # bytes
+
+
+class Hardware(NamedTuple):
+    units: int
+    group_size: int  # 1 on the CPU
+    local_bytes: int
+    vector_bytes: int
+    float64: bool
+
+    @property
+    def is_serial(self) -> bool:
+        return self.group_size == 1
+
+    def pieces(self, length: int, step: int, per_unit: int) -> tuple[int, int]:
+        """Cut a length into about `per_unit` pieces for each compute unit, each of whole steps.
+
+        Gives how many there are, and the steps in each. None is as long as 2**32, so that 32 bits
+        can count its elements.
+        """
+        steps = ceil_div(max(length, 1), step)
+        each = min(ceil_div(steps, per_unit * self.units), 2**31 // step)
+        return ceil_div(steps, each), each
+
+
+def current() -> Hardware:
+    """The device that launches go to: the first accelerator, if there is one."""
+    device = min(tg.devices(current=True), key=lambda each: each.kind == "cpu")
+    size = 1 << min(device.max_group_size or 1, 256).bit_length() - 1 if device.is_gpu else 1
+    most = 48 << 10 if device.is_gpu else 512 << 10
+    local_bytes, vector_bytes = min(device.local_memory or most, most), device.vector_bytes or 16
+    return Hardware(device.compute_units, size, local_bytes, vector_bytes, device.float64)
+
+
+def ceil_div(count: int, divisor: int) -> int:
+    return (count + divisor - 1) // divisor

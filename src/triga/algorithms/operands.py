@@ -1,0 +1,87 @@
+"""Checks what the caller passed, and lets the kernels see only `tg.Array`s."""
+
+import contextlib
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+import triga as tg
+
+Operand: TypeAlias = NDArray[Any] | tg.Array
+Dtype: TypeAlias = np.dtype[Any]
+#: An array as a kernel sees it.
+Data: TypeAlias = NDArray[Any]
+
+NUMBERS, REALS = "biufc", "biuf"
+
+
+def as_array(name: str, value: Any, kinds: str) -> Operand:
+    """Check that an argument is an array whose dtype is of one of these kinds."""
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError(f"`{name}` is a masked array: pass its `.compressed()` or `.filled(value)`")
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic | tg.Array):
+        raise TypeError(f"`{name}` is another library's array: pass `tg.from_dlpack({name})`")
+    array = value if isinstance(value, tg.Array) else np.asarray(value)
+    as_dtype(f"`{name}`", array.dtype, kinds)
+    return array
+
+
+def as_dtype(what: str, given: DTypeLike, kinds: str) -> Dtype:
+    """The same type in this machine's byte order."""
+    dtype = np.dtype(given)
+    if dtype.kind not in kinds or dtype.char in "egG":
+        others = ", float64, complex64 or complex128" if "c" in kinds else " or float64"
+        raise TypeError(
+            f"{what} is of type {dtype}, and must be of bools, integers, float32{others}"
+        )
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def as_vector(name: str, value: Any, kinds: str) -> Operand:
+    """The same as `as_array`, flattened in C order."""
+    array = as_array(name, value, kinds)
+    if array.ndim == 1:
+        return array
+    try:
+        return array.reshape(-1)
+    except ValueError:  # a tg.Array with gaps
+        return array.copy().reshape(-1)
+
+
+def as_integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"`{name}` must be an integer, not {value!r}") from None
+
+
+def sum_type(a: Operand, dtype: DTypeLike | None) -> Dtype:
+    """As in NumPy, bools and short integers add up in 64 bits unless told otherwise."""
+    usual = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
+    wanted = as_dtype("the result", usual if dtype is None else dtype, NUMBERS)
+    if not np.can_cast(a.dtype, wanted, "same_kind") and {a.dtype.kind, wanted.kind} != {"i", "u"}:
+        raise TypeError(f"elements of {a.dtype} cannot be combined in {wanted}")
+    return wanted
+
+
+def computed(
+    fill: Callable[..., object], shape: int | tuple[int, ...], dtype: DTypeLike, *inputs: Operand
+) -> Operand:
+    """What `fill(out, *inputs)` writes. It is a `tg.Array` if any input is one."""
+    stays = any(isinstance(a, tg.Array) for a in inputs)
+    out: Operand = tg.empty(shape, dtype) if stays else np.empty(shape, dtype)
+    if out.size:
+        with contextlib.ExitStack() as stack:
+            fill(*[_opened(a, stack) for a in (out, *map(_read_only, inputs))])
+    return out
+
+
+def _read_only(a: Operand) -> Operand:
+    return a if isinstance(a, tg.Array) else np.broadcast_to(a, a.shape)
+
+
+def _opened(a: Operand, stack: contextlib.ExitStack) -> tg.Array:
+    return a if isinstance(a, tg.Array) else stack.enter_context(tg.borrow(a))

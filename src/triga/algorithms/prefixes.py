@@ -1,0 +1,105 @@
+"""`scan`: add up each tile, scan those totals, then scan each tile from where it starts.
+
+No group waits for another, and the grouping depends only on the length, so a device gives the same
+bits every time. The price is that the input is read twice.
+"""
+
+import functools
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+import triga as tg
+from triga.algorithms import hardware
+from triga.algorithms.hardware import Hardware, ceil_div
+from triga.algorithms.operands import NUMBERS, Data, Operand, as_vector, computed, sum_type
+
+SERIAL_TILE, SERIAL_LANES = 1 << 14, 16
+# An odd number of elements for each item, so that their runs start in different memory banks.
+RUN = 9
+
+
+def scan(a: Any, *, exclusive: bool = False, dtype: DTypeLike | None = None) -> Operand:
+    """The running sums of `a`, flattened, as `np.cumsum` gives them and of the same `dtype`.
+
+    With `exclusive`, each sum stops short of its own element, so the first is zero.
+    """
+    values = as_vector("a", a, NUMBERS)
+    fill = functools.partial(scan_into, exclusive=bool(exclusive), device=hardware.current())
+    return computed(fill, values.size, sum_type(values, dtype), values)
+
+
+def scan_into(out: tg.Array, a: tg.Array, exclusive: bool, device: Hardware) -> None:
+    size = SERIAL_LANES if device.is_serial else device.group_size
+    tile = SERIAL_TILE if device.is_serial else size * RUN
+    tiles = ceil_div(len(a), tile)
+    ends = tg.empty(tiles, out.dtype)
+    if tiles > 1:
+        totals = tg.empty(tiles, out.dtype)
+        add_up_tiles[tiles, size](totals, a, tile // size)
+        scan_into(ends, totals, False, device)
+    if device.is_serial:
+        scan_serially[tiles, 1](out, a, ends, exclusive)
+    else:
+        scan_tiles[tiles, size](out, a, ends, exclusive, RUN)
+
+
+def nothing(like: Data) -> Any:
+    """What changes no sum. For floats that is -0.0, as 0.0 would turn a -0.0 into itself."""
+    return like.dtype.type(False) if like.dtype.kind == "b" else -like.dtype.type(0)
+
+
+def term(a: Data, i: int, like: Data) -> Any:
+    return like.dtype.type(a[i]) if i < len(a) else nothing(like)
+
+
+def before_tile(ends: Data, exclusive: bool) -> Any:
+    if tg.group_id(0) > 0:
+        return ends[tg.group_id(0) - 1]
+    return ends.dtype.type(0) if exclusive else nothing(ends)
+
+
+@tg.kernel
+def add_up_tiles(totals: Data, a: Data, run: tg.Const[int]) -> None:
+    t, size, tile = tg.local_id(0), tg.local_size(0), tg.group_id(0)
+    total = nothing(totals)
+    for k in range(run):
+        total += term(a, (tile * run + k) * size + t, totals)
+    total = tg.group.sum(total)
+    if t == 0:
+        totals[tile] = total
+
+
+@tg.kernel
+def scan_serially(out: Data, a: Data, ends: Data, exclusive: bool) -> None:
+    first, total = tg.group_id(0) * SERIAL_TILE, before_tile(ends, exclusive)
+    for i in range(first, min(first + SERIAL_TILE, len(a))):
+        after = total + out.dtype.type(a[i])
+        out[i] = total if exclusive else after
+        total = after
+
+
+@tg.kernel
+def scan_tiles(out: Data, a: Data, ends: Data, exclusive: bool, run: tg.Const[int]) -> None:
+    """Items read and write side by side but each scans a run, so they trade in local memory."""
+    t, size = tg.local_id(0), tg.local_size(0)
+    first, total = tg.group_id(0) * size * run, before_tile(ends, exclusive)
+    tile, run_ends = tg.local_array(size * run, out.dtype), tg.local_array(size, out.dtype)
+    for k, x in enumerate([term(a, first + k * size + t, out) for k in range(run)]):
+        tile[k * size + t] = x
+    tg.barrier()
+    own = tile[t * run : t * run + run].copy()
+    run_total = nothing(out)
+    for x in own:
+        run_total += x
+    run_ends[t] = tg.group.scan(run_total)
+    tg.barrier()
+    if t > 0:
+        total += run_ends[t - 1]
+    for k, x in enumerate(own):
+        tile[t * run + k] = total if exclusive else total + x
+        total += x
+    tg.barrier()
+    for k in range(run):
+        if first + k * size + t < len(out):
+            out[first + k * size + t] = tile[k * size + t]

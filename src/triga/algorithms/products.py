@@ -1,0 +1,184 @@
+"""`matmul`. A group computes one block of the product, from slabs of the factors that it copies to
+local memory, and each item keeps a small patch of the block in registers.
+
+The two kernels differ in what is scarce. A GPU has registers for the whole block, and fetches the
+next slabs while it works. A CPU has a cache for deep slabs, and goes over the block patch by patch.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import triga as tg
+from triga.algorithms import hardware
+from triga.algorithms.hardware import Hardware, ceil_div
+from triga.algorithms.operands import NUMBERS, Data, Operand, as_array, as_dtype, computed
+
+SIDE = 16  # of a GPU's square of items
+PATCH_ROWS = 6  # on a CPU, where the patch and one row of a slab must fit the vector registers
+
+
+def matmul(a: Any, b: Any) -> Operand:
+    """The matrix product, with the shapes and types of `a @ b`.
+
+    Either may be a vector or a stack of matrices. The result is a `tg.Array` if either is one.
+    """
+    a, b = as_array("a", a, NUMBERS), as_array("b", b, NUMBERS)
+    if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"arrays of shapes {a.shape} and {b.shape} have no matrix product")
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = *stack, *a.shape[-2:-1], *b.shape[1:][-1:]
+    dtype = as_dtype("the product", np.result_type(a.dtype, b.dtype), NUMBERS)
+
+    def fill(c: tg.Array, a: tg.Array, b: tg.Array) -> None:
+        a, b, device = (
+            a[None] if a.ndim == 1 else a,
+            b[:, None] if b.ndim == 1 else b,
+            hardware.current(),
+        )
+        c = c.reshape(*stack, a.shape[-2], b.shape[-1])
+        for index in np.ndindex(stack):
+            _multiply(c[index], _matrix_at(a, index), _matrix_at(b, index), device)
+
+    c = computed(fill, shape, dtype, a, b)
+    return c if shape or isinstance(c, tg.Array) else c[()]
+
+
+def _matrix_at(a: tg.Array, index: tuple[int, ...]) -> tg.Array:
+    """Of a stack that is broadcast."""
+    own = zip(index[len(index) + 2 - a.ndim :], a.shape, strict=False)
+    return a[tuple(position % length for position, length in own)]
+
+
+def _multiply(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
+    if a.shape[1] == 0:
+        c[...] = 0
+    elif device.group_size == SIDE * SIDE:
+        _on_gpu(c, a, b, device)
+    else:
+        _on_cpu(c, a, b, device)
+
+
+def _on_gpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
+    fills_device = c.size >= device.units * (8 * SIDE) ** 2
+    patch = 8 if fills_device and c.dtype.kind != "c" else 4
+    block = patch * SIDE
+    depth = 16
+    while 2 * depth * (2 * block + 4) * c.dtype.itemsize > device.local_bytes:
+        depth //= 2
+    groups = ceil_div(c.shape[1], block), ceil_div(c.shape[0], block)
+    multiply_in_registers[groups, SIDE * SIDE](c, a, b, patch, depth)
+
+
+def _on_cpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
+    lanes = max(device.vector_bytes // max(c.dtype.itemsize, 4), 2)
+    vectors = 4 if device.vector_bytes == 64 else 2
+    rows, columns = 32 * PATCH_ROWS, 256
+    depth = min(device.local_bytes // ((rows + columns) * c.dtype.itemsize), 256)
+    groups = ceil_div(c.shape[1], columns), ceil_div(c.shape[0], rows)
+    multiply_in_cache[groups, lanes](c, a, b, rows, columns, depth, vectors)
+
+
+def element(a: Data, i: int, j: int, kind: Any) -> Any:
+    """Zero outside the matrix, which lets blocks hang over its edges."""
+    return kind(a[i, j]) if i < a.shape[0] and j < a.shape[1] else kind(0)
+
+
+def elements(a: Data, i: int, j: int, count: int, kind: Any) -> list[Any]:
+    if i < a.shape[0] and j + count <= a.shape[1]:
+        return [kind(a[i, j + k]) for k in range(count)]
+    return [element(a, i, j + k, kind) for k in range(count)]
+
+
+def shares(rows: int, columns: int) -> tuple[int, list[tuple[int, int]]]:
+    """The length of the runs in which a group copies a slab, and where this item's start."""
+    run = min(rows * columns // SIDE**2, 4)
+    turns = range(rows * columns // (run * SIDE**2))
+    places = [divmod(tg.local_id(0) + turn * SIDE**2, columns // run) for turn in turns]
+    return run, [(i, j * run) for i, j in places]
+
+
+def patch_of(row: Data, position: int, patch: int) -> Data:
+    """An item's part of a row of the block: runs of four, with the other items' runs between."""
+    return np.array([row[(k // 4 * SIDE + position) * 4 + k % 4] for k in range(patch)])
+
+
+@tg.kernel
+def multiply_in_registers(
+    c: Data, a: Data, b: Data, patch: tg.Const[int], depth: tg.Const[int]
+) -> None:
+    t, kind, block = tg.local_id(0), c.dtype.type, patch * SIDE
+    top, left = tg.group_id(1) * block, tg.group_id(0) * block
+    # Neighbouring lanes read the same runs by pairs, which halves the traffic in local memory.
+    across, down = t // 2 % SIDE, t // (2 * SIDE) * 2 + t % 2
+    a_slabs = tg.local_array((2, depth, block + 4), kind)  # transposed, and padded across banks
+    b_slabs = tg.local_array((2, depth, block), kind)
+    (run, in_a), (_, in_b) = shares(block, depth), shares(depth, block)
+
+    def fetch(start: int) -> tuple[list[Any], list[Any]]:
+        return (
+            [elements(a, top + i, start + k, run, kind) for i, k in in_a],
+            [elements(b, start + k, left + j, run, kind) for k, j in in_b],
+        )
+
+    sums = np.zeros((patch, patch), kind)
+    from_a, from_b = fetch(0)
+    for slab in range(ceil_div(a.shape[1], depth)):
+        a_slab, b_slab = a_slabs[slab % 2], b_slabs[slab % 2]
+        for (i, k), values in zip(in_a, from_a):  # noqa: B905
+            a_slab[k : k + run, i] = values
+        for (k, j), values in zip(in_b, from_b):  # noqa: B905
+            b_slab[k, j : j + run] = values
+        tg.barrier()
+        from_a, from_b = fetch((slab + 1) * depth)
+        for k in range(depth):
+            sums += np.outer(patch_of(a_slab[k], down, patch), patch_of(b_slab[k], across, patch))
+
+    for m in range(patch):
+        for n in range(patch):
+            i = top + (m // 4 * SIDE + down) * 4 + m % 4
+            j = left + (n // 4 * SIDE + across) * 4 + n % 4
+            if i < c.shape[0] and j < c.shape[1]:
+                c[i, j] = sums[m, n]
+
+
+@tg.kernel(checked=False)
+def multiply_in_cache(
+    c: Data,
+    a: Data,
+    b: Data,
+    rows: tg.Const[int],
+    columns: tg.Const[int],
+    depth: tg.Const[int],
+    vectors: tg.Const[int],
+) -> None:
+    """The group is one vector, so each item has one column in each of the patch's `vectors`."""
+    t, lanes, kind = tg.local_id(0), tg.local_size(0), c.dtype.type
+    top, left, width = tg.group_id(1) * rows, tg.group_id(0) * columns, vectors * lanes
+    a_slab = tg.local_array((rows, depth), kind)
+    b_slab = tg.local_array((columns // width, depth, vectors, lanes), kind)
+    height = min(rows, ceil_div(c.shape[0] - top, PATCH_ROWS) * PATCH_ROWS)
+    strips = ceil_div(min(columns, c.shape[1] - left), width)
+
+    for start in range(0, a.shape[1], depth):
+        deep = min(depth, a.shape[1] - start)
+        for i in range(height):
+            for k in range(t, deep, lanes):
+                a_slab[i, k] = element(a, top + i, start + k, kind)
+        for k in range(deep):
+            for strip in range(strips):
+                for v in range(vectors):
+                    j = left + strip * width + v * lanes + t
+                    b_slab[strip, k, v, t] = element(b, start + k, j, kind)
+        tg.barrier()
+        for strip in range(strips):
+            for i in range(0, height, PATCH_ROWS):
+                sums = np.zeros((PATCH_ROWS, vectors), kind)
+                for k in range(deep):
+                    sums += np.outer(a_slab[i : i + PATCH_ROWS, k], b_slab[strip, k, :, t])
+                for m in range(PATCH_ROWS):
+                    for v in range(vectors):
+                        row, j = top + i + m, left + strip * width + v * lanes + t
+                        if row < c.shape[0] and j < c.shape[1]:
+                            c[row, j] = c[row, j] + sums[m, v] if start else sums[m, v]
+        tg.barrier()

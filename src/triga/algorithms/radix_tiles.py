@@ -1,0 +1,123 @@
+"""Radix sort for GPUs: a stable pass over all the keys for each byte, from the lowest.
+
+In a pass, each group counts the digits in its piece, a scan of the counts says where its share of
+each digit goes, and the group then moves its keys a tile at a time. A tile is first sorted in local
+memory, so that neighbouring items write to neighbouring places.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import triga as tg
+from triga.algorithms.counting import visit_piece
+from triga.algorithms.hardware import WIDEST_LOAD, Hardware
+from triga.algorithms.keys import Items, last_key, ordinal, ordinal_type, spare_like
+from triga.algorithms.operands import Data
+from triga.algorithms.prefixes import scan_into
+
+RADIX = 256  # also the size of a group, in which each item looks after one digit
+LANES = 32
+SUBGROUPS = RADIX // LANES
+LONGEST_RUN = 24  # keys that an item holds
+PIECES_PER_UNIT = 64
+_TABLE_BYTES = RADIX * (4 * SUBGROUPS + 8) + 2048
+
+
+def fits(device: Hardware) -> bool:
+    return device.group_size == RADIX and device.local_bytes >= 2 * _TABLE_BYTES
+
+
+def sort_into(target: Items, source: Items, device: Hardware) -> None:
+    length, passes = len(source.keys), source.keys.dtype.itemsize
+    item_bytes = max(passes, 4) + 2 * (source.origins is not None)
+    run = min((device.local_bytes - _TABLE_BYTES) // (RADIX * item_bytes), LONGEST_RUN)
+    groups, tiles = device.pieces(length, RADIX * run, PIECES_PER_UNIT)
+    counts, starts = tg.empty((RADIX, groups), np.uint32), tg.empty((RADIX, groups), np.int64)
+    width, spare = WIDEST_LOAD // passes, spare_like(source, length)
+    for byte in range(passes):
+        moved = target if (passes - byte) % 2 else spare
+        count_digits[groups, RADIX](counts, source.keys, byte, tiles * run * RADIX // width, width)
+        scan_into(starts.reshape(-1), counts.reshape(-1), True, device)
+        move_tiles[groups, RADIX](moved, source, starts, byte, tiles, run)
+        source = moved
+
+
+def digit(key: Any, byte: int) -> np.uint8:
+    shift = ordinal_type(key.dtype)(8 * (byte % key.dtype.itemsize))
+    return np.uint8(ordinal(key) >> shift)
+
+
+@tg.kernel(checked=False)
+def count_digits(counts: Data, keys: Data, byte: int, rows: int, width: tg.Const[int]) -> None:
+    t, own = tg.local_id(0), tg.local_array(RADIX, np.uint32)
+    own[t] = 0
+    tg.barrier()
+    visit_piece(keys, rows, width, lambda key, _: tg.atomic.add(own, digit(key, byte), 1))
+    tg.barrier()
+    counts[t, tg.group_id(0)] = own[t]
+
+
+def claim_place(places: Data, digit: np.uint8) -> Any:
+    """Take the next of a digit's places. The first lane with that digit claims for all of them."""
+    lane = np.uint32(tg.local_id(0) % LANES)
+    peers = tg.subgroup.match(digit)
+    ahead = np.uint32((peers & (1 << lane) - 1).bit_count())
+    first = np.uint32(0)
+    if ahead == 0:
+        first = tg.atomic.add(places, digit, peers.bit_count())
+    return tg.subgroup.shuffle(first, (peers - 1 & ~peers).bit_count()) + ahead
+
+
+def read_tile(keys: Data, start: int, first: int, run: int) -> list[Any]:
+    """An item's keys, `LANES` apart. Past the end come some that stay last."""
+    at = start + first
+    if start + run * RADIX <= len(keys):
+        return [keys[at + k * LANES] for k in range(run)]
+    last = last_key(keys.dtype)
+    return [keys[at + k * LANES] if at + k * LANES < len(keys) else last for k in range(run)]
+
+
+@tg.kernel(checked=False)
+def move_tiles(
+    target: Items, source: Items, starts: Data, byte: int, tiles: int, run: tg.Const[int]
+) -> None:
+    t, length, tile = tg.local_id(0), len(source.keys), RADIX * run
+    places = tg.local_array((SUBGROUPS, RADIX), np.uint32)  # at first, counts
+    offsets = tg.local_array(RADIX, np.int64)  # from a place in the sorted tile to one in `target`
+    ordered = tg.local_array(tile, source.keys.dtype)
+    came_from = tg.local_array(tile, np.uint16)
+    subgroup, written = t // LANES, starts[t, tg.group_id(0)]
+    first = subgroup * LANES * run + t % LANES
+    piece = tg.group_id(0) * tiles * tile
+
+    for start in range(piece, min(piece + tiles * tile, length), tile):
+        keys = read_tile(source.keys, start, first, run)
+        places[:, t] = 0
+        tg.barrier()
+        for key in keys:
+            tg.atomic.add(places, (subgroup, digit(key, byte)), 1)
+        tg.barrier()
+
+        counts = places[:, t].copy()
+        total = np.uint32(counts.sum())
+        place = tg.group.scan(total) - total
+        offsets[t] = written - place
+        written += total
+        for each in range(SUBGROUPS):
+            places[each, t] = place
+            place += counts[each]
+        tg.barrier()
+
+        for k, key in enumerate(keys):
+            place = claim_place(places[subgroup], digit(key, byte))
+            ordered[place] = key
+            if source.origins is not None:
+                came_from[place] = np.uint16(first + k * LANES)
+        tg.barrier()
+
+        for i in range(t, min(length - start, tile), RADIX):
+            to = offsets[digit(ordered[i], byte)] + i
+            target.keys[to] = ordered[i]
+            if source.origins is not None:
+                target.origins[to] = source.origins[start + int(came_from[i])]

@@ -1,0 +1,96 @@
+"""`reduce`. Sums and extremes are the language's own reductions; other functions take a tree."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import triga as tg
+from triga.algorithms import hardware
+from triga.algorithms.hardware import WIDEST_LOAD, ceil_div
+from triga.algorithms.operands import NUMBERS, REALS, Data, as_vector, computed, sum_type
+
+_BUILT_IN = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+_SERIAL_RUN, _PARALLEL_RUN = 1 << 14, 8  # elements that one item combines, on a CPU and on a GPU
+
+
+def reduce(
+    a: Any,
+    op: Literal["sum", "min", "max"] | Callable[[Any, Any], Any] = "sum",
+    *,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Combine all the elements of `a` by "sum", "min", "max" or a function of two values.
+
+    The function must be associative, and need not be commutative. Elements are first converted to
+    `dtype`, which by default is that of `np.sum` for a sum, and otherwise that of `a`. The result
+    is a NumPy scalar, or for a `tg.Array` another, of shape `()`.
+    """
+    if not callable(op) and not (isinstance(op, str) and op in _BUILT_IN):
+        raise ValueError(f'`op` must be "sum", "min", "max" or a function, not {op!r}')
+    values = as_vector("a", a, REALS if op in ("min", "max") else NUMBERS)
+    if values.size == 0 and op != "sum":
+        raise ValueError("`a` is empty, and only a sum has a value for no elements")
+    kind = sum_type(values, values.dtype if dtype is None and op != "sum" else dtype)
+
+    def fill(out: tg.Array, values: tg.Array) -> None:
+        if callable(op):
+            _by_tree(out, values, op)
+        else:
+            _by_loop(out, values, op)
+
+    result = computed(fill, (), kind, values)
+    return result if isinstance(result, tg.Array) else result[()]
+
+
+def _by_loop(out: tg.Array, a: tg.Array, op: str) -> None:
+    device, kind = hardware.current(), out.dtype
+    if op == "sum" and kind.char in "fF" and device.float64:
+        kind = np.result_type(kind, np.float64)  # as exact as NumPy's sum by pairs, and no slower
+    width = 1 if device.is_serial else WIDEST_LOAD // a.dtype.itemsize
+    fold(out, a, _BUILT_IN[op], kind.type, width)
+
+
+@tg.kernel
+def fold(out: Data, a: Data, op: Any, kind: Any, width: tg.Const[int]) -> None:
+    """Each iteration takes `width` neighbours, which a GPU loads at once."""
+    total = kind(0 if op is np.add else a[0])
+    for row in tg.parallel(len(a) // width):
+        for k in range(width):
+            total = op(total, kind(a[row * width + k]))
+    for i in range(len(a) // width * width, len(a)):
+        total = op(total, kind(a[i]))
+    out[()] = total
+
+
+def _by_tree(out: tg.Array, a: tg.Array, op: Callable[[Any, Any], Any]) -> None:
+    device = hardware.current()
+    run = _SERIAL_RUN if device.is_serial else _PARALLEL_RUN
+    while True:
+        groups = ceil_div(len(a), run * device.group_size)
+        partial = out.reshape(1) if groups == 1 else tg.empty(groups, out.dtype)
+        fold_tiles[groups, device.group_size](partial, a, op, run)
+        if groups == 1:
+            return
+        a = partial
+
+
+@tg.kernel(checked=False)
+def fold_tiles(partial: Data, a: Data, op: Any, run: tg.Const[int]) -> None:
+    """Only neighbours are ever combined, left with right, so no identity is needed."""
+    t, size, kind = tg.local_id(0), tg.local_size(0), partial.dtype.type
+    totals = tg.local_array(size, kind)
+    first = tg.global_id(0) * run
+    if first < len(a):
+        total = kind(a[first])
+        for i in range(first + 1, min(first + run, len(a))):
+            total = kind(op(total, kind(a[i])))
+        totals[t] = total
+    for level in range((size - 1).bit_length()):
+        tg.barrier()
+        step = 1 << level
+        if t % (2 * step) == 0 and first + step * run < len(a):
+            totals[t] = kind(op(totals[t], totals[t + step]))
+    if t == 0:
+        partial[tg.group_id(0)] = totals[0]

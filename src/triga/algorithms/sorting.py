@@ -1,0 +1,56 @@
+"""`sort` and `argsort`: the checks, and the choice of an algorithm."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+import triga as tg
+from triga.algorithms import bitonic, hardware, radix_buckets, radix_tiles
+from triga.algorithms.keys import Items, number
+from triga.algorithms.operands import REALS, Operand, as_array, as_dtype, computed
+
+Method: TypeAlias = Literal["radix", "bitonic"]
+
+
+def sort(a: Any, *, method: Method = "radix") -> Operand:
+    """A sorted copy of a vector. As in NumPy, -0.0 ties with 0.0, and NaN comes last.
+
+    "radix" is the quicker, and keeps ties in order. "bitonic" needs no memory beside the result.
+    """
+    keys = _as_keys(a, method)
+
+    def fill(out: tg.Array, keys: tg.Array) -> None:
+        _sort_into(Items(out, None), Items(keys, None), method)
+
+    return computed(fill, keys.size, as_dtype("`a`", keys.dtype, REALS), keys)
+
+
+def argsort(a: Any, *, method: Method = "radix") -> Operand:
+    """The int64 indices that would sort a vector. With either method, ties keep their order."""
+    keys = _as_keys(a, method)
+
+    def fill(out: tg.Array, keys: tg.Array) -> None:
+        origins = tg.empty(len(keys), np.int64)
+        number(origins)
+        _sort_into(Items(tg.empty(len(keys), keys.dtype), out), Items(keys, origins), method)
+
+    return computed(fill, keys.size, np.int64, keys)
+
+
+def _as_keys(a: Any, method: Method) -> Operand:
+    if method not in ("radix", "bitonic"):
+        raise ValueError(f'`method` must be "radix" or "bitonic", not {method!r}')
+    keys = as_array("a", a, REALS)
+    if keys.ndim != 1:
+        raise ValueError(f"`a` must be a vector, but its shape is {keys.shape}")
+    return keys
+
+
+def _sort_into(target: Items, source: Items, method: Method) -> None:
+    device = hardware.current()
+    if method == "bitonic":
+        bitonic.sort_into(target, source, device)
+    elif radix_tiles.fits(device):
+        radix_tiles.sort_into(target, source, device)
+    else:
+        radix_buckets.sort_into(target, source, device)
