@@ -48,6 +48,15 @@ def test_the_group_size_reaches_the_generated_code():
     assert "__launch_bounds__(96 " in churn.source("cuda", x, x)
 
 
+def test_a_cap_on_registers_never_exceeds_what_the_group_can_have(nvrtc):
+    churn, x = fresh_kernel(), np.ones(100)
+    for size, expected in ((128, 200), (1024, 64)):
+        tg.tune(churn, x, x, group_size=size, max_registers=200)
+        source = churn.source("cuda", x, x)
+        assert f"__maxnreg__({expected})" in source
+    assert nvrtc(source)
+
+
 @tg.kernel
 def append(out, count, room: tg.Const):
     own = tg.local_array(room, np.int64)
@@ -75,10 +84,11 @@ def test_a_group_kernel_starts_afresh_each_time_and_skips_what_cannot_fit(compil
 @pytest.mark.parametrize(
     ("k", "choices", "error", "words"),
     [
-        (append, {"rooms": [1]}, TypeError, "This kernel has `group_size`, `room`"),
+        (append, {"rooms": [1]}, TypeError, "This kernel has `group_size`, .*, `room`"),
         (append, {"count": [1]}, TypeError, "no parameter annotated"),
         (append, {"room": []}, ValueError, "no values of `room`"),
         (append, {"group_size": [0]}, ValueError, "at least 1"),
+        (append, {"max_registers": [8]}, ValueError, "from 24 to 255"),
         (append[1, 1], {"group_size": [1]}, TypeError, "grid=lambda"),
         (append.py_func, {}, TypeError, "takes a kernel"),
     ],

@@ -45,7 +45,7 @@ def scan_into(out: tg.Array, a: tg.Array, exclusive: bool, device: Hardware) -> 
 
 
 def nothing(like: Data) -> Any:
-    """What changes no sum. For floats that is -0.0, as 0.0 would turn a -0.0 into itself."""
+    """What changes no sum. For floats that is -0.0, as -0.0 + 0.0 is 0.0."""
     return like.dtype.type(False) if like.dtype.kind == "b" else -like.dtype.type(0)
 
 
@@ -54,9 +54,8 @@ def term(a: Data, i: int, like: Data) -> Any:
 
 
 def before_tile(ends: Data, exclusive: bool) -> Any:
-    if tg.group_id(0) > 0:
-        return ends[tg.group_id(0) - 1]
-    return ends.dtype.type(0) if exclusive else nothing(ends)
+    start = ends.dtype.type(0) if exclusive else nothing(ends)
+    return start + ends[tg.group_id(0) - 1] if tg.group_id(0) > 0 else start
 
 
 @tg.kernel

@@ -67,7 +67,8 @@ def _on_gpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
     while 2 * depth * (2 * block + 4) * c.dtype.itemsize > device.local_bytes:
         depth //= 2
     groups = ceil_div(c.shape[1], block), ceil_div(c.shape[0], block)
-    multiply_in_registers[groups, SIDE * SIDE](c, a, b, patch, depth)
+    kernel = multiply_two_at_once if c.dtype.itemsize <= 4 else multiply_in_registers
+    kernel[groups, SIDE * SIDE](c, a, b, patch, depth)
 
 
 def _on_cpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
@@ -84,10 +85,12 @@ def element(a: Data, i: int, j: int, kind: Any) -> Any:
     return kind(a[i, j]) if i < a.shape[0] and j < a.shape[1] else kind(0)
 
 
-def elements(a: Data, i: int, j: int, count: int, kind: Any) -> list[Any]:
-    if i < a.shape[0] and j + count <= a.shape[1]:
-        return [kind(a[i, j + k]) for k in range(count)]
-    return [element(a, i, j + k, kind) for k in range(count)]
+def read_runs(a: Data, top: int, left: int, rows: int, columns: int, kind: Any) -> list[Any]:
+    """This item's share of the slab whose corner is at (top, left)."""
+    run, starts = shares(rows, columns)
+    if top + rows <= a.shape[0] and left + columns <= a.shape[1]:
+        return [[kind(a[top + i, left + j + k]) for k in range(run)] for i, j in starts]
+    return [[element(a, top + i, left + j + k, kind) for k in range(run)] for i, j in starts]
 
 
 def shares(rows: int, columns: int) -> tuple[int, list[tuple[int, int]]]:
@@ -98,9 +101,18 @@ def shares(rows: int, columns: int) -> tuple[int, list[tuple[int, int]]]:
     return run, [(i, j * run) for i, j in places]
 
 
-def patch_of(row: Data, position: int, patch: int) -> Data:
-    """An item's part of a row of the block: runs of four, with the other items' runs between."""
-    return np.array([row[(k // 4 * SIDE + position) * 4 + k % 4] for k in range(patch)])
+def write_run(c: Data, i: int, j: int, values: Data) -> None:
+    if i < c.shape[0] and j + len(values) <= c.shape[1]:
+        c[i, j : j + len(values)] = values
+    elif i < c.shape[0]:
+        for k, value in enumerate(values):
+            if j + k < c.shape[1]:
+                c[i, j + k] = value
+
+
+def spread(k: int, position: int) -> int:
+    """Where row or column k of a patch is in the block: in runs of four, with others' between."""
+    return (k // 4 * SIDE + position) * 4 + k % 4
 
 
 @tg.kernel
@@ -117,8 +129,8 @@ def multiply_in_registers(
 
     def fetch(start: int) -> tuple[list[Any], list[Any]]:
         return (
-            [elements(a, top + i, start + k, run, kind) for i, k in in_a],
-            [elements(b, start + k, left + j, run, kind) for k, j in in_b],
+            read_runs(a, top, start, block, depth, kind),
+            read_runs(b, start, left, depth, block, kind),
         )
 
     sums = np.zeros((patch, patch), kind)
@@ -132,14 +144,17 @@ def multiply_in_registers(
         tg.barrier()
         from_a, from_b = fetch((slab + 1) * depth)
         for k in range(depth):
-            sums += np.outer(patch_of(a_slab[k], down, patch), patch_of(b_slab[k], across, patch))
+            column = a_slab[k, [spread(m, down) for m in range(patch)]]
+            row = b_slab[k, [spread(n, across) for n in range(patch)]]
+            sums += np.outer(column, row)
 
     for m in range(patch):
-        for n in range(patch):
-            i = top + (m // 4 * SIDE + down) * 4 + m % 4
-            j = left + (n // 4 * SIDE + across) * 4 + n % 4
-            if i < c.shape[0] and j < c.shape[1]:
-                c[i, j] = sums[m, n]
+        for n in range(0, patch, 4):
+            write_run(c, top + spread(m, down), left + spread(n, across), sums[m, n : n + 4])
+
+
+# With narrow elements, two groups fit one compute unit, and work while the other waits.
+multiply_two_at_once = tg.kernel(multiply_in_registers, max_registers=128)
 
 
 @tg.kernel(checked=False)

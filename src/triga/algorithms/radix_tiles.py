@@ -19,7 +19,7 @@ from triga.algorithms.prefixes import scan_into
 RADIX = 256  # also the size of a group, in which each item looks after one digit
 LANES = 32
 SUBGROUPS = RADIX // LANES
-LONGEST_RUN = 24  # keys that an item holds
+LONGEST_RUN = {4: 20, 8: 12}  # keys that an item has registers for, by the size of their ordinals
 PIECES_PER_UNIT = 64
 _TABLE_BYTES = RADIX * (4 * SUBGROUPS + 8) + 2048
 
@@ -30,8 +30,8 @@ def fits(device: Hardware) -> bool:
 
 def sort_into(target: Items, source: Items, device: Hardware) -> None:
     length, passes = len(source.keys), source.keys.dtype.itemsize
-    item_bytes = max(passes, 4) + 2 * (source.origins is not None)
-    run = min((device.local_bytes - _TABLE_BYTES) // (RADIX * item_bytes), LONGEST_RUN)
+    room = (device.local_bytes - _TABLE_BYTES) // (passes + 2 * (source.origins is not None))
+    run = min(room // RADIX, LONGEST_RUN[max(passes, 4)])
     groups, tiles = device.pieces(length, RADIX * run, PIECES_PER_UNIT)
     counts, starts = tg.empty((RADIX, groups), np.uint32), tg.empty((RADIX, groups), np.int64)
     width, spare = WIDEST_LOAD // passes, spare_like(source, length)
@@ -78,7 +78,7 @@ def read_tile(keys: Data, start: int, first: int, run: int) -> list[Any]:
     return [keys[at + k * LANES] if at + k * LANES < len(keys) else last for k in range(run)]
 
 
-@tg.kernel(checked=False)
+@tg.kernel(checked=False, max_registers=80)
 def move_tiles(
     target: Items, source: Items, starts: Data, byte: int, tiles: int, run: tg.Const[int]
 ) -> None:
@@ -90,6 +90,12 @@ def move_tiles(
     subgroup, written = t // LANES, starts[t, tg.group_id(0)]
     first = subgroup * LANES * run + t % LANES
     piece = tg.group_id(0) * tiles * tile
+
+    def write_out(i: int, start: int) -> None:
+        to = offsets[digit(ordered[i], byte)] + i
+        target.keys[to] = ordered[i]
+        if source.origins is not None:
+            target.origins[to] = source.origins[start + int(came_from[i])]
 
     for start in range(piece, min(piece + tiles * tile, length), tile):
         keys = read_tile(source.keys, start, first, run)
@@ -116,8 +122,9 @@ def move_tiles(
                 came_from[place] = np.uint16(first + k * LANES)
         tg.barrier()
 
-        for i in range(t, min(length - start, tile), RADIX):
-            to = offsets[digit(ordered[i], byte)] + i
-            target.keys[to] = ordered[i]
-            if source.origins is not None:
-                target.origins[to] = source.origins[start + int(came_from[i])]
+        if start + tile <= length:  # and with no test between them, all the writes overlap
+            for k in range(run):
+                write_out(k * RADIX + t, start)
+        else:
+            for i in range(t, length - start, RADIX):
+                write_out(i, start)

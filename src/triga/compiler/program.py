@@ -70,9 +70,8 @@ class Program:
                 waits = gated or (self.can_fail and number > 0)
                 placed = gpu.schedule(stage, open_ended, waits, options, target)
                 self._on_gpu.append(placed)
-                functions.append(
-                    Function(name, pipeline.finish(placed.body, expander), placed.size)
-                )
+                block = pipeline.finish(placed.body, expander)
+                functions.append(Function(name, block, placed.size, None, options.max_registers))
         limits.check(kernel.name, functions, target)
 
         reported = [

@@ -71,6 +71,7 @@ class Options:
     checked: bool = True
     fast_math: bool = False
     group_size: int | None = None
+    max_registers: int | None = None
 
 
 @dataclass(frozen=True)

@@ -221,10 +221,15 @@ def kernel(
     checked: bool = ...,
     fast_math: bool = ...,
     group_size: int | None = ...,
+    max_registers: int | None = ...,
 ) -> Kernel: ...
 @overload
 def kernel(
-    *, checked: bool = ..., fast_math: bool = ..., group_size: int | None = ...
+    *,
+    checked: bool = ...,
+    fast_math: bool = ...,
+    group_size: int | None = ...,
+    max_registers: int | None = ...,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -233,15 +238,25 @@ def kernel(
     checked: bool = True,
     fast_math: bool = False,
     group_size: int | None = None,
+    max_registers: int | None = None,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Mark a function as a kernel. It is compiled when first called, for the types it is given.
 
     `checked=False` drops the index checks that cannot be proved away. `fast_math=True` allows
     quicker and less exact arithmetic. On a GPU, loops run in groups of `group_size` items.
+    On CUDA an item gets at most `max_registers`, so that more groups can run at once.
     """
     if group_size is not None:
         (group_size, _, _) = _triple("group_size", [group_size], least=1)
-    make = functools.partial(Kernel, checked=checked, fast_math=fast_math, group_size=group_size)
+    if max_registers is not None and max_registers not in range(24, 256):
+        raise ValueError(f"max_registers must be an int from 24 to 255, not {max_registers!r}")
+    make = functools.partial(
+        Kernel,
+        checked=checked,
+        fast_math=fast_math,
+        group_size=group_size,
+        max_registers=max_registers and int(max_registers),
+    )
     return make if function is None else make(function)
 
 

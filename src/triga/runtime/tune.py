@@ -18,6 +18,7 @@ from triga.runtime.submit import wait
 
 Choice: TypeAlias = dict[str, Any]
 
+_OPTIONS = "group_size", "max_registers"
 _FORMAT = "tuning 1"
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 50, 0.05
 
@@ -27,6 +28,7 @@ class Tuned:
 
     def __init__(self, original: Kernel, choice: Choice) -> None:
         options = dict(original._options)
+        options["max_registers"] = choice.get("max_registers", options["max_registers"])
         if not isinstance(
             size := choice.get("group_size", ()), tuple
         ):  # as a group kernel's may be
@@ -49,9 +51,9 @@ def tune(
 ) -> dict[str, Any]:
     """Time `k(*args)` under every combination of choices, and return the quickest as a dict.
 
-    A choice is a list of values for `group_size`, or for a parameter annotated `tg.Const`. Other
-    keywords go to the kernel. For a group kernel, pass `k[groups, size]`, or a function `grid`
-    that takes the choices by name and gives `(groups, size)`.
+    A choice is a list of values for `group_size`, `max_registers` or a parameter annotated
+    `tg.Const`. Other keywords go to the kernel. For a group kernel, pass `k[groups, size]`, or a
+    function `grid` that takes the choices by name and gives `(groups, size)`.
 
     The arguments are left as they were. From then on, launches on the current device take the
     winner for whatever they leave out. It is kept on disk, so the same call in a later run times
@@ -88,14 +90,14 @@ def _sort_out(k: Launcher, given: Choice) -> tuple[dict[str, list[Any]], Choice]
     constants = [names[number] for number in k._kernel._constants]
     lists, keywords = {}, {}
     for name, value in given.items():
-        if name in constants or name == "group_size":
+        if name in constants or name in _OPTIONS:
             lists[name] = list(value) if isinstance(value, list | tuple | range) else [value]
             if not lists[name]:
                 raise ValueError(f"there are no values of `{name}` to choose from")
         elif name in names and not isinstance(value, list | range):
             keywords[name] = value
         else:
-            tunable = ", ".join(f"`{each}`" for each in ("group_size", *constants))
+            tunable = ", ".join(f"`{each}`" for each in (*_OPTIONS, *constants))
             raise TypeError(
                 f"`{name}` cannot be tuned, as it is no parameter annotated `tg.Const`. "
                 f"This kernel has {tunable}"

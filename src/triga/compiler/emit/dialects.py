@@ -21,6 +21,8 @@ class Spelling:
     barrier: str
     fence: str
     signed_wraps: bool
+    capped_kernel: str = ""  # takes the most registers that an item may have
+    unroll: str = ""
 
 
 SPELLINGS: dict[Dialect, Spelling] = {
@@ -49,6 +51,8 @@ SPELLINGS: dict[Dialect, Spelling] = {
         barrier="__syncthreads();",
         fence="__threadfence();",
         signed_wraps=False,
+        capped_kernel='extern "C" __global__ void __maxnreg__({registers})',
+        unroll='_Pragma("unroll") ',
     ),
     "opencl": Spelling(
         kernel="__kernel __attribute__((reqd_work_group_size({x}, {y}, {z}))) void",

@@ -19,6 +19,7 @@ from triga.compiler.ir.types import BOOL, U8, component
 from triga.compiler.signature import Triple
 
 _FROM_HARDWARE = ("local_id", "group_id", "lane", "chunk", "clean", "address")
+_REGISTERS_PER_GROUP = 65536
 
 
 class Function(NamedTuple):
@@ -26,6 +27,7 @@ class Function(NamedTuple):
     body: ir.Block
     size: Triple
     pieces: ir.Value | None = None  # of a parallel stage on the CPU
+    registers: int | None = None  # the most that an item may have
 
 
 class Module:
@@ -81,11 +83,7 @@ class Module:
         return f"{self.spelling.storage['table']}{type_name(table.type)} {name}[] = {{{items}}};"
 
     def _function(self, function: Function) -> list[str]:
-        body, (x, y, z), shared = (
-            function.body,
-            function.size,
-            self.spelling.pointer.get("frame", ""),
-        )
+        body, shared = function.body, self.spelling.pointer.get("frame", "")
         parameters = [f"{shared}u64 *status", f"{shared}u8 *frame"]
         opening = []
         for array in self.arrays:
@@ -107,13 +105,21 @@ class Module:
         wanted = dict.fromkeys([ir.input_("tag"), *_inputs(body)])
         opening += [self._input(value) for value in wanted if value.name not in ("lane", "chunk")]
         return [
-            f"{self.spelling.kernel.format(x=x, y=y, z=z)} {function.name}(",
+            f"{self._qualifiers(function)} {function.name}(",
             ",\n".join(f"    {parameter}" for parameter in parameters) + ")",
             "{",
             *(f"    {line}" for line in opening),
             *self._emitter(function).lines(),
             "}",
         ]
+
+    def _qualifiers(self, function: Function) -> str:
+        x, y, z = function.size
+        if function.registers is None or not self.spelling.capped_kernel:
+            return self.spelling.kernel.format(x=x, y=y, z=z)
+        # Whole warps take registers, eight at a time, from one of four equal files.
+        room = _REGISTERS_PER_GROUP // (-(-x * y * z // 128) * 128) // 8 * 8
+        return self.spelling.capped_kernel.format(registers=min(function.registers, room))
 
     def _emitter(self, function: Function) -> Emitter:
         body = function.body

@@ -47,6 +47,7 @@ _ATOMIC_RESULTS = {
     "cas": "",
 }
 _LONGEST_EXPRESSION = 70
+_LARGEST_UNROLLED = 2048  # statements
 
 
 def type_name(type: Type) -> str:
@@ -251,6 +252,7 @@ class Emitter:
         if span:
             counter, start, _, step = self.names[span.counter], *map(self.text, span[1:])
             header = f"for ({counter} = {start}; {self.lasts(span)}; {counter} += {step})"
+            header = self.spelling.unroll * _is_worth_unrolling(loop, span) + header
         with self.braces(header):
             self.block(loop.head)
             if loop.head.yields[0] is not ir.TRUE:
@@ -302,6 +304,17 @@ class Emitter:
             return f"{wrapping}({', '.join(args)})"
         text = f"{args[0]} {SIGNS[name]} {args[1]}"
         return f"{narrow}({text})" if narrow else text
+
+
+def _is_worth_unrolling(loop: ir.Loop, span: ir.Span) -> bool:
+    """A short loop over a tile in local memory, whose addresses then cost nothing."""
+    start, stop, step = map(known, span[1:])
+    if None in (start, stop, step) or loop.head.statements:
+        return False
+    body, turns = loop.body.statements, len(range(start, stop, step))
+    loads = [s for s in body if not isinstance(s, ir.Op)]
+    reads_tile = all(isinstance(s, ir.Load) and s.buffer.space == "local" for s in loads)
+    return bool(loads) and reads_tile and turns <= 32 and turns * len(body) <= _LARGEST_UNROLLED
 
 
 def direction(step: ir.Value) -> int:

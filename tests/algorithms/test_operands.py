@@ -1,0 +1,100 @@
+"""What every algorithm takes and gives, on which devices, and what it refuses."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.algorithms.support import assert_identical, small_integers
+from tests.conftest import need_device
+from triga import algorithms
+from triga.algorithms import (
+    argsort,
+    count_primes,
+    histogram,
+    largest_prime,
+    matmul,
+    reduce,
+    scan,
+    sort,
+)
+
+
+def check_all(length, wrap=np.asarray):
+    keys, square = small_integers(length, "f4"), small_integers((5, 5), "f4")
+    a, m = wrap(keys), wrap(square)
+    pairs = [
+        (reduce(a), keys.sum()),
+        (reduce(a, np.maximum), keys.max()),
+        (scan(a), keys.cumsum()),
+        (histogram(a, 9, (-4, 5)), np.histogram(keys, 9, (-4, 5))[0]),
+        (argsort(a), np.argsort(keys, kind="stable")),
+        (sort(a, method="bitonic"), np.sort(keys)),
+        (matmul(m, square), square @ square),
+    ]
+    for actual, expected in pairs:
+        assert isinstance(actual, tg.Array) == isinstance(a, tg.Array)
+        assert_identical(np.asarray(actual), np.asarray(expected))
+    assert_identical(np.asarray(a), small_integers(length, "f4"))
+    assert (count_primes(200), largest_prime(200)) == (46, 199)
+
+
+@pytest.mark.parametrize("spec", ["cpu", "sim", "sim+sim", "cpu+sim", "opencl"])
+def test_arrays_that_stay_on_their_devices(spec, pytestconfig):
+    with tg.on(spec if "+" in spec else need_device(spec, pytestconfig)):
+        check_all(40_009, tg.array)
+
+
+def test_in_the_interpreter():
+    with tg.on("debug"):
+        check_all(101)
+
+
+@pytest.mark.slow
+def test_the_kernels_for_gpus_have_no_races(as_a_gpu, monkeypatch):
+    monkeypatch.setattr(algorithms.primes, "SPOKES", algorithms.primes.SPOKES[:46])  # up to 200
+    with tg.on("debug"):
+        check_all(2311)
+
+
+def test_nothing_comes_back_from_a_device_unasked(as_a_gpu):
+    a = tg.array(small_integers(5003, "f4"))
+    with tg.on("sim"), tg.trace() as t:
+        reduce(scan(a)), argsort(a), histogram(a, 9, (-4, 5))
+    assert t.bytes_to_host == 0
+
+
+def test_lists_views_and_other_byte_orders():
+    grid = small_integers((6, 8), "f4")
+    assert_identical(scan(grid.T), grid.T.cumsum())
+    assert_identical(scan(tg.array(grid)[:, ::2]).numpy(), grid[:, ::2].cumsum())
+    assert_identical(sort(grid[0].astype(">f4")), np.sort(grid[0]))
+    assert reduce(np.float32(3)) == reduce([np.float32(1), np.float32(2)]) == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: reduce([1], "mean"), ValueError, '"sum", "min", "max" or a function'),
+        (lambda: reduce([], "min"), ValueError, "is empty"),
+        (lambda: reduce([], max), ValueError, "is empty"),
+        (lambda: reduce([1j], "max"), TypeError, "complex128"),
+        (lambda: reduce(["a"]), TypeError, "must be of bools, integers"),
+        (lambda: reduce(np.ma.array([1])), TypeError, "masked"),
+        (lambda: scan([0.5], dtype=int), TypeError, "cannot be combined in int64"),
+        (lambda: scan(np.zeros(1, np.float16)), TypeError, "float16"),
+        (lambda: histogram([1], 0), ValueError, "at least 1"),
+        (lambda: histogram([1], [0, 1]), TypeError, "`bins` must be an integer"),
+        (lambda: histogram([1], 2, (1, 0)), ValueError, "max must be larger"),
+        (lambda: histogram([1], 2, (0, np.inf)), ValueError, "not finite"),
+        (lambda: sort([[1]]), ValueError, "must be a vector"),
+        (lambda: argsort([1], method="quick"), ValueError, '"radix" or "bitonic"'),
+        (lambda: matmul([[1, 2]], [[1, 2]]), ValueError, "no matrix product"),
+        (lambda: matmul(2, [1]), ValueError, "no matrix product"),
+        (lambda: count_primes(1e6), TypeError, "`limit` must be an integer"),
+        (lambda: count_primes(2**60), ValueError, "at most"),
+        (lambda: largest_prime(2), ValueError, "no prime below 2"),
+    ],
+)
+def test_bad_input(call, error, words):
+    with pytest.raises(error, match=words):
+        call()

@@ -1,0 +1,63 @@
+"""`sort` and `argsort`, beside NumPy's stable sort."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from tests.algorithms.support import LENGTHS, any_bits, assert_identical, dtypes
+from triga.algorithms import argsort, radix_buckets, sort
+
+
+def orders(length, dtype):
+    keys = any_bits(length, dtype)
+    return keys, np.sort(keys), np.sort(keys)[::-1].copy(), keys[:1].repeat(length)
+
+
+@dtypes("i4", "f8")
+def test_sort(device, dtype):
+    for length in LENGTHS:
+        for keys in orders(length, dtype):
+            assert sort(keys).tobytes() == keys[np.argsort(keys, kind="stable")].tobytes()
+
+
+@dtypes("u1", "f4")
+def test_argsort_is_stable(device, dtype):
+    for length in LENGTHS:
+        for keys in orders(length, dtype):
+            assert_identical(argsort(keys), np.argsort(keys, kind="stable"))
+
+
+@dtypes("f4")
+def test_bitonic(device, dtype):
+    for length in (0, 1, 2, 257, 1024, 5003):
+        for keys in orders(length, dtype):
+            np.testing.assert_array_equal(sort(keys, method="bitonic"), np.sort(keys), strict=True)
+            assert_identical(argsort(keys, method="bitonic"), np.argsort(keys, kind="stable"))
+
+
+def test_keys_that_crowd_together(device):
+    random, length = np.random.default_rng(0), 4 * radix_buckets.FITS_CACHE + 1
+    crowds = [
+        random.integers(-3, 3, length),
+        np.where(random.random(length) < 0.01, 2**31 - 1, random.integers(0, 1 << 14, length)),
+        random.integers(0, 2**31, length) >> random.integers(0, 32, length),
+    ]
+    for keys in crowds:
+        assert_identical(sort(keys.astype(np.int32)), np.sort(keys).astype(np.int32))
+        floats = keys.astype(np.int32).view(np.float32)
+        assert_identical(argsort(floats), np.argsort(floats, kind="stable"))
+
+
+@pytest.mark.parametrize(("most", "spare_copies"), [(2**31, 0.1), (2**15, 1.1)])
+def test_the_memory_that_a_sort_takes_on_the_cpu(most, spare_copies):
+    keys = np.random.default_rng(0).integers(0, most, 4_000_037, np.int32)
+    keys[0] = 2**31 - 1  # which puts small keys all in one bucket
+    sort(keys)
+    tracemalloc.start()
+    try:
+        result = sort(keys)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert result.nbytes <= peak < result.nbytes + spare_copies * keys.nbytes
