@@ -1,0 +1,182 @@
+"""D = 1 − κH on packed fields, and its solution by way of the even sites alone.
+
+With M = 1 − κ² H_eo H_oe, solving D x = b comes to M x_e = b_e + κ H_eo b_o, and then
+x_o = b_o + κ H_oe x_e. The residual of M is that of D.
+"""
+
+from __future__ import annotations
+
+import cmath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import triga as tg
+from triga import mpi
+from triga.lattice import hopping
+from triga.lattice.checkerboard import EVEN, ODD, SPACE, Checkerboard, Halo
+from triga.lattice.hopping import AHEAD, BEHIND, Layout, Stencil
+from triga.lattice.links import TIME, Reverse
+from triga.lattice.su3 import Matrix, dagger, inverse
+from triga.linalg.iterative import Convergence, Solver, in_single_precision
+from triga.linalg.krylov import BiCGStab, Iteration, NormalEquations, Space
+
+METHODS = "cg", "bicgstab"
+
+
+@dataclass(frozen=True)
+class Quark:
+    """The parameters of D."""
+
+    kappa: float
+    boundary: Sequence[complex] = (1, 1, 1, -1)  # along x, y, z and t
+    mu: complex = 0.0
+
+    def __post_init__(self) -> None:
+        if not abs(self.kappa) < 1e3 or isinstance(self.kappa, complex):
+            raise ValueError(f"kappa must be a real number, usually near 0.13, not {self.kappa}")
+        if not abs(self.mu) < 50:
+            raise ValueError(f"the chemical potential is in lattice units, and cannot be {self.mu}")
+        if np.shape(self.boundary) != (4,) or not np.allclose(np.abs(self.boundary), 1, 1e-6):
+            raise ValueError(
+                "the boundary takes four phases of modulus one, for x, y, z and t, as in "
+                f"(1, 1, 1, -1); not {self.boundary}"
+            )
+
+    def weights(self, mu: int, extent: int) -> NDArray[np.complex128]:
+        """What multiplies the link that leads from each slice to the next."""
+        weights = np.full(extent, cmath.exp(self.mu) if mu == TIME else 1, np.complex128)
+        weights[-1] *= self.boundary[mu]
+        return weights
+
+
+def unchanged(a: Matrix) -> Matrix:
+    return a
+
+
+def inverse_of_dagger(a: Matrix) -> Matrix:
+    return inverse(dagger(a))
+
+
+class Dirac:
+    """The operator in one precision. `set_links` must come before any use.
+
+    D† is γ₅ D γ₅ with every link, its weight included, replaced by the inverse of its adjoint. In
+    SU(3) that leaves the links as they are, and only a `complexified` operator stores a second set.
+    """
+
+    def __init__(
+        self,
+        board: Checkerboard,
+        quark: Quark,
+        real: np.dtype[Any],
+        link_rows: int = 3,
+        *,
+        complexified: bool = False,
+    ) -> None:
+        self.board, self.kappa, self.real = board, float(quark.kappa), real
+        self.layout = Layout(board.sites, link_rows)
+        shape = 2, board.lines, 4, 2, 6 * link_rows * board.sites
+        links = tg.empty(shape, real)
+        adjoint_links = tg.empty(shape, real) if complexified else links
+        self._packing: list[tuple[tg.Array, Reverse, Reverse]] = (
+            [(links, unchanged, inverse), (adjoint_links, inverse_of_dagger, dagger)]
+            if complexified
+            else [(links, unchanged, dagger)]
+        )
+        weights = [quark.weights(mu, extent) for mu, extent in enumerate(board.lattice.dims)]
+        self._stencils = (
+            self._make_stencils(links, weights, swap=0),
+            self._make_stencils(adjoint_links, [1 / each.conj() for each in weights], swap=1),
+        )
+        self._halo = Halo(board, real) if board.faces else None
+        self._odd = tg.zeros(board.spinors(real).shape[1:], real)
+
+    def _make_stencils(
+        self, links: tg.Array, weights: list[NDArray[Any]], swap: int
+    ) -> list[Stencil]:
+        board = self.board
+        is_real = not any(each.imag.any() for each in weights)  # which saves a tenth of the work
+        dtype = self.real if is_real else np.result_type(self.real, np.complex64)
+        sides = [np.empty((len(each), 2), dtype) for each in weights]
+        for both, ahead in zip(sides, weights, strict=True):
+            ahead = ahead.real if is_real else ahead
+            both[:, AHEAD], both[:, BEHIND] = ahead, 1 / np.roll(ahead, 1)
+        in_space = tg.array(np.stack([sides[mu][board.positions[:, mu]] for mu in SPACE], axis=1))
+        in_time = tg.array(sides[TIME].reshape(board.sites, 2, 2).transpose(1, 2, 0))
+        shared = in_space, in_time, tg.array(swap, np.int32)
+        return [
+            Stencil(links[parity], board.neighbours, board.starts[parity], *shared)
+            for parity in (EVEN, ODD)
+        ]
+
+    def set_links(self, u: tg.Array) -> None:
+        """From a gauge field whose halos are filled."""
+        board = self.board
+        for packed, ahead, behind in self._packing:
+            hopping.pack_links(packed, u, board.places, board.starts, ahead, behind, self.layout)
+
+    def hop(
+        self,
+        parity: int,
+        out: tg.Array,
+        source: tg.Array | None,
+        factor: float,
+        psi: tg.Array,
+        adjoint: bool = False,
+    ) -> None:
+        """out = source + factor H ψ, where `out` has this parity and ψ the other."""
+        inner, stencil = self.board.inner_lines, self._stencils[adjoint][parity]
+
+        def on_lines(lines: tuple[int, int], halo: tg.Array | None) -> None:
+            start = (0.0, psi) if source is None else (1.0, source)
+            hopping.hop(out, *start, factor, psi, halo, stencil, lines, self.layout)
+
+        if self._halo:
+            self._halo.fetch(psi)
+        if inner:
+            on_lines((0, inner), None)
+        if self._halo:
+            on_lines((inner, self.board.lines), self._halo.lines)
+
+    def apply(self, out: tg.Array, psi: tg.Array, adjoint: bool = False) -> None:
+        for parity in (EVEN, ODD):
+            self.hop(parity, out[parity], psi[parity], -self.kappa, psi[1 - parity], adjoint)
+
+    def schur(self, out: tg.Array, even: tg.Array, adjoint: bool = False) -> None:
+        self.hop(ODD, self._odd, None, 1.0, even, adjoint)
+        self.hop(EVEN, out, even, -(self.kappa**2), self._odd, adjoint)
+
+    def iteration(self, method: str, space: Space) -> Iteration:
+        if method == "bicgstab":
+            return BiCGStab(space, self.schur, None)
+        return NormalEquations(space, self.schur, lambda out, even: self.schur(out, even, True))
+
+
+class Inverter:
+    """Solves D x = b. If it has a `single`, which is D in float32, it iterates with that."""
+
+    def __init__(self, dirac: Dirac, method: str, single: Dirac | None = None) -> None:
+        if method not in METHODS:
+            raise ValueError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
+        lattice, both = dirac.board.lattice, dirac.board.spinors(dirac.real)
+        grid = mpi.Grid(lattice.dims, comm=lattice.comm, ranks=lattice.ranks)
+        self._space, even = (
+            Space(shape, dirac.real, grid) for shape in (both.shape, both.shape[1:])
+        )
+        cheaper = [single.iteration(method, in_single_precision(even))] if single else []
+        self._solver = Solver([*cheaper, dirac.iteration(method, even)])
+        self._dirac, self._source = dirac, even.zeros().whole
+
+    def solve(
+        self, x: tg.Array, b: tg.Array, tol: float | None, maxiter: int | None = None
+    ) -> Convergence:
+        dirac, norm = self._dirac, self._space.norm(self._space.vector(b))
+        dirac.hop(EVEN, self._source, b[EVEN], dirac.kappa, b[ODD])
+        try:
+            return self._solver.solve(x[EVEN], self._source, tol, maxiter, norm=norm)
+        finally:  # an approximation that fell short is completed too
+            dirac.hop(ODD, x[ODD], b[ODD], dirac.kappa, x[EVEN])

@@ -1,0 +1,99 @@
+"""Gauge files. A header is checked against the file's size before anything large is allocated."""
+
+import codecs
+import contextlib
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga import mpi
+from triga.lattice.formats import binary, bridge, lime, milc, nersc
+from triga.lattice.formats.binary import Header, Links
+from triga.lattice.geometry import LINK_BYTES, Four, Lattice, check_dims, spell
+
+__all__ = ["Header", "header_for", "lattice_for", "naming", "read", "size_of", "write"]
+
+CHECKSUMS = {"nersc": binary.NERSC, "ildg": binary.SCIDAC, "milc": binary.MILC}
+FRAMES = {"nersc": nersc.frame, "ildg": lime.frame}
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Puts the file's name before what is wrong with it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def size_of(path: Path) -> int:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a plain file")
+    return status.st_size
+
+
+def read_header(path: Path, dims: Four | None) -> Header:
+    size = size_of(path)
+    with path.open("rb") as file:
+        start = file.read(256).removeprefix(codecs.BOM_UTF8)
+        file.seek(0)
+        if start.lstrip().startswith(b"BEGIN_HEADER"):
+            return nersc.read_header(file, size)
+        if start.startswith(lime.MAGIC):
+            return lime.read_header(file, size, dims)
+        if start[:4] in milc.BYTE_ORDERS:
+            return milc.read_header(file, size)
+        if bridge.BEGINNING.match(start):
+            return bridge.read_header(file, dims)
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError("it is only a Git LFS pointer: fetch the file with `git lfs pull`")
+    if start.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"PK\x03\x04")):
+        raise ValueError("it is compressed: unpack it first")
+    raise ValueError(
+        "it is in no format that Triga knows: NERSC, ILDG, MILC or Bridge++ text"
+        if size
+        else "it is empty"
+    )
+
+
+def read(path: Path, dims: Sequence[int] | None, verify: bool, comm: Any) -> tuple[Header, Links]:
+    """The header, and this rank's links."""
+    given = None if dims is None else check_dims(dims)
+    with mpi.together(comm):
+        header = read_header(path, given)
+    if given and given != header.dims:
+        raise ValueError(f"its dimensions are {spell(header.dims)}, and not {spell(given)}")
+    lattice = lattice_for(header, comm)
+    if header.format == "bridge":
+        return header, bridge.read_links(path, lattice)
+    checked = header if verify else header._replace(checksum=None)
+    return header, binary.read_links(path, checked, CHECKSUMS[header.format], lattice)
+
+
+def lattice_for(header: Header, comm: Any) -> Lattice:
+    lattice = Lattice(header.dims, comm)
+    lattice.refuse_unless_it_fits(4 * LINK_BYTES, "cpu")
+    lattice.refuse_unless_it_fits(2 * 4 * LINK_BYTES)  # as read, and as the kernels want them
+    return lattice
+
+
+def header_for(path: Path, format: str | None, dims: Four, precision: int, rows: int) -> Header:
+    """The header of a file that is to be written."""
+    format = format or ("ildg" if path.suffix.lower() in (".ildg", ".lime") else "nersc")
+    if format.lower() not in FRAMES:
+        raise ValueError(f"the format to write must be {' or '.join(FRAMES)}, not {format!r}")
+    if precision not in (32, 64):
+        raise ValueError(f"the precision must be 32 or 64, not {precision}")
+    if rows != 3 and (rows, format.lower()) != (2, "nersc"):
+        raise ValueError(f"a link is stored as 3 rows, or in NERSC as 2; not as {rows} in {format}")
+    return Header(format.lower(), dims, np.dtype(f">f{precision // 8}"), rows)
+
+
+def write(path: Path, header: Header, lattice: Lattice, links: NDArray[Any]) -> None:
+    checksum, frame = CHECKSUMS[header.format], FRAMES[header.format]
+    binary.write_links(path, header, checksum, lattice, links, frame)

@@ -1,0 +1,176 @@
+"""`Gauge`, and `load`, which reads one from a file and checks it."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import triga as tg
+from triga.lattice import formats
+from triga.lattice import links as kernels
+from triga.lattice.formats import Header
+from triga.lattice.geometry import LINK_BYTES, Lattice, spell
+
+ROUNDING = 1e-4  # the farthest from SU(3) that storing a link can explain
+# Writers print six digits or more, and some compute them in the precision of the file.
+HEADER_TOLERANCE = {4: 1e-5, 8: 1e-6}
+
+
+class Survey(NamedTuple):
+    spatial_plaquette: float
+    temporal_plaquette: float
+    link_trace: float
+    distance_from_su3: float  # of the worst link
+
+    @property
+    def plaquette(self) -> float:
+        return (self.spatial_plaquette + self.temporal_plaquette) / 2
+
+
+class Gauge:
+    """SU(3) links: `links[mu, t, z, y, x, 3, 3]`, with `mu` in the order x, y, z, t.
+
+    Under MPI each rank keeps its part, which `slices` locates, and all must make the same calls.
+    Pass either the whole lattice on every rank, or this rank's part and the whole's `dims`.
+    """
+
+    def __init__(self, links: Any, dims: Sequence[int] | None = None, comm: Any = None) -> None:
+        links = links if isinstance(links, tg.Array) else np.asarray(links)
+        if links.ndim != 7 or links.shape[0] != 4 or links.shape[5:] != (3, 3):
+            raise ValueError(f"links must have the shape (4, t, z, y, x, 3, 3), not {links.shape}")
+        if links.dtype.char not in "FD":
+            links = np.asarray(links, np.complex128)
+        self._lattice = lattice = Lattice(links.shape[4:0:-1] if dims is None else dims, comm)
+        if dims is None and lattice.comm.size > 1:
+            whole = np.ascontiguousarray(links)
+            if len(set(lattice.comm.allgather(zlib.crc32(whole.data)))) > 1:
+                raise ValueError("the ranks have different links: if they are parts, give `dims`")
+            links = whole[:, *lattice.slices].copy()
+        if links.shape[1:5] != lattice.shape:
+            raise ValueError(
+                f"these links span {spell(links.shape[4:0:-1])} sites, but on a lattice of "
+                f"{spell(lattice.dims)} this rank has {spell(lattice.block.extent)}"
+            )
+        self.links: Any = links  #: this rank's part, which is all of it on one rank
+        self.dims = lattice.dims  #: the extents of the whole lattice: x, y, z, t
+        self.slices = lattice.slices  #: this rank's part, as an index into `[t, z, y, x]`
+
+    def __repr__(self) -> str:
+        return f"<Gauge of {spell(self.dims)}>"
+
+    @classmethod
+    def random(
+        cls, dims: Sequence[int], spread: float = 1.0, seed: int = 0, comm: Any = None
+    ) -> Gauge:
+        """Links exp(i `spread` Σ λₐηₐ) with normal η: the unit field at 0, and hot from about 1.
+
+        The field is the same on any number of ranks.
+        """
+        lattice = Lattice(dims, comm)
+        lattice.refuse_unless_it_fits(4 * LINK_BYTES, "cpu")
+        links = np.empty((4, *lattice.shape, 3, 3), np.complex128)
+        if spread == 0:
+            links[...] = np.eye(3)
+        else:
+            kernels.randomise(links, lattice.block, float(spread), seed)
+        return cls(links, dims, comm)
+
+    def plaquette(self) -> float:
+        """The mean of Re tr P / 3 over all six planes."""
+        return self._survey().plaquette
+
+    def link_trace(self) -> float:
+        """The mean of Re tr U / 3."""
+        return self._survey().link_trace
+
+    def polyakov_loop(self) -> complex:
+        """The mean of tr L / 3 over space, where L is the product of the links round time."""
+        total = kernels.sum_polyakov_loops(self._field(), self._lattice.block)
+        return complex(self._lattice.mean(total)) * self.dims[3] / 3
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        precision: int = 64,
+        rows: int = 3,
+    ) -> None:
+        """Writes a "nersc" or "ildg" file, whole or not at all. NERSC can store just two `rows`.
+
+        With no `format`, a name that ends in .ildg or .lime gets ILDG, and any other NERSC.
+        """
+        header = formats.header_for(Path(path), format, self.dims, precision, rows)
+        survey = self._survey()
+        if not math.isfinite(survey.distance_from_su3):
+            raise ValueError("the links hold NaN or infinity")
+        if rows == 2 and survey.distance_from_su3 > ROUNDING:
+            raise ValueError("these links are not in SU(3), so two rows cannot stand for them")
+        header = header._replace(plaquette=survey.plaquette, link_trace=survey.link_trace)
+        formats.write(Path(path), header, self._lattice, np.asarray(self.links))
+
+    def _field(self) -> tg.Array:
+        """A copy on the device, as kernels want it, with its halos filled."""
+        u = self._lattice.field(4, 3, 3)
+        kernels.arrange(u, self.links, self._lattice.block)
+        self._lattice.grid.exchange(u)
+        return u
+
+    def _survey(self, u: tg.Array | None = None) -> Survey:
+        lattice, u = self._lattice, self._field() if u is None else u
+        traces, worst = kernels.inspect(u, lattice.block)
+        spatial, temporal, trace = lattice.mean([*kernels.sum_plaquettes(u, lattice.block), traces])
+        worst = np.max(lattice.comm.allgather(worst))
+        return Survey(float(spatial) / 9, float(temporal) / 9, float(trace) / 12, float(worst))
+
+
+def load(
+    path: str | os.PathLike[str],
+    dims: Sequence[int] | None = None,
+    *,
+    verify: bool = True,
+    comm: Any = None,
+) -> Gauge:
+    """Reads a NERSC, ILDG, MILC or Bridge++ text file, whichever its content shows it to be.
+
+    `dims` is (x, y, z, t), for files that do not hold it. Unless `verify` is off, the checksum and
+    the header's plaquette and link trace must agree with the links. Under MPI each rank reads its
+    own part. A bad file is a `ValueError` that names the cause.
+    """
+    return read(Path(path), dims, verify, comm)[0]
+
+
+def read(
+    path: Path, dims: Sequence[int] | None, verify: bool, comm: Any = None
+) -> tuple[Gauge, Header, Survey]:
+    with formats.naming(path):
+        header, links = formats.read(path, dims, verify, comm)
+        gauge = Gauge(links, header.dims, comm)
+        survey = gauge._survey()
+        if verify:
+            compare(header, survey)
+    if survey.distance_from_su3 > ROUNDING:
+        distance = f"{survey.distance_from_su3:.2g}"
+        warnings.warn(f"{path}: not all links are in SU(3): one is {distance} away", stacklevel=3)
+    return gauge, header, survey
+
+
+def compare(header: Header, survey: Survey) -> None:
+    if not math.isfinite(survey.distance_from_su3):
+        raise ValueError("its links hold NaN, infinity or huge numbers")
+    for name, claimed, found in (
+        ("plaquette", header.plaquette, survey.plaquette),
+        ("link trace", header.link_trace, survey.link_trace),
+    ):
+        tolerance = HEADER_TOLERANCE[header.real.itemsize]
+        if claimed is not None and not abs(claimed - found) <= tolerance:
+            raise ValueError(
+                f"its header gives the {name} as {claimed:.10g}, but its links give {found:.10g}"
+            )
