@@ -1,6 +1,7 @@
 """One rank's zones of a matrix, and what every way of solving with it has in common."""
 
 import functools
+import weakref
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -118,7 +119,9 @@ class Method(ABC):
         system = self.system
         if self._solver is None:
             space = Space(b.shape, system.dtype, system.grid)
-            self._solver = Solver([BiCGStab(space, system.multiply, self.apply)])
+            # A cycle would keep the inverses on the device until Python next collects.
+            apply = functools.partial(type(self).apply, weakref.proxy(self))
+            self._solver = Solver([BiCGStab(space, system.multiply, apply)])
         try:
             most = MOST_ITERATIONS if maxiter is None else maxiter
             return self._solver.solve(x, b, tol, most, from_zero=from_zero)

@@ -1,0 +1,151 @@
+"""`triga transport`: runs a problem to an HDF5 file, a plot and the time of each stage."""
+
+import itertools
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import triga as tg
+from triga import mpi
+from triga.cli import common
+from triga.transport import output
+from triga.transport.problem import read_problem
+from triga.transport.result import Result
+from triga.transport.solver import Solver
+
+
+def transport(
+    path: Annotated[
+        Path, typer.Argument(metavar="PROBLEM.toml", help="The star, grid, rates and times.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="As in grid.zones=256. May be repeated."),
+    ] = None,
+    target: Annotated[
+        Path | None,
+        typer.Option("--output", metavar="FILE.h5", help="By default, a new file under results/."),
+    ] = None,
+    overwrite: common.Overwrite = False,
+    devices: common.Devices = None,
+    shares: common.Shares = None,
+    memory: common.Memory = None,
+    trace: common.Trace = None,
+    as_json: common.Json = False,
+    quiet: common.Quiet = False,
+) -> None:
+    """Follow neutrinos through a static, spherical star, with implicit steps."""
+    with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
+        with common.checking_input():
+            problem = read_problem(path, dict(map(split_setting, settings or [])))
+            if target and common.speaks():
+                check_target(target, overwrite=overwrite)
+        with common.checking_input():
+            solver = Solver(problem, {})
+            if target is None and common.speaks():
+                target = claim_new_file(Path("results"), path.stem)
+        target = Path(mpi.world().bcast(target))
+        try:
+            summary = summarise(solver, run(solver, target, quiet=quiet), target)
+        finally:
+            if common.speaks() and target.is_file() and not target.stat().st_size:
+                target.unlink()
+    common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
+
+
+def split_setting(setting: str) -> tuple[str, Any]:
+    """The value is read as TOML, but a word needs no quotes."""
+    key, equals, text = setting.partition("=")
+    if not equals:
+        raise ValueError(f"--set {setting}: write KEY=VALUE, as in --set grid.zones=256")
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        value = text.strip()
+    return key.strip(), value
+
+
+def check_target(target: Path, *, overwrite: bool) -> None:
+    if target.suffix not in (".h5", ".hdf5"):
+        raise ValueError(f"--output {target}: the name must end in .h5 or .hdf5")
+    for each in (target, target.with_suffix(".png")):
+        common.check_destination(each, overwrite=overwrite)
+
+
+def claim_new_file(folder: Path, name: str) -> Path:
+    """Takes the first of NAME.h5, NAME-2.h5... that is free. Of two runs, only one can."""
+    folder.mkdir(exist_ok=True)
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    while True:
+        target = folder / f"{next(names)}.h5"
+        if not target.exists() and not target.with_suffix(".png").exists():
+            try:
+                target.touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            return target
+
+
+def run(solver: Solver, target: Path, *, quiet: bool) -> Result:
+    """Runs to the end and writes the results, or as much of them as there is when a step fails."""
+    try:
+        with common.progress_bar(quiet=quiet) as show:
+            for step in solver.run():
+                show(solver.progress, f"step {len(solver.steps):,}, t = {step.t:.3g} s")
+    except FloatingPointError as error:
+        if not solver.steps:
+            raise
+        write(solver, target)
+        raise FloatingPointError(f"{error}. The steps before it are in {target}") from None
+    if solver.t < solver.problem.time.end:
+        common.say(f"warning: stopped at t = {solver.t:g} s, since time.most_steps were taken")
+    return write(solver, target)
+
+
+def write(solver: Solver, target: Path) -> Result:
+    result = solver.finish()
+    with mpi.together():
+        if common.speaks():
+            output.save(target, result, solver.problem)
+            output.draw(target.with_suffix(".png"), result)
+    return result
+
+
+def summarise(solver: Solver, result: Result, target: Path) -> dict[str, Any]:
+    luminosities = result.luminosity[-1].tolist()
+    return {
+        "devices": [device.spec for device in tg.devices(current=True)],
+        "ranks": mpi.world().size,
+        "zones": solver.system.zones,
+        "block": solver.system.n,
+        "t": solver.t,
+        "steps": len(solver.steps),
+        "rejected_steps": solver.rejected,
+        "newton_iterations": sum(len(each) - 1 for each in result.newton_residuals),
+        "linear_iterations": sum(result.linear_iterations),
+        "luminosity": dict(zip(result.species, luminosities, strict=True)),
+        "seconds": result.seconds,
+        "output": str(target),
+        "plot": str(target.with_suffix(".png")),
+    }
+
+
+def for_people(summary: dict[str, Any]) -> dict[str, str]:
+    lines = {
+        "Run": "{zones:,} zones with blocks of {block:,}, {steps:,} steps to t = {t:.6g} s",
+        "Work": "{newton_iterations:,} Newton and {linear_iterations:,} linear iterations; "
+        "{rejected_steps:,} steps taken again",
+        "Output": "{output}",
+        "Plot": "{plot}",
+    }
+    ranks = f", on each of {summary['ranks']} ranks" if summary["ranks"] > 1 else ""
+    total = sum(summary["seconds"].values())
+    return {
+        "Device": "+".join(summary["devices"]) + ranks,
+        **{label: line.format_map(summary) for label, line in lines.items()},
+        **{f"L({name})": f"{value:.4e} erg/s" for name, value in summary["luminosity"].items()},
+        "Time": f"{total:8.3f} s, compiling included",
+        **{f"  {stage}": f"{t:8.3f} s {t / total:4.0%}" for stage, t in summary["seconds"].items()},
+    }

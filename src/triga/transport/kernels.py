@@ -1,0 +1,251 @@
+"""The Boltzmann equation of a static, spherical star, in discrete ordinates:
+
+    ∂f/c∂t + μ/r² ∂(r² f)/∂r + 1/r ∂((1 - μ²) f)/∂μ = η (1 - f) - χ f + κ (J - f)
+
+`f[i, s, g, j]` is the occupation in zone i of species s, energy group g and direction j, and J is
+its mean over directions. The emissivity η and the opacity χ depend on J at other energies, so a
+backward Euler step needs Newton's method. Zone 0 and the last are ghosts.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import triga as tg
+from triga.linalg.tridiagonal.kernels import Array, Rows
+from triga.transport.rates import Matter, Neutrino, Rate, Rates, fermi_dirac
+from triga.transport.units import KM
+
+
+class Mesh(NamedTuple):
+    area: Array  # [i]: r² of a zone's outer face
+    volume: Array  # [i]: Δ(r³)/3
+    width: Array  # [i]: for optical depths. Where it is zero, faces take upwind values
+    energy: Array  # [g]
+    states: Array  # [g]: Δ(E³)/3
+    mu: Array  # [j], ascending
+    weight: Array  # [j], which add up to 1
+    alpha: Array  # [j]: (1 - μ²)/2 at the lower edge of a direction, as the weights integrate it
+
+
+class Medium(NamedTuple):
+    """The rates, as `[i, s, g]`. The last three have another group h as a fourth axis."""
+
+    equilibrium: Array
+    absorption: Array
+    scattering: Array
+    exchange: Array  # from g to h
+    annihilation: Array
+    production: Array
+
+
+class Equations(NamedTuple):
+    """Newton's, as `[i, s, g, j]`. Each is divided by its largest terms, to be in units of f."""
+
+    right_side: Array
+    scale: Array
+    decay: Array  # 1/cΔt + η + χ + κ
+
+
+class Stencil(NamedTuple):
+    """The streaming terms, as multiples of f in this bin and in those that it borders."""
+
+    inner: float
+    own: float
+    outer: float
+    previous_angle: float
+
+
+def evaluate(rate: Rate, matter: Matter, neutrino: Neutrino, *other_energy: float) -> float:
+    value: float = rate.strength * rate.function(matter, neutrino, *other_energy)
+    if not 0 <= value < math.inf:
+        raise ValueError(
+            f"the {rate.name} rate is {value:g} at a radius of {matter.radius / KM:g} km and an "
+            f"energy of {neutrino.energy:g} MeV, but must be finite and not negative"
+        )
+    return value
+
+
+@tg.kernel
+def evaluate_rates(medium: Medium, star: Array, mesh: Mesh, rates: Rates) -> None:
+    zones, species, groups = medium.absorption.shape
+    for i, s, g in tg.parallel(zones, species, groups):
+        matter = Matter(star[i, 0], star[i, 1], star[i, 2], star[i, 3])
+        neutrino = Neutrino(mesh.energy[g], s // 2, s % 2 == 1)
+        medium.equilibrium[i, s, g] = fermi_dirac(matter, neutrino)
+        medium.absorption[i, s, g] = evaluate(rates.absorption, matter, neutrino)
+        medium.scattering[i, s, g] = evaluate(rates.scattering, matter, neutrino)
+        for h in range(groups):
+            other = mesh.energy[h]
+            medium.exchange[i, s, g, h] = evaluate(rates.exchange, matter, neutrino, other)
+            pairs = (
+                0.0 if partner(s, species) == s else evaluate(rates.pairs, matter, neutrino, other)
+            )
+            medium.annihilation[i, s, g, h] = pairs
+            boltzmann = math.exp(-(neutrino.energy + other) / matter.temperature)
+            medium.production[i, s, g, h] = pairs * boltzmann
+
+
+def partner(s: int, species: int) -> int:
+    """The antiparticle, or the species itself if the problem leaves that out."""
+    return min(s + 1 - 2 * (s % 2), species - 1)
+
+
+def downwind_share(medium: Medium, mesh: Mesh, i: int, s: int, g: int) -> float:
+    """At the outer face of zone i: none if either side is thin, and half if both are thick."""
+
+    def depth(k: int) -> Any:
+        return (medium.absorption[k, s, g] + medium.scattering[k, s, g]) * mesh.width[k]
+
+    tau: float = min(depth(i), depth(i + 1))
+    return tau / (2 * (1 + tau))
+
+
+def streaming(medium: Medium, mesh: Mesh, i: int, s: int, g: int, j: int) -> Stencil:
+    mu, inner_area, outer_area = mesh.mu[j], mesh.area[i - 1], mesh.area[i]
+    # The value at a face takes this much from the zone outside it, and the rest from that inside.
+    below, above = downwind_share(medium, mesh, i - 1, s, g), downwind_share(medium, mesh, i, s, g)
+    if mu < 0:
+        below, above = 1 - below, 1 - above
+    through_inner, through_outer = (
+        mu * inner_area / mesh.volume[i],
+        mu * outer_area / mesh.volume[i],
+    )
+    turning = (outer_area - inner_area) / (2 * mesh.volume[i] * mesh.weight[j])
+    return Stencil(
+        inner=-through_inner * (1 - below),
+        own=through_outer * (1 - above) - through_inner * below + turning * mesh.alpha[j + 1],
+        outer=through_outer * above,
+        previous_angle=-turning * mesh.alpha[j],
+    )
+
+
+def emissivity_and_opacity(
+    medium: Medium, mesh: Mesh, mean: Array, i: int, s: int, g: int
+) -> tuple[float, float]:
+    """Every way in and out of a bin but elastic scattering. A factor 1 - J is Pauli blocking."""
+    emissivity = medium.absorption[i, s, g] * medium.equilibrium[i, s, g]
+    opacity = medium.absorption[i, s, g] - emissivity
+    for h in range(len(mesh.energy)):
+        same, anti = mean[i, s, h], mean[i, partner(s, mean.shape[1]), h]
+        gain = medium.exchange[i, s, h, g] * same + medium.production[i, s, g, h] * (1 - anti)
+        loss = medium.exchange[i, s, g, h] * (1 - same) + medium.annihilation[i, s, g, h] * anti
+        emissivity += mesh.states[h] * gain
+        opacity += mesh.states[h] * loss
+    return emissivity, opacity
+
+
+@tg.kernel
+def moment(out: Array, f: Array, weights: Array) -> None:
+    for i, s, g in tg.parallel(*out.shape):
+        total = 0.0
+        for j in range(len(weights)):
+            total += weights[j] * f[i, s, g, j]
+        out[i, s, g] = total
+
+
+@tg.kernel
+def residual(
+    equations: Equations, f: Array, old: Array, mean: Array, medium: Medium, mesh: Mesh, c_dt: float
+) -> tuple[float, float]:
+    """How far f is from a backward Euler step from `old`. Gives the worst, and the peak of f."""
+    worst, peak = 0.0, 0.0
+    for i, s, g, j in tg.parallel(range(1, len(f) - 1), *f.shape[1:]):
+        here, kappa = f[i, s, g, j], medium.scattering[i, s, g]
+        eta, chi = emissivity_and_opacity(medium, mesh, mean, i, s, g)
+        collisions = eta * (1 - here) - chi * here + kappa * (mean[i, s, g] - here)
+
+        stencil = streaming(medium, mesh, i, s, g, j)
+        outflow = (
+            stencil.inner * f[i - 1, s, g, j]
+            + stencil.own * here
+            + stencil.outer * f[i + 1, s, g, j]
+            + stencil.previous_angle * f[i, s, g, max(j - 1, 0)]
+        )
+
+        decay = 1 / c_dt + eta + chi + kappa
+        scale = 1 / (abs(decay) + sum(abs(term) for term in stencil))
+        misfit = scale * (collisions - outflow - (here - old[i, s, g, j]) / c_dt)
+        equations.right_side[i, s, g, j] = misfit
+        equations.scale[i, s, g, j], equations.decay[i, s, g, j] = scale, decay
+        worst, peak = max(worst, abs(misfit)), max(peak, abs(here))
+    return worst, peak
+
+
+def response(
+    medium: Medium, mesh: Mesh, here: float, i: int, s: int, g: int, t: int, h: int
+) -> float:
+    """The derivative of the collisions in a bin of (s, g), by the J of species t and group h."""
+    slope = 0.0
+    if t == s:
+        exchanged = medium.exchange[i, s, h, g] * (1 - here) + medium.exchange[i, s, g, h] * here
+        slope = mesh.states[h] * exchanged + (medium.scattering[i, s, g] if h == g else 0.0)
+    elif t == partner(s, medium.absorption.shape[1]):
+        paired = medium.production[i, s, g, h] * (1 - here) + medium.annihilation[i, s, g, h] * here
+        slope = -mesh.states[h] * paired
+    return slope
+
+
+def unravel(row: int, groups: int, angles: int) -> tuple[int, int, int]:
+    return row // angles // groups, row // angles % groups, row % angles
+
+
+@tg.kernel
+def jacobian(m: Rows, equations: Equations, f: Array, medium: Medium, mesh: Mesh) -> None:
+    """Collisions fill the diagonal blocks. Streaming adds to four diagonals of the matrix."""
+    _, species, groups, angles = f.shape
+    zones, n = range(1, len(f) - 1), species * groups * angles
+    for i, t, h, row in tg.parallel(zones, species, groups, n):
+        s, g, j = unravel(row, groups, angles)
+        slope = equations.scale[i, s, g, j] * response(medium, mesh, f[i, s, g, j], i, s, g, t, h)
+        for k in range(angles):
+            m.diag[i - 1, (t * groups + h) * angles + k, row] = -slope * mesh.weight[k]
+
+    for i, row in tg.parallel(zones, n):
+        s, g, j = unravel(row, groups, angles)
+        scale, stencil = equations.scale[i, s, g, j], streaming(medium, mesh, i, s, g, j)
+        m.lower[i - 1, row], m.upper[i - 1, row] = scale * stencil.inner, scale * stencil.outer
+        m.diag[i - 1, row, row] += scale * (stencil.own + equations.decay[i, s, g, j])
+        if row > 0:
+            m.diag[i - 1, row - 1, row] += scale * stencil.previous_angle
+
+
+@tg.kernel
+def correct(f: Array, change: Array) -> None:
+    for i, row in tg.parallel(range(1, len(f) - 1), f.shape[1]):
+        f[i, row] += change[i, row]
+
+
+@tg.kernel
+def departure(f: Array, old: Array, older: Array, ratio: float, floor: float) -> float:
+    """The most by which f has left the straight line through the last two steps, as a fraction."""
+    most = 0.0
+    for i, row in tg.parallel(range(1, len(f) - 1), f.shape[1]):
+        expected = old[i, row] + ratio * (old[i, row] - older[i, row])
+        most = max(most, abs(f[i, row] - expected) / (abs(f[i, row]) + floor))
+    return most
+
+
+@tg.kernel
+def fill_isotropic(f: Array, mean: Array) -> None:
+    for i, s, g, j in tg.parallel(*f.shape):
+        f[i, s, g, j] = mean[i, s, g]
+
+
+def surface_flux(edge: Array, mesh: Mesh, s: int, g: int) -> float:
+    """H at the outer face, from the last zone and the ghost beyond it."""
+    flux = 0.0
+    for j in range(len(mesh.mu)):
+        flux += mesh.weight[j] * mesh.mu[j] * edge[0 if mesh.mu[j] > 0 else 1, s, g, j]
+    return flux
+
+
+@tg.kernel
+def escaping(totals: Array, spectrum: Array, edge: Array, mesh: Mesh) -> None:
+    """The flux of particles in each group, and for each species that of particles and of energy."""
+    for s in tg.parallel(len(totals)):
+        particles, energy = 0.0, 0.0
+        for g in range(len(mesh.energy)):
+            spectrum[s, g] = mesh.states[g] * surface_flux(edge, mesh, s, g)
+            particles += spectrum[s, g]
+            energy += spectrum[s, g] * mesh.energy[g]
+        totals[s, 0], totals[s, 1] = particles, energy

@@ -1,0 +1,72 @@
+"""What a run leaves behind: an HDF5 file and a plot."""
+
+import json
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import numpy as np
+
+from triga.transport.problem import Problem
+from triga.transport.result import Result
+
+FORMAT, FORMAT_VERSION = "triga transport", 1
+LABELS = (
+    r"$\nu_e$",
+    r"$\bar\nu_e$",
+    r"$\nu_\mu$",
+    r"$\bar\nu_\mu$",
+    r"$\nu_\tau$",
+    r"$\bar\nu_\tau$",
+)
+
+
+def save(path: Path, result: Result, problem: Problem) -> None:
+    """Writes the file whole, or not at all."""
+    import h5py
+
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with h5py.File(partial, "w") as file:
+            file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, species=result.species)
+            file.attrs["problem"] = json.dumps(settings_of(problem))
+            for each in fields(result):
+                if each.metadata:
+                    file[each.name] = getattr(result, each.name)
+                    file[each.name].attrs.update(each.metadata)
+            file["newton_iterations"] = [len(each) - 1 for each in result.newton_residuals]
+            file["linear_iterations"] = result.linear_iterations
+            file.create_group("seconds").attrs.update(result.seconds)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def settings_of(problem: Problem) -> dict[str, dict[str, object]]:
+    """Without those that are unset or unlimited, for which JSON has no number."""
+    return {
+        name: {key: value for key, value in section.items() if value not in (None, np.inf)}
+        for name, section in asdict(problem).items()
+    }
+
+
+def draw(path: Path, result: Result) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 3.8), dpi=130, layout="constrained")
+    curves, spectra, beaming = figure.subplots(1, 3)
+    energy_weights = result.energy * np.diff(result.energy_edges**3)
+    density, flux = result.J @ energy_weights, result.H @ energy_weights
+    flux_factor = np.divide(flux, density, out=np.zeros_like(flux), where=density > 0)
+    for s, label in enumerate(LABELS[: len(result.species)]):
+        style = {"color": f"C{s}", "linestyle": "--" if s % 2 else "-", "label": label}
+        curves.plot(result.time, result.luminosity[:, s], marker=".", **style)
+        spectra.stairs(result.spectrum[s], result.energy_edges, **style)
+        beaming.plot(result.radius, flux_factor[:, s], **style)
+
+    curves.set(title="Light curve", xlabel="t (s)", ylabel="L (erg/s)", xscale="log")
+    spectra.set(title="Last spectrum", xlabel="E (MeV)", ylabel="dL/dE (erg/s/MeV)")
+    is_bright = np.abs(result.spectrum).max(axis=0) >= 1e-3 * np.abs(result.spectrum).max()
+    spectra.set_xlim(0, result.energy_edges[1:][is_bright].max())
+    beaming.set(title="From diffusion to free streaming", xlabel="r (km)", ylabel="H / J")
+    curves.legend()
+    figure.savefig(path)

@@ -1,0 +1,232 @@
+"""Reads a star's table, as programs print one and as people and spreadsheets save one.
+
+The layout is read generously and the numbers strictly: what could mean two things is an error that
+names its line. No unit is ever guessed.
+"""
+
+import csv
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.transport import units
+from triga.transport.text import read_text
+
+LARGEST_FILE = 2**25  # bytes
+LONGEST_LINE = 10_000  # characters
+LONGEST_PREAMBLE = 1000  # lines
+
+NAMES = {
+    "radius": "radius|rad|r",
+    "density": "density|dens|rho|ρ",
+    "temperature": "temperature|temp|t",
+    "chemical_potential": r"chem(?:ical|\.)?[ _-]?pot(?:ential|\.)?|(?:mu|μ)(?:_?(?:nu|ν)_?e?)?",
+}
+BRACKETED = r"[\[(][^\[\]()]*[\])]"
+# Where blanks separate the columns, a name keeps its second word and its unit.
+WORD = re.compile(rf'(?:"[^"]*"|chem\S* pot[^\s\[(]*|[^\s\[(]+)(?:\s*{BRACKETED})?|{BRACKETED}')
+BLANKS = " "
+DELIMITERS = ";", "\t", ",", "|", BLANKS
+COMMENT = re.compile(r"""\s*"?(?:[#!%]+|//)""")
+# Fortran may write D or Q for E, and leaves the letter out of an exponent of three digits.
+NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[edq]([+-]?\d+)|([+-]\d{3}))?", re.ASCII)
+MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class Line(NamedTuple):
+    where: str
+    text: str  # in lower case, and without the mark of a comment
+    is_comment: bool
+
+
+class Header(NamedTuple):
+    line: Line
+    delimiter: str
+    width: int
+    columns: list[tuple[str, int, str]]  # a quantity, its position and any unit
+
+    def pick(self, cells: list[str]) -> list[str] | None:
+        """A row's cells in the columns that matter, if it is as wide as the header."""
+        if len(cells) < self.width or any(cells[self.width :]):
+            return None
+        return [cells[position] for _, position, _ in self.columns]
+
+
+class Cell(NamedTuple):
+    line: Line
+    quantity: str
+    text: str
+
+    def error(self, complaint: str) -> ValueError:
+        name = self.quantity.replace("_", " ")
+        return ValueError(f"{self.line.where}: the {name} {self.text[:40]!r} {complaint}")
+
+
+def read_table(
+    path: Path, stated: Mapping[str, str | None], decimal: str | None = None
+) -> NDArray[np.float64]:
+    """Rows of radius, density, temperature and chemical potential, in the solver's units.
+
+    `stated` has the unit of each, where the problem's file gives one.
+    """
+    lines = list(lines_of(path))
+    header = find_header(lines, path)
+    body = [line for line in lines[lines.index(header.line) + 1 :] if line.text != header.line.text]
+    written = [unit for _, _, unit in header.columns]
+    if body and (row := row_of_units(header, body[0])):
+        written, body = [own or below for own, below in zip(written, row, strict=True)], body[1:]
+    factors = [
+        unit_factor(quantity, unit, stated.get(quantity), header.line)
+        for quantity, unit in zip(NAMES, written, strict=True)
+    ]
+
+    rows = list(cells_of(header, [line for line in body if not line.is_comment]))
+    if len(rows) < 2:
+        raise ValueError(f"{path} needs at least two rows of numbers, and has {len(rows)}")
+    check_decimal_marks([cell for row in rows for cell in row], decimal)
+    table = np.array([list(map(value_of, row, factors)) for row in rows])
+    for k in np.flatnonzero(np.diff(table[:, 0]) <= 0)[:1]:
+        complaint = f"follows {rows[k][0].text[:40]!r}, but radii must increase from the centre"
+        raise rows[k + 1][0].error(complaint)
+    return table
+
+
+def lines_of(path: Path) -> Iterator[Line]:
+    for number, text in enumerate(read_text(path, LARGEST_FILE).split("\n"), start=1):
+        if not text.strip(' \t;,"|-=\x1a\ufeff\xa0'):  # an empty row, or a rule
+            continue
+        where, mark = f"{path}, line {number}", COMMENT.match(text)
+        if len(text) > LONGEST_LINE:
+            raise ValueError(f"{where} is longer than {LONGEST_LINE:,} characters")
+        text = text[mark.end() :] if mark else re.split(r"\s[#!]", text)[0]
+        if not text.isascii():  # a power stays apart from its base, so that 10² is no 102
+            text = unicodedata.normalize("NFKC", re.sub("[⁰¹²³⁴-⁹⁻]+", r"^\g<0>", text))
+        yield Line(where, text.casefold().replace("−", "-").strip(" "), bool(mark))
+
+
+def split(text: str, delimiter: str) -> list[str]:
+    if delimiter == BLANKS:
+        cells = WORD.findall(text)
+    else:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip().strip("\"'").strip() for cell in cells]
+
+
+def as_header(line: Line, delimiter: str) -> Header:
+    cells, columns = split(line.text, delimiter), []
+    for quantity, name in NAMES.items():
+        for position, cell in enumerate(cells):
+            found = re.fullmatch(rf"(?:{name})(?:\s*({BRACKETED})|[ _/]+(?:in )?(.+))?", cell)
+            if found and (not found[2] or units.factor(quantity, found[2])):
+                columns.append((quantity, position, found[1] or found[2] or ""))
+    width = max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
+    return Header(line, delimiter, width, columns)
+
+
+def find_header(lines: list[Line], path: Path) -> Header:
+    """The line that names most columns. A title or a comment may name them too, but comes first."""
+    best, most = None, 1
+    for line in lines[:LONGEST_PREAMBLE]:
+        numbers = sum(bool(NUMBER.fullmatch(word)) for word in re.split(r'[\s;,|"]+', line.text))
+        if most == len(NAMES) <= numbers and not line.is_comment:
+            break
+        header = max((as_header(line, each) for each in DELIMITERS), key=count_named)
+        is_outranked = best and line.is_comment and not best.line.is_comment
+        if count_named(header) >= most + bool(is_outranked):
+            best, most = header, count_named(header)
+    if best is None:
+        raise ValueError(
+            f"{path} has no header: above the numbers, put a line such as "
+            "`radius [km], density [g/cm^3], temperature [MeV], chemical potential [MeV]`"
+        )
+    for quantity in NAMES:
+        name, found = quantity.replace("_", " "), [each[0] for each in best.columns].count(quantity)
+        if found != 1:
+            fault = "several columns" if found else "no column"
+            raise ValueError(f"{best.line.where}: the header has {fault} for the {name}")
+    return best
+
+
+def count_named(header: Header) -> int:
+    return len({quantity for quantity, _, _ in header.columns})
+
+
+def row_of_units(header: Header, line: Line) -> list[str] | None:
+    for delimiter in DELIMITERS:
+        cells = header.pick(split(line.text, delimiter))
+        if cells and any(map(units.factor, NAMES, cells)):
+            return cells
+    return None
+
+
+def unit_factor(quantity: str, written: str, stated: str | None, line: Line) -> float:
+    name, choices = quantity.replace("_", " "), units.choices(quantity)
+    if not written and not stated:
+        raise ValueError(
+            f"{line.where}: the {name} has no unit. Write one of {choices} in brackets after its "
+            f"name, or set star.{quantity}_unit"
+        )
+    factor = units.factor(quantity, written or stated or "")
+    if factor is None:
+        raise ValueError(f"{line.where}: the {name} is in {written[:40]}, and must be in {choices}")
+    if stated and units.factor(quantity, stated) != factor:
+        raise ValueError(
+            f"{line.where}: the {name} is in {written}, but star.{quantity}_unit is {stated}"
+        )
+    return factor
+
+
+def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
+    """The first row settles the delimiter, which may not be the header's if that is a comment."""
+
+    def fits(delimiter: str) -> bool:
+        cells = header.pick(split(lines[0].text, delimiter)) if lines else None
+        return cells is not None and all(map(NUMBER.fullmatch, cells))
+
+    delimiter = next(filter(fits, (header.delimiter, *DELIMITERS)), header.delimiter)
+    for line in lines:
+        if (picked := header.pick(cells := split(line.text, delimiter))) is None:
+            hint = ". With decimal commas, separate them by semicolons" * (
+                delimiter == "," and len(cells) > header.width
+            )
+            raise ValueError(
+                f"{line.where} has {len(cells)} columns, but the header has {header.width}{hint}"
+            )
+        yield [Cell(line, *each) for each in zip(NAMES, picked, strict=True)]
+
+
+def check_decimal_marks(cells: list[Cell], decimal: str | None) -> None:
+    """A table has one decimal mark. The other would be a separator of thousands."""
+    for cell in cells:
+        if not NUMBER.fullmatch(cell.text):
+            raise cell.error("is not a number")
+    points, commas = ([cell for cell in cells if mark in cell.text] for mark in ".,")
+    if decimal and (others := commas if decimal == "." else points):
+        raise others[0].error(f"does not fit star.decimal = {decimal!r}")
+    if points and commas:
+        rare, usual = sorted((points, commas), key=len)
+        raise rare[0].error(f"has another decimal mark than {usual[0].text[:40]!r}: use only one")
+    if commas and not decimal and all(MAYBE_THOUSANDS.fullmatch(cell.text) for cell in commas):
+        raise commas[0].error(
+            "could have a decimal comma or a comma for thousands: remove commas for thousands, or "
+            'set star.decimal = ","'
+        )
+
+
+def value_of(cell: Cell, factor: float) -> float:
+    digits = NUMBER.fullmatch(cell.text)
+    assert digits is not None
+    value = factor * float(f"{digits[1].replace(',', '.')}e{digits[2] or digits[3] or 0}")
+    if value < 0 and cell.quantity != "chemical_potential":
+        raise cell.error("is negative")
+    if value == 0 and cell.quantity == "temperature":
+        raise cell.error("must be above zero")
+    if not math.fabs(value) < 1e30:
+        raise cell.error("is far too large")
+    return value
