@@ -138,6 +138,23 @@ def one_load_stored_again_and_again(a, n):
             a[i * i % 3] = t
 
 
+def one_load_stored_twice_and_seen(a, n):
+    total = 0.0
+    for i in tg.parallel(len(a)):
+        t = a[i * i % 3] + 1
+        a[i * i % 3] = t
+        a[i * i % 3] = t + n
+        total += t
+    return total
+
+
+def position_of_a_colliding_maximum(a, n):
+    for i in tg.parallel(n):
+        if a[5 + i] > a[i * i % 2]:
+            a[i * i % 2] = a[5 + i]
+            a[2 + i * i % 2] = i
+
+
 def store_behind_a_short_circuit(a, n):
     def mark(i):
         a[i] = 1
@@ -157,6 +174,10 @@ def store_behind_a_short_circuit(a, n):
         (array_held_by_a_closure, "may or may not see this write"),
         (scratch_array_outside_the_loop, "all its iterations share it"),
         (one_load_stored_again_and_again, "no atomic does this update"),
+        (one_load_stored_twice_and_seen, "no atomic does this update"),
+        (position_of_a_colliding_maximum, "use a second loop"),
+        (lambda a, n: dataclasses.replace(a[0], x=1), "fields to replace, not a float64"),
+        (lambda a, n: dataclasses.replace(a, x=1), "not a 1-dimensional array"),
         (store_behind_a_short_circuit, "not a reduction"),
         (lambda a, n: np.cross(np.eye(3), np.eye(3)), "two vectors"),
         (lambda a, n: np.round(n, -1), "integers to tens"),

@@ -20,7 +20,14 @@ FAMILIES: dict[type[ast.AST], str] = {
     ast.And: "and",
     ast.Or: "or",
 }
-_CALLS = ((min, "min"), (max, "max"), (np.minimum, "min"), (np.maximum, "max"))
+_CALLS = (
+    (min, "min"),
+    (max, "max"),
+    (np.minimum, "min"),
+    (np.maximum, "max"),
+    (np.fmin, "fmin"),
+    (np.fmax, "fmax"),
+)
 
 
 class Updates:

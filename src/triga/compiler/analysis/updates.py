@@ -13,18 +13,21 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from triga.compiler.analysis.guards import Guard, Implications, consequences
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op
 from triga.compiler.ir.types import BOOL
-from triga.compiler.passes.reductions import FOR_INTEGERS, families_absorbed_by, family_of
+from triga.compiler.passes.reductions import families_absorbed_by, family_of
 
 _LONGEST_PATH = 64
-_INERT = (ir.Op, ir.Load, ir.Check)
+# The atomics that keep the greater and the lesser float, by whether a NaN passes the guard.
+_EXTREMES = {False: ("larger", "smaller"), True: ("unless_less", "unless_more")}
 
 # For each value between a load and a store, which of its sources lead back to the load.
 Path: TypeAlias = dict[ir.Value, tuple[int, ...]]
 # For each load, the writes since then that may have reached its element.
 Crossings: TypeAlias = dict[ir.Load, tuple[ir.Store | ir.Atomic, ...]]
+Guards: TypeAlias = tuple[Guard, ...]
 
 
 class Update(NamedTuple):
@@ -57,7 +60,8 @@ class _Finder:
         self.numbers: dict[object, object] = {}
         self.found: dict[ir.Store, Update] = {}
         self.tangled: set[ir.Store] = set()  # with another write to the same array on the way
-        self._scan(loop.body, {}, None)
+        self.body, self.implications = loop.body, Implications(loop.body)
+        self._scan(loop.body, {}, ())
 
     def updates(self) -> dict[ir.Store, Update]:
         by_load = defaultdict(list)
@@ -66,21 +70,34 @@ class _Finder:
                 by_load[load].append(store)
         updates = {}
         for store, update in self.found.items():
+            if not update.path:
+                updates[store] = self._judge_extreme(store, update)
+                continue
             sharing = {other for load in update.loads for other in by_load[load]}
             owned = self._is_owned(update.loads, sharing)
-            is_plain = update.path and not update.has_control_flow and store not in self.tangled
+            is_plain = not update.has_control_flow and store not in self.tangled
             # Where others look at the running value, only a plain path can be done twice over.
             if is_plain or (owned and len(sharing) == 1):
                 updates[store] = update._replace(owns_loads=owned)
-            elif owned:
-                updates[store] = update._replace(name=None)
+            elif owned or len(sharing) > 1:
+                updates[store] = update._replace(name=None, owns_loads=owned)
         return updates
+
+    def _judge_extreme(self, store: ir.Store, update: Update) -> Update:
+        """An iteration may pass the guard and still lose, so it may then do no more than flag."""
+        writes, is_yielded = consequences(self.body, update.loads[0])
+        others = [write for write in writes if write is not store]
+        only_flags = all(
+            write.buffer.space == "private"
+            or (isinstance(write, ir.Store) and isinstance(write.value, ir.Constant))
+            for write in others
+        )
+        name = update.name if only_flags else None
+        return update._replace(name=name, owns_loads=not others and not is_yielded)
 
     def _is_owned(self, loads: Sequence[ir.Load], stores: Collection[ir.Store]) -> bool:
         """Whether the values on the paths from loads to stores are used by those paths alone."""
         paths = [self.found[store].path for store in stores]
-        if not all(paths):
-            return self.uses[loads[0]] == 1
         steps = {(value, n) for path in paths for value, leading in path.items() for n in leading}
         own = Counter(store.value for store in stores)
         for value, position in steps:
@@ -113,45 +130,40 @@ class _Finder:
     def _sources(self, value: ir.Value) -> Sequence[ir.Value]:
         return value.args if isinstance(value, ir.Op) else self.merges.get(value, ())
 
-    def _scan(self, block: ir.Block, crossings: Crossings, guard: ir.Value | None) -> None:
-        """`guard` is the condition of a branch that does nothing but one store."""
+    def _scan(self, block: ir.Block, crossings: Crossings, guards: Guards) -> None:
         for s in block.statements:
             if isinstance(s, ir.Load):
                 crossings[s] = ()
             elif isinstance(s, ir.Store):
-                self._consider(s, crossings, block, guard)
+                self._consider(s, crossings, block, guards)
             born: Crossings = {}
             if isinstance(s, ir.If):
-                for side, its_guard in zip(s.blocks, (self._guard_of(s), None), strict=True):
-                    self._scan(side, inner := dict(crossings), its_guard)
+                for side, holds in zip(s.blocks, (True, False), strict=True):
+                    self._scan(side, inner := dict(crossings), (*guards, Guard(s.condition, holds)))
                     born |= {load: inner[load] for load in inner if load not in crossings}
             for write in ir.find(ir.Block((s,)), ir.Store, ir.Atomic):
                 self._cross(write, crossings)
             crossings |= born
             if isinstance(s, ir.Loop):
-                self._scan(ir.Block(s.head.statements + s.body.statements), dict(crossings), None)
+                self._scan(ir.Block(s.head.statements + s.body.statements), dict(crossings), guards)
 
     def _cross(self, write: ir.Store | ir.Atomic, crossings: Crossings) -> None:
         for load in crossings:
             if load.buffer is not write.buffer or not _differ(load, write):
                 crossings[load] += (write,)
 
-    def _guard_of(self, branch: ir.If) -> ir.Value | None:
-        effects = [s for s in branch.then.statements if not isinstance(s, _INERT)]
-        is_bare = len(effects) == 1 and not branch.otherwise.statements and not branch.results
-        return branch.condition if is_bare and self.uses[branch.condition] == 1 else None
-
     def _consider(
-        self, store: ir.Store, crossings: Crossings, block: ir.Block, guard: ir.Value | None
+        self, store: ir.Store, crossings: Crossings, block: ir.Block, guards: Guards
     ) -> None:
         loads = [load for load in crossings if self._same_place(load, store)]
         if not loads:
             return
         path: Path = {}
         names = self._families(store.value, path, dict.fromkeys(loads, frozenset()), 0)
-        if names is None and guard:
-            path, loads = {}, loads[-1:]
-            names = self._extreme_kept(guard, loads[0], store.value)
+        if names is None:
+            kept = ((load, self._extreme_kept(guards, load, store.value)) for load in loads[::-1])
+            load, names = next((pair for pair in kept if pair[1]), (loads[0], None))
+            path, loads = {}, [load]
         else:
             reached = {self._sources(value)[n] for value in path for n in path[value]}
             loads = [load for load in loads if load in reached]
@@ -177,20 +189,19 @@ class _Finder:
         self.found[store] = Update(tuple(loads), atomic, path, crossed, overwrites)
 
     def _extreme_kept(
-        self, guard: ir.Value, load: ir.Load, stored: ir.Value
+        self, guards: Guards, load: ir.Load, stored: ir.Value
     ) -> frozenset[str] | None:
-        """The reduction that `if wanted and x > a[k]: a[k] = x` and its like stand for."""
-        sources = self._sources(guard)
-        if is_op(guard, "and") or (guard in self.merges and sources[-1] is ir.FALSE):
-            kept = (self._extreme_kept(source, load, stored) for source in sources)
-            return next(filter(None, kept), None)
-        if not is_op(guard, "lt", "le"):
-            return None
-        bare = (v.args[0] if is_op(v, "cast") else v for v in (*guard.args, stored))
-        lesser, greater, offered = bare
-        for held, other, name in ((lesser, greater, "larger"), (greater, lesser, "smaller")):
-            if held is load and self._number(other) is self._number(offered):
-                return frozenset({name if load.type.kind == "f" else FOR_INTEGERS[name]})
+        """The atomic that `if wanted and x > a[k]: a[k] = x` and its like stand for."""
+        if is_op(stored, "select") and load in stored.args[1:]:
+            is_first = stored.args[2] is load
+            guards, stored = (Guard(stored.args[0], is_first),), stored.args[1 if is_first else 2]
+        for order in (order for guard in guards for order in self.implications.orders(*guard)):
+            bare = (v.args[0] if is_op(v, "cast") else v for v in (*order[:2], stored))
+            lesser, greater, offered = bare
+            names = _EXTREMES[order.or_nan] if load.type.kind == "f" else ("maximum", "minimum")
+            for held, other, name in zip((lesser, greater), (greater, lesser), names, strict=True):
+                if held is load and self._number(other) is self._number(offered):
+                    return frozenset({name})
         return None
 
     def _families(

@@ -43,6 +43,10 @@ _ATOMIC_RESULTS = {
     "minimum": "b < a || b != b ? b : a",
     "larger": "a < b ? b : a",
     "smaller": "b < a ? b : a",
+    "unless_less": "b <= a ? a : b",
+    "unless_more": "a <= b ? a : b",
+    "fmax": "a < b || a != a ? b : a",
+    "fmin": "b < a || a != a ? b : a",
     "exchange": "b",
     "cas": "",
 }

@@ -73,6 +73,8 @@ _RULES: dict[str, dict[str, str | Callable[..., Any]]] = {
     "invert": {"biu": "not"},
     "maximum": {"b": "or", "iuf": "maximum"},
     "minimum": {"b": "and", "iuf": "minimum"},
+    "fmax": {"b": "or", "iu": "maximum", "f": "fmax"},
+    "fmin": {"b": "and", "iu": "minimum", "f": "fmin"},
     "conjugate": {"iuf": library.same, "c": library.conjugate},
     "sign": {"iuf": library.sign},
     "isnan": {"biufc": library.isnan},

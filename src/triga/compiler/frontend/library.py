@@ -286,8 +286,6 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "float_power": lambda a, b: a**b,
     "divmod": lambda a, b: (a // b, a % b),
-    "fmax": lambda a, b: b if a != a else max(a, b),
-    "fmin": lambda a, b: b if a != a else min(a, b),
     "signbit": lambda x: np.copysign(1, x) < 0,
     "heaviside": lambda x, middle: middle if x == 0 else np.maximum(np.sign(x), 0),
     "degrees": lambda x: x * (180 / math.pi),

@@ -25,6 +25,7 @@ from triga.compiler.frontend.values import (
     describe,
     field_names,
     is_number,
+    is_record_type,
     is_static,
     items_of,
     kind_of,
@@ -266,9 +267,12 @@ def _breakpoint(context: Context) -> None:
 
 @builtin(dataclasses.replace)
 def replace_fields(context: Context, record: Any, /, **changes: Any) -> Any:
-    names = field_names(type(record))
+    names = field_names(type(record)) if is_record_type(type(record)) else ()
     if not names:
-        context.refuse(f"Only a record has fields to replace, not {describe(record)}.", "Pass one.")
+        context.refuse(
+            f"Only a record has fields to replace, not {describe(context.usable(record))}.",
+            "Pass a NamedTuple, or a dataclass that is declared with `frozen=True`.",
+        )
     if dataclasses.is_dataclass(record):
         context.require_ordinary(record, "__init__", "__post_init__")
     if unknown := changes.keys() - set(names):

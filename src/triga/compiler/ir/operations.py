@@ -51,6 +51,8 @@ EXACT: dict[str, Callable[..., Any]] = {
     "smaller": _python_min,
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "fmax": np.fmax,
+    "fmin": np.fmin,
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -99,5 +101,7 @@ def identity(name: str, type: Type) -> Constant:
         "larger": lowest,
         "minimum": highest,
         "smaller": highest,
+        "fmax": np.nan,
+        "fmin": np.nan,
     }
     return constant(values[name], type)

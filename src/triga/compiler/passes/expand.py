@@ -83,6 +83,9 @@ class Expander(Rewriter):
                 if type.kind != "f":
                     return plain
                 return build.op("select", build.op("ne", args[1], args[1]), args[1], plain)
+            case "fmax" | "fmin":
+                is_nan = build.op("ne", args[0], args[0])
+                return build.op("select", is_nan, args[1], build.op(op.name[1:], *args))
             case "abs" if type.kind == "i":
                 return build.op("max", args[0], build.op("neg", args[0]))
             case "abs" if type.kind in "ub":

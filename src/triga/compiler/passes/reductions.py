@@ -19,6 +19,7 @@ from triga.compiler.ir.rewriter import Rewriter
 # The reduction that each operation belongs to. In Python's `min` and `max`, NaN is made to win.
 FAMILIES = {
     **{name: name for name in ("add", "mul", "and", "or", "xor", "larger", "smaller")},
+    **{name: name for name in ("fmax", "fmin")},
     **dict.fromkeys(["max", "maximum"], "maximum"),
     **dict.fromkeys(["min", "minimum"], "minimum"),
     "sub": "add",
