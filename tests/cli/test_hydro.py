@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 
 from triga import hydro
 
@@ -86,7 +87,9 @@ def test_results_are_overwritten_only_when_asked(triga, flag):
         ([DECK, "--set", "nx=abc"], "nx = 'abc' is not a number"),
         ([DECK, "--set", "nz=3"], "unknown key 'nz'"),
         ([DECK, "--set", "nx=1e6", "--set", "ny=1e6"], "64.0 TB"),
-        ([DECK, "--set", "nx=1e4", "--devices", "sim", "--memory", "1MB"], "1.0 MB available"),
+        ([DECK, "--set", "courant_factor=1.5"], "at most 1"),
+        ([DECK, "--restart", "absent.h5"], "absent.h5: No such file"),
+        (["--restart", DECK], "is not a checkpoint"),
         ([DECK, "--memory", "lots"], "lots"),
         ([DECK, "--devices", "abacus"], "abacus"),
         ([DECK, "--devices", "cuda:99"], "cuda"),
@@ -104,10 +107,23 @@ def test_bad_input_exits_2_with_one_message(triga, arguments, cause):
     assert list(Path().iterdir()) == [DECK]
 
 
-def test_a_failed_run_exits_1_and_keeps_its_snapshots(triga):
-    result = triga("hydro", DECK, "--set", "courant_factor=30", "--output", "out", status=1)
-    assert result.stderr.startswith("error: the density became negative in step 1, at cell")
-    assert Path("out/Hydro_0001.vtr").exists()
+def test_a_named_problem_needs_no_deck(triga):
+    summary = json.loads(triga("hydro", "--set", "problem=sod_y", "--json").stdout)
+    assert (summary["t"], summary["ny"], summary["output"]) == (0.2, 400, "results/sod_y")
+
+
+def test_a_film(triga):
+    triga("hydro", DECK, "--output", "out")
+    assert "3 frames" in triga("animate", "out", "--field", "pressure").stdout
+    with Image.open("out/pressure.gif") as film:
+        assert len({frame.convert("RGB").tobytes() for frame in ImageSequence.Iterator(film)}) == 3
+    assert "--overwrite" in triga("animate", "out", "--field", "pressure", status=2).stderr
+    assert "no field 'heat'" in triga("animate", "out", "--field", "heat", status=2).stderr
+    assert "not a run's folder" in triga("animate", "absent", status=2).stderr
+    os.truncate("out/Hydro_0002.vtr", 2000)
+    assert "Hydro_0002.vtr is cut short" in triga("animate", "out", status=2).stderr
+    Path("out/Hydro.pvd").unlink()
+    assert "no snapshots" in triga("animate", "out", status=2).stderr
 
 
 def test_a_name_that_the_terminal_cannot_spell():

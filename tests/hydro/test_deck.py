@@ -70,7 +70,8 @@ def test_spellings(read, spelling):
         ("tend=200.02000.", {"tend": 200.02}, "line 13: tend .* reading 200.02"),
         ("courant=0.9", {}, "line 13: .*'courant'.*'courant_factor'"),
         ("nz=3, nx=5", {"nx": 5}, "unknown key 'nz'"),
-        ("chkpt=1", {}, "no restart files"),
+        ("nimage=5", {}, "triga animate"),
+        ("inflow_up=1 0 0 1", {"inflow_up": (1, 0, 0, 1)}, "boundary_up is not 'inflow'"),
         ("This deck once had nx = 99", {}, "line 13: ignoring 'This deck"),
         ("&RUN noutput=1", {"noutput": 1}, "cut short"),
     ],
@@ -108,6 +109,18 @@ def test_warnings(read, line, changes, warning):
         ("boundary_left=4", "boundary_left .* 1 .wall"),
         ("boundary_right=3", "boundary_right .* boundary_left must be 3"),
         ("boundary_down=3", "boundary_down .* boundary_up must be 3"),
+        ("boundary_up=mirror", "boundary_up .* 1 .wall"),
+        ("boundary_up=inflow", "needs inflow_up = density"),
+        ("inflow_up=1,0,1", "must be four numbers"),
+        ("inflow_up=1,5, 0, 0, 1", "must be four numbers"),
+        ("inflow_up=1,0,x,1", "'x' is not a number"),
+        ("inflow_up=0,0,0,1", "positive density and pressure"),
+        ("courant_factor=1.01", "courant_factor .* at most 1"),
+        ("riemann=roe", "iterative or hllc"),
+        ("dtype=float16", "float64 or float32"),
+        ("problem=noh", "sod_x, sod_y, .* or wave"),
+        ("problem=wave, boundary_left=1", "faces boundary_right, which wave makes periodic"),
+        ("checkpoint_steps=-1", "zero or more"),
         ("on_output=maybe", ".true. or .false."),
     ],
 )
@@ -135,6 +148,23 @@ def test_files_that_are_no_deck(read, content, complaint):
 def test_overrides(read):
     deck = read(PLAIN + "ny=abc", NX=np.int64(9), ny="1d1", dx=0.1 + 0.2, tend=None, nstepmax=3)
     assert deck == replace(MEANT, nx=9, ny=10, dx=0.1 + 0.2, tend=None, nstepmax=3)
+
+
+def test_sides_in_words_and_an_inflow(read):
+    deck = read(PLAIN + "boundary_left='Inflow', inflow_left=1.4, 3 0,1d0, boundary_right=outflow")
+    assert (deck.inflow("left"), deck.boundary_right) == ((1.4, 3, 0, 1), "outflow")
+    assert deck == read(
+        PLAIN, boundary_left="inflow", inflow_left=np.array([1.4, 3, 0, 1]), boundary_right=2
+    )
+
+
+def test_a_problem_brings_settings_that_the_deck_may_change(read):
+    deck = read("problem='Rayleigh-Taylor', ny=90, gamma=2")
+    assert (deck.nx, deck.dx, deck.gravity_y, deck.gamma) == (30, 1.5 / 90, -0.1, 2)
+    assert (deck.tend, deck.exact_times, deck.boundary_left) == (8.5, True, "periodic")
+    assert read("problem=wave, nstepmax=3", tend=None).tend is None
+    with pytest.warns(UserWarning, match="ignoring testcase"):
+        read("problem=wave, testcase=2")
 
 
 def test_bad_overrides(read):

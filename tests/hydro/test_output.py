@@ -1,5 +1,6 @@
-"""Snapshots as VTK's own reader sees them, the picture, and the claim on a folder."""
+"""Snapshots as VTK's own reader sees them, pictures, and the claim on a folder."""
 
+import threading
 from xml.etree import ElementTree
 
 import numpy as np
@@ -7,54 +8,63 @@ import pytest
 from matplotlib.image import imread
 
 import triga as tg
-from triga.hydro import output, vtk
+from tests.hydro.support import read_with_vtk
+from triga.hydro import Simulation, block, fields, output, pictures, snapshots, vtk
+from triga.hydro.block import Block
+from triga.hydro.deck import Deck
 
 
 def test_vtk_reads_the_snapshots(tmp_path, monkeypatch):
-    from vtkmodules.util.numpy_support import vtk_to_numpy
-    from vtkmodules.vtkIOXML import vtkXMLRectilinearGridReader
-
-    monkeypatch.setattr(vtk, "BAND", 15)  # two rows at a time, and one left over
+    monkeypatch.setattr(block, "BAND", 15)  # two rows at a time, and one left over
     states = {t: np.random.default_rng(0).normal(t, size=(4, 5, 7)) for t in (0.0, 0.1 + 0.2)}
-    series = vtk.Series(tmp_path)
+    series = snapshots.Series(tmp_path, Block(Deck(nx=7, ny=5)), 1e-7)
     for t, u in states.items():
-        series.add(tg.array(u), 1e-7, t)
+        series.add(tg.array(u), t)
+    series.flush()
 
     listed = ElementTree.parse(tmp_path / "Hydro.pvd").findall("Collection/DataSet")
     assert [float(entry.get("timestep")) for entry in listed] == list(states)
     for entry, (t, u) in zip(listed, states.items(), strict=True):
-        reader = vtkXMLRectilinearGridReader(file_name=str(tmp_path / entry.get("file")))
-        reader.Update()
-        grid = reader.GetOutput()
-        assert grid.GetDimensions() == (8, 6, 2)
-        assert grid.GetFieldData().GetArray("TimeValue").GetValue(0) == t
-        np.testing.assert_array_equal(vtk_to_numpy(grid.GetXCoordinates()), 1e-7 * np.arange(8))
-        np.testing.assert_array_equal(vtk_to_numpy(grid.GetYCoordinates()), 1e-7 * np.arange(6))
-        for name, field in zip(["varID", "varIU", "varIV", "varIP"], u, strict=True):
-            found = vtk_to_numpy(grid.GetCellData().GetArray(name))
-            np.testing.assert_array_equal(found, field.astype(np.float32).ravel())
+        expected = t, 1e-7 * np.arange(8), 1e-7 * np.arange(6), u.astype(np.float32)
+        np.testing.assert_equal(read_with_vtk(tmp_path / entry.get("file")), expected)
+
+
+def test_the_run_goes_on_while_a_snapshot_is_written(tmp_path, monkeypatch):
+    disk, encode = threading.Event(), vtk.rectilinear_grid
+    monkeypatch.setattr(vtk, "rectilinear_grid", lambda *given: disk.wait(60) and encode(*given))
+    series, u = snapshots.Series(tmp_path, Block(Deck(nx=3, ny=2)), 1), tg.full((4, 2, 3), 1.0)
+    series.add(u, 0.5)
+    u[...] = 2
+    series.poll()
+    assert not (tmp_path / "Hydro.pvd").exists()
+    disk.set()
+    series.flush()
+    assert snapshots.read_index(tmp_path) == [(0.5, "Hydro_0001.vtr")]
+    assert (read_with_vtk(tmp_path / "Hydro_0001.vtr")[-1] == 1).all()
 
 
 def test_a_large_field_is_averaged_for_the_picture(monkeypatch):
-    monkeypatch.setattr(output, "MOST_PIXELS", 3)
-    monkeypatch.setattr(vtk, "BAND", 1)
-    field = np.arange(40.0).reshape(5, 8)
-    expected = [[field[j : j + 2, i : i + 3].mean() for i in (0, 3, 6)] for j in (0, 2, 4)]
-    np.testing.assert_allclose(output.coarsened(tg.array(field)), expected, rtol=1e-15)
+    monkeypatch.setattr(pictures, "MOST_PIXELS", 3)
+    monkeypatch.setattr(block, "BAND", 1)
+    u = np.arange(40.0).reshape(1, 5, 8)
+    expected = [[u[0, j : j + 2, i : i + 3].mean() for i in (0, 3, 6)] for j in (0, 2, 4)]
+    found = pictures.coarsened(*fields.stored(tg.array(u)), Block(Deck(nx=8, ny=5)))
+    np.testing.assert_allclose(found, expected, rtol=1e-15)
 
 
-@pytest.mark.parametrize("shape", [(10, 20), (1, 500), (500, 1)])
-def test_the_picture(tmp_path, shape):
-    u = tg.array(np.random.default_rng(0).uniform(size=(4, *shape)))
-    output.draw_density(tmp_path / "a.png", u, 0.1, 1.0)
+@pytest.mark.parametrize("shape", [(1, 500), (500, 1)])
+def test_the_picture_of_a_sliver(tmp_path, shape):
+    density = np.random.default_rng(0).uniform(size=shape)
+    Simulation((density, 0, 0, 1)).plot(path=tmp_path / "a.png")
     assert len(np.unique(imread(tmp_path / "a.png")[..., :3].sum(axis=-1))) > 256
 
 
 def test_a_folder_is_claimed_once(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     output.claim_folder(tmp_path, overwrite=False)
-    (tmp_path / "Hydro_0009.vtr").touch()
-    with pytest.raises(FileExistsError, match="another run"):
+    for name in ("Hydro_0009.vtr", "Hydro_0001_00003.vtr", "checkpoint.h5"):
+        (tmp_path / name).touch()
+    with pytest.raises(FileExistsError, match="another run: continue it with --restart"):
         output.claim_folder(tmp_path, overwrite=False)
     output.claim_folder(tmp_path, overwrite=True)
     assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", "run.json"}

@@ -1,26 +1,21 @@
 """Whole runs: Hydro's numbers on every device, exact stops, and runs that cannot go on."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import triga as tg
+from tests.hydro.support import difference
 from triga import hydro
-from triga.hydro import kernels, tuning
-from triga.hydro.deck import Deck
+from triga.hydro import clock, kernels, tuning
+from triga.hydro.deck import Deck, read_deck
 from triga.hydro.solver import Solver
 
 CASES = Path(__file__).parent / "cases"
 BLAST = CASES / "corner_tend.nml"
-
-
-def difference(u, expected):
-    """The largest difference over a field's largest value, with one scale for both momenta."""
-    scale = abs(expected).max(axis=(1, 2))
-    scale[1:3] = scale[1:3].max()
-    return (abs(u - expected).max(axis=(1, 2)) / scale).max()
 
 
 def snapshots(deck):
@@ -53,11 +48,11 @@ def test_a_grid_of_many_groups_and_padded_rows(compiled_device):
     """A blast that straddles the seams between groups equals one that meets none."""
     settings = {"testcase": 0, "nstepmax": 12}
     small = hydro.run(BLAST, nx=26, ny=26, **settings).u
-    device = Solver(Deck(nstepmax=0)).device
+    (device,) = tg.devices(current=True)
     tuned = tuning.GPU if device.is_gpu else tuning.CPU
     i, j = 2 * (tuned.group_size - 4), 2 * 64
     large = hydro.run(BLAST, nx=2 * i + 1, ny=2 * j + 1, **settings).u
-    assert difference(large[:, j - 13 : j + 13, i - 13 : i + 13], small) <= 1e-14
+    assert difference(large[:, j - 13 : j + 13, i - 13 : i + 13], small) == 0
 
 
 @pytest.mark.parametrize("ny", [1, 2])
@@ -121,12 +116,19 @@ def test_steps_queued_past_the_stop_change_nothing(compiled_device, last):
 
 
 def test_a_negative_density_stops_the_run(compiled_device):
+    def run_unstably(steps):
+        return snapshots(
+            replace(
+                read_deck(BLAST, {}), courant_factor=9, tend=1e9, nstepmax=steps, noutput=steps or 1
+            )
+        )
+
     with pytest.raises(FloatingPointError, match="negative.*courant_factor") as caught:
-        hydro.run(BLAST, courant_factor=9, tend=1e9, nstepmax=500)
+        run_unstably(500)
     step = int(re.search(r"in step (\d+), at cell", str(caught.value))[1])
-    assert hydro.run(BLAST, courant_factor=9, tend=1e9, nstepmax=step - 1).u[0].min() >= 0
+    assert run_unstably(step - 1)[-1][2][0].min() >= 0
     with pytest.raises(FloatingPointError, match=re.escape(str(caught.value))):
-        hydro.run(BLAST, courant_factor=9, tend=1e9, nstepmax=step)
+        run_unstably(step)
 
 
 @pytest.mark.parametrize("field", range(4))
@@ -161,22 +163,33 @@ def test_a_cell_takes_at_most_80_bytes():
     assert 64 <= trace.peak_bytes / (300 * 200) <= 80
 
 
-@pytest.mark.parametrize("scheme", ["muscl", "plmde", "collela"])
-def test_every_kernel_compiles_for_cuda(nvrtc, scheme):
-    solver = Solver(Deck(nstepmax=1, scheme=scheme))
-    u, spare, clock, method = solver._u, solver._spare, solver._clock, solver._method
-    launches = [
-        (kernels.ignite, u, np.zeros(20, np.int64), 1.0),
-        (kernels.sum_mass_and_energy, u),
-        (kernels.choose_time_step, clock, u, 1.0, method.gas),
-        (kernels.tick, clock, 1.0),
-        (kernels.fill_ghosts, u, kernels.X, (kernels.WALL, kernels.OUTFLOW)),
-        (kernels.fill_ghosts, u, kernels.Y, (kernels.PERIODIC, kernels.PERIODIC)),
-        (kernels.sweep_y, spare, u, clock, solver._faults, method, 64),
-    ]
-    shipped = {k for k in vars(kernels).values() if isinstance(k, tg.Kernel)}
-    assert shipped == {kernels.sweep_x, *(kernel for kernel, *_ in launches)}
-    sweep_x = kernels.sweep_x[(1, 20), tuning.GPU.group_size]
-    launches.append((sweep_x, spare, u, clock, solver._faults, method))
-    for kernel, *arguments in launches:
-        assert nvrtc(kernel.source("cuda", *arguments)).startswith(b"\x7fELF")
+@pytest.mark.parametrize(
+    "choices",
+    [
+        {"scheme": "muscl"},
+        {"scheme": "plmde", "dtype": "float32"},
+        {
+            "scheme": "collela",
+            "riemann": "hllc",
+            "gravity_x": 1,
+            "gravity_y": 1,
+            "dtype": "float32",
+        },
+    ],
+)
+def test_every_kernel_compiles_for_cuda(nvrtc, monkeypatch, choices):
+    sources = {}
+
+    def note(launcher, *arguments):
+        sources[launcher.py_func.__name__] = launcher.source("cuda", *arguments)
+        return 0, 0
+
+    monkeypatch.setattr(tuning, "CPU", tuning.GPU)
+    monkeypatch.setattr(type(kernels.sweep_x[1, 1]), "__call__", note)
+    Solver(Deck(**choices)).mass_and_energy()
+    shipped = [k for k in (vars(kernels) | vars(clock)).values() if isinstance(k, tg.Kernel)]
+    assert sources.keys() == {kernel.__name__ for kernel in shipped}
+    for name, source in sources.items():
+        assert nvrtc(source).startswith(b"\x7fELF")
+        if name.startswith("sweep") and "dtype" in choices:
+            assert not re.search(r"\b(f64|double)\b", source[source.index("__global__") :])

@@ -7,7 +7,7 @@ import typer
 
 from triga.cli.cache import cache
 from triga.cli.devices import devices
-from triga.cli.hydro import hydro
+from triga.cli.hydro import animate, hydro
 from triga.cli.solve import solve
 from triga.cli.transport import transport
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (hydro, transport, solve, devices, cache):
+for command in (hydro, animate, transport, solve, devices, cache):
     app.command()(command)
 
 

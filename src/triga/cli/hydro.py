@@ -1,16 +1,20 @@
-"""`triga hydro`: runs a deck to snapshots, a picture and a summary."""
+"""`triga hydro` runs a deck to snapshots, a picture and a summary. `triga animate` makes a film."""
 
+import shlex
+import signal
 import time
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from triga import mpi
 from triga.cli import common
-from triga.hydro import output, vtk
-from triga.hydro.deck import read_deck
+from triga.hydro import output, pictures, snapshots
+from triga.hydro.checkpoint import Checkpoint
+from triga.hydro.deck import make_deck, read_deck, with_an_end
+from triga.hydro.job import WALL_TIME, Job
 from triga.hydro.solver import Solver
 
 
@@ -32,6 +36,9 @@ def hydro(
     save: Annotated[
         Path | None, typer.Option("--save", metavar="STATE.npz", help="Keep the final state.")
     ] = None,
+    restart: Annotated[
+        Path | None, typer.Option("--restart", metavar="FILE", help="Go on from a checkpoint.")
+    ] = None,
     overwrite: common.Overwrite = False,
     devices: common.Devices = None,
     shares: common.Shares = None,
@@ -40,33 +47,46 @@ def hydro(
     as_json: common.Json = False,
     quiet: common.Quiet = False,
 ) -> None:
-    """Run a Hydro deck: compressible gas dynamics in two dimensions."""
-    with common.computing(devices, shares, memory, trace, overwrite=overwrite):
+    """Run a Hydro deck: compressible gas dynamics in two dimensions.
+
+    With no deck, --set problem=NAME runs a named problem, and --restart keeps the old settings.
+    """
+    started = time.monotonic()
+    with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
         with common.checking_input():
-            path = the_deck(deck, deck_option)
-            solver = Solver(read_deck(path, dict(map(split_setting, settings or []))))
-            common.check_destination(save, overwrite=overwrite)
-            if folder is None:
-                folder = output.claim_new_folder(Path("results", path.stem))
-            else:
-                output.claim_folder(folder, overwrite=overwrite)
+            if deck and deck_option:
+                raise ValueError("give one deck: triga hydro DECK")
+            deck = deck or deck_option
+            solver = make_solver(deck, restart, dict(map(split_setting, settings or [])))
+        with common.checking_input():
+            resumes = bool(restart and folder and is_checkpoint_of(restart, folder))
+            if common.speaks():
+                common.check_destination(save, overwrite=overwrite)
+                name = deck.stem if deck else solver.deck.problem or "restart"
+                folder = folder if resumes else claim(folder, name, overwrite=overwrite)
+        with common.checking_input():
+            place: Path = mpi.world().bcast(folder)
+            output.require_writable(place)
+            job = Job(solver, place, started=started, resumes=resumes)
 
-        summary = {"deck": str(path), "settings": asdict(solver.deck), "output": str(folder)}
-        output.write_summary(folder, summary)
+        inputs = {"deck": deck and str(deck), "restart": restart and str(restart)}
+        summary = {**inputs, "settings": asdict(solver.deck), "output": str(place)}
+        write_summary(place, summary)
         with common.progress_bar(quiet=quiet) as show:
-            summary |= run(solver, folder, show)
-        if save:
-            output.save_state(save, solver.finish())
-        output.write_summary(folder, summary)
-        output.draw_density(folder / output.PICTURE, solver.u, solver.deck.dx, solver.t)
+            summary |= job.run(show)
+        write_summary(place, summary)
+        if not job.stopped:
+            if save:
+                output.save_state(save, solver)
+            with mpi.together():
+                pictures.plot(solver, "density", place / output.PICTURE)
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
-
-
-def the_deck(argument: Path | None, option: Path | None) -> Path:
-    path = argument or option
-    if path is None or (argument and option):
-        raise ValueError("give one deck: triga hydro DECK")
-    return path
+    if job.stopped:
+        command = ["triga", "hydro", "--restart", str(job.checkpoint), "--output", str(place)]
+        advice = f"stopped by {job.stopped} after step {solver.nstep}. To go on: "
+        if job.stopped != WALL_TIME:
+            mpi.abort(advice + shlex.join(command), 128 + signal.Signals[job.stopped])
+        common.say(advice + shlex.join(command))
 
 
 def split_setting(setting: str) -> tuple[str, str]:
@@ -76,43 +96,66 @@ def split_setting(setting: str) -> tuple[str, str]:
     return key.strip().lower(), value
 
 
-def run(solver: Solver, folder: Path, show: Callable[[float, str], None]) -> dict[str, Any]:
-    """Runs to the end and writes the snapshots. The time taken leaves out compiling and output."""
-    deck, snapshots = solver.deck, vtk.Series(folder)
-    mass, energy = solver.mass_and_energy()
-    solver.warm_up()
-    seconds, resumed = 0.0, time.perf_counter()
-    for snapshot_is_due in solver.run():
-        seconds += time.perf_counter() - resumed
-        if snapshot_is_due:
-            snapshots.add(solver.u, deck.dx, solver.t)
-        show(solver.progress, f"step {solver.nstep:,}, t = {solver.t:.4g}")
-        resumed = time.perf_counter()
+def make_solver(deck: Path | None, restart: Path | None, overrides: dict[str, str]) -> Solver:
+    if restart:
+        saved = Checkpoint.open(restart)
+        return saved.resume(
+            read_deck(deck, overrides) if deck else with_an_end(saved.deck(overrides), restart)
+        )
+    if deck is None and "problem" not in overrides:
+        raise ValueError("give one deck: triga hydro DECK, or name a problem: --set problem=sedov")
+    return Solver(read_deck(deck, overrides) if deck else make_deck(overrides))
 
-    final_mass, final_energy = solver.mass_and_energy()
-    return {
-        "device": solver.device.spec,
-        "device_name": solver.device.name,
-        "nx": deck.nx,
-        "ny": deck.ny,
-        "nstep": solver.nstep,
-        "t": solver.t,
-        "seconds": seconds,
-        "million_cell_steps_per_second": deck.nx * deck.ny * solver.nstep / 1e6 / seconds,
-        "mass_drift": (final_mass - mass) / mass,
-        "energy_drift": (final_energy - energy) / energy,
-        "snapshots": snapshots.count,
-    }
+
+def is_checkpoint_of(path: Path, folder: Path) -> bool:
+    """To name a checkpoint's own folder is to ask for that run to go on."""
+    return path.resolve() == (folder / output.CHECKPOINT).resolve()
+
+
+def claim(folder: Path | None, name: str, *, overwrite: bool) -> Path:
+    if folder is None:
+        return output.claim_new_folder(Path("results", name))
+    return output.claim_folder(folder, overwrite=overwrite)
+
+
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    with mpi.together():
+        if common.speaks():
+            output.write_summary(folder, summary)
 
 
 def for_people(summary: dict[str, Any]) -> dict[str, str]:
     lines = {
         "Device": "{device} ({device_name})",
+        "Ranks": summary["ranks"] != (1, 1) and "{ranks[0]} × {ranks[1]}",
         "Run": "{nx} × {ny} cells, {nstep:,} steps to t = {t:.6g}, in {seconds:.2f} s",
+        "Restart": summary["restart"] and "from step {first_step:,}",
         "Speed": "{million_cell_steps_per_second:,.1f} million cell-steps/s",
         "Drift": "mass {mass_drift:+.1e}, energy {energy_drift:+.1e}",
-        "Picture": "{output}/" + output.PICTURE,
+        "Picture": not summary["stopped"] and "{output}/" + output.PICTURE,
+        "Snapshots": summary["snapshots"] and "{output}/" + snapshots.INDEX + " ({snapshots})",
+        "Checkpoint": summary["checkpoint"] and "{checkpoint}",
     }
-    if summary["snapshots"]:
-        lines["Snapshots"] = "{output}/" + vtk.INDEX + " ({snapshots})"
-    return {label: line.format_map(summary) for label, line in lines.items()}
+    return {label: line.format_map(summary) for label, line in lines.items() if line}
+
+
+def animate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")],
+    field: Annotated[
+        str,
+        typer.Option(
+            "--field", metavar="NAME", help="density, velocity_x, velocity_y or pressure."
+        ),
+    ] = "density",
+    film: Annotated[
+        Path | None, typer.Option("--output", metavar="FILE.gif", help="By default, DIR/NAME.gif.")
+    ] = None,
+    overwrite: common.Overwrite = False,
+) -> None:
+    """Turn the snapshots of a Hydro run into a GIF."""
+    with common.computing("cpu", None, None, None), common.checking_input():
+        pictures.read_settings(folder)  # before any folder is made for the film
+        film = film or folder / f"{field}.gif"
+        common.check_destination(film, overwrite=overwrite)
+        frames = pictures.animate(folder, film, field)
+    print(f"{film} ({frames} frames)")

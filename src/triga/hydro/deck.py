@@ -4,45 +4,115 @@ import difflib
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from triga.hydro import namelist
-from triga.hydro.kernels import OUTFLOW, PERIODIC, WALL
+from triga.hydro.blasts import TESTCASES
+from triga.hydro.gas import Gas, Primitive
+from triga.hydro.hllc import hllc_flux
+from triga.hydro.kernels import Method, RiemannSolver
 from triga.hydro.namelist import Assignment
-from triga.hydro.problems import TESTCASES
+from triga.hydro.problems import PROBLEMS
+from triga.hydro.riemann import two_shock_flux
 from triga.hydro.tracing import SCHEMES
+
+WALL, OUTFLOW, PERIODIC, INFLOW = "wall", "outflow", "periodic", "inflow"
+SIDES = [("left", "right"), ("down", "up")]  # the low and the high end of each axis
+SOLVERS: dict[str, RiemannSolver] = {"iterative": two_shock_flux, "hllc": hllc_flux}
+FLOAT32_SMALLC = 1e-6  # (smallr · smallc)² must not underflow
 
 
 @dataclass(frozen=True)
 class Deck:
-    """Every setting of a run, under Hydro's names and with its defaults."""
+    """Every setting of a run. Those that Hydro has keep its names and its defaults."""
 
     tend: float | None = None
     nstepmax: int | None = None
     noutput: int = 0
     dtoutput: float = 0.0
     on_output: bool = True
+    exact_times: bool = False
+    chkpt: int = 0
+    checkpoint_steps: int = 0
+    checkpoint_seconds: float = 1800.0
+    wall_seconds: float | None = None
 
     nx: int = 20
     ny: int = 20
     dx: float = 1.0
-    boundary_left: int = WALL
-    boundary_right: int = WALL
-    boundary_down: int = WALL
-    boundary_up: int = WALL
+    boundary_left: str = WALL
+    boundary_right: str = WALL
+    boundary_down: str = WALL
+    boundary_up: str = WALL
+    inflow_left: Primitive | None = None
+    inflow_right: Primitive | None = None
+    inflow_down: Primitive | None = None
+    inflow_up: Primitive | None = None
     testcase: int = 0
+    problem: str | None = None
 
     gamma: float = 1.4
+    gravity_x: float = 0.0
+    gravity_y: float = 0.0
     courant_factor: float = 0.5
+    riemann: str = "iterative"
     niter_riemann: int = 10
     iorder: int = 2
     slope_type: float = 1.0
     scheme: str = "muscl"
     smallr: float = 1e-10
     smallc: float = 1e-10
+    dtype: str = "float64"
+
+    @property
+    def width(self) -> float:
+        return self.nx * self.dx
+
+    @property
+    def height(self) -> float:
+        return self.ny * self.dx
+
+    @property
+    def gas(self) -> Gas:
+        return Gas(self.gamma, self.smallr, self.smallc)
+
+    @property
+    def method(self) -> Method:
+        tracing, riemann = SCHEMES[self.scheme], SOLVERS[self.riemann]
+        return Method(
+            self.gas, self.iorder != 1, self.slope_type, tracing, riemann, self.niter_riemann
+        )
+
+    def boundary(self, side: str) -> str:
+        return str(getattr(self, f"boundary_{side}"))
+
+    def inflow(self, side: str) -> Primitive | None:
+        """The gas that stands beyond a side, if that is an inflow."""
+        return getattr(self, f"inflow_{side}") if self.boundary(side) == INFLOW else None
+
+
+def read_side(assignment: Assignment) -> str:
+    """An inflow has no number, since Hydro takes any number above 3 as periodic."""
+    word = namelist.word(assignment)
+    if word[:1].isalpha():
+        return word
+    return {1: WALL, 2: OUTFLOW, 3: PERIODIC}.get(namelist.integer(assignment), word)
+
+
+def read_state(assignment: Assignment) -> Primitive:
+    values = namelist.reals(assignment)
+    if len(values) != len(Primitive._fields):
+        raise assignment.error("must be four numbers: density, x and y velocity, and pressure")
+    return Primitive(*values)
+
+
+def read_name(assignment: Assignment) -> str:
+    return namelist.word(assignment).replace("-", "_")
 
 
 READERS: dict[object, Callable[[Assignment], Any]] = {
@@ -52,22 +122,51 @@ READERS: dict[object, Callable[[Assignment], Any]] = {
     float | None: namelist.real,
     bool: namelist.logical,
     str: namelist.word,
+    str | None: read_name,
+    Primitive | None: read_state,
 }
+BOUNDARIES = [f"boundary_{side}" for pair in SIDES for side in pair]
+INFLOWS = [f"inflow_{side}" for pair in SIDES for side in pair]
 KEYS = {field.name: READERS[field.type] for field in fields(Deck)}
+KEYS |= dict.fromkeys(BOUNDARIES, read_side)
 
-SIDE_PAIRS = [("boundary_left", "boundary_right"), ("boundary_down", "boundary_up")]
-POSITIVE = (lambda x: x > 0, "positive")
-NOT_NEGATIVE = (lambda x: x >= 0, "zero or more")
-SIDE = (lambda x: x in (WALL, OUTFLOW, PERIODIC), "1 (wall), 2 (outflow) or 3 (periodic)")
-RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(["nx", "ny", "courant_factor", "slope_type"], POSITIVE),
+# Keys that say how long to run and what to write, and so are free to change at a restart.
+OUTPUT_KEYS = [
+    *["noutput", "dtoutput", "on_output", "exact_times"],
+    *["chkpt", "checkpoint_steps", "checkpoint_seconds", "wall_seconds"],
+]
+RUN_KEYS = ["tend", "nstepmax", *OUTPUT_KEYS]
+
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def one_of(names: Iterable[str]) -> Rule:
+    *others, last = names
+    return lambda x: x == last or x in others, f"{', '.join(others)} or {last}"
+
+
+POSITIVE: Rule = (lambda x: x > 0, "positive")
+NOT_NEGATIVE: Rule = (lambda x: x >= 0, "zero or more")
+SIDE: Rule = (
+    lambda x: x in (WALL, OUTFLOW, PERIODIC, INFLOW),
+    "1 (wall), 2 (outflow), 3 (periodic), one of those words, or 'inflow'",
+)
+A_GAS: Rule = (lambda q: q.rho > 0 and q.p > 0, "a gas of positive density and pressure")
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(["nx", "ny", "slope_type", "wall_seconds"], POSITIVE),
     **dict.fromkeys(["tend", "nstepmax", "niter_riemann", "smallr", "smallc"], NOT_NEGATIVE),
-    **{side: SIDE for pair in SIDE_PAIRS for side in pair},
+    **dict.fromkeys(["checkpoint_steps", "checkpoint_seconds"], NOT_NEGATIVE),
+    **dict.fromkeys(BOUNDARIES, SIDE),
+    **dict.fromkeys(INFLOWS, A_GAS),
+    "courant_factor": (lambda x: 0 < x <= 1, "above 0 and at most 1, or the scheme is unstable"),
     # A hot cell's energy is 1/dx², and the Riemann solver raises it to a power.
     "dx": (lambda x: 1e-50 <= x <= 1e50, "between 1e-50 and 1e50"),
     "gamma": (lambda x: x > 1, "above 1"),
     "testcase": (lambda x: x in TESTCASES, "0 (centre), 1 (corner), 2 (planar) or 3 (wavy)"),
-    "scheme": (lambda x: x in SCHEMES, "muscl, plmde or collela"),
+    "problem": one_of(PROBLEMS),
+    "scheme": one_of(SCHEMES),
+    "riemann": one_of(SOLVERS),
+    "dtype": one_of(["float64", "float32"]),
 }
 
 # Keys of Hydro's variants that only tune their speed or their chatter.
@@ -75,14 +174,24 @@ IGNORED = {
     "fakeread", "fakereadsize", "forcestop", "forcesync", "idimbloc", "jdimbloc", "morton",
     "ndumpline", "numa", "nxystep", "prt", "stats", "stepbystep", "tasked", "taskeddep", "tilesize",
 }  # fmt: skip
-# Keys that ask for files which we do not write, unless they are zero.
-UNSUPPORTED = {"chkpt": "restart files", "dtimage": "picture series", "nimage": "picture series"}
-KNOWN = [*KEYS, *sorted(IGNORED), *UNSUPPORTED]
+PICTURE_KEYS = ["dtimage", "nimage"]  # which ask for files that we do not write, unless zero
+KNOWN = [*KEYS, *sorted(IGNORED), *PICTURE_KEYS]
 
 
 def read_deck(path: str | os.PathLike[str], overrides: Mapping[str, object]) -> Deck:
-    """Reads a deck. An override replaces what the file says, and one of None unsays it."""
-    given = {each.key: each for each in namelist.read(Path(path), KEYS)}
+    """Reads a deck that says when to stop."""
+    return with_an_end(make_deck(overrides, namelist.read(Path(path), KEYS)), path)
+
+
+def with_an_end(deck: Deck, source: object) -> Deck:
+    if deck.tend is None and deck.nstepmax is None:
+        raise ValueError(f"{source} does not say when to stop: set tend, nstepmax or both")
+    return deck
+
+
+def make_deck(overrides: Mapping[str, object], written: Iterable[Assignment] = ()) -> Deck:
+    """An override replaces what is written, and one of None unsays it."""
+    given = {each.key: each for each in written}
     for name, value in overrides.items():
         key = name.lower()
         if key not in KNOWN:
@@ -90,23 +199,28 @@ def read_deck(path: str | os.PathLike[str], overrides: Mapping[str, object]) -> 
         if value is None:
             given.pop(key, None)
         else:
-            given[key] = Assignment(key, str(value).strip(), "override")
+            given[key] = Assignment(key, spelling(value), "override")
 
+    values = {key: checked(each) for key, each in given.items() if key in KEYS}
+    defaults: dict[str, Any] = {}
+    if "problem" in values:
+        defaults = PROBLEMS[values["problem"]].defaults(values.get("nx"), values.get("ny"))
+    if values.get("dtype") == "float32":
+        defaults["smallc"] = FLOAT32_SMALLC
+    unsaid = {name.lower() for name, value in overrides.items() if value is None}
+    deck = Deck(**{key: defaults[key] for key in defaults.keys() - (unsaid & {"tend"})} | values)
+    check_sides(deck, given)
     for each in given.values():
-        if each.key not in KNOWN:
-            warnings.warn(f"{each.where}: ignoring {unknown(each.key)}", stacklevel=3)
-        elif each.key in UNSUPPORTED and each.text.strip("+0.") and not each.text.startswith("-"):
-            message = f"{each.where}: ignoring {each.key}: Triga writes no {UNSUPPORTED[each.key]}"
-            warnings.warn(message, stacklevel=3)
-
-    deck = Deck(**{key: checked(each) for key, each in given.items() if key in KEYS})
-    if deck.tend is None and deck.nstepmax is None:
-        raise ValueError(f"{path} does not say when to stop: set tend, nstepmax or both")
-    for pair in SIDE_PAIRS:
-        for side, opposite in (pair, pair[::-1]):
-            if getattr(deck, side) == PERIODIC != getattr(deck, opposite):
-                raise given[side].error(f"is periodic, so {opposite} must be 3 too")
+        if reason := why_unused(each, deck):
+            warnings.warn(f"{each.where}: ignoring {reason}", stacklevel=4)
     return deck
+
+
+def spelling(value: object) -> str:
+    """A Python value as a deck would have it."""
+    if isinstance(value, tuple | list | np.ndarray) and np.ndim(value):
+        return ", ".join(map(str, value))
+    return value.__name__ if isinstance(value, type) else str(value).strip()
 
 
 def unknown(key: str) -> str:
@@ -123,6 +237,31 @@ def checked(assignment: Assignment) -> Any:
     return value
 
 
+def check_sides(deck: Deck, given: Mapping[str, Assignment]) -> None:
+    for pair in SIDES:
+        for side, opposite in (pair, pair[::-1]):
+            key, other = f"boundary_{side}", f"boundary_{opposite}"
+            if deck.boundary(side) == PERIODIC != deck.boundary(opposite):
+                if key not in given:
+                    raise given[other].error(f"faces {key}, which {deck.problem} makes periodic")
+                raise given[key].error(f"is periodic, so {other} must be 3 too")
+            if deck.boundary(side) == INFLOW and deck.inflow(side) is None:
+                raise given[key].error(f"needs inflow_{side} = density, vx, vy, pressure")
+
+
+def why_unused(assignment: Assignment, deck: Deck) -> str | None:
+    key, text = assignment.key, assignment.text
+    if key not in KNOWN:
+        return unknown(key)
+    if key in PICTURE_KEYS and text.strip("+0.") and not text.startswith("-"):
+        return f"{key}: write snapshots, and let `triga animate` make the pictures"
+    if key == "testcase" and deck.problem and deck.testcase:
+        return f"testcase, since the problem is {deck.problem}"
+    if key in INFLOWS and deck.inflow(side := key.removeprefix("inflow_")) is None:
+        return f"{key}, since boundary_{side} is not 'inflow'"
+    return None
+
+
 def limit(value: float | None) -> float:
-    """`tend` or `nstepmax` as a bound, which is infinite if the deck sets none."""
+    """`tend`, `nstepmax` or `wall_seconds` as a bound, which is infinite if the deck sets none."""
     return math.inf if value is None else value

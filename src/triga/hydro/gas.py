@@ -4,8 +4,9 @@ A sweep sees the gas from its own axis: `u` and `normal` point along it, `v` and
 it. So the physics is written once, for one dimension and one cell, and knows of no grid or device.
 """
 
-import math
 from typing import NamedTuple
+
+import numpy as np
 
 
 class Gas(NamedTuple):
@@ -34,6 +35,12 @@ class Primitive(NamedTuple):
     p: float
 
 
+def sqrt(x: float) -> float:
+    """In the precision of `x`, where `math.sqrt` would widen a float32."""
+    root: float = np.sqrt(x)
+    return root
+
+
 def least_pressure(rho: float, gas: Gas) -> float:
     """The pressure at which sound would be as slow as the floor allows."""
     return rho * (gas.least_sound_speed**2 / gas.gamma)
@@ -53,8 +60,13 @@ def primitives(cell: Conserved, gas: Gas) -> tuple[Primitive, float]:
     return Primitive(rho, u, v, max(p, least_pressure(rho, gas))), volume
 
 
+def conserved(q: Primitive, gas: Gas) -> Conserved:
+    energy = q.p / (gas.gamma - 1) + 0.5 * q.rho * (q.u * q.u + q.v * q.v)
+    return Conserved(q.rho, q.rho * q.u, q.rho * q.v, energy)
+
+
 def sound_speed(p: float, volume: float, gas: Gas) -> float:
-    return math.sqrt(gas.gamma * p * volume)
+    return sqrt(gas.gamma * p * volume)
 
 
 def signal_speed(cell: Conserved, gas: Gas) -> float:

@@ -124,6 +124,12 @@ def real(assignment: Assignment) -> float:
     return value
 
 
+def reals(assignment: Assignment) -> list[float]:
+    """Numbers with commas or blanks between them."""
+    parts = re.split(r"\s*,\s*|\s+", word(assignment).strip("()[] "))
+    return [real(assignment._replace(text=part)) for part in parts]
+
+
 def integer(assignment: Assignment) -> int:
     if re.fullmatch(r"[1-9]\d{0,2}\.000", word(assignment)):
         raise assignment.error("could mean units or thousands: write it with no point")

@@ -9,9 +9,18 @@ denominators, and speeds are compared by their squares. A face that takes one Ne
 not inside a fan costs four divisions and six square roots.
 """
 
-import math
+import numpy as np
 
-from triga.hydro.gas import Gas, Primitive, floored, least_pressure, sound_speed
+from triga.hydro.gas import (
+    Conserved,
+    Gas,
+    Primitive,
+    euler_flux,
+    floored,
+    least_pressure,
+    sound_speed,
+    sqrt,
+)
 
 TOLERANCE = 1e-6
 
@@ -28,18 +37,19 @@ def acoustic_squared(q: Primitive, gas: Gas) -> float:
 
 def acoustic_pressure(left: Primitive, right: Primitive, gas: Gas) -> float:
     """The star pressure if both waves were sound waves."""
-    wl, wr = math.sqrt(acoustic_squared(left, gas)), math.sqrt(acoustic_squared(right, gas))
+    wl, wr = sqrt(acoustic_squared(left, gas)), sqrt(acoustic_squared(right, gas))
     return max((wr * left.p + wl * right.p + wl * wr * (left.u - right.u)) / (wl + wr), 0.0)
 
 
 def newton_step(left: Primitive, right: Primitive, p: float, gas: Gas) -> float:
     """The change in `p` that closes the gap between the velocities behind the two shocks."""
     wl2, wr2 = impedance_squared(left, p, gas), impedance_squared(right, p, gas)
-    wl, wr = math.sqrt(wl2), math.sqrt(wr2)
+    wl, wr = sqrt(wl2), sqrt(wr2)
     gap = (left.u - right.u) * wl * wr - (p - left.p) * wr - (p - right.p) * wl
-    give_left = (wl2 + acoustic_squared(left, gas)) * wr2 * wr
-    give_right = (wr2 + acoustic_squared(right, gas)) * wl2 * wl
-    return max(gap * (2 * wl2 * wr2 / (give_left + give_right)), -p)
+    give_left, give_right = wl2 + acoustic_squared(left, gas), wr2 + acoustic_squared(right, gas)
+    if isinstance(p, np.float32):  # whose range has no room for the W⁵ of a common denominator
+        return max(2 * gap / (give_left / wl2 * wr + give_right / wr2 * wl), -p)
+    return max(gap * (2 * wl2 * wr2 / (give_left * wr2 * wr + give_right * wl2 * wl)), -p)
 
 
 def star_pressure(left: Primitive, right: Primitive, gas: Gas, iterations: int) -> float:
@@ -79,8 +89,8 @@ def riemann(left: Primitive, right: Primitive, gas: Gas, iterations: int) -> Pri
     """The state on the face between `left` and `right`."""
     left, right = floored(left, gas), floored(right, gas)
     p = star_pressure(left, right, gas, iterations)
-    wl = math.sqrt(impedance_squared(left, p, gas))
-    wr = math.sqrt(impedance_squared(right, p, gas))
+    wl = sqrt(impedance_squared(left, p, gas))
+    wr = sqrt(impedance_squared(right, p, gas))
     u = 0.5 * (left.u + right.u) + ((left.p - p) * wr - (right.p - p) * wl) * (0.5 / (wl * wr))
 
     upwind, w, drift = (left, wl, left.u) if u > 0 else (right, wr, -right.u)
@@ -98,3 +108,7 @@ def riemann(left: Primitive, right: Primitive, gas: Gas, iterations: int) -> Pri
     if tail > 0:
         return star
     return inside_fan(upwind, star, drift, gas)
+
+
+def two_shock_flux(left: Primitive, right: Primitive, gas: Gas, iterations: int) -> Conserved:
+    return euler_flux(riemann(left, right, gas, iterations), gas)

@@ -3,26 +3,27 @@
 A run must stop, and take its snapshots, after the first step that reaches a given time. Only the
 device knows which step that will be. So a batch holds half of the steps that seem to be left, and
 the device itself cancels any that turn out to be too many.
+
+All ranks see the same clock and the same faults, so they take the same decisions.
 """
 
+import itertools
 import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from rich import filesize
 
 import triga as tg
-from triga.hydro import kernels, tuning
+from triga import mpi
+from triga.hydro import fields, initial, kernels, tuning
+from triga.hydro.block import Band, Block
 from triga.hydro.deck import Deck, limit
-from triga.hydro.gas import Gas
-from triga.hydro.kernels import GHOSTS, NEGATIVE, NOT_FINITE, Clock, Method, X, Y
-from triga.hydro.problems import TESTCASES
-from triga.hydro.tracing import SCHEMES
-
-NO_FAULT = np.iinfo(np.int64).max
+from triga.hydro.kernels import GHOSTS, NEGATIVE, NOT_FINITE
+from triga.hydro.stepper import INSIDE, NO_FAULT, Stepper
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,41 +33,56 @@ class Result:
     `u[4, ny, nx]` holds the density, the x and y momenta, and the total energy per volume.
     """
 
-    u: NDArray[np.float64]
+    u: Band
     t: float
     nstep: int
 
 
+class Moment(NamedTuple):
+    """With the cells, this is all that a run needs in order to go on."""
+
+    t: float = 0.0
+    dt: float = 0.0
+    nstep: int = 0
+
+
+class Fault(NamedTuple):
+    step: int
+    j: int
+    i: int
+
+    def __str__(self) -> str:
+        return f"in step {self.step}, at cell (i, j) = ({self.i}, {self.j})"
+
+
 class Solver:
-    """A deck's initial state on the current device, ready to `run`."""
+    """A state on the current devices, ready to `run`."""
 
-    def __init__(self, deck: Deck) -> None:
-        self.deck = deck
-        self.t, self.dt, self.nstep = 0.0, 0.0, 0
-        self.device = the_device()
-        refuse_unless_it_fits(deck, self.device)
-
-        self._tuning = tuning.GPU if self.device.is_gpu else tuning.CPU
-        self._method = Method(
-            gas=Gas(deck.gamma, deck.smallr, deck.smallc),
-            second_order=deck.iorder != 1,
-            theta=deck.slope_type,
-            tracing=SCHEMES[deck.scheme],
-            iterations=deck.niter_riemann,
-        )
-        self._u, self._spare = allocate(deck), allocate(deck)
-        self._clock = stopped_clock()
-        self._faults = tg.full(2, NO_FAULT, np.int64)
+    def __init__(
+        self,
+        deck: Deck,
+        start: initial.Start = initial.from_deck,
+        moment: Moment | None = None,
+        comm: Any = None,
+    ) -> None:
+        self.deck, self.block = deck, Block(deck, comm)
+        self.t, self.dt, self.nstep = moment or Moment()
+        self.is_sound = True  # until a batch fails or is cut short
         self._has_warned = False
-        self._steps = self._record_steps()
+        self._stepper = stepper = Stepper(deck, self.block)
+        self.u = stepper.u[:, INSIDE, INSIDE]  #: this rank's cells
+        clock = stepper.clock
+        clock.t[()], clock.dt[()], clock.step[()] = self.t, self.dt, self.nstep
+        with mpi.together(self.block.comm):
+            start(self.u, self.block, deck)
+        self.prepare()
 
-        hot_cells = TESTCASES[deck.testcase](np.arange(deck.ny), deck.nx, deck.ny)
-        kernels.ignite(self._u, hot_cells, 1 / deck.dx / deck.dx)
-
-    @property
-    def u(self) -> tg.Array:
-        """A view of the state, without its ghosts."""
-        return self._u[:, GHOSTS:-GHOSTS, GHOSTS:-GHOSTS]
+    def prepare(self) -> None:
+        """Makes the current devices the ones that take the steps."""
+        self._stepper.prepare()
+        self.devices = self._stepper.devices
+        affordable = self._stepper.tuning.batch_cell_steps / math.prod(self.block.shape)
+        self._longest_batch = min(*self.block.comm.allgather(affordable), tuning.LONGEST_BATCH)
 
     @property
     def progress(self) -> float:
@@ -75,132 +91,112 @@ class Solver:
         return max(1.0 if now >= end else now / end for now, end in ends)
 
     def mass_and_energy(self) -> tuple[float, float]:
-        mass, energy = kernels.sum_mass_and_energy(self._u)
-        return float(mass) * self.deck.dx**2, float(energy) * self.deck.dx**2
+        sums = self.block.comm.allgather(kernels.sum_mass_and_energy(self.u))
+        mass, energy = np.sum(sums, axis=0) * self.deck.dx**2
+        return float(mass), float(energy)
 
     def warm_up(self) -> None:
-        """Takes a step of length zero, so that what follows can be timed."""
-        self._run_steps(1, until=self.t)
+        """Takes a pair of steps of length zero, so that what follows can be timed."""
+        self._run_steps(2, until=self.t)
 
     def run(self) -> Iterator[bool]:
         """Runs to the end, pausing now and then to say whether a snapshot is due."""
         deck = self.deck
-        by_time = deck.on_output and deck.dtoutput > 0
+        # Where steps land on the marks, they must do so whether or not anything is written.
+        by_time = deck.dtoutput > 0 and (deck.on_output or deck.exact_times)
         by_step = deck.on_output and deck.noutput > 0 and not by_time
-        mark = deck.dtoutput if by_time else math.inf
+        intervals = [n for n in (by_step * deck.noutput, deck.checkpoint_steps) if n]
+        marks = marks_after(self.t, deck) if by_time else itertools.repeat(math.inf)
+        mark = next(marks)
 
-        yield by_time or by_step
+        yield deck.on_output and (by_time or by_step)
         while self.t < limit(deck.tend) and self.nstep < limit(deck.nstepmax):
-            steps = limit(deck.nstepmax) - self.nstep
-            if by_step:
-                steps = min(steps, deck.noutput - self.nstep % deck.noutput)
             if self.t < mark:
-                self._run_batch(steps, until=min(mark, limit(deck.tend)))
+                steps = [
+                    limit(deck.nstepmax) - self.nstep,
+                    *(n - self.nstep % n for n in intervals),
+                ]
+                self.run_batch(min(steps), until=min(mark, limit(deck.tend)))
             else:  # the marks have fallen behind, so every step has a snapshot
-                self._run_batch(1, until=math.inf)
+                self.run_batch(1, until=limit(deck.tend))
 
             reached = self.t >= mark
             if reached:
-                mark += deck.dtoutput
-            yield reached or (by_step and self.nstep % deck.noutput == 0)
+                mark = next(marks)
+            yield (reached and deck.on_output) or (by_step and self.nstep % deck.noutput == 0)
 
-    def finish(self) -> Result:
-        """Hands over the state, in the memory that the spare buffer took. No step can follow."""
-        del self._steps, self._spare
-        return Result(self.u.numpy(), self.t, self.nstep)
-
-    def _run_batch(self, most_steps: float, until: float) -> None:
+    def run_batch(self, most_steps: float, until: float) -> None:
+        """Takes at least one step, and as many more as fit in a fraction of a second."""
+        self.require_sound()
         steps_left = (until - self.t) / self.dt if self.dt else 1
-        affordable = self._tuning.batch_cell_steps / (self.deck.nx * self.deck.ny)
         # Steps lengthen quickly at first, so a batch looks no further ahead than the run is old.
-        steps = min(most_steps, steps_left / 2, self.nstep, affordable, tuning.LONGEST_BATCH)
+        steps = min(most_steps, steps_left / 2, self.nstep, self._longest_batch)
+        self.is_sound = False
         self._run_steps(max(1, int(steps)), until)
         self._check_faults()
+        self.is_sound = True
+
+    def require_sound(self) -> None:
+        if not self.is_sound:
+            raise RuntimeError("this run failed or was cut off in a step: go back to a checkpoint")
+
+    def finish(self) -> Result:
+        """Hands over the whole state, in the memory of the spare buffer. No step can follow."""
+        self._stepper.release()
+        return Result(self.block.whole(fields.stored(self.u), self.deck.dtype), self.t, self.nstep)
 
     def _run_steps(self, count: int, until: float) -> None:
-        clock = self._clock
+        clock = self._stepper.clock
         clock.until[()] = until
         for step in range(self.nstep, self.nstep + count):
-            self._steps[step % 2].replay()
+            self._stepper.steps[step % 2].replay()
         self.t, self.dt, self.nstep = float(clock.t), float(clock.dt), int(clock.step)
 
-    def _record_steps(self) -> tuple[tg.Recording, tg.Recording]:
-        """An even step and an odd one."""
-        deck, clock, u, spare = self.deck, self._clock, self._u, self._spare
-        with tg.record() as even:
-            kernels.choose_time_step(clock, u, deck.courant_factor * deck.dx, self._method.gas)
-            kernels.tick(clock, deck.dx)
-            self._sweep_x(spare, u)
-            self._sweep_y(u, spare)
-        with tg.record() as odd:
-            kernels.tick(clock, deck.dx)
-            self._sweep_y(spare, u)
-            self._sweep_x(u, spare)
-        return even, odd
-
-    def _sweep_x(self, out: tg.Array, u: tg.Array) -> None:
-        deck, size = self.deck, self._tuning.group_size
-        groups = math.ceil(deck.nx / (size - 2 * GHOSTS)), deck.ny
-        kernels.fill_ghosts(u, X, (deck.boundary_left, deck.boundary_right))
-        kernels.sweep_x[groups, size](out, u, self._clock, self._faults, self._method)
-
-    def _sweep_y(self, out: tg.Array, u: tg.Array) -> None:
-        deck = self.deck
-        rows = self._tuning.rows(deck.nx * deck.ny)
-        kernels.fill_ghosts(u, Y, (deck.boundary_down, deck.boundary_up))
-        kernels.sweep_y(out, u, self._clock, self._faults, self._method, rows)
-
     def _check_faults(self) -> None:
-        faults = self._faults.numpy().tolist()
-        negative, not_finite = faults[NEGATIVE], faults[NOT_FINITE]
-        advice = f"try a courant_factor below {min(self.deck.courant_factor, 1):g}"
-        if negative < not_finite:
-            message = f"the density became negative {self._place(negative)}"
+        found = self.block.comm.allgather(self._first_faults(self._stepper.faults))
+        negative, not_finite = (
+            min((faults[kind] for faults in found if kind in faults), default=None)
+            for kind in (NEGATIVE, NOT_FINITE)
+        )
+        if negative and not (not_finite and not_finite <= negative):
+            message = f"the density became negative {negative}"
             if self.deck.smallr <= Deck.smallr:
-                raise FloatingPointError(f"{message}: {advice}")
+                raise FloatingPointError(f"{message}: {advice(self.deck)}")
             if not self._has_warned:
                 warnings.warn(f"{message}; going on, since the deck raises smallr", stacklevel=5)
                 self._has_warned = True
-        if not_finite != NO_FAULT:
-            place = self._place(not_finite)
-            raise FloatingPointError(f"the state became NaN or infinite {place}: {advice}")
+        if not_finite:
+            message = f"the state became NaN or infinite {not_finite}"
+            raise FloatingPointError(f"{message}: {advice(self.deck)}")
         if not self.dt > 0:
-            raise FloatingPointError(f"the time step became {self.dt} by step {self.nstep}")
+            message = f"the time step became {self.dt} by step {self.nstep}"
+            raise FloatingPointError(f"{message}: {advice(self.deck)}")
 
-    def _place(self, fault: int) -> str:
-        """Unpacks what a sweep records: steps and cells in one count, so the least is the first."""
-        rest, i = divmod(fault, self._u.shape[2])
-        step, j = divmod(rest, self._u.shape[1])
-        return f"in step {step}, at cell (i, j) = ({i - GHOSTS}, {j - GHOSTS})"
-
-
-def the_device() -> tg.Device:
-    """Where launches go: of several devices, to the first that is not the CPU."""
-    devices = tg.devices(current=True)
-    device = next((device for device in devices if device.kind != "cpu"), devices[0])
-    if len(devices) > 1:
-        warnings.warn(f"Hydro cannot be split yet: it runs on {device.spec} alone", stacklevel=4)
-    return device
+    def _first_faults(self, by_row: tg.Array) -> dict[int, Fault]:
+        first = {}
+        for kind, codes in enumerate(by_row.numpy().T):
+            if len(rows := np.flatnonzero(codes != NO_FAULT)):
+                steps, columns = np.divmod(codes[rows], self.deck.nx)
+                row = self.block.rows.start + rows - GHOSTS
+                first[kind] = min(map(Fault, steps.tolist(), row.tolist(), columns.tolist()))
+        return first
 
 
-def stopped_clock() -> Clock:
-    t, dt, ratio, until = (tg.zeros(()) for _ in range(4))
-    return Clock(tg.zeros((), np.int64), t, dt, ratio, until)
+def marks_after(t: float, deck: Deck) -> Iterator[float]:
+    """The times of snapshots. They are multiplied in decimal, so that 3 × 0.1 is 0.3."""
+    interval = Decimal(repr(deck.dtoutput))
+    for count in itertools.count(int(Decimal(t) / interval)):
+        mark = float(count * interval)
+        if deck.tend and math.isclose(mark, deck.tend, rel_tol=1e-12):
+            mark = deck.tend
+        if mark > t:
+            yield mark
 
 
-def padded_shape(deck: Deck) -> tuple[int, int, int]:
-    return 4, deck.ny + 2 * GHOSTS, deck.nx + 2 * GHOSTS + sum(tuning.padding(deck.nx))
-
-
-def allocate(deck: Deck) -> tg.Array:
-    before, _ = tuning.padding(deck.nx)
-    return tg.zeros(padded_shape(deck))[:, :, before : before + deck.nx + 2 * GHOSTS]
-
-
-def refuse_unless_it_fits(deck: Deck, device: tg.Device) -> None:
-    needed = 2 * math.prod(padded_shape(deck)) * np.dtype(np.float64).itemsize
-    if needed > device.free_memory:
-        raise MemoryError(
-            f"a grid of {deck.nx} × {deck.ny} cells needs {filesize.decimal(needed)} of memory, "
-            f"but {device.spec} has {filesize.decimal(device.free_memory)} available"
-        )
+def advice(deck: Deck) -> str:
+    remedies = {
+        f"a courant_factor below {min(deck.courant_factor, 1):g}": True,
+        "slope_type=1": deck.slope_type > 1,
+        "dtype=float64": deck.dtype != "float64",
+    }
+    return "try " + ", or ".join(remedy for remedy, applies in remedies.items() if applies)

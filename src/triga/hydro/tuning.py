@@ -19,15 +19,16 @@ CPU = Tuning(group_size=256, busy_items=1, batch_cell_steps=20_000_000)
 GPU = Tuning(group_size=128, busy_items=200_000, batch_cell_steps=2_000_000_000)
 
 LONGEST_BATCH = 256  # steps: on a small grid it is the launches that take the time
-CACHE_LINE = 8  # float64s
+CACHE_LINE = 64  # bytes
 
 
-def padding(nx: int) -> tuple[int, int]:
+def padding(nx: int, itemsize: int) -> tuple[int, int]:
     """Unused elements before and after a row, which start every row's interior on a cache line.
 
     Rows are an odd number of lines apart, so that a column spreads over all of a cache's sets.
     """
-    if nx < 32 * CACHE_LINE:  # short rows gain no speed, and would grow the most
+    line = CACHE_LINE // itemsize
+    if nx < 32 * line:  # short rows gain no speed, and would grow the most
         return 0, 0
-    lines = -(-(CACHE_LINE + nx + GHOSTS) // CACHE_LINE) | 1
-    return CACHE_LINE - GHOSTS, (lines - 1) * CACHE_LINE - nx - GHOSTS
+    lines = -(-(line + nx + GHOSTS) // line) | 1
+    return line - GHOSTS, (lines - 1) * line - nx - GHOSTS

@@ -1,81 +1,97 @@
-"""Snapshots for ParaView: a VTK file for each, and an index that gives their physical times."""
+"""VTK's XML files: a rectilinear grid for a block, and a list of blocks for a grid that is cut."""
 
-import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-import triga as tg
+from triga.hydro.block import Band
 
 FIELD_NAMES = ("varID", "varIU", "varIV", "varIP")  # Hydro's: the last is energy, not pressure
-INDEX = "Hydro.pvd"
-SNAPSHOT_PATTERN = r"Hydro_\d{4,}\.vtr"
-BAND = 2**20  # cells to fetch at a time, so that the host never needs room for the grid
-
-INDEX_HEAD = b'<?xml version="1.0"?>\n<VTKFile type="Collection" version="1.0">\n<Collection>\n'
-INDEX_TAIL = b"</Collection>\n</VTKFile>\n"
+SIZE_BYTES = 8  # that lead each raw array
+RAW_DATA = '<AppendedData encoding="raw">\n_'
+LONGEST_HEADER = 4096
 
 
-class Series:
-    """The snapshots in a folder. The index is valid after each, and lists only whole files."""
+class Piece(NamedTuple):
+    """Some rows and columns of the grid."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.count = 0
+    rows: range
+    columns: range
 
-    def add(self, u: tg.Array, dx: float, t: float) -> None:
-        name = f"Hydro_{self.count + 1:04}.vtr"
-        with (self.folder / name).open("wb") as file:
-            file.writelines(rectilinear_grid(u, dx, t))
-        if self.count == 0:
-            (self.folder / INDEX).write_bytes(INDEX_HEAD + INDEX_TAIL)
-        with (self.folder / INDEX).open("r+b") as index:
-            index.seek(-len(INDEX_TAIL), os.SEEK_END)
-            index.write(f'<DataSet timestep="{t!r}" file="{name}"/>\n'.encode() + INDEX_TAIL)
-        self.count += 1
+    @property
+    def extent(self) -> str:
+        return f"{self.columns.start} {self.columns.stop} {self.rows.start} {self.rows.stop} 0 1"
 
 
-def bands(field: tg.Array, multiple: int = 1) -> Iterator[NDArray[np.float64]]:
-    """A field on the host, a few rows at a time: a `multiple` of rows, but for the last."""
-    ny, nx = field.shape
-    rows = max(1, BAND // (nx * multiple)) * multiple
-    for j in range(0, ny, rows):
-        yield field[j : min(j + rows, ny)].numpy()
-
-
-def rectilinear_grid(u: tg.Array, dx: float, t: float) -> Iterator[bytes]:
-    """The pieces of a .vtr file: XML that points into raw arrays, each led by its size."""
-    _, ny, nx = u.shape
-    nodes = [(dx * np.arange(cells + 1)).astype("<f8") for cells in (nx, ny, 1)]
-    arrays = [(name, "Float32", 4 * nx * ny) for name in FIELD_NAMES]
-    arrays += [(name, "Float64", axis.nbytes) for name, axis in zip("xyz", nodes, strict=True)]
-    tags, offset = [], 0
-    for name, kind, size in arrays:
-        tags.append(f'<DataArray Name="{name}" type="{kind}" format="appended" offset="{offset}"/>')
-        offset += 8 + size
-
-    extent = f"0 {nx} 0 {ny} 0 1"
-    lines = [
+def opening(kind: str, attributes: str, t: float) -> list[str]:
+    return [
         '<?xml version="1.0"?>',
-        '<VTKFile type="RectilinearGrid" version="1.0"',
-        '  byte_order="LittleEndian" header_type="UInt64">',
-        f'<RectilinearGrid WholeExtent="{extent}">',
+        f'<VTKFile type="{kind}" version="1.0" byte_order="LittleEndian" header_type="UInt64">',
+        f"<{kind} {attributes}>",
         '<FieldData><DataArray Name="TimeValue" type="Float64" NumberOfTuples="1" format="ascii">',
         f"{t!r}</DataArray></FieldData>",
-        f'<Piece Extent="{extent}">',
+    ]
+
+
+def rectilinear_grid(u: Band, piece: Piece, dx: float, t: float) -> Iterator[bytes | memoryview]:
+    """The parts of a .vtr file: XML that points into raw arrays, each led by its size."""
+    axes = piece.columns, piece.rows, range(1)
+    nodes = [(dx * np.arange(cells.start, cells.stop + 1)).astype("<f8") for cells in axes]
+    arrays = [*u.astype("<f4", copy=False), *nodes]
+    tags, offset = [], 0
+    for name, array in zip([*FIELD_NAMES, *"xyz"], arrays, strict=True):
+        kind = array.dtype.name.title()
+        tags.append(f'<DataArray Name="{name}" type="{kind}" format="appended" offset="{offset}"/>')
+        offset += SIZE_BYTES + array.nbytes
+
+    lines = [
+        *opening("RectilinearGrid", f'WholeExtent="{piece.extent}"', t),
+        f'<Piece Extent="{piece.extent}">',
         *[f'<CellData Scalars="{FIELD_NAMES[0]}">', *tags[:4], "</CellData>"],
         *["<Coordinates>", *tags[4:], "</Coordinates>"],
-        "</Piece>",
-        "</RectilinearGrid>",
-        '<AppendedData encoding="raw">',
-        "_",
+        *["</Piece>", "</RectilinearGrid>", RAW_DATA],
     ]
     yield "\n".join(lines).encode()
-    for field in range(len(FIELD_NAMES)):
-        yield (4 * nx * ny).to_bytes(8, "little")
-        yield from (band.astype("<f4").tobytes() for band in bands(u[field]))
-    for axis in nodes:
-        yield axis.nbytes.to_bytes(8, "little") + axis.tobytes()
+    for array in arrays:
+        yield array.nbytes.to_bytes(SIZE_BYTES, "little")
+        yield array.data
     yield b"\n</AppendedData>\n</VTKFile>\n"
+
+
+def list_of_pieces(files: Sequence[tuple[str, Piece]], whole: Piece, t: float) -> bytes:
+    """A .pvtr file."""
+    lines = [
+        *opening("PRectilinearGrid", f'WholeExtent="{whole.extent}" GhostLevel="0"', t),
+        f'<PCellData Scalars="{FIELD_NAMES[0]}">',
+        *[f'<PDataArray Name="{name}" type="Float32"/>' for name in FIELD_NAMES],
+        "</PCellData>",
+        *["<PCoordinates>", *['<PDataArray type="Float64"/>'] * 3, "</PCoordinates>"],
+        *[f'<Piece Extent="{piece.extent}" Source="{name}"/>' for name, piece in files],
+        "</PRectilinearGrid>",
+        "</VTKFile>\n",
+    ]
+    return "\n".join(lines).encode()
+
+
+def read_pieces(path: Path) -> Iterator[tuple[Piece, list[Band]]]:
+    """The pieces of a snapshot that this module wrote, with their fields mapped into memory."""
+    if path.suffix == ".pvtr":
+        for name in re.findall(rb'Source="(\w+\.vtr)"', path.read_bytes()):
+            yield from read_pieces(path.with_name(name.decode()))
+        return
+    with path.open("rb") as file:
+        header, found, _ = file.read(LONGEST_HEADER).partition(RAW_DATA.encode())
+    extent = re.search(rb'<Piece Extent="(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9}) 0 1"', header)
+    if found and extent:
+        left, right, bottom, top = map(int, extent.groups())
+        shape, first = (top - bottom, right - left), len(header + found)
+        stride = SIZE_BYTES + 4 * shape[0] * shape[1]
+        if min(shape) > 0 and first + len(FIELD_NAMES) * stride <= path.stat().st_size:
+            starts = (first + SIZE_BYTES + k * stride for k in range(len(FIELD_NAMES)))
+            fields: list[Band] = [np.memmap(path, "<f4", "r", start, shape) for start in starts]
+            yield Piece(range(bottom, top), range(left, right)), fields
+            return
+    raise ValueError(f"{path} is cut short, or is not a snapshot of triga hydro")

@@ -1,0 +1,205 @@
+"""`Simulation`: the solver as Python programs and notebooks drive it."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+import triga as tg
+from triga import mpi
+from triga.hydro import checkpoint, fields, initial, interrupts, namelist, pictures
+from triga.hydro.block import Band, Field
+from triga.hydro.deck import KEYS, OUTPUT_KEYS, limit, make_deck
+from triga.hydro.problems import Places, State
+from triga.hydro.solver import Solver
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Simulation:
+    """A gas on a grid, which is advanced and looked at from Python.
+
+    `state` gives the density, the x and y velocity and the pressure at the start. It is a
+    problem's name; or four arrays `[ny, nx]` or numbers; or a function of `(x, y)` that returns
+    four. The function gets the cells' centres, a part of the grid at a time. `settings` are the
+    keys of a deck, such as `nx`, `dx`, `gamma` and `riemann`.
+
+    Under MPI the grid is cut among the ranks of `comm`, which must all make the same calls.
+    """
+
+    __module__ = "triga.hydro"
+
+    def __init__(
+        self,
+        state: str | Callable[[Places, Places], State] | Sequence[Any] | Band,
+        *,
+        comm: Any = None,
+        **settings: object,
+    ) -> None:
+        start: initial.Start = initial.from_deck
+        if clash := {"problem", "testcase"} & settings.keys():
+            raise ValueError(f"cannot set {clash.pop()}: the first argument is the initial state")
+        if isinstance(state, str):
+            settings["problem"] = state
+        elif callable(state):
+            start = initial.from_function(state)
+        else:
+            arrays = initial.four_fields(state)
+            start, settings = initial.from_arrays(arrays), sized(arrays, settings)
+        self._adopt(Solver(make_deck(landing(settings)), start, comm=comm))
+
+    @classmethod
+    def from_deck(
+        cls, path: str | os.PathLike[str], *, comm: Any = None, **settings: object
+    ) -> Self:
+        """A deck's initial state. Its keys about output are not used."""
+        deck = make_deck(landing(settings), namelist.read(Path(path), KEYS))
+        return cls.__new__(cls)._adopt(Solver(deck, comm=comm))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, comm: Any = None, **settings: object) -> Self:
+        """Goes on from a checkpoint, on any number of ranks and any device."""
+        saved = checkpoint.Checkpoint.open(path, comm)
+        simulation = cls.__new__(cls)._adopt(saved.resume(saved.deck(landing(settings))))
+        simulation._own_files.add(Path(path).resolve())
+        return simulation
+
+    def _adopt(self, solver: Solver) -> Self:
+        self._solver = solver
+        self._own_files: set[Path] = set()
+        return self
+
+    def __repr__(self) -> str:
+        deck = self._solver.deck
+        return f"<Simulation of {deck.nx} × {deck.ny} cells at t = {self.t:g}, step {self.nstep}>"
+
+    def advance(self, until: float | None = None, *, steps: int | None = None) -> None:
+        """Runs, on the current devices, to exactly the time `until` or for so many `steps`.
+
+        Given both, it stops at the first. Given neither, it runs to `tend` or `nstepmax`. Ctrl-C
+        stops it between two steps. It raises `FloatingPointError` if the gas blows up.
+        """
+        solver, comm = self._solver, self._solver.block.comm
+        end, last_step = self._bounds(until, steps)
+        if [d.spec for d in tg.devices(current=True)] != [d.spec for d in solver.devices]:
+            solver.prepare()
+        with interrupts.held(signal.SIGINT) as caught:
+            while solver.t < end and solver.nstep < last_step:
+                solver.run_batch(last_step - solver.nstep, end)
+                if any(comm.allgather(bool(caught))):
+                    raise KeyboardInterrupt
+
+    def _bounds(self, until: float | None, steps: int | None) -> tuple[float, float]:
+        deck = self._solver.deck
+        if until is None and steps is None:
+            if deck.tend is None and deck.nstepmax is None:
+                raise ValueError("say how far to advance: give until= or steps=")
+            return limit(deck.tend), limit(deck.nstepmax)
+        if until is not None and not self.t <= float(until) < math.inf:
+            raise ValueError(f"cannot advance until {until}: the time is {self.t} already")
+        if steps is not None and operator.index(steps) < 0:
+            raise ValueError(f"cannot advance by {steps} steps")
+        return float(limit(until)), self.nstep + limit(steps)
+
+    @property
+    def t(self) -> float:
+        """The time."""
+        return self._solver.t
+
+    @property
+    def nstep(self) -> int:
+        """The number of steps taken."""
+        return self._solver.nstep
+
+    @property
+    def x(self) -> Places:
+        """The centres of this rank's columns. The grid begins at 0."""
+        return initial.centres(self._solver.block.grid.slices[1], self._solver.deck.dx)
+
+    @property
+    def y(self) -> Places:
+        """The centres of this rank's rows."""
+        return initial.centres(self._solver.block.grid.slices[0], self._solver.deck.dx)
+
+    @property
+    def density(self) -> Band:
+        """A read-only copy, indexed `[y, x]`, of this rank's cells: on one rank, of all."""
+        return self._own_part("density")
+
+    @property
+    def velocity_x(self) -> Band:
+        """As `density`."""
+        return self._own_part("velocity_x")
+
+    @property
+    def velocity_y(self) -> Band:
+        """As `density`."""
+        return self._own_part("velocity_y")
+
+    @property
+    def pressure(self) -> Band:
+        """As `density`."""
+        return self._own_part("pressure")
+
+    def gather(self, field: str = "density") -> Band:
+        """A field of the whole grid, on every rank."""
+        whole: Band = self._solver.block.whole([self._field(field)], self._solver.deck.dtype)[0]
+        return whole
+
+    def totals(self) -> tuple[float, float]:
+        """The mass and the energy of the whole grid. Potential energy is not counted."""
+        return self._solver.mass_and_energy()
+
+    def plot(
+        self, field: str = "density", path: str | os.PathLike[str] | None = None
+    ) -> Figure | None:
+        """Draws a field: to a file, or else for `plt.show()`. Rank 0 gets the figure."""
+        with mpi.together(self._solver.block.comm):
+            return pictures.plot(self._solver, field, None if path is None else Path(path))
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a checkpoint. Unless asked, it replaces only a file that it saved or came from."""
+        file, block = Path(path).resolve(), self._solver.block
+        with mpi.together(block.comm):
+            if block.is_root and file.exists() and not (overwrite or file in self._own_files):
+                raise FileExistsError(f"{path} exists: choose another name, or pass overwrite=True")
+        checkpoint.write(file, self._solver)
+        self._own_files.add(file)
+
+    def _field(self, name: str) -> Field:
+        return fields.primitive(name, fields.stored(self._solver.u), self._solver.deck.gas)
+
+    def _own_part(self, name: str) -> Band:
+        block, field = self._solver.block, self._field(name)
+        values = np.empty(block.shape, self._solver.deck.dtype)
+        for rows, _ in block.bands():
+            values[rows] = field(rows)
+        values.flags.writeable = False  # a write to it would be lost
+        return values
+
+
+def landing(settings: dict[str, object]) -> dict[str, object]:
+    if unused := [key for key in settings if key.lower() in OUTPUT_KEYS]:
+        raise ValueError(f"{unused[0]} is for the command: call advance, save and plot instead")
+    return {**settings, "exact_times": True}
+
+
+def sized(arrays: Sequence[Any], settings: dict[str, object]) -> dict[str, object]:
+    """The settings, with the size of the grid if the arrays give it."""
+    shapes = [np.shape(a) for a in arrays]
+    full = {shape for shape in shapes if shape}
+    if len(full) > 1 or any(len(shape) != 2 for shape in full):
+        raise ValueError(f"initial arrays must be numbers or of one shape [ny, nx], not {shapes}")
+    size = dict(zip(("ny", "nx"), full.pop(), strict=True)) if full else {}
+    for key, cells in size.items():
+        if settings.get(key, cells) != cells:
+            raise ValueError(f"{key} is {settings[key]}, but the initial arrays have {cells}")
+    return {**settings, **size}

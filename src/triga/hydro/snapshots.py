@@ -1,0 +1,107 @@
+"""A series of snapshots for ParaView, written while the run goes on.
+
+Each rank copies its block and hands it to a thread, which writes a file of its own. The index
+gives the physical times. It is valid at every moment, and lists a snapshot only once all of its
+files are whole.
+"""
+
+import re
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import triga as tg
+from triga import mpi
+from triga.hydro import vtk
+from triga.hydro.block import Band, Block
+from triga.hydro.files import replacing
+
+INDEX = "Hydro.pvd"
+NAME = re.compile(r"Hydro_(\d{4,})(?:_\d{5,})?\.p?vtr")
+ENTRY = re.compile(rf'<DataSet timestep="(\d+(?:\.\d+)?(?:e[+-]\d+)?)" file="({NAME.pattern})"/>')
+
+
+class Series:
+    """All ranks make the same calls, and all raise if one cannot write."""
+
+    def __init__(self, folder: Path, block: Block, dx: float) -> None:
+        self.folder, self._block, self._dx = folder, block, dx
+        self.listed: list[tuple[float, str]] = []
+        self._piece = vtk.Piece(block.rows, block.columns)
+        self._pieces = block.comm.gather(self._piece)
+        self._writer = ThreadPoolExecutor(1, "triga-snapshots")
+        self._pending: tuple[float, Future[None]] | None = None
+
+    def resume(self, t: float) -> None:
+        """Takes over the folder's snapshots up to this time. Later ones are to be made again."""
+        block = self._block
+        with mpi.together(block.comm):
+            if block.is_root:
+                if (self.folder / INDEX).exists():
+                    self.listed = [entry for entry in read_index(self.folder) if entry[0] <= t]
+                    self._write_index()
+                for path in self.folder.iterdir():
+                    if (found := NAME.fullmatch(path.name)) and int(found[1]) > len(self.listed):
+                        path.unlink()
+        self.listed = block.comm.bcast(self.listed)
+
+    def add(self, u: tg.Array, t: float) -> None:
+        self.flush()
+        copy = np.empty(u.shape, np.float32)
+        for rows, _ in self._block.bands():
+            with np.errstate(over="ignore"):
+                copy[:, rows] = u[:, rows].numpy()
+        path = self.folder / self._name(self._block.comm.rank)
+        self._pending = t, self._writer.submit(self._write_piece, path, copy, t)
+
+    def poll(self) -> None:
+        """Lists the latest snapshot if every rank has written its piece."""
+        if self._pending and all(self._block.comm.allgather(self._pending[1].done())):
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending is None:
+            return
+        (t, writing), self._pending, block = self._pending, None, self._block
+        writing.exception()  # waits, so that no rank is far behind one that has failed
+        block.comm.barrier()
+        with mpi.together(block.comm):
+            writing.result()
+        name = self._name(None)
+        with mpi.together(block.comm):
+            if block.is_root and block.comm.size > 1:
+                files = [(self._name(rank), piece) for rank, piece in enumerate(self._pieces)]
+                with replacing(self.folder / name, durable=False) as file:
+                    file.write(
+                        vtk.list_of_pieces(files, vtk.Piece(*map(range, block.grid.shape)), t)
+                    )
+            self.listed.append((t, name))
+            if block.is_root:
+                self._write_index()
+
+    def _name(self, rank: int | None) -> str:
+        """The next snapshot's file for a rank, or for all of them."""
+        stem = f"Hydro_{len(self.listed) + 1:04}"
+        if self._block.comm.size == 1:
+            return f"{stem}.vtr"
+        return f"{stem}.pvtr" if rank is None else f"{stem}_{rank:05}.vtr"
+
+    def _write_piece(self, path: Path, u: Band, t: float) -> None:
+        with replacing(path, durable=False) as file:
+            file.writelines(vtk.rectilinear_grid(u, self._piece, self._dx, t))
+
+    def _write_index(self) -> None:
+        lines = [
+            *['<?xml version="1.0"?>', '<VTKFile type="Collection" version="1.0">', "<Collection>"],
+            *[f'<DataSet timestep="{t!r}" file="{name}"/>' for t, name in self.listed],
+            *["</Collection>", "</VTKFile>\n"],
+        ]
+        with replacing(self.folder / INDEX, durable=False) as file:
+            file.write("\n".join(lines).encode())
+
+
+def read_index(folder: Path) -> list[tuple[float, str]]:
+    """The time and the file of each snapshot."""
+    text = (folder / INDEX).read_text(encoding="latin-1")
+    return [(float(t), name) for t, name, _ in ENTRY.findall(text)]

@@ -1,0 +1,176 @@
+"""One rank's arrays, and the launches that make a step of them.
+
+Before a sweep, the ghosts at both ends of its axis are filled: by a kernel at a side of the whole
+grid, and by an exchange where another rank lies beyond. The cells that need no such ghost are swept
+while the exchange is under way, and the edges after it. Every cell goes through the same code
+wherever the cuts fall, and the time step is a maximum, so no cut changes a bit of the result.
+"""
+
+import math
+import socket
+
+import numpy as np
+from rich import filesize
+
+import triga as tg
+from triga import mpi
+from triga.hydro import kernels, tuning
+from triga.hydro.block import Block
+from triga.hydro.clock import Clock, Pace, find_fastest, tick
+from triga.hydro.deck import INFLOW, OUTFLOW, PERIODIC, SIDES, WALL, Deck
+from triga.hydro.gas import conserved, signal_speed
+from triga.hydro.kernels import GHOSTS, Patch, X, Y
+
+NO_FAULT = np.iinfo(np.int64).max
+INSIDE = slice(GHOSTS, -GHOSTS)
+GHOST_LAYERS = slice(None, GHOSTS), slice(-GHOSTS, None)
+
+
+class Stepper:
+    def __init__(self, deck: Deck, block: Block) -> None:
+        self.deck, self.block = deck, block
+        refuse_unless_it_fits(deck, block)
+        self.u, self._spare = self._allocate(), self._allocate()
+        self.clock = Clock.stopped(deck.dtype)
+        self.faults = tg.full((self.u.shape[1], 2), NO_FAULT, np.int64)
+        self._pulls = self._pull(X, deck.gravity_x), self._pull(Y, deck.gravity_y)
+
+    def prepare(self) -> None:
+        """Records an even step and an odd one for the current devices, and gauges the state."""
+        deck, clock, u, spare = self.deck, self.clock, self.u, self._spare
+        self.devices = tg.devices(current=True)
+        self.tuning = tuning.GPU if any(device.is_gpu for device in self.devices) else tuning.CPU
+        self._stretch = self.tuning.group_size - 2 * GHOSTS
+        stretches = math.ceil(self.block.shape[1] / self._stretch)
+        self._speeds = tg.zeros((u.shape[1], stretches), deck.dtype)
+        gravity = max(abs(deck.gravity_x), abs(deck.gravity_y))
+        pace = Pace(deck.dx, deck.courant_factor * deck.dx, gravity, deck.exact_times)
+
+        clock.ratio[()] = 0
+        self._sweep(X, spare, u, gauging=True)
+        with tg.record() as even:
+            find_fastest(clock.fastest, self._speeds[INSIDE], least_signal_speed(deck))
+            self.block.grid.allreduce(clock.fastest, "max")
+            tick(clock, pace)
+            self._sweep(X, spare, u)
+            self._sweep(Y, u, spare)
+        with tg.record() as odd:
+            tick(clock, pace)
+            self._sweep(Y, spare, u)
+            self._sweep(X, u, spare, gauging=True)
+        self.steps = even, odd
+
+    def release(self) -> None:
+        """Frees the spare buffer. No step can follow."""
+        del self.steps, self._spare
+
+    def _sweep(self, axis: int, out: tg.Array, u: tg.Array, *, gauging: bool = False) -> None:
+        if self.block.is_cut(axis):
+            self.block.grid.exchange(u, axes=1 - axis, corners=False)
+        for end, side in enumerate(SIDES[axis]):
+            if not self.block.has_neighbour(axis, end) and self.deck.boundary(side) != INFLOW:
+                fill_ghosts(u, axis, end, self.deck.boundary(side))
+        for cells in self._stages(axis):
+            patch = self._patch(axis, out, u, cells)
+            if axis == X:
+                groups = math.ceil(len(cells) / self._stretch), self.block.shape[0]
+                speeds = self._speeds[:, cells.start // self._stretch :]
+                launch = kernels.sweep_x[groups, self.tuning.group_size]
+                launch(patch, speeds, gauging, self.deck.method)
+            else:
+                rows = self.tuning.rows(math.prod(self.block.shape))
+                kernels.sweep_y(patch, self.deck.method, rows)
+
+    def _stages(self, axis: int) -> list[range]:
+        """The cells along an axis: first those that need nothing of other ranks, then the edges."""
+        count = self.block.shape[1 - axis]
+        grain = self._stretch if axis == X else 1  # a thinner edge would leave most of a group idle
+        start, stop = 0, count
+        if self.block.has_neighbour(axis, 0):
+            start = math.ceil(GHOSTS / grain) * grain
+        if self.block.has_neighbour(axis, 1):
+            stop = (count - GHOSTS) // grain * grain
+        if start >= stop:
+            return [range(count)]
+        return [cells for cells in (range(start, stop), range(start), range(stop, count)) if cells]
+
+    def _patch(self, axis: int, out: tg.Array, u: tg.Array, cells: range) -> Patch:
+        along = slice(cells.start, cells.stop + 2 * GHOSTS)
+        part, pull = layers(axis, along, slice(None)), self._pulls[axis]
+        return Patch(
+            out=out[part],
+            u=u[part],
+            pull=None if pull is None else pull[along],
+            faults=self.faults[part[1]],
+            first_column=self.block.columns.start + (cells.start if axis == X else 0),
+            nx=self.deck.nx,
+            step=self.clock.step,
+            ratio=self.clock.ratio,
+        )
+
+    def _allocate(self) -> tg.Array:
+        """A buffer, in which the ghosts of inflows are set once and for all."""
+        nx, dtype = self.block.shape[1], np.dtype(self.deck.dtype)
+        before, _ = tuning.padding(nx, dtype.itemsize)
+        u = tg.zeros(padded_shape(self.block, dtype.itemsize), dtype)
+        u = u[:, :, before : before + nx + 2 * GHOSTS]
+        for axis, pair in enumerate(SIDES):
+            for end, side in enumerate(pair):
+                if (q := self.deck.inflow(side)) and not self.block.has_neighbour(axis, end):
+                    cell = np.array(conserved(q, self.deck.gas))
+                    u[layers(axis, GHOST_LAYERS[end])] = cell[:, None, None]
+        return u
+
+    def _pull(self, axis: int, gravity: float) -> tg.Array | None:
+        if not gravity:
+            return None
+        pull = np.full(self.u.shape[2 - axis], gravity * self.deck.dx, self.deck.dtype)
+        for end, side in enumerate(SIDES[axis]):
+            if self.deck.boundary(side) == WALL and not self.block.has_neighbour(axis, end):
+                pull[GHOST_LAYERS[end]] *= -1
+        return tg.array(pull)
+
+
+def layers(axis: int, along: slice, across: slice = INSIDE) -> tuple[slice, slice, slice]:
+    return (slice(None), across, along) if axis == X else (slice(None), along, across)
+
+
+def fill_ghosts(u: tg.Array, axis: int, end: int, kind: str) -> None:
+    depth = min(GHOSTS, u.shape[2 - axis] - 2 * GHOSTS)  # a line may have but one cell
+    edges = slice(GHOSTS, GHOSTS + depth), slice(-GHOSTS - depth, -GHOSTS)
+    last = depth - 1
+    sources = {WALL: (last, 0), OUTFLOW: (end * last, end * last), PERIODIC: (0, last)}[kind]
+    cells = u[layers(axis, edges[1 - end if kind == PERIODIC else end])]
+    sign = -1.0 if kind == WALL else 1.0
+    kernels.fill_ghosts(u[layers(axis, GHOST_LAYERS[end])], cells, axis, sources, sign)
+
+
+def least_signal_speed(deck: Deck) -> float:
+    """Signals come in through an inflow at its own speed, however still the grid is."""
+    inflows = filter(None, (deck.inflow(side) for pair in SIDES for side in pair))
+    speeds = [signal_speed(conserved(q, deck.gas), deck.gas) for q in inflows]
+    return float(max([deck.smallc, *speeds]))
+
+
+def padded_shape(block: Block, itemsize: int) -> tuple[int, int, int]:
+    ny, nx = block.grid.local_shape
+    return 4, ny, nx + sum(tuning.padding(block.shape[1], itemsize))
+
+
+def refuse_unless_it_fits(deck: Deck, block: Block) -> None:
+    """What the accelerators cannot hold stays on the host, which a machine's ranks share."""
+    devices, itemsize = tg.devices(current=True), np.dtype(deck.dtype).itemsize
+    needed = 2 * math.prod(padded_shape(block, itemsize)) * itemsize
+    room = sum(device.free_memory for device in devices if device.kind != "cpu")
+    machine, (host,) = socket.gethostname(), tg.devices("cpu")
+    demands = block.comm.allgather((machine, needed if needed > room else 0))
+    on_host = sum(demand for where, demand in demands if where == machine)
+    with mpi.together(block.comm):
+        if on_host > host.free_memory:
+            where = f" on {machine}" if block.comm.size > 1 else ""
+            names = "+".join(device.spec for device in devices if device.kind != "cpu")
+            raise MemoryError(
+                f"a grid of {deck.nx} × {deck.ny} cells needs {filesize.decimal(on_host)} of "
+                f"memory{where}, but the host has {filesize.decimal(host.free_memory)} available"
+                + (f", and {names} {filesize.decimal(room)}" if names else "")
+            )

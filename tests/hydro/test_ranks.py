@@ -1,0 +1,80 @@
+"""The same bits, however the grid is cut among ranks, threads and devices."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.hydro.support import difference, read_with_vtk
+from triga import hydro
+from triga.hydro import pictures, snapshots
+
+HERE = Path(__file__).parent
+WAVY = HERE / "cases" / "wavy.nml"
+
+
+@pytest.mark.parametrize(
+    ("devices", "sizes"),
+    [
+        ("cpu", [4]),
+        pytest.param("cpu", [2, 3, 4, 6], marks=pytest.mark.slow),
+        pytest.param("sim+sim", [2, 3], marks=pytest.mark.slow),
+        pytest.param("cuda", [2], marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_in_groups_of_ranks(mpiexec, tmp_path, devices, sizes):
+    result = mpiexec(max(sizes), HERE / "on_ranks.py", tmp_path, devices, *sizes, timeout=280)
+    assert (result.returncode, result.stdout) == (0, "checked\n"), result.stderr
+
+
+def test_the_command_on_six_ranks_and_then_on_one(mpiexec, tmp_path):
+    settings = {"nx": 31, "ny": 23, "testcase": 0, "dx": 0.05, "noutput": 5, "chkpt": 1}
+    (deck := tmp_path / "deck.nml").write_text(" ".join(f"{k}={v}" for k, v in settings.items()))
+    flags = "--set nstepmax=15 --output out --save out.npz --json".split()
+    result = mpiexec(6, "-m", "triga", "hydro", deck, *flags, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["ranks"] == [3, 2]
+
+    expected, folder = hydro.run(deck, nstepmax=15), tmp_path / "out"
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["u"], expected.u)
+    assert snapshots.read_index(folder)[3:] == [(expected.t, "Hydro_0004.pvtr")]
+    nodes = 0.05 * np.arange(32), 0.05 * np.arange(24)
+    last, single = folder / "Hydro_0004.pvtr", expected.u.astype(np.float32)
+    np.testing.assert_equal(read_with_vtk(last), (expected.t, *nodes, single))
+    frame = pictures.sampled(last, "density", pictures.read_settings(folder))
+    np.testing.assert_array_equal(frame, single[0])
+
+    resumed = hydro.Simulation.load(folder / "checkpoint.h5")
+    resumed.advance(steps=6)
+    np.testing.assert_array_equal(resumed.density, hydro.run(deck, nstepmax=21).u[0])
+
+
+def test_a_blow_up_is_told_once(mpiexec, tmp_path):
+    flags = "--set courant_factor=1 --set slope_type=30 --set nstepmax=500".split()
+    result = mpiexec(2, "-m", "triga", "hydro", WAVY, *flags, cwd=tmp_path)
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: the density became negative in step")
+    assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.gpu
+def test_two_ranks_on_cpu_and_cuda(mpiexec, tmp_path):
+    flags = "--devices cpu+cuda --shares 1,2 --save out.npz".split()
+    result = mpiexec(2, "-m", "triga", "hydro", WAVY, *flags, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    expected = np.load(WAVY.with_suffix(".npz"))["u"]
+    assert difference(np.load(tmp_path / "out.npz")["u"], expected) <= 1e-12
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_any_number_of_threads(tmp_path, threads):
+    settings = {"nx": 300, "ny": 200, "nstepmax": 9}
+    code = f"triga.hydro.run(sys.argv[1], **{settings}).u.tofile(sys.argv[2])"
+    command = [sys.executable, "-c", f"import sys, triga.hydro; {code}", WAVY, tmp_path / "u"]
+    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}, check=True)
+    assert (tmp_path / "u").read_bytes() == hydro.run(WAVY, **settings).u.tobytes()
