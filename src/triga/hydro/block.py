@@ -29,13 +29,14 @@ class Block:
         self.rows, self.columns = (range(part.start, part.stop) for part in self.grid.slices)
         self.shape = len(self.rows), len(self.columns)
 
-    def is_cut(self, axis: int) -> bool:
-        return self.grid.ranks[1 - axis] > 1
-
     def has_neighbour(self, axis: int, end: int) -> bool:
         """Whether another rank lies beyond the low end (0) or the high end (1) of an axis."""
         place, count = self.grid.coordinates[1 - axis], self.grid.ranks[1 - axis]
         return count > 1 and (self.grid.periodic[1 - axis] or place != end * (count - 1))
+
+    def outer_sides(self, axis: int) -> list[tuple[int, str]]:
+        """The ends of an axis that have no other rank beyond them, each with its name."""
+        return [each for each in enumerate(SIDES[axis]) if not self.has_neighbour(axis, each[0])]
 
     def bands(self) -> Iterator[tuple[slice, tuple[slice, slice]]]:
         """The block a few rows at a time: as its own rows, and as an index into the whole grid."""

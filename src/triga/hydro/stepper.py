@@ -1,9 +1,9 @@
 """One rank's arrays, and the launches that make a step of them.
 
-Before a sweep, the ghosts at both ends of its axis are filled: by a kernel at a side of the whole
-grid, and by an exchange where another rank lies beyond. The cells that need no such ghost are swept
-while the exchange is under way, and the edges after it. Every cell goes through the same code
-wherever the cuts fall, and the time step is a maximum, so no cut changes a bit of the result.
+Before a sweep, the ghosts at both ends of its axis are filled: by a kernel at a wall or an
+outflow, and by an exchange where the grid goes on or wraps round. Cells that need nothing of other
+ranks are swept while the exchange is under way, and the edges after it. Every cell goes through the
+same code wherever the cuts fall, and the time step is a maximum, so no cut changes a bit.
 """
 
 import math
@@ -17,7 +17,7 @@ from triga import mpi
 from triga.hydro import kernels, tuning
 from triga.hydro.block import Block
 from triga.hydro.clock import Clock, Pace, find_fastest, tick
-from triga.hydro.deck import INFLOW, OUTFLOW, PERIODIC, SIDES, WALL, Deck
+from triga.hydro.deck import OUTFLOW, SIDES, WALL, Deck
 from triga.hydro.gas import conserved, signal_speed
 from triga.hydro.kernels import GHOSTS, Patch, X, Y
 
@@ -65,11 +65,10 @@ class Stepper:
         del self.steps, self._spare
 
     def _sweep(self, axis: int, out: tg.Array, u: tg.Array, *, gauging: bool = False) -> None:
-        if self.block.is_cut(axis):
-            self.block.grid.exchange(u, axes=1 - axis, corners=False)
-        for end, side in enumerate(SIDES[axis]):
-            if not self.block.has_neighbour(axis, end) and self.deck.boundary(side) != INFLOW:
-                fill_ghosts(u, axis, end, self.deck.boundary(side))
+        self.block.grid.exchange(u, axes=1 - axis, corners=False)
+        for end, side in self.block.outer_sides(axis):
+            if self.deck.boundary(side) in (WALL, OUTFLOW):
+                fill_ghosts(u, axis, end, is_wall=self.deck.boundary(side) == WALL)
         for cells in self._stages(axis):
             patch = self._patch(axis, out, u, cells)
             if axis == X:
@@ -114,9 +113,9 @@ class Stepper:
         before, _ = tuning.padding(nx, dtype.itemsize)
         u = tg.zeros(padded_shape(self.block, dtype.itemsize), dtype)
         u = u[:, :, before : before + nx + 2 * GHOSTS]
-        for axis, pair in enumerate(SIDES):
-            for end, side in enumerate(pair):
-                if (q := self.deck.inflow(side)) and not self.block.has_neighbour(axis, end):
+        for axis in (X, Y):
+            for end, side in self.block.outer_sides(axis):
+                if q := self.deck.inflow(side):
                     cell = np.array(conserved(q, self.deck.gas))
                     u[layers(axis, GHOST_LAYERS[end])] = cell[:, None, None]
         return u
@@ -125,8 +124,8 @@ class Stepper:
         if not gravity:
             return None
         pull = np.full(self.u.shape[2 - axis], gravity * self.deck.dx, self.deck.dtype)
-        for end, side in enumerate(SIDES[axis]):
-            if self.deck.boundary(side) == WALL and not self.block.has_neighbour(axis, end):
+        for end, side in self.block.outer_sides(axis):
+            if self.deck.boundary(side) == WALL:
                 pull[GHOST_LAYERS[end]] *= -1
         return tg.array(pull)
 
@@ -135,14 +134,13 @@ def layers(axis: int, along: slice, across: slice = INSIDE) -> tuple[slice, slic
     return (slice(None), across, along) if axis == X else (slice(None), along, across)
 
 
-def fill_ghosts(u: tg.Array, axis: int, end: int, kind: str) -> None:
+def fill_ghosts(u: tg.Array, axis: int, end: int, *, is_wall: bool) -> None:
+    """A wall mirrors the cells beside it, and an outflow repeats the outermost."""
     depth = min(GHOSTS, u.shape[2 - axis] - 2 * GHOSTS)  # a line may have but one cell
-    edges = slice(GHOSTS, GHOSTS + depth), slice(-GHOSTS - depth, -GHOSTS)
-    last = depth - 1
-    sources = {WALL: (last, 0), OUTFLOW: (end * last, end * last), PERIODIC: (0, last)}[kind]
-    cells = u[layers(axis, edges[1 - end if kind == PERIODIC else end])]
-    sign = -1.0 if kind == WALL else 1.0
-    kernels.fill_ghosts(u[layers(axis, GHOST_LAYERS[end])], cells, axis, sources, sign)
+    edge = slice(-GHOSTS - depth, -GHOSTS) if end else slice(GHOSTS, GHOSTS + depth)
+    ghosts, cells, last = u[layers(axis, GHOST_LAYERS[end])], u[layers(axis, edge)], depth - 1
+    sources, sign = ((last, 0), -1.0) if is_wall else ((end * last, end * last), 1.0)
+    kernels.fill_ghosts(ghosts, cells, axis, sources, sign)
 
 
 def least_signal_speed(deck: Deck) -> float:
