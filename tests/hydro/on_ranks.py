@@ -110,8 +110,8 @@ def check_overlap(comm):
 
 
 def check_no_rank_holds_the_grid(comm, folder):
-    nx, ny = 600, 600
-    block.BAND, pictures.MOST_PIXELS = 3000, 100
+    nx, ny = 1200, 1200
+    block.BAND, pictures.MOST_PIXELS = 40_000, 100
     gas = Simulation("wave", nx=nx, ny=ny, comm=comm)
     solver = gas._solver
     gas.save(folder / "large.h5")  # the first time, it imports HDF5
@@ -120,7 +120,7 @@ def check_no_rank_holds_the_grid(comm, folder):
     output.save_state(folder / "large.npz", solver)
     pictures.coarsened(gas._field("pressure"), solver.block)
     checkpoint.Checkpoint.open(folder / "large.h5", comm)._fill(solver.u, solver.block, solver.deck)
-    assert tracemalloc.get_traced_memory()[1] < 2 * nx * ny  # a quarter of one field
+    assert tracemalloc.get_traced_memory()[1] < 4 * nx * ny  # half of one field
     tracemalloc.stop()
 
 

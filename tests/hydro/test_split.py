@@ -1,5 +1,6 @@
 """One rank's block, shared among several devices."""
 
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,7 @@ def test_hydros_numbers_across_kinds_of_device(devices, deck):
 @pytest.mark.parametrize("kind", ["wall", "periodic"])
 def test_each_device_keeps_its_slab_and_only_halos_move(kind):
     nx, ny = 200, 600
+    gc.collect()  # or the arrays of earlier tests would count
     with tg.on("sim+sim", shares=[1, 1]):
         gas = hydro.Simulation.from_deck(WAVY, nx=nx, ny=ny, **sides(kind, kind))
         gas.advance(steps=4)
