@@ -224,3 +224,25 @@ def test_separate_imports_of_one_memory_do_not_drift_apart():
     x = np.ones(4)
     with tg.on("sim"), pytest.raises(ValueError, match="share memory"):
         add(tg.from_dlpack(x), tg.from_dlpack(x))
+
+
+@tg.kernel
+def set_to_one(a):
+    for index in tg.parallel(*a.shape):
+        a[index] = 1
+
+
+@pytest.mark.parametrize("shape", [(2**40, 0), (0, 2**40)])
+def test_an_empty_array_may_have_a_vast_axis(device, shape):
+    a = tg.array(np.zeros(shape))
+    set_to_one(a)
+    assert a.copy().numpy().shape == shape
+
+
+def test_shapes_that_numpy_could_not_hold_are_refused():
+    for make in tg.zeros, tg.zeros(1).reshape, lambda shape: tg.zeros(1)[(None,) * 69]:
+        with pytest.raises(ValueError, match="can have 64 axes, not 70"):
+            make((1,) * 70)
+    for shape in (2**70,), (2**40, 2**40, 0):
+        with pytest.raises(ValueError, match="too large to address"):
+            tg.empty(shape)

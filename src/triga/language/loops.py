@@ -23,4 +23,6 @@ def parallel(*extents: Extent) -> Iterator[Any]:
     if not extents:
         raise TypeError("tg.parallel needs at least one count or range")
     ranges = [extent if isinstance(extent, range) else range(extent) for extent in extents]
+    if not all(ranges):  # `product` would first make a list of each, however long
+        return iter(())
     return iter(ranges[0]) if len(ranges) == 1 else itertools.product(*ranges)

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import math
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -33,6 +34,7 @@ _DTYPES = {
     for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
 }
 _REMEMBERED = 64
+MOST_AXES = 64  # as in NumPy
 SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and complex128"
 
 
@@ -58,6 +60,8 @@ class Array:
     def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None = None) -> None:
         if not isinstance(storage, Storage):
             raise TypeError("make a tg.Array with tg.array, tg.zeros, tg.empty or tg.full")
+        if len(view.shape) > MOST_AXES:
+            raise ValueError(f"an array can have {MOST_AXES} axes, not {len(view.shape)}")
         self._storage = storage
         self._view = view
         self._tile = tile
@@ -369,6 +373,8 @@ def new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
     if any(length < 0 for length in lengths):
         raise ValueError(f"the lengths of an array cannot be negative: {lengths}")
     dtype = native(np.dtype(dtype))
+    if math.prod(filter(None, lengths)) * dtype.itemsize > sys.maxsize:
+        raise ValueError(f"an array of shape {lengths} is too large to address")
     view = View(NO_BUFFER, 0, lengths, packed_strides(lengths, dtype.itemsize), dtype)
     return Array(Storage(lengths, dtype, first), view)
 
