@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from triga.runtime.storage import Window
 
 _POOL_SHARE = 4  # spare buffers are kept up to this fraction of the device's memory
+_POOL_PEAKS, _POOL_FLOOR = 4, 8 << 20  # and up to so many times the most in use, or else so much
 
 
 class Spare(NamedTuple):
@@ -33,6 +34,7 @@ class Memory:
         self.orphans: deque[Window] = deque()  # windows of arrays that no longer exist
         self.used = 0
         self.pooled = 0
+        self._peak = 0
 
     @property
     def capacity(self) -> int:
@@ -52,7 +54,10 @@ class Memory:
         """A buffer of exactly this size. The caller has made sure that it fits under the limit."""
         if nbytes in self._pool:
             return self._pop(nbytes)
-        self.shrink(min(limit - self.used - nbytes, self.capacity // _POOL_SHARE))
+        # Arrays of ever new sizes would otherwise fill the pool with buffers that nothing wants.
+        self._peak = max(self._peak, self.used + nbytes)
+        useful = max(_POOL_PEAKS * self._peak, _POOL_FLOOR)
+        self.shrink(min(limit - self.used - nbytes, self.capacity // _POOL_SHARE, useful))
         with contextlib.suppress(MemoryError):
             return Spare(self._backend.allocate(nbytes), [])
         self.shrink(0)
