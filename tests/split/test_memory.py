@@ -5,6 +5,7 @@ import pytest
 
 import triga as tg
 from tests.split.support import field, jacobi, moved, on_the_cpu, periodic, sweeps, total
+from triga.runtime import nodes
 
 U = field(240, 50)
 
@@ -54,3 +55,13 @@ def test_an_iteration_that_cannot_fit_is_an_error():
         with pytest.raises(tg.DeviceError, match="needs 64,000 bytes.*cap is 20,000"):
             look_up(*args)
     assert not args[0].any()
+
+
+def test_an_array_may_be_larger_than_a_device_s_largest_buffer(monkeypatch):
+    (node,) = nodes.resolve("sim:32")
+    monkeypatch.setattr(node.backend, "largest_buffer", U.nbytes // 2)
+    a, b = tg.array(U), tg.array(U)
+    with tg.on("sim:32"):
+        sweeps(jacobi, a, b, 2)
+    assert max(window.view.buffer.nbytes for window in node.memory.windows) <= U.nbytes // 2
+    np.testing.assert_array_equal(a.numpy(), on_the_cpu(jacobi, U, 2))

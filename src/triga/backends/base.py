@@ -14,6 +14,7 @@ A stream is used by one thread at a time. A back end's own methods may be called
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -206,7 +207,7 @@ class QueuedStream(Stream):
 
     @abstractmethod
     def wait_for(self, event: Any) -> None:
-        """Hold back later work, but not the host, until an event of this device is done."""
+        """Hold back later work, but not the host, until an event is done."""
 
     @abstractmethod
     def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
@@ -257,6 +258,10 @@ class Backend(ABC):
         """Bytes that cached arrays should leave free, for the driver and other libraries."""
         return 0
 
+    @functools.cached_property
+    def largest_buffer(self) -> int:
+        return self.facts.memory
+
     def free_memory(self) -> int | None:
         """Bytes that no process holds, if the device can tell."""
         return None
@@ -299,6 +304,7 @@ class Backend(ABC):
 
 class QueuedBackend(Backend):
     queued = True
+    shares_events: ClassVar[bool] = False  # whether its streams can wait for its siblings' events
 
     @abstractmethod
     def stream(self, urgent: bool = False) -> QueuedStream: ...

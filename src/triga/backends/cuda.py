@@ -73,6 +73,7 @@ class Module:
 class CudaBackend(QueuedBackend):
     kind = "cuda"
     stream_count = 3
+    shares_events = True
 
     def __init__(self, index: int) -> None:
         super().__init__(index)

@@ -14,6 +14,18 @@ from triga.errors import DeviceError
 _OUT_OF_MEMORY, _NO_DEVICE, _NOT_READY = 2, 100, 600
 _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
 
+# Faults in a kernel, which any later call may be the one to report.
+_STICKY = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+_RUINED = (
+    ", in this kernel or an earlier one. Look at those with checked=False, at raw kernels and at"
+    " tasks. This process cannot use the GPU again"
+)
+_ADVICE = {
+    46: ": another process has this GPU to itself, or it is switched off",
+    222: ": the driver is older than NVRTC, so update it",
+    701: ": the kernel needs too many registers for groups of this size",
+}
+
 
 @functools.cache
 def driver() -> Any:
@@ -72,7 +84,8 @@ def check(result: tuple[Any, ...]) -> Any:
     if status == _OUT_OF_MEMORY:
         raise OutOfMemoryError("the GPU is out of memory")
     if status:
-        raise DeviceError(f"CUDA failed with {status.name}")
+        advice = _RUINED if status in _STICKY else _ADVICE.get(status, "")
+        raise DeviceError(f"CUDA failed with {status.name}{advice}")
     return result[-1]
 
 

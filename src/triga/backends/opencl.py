@@ -6,12 +6,13 @@ So all work and all transfers go through a single queue, in order.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import struct
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def _devices() -> list[Any]:
         found = [device for platform in cl.get_platforms() for device in _devices_of(platform)]
     except cl.Error:
         found = []
-    usable = [device for device in found if _is_gpu(device) or _can_build(device)]
+    usable = [d for d in found if _is_suitable(d) and (_is_gpu(d) or _can_build(d))]
     if found and not usable:
         raise DeviceError(f"OpenCL cannot compile for {found[0].name}: update its driver")
     if not usable:
@@ -80,11 +81,30 @@ def _is_gpu(device: Any) -> bool:
     return bool(device.type & _library().device_type.GPU)
 
 
+def _is_suitable(device: Any) -> bool:
+    """A platform also lists devices that are switched off, or too limited for Triga's code."""
+    has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions.split()
+    is_recent = not device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+    is_ready = device.available and device.compiler_available
+    return bool(is_ready and is_recent and has_int64 and device.endian_little)
+
+
+@contextlib.contextmanager
+def _failures(doing: str) -> Iterator[None]:
+    """Drivers allocate a buffer when it is first used, so any call may find memory short."""
+    cl = _library()
+    try:
+        yield
+    except cl.Error as error:
+        kind = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
+        raise kind(f"OpenCL failed to {doing}: {error}") from None
+
+
 def _can_build(device: Any) -> bool:
     """An old PoCL lists a processor that is newer than it, and then fails to compile for it."""
     try:
         Program(_library().Context([device]), "__kernel void probe(__global int *x) { *x = 1; }")
-    except DeviceError:
+    except (DeviceError, _library().Error):
         return False
     return True
 
@@ -123,10 +143,8 @@ class OpenclEvent(Event):
         return bool(self._event.command_execution_status <= 0)  # errors are negative
 
     def wait(self) -> None:
-        try:
+        with _failures("run a command"):
             self._event.wait()
-        except _library().Error as error:
-            raise DeviceError(f"OpenCL failed: {error}") from None
 
     def since(self, earlier: OpenclEvent) -> float:
         return float(self._event.profile.end - earlier._event.profile.end) / 1e9
@@ -176,9 +194,11 @@ class OpenclStream(QueuedStream):
     def fill(self, target: View, element: bytes) -> None:
         self._move(target, element, NO_BUFFER)
 
+    @_failures("clear memory")
     def clear(self, buffer: Buffer) -> None:
         self._cl.enqueue_fill_buffer(self.handle, buffer.handle, np.uint8(0), 0, buffer.nbytes)
 
+    @_failures("read a result")
     def read(self, buffer: Buffer, nbytes: int) -> bytes:
         content = np.empty(nbytes, np.uint8)
         self._cl.enqueue_copy(self.handle, content, buffer.handle)
@@ -198,7 +218,7 @@ class OpenclStream(QueuedStream):
 
     def _move(self, target: View, source: View | bytes, source_buffer: Buffer) -> None:
         kernel = self.backend.support.kernel("triga_move")
-        size = min(support.GROUP_SIZE, self.backend.device.max_work_group_size), 1, 1
+        size = self.backend.moving_group_size, 1, 1
         for groups, move in support.moves(target, source):
             buffers = target.buffer.handle, source_buffer.handle
             self._launch(kernel, (groups, 1, 1), size, (*buffers, move))
@@ -224,9 +244,10 @@ class OpenclBackend(QueuedBackend):
         super().__init__(index)
         self._cl = _library()
         self.device = _devices()[index]
-        self.context = self._cl.Context([self.device])
-        self._stream = OpenclStream(self)
-        self._peeker = OpenclStream(self)
+        with _failures(f"open {self.spec}"):
+            self.context = self._cl.Context([self.device])
+            self._stream = OpenclStream(self)
+            self._peeker = OpenclStream(self)
 
     @classmethod
     def count(cls) -> int:
@@ -265,12 +286,25 @@ class OpenclBackend(QueuedBackend):
             compute_units=device.max_compute_units,
             max_group_size=device.max_work_group_size,
             max_group_shape=(x, y, z),
+            # Many devices count a launch's items in 32 bits. Larger grids go in several launches.
+            max_groups=((2**31 - 1) // device.max_work_group_size, 65535, 65535),
             local_bytes=device.local_mem_size,
         )
 
     @functools.cached_property
     def support(self) -> Program:
         return self.load_raw(support.source_text())
+
+    @functools.cached_property
+    def moving_group_size(self) -> int:
+        """A kernel's own limit can be below its device's."""
+        question = self._cl.kernel_work_group_info.WORK_GROUP_SIZE
+        own: int = self.support.kernel("triga_move").get_work_group_info(question, self.device)
+        return min(support.GROUP_SIZE, own, self.target.max_group_shape[0])
+
+    @functools.cached_property
+    def largest_buffer(self) -> int:
+        return int(self.device.max_mem_alloc_size)
 
     def load(
         self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()
@@ -291,7 +325,7 @@ class OpenclBackend(QueuedBackend):
         except self._cl.Error:
             raise OutOfMemoryError(
                 f"{self.spec} cannot allocate {nbytes:,} bytes; "
-                f"its largest buffer holds {self.device.max_mem_alloc_size:,}"
+                f"its largest buffer holds {self.largest_buffer:,}"
             ) from None
         return Buffer(0, nbytes, handle)
 
@@ -307,6 +341,7 @@ class OpenclBackend(QueuedBackend):
     def stream(self, urgent: bool = False) -> OpenclStream:
         return self._stream
 
+    @_failures("copy to the device")
     def upload(self, target: View, source: HostArray) -> None:
         queue = self._stream.handle
         for piece in threads.pieces(target.shape, target.dtype.itemsize, _PIECE_BYTES):
@@ -318,6 +353,7 @@ class OpenclBackend(QueuedBackend):
                 self._stream.copy(part, packed)
         self._stream.record().wait()
 
+    @_failures("copy from the device")
     def download(self, target: HostArray, source: View) -> None:
         queue = self._stream.handle
         for piece in threads.pieces(source.shape, source.dtype.itemsize, _PIECE_BYTES):

@@ -6,7 +6,8 @@ It still waits for all its predecessors, so whoever follows it may take them all
 
 Each op belongs to a `Lane`. Most lanes are threads, and start an op once its predecessors are
 *done*. A GPU's lane is `ordered`: the device can keep order itself, so an op starts as soon as its
-predecessors in that lane are *issued*, and the host is not involved between the two.
+predecessors in that lane are *issued*, and the host is not involved between the two. CUDA can do
+the same from one GPU to another.
 """
 
 from __future__ import annotations
@@ -58,6 +59,7 @@ NOTHING = Action()
 
 class Lane:
     ordered = False
+    family: object = None  # ordered lanes of one family can wait for each other's events
     deferred = 0  # ops of an ordered lane that had to wait, and are not issued yet
 
     def start(self, op: Op, inline: bool) -> None:
@@ -103,6 +105,7 @@ class Op:
     queue: Any = None
     event: Event | None = None
     turn = 0  # the number of its event, in the order of recording
+    awaited: Sequence[Event] = ()  # of its inputs on other devices, which may yet report a fault
     gate: Op | None = None
     status: Buffer | None = None
     vouches_for: Collection[Op] = ()  # the gates that its own block inherited from
@@ -177,7 +180,13 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
             if earlier.done:
                 continue
             in_doubt = earlier.doubtful and earlier in inputs
-            if earlier.lane is lane and lane.ordered and (action.heeds_status or not in_doubt):
+            if earlier.lane is lane:
+                can_follow = lane.ordered and (action.heeds_status or not in_doubt)
+            else:
+                can_follow = (
+                    bool(lane.family) and earlier.lane.family == lane.family and not in_doubt
+                )
+            if can_follow:
                 op.doubtful |= in_doubt
                 if earlier.issued:
                     continue

@@ -157,7 +157,8 @@ def finish(action: KernelAction, given: list[Any]) -> Any:
 
 def _fits(job: Job, scope: Scope) -> bool:
     limit = residence.limit_of(job.node, scope.cap)
-    if sum([operand.storage.nbytes for operand in job.operands]) <= limit:
+    everything = sum([operand.storage.nbytes for operand in job.operands])
+    if everything <= limit and everything <= job.node.backend.largest_buffer:
         return True
     return residence.needed_bytes(job.node, [o for o in job.operands if o.needs]) <= limit
 

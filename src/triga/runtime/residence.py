@@ -29,9 +29,12 @@ def find_windows(
     memory = node.memory
     memory.collect()
     if not timeline.logs and (cap is None or memory.used + memory.pooled <= cap):
-        # The usual case in a long run: every array is there already, and whole.
+        # The usual case in a long run: every array is there already, whole or as a slab.
         with contextlib.suppress(KeyError):
-            placed = {op: op.storage.windows[node][op.storage.box] for op in operands}
+            if is_piece:
+                placed = {op: _only_window(node, op) for op in operands}
+            else:
+                placed = {op: op.storage.windows[node][op.storage.box] for op in operands}
             for window in placed.values():
                 memory.touch(window)
             return placed
@@ -41,13 +44,23 @@ def find_windows(
     return dict(zip(operands, windows, strict=True))
 
 
+def _only_window(node: Node, operand: Operand) -> Window:
+    present = operand.storage.windows[node]
+    if len(present) == 1:
+        (window,) = present.values()
+        wanted = operand.storage.box if operand.wants_whole else operand.needs
+        if wanted and boxes.contains(window.box, wanted):
+            return window
+    raise KeyError(node)
+
+
 def limit_of(node: Node, cap: int | None) -> int:
     return min(cap or node.memory.capacity, node.memory.capacity)
 
 
 def needed_bytes(node: Node, operands: Sequence[Operand]) -> int:
-    """The least that a job with these operands can do with."""
-    return _bytes(node, _needs(node, operands))
+    """The least memory that a job with these operands can do with."""
+    return _demand(node, _needs(node, operands))
 
 
 def _choose(
@@ -60,7 +73,7 @@ def _choose(
             (storage, storage.box if storage in whole else _roomy(node, storage, box, has_margin))
             for storage, box in needs
         ]
-        if wishes != needs and _bytes(node, wishes) <= limit:
+        if wishes != needs and _demand(node, wishes) <= limit:
             with contextlib.suppress(MemoryError):
                 return _grant(node, wishes, limit)
     if (needed := _bytes(node, needs)) > limit:
@@ -145,6 +158,13 @@ def _bytes(node: Node, wishes: Sequence[Wish]) -> int:
         for storage, box in set(wishes)
         if storage.foreign is None or storage.foreign.node is not node
     )
+
+
+def _demand(node: Node, wishes: Sequence[Wish]) -> int:
+    """OpenCL limits each buffer too. One beyond that counts as too much, and in proportion."""
+    total, most = _bytes(node, wishes), node.backend.largest_buffer
+    largest = max(_bytes(node, [wish]) for wish in wishes) if total > most else 0
+    return max(total, -(-largest * node.memory.capacity // most)) if largest > most else total
 
 
 def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:

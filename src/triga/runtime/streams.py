@@ -19,7 +19,7 @@ import itertools
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from triga.backends.base import NO_BUFFER, Buffer, Event, QueuedBackend, QueuedStream
@@ -48,6 +48,7 @@ class Streams(Lane):
     def __init__(self, name: str, backend: QueuedBackend) -> None:
         self._name = name
         self._backend = backend
+        self.family = backend.kind if backend.shares_events else None
         self._lock = threading.RLock()
         self._issuer = Pool(f"{name} issuer", 1, functools.partial(self._issue, inline=False))
         self._ordinary = [self._open(f"stream {n}", False) for n in range(backend.stream_count)]
@@ -115,10 +116,14 @@ class Streams(Lane):
     def _enqueue(self, op: Op, queue: Queue) -> None:
         stream = queue.stream
         for earlier in op.predecessors:
-            other = earlier.queue
-            if not earlier.done and other is not queue and earlier.turn > queue.follows[other]:
-                stream.wait_for(earlier.event)
+            other, event = earlier.queue, earlier.event  # which it loses when it is done
+            if event is None or other is queue:
+                continue
+            if earlier.turn > queue.follows[other]:
+                stream.wait_for(event)
                 queue.follows[other] = earlier.turn
+            if earlier.lane is not self:
+                op.awaited = [*op.awaited, event]
 
         gates = {earlier.gate for earlier in op.inputs if earlier.gate is not None}
         # Verdicts are cheapest in bulk, but a launch that cannot fail gains from having no gate.
@@ -197,24 +202,20 @@ class Streams(Lane):
 
     def _retire_through(self, last: Op, event: Event) -> None:
         """Wait for an op's event, then finish that op and those before it on its stream."""
-        fault = None
-        try:
-            event.wait()
-        except Exception as error:
-            fault = Failure(error)
+        fault = _fault_in([event])
         with self._lock:
             ended: list[Op] = []
             while not last.done and last not in ended[-1:]:
                 ended.append(last.queue.ops.popleft())
             verdicts = {} if fault else self._read_verdicts(ended)
             for op in ended:
-                op.failure = op.failure or op.inherited_failure() or fault
+                op.failure = op.failure or op.inherited_failure() or fault or _fault_in(op.awaited)
                 if op.failure is None and op in verdicts:
                     op.fail(verdicts[op]())
                 if op.status is not None and not fault:
                     self._recycle(op.status, is_dirty=op.failure is not None)
                 op.event = op.gate = op.status = None
-                op.vouches_for = ()
+                op.vouches_for = op.awaited = ()
                 graph.finish(op)
 
     def _read_verdicts(self, ops: list[Op]) -> dict[Op, Callable[[], BaseException]]:
@@ -241,6 +242,15 @@ class Streams(Lane):
             if is_dirty:
                 self.stream.clear(block)
             self._clean_blocks.append(block)
+
+
+def _fault_in(events: Sequence[Event]) -> Failure | None:
+    try:
+        for event in events:
+            event.wait()
+    except Exception as error:
+        return Failure(error)
+    return None
 
 
 class _Broken(Event):

@@ -55,7 +55,8 @@ class _Usage:
 
     def __init__(self) -> None:
         self.rates: dict[Node, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
-        self.traffic: deque[int] = deque(maxlen=_SAMPLES)
+        # The least of these counts, as the first launches also bring the slabs themselves.
+        self.traffic = deque([0], maxlen=_SAMPLES)
         self.work = self.launches = self.nbytes = 0
         self.owed = _SAMPLES  # timings still to take
         self.since_timed = 0
@@ -183,6 +184,7 @@ class Balance:
         elif self._age > _MEMORY_SECONDS:
             self._age = 0.0
             for usage in used:
+                usage.traffic.append(0)
                 for idle in usage.rates.keys() - now.keys():
                     usage.rates[idle].clear()
         for usage in used:
@@ -200,7 +202,7 @@ class _Model:
         self._room = {node: math.inf if node.is_host else limit_of(node, cap) for node in nodes}
         self._nbytes = max((usage.nbytes for usage in used), default=0)
         self._piece = piece_seconds * sum(usage.launches for usage in used)
-        self._traffic = sum(u.launches * min(u.traffic, default=0) for u in used) / _BUS_RATE
+        self._traffic = sum(u.launches * min(u.traffic) for u in used) / _BUS_RATE
 
     def seconds(self, shares: Shares) -> float:
         def busy(node: Node, share: float) -> float:
