@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from triga.cli.bench import bench
 from triga.cli.cache import cache
 from triga.cli.devices import devices
 from triga.cli.hydro import animate, hydro
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 for command in (hydro, animate, transport, solve, devices, cache):
     app.command()(command)
+app.add_typer(bench, name="bench")
 
 
 def main() -> None:
