@@ -52,7 +52,7 @@ def sphere(star: Star) -> Profile:
 
 
 def supernova(star: Star) -> Profile:
-    """A sketch of a young neutron star: a dense core, a steep mantle and a thin, cooler envelope."""
+    """A sketch of a young neutron star: a dense core, a steep mantle and a thin envelope."""
 
     def matter(r: Values) -> tuple[Values, Values, Values]:
         spread = 1 + (r / (star.radius * KM)) ** 2

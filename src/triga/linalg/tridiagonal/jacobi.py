@@ -13,7 +13,8 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg.tridiagonal import arnoldi, kernels
+from triga.linalg.tridiagonal import kernels
+from triga.linalg.tridiagonal.arnoldi import Arnoldi
 from triga.linalg.tridiagonal.inversion import invert_blocks
 from triga.linalg.tridiagonal.system import Method, System
 
@@ -30,14 +31,16 @@ class Jacobi(Method):
         self.inverse = tg.empty(system.rows.diag.shape, np.float32)
         self._weight, self._one = (tg.full((), 1, system.dtype) for _ in range(2))
         self._rest, self._zero = system.vector(), system.vector()
+        self._arnoldi: Arnoldi | None = None
 
     def set_up(self) -> None:
         self._invert()
         sweeps, weight = self._asked
         if weight is None:
-            estimates = arnoldi.ritz_values(self.system, self._iteration_matrix)
-            weight, radius = best_weight(estimates)
-            if radius > MOST_GROWTH ** (1 / sweeps):
+            self._arnoldi = self._arnoldi or Arnoldi(self.system, self._iteration_matrix)
+            weight, radius = best_weight(self._arnoldi.ritz_values())
+            if not radius <= MOST_GROWTH ** (1 / sweeps):
+                self.system.check_finite()
                 sweeps, weight = 1, 1.0
         if sweeps != self.sweeps:
             self.forget_launches()
@@ -46,19 +49,18 @@ class Jacobi(Method):
 
     def apply(self, x: tg.Array, b: tg.Array) -> None:
         kernels.relax(x, self.inverse, b, self._weight, True)
-        for _ in range(self.sweeps - 1):
+        with tg.record() as sweep:
             self.system.exchange(x)
             kernels.remainder(self._rest, self.system.rows, x, b)
             kernels.relax(x, self.inverse, self._rest, self._weight, False)
+        sweep.replay(self.sweeps - 1)
 
     def advice(self) -> str:
-        errors = np.abs(self.system.joined(self._round_trip()[1:-1].numpy() - self._own_probe()))
+        back, probe = (self.system.joined(x[1:-1]) for x in (self._round_trip(), self.system.probe))
+        errors = np.abs(back - probe)
         if errors.max() > 0.1:
             return f"The diagonal block of zone {errors.max(axis=1).argmax()} is nearly singular"
         return 'If the diagonal blocks do not dominate, try method="direct"'
-
-    def _own_probe(self) -> NDArray[Any]:
-        return self.system.probe[1:-1].numpy()
 
     def _iteration_matrix(self, y: tg.Array, x: tg.Array) -> None:
         """y ← (1 - Q⁻¹ M) x."""
@@ -80,6 +82,7 @@ class Jacobi(Method):
         error = system.largest(kernels.largest_difference(back, system.probe))
         if not error <= GOOD_INVERSE and self.inverse.dtype != system.dtype:
             self.forget_launches()
+            self._arnoldi = None
             self.inverse = tg.empty(self.inverse.shape, system.dtype)
             self._invert()
         elif not np.isfinite(error):
@@ -95,6 +98,8 @@ def best_weight(estimates: NDArray[Any]) -> tuple[float, float]:
     The estimates are of the eigenvalues λ of 1 - Q⁻¹ M. For a block-tridiagonal M these come in
     pairs ±λ, so both are counted, and the choice depends less on where Arnoldi started.
     """
+    if not np.isfinite(estimates).all():
+        return 1.0, np.inf
     theta = 1 - np.concatenate([estimates, -estimates])
     weights = np.linspace(1, 0.05, 96)
     radii = np.abs(1 - np.outer(weights, theta)).max(axis=1)

@@ -7,12 +7,15 @@ at each end, so zone i of the matrix meets `x[i]`, `x[i + 1]` and `x[i + 2]`.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import triga as tg
 
 Array = Any  # a `tg.Array` outside a kernel, and what it holds inside one
 
 UNROLL = 16  # loads that an item has in flight. A GPU needs this many when zones are few
-GROUP_SIZE = 64  # small, so that a block's last rows leave few items idle
+# Small groups leave few items idle at a block's last rows, and the registers hold all those loads.
+by_rows = tg.kernel(group_size=64, max_registers=80)
 
 
 class Rows(NamedTuple):
@@ -40,21 +43,21 @@ def from_neighbours(m: Rows, i: int, r: int, x: Array) -> Any:
     return row_times(m.lower[i], r, x[i]) + row_times(m.upper[i], r, x[i + 2])
 
 
-@tg.kernel(group_size=GROUP_SIZE)
+@by_rows
 def multiply(y: Array, m: Rows, x: Array) -> None:
     """y ← M x."""
     for i, r in tg.parallel(*m.diag.shape[:2]):
         y[i + 1, r] = row_times(m.diag[i], r, x[i + 1]) + from_neighbours(m, i, r, x)
 
 
-@tg.kernel(group_size=GROUP_SIZE)
+@by_rows
 def remainder(rest: Array, m: Rows, x: Array, b: Array) -> None:
     """rest ← b - (M - Q) x, where Q is the block diagonal of M."""
     for i, r in tg.parallel(*m.diag.shape[:2]):
         rest[i + 1, r] = b[i + 1, r] - from_neighbours(m, i, r, x)
 
 
-@tg.kernel(group_size=GROUP_SIZE)
+@by_rows
 def relax(x: Array, inverse: Array, rest: Array, weight: Array, from_zero: bool) -> None:
     """x ← (1 - weight) x + weight Q⁻¹ rest."""
     for i, r in tg.parallel(*inverse.shape[:2]):
@@ -68,6 +71,16 @@ def largest_difference(x: Array, y: Array) -> Any:
     for i, r in tg.parallel(range(1, len(x) - 1), x.shape[1]):
         largest = max(largest, abs(x[i, r] - y[i, r]))
     return largest
+
+
+@tg.kernel
+def scramble(x: Array, first_zone: int) -> None:
+    """Numbers between -1 and 1 that look random. `tg.random` would need a device with float64."""
+    for i, r in tg.parallel(len(x) - 2, x.shape[1]):
+        bits = np.uint32(((first_zone + i) * x.shape[1] + r + 1) % 2**32)
+        for _ in range(3):
+            bits = (bits ^ bits >> 15) * np.uint32(2654435761)
+        x[i + 1, r] = x.dtype.type(bits >> 8) / 2**23 - 1
 
 
 @tg.kernel

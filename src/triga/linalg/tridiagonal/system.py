@@ -49,7 +49,8 @@ class System:
     @functools.cached_property
     def probe(self) -> tg.Array:
         """A vector with no structure, which is the same on any number of ranks."""
-        return self.vector(np.random.default_rng(0).uniform(-1, 1, (self.zones, self.n)))
+        kernels.scramble(x := self.vector(), self.own.start)
+        return x
 
     def exchange(self, x: tg.Array) -> None:
         if self.grid:
