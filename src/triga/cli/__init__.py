@@ -9,6 +9,7 @@ from triga.cli.bench import bench
 from triga.cli.cache import cache
 from triga.cli.devices import devices
 from triga.cli.hydro import animate, hydro
+from triga.cli.lattice import lattice
 from triga.cli.solve import solve
 from triga.cli.transport import transport
 
@@ -22,6 +23,7 @@ app = typer.Typer(
 )
 for command in (hydro, animate, transport, solve, devices, cache):
     app.command()(command)
+app.add_typer(lattice, name="lattice")
 app.add_typer(bench, name="bench")
 
 

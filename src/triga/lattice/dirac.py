@@ -79,7 +79,7 @@ class Dirac:
     ) -> None:
         self.board, self.kappa, self.real = board, float(quark.kappa), real
         self.layout = Layout(board.sites, link_rows)
-        shape = 2, board.lines, 4, 2, 6 * link_rows * board.sites
+        shape = 2, board.lines, 8 * 6 * link_rows * board.sites
         links = tg.empty(shape, real)
         adjoint_links = tg.empty(shape, real) if complexified else links
         self._packing: list[tuple[tg.Array, Reverse, Reverse]] = (

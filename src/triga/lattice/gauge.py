@@ -107,7 +107,8 @@ class Gauge:
 
         With no `format`, a name that ends in .ildg or .lime gets ILDG, and any other NERSC.
         """
-        header = formats.header_for(Path(path), format, self.dims, precision, rows)
+        format = formats.format_for(Path(path), format, precision, rows)
+        header = Header(format, self.dims, np.dtype(f">f{precision // 8}"), rows)
         survey = self._survey()
         if not math.isfinite(survey.distance_from_su3):
             raise ValueError("the links hold NaN or infinity")

@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 class Stencil(NamedTuple):
     """All that the sites of one parity know of their surroundings."""
 
-    links: Array  # [line, mu, side, ...]: those behind are stored too, already reversed
+    links: Array  # [line, ...]: for each mu and side; those behind are stored already reversed
     neighbours: Array  # [line, mu, side]; numbers past the last line are in the halo
     starts: Array  # [line]: the time of its first site, 0 or 1
     weights: Array  # [line, mu, side]: boundary phases, and 1 elsewhere
@@ -49,6 +49,10 @@ def parts(line: Array, shape: tuple[int, ...], layout: Layout) -> Array:
     return line[:size].reshape(*shape, 2, layout.sites)
 
 
+def links_of(line: Array, layout: Layout) -> Array:
+    return parts(line, (4, 2, layout.link_rows, 3), layout)
+
+
 def load(place: Array, k: int) -> Array:
     return place[..., 0, k] + 1j * place[..., 1, k]
 
@@ -58,7 +62,7 @@ def store(place: Array, k: int, values: Array) -> None:
 
 
 def load_link(stencil: Stencil, line: int, mu: int, side: int, k: int, layout: Layout) -> Matrix:
-    rows = load(parts(stencil.links[line, mu, side], (layout.link_rows, 3), layout), k)
+    rows = load(links_of(stencil.links[line], layout)[mu, side], k)
     return rows if layout.link_rows == 3 else from_two_rows(rows)
 
 
@@ -110,12 +114,13 @@ def hop(
         if keep != 0:
             upper, lower = [keep * half for half in load_spinor(source[line], k, swap, layout)]
 
+        near, weights = stencil.neighbours[line].copy(), factor * stencil.weights[line]
         for mu in (0, 1, 2):
             for side, sign in ((AHEAD, -1), (BEHIND, 1)):
-                there = neighbour(psi, halo, stencil.neighbours[line, mu, side], k, swap, layout)
+                there = neighbour(psi, halo, near[mu, side], k, swap, layout)
                 u = load_link(stencil, line, mu, side, k, layout)
                 to_upper, to_lower = hop_in_space(u, there[UPPER], there[LOWER], mu, sign)
-                weight = factor * stencil.weights[line, mu, side]
+                weight = weights[mu, side]
                 upper, lower = upper + weight * to_upper, lower + weight * to_lower
 
         start, halves = int(stencil.starts[line]), parts(psi[line], SPINOR, layout)
@@ -156,7 +161,7 @@ def pack_links(
         site, rows = site_at(places, starts, parity, line, k), layout.link_rows
         pair = ahead(link(u, mu, site)), behind(link(u, mu, shifted(u, site, mu, -1)))
         for side in (AHEAD, BEHIND):
-            store(parts(packed[parity, line, mu, side], (rows, 3), layout), k, pair[side][:rows])
+            store(links_of(packed[parity, line], layout)[mu, side], k, pair[side][:rows])
 
 
 @tg.kernel

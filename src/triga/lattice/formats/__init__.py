@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from triga import mpi
@@ -15,7 +14,7 @@ from triga.lattice.formats import binary, bridge, lime, milc, nersc
 from triga.lattice.formats.binary import Header, Links
 from triga.lattice.geometry import LINK_BYTES, Four, Lattice, check_dims, spell
 
-__all__ = ["Header", "header_for", "lattice_for", "naming", "read", "size_of", "write"]
+__all__ = ["Header", "format_for", "lattice_for", "naming", "read", "size_of", "write"]
 
 CHECKSUMS = {"nersc": binary.NERSC, "ildg": binary.SCIDAC, "milc": binary.MILC}
 FRAMES = {"nersc": nersc.frame, "ildg": lime.frame}
@@ -82,8 +81,8 @@ def lattice_for(header: Header, comm: Any) -> Lattice:
     return lattice
 
 
-def header_for(path: Path, format: str | None, dims: Four, precision: int, rows: int) -> Header:
-    """The header of a file that is to be written."""
+def format_for(path: Path, format: str | None, precision: int, rows: int) -> str:
+    """The format to write, if it can take these choices."""
     format = format or ("ildg" if path.suffix.lower() in (".ildg", ".lime") else "nersc")
     if format.lower() not in FRAMES:
         raise ValueError(f"the format to write must be {' or '.join(FRAMES)}, not {format!r}")
@@ -91,7 +90,7 @@ def header_for(path: Path, format: str | None, dims: Four, precision: int, rows:
         raise ValueError(f"the precision must be 32 or 64, not {precision}")
     if rows != 3 and (rows, format.lower()) != (2, "nersc"):
         raise ValueError(f"a link is stored as 3 rows, or in NERSC as 2; not as {rows} in {format}")
-    return Header(format.lower(), dims, np.dtype(f">f{precision // 8}"), rows)
+    return format.lower()
 
 
 def write(path: Path, header: Header, lattice: Lattice, links: NDArray[Any]) -> None:
