@@ -38,9 +38,16 @@ def check_all(length, wrap=np.asarray):
     assert (count_primes(200), largest_prime(200)) == (46, 199)
 
 
-@pytest.mark.parametrize("spec", ["cpu", "sim", "sim+sim", "cpu+sim", "opencl"])
-def test_arrays_that_stay_on_their_devices(spec, pytestconfig):
-    with tg.on(spec if "+" in spec else need_device(spec, pytestconfig)):
+@pytest.mark.parametrize("name", ["cpu", "sim", "opencl"])
+def test_arrays_that_stay_on_their_devices(name, pytestconfig):
+    with tg.on(need_device(name, pytestconfig)):
+        check_all(40_009, tg.array)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("spec", ["cpu+sim", pytest.param("cuda+cuda", marks=pytest.mark.gpu)])
+def test_several_devices(spec):
+    with tg.on(spec, shares=[1, 2]):
         check_all(40_009, tg.array)
 
 
@@ -56,11 +63,15 @@ def test_the_kernels_for_gpus_have_no_races(as_a_gpu, monkeypatch):
         check_all(2311)
 
 
-def test_nothing_comes_back_from_a_device_unasked(as_a_gpu):
+def test_calls_that_do_not_wait_can_be_recorded(as_a_gpu):
     a = tg.array(small_integers(5003, "f4"))
-    with tg.on("sim"), tg.trace() as t:
-        reduce(scan(a)), argsort(a), histogram(a, 9, (-4, 5))
-    assert t.bytes_to_host == 0
+    with tg.on("sim"), tg.record() as recording:
+        results = reduce(scan(a)), argsort(a), histogram(a, 9, (-4, 5))
+    a[...] = keys = -a.numpy()
+    recording.replay(2)
+    assert_identical(results[0].numpy()[()], keys.cumsum().sum())
+    assert_identical(results[1].numpy(), np.argsort(keys, kind="stable"))
+    assert_identical(results[2].numpy(), np.histogram(keys, 9, (-4, 5))[0])
 
 
 def test_lists_views_and_other_byte_orders():

@@ -49,6 +49,14 @@ def test_keys_that_crowd_together(device):
         assert_identical(argsort(floats), np.argsort(floats, kind="stable"))
 
 
+def test_long_keys_that_differ_only_at_their_ends(device):
+    random = np.random.default_rng(0)
+    for crowd in (5, 500):
+        starts = random.normal(size=50_000 // crowd).view(np.int64).repeat(crowd)
+        keys = random.permutation(starts + random.integers(0, 1000, len(starts))).view(np.float64)
+        assert_identical(sort(keys), np.sort(keys))
+
+
 @pytest.mark.parametrize(("most", "spare_copies"), [(2**31, 0.1), (2**15, 1.1)])
 def test_the_memory_that_a_sort_takes_on_the_cpu(most, spare_copies):
     keys = np.random.default_rng(0).integers(0, most, 4_000_037, np.int32)

@@ -10,6 +10,7 @@ import numpy as np
 import triga as tg
 from triga.algorithms.hardware import Hardware, ceil_div
 from triga.algorithms.keys import Items, copy, ordinal
+from triga.algorithms.operands import Data
 
 TILE_BITS = 10
 TILE = 1 << TILE_BITS
@@ -45,10 +46,10 @@ def order_pair(items: Items, pair: int, level: int, step: int) -> None:
 
 
 @tg.kernel(checked=False)
-def merge_across_tiles(items: Items, level: np.ndarray, step: np.ndarray) -> None:
+def merge_across_tiles(items: Items, level: Data, step: Data) -> None:
     """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
     for k in range(tg.local_id(0), TILE, tg.local_size(0)):
-        order_pair(items, tg.group_id(0) * TILE + k, level[()], step[()])
+        order_pair(items, tg.group_id(0) * TILE + k, int(level[()]), int(step[()]))
 
 
 @tg.kernel(checked=False)

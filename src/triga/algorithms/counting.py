@@ -43,8 +43,8 @@ def histogram(a: Any, bins: int, range: tuple[float, float] | None = None) -> Op
 
 def _edges(a: Operand, bins: int, range: tuple[float, float] | None) -> Data:
     """NumPy's own, so that a value on an edge falls on the same side of it."""
-    extremes = ("min", "max") if range is None and a.size else ()
-    sample = [np.asarray(reduce(a, op)) for op in extremes]
+    extremes = [reduce(a, "min"), reduce(a, "max")] if range is None and a.size else []
+    sample = [np.asarray(extreme) for extreme in extremes]
     dtype = np.uint8 if a.dtype == bool else a.dtype
     return np.histogram_bin_edges(np.array(sample, dtype), bins, range)
 

@@ -4,6 +4,7 @@ A GPU wants thousands of groups whose items read neighbouring elements and meet 
 A CPU wants a few long pieces for each thread, which are groups of one item.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import triga as tg
@@ -34,12 +35,25 @@ class Hardware(NamedTuple):
 
 
 def current() -> Hardware:
-    """The device that launches go to: the first accelerator, if there is one."""
-    device = min(tg.devices(current=True), key=lambda each: each.kind == "cpu")
+    """Of several devices, all run the kernels that suit the first accelerator."""
+    device = _leader(tg.devices(current=True))
     size = 1 << min(device.max_group_size or 1, 256).bit_length() - 1 if device.is_gpu else 1
     most = 48 << 10 if device.is_gpu else 512 << 10
     local_bytes, vector_bytes = min(device.local_memory or most, most), device.vector_bytes or 16
     return Hardware(device.compute_units, size, local_bytes, vector_bytes, device.float64)
+
+
+def one_device() -> contextlib.AbstractContextManager[object]:
+    """For work that scatters, and so cannot be split. The cap on memory still holds."""
+    devices = tg.devices(current=True)
+    if len(devices) == 1:
+        return contextlib.nullcontext()
+    device = _leader(devices)
+    return tg.on(device, memory=max(device.free_memory + device.used_memory, 1))
+
+
+def _leader(devices: list[tg.Device]) -> tg.Device:
+    return min(devices, key=lambda device: device.kind == "cpu")
 
 
 def ceil_div(count: int, divisor: int) -> int:

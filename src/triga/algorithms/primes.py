@@ -35,7 +35,8 @@ def count_primes(limit: int) -> int:
     if limit <= 13:
         return on_wheel
     device = hardware.current()
-    primes = _primes_up_to(math.isqrt(limit - 1), device)[len(WHEEL_PRIMES) :]
+    with hardware.one_device():
+        primes = _primes_up_to(math.isqrt(limit - 1), device)[len(WHEEL_PRIMES) :]
     survivors, segments = tg.zeros((), np.int64), ceil_div(limit, WHEEL * 32 * WORDS)
     for first in range(0, segments, SEGMENTS_PER_LAUNCH):
         groups = len(SPOKES), min(segments - first, SEGMENTS_PER_LAUNCH)
@@ -49,7 +50,8 @@ def largest_prime(limit: int) -> int:
     if limit < 3:
         raise ValueError(f"there is no prime below {limit}")
     low = max(limit - WINDOW, 0)
-    return low + int(last_set(_sieve_window(low, limit)))
+    with hardware.one_device():
+        return low + int(last_set(_sieve_window(low, limit)))
 
 
 def _as_limit(limit: Any, most: int) -> int:

@@ -2,7 +2,7 @@
 local memory, and each item keeps a small patch of the block in registers.
 
 The two kernels differ in what is scarce. A GPU has registers for the whole block, and fetches the
-next slabs while it works. A CPU has a cache for deep slabs, and goes over the block patch by patch.
+next slabs while it works. A CPU keeps the block in its cache, and goes over it patch by patch.
 """
 
 from typing import Any
@@ -74,8 +74,12 @@ def _on_gpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
 def _on_cpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
     lanes = max(device.vector_bytes // max(c.dtype.itemsize, 4), 2)
     vectors = 4 if device.vector_bytes == 64 else 2
-    rows, columns = 32 * PATCH_ROWS, 256
-    depth = min(device.local_bytes // ((rows + columns) * c.dtype.itemsize), 256)
+    rows, columns, depth = 32 * PATCH_ROWS, 256, 128
+    while (rows * columns + (rows + columns) * depth) * c.dtype.itemsize > device.local_bytes:
+        if columns > rows:
+            columns //= 2
+        else:
+            rows, depth = rows // 2, depth // 2
     groups = ceil_div(c.shape[1], columns), ceil_div(c.shape[0], rows)
     multiply_in_cache[groups, lanes](c, a, b, rows, columns, depth, vectors)
 
@@ -157,6 +161,13 @@ def multiply_in_registers(
 multiply_two_at_once = tg.kernel(multiply_in_registers, max_registers=128)
 
 
+def read_across(a: Data, i: int, j: int, kind: Any) -> Any:
+    """The group reads a row from (i, j) on. It needs no mask unless it passes an edge."""
+    if i < a.shape[0] and j + tg.local_size(0) <= a.shape[1]:
+        return kind(a[i, j + tg.local_id(0)])
+    return element(a, i, j + tg.local_id(0), kind)
+
+
 @tg.kernel(checked=False)
 def multiply_in_cache(
     c: Data,
@@ -172,28 +183,33 @@ def multiply_in_cache(
     top, left, width = tg.group_id(1) * rows, tg.group_id(0) * columns, vectors * lanes
     a_slab = tg.local_array((rows, depth), kind)
     b_slab = tg.local_array((columns // width, depth, vectors, lanes), kind)
+    block = tg.local_array((columns // width, rows, vectors, lanes), kind)
     height = min(rows, ceil_div(c.shape[0] - top, PATCH_ROWS) * PATCH_ROWS)
     strips = ceil_div(min(columns, c.shape[1] - left), width)
 
     for start in range(0, a.shape[1], depth):
         deep = min(depth, a.shape[1] - start)
         for i in range(height):
-            for k in range(t, deep, lanes):
-                a_slab[i, k] = element(a, top + i, start + k, kind)
+            for k in range(0, deep, lanes):
+                a_slab[i, k + t] = read_across(a, top + i, start + k, kind)
         for k in range(deep):
             for strip in range(strips):
                 for v in range(vectors):
-                    j = left + strip * width + v * lanes + t
-                    b_slab[strip, k, v, t] = element(b, start + k, j, kind)
+                    j = left + strip * width + v * lanes
+                    b_slab[strip, k, v, t] = read_across(b, start + k, j, kind)
         tg.barrier()
         for strip in range(strips):
             for i in range(0, height, PATCH_ROWS):
                 sums = np.zeros((PATCH_ROWS, vectors), kind)
                 for k in range(deep):
                     sums += np.outer(a_slab[i : i + PATCH_ROWS, k], b_slab[strip, k, :, t])
-                for m in range(PATCH_ROWS):
-                    for v in range(vectors):
-                        row, j = top + i + m, left + strip * width + v * lanes + t
-                        if row < c.shape[0] and j < c.shape[1]:
-                            c[row, j] = c[row, j] + sums[m, v] if start else sums[m, v]
+                patch = block[strip, i : i + PATCH_ROWS, :, t]
+                patch[...] = patch + sums if start else sums
         tg.barrier()
+
+    for i in range(min(rows, c.shape[0] - top)):
+        for strip in range(strips):
+            for v in range(vectors):
+                j = left + strip * width + v * lanes + t
+                if j < c.shape[1]:
+                    c[top + i, j] = block[strip, i, v, t]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import triga as tg
-from triga.algorithms.hardware import Hardware
+from triga.algorithms.hardware import Hardware, ceil_div
 from triga.algorithms.keys import Items, copy, ordinal, ordinal_type, spare_like
 from triga.algorithms.operands import Data
 from triga.algorithms.prefixes import scan_into
@@ -142,14 +142,37 @@ def sort_by_insertion(items: Items, spare: Items) -> None:
         items.take(place, spare, 0)
 
 
-def sort_by_low_bits(items: Items, spare: Items, origin: Any, bits: int) -> None:
-    """Digits come in pairs, there and back, and have no more values than there are keys."""
-    widest = min(len(items.keys).bit_length(), DIGIT_BITS)
-    pairs = (bits + 2 * widest - 1) // (2 * widest)
-    width = (bits + 2 * pairs - 1) // (2 * pairs)
-    for low in range(0, bits, 2 * width):
-        sort_by_digit(spare, items, origin, low, width)
-        sort_by_digit(items, spare, origin, low + width, width)
+def digit_bits(length: int) -> int:
+    """Clearing counters must not cost more than moving keys."""
+    return min(length.bit_length(), DIGIT_BITS)
+
+
+def sort_by_bits(items: Items, spare: Items, origin: Any, low: int, high: int) -> None:
+    """Digits come in pairs, there and back."""
+    pairs = ceil_div(high - low, 2 * digit_bits(len(items.keys)))
+    width = ceil_div(high - low, 2 * pairs)
+    for shift in range(low, high, 2 * width):
+        sort_by_digit(spare, items, origin, shift, width)
+        sort_by_digit(items, spare, origin, shift + width, width)
+
+
+def finish(items: Items, spare: Items, origin: Any, bits: int) -> None:
+    """Two digits tell most keys apart, however long they are. The rest only break ties."""
+    length = len(items.keys)
+    rest = bits if length <= FEW else max(bits - 2 * digit_bits(length), 0)
+    if rest < bits:
+        sort_by_bits(items, spare, origin, rest, bits)
+    leading = digit_at(origin, rest, RADIX * RADIX)
+    start = 0
+    while rest and start < length:
+        stop = length if length <= FEW else start + 1
+        while stop < length and leading(items.keys[stop]) == leading(items.keys[start]):
+            stop += 1
+        if stop - start > FEW:
+            sort_by_bits(items.part(start, stop), spare.part(start, stop), origin, 0, rest)
+        else:
+            sort_by_insertion(items.part(start, stop), spare)
+        start = stop
 
 
 @tg.kernel(checked=False)
@@ -162,8 +185,6 @@ def finish_buckets(
     k = tg.atomic.add(taken, (), 1)
     while k < len(bounds) - 1:
         bucket, length = items.part(bounds[k], bounds[k + 1]), bounds[k + 1] - bounds[k]
-        if length <= min(FEW, room):
-            sort_by_insertion(bucket, spare.part(first, first + length))
-        elif length <= room:
-            sort_by_low_bits(bucket, spare.part(first, first + length), origin[()], bits)
+        if length <= room:
+            finish(bucket, spare.part(first, first + length), origin[()], bits)
         k = tg.atomic.add(taken, (), 1)

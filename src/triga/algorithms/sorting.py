@@ -48,9 +48,6 @@ def _as_keys(a: Any, method: Method) -> Operand:
 
 def _sort_into(target: Items, source: Items, method: Method) -> None:
     device = hardware.current()
-    if method == "bitonic":
-        bitonic.sort_into(target, source, device)
-    elif radix_tiles.fits(device):
-        radix_tiles.sort_into(target, source, device)
-    else:
-        radix_buckets.sort_into(target, source, device)
+    radix = radix_tiles if radix_tiles.fits(device) else radix_buckets
+    with hardware.one_device():
+        (bitonic if method == "bitonic" else radix).sort_into(target, source, device)

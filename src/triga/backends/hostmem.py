@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,7 @@ def view_of(array: HostArray) -> View:
 
 
 def total_bytes() -> int:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(limit for limit, _ in _control_groups())])
+    return min([_physical_bytes(), *(limit for limit, _ in _control_groups())])
 
 
 def free_bytes() -> int:
@@ -66,8 +66,24 @@ def free_bytes() -> int:
     return max(min([free, *(limit - used for limit, used in _control_groups())]), 0)
 
 
+def _physical_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def _control_groups() -> list[tuple[int, int]]:
     """The limit and use of each group that this process is in. Containers and Slurm set them."""
+    found = []
+    for limit, usage in _limits():
+        with contextlib.suppress(OSError, ValueError):
+            statistics = _table(usage.with_name("memory.stat"))
+            cached = statistics.get("inactive_file", 0) + statistics.get("active_file", 0)
+            found.append((limit, int(usage.read_text()) - cached))
+    return found
+
+
+@functools.cache
+def _limits() -> list[tuple[int, Path]]:
+    """Those that bind, each with the file that says what is used. Finding them takes 1 ms."""
     found = []
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text(encoding="utf-8").splitlines():
@@ -78,12 +94,10 @@ def _control_groups() -> list[tuple[int, int]]:
             group = Path(name.lstrip("/"))
             for level in (group, *group.parents):
                 folder = Path("/sys/fs/cgroup", controllers, level)
+                limit, usage = (folder / f"memory.{file}" for file in files)
                 with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max"
-                    limit, used = (int((folder / f"memory.{file}").read_text()) for file in files)
-                    statistics = _table(folder / "memory.stat")
-                    cached = statistics.get("inactive_file", 0) + statistics.get("active_file", 0)
-                    found.append((limit, used - cached))
-    return found
+                    found.append((int(limit.read_text()), usage))
+    return [(limit, usage) for limit, usage in found if limit < _physical_bytes()]
 
 
 def _table(path: Path) -> dict[str, int]:

@@ -209,10 +209,7 @@ class VectorEmitter(Emitter):
             case ir.Store() if not self.variance.is_uniform(*s.operands):
                 self._store(s)
             case ir.Atomic():
-                self.unit.notes[s.at, "this update is atomic"] = None
-                self.define(s, "{0}")
-                call = self.atomic(s, self._element_in_lane(s), list(map(self.in_lane, s.args)))
-                self.line(f"EACH_LANE({self.lanes_on(self.on)}) {self.names[s]}[l] = {call};")
+                self._atomic_in_lanes(s)
             case ir.Check() if not self.variance.is_uniform(*s.operands):
                 failing = self.lanes_on(self.narrowed(f"~{self.vector(s.condition)}"))
                 with self.braces(f"if (SELDOM({failing}))"):
@@ -297,11 +294,19 @@ class VectorEmitter(Emitter):
             )
         else:
             self.unit.notes[store.at, f"`{store.buffer.name}` is scattered"] = None
-            assignment = f"{self._element_in_lane(store)} = {self.in_lane(store.value)};"
-            every = f"for (int l = 0; l < {self.lanes}; l++)"
-            self.line(
-                f"{f'EACH_LANE({self.lanes_on(self.mask)})' if self.mask else every} {assignment}"
-            )
+            self._lane_by_lane(f"{self._element_in_lane(store)} = {self.in_lane(store.value)};")
+
+    def _atomic_in_lanes(self, s: ir.Atomic) -> None:
+        self.unit.notes[s.at, "this update is atomic"] = None
+        call = self.atomic(s, self._element_in_lane(s), list(map(self.in_lane, s.args)))
+        if self._uses[s]:
+            self.define(s, "{0}")
+            call = f"{self.names[s]}[l] = {call}"
+        self._lane_by_lane(f"{call};")
+
+    def _lane_by_lane(self, statement: str) -> None:
+        every = f"for (int l = 0; l < {self.lanes}; l++)"
+        self.line(f"{f'EACH_LANE({self.lanes_on(self.mask)})' if self.mask else every} {statement}")
 
     def _masked_branch(self, branch: ir.If) -> None:
         condition = self.vector(branch.condition)
