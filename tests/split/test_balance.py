@@ -21,7 +21,7 @@ class Rehearsal:
 
     def __init__(self, count=2, work=GIGA // 10, nbytes=GIGA // 100, cap=None):
         self.nodes = nodes.resolve("+".join(["sim"] * count))
-        self.plan = SimpleNamespace(compiled="kernel", work=work, nbytes=nbytes)
+        self.plan = SimpleNamespace(compiled="kernel", work=work, nbytes=nbytes, on_arrays=True)
         self.balance = Balance(Scope(self.nodes, cap=cap), self.plan)
 
     def run(self, launches, speeds, traffic=0):

@@ -5,6 +5,7 @@ import pytest
 
 import triga as tg
 from tests.split.support import check, devices_of, field, jacobi, periodic, total
+from triga.backends.sim import disturb
 
 EVEN = {"spec": "sim+sim+sim", "shares": [1, 1, 1]}
 
@@ -187,3 +188,76 @@ def test_a_failed_phase_stops_the_next(team):
     with pytest.raises(AssertionError, match="the first is negative"):
         gather(out, np.zeros(60), index)
     assert (out == 3).all()
+
+
+@tg.on(**EVEN)
+def test_a_late_error_spoils_what_the_loop_wrote():
+    @tg.kernel
+    def halve(x):
+        least = np.inf
+        for i in tg.parallel(len(x)):
+            x[i] /= 2
+            least = min(least, x[i])
+        assert least > 0, "not positive"
+
+    x = tg.array(np.arange(60.0))
+    halve(x)
+    with pytest.raises(AssertionError, match="not positive"):
+        x[40:].numpy()
+
+
+@tg.on(**EVEN)
+def test_a_refusal_changes_nothing():
+    u = field(60, 5)
+    a, b = tg.array(u), tg.array(u)
+    with b[50:].map("r"), pytest.raises(RuntimeError, match="is mapped"):
+        jacobi(b, a)
+    np.testing.assert_array_equal(b.numpy(), u)
+
+
+@tg.on(**EVEN)
+def test_half_a_launch_does_not_pass_for_a_result():
+    def refuse(device, step):
+        if (device, step) == ("sim:2", "allocate"):
+            raise MemoryError
+
+    a, b = tg.zeros((61, 1009)), tg.zeros((61, 1009))
+    with disturb(refuse), pytest.raises(MemoryError):
+        jacobi(b, a)
+    tg.wait()
+    with pytest.raises(RuntimeError, match="jacobi was cut short"):
+        b.numpy()
+    jacobi(b, a)
+    assert not b.numpy().any()
+
+
+@tg.on(**EVEN)
+def test_a_scalar_that_picks_from_a_shared_small_array_is_not_frozen():
+    @tg.kernel
+    def weigh(x, k):
+        weights = np.array([x[0], x[1], x[2]])
+        weights[k] = 7
+        for i in tg.parallel(len(x)):
+            x[i] *= weights[k - 1]
+
+    for k in 1, 2:
+        check(weigh, field(60), k)
+    with pytest.raises(IndexError):
+        weigh(field(60), 3)
+
+
+def test_products_outside_the_loop_round_as_on_one_device():
+    @tg.kernel
+    def shift(x, last, h):
+        step, scaled = h * h, x[0] * h
+        for i in tg.parallel(len(x)):
+            x[i] = (x[i] + step) + scaled
+        last[()] = step - h
+
+    results = []
+    for where in {"spec": "cpu"}, EVEN:
+        x, last = np.random.default_rng(0).random(500), np.zeros(())
+        with tg.on(**where):
+            shift(x, last, 0.987654321)
+        results.append((x.tobytes(), last.tobytes()))
+    assert results[0] == results[1]

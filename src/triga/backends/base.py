@@ -230,6 +230,7 @@ class Backend(ABC):
 
     kind: ClassVar[str]
     queued: ClassVar[bool] = False
+    has_one_queue: ClassVar[bool] = False  # so that transfers wait for the kernels before them
     stream_count: ClassVar[int] = 1  # how many are worth running side by side
 
     def __init__(self, index: int) -> None:

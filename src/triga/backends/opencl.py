@@ -239,6 +239,7 @@ class OpenclStream(QueuedStream):
 
 class OpenclBackend(QueuedBackend):
     kind = "opencl"
+    has_one_queue = True
 
     def __init__(self, index: int) -> None:
         super().__init__(index)

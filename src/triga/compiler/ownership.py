@@ -94,7 +94,7 @@ class _LoadsOnce(Rewriter):
         self.changing = changing
 
     def rewrite(self, s: ir.Statement) -> Values:
-        if not isinstance(s, ir.Load) or s.buffer in self.changing:
+        if not isinstance(s, ir.Load) or s.buffer in self.changing or s.type.kind not in "iu":
             return super().rewrite(s)
         key = s.buffer, *self.index(s)
         for draft in self.build.drafts:

@@ -28,7 +28,7 @@ from triga.compiler.schedule.stages import MOST_PIECES, Stage, split_stages
 if TYPE_CHECKING:
     from triga.compiler.specialisation import Specialisation
 
-Compile: TypeAlias = "Callable[[Translation, ir.Block, Values], Specialisation]"
+Compile: TypeAlias = "Callable[[Translation, ir.Block, Sequence[ir.Input]], Specialisation]"
 
 
 class Place(NamedTuple):

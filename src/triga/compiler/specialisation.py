@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from triga.compiler import pipeline
-from triga.compiler.analysis.survey import Survey, Surveyor, Variant
+from triga.compiler.analysis.survey import Survey, Surveyor, Variant, decisive_scalars
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
@@ -28,7 +28,8 @@ def specialise(
     With a `group_size` it is a group kernel, and without one a loop kernel.
     """
     kernel = translate(function, arguments, shapes, group_size, options)
-    return Specialisation(kernel, pipeline.prepare(kernel), options)
+    body = pipeline.prepare(kernel)
+    return Specialisation(kernel, body, options, decisive_scalars(body))
 
 
 class Specialisation:
@@ -36,13 +37,13 @@ class Specialisation:
     depends on. `is_current()` says whether its globals, closures and helpers are unchanged."""
 
     def __init__(
-        self, kernel: Translation, body: ir.Block, options: Options, bounds: Sequence[ir.Value] = ()
+        self, kernel: Translation, body: ir.Block, options: Options, decisive: Sequence[ir.Input]
     ) -> None:
         self._kernel, self._body, self._options = kernel, body, options
         self._divisions: dict[frozenset[int], Division] = {}
         self.name = kernel.name
         self.prints = bool(kernel.messages)
-        self._surveyor = Surveyor(kernel, body, bounds)
+        self._surveyor = Surveyor(kernel, body, decisive)
         self._programs: dict[tuple[Variant, Target, bool], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._surveyor.written
@@ -76,13 +77,20 @@ class Specialisation:
     def divide(self, aliased: frozenset[int]) -> Division:
         """The kernel in phases, for a launch in which these arrays overlap others."""
         if aliased not in self._divisions:
-            self._divisions[aliased] = Division(
-                self._kernel,
-                self._body,
-                self.written | aliased,
-                lambda kernel, body, bounds: Specialisation(kernel, body, self._options, bounds),
-            )
+            changing = self.written | aliased
+            self._divisions[aliased] = Division(self._kernel, self._body, changing, self._phase)
         return self._divisions[aliased]
+
+    def _phase(
+        self, kernel: Translation, body: ir.Block, place: Sequence[ir.Input]
+    ) -> Specialisation:
+        # Pieces are planned once for all the launches that the whole kernel's survey stands for,
+        # so they may rely on no scalar that it does not.
+        used = set(ir.uses(body))
+        decisive = [s for s in decisive_scalars(body) if s in self._surveyor.decisive]
+        return Specialisation(
+            kernel, body, self._options, decisive + [s for s in place if s in used]
+        )
 
     def explain(self, survey: Survey, target: Target) -> str:
         return explain(self._kernel, self._body, survey, self.program(survey, target), target)

@@ -83,6 +83,10 @@ class Storage:
         for node, windows in self.windows.items():
             node.memory.orphans += [w for w in windows.values() if w is not self.foreign]
 
+    @property
+    def is_restricted(self) -> bool:
+        return bool(self.maps) or self.read_only or self.retired
+
     @functools.cached_property
     def notional(self) -> Buffer:
         """Stands for the array's memory, wherever that may be."""

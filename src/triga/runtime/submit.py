@@ -52,8 +52,8 @@ def submit(job: Job, scope: Scope) -> Op:
         if scope.recording is not None:
             scope.recording._add(job, scope)
         return graph.DONE
-    if len(graph.pending) > graph.WINDOW:
-        graph.wait(graph.snapshot()[: graph.WINDOW // 2])
+    if len(graph.pending) > graph.WINDOW and not job.kinship:
+        keep_pace()
     if job.waits and job.node.is_host:
         _await_small_inputs(job.operands)
     with guard:
@@ -63,6 +63,12 @@ def submit(job: Job, scope: Scope) -> Op:
     elif not op.issued and op.lane.ordered:
         _give_way()
     return op
+
+
+def keep_pace() -> None:
+    """Hold back a program that is far ahead. A split launch does this before its first piece."""
+    if len(graph.pending) > graph.WINDOW:
+        graph.wait(graph.snapshot()[: graph.WINDOW // 2])
 
 
 def _give_way() -> None:
@@ -114,7 +120,7 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
             operands.append(operand)
             storage = operand.storage
             if storage.maps or storage.read_only or storage.retired:
-                _check_access(job.name, operand)
+                check_access(job.name, operand)
             if storage.home is not None:
                 is_shared = True
                 if not (storage.sharers and job.repeat_key and storage.home.node is node):
@@ -181,7 +187,7 @@ def _add_repeatable(op: Op, job: Job, placed: Placed) -> None:
         repeats.close()
 
 
-def _check_access(name: str, operand: Operand) -> None:
+def check_access(name: str, operand: Operand) -> None:
     storage = operand.storage
     if storage.retired:
         raise RuntimeError(f"{name} uses an array whose `with tg.borrow(...)` block has ended")

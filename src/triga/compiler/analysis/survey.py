@@ -46,11 +46,10 @@ class Survey:
 
 
 class Surveyor:
-    def __init__(self, kernel: Translation, body: ir.Block, bounds: Sequence[ir.Value]) -> None:
-        """Scalars among the `bounds` are decisive wherever they are used."""
+    def __init__(self, kernel: Translation, body: ir.Block, decisive: Sequence[ir.Input]) -> None:
         self.kernel, self.body = kernel, body
         self.updates: dict[ir.Store, Update] = find_updates(body)
-        self.decisive = _decisive_scalars(body, bounds)
+        self.decisive = decisive
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
 
@@ -171,7 +170,7 @@ def _has_no_gaps(index: Estimate, dense: Mapping[ir.Value, Interval]) -> bool:
     return True
 
 
-def _decisive_scalars(body: ir.Block, bounds: Sequence[ir.Value]) -> list[ir.Input]:
+def decisive_scalars(body: ir.Block) -> list[ir.Input]:
     """The scalar arguments worth surveying anew for: those that steer indices and loops.
 
     A seed or a step count that changes with every launch is usually not among them.
@@ -205,7 +204,7 @@ def _decisive_scalars(body: ir.Block, bounds: Sequence[ir.Value]) -> list[ir.Inp
         if op.name in COMPARISONS and is_integer(op.args[0].type):
             compared = _closure(op.args, sources)
             found |= compared if compared & moving else set()
-    found |= {value for value in ir.uses(body) if value.type == BOOL or value in bounds}
+    found |= {value for value in ir.uses(body) if value.type == BOOL}
     scalars = (v for v in found if isinstance(v, ir.Input) and v.name == "scalar")
     return sorted((v for v in scalars if v.type.kind in "iub"), key=lambda scalar: scalar.key)
 

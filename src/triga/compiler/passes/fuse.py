@@ -2,6 +2,7 @@
 
 The C compilers are told not to, because their choice changes with the code around it. Made here,
 once, before any loop body is copied, it is the same in a vector body, its tail and a checked twin.
+Products outside all loops are left alone, since a split launch counts their uses phase by phase.
 """
 
 from __future__ import annotations
@@ -16,7 +17,9 @@ from triga.compiler.ir.rewriter import Rewriter
 
 
 def fuse_multiply_adds(block: ir.Block) -> ir.Block:
-    return _Fuser(Counter(ir.uses(block))).run(block)
+    loops = ir.find(block, ir.Loop, ir.Parallel, ir.Groups)
+    repeated = ir.definitions(ir.Block(tuple(loops)))
+    return _Fuser(Counter(value for value in ir.uses(block) if value in repeated)).run(block)
 
 
 class _Fuser(Rewriter):

@@ -9,6 +9,6 @@ and moves what is stale, so a poor cut can only cost time. The rest is about cho
     arrange    turns a launch and a cut into pieces, once
     anchors    finds the array that a loop walks along
     fitting    cuts a piece further until it fits its device's memory
-    launch     submits the pieces
+    launch     takes a launch through all that, and `pieces` submits the result
     assign     does the same for fills and copies
 """

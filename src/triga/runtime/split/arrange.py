@@ -116,7 +116,15 @@ class _Arranger:
             (node,) = used
             if self._fits(node, operands):
                 return self._whole(cut, node)
+        self._refuse_what_a_device_cannot_run(steps)
         return Arrangement(steps, self.extras, self.cut, self.axes)
+
+    def _refuse_what_a_device_cannot_run(self, steps: Sequence[Step]) -> None:
+        """Now, before any piece has changed an array."""
+        pieces = (piece for step in steps for piece in step.pieces if piece.place is not None)
+        layouts = layouts_at_rest(self.arrays)
+        for node, plan, *_ in {(p.node, p.plan.compiled): p for p in pieces}.values():
+            plan.compiled.spec.program(plan.survey(layouts), node.backend.target)
 
     def _whole(self, cut: Cut, node: Node, refusal: str = "") -> Arrangement:
         piece = Piece(node, self.plan, range(self.given), ())

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from triga.backends.base import View
 from triga.runtime.array import Array, Mode, submit_or_leave_to_host
 from triga.runtime.graph import Action
+from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
 from triga.runtime.record import Spread
 from triga.runtime.scope import Scope
 from triga.runtime.split.anchors import across_the_cut
 from triga.runtime.split.balance import balance_for
 from triga.runtime.split.cut import LONG, axis_of
-from triga.runtime.submit import Job, Kinship
+from triga.runtime.submit import Job, Kinship, check_access, keep_pace
 
 
 class Assignment(Spread):
@@ -33,8 +34,14 @@ class Assignment(Spread):
         self._on = functools.cache(self._whole)
 
     def __call__(self) -> None:
-        for job in self.jobs():
-            submit_or_leave_to_host(job, self._scope)
+        jobs = self.jobs()
+        keep_pace()
+        with guard:  # all or nothing, as on one device
+            for job in jobs if any(array._storage.is_restricted for array in self._arrays) else ():
+                for operand in job.operands:
+                    check_access(self._name, operand)
+            for job in jobs:
+                submit_or_leave_to_host(job, self._scope)
 
     def job(self) -> Job | None:
         node = balance_for(self._scope, self._arrays[:1]).alone

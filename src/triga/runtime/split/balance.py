@@ -53,11 +53,12 @@ class Timing(NamedTuple):
 class _Usage:
     """One kernel's speeds, and its launches since the last review."""
 
-    def __init__(self) -> None:
+    def __init__(self, plan: Plan | None) -> None:
         self.rates: dict[Node, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
         # The least of these counts, as the first launches also bring the slabs themselves.
         self.traffic = deque([0], maxlen=_SAMPLES)
-        self.work = self.launches = self.nbytes = 0
+        self.work = self.launches = 0
+        self.nbytes, self.is_resident = (plan.nbytes, plan.on_arrays) if plan else (0, True)
         self.owed = _SAMPLES  # timings still to take
         self.since_timed = 0
 
@@ -85,9 +86,8 @@ class Balance:
         if self.is_fixed:
             self._adopt(dict(zip(scope.nodes, scope.shares or [1.0], strict=True)))
         else:
-            first = _Usage()
-            first.launches, first.nbytes = 1, plan.nbytes if plan else 0
-            first.work = max(first.nbytes, 1)
+            first = _Usage(plan)
+            first.launches, first.work = 1, plan.work if plan else 1
             self._adopt(_Model(scope.nodes, scope.cap, [first], piece_seconds=0).best())
 
     def count(self, plan: Plan, times: int = 1) -> None:
@@ -98,7 +98,7 @@ class Balance:
         usage.work += plan.work * times
         usage.launches += times
         usage.since_timed += times
-        usage.nbytes = plan.nbytes
+        usage.nbytes, usage.is_resident = plan.nbytes, plan.on_arrays
         self._launches += times
         if (self._pending or self._launches >= self._next_review) and self._reviewing.acquire(
             False
@@ -131,7 +131,7 @@ class Balance:
     def _meet(self, plan: Plan) -> _Usage:
         from triga.runtime.plan import keep
 
-        return keep(self._usage, plan.compiled, _Usage())
+        return keep(self._usage, plan.compiled, _Usage(plan))
 
     def _is_heavy(self, plan: Plan, usage: _Usage) -> bool:
         return plan.work >= _HEAVY_SECONDS * usage.rate(self.cut.lead)
@@ -198,7 +198,12 @@ class _Model:
         self, nodes: Sequence[Node], cap: int | None, used: Sequence[_Usage], piece_seconds: float
     ) -> None:
         self._used = used
-        self._alone = {node: sum(max(u.work, 1) / u.rate(node) for u in used) for node in nodes}
+        # NumPy's arrays cross the bus at every call, unless the host does the work.
+        carrying = sum(u.launches * u.nbytes for u in used if not u.is_resident) / _BUS_RATE
+        self._alone = {
+            node: sum(max(u.work, 1) / u.rate(node) for u in used) + carrying * (not node.is_host)
+            for node in nodes
+        }
         self._room = {node: math.inf if node.is_host else limit_of(node, cap) for node in nodes}
         self._nbytes = max((usage.nbytes for usage in used), default=0)
         self._piece = piece_seconds * sum(usage.launches for usage in used)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from triga.runtime import coherence, graph
+from triga.runtime import coherence
 from triga.runtime import launch as ordinary
-from triga.runtime.array import Array, new
-from triga.runtime.borrowing import Loan
-from triga.runtime.graph import Failure, Op
+from triga.runtime.array import Array
 from triga.runtime.nodes import Node
 from triga.runtime.plan import Plan
 from triga.runtime.record import Spread
 from triga.runtime.scope import Scope
 from triga.runtime.split.arrange import Arrangement, Piece, arrange
 from triga.runtime.split.balance import Balance, Timing, balance_for
-from triga.runtime.submit import Job, Kinship, submit
+from triga.runtime.split.pieces import Submission, job_for
+from triga.runtime.submit import Job
 
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
@@ -45,56 +45,24 @@ def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) ->
         return None
 
     arrangement = _arranged(plan, scope, balance, arrays, scalars)
-    pool = [*arrays, *(new(*extra) for extra in arrangement.extras)]
     is_timed, moved = balance.wants_timing(plan), coherence.traffic.nbytes
-    ops: list[tuple[Op, int]] = []
-    failures: list[Failure] = []
-    risks: list[Op] = []
-    bind = None
+    pieces = Submission(plan, scope, arrays, is_timed)
     try:
-        for step in arrangement.steps:
-            kinship = Kinship(tuple(risks), failures, is_timed)
-            for piece in step.pieces:
-                job = _job(
-                    piece, pool, scalars, wants_whole=piece.plan is plan and bool(balance.alone)
-                )
-                bind, job.kinship = job.bind, kinship
-                ops.append((op := submit(job, scope), piece.plan.work))
-                if piece.plan.has_checks:  # if one fails, the phases after it must not run
-                    risks.append(op)
-        if is_timed:
-            balance.note(plan, Timing(ops, (coherence.traffic.nbytes - moved) * plan.on_arrays))
-    finally:
+        pieces.submit(arrangement, scalars)
+    except BaseException:
         if loan is not None:
-            _settle(loan, plan, arrays, [op for op, _ in ops])
-    return _outcome(bind, [op for op, _ in ops], given, waits)
-
-
-def _settle(loan: Loan, plan: Plan, arrays: Sequence[Array], ops: Sequence[Op]) -> None:
-    """Bring back what is sound. A piece's failure is raised later, after what it printed."""
+            with contextlib.suppress(Exception):  # nothing may touch the caller's arrays later
+                loan.settle(ordinary.operands_of(plan, arrays))
+        raise
+    if is_timed:
+        balance.note(plan, Timing(pieces.ops, (coherence.traffic.nbytes - moved) * plan.on_arrays))
     try:
-        loan.settle(ordinary.operands_of(plan, arrays))
+        if loan is not None:
+            loan.settle(ordinary.operands_of(plan, arrays))
     except Exception as error:
-        if not any(op.failure and op.failure.error is error for op in ops):
+        if not pieces.has_raised(error):  # which comes next, after what the kernel printed
             raise
-
-
-def _outcome(bind: Any, ops: Sequence[Op], given: list[Any], waits: bool) -> Any:
-    if not (waits or (bind and bind.action.variant.program.report_bytes)):
-        return None
-    graph.wait(ops)
-    value = bind and ordinary.finish(bind.action, given)
-    for op in ops:
-        if op.failure:
-            op.failure.throw()
-    return value
-
-
-def _job(piece: Piece, pool: Sequence[Array], scalars: list[Any], wants_whole: bool) -> Job:
-    plan = piece.plan
-    operands = ordinary.operands_of(plan, [pool[number] for number in piece.arrays], wants_whole)
-    values = [] if piece.place is None else [*scalars, *piece.place]
-    return Job(plan.name, piece.node, operands, ordinary.Binder(plan, piece.node, values))
+    return pieces.outcome(given, waits)
 
 
 def _arranged(
@@ -164,4 +132,4 @@ class _Recorded(Spread):
 
     def _job(self, node: Node) -> Job:
         whole = Piece(node, self._plan, range(len(self._arrays)), ())
-        return _job(whole, self._arrays, self._scalars, wants_whole=True)
+        return job_for(whole, self._arrays, self._scalars, wants_whole=True)
