@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.compiler.support import define
 
 
 def widths(kernel, *args):
@@ -86,3 +87,33 @@ def test_wide_accesses_compile_for_cuda(nvrtc):
     for dtype in (np.bool_, np.int16, np.complex128):
         a = tg.zeros((3, 80), dtype)
         assert nvrtc(reverse_fours.source("cuda", a.copy(), a))
+
+
+def random_copies(seed):
+    """A kernel of short copies among three arrays, from and to places of every alignment."""
+    random, lines = np.random.default_rng(seed), ["def copies(a, b, c, n):"]
+    starts = ["0", "n", "2 * n", "4 * n", "n << 2", "n & -4", "min(4 * n, 6)", "k"]
+
+    def place(length):
+        start = f"({random.choice(starts)}) + {random.choice([0, 0, 1, 2, 4])}"
+        return f"{random.choice(list('abc'))}[{start} : {start} + {length}]"
+
+    for _ in range(6):
+        lines.append(
+            f"    for k in range({random.choice([0, 2, 4])}, n + 9, {random.integers(2, 5)}):"
+        )
+        for length in random.integers(1, 7, 3):
+            lines.append(f"        {place(length)} = {place(length)} + {place(length)}[::-1]")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 9))]
+)
+def test_random_copies(compiled_device, seed, tmp_path):
+    copies = define(tmp_path / "copies.py", random_copies(seed))["copies"]
+    expected = np.arange(128, dtype=[np.int32, np.int16, np.int64][seed % 3])
+    actual = tg.array(expected)
+    for run, a in ((copies, expected), (tg.kernel(copies), actual)):
+        run(a[:40], a[8:48], a[64 + seed // 2 :], 3)
+    np.testing.assert_array_equal(actual.numpy(), expected)

@@ -5,6 +5,7 @@ each digit goes, and the group then moves its keys a tile at a time. A tile is f
 memory, so that neighbouring items write to neighbouring places.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,25 +36,26 @@ def sort_into(target: Items, source: Items, device: Hardware) -> None:
     groups, tiles = device.pieces(length, RADIX * run, PIECES_PER_UNIT)
     counts, starts = tg.empty((RADIX, groups), np.uint32), tg.empty((RADIX, groups), np.int64)
     width, spare = WIDEST_LOAD // passes, spare_like(source, length)
-    for byte in range(passes):
-        moved = target if (passes - byte) % 2 else spare
+    for done in range(passes):
+        moved = target if (passes - done) % 2 else spare
+        byte = tg.full((), done)  # as an array, so that one plan serves the launches of every pass
         count_digits[groups, RADIX](counts, source.keys, byte, tiles * run * RADIX // width, width)
         scan_into(starts.reshape(-1), counts.reshape(-1), True, device)
         move_tiles[groups, RADIX](moved, source, starts, byte, tiles, run)
         source = moved
 
 
-def digit(key: Any, byte: int) -> np.uint8:
-    shift = ordinal_type(key.dtype)(8 * (byte % key.dtype.itemsize))
-    return np.uint8(ordinal(key) >> shift)
+def digit_at(byte: Data, keys: Data) -> Callable[[Any], np.uint8]:
+    shift = ordinal_type(keys.dtype)(8 * (byte[()] % keys.dtype.itemsize))
+    return lambda key: np.uint8(ordinal(key) >> shift)
 
 
 @tg.kernel(checked=False)
-def count_digits(counts: Data, keys: Data, byte: int, rows: int, width: tg.Const[int]) -> None:
-    t, own = tg.local_id(0), tg.local_array(RADIX, np.uint32)
+def count_digits(counts: Data, keys: Data, byte: Data, rows: int, width: tg.Const[int]) -> None:
+    t, own, digit = tg.local_id(0), tg.local_array(RADIX, np.uint32), digit_at(byte, keys)
     own[t] = 0
     tg.barrier()
-    visit_piece(keys, rows, width, lambda key, _: tg.atomic.add(own, digit(key, byte), 1))
+    visit_piece(keys, rows, width, lambda key, _: tg.atomic.add(own, digit(key), 1))
     tg.barrier()
     counts[t, tg.group_id(0)] = own[t]
 
@@ -80,7 +82,7 @@ def read_tile(keys: Data, start: int, first: int, run: int) -> list[Any]:
 
 @tg.kernel(checked=False, max_registers=80)
 def move_tiles(
-    target: Items, source: Items, starts: Data, byte: int, tiles: int, run: tg.Const[int]
+    target: Items, source: Items, starts: Data, byte: Data, tiles: int, run: tg.Const[int]
 ) -> None:
     t, length, tile = tg.local_id(0), len(source.keys), RADIX * run
     places = tg.local_array((SUBGROUPS, RADIX), np.uint32)  # at first, counts
@@ -89,10 +91,10 @@ def move_tiles(
     came_from = tg.local_array(tile, np.uint16)
     subgroup, written = t // LANES, starts[t, tg.group_id(0)]
     first = subgroup * LANES * run + t % LANES
-    piece = tg.group_id(0) * tiles * tile
+    piece, digit = tg.group_id(0) * tiles * tile, digit_at(byte, source.keys)
 
     def write_out(i: int, start: int) -> None:
-        to = offsets[digit(ordered[i], byte)] + i
+        to = offsets[digit(ordered[i])] + i
         target.keys[to] = ordered[i]
         if source.origins is not None:
             target.origins[to] = source.origins[start + int(came_from[i])]
@@ -102,7 +104,7 @@ def move_tiles(
         places[:, t] = 0
         tg.barrier()
         for key in keys:
-            tg.atomic.add(places, (subgroup, digit(key, byte)), 1)
+            tg.atomic.add(places, (subgroup, digit(key)), 1)
         tg.barrier()
 
         counts = places[:, t].copy()
@@ -116,7 +118,7 @@ def move_tiles(
         tg.barrier()
 
         for k, key in enumerate(keys):
-            place = claim_place(places[subgroup], digit(key, byte))
+            place = claim_place(places[subgroup], digit(key))
             ordered[place] = key
             if source.origins is not None:
                 came_from[place] = np.uint16(first + k * LANES)
