@@ -20,6 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import triga as tg
+from triga.hydro import initial
 from triga.hydro.deck import Deck, read_deck
 from triga.hydro.solver import Solver
 
@@ -65,21 +66,20 @@ def roughen(u):
 
 
 def flows():
-    """What to do to the blast's initial state, for each kind of flow."""
+    """What fills the grid, for each kind of flow."""
     solver = Solver(Deck(nx=TILE, ny=TILE, dx=0.05, testcase=1, courant_factor=0.8, nstepmax=2000))
     for _ in solver.run():  # until the shock has crossed the box and come back
         pass
     developed = solver.finish().u
     return {
-        "blast": lambda u: None,
-        "developed": lambda u: mirror_tiles(u, developed),
-        "rough": roughen,
+        "blast": initial.from_deck,
+        "developed": lambda u, *_: mirror_tiles(u, developed),
+        "rough": lambda u, *_: roughen(u),
     }
 
 
-def time_triga(deck, prepare):
-    solver = Solver(replace(deck, on_output=False))
-    prepare(solver.u)
+def time_triga(deck, fill):
+    solver = Solver(replace(deck, on_output=False), fill)
     solver.warm_up()
     start = time.perf_counter()
     for _ in solver.run():
@@ -113,10 +113,11 @@ def time_yardstick(program, flow_names=("calm", "rough")):
 
 def measure(deck_path, options):
     deck, kinds, rates = read_deck(deck_path, {}), flows(), defaultdict(list)
-    print(f"{deck.nx} × {deck.ny} cells on {Solver(Deck()).device.name}, {options.rounds} rounds")
+    names = " + ".join(device.name for device in tg.devices(current=True))
+    print(f"{deck.nx} × {deck.ny} cells on {names}, {options.rounds} rounds")
     for _ in range(options.rounds):
-        for flow, prepare in kinds.items():
-            rates["Triga", flow].append(time_triga(deck, prepare))
+        for flow, fill in kinds.items():
+            rates["Triga", flow].append(time_triga(deck, fill))
         for program in filter(Path.is_file, options.hydro):
             rates[program.name, "blast"].append(time_hydro(program, deck_path))
         for program in filter(Path.is_file, options.yardstick):

@@ -84,11 +84,11 @@ def test_ctrl_c_stops_between_steps(monkeypatch):
     stopped, unbroken = (Simulation(ripple, nx=9, ny=8) for _ in range(2))
     replay = tg.Recording.replay
 
-    def interrupted(recording):
+    def interrupted(recording, n):
         if stopped.nstep == 8:
             monkeypatch.undo()
             signal.raise_signal(signal.SIGINT)
-        replay(recording)
+        replay(recording, n)
 
     monkeypatch.setattr(tg.Recording, "replay", interrupted)
     with pytest.raises(KeyboardInterrupt):

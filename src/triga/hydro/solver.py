@@ -96,8 +96,10 @@ class Solver:
         return float(mass), float(energy)
 
     def warm_up(self) -> None:
-        """Takes a pair of steps of length zero, so that what follows can be timed."""
-        self._run_steps(2, until=self.t)
+        """Takes steps of length zero, of each kind, so that what follows can be timed."""
+        self._stepper.clock.until[()] = self.t
+        self._stepper.queue(first=1, count=4)
+        tg.wait()
 
     def run(self) -> Iterator[bool]:
         """Runs to the end, pausing now and then to say whether a snapshot is due."""
@@ -148,8 +150,7 @@ class Solver:
     def _run_steps(self, count: int, until: float) -> None:
         clock = self._stepper.clock
         clock.until[()] = until
-        for step in range(self.nstep, self.nstep + count):
-            self._stepper.steps[step % 2].replay()
+        self._stepper.queue(self.nstep, count)
         self.t, self.dt, self.nstep = float(clock.t), float(clock.dt), int(clock.step)
 
     def _check_faults(self) -> None:

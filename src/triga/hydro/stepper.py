@@ -58,11 +58,22 @@ class Stepper:
             tick(clock, pace)
             self._sweep(Y, spare, u)
             self._sweep(X, u, spare, gauging=True)
-        self.steps = even, odd
+        with tg.record() as pair:
+            even.replay()
+            odd.replay()
+        self._recordings = even, odd, pair
+
+    def queue(self, first: int, count: int) -> None:
+        """Queues steps, from the one of this number. Whole pairs go in a single call."""
+        even, odd, pair = self._recordings
+        pairs, last = divmod(count - first % 2, 2)
+        odd.replay(first % 2)
+        pair.replay(pairs)
+        even.replay(last)
 
     def release(self) -> None:
         """Frees the spare buffer. No step can follow."""
-        del self.steps, self._spare
+        del self._recordings, self._spare
 
     def _sweep(self, axis: int, out: tg.Array, u: tg.Array, *, gauging: bool = False) -> None:
         self.block.grid.exchange(u, axes=1 - axis, corners=False)
