@@ -21,14 +21,18 @@ SMALL = 32  # the largest block for which a call costs more than the work
 TASKS_PER_CORE = 4
 
 
+def suits_lapack(n: int) -> bool:
+    return n > SMALL and [device.kind for device in tg.devices(current=True)] == ["cpu"]
+
+
 def invert_blocks(inverses: tg.Array, blocks: tg.Array) -> None:
     """inverses[i] ← blocks[i]⁻¹, in the precision of `inverses`. A singular one is not finite."""
     zones, n, _ = blocks.shape
-    device, *others = tg.devices(current=True)
-    if device.kind == "cpu" and not others and n > SMALL:
-        step = -(-zones // (TASKS_PER_CORE * device.compute_units))
+    if inverses.ndim == 4 or suits_lapack(n):
+        strips = inverses if inverses.ndim == 4 else inverses[:, None]
+        step = -(-zones // (TASKS_PER_CORE * tg.devices(current=True)[0].compute_units))
         for i in range(0, zones, step):
-            invert_with_lapack(inverses[i : i + step], blocks[i : i + step])
+            invert_with_lapack(strips[i : i + step], blocks[i : i + step])
     else:
         size, shape = choose_shape(n, inverses.dtype)
         invert_each[zones, size](inverses, tg.empty((zones, n), np.int32), blocks, shape)
@@ -36,16 +40,21 @@ def invert_blocks(inverses: tg.Array, blocks: tg.Array) -> None:
 
 @tg.task
 def invert_with_lapack(inverses: tg.Out, blocks: tg.In) -> None:
-    n = blocks.shape[1]
-    swaps, info, work = np.empty(n, np.int32), np.zeros(1, np.int32), np.empty_like(inverses[0])
-    for a, block in zip(inverses, blocks, strict=True):
+    _, strips, n, width = inverses.shape
+    lu, columns = np.empty((n, n), inverses.dtype), np.empty((n, strips * width), inverses.dtype)
+    swaps, info = np.empty(n, np.int32), np.zeros(1, np.int32)
+    factors, solution = (
+        (address_of(lu), n, address_of(swaps)),
+        (address_of(columns), strips * width),
+    )
+    for inverse, block in zip(inverses, blocks, strict=True):
         with np.errstate(over="ignore"):
-            a[...] = block
-        factors = address_of(a), n, address_of(swaps)
-        HOST.call("getrf", a.dtype, n, n, *factors, address_of(info))
-        HOST.call("getri", a.dtype, n, *factors, address_of(work), work.size, address_of(info))
-        if info[0]:
-            a[...] = np.nan
+            lu[...] = block
+        HOST.call("getrf", lu.dtype, n, n, *factors, address_of(info))
+        columns[...] = np.nan if info[0] else 0
+        np.fill_diagonal(columns, 1)  # solving for the identity is faster than getri
+        HOST.call("getrs", lu.dtype, "N", n, n, *factors, *solution, address_of(info))
+        inverse[...] = columns.reshape(n, strips, width).swapaxes(0, 1)
 
 
 class Shape(NamedTuple):

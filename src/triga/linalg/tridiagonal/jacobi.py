@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 import triga as tg
 from triga.linalg.tridiagonal import kernels
 from triga.linalg.tridiagonal.arnoldi import Arnoldi
-from triga.linalg.tridiagonal.inversion import invert_blocks
+from triga.linalg.tridiagonal.inversion import invert_blocks, suits_lapack
 from triga.linalg.tridiagonal.system import Method, System
 
 SWEEPS = 20
-GOOD_INVERSE = 1e-3  # the error that Q⁻¹ Q may have, in float32
+GOOD_INVERSE = 0.01  # the part of a vector that 1 - Q⁻¹ Q may leave, with Q⁻¹ in float32
 MOST_GROWTH = 100  # of any error over all the sweeps, beyond which they do more harm than good
 
 
@@ -28,7 +28,13 @@ class Jacobi(Method):
         super().__init__(system)
         self._asked = sweeps, weight
         self.sweeps, self.weight = sweeps, weight or 1.0
-        self.inverse = tg.empty(system.rows.diag.shape, np.float32)
+        zones, n = system.count, system.n
+        if suits_lapack(n):
+            width = tg.devices(current=True)[0].vector_bytes // system.dtype.itemsize
+            self.inverse = tg.empty((zones, -(-n // width), n, width), np.float32)
+        else:
+            self.inverse = tg.empty((zones, n, n), np.float32)
+        self._relax = kernels.relax_strips if suits_lapack(n) else kernels.relax
         self._weight, self._one = (tg.full((), 1, system.dtype) for _ in range(2))
         self._rest, self._zero = system.vector(), system.vector()
         self._arnoldi: Arnoldi | None = None
@@ -48,48 +54,49 @@ class Jacobi(Method):
         self._weight[...] = weight
 
     def apply(self, x: tg.Array, b: tg.Array) -> None:
-        kernels.relax(x, self.inverse, b, self._weight, True)
+        self._relax(x, self.inverse, b, self._weight, True)
         with tg.record() as sweep:
             self.system.exchange(x)
             kernels.remainder(self._rest, self.system.rows, x, b)
-            kernels.relax(x, self.inverse, self._rest, self._weight, False)
+            self._relax(x, self.inverse, self._rest, self._weight, False)
         sweep.replay(self.sweeps - 1)
 
     def advice(self) -> str:
-        back, probe = (self.system.joined(x[1:-1]) for x in (self._round_trip(), self.system.probe))
-        errors = np.abs(back - probe)
-        if errors.max() > 0.1:
-            return f"The diagonal block of zone {errors.max(axis=1).argmax()} is nearly singular"
-        return 'If the diagonal blocks do not dominate, try method="direct"'
+        if self.inverse.dtype == self.system.dtype:
+            errors = np.abs(self.system.joined(self._misses(self.system.probe)[0][1:-1])).max(
+                axis=1
+            )
+            if errors.max() > 0.1:
+                return f"The diagonal block of zone {errors.argmax()} is nearly singular"
+        return "If the diagonal blocks do not dominate, try the direct method"
 
     def _iteration_matrix(self, y: tg.Array, x: tg.Array) -> None:
         """y ← (1 - Q⁻¹ M) x."""
         self.system.exchange(x)
         kernels.remainder(self._rest, self.system.rows, x, self._zero)
-        kernels.relax(y, self.inverse, self._rest, self._one, True)
+        self._relax(y, self.inverse, self._rest, self._one, True)
 
-    def _round_trip(self) -> tg.Array:
-        """Q⁻¹ Q times the probe."""
-        system, back = self.system, self.system.vector()
-        kernels.relax(self._rest, system.rows.diag, system.probe, self._one, True)
-        kernels.relax(back, self.inverse, self._rest, self._one, True)
-        return back
+    def _misses(self, x: tg.Array) -> tuple[tg.Array, float]:
+        """(1 - Q⁻¹ Q) x, which but for rounding is zero, and its largest element."""
+        system, error = self.system, self.system.vector()
+        kernels.relax(self._rest, system.rows.diag, x, self._one, True)
+        self._relax(error, self.inverse, self._rest, self._one, True)
+        return error, system.largest(kernels.subtract_from(error, x))
 
     def _invert(self) -> None:
         system = self.system
         invert_blocks(self.inverse, system.rows.diag)
-        back = self._round_trip()
-        error = system.largest(kernels.largest_difference(back, system.probe))
-        if not error <= GOOD_INVERSE and self.inverse.dtype != system.dtype:
-            self.forget_launches()
-            self._arnoldi = None
-            self.inverse = tg.empty(self.inverse.shape, system.dtype)
-            self._invert()
-        elif not np.isfinite(error):
+        error, size = self._misses(system.probe)
+        if self.inverse.dtype != system.dtype:
+            # Unknowns of unlike scales swell the error, but not the rate at which it shrinks.
+            if not (size <= GOOD_INVERSE or self._misses(error)[1] / size <= GOOD_INVERSE):
+                self.forget_launches()
+                self._arnoldi, self.inverse = None, tg.empty(self.inverse.shape, system.dtype)
+                self._invert()
+        elif not np.isfinite(size):
             system.check_finite()
-            raise LinAlgError(
-                f"the diagonal block of zone {system.first_not_finite(back)[0]} is singular"
-            )
+            zone, _ = system.first_not_finite(error)
+            raise LinAlgError(f"the diagonal block of zone {zone} is singular")
 
 
 def best_weight(estimates: NDArray[Any]) -> tuple[float, float]:

@@ -26,13 +26,14 @@ class Rows(NamedTuple):
     upper: Array
 
 
-def row_times(block: Array, r: int, x: Array) -> Any:
+def row_times(block: Array, r: int, x: Array, unroll: int | None = None) -> Any:
     """Element r of a block's product with x."""
     if block.ndim == 1:
         return block[r] * x[r]
-    total, whole = x.dtype.type(0), len(x) // UNROLL * UNROLL
-    for c in range(0, whole, UNROLL):
-        total += block[c : c + UNROLL, r] @ x[c : c + UNROLL]
+    step = unroll or UNROLL
+    total, whole = x.dtype.type(0), len(x) // step * step
+    for c in range(0, whole, step):
+        total += block[c : c + step, r] @ x[c : c + step]
     for c in range(whole, len(x)):
         total += block[c, r] * x[c]
     return total
@@ -57,19 +58,34 @@ def remainder(rest: Array, m: Rows, x: Array, b: Array) -> None:
         rest[i + 1, r] = b[i + 1, r] - from_neighbours(m, i, r, x)
 
 
+def blend(old: Any, new: Any, weight: Array, from_zero: bool) -> Any:
+    return weight[()] * new + (0 if from_zero else (1 - weight[()]) * old)
+
+
 @by_rows
 def relax(x: Array, inverse: Array, rest: Array, weight: Array, from_zero: bool) -> None:
     """x ← (1 - weight) x + weight Q⁻¹ rest."""
     for i, r in tg.parallel(*inverse.shape[:2]):
-        kept = 0 if from_zero else (1 - weight[()]) * x[i + 1, r]
-        x[i + 1, r] = kept + weight[()] * row_times(inverse[i], r, rest[i + 1])
+        x[i + 1, r] = blend(x[i + 1, r], row_times(inverse[i], r, rest[i + 1]), weight, from_zero)
 
 
 @tg.kernel
-def largest_difference(x: Array, y: Array) -> Any:
+def relax_strips(x: Array, inverse: Array, rest: Array, weight: Array, from_zero: bool) -> None:
+    """The same for blocks cut into strips of one vector of rows, which a CPU reads as a stream."""
+    zones, strips, n, width = inverse.shape
+    for i, strip, lane in tg.parallel(zones, strips, width):
+        new, r = row_times(inverse[i, strip], lane, rest[i + 1], unroll=4), strip * width + lane
+        if r < n:
+            x[i + 1, r] = blend(x[i + 1, r], new, weight, from_zero)
+
+
+@tg.kernel
+def subtract_from(x: Array, y: Array) -> Any:
+    """x ← y - x. Gives its largest element."""
     largest = x.dtype.type(0)
     for i, r in tg.parallel(range(1, len(x) - 1), x.shape[1]):
-        largest = max(largest, abs(x[i, r] - y[i, r]))
+        x[i, r] = y[i, r] - x[i, r]
+        largest = max(largest, abs(x[i, r]))
     return largest
 
 
