@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,10 @@ def number(least: float, most: float) -> Rule:
     return Rule(float, f"a number from {least:g} to {most:g}", lambda x: least <= x <= most)
 
 
+def number_or_inf(least: float) -> Rule:
+    return Rule(float, f"a number from {least:g}, or inf", lambda x: least <= x <= 1e30 or x == inf)
+
+
 def count(least: int, most: int) -> Rule:
     return Rule(int, f"a whole number from {least} to {most:,}", lambda x: least <= x <= most)
 
@@ -45,7 +50,7 @@ def key(default: Any, rule: Rule) -> Any:
 
 # The bounds are far outside any star, and keep cubes of radii and energies within float64.
 LENGTH, ENERGY, DURATION = number(1e-9, 1e15), number(1e-9, 1e9), number(1e-30, 1e30)
-STRENGTH, FOREVER = number(0, 1e30), number(1e-30, float("inf"))
+STRENGTH = number(0, 1e30)
 
 
 @dataclass(frozen=True)
@@ -94,10 +99,10 @@ class Time:
     start: str = key("equilibrium", one_of("equilibrium", "empty"))
     end: float = key(1e-3, DURATION)
     first_step: float = key(1e-6, DURATION)
-    longest_step: float = key(float("inf"), FOREVER)
+    longest_step: float = key(inf, number_or_inf(1e-30))
     most_steps: int = key(10_000, count(1, 10**9))
     growth: float = key(2.0, number(1, 1e6))
-    accuracy: float = key(0.05, number(1e-9, float("inf")))
+    accuracy: float = key(0.05, number_or_inf(1e-9))
 
 
 @dataclass(frozen=True)

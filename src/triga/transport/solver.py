@@ -106,9 +106,8 @@ class Solver:
                 excess = self._error(dt, peak) / limits.accuracy
                 self.dt = dt * min(max(0.9 / math.sqrt(excess or 1e-9), 0.2), limits.growth)
                 if excess <= 2:
-                    return self._accept(
-                        limits.end if is_last else self.t + dt, residuals, iterations
-                    )
+                    self.t = limits.end if is_last else self.t + dt
+                    return self._accept(dt, residuals, iterations)
                 self._f[...] = self._old
             self.rejected += 1
 
@@ -189,15 +188,14 @@ class Solver:
             bend = kernels.departure(self._f, self._old, self._older, dt / last, FAINT * peak)
             return self.system.largest(bend) * dt / (dt + last)
 
-    def _accept(self, t: float, residuals: list[float], iterations: int) -> Step:
+    def _accept(self, dt: float, residuals: list[float], iterations: int) -> Step:
         with self._stage("control"):
             self._older[...] = self._old
             self._old[...] = self._f
             kernels.escaping(self._totals, self._spectrum, self._bins[-2:], self._mesh)
             particles, energy = self._through_surface(self._totals).T
-        step = Step(t, t - self.t, residuals, iterations, particles, ERG_PER_MEV * energy)
+        step = Step(self.t, dt, residuals, iterations, particles, ERG_PER_MEV * energy)
         self.steps.append(step)
-        self.t = t
         return step
 
     def _through_surface(self, flux: tg.Array) -> NDArray[Any]:

@@ -183,13 +183,16 @@ def unit_factor(quantity: str, written: str, stated: str | None, line: Line) -> 
 
 
 def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
-    """The first row settles the delimiter, which may not be the header's if that is a comment."""
+    """The rows settle the delimiter, which may not be the header's if that is a comment."""
 
-    def fits(delimiter: str) -> bool:
-        cells = header.pick(split(lines[0].text, delimiter)) if lines else None
-        return cells is not None and all(map(NUMBER.fullmatch, cells))
+    def rows_read(delimiter: str) -> int:
+        for count, line in enumerate(lines):
+            cells = header.pick(split(line.text, delimiter))
+            if cells is None or not all(map(NUMBER.fullmatch, cells)):
+                return count
+        return len(lines)
 
-    delimiter = next(filter(fits, (header.delimiter, *DELIMITERS)), header.delimiter)
+    delimiter = max(dict.fromkeys((header.delimiter, *DELIMITERS)), key=rows_read)
     for line in lines:
         if (picked := header.pick(cells := split(line.text, delimiter))) is None:
             hint = ". With decimal commas, separate them by semicolons" * (

@@ -1,0 +1,159 @@
+"""A star's table reads the same however it was saved, and a fault is named by its line."""
+
+import random
+
+import numpy as np
+import pytest
+
+from triga.transport import star
+from triga.transport.problem import read_problem
+from triga.transport.table import read_table
+
+PLAIN = """\
+radius [km],density [g/cm^3],temperature [MeV],chemical potential [MeV]
+0,3.5e14,12.5,110
+10.5,9.5e13,21.5,52
+120,2.0e8,1.25,-0.5
+"""
+VALUES = [[0, 3.5e14, 12.5, 110], [10.5e5, 9.5e13, 21.5, 52], [120e5, 2e8, 1.25, -0.5]]
+HEADER, BODY = PLAIN.split("\n", 1)
+GERMAN = PLAIN.replace(",", ";").replace(".", ",")
+
+
+def quoted(text):
+    return "".join('"' + line.replace(";", '","') + '"\n' for line in text.splitlines())
+
+
+FORMS = {
+    "plain": PLAIN,
+    "semicolons": PLAIN.replace(",", " ; "),
+    "tabs": PLAIN.replace(",", "\t"),
+    "tabs that align": PLAIN.replace(",", "\t").replace("e13", "e13\t"),
+    "blanks": "  " + PLAIN.replace(",", "   "),
+    "decimal commas": GERMAN,
+    "decimal commas, tabs": GERMAN.replace(";", "\t"),
+    "decimal commas, blanks": GERMAN.replace(";", " "),
+    "decimal commas, quoted": quoted(GERMAN),
+    "fortran": PLAIN.replace("e14", "D+14").replace("e13", "+013").replace("2.0e8", ".2d9"),
+    "title": "Model 15: radius, density and temperature at 100 ms\n\n" + PLAIN,
+    "title that names all": "radius, density, temperature, chemical potential\n" + PLAIN,
+    "title of numbers": "256 14 6 4\n" + PLAIN,
+    "comments": "# one\n! two\n" + PLAIN.replace("110\n", "110 # centre\n% 5,1,1,1\n"),
+    "commented header": "# r[km] rho[g/cc] T[MeV] mu[MeV]\n" + BODY.replace(",", " "),
+    "commented header over commas": "# r[km] rho[g/cc] T[MeV] mu[MeV]\n" + BODY,
+    "empty rows": ",,,\n\n" + PLAIN.replace("52\n", "52\n,,,\n  \n") + "\n\n",
+    "rule": HEADER + "\n---------\n" + BODY,
+    "upper case": PLAIN.upper(),
+    "bom": "\ufeff" + PLAIN,
+    "utf-16": PLAIN.encode("utf-16"),
+    "windows": PLAIN.replace("^3", "³").replace("\n", "\r\n").encode("cp1252"),
+    "old mac": PLAIN.replace("\n", "\r"),
+    "symbols": "r (km),ρ (g cm⁻³),T (MeV),μ_ν (MeV)\n" + BODY.replace("-", "−"),
+    "suffixes": "r_km,rho_g_cm3,temperature_MeV,mu_nu_MeV\n" + BODY,
+    "row of units": "r,rho,T,mu\nkm,g/cm3,MeV,MeV\n" + BODY,
+    "commented row of units": "# r rho T mu\n# [km] [g/cm3] [MeV] [MeV]\n" + BODY,
+    "header again": PLAIN.replace("52\n", f"52\n{HEADER}\n"),
+    "trailing commas": PLAIN.replace("\n", ",\n"),
+    "other columns and order": (
+        ",mu_e [MeV],mu [keV],T [MeV],r [m],rho [kg/m3],note\n"
+        "0,9,110e3,12.5,0,3.5e17,the core\n1,9,52e3,21.5,10500,9.5e16,\n2,9,-500,1.25,12e4,2e11,\n"
+    ),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, decimal=None, **stated):
+        path = tmp_path / "star.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(path, stated, decimal)
+
+    return read
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms(read, form):
+    np.testing.assert_allclose(read(FORMS[form]), VALUES, rtol=1e-15)
+
+
+def test_units_from_the_problem(read):
+    text = "r rho T mu\n0 1 1e10 0\n5 1 1e10 0\n"
+    table = read(text, radius="cm", density="g/cc", temperature="K", chemical_potential="MeV")
+    np.testing.assert_allclose(table[1], [5, 1, 0.8617333262, 0])
+    with pytest.raises(ValueError, match=r"line 1: the radius is in \[km\], but .* is cm"):
+        read(PLAIN, radius="cm")
+
+
+def test_a_comma_that_could_mean_thousands(read):
+    text = HEADER.replace(",", ";") + "\n0;1;1;0\n1,250;1;1;0\n"
+    with pytest.raises(ValueError, match=r"line 3: the radius '1,250' could .* star.decimal"):
+        read(text)
+    assert read(text, ",")[1, 0] == 1.25e5
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("120,", "10,", "line 4: the radius '10' follows '10.5', but radii must increase"),
+        ("120,", "10.5,", "line 4: .* must increase"),
+        ("9.5e13", "-9.5e13", "line 3: the density '-9.5e13' is negative"),
+        ("1.25", "0", "line 4: the temperature '0' must be above zero"),
+        ("21.5", "NaN", "line 3: the temperature 'nan' is not a number"),
+        ("21.5", "", "line 3: the temperature '' is not a number"),
+        ("21.5", "10²", "line 3: the temperature .* is not a number"),
+        ("21.5", "1e999", "line 3: .* is far too large"),
+        ("21.5", "21,5", "line 3 has 5 columns, but the header has 4. With decimal commas"),
+        ("21.5", '"21,5"', "line 3: the temperature '21,5' has another decimal mark"),
+        ("21.5,", "", "line 3 has 3 columns"),
+        ("temperature", "entropy", "line 1: the header has no column for the temperature"),
+        ("temperature [MeV]", "T [MeV],T [K]", "line 1: .* several columns for the temperature"),
+        (" [km]", "", "line 1: the radius has no unit. .* star.radius_unit"),
+        ("km", "miles", r"line 1: the radius is in \[miles\], and must be in km, m or cm"),
+        ("g/cm^3", "1e14 g/cm^3", "line 1: the density is in"),
+        (HEADER, "", "has no header"),
+        (BODY, "1,1,1,1", "at least two rows of numbers, and has 1"),
+        ("110", "110\0", "not a text file"),
+    ],
+)
+def test_faults(read, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        read(PLAIN.replace(old, new))
+
+
+def test_rows_are_interpolated(tmp_path):
+    (tmp_path / "star.csv").write_text(f"{HEADER}\n1,100,4,8\n3,1,2,0\n5,0,1,0\n")
+    (tmp_path / "star.toml").write_text("[star]\ntable = 'star.csv'\n")
+    profile = star.profile_of(read_problem(tmp_path / "star.toml").star)
+    found = profile.at(np.array([0, 2e5, 4e5]))[:, 1:]
+    np.testing.assert_allclose(found, [[100, 4, 8], [10, 3, 4], [0.5, 1.5, 0]])
+    assert profile.outer_radius(None) == 5e5
+    with pytest.raises(ValueError, match=r"outer_radius is 6 km, but .*star\.csv ends at 5 km"):
+        profile.outer_radius(6)
+
+
+def mangled(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.randint(1, 6)):
+        at, size = rng.randrange(len(data) + 1), rng.choice([0, 1, 1, 5, 30])
+        start = rng.randrange(len(data) + 1)
+        piece = rng.choice([rng.randbytes(1), data[start : start + 20], *PIECES])
+        data[at : at + size] = piece * rng.choice([1, 1, 1, 2, 3000])
+    return bytes(data)
+
+
+PIECES = [b"", *(bytes([each]) for each in b"\n\t \"',;.#[]()=-e09"), b"e999", b"inf", b"\xff\xfe"]
+
+
+def test_mangled_tables_are_read_or_refused(read):
+    rng, forms = (
+        random.Random(0),
+        [f if isinstance(f, bytes) else f.encode() for f in FORMS.values()],
+    )
+    for _ in range(300):
+        try:
+            table = read(mangled(rng, rng.choice(forms)))
+        except ValueError as error:
+            assert "star.csv" in str(error)  # noqa: PT017
+        else:
+            assert np.isfinite(table).all()
+            assert (np.diff(table[:, 0]) > 0).all()
