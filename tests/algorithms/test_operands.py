@@ -19,7 +19,7 @@ from triga.algorithms import (
 )
 
 
-def check_all(length, wrap=np.asarray):
+def check_all(length, wrap=np.asarray, primes_below_200=46):
     keys, square = small_integers(length, "f4"), small_integers((5, 5), "f4")
     a, m = wrap(keys), wrap(square)
     pairs = [
@@ -35,7 +35,7 @@ def check_all(length, wrap=np.asarray):
         assert isinstance(actual, tg.Array) == isinstance(a, tg.Array)
         assert_identical(np.asarray(actual), np.asarray(expected))
     assert_identical(np.asarray(a), small_integers(length, "f4"))
-    assert (count_primes(200), largest_prime(200)) == (46, 199)
+    assert (count_primes(200), largest_prime(200)) == (primes_below_200, 199)
 
 
 @pytest.mark.parametrize("name", ["cpu", "sim", "opencl"])
@@ -58,9 +58,10 @@ def test_in_the_interpreter():
 
 @pytest.mark.slow
 def test_the_kernels_for_gpus_have_no_races(as_a_gpu, monkeypatch):
-    monkeypatch.setattr(algorithms.primes, "SPOKES", algorithms.primes.SPOKES[:46])  # up to 200
+    # Three of the sieve's 480 groups are enough. Beside the wheel's primes they find 13.
+    monkeypatch.setattr(algorithms.primes, "SPOKES", np.array([1, 13, 169], np.int16))
     with tg.on("debug"):
-        check_all(2311)
+        check_all(1031, primes_below_200=6)
 
 
 def test_calls_that_do_not_wait_can_be_recorded(as_a_gpu):

@@ -32,14 +32,15 @@ def test_the_winner_fills_in_what_a_launch_on_that_device_leaves_out():
     assert (out == 1).all()
 
 
-def test_a_later_run_launches_nothing(monkeypatch, tmp_path):
+def test_no_transfer_is_timed_and_a_later_run_launches_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("TRIGA_CACHE_DIR", str(tmp_path))
-    out, x, launches = np.zeros(77), np.ones(77), []
-    with tg.on("sim"), sim.disturb(lambda device, step: launches.append(step == "launch")):
+    out, x, steps = np.zeros(77), np.ones(77), []
+    with tg.on("sim"), sim.disturb(lambda device, step: steps.append(step)):
         first = tg.tune(fresh_kernel(), out, x, turns=[300_000, 1])
-        timed = sum(launches)
+        timed = steps.count("launch")
         assert tg.tune(fresh_kernel(), out, x, turns=[300_000, 1]) == first
-    assert sum(launches) == timed > 0
+    assert steps.count("launch") == timed > 0
+    assert steps.count("upload") == 2
 
 
 def test_the_group_size_reaches_the_generated_code():

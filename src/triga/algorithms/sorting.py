@@ -48,6 +48,10 @@ def _as_keys(a: Any, method: Method) -> Operand:
 
 def _sort_into(target: Items, source: Items, method: Method) -> None:
     device = hardware.current()
-    radix = radix_tiles if radix_tiles.fits(device) else radix_buckets
     with hardware.one_device():
-        (bitonic if method == "bitonic" else radix).sort_into(target, source, device)
+        if method == "radix" and device.is_serial:
+            radix_buckets.sort_into(target, source, device)
+        elif method == "radix" and radix_tiles.fits(device):
+            radix_tiles.sort_into(target, source, device)
+        else:  # which also serves a GPU whose groups are too small for the radix sort
+            bitonic.sort_into(target, source, device)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from triga.backends import cache
 from triga.errors import DeviceError
 from triga.runtime.arguments import replace_arrays
-from triga.runtime.array import Array, array
+from triga.runtime.array import Array, array, empty
 from triga.runtime.kernel import Kernel, Launcher, kernel
 from triga.runtime.scope import current
 from triga.runtime.submit import wait
@@ -74,9 +74,9 @@ def tune(
     scope = current()
     winner = trials[0]
     if not scope.debug:  # where only the interpreter would be timed
-        operands = _Operands(args, keywords)
-        devices = [(node.kind, node.backend.facts.name) for node in scope.nodes]
         source = next(_fitting(trials, _Trial.source))[1]
+        operands = _Operands(k, args, keywords)
+        devices = [(node.kind, node.backend.facts.name) for node in scope.nodes]
         key = _FORMAT, source, repr((devices, operands.shapes, lists, [t.grid for t in trials]))
         entry = cache.fetch(key, ".tuning", lambda: b"%d" % _race(trials, operands))
         winner = trials[int(entry.data)]
@@ -133,32 +133,32 @@ class _Trial:
 
 
 class _Operands:
-    """Copies of the arguments, which every trial finds as the caller gave them."""
+    """Copies of the arguments, which every trial finds on the device as the caller gave them."""
 
-    def __init__(self, args: Sequence[Any], keywords: Choice) -> None:
-        self._given = args, keywords
-        self._copies: dict[int, tuple[Any, Array]] = {}
-        self.shapes: list[tuple[int, ...]] = []
-        self.args: Sequence[Any] = ()
-        self._replace(lambda _, a: self.shapes.append(a.shape))
+    def __init__(self, k: Launcher, args: Sequence[Any], keywords: Choice) -> None:
+        self._pairs: dict[int, tuple[Any, Array]] = {}
+        self._originals: list[tuple[Array, Array]] = []
+        kernel, first = k._kernel, len(k._bound)
+        named = enumerate(zip(kernel._parameters.names[first:], args, strict=False), first)
+        self.args = [
+            value if number in kernel._constants else replace_arrays(name, value, self._room_for)
+            for number, (name, value) in named
+        ]
+        self.keywords = {
+            n: replace_arrays(n, value, self._room_for) for n, value in keywords.items()
+        }
+        self.shapes = [copy.shape for _, copy in self._pairs.values()]
 
     def restore(self) -> None:
-        if not self.args:
-            self.args, self.keywords = self._replace(self._copy)
-        for original, copy in self._copies.values():
+        self._originals = self._originals or [
+            (given if isinstance(given, Array) else array(given), copy)
+            for given, copy in self._pairs.values()
+        ]
+        for original, copy in self._originals:
             copy[...] = original
 
-    def _replace(self, replace: Callable[[str, Any], Any]) -> tuple[list[Any], Choice]:
-        args, keywords = self._given
-        return (
-            [replace_arrays(str(n + 1), value, replace) for n, value in enumerate(args)],
-            {name: replace_arrays(name, value, replace) for name, value in keywords.items()},
-        )
-
-    def _copy(self, name: str, given: Any) -> Array:
-        if id(given) not in self._copies:
-            self._copies[id(given)] = given, array(given)
-        return self._copies[id(given)][1]
+    def _room_for(self, name: str, given: Any) -> Array:
+        return self._pairs.setdefault(id(given), (given, empty(given.shape, given.dtype)))[1]
 
 
 def _fitting(
