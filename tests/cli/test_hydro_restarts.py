@@ -48,7 +48,9 @@ def test_a_run_in_two_parts_leaves_the_files_of_one(triga, pace):
     DECK.write_text(f"{DECK.read_text()}, {pace}")
     triga("hydro", DECK, "--output", "whole", "--save", "whole.npz")
     triga("hydro", DECK, "--output", "out", "--set", "nstepmax=11", "--set", "chkpt=1")
-    Path("out/Hydro_0099.vtr").touch()  # as if it had run on after its checkpoint
+    last = max(files("whole"))
+    Path("out/Hydro_0099.vtr").write_bytes(files("whole")[last])  # as if it had run on
+    Path("out/Hydro.pvd").unlink()
     result = triga("hydro", DECK, *RESUME, "--save", "parts.npz")
     assert "from step 11" in result.stdout
     assert len(files("whole")) > 4

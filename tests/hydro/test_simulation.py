@@ -1,5 +1,6 @@
 """`Simulation` as a program drives it."""
 
+import runpy
 import signal
 from pathlib import Path
 
@@ -136,6 +137,7 @@ def test_plot(tmp_path):
         (lambda x, y: (1, 1j, 0, 1), {}, "velocity_x must be real"),
         (lambda x, y: (3 - x, 0, 0, 1), {}, r"density is not positive at cell .* \(3, 0\)"),
         (lambda x, y: (1, 0, 0, 3 - y), {}, r"pressure is negative at cell .* \(0, 3\)"),
+        ((1e-24, 0, 0, 1e-12), {}, "density is below the floor smallr = 1e-10"),
         ((1, 0, np.nan, 1), {}, "velocity_y is NaN"),
         ((1, 0, 0, 1e39), {"dtype": "float32"}, "overflows float32"),
         ((np.ones((2, 3)), np.ones((3, 2)), 0, 1), {}, "of one shape"),
@@ -167,3 +169,19 @@ def test_outputs_land_on_the_requested_times(tend, times):
     assert [solver.t for is_due in solver.run() if is_due] == times
     assert solver.t == tend
     np.testing.assert_array_equal(hydro.run(BLAST, **settings).u, solver.u.numpy())
+
+
+def test_the_manuals_example(pytestconfig, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (pytestconfig.rootpath / "docs" / "hydro.md").read_text(encoding="utf-8"), {}
+    exec(page.partition("```python\n")[2].partition("```")[0], names)
+    assert names["again"].nstep == names["gas"].nstep + 10
+    assert Path("bubble.png").exists()
+
+
+@pytest.mark.slow
+def test_the_shock_and_the_bubble(pytestconfig, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gas = runpy.run_path(pytestconfig.rootpath / "examples" / "shock_bubble.py")["gas"]
+    assert gas.x[(gas.pressure[0] > 2)].max() == pytest.approx(0.4 * 3 * 1.4**0.5, abs=0.15)
+    assert Path("shock_bubble.png").exists()

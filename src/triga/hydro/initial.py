@@ -54,6 +54,7 @@ def fill(state_in: Callable[[Region, Deck], Any], u: tg.Array, block: Block, dec
     for rows, region in block.bands():
         state = four_fields(state_in(region, deck))
         q = Primitive(*(checked(*each, region) for each in zip(NAMES, state, strict=True)))
+        require(q.rho >= deck.smallr, f"density is below the floor smallr = {deck.smallr}", region)
         with np.errstate(over="ignore"):
             cells = np.array(conserved(q, deck.gas), u.dtype)
         require(np.isfinite(cells).all(axis=0), f"state overflows {u.dtype}", region)

@@ -18,8 +18,8 @@ from triga.hydro.block import Band, Block
 from triga.hydro.files import replacing
 
 INDEX = "Hydro.pvd"
-NAME = re.compile(r"Hydro_(\d{4,})(?:_\d{5,})?\.p?vtr")
-ENTRY = re.compile(rf'<DataSet timestep="(\d+(?:\.\d+)?(?:e[+-]\d+)?)" file="({NAME.pattern})"/>')
+NAME = re.compile(r"Hydro_(?P<number>\d{4,})(?P<rank>_\d{5,})?\.p?vtr")
+ENTRY = re.compile(rf'<DataSet timestep="({vtk.TIME})" file="({NAME.pattern})"/>')
 
 
 class Series:
@@ -28,6 +28,7 @@ class Series:
     def __init__(self, folder: Path, block: Block, dx: float) -> None:
         self.folder, self._block, self._dx = folder, block, dx
         self.listed: list[tuple[float, str]] = []
+        self._count = 0
         self._piece = vtk.Piece(block.rows, block.columns)
         self._pieces = block.comm.gather(self._piece)
         self._writer = ThreadPoolExecutor(1, "triga-snapshots")
@@ -38,13 +39,23 @@ class Series:
         block = self._block
         with mpi.together(block.comm):
             if block.is_root:
-                if (self.folder / INDEX).exists():
-                    self.listed = [entry for entry in read_index(self.folder) if entry[0] <= t]
-                    self._write_index()
-                for path in self.folder.iterdir():
-                    if (found := NAME.fullmatch(path.name)) and int(found[1]) > len(self.listed):
-                        path.unlink()
-        self.listed = block.comm.bcast(self.listed)
+                self._keep_until(t)
+        self.listed, self._count = block.comm.bcast((self.listed, self._count))
+
+    def _keep_until(self, t: float) -> None:
+        """Asks the files and not the index, so that only what is surely later is removed."""
+        for path in self.folder.iterdir():
+            if found := NAME.fullmatch(path.name):
+                own_time = vtk.read_time(path)
+                if own_time is not None and own_time > t:
+                    path.unlink()
+                    continue
+                self._count = max(self._count, int(found["number"]))
+                if own_time is not None and not found["rank"]:
+                    self.listed.append((own_time, path.name))
+        self.listed.sort()
+        if self.listed or (self.folder / INDEX).exists():
+            self._write_index()
 
     def add(self, u: tg.Array, t: float) -> None:
         self.flush()
@@ -77,12 +88,13 @@ class Series:
                         vtk.list_of_pieces(files, vtk.Piece(*map(range, block.grid.shape)), t)
                     )
             self.listed.append((t, name))
+            self._count += 1
             if block.is_root:
                 self._write_index()
 
     def _name(self, rank: int | None) -> str:
         """The next snapshot's file for a rank, or for all of them."""
-        stem = f"Hydro_{len(self.listed) + 1:04}"
+        stem = f"Hydro_{self._count + 1:04}"
         if self._block.comm.size == 1:
             return f"{stem}.vtr"
         return f"{stem}.pvtr" if rank is None else f"{stem}_{rank:05}.vtr"
@@ -104,4 +116,4 @@ class Series:
 def read_index(folder: Path) -> list[tuple[float, str]]:
     """The time and the file of each snapshot."""
     text = (folder / INDEX).read_text(encoding="latin-1")
-    return [(float(t), name) for t, name, _ in ENTRY.findall(text)]
+    return [(float(t), name) for t, name, *_ in ENTRY.findall(text)]

@@ -186,12 +186,13 @@ class Solver:
 def marks_after(t: float, deck: Deck) -> Iterator[float]:
     """The times of snapshots. They are multiplied in decimal, so that 3 × 0.1 is 0.3."""
     interval = Decimal(repr(deck.dtoutput))
-    for count in itertools.count(int(Decimal(t) / interval)):
-        mark = float(count * interval)
-        if deck.tend and math.isclose(mark, deck.tend, rel_tol=1e-12):
-            mark = deck.tend
-        if mark > t:
-            yield mark
+
+    def mark(count: int) -> float:
+        time = float(count * interval)
+        return deck.tend if deck.tend and math.isclose(time, deck.tend, rel_tol=1e-12) else time
+
+    first = int(Decimal(t) / interval) + 1
+    return map(mark, itertools.count(first if mark(first) > t else first + 1))
 
 
 def advice(deck: Deck) -> str:

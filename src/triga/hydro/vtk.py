@@ -13,6 +13,7 @@ FIELD_NAMES = ("varID", "varIU", "varIV", "varIP")  # Hydro's: the last is energ
 SIZE_BYTES = 8  # that lead each raw array
 RAW_DATA = '<AppendedData encoding="raw">\n_'
 LONGEST_HEADER = 4096
+TIME = r"\d+(?:\.\d+)?(?:e[+-]\d+)?"
 
 
 class Piece(NamedTuple):
@@ -74,6 +75,13 @@ def list_of_pieces(files: Sequence[tuple[str, Piece]], whole: Piece, t: float) -
         "</VTKFile>\n",
     ]
     return "\n".join(lines).encode()
+
+
+def read_time(path: Path) -> float | None:
+    """The time of a .vtr or .pvtr file, if this module wrote it."""
+    with path.open(encoding="latin-1") as file:
+        found = re.search(rf'"ascii">\n({TIME})</DataArray>', file.read(LONGEST_HEADER))
+    return float(found[1]) if found else None
 
 
 def read_pieces(path: Path) -> Iterator[tuple[Piece, list[Band]]]:
