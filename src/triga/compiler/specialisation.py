@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -14,6 +15,8 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.phases import Division
 from triga.compiler.program import Program
 from triga.compiler.signature import Argument, Layout, Options, Target, Triple
+
+_WORK_OF_A_SURVEY = 10**8  # roughly the operations that a core does in the time that one takes
 
 
 def specialise(
@@ -73,6 +76,30 @@ class Specialisation:
                 self._kernel, body, variant, self.written, options, *key[1:]
             )
         return self._programs[key]
+
+    def ignoring(self, scalars: Collection[int]) -> Specialisation:
+        """The same kernel, whose surveys hold for any value of these scalars."""
+        decisive = [s for s in self._surveyor.decisive if s.key[0] not in scalars]
+        return Specialisation(self._kernel, self._body, self._options, decisive)
+
+    def is_as_good(self, loose: Survey, exact: Survey) -> bool:
+        """Whether a survey that knew less refuses as much, and leads to code about as fast."""
+        ours, theirs = loose.variant, exact.variant
+        if not loose.is_independent or (loose.extents, ours.atomic) != (
+            exact.extents,
+            theirs.atomic,
+        ):
+            return False
+        slower = {
+            *(ours.checks - theirs.checks),
+            *(op for op, _ in theirs.divisions - ours.divisions),
+        }
+        regions = ir.find(self._body, ir.Parallel, ir.Groups)
+        slowed = [r.at for r in regions if not slower.isdisjoint(ir.walk(r.body))]
+        extents = (extent for at, extent in loose.extents.items() if at in slowed)
+        return (
+            sum(math.prod(extent.counts) * extent.work for extent in extents) <= _WORK_OF_A_SURVEY
+        )
 
     def divide(self, aliased: frozenset[int]) -> Division:
         """The kernel in phases, for a launch in which these arrays overlap others."""

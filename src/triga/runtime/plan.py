@@ -26,11 +26,13 @@ from triga.runtime.direct import Direct
 
 if TYPE_CHECKING:
     from triga.compiler import Program, Specialisation, Survey
+    from triga.runtime.counters import LoosePlans
     from triga.runtime.split.arrange import Arrangement
 
 K = TypeVar("K")
 V = TypeVar("V")
 CACHE_LIMIT = 1024
+_PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
 
 
 def keep(cache: dict[K, V], key: K, value: V) -> V:
@@ -77,19 +79,32 @@ class Compiled:
 class Case:
     def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
         self.is_current = compiled.spec.is_current
-        self._compiled = compiled
+        self.compiled = compiled
         self._groups = groups
+        self._loose: LoosePlans | None = None
         decisive = compiled.spec.decisive
         self.deciders = operator.itemgetter(*decisive) if decisive else len
         self.plans: dict[object, Plan] = {}
 
     def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        """For a launch that is not among the `plans`."""
+        if self._loose is None and len(self.plans) >= _PLANS_BEFORE_LOOSENING:
+            from triga.runtime.counters import LoosePlans
+
+            self._loose = LoosePlans(self)
+        loose = self._loose.plan(arrays, scalars) if self._loose else None
+        return loose or self.exact_plan(arrays, scalars)
+
+    def exact_plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
         key = self.deciders(scalars)
         plan = self.plans.get(key)
-        return plan or keep(self.plans, key, Plan(self._compiled, self._groups, arrays, scalars))
+        return plan or keep(self.plans, key, Plan(self.compiled, self._groups, arrays, scalars))
 
 
 class Plan:
+    exact: Callable[[Sequence[Any], Sequence[Any]], Plan] | None = None  # if this one is loose
+    excess = 0  # the bytes that it then names beyond the exact one's
+
     def __init__(
         self,
         compiled: Compiled,
@@ -103,7 +118,7 @@ class Plan:
         self.labels = [f"argument `{name}`" for name in compiled.spec.array_names]
         self.groups = groups
         self.arrangements: dict[object, Arrangement] = {}  # in pieces, for each cut
-        self._scalars = tuple(scalars)
+        self.scalars = tuple(scalars)
         self._surveys: dict[tuple[Layout, ...], Survey] = {}
         self._variants: dict[tuple[Backend, tuple[Layout, ...]], Variant] = {}
         self._by_place: dict[object, Variant] = {}  # quicker to look in, but misses more often
@@ -112,10 +127,10 @@ class Plan:
         self.on_arrays = all(type(array) is Array for array in arrays)
         self.on_numpy = all(type(array) is np.ndarray for array in arrays)
         apart = tuple(_layout(view_of(array), number, 0) for number, array in enumerate(arrays))
-        survey = self.survey(apart)
+        survey = self.first_survey = self.survey(apart)
         self.reads = [boxes.simplify(read) for read in survey.reads]
         self.writes = [boxes.simplify(written) for written in survey.writes]
-        self.extents, self.work = survey.extents, survey.work
+        self.work = survey.work
         self.has_checks = bool(survey.variant.checks)
         self.nbytes = sum(
             boxes.volume(boxes.hull(read + written)) * array.dtype.itemsize
@@ -130,7 +145,7 @@ class Plan:
 
     def survey(self, layouts: tuple[Layout, ...]) -> Survey:
         if layouts not in self._surveys:
-            survey = self.compiled.spec.survey(layouts, self._scalars, self.groups)
+            survey = self.compiled.spec.survey(layouts, self.scalars, self.groups)
             return keep(self._surveys, layouts, survey)
         return self._surveys[layouts]
 

@@ -141,12 +141,16 @@ class Dependences:
         low, high = _total(layout.offset, parts)
         return low, high + touch.access.buffer.type.itemsize - 1
 
-    def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
-        pairs = [
+    def suspects(self) -> list[tuple[Touch, Touch]]:
+        """The close calls that no atomic would settle."""
+        return [
             pair
             for pair in self.close_calls
             if pair[1].access not in self.updates and not isinstance(pair[1].access, ir.Atomic)
         ]
+
+    def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
+        pairs = self.suspects()
         # A counter that is read back, as in `out[n[0]] = x; n[0] += 1`, is at fault under any
         # condition that more than one iteration may pass.
         counters: set[ir.Access] = set()

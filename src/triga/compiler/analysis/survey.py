@@ -20,6 +20,8 @@ from triga.compiler.signature import Layout, Triple
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
 
+_WALKS_KEPT = 16
+
 
 class Variant(NamedTuple):
     """All that the generated code depends on, beyond types. Most launches of a kernel share one."""
@@ -43,6 +45,7 @@ class Survey:
     extents: Mapping[ir.Location, Extent]
     inputs: Mapping[ir.Value, int]
     work: int  # roughly the operations, leaving aside loops whose length only the device knows
+    is_independent: bool  # whether it was proved that no iteration reads what another writes
 
 
 class Surveyor:
@@ -50,6 +53,7 @@ class Surveyor:
         self.kernel, self.body = kernel, body
         self.updates: dict[ir.Store, Update] = find_updates(body)
         self.decisive = decisive
+        self._walks: dict[object, Walk] = {}
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
 
@@ -59,12 +63,16 @@ class Surveyor:
         self._require_apart(layouts)
         inputs = self._inputs(layouts, groups)
         inputs |= {scalar: int(scalars[scalar.key[0]]) for scalar in self.decisive}
-        walk = Walk(self.body, inputs, groups)
+        # A launch is surveyed once for its boxes, and again where its arrays turn out to lie.
+        key = groups, *(number for value, number in inputs.items() if not _is_stride(value))
+        walk = self._walks.pop(key, None) or Walk(self.body, inputs, groups)
         atomic: set[ir.Store] = set()
+        is_independent = True
         for region in walk.extents:
             if isinstance(region, ir.Parallel):
                 dependences = Dependences(region, walk, layouts, self.updates)
                 atomic |= dependences.atomic_updates()
+                is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
                     lambda pins: Walk(self.body, inputs, groups, pins), self.kernel.name
                 )
@@ -80,7 +88,11 @@ class Surveyor:
         )
         extents = {region.at: extent for region, extent in walk.extents.items()}
         work = sum(math.prod(e.counts) * e.work for e in extents.values() if e.is_exact)
-        return Survey(*_boxes(walk, layouts), variant, extents, inputs, walk.work + work)
+        if len(self._walks) >= _WALKS_KEPT:
+            self._walks.clear()
+        self._walks[key] = walk  # only now, as two threads cannot share one
+        boxes = _boxes(walk, layouts)
+        return Survey(*boxes, variant, extents, inputs, walk.work + work, is_independent)
 
     def _require_apart(self, layouts: Sequence[Layout]) -> None:
         for written, viewed in self.kernel.kept_apart:
@@ -128,6 +140,10 @@ class Surveyor:
 def _alignment(layout: Layout, fixed: Sequence[int | None]) -> int:
     axes = zip(layout.shape, layout.strides, fixed, strict=True)
     return math.gcd(layout.alignment, *(step for n, step, known in axes if n > 1 and not known))
+
+
+def _is_stride(value: ir.Value) -> bool:
+    return isinstance(value, ir.Input) and value.name == "stride"
 
 
 def _boxes(

@@ -192,7 +192,10 @@ class _Arranger:
         return Step(self._pieces(phase, spans, make, ()), story)
 
     def _by_counter(self, phase: Phase, whole: Plan) -> Step | None:
-        if phase.region is None or (extent := whole.extents.get(phase.region.at)) is None:
+        if (
+            phase.region is None
+            or (extent := whole.first_survey.extents.get(phase.region.at)) is None
+        ):
             return None
         operands = self._operands(whole)[: self.given]
         heaviest = max(map(touched_bytes, operands), default=0)

@@ -44,10 +44,11 @@ _MEMORY_SECONDS = 60.0  # after this, an idle device may have another trial
 
 
 class Timing(NamedTuple):
-    """The pieces of a timed launch, each with its work, and the bytes that moved for them."""
+    """The pieces of a timed launch, each with its work, and what it cost to split it."""
 
     pieces: list[tuple[Op, int]]
-    traffic: int
+    traffic: int  # bytes
+    planning: float = 0.0  # seconds
 
 
 class _Usage:
@@ -55,8 +56,8 @@ class _Usage:
 
     def __init__(self, plan: Plan | None) -> None:
         self.rates: dict[Node, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
-        # The least of these counts, as the first launches also bring the slabs themselves.
-        self.traffic = deque([0], maxlen=_SAMPLES)
+        # Seconds. The least counts, as the first launches also bring the slabs themselves.
+        self.overheads = deque([0.0], maxlen=_SAMPLES)
         self.work = self.launches = 0
         self.nbytes, self.is_resident = (plan.nbytes, plan.on_arrays) if plan else (0, True)
         self.owed = _SAMPLES  # timings still to take
@@ -150,7 +151,7 @@ class Balance:
         """Read the timings that have ended, and wait for any that is overdue."""
         found = False
         while self._pending:
-            deadline, usage, (pieces, traffic) = self._pending[0]
+            deadline, usage, (pieces, traffic, planning) = self._pending[0]
             if self._launches >= deadline:
                 graph.wait(op for op, _ in pieces)
             elif not all(op.done or (op.event and op.event.is_done()) for op, _ in pieces):
@@ -166,7 +167,7 @@ class Balance:
                 if work[node] and seconds[node] > 0:
                     usage.rates[node].append(work[node] / seconds[node])
             if not self.alone:
-                usage.traffic.append(traffic)
+                usage.overheads.append(traffic / _BUS_RATE + planning)
             found = True
         return found
 
@@ -184,7 +185,7 @@ class Balance:
         elif self._age > _MEMORY_SECONDS:
             self._age = 0.0
             for usage in used:
-                usage.traffic.append(0)
+                usage.overheads.append(0.0)
                 for idle in usage.rates.keys() - now.keys():
                     usage.rates[idle].clear()
         for usage in used:
@@ -207,7 +208,7 @@ class _Model:
         self._room = {node: math.inf if node.is_host else limit_of(node, cap) for node in nodes}
         self._nbytes = max((usage.nbytes for usage in used), default=0)
         self._piece = piece_seconds * sum(usage.launches for usage in used)
-        self._traffic = sum(u.launches * min(u.traffic) for u in used) / _BUS_RATE
+        self._overhead = sum(usage.launches * min(usage.overheads) for usage in used)
 
     def seconds(self, shares: Shares) -> float:
         def busy(node: Node, share: float) -> float:
@@ -215,7 +216,7 @@ class _Model:
             copying = sum(usage.launches * usage.nbytes for usage in streamed) / _BUS_RATE
             return share * (self._alone[node] + copying)
 
-        splitting = (len(shares) > 1) * (len(shares) * self._piece + self._traffic)
+        splitting = (len(shares) > 1) * (len(shares) * self._piece + self._overhead)
         return max(busy(*pair) for pair in shares.items()) + splitting
 
     def best(self) -> Shares:

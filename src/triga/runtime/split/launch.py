@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from triga.runtime import coherence
 from triga.runtime import launch as ordinary
 from triga.runtime.array import Array
+from triga.runtime.counters import SMALL_EXCESS
 from triga.runtime.nodes import Node
 from triga.runtime.plan import Plan
 from triga.runtime.record import Spread
@@ -35,9 +37,16 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
     return in_pieces(plan, scope, arrays, scalars)
 
 
-def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
-    loan, arrays, waits = ordinary.take_arrays(plan, given, on_host=False)
-    balance = balance_for(scope, arrays, plan)
+def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
+    start = time.thread_time()
+    loan, arrays, waits = ordinary.take_arrays(known, given, on_host=False)
+    plan, balance = known, balance_for(scope, arrays, known)
+    if known.exact and (
+        scope.cap
+        or known.excess > SMALL_EXCESS
+        or arrange(known, arrays, scalars, balance.cut, None).refusal
+    ):
+        plan = known.exact(given, scalars)
     if scope.recording is not None:
         ordinary.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
         scope.recording._add(_Recorded(plan, scope, arrays, scalars), scope)
@@ -45,7 +54,8 @@ def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) ->
         return None
 
     arrangement = _arranged(plan, scope, balance, arrays, scalars)
-    is_timed, moved = balance.wants_timing(plan), coherence.traffic.nbytes
+    planning = time.thread_time() - start
+    is_timed, moved = balance.wants_timing(known), coherence.traffic.nbytes
     pieces = Submission(plan, scope, arrays, is_timed)
     try:
         pieces.submit(arrangement, scalars)
@@ -55,7 +65,8 @@ def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) ->
                 loan.settle(ordinary.operands_of(plan, arrays))
         raise
     if is_timed:
-        balance.note(plan, Timing(pieces.ops, (coherence.traffic.nbytes - moved) * plan.on_arrays))
+        traffic = (coherence.traffic.nbytes - moved) * plan.on_arrays
+        balance.note(known, Timing(pieces.ops, traffic, planning))
     try:
         if loan is not None:
             loan.settle(ordinary.operands_of(plan, arrays))

@@ -1,0 +1,64 @@
+"""Spares a new plan for each value of a scalar that counts time steps.
+
+In `traces[step, r] = u[row[r], column[r]]`, `step` decides what is written, so every launch would
+be surveyed anew, which takes milliseconds. Once a scalar has shown that it never repeats, launches
+share a *loose* plan that does not know it. That plan has wider boxes and a few more checks, so it
+is used only where those cost little.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.errors import CompileError
+from triga.runtime.plan import Case, Compiled, Plan, keep
+
+SMALL_EXCESS = 16 << 20  # bytes, which are quicker to copy than a launch is to plan
+
+
+class LoosePlans:
+    def __init__(self, case: Case) -> None:
+        spec, plans = case.compiled.spec, list(case.plans.values())
+        values = {number: {plan.scalars[number] for plan in plans} for number in spec.decisive}
+        counters = {number for number, seen in values.items() if 2 * len(seen) > len(plans)}
+        self._steady = [number for number in spec.decisive if number not in counters]
+        self._compiled = Compiled(spec.name, spec.ignoring(counters)) if counters else None
+        self._exact: Callable[[Sequence[Any], Sequence[Any]], Plan] = case.exact_plan
+        self._plans: dict[object, Plan | None] = {}
+
+    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
+        key = tuple([scalars[number] for number in self._steady])
+        if key not in self._plans:
+            keep(self._plans, key, self._make(arrays, scalars))
+        plan = self._plans.get(key)
+        return plan if plan and _are_apart(arrays, plan) else None
+
+    def _make(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
+        if self._compiled is None:
+            return None
+        exact = self._exact(arrays, scalars)
+        try:
+            loose = Plan(self._compiled, exact.groups, arrays, scalars)
+        except (CompileError, ValueError):
+            return None
+        loose.exact, loose.excess = self._exact, loose.nbytes - exact.nbytes
+        is_modest = loose.excess <= exact.nbytes + SMALL_EXCESS
+        serves = self._compiled.spec.is_as_good(loose.first_survey, exact.first_survey)
+        return loose if is_modest and serves else None
+
+
+def _are_apart(arrays: Sequence[Any], plan: Plan) -> bool:
+    """Only an exact plan can tell whether an overlap, or an open `map`, is in the way."""
+    if plan.on_arrays:
+        storages = [array._storage for array in arrays]
+        is_plain = not any([s.maps or s.home for s in storages])  # noqa: C419  # a list is quicker
+        return is_plain and all(storages.count(storages[n]) == 1 for n in plan.written)
+    return plan.on_numpy and not any(
+        np.may_share_memory(arrays[written], other)
+        for written in plan.written
+        for number, other in enumerate(arrays)
+        if number != written
+    )
