@@ -148,6 +148,13 @@ def one_load_stored_twice_and_seen(a, n):
     return total
 
 
+def old_value_of_a_colliding_update(a, n):
+    for i in tg.parallel(n):
+        t = a[i * i % 2] + 1
+        a[i * i % 2] = t
+        a[5 + i] = t
+
+
 def position_of_a_colliding_maximum(a, n):
     for i in tg.parallel(n):
         if a[5 + i] > a[i * i % 2]:
@@ -175,6 +182,7 @@ def store_behind_a_short_circuit(a, n):
         (scratch_array_outside_the_loop, "all its iterations share it"),
         (one_load_stored_again_and_again, "no atomic does this update"),
         (one_load_stored_twice_and_seen, "no atomic does this update"),
+        (old_value_of_a_colliding_update, "take that from `tg.atomic`"),
         (position_of_a_colliding_maximum, "use a second loop"),
         (lambda a, n: dataclasses.replace(a[0], x=1), "fields to replace, not a float64"),
         (lambda a, n: dataclasses.replace(a, x=1), "not a 1-dimensional array"),

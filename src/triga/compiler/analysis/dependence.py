@@ -94,8 +94,9 @@ class Dependences:
                 raise refusal(
                     store.at,
                     "Several iterations may meet at this element, and no atomic does this update.",
-                    "Update one element in each statement, by an operand of the array's type. For"
-                    " the position of an extreme, use a second loop. Or loop with `range`.",
+                    "Update one element in each statement, by an operand of the array's type. To"
+                    " store its old value too, take that from `tg.atomic`. For the position of an"
+                    " extreme, use a second loop. Or loop with `range`.",
                 )
         return stores
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from triga.compiler.ir import nodes as ir
@@ -50,10 +50,12 @@ class Implications:
                     yield from self.orders(side, holds)
 
 
-def consequences(block: ir.Block, value: ir.Value) -> tuple[list[ir.Store | ir.Atomic], bool]:
-    """The writes that depend on a value, in what they do or in whether they happen; and whether
-    what the block yields does."""
-    swayed, writes = {value}, []
+def consequences(
+    block: ir.Block, values: Iterable[ir.Value]
+) -> tuple[list[ir.Store | ir.Atomic], bool]:
+    """The writes that depend on some values, in what they do or in whether they happen; and
+    whether what the block yields does."""
+    swayed, writes = set(values), []
 
     def follow(block: ir.Block, is_steered: bool) -> bool:
         for s in block.statements:

@@ -71,21 +71,23 @@ class _Finder:
         updates = {}
         for store, update in self.found.items():
             if not update.path:
-                updates[store] = self._judge_extreme(store, update)
+                updates[store] = self._without_witnesses(store, update)
                 continue
             sharing = {other for load in update.loads for other in by_load[load]}
             owned = self._is_owned(update.loads, sharing)
             is_plain = not update.has_control_flow and store not in self.tangled
             # Where others look at the running value, only a plain path can be done twice over.
-            if is_plain or (owned and len(sharing) == 1):
-                updates[store] = update._replace(owns_loads=owned)
+            if owned and (is_plain or len(sharing) == 1):
+                updates[store] = update
+            elif is_plain:
+                updates[store] = self._without_witnesses(store, update)._replace(owns_loads=False)
             elif owned or len(sharing) > 1:
                 updates[store] = update._replace(name=None, owns_loads=owned)
         return updates
 
-    def _judge_extreme(self, store: ir.Store, update: Update) -> Update:
-        """An iteration may pass the guard and still lose, so it may then do no more than flag."""
-        writes, is_yielded = consequences(self.body, update.loads[0])
+    def _without_witnesses(self, store: ir.Store, update: Update) -> Update:
+        """The load of an atomic update may be stale, so nothing but flags may be stored from it."""
+        writes, is_yielded = consequences(self.body, update.loads)
         others = [write for write in writes if write is not store]
         only_flags = all(
             write.buffer.space == "private"
