@@ -124,14 +124,21 @@ def _as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key:
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
     bind = Binder(plan, node, scalars)
     job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits)
-    if not node.is_host and not _fits(job, scope):
-        return _split().in_pieces(plan, scope, given, scalars)
     if scope.recording is not None:
+        if not residence.fits(node, job.operands, scope.cap):
+            return _split().in_pieces(plan, scope, given, scalars)
         check_recordable(plan, scope, node, arrays, scalars, waits)
         submit(job, scope)
         return None
     job.repeat_key = None if waits else key
-    op = submit(job, scope)
+    try:
+        op = submit(job, scope)
+    except MemoryError:
+        if residence.fits(node, job.operands, scope.cap):
+            raise
+        op = None
+    if op is None:
+        return _split().in_pieces(plan, scope, given, scalars)
     action = bind.action
     if not waits and not action.variant.program.report_bytes:
         return None
@@ -153,14 +160,6 @@ def finish(action: KernelAction, given: list[Any]) -> Any:
         return None
     arrays = [a._original if type(a) is Array and a._original is not None else a for a in given]
     return action.variant.program.finish(action.outcome.report, arrays)
-
-
-def _fits(job: Job, scope: Scope) -> bool:
-    limit = residence.limit_of(job.node, scope.cap)
-    everything = sum([operand.storage.nbytes for operand in job.operands])
-    if everything <= limit and everything <= job.node.backend.largest_buffer:
-        return True
-    return residence.needed_bytes(job.node, [o for o in job.operands if o.needs]) <= limit
 
 
 def check_recordable(

@@ -60,7 +60,11 @@ def limit_of(node: Node, cap: int | None) -> int:
 
 def needed_bytes(node: Node, operands: Sequence[Operand]) -> int:
     """The least memory that a job with these operands can do with."""
-    return _demand(node, _needs(node, operands))
+    return _demand(node, _needs(node, [operand for operand in operands if operand.needs]))
+
+
+def fits(node: Node, operands: Sequence[Operand], cap: int | None) -> bool:
+    return node.is_host or needed_bytes(node, operands) <= limit_of(node, cap)
 
 
 def _choose(
@@ -81,6 +85,11 @@ def _choose(
         raise OutOfMemoryError(
             f"{name} needs {format_bytes(needed)} on {node.name} at once, "
             f"and {bound} {format_bytes(limit)}"
+        )
+    if _demand(node, needs) > limit:
+        most = format_bytes(node.backend.largest_buffer)
+        raise OutOfMemoryError(
+            f"{name} needs an array beyond the {most} that {node.name} allows one"
         )
     return _grant(node, needs, limit)
 

@@ -73,7 +73,7 @@ class Storage:
         self.number = next(_numbers)
         self.dtype = dtype
         self.view = View(NO_BUFFER, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
-        self.box, self.nbytes = boxes.whole(shape), self.view.nbytes
+        self.box = boxes.whole(shape)
         self.first = first  # the bytes of every element at the start; None if they are arbitrary
         self.regions = Regions(self.box)
         self.maps: list[Operand] = []  # the open `Array.map`s

@@ -105,7 +105,7 @@ class _Arranger:
 
     def run(self) -> Arrangement:
         cut, operands = self.cut, self._operands(self.plan)
-        if len(cut.nodes) == 1 and self._fits(cut.lead, operands):
+        if len(cut.nodes) == 1 and residence.fits(cut.lead, operands, self.cap):
             return self._whole(cut, cut.lead)
         try:
             steps = list(self._steps())
@@ -114,7 +114,7 @@ class _Arranger:
         used = {piece.node for step in steps for piece in step.pieces} or {cut.lead}
         if len(used) == 1 and all(len(step.pieces) == 1 for step in steps):
             (node,) = used
-            if self._fits(node, operands):
+            if residence.fits(node, operands, self.cap):
                 return self._whole(cut, node)
         self._refuse_what_a_device_cannot_run(steps)
         return Arrangement(steps, self.extras, self.cut, self.axes)
@@ -344,9 +344,6 @@ class _Arranger:
 
     def _toucher(self, make: Make) -> Callable[[int, int], list[Operand]]:
         return lambda first, stop: self._operands(make(first, stop, 0)[0])
-
-    def _fits(self, node: Node, operands: Sequence[Operand]) -> bool:
-        return node.is_host or Room.of(node, operands).needed <= residence.limit_of(node, self.cap)
 
 
 def _describe(spans: Sequence[Span]) -> str:

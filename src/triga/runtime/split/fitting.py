@@ -32,9 +32,8 @@ class Room(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, operands: Sequence[Operand]) -> Room:
-        used = [operand for operand in operands if operand.needs]
-        needed = residence.needed_bytes(node, used)
-        return cls(needed, min(sum(map(touched_bytes, used)), needed))
+        needed = residence.needed_bytes(node, operands)
+        return cls(needed, min(sum(map(touched_bytes, operands)), needed))
 
     def is_wasteful(self, limit: int) -> bool:
         return self.needed - self.touched > limit // 4
