@@ -32,7 +32,7 @@ def test_a_run_leaves_its_results(triga, problem, tmp_path):
         total = file["spectrum"][:] @ np.diff(file["energy_edges"])
         np.testing.assert_allclose(total, file["luminosity"][-1])
         np.testing.assert_allclose(file["K"][0, 0], file["J"][0, 0] / 3, 1e-4)  # ν_e are trapped
-        again = transport.run(json.loads(file.attrs["problem"]))
+        again = transport.run({name: dict(each.attrs) for name, each in file["problem"].items()})
         np.testing.assert_array_equal(file["f"], again.f)
 
     summary = json.loads(triga("transport", problem, *SMALL, "--json").stdout)

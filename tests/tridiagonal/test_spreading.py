@@ -15,8 +15,14 @@ def test_ranks(mpiexec, pytestconfig, ranks):
 
 @pytest.mark.parametrize("spec", ["sim+sim+sim", pytest.param("cuda+cuda", marks=pytest.mark.gpu)])
 def test_devices(spec):
-    *blocks, b = system(24, 37)
-    with tg.on(spec, shares=[1] * len(spec.split("+"))):
+    *blocks, b = system(96, 37)
+    expected, count = scipy_solution(*blocks, b), len(spec.split("+"))
+    with tg.on(spec, shares=[1] * count):
         matrix = BlockTridiagonal(*blocks)
-        for method in ("bicgstab", "direct"):
-            assert error(matrix.solve(b, 1e-12, method=method), scipy_solution(*blocks, b)) < 1e-11
+        assert error(matrix.solve(b, 1e-12), expected) < 1e-11
+        with tg.trace() as again:
+            matrix.solve(b, 1e-12)
+        assert error(matrix.solve(b, 1e-12, method="direct"), expected) < 1e-11
+
+    assert len({task.device for task in again.tasks if task.name == "relax"}) == count
+    assert again.bytes_to_device < blocks[1].nbytes / 4  # no blocks: b, and zones at the cuts

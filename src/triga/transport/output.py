@@ -1,7 +1,6 @@
 """What a run leaves behind: an HDF5 file and a plot."""
 
-import json
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +27,8 @@ def save(path: Path, result: Result, problem: Problem) -> None:
     try:
         with h5py.File(partial, "w") as file:
             file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, species=result.species)
-            file.attrs["problem"] = json.dumps(settings_of(problem))
+            for name, section in problem.sections().items():
+                file.create_group(f"problem/{name}").attrs.update(section)
             for each in fields(result):
                 if each.metadata:
                     file[each.name] = getattr(result, each.name)
@@ -39,14 +39,6 @@ def save(path: Path, result: Result, problem: Problem) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def settings_of(problem: Problem) -> dict[str, dict[str, object]]:
-    """Without those that are unset or unlimited, for which JSON has no number."""
-    return {
-        name: {key: value for key, value in section.items() if value not in (None, np.inf)}
-        for name, section in asdict(problem).items()
-    }
 
 
 def draw(path: Path, result: Result) -> None:

@@ -1,14 +1,15 @@
 """What a problem's file may say: its sections and keys, their defaults, and what makes sense."""
 
 import difflib
-import numbers
 import os
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from triga.transport import units
 from triga.transport.rates import SPECIES
@@ -123,6 +124,16 @@ class Problem:
     time: Time
     solver: Solver
 
+    def sections(self) -> dict[str, dict[str, Any]]:
+        """What `read_problem` would make this from."""
+        sections = asdict(self)
+        for name in PROFILE_KEYS if self.star.table else ():
+            del sections["star"][name]
+        return {
+            name: {each: value for each, value in section.items() if value is not None}
+            for name, section in sections.items()
+        }
+
 
 SECTIONS: dict[str, Any] = {section.name: section.type for section in fields(Problem)}
 RULES: dict[str, Rule] = {
@@ -178,7 +189,7 @@ def flattened(sections: Mapping[str, Any], origin: str) -> dict[str, Any]:
             values |= {f"{name}.{each}": value for each, value in section.items()}
         else:
             known = ", ".join(f"[{each}]" for each in SECTIONS)
-            raise ValueError(f"{origin}: unknown section [{name}]; there are {known}")
+            raise ValueError(f"{origin}: unknown section [{name!s:.60}]; there are {known}")
     return values
 
 
@@ -188,12 +199,10 @@ def checked(name: str, value: Any, where: str) -> Any:
             each for each in RULES if each.partition(".")[2] == name.split(".")[-1].lower()
         ]
         (nearest, *_) = misplaced or difflib.get_close_matches(name[:100], RULES, 1, 0)
-        raise ValueError(f"{where}: unknown key {name}; the nearest known one is {nearest}")
+        raise ValueError(f"{where}: unknown key {name:.60}; the nearest known one is {nearest}")
     kind, wanted, holds = RULES[name]
-    family = {float: numbers.Real, int: numbers.Integral}.get(kind, kind)
+    value = value.item() if isinstance(value, np.generic) else value
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not (
-        isinstance(value, family) and isinstance(value, bool) == (kind is bool) and holds(value)
-    ):
+    if not ((type(value) is kind or (type(value), kind) == (int, float)) and holds(value)):
         raise ValueError(f"{where}: {name} must be {wanted}, not {value!r:.80}")
     return kind(value)

@@ -72,6 +72,7 @@ class Solver:
         self._equations = Equations(*(tg.zeros(shape) for _ in range(3)))
         self._f, self._old, self._older, self._change = (system.vector() for _ in range(4))
         self._bins, self._old_bins = self._f.reshape(shape), self._old.reshape(shape)
+        self._right_side: tg.Array = self._equations.right_side.reshape(self._f.shape)
         self._mean, self._spectrum = tg.zeros(shape[:3]), tg.zeros(bins[:2])
         self._totals = tg.zeros((grid.species, 2))
         self._start()
@@ -127,7 +128,7 @@ class Solver:
             kernels.jacobian(
                 self.system.rows, self._equations, self._bins, self._medium, self._mesh
             )
-        return self._equations.right_side.reshape(self._f.shape)
+        return self._right_side
 
     def finish(self) -> Result:
         """Gathers the state after the last step."""
@@ -199,7 +200,7 @@ class Solver:
         return step
 
     def _through_surface(self, flux: tg.Array) -> NDArray[Any]:
-        area = 4 * math.pi * self.geometry.faces[-1] ** 2
+        area: float = 4 * math.pi * self.geometry.faces[-1] ** 2
         outermost: NDArray[Any] = self.system.joined(flux[None])[-1]
         return outermost * (area * LIGHT_SPEED * STATE_DENSITY)
 

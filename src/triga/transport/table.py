@@ -30,13 +30,15 @@ NAMES = {
 }
 BRACKETED = r"[\[(][^\[\]()]*[\])]"
 # Where blanks separate the columns, a name keeps its second word and its unit.
-WORD = re.compile(rf'(?:"[^"]*"|chem\S* pot[^\s\[(]*|[^\s\[(]+)(?:\s*{BRACKETED})?|{BRACKETED}')
+WORD = re.compile(
+    rf'(?:"[^"]*"|chem\S{{0,4}} pot[^\s\[(]*|[^\s\[(]+)(?:\s*{BRACKETED})?|{BRACKETED}'
+)
 BLANKS = " "
 DELIMITERS = ";", "\t", ",", "|", BLANKS
-COMMENT = re.compile(r"""\s*"?(?:[#!%]+|//)""")
+COMMENT = re.compile(r"""\s*"?(?:[#!%]+|//|```)""")
 # Fortran may write D or Q for E, and leaves the letter out of an exponent of three digits.
-NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[edq]([+-]?\d+)|([+-]\d{3}))?", re.ASCII)
-MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+NUMBER = re.compile(r"([+-]?(?:\d++[.,]?\d*|[.,]\d+))(?:[edq]([+-]?\d+)|([+-]\d{3}))?", re.ASCII)
+MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Line(NamedTuple):
@@ -99,7 +101,7 @@ def read_table(
 
 def lines_of(path: Path) -> Iterator[Line]:
     for number, text in enumerate(read_text(path, LARGEST_FILE).split("\n"), start=1):
-        if not text.strip(' \t;,"|-=\x1a\ufeff\xa0'):  # an empty row, or a rule
+        if not text.strip(' \t;,"|-=`\x1a\ufeff\xa0'):  # an empty row, or a rule
             continue
         where, mark = f"{path}, line {number}", COMMENT.match(text)
         if len(text) > LONGEST_LINE:
@@ -177,7 +179,7 @@ def unit_factor(quantity: str, written: str, stated: str | None, line: Line) -> 
         raise ValueError(f"{line.where}: the {name} is in {written[:40]}, and must be in {choices}")
     if stated and units.factor(quantity, stated) != factor:
         raise ValueError(
-            f"{line.where}: the {name} is in {written}, but star.{quantity}_unit is {stated}"
+            f"{line.where}: the {name} is in {written[:40]}, but star.{quantity}_unit is {stated}"
         )
     return factor
 
@@ -199,24 +201,24 @@ def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
                 delimiter == "," and len(cells) > header.width
             )
             raise ValueError(
-                f"{line.where} has {len(cells)} columns, but the header has {header.width}{hint}"
+                f"{line.where}: the header has {header.width} columns, and this {len(cells)}{hint}"
             )
         yield [Cell(line, *each) for each in zip(NAMES, picked, strict=True)]
 
 
 def check_decimal_marks(cells: list[Cell], decimal: str | None) -> None:
-    """A table has one decimal mark. The other would be a separator of thousands."""
+    """In 1,250 or 1.250 the mark may separate thousands, unless the other numbers rule that out."""
     for cell in cells:
         if not NUMBER.fullmatch(cell.text):
             raise cell.error("is not a number")
     points, commas = ([cell for cell in cells if mark in cell.text] for mark in ".,")
     if decimal and (others := commas if decimal == "." else points):
         raise others[0].error(f"does not fit star.decimal = {decimal!r}")
-    if points and commas:
-        rare, usual = sorted((points, commas), key=len)
-        raise rare[0].error(f"has another decimal mark than {usual[0].text[:40]!r}: use only one")
-    if commas and not decimal and all(MAYBE_THOUSANDS.fullmatch(cell.text) for cell in commas):
-        raise commas[0].error(
+    doubtful = [cell for cell in commas + points if MAYBE_THOUSANDS.fullmatch(cell.text)]
+    if doubtful and commas and points:
+        raise doubtful[0].error("is ambiguous, since the table has both points and commas")
+    if doubtful and doubtful == commas and not decimal:
+        raise doubtful[0].error(
             "could have a decimal comma or a comma for thousands: remove commas for thousands, or "
             'set star.decimal = ","'
         )

@@ -20,8 +20,8 @@ class Elimination(Method):
         super().__init__(system)
         self.inverse = tg.zeros(system.rows.diag.shape, system.dtype)  # of each S
         self._rest = tg.zeros(system.n, system.dtype)
-        comm = system.grid.comm if system.grid else None
-        self._rank, self._ranks = (comm.rank, comm.size) if comm else (0, 1)
+        self._rank = system.grid.coordinates[0] if system.grid else 0
+        self._ranks = system.grid.ranks[0] if system.grid else 1
 
     def set_up(self) -> None:
         system = self.system

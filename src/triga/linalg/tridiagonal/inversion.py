@@ -104,7 +104,7 @@ def write(a: Array, rows: Array, left: int, part: Array) -> None:
                     a[r, left + k] = values[k]
 
 
-def choose_pivot(column: Array, places: Array, k: int, n: int) -> Any:
+def choose_pivot(column: Array, places: Array, k: np.int32, n: int) -> Any:
     """The row, from k on, with the largest element. Among NaNs it is k."""
     sizes = np.where(places >= k, np.abs(column), -1)
     largest = tg.group.max(sizes.max())
