@@ -274,3 +274,32 @@ def test_print_formats_as_python_does(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert sorted(lines) == sorted(expected)
     assert (lines[0], lines[-1]) == (expected[0], expected[-1])
+
+
+def noted(log, i):
+    log[i] += 1
+    return False
+
+
+def test_a_loop_that_never_turns_still_runs_its_test():
+    @tg.kernel
+    def note(log):
+        for i in tg.parallel(len(log)):
+            while noted(log, i):
+                log[i] = 99
+
+    check(note, np.zeros(ODD))
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_an_error_that_a_loops_test_always_raises(guarded):
+    @tg.kernel
+    def divide(a):
+        for i in tg.parallel(len(a)):
+            turns = 0
+            while (not guarded or turns < 4) and a[i] % 0 == 1:
+                turns += 1
+            a[i] = turns
+
+    with pytest.raises(ZeroDivisionError):
+        divide(np.ones(3, np.int64))

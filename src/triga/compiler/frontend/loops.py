@@ -149,9 +149,11 @@ class LoopTranslator:
         self, span: ir.Span | None, test: Callable[[], ir.Value], body: Callable[[], None]
     ) -> None:
         carried = self._carry(test, body, parallel=False)
-        if carried is not None:
-            carried.finish(self.context.build.loop(span, *carried[:4]))
-        if carried is not None and span is None and carried.head.yields == (ir.TRUE,):
+        if carried is None:
+            test()  # a loop that never turns still tests once, which may write or raise
+            return
+        carried.finish(self.context.build.loop(span, *carried[:4]))
+        if span is None and carried.head.yields == (ir.TRUE,):
             self.context.refuse("This loop never ends.", "Give it a `break` or a condition.")
 
     def _parallel(self, ranges: tuple[Range, ...]) -> None:
@@ -205,7 +207,9 @@ class LoopTranslator:
             frame.variables = before | dict.fromkeys(assigned, UNSET) | patterns | NOT_JUMPED
             with build.inside(Draft(repeats=True)) as head:
                 looping = conversions.truth(context, patterns[LOOPING])
-                going_on = branch(context, looping, lambda: number(test()), lambda: False)
+                going_on: Any = False  # as it stays if the test always raises
+                with suppress(Unreachable):
+                    going_on = branch(context, looping, lambda: number(test()), lambda: False)
                 if going_on is False:
                     frame.variables = before
                     return None
