@@ -60,7 +60,7 @@ def submit(job: Job, scope: Scope) -> Op:
         op, unseen = _enter(job, scope)
     if unseen:
         graph.wait(unseen)
-    elif not op.issued and op.lane.ordered:
+    elif not op.issued and (op.lane.ordered or job.kinship):
         _give_way()
     return op
 
@@ -72,7 +72,7 @@ def keep_pace() -> None:
 
 
 def _give_way() -> None:
-    """Lend the GIL to the threads that feed a GPU. Python would keep them waiting for 5 ms."""
+    """Lend the GIL to the threads that feed devices. Python would keep them waiting for 5 ms."""
     global _last_turn
     if time.perf_counter() - _last_turn > _TURN_SECONDS:
         time.sleep(0)
