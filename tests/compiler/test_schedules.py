@@ -77,6 +77,23 @@ def test_fast_math_fuses_every_product_of_a_complex_sum():
 
     @tg.kernel(fast_math=True)
     def multiply_add(c, a, b):
-        c[0] += a[0] * b[0]
+        for i in range(len(c)):
+            c[i] += a[i] * b[i]
 
     assert multiply_add.source("cuda", c, a, b).count("fma(") == 4
+
+
+def test_the_next_record_is_prefetched_one_cache_line_at_a_time():
+    @tg.kernel
+    def power(out, a):
+        for j, i in tg.parallel(len(a), 16):
+            m = a[j, :576].reshape(6, 6, 16)[:, :, i]
+            out[j, :576].reshape(6, 6, 16)[:, :, i] = m @ m @ m @ m
+
+    a = np.random.default_rng(0).integers(-3, 4, (3, 6, 6, 16)).astype(float)
+    out = np.zeros((3, 576))
+    power(out, a.reshape(3, -1))
+    powers = np.linalg.matrix_power(np.moveaxis(a, -1, 1), 4)
+    np.testing.assert_array_equal(out.reshape(a.shape), np.moveaxis(powers, 1, -1))
+    lines_in_a_turn = 2 * 36 * tg.devices("cpu")[0].vector_bytes // 64
+    assert power.source("c", out, a.reshape(3, -1)).count("prefetch_here(ahead") == lines_in_a_turn

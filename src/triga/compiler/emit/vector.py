@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from triga.compiler.analysis.variance import Variance
+from triga.compiler.emit.records import CACHE_LINE, Record, find_records
 from triga.compiler.emit.scalar import SIGNS, SYNONYMS, Emitter, Unit, direction
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op, known
@@ -53,6 +54,8 @@ class VectorEmitter(Emitter):
         self.is_nearly_linear = cache(self._is_nearly_linear)
         # The rows that are prefetched, while in a loop that moves along by whole vectors.
         self._rows: list[tuple[int, ir.Value]] | None = None
+        self._records: dict[ir.Statement, Record] = {}
+        self._ahead: dict[ir.Statement, str] = {}  # a pointer for each record's first access
         self._partners: dict[ir.Statement, ir.Store] = {}
         self._write_only: set[int] = set()
         if ir.input_("streaming") in ir.uses(block):
@@ -145,6 +148,9 @@ class VectorEmitter(Emitter):
                 return f"CONVERT({args[0]}, {self.type_of(op)})"
             case "bitcast":
                 return f"({self.type_of(op)}){args[0]}"
+            case "fma" if negated := [n for n in (0, 1) if is_op(op.args[n], "neg")][:1]:
+                args[negated[0]] = self.vector(op.args[negated[0]].args[0])
+                return f"{self.use('vfnma', type)}({', '.join(args)})"
             case "neg" | "not":
                 return f"{'-' if name == 'neg' else '~'}{args[0]}"
             case "mul" if type == U64 and all(map(_fits_32_bits, op.args)):
@@ -225,6 +231,8 @@ class VectorEmitter(Emitter):
     def loop(self, loop: ir.Loop) -> None:
         outer = self._rows
         self._rows = [] if loop.span and known(loop.span.step) == self.lanes else None
+        if self._rows is not None:
+            self._records |= find_records(loop, self.stride)
         super().loop(loop)
         self._rows = outer
 
@@ -238,11 +246,26 @@ class VectorEmitter(Emitter):
             return
         if self._may_stream(access):
             return
+        if record := self._records.get(access):
+            self._prefetch_next(record, access)
+            return
         rows = (other for number, other in self._rows if number == buffer.number)
         if all(constant_difference(index, other) is None for other in rows):
             self._rows.append((buffer.number, index))
             ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
             self.line(f"__builtin_prefetch({self.unit.buffer_name(buffer)} + ({ahead}));")
+
+    def _prefetch_next(self, record: Record, access: ir.Access) -> None:
+        """Each turn asks for as much of the next record as it takes of this one."""
+        first, buffer = record.accesses[0], access.buffer
+        if access is first:
+            along = f"{len(record.accesses) - 1} * {self.text(record.counter)} + {record.start}"
+            place = f"{self.text(first.index[0])} + {self.text(record.stride)} + {along}"
+            self._ahead[first] = name = self.fresh("ahead")
+            self.line(f"const void *{name} = {self.unit.buffer_name(buffer)} + ({place});")
+        offset = record.accesses.index(access) * self.lanes * buffer.type.itemsize
+        if offset % CACHE_LINE == 0:
+            self.line(f"{self.use('prefetch_here')}({self._ahead[first]}, {offset});")
 
     def _element_in_lane(self, access: ir.Access) -> str:
         return f"{self.unit.buffer_name(access.buffer)}[{self.in_lane(access.index[0])}]"

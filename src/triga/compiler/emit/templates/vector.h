@@ -92,6 +92,9 @@ INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
 #endif
 }
 
+// @ vfnma
+INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) { return @vfma($T)(-a, b, c); }
+
 // @ vexact
 INLINE ${T}v $NAME(${T}v x) {
 #if defined __aarch64__ && $WIDTH == 128
@@ -155,6 +158,9 @@ INLINE void $NAME($T *p, ${T}v x, mask m) {
 
 // @ stream
 INLINE void $NAME($T *p, ${T}v x, flag streaming) { *(${T}u *)p = x; }
+
+// @ prefetch_here
+#define $NAME(p, bytes) __builtin_prefetch((const char *)(p) + (bytes))
 
 // @ end_streams
 INLINE void $NAME(void) {}

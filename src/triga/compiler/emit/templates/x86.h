@@ -53,6 +53,16 @@ INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
 #endif
 }
 
+// @ vfnma | avx2
+// GCC gives a negation that several products share an instruction and a register of its own.
+INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
+#if __has_builtin(__builtin_ia32_vfnmadd${P}256) && $WIDTH == 256
+    return __builtin_ia32_vfnmadd${P}256(a, b, c);
+#else
+    return @vfma($T)(-a, b, c);
+#endif
+}
+
 // @ vexact | avx512/avx2 sqrt
 INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vsqrt$P %1, %0" : "=v"(x) : "v"(a)); return x; }
 
@@ -87,6 +97,10 @@ INLINE void $NAME($T *p, ${T}v x, flag streaming) {
     if (streaming && (u64)p % sizeof x == 0) __asm__("vmovntps %1, %0" : "=m"(*(${T}u *)p) : "v"(x));
     else *(${T}u *)p = x;
 }
+
+// @ prefetch_here | avx512/avx2
+// GCC would gather a long body's prefetches at its top, where they overflow the queue of misses.
+#define $NAME(p, bytes) __asm__ volatile("prefetcht0 " #bytes "(%0)" :: "r"(p))
 
 // @ end_streams | avx512/avx2
 INLINE void $NAME(void) { __asm__ volatile("sfence" ::: "memory"); }
