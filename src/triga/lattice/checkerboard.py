@@ -23,8 +23,12 @@ REALS = 24  # in a spinor
 class Order(NamedTuple):
     """Changes the speed, and never the numbers: a line should be reread while it is in a cache."""
 
-    band: int = 8  # the values of y that are swept through all of x and z before the next
-    brick: tuple[int, int, int] = 2, 2, 2  # the lines that lie together, and share a GPU's group
+    band: int  # the values of y that are swept through all of x and z before the next
+    brick: tuple[int, int, int]  # the lines that lie together, and so share a GPU's group
+
+
+CPU_ORDER = Order(band=16, brick=(1, 1, 1))  # each line's neighbours follow those of the last
+GPU_ORDER = Order(band=8, brick=(2, 2, 2))
 
 
 class Face(NamedTuple):
@@ -36,7 +40,9 @@ class Face(NamedTuple):
 
 
 class Checkerboard:
-    def __init__(self, lattice: Lattice, order: Order = Order()) -> None:  # noqa: B008
+    def __init__(self, lattice: Lattice, order: Order | None = None) -> None:
+        on_gpu = any(device.is_gpu for device in tg.devices(current=True))
+        order = order or (GPU_ORDER if on_gpu else CPU_ORDER)
         self.lattice, block = lattice, lattice.block
         self.sites = block.extent[3] // 2  # in a line
         extent, halo = np.array(block.extent[:3]), np.array(block.halo[:3])

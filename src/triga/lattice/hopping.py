@@ -17,6 +17,7 @@ from triga.lattice.links import TIME, Reverse, Site, link, shifted
 from triga.lattice.su3 import GAMMA, Array, Matrix, dagger, from_two_rows
 
 Half: TypeAlias = Any  # of a spinor: [2 spins, 3 colours]
+Spinor: TypeAlias = tuple[Half, Half]
 
 AHEAD, BEHIND = 0, 1
 UPPER, LOWER = 0, 1
@@ -61,37 +62,37 @@ def store(place: Array, k: int, values: Array) -> None:
     place[..., 0, k], place[..., 1, k] = values.real, values.imag
 
 
-def load_link(stencil: Stencil, line: int, mu: int, side: int, k: int, layout: Layout) -> Matrix:
-    rows = load(links_of(stencil.links[line], layout)[mu, side], k)
-    return rows if layout.link_rows == 3 else from_two_rows(rows)
+def load_link(place: Array, k: int) -> Matrix:
+    rows = load(place, k)
+    return rows if len(rows) == 3 else from_two_rows(rows)
 
 
-def load_spinor(line: Array, k: int, swap: int, layout: Layout) -> tuple[Half, Half]:
+def load_spinor(line: Array, k: int, swap: int, layout: Layout) -> Spinor:
     """Times γ₅, if `swap` is 1."""
     halves = parts(line, SPINOR, layout)
     return load(halves[swap], k), load(halves[1 - swap], k)
 
 
-def neighbour(psi: Array, halo: Array, line: int, k: int, swap: int, layout: Layout) -> Any:
+def neighbour(psi: Array, halo: Array, line: int, k: int, swap: int, layout: Layout) -> Spinor:
     if halo is not None and line >= len(psi):
         return load_spinor(halo[line - len(psi)], k, swap, layout)
     return load_spinor(psi[line], k, swap, layout)
 
 
-def hop_in_space(u: Matrix, upper: Half, lower: Half, mu: int, sign: int) -> tuple[Half, Half]:
+def hop_in_space(u: Matrix, psi: Spinor, mu: int, sign: int) -> Spinor:
     """(1 + sign γ_μ) U ψ. That has rank two in spin, so only half a spinor meets the link."""
     corner = sign * GAMMA[mu, :2, 2:].astype(u.dtype)
-    moved = (upper + corner @ lower) @ u.T
+    moved = (psi[UPPER] + corner @ psi[LOWER]) @ u.T
     return moved, dagger(corner) @ moved
 
 
-def hop_in_time(u: Matrix, half: Array, k: int, side: int, layout: Layout) -> Half:
-    """(1 ∓ γ_t) U ψ is twice one half of U ψ. Time wraps at the ends of the line."""
-    if side == AHEAD:
-        there = load(half, k) if k < layout.sites else load(half, 0)
-    else:
-        there = load(half, k - 1) if k > 0 else load(half, layout.sites - 1)
-    return there @ u.T
+def neighbours_in_time(line: Array, k: int, start: int, swap: int, layout: Layout) -> Any:
+    """The halves that 1 ∓ γ_t keep: the lower from ahead, and the upper from behind."""
+    halves, k = parts(line, SPINOR, layout), k + start
+    upper, lower = halves[swap], halves[1 - swap]
+    ahead = load(lower, k) if k < layout.sites else load(lower, 0)
+    behind = load(upper, k - 1) if k > 0 else load(upper, layout.sites - 1)
+    return ahead, behind
 
 
 # Products with γ's zeros fold away only under `fast_math`. The tables are ours, and need no checks.
@@ -110,26 +111,23 @@ def hop(
     """out = keep source + factor H ψ, on a range of lines."""
     swap = int(stencil.swap[()]) % 2
     for line, k in tg.parallel(range(*lines), layout.sites):
-        upper = lower = np.zeros((2, 3), np.result_type(out.dtype, np.complex64))
-        if keep != 0:
-            upper, lower = [keep * half for half in load_spinor(source[line], k, swap, layout)]
-
+        links, start = links_of(stencil.links[line], layout), int(stencil.starts[line])
         near, weights = stencil.neighbours[line].copy(), factor * stencil.weights[line]
+        ahead, behind = neighbours_in_time(psi[line], k, start, swap, layout)
+        upper = lower = np.zeros_like(ahead)
+        if keep != 0:
+            upper, lower = load_spinor(source[line], k, swap, layout)
+
+        to_ahead, to_behind = 2 * factor * stencil.time_weights[start, :, k]
+        lower = keep * lower + to_ahead * (ahead @ load_link(links[TIME, AHEAD], k).T)
+        upper = keep * upper + to_behind * (behind @ load_link(links[TIME, BEHIND], k).T)
+
         for mu in (0, 1, 2):
             for side, sign in ((AHEAD, -1), (BEHIND, 1)):
                 there = neighbour(psi, halo, near[mu, side], k, swap, layout)
-                u = load_link(stencil, line, mu, side, k, layout)
-                to_upper, to_lower = hop_in_space(u, there[UPPER], there[LOWER], mu, sign)
-                weight = weights[mu, side]
-                upper, lower = upper + weight * to_upper, lower + weight * to_lower
-
-        start, halves = int(stencil.starts[line]), parts(psi[line], SPINOR, layout)
-        u = load_link(stencil, line, TIME, AHEAD, k, layout)
-        weight = 2 * factor * stencil.time_weights[start, AHEAD, k]
-        lower = lower + weight * hop_in_time(u, halves[1 - swap], k + start, AHEAD, layout)
-        u = load_link(stencil, line, TIME, BEHIND, k, layout)
-        weight = 2 * factor * stencil.time_weights[start, BEHIND, k]
-        upper = upper + weight * hop_in_time(u, halves[swap], k + start, BEHIND, layout)
+                to_upper, to_lower = hop_in_space(load_link(links[mu, side], k), there, mu, sign)
+                upper = upper + weights[mu, side] * to_upper
+                lower = lower + weights[mu, side] * to_lower
 
         result = parts(out[line], SPINOR, layout)
         store(result[swap], k, upper)

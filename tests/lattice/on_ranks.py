@@ -1,0 +1,90 @@
+"""Checks that every rank runs: `python -m tests.lattice.on_ranks FOLDER CHECK...`."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.lattice import oracle
+from tests.lattice.published import check_published_values
+from triga import lattice, linalg, mpi
+from triga.lattice import Gauge, Langevin, Wilson
+
+DIMS, KAPPA, BOUNDARY = (2, 6, 6, 8), 0.13, (1, -1, -1, -1)  # the parts have odd extents
+LINKS, PSI = oracle.links(DIMS), oracle.spinors(DIMS)
+LANGEVIN = {"beta": 5.7, "kappa": 0.12, "mu": 0.3, "tol": 1e-12, "drift_limit": 10}
+SMALL = 2, 2, 4, 4
+world = mpi.world()
+
+
+def files(folder):
+    counted, preadv = [], os.preadv
+    os.preadv = lambda *arguments: counted.append(preadv(*arguments)) or counted[-1]
+    for name in ("nersc", "ildg"):
+        Gauge(LINKS).save(folder / name, name)
+        counted.clear()
+        field = lattice.load(folder / name)
+        assert sum(counted) == LINKS.nbytes // world.size
+        assert (field.links == LINKS[:, *field.slices]).all()
+    assert (folder / "nersc").read_bytes().endswith(oracle.stored(LINKS, ">f8"))
+    assert field.plaquette() == pytest.approx(oracle.plaquette(LINKS).real, rel=1e-13)
+
+    damaged = oracle.milc(LINKS)[:-1] + b"!"  # in the last rank's part alone
+    if world.rank == 0:
+        (folder / "milc").write_bytes(damaged)
+    world.barrier()
+    with pytest.raises(ValueError, match="checksum"):
+        lattice.load(folder / "milc")
+    with pytest.raises(ValueError, match="different links"):
+        Gauge(LINKS + world.rank)
+
+
+def wilson(_):
+    field = Gauge(LINKS)
+    operator = Wilson(field, KAPPA, BOUNDARY, mu=0.2)
+    expected = oracle.dirac(LINKS, PSI, KAPPA, BOUNDARY, mu=0.2)
+    np.testing.assert_allclose(operator.apply(PSI), expected, atol=1e-13)
+    part = operator.solve(expected[field.slices], 1e-13)
+    np.testing.assert_allclose(part, PSI[field.slices], atol=1e-10)
+
+
+@tg.kernel
+def screened_laplacian(out, x):
+    for i in tg.parallel(range(1, len(x) - 1)):
+        out[i] = 2.5 * x[i] - x[i - 1] - x[i + 1]
+
+
+def krylov(_):
+    grid, b = mpi.Grid(41, halo=1, periodic=True), np.cos(np.arange(41.0) ** 2)
+    shift = np.roll(np.eye(41), 1, axis=0)
+    exact = np.linalg.solve(2.5 * np.eye(41) - shift - shift.T, b)
+
+    def apply(out, x):
+        grid.exchange(x)
+        screened_laplacian(out, x)
+
+    for method in (linalg.cg, linalg.bicgstab):
+        x = method(apply, grid.scatter(b), grid=grid, tol=1e-12)
+        np.testing.assert_allclose(x.numpy()[grid.interior], exact[grid.slices], atol=1e-10)
+
+
+def published(_):
+    check_published_values(Path(os.environ["TRIGA_SHARED"]))
+
+
+def langevin(folder):
+    """Goes on from one rank's checkpoint, and leaves its own."""
+    run = Langevin.load(folder / "start")
+    run.advance(3)
+    run.save(folder / "end")
+    hot = Gauge.random(SMALL, seed=5)
+    np.testing.assert_allclose(hot.links, np.load(folder / "hot.npy")[:, *hot.slices], atol=1e-13)
+
+
+if __name__ == "__main__":
+    for check in sys.argv[2:]:
+        globals()[check](Path(sys.argv[1]))
+    print("passed")
