@@ -97,3 +97,24 @@ def test_the_next_record_is_prefetched_one_cache_line_at_a_time():
     np.testing.assert_array_equal(out.reshape(a.shape), np.moveaxis(powers, 1, -1))
     lines_in_a_turn = 2 * 36 * tg.devices("cpu")[0].vector_bytes // 64
     assert power.source("c", out, a.reshape(3, -1)).count("prefetch_here(ahead") == lines_in_a_turn
+
+
+def test_ragged_rows_are_walked_without_vectors_unless_they_compute():
+    @tg.kernel
+    def sum_rows(out, starts, values, f):
+        whole = 0.0
+        for row in tg.parallel(len(out)):
+            total = 0.0
+            for k in range(starts[row], starts[row + 1]):
+                total += f(values[k])
+            out[row] = total
+            whole += total
+        return whole
+
+    out, starts, values = np.zeros(5), np.array([0, 3, 3, 4, 9, 10]), np.arange(10.0)
+    assert sum_rows(out, starts, values, float) == 45
+    assert out.tolist() == [3, 0, 3, 30, 9]
+    assert "as scalar code" in sum_rows.explain(out, starts, values, float)
+    assert "vectorised" in sum_rows.explain(out, starts, values, np.exp)
+    with pytest.raises(IndexError, match="index 10 is out of range"):
+        sum_rows(out, starts + 1, values, float)

@@ -118,7 +118,7 @@ def test_numpy_functions(dtype):
             np.sin(x), np.cos(x), np.tan(x), np.arcsin(x), np.arccos(x), np.arctan(x), np.sinh(x),
             np.cosh(x), np.tanh(x), np.arcsinh(x), np.arccosh(x), np.arctanh(x), np.cbrt(x),
             np.arctan2(x, y), np.hypot(x, y), x**y, x**3, x**-2, abs(x) ** 0.5, 2.0**x,
-            np.square(x),
+            np.square(x), x**1.5, x**-0.5, x**-1.5,
         )  # fmt: skip
 
     values = np.array([0, 1e-5, 0.3, -0.7, 1, -1, 2, -3, 11.5, np.inf, -np.inf, np.nan], dtype)

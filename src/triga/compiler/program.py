@@ -56,7 +56,7 @@ class Program:
         self._stages = split_stages(body, written | variant.aliased)
         self._on_gpu: list[gpu.GpuStage] = []
         lane_bytes = cpu.lane_bytes(self._stages) if target.dialect == "c" else target.vector_bytes
-        is_scalar = any(map(cpu.has_lone_items, self._stages))
+        is_scalar = target.dialect == "c" and cpu.is_scalar(self._stages)
         self.lanes = 1 if is_scalar else target.vector_bytes // lane_bytes
         functions, expander = [], Expander()
         for number, stage in enumerate(self._stages):

@@ -203,10 +203,15 @@ def _check_domain(context: Context, ufunc: np.ufunc, values: list[ir.Value]) -> 
 
 def _constant_power(context: Context, base: ir.Value, exponent: ir.Value) -> ir.Value | None:
     build, power = context.build, known(exponent)
-    if power == 0.5 and base.type.kind == "f":
+    if power in (0.5, 1.5, -0.5, -1.5) and base.type.kind == "f":
         infinity = ir.constant(np.inf, base.type)
         root = build.op("abs", build.op("sqrt", base))
-        return build.op("select", build.op("eq", build.op("abs", base), infinity), infinity, root)
+        root = build.op("select", build.op("eq", build.op("abs", base), infinity), infinity, root)
+        if power in (-0.5, -1.5):
+            root = build.op("div", 1, root)
+        if power in (0.5, -0.5):
+            return root
+        return build.op("mul" if power == 1.5 else "div", root, build.op("abs", base))
     # Each product of floats costs half an ulp, and `pow` is allowed a few.
     powers = range(-2, 5) if base.type.kind == "f" else range(65)
     if power is None or power.imag or power.real not in powers:

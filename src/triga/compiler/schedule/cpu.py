@@ -16,7 +16,7 @@ from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.folding import is_op, known
-from triga.compiler.ir.operations import COMPARISONS
+from triga.compiler.ir.operations import COMPARISONS, LIBRARY
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.passes.prune import prune
@@ -39,6 +39,30 @@ LARGEST_COPIED_BODY = 600
 def has_lone_items(stage: Stage) -> bool:
     """Groups of one item are plain scalar code, each a piece of work for one thread."""
     return isinstance(stage.region, ir.Groups) and stage.region.size == (1, 1, 1)
+
+
+def is_scalar(stages: list[Stage]) -> bool:
+    """Whether a kernel runs without vectors."""
+    regions = [stage.region for stage in stages if stage.region]
+    return any(map(has_lone_items, stages)) or (bool(regions) and all(map(_walks_rows, regions)))
+
+
+def _walks_rows(region: ir.Region) -> bool:
+    """Whether each iteration only reads along a ragged row of its own, as a sparse product does.
+
+    In a vector, lanes would wait for the longest row, and gather what one alone reads in order.
+    """
+    if not isinstance(region, ir.Parallel):
+        return False
+    body = prune(_WithoutChecks().run(region.body))
+    variance = Variance(body, {region.counters[-1]: 1, **dict.fromkeys(region.carried)})
+    loops = ir.find(body, ir.Loop)
+    if not any(loop.span and variance.stride(loop.span.start) is None for loop in loops):
+        return False
+    inner = {s for loop in loops for s in ir.walk(loop.body)}
+    gathers = sum(isinstance(s, ir.Load) and variance.stride(s.index[0]) is None for s in inner)
+    work = [s.name for s in inner if isinstance(s, ir.Op) and s.type.kind == "f"]
+    return 0 < gathers >= len(work) and not any(name in LIBRARY for name in work)
 
 
 def count_chunks(stage: Stage, extent: Extent | None) -> int:
@@ -115,7 +139,7 @@ def _across_lanes(copy: _PerLane, loop: ir.Parallel, shares: Values) -> Values:
     build = copy.build
     buffers = [ir.Buffer("lanes", "local", share.type, copy.lanes) for share in shares]
     for buffer, share in zip(buffers, shares, strict=True):
-        build.store(buffer, [LANE], share)
+        build.store(buffer, [copy.lane], share)
 
     def turn(lane: ir.Value, so_far: Values) -> Values:
         return combine(build, loop.reductions, so_far, [build.load(b, lane) for b in buffers])
@@ -136,6 +160,7 @@ class _PerLane(Rewriter):
     def __init__(self, lanes: int) -> None:
         super().__init__()
         self.lanes = lanes
+        self.lane = LANE if lanes > 1 else ir.ZERO
         self.shortcuts: dict[ir.Statement, ir.Value] = {}
         self._widened = cache(lambda old: replace(old, space="local", size=old.size * lanes))
 
@@ -145,7 +170,9 @@ class _PerLane(Rewriter):
     def index(self, access: ir.Access) -> Values:
         (position,) = self.values(access.index)
         is_private = access.buffer.space == "private"
-        return [self.build.multiply_add(position, self.lanes, LANE) if is_private else position]
+        return [
+            self.build.multiply_add(position, self.lanes, self.lane) if is_private else position
+        ]
 
     def rewrite(self, s: ir.Statement) -> Values:
         if s in self.shortcuts:
@@ -209,14 +236,14 @@ class _LoopNest:
         return next((s for s in outputs if self.slope(s.index[0]) == 1), None)
 
     def _iterate(self, base: ir.Value, values: Values) -> Values:
-        counter = self.build.op("add", base, LANE)
+        counter = self.build.op("add", base, self.copy.lane)
         self.copy.bind((self.loop.counters[-1], *self.loop.carried), [counter, *values])
         yields = self.copy.inline(self.loop.body)
         self.build.at = self.loop.at
         return yields
 
     def _masked(self, base: ir.Value, stop: ir.Value, values: Values) -> Values:
-        build, counter = self.build, self.build.op("add", base, LANE)
+        build, counter = self.build, self.build.op("add", base, self.copy.lane)
         exists = build.op("and", build.op("le", 0, counter), build.op("lt", counter, stop))
         return self.build.if_(exists, lambda: self._iterate(base, values), lambda: values)
 
