@@ -1,6 +1,6 @@
 """Checks that need several ranks, which work in a group of each size in turn.
 
-python on_ranks.py FOLDER DEVICES SIZE...
+python on_ranks.py FOLDER DEVICES {some,all} SIZE...
 """
 
 import functools
@@ -21,11 +21,11 @@ TORUS = sides("periodic", "periodic")
 WIND = {"boundary_left": "inflow", "inflow_left": (2, 3, 0.5, 1), "boundary_right": "outflow"}
 CASES = {
     "torus": {"nx": 23, "ny": 19, **TORUS},
-    "tiny torus": {"nx": 6, "ny": 4, **TORUS},
     "tiny box": {"nx": 4, "ny": 7},
+    "long rows": {"nx": 3200, "ny": 3, **sides("periodic", "wall")},
+    "tiny torus": {"nx": 6, "ny": 4, **TORUS},
     "one row": {"nx": 13, "ny": 1, **TORUS},
     "one column": {"nx": 1, "ny": 12, **sides("wall", "outflow")},
-    "long rows": {"nx": 3200, "ny": 3, **sides("periodic", "wall")},
     "wind": {"nx": 14, "ny": 17, "gravity_y": -0.3, **WIND, **HLLC},
 }
 
@@ -51,19 +51,18 @@ def run_case(name, comm):
     return contents(gas)
 
 
-def check_same_bits(comm):
-    ends = [(name, run_case(name, comm)) for name in CASES]
+def check_same_bits(comm, names):
+    ends = [(name, run_case(name, comm)) for name in names]
     for name, end in ends[comm.rank :: comm.size]:
         assert end == run_case(name, alone()), f"{name} on {comm.size} ranks"
 
 
-def check_symmetry(comm):
-    for choices, tolerance in [({}, 1e-13), (HLLC, 0)]:
-        gas = Simulation("sedov", nx=26, ny=22, comm=comm, **sides("wall", "wall"), **choices)
-        gas.advance(steps=100)
-        density = gas.gather()
-        for image in (density[::-1], density[:, ::-1]):
-            assert abs(density - image).max() <= tolerance * density.max()
+def check_symmetry(comm, tolerance, **choices):
+    gas = Simulation("sedov", nx=26, ny=22, comm=comm, **sides("wall", "wall"), **choices)
+    gas.advance(steps=100)
+    density = gas.gather()
+    for image in (density[::-1], density[:, ::-1]):
+        assert abs(density - image).max() <= tolerance * density.max()
 
 
 def check_restart(comm, path):
@@ -124,16 +123,18 @@ def check_no_rank_holds_the_grid(comm, folder):
     tracemalloc.stop()
 
 
-def main(folder, devices, *sizes):
+def main(folder, devices, extent, *sizes):
     world = mpi.world()
     alone()
-    with tg.on(devices):
+    with tg.on(devices, shares=[1] * len(devices.split("+"))):
         for size in map(int, sizes):
             comm = world.Split(int(world.rank < size))
             with mpi.together(world):  # where idle ranks leave the cores to the others
                 if world.rank < size:
-                    check_same_bits(comm)
-                    check_symmetry(comm)
+                    check_same_bits(comm, CASES if extent == "all" else list(CASES)[:3])
+                    check_symmetry(comm, 1e-13)
+                if world.rank < size and extent == "all":
+                    check_symmetry(comm, 0, **HLLC)
                     check_restart(comm, Path(folder, "relay.h5"))
                     check_faults(comm)
         if devices == "cpu":

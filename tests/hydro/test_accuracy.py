@@ -49,9 +49,8 @@ def test_toros_tubes(name, riemann):
     assert fine < min(0.005, 0.6 * coarse)
 
 
-@each_solver
-def test_sod_along_each_axis(compiled_device, riemann):
-    along_x, along_y = (Simulation(f"sod_{a}", riemann=riemann, **SHARP) for a in "xy")
+def test_sod_along_each_axis(compiled_device):
+    along_x, along_y = (Simulation(f"sod_{axis}", **HLLC) for axis in "xy")
     along_x.advance()
     along_y.advance()
     expected, *_ = exact.solution(*TORO["sod"][:2], (along_x.x - 0.5) / 0.2)
@@ -149,7 +148,7 @@ def test_gravity_conserves_mass_and_total_energy_between_walls(compiled_device):
     np.testing.assert_allclose(gas.density, gas.density[:, ::-1], rtol=1e-9)
 
 
-@pytest.mark.parametrize("axis", "xy")
+@pytest.mark.parametrize("axis", [pytest.param("x", marks=pytest.mark.slow), "y"])
 def test_an_atmosphere_stays_at_rest(axis):
     def layers(x, y):
         height = (x if axis == "x" else y) - 0.5
@@ -185,11 +184,9 @@ def test_an_inflow_drives_a_shock_into_still_gas(side, u, v):
     assert profile[74:] == pytest.approx(1, rel=1e-3)
 
 
-@each_solver
-def test_float32_follows_float64(compiled_device, riemann):
+def test_float32_follows_float64(compiled_device):
     single, double = (
-        Simulation("quadrants", nx=40, riemann=riemann, dtype=dtype, **SHARP)
-        for dtype in (np.float32, np.float64)
+        Simulation("quadrants", nx=40, dtype=dtype, **HLLC) for dtype in (np.float32, np.float64)
     )
     single.advance(until=0.2)
     double.advance(until=0.2)

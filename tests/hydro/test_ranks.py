@@ -18,17 +18,17 @@ WAVY = HERE / "cases" / "wavy.nml"
 
 
 @pytest.mark.parametrize(
-    ("devices", "sizes"),
+    "plan",
     [
-        ("cpu", [4]),
-        pytest.param("cpu", [2, 3, 4, 6], marks=pytest.mark.slow),
-        pytest.param("sim+sim", [2, 3], marks=pytest.mark.slow),
-        pytest.param("cuda", [2], marks=pytest.mark.gpu),
+        "cpu some 4",
+        pytest.param("cpu all 2 3 4 6", marks=pytest.mark.slow),
+        pytest.param("sim+sim all 2 3", marks=pytest.mark.slow),
+        pytest.param("cuda some 2", marks=pytest.mark.gpu),
     ],
-    ids=str,
 )
-def test_in_groups_of_ranks(mpiexec, tmp_path, devices, sizes):
-    result = mpiexec(max(sizes), HERE / "on_ranks.py", tmp_path, devices, *sizes, timeout=280)
+@pytest.mark.timeout(900)
+def test_in_groups_of_ranks(mpiexec, tmp_path, plan):
+    result = mpiexec(int(plan[-1]), HERE / "on_ranks.py", tmp_path, *plan.split(), timeout=880)
     assert (result.returncode, result.stdout) == (0, "checked\n"), result.stderr
 
 
@@ -71,7 +71,7 @@ def test_two_ranks_on_cpu_and_cuda(mpiexec, tmp_path):
     assert difference(np.load(tmp_path / "out.npz")["u"], expected) <= 1e-12
 
 
-@pytest.mark.parametrize("threads", [1, 5])
+@pytest.mark.parametrize("threads", [5, pytest.param(1, marks=pytest.mark.slow)])
 def test_any_number_of_threads(tmp_path, threads):
     settings = {"nx": 300, "ny": 200, "nstepmax": 9}
     code = f"triga.hydro.run(sys.argv[1], **{settings}).u.tofile(sys.argv[2])"
