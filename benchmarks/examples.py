@@ -2,8 +2,8 @@
 
     python benchmarks/examples.py [NAME ...]
 
-Triga's kernels are those of `examples`, as they stand. Numba's are written out in scalars, since its
-small arrays are slow. Neither side uses fast math.
+Triga's kernels are those of `examples`, as they stand. Numba's are written out in scalars, since
+its small arrays are slow. Neither side uses fast math.
 """
 
 import argparse

@@ -64,7 +64,7 @@ class Solver:
             *(Rate(name, rates[name], getattr(problem.rates, name)) for name in MODELS)
         )
 
-        self._shape = shape = system.count + 2, *bins
+        shape = system.count + 2, *bins
         self._medium = Medium(
             *(tg.zeros(shape[:3]) for _ in range(3)),
             *(tg.zeros((*shape[:3], grid.groups)) for _ in range(3)),
