@@ -63,7 +63,8 @@ def making_arrays():
 
 @pytest.mark.parametrize("count", [8000, pytest.param(1_000_000, marks=slow)])
 def test_launches(compiled_device, count):
-    assert_flat(launching(), count // 2)
+    is_slow = compiled_device.startswith("opencl")  # PoCL takes half a millisecond a launch
+    assert_flat(launching(), count // (8 if is_slow else 2))
 
 
 @slow

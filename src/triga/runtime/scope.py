@@ -77,7 +77,9 @@ class Scope:
     def alone(self, node: Node) -> Scope:
         """The same settings, for one of the devices."""
         if node not in self._alone:
-            self._alone[node] = dataclasses.replace(self, nodes=(node,), shares=None, balances={})
+            scope = dataclasses.replace(self, nodes=(node,), shares=None, balances={})
+            scope.owners = self.owners  # the policies still ask whose each tile is
+            self._alone[node] = scope
         return self._alone[node]
 
     def owner(self, tile: tuple[int, ...] | None, among: Sequence[Node] = ()) -> Node:

@@ -44,7 +44,7 @@ class Survey:
     variant: Variant
     extents: Mapping[ir.Location, Extent]
     inputs: Mapping[ir.Value, int]
-    work: int  # roughly the operations, leaving aside loops whose length only the device knows
+    work: int  # roughly the operations, leaving aside loops that may be of any length
     is_independent: bool  # whether it was proved that no iteration reads what another writes
 
 
@@ -87,7 +87,8 @@ class Surveyor:
             tuple(map(_alignment, layouts, strides)),
         )
         extents = {region.at: extent for region, extent in walk.extents.items()}
-        work = sum(math.prod(e.counts) * e.work for e in extents.values() if e.is_exact)
+        bounded = (e for e in extents.values() if e.is_exact or math.prod(e.counts) < 2**31 - 1)
+        work = sum(math.prod(extent.counts) * extent.work for extent in bounded)
         if len(self._walks) >= _WALKS_KEPT:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one

@@ -99,7 +99,7 @@ class _Arranger:
         self.arrays = list(arrays)
         self.extras: list[Extra] = []
         self.axes: dict[int, int] = {}
-        self.shares = 0  # of the reductions, that the last loop left
+        self.partials = 0  # how many pieces the last loop had, each with its part of the sums
         # This also refuses, as one device would, arguments whose overlap makes a dependence.
         self.aliased = plan.survey(layouts_at_rest(arrays)).variant.aliased
 
@@ -142,13 +142,13 @@ class _Arranger:
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
         for phase in division.phases:
-            whole, place = self._plan(phase.whole, Place(total=self.shares))
+            whole, place = self._plan(phase.whole, Place(total=self.partials))
             if not (any(whole.writes) or whole.has_checks or phase.returns):
                 continue
             step = self._by_owner(phase, whole) or self._by_counter(phase, whole)
             step = step or self._in_one_place(phase, whole, place)
             if phase.region:
-                self.shares = sum(piece.place is not None for piece in step.pieces)
+                self.partials = sum(piece.place is not None for piece in step.pieces)
             yield step._replace(story=f"line {phase.line}: {step.story}")
 
     def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Step:
@@ -180,7 +180,7 @@ class _Arranger:
         def make(first: int, stop: int, piece: int) -> tuple[Plan, Place]:
             # An index that is out of range must have an owner too, to raise its error.
             ends = first or -_ENDLESS - 1, _ENDLESS if stop == track.count else stop
-            return self._plan(spec, Place(*ends, piece, self.shares))
+            return self._plan(spec, Place(*ends, piece, self.partials))
 
         touches = self._toucher(make)
         spans = self.cut.follow(track, array._storage.view.shape[axis_of(array._storage)])
@@ -192,10 +192,8 @@ class _Arranger:
         return Step(self._pieces(phase, spans, make, ()), story)
 
     def _by_counter(self, phase: Phase, whole: Plan) -> Step | None:
-        if (
-            phase.region is None
-            or (extent := whole.first_survey.extents.get(phase.region.at)) is None
-        ):
+        extent = whole.first_survey.extents.get(phase.region.at) if phase.region else None
+        if extent is None:
             return None
         operands = self._operands(whole)[: self.given]
         heaviest = max(map(touched_bytes, operands), default=0)
@@ -292,11 +290,8 @@ class _Arranger:
         for mine, theirs in itertools.permutations(map(self._operands, plans), 2):
             for number, operand in enumerate(mine):
                 rivals = (other for other in theirs if other.storage is operand.storage)
-                if (
-                    operand.writes
-                    and number not in shared
-                    and any(map(operand.conflicts_with, rivals))
-                ):
+                is_exposed = operand.writes and number not in shared
+                if is_exposed and any(map(operand.conflicts_with, rivals)):
                     return plans[0].compiled.spec.array_names[number]
         return None
 
@@ -327,10 +322,8 @@ class _Arranger:
             plan, place = make(first, stop, number)
             pieces.append(Piece(node, plan, arrays[node], place))
         # The host goes last, as it may run its piece on the calling thread.
-        cores = len(used)
-        return (
-            sorted(pieces[:cores], key=lambda piece: piece.node.is_host) + pieces[cores:] + merges
-        )
+        pieces[: len(used)] = sorted(pieces[: len(used)], key=lambda piece: piece.node.is_host)
+        return pieces + merges
 
     def _plan(self, spec: Specialisation, place: Place, groups: Any = None) -> tuple[Plan, Place]:
         scalars, groups = (*self.scalars, *place), groups or self.plan.groups
