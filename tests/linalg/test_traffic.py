@@ -112,5 +112,5 @@ def test_the_way_of_one_gpu_rehearsed(monkeypatch, kind, overwrite):
     with tg.on("sim"), tg.trace() as t:
         factor = linalg.cholesky(kind(a), 16, overwrite)
     assert_cholesky(a, factor)
-    assert sum(task.name == "trsm" for task in t.tasks) == 6
+    assert sum(task.name == "factor_column" for task in t.tasks) == 7
     assert sum(copy.target != "cpu" for copy in t.transfers) == 7  # a column at a time

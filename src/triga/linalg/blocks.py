@@ -65,20 +65,15 @@ def bordered(A: tg.Tiled, info: tg.Tiled) -> Iterator[tg.Tiled]:
 def by_whole_columns(A: tg.Tiled, info: tg.Tiled) -> Iterator[tg.Tiled]:
     """Right-looking Cholesky with a task for each column, for one GPU that holds the matrix.
 
-    A GPU solves a tall triangular system in little more time than a square one.
+    A GPU solves a tall triangular system in little more time than a square one, and with so few
+    tasks it never waits for the host.
     """
-    n = len(A)
-    for k in range(n):
-        A[k:, k].array.prefetch()  # in one piece, in which its tiles are then found
-    for k in range(n):
-        tasks.potrf(A[k, k], info[k])
-        if k + 1 < n:
-            tasks.trsm(A[k + 1 :, k], A[k, k])
+    columns = [A[k:, k].array for k in range(len(A))]
+    for k, panel in enumerate(columns):
+        tasks.factor_column(panel, info[k])
         yield A[k:, k]
-        for j in range(k + 1, n):
-            tasks.herk(A[j, j], A[j, k])
-            if j + 1 < n:
-                tasks.gemm(A[j + 1 :, j], A[j + 1 :, k], A[j, k])
+        for j in range(k + 1, len(A)):
+            (tasks.update_next_column if j == k + 1 else tasks.update_column)(columns[j], panel)
 
 
 def lu(columns: tg.Tiled, swaps: tg.Tiled) -> None:

@@ -62,6 +62,28 @@ def gemm(c: tg.InOut, a: tg.In, b: tg.In) -> None:
     routines(c).gemm(c, a, b.T, -1.0, conjugate_b=True)
 
 
+# The same for a whole column of tiles, from its diagonal down.
+
+
+@everywhere(priority=2)
+def factor_column(column: tg.InOut, info: tg.InOut) -> None:
+    width = column.shape[1]
+    potrf.py_func(column[:width], info)
+    if len(column) > width:
+        trsm.py_func(column[width:], column[:width])
+
+
+@everywhere()
+def update_column(column: tg.InOut, panel: tg.In) -> None:
+    beside, width = panel[len(panel) - len(column) :], column.shape[1]
+    herk.py_func(column[:width], beside[:width])
+    if len(column) > width:
+        gemm.py_func(column[width:], beside[width:], beside[:width])
+
+
+update_next_column = everywhere(priority=1)(update_column.py_func)
+
+
 # LU's three.
 
 
