@@ -4,11 +4,13 @@
     python benchmarks/algorithms.py --devices cuda         # beside CuPy
     python benchmarks/algorithms.py sort matmul --shrink 4
 
-The two take turns, and the median is given. On a GPU the data is there already, and a turn is five
-calls and then one wait. Neither CuPy nor the `primesieve` command is a dependency of Triga.
+The two take turns, and the median is given. On a GPU the data is there already, and a turn queues
+calls for about 40 ms before it waits; the last column there is for one call and its wait. Neither
+CuPy nor the `primesieve` command is a dependency of Triga.
 """
 
 import argparse
+import math
 import shutil
 import statistics
 import subprocess
@@ -21,6 +23,8 @@ import numpy as np
 
 import triga as tg
 from triga import algorithms
+
+TURN_SECONDS = 0.04
 
 
 class Contest(NamedTuple):
@@ -116,7 +120,7 @@ SUITES = {
 }
 
 
-def seconds(function, operands, calls, wait):
+def seconds(function, operands, wait, calls):
     start = time.perf_counter()
     for _ in range(calls):
         function(*operands)
@@ -131,25 +135,33 @@ def agree(xp, ours, theirs, tolerance):
     return bool(xp.all(xp.asarray(ours == theirs)))
 
 
+def medians(sides, calls, rounds):
+    turns = [
+        [seconds(*side, n) for side, n in zip(sides, calls, strict=True)] for _ in range(rounds)
+    ]
+    return [statistics.median(each) for each in zip(*turns, strict=True)]
+
+
 def run(contest, xp, rounds):
     on_gpu = xp is not np
     operands = [tg.array(a) if on_gpu and np.ndim(a) else a for a in contest.operands]
-    sides = [(contest.ours, operands, 5 if on_gpu else 1, tg.wait)]
-    answer = contest.ours(*operands)
+    sides, answer = [(contest.ours, operands, tg.wait)], contest.ours(*operands)
     if contest.theirs:
         if not agree(xp, answer, contest.theirs(*contest.operands), contest.tolerance):
             raise SystemExit(f"{contest.label}: the answers differ")
         wait = xp.cuda.runtime.deviceSynchronize if on_gpu else tuple
-        sides.append((contest.theirs, contest.operands, sides[0][2], wait))
+        sides.append((contest.theirs, contest.operands, wait))
     del answer
-    turns = [[seconds(*side) for side in sides] for _ in range(rounds)]
-    times = [statistics.median(each) for each in zip(*turns, strict=True)]
+    times = alone = medians(sides, [1] * len(sides), rounds)
+    if on_gpu:
+        times = medians(sides, [math.ceil(TURN_SECONDS / t) for t in alone], rounds)
     cells = [
         f"{1e3 * t:9.3f} ms" + f" {contest.work / t:9,.2f} {contest.unit}/s" * bool(contest.work)
         for t in times
     ]
-    verdict = f"{cells[1]:31} {times[1] / times[0]:6.2f}" if contest.theirs else "   absent"
-    print(f"{contest.label:44} {cells[0]:31} {verdict}", flush=True)
+    verdict = f"{cells[1]:31} {times[1] / times[0]:8.2f}" if contest.theirs else "   absent"
+    singly = f"   {' and '.join(f'{1e3 * t:.2f}' for t in alone)} ms" * on_gpu
+    print(f"{contest.label:44} {cells[0]:31} {verdict}{singly}", flush=True)
 
 
 def main():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.algorithms.support import LENGTHS, any_bits, assert_identical, dtypes
-from triga.algorithms import argsort, radix_buckets, sort
+from triga.algorithms import argsort, radix_buckets, radix_tiles, sort
 
 
 def orders(length, dtype):
@@ -47,6 +47,12 @@ def test_keys_that_crowd_together(device):
         assert_identical(sort(keys.astype(np.int32)), np.sort(keys).astype(np.int32))
         floats = keys.astype(np.int32).view(np.float32)
         assert_identical(argsort(floats), np.argsort(floats, kind="stable"))
+
+
+def test_more_pieces_than_one_turn_of_their_scan(as_a_gpu, monkeypatch):
+    monkeypatch.setattr(radix_tiles, "PIECES_PER_UNIT", 4096)
+    keys = any_bits(1_700_021, "u1")
+    assert_identical(argsort(keys), np.argsort(keys, kind="stable"))
 
 
 def test_long_keys_that_differ_only_at_their_ends(device):

@@ -22,11 +22,11 @@ def sort_into(target: Items, source: Items, device: Hardware) -> None:
     levels = (length - 1).bit_length()
     grid = ceil_div(length, TILE), device.group_size
     merge_in_tiles[grid](target, 0, TILE_BITS)
-    # Numbers in an array, unlike plain ones, need no launch planned for each of their values.
-    numbers = tg.array(np.arange(levels))
+    position = tg.full(2, TILE_BITS)  # kept on the device, so that the launches are all repeats
     for level in range(TILE_BITS, levels):
-        for step in range(level, TILE_BITS - 1, -1):
-            merge_across_tiles[grid](target, numbers[level], numbers[step])
+        for _ in range(TILE_BITS, level + 1):
+            merge_across_tiles[grid](target, position)
+            advance(position)
         merge_in_tiles[grid](target, TILE_BITS, TILE_BITS + 1)
 
 
@@ -46,10 +46,17 @@ def order_pair(items: Items, pair: int, level: int, step: int) -> None:
 
 
 @tg.kernel(checked=False)
-def merge_across_tiles(items: Items, level: Data, step: Data) -> None:
+def merge_across_tiles(items: Items, position: Data) -> None:
     """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
     for k in range(tg.local_id(0), TILE, tg.local_size(0)):
-        order_pair(items, tg.group_id(0) * TILE + k, int(level[()]), int(step[()]))
+        order_pair(items, tg.group_id(0) * TILE + k, position[0], position[1])
+
+
+@tg.kernel
+def advance(position: Data) -> None:
+    """To the next level and step that reach across tiles."""
+    level, step = position[0], position[1]
+    position[0], position[1] = (level, step - 1) if step > TILE_BITS else (level + 1, level + 1)
 
 
 @tg.kernel(checked=False)

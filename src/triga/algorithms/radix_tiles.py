@@ -15,13 +15,13 @@ from triga.algorithms.counting import visit_piece
 from triga.algorithms.hardware import WIDEST_LOAD, Hardware
 from triga.algorithms.keys import Items, last_key, ordinal, ordinal_type, spare_like
 from triga.algorithms.operands import Data
-from triga.algorithms.prefixes import scan_into
 
 RADIX = 256  # also the size of a group, in which each item looks after one digit
 LANES = 32
 SUBGROUPS = RADIX // LANES
-LONGEST_RUN = {4: 20, 8: 12}  # keys that an item has registers for, by the size of their ordinals
-PIECES_PER_UNIT = 64
+LONGEST_RUN = {4: 32, 8: 18}  # keys that an item has registers for, by the size of their ordinals
+PIECES_PER_UNIT = 128  # short pieces keep the groups that run together writing close together
+COUNTS_PER_ITEM = 8
 _TABLE_BYTES = RADIX * (4 * SUBGROUPS + 8) + 2048
 
 
@@ -34,14 +34,14 @@ def sort_into(target: Items, source: Items, device: Hardware) -> None:
     room = (device.local_bytes - _TABLE_BYTES) // (passes + 2 * (source.origins is not None))
     run = min(room // RADIX, LONGEST_RUN[max(passes, 4)])
     groups, tiles = device.pieces(length, RADIX * run, PIECES_PER_UNIT)
-    counts, starts = tg.empty((RADIX, groups), np.uint32), tg.empty((RADIX, groups), np.int64)
+    counts, totals = tg.empty((RADIX, groups), np.int64), tg.empty(RADIX, np.int64)
     width, spare = WIDEST_LOAD // passes, spare_like(source, length)
     for done in range(passes):
         moved = target if (passes - done) % 2 else spare
         byte = tg.full((), done)  # as an array, so that one plan serves the launches of every pass
         count_digits[groups, RADIX](counts, source.keys, byte, tiles * run * RADIX // width, width)
-        scan_into(starts.reshape(-1), counts.reshape(-1), True, device)
-        move_tiles[groups, RADIX](moved, source, starts, byte, tiles, run)
+        scan_counts[RADIX, RADIX](counts, totals)
+        move_tiles[groups, RADIX](moved, source, (counts, totals), byte, tiles, run)
         source = moved
 
 
@@ -58,6 +58,22 @@ def count_digits(counts: Data, keys: Data, byte: Data, rows: int, width: tg.Cons
     visit_piece(keys, rows, width, lambda key, _: tg.atomic.add(own, digit(key), 1))
     tg.barrier()
     counts[t, tg.group_id(0)] = own[t]
+
+
+@tg.kernel(checked=False)
+def scan_counts(counts: Data, totals: Data) -> None:
+    """Each count of a digit becomes the sum of those before it, in earlier pieces."""
+    t, row, total = tg.local_id(0), counts[tg.group_id(0)], np.int64(0)
+    for start in range(0, len(row), RADIX * COUNTS_PER_ITEM):
+        first = start + t * COUNTS_PER_ITEM
+        own = [row[first + k] if first + k < len(row) else 0 for k in range(COUNTS_PER_ITEM)]
+        end = total + tg.group.scan(sum(own))
+        for k in range(COUNTS_PER_ITEM):
+            if first + k < len(row):
+                row[first + k] = end - sum(own[k:])
+        total = tg.group.broadcast(end, RADIX - 1)
+    if t == 0:
+        totals[tg.group_id(0)] = total
 
 
 def claim_place(places: Data, digit: np.uint8) -> Any:
@@ -80,16 +96,22 @@ def read_tile(keys: Data, start: int, first: int, run: int) -> list[Any]:
     return [keys[at + k * LANES] if at + k * LANES < len(keys) else last for k in range(run)]
 
 
-@tg.kernel(checked=False, max_registers=80)
+@tg.kernel(checked=False, max_registers=128)
 def move_tiles(
-    target: Items, source: Items, starts: Data, byte: Data, tiles: int, run: tg.Const[int]
+    target: Items,
+    source: Items,
+    sums: tuple[Data, Data],
+    byte: Data,
+    tiles: int,
+    run: tg.Const[int],
 ) -> None:
     t, length, tile = tg.local_id(0), len(source.keys), RADIX * run
     places = tg.local_array((SUBGROUPS, RADIX), np.uint32)  # at first, counts
     offsets = tg.local_array(RADIX, np.int64)  # from a place in the sorted tile to one in `target`
     ordered = tg.local_array(tile, source.keys.dtype)
     came_from = tg.local_array(tile, np.uint16)
-    subgroup, written = t // LANES, starts[t, tg.group_id(0)]
+    subgroup, (in_earlier_pieces, totals) = t // LANES, sums
+    written = tg.group.scan(totals[t]) - totals[t] + in_earlier_pieces[t, tg.group_id(0)]
     first = subgroup * LANES * run + t % LANES
     piece, digit = tg.group_id(0) * tiles * tile, digit_at(byte, source.keys)
 
