@@ -56,6 +56,7 @@ class VectorEmitter(Emitter):
         self._rows: list[tuple[int, ir.Value]] | None = None
         self._records: dict[ir.Statement, Record] = {}
         self._ahead: dict[ir.Statement, str] = {}  # a pointer for each record's first access
+        self._only_reads = False  # whether that loop writes nothing
         self._partners: dict[ir.Statement, ir.Store] = {}
         self._write_only: set[int] = set()
         if ir.input_("streaming") in ir.uses(block):
@@ -229,12 +230,13 @@ class VectorEmitter(Emitter):
                 super().statement(s)
 
     def loop(self, loop: ir.Loop) -> None:
-        outer = self._rows
+        outer = self._rows, self._only_reads
+        self._only_reads = not any(ir.find(loop.body, ir.Store, ir.Atomic))
         self._rows = [] if loop.span and known(loop.span.step) == self.lanes else None
         if self._rows is not None:
             self._records |= find_records(loop, self.stride)
         super().loop(loop)
-        self._rows = outer
+        self._rows, self._only_reads = outer
 
     def _may_stream(self, access: ir.Access) -> bool:
         return self._rows is not None and access.buffer.number in self._write_only
@@ -253,7 +255,8 @@ class VectorEmitter(Emitter):
         if all(constant_difference(index, other) is None for other in rows):
             self._rows.append((buffer.number, index))
             ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
-            self.line(f"__builtin_prefetch({self.unit.buffer_name(buffer)} + ({ahead}));")
+            ask = self.use("prefetch_for_reduction") if self._only_reads else "__builtin_prefetch"
+            self.line(f"{ask}({self.unit.buffer_name(buffer)} + ({ahead}));")
 
     def _prefetch_next(self, record: Record, access: ir.Access) -> None:
         """Each turn asks for as much of the next record as it takes of this one."""

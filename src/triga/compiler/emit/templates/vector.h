@@ -12,6 +12,14 @@ VECTOR(u8); VECTOR(u16); VECTOR(u32); VECTOR(u64); VECTOR(f64);
 #define __has_builtin(name) 0
 #endif
 
+// @ prefetch_for_reduction
+// Zen's own prefetcher keeps up with a loop that only reads, and asking costs it a tenth.
+INLINE void $NAME(const void *address) {
+#ifndef __SSE4A__
+    __builtin_prefetch(address);
+#endif
+}
+
 // @ masks
 // All bits are set in the lanes that are on.
 typedef ${T}v mask;
