@@ -21,7 +21,8 @@ class Rehearsal:
 
     def __init__(self, count=2, work=GIGA // 10, nbytes=GIGA // 100, cap=None):
         self.nodes = nodes.resolve("+".join(["sim"] * count))
-        self.plan = SimpleNamespace(compiled="kernel", work=work, nbytes=nbytes, on_arrays=True)
+        self.plan = SimpleNamespace(compiled="kernel", work=work, nbytes=nbytes, numpy_bytes=0)
+        self.plan.on_numpy = False
         self.balance = Balance(Scope(self.nodes, cap=cap), self.plan)
 
     def run(self, launches, speeds, traffic=0):
@@ -55,7 +56,7 @@ def test_shares_come_to_match_the_speeds_in_one_move():
 def test_the_cut_moves_only_once_staying_has_cost_as_much_as_the_copy():
     # At 50:50 a launch takes 50 ms where 40 would do, and moving a tenth of 20 GB takes 0.2 s.
     history = Rehearsal(nbytes=20 * GIGA).run(100, [GIGA, 1.5 * GIGA])
-    assert 23 <= history.index((0.4, 0.6)) <= 23 + 16
+    assert 23 <= history.index((0.4, 0.6)) <= 23 + 4 + 16
 
 
 def test_noise_does_not_move_the_cut():
@@ -99,6 +100,45 @@ def test_a_dropped_device_has_another_trial_in_time():
 def test_a_fast_device_takes_no_more_than_it_can_hold():
     history = Rehearsal(nbytes=10 * GIGA, cap=7 * GIGA).run(500, [GIGA, 9 * GIGA])
     assert history[-1] == (0.37, 0.63)
+
+
+def test_short_launches_among_long_ones_do_not_get_a_device_dropped():
+    rehearsal, history = Rehearsal(), []
+    for _ in range(50):
+        for name, work, launches in ("sweep", GIGA // 10, 1), ("edge", 1000, 20):
+            rehearsal.plan.compiled, rehearsal.plan.work = name, work
+            history += rehearsal.run(launches, [GIGA, 1.5 * GIGA])
+    assert distinct(history) == [(0.5, 0.5), (0.4, 0.6)]
+
+
+def test_slow_first_launches_do_not_get_a_device_dropped():
+    rehearsal = Rehearsal()
+    history = rehearsal.run(3, [GIGA, GIGA / 100], traffic=100 * GIGA)
+    assert distinct(history + rehearsal.run(200, [GIGA, GIGA])) == [(0.5, 0.5)]
+
+
+@pytest.fixture
+def large_gpu(monkeypatch):
+    """A `sim` that describes itself as one."""
+    backend = nodes.resolve("sim:33")[0].backend
+    facts = backend.facts._replace(name="GPU", is_gpu=True, compute_units=1024)
+    monkeypatch.setattr(backend, "facts", facts)
+    return backend.spec
+
+
+def test_beside_a_large_gpu_the_cpu_starts_with_nothing(large_gpu):
+    u = field(64, 8)
+    with tg.on(f"cpu+{large_gpu}"), tg.trace() as t:
+        a, b = tg.zeros(u.shape), tg.zeros(u.shape)
+        jacobi(a, u)
+        sweeps(jacobi, a, b, 20)
+    assert devices_of(t) == {large_gpu}
+
+
+def test_unless_all_the_arrays_are_numpy_s(large_gpu):
+    with tg.on(f"cpu+{large_gpu}"), tg.trace() as t:
+        jacobi(field(64, 8), field(64, 8))
+    assert "cpu" in devices_of(t)
 
 
 @pytest.mark.parametrize("is_recorded", [False, True])

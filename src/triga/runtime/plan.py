@@ -132,11 +132,12 @@ class Plan:
         self.writes = [boxes.simplify(written) for written in survey.writes]
         self.work = survey.work
         self.has_checks = bool(survey.variant.checks)
-        self.nbytes = sum(
-            boxes.volume(boxes.hull(read + written)) * array.dtype.itemsize
-            for array, read, written in zip(arrays, self.reads, self.writes, strict=True)
-            if read or written
-        )
+        self.nbytes = self.numpy_bytes = 0  # that it touches, and of those in NumPy's arrays
+        for array, read, written in zip(arrays, self.reads, self.writes, strict=True):
+            if read or written:
+                nbytes = boxes.volume(boxes.hull(read + written)) * array.dtype.itemsize
+                self.nbytes += nbytes
+                self.numpy_bytes += nbytes * (type(array) is np.ndarray)
         self.direct = Direct(self, arrays) if self.on_numpy and all(map(is_tidy, arrays)) else None
 
     def check_writes(self, arrays: Sequence[Any]) -> None:

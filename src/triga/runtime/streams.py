@@ -27,7 +27,8 @@ from triga.runtime import graph
 from triga.runtime.graph import Failure, Lane, Op, repeats
 from triga.runtime.lanes import Pool
 
-_POLL_SECONDS = 200e-6
+# Being woken takes two threads and a third of a millisecond. Only beside a GPU is a core to spare.
+_POLL_SECONDS, _GPU_POLL_SECONDS = 200e-6, 2e-3
 _BULK = 64
 
 
@@ -70,10 +71,13 @@ class Streams(Lane):
         op.queue.wanted.put(op)
 
     def poll(self, op: Op) -> None:
-        deadline = time.perf_counter() + _POLL_SECONDS
-        while (event := op.event) and time.perf_counter() < deadline:
+        start = time.perf_counter()
+        patience = _GPU_POLL_SECONDS if self._backend.facts.is_gpu else _POLL_SECONDS
+        while (event := op.event) and (waited := time.perf_counter() - start) < patience:
             if event.is_done():
                 self._retire_through(op, event)
+            elif waited > _POLL_SECONDS:
+                time.sleep(0)  # other threads may need the GIL
 
     def now(self) -> Event:
         """A timed event that has only just passed."""

@@ -12,7 +12,7 @@ import functools
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from triga.runtime import graph
@@ -37,9 +37,10 @@ _CORE_RATE, _MULTIPROCESSOR_RATE = 1e10, 3e10  # operations a second, until they
 _LEAST_GAIN = 0.05  # of the time, for a device to be worth having
 _TOLERATED_LOSS = 0.03  # which timings cannot tell from noise
 _HEAVY_SECONDS = 200e-6
-_SAMPLES = 3  # kept for each rate, and taken in a row after each move
+_SAMPLES = 4  # kept for each rate, and taken in a row after each move
 _SPLIT_PERIOD, _ALONE_PERIOD = 16, 256  # launches from one timing to the next
 _LEAD = 8  # launches by which the program may get ahead of a heavy one that is being timed
+_HISTORY = 64  # launches, after which the older half is forgotten unless time is being lost
 _MEMORY_SECONDS = 60.0  # after this, an idle device may have another trial
 
 
@@ -52,21 +53,38 @@ class Timing(NamedTuple):
 
 
 class _Usage:
-    """One kernel's speeds, and its launches since the last review."""
+    """One kernel's speeds, and its recent launches."""
 
-    def __init__(self, plan: Plan | None) -> None:
+    def __init__(self) -> None:
         self.rates: dict[Node, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
-        # Seconds. The least counts, as the first launches also bring the slabs themselves.
-        self.overheads = deque([0.0], maxlen=_SAMPLES)
-        self.work = self.launches = 0
-        self.nbytes, self.is_resident = (plan.nbytes, plan.on_arrays) if plan else (0, True)
+        # Seconds. The least counts, as the first launches also plan, and bring whole slabs.
+        self.overheads = deque([0.0], maxlen=_SAMPLES + 2)
+        self.work = self.launches = self.numpy_bytes = 0
+        self.nbytes = 0  # of one launch
         self.owed = _SAMPLES  # timings still to take
         self.since_timed = 0
 
+    def add(self, plan: Plan, times: int) -> None:
+        self.work += plan.work * times
+        self.numpy_bytes += plan.numpy_bytes * times
+        self.launches += times
+        self.since_timed += times
+        self.nbytes = plan.nbytes
+
+    def halve(self) -> None:
+        kept = self.launches // 2 / self.launches
+        self.work, self.numpy_bytes = int(self.work * kept), int(self.numpy_bytes * kept)
+        self.launches //= 2
+
+    def forget_all_but(self, working: Collection[Node]) -> None:
+        self.overheads.append(0.0)
+        for idle in self.rates.keys() - working:
+            self.rates[idle].clear()
+
     def rate(self, node: Node) -> float:
-        """The best recent one, since a first launch is slow and noise only ever slows."""
+        """The best recent one, since first launches are slow and noise only ever slows."""
         for other in (node, *self.rates):
-            if len(self.rates.get(other, ())) > 1 and are_alike((node, other)):
+            if len(self.rates.get(other, ())) == _SAMPLES and are_alike((node, other)):
                 return max(self.rates[other])
         facts = node.backend.facts
         return facts.compute_units * (_MULTIPROCESSOR_RATE if facts.is_gpu else _CORE_RATE)
@@ -82,13 +100,16 @@ class Balance:
         self._pending: deque[tuple[float, _Usage, Timing]] = deque()  # each with its deadline
         self._reviewing = threading.Lock()
         self._launches = self._next_review = 0
-        self._regret = self._age = 0.0
+        self._age = 0.0  # seconds of work under this cut
         self.cut = Cut((), ())
         if self.is_fixed:
             self._adopt(dict(zip(scope.nodes, scope.shares or [1.0], strict=True)))
         else:
-            first = _Usage(plan)
-            first.launches, first.work = 1, plan.work if plan else 1
+            first = _Usage()
+            if plan is not None:
+                first.add(plan, 1)
+                # A first launch that fills arrays from NumPy's says nothing of those to come.
+                first.numpy_bytes *= plan.on_numpy
             self._adopt(_Model(scope.nodes, scope.cap, [first], piece_seconds=0).best())
 
     def count(self, plan: Plan, times: int = 1) -> None:
@@ -96,14 +117,10 @@ class Balance:
         if self.is_fixed:
             return
         usage = self._usage.get(plan.compiled) or self._meet(plan)
-        usage.work += plan.work * times
-        usage.launches += times
-        usage.since_timed += times
-        usage.nbytes, usage.is_resident = plan.nbytes, plan.on_arrays
+        usage.add(plan, times)
         self._launches += times
-        if (self._pending or self._launches >= self._next_review) and self._reviewing.acquire(
-            False
-        ):
+        is_due = self._pending or self._launches >= self._next_review
+        if is_due and self._reviewing.acquire(blocking=False):
             try:
                 if self._collect() or self._launches >= self._next_review:
                     self._review()
@@ -132,7 +149,7 @@ class Balance:
     def _meet(self, plan: Plan) -> _Usage:
         from triga.runtime.plan import keep
 
-        return keep(self._usage, plan.compiled, _Usage(plan))
+        return keep(self._usage, plan.compiled, _Usage())
 
     def _is_heavy(self, plan: Plan, usage: _Usage) -> bool:
         return plan.work >= _HEAVY_SECONDS * usage.rate(self.cut.lead)
@@ -142,7 +159,7 @@ class Balance:
         self.cut = Cut(nodes, tuple(shares[node] for node in nodes), self.cut.grains)
         self.alone = nodes[0] if len(nodes) == 1 else None
         self._period = _ALONE_PERIOD if self.alone else _SPLIT_PERIOD
-        self._regret = self._age = 0.0
+        self._age = 0.0
         self._pending.clear()
         for usage in list(self._usage.values()):
             usage.owed = _SAMPLES
@@ -178,18 +195,17 @@ class Balance:
         now, best = dict(zip(self.cut.nodes, self.cut.shares, strict=True)), model.best()
         seconds = model.seconds(now)
         loss = seconds - model.seconds(best)
-        self._regret = self._regret + loss if loss > _TOLERATED_LOSS * seconds else 0.0
-        self._age += seconds
-        if self._regret > model.price(now, best):
-            self._adopt(best)
-        elif self._age > _MEMORY_SECONDS:
-            self._age = 0.0
+        if loss > _TOLERATED_LOSS * seconds:
+            if loss > model.price(now, best):
+                self._adopt(best)
+        elif sum(usage.launches for usage in used) >= _HISTORY:
             for usage in used:
-                usage.overheads.append(0.0)
-                for idle in usage.rates.keys() - now.keys():
-                    usage.rates[idle].clear()
-        for usage in used:
-            usage.work = usage.launches = 0
+                usage.halve()
+            self._age += seconds / 2
+            if self._age > _MEMORY_SECONDS:
+                self._age = 0.0
+                for usage in used:
+                    usage.forget_all_but(now)
 
 
 class _Model:
@@ -200,7 +216,7 @@ class _Model:
     ) -> None:
         self._used = used
         # NumPy's arrays cross the bus at every call, unless the host does the work.
-        carrying = sum(u.launches * u.nbytes for u in used if not u.is_resident) / _BUS_RATE
+        carrying = sum(usage.numpy_bytes for usage in used) / _BUS_RATE
         self._alone = {
             node: sum(max(u.work, 1) / u.rate(node) for u in used) + carrying * (not node.is_host)
             for node in nodes

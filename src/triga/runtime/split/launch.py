@@ -65,7 +65,7 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
                 loan.settle(ordinary.operands_of(plan, arrays))
         raise
     if is_timed:
-        traffic = (coherence.traffic.nbytes - moved) * plan.on_arrays
+        traffic = max(coherence.traffic.nbytes - moved - plan.numpy_bytes, 0)
         balance.note(known, Timing(pieces.ops, traffic, planning))
     try:
         if loan is not None:
