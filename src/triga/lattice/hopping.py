@@ -8,6 +8,7 @@ numbers: one vector on a CPU, and one transaction on a GPU. A neighbour in space
 in another line, which a table names. A neighbour in time is in the same line.
 """
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,7 +22,6 @@ Spinor: TypeAlias = tuple[Half, Half]
 
 AHEAD, BEHIND = 0, 1
 UPPER, LOWER = 0, 1
-SPINOR = 2, 2, 3  # halves, spins and colours
 
 
 class Layout(NamedTuple):
@@ -42,57 +42,61 @@ class Stencil(NamedTuple):
     swap: Array  # (): 1 to apply γ₅ H γ₅, by swapping the halves of each spinor
 
 
-def parts(line: Array, shape: tuple[int, ...], layout: Layout) -> Array:
-    """A view of a line as `[*shape, real or imaginary, k]`."""
-    size = 2 * layout.sites
-    for length in shape:
-        size *= length
-    return line[:size].reshape(*shape, 2, layout.sites)
+def site_of(line: Array, k: int, shape: tuple[int, ...], layout: Layout) -> Array:
+    """A view of a line's `k`th site, as `[*shape, real or imaginary]`."""
+    size = math.prod(shape) * 2 * layout.sites
+    return line[:size].reshape(*shape, 2, layout.sites)[..., k]
 
 
-def links_of(line: Array, layout: Layout) -> Array:
-    return parts(line, (4, 2, layout.link_rows, 3), layout)
+def links_at(line: Array, k: int, layout: Layout) -> Array:
+    return site_of(line, k, (4, 2, layout.link_rows, 3), layout)
 
 
-def load(place: Array, k: int) -> Array:
-    return place[..., 0, k] + 1j * place[..., 1, k]
+def spinor_at(line: Array, k: int, swap: int, layout: Layout) -> tuple[Array, Array]:
+    """Views of the upper and lower halves of ψ, or of γ₅ψ if `swap` is 1."""
+    halves = site_of(line, k, (2, 2, 3), layout)
+    return halves[swap], halves[1 - swap]
 
 
-def store(place: Array, k: int, values: Array) -> None:
-    place[..., 0, k], place[..., 1, k] = values.real, values.imag
+def load(place: Array) -> Array:
+    return place[..., 0] + 1j * place[..., 1]
 
 
-def load_link(place: Array, k: int) -> Matrix:
-    rows = load(place, k)
-    return rows if len(rows) == 3 else from_two_rows(rows)
+def store(place: Array, values: Array) -> None:
+    place[..., 0], place[..., 1] = values.real, values.imag
 
 
-def load_spinor(line: Array, k: int, swap: int, layout: Layout) -> Spinor:
-    """Times γ₅, if `swap` is 1."""
-    halves = parts(line, SPINOR, layout)
-    return load(halves[swap], k), load(halves[1 - swap], k)
+def load_link(place: Array) -> Matrix:
+    return load(place) if len(place) == 3 else from_two_rows(load(place))
 
 
-def neighbour(psi: Array, halo: Array, line: int, k: int, swap: int, layout: Layout) -> Spinor:
-    if halo is not None and line >= len(psi):
-        return load_spinor(halo[line - len(psi)], k, swap, layout)
-    return load_spinor(psi[line], k, swap, layout)
+def load_in_time(line: Array, k: int, swap: int, layout: Layout) -> tuple[Half, Half]:
+    """The lower half of site `k`, and the upper half of the one before. Time wraps."""
 
+    def half(which: int, k: int) -> Half:
+        return load(spinor_at(line, k, swap, layout)[which])
 
-def hop_in_space(u: Matrix, psi: Spinor, mu: int, sign: int) -> Spinor:
-    """(1 + sign γ_μ) U ψ. That has rank two in spin, so only half a spinor meets the link."""
-    corner = sign * GAMMA[mu, :2, 2:].astype(u.dtype)
-    moved = (psi[UPPER] + corner @ psi[LOWER]) @ u.T
-    return moved, dagger(corner) @ moved
-
-
-def neighbours_in_time(line: Array, k: int, start: int, swap: int, layout: Layout) -> Any:
-    """The halves that 1 ∓ γ_t keep: the lower from ahead, and the upper from behind."""
-    halves, k = parts(line, SPINOR, layout), k + start
-    upper, lower = halves[swap], halves[1 - swap]
-    ahead = load(lower, k) if k < layout.sites else load(lower, 0)
-    behind = load(upper, k - 1) if k > 0 else load(upper, layout.sites - 1)
+    ahead = half(LOWER, k) if k < layout.sites else half(LOWER, 0)
+    behind = half(UPPER, k - 1) if k > 0 else half(UPPER, layout.sites - 1)
     return ahead, behind
+
+
+def load_in_space(psi: Array, halo: Array, line: int, k: int, swap: int, layout: Layout) -> Spinor:
+    if halo is not None and line >= len(psi):
+        upper, lower = spinor_at(halo[line - len(psi)], k, swap, layout)
+        return load(upper), load(lower)
+    upper, lower = spinor_at(psi[line], k, swap, layout)
+    return load(upper), load(lower)
+
+
+def add_hop(total: Spinor, weight: complex, gamma: Array, u: Matrix, psi: Spinor) -> None:
+    """Adds weight (1 + γ) U ψ, for a γ of space. That has rank two, so U meets only two spins."""
+    corner = gamma[:2, 2:].astype(u.dtype)
+    upper, lower = total
+    for spin in (0, 1):
+        moved = u @ (psi[UPPER][spin] + corner[spin] @ psi[LOWER])
+        upper[spin] += weight * moved
+        lower += weight * np.outer(corner[spin].conj(), moved)
 
 
 # Products with γ's zeros fold away only under `fast_math`. The tables are ours, and need no checks.
@@ -111,27 +115,27 @@ def hop(
     """out = keep source + factor H ψ, on a range of lines."""
     swap = int(stencil.swap[()]) % 2
     for line, k in tg.parallel(range(*lines), layout.sites):
-        links, start = links_of(stencil.links[line], layout), int(stencil.starts[line])
+        links, start = links_at(stencil.links[line], k, layout), int(stencil.starts[line])
         near, weights = stencil.neighbours[line].copy(), factor * stencil.weights[line]
-        ahead, behind = neighbours_in_time(psi[line], k, start, swap, layout)
+        ahead, behind = load_in_time(psi[line], k + start, swap, layout)
         upper = lower = np.zeros_like(ahead)
         if keep != 0:
-            upper, lower = load_spinor(source[line], k, swap, layout)
+            upper, lower = load_in_space(source, None, line, k, swap, layout)
 
-        to_ahead, to_behind = 2 * factor * stencil.time_weights[start, :, k]
-        lower = keep * lower + to_ahead * (ahead @ load_link(links[TIME, AHEAD], k).T)
-        upper = keep * upper + to_behind * (behind @ load_link(links[TIME, BEHIND], k).T)
+        # 1 − γ_t is twice the lower half, and 1 + γ_t twice the upper.
+        forth, back = 2 * factor * stencil.time_weights[start, :, k]
+        lower = keep * lower + forth * (ahead @ load_link(links[TIME, AHEAD]).T)
+        upper = keep * upper + back * (behind @ load_link(links[TIME, BEHIND]).T)
 
         for mu in (0, 1, 2):
-            for side, sign in ((AHEAD, -1), (BEHIND, 1)):
-                there = neighbour(psi, halo, near[mu, side], k, swap, layout)
-                to_upper, to_lower = hop_in_space(load_link(links[mu, side], k), there, mu, sign)
-                upper = upper + weights[mu, side] * to_upper
-                lower = lower + weights[mu, side] * to_lower
+            for side, gamma in ((AHEAD, -GAMMA[mu]), (BEHIND, GAMMA[mu])):
+                u = load_link(links[mu, side])
+                there = load_in_space(psi, halo, near[mu, side], k, swap, layout)
+                add_hop((upper, lower), weights[mu, side], gamma, u, there)
 
-        result = parts(out[line], SPINOR, layout)
-        store(result[swap], k, upper)
-        store(result[1 - swap], k, lower)
+        result = spinor_at(out[line], k, swap, layout)
+        store(result[UPPER], upper)
+        store(result[LOWER], lower)
 
 
 @tg.kernel
@@ -141,7 +145,7 @@ def collect(halo: Array, psi: Array, lines: Array) -> None:
         halo[n, i] = psi[lines[n], i]
 
 
-def site_at(places: Array, starts: Array, parity: int, line: int, k: int) -> Site:
+def coordinates(places: Array, starts: Array, parity: int, line: int, k: int) -> Site:
     return places[line, 0], places[line, 1], places[line, 2], 2 * k + starts[parity, line]
 
 
@@ -156,24 +160,22 @@ def pack_links(
     layout: tg.Const[Layout],
 ) -> None:
     for line, parity, mu, k in tg.parallel(len(places), 2, 4, layout.sites):
-        site, rows = site_at(places, starts, parity, line, k), layout.link_rows
+        site, rows = coordinates(places, starts, parity, line, k), layout.link_rows
         pair = ahead(link(u, mu, site)), behind(link(u, mu, shifted(u, site, mu, -1)))
         for side in (AHEAD, BEHIND):
-            store(links_of(packed[parity, line], layout)[mu, side], k, pair[side][:rows])
+            store(links_at(packed[parity, line], k, layout)[mu, side], pair[side][:rows])
 
 
 @tg.kernel
 def pack_spinors(packed: Array, psi: Array, places: Array, starts: Array) -> None:
     """From `psi[colour, spin, x, y, z, t]` to `packed[parity, line, spin, colour, part, k]`."""
     for line, parity, spin, k in tg.parallel(len(places), 2, 4, packed.shape[-1]):
-        store(
-            packed[parity, line, spin], k, psi[:, spin, *site_at(places, starts, parity, line, k)]
-        )
+        site = coordinates(places, starts, parity, line, k)
+        store(packed[parity, line, spin, :, :, k], psi[:, spin, *site])
 
 
 @tg.kernel
 def unpack_spinors(psi: Array, packed: Array, places: Array, starts: Array) -> None:
     for line, parity, spin, k in tg.parallel(len(places), 2, 4, packed.shape[-1]):
-        psi[:, spin, *site_at(places, starts, parity, line, k)] = load(
-            packed[parity, line, spin], k
-        )
+        site = coordinates(places, starts, parity, line, k)
+        psi[:, spin, *site] = load(packed[parity, line, spin, :, :, k])
