@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Operator: TypeAlias = Callable[[tg.Array, tg.Array], object]
 
 BATCH_SECONDS = 0.01  # long enough to hide a look at the device
+SHORT_GPU_BATCH = 16  # on a GPU that others share, it is the looks that take the time
 
 
 class Vector(NamedTuple):
@@ -75,6 +76,27 @@ class Space:
         return math.sqrt(squares), largest
 
 
+class Pace:
+    """Guesses how many iterations to queue before the next look, as any beyond the last are wasted.
+
+    It remembers earlier solves, so a series of like ones needs only a few looks at each.
+    """
+
+    def __init__(self) -> None:
+        on_gpu = any(device.is_gpu for device in tg.devices(current=True))
+        self._always_affordable = SHORT_GPU_BATCH if on_gpu else 1
+        self._affordable, self._longest_solve, self._per_e_fold = 1, 1, math.inf
+
+    def note(self, done: int, residual: float, seconds_each: float) -> None:
+        self._affordable = max(int(BATCH_SECONDS / seconds_each), self._always_affordable)
+        self._longest_solve = max(self._longest_solve, done)
+        self._per_e_fold = done / -math.log(residual) if 0 < residual < 1 else math.inf
+
+    def batch(self, residual: float, target: float) -> int:
+        left = self._per_e_fold * math.log(residual / target) if residual > target else 0
+        return max(1, int(min(left / 2, self._longest_solve, self._affordable)))
+
+
 class Iteration(ABC):
     """A method, with its operators and its vectors."""
 
@@ -84,6 +106,7 @@ class Iteration(ABC):
     def __init__(self, space: Space, apply: Operator, sums: Dtype) -> None:
         self.space, self.apply = space, apply
         self.r, self.d, self.p = space.zeros(), space.zeros(), space.zeros()
+        self._pace = Pace()
         rho, alpha, omega = (tg.zeros((), sums) for _ in range(3))
         self.scalars = vectors.Scalars(
             tg.zeros(2, sums), rho, alpha, omega, tg.zeros(4, space.real)
@@ -100,16 +123,16 @@ class Iteration(ABC):
     def run(self, target: float, most: int) -> tuple[int, int]:
         """Iterates until the residual is down to `target`. Gives the count and the status."""
         self.start()
-        status, done, batch = vectors.RUNNING, 0, 1
+        status, done, residual = vectors.RUNNING, 0, 1.0
         while status == vectors.RUNNING and done < most:
+            # Ranks must agree on their batches, and their sums pass through the host anyway.
+            wanted = 1 if self.space.is_spread else self._pace.batch(residual, target)
             began = time.perf_counter()
-            self.repeat(min(batch, most - done))
+            self.repeat(batch := min(wanted, most - done))
             progress = self.scalars.progress.numpy()
             status, done = int(progress[vectors.STATUS]), int(progress[vectors.ITERATIONS])
-            if not self.space.is_spread:  # ranks must agree, and their sums pass the host anyway
-                affordable = batch * BATCH_SECONDS / (time.perf_counter() - began)
-                left = iterations_left(done, math.sqrt(progress[vectors.SQUARED_NORM]), target)
-                batch = max(1, int(min(left / 2, done, affordable)))
+            residual = math.sqrt(progress[vectors.SQUARED_NORM])
+            self._pace.note(done, residual, (time.perf_counter() - began) / batch)
         return done, status
 
     def repeat(self, times: int) -> None:
@@ -131,11 +154,6 @@ class Iteration(ABC):
     def _dot(self, a: Vector, b: Vector) -> None:
         vectors.dot(self.scalars.sums, a.own, b.own)
         self.space.add_up(self.scalars.sums[:1])
-
-
-def iterations_left(done: int, residual: float, target: float) -> float:
-    """A guess, from the rate so far."""
-    return done * (math.log(target) / math.log(residual) - 1) if 0 < residual < 1 else done
 
 
 class ConjugateGradient(Iteration):
