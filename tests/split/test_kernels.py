@@ -6,6 +6,9 @@ import pytest
 import triga as tg
 from tests.split.support import check, devices_of, field, jacobi, periodic, total
 from triga.backends.sim import disturb
+from triga.compiler.phases import Place
+from triga.compiler.signature import Target
+from triga.runtime.plan import layouts_at_rest
 
 EVEN = {"spec": "sim+sim+sim", "shares": [1, 1, 1]}
 
@@ -261,3 +264,15 @@ def test_products_outside_the_loop_round_as_on_one_device():
             shift(x, last, 0.987654321)
         results.append((x.tobytes(), last.tobytes()))
     assert results[0] == results[1]
+
+
+def test_a_piece_shares_its_rows_addresses_as_well_as_the_whole_loop():
+    u = field(41, 9)
+    spec = jacobi._survey((u.copy(), u), {}).compiled.spec
+    piece = spec.divide(frozenset()).phases[0].along(0)
+    layouts, target = layouts_at_rest([u.copy(), u]), Target("cuda")
+    sources = [
+        each.program(each.survey(layouts, Place(3, 30), None), target).source
+        for each in (spec, piece)
+    ]
+    assert sources[1].count("stride_1_0") == sources[0].count("stride_1_0") > 2

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeGuard
 import numpy as np
 
 from triga.compiler.ir import operations
-from triga.compiler.ir.nodes import FALSE, TRUE, Constant, Op, Value, constant
+from triga.compiler.ir.nodes import FALSE, TRUE, Constant, Input, Op, Value, constant
 from triga.compiler.ir.types import BOOL, F32, F64, Type, holds, is_integer, limits
 
 
@@ -141,6 +141,10 @@ def _integral(build: Emitter, name: str, left: Value, right: Value) -> Value | N
         return TRUE if name == "or" else FALSE
     if name in ("and", "or") and is_op(right, name) and left in right.args:
         return right
+    is_shift = name == "add" and isinstance(right, Input) and right.name == "scalar"
+    if is_shift and is_op(left, "add") and known(left.args[1]):
+        # So that the rows of a batch share their loads when a loop starts at an argument.
+        return build.op(name, build.op(name, left.args[0], right), left.args[1])
     number = known(right)
     if number is None:
         return None
