@@ -63,11 +63,9 @@ def group_of(ranks):
 
 
 @cache
-def solver_for(case):
-    deck = make_deck({"nx": case.nx, "ny": case.ny, "dx": 0.05, "courant_factor": 0.8, **TORUS})
-    solver = Solver(deck, comm=group_of(case.ranks))
-    take_steps(solver, 4)
-    return solver
+def solver_for(ranks, devices, nx, ny):
+    deck = make_deck({"nx": nx, "ny": ny, "dx": 0.05, "courant_factor": 0.8, **TORUS})
+    return Solver(deck, comm=group_of(ranks))
 
 
 def take_steps(solver, steps):
@@ -100,7 +98,7 @@ def time_case(case):
     with tg.on(case.devices):
         if case.exchange_only:
             return time_exchange(case)
-        solver = solver_for(case)
+        solver = solver_for(*case[:4])
         comm.barrier()
         start = time.perf_counter()
         take_steps(solver, case.steps)
@@ -111,7 +109,7 @@ def time_case(case):
 def serve():
     """Times the cases that arrive on rank 0's input. Ranks with nothing to do sleep."""
     world = mpi.world()
-    time_case(Case(world.size, "cpu", 64, 64, 2))  # compiles
+    time_case(Case(world.size, "cpu", 96, 96, 2))  # compiles
     answer = None
     while True:
         line = None
@@ -148,19 +146,25 @@ def team(launcher, ranks, threads):
         print(file=process.stdin, flush=True)
 
 
+def warm_up(jobs):
+    """Compiles, and lets the devices find their shares."""
+    for ask, case in jobs:
+        ask(case)
+
+
 def measure(entries, rounds):
     """The median seconds of a step, for each label's (team, case). Like grids must end alike."""
-    timings = {label: [] for label in entries}
+    timings = {job: [] for job in entries.values()}
+    warm_up(timings)
     for _ in range(rounds):
-        for label, (ask, case) in entries.items():
-            timings[label].append(ask(case))
+        for (ask, case), found in timings.items():
+            found.append(ask(case))
     ends = {}
-    for label, (_, case) in entries.items():
-        ours = timings[label][-1]
+    for (_, case), (*_, ours) in timings.items():
         theirs = ends.setdefault(case[2:], ours)
-        assert math.isclose(ours.t, theirs.t, rel_tol=1e-12), f"{label} ends at another time"
-        assert case.devices != "cpu" or ours.digest == theirs.digest, f"{label} has other bits"
-    return {label: statistics.median(t.seconds for t in found) for label, found in timings.items()}
+        assert math.isclose(ours.t, theirs.t, rel_tol=1e-12), f"{case} ends at another time"
+        assert case.devices != "cpu" or ours.digest == theirs.digest, f"{case} has other bits"
+    return {key: statistics.median(t.seconds for t in timings[job]) for key, job in entries.items()}
 
 
 def rate(case, seconds):
@@ -191,7 +195,7 @@ def on_cores(single, threaded, options):
 
 
 def on_accelerator(pair, options):
-    alone, size, steps = options.accelerator, options.accelerator_size, 4 * options.steps
+    alone, size, steps = options.accelerator, options.accelerator_size, 6 * options.steps
     layouts = [(n, devices) for n in (1, 2) for devices in (alone, f"cpu+{alone}")]
     entries = {layout: (pair, Case(*layout, size, size, steps)) for layout in layouts}
     entries["tiny"] = pair, Case(2, alone, TINY, TINY, steps)
@@ -245,8 +249,8 @@ def main():
         metavar="N",
         help="the most: a power of two",
     )
-    parser.add_argument("--size", type=int, default=2048)
-    parser.add_argument("--block", type=int, default=1024)
+    parser.add_argument("--size", type=int, default=1536)
+    parser.add_argument("--block", type=int, default=768)
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--accelerator", default="cuda")

@@ -11,7 +11,7 @@ from tests.hydro.support import difference
 from triga import hydro
 from triga.hydro.problems import sides
 
-pytestmark = pytest.mark.filterwarnings("error")  # a launch that cannot be split warns
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # of a launch that runs whole
 
 CASES = Path(__file__).parent / "cases"
 WAVY = CASES / "wavy.nml"

@@ -144,7 +144,7 @@ def sweep_x(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]
             speeds[j, tg.group_id(0)] = fastest
 
 
-@tg.kernel(group_size=128)
+@tg.kernel(group_size=128, max_registers=96)
 def sweep_y(patch: Patch, method: tg.Const[Method], rows: tg.Const[int]) -> None:
     """An item takes some rows of a column. Each stage runs a row behind the one before it."""
     u, gas, end = patch.u, method.gas, interior(patch.u, Y)
@@ -152,8 +152,10 @@ def sweep_y(patch: Patch, method: tg.Const[Method], rows: tg.Const[int]) -> None
         below, _ = primitives(Conserved(*load(u, Y, first - 2, i)), gas)
         q, volume = primitives(Conserved(*load(u, Y, first - 1, i)), gas)
         left, inflow = below, BACKGROUND  # both are replaced before they are used
-        for j in range(first - 1, min(first + rows, end) + 1):
-            above, volume_above = primitives(Conserved(*load(u, Y, j + 1, i)), gas)
+        stop, ahead = min(first + rows, end), load(u, Y, first, i)
+        for j in range(first - 1, stop + 1):
+            above, volume_above = primitives(Conserved(*ahead), gas)
+            ahead = load(u, Y, min(j + 2, stop + 1), i)  # a turn early, which hides the wait
             low, high = faces(patch, j, (below, q, above), volume, method)
             if j >= first:
                 outflow = flux(left, low, method)

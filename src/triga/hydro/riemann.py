@@ -25,6 +25,11 @@ from triga.hydro.gas import (
 TOLERANCE = 1e-6
 
 
+def over(a: float, b: float) -> float:
+    """A quotient. On a GPU, a reciprocal and a product cost less than a division."""
+    return a * (1 / b)
+
+
 def impedance_squared(q: Primitive, p: float, gas: Gas) -> float:
     """W², where W is the mass that crosses, per area and time, a shock that takes `q` to `p`."""
     return q.rho * (gas.gamma * q.p + 0.5 * (gas.gamma + 1) * (p - q.p))
@@ -38,7 +43,7 @@ def acoustic_squared(q: Primitive, gas: Gas) -> float:
 def acoustic_pressure(left: Primitive, right: Primitive, gas: Gas) -> float:
     """The star pressure if both waves were sound waves."""
     wl, wr = sqrt(acoustic_squared(left, gas)), sqrt(acoustic_squared(right, gas))
-    return max((wr * left.p + wl * right.p + wl * wr * (left.u - right.u)) / (wl + wr), 0.0)
+    return max(over(wr * left.p + wl * right.p + wl * wr * (left.u - right.u), wl + wr), 0.0)
 
 
 def newton_step(left: Primitive, right: Primitive, p: float, gas: Gas) -> float:
@@ -49,7 +54,7 @@ def newton_step(left: Primitive, right: Primitive, p: float, gas: Gas) -> float:
     give_left, give_right = wl2 + acoustic_squared(left, gas), wr2 + acoustic_squared(right, gas)
     if isinstance(p, np.float32):  # whose range has no room for the W⁵ of a common denominator
         return max(2 * gap / (give_left / wl2 * wr + give_right / wr2 * wl), -p)
-    return max(gap * (2 * wl2 * wr2 / (give_left * wr2 * wr + give_right * wl2 * wl)), -p)
+    return max(gap * over(2 * wl2 * wr2, give_left * wr2 * wr + give_right * wl2 * wl), -p)
 
 
 def star_pressure(left: Primitive, right: Primitive, gas: Gas, iterations: int) -> float:
@@ -65,7 +70,7 @@ def star_pressure(left: Primitive, right: Primitive, gas: Gas, iterations: int) 
 def shocked_density(q: Primitive, p: float, gas: Gas) -> float:
     """The Rankine-Hugoniot relation."""
     more, less = gas.gamma + 1, gas.gamma - 1
-    return max(q.rho * ((more * p + less * q.p) / (less * p + more * q.p)), gas.least_density)
+    return max(q.rho * over(more * p + less * q.p, less * p + more * q.p), gas.least_density)
 
 
 def inside_fan(upwind: Primitive, star: Primitive, drift: float, gas: Gas) -> Primitive:
@@ -91,7 +96,7 @@ def riemann(left: Primitive, right: Primitive, gas: Gas, iterations: int) -> Pri
     p = star_pressure(left, right, gas, iterations)
     wl = sqrt(impedance_squared(left, p, gas))
     wr = sqrt(impedance_squared(right, p, gas))
-    u = 0.5 * (left.u + right.u) + ((left.p - p) * wr - (right.p - p) * wl) * (0.5 / (wl * wr))
+    u = 0.5 * (left.u + right.u + over((left.p - p) * wr - (right.p - p) * wl, wl * wr))
 
     upwind, w, drift = (left, wl, left.u) if u > 0 else (right, wr, -right.u)
     star = Primitive(shocked_density(upwind, p, gas), u, upwind.v, p)
