@@ -37,7 +37,7 @@ def split(
     quiet: common.Quiet = False,
     overwrite: common.Overwrite = False,
 ) -> None:
-    """Time a workload at each split between two devices, and compare it with the model."""
+    """Time each split between two devices, against the model."""
     with common.checking_input():
         devices = devices or default_pair()
     with common.computing(devices, shares, memory, trace, overwrite=overwrite):

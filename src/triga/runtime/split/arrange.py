@@ -149,7 +149,9 @@ class _Arranger:
             step = step or self._in_one_place(phase, whole, place)
             if phase.region:
                 self.partials = sum(piece.place is not None for piece in step.pieces)
-            yield step._replace(story=f"line {phase.line}: {step.story}")
+            subject = "the loop" if phase.region else "serial code"
+            subject = subject if self.plan.groups is None else "the grid"
+            yield step._replace(story=f"line {phase.line}: {subject} {step.story}")
 
     def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Step:
         operands = self._operands(whole)
@@ -264,7 +266,7 @@ class _Arranger:
         for anchor in anchors:
             if not anchor.crosses_the_cut and 2 * anchor.nbytes > anchor.storage.view.nbytes:
                 self.axes[anchor.number] = anchor.axis
-        what = "axis" if self.plan.groups is None else "the groups' dimension"
+        what = "axis" if self.plan.groups is None else "dimension"
         story = f"is split along {what} {axis}: {_describe(spans)}"
         return Step(self._pieces(phase, spans, make, shared), story)
 
