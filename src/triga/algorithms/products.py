@@ -31,12 +31,9 @@ def matmul(a: Any, b: Any) -> Operand:
     dtype = as_dtype("the product", np.result_type(a.dtype, b.dtype), NUMBERS)
 
     def fill(c: tg.Array, a: tg.Array, b: tg.Array) -> None:
-        a, b, device = (
-            a[None] if a.ndim == 1 else a,
-            b[:, None] if b.ndim == 1 else b,
-            hardware.current(),
-        )
-        c = c.reshape(*stack, a.shape[-2], b.shape[-1])
+        a = a[None] if a.ndim == 1 else a
+        b = b[:, None] if b.ndim == 1 else b
+        c, device = c.reshape(*stack, a.shape[-2], b.shape[-1]), hardware.current()
         for index in np.ndindex(stack):
             _multiply(c[index], _matrix_at(a, index), _matrix_at(b, index), device)
 
