@@ -26,7 +26,7 @@ TOLERANCE = 1e-10
 
 
 class Peer:
-    """Triga's method in float64, down to the sweep that skips the product with the diagonal."""
+    """The same method, in float64. Like Triga's, its sweep skips the product with the diagonal."""
 
     def __init__(self, xp, invert, lower, diag, upper):
         self.xp, self.lower, self.diag, self.upper = xp, lower, diag, upper
@@ -150,39 +150,48 @@ def solve(zones, options):
     arrays = system.rows.lower[1:], diag, system.rows.upper[:-1], b[1:-1]
     del system
 
-    def with_triga():
+    kept = BlockTridiagonal(*arrays[:3])
+
+    def with_update():
+        kept.update(*arrays[:3])
+        return kept.solve(arrays[3], TOLERANCE), kept.iterations
+
+    def with_new_matrix():
         matrix = BlockTridiagonal(*arrays[:3])
         return matrix.solve(arrays[3], TOLERANCE), matrix.iterations
 
     def with_peer():
         return Peer(xp, invert, *theirs[:3]).solve(theirs[3])
 
-    runners, absent = {"Triga": with_triga}, ""
+    runners, lines = {"Triga, a new matrix": with_new_matrix, "Triga, updated": with_update}, [""]
+    with_update()  # to compile
     try:
         name, xp, invert, theirs = peer_for(arrays)
         runners[name] = with_peer
     except ImportError as error:
-        absent = f"; the peer is absent ({error})"
-    for run in runners.values() if device().is_gpu else [with_triga]:
-        run()  # to compile
-    runs = [[seconds(run) for run in runners.values()] for _ in range(options.rounds)]
-    times = [statistics.median(each[k][0] for each in runs) for k in range(len(runners))]
-    answers, iterations = zip(*(result for _, result in runs[-1]), strict=True)
-    ours, last = on_host(answers[0]), on_host(answers[-1])
-    if not np.abs(ours - last).max() <= 1e-6 * np.abs(last).max():
-        raise ArithmeticError("the answers differ")
-    lines = zip(runners, times, iterations, strict=True)
-    found = "; ".join(f"{who} {1e3 * t:,.1f} ms, {count} iterations" for who, t, count in lines)
-    return found + (absent or f"; {times[1] / times[0]:.2f} times as fast")
+        lines.append(f"the peer is absent ({error})")
+    if "CuPy" in runners:
+        with_peer()
+    rounds = [[seconds(run) for run in runners.values()] for _ in range(options.rounds)]
+    times = np.median([[t for t, _ in each] for each in rounds], axis=0)
+    last = on_host(rounds[-1][-1][1][0])
+    for who, t, (_, (x, iterations)) in zip(runners, times, rounds[-1], strict=True):
+        if not np.abs(on_host(x) - last).max() <= 1e-6 * np.abs(last).max():
+            raise ArithmeticError("the answers differ")
+        ratio = f", {times[2] / t:.2f} times the peer's speed" if len(times) > 2 else ""
+        lines.append(f"{who:20}{1e3 * t:9,.1f} ms, {iterations} iterations{ratio}")
+    return "\n    ".join(lines)
 
 
 def step(zones, options):
+    small = star(8, 1e-9)
+    small.step(), small.step()  # to compile
     solver = star(zones, options.dt)
-    solver.step(), solver.step()  # to compile
+    solver.step()
     before = dict(solver.seconds)
     total, steps = seconds(lambda: [solver.step() for _ in range(options.rounds)])
     stages = {stage: solver.seconds[stage] - before[stage] for stage in STAGES}
-    stages["rates"] = star(zones, options.dt).seconds["rates"] * len(steps)
+    stages["rates"] = before["rates"] * len(steps)
     parts = ", ".join(f"{stage} {1e3 * t / len(steps):,.2f}" for stage, t in stages.items())
     newton, linear = len(steps[-1].residuals) - 1, steps[-1].iterations
     return (

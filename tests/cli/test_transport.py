@@ -57,7 +57,8 @@ def test_bad_input(triga, problem, tmp_path, arguments, message):
     assert not (tmp_path / "results").exists()
 
 
-def test_a_failed_step_keeps_those_before_it(triga, problem, tmp_path):
+def test_a_failed_step_keeps_those_before_it(triga, problem, tmp_path, monkeypatch):
+    monkeypatch.setattr("triga.transport.solver.MOST_FAILURES", 2)
     settings = ["solver.newton_iterations=1", "time.first_step=1e-15", "time.growth=1e6"]
     run = triga("transport", problem, *SMALL, *(f"--set={each}" for each in settings), status=1)
     assert "in zone" in run.stderr

@@ -217,3 +217,15 @@ def test_a_step_moves_only_scalars_and_memory_is_linear(spec):
         peaks.append(whole.peak_bytes)
         assert max(copy.nbytes for copy in step.transfers) <= 13 * 12 * 8  # Arnoldi's overlaps
     assert 3.5 < peaks[1] / peaks[0] < 4.1
+
+
+def test_newton_finds_the_physical_root():
+    """With pairs and a very long step, it would otherwise settle on f from -0.13 to 1.83."""
+    problem = {
+        "star": {"profile": "sphere", "density": 2.5e11, "temperature": 30},
+        "grid": {"zones": 1, "species": 4, "groups": 4, "angles": 3},
+        "rates": {"pairs": 100},
+        "time": {"first_step": 9.4, "end": 28, "accuracy": math.inf},
+    }
+    f = transport.run(problem).f
+    assert 0 < f.min() < f.max() < 1

@@ -90,6 +90,21 @@ def test_arrays_stay_arrays():
     assert error(matrix @ x, b.ravel()) < 1e-9
 
 
+@pytest.mark.parametrize("method", ["bicgstab", "direct"])
+def test_new_blocks(method):
+    lower, diag, upper, b = system(6, 37)
+    matrix = BlockTridiagonal(lower, diag, upper)
+    matrix.update(lower, diag * np.nan, upper)
+    with pytest.raises(np.linalg.LinAlgError):
+        matrix.solve(b, method=method)
+    for blocks in [(lower, diag, upper), (upper, -3 * diag[::-1], lower)]:
+        matrix.update(*blocks)
+        assert error(matrix.solve(b, method=method), scipy_solution(*blocks, b)) < 1e-9
+        assert matrix.iterations <= 2
+    with pytest.raises(ValueError, match="but this matrix has"):
+        matrix.update(lower[1:], diag[1:], upper[1:])
+
+
 def test_a_good_guess_and_a_zero_right_side_need_no_iteration():
     *blocks, b = system(6, 37)
     matrix = BlockTridiagonal(*blocks)
@@ -152,15 +167,16 @@ def test_sweeps_that_no_weight_can_save_are_dropped():
     assert error(BlockTridiagonal(*blocks).solve(b), scipy_solution(*blocks, b)) < 1e-9
 
 
-def test_the_preconditioner_is_the_textbook_sweep():
-    *blocks, b = system(6, 37)
+@pytest.mark.parametrize("sweeps", [1, 2, 3, 6])
+def test_the_preconditioner_is_the_textbook_sweep(sweeps):
+    *blocks, b = system(7, 37)
     local = BlockTridiagonal(*blocks)._system
-    jacobi = Jacobi(local, sweeps=3, weight=0.7)
+    jacobi = Jacobi(local, sweeps, weight=0.7)
     jacobi.set_up()
     jacobi.apply(found := local.vector(), local.vector(b))
 
     x = np.zeros_like(b)
-    for _ in range(3):
+    for _ in range(sweeps):
         residual = b - (as_sparse(*blocks) @ x.ravel()).reshape(b.shape)
         x += 0.7 * np.linalg.solve(blocks[1], residual[..., None])[..., 0]
     assert error(found[1:-1], x) < 1e-6

@@ -24,5 +24,5 @@ def test_devices(spec):
             matrix.solve(b, 1e-12)
         assert error(matrix.solve(b, 1e-12, method="direct"), expected) < 1e-11
 
-    assert len({task.device for task in again.tasks if task.name == "relax"}) == count
+    assert len({task.device for task in again.tasks if task.name == "sweep_twice"}) == count
     assert again.bytes_to_device < blocks[1].nbytes / 4  # no blocks: b, and zones at the cuts

@@ -15,6 +15,8 @@ from triga.linalg.tridiagonal.kernels import Array, Rows
 from triga.transport.rates import Matter, Neutrino, Rate, Rates, fermi_dirac
 from triga.transport.units import KM
 
+OVERSHOOT = 0.2  # how far beyond 0 or 1 the central differences may carry f, at a sharp edge
+
 
 class Mesh(NamedTuple):
     area: Array  # [i]: r² of a zone's outer face
@@ -211,8 +213,11 @@ def jacobian(m: Rows, equations: Equations, f: Array, medium: Medium, mesh: Mesh
 
 @tg.kernel
 def correct(f: Array, change: Array) -> None:
+    """The equations have unphysical roots too, so a long stride stops short of 0 and 1."""
     for i, row in tg.parallel(range(1, len(f) - 1), f.shape[1]):
-        f[i, row] += change[i, row]
+        now, new = f[i, row], f[i, row] + change[i, row]
+        is_long = abs(change[i, row]) > OVERSHOOT
+        f[i, row] = min(max(new, 0.1 * now), 0.9 + 0.1 * now) if is_long else new
 
 
 @tg.kernel

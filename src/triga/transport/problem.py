@@ -111,7 +111,7 @@ class Solver:
     method: str = key("bicgstab", one_of("bicgstab", "direct"))
     sweeps: int = key(20, count(1, 1000))
     tolerance: float = key(1e-13, number(1e-15, 0.1))
-    newton_iterations: int = key(12, count(1, 1000))
+    newton_iterations: int = key(20, count(1, 1000))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from triga.transport.units import ERG_PER_MEV, KM, LIGHT_SPEED, STATE_DENSITY
 
 STAGES = "rates", "collisions", "jacobian", "preconditioner", "solve", "control"
 FAINT = 0.01  # of the peak of f: below this, a step's error counts as absolute and not relative
-MOST_FAILURES = 6  # in a row, each of which cuts the step to a quarter
+MOST_FAILURES = 10  # in a row, each of which cuts the step to a quarter
 
 
 class NewtonError(ArithmeticError):
@@ -166,11 +166,12 @@ class Solver:
             residual = worst / max(peak, worst) if worst else 0.0
             residuals.append(residual)
             if residual == 0 or (residual <= settings.tolerance and len(residuals) > 1):
+                if peak > 1 + kernels.OVERSHOOT:
+                    raise NewtonError(f"f reached {peak:.3g}, {self._worst_place(self._bins)}")
                 return residuals, iterations, peak
             if not math.isfinite(residual) or len(residuals) > settings.newton_iterations:
-                raise NewtonError(
-                    f"Newton's method left a residual of {residual:.1e}, {self._worst_place()}"
-                )
+                place = self._worst_place(self._equations.right_side)
+                raise NewtonError(f"Newton's method left a residual of {residual:.1e}, {place}")
             right_side = self.assemble()
             with self._stage("preconditioner"):
                 self.method.set_up()
@@ -204,9 +205,9 @@ class Solver:
         outermost: NDArray[Any] = self.system.joined(flux[None])[-1]
         return outermost * (area * LIGHT_SPEED * STATE_DENSITY)
 
-    def _worst_place(self) -> str:
-        misfit = np.abs(self.system.joined(self._equations.right_side[1:-1]))
-        i, s, g, j = np.unravel_index(misfit.argmax(), misfit.shape)
+    def _worst_place(self, bins: tg.Array) -> str:
+        sizes = np.abs(self.system.joined(bins[1:-1]))
+        i, s, g, j = np.unravel_index(sizes.argmax(), sizes.shape)
         radius, energy, mu = self.geometry.radius[i], self.geometry.energy[g], self.geometry.mu[j]
         zone = f"zone {i} ({radius / KM:.4g} km)"
         return f"in {zone}, for {SPECIES[s]} of {energy:.4g} MeV at μ = {mu:.2f}"

@@ -32,8 +32,7 @@ class Elimination(Method):
             if system.grid and turn + 1 < self._ranks:
                 carry[...] = system.grid.comm.bcast(carry.numpy(), root=turn)
 
-        one, y = tg.full((), 1, system.dtype), system.vector()
-        kernels.relax(y, self.inverse, system.probe, one, True)
+        kernels.multiply_blocks(y := system.vector(), self.inverse, system.probe)
         if place := system.first_not_finite(y):
             system.check_finite()
             raise LinAlgError(
@@ -55,7 +54,7 @@ class Elimination(Method):
 
     def _eliminate(self, carry: tg.Array) -> None:
         rows, n, dtype = self.system.rows, self.system.n, self.system.dtype
-        if n <= inversion.SMALL:
+        if n <= inversion.SMALL or len(tg.devices(current=True)) > 1:
             size, shape = inversion.choose_shape(n, dtype)
             eliminate_all[1, size](self.inverse, carry, tg.empty(n, np.int32), rows, shape)
             return
@@ -85,14 +84,15 @@ def form_carry(carry: Array, inverse: Array, upper: Array) -> None:
 
 @tg.kernel(checked=False)
 def eliminate_all(inverse: Array, carry: Array, swaps: Array, m: Rows, shape: Shape) -> None:
-    """The same for small blocks, in one launch of one group, with an item for each row."""
-    r, n = tg.local_id(0), len(carry)
+    """The same in one launch of one group, for where launches would cost more than the work."""
+    n = len(carry)
+    rows = range(tg.local_id(0), n, tg.local_size(0))
     for i in range(len(inverse)):
-        if r < n:
+        for r in rows:
             for c in range(n):
                 inverse[i, c, r] = m.diag[i, c, r] - times(m.lower[i], carry, c, r)
         inversion.invert(inverse[i], swaps, shape)
-        if r < n:
+        for r in rows:
             for c in range(n):
                 carry[c, r] = times(inverse[i], m.upper[i], c, r)
         tg.barrier()

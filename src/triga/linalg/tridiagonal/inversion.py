@@ -18,7 +18,7 @@ from triga.linalg.on_host import HOST
 from triga.linalg.tridiagonal.kernels import Array
 
 SMALL = 32  # the largest block for which a call costs more than the work
-TASKS_PER_CORE = 4
+TASKS_PER_CORE = 2
 
 
 def suits_lapack(n: int) -> bool:
@@ -48,13 +48,22 @@ def invert_with_lapack(inverses: tg.Out, blocks: tg.In) -> None:
         (address_of(columns), strips * width),
     )
     for inverse, block in zip(inverses, blocks, strict=True):
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             lu[...] = block
+            if lu.dtype != block.dtype:
+                round_away_dust(lu)
         HOST.call("getrf", lu.dtype, n, n, *factors, address_of(info))
         columns[...] = np.nan if info[0] else 0
         np.fill_diagonal(columns, 1)  # solving for the identity is faster than getri
         HOST.call("getrs", lu.dtype, "N", n, n, *factors, *solution, address_of(info))
         inverse[...] = columns.reshape(n, strips, width).swapaxes(0, 1)
+
+
+def round_away_dust(a: Array) -> None:
+    """Zeroes what is under ε² of the largest element: its products would be slow subnormals."""
+    offset = np.finfo(a.dtype).eps * max(a.max(), -a.min())
+    a += offset
+    a -= offset
 
 
 class Shape(NamedTuple):
@@ -74,7 +83,7 @@ def choose_shape(n: int, dtype: np.dtype[Any]) -> tuple[int, Shape]:
     # As many as stay in registers, and a power of two, so that panels never pass the last item.
     room = 128 // dtype.itemsize // share if all(device.is_gpu for device in devices) else 8
     panel = 1 << min(max(room, 2).bit_length() - 1, max(n - 1, 3).bit_length())
-    return size, Shape(share, panel, max(panel // 2, 1))
+    return size, Shape(share, panel, min(panel // 2, 8))
 
 
 def own_rows(shape: Shape) -> Array:

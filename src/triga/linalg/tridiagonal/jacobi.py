@@ -1,9 +1,12 @@
 """The preconditioner: weighted block-Jacobi sweeps, x ← x + ω Q⁻¹ (b - M x), from x = 0.
 
-Q is the block diagonal of M, and cancels: a sweep is x ← (1 - ω) x + ω Q⁻¹ (b - (M - Q) x). So it
-reads the inverses and never the blocks. Its time is that of reading them, so they are kept in
-float32 wherever that proves accurate. The arithmetic stays in the matrix's own precision, so the
-sweeps are still one linear map, and the answer is no less exact.
+Q is the block diagonal of M. A sweep's time is that of reading blocks, and three things shorten it:
+
+- Q cancels. A sweep is x ← (1 - ω) x + ω Q⁻¹ (b - (M - Q) x), which reads only the inverses.
+- A zone needs only its two neighbours. Given their iterates k - 1 and k, it makes its own k and
+  k + 1 with one reading of its inverse. So even and odd zones take turns, and leap over each other.
+- The inverses are kept in float32 wherever that proves accurate. The arithmetic stays in the
+  matrix's own precision, so the sweeps are still one linear map, and the answer is no less exact.
 """
 
 from typing import Any
@@ -34,16 +37,16 @@ class Jacobi(Method):
             self.inverse = tg.empty((zones, -(-n // width), n, width), np.float32)
         else:
             self.inverse = tg.empty((zones, n, n), np.float32)
-        self._relax = kernels.relax_strips if suits_lapack(n) else kernels.relax
-        self._weight, self._one = (tg.full((), 1, system.dtype) for _ in range(2))
-        self._rest, self._zero = system.vector(), system.vector()
+        self._weights = tg.zeros(4, system.dtype)  # 0, ω, ω, 0
+        self._rest = tg.empty((zones, n, 2), system.dtype)
+        self._spare, self._error = system.vector(), system.vector()
         self._arnoldi: Arnoldi | None = None
 
     def set_up(self) -> None:
         self._invert()
         sweeps, weight = self._asked
         if weight is None:
-            self._arnoldi = self._arnoldi or Arnoldi(self.system, self._iteration_matrix)
+            assert self._arnoldi is not None
             weight, radius = best_weight(self._arnoldi.ritz_values())
             if not radius <= MOST_GROWTH ** (1 / sweeps):
                 self.system.check_finite()
@@ -51,21 +54,32 @@ class Jacobi(Method):
         if sweeps != self.sweeps:
             self.forget_launches()
         self.sweeps, self.weight = sweeps, weight
-        self._weight[...] = weight
+        self._weights[1:3] = weight
 
     def apply(self, x: tg.Array, b: tg.Array) -> None:
-        self._relax(x, self.inverse, b, self._weight, True)
-        with tg.record() as sweep:
-            self.system.exchange(x)
-            kernels.remainder(self._rest, self.system.rows, x, b)
-            self._relax(x, self.inverse, self._rest, self._weight, False)
-        sweep.replay(self.sweeps - 1)
+        system, iterates = self.system, (self._spare, x)
+
+        def turn(number: int, weights: tg.Array) -> None:
+            system.exchange(*iterates)
+            first = (number + system.own.start) % 2
+            kernels.sweep_twice(iterates, self._rest, system.rows, self.inverse, b, weights, first)
+
+        # Turn k makes iterates k and k + 1. A weight of zero leaves out the first and the last.
+        x[...] = self._spare[...] = 0
+        turn(0, self._weights[:2])
+        both = self._weights[1:3]
+        with tg.record() as two_turns:
+            turn(1, both)
+            turn(2, both)
+        two_turns.replay((self.sweeps - 1) // 2)
+        if self.sweeps % 2 == 0:
+            turn(1, both)
+        turn(self.sweeps, self._weights[2:])
 
     def advice(self) -> str:
         if self.inverse.dtype == self.system.dtype:
-            errors = np.abs(self.system.joined(self._misses(self.system.probe)[0][1:-1])).max(
-                axis=1
-            )
+            self._miss(self._error, self.system.probe)
+            errors = np.abs(self.system.joined(self._error[1:-1])).max(axis=1)
             if errors.max() > 0.1:
                 return f"The diagonal block of zone {errors.argmax()} is nearly singular"
         return "If the diagonal blocks do not dominate, try the direct method"
@@ -73,23 +87,25 @@ class Jacobi(Method):
     def _iteration_matrix(self, y: tg.Array, x: tg.Array) -> None:
         """y ← (1 - Q⁻¹ M) x."""
         self.system.exchange(x)
-        kernels.remainder(self._rest, self.system.rows, x, self._zero)
-        self._relax(y, self.inverse, self._rest, self._one, True)
+        kernels.multiply_neighbours(self._spare, self.system.rows, x)
+        kernels.multiply_blocks(y, self.inverse, self._spare)
 
-    def _misses(self, x: tg.Array) -> tuple[tg.Array, float]:
-        """(1 - Q⁻¹ Q) x, which but for rounding is zero, and its largest element."""
-        system, error = self.system, self.system.vector()
-        kernels.relax(self._rest, system.rows.diag, x, self._one, True)
-        self._relax(error, self.inverse, self._rest, self._one, True)
-        return error, system.largest(kernels.subtract_from(error, x))
+    def _miss(self, error: tg.Array, x: tg.Array) -> float:
+        """error ← (1 - Q⁻¹ Q) x, which but for rounding is zero. Gives its largest element."""
+        kernels.multiply_blocks(self._spare, self.system.rows.diag, x)
+        kernels.multiply_blocks(error, self.inverse, self._spare)
+        return self.system.largest(kernels.subtract_from(error, x))
 
     def _invert(self) -> None:
-        system = self.system
+        system, error = self.system, self._error
         invert_blocks(self.inverse, system.rows.diag)
-        error, size = self._misses(system.probe)
+        self._arnoldi = self._arnoldi or Arnoldi(system, self._iteration_matrix)  # in the meantime
+        size = self._miss(error, system.probe)
         if self.inverse.dtype != system.dtype:
             # Unknowns of unlike scales swell the error, but not the rate at which it shrinks.
-            if not (size <= GOOD_INVERSE or self._misses(error)[1] / size <= GOOD_INVERSE):
+            if not (
+                size <= GOOD_INVERSE or self._miss(system.vector(), error) / size <= GOOD_INVERSE
+            ):
                 self.forget_launches()
                 self._arnoldi, self.inverse = None, tg.empty(self.inverse.shape, system.dtype)
                 self._invert()

@@ -5,6 +5,7 @@ read neighbouring elements. A diagonal block is just `blocks[zone, row]`. A vect
 at each end, so zone i of the matrix meets `x[i]`, `x[i + 1]` and `x[i + 2]`.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ import triga as tg
 
 Array = Any  # a `tg.Array` outside a kernel, and what it holds inside one
 
-UNROLL = 16  # loads that an item has in flight. A GPU needs this many when zones are few
-# Small groups leave few items idle at a block's last rows, and the registers hold all those loads.
+# An item has this many loads in flight, which a GPU needs when zones are few. It takes registers,
+# and small groups leave few items idle at a block's last rows.
+UNROLL, STRIP_UNROLL = 24, 4
 by_rows = tg.kernel(group_size=64, max_registers=80)
+by_rows_twice = tg.kernel(group_size=64, max_registers=160)
 
 
 class Rows(NamedTuple):
@@ -26,17 +29,33 @@ class Rows(NamedTuple):
     upper: Array
 
 
-def row_times(block: Array, r: int, x: Array, unroll: int | None = None) -> Any:
-    """Element r of a block's product with x."""
+def row_times(block: Array, r: int, x: Array, unroll: int = UNROLL) -> Any:
+    """Row r of a block's product with x, which is a vector or a few of them side by side."""
     if block.ndim == 1:
         return block[r] * x[r]
-    step = unroll or UNROLL
-    total, whole = x.dtype.type(0), len(x) // step * step
-    for c in range(0, whole, step):
-        total += block[c : c + step, r] @ x[c : c + step]
+    total, whole = np.zeros_like(x[0])[()], len(x) // unroll * unroll
+    for c in range(0, whole, unroll):
+        total += block[c : c + unroll, r] @ x[c : c + unroll]
     for c in range(whole, len(x)):
         total += block[c, r] * x[c]
     return total
+
+
+def for_each_product(blocks: Array, x: Array, zones: range, use: Callable[..., None]) -> None:
+    """Calls `use(i, r, row r of blocks[i] @ x[i])` in parallel.
+
+    The blocks may be cut into strips of rows, as `[zone, strip, column, row]`. With a strip as wide
+    as its vectors, a CPU reads them as one stream, which is twice as fast.
+    """
+    if blocks.ndim == 3:
+        for i, r in tg.parallel(zones, blocks.shape[1]):
+            use(i, r, row_times(blocks[i], r, x[i]))
+    else:
+        _, strips, n, width = blocks.shape
+        for i, strip, lane in tg.parallel(zones, strips, width):
+            product = row_times(blocks[i, strip], lane, x[i], STRIP_UNROLL)
+            if strip * width + lane < n:
+                use(i, strip * width + lane, product)
 
 
 def from_neighbours(m: Rows, i: int, r: int, x: Array) -> Any:
@@ -52,31 +71,44 @@ def multiply(y: Array, m: Rows, x: Array) -> None:
 
 
 @by_rows
-def remainder(rest: Array, m: Rows, x: Array, b: Array) -> None:
-    """rest ← b - (M - Q) x, where Q is the block diagonal of M."""
-    for i, r in tg.parallel(*m.diag.shape[:2]):
-        rest[i + 1, r] = b[i + 1, r] - from_neighbours(m, i, r, x)
+def multiply_blocks(y: Array, blocks: Array, x: Array) -> None:
+    """The product with a block-diagonal matrix."""
 
+    def store(i: int, r: int, product: Any) -> None:
+        y[i + 1, r] = product
 
-def blend(old: Any, new: Any, weight: Array, from_zero: bool) -> Any:
-    return weight[()] * new + (0 if from_zero else (1 - weight[()]) * old)
+    for_each_product(blocks, x[1:-1], range(len(blocks)), store)
 
 
 @by_rows
-def relax(x: Array, inverse: Array, rest: Array, weight: Array, from_zero: bool) -> None:
-    """x ← (1 - weight) x + weight Q⁻¹ rest."""
-    for i, r in tg.parallel(*inverse.shape[:2]):
-        x[i + 1, r] = blend(x[i + 1, r], row_times(inverse[i], r, rest[i + 1]), weight, from_zero)
+def multiply_neighbours(y: Array, m: Rows, x: Array) -> None:
+    """y ← (Q - M) x, where Q is the block diagonal of M."""
+    for i, r in tg.parallel(*m.diag.shape[:2]):
+        y[i + 1, r] = -from_neighbours(m, i, r, x)
 
 
-@tg.kernel
-def relax_strips(x: Array, inverse: Array, rest: Array, weight: Array, from_zero: bool) -> None:
-    """The same for blocks cut into strips of one vector of rows, which a CPU reads as a stream."""
-    zones, strips, n, width = inverse.shape
-    for i, strip, lane in tg.parallel(zones, strips, width):
-        new, r = row_times(inverse[i, strip], lane, rest[i + 1], unroll=4), strip * width + lane
-        if r < n:
-            x[i + 1, r] = blend(x[i + 1, r], new, weight, from_zero)
+@by_rows_twice
+def sweep_twice(
+    x: tuple[Array, Array],
+    rest: Array,
+    m: Rows,
+    inverse: Array,
+    b: Array,
+    weights: Array,
+    first: int,
+) -> None:
+    """Takes every other zone two sweeps on, from the last two iterates of the zones between."""
+    earlier, later = x
+    zones = range(first, len(inverse), 2)
+    for i, r in tg.parallel(zones, b.shape[1]):
+        for k in range(2):
+            rest[i, r, k] = b[i + 1, r] - from_neighbours(m, i, r, x[k])
+
+    def relax(i: int, r: int, targets: Array) -> None:
+        once = later[i + 1, r] + weights[0] * (targets[0] - later[i + 1, r])
+        earlier[i + 1, r], later[i + 1, r] = once, once + weights[1] * (targets[1] - once)
+
+    for_each_product(inverse, rest, zones, relax)
 
 
 @tg.kernel

@@ -32,19 +32,13 @@ class BlockTridiagonal:
     __array_ufunc__ = None
 
     def __init__(self, lower: Any, diag: Any, upper: Any, *, comm: Any = None) -> None:
-        diag = real_array("diag", diag, 3)
-        zones, n, columns = diag.shape
-        if n != columns or 0 in diag.shape:
-            raise ValueError(f"`diag` must be [zones, n, n] and not empty, but is {diag.shape}")
-        lower, upper = off_blocks("lower", lower, zones, n), off_blocks("upper", upper, zones, n)
+        lower, diag, upper = three_bands(lower, diag, upper)
+        zones, n, _ = diag.shape
         dtype = operands.common_type(*(a for a in (lower, diag, upper) if a.size))
-        self._system = system = System(zones, n, dtype, comm, (lower.ndim == 3, upper.ndim == 3))
+        self._system = System(zones, n, dtype, comm, (lower.ndim == 3, upper.ndim == 3))
+        self._shapes = lower.shape, diag.shape, upper.shape
         self._method: tuple[object, Method] | None = None
-
-        first, stop, rows = system.own.start, system.own.stop, system.rows
-        store(rows.diag, diag[first:stop])
-        store(rows.lower[int(first == 0) :], lower[max(first - 1, 0) : stop - 1])
-        store(rows.upper[: zones - 1 - first], upper[first:stop])
+        self.update(lower, diag, upper)
 
         self.shape = zones * n, zones * n  #: of the whole matrix
         self.dtype = dtype  #: float32 or float64
@@ -59,6 +53,17 @@ class BlockTridiagonal:
 
     def __repr__(self) -> str:
         return f"BlockTridiagonal(zones={self._system.zones}, n={self._system.n}, {self.dtype})"
+
+    def update(self, lower: Any, diag: Any, upper: Any) -> None:
+        """Takes new blocks of the same shapes. The next solve reuses its memory and recordings."""
+        lower, diag, upper = three_bands(lower, diag, upper)
+        if (shapes := (lower.shape, diag.shape, upper.shape)) != self._shapes:
+            raise ValueError(f"the blocks have shapes {shapes}, but this matrix has {self._shapes}")
+        self._is_set_up = False
+        first, stop, rows = self._system.own.start, self._system.own.stop, self._system.rows
+        store(rows.diag, diag[first:stop])
+        store(rows.lower[int(first == 0) :], lower[max(first - 1, 0) : stop - 1])
+        store(rows.upper[: len(upper) - first], upper[first:stop])
 
     def __matmul__(self, x: Any) -> Matrix:
         """The product with `x`, which is `[zones, n]` or flat."""
@@ -94,8 +99,6 @@ class BlockTridiagonal:
             self.iterations, self.residual = error.iterations, error.residual
             error.x = self._like(b, x)
             raise
-        finally:
-            solver.forget_launches()  # the next solve may be on other devices
         self.iterations, self.residual = end
         return self._like(b, x)
 
@@ -116,11 +119,14 @@ class BlockTridiagonal:
             raise ValueError(f"there must be at least one sweep, not {sweeps}")
         if weight is not None and not 0 < weight < 2:
             raise ValueError(f"the weight must be between 0 and 2, not {weight}")
-        if self._method is None or self._method[0] != (name, sweeps, weight):
-            self._method, system = None, self._system
+        key = name, sweeps, weight, [device.spec for device in tg.devices(current=True)]
+        if self._method is None or self._method[0] != key:
+            self._method, self._is_set_up, system = None, False, self._system
             method = Elimination(system) if name == "direct" else Jacobi(system, sweeps, weight)
-            method.set_up()
-            self._method = (name, sweeps, weight), method
+            self._method = key, method
+        if not self._is_set_up:
+            self._method[1].set_up()
+            self._is_set_up = True
         return self._method[1]
 
     def _check(self, name: str, value: Any) -> Matrix:
@@ -148,6 +154,14 @@ def real_array(name: str, value: Any, *ranks: int) -> Matrix:
     if array.dtype.kind == "c":
         raise TypeError(f"`{name}` is complex, and BlockTridiagonal takes float32 and float64")
     return array
+
+
+def three_bands(lower: Any, diag: Any, upper: Any) -> tuple[Matrix, Matrix, Matrix]:
+    diag = real_array("diag", diag, 3)
+    zones, n, columns = diag.shape
+    if n != columns or 0 in diag.shape:
+        raise ValueError(f"`diag` must be [zones, n, n] and not empty, but is {diag.shape}")
+    return off_blocks("lower", lower, zones, n), diag, off_blocks("upper", upper, zones, n)
 
 
 def off_blocks(name: str, value: Any, zones: int, n: int) -> Matrix:

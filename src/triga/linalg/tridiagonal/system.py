@@ -52,9 +52,9 @@ class System:
         kernels.scramble(x := self.vector(), self.own.start)
         return x
 
-    def exchange(self, x: tg.Array) -> None:
+    def exchange(self, *vectors: tg.Array) -> None:
         if self.grid:
-            self.grid.exchange(x)
+            self.grid.exchange(*vectors)
 
     def add_up(self, sums: tg.Array) -> None:
         if self.grid:
