@@ -1,5 +1,6 @@
 """The scheme against exact solutions, and against what it must conserve."""
 
+import gc
 import itertools
 import math
 
@@ -206,7 +207,8 @@ def test_a_bad_rate_is_refused():
 
 @pytest.mark.parametrize("spec", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_step_moves_only_scalars_and_memory_is_linear(spec):
-    peaks = []
+    gc.collect()
+    peaks, others = [], tg.devices(spec)[0].used_memory
     for zones in (40, 160):
         with tg.on(spec), tg.trace() as whole:
             solver = Solver(read_problem({"grid": SMALL | {"zones": zones}}), {})
@@ -214,7 +216,7 @@ def test_a_step_moves_only_scalars_and_memory_is_linear(spec):
             with tg.trace() as step:
                 solver.step()
         del solver
-        peaks.append(whole.peak_bytes)
+        peaks.append(whole.peak_bytes - others)
         assert max(copy.nbytes for copy in step.transfers) <= 13 * 12 * 8  # Arnoldi's overlaps
     assert 3.5 < peaks[1] / peaks[0] < 4.1
 
