@@ -145,7 +145,12 @@ def test_gravity_conserves_mass_and_total_energy_between_walls(compiled_device):
     gas.advance()
     assert totals() == pytest.approx(before, rel=1e-13)
     assert gas.density[gas.y < 0.6].max() > 1.5  # the heavy gas has fallen
-    np.testing.assert_allclose(gas.density, gas.density[:, ::-1], rtol=1e-9)
+
+
+def test_hllc_keeps_an_unstable_flow_exactly_symmetric():
+    gas = Simulation("rayleigh_taylor", nx=15, **HLLC)
+    gas.advance()
+    np.testing.assert_array_equal(gas.density, gas.density[:, ::-1])
 
 
 @pytest.mark.parametrize("axis", [pytest.param("x", marks=pytest.mark.slow), "y"])

@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -113,15 +113,15 @@ def animate(
         raise ValueError(f"{folder} has no snapshots: run with dtoutput or noutput")
     read = functools.partial(sampled, name=field, deck=deck)
     lows, highs = zip(*(span(read(folder / name)) for _, name in listed), strict=True)
-    canvas = FigureCanvasAgg(figure := Figure(dpi=FILM_DPI))
+    canvas: Any = FigureCanvasAgg(figure := Figure(dpi=FILM_DPI))
     image = draw(figure, read(folder / listed[0][1]), field, deck, (min(lows), max(highs)))
 
     def frame(t: float, name: str) -> Image.Image:
         image.set_data(read(folder / name))
         image.axes.set_title(f"t = {t:.4g}")
-        canvas.draw()  # type: ignore[no-untyped-call]
+        canvas.draw()
         figure.set_layout_engine("none")  # or the frames would shift about
-        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
     frames = (frame(*entry) for entry in listed)
     with replacing(Path(path), durable=False) as file:

@@ -60,7 +60,9 @@ def kelvin_helmholtz(x: Places, y: Places, box: Deck) -> State:
 
 def rayleigh_taylor(x: Places, y: Places, box: Deck) -> State:
     """Heavy gas at rest on light gas, with a nudge at the middle."""
-    across, up = x / box.width - 0.5, y / box.height - 0.5
+    # Counted in half cells, or rounding would seed the instability differently on the two sides.
+    across = np.round(2 * x / box.dx - box.nx) / (2 * box.nx)
+    up = y / box.height - 0.5
     density = np.where(up > 0, 2, 1)
     nudge = 0.01 * (np.cos(np.pi * across) * np.cos(np.pi * up)) ** 2
     return density, 0, nudge, 2.5 + density * box.gravity_y * up * box.height
