@@ -47,6 +47,11 @@ def wilson(_):
     operator = Wilson(field, KAPPA, BOUNDARY, mu=0.2)
     expected = oracle.dirac(LINKS, PSI, KAPPA, BOUNDARY, mu=0.2)
     np.testing.assert_allclose(operator.apply(PSI), expected, atol=1e-13)
+    with tg.trace() as trace:
+        operator.apply(PSI)
+    hops = [{trace.tasks[n].name for n in each.after} for each in trace.tasks if each.name == "hop"]
+    waits_for_halo = [any("halos" in name for name in names) for names in hops]
+    assert sorted(waits_for_halo) == [False] * 2 * (world.size < 8) + [True] * 2, hops
     part = operator.solve(expected[field.slices], 1e-13)
     np.testing.assert_allclose(part, PSI[field.slices], atol=1e-10)
 

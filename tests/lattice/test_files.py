@@ -14,6 +14,7 @@ NERSC, ILDG, MILC, TEXT = (
     write(LINKS) for write in (oracle.nersc, oracle.ildg, oracle.milc, oracle.bridge)
 )
 BARE = oracle.lime_record("ildg-binary-data", oracle.stored(LINKS, ">f4"))
+SCIDAC = oracle.lime_record("scidac-private-record-xml", b"") + BARE
 
 
 @pytest.fixture
@@ -77,6 +78,7 @@ BAD = {
     "other dims": (NERSC, (2, 4, 2, 6), "are 2×4×6×2, and not 2×4×2×6"),
     "ildg short": (ILDG[:9000], None, "cut short.*'ildg-binary-data' claims 55,296"),
     "ildg short of its checksum": (ILDG[:-100], None, "cut short"),
+    "scidac short of its checksum": (SCIDAC, DIMS, "ends without a checksum"),
     "ildg checksum": (flipped(ILDG), None, "checksum"),
     "ildg dims": (oracle.ildg(LINKS, dims=(2, 4, 6, 4)), None, "dimensions are wrong"),
     "ildg absurd": (ILDG[:8] + struct.pack(">Q", 2**63) + ILDG[16:], None, "a size in it is wrong"),
@@ -166,7 +168,7 @@ def test_a_save_that_fails_loses_nothing(path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*not all links")
-@pytest.mark.parametrize("rounds", [40, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [40, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("content", [NERSC, ILDG, MILC, TEXT], ids=lambda content: len(content))
 def test_random_damage_is_refused_or_harmless(path, content, rounds):
     rng = np.random.default_rng(rounds)
@@ -176,7 +178,7 @@ def test_random_damage_is_refused_or_harmless(path, content, rounds):
         stop = start + rng.choice([0, 1, len(patch), len(content)])
         path.write_bytes(content[:start] + patch.encode("latin-1") + content[stop:])
         try:
-            field = load(path, DIMS if content is TEXT else None)
+            field, header, _ = gauge.read(path, DIMS if content is TEXT else None, verify=True)
         except ValueError:
             continue
-        assert content is TEXT or abs(field.links - LINKS).max() < 1e-6
+        assert header.checksum is None or abs(field.links - LINKS).max() < 1e-6

@@ -197,10 +197,10 @@ def run_one_link_models(means, beta, forward, backward, epsilon, warm_up, steps)
 @pytest.mark.parametrize(
     ("beta", "kappa", "mu", "exact"),
     [
-        (5.7, 0, 0, [0.4027166073, 0.4027166073]),
-        (1, 0.25, 0, [0.1702387931, 0.1702387931]),
+        pytest.param(5.7, 0, 0, [0.4027166073, 0.4027166073], marks=SLOW),
+        pytest.param(1, 0.25, 0, [0.1702387931, 0.1702387931], marks=SLOW),
         (1, 0.25, 1, [0.2098437309, 0.2335385632]),
-        (2, 0.25, 0.5, [0.2473757601, 0.2650967996]),
+        pytest.param(2, 0.25, 0.5, [0.2473757601, 0.2650967996], marks=SLOW),
     ],
 )
 def test_the_one_link_model(compiled_device, beta, kappa, mu, exact):

@@ -116,6 +116,19 @@ def test_solves_that_fall_short_or_have_nothing_to_do():
     assert not wilson.solve(0 * PSI).any()
 
 
+def test_a_pion_that_sinks_below_the_residual_is_warned_of():
+    with pytest.warns(UserWarning, match="t = 2, 3, 4, 5, 6 is too small for a residual of 0.0001"):
+        lattice.pion(Wilson(Gauge(LINKS), kappa=0.02), tol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_interpreter_finds_no_race_and_no_bad_index():
+    links, psi = oracle.links((2,) * 4), oracle.spinors((2,) * 4)
+    with tg.on("debug"):
+        found = Wilson(Gauge(links), KAPPA, reals=12).apply(psi)
+    assert distance(found, oracle.dirac(links, psi, KAPPA)) < 1e-14
+
+
 def test_the_effective_mass_of_a_cosh():
     masses = lattice.effective_mass(np.cosh(0.4 * (np.arange(16) - 8)))
     assert np.isnan(masses[0])

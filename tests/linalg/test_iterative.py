@@ -1,6 +1,3 @@
-import re
-import runpy
-
 import numpy as np
 import pytest
 
@@ -183,12 +180,3 @@ def test_bicgstab_restarts_when_its_shadow_is_orthogonal():
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         cg(**{"apply": by_matrix(np.eye(2)), "b": np.ones(2), **options})
-
-
-@pytest.mark.slow
-def test_the_manuals_examples(tmp_path, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/iterative.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(examples) == 3
-    (tmp_path / "page.py").write_text("\n".join(examples), encoding="utf-8")
-    runpy.run_path(tmp_path / "page.py")

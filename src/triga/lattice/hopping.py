@@ -15,7 +15,7 @@ import numpy as np
 
 import triga as tg
 from triga.lattice.links import TIME, Reverse, Site, link, shifted
-from triga.lattice.su3 import GAMMA, Array, Matrix, dagger, from_two_rows
+from triga.lattice.su3 import GAMMA, Array, Matrix, from_two_rows
 
 Half: TypeAlias = Any  # of a spinor: [2 spins, 3 colours]
 Spinor: TypeAlias = tuple[Half, Half]

@@ -1,6 +1,7 @@
 """The quark propagator from a point, and the pion that it makes."""
 
 import itertools
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from triga.lattice.su3 import Array, squared_norm
 from triga.lattice.wilson import Wilson
 
 COMPONENTS = list(itertools.product(range(4), range(3)))  # spin and colour
+TOLERANCE = {8: 1e-5, 16: 1e-12}  # by the bytes in a number; tight, as the propagator falls steeply
 
 
 @tg.kernel
@@ -21,13 +23,17 @@ def add_squares(density: Array, psi: Array) -> None:
         density[site] += squared_norm(psi[site].astype(np.complex128))
 
 
+def tolerance(wilson: Wilson, given: float | None) -> float:
+    return TOLERANCE[wilson.dtype.itemsize] if given is None else given
+
+
 def columns(wilson: Wilson, tol: float | None, options: dict[str, Any]) -> Iterator[tg.Array]:
     """D⁻¹ on each of the twelve unit vectors at the origin."""
     lattice = wilson._lattice
     for spin, colour in COMPONENTS:
         source = tg.zeros((*lattice.shape, 4, 3), wilson.dtype)
         source.reshape(-1)[3 * spin + colour] = not any(lattice.block.origin)
-        yield wilson.solve(source, tol, **options)
+        yield wilson.solve(source, tolerance(wilson, tol), **options)
 
 
 def propagator(wilson: Wilson, tol: float | None = None, **options: Any) -> NDArray[Any]:
@@ -51,6 +57,14 @@ def pion(wilson: Wilson, tol: float | None = None, **options: Any) -> NDArray[np
     for column in columns(wilson, tol, options):
         add_squares(density.reshape(-1), column.reshape(-1, 12))
     correlator: NDArray[np.float64] = lattice.total(density.numpy().sum(axis=(1, 2, 3)))
+
+    tol = tolerance(wilson, tol)
+    if lost := np.flatnonzero(correlator < len(COMPONENTS) * (100 * tol) ** 2).tolist():
+        warnings.warn(
+            f"C(t) at t = {', '.join(map(str, lost))} is too small for a residual of {tol:g} to "
+            "vouch for it: lower the tolerance",
+            stacklevel=2,
+        )
     return correlator
 
 

@@ -61,7 +61,12 @@ def langevin(
     """Run complex Langevin dynamics, with or without quarks."""
     with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
         with common.checking_input():
-            settings = {"beta": beta, "kappa": kappa, "mu": mu, "flavours": flavours}
+            settings: dict[str, Any] = {
+                "beta": beta,
+                "kappa": kappa,
+                "mu": mu,
+                "flavours": flavours,
+            }
             settings |= {"boundary": read_boundary(boundary), "step": step, "tol": tol}
             settings |= {"drift_limit": drift_limit, "discard": discard, "seed": seed}
             settings |= {"cooling": cooling, "cooling_rate": cooling_rate}

@@ -32,7 +32,7 @@ def pion(
     boundary: Boundary = None,
     mu: Annotated[float, option("--mu", "MU", "The chemical potential.")] = 0.0,
     tol: Annotated[
-        float | None, option("--tol", "TOL", "The residual: 1e-10, or 1e-5 in single precision.")
+        float | None, option("--tol", "TOL", "The residual: 1e-12, or 1e-5 in single precision.")
     ] = None,
     method: Annotated[str, option("--method", "NAME", "cg, the default, or bicgstab.")] = "cg",
     precision: Annotated[

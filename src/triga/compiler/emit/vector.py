@@ -149,9 +149,11 @@ class VectorEmitter(Emitter):
                 return f"CONVERT({args[0]}, {self.type_of(op)})"
             case "bitcast":
                 return f"({self.type_of(op)}){args[0]}"
-            case "fma" if negated := [n for n in (0, 1) if is_op(op.args[n], "neg")][:1]:
-                args[negated[0]] = self.vector(op.args[negated[0]].args[0])
-                return f"{self.use('vfnma', type)}({', '.join(args)})"
+            case "fma":
+                for n, factor in enumerate(op.args[:2]):
+                    if is_op(factor, "neg"):
+                        args[n] = self.vector(factor.args[0])
+                        return f"{self.use('vfnma', type)}({', '.join(args)})"
             case "neg" | "not":
                 return f"{'-' if name == 'neg' else '~'}{args[0]}"
             case "mul" if type == U64 and all(map(_fits_32_bits, op.args)):

@@ -70,6 +70,8 @@ def read_checksum(file: BinaryIO, records: dict[str, Record]) -> tuple[int, ...]
     checksum = numbers_in(file, record, "suma", "sumb", base=16)
     if record and len(checksum) != 2:
         raise ValueError("its checksum record is damaged")
+    if not record and "scidac-private-record-xml" in records:
+        raise ValueError("it is cut short: its SciDAC record ends without a checksum")
     return tuple(checksum) or None
 
 

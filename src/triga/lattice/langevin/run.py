@@ -118,7 +118,7 @@ class Langevin:
                     if self._quarks:
                         self._quarks.add_drift(self._drift, self._log, self._u)
                     self._follow_drift.replay()
-            except np.linalg.LinAlgError as error:
+            except ValueError as error:  # which a `ConvergenceError` is too
                 self._collect()
                 error.args = (f"the quarks' solve failed in step {self.steps + 1:,}: {error}",)
                 raise
