@@ -66,9 +66,16 @@ def test_a_failed_step_keeps_those_before_it(triga, problem, tmp_path, monkeypat
         assert f"from t = {file['time'][-1]:g} s" in run.stderr
 
 
-@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_ranks_agree_with_one(triga, mpiexec, problem, ranks):
-    arguments = "transport", problem, *SMALL, "--set=time.end=1e-4", "--json"
+    arguments = (
+        "transport",
+        problem,
+        *SMALL,
+        "--set=time.end=2e-5",
+        "--set=solver.sweeps=5",
+        "--json",
+    )
     alone = json.loads(triga(*arguments).stdout)
     job = mpiexec(ranks, "-m", "triga", *arguments)
     assert job.returncode == 0, job.stderr

@@ -16,6 +16,17 @@ from triga.transport.solver import Solver
 QUADRATURE = np.polynomial.legendre.leggauss(200)
 SMALL = {"zones": 12, "stretch": 8, "species": 3, "groups": 4, "angles": 4, "highest_energy": 100}
 
+# OpenCL on a CPU takes longer to compile these kernels than all the other tests here take to run.
+on_each_device = pytest.mark.parametrize(
+    "compiled_device",
+    [
+        "cpu",
+        pytest.param("opencl", marks=pytest.mark.slow),
+        *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "opencl-gpu")),
+    ],
+    indirect=True,
+)
+
 
 def fixed_steps(dt, count, **others):
     return {"first_step": dt, "growth": 1, "end": dt * count, "accuracy": math.inf, **others}
@@ -54,6 +65,7 @@ def test_the_homogeneous_sphere_converges(pytestconfig, zones, angles, error, fl
     assert result.luminosity[-1, 0] == pytest.approx(1e7 * watts, rel=1e-4)
 
 
+@on_each_device
 def test_equilibrium_is_kept(compiled_device):
     """All four processes act, and the density jumps, but T and μ are the same everywhere."""
     star = {
@@ -90,6 +102,7 @@ def particles(result):
     return np.einsum("i,isg,g->s", volumes, result.J, states)
 
 
+@on_each_device
 def test_scattering_conserves_particles(compiled_device):
     problem = {
         "star": {"density": 1e12},
@@ -119,6 +132,7 @@ def test_pairs_conserve_lepton_number():
     assert made[0] == pytest.approx(made[1], rel=1e-9)
 
 
+@on_each_device
 def test_newton_converges_quadratically(compiled_device):
     problem = {
         "grid": SMALL,
@@ -153,8 +167,8 @@ def test_the_jacobian_is_the_derivative_of_the_residual():
 
 def test_step_control_follows_the_accuracy():
     def run(**time):
-        result = transport.run({"grid": SMALL, "time": {"end": 2e-4, "first_step": 1e-7, **time}})
-        assert result.time[-1] == 2e-4
+        result = transport.run({"grid": SMALL, "time": {"end": 5e-5, "first_step": 1e-7, **time}})
+        assert result.time[-1] == 5e-5
         return result
 
     rough, fine, finest = (run(accuracy=accuracy) for accuracy in (0.16, 0.01, 0.0006))

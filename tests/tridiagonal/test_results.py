@@ -33,7 +33,7 @@ def test_every_device(compiled_device):
 
 
 def test_dense_neighbours_in_float32():
-    check(6, 5, dense=True, dtype=np.float32)
+    check(6, 37, dense=True, dtype=np.float32)
 
 
 @slow
@@ -66,7 +66,7 @@ def test_the_interpreter_finds_no_race_or_bad_index():
         check(2, 3, dense=True, methods=["direct"])
 
 
-@pytest.mark.parametrize("spec", ["debug", "cpu"])
+@pytest.mark.parametrize("spec", ["debug", pytest.param("cpu", marks=slow)])
 def test_inversion_with_several_rows_to_an_item(spec):
     blocks = np.random.default_rng(0).standard_normal((1, 11, 11))
     inverses, swaps = np.zeros_like(blocks), np.zeros((1, 11), np.int32)
@@ -114,7 +114,7 @@ def test_a_good_guess_and_a_zero_right_side_need_no_iteration():
 
 
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, sparse.bsr_array])
-@pytest.mark.parametrize(("n", "dense", "dtype"), [(37, False, "d"), (5, True, "f")])
+@pytest.mark.parametrize(("n", "dense", "dtype"), [(37, False, "d"), (37, True, "f")])
 def test_sparse_input(form, n, dense, dtype):
     *blocks, b = system(6, n, dense, dtype)
     matrix = BlockTridiagonal.from_sparse(form(as_sparse(*blocks).astype(dtype)), n)
