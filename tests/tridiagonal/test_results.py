@@ -164,7 +164,9 @@ def test_arnoldi_rescues_sweeps_that_would_diverge():
 def test_sweeps_that_no_weight_can_save_are_dropped():
     _, _, _, b = system(6, 37)
     blocks = np.full((5, 37), 2.0), np.tile(np.eye(37), (6, 1, 1)), np.full((5, 37), 2.0)
-    assert error(BlockTridiagonal(*blocks).solve(b), scipy_solution(*blocks, b)) < 1e-9
+    matrix = BlockTridiagonal(*blocks)
+    assert error(matrix.solve(b), scipy_solution(*blocks, b)) < 1e-9
+    assert (matrix._method[1].sweeps, matrix.weight) == (1, 1)
 
 
 @pytest.mark.parametrize("sweeps", [1, 2, 3, 6])

@@ -202,8 +202,8 @@ class Solver:
 
     def _through_surface(self, flux: tg.Array) -> NDArray[Any]:
         area: float = 4 * math.pi * self.geometry.faces[-1] ** 2
-        outermost: NDArray[Any] = self.system.joined(flux[None])[-1]
-        return outermost * (area * LIGHT_SPEED * STATE_DENSITY)
+        outermost = self.system.joined(flux[None])[-1]
+        return np.asarray(area * LIGHT_SPEED * STATE_DENSITY * outermost)
 
     def _worst_place(self, bins: tg.Array) -> str:
         sizes = np.abs(self.system.joined(bins[1:-1]))

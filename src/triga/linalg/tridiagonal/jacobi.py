@@ -103,9 +103,8 @@ class Jacobi(Method):
         size = self._miss(error, system.probe)
         if self.inverse.dtype != system.dtype:
             # Unknowns of unlike scales swell the error, but not the rate at which it shrinks.
-            if not (
-                size <= GOOD_INVERSE or self._miss(system.vector(), error) / size <= GOOD_INVERSE
-            ):
+            rate = size if size <= GOOD_INVERSE else self._miss(system.vector(), error) / size
+            if not rate <= GOOD_INVERSE:
                 self.forget_launches()
                 self._arnoldi, self.inverse = None, tg.empty(self.inverse.shape, system.dtype)
                 self._invert()
@@ -126,4 +125,5 @@ def best_weight(estimates: NDArray[Any]) -> tuple[float, float]:
     theta = 1 - np.concatenate([estimates, -estimates])
     weights = np.linspace(1, 0.05, 96)
     radii = np.abs(1 - np.outer(weights, theta)).max(axis=1)
-    return float(weights[radii.argmin()]), float(radii.min())
+    best = radii.argmin() if radii.min() < 1 else 0  # if none converges, damping only does less
+    return float(weights[best]), float(radii[best])
