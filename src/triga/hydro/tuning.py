@@ -16,7 +16,7 @@ class Tuning(NamedTuple):
 
 
 CPU = Tuning(group_size=256, busy_items=1, batch_cell_steps=20_000_000)
-GPU = Tuning(group_size=64, busy_items=200_000, batch_cell_steps=2_000_000_000)
+GPU = Tuning(group_size=128, busy_items=200_000, batch_cell_steps=2_000_000_000)
 
 LONGEST_BATCH = 256  # steps: on a small grid it is the launches that take the time
 CACHE_LINE = 64  # bytes
