@@ -213,8 +213,9 @@ def on_accelerator(pair, options):
 def print_model(cell, tiny, halos, options):
     """Each GPU has a square block, cut from its neighbours along both axes.
 
-    A step sweeps its cells, pays the fixed cost of a cut axis twice, moves its halos twice, and
-    every other time agrees on a time step. At best all that hides behind the sweeps.
+    The tiny step has all the launches, the exchange along one axis, and the choice of time step.
+    The second axis adds an exchange, and one of longer rows than were measured is taken to cost in
+    proportion. At best all that hides behind the sweeps, but for the agreement between the ranks.
     """
     size, latency = options.accelerator_size, options.network_latency
 
@@ -222,7 +223,7 @@ def print_model(cell, tiny, halos, options):
         work = cell * side**2
         wire = latency + HALO_BYTES * side / options.network_bandwidth
         agreement = latency * math.log2(gpus) + 8 * gpus / options.network_bandwidth
-        talk = 2 * (tiny + halos * side / size + wire) + agreement / 2
+        talk = tiny + halos * (2 * max(side / size, 1) - 1) + 2 * wire + agreement / 2
         return f"{work / (work + talk):8.0%} to {work / max(work + agreement / 2, talk):4.0%}"
 
     print(
