@@ -166,13 +166,18 @@ def test_kernels_and_tasks_keep_order_across_streams(cupy):
     assert (c.numpy() == 6 * SLOW).all()
 
 
-def test_more_than_the_gpu_holds():
+def test_a_task_that_needs_more_than_the_gpu_holds():
+    @tg.task
+    def touch(a: tg.InOut):
+        pass
+
+    touch.variant("cuda")(touch.py_func)
     (gpu,) = tg.devices("cuda")
     huge = tg.empty(gpu.memory // 8 + 1)
     with pytest.raises(tg.DeviceError, match="needs"):
-        slowly_add(huge, 1)
+        touch(huge)
     with pytest.raises(tg.DeviceError, match="refused"):
-        slowly_add(huge[: gpu.memory // 8 - 1024], 1)
+        touch(huge[: gpu.memory // 8 - 1024])
     small = tg.zeros(2)
     slowly_add(small, 3)
     assert small.numpy().tolist() == [3, 3]

@@ -65,3 +65,31 @@ def test_an_array_may_be_larger_than_a_device_s_largest_buffer(monkeypatch):
         sweeps(jacobi, a, b, 2)
     assert max(window.view.buffer.nbytes for window in node.memory.windows) <= U.nbytes // 2
     np.testing.assert_array_equal(a.numpy(), on_the_cpu(jacobi, U, 2))
+
+
+def test_a_launch_streams_through_what_other_programs_have_left(monkeypatch):
+    (node,) = nodes.resolve("sim:34")
+    left, allocate = int(1.5 * U.nbytes), node.backend.allocate
+
+    def free_memory():
+        return left - node.memory.used - node.memory.pooled
+
+    def allocate_if_free(nbytes):
+        if nbytes > free_memory():
+            raise MemoryError
+        return allocate(nbytes)
+
+    monkeypatch.setattr(type(node.backend), "headroom", 1000)
+    monkeypatch.setattr(node.backend, "free_memory", free_memory)
+    monkeypatch.setattr(node.backend, "allocate", allocate_if_free)
+    a, b = tg.array(U), tg.array(U)
+    with tg.on("sim:34"):
+        sweeps(jacobi, a, b, 2)
+    np.testing.assert_array_equal(a.numpy(), on_the_cpu(jacobi, U, 2))
+
+
+@pytest.mark.parametrize("spec", ["sim", "cpu+sim"])
+def test_more_than_the_host_can_hold_is_an_error_at_once(spec):
+    shape = tg.devices("cpu")[0].memory // 8000, 1000
+    with tg.on(spec, memory="1GiB"), pytest.raises(tg.DeviceError, match="on the host for what"):
+        jacobi(tg.empty(shape), tg.zeros(shape))

@@ -58,13 +58,22 @@ def limit_of(node: Node, cap: int | None) -> int:
     return min(cap or node.memory.capacity, node.memory.capacity)
 
 
+def room_on(node: Node, cap: int | None) -> int:
+    """What pieces may count on now. A GPU's driver and other programs hold part of its memory."""
+    limit, memory, headroom = limit_of(node, cap), node.memory, node.backend.headroom
+    if not headroom:
+        return limit
+    reachable = memory.used + memory.pooled + (node.backend.free_memory() or 0)
+    return min(limit, max(reachable - headroom, reachable // 2))
+
+
 def needed_bytes(node: Node, operands: Sequence[Operand]) -> int:
     """The least memory that a job with these operands can do with."""
     return _demand(node, _needs(node, [operand for operand in operands if operand.needs]))
 
 
 def fits(node: Node, operands: Sequence[Operand], cap: int | None) -> bool:
-    return node.is_host or needed_bytes(node, operands) <= limit_of(node, cap)
+    return node.is_host or needed_bytes(node, operands) <= room_on(node, cap)
 
 
 def _choose(

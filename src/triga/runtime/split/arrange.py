@@ -28,6 +28,7 @@ from triga.runtime import nodes, residence
 from triga.runtime.array import Array, empty
 from triga.runtime.nodes import Node
 from triga.runtime.plan import Plan, keep, layouts_at_rest
+from triga.runtime.split import fitting
 from triga.runtime.split.anchors import Anchor, across_the_cut, find_anchors
 from triga.runtime.split.balance import are_alike
 from triga.runtime.split.cut import LONG, Cut, Span, axis_of
@@ -107,6 +108,7 @@ class _Arranger:
         cut, operands = self.cut, self._operands(self.plan)
         if len(cut.nodes) == 1 and residence.fits(cut.lead, operands, self.cap):
             return self._whole(cut, cut.lead)
+        fitting.check_host_has_room(self.plan.name, cut.nodes, self.cap, operands)
         try:
             steps = list(self._steps())
         except (UnsplittableError, CompileError, ValueError) as error:
@@ -157,7 +159,7 @@ class _Arranger:
         operands = self._operands(whole)
         node = self.cut.holder(operands[: self.given])
         if not node.is_host:
-            room, limit = Room.of(node, operands), residence.limit_of(node, self.cap)
+            room, limit = Room.of(node, operands), residence.room_on(node, self.cap)
             if room.is_for_the_host(limit):
                 node = nodes.host()
             elif room.needed > limit:
@@ -244,7 +246,7 @@ class _Arranger:
 
     def _is_small(self, operands: Sequence[Operand]) -> bool:
         node = self.cut.lead
-        return Room.of(node, operands).touched <= residence.limit_of(node, self.cap)
+        return Room.of(node, operands).touched <= residence.room_on(node, self.cap)
 
     def _along(
         self, phase: Phase, whole: Plan, axis: int, count: int, make: Make, anchors: list[Anchor]

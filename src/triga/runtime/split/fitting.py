@@ -12,6 +12,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from triga.backends import hostmem
+from triga.backends.base import OutOfMemoryError
 from triga.runtime import boxes, nodes, residence
 from triga.runtime.nodes import Node
 from triga.runtime.split.cut import Span
@@ -54,7 +56,7 @@ def fit(span: Span, cap: int | None, touches: Callable[[int, int], list[Operand]
     node, first, stop = span
     if node.is_host:
         return [span]
-    limit = residence.limit_of(node, cap)
+    limit = residence.room_on(node, cap)
 
     def room(first: int, stop: int) -> Room:
         return Room.of(node, touches(first, stop))
@@ -85,6 +87,20 @@ def fit(span: Span, cap: int | None, touches: Callable[[int, int], list[Operand]
     length = -(-(stop - first) // count)
     edges = itertools.pairwise([*range(first, stop, length), stop])
     return [piece for a, b in edges for piece in fit(Span(node, a, b), cap, touches)]
+
+
+def check_host_has_room(
+    name: str, devices: Sequence[Node], cap: int | None, operands: Sequence[Operand]
+) -> None:
+    """The system would grant the host's part lazily, and kill the program when it is filled."""
+    new = {operand.storage: operand for operand in operands if operand.storage.host is None}
+    room = sum(residence.room_on(node, cap) for node in devices if not node.is_host)
+    rest = sum(map(touched_bytes, new.values())) - room
+    if rest > 0 and rest > (free := hostmem.free_bytes()):
+        raise OutOfMemoryError(
+            f"{name} needs {residence.format_bytes(rest)} on the host for what the devices cannot "
+            f"hold, and the host has {residence.format_bytes(free)} free"
+        )
 
 
 def doublings(most: int) -> Iterator[int]:
