@@ -146,6 +146,19 @@ def test_ildg_is_written_as_others_write_it(tmp_path, precision):
     assert abs(load(path).links - LINKS).max() < 1e-6
 
 
+def test_labels_are_always_written_and_kept_where_known(path):
+    name = oracle.lime_record("ildg-data-lfn", b"lfn://a/b.7")
+    for content, format, expected in [
+        (oracle.nersc(LINKS, SEQUENCE_NUMBER=750), "nersc", b"\nSEQUENCE_NUMBER = 750\n"),
+        (name + ILDG, "ildg", name),
+        (MILC, "nersc", b"\nSEQUENCE_NUMBER = 0\n"),
+        (MILC, "ildg", oracle.lime_record("ildg-data-lfn", b"unknown")),
+    ]:
+        path.write_bytes(content)
+        load(path).save(path, format)
+        assert expected in path.read_bytes()
+
+
 def test_a_save_that_fails_loses_nothing(path, monkeypatch):
     path.write_bytes(MILC)
     for links, options in [

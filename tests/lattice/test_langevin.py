@@ -174,6 +174,13 @@ def test_bad_settings(settings):
         Langevin(Gauge(COMPLEX), **{"beta": 6.0} | settings)
 
 
+def test_bad_starts():
+    with pytest.raises(ValueError, match="determinant one"):
+        Langevin(Gauge(np.exp(0.05j) * COMPLEX), beta=6.0)
+    with pytest.raises(TypeError, match="from a Gauge"):
+        Langevin(COMPLEX, beta=6.0)
+
+
 def resolvent(a):
     """a (1 + a)⁻¹, whose trace against λ is the slope of ln det(1 + a)."""
     return np.eye(3) - inverse(np.eye(3) + a) / determinant(np.eye(3) + a)

@@ -143,6 +143,7 @@ def test_the_effective_mass_of_a_cosh():
         (lambda: Gauge(LINKS, dims=(6, 2, 4, 4)), "span 6×2×4×8"),
         (lambda: Gauge.random((4, 4, 4)), "four extents"),
         (lambda: Wilson(Gauge(LINKS), np.nan), "kappa"),
+        (lambda: Wilson(Gauge(LINKS), np.complex64(0.1 + 0.1j)), "kappa must be a real"),
         (lambda: Wilson(Gauge(LINKS), KAPPA, (1, 1, -1)), "four phases"),
         (lambda: Wilson(Gauge(LINKS), KAPPA, (1, 1, 1, 0)), "modulus one"),
         (lambda: Wilson(Gauge(LINKS), KAPPA, mu=300), "lattice units"),

@@ -36,7 +36,7 @@ class Quark:
     mu: complex = 0.0
 
     def __post_init__(self) -> None:
-        if not abs(self.kappa) < 1e3 or isinstance(self.kappa, complex):
+        if not abs(self.kappa) < 1e3 or np.iscomplexobj(self.kappa):
             raise ValueError(f"kappa must be a real number, usually near 0.13, not {self.kappa}")
         if not abs(self.mu) < 50:
             raise ValueError(f"the chemical potential is in lattice units, and cannot be {self.mu}")

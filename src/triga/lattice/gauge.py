@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ class Gauge:
         self.links: Any = links  #: this rank's part, which is all of it on one rank
         self.dims = lattice.dims  #: the extents of the whole lattice: x, y, z, t
         self.slices = lattice.slices  #: this rank's part, as an index into `[t, z, y, x]`
+        self._labels: Mapping[str, str] = {}  # from the file that it was read from
 
     def __repr__(self) -> str:
         return f"<Gauge of {spell(self.dims)}>"
@@ -108,7 +109,9 @@ class Gauge:
         With no `format`, a name that ends in .ildg or .lime gets ILDG, and any other NERSC.
         """
         format = formats.format_for(Path(path), format, precision, rows)
-        header = Header(format, self.dims, np.dtype(f">f{precision // 8}"), rows)
+        header = Header(
+            format, self.dims, np.dtype(f">f{precision // 8}"), rows, labels=self._labels
+        )
         survey = self._survey()
         if not math.isfinite(survey.distance_from_su3):
             raise ValueError("the links hold NaN or infinity")
@@ -154,7 +157,7 @@ def read(
     with formats.naming(path):
         header, links = formats.read(path, dims, verify, comm)
         gauge = Gauge(links, header.dims, comm)
-        survey = gauge._survey()
+        gauge._labels, survey = header.labels, gauge._survey()
         if verify:
             compare(header, survey)
     if survey.distance_from_su3 > ROUNDING:

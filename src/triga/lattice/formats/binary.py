@@ -7,7 +7,7 @@ checksum here is a sum of terms that know their place, so the ranks' shares add 
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
@@ -38,6 +38,7 @@ class Header(NamedTuple):
     checksum: tuple[int, ...] | None = None
     plaquette: float | None = None
     link_trace: float | None = None
+    labels: Mapping[str, str] = {}  # that say which configuration it is, by NERSC's keys or ILDG's
 
     @property
     def site_bytes(self) -> int:

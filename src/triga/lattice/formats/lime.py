@@ -17,6 +17,7 @@ MAGIC = b"\x45\x67\x89\xab"
 RECORD = struct.Struct(">4sHHQ128s")  # the magic number, version, flags, length and name
 BEGINS_MESSAGE, ENDS_MESSAGE = 0x8000, 0x4000
 MOST_RECORDS, LONGEST_XML = 10_000, 1 << 16
+LOGICAL_NAME = "ildg-data-lfn"
 XML = '<?xml version="1.0" encoding="UTF-8"?>'
 
 
@@ -99,6 +100,10 @@ def read_header(file: BinaryIO, size: int, dims: Four | None) -> Header:
     real = np.dtype(f">f{precision // 8}")
     header = Header("ildg", dims, real, rows, data.offset, read_checksum(file, records))
     header.check_size(data.length)
+    if name := records.get(LOGICAL_NAME):
+        return header._replace(
+            labels={LOGICAL_NAME: name.read(file, LONGEST_XML).decode("latin-1")}
+        )
     return header
 
 
@@ -163,6 +168,7 @@ def frame(header: Header) -> tuple[bytes, bytes]:
             lz=lz,
             lt=lt,
         ),
+        record(LOGICAL_NAME, header.labels.get(LOGICAL_NAME, "unknown").encode("latin-1")),
         opening("ildg-binary-data", header.data_bytes),
     ]
     return b"".join(head), checksum_record(header)

@@ -14,6 +14,8 @@ T = TypeVar("T")
 LONGEST_HEADER = 1 << 16
 ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3X3": 3}
 BYTE_ORDERS = {"BIG": ">", "LITTLE": "<"}
+# With what is written where they are not known, as some readers insist on them.
+LABELS = {"ENSEMBLE_ID": "unknown", "ENSEMBLE_LABEL": "unknown", "SEQUENCE_NUMBER": "0"}
 
 
 def read_header(file: BinaryIO, size: int) -> Header:
@@ -46,6 +48,7 @@ def read_header(file: BinaryIO, size: int) -> Header:
         optional("CHECKSUM", lambda digits: (int(digits, 16),)),
         optional("PLAQUETTE", float),
         optional("LINK_TRACE", float),
+        {key: values[key] for key in LABELS if values.get(key)},
     )
     header.check_size(size - header.offset)
     return header
@@ -75,8 +78,9 @@ def frame(header: Header) -> tuple[bytes, bytes]:
         "CHECKSUM": f"{header.checksum[0]:08x}",
         "LINK_TRACE": f"{header.link_trace:.12f}",
         "PLAQUETTE": f"{header.plaquette:.12f}",
+        **{key: header.labels.get(key, default) for key, default in LABELS.items()},
         "CREATOR": "Triga",
         "FLOATING_POINT": f"IEEE{8 * header.real.itemsize}BIG",
     }
     lines = ["BEGIN_HEADER", *(f"{key} = {value}" for key, value in values.items()), "END_HEADER"]
-    return "".join(f"{line}\n" for line in lines).encode(), b""
+    return "".join(f"{line}\n" for line in lines).encode("latin-1"), b""

@@ -47,10 +47,16 @@ class Langevin:
     """
 
     def __init__(self, start: Gauge, beta: float, **settings: Any) -> None:
+        if not isinstance(start, Gauge):
+            raise TypeError(f"a run starts from a Gauge, not a {type(start).__name__}")
         chosen = Settings(beta, **settings)
         distance = start._survey().distance_from_su3
         if not np.isfinite(distance):
             raise ValueError("the links hold NaN or infinity")
+        if distance > ROUNDING:
+            own = abs(np.linalg.det(np.asarray(start.links)) - 1).max()
+            if (worst := max(start._lattice.comm.allgather(own))) > ROUNDING:
+                raise ValueError(f"links must have determinant one, but one is off by {worst:.2g}")
         history, counts = np.empty((0, len(QUANTITIES)), np.complex128), np.zeros(BINS, np.int64)
         is_real = chosen.mu == 0 and distance <= ROUNDING
         self._begin(State(chosen, is_real, history, counts), start._lattice, start.links)
