@@ -5,6 +5,7 @@ import pytest
 
 import triga as tg
 from tests.split.support import field, jacobi, moved, on_the_cpu, periodic, sweeps, total
+from triga.backends import hostmem
 from triga.runtime import nodes
 
 U = field(240, 50)
@@ -88,8 +89,8 @@ def test_a_launch_streams_through_what_other_programs_have_left(monkeypatch):
     np.testing.assert_array_equal(a.numpy(), on_the_cpu(jacobi, U, 2))
 
 
-@pytest.mark.parametrize("spec", ["sim", "cpu+sim"])
-def test_more_than_the_host_can_hold_is_an_error_at_once(spec):
-    shape = tg.devices("cpu")[0].memory // 8000, 1000
-    with tg.on(spec, memory="1GiB"), pytest.raises(tg.DeviceError, match="on the host for what"):
-        jacobi(tg.empty(shape), tg.zeros(shape))
+@pytest.mark.parametrize(("spec", "shares"), [("sim", None), ("cpu+sim", [1, 1])])
+def test_more_than_the_host_can_hold_is_an_error_at_once(monkeypatch, spec, shares):
+    monkeypatch.setattr(hostmem, "free_bytes", lambda: U.nbytes)
+    with tg.on(spec, shares, 10_001), pytest.raises(tg.DeviceError, match="on the host for what"):
+        jacobi(tg.empty(U.shape), tg.zeros(U.shape))
