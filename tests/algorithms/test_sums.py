@@ -1,6 +1,7 @@
 """`reduce` and `scan`, beside NumPy."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -70,5 +71,12 @@ def test_a_scan_of_three_levels(as_a_gpu):
 def test_the_type_of_the_result_can_be_chosen():
     a = np.arange(300).astype(np.uint8)
     assert_identical(scan(a, dtype=np.uint8), a.cumsum(dtype=np.uint8))
-    assert reduce(a, np.add) == a.sum(dtype=np.uint8)
+    assert_identical(reduce(a, np.add), np.add.reduce(a))
     assert_identical(reduce(a, lambda x, y: x + y, dtype=int), a.sum(dtype=int))
+
+
+def test_a_function_whose_results_would_be_truncated_is_refused():
+    ones = np.ones(4, int)
+    with pytest.raises(TypeError, match="pass a `dtype`"):
+        reduce(ones, math.hypot)
+    assert reduce(ones, math.hypot, dtype=float) == pytest.approx(2.0, rel=1e-15)

@@ -25,7 +25,8 @@ def histogram(a: Any, bins: int, range: tuple[float, float] | None = None) -> Op
 
     An integer `k` counts in counter `k`, and one that has no counter is a `ValueError`. Floats, and
     integers if a `range` is given, fall into equal bins as in `np.histogram`: the last bin includes
-    its end, and NaN and whatever is outside the range are left out. By default it is the data's.
+    its end, and NaN and whatever is outside the range are left out. The default range is the
+    data's own, which must then be finite.
     """
     values, bins = as_vector("a", a, REALS), as_integer("bins", bins)
     if bins < 1:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import triga as tg
 
 WIDEST_LOAD = 16  # bytes
+_EMULATION_BYTES = 2048  # of local memory, which collectives take where there are no shuffles
 
 
 class Hardware(NamedTuple):
@@ -40,6 +41,8 @@ def current() -> Hardware:
     size = 1 << min(device.max_group_size or 1, 256).bit_length() - 1 if device.is_gpu else 1
     most = 48 << 10 if device.is_gpu else 512 << 10
     local_bytes, vector_bytes = min(device.local_memory or most, most), device.vector_bytes or 16
+    if device.is_gpu and device.kind == "opencl":
+        local_bytes -= _EMULATION_BYTES
     return Hardware(device.compute_units, size, local_bytes, vector_bytes, device.float64)
 
 

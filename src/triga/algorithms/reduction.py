@@ -24,15 +24,16 @@ def reduce(
     """Combine all the elements of `a` by "sum", "min", "max" or a function of two values.
 
     The function must be associative, and need not be commutative. Elements are first converted to
-    `dtype`, which by default is that of `np.sum` for a sum, and otherwise that of `a`. The result
-    is a NumPy scalar, or for a `tg.Array` another, of shape `()`.
+    `dtype`, which by default is that of `np.sum` for "sum", `np.add` and `np.multiply`, and
+    otherwise that of `a`. The result is a NumPy scalar, or a `tg.Array` of shape `()`.
     """
     if not callable(op) and not (isinstance(op, str) and op in _BUILT_IN):
         raise ValueError(f'`op` must be "sum", "min", "max" or a function, not {op!r}')
     values = as_vector("a", a, REALS if op in ("min", "max") else NUMBERS)
     if values.size == 0 and op != "sum":
         raise ValueError("`a` is empty, and only a sum has a value for no elements")
-    kind = sum_type(values, values.dtype if dtype is None and op != "sum" else dtype)
+    widens = op in ("sum", np.add, np.multiply)
+    kind = sum_type(values, values.dtype if dtype is None and not widens else dtype)
 
     def fill(out: tg.Array, values: tg.Array) -> None:
         if callable(op):
@@ -76,6 +77,19 @@ def _by_tree(out: tg.Array, a: tg.Array, op: Callable[[Any, Any], Any]) -> None:
         a = partial
 
 
+def generality(x: Any) -> int:
+    """0 for a bool, 1 for an integer, 2 for a float and 3 for a complex number."""
+    kind = np.asarray(x).dtype.kind
+    return 0 if kind == "b" else 2 if kind == "f" else 3 if kind == "c" else 1
+
+
+def combined(op: Any, x: Any, y: Any) -> Any:
+    result = op(x, y)
+    if generality(result) > generality(x):
+        raise TypeError("`op` gives a kind of number that the result cannot hold: pass a `dtype`")
+    return x.dtype.type(result)
+
+
 @tg.kernel(checked=False)
 def fold_tiles(partial: Data, a: Data, op: Any, run: tg.Const[int]) -> None:
     """Only neighbours are ever combined, left with right, so no identity is needed."""
@@ -85,12 +99,12 @@ def fold_tiles(partial: Data, a: Data, op: Any, run: tg.Const[int]) -> None:
     if first < len(a):
         total = kind(a[first])
         for i in range(first + 1, min(first + run, len(a))):
-            total = kind(op(total, kind(a[i])))
+            total = combined(op, total, kind(a[i]))
         totals[t] = total
     for level in range((size - 1).bit_length()):
         tg.barrier()
         step = 1 << level
         if t % (2 * step) == 0 and first + step * run < len(a):
-            totals[t] = kind(op(totals[t], totals[t + step]))
+            totals[t] = combined(op, totals[t], totals[t + step])
     if t == 0:
         partial[tg.group_id(0)] = totals[0]
