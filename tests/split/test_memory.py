@@ -94,3 +94,20 @@ def test_more_than_the_host_can_hold_is_an_error_at_once(monkeypatch, spec, shar
     monkeypatch.setattr(hostmem, "free_bytes", lambda: U.nbytes)
     with tg.on(spec, shares, 10_001), pytest.raises(tg.DeviceError, match="on the host for what"):
         jacobi(tg.empty(U.shape), tg.zeros(U.shape))
+
+
+@tg.kernel
+def add_up_columns(history, u, first, count):
+    for i, j in tg.parallel(len(u), count):
+        history[first + j] += u[i, 0]
+
+
+@pytest.mark.parametrize(("first", "count"), [(1000, 50), (0, 4000)], ids=["a part", "all"])
+def test_merging_moves_only_what_was_updated_and_needs_no_room(first, count):
+    history, u = tg.zeros(4000), tg.array(field(20_000, 1))
+    with tg.on("sim+sim", [1, 1], memory=50_000), tg.trace() as t:
+        add_up_columns(history, u[:4000], first, count)
+    expected = np.zeros(4000)
+    expected[first : first + count] = u.numpy()[:4000].sum()
+    np.testing.assert_array_equal(history.numpy(), expected)
+    assert moved(t) <= 8 * (4000 + 2 * count)

@@ -24,7 +24,7 @@ import numpy as np
 from triga.compiler.phases import Phase, Place
 from triga.compiler.schedule.stages import MOST_PIECES
 from triga.errors import CompileError
-from triga.runtime import nodes, residence
+from triga.runtime import boxes, nodes, residence
 from triga.runtime.array import Array, empty
 from triga.runtime.nodes import Node
 from triga.runtime.plan import Plan, keep, layouts_at_rest
@@ -50,6 +50,7 @@ class Piece(NamedTuple):
     place: (
         tuple[int, ...] | None
     )  # more scalars; None if it takes none at all, not even the launch's
+    part: tuple[slice, ...] | None = None  # of each array, if it does not take them whole
 
 
 class Step(NamedTuple):
@@ -319,8 +320,7 @@ class _Arranger:
                 arrays[node][number] = own = self.given + len(self.extras)
                 element = np.array(identity, array.dtype).tobytes()
                 self.extras.append(Extra(array.shape, array.dtype, element))
-                merger = self.plan.compiled.piece(phase.merger(number), None, [array] * 2, ())
-                merges.append(Piece(home, merger, (number, own), None))
+                merges.append(self._merge(phase, home, number, own))
         pieces = []
         for number, (node, first, stop) in enumerate(spans):
             plan, place = make(first, stop, number)
@@ -328,6 +328,15 @@ class _Arranger:
         # The host goes last, as it may run its piece on the calling thread.
         pieces[: len(used)] = sorted(pieces[: len(used)], key=lambda piece: piece.node.is_host)
         return pieces + merges
+
+    def _merge(self, phase: Phase, home: Node, number: int, own: int) -> Piece:
+        """Fold in only what the loop wrote, and on the host if the two will not fit at home."""
+        written = self._plan(phase.whole, Place())[0].writes[number]
+        part = tuple(slice(*span) for span in boxes.hull(written))
+        pair = [self.arrays[number][part], empty(*self.extras[own - self.given][:2])[part]]
+        plan = self.plan.compiled.piece(phase.merger(number), None, pair, ())
+        fits = residence.fits(home, [array._whole("rw") for array in pair], self.cap)
+        return Piece(home if fits else nodes.host(), plan, (number, own), None, part)
 
     def _plan(self, spec: Specialisation, place: Place, groups: Any = None) -> tuple[Plan, Place]:
         scalars, groups = (*self.scalars, *place), groups or self.plan.groups
