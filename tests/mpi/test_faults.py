@@ -42,6 +42,16 @@ def assert_ended(job, cause):
         pytest.param(f"if rank == 1: {RAISE}", "the cause", id="one raises"),
         pytest.param(RAISE, "the cause", id="all raise"),
         pytest.param("if rank == 2: sys.exit(0)", "Error: rank 2 exited while", id="one leaves"),
+        pytest.param(
+            "if rank == 1: sys.exit('the ' + 'cause')\ngrid.comm.barrier()",
+            "the cause",
+            id="one gives up",
+        ),
+        pytest.param(
+            "grid.exchange(grid.zeros(int if rank else float))",
+            "ValueError: rank",
+            id="halos of unlike types",
+        ),
         pytest.param("if rank == 1: os.kill(os.getpid(), 9)", "Killed (signal 9)", id="one dies"),
         pytest.param(
             "if rank == 0: spoil(u)\ngrid.exchange(u)\nif rank: tg.wait()\ngrid.comm.barrier()",
@@ -59,10 +69,12 @@ def test_a_fault_ends_the_job(mpiexec, fault, cause):
     assert_ended(mpiexec(3, "-c", PROGRAM.format(fault), timeout=TIMEOUT), cause)
 
 
-@pytest.mark.parametrize("ranks", ["1", "01"])
-def test_an_exception_before_mpi_has_started(mpiexec, ranks):
-    program = f"import os\nfrom triga import mpi\nif os.environ['PMI_RANK'] in '{ranks}': {RAISE}"
-    job = mpiexec(2, "-c", f"{program}\nmpi.Grid(8)", timeout=TIMEOUT)
+@pytest.mark.parametrize(
+    ("ranks", "fault"), [("1", RAISE), ("01", RAISE), ("0", "sys.exit('the ' + 'cause')")]
+)
+def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
+    program = f"import os, sys; from triga import mpi\nif os.environ['PMI_RANK'] in '{ranks}': "
+    job = mpiexec(2, "-c", f"{program}{fault}\nmpi.Grid(8)", timeout=TIMEOUT)
     assert_ended(job, "the cause")
 
 
@@ -72,9 +84,18 @@ def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):
 
 
 def test_a_rank_may_work_on_after_the_others_have_left(mpiexec):
-    program = PROGRAM.format("") + "if rank == 1: import time; time.sleep(1.5); print('late')"
+    program = (
+        PROGRAM.format("try: sys.exit(1)\nexcept SystemExit: pass")
+        + "if rank == 1: import time; time.sleep(1.5); print('late')"
+    )
     job = mpiexec(2, "-c", program, timeout=TIMEOUT)
     assert (job.returncode, job.stdout, job.stderr) == (0, "late\n", "")
+
+
+@pytest.mark.parametrize("array", ["tg.array([0, 3.5][rank])", "tg.zeros(2 + 100 * rank)"])
+def test_unlike_arrays_are_not_reduced(mpiexec, array):
+    job = mpiexec(2, "-c", PROGRAM.format(f"grid.allreduce({array})"), timeout=TIMEOUT)
+    assert_ended(job, "ValueError: ranks 0 and 1 have different things to reduce")
 
 
 def test_a_command_that_cannot_spread_says_so_once(mpiexec):

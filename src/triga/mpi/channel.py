@@ -11,6 +11,7 @@ import functools
 import math
 import os
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +20,11 @@ from numpy.typing import NDArray
 
 from triga.mpi import faults
 
+UNLIKE = "all ranks must pass arrays of the same dtypes and leading axes, in the same order"
+DIGEST_BYTES = 8
 MESSAGE_BYTES = 1 << 30  # before MPI 4, a count is a 32-bit int
 _GATHER_BYTES = 1 << 20
+_PIGGYBACK_BYTES = 120
 _EAGER_SECONDS = 2e-3
 _NAP_SECONDS = 100e-6
 _SUSPICIOUS_SECONDS = 1.0
@@ -59,11 +63,26 @@ class Channel:
         self.wait([Pending(self.comm.Iallgather(_bytes(values), _bytes(result)))], patience)
         return result
 
+    def agree(self, what: str, own: object, payload: bytes = b"") -> NDArray[np.uint8]:
+        """Raise on every rank unless all have the same `own`. Return each rank's short payload."""
+        message = np.frombuffer(digest(own) + payload.ljust(_PIGGYBACK_BYTES), np.uint8)
+        digests, payloads = np.hsplit(self.allgather(message), [DIGEST_BYTES])
+        if (differs := (digests != digests[0]).any(axis=1)).any():
+            raise ValueError(
+                f"ranks 0 and {differs.argmax()} have different {what}; rank {self.rank} has {own}"
+            )
+        return np.ascontiguousarray(payloads[:, : len(payload)])
+
     def allreduce(self, values: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
         """Combine in the order of the ranks. MPI's own order may vary, and its max may drop NaN."""
-        if values.nbytes * self.size <= _GATHER_BYTES:
-            gathered = self.allgather(np.array(values, order="C"))
+        form = f"the {op.__name__} of {values.dtype.name} with shape {values.shape}"
+        is_short = 0 < values.nbytes <= _PIGGYBACK_BYTES
+        payloads = self.agree("things to reduce", form, values.tobytes() if is_short else b"")
+        if is_short:
+            gathered = payloads.view(values.dtype).reshape(self.size, *values.shape)
             return np.asarray(functools.reduce(op, gathered))
+        if values.nbytes * self.size <= _GATHER_BYTES:
+            return np.asarray(functools.reduce(op, self.allgather(np.array(values, order="C"))))
         flat, step = values.reshape(-1), MESSAGE_BYTES // values.itemsize
         parts = [self._reduce_by_shares(flat[n : n + step], op) for n in range(0, flat.size, step)]
         return np.concatenate(parts).reshape(values.shape)
@@ -81,14 +100,16 @@ class Channel:
         try:
             while not self._mpi.Request.Testall(requests, statuses):
                 self._pause(time.monotonic() - start, patience)
-        except BaseException:
+        except BaseException as error:
             _abandoned.append(requests)  # MPI may still write to their buffers
+            if isinstance(error, self._mpi.Exception):
+                error.add_note(f"Most likely a message was too long: {UNLIKE}")
             raise
         for each, status in zip(pending, statuses, strict=True):
             if each.expected_bytes not in (None, status.Get_count()):
                 raise ValueError(
                     f"rank {status.source} sent {status.Get_count()} bytes where rank {self.rank} "
-                    f"expected {each.expected_bytes}: all ranks must pass like arrays, in one order"
+                    f"expected {each.expected_bytes}: {UNLIKE}"
                 )
 
     def _pause(self, waited: float, patience: float) -> None:
@@ -125,6 +146,10 @@ def leave_channels() -> None:
                 channel._announce_departure()
     for channel in _channels:
         channel._hear_departures()  # some libraries complain of messages that were never read
+
+
+def digest(value: object) -> bytes:
+    return zlib.crc32(repr(value).encode()).to_bytes(DIGEST_BYTES, "little")
 
 
 def _bytes(values: NDArray[Any]) -> NDArray[np.uint8]:

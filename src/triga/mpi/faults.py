@@ -25,7 +25,6 @@ _LISTENING_SECONDS = 1.0
 _FORWARDING_SECONDS = 0.2  # a launcher drops the output that it has not yet passed on
 _EXITING_SECONDS = 4
 
-_launch = find_launch()
 _world: Any = None
 _first_caller = threading.Lock()
 ending = threading.Event()
@@ -35,17 +34,21 @@ def guard_job(world: Any) -> None:
     """From now on, ranks that fail can tell the others."""
     global _world
     _world = world
-    _catch_exceptions()
+    catch_exceptions()
+
+
+def is_guarded() -> bool:
+    return _world is not None and not sys.modules["mpi4py.MPI"].Is_finalized()
 
 
 @functools.cache
-def _catch_exceptions() -> None:
+def catch_exceptions() -> None:
     show = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         speak = functools.partial(show, kind, error, trace)
-        if _world is None and _launch is not None:
-            _die_unheard(_launch, speak)
+        if _world is None and (launch := find_launch()):
+            _die_unheard(launch, speak)
         end_job(functools.partial(_introduce, speak), 1)
 
     sys.excepthook = hook
@@ -73,7 +76,7 @@ def abort(message: str, status: int = 1) -> NoReturn:
 
 def end_job(speak: Callable[[], object], status: int) -> None:
     """Return only if all ranks have failed, and each may be left to exit."""
-    if _world is None or sys.modules["mpi4py.MPI"].Is_finalized():
+    if not is_guarded():
         speak()
         return
     with _first_caller:
@@ -120,7 +123,3 @@ def _compare_notes() -> dict[int, bool]:
     listen(_LISTENING_SECONDS)
     sends[0].Testall(sends)
     return failed
-
-
-if _launch is not None and _launch.size > 1:
-    _catch_exceptions()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -100,7 +99,7 @@ class Grid:
         self._check_local(a)
         block = np.ascontiguousarray(self._inner(a))
         lead = block.shape[: -len(self.shape)]
-        self._check_agreement("kinds of array to gather", (block.dtype, lead))
+        self._check_agreement("kinds of array to gather", (block.dtype.name, lead, root))
         channel = self._begin_call()
         if channel and not is_root:
             channel.wait(channel.send(block, root))
@@ -189,10 +188,7 @@ class Grid:
 
     def _check_agreement(self, what: str, own: object) -> None:
         if channel := self._begin_call():
-            digests = channel.allgather(np.array(zlib.crc32(repr(own).encode())))
-            if (digests != digests[0]).any():
-                rank = np.argmax(digests != digests[0])
-                raise ValueError(f"ranks 0 and {rank} have different {what}; this one has {own}")
+            channel.agree(what, own)
 
 
 @tg.task(priority=1, host=True)

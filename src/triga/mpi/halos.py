@@ -11,6 +11,7 @@ runtime brings them just their slabs, through its pinned staging, from whichever
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.mpi.channel import Channel, Pending
+from triga.mpi.channel import DIGEST_BYTES, UNLIKE, Channel, Pending, digest
 from triga.mpi.job import turn
 from triga.mpi.layout import Axis
 
@@ -99,7 +100,7 @@ def fill(channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any]
     """Copy each owner's values into the halos that mirror them."""
     for sides, wraps, has_messages in rounds:
         if channel and has_messages:
-            messages = _Messages(channel, [side for side in sides for _ in arrays])
+            messages = _Messages(channel, sides, "copy")
             _start_exchange(turn(), messages, *(a[side.edge] for side in sides for a in arrays))
             _fill_halos(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
         for halo, owner in wraps:
@@ -113,7 +114,7 @@ def fold(
     """Combine each halo into the cells that it mirrors."""
     for sides, wraps, has_messages in reversed(rounds):
         if channel and has_messages:
-            messages = _Messages(channel, [side for side in sides for _ in arrays])
+            messages = _Messages(channel, sides, op.__name__)
             _start_exchange(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
             _fold_halos(turn(), messages, op, *(a[side.edge] for side in sides for a in arrays))
         for halo, owner in wraps:
@@ -122,24 +123,45 @@ def fold(
 
 
 class _Messages:
-    """What the first task of a round hands to the second."""
+    """What the first task of a round hands to the second.
 
-    def __init__(self, channel: Channel, sides: Sequence[Side]) -> None:
-        self._channel, self._sides = channel, sides
+    Each side gets one message: a record of all its slabs, and a digest of what they are.
+    """
+
+    def __init__(self, channel: Channel, sides: Sequence[Side], purpose: str) -> None:
+        self._channel, self._sides, self._purpose = channel, sides, purpose
         self._pending: list[Pending] = []
-        self._incoming: list[NDArray[Any]] = []
+        self._incoming: list[tuple[NDArray[Any], bytes]] = []
 
     def start(self, slabs: Sequence[NDArray[Any]]) -> None:
         self._channel.begin()
-        self._pending, self._incoming = [], [np.empty(slab.shape, slab.dtype) for slab in slabs]
-        for side, slab, incoming in zip(self._sides, slabs, self._incoming, strict=True):
+        self._pending, self._incoming = [], []
+        for place, side in enumerate(self._sides):
+            count = len(slabs) // len(self._sides)
+            own = slabs[place * count : (place + 1) * count]
+            layout, mark = _layout(self._purpose, *((slab.dtype, slab.shape) for slab in own))
+            outgoing, incoming = np.empty((), layout), np.empty((), layout)
+            for name, values in zip(outgoing.dtype.names or (), [mark, *own], strict=True):
+                outgoing[name] = values
             self._pending += self._channel.receive(incoming, side.peer, side.number ^ 1)
-            # Always a copy: later work may overwrite the slab while the message is on its way.
-            self._pending += self._channel.send(np.array(slab, order="C"), side.peer, side.number)
+            self._pending += self._channel.send(outgoing, side.peer, side.number)
+            self._incoming.append((incoming, mark))
 
     def finish(self) -> list[NDArray[Any]]:
         self._channel.wait(self._pending)
-        return self._incoming
+        slabs = []
+        for side, (incoming, mark) in zip(self._sides, self._incoming, strict=True):
+            theirs, *values = (incoming[name] for name in incoming.dtype.names or ())
+            if theirs.tobytes() != mark:
+                raise ValueError(f"rank {side.peer} is in another kind of exchange: {UNLIKE}")
+            slabs += values
+        return slabs
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(purpose: str, *forms: tuple[Any, tuple[int, ...]]) -> tuple[np.dtype[Any], bytes]:
+    fields = [("", f"V{DIGEST_BYTES}", ()), *(("", *form) for form in forms)]
+    return np.dtype(fields, align=True), digest((purpose, forms))
 
 
 @tg.task(priority=1, host=True)

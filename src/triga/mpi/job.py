@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -16,11 +17,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import triga as tg
-from triga.mpi import faults, launcher
+from triga.mpi import exits, faults, launcher
 from triga.mpi.channel import Channel, leave_channels
 
 _PATIENCE_SECONDS = 3.0
 _WATCH_SECONDS = 2.0
+_STARTING_SECONDS = 6
 _TAGS = 30_000
 _ALONE = launcher.Alone()
 
@@ -88,7 +90,7 @@ def _join() -> Any:
     mpi = launcher.start_mpi()
     if mpi.COMM_WORLD.size > 1:
         faults.guard_job(mpi.COMM_WORLD)
-        atexit.register(_leave, mpi, os.getpid())
+        _watch_exit()
     return mpi
 
 
@@ -138,8 +140,18 @@ def _watch(token: tg.Array) -> None:
         _end_with(error)
 
 
-def _leave(mpi: Any, pid: int) -> None:
-    if pid != os.getpid() or mpi.Is_finalized():
+@functools.cache
+def _watch_exit() -> None:
+    exits.watch()
+    atexit.register(_leave, os.getpid())
+
+
+def _leave(pid: int) -> None:
+    if pid != os.getpid():
+        return
+    if status := exits.status():
+        _give_up(status)
+    if not faults.is_guarded():
         return
     try:
         tg.wait()
@@ -149,9 +161,24 @@ def _leave(mpi: Any, pid: int) -> None:
         leave_channels()
 
 
+def _give_up(status: int) -> None:
+    if not faults.is_guarded() and "mpi4py.MPI" not in sys.modules:
+        # The others may be starting MPI, which waits for this rank too. Or they may never.
+        signal.alarm(_STARTING_SECONDS)
+        with contextlib.suppress(tg.DeviceError, SystemExit):
+            _join()
+        signal.alarm(0)
+    faults.end_job(lambda: None, status)
+
+
 def _end_with(error: Exception) -> None:
     """End the job for an error that the program never saw, and which gives it no exit status."""
     if not faults.ending.is_set():
         sys.excepthook(type(error), error, error.__traceback__)
         time.sleep(1)  # for the rank that speaks
         world().Abort(1)
+
+
+if (_launch := launcher.find_launch()) and _launch.size > 1:
+    faults.catch_exceptions()
+    _watch_exit()
