@@ -276,3 +276,34 @@ def test_a_piece_shares_its_rows_addresses_as_well_as_the_whole_loop():
         for each in (spec, piece)
     ]
     assert sources[1].count("stride_1_0") == sources[0].count("stride_1_0") > 2
+
+
+@tg.on(**EVEN)
+def test_an_update_with_no_identity_is_not_merged():
+    @tg.kernel
+    def record(best, x):
+        for i in tg.parallel(len(x)):
+            if not x[i] <= best[i % 7]:
+                best[i % 7] = x[i]
+
+    best, x = np.full(9, np.nan), field(63)
+    with pytest.warns(RuntimeWarning, match="cannot be split"):
+        record(best, x)
+    np.testing.assert_array_equal(best, [*x.reshape(9, 7).max(axis=0), np.nan, np.nan])
+
+
+def test_updates_that_never_collide_keep_their_bits():
+    @tg.kernel
+    def lone(y, x):
+        for i in tg.parallel(len(x)):
+            if i == 80:
+                for k in range(len(y)):
+                    y[k] += 1.7 * x[k]
+
+    results = []
+    for where in {"spec": "cpu"}, EVEN:
+        y, x = np.random.default_rng(0).random((2, 90))
+        with tg.on(**where):
+            lone(y, x)
+        results.append(y.tobytes())
+    assert results[0] == results[1]

@@ -23,6 +23,7 @@ from triga.compiler.ir.rewriter import NOWHERE, Rewriter
 from triga.compiler.ir.types import Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.passes.prune import prune
+from triga.compiler.passes.reductions import FAMILIES
 from triga.compiler.schedule.stages import MOST_PIECES, Stage, split_stages
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Accumulator(NamedTuple):
 
     operation: str
     identity: Any
+    is_explicit: bool  # it is written with `tg.atomic`
 
 
 class Division:
@@ -239,21 +241,22 @@ class _Narrower(Rewriter):
 def _accumulators(body: ir.Block) -> dict[int, Accumulator]:
     used = set(ir.uses(body))
     names: dict[ir.Access, str | None] = {
-        atomic: atomic.name
-        for atomic in ir.find(body, ir.Atomic)
-        if atomic not in used and atomic.name not in ("exchange", "cas")
+        atomic: atomic.name for atomic in ir.find(body, ir.Atomic) if atomic not in used
     }
     for store, update in find_updates(body).items():
         if update.owns_loads and not update.overwrites:
             names |= dict.fromkeys([store, *update.loads], update.name)
+    atomics = {atomic.buffer for atomic in ir.find(body, ir.Atomic)}
     by_array = defaultdict(set)
     for access in ir.accesses(body):
         if access.buffer.space == "argument":
             by_array[access.buffer].add(names.get(access))
     return {
-        array.number: Accumulator(name, operations.identity(name, array.type).value)
+        array.number: Accumulator(
+            name, operations.identity(name, array.type).value, array in atomics
+        )
         for array, (name, *others) in by_array.items()
-        if name and not others
+        if name and name in FAMILIES.values() and not others  # the rest have no identity
     }
 
 

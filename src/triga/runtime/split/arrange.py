@@ -257,10 +257,13 @@ class _Arranger:
             cut = cut.respecting(anchors[0].grain)
             spans = cut.follow(anchors[0].track, anchors[0].length)
         moving = {anchor.number for anchor in anchors}
+        # An update that never collides must round as it does on one device, so it gets no copy.
+        colliding = {store.buffer.number for store in whole.first_survey.variant.atomic}
         shared = [
             number
-            for number in phase.accumulators
-            if number not in moving | self.aliased
+            for number, accumulator in phase.accumulators.items()
+            if (accumulator.is_explicit or number in colliding)
+            and number not in moving | self.aliased
             and whole.writes[number]
             and self.arrays[number].size <= max(whole.work, _SMALL_ARRAY)
         ]
