@@ -102,3 +102,14 @@ def test_fmax_and_fmin_are_reductions_that_ignore_nan(device):
 
     check(span, np.where(np.arange(131) % 3, np.arange(131.0), np.nan))
     check(span, np.full(9, np.nan))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_interpreter_sees_no_race_in_them(spelling):
+    @tg.kernel
+    def collide(a, xs):
+        for i in tg.parallel(len(xs)):
+            spelling(a, xs[i], i != 1)
+
+    with tg.on("debug"):
+        check(collide, np.zeros(1), np.array([2.0, 9.0, -3.0, 5.0]))

@@ -50,6 +50,8 @@ class Updates:
             if extreme := _conditional_extreme(node):
                 self.paths[extreme[0]] = list(extreme[1:])
         for target, value in pairs:
+            if isinstance(target, ast.Subscript) and not self.paths[target]:
+                self.paths[target] = _compared_before(target, value, definition)
             if isinstance(value, ast.Name) and not self.paths[target]:
                 self.paths[target] = _gathered_in(value.id, target, definition)
 
@@ -135,6 +137,18 @@ def _conditional_extreme(node: ast.AST) -> tuple[ast.expr, ...]:
                 if _same_pair(sides, (target, value)):
                     return target, *(s for s in sides if ast.unparse(s) == ast.unparse(target))
     return ()
+
+
+def _compared_before(target: ast.expr, value: ast.expr, definition: ast.AST) -> list[ast.expr]:
+    """The `a[k]` of an earlier `if` that orders it against the `x` of `a[k] = x`, in any way."""
+    for branch in ast.walk(definition):
+        if isinstance(branch, ast.If) and branch.lineno <= target.lineno:
+            for node in ast.walk(branch.test):
+                match node:
+                    case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [right]):
+                        if _same_pair((left, right), (target, value)):
+                            return [left if ast.unparse(left) == ast.unparse(target) else right]
+    return []
 
 
 def _gathered_in(name: str, target: ast.expr, definition: ast.AST) -> list[ast.expr]:
