@@ -78,6 +78,11 @@ def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
     assert_ended(job, "the cause")
 
 
+def test_a_rank_that_leaves_before_the_first_grid(mpiexec):
+    program = "from triga import mpi\nif mpi.world().rank: mpi.Grid(8)"
+    assert_ended(mpiexec(2, "-c", program, timeout=TIMEOUT), "Error: rank 0 exited while")
+
+
 def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):
     job = mpiexec(3, "-c", PROGRAM.format("mpi.abort('no good', 7)"), timeout=TIMEOUT)
     assert (job.returncode, job.stdout, job.stderr) == (7, "", "no good\n")

@@ -70,11 +70,7 @@ def together(comm: Any = None) -> Iterator[None]:
 
 def link(comm: Any) -> Link:
     """The channels of a communicator. The first call is collective."""
-    found: Link | None = comm.Get_attr(_link_key())
-    if found is None:
-        found = Link(*(Channel(comm) for _ in Link._fields))
-        comm.Set_attr(_link_key(), found)
-    return found
+    return _attach(_join(), comm)
 
 
 @functools.cache
@@ -87,16 +83,27 @@ def turn() -> tg.Array:
 
 @functools.cache
 def _join() -> Any:
+    is_first = "mpi4py.MPI" not in sys.modules
     mpi = launcher.start_mpi()
     if mpi.COMM_WORLD.size > 1:
         faults.guard_job(mpi.COMM_WORLD)
         _watch_exit()
+        if is_first:  # then all ranks are here, and none can have left before it has channels
+            _attach(mpi, mpi.COMM_WORLD)
     return mpi
 
 
+def _attach(mpi: Any, comm: Any) -> Link:
+    found: Link | None = comm.Get_attr(_link_key(mpi))
+    if found is None:
+        found = Link(*(Channel(comm) for _ in Link._fields))
+        comm.Set_attr(_link_key(mpi), found)
+    return found
+
+
 @functools.cache
-def _link_key() -> Any:
-    return _join().Comm.Create_keyval()
+def _link_key(mpi: Any) -> Any:
+    return mpi.Comm.Create_keyval()
 
 
 def _share(channel: Channel, error: Exception | None) -> Exception | None:
