@@ -307,3 +307,13 @@ def test_updates_that_never_collide_keep_their_bits():
             lone(y, x)
         results.append(y.tobytes())
     assert results[0] == results[1]
+
+
+@tg.on(**EVEN)
+def test_an_index_that_only_seems_to_move_is_merged_too():
+    @tg.kernel
+    def deal(hands, x):
+        for i in tg.parallel(len(x)):
+            hands[i % 7] += x[i]
+
+    assert len(devices_of(check(deal, np.zeros(7), field(640)), "deal")) == 3

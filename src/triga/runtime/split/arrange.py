@@ -259,15 +259,21 @@ class _Arranger:
         moving = {anchor.number for anchor in anchors}
         # An update that never collides must round as it does on one device, so it gets no copy.
         colliding = {store.buffer.number for store in whole.first_survey.variant.atomic}
-        shared = [
+        mergeable = [
             number
             for number, accumulator in phase.accumulators.items()
             if (accumulator.is_explicit or number in colliding)
-            and number not in moving | self.aliased
+            and number not in self.aliased
             and whole.writes[number]
             and self.arrays[number].size <= max(whole.work, _SMALL_ARRAY)
         ]
-        spans = self._fitted(self._with_seams(spans, make, shared), make)
+        try:
+            shared = [number for number in mergeable if number not in moving]
+            spans = self._with_seams(spans, make, shared)
+        except UnsplittableError:  # an index such as `i % 7` only seems to move
+            shared = mergeable
+            spans = self._with_seams(spans, make, shared)
+        spans = self._fitted(spans, make)
         self.cut = cut
         for anchor in anchors:
             if not anchor.crosses_the_cut and 2 * anchor.nbytes > anchor.storage.view.nbytes:
