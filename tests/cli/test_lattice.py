@@ -64,6 +64,7 @@ def test_a_restarted_langevin_run_is_the_same_run(triga):
         ("info text --dims 2,2,a,8", "four extents"),
         ("convert field text", "--overwrite"),
         ("convert field new --format milc", "nersc or ildg"),
+        ("convert field new.milc", "cannot write"),
         ("pion field", "--kappa"),
         ("pion field --kappa 0.1 --mass 1", "either"),
         ("pion field --kappa 0.1 --boundary 1,1", "four phases"),

@@ -36,7 +36,7 @@ def test_the_plaquette_at_beta_6_on_cuda():
     with tg.on("cuda"):
         found, error = extrapolated_plaquette((16,) * 4, schedule)
     print(f"step 0: {found:.5f} ± {error:.5f}")
-    assert error < 6e-4
+    assert error < 4e-4
     assert abs(found - 0.5937) < 3 * error
 
 

@@ -1,6 +1,7 @@
 import re
 import struct
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -79,6 +80,8 @@ BAD = {
     "ildg short": (ILDG[:9000], None, "cut short.*'ildg-binary-data' claims 55,296"),
     "ildg short of its checksum": (ILDG[:-100], None, "cut short"),
     "scidac short of its checksum": (SCIDAC, DIMS, "ends without a checksum"),
+    "two in one": (ILDG + ILDG, None, "several fields"),
+    "checkpoint": (oracle.lime_record("triga-langevin-json", b""), None, "Langevin run"),
     "ildg checksum": (flipped(ILDG), None, "checksum"),
     "ildg dims": (oracle.ildg(LINKS, dims=(2, 4, 6, 4)), None, "dimensions are wrong"),
     "ildg absurd": (ILDG[:8] + struct.pack(">Q", 2**63) + ILDG[16:], None, "a size in it is wrong"),
@@ -110,6 +113,18 @@ def test_a_bad_file_is_refused_with_its_cause_and_little_memory(path, name):
         assert tracemalloc.get_traced_memory()[1] < 10e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("wrong", [(8, 4, 2, 2), (4, 2, 8, 2)])
+def test_dimensions_in_the_wrong_order_are_warned_of(path, wrong):
+    omega = oracle.matrices((8, 2, 2, 4), seed=1, spread=2.0)
+    path.write_bytes(
+        oracle.bridge(oracle.transformed(oracle.links((4, 2, 2, 8), spread=0.2), omega))
+    )
+    with warnings.catch_warnings(action="error"):
+        load(path, (4, 2, 2, 8))
+    with pytest.warns(UserWarning, match="in the order x, y, z, t"):
+        load(path, wrong)
 
 
 def test_checks_can_be_waived(path):

@@ -149,9 +149,14 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
             Langevin.load(path)
 
 
-def test_runs_that_fail_say_when():
+def test_runs_that_fail_say_when_and_keep_their_checkpoint(tmp_path):
+    run = Langevin(Gauge(COMPLEX), beta=5.7, step=1.0, drift_limit=1e300, cooling=0)
+    run.save(tmp_path / "run")
     with pytest.raises(FloatingPointError, match="ran away to infinity by step"):
-        Langevin(Gauge(COMPLEX), beta=5.7, step=1.0, drift_limit=1e300, cooling=0).advance(50)
+        run.advance(50)
+    with pytest.raises(FloatingPointError, match="not written"):
+        run.save(tmp_path / "run")
+    assert Langevin.load(tmp_path / "run").steps == 0
     with pytest.raises(ConvergenceError, match="solve failed in step 1"):
         Langevin(Gauge(COMPLEX), **SETTINGS, tol=1e-20).advance(1)
 
@@ -231,6 +236,7 @@ def test_errors_allow_for_autocorrelation():
     assert error.real == pytest.approx(np.sqrt(19 / n), rel=0.05)
     assert error.imag == pytest.approx(np.sqrt(1 / n), rel=0.05)
     assert analysis.average(np.array([1.0, 4.0]), np.array([2.0, 1.0])).mean == 2
+    assert np.isnan(analysis.average(np.ones(1), np.ones(1)).error)
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,7 @@ def test_bicgstab_restarts_when_its_shadow_is_orthogonal():
     ("options", "error", "message"),
     [
         ({"apply": np.eye(2)}, TypeError, "must be a function"),
+        ({"apply": lambda out, x: 2 * np.asarray(x)}, TypeError, "returned an array"),
         ({"b": [1, np.inf]}, ValueError, "NaN or infinity"),
         ({"b": ["a", "b"]}, TypeError, "dtype"),
         ({"x0": np.ones(3)}, ValueError, r"shape \(3,\)"),

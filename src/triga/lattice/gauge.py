@@ -19,6 +19,7 @@ from triga.lattice.formats import Header
 from triga.lattice.geometry import LINK_BYTES, Lattice, spell
 
 ROUNDING = 1e-4  # the farthest from SU(3) that storing a link can explain
+NOISE = 0.4  # three standard deviations of a site's three plaquettes, for unrelated links
 # Writers print six digits or more, and some compute them in the precision of the file.
 HEADER_TOLERANCE = {4: 1e-5, 8: 1e-6}
 
@@ -163,7 +164,20 @@ def read(
     if survey.distance_from_su3 > ROUNDING:
         distance = f"{survey.distance_from_su3:.2g}"
         warnings.warn(f"{path}: not all links are in SU(3): one is {distance} away", stacklevel=3)
+    if dims is not None and header.format in ("bridge", "ildg") and looks_scrambled(survey, gauge):
+        warnings.warn(
+            f"{path}: its plaquettes are {survey.spatial_plaquette:.4f} in space and "
+            f"{survey.temporal_plaquette:.4f} in time, as if the sites were scrambled: are the "
+            f"dimensions, {spell(header.dims)}, in the order x, y, z, t?",
+            stacklevel=3,
+        )
     return gauge, header, survey
+
+
+def looks_scrambled(survey: Survey, gauge: Gauge) -> bool:
+    """Extents in the wrong order join links that are strangers, whose plaquettes average zero."""
+    least, most = sorted(map(abs, (survey.spatial_plaquette, survey.temporal_plaquette)))
+    return least < max(NOISE / math.sqrt(math.prod(gauge.dims)), most / 4)
 
 
 def compare(header: Header, survey: Survey) -> None:

@@ -90,8 +90,9 @@ def bicgstab(
     single: Operator | None = None,
     report: Report | None = None,
 ) -> Matrix:
-    """Solve A x = b by stabilised biconjugate gradients, for any invertible A.
+    """Solve A x = b by stabilised biconjugate gradients, for an invertible A.
 
+    It can break down on a very indefinite A, and then needs a preconditioner.
     The arguments are those of `cg`. An iteration applies A, and the preconditioner, twice.
     """
     return solve(BiCGStab, apply, b, x0, tol, maxiter, precondition, grid, single, report)
@@ -112,6 +113,9 @@ def solve(
     for name, function in {"apply": apply, "precondition": precondition, "single": single}.items():
         if not callable(function) and (function is not None or name == "apply"):
             raise TypeError(f"`{name}` must be a function {name}(out, x), which writes to `out`")
+    apply = writing("apply", apply)
+    precondition = precondition and writing("precondition", precondition)
+    single = single and writing("single", single)
     b = operands.as_array("b", b, np.ndim(b))
     x0 = None if x0 is None else operands.as_array("x0", x0, np.ndim(x0))
     if x0 is not None and x0.shape != b.shape:
@@ -132,6 +136,17 @@ def solve(
     if report is not None:
         report(convergence)
     return x if isinstance(b, tg.Array) else x.numpy()
+
+
+def writing(name: str, function: Operator) -> Operator:
+    """Catches an operator in SciPy's style, which returns its product and leaves `out` alone."""
+
+    def checked(out: tg.Array, x: tg.Array) -> None:
+        result = function(out, x)
+        if result is not out and out.ndim and getattr(result, "shape", None) == out.shape:
+            raise TypeError(f"`{name}` returned an array, but must write it: out[...] = ...")
+
+    return checked
 
 
 def in_single_precision(space: Space) -> Space:

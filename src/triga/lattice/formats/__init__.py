@@ -83,6 +83,8 @@ def lattice_for(header: Header, comm: Any) -> Lattice:
 
 def format_for(path: Path, format: str | None, precision: int, rows: int) -> str:
     """The format to write, if it can take these choices."""
+    if format is None and path.suffix.lower() in (".milc", ".txt"):
+        raise ValueError(f"{path} is named for a format that Triga cannot write: use nersc or ildg")
     format = format or ("ildg" if path.suffix.lower() in (".ildg", ".lime") else "nersc")
     if format.lower() not in FRAMES:
         raise ValueError(f"the format to write must be {' or '.join(FRAMES)}, not {format!r}")

@@ -50,6 +50,8 @@ def read_records(file: BinaryIO, size: int) -> dict[str, Record]:
                 f"it is cut short, or a size in it is wrong: its record {name!r} claims "
                 f"{length:,} bytes, but only {size - offset:,} follow"
             )
+        if name in records and name.endswith("binary-data"):
+            raise ValueError("it holds several fields, and Triga reads files of one: split it")
         records.setdefault(name, Record(offset, length))
         offset += length + -length % 8
     raise ValueError(f"it has more than {MOST_RECORDS:,} LIME records")
@@ -79,6 +81,10 @@ def read_checksum(file: BinaryIO, records: dict[str, Record]) -> tuple[int, ...]
 def read_header(file: BinaryIO, size: int, dims: Four | None) -> Header:
     records = read_records(file, size)
     data = records.get("ildg-binary-data") or records.get("scidac-binary-data")
+    if "triga-langevin-json" in records:
+        raise ValueError(
+            "it is the checkpoint of a Langevin run: restart from it, and save its links"
+        )
     if data is None:
         raise ValueError(
             "it has no record 'ildg-binary-data': it is cut short, or holds no gauge configuration"

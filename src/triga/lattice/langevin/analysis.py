@@ -33,6 +33,8 @@ def average(values: NDArray[Any], weights: NDArray[np.float64]) -> Average:
 def error_of_mean(deviations: NDArray[np.float64]) -> tuple[float, float]:
     """And the autocorrelation time, summed over a window of several times itself."""
     n = len(deviations)
+    if n < 2:
+        return math.nan, 0.5
     covariances = np.fft.irfft(abs(np.fft.rfft(deviations, 2 * n)) ** 2)[: (n + 1) // 2] / n
     if not covariances[0] > 0:
         return 0.0, 0.5
@@ -70,7 +72,8 @@ def doubts(counts: NDArray[np.int64], averages: Mapping[str, Average], steps: in
     if has_heavy_tail(counts):
         yield (
             "the drift's histogram falls more slowly than an exponential, so this run cannot be "
-            "trusted, unless the large drifts come from its first steps: then discard those"
+            "trusted, unless the large drifts come from its first steps: then start again, and "
+            "discard more"
         )
     hasty = [n for n, each in averages.items() if steps < SHORTEST_RUN * each.autocorrelation_time]
     if not averages:

@@ -149,9 +149,15 @@ class Langevin:
         return Results(averages, analysis.DRIFT_EDGES.copy(), self._counts.copy(), doubts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a checkpoint, whole or not at all."""
+        """Writes a checkpoint, whole or not at all. A run that has blown up is refused."""
         state = State(self.settings, self._is_real, np.concatenate(self._batches), self._counts)
-        checkpoint.write(Path(path), state, self._lattice, self.links)
+        links = self.links
+        is_finite = np.isfinite(links).all() and np.isfinite(state.history).all()
+        if not all(self._lattice.comm.allgather(is_finite)):
+            raise FloatingPointError(
+                f"the links have run away to infinity, so {path} is not written"
+            )
+        checkpoint.write(Path(path), state, self._lattice, links)
 
     def _measure_and_move(self, discard: tg.Array) -> None:
         u, log, settings = self._u, self._log, self.settings
