@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,8 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["TRIGA_CACHE_DIR"] = folder
     os.environ["TRIGA_DEVICES"] = "cpu"  # a test that names no device means the same everywhere
+    # A job that a shell starts in the background ignores Ctrl-C, which some tests send.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @cache
