@@ -46,6 +46,8 @@ class Device:
     max_group_size: int | None
     vector_bytes: int | None
     float64: bool
+    share: float | None = None  #: its fixed part of a split launch, under the current `tg.on`
+    cap: int | None = None  #: the most memory that the current `tg.on` lets it use
 
 
 @dataclass(eq=False)
@@ -193,7 +195,9 @@ def _describe(node: Node, scope: Scope) -> Device:
     if scope.cap is not None and not node.is_host:
         free = min(free, max(scope.cap - memory.used, 0))
     spec, kind = ("debug", "debug") if scope.debug else (node.backend.spec, node.kind)
-    return Device(spec, kind, free_memory=free, used_memory=memory.used, **facts._asdict())
+    share = scope.shares[scope.nodes.index(node)] if scope.shares else None
+    now = {"free_memory": free, "used_memory": memory.used, "share": share, "cap": scope.cap}
+    return Device(spec, kind, **facts._asdict() | now)
 
 
 def _check_shares(shares: Sequence[float] | None, count: int) -> tuple[float, ...] | None:
