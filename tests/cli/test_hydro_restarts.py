@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from triga import hydro
-from triga.hydro import Simulation, snapshots
+from triga.hydro import Simulation, output, snapshots
 
 DECK, CHECKPOINT = Path("deck.nml"), Path("out/checkpoint.h5")
 RESUME = ["--restart", CHECKPOINT, "--output", "out"]
@@ -170,3 +170,28 @@ def test_an_unwritable_folder_is_found_before_the_run(triga, monkeypatch):
         monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
     result = triga("hydro", DECK, "--output", "out", "--set", "nstepmax=1e12", status=2)
     assert result.stderr == "error: cannot write in out: Permission denied\n"
+
+
+@pytest.mark.parametrize("flags", [RESUME, [DECK, "--output", "out", "--overwrite"]])
+def test_a_folder_whose_run_is_alive_is_left_alone(triga, flags):
+    triga("hydro", DECK, "--output", "out", "--set", "chkpt=1")
+    before = CHECKPOINT.read_bytes()
+    with output.occupying(Path("out")):
+        assert "another run is still writing in out" in triga("hydro", *flags, status=2).stderr
+    assert CHECKPOINT.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "flags", [["--save", CHECKPOINT], ["--trace", "out/run.json"], ["--save", "out"]]
+)
+def test_no_flag_takes_the_place_of_the_runs_own_files(triga, flags):
+    assert "for itself" in triga("hydro", DECK, "--output", "out", *flags, status=2).stderr
+
+
+def test_the_advice_to_go_on_keeps_the_flags(triga):
+    stop = ["--set", "wall_seconds=1e-9"]
+    advice = triga("hydro", DECK, "--output", "out", "--save", "end.npz", *stop).stderr
+    words = shlex.split(advice.partition("To go on: triga")[2])
+    triga(*words, "--set", "wall_seconds=1e9")
+    assert np.load("end.npz")["nstep"] == 21
+    assert "at its end already" in triga("hydro", *RESUME).stderr

@@ -185,3 +185,18 @@ def test_the_shock_and_the_bubble(pytestconfig, tmp_path, monkeypatch):
     gas = runpy.run_path(pytestconfig.rootpath / "examples" / "shock_bubble.py")["gas"]
     assert gas.x[(gas.pressure[0] > 2)].max() == pytest.approx(0.4 * 3 * 1.4**0.5, abs=0.15)
     assert Path("shock_bubble.png").exists()
+
+
+def test_new_shares_on_the_same_devices_are_heeded():
+    with tg.on("sim+sim", shares=[1, 0]):
+        simulation = Simulation("sod_x", nx=24, ny=16)
+    with tg.on("sim+sim", shares=[0, 1]), tg.trace() as trace:
+        simulation.advance(steps=2)
+    assert {task.device for task in trace.tasks if "sweep" in task.name} == {"sim:1"}
+
+
+def test_a_problem_without_its_end_has_none_after_loading(tmp_path):
+    Simulation("sod_x", nx=24, ny=16, tend=None, nstepmax=40).save(tmp_path / "start.h5")
+    simulation = Simulation.load(tmp_path / "start.h5")
+    simulation.advance()
+    assert simulation.nstep == 40

@@ -3,6 +3,8 @@
 import shlex
 import signal
 import time
+import warnings
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -52,7 +54,8 @@ def hydro(
     With no deck, --set problem=NAME runs a named problem, and --restart keeps the old settings.
     """
     started = time.monotonic()
-    with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
+    computing = common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True)
+    with ExitStack() as held, computing:
         with common.checking_input():
             if deck and deck_option:
                 raise ValueError("give one deck: triga hydro DECK")
@@ -63,12 +66,22 @@ def hydro(
             if common.speaks():
                 common.check_destination(save, overwrite=overwrite)
                 name = deck.stem if deck else solver.deck.problem or "restart"
-                folder = folder if resumes else claim(folder, name, overwrite=overwrite)
+                if save and trace and save.resolve() == trace.resolve():
+                    raise ValueError(f"--save and --trace both name {save}")
+                is_new = folder is None
+                folder = folder or output.claim_new_folder(Path("results", name))
+                for path in filter(None, (save, trace)):
+                    output.require_apart(path, folder)
+                held.enter_context(output.occupying(folder))
+                if not (is_new or resumes):
+                    output.claim_folder(folder, overwrite=overwrite)
         with common.checking_input():
             place: Path = mpi.world().bcast(folder)
             output.require_writable(place)
             job = Job(solver, place, started=started, resumes=resumes)
 
+        if restart and solver.progress >= 1:
+            warnings.warn(f"{restart} is at its end already: raise tend or nstepmax", stacklevel=1)
         inputs = {"deck": deck and str(deck), "restart": restart and str(restart)}
         summary = {**inputs, "settings": asdict(solver.deck), "output": str(place)}
         write_summary(place, summary)
@@ -83,6 +96,8 @@ def hydro(
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
     if job.stopped:
         command = ["triga", "hydro", "--restart", str(job.checkpoint), "--output", str(place)]
+        flags = {"--save": save, "--devices": devices, "--shares": shares, "--memory": memory}
+        command += [word for flag, given in flags.items() if given for word in (flag, str(given))]
         advice = f"stopped by {job.stopped} after step {solver.nstep}. To go on: "
         if job.stopped != WALL_TIME:
             mpi.abort(advice + shlex.join(command), 128 + signal.Signals[job.stopped])
@@ -110,12 +125,6 @@ def make_solver(deck: Path | None, restart: Path | None, overrides: dict[str, st
 def is_checkpoint_of(path: Path, folder: Path) -> bool:
     """To name a checkpoint's own folder is to ask for that run to go on."""
     return path.resolve() == (folder / output.CHECKPOINT).resolve()
-
-
-def claim(folder: Path | None, name: str, *, overwrite: bool) -> Path:
-    if folder is None:
-        return output.claim_new_folder(Path("results", name))
-    return output.claim_folder(folder, overwrite=overwrite)
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:

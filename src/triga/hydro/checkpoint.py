@@ -76,7 +76,9 @@ class Checkpoint:
 
     def deck(self, overrides: Mapping[str, object]) -> Deck:
         """The settings of the run that wrote it."""
-        return make_deck(overrides, self.settings)
+        has_end = any(each.key == "tend" for each in self.settings)
+        endless = {} if has_end else {"tend": None}  # or a named problem would bring its own
+        return make_deck({**endless, **overrides}, self.settings)
 
     def resume(self, deck: Deck) -> Solver:
         with warnings.catch_warnings(action="ignore"):

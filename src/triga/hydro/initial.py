@@ -1,7 +1,7 @@
 """Initial states. Each rank makes only its own block, a band at a time."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +62,7 @@ def fill(state_in: Callable[[Region, Deck], Any], u: tg.Array, block: Block, dec
 
 
 def four_fields(state: Any) -> Sequence[Any]:
-    if not hasattr(state, "__len__") or len(state) != len(NAMES):
+    if isinstance(state, Mapping) or not hasattr(state, "__len__") or len(state) != len(NAMES):
         raise ValueError(f"an initial state is four arrays or numbers: {', '.join(NAMES)}")
     return [state[k] for k in range(len(NAMES))]
 

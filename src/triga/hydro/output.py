@@ -1,7 +1,10 @@
 """What a run leaves behind: a folder that is its own, a summary and the final state."""
 
+import contextlib
+import fcntl
 import itertools
 import json
+import os
 import re
 import tempfile
 import zipfile
@@ -49,6 +52,30 @@ def claim_new_folder(wanted: Path) -> Path:
             folder = wanted.with_name(f"{wanted.name}-{next(numbers)}")
         else:
             return claim_folder(folder, overwrite=False)
+
+
+@contextlib.contextmanager
+def occupying(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of a folder. The lock ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileExistsError(f"another run is still writing in {folder}") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        yield
+    finally:
+        os.close(handle)
+
+
+def require_apart(path: Path, folder: Path) -> None:
+    """Refuses a file of the user's that would take the place of something of the run's."""
+    file, place = path.resolve(), folder.resolve()
+    if place.is_relative_to(file) or (file.parent == place and OURS.fullmatch(file.name)):
+        raise ValueError(f"the run needs the name {path} for itself: choose another")
 
 
 def require_writable(folder: Path) -> None:

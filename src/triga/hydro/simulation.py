@@ -45,6 +45,7 @@ class Simulation:
         **settings: object,
     ) -> None:
         start: initial.Start = initial.from_deck
+        settings = {key.lower(): value for key, value in settings.items()}
         if clash := {"problem", "testcase"} & settings.keys():
             raise ValueError(f"cannot set {clash.pop()}: the first argument is the initial state")
         if isinstance(state, str):
@@ -89,7 +90,7 @@ class Simulation:
         """
         solver, comm = self._solver, self._solver.block.comm
         end, last_step = self._bounds(until, steps)
-        if [d.spec for d in tg.devices(current=True)] != [d.spec for d in solver.devices]:
+        if arrangement(tg.devices(current=True)) != arrangement(solver.devices):
             solver.prepare()
         with interrupts.held(signal.SIGINT) as caught:
             while solver.t < end and solver.nstep < last_step:
@@ -184,6 +185,10 @@ class Simulation:
             values[rows] = field(rows)
         values.flags.writeable = False  # a write to it would be lost
         return values
+
+
+def arrangement(devices: Sequence[tg.Device]) -> list[object]:
+    return [(device.spec, device.share, device.cap) for device in devices]
 
 
 def landing(settings: dict[str, object]) -> dict[str, object]:

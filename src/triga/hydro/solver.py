@@ -66,6 +66,8 @@ class Solver:
         comm: Any = None,
     ) -> None:
         self.deck, self.block = deck, Block(deck, comm)
+        if any(theirs != deck for theirs in self.block.comm.allgather(deck)):
+            raise ValueError("the ranks were given different settings")
         self.t, self.dt, self.nstep = moment or Moment()
         self.is_sound = True  # until a batch fails or is cut short
         self._has_warned = False
