@@ -196,8 +196,15 @@ def _describe(node: Node, scope: Scope) -> Device:
         free = min(free, max(scope.cap - memory.used, 0))
     spec, kind = ("debug", "debug") if scope.debug else (node.backend.spec, node.kind)
     share = scope.shares[scope.nodes.index(node)] if scope.shares else None
-    now = {"free_memory": free, "used_memory": memory.used, "share": share, "cap": scope.cap}
-    return Device(spec, kind, **facts._asdict() | now)
+    return Device(
+        spec,
+        kind,
+        free_memory=free,
+        used_memory=memory.used,
+        share=share,
+        cap=scope.cap,
+        **facts._asdict(),
+    )
 
 
 def _check_shares(shares: Sequence[float] | None, count: int) -> tuple[float, ...] | None:
