@@ -29,6 +29,14 @@ FORMS = {
     "semicolons": PLAIN.replace(",", " ; "),
     "tabs": PLAIN.replace(",", "\t"),
     "tabs that align": PLAIN.replace(",", "\t").replace("e13", "e13\t"),
+    "tabs that align the header": (
+        HEADER.replace(",", "\t").replace("]", "]\t", 1)
+        + "\tYe\n"
+        + BODY.replace(",", "\t").replace("\n", "\t0.4\t\n")
+    ),
+    "tab after the comment mark": "#\t" + PLAIN.replace(",", "\t"),
+    "comment above the units": "r,rho,T,mu\n# note\nkm,g/cm3,MeV,MeV\n" + BODY,
+    "a column of times": HEADER + ",t [s]\n" + BODY.replace("\n", ",7\n"),
     "blanks": "  " + PLAIN.replace(",", "   "),
     "decimal commas": GERMAN,
     "decimal commas, tabs": GERMAN.replace(";", "\t"),
@@ -119,6 +127,21 @@ def test_a_comma_that_could_mean_thousands(read):
 def test_faults(read, old, new, message):
     with pytest.raises(ValueError, match=message):
         read(PLAIN.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{HEADER},Ye,note\n0,1,1,1,.4,core\n1,1,,1,.4,a b".replace(",", "\t"), "temperature ''"),
+        (f"{HEADER},Ye,note\n0,1,1,1,.4,\n1,1,5,5,1,.4,", "line 3: the header has 6 columns"),
+        (HEADER.replace(",", ",,", 1) + "\n0,1,1,1,1\n1,1,1,1,1", "column 2 has a number, but no"),
+        ("r[km] log rho[g/cc] T[MeV] mu[MeV]\n0 1 1 1 1\n1 1 1 1 1", "not their logarithms"),
+        (f"{HEADER}\ncm,g/cc,MeV,MeV\n{BODY}", r"in \[km\], but the row below says cm"),
+    ],
+)
+def test_columns_and_units_never_shift_silently(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
 
 
 def test_rows_are_interpolated(tmp_path):

@@ -80,15 +80,20 @@ def read_table(
     lines = list(lines_of(path))
     header = find_header(lines, path)
     body = [line for line in lines[lines.index(header.line) + 1 :] if line.text != header.line.text]
-    written = [unit for _, _, unit in header.columns]
-    if body and (row := row_of_units(header, body[0])):
-        written, body = [own or below for own, below in zip(written, row, strict=True)], body[1:]
+    below = [""] * len(NAMES)
+    for line in body:  # down to the first that is no comment
+        if row := row_of_units(header, line):
+            below = row
+            body.remove(line)
+        if row or not line.is_comment:
+            break
     factors = [
-        unit_factor(quantity, unit, stated.get(quantity), header.line)
-        for quantity, unit in zip(NAMES, written, strict=True)
+        unit_factor(quantity, (own, under), stated.get(quantity), header.line)
+        for (quantity, _, own), under in zip(header.columns, below, strict=True)
     ]
 
-    rows = list(cells_of(header, [line for line in body if not line.is_comment]))
+    data = [line for line in body if not line.is_comment]
+    rows = list(cells_of(*without_padding(header, data)))
     if len(rows) < 2:
         raise ValueError(f"{path} needs at least two rows of numbers, and has {len(rows)}")
     check_decimal_marks([cell for row in rows for cell in row], decimal)
@@ -106,7 +111,7 @@ def lines_of(path: Path) -> Iterator[Line]:
         where, mark = f"{path}, line {number}", COMMENT.match(text)
         if len(text) > LONGEST_LINE:
             raise ValueError(f"{where} is longer than {LONGEST_LINE:,} characters")
-        text = text[mark.end() :] if mark else re.split(r"\s[#!]", text)[0]
+        text = text[mark.end() :].lstrip() if mark else re.split(r"\s[#!]", text)[0]
         if not text.isascii():  # a power stays apart from its base, so that 10² is no 102
             text = unicodedata.normalize("NFKC", re.sub("[⁰¹²³⁴-⁹⁻]+", r"^\g<0>", text))
         yield Line(where, text.casefold().replace("−", "-").strip(" "), bool(mark))
@@ -123,10 +128,15 @@ def split(text: str, delimiter: str) -> list[str]:
 def as_header(line: Line, delimiter: str) -> Header:
     cells, columns = split(line.text, delimiter), []
     for quantity, name in NAMES.items():
+        named = []
         for position, cell in enumerate(cells):
             found = re.fullmatch(rf"(?:{name})(?:\s*({BRACKETED})|[ _/]+(?:in )?(.+))?", cell)
             if found and (not found[2] or units.factor(quantity, found[2])):
-                columns.append((quantity, position, found[1] or found[2] or ""))
+                named.append((quantity, position, found[1] or found[2] or ""))
+        # Beside T [MeV], t [s] is something else.
+        columns += [
+            each for each in named if not each[2] or units.factor(quantity, each[2])
+        ] or named
     width = max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
     return Header(line, delimiter, width, columns)
 
@@ -152,6 +162,8 @@ def find_header(lines: list[Line], path: Path) -> Header:
         if found != 1:
             fault = "several columns" if found else "no column"
             raise ValueError(f"{best.line.where}: the header has {fault} for the {name}")
+    if {"log", "log10", "lg", "ln"} & set(split(best.line.text, best.delimiter)):
+        raise ValueError(f"{best.line.where}: give the quantities themselves, not their logarithms")
     return best
 
 
@@ -167,8 +179,15 @@ def row_of_units(header: Header, line: Line) -> list[str] | None:
     return None
 
 
-def unit_factor(quantity: str, written: str, stated: str | None, line: Line) -> float:
+def unit_factor(quantity: str, in_table: tuple[str, str], stated: str | None, line: Line) -> float:
+    """A unit may stand beside a name, below it and in the problem, and all must agree."""
     name, choices = quantity.replace("_", " "), units.choices(quantity)
+    beside, below = in_table
+    if beside and below and units.factor(quantity, beside) != units.factor(quantity, below):
+        raise ValueError(
+            f"{line.where}: the {name} is in {beside[:40]}, but the row below says {below[:40]}"
+        )
+    written = beside or below
     if not written and not stated:
         raise ValueError(
             f"{line.where}: the {name} has no unit. Write one of {choices} in brackets after its "
@@ -184,6 +203,17 @@ def unit_factor(quantity: str, written: str, stated: str | None, line: Line) -> 
     return factor
 
 
+def without_padding(header: Header, lines: list[Line]) -> tuple[Header, list[Line]]:
+    """Runs of tabs only align the columns, if without them every row is as wide as the header."""
+    top, *rows = (
+        line._replace(text=re.sub("\t[\t ]*", "\t", line.text).rstrip())
+        for line in (header.line, *lines)
+    )
+    if header.delimiter == "\t" and all(r.text.count("\t") == top.text.count("\t") for r in rows):
+        return as_header(top, "\t"), rows
+    return header, lines
+
+
 def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
     """The rows settle the delimiter, which may not be the header's if that is a comment."""
 
@@ -194,15 +224,30 @@ def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
                 return count
         return len(lines)
 
-    delimiter = max(dict.fromkeys((header.delimiter, *DELIMITERS)), key=rows_read)
-    for line in lines:
-        if (picked := header.pick(cells := split(line.text, delimiter))) is None:
+    def is_evident(delimiter: str) -> bool:
+        """Then an empty cell is a fault, and no reason to try blanks, which would close the gap."""
+        return delimiter != BLANKS and any(header.pick(split(x.text, delimiter)) for x in lines)
+
+    evident = next(filter(is_evident, (header.delimiter, ";", "\t")), None)
+    delimiter = evident or max(dict.fromkeys((header.delimiter, *DELIMITERS)), key=rows_read)
+    names, rows = (
+        split(header.line.text, header.delimiter),
+        [split(x.text, delimiter) for x in lines],
+    )
+    shortest = min(map(len, rows), default=0)
+    nameless = [k for k in range(1, header.width) if not names[k]]  # the first may number the rows
+    for line, cells in zip(lines, rows, strict=True):
+        is_ragged = len(cells) > max(shortest, header.width)
+        if (picked := header.pick(cells)) is None or is_ragged:
             hint = ". With decimal commas, separate them by semicolons" * (
                 delimiter == "," and len(cells) > header.width
             )
             raise ValueError(
                 f"{line.where}: the header has {header.width} columns, and this {len(cells)}{hint}"
             )
+        for k in nameless:
+            if NUMBER.fullmatch(cells[k]):
+                raise ValueError(f"{line.where}: column {k + 1} has a number, but no name")
         yield [Cell(line, *each) for each in zip(NAMES, picked, strict=True)]
 
 
