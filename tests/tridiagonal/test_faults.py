@@ -19,9 +19,10 @@ def test_a_singular_block(compiled_device, method):
         BlockTridiagonal(lower, diag, upper).solve(b, method=method)
 
 
-def test_inverting_a_singular_block():
+@pytest.mark.parametrize("part", [0, 0.3])
+def test_inverting_a_singular_block(part):
     lower, diag, upper, _ = system(6, 37)
-    diag[2] = 1
+    diag[2, 3] = part * (diag[2, 1] + 0.7 * diag[2, 0])
     with pytest.raises(LinAlgError, match="block of zone 2 is singular"):
         BlockTridiagonal(lower, diag, upper).invert_blocks()
 
