@@ -48,6 +48,7 @@ def test_a_run_leaves_its_results(triga, problem, tmp_path):
         (["--set", "zones"], "write KEY=VALUE"),
         (["--set", "star.table=none.csv"], "none.csv: No such file"),
         (["--set", "star.table=given/blast.nml"], "blast.nml has no header"),
+        (["--output", "q.h5", "--trace", "q.png"], "where the plot goes"),
         (["--output", "out.txt"], "must end in .h5"),
     ],
 )

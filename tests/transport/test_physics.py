@@ -245,3 +245,9 @@ def test_newton_finds_the_physical_root():
     }
     f = transport.run(problem).f
     assert 0 < f.min() < f.max() < 1
+
+
+def test_the_first_step_is_judged_too_and_a_short_run_warns():
+    time = {"first_step": 1e-3, "accuracy": 0.01, "most_steps": 1}
+    with pytest.warns(UserWarning, match="most_steps were taken"):
+        assert transport.run({"grid": SMALL, "time": time}).time[0] < 1e-5

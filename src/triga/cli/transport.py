@@ -40,6 +40,8 @@ def transport(
     with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
         with common.checking_input():
             problem = read_problem(path, dict(map(split_setting, settings or [])))
+            if target and trace and trace.resolve() == target.with_suffix(".png").resolve():
+                raise ValueError(f"--trace {trace} is where the plot goes: choose another name")
             if target and common.speaks():
                 check_target(target, overwrite=overwrite)
         with common.checking_input():
@@ -99,8 +101,6 @@ def run(solver: Solver, target: Path, *, quiet: bool) -> Result:
             raise
         write(solver, target)
         raise FloatingPointError(f"{error}. The steps before it are in {target}") from None
-    if solver.t < solver.problem.time.end:
-        common.say(f"warning: stopped at t = {solver.t:g} s, since time.most_steps were taken")
     return write(solver, target)
 
 

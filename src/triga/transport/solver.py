@@ -6,6 +6,7 @@ Everything of the problem's size is made on the device and stays there until `fi
 import contextlib
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -88,6 +89,9 @@ class Solver:
         limits = self.problem.time
         while self.t < limits.end and len(self.steps) < limits.most_steps:
             yield self.step()
+        if self.t < limits.end:
+            message = f"stopped at t = {self.t:g} s, since time.most_steps were taken"
+            warnings.warn(message, stacklevel=3)
 
     def step(self) -> Step:
         """Takes one step, trying shorter ones until one is accurate enough."""
@@ -182,11 +186,11 @@ class Solver:
                 kernels.correct(self._f, self._change)
 
     def _error(self, dt: float, peak: float) -> float:
-        """Backward Euler's, from how f bends. The first step has nothing to be judged by."""
-        if not self.steps or not peak:
+        """Backward Euler's, from how f bends. The first step is judged by its whole change."""
+        if not peak:
             return 0.0
         with self._stage("control"):
-            last = self.steps[-1].dt
+            last = self.steps[-1].dt if self.steps else dt  # `older` starts the same as `old`
             bend = kernels.departure(self._f, self._old, self._older, dt / last, FAINT * peak)
             return self.system.largest(bend) * dt / (dt + last)
 
