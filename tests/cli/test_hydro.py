@@ -43,7 +43,7 @@ def test_json_and_the_saved_state(triga):
     assert (summary["t"], summary["nstep"], summary["nx"]) == (expected.t, 7, 12)
     assert summary["device"].startswith("sim")
     assert abs(summary["mass_drift"]) < 1e-14 > abs(summary["energy_drift"])
-    assert json.loads(Path("out/run.json").read_text()) == {"format_version": 1, **summary}
+    assert json.loads(Path("out/run.json").read_text()) == summary
 
 
 def test_the_drift_is_what_left_through_an_open_side(triga):

@@ -7,6 +7,7 @@ Under a launcher every rank runs all of this, and each message is still printed 
 """
 
 import json
+import math
 import os
 import sys
 import warnings
@@ -15,12 +16,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
 
+import numpy as np
 import typer
 
 import triga as tg
 from triga import mpi
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+JSON_VERSION = 1
 # Any other exception is a fault of ours, and keeps its traceback.
 EXPECTED = (ValueError, OSError, MemoryError, ArithmeticError, tg.DeviceError)
 
@@ -158,7 +161,9 @@ def progress_bar(*, quiet: bool) -> Iterator[Callable[[float, str], None]]:
         yield lambda done, note: bar.update(task, completed=done, description=note)
 
 
-def report(facts: object, lines: Mapping[str, object], *, as_json: bool, quiet: bool) -> None:
+def report(
+    facts: Mapping[str, object], lines: Mapping[str, object], *, as_json: bool, quiet: bool
+) -> None:
     """Prints a result: `facts` as JSON for programs, or `lines` as a table for people."""
     if not speaks():
         return
@@ -168,8 +173,21 @@ def report(facts: object, lines: Mapping[str, object], *, as_json: bool, quiet: 
         print_table(lines)
 
 
-def print_json(facts: object) -> None:
-    print(json.dumps(facts, indent=2))
+def print_json(facts: Mapping[str, object]) -> None:
+    print(json.dumps(for_json({"format_version": JSON_VERSION, **facts}), indent=2))
+
+
+def for_json(value: object) -> object:
+    """JSON has neither complex numbers, which become pairs, nor NaN, which becomes null."""
+    if isinstance(value, dict):
+        return {key: for_json(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, complex):
+        value = value.real, value.imag
+    if isinstance(value, tuple | list):
+        return list(map(for_json, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_table(lines: Mapping[str, object], indent: str = "") -> None:

@@ -77,7 +77,7 @@ def measure(
         result["of_ceiling"] = least[bound] / result["seconds"]
         del workload  # and with it its arrays, before the next one's are made
     devices = {device.spec: device.name for device in tg.devices(current=True)}
-    facts = {"format": timing.FORMAT, "devices": devices, "size": size}
+    facts = {"devices": devices, "size": size}
     return facts | {"ceilings": tops, "workloads": results}
 
 

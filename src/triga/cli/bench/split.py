@@ -97,7 +97,6 @@ def sweep(
     balanced, unit = rate(None)
     alone = rates[0], rates[-1]
     return {
-        "format": timing.FORMAT,
         "devices": [{"spec": d.spec, "name": d.name} for d in tg.devices(current=True)],
         "work": work,
         "size": size,

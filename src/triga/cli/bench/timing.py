@@ -11,7 +11,6 @@ import typer
 import triga as tg
 from triga.cli import common
 
-FORMAT = 1  # of the JSON
 ROUNDS = 3
 SMALLEST_SIZE = 64
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from triga.cli import common
-from triga.cli.lattice.flags import Dims, File, Verify, option, read_dims, report
+from triga.cli.lattice.flags import Dims, File, Verify, option, read_dims
 from triga.lattice import formats, gauge
 from triga.lattice.formats.binary import spell_checksum
 from triga.lattice.geometry import spell
@@ -52,7 +52,7 @@ def info(
         "Polyakov loop": f"{loop.real:.12f} {loop.imag:+.12f}i",
         "From SU(3)": f"{survey.distance_from_su3:.1e}",
     }
-    report(facts, lines, as_json, quiet)
+    common.report(facts, lines, as_json=as_json, quiet=quiet)
 
 
 def convert(
@@ -87,4 +87,4 @@ def convert(
         "plaquette": survey.plaquette,
     }
     lines = {"Wrote": f"{output} ({format})", "Plaquette": f"{survey.plaquette:.12f}"}
-    report(facts, lines, as_json, quiet)
+    common.report(facts, lines, as_json=as_json, quiet=quiet)

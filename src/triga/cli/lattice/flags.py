@@ -1,16 +1,10 @@
-"""What the lattice commands share: their flags, and their JSON."""
+"""What the lattice commands share: their flags."""
 
-import math
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
-
-from triga.cli import common
-
-FORMAT_VERSION = 1  # of what --json prints
 
 
 def option(flag: str, metavar: str, help: str) -> Any:
@@ -45,19 +39,3 @@ def read_boundary(text: str | None) -> tuple[complex, ...] | None:
 def choose(flag: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{flag} takes {' or '.join(map(str, choices))}, not {value!r}")
-
-
-def report(facts: dict[str, Any], lines: dict[str, str], as_json: bool, quiet: bool) -> None:
-    facts = {"format_version": FORMAT_VERSION, **facts}
-    common.report(for_json(facts), lines, as_json=as_json, quiet=quiet)
-
-
-def for_json(value: Any) -> Any:
-    """JSON has neither complex numbers, which become pairs, nor NaN, which becomes null."""
-    if isinstance(value, dict):
-        return {key: for_json(each) for key, each in value.items()}
-    if isinstance(value, complex):
-        value = value.real, value.imag
-    if isinstance(value, tuple | list | np.ndarray):
-        return [for_json(each) for each in np.asarray(value, object).tolist()]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

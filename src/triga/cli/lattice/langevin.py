@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from triga import mpi
 from triga.cli import common
-from triga.cli.lattice.flags import Boundary, Dims, option, read_boundary, read_dims, report
+from triga.cli.lattice.flags import Boundary, Dims, option, read_boundary, read_dims
 from triga.lattice import Gauge, Langevin, gauge
 from triga.lattice.geometry import spell
 from triga.lattice.langevin.settings import Settings
@@ -112,7 +112,7 @@ def langevin(
             f"{mean.real:9.6f} ± {error.real:.6f}   imaginary {mean.imag:+.6f} ± {error.imag:.6f}"
             f"   τ = {tau:,.1f} steps"
         )
-    report(facts, lines, as_json, quiet)
+    common.report(facts, lines, as_json=as_json, quiet=quiet)
 
 
 def begin(settings: dict[str, Any], start: str, dims: list[int] | None) -> Langevin:

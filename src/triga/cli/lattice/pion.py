@@ -17,7 +17,6 @@ from triga.cli.lattice.flags import (
     option,
     read_boundary,
     read_dims,
-    report,
 )
 from triga.lattice import Wilson, dirac, gauge, spectrum
 from triga.lattice.dirac import Quark
@@ -91,7 +90,8 @@ def pion(
     }
     for t, (c, m) in enumerate(zip(correlator, masses, strict=True)):
         lines[str(t)] = f"{c:<22.14e}{f'{m:.8f}' if math.isfinite(m) else '-'}"
-    report(facts | {"correlator": correlator, "effective_mass": masses}, lines, as_json, quiet)
+    facts |= {"correlator": correlator, "effective_mass": masses}
+    common.report(facts, lines, as_json=as_json, quiet=quiet)
 
 
 def read_kappa(kappa: float | None, mass: float | None) -> float:
