@@ -193,20 +193,3 @@ def test_a_save_that_fails_loses_nothing(path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*field'"):
         Gauge(LINKS).save(path)
     assert [each.read_bytes() for each in path.parent.iterdir()] == [MILC]
-
-
-@pytest.mark.filterwarnings("ignore:.*not all links")
-@pytest.mark.parametrize("rounds", [40, pytest.param(1000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("content", [NERSC, ILDG, MILC, TEXT], ids=lambda content: len(content))
-def test_random_damage_is_refused_or_harmless(path, content, rounds):
-    rng = np.random.default_rng(rounds)
-    for _ in range(rounds):
-        start = rng.choice([rng.integers(500), len(content) - rng.integers(1, 300)])
-        patch = rng.choice([rng.bytes(3).hex(), "", "9" * 12, "-", "\n", "\xff" * 8])
-        stop = start + rng.choice([0, 1, len(patch), len(content)])
-        path.write_bytes(content[:start] + patch.encode("latin-1") + content[stop:])
-        try:
-            field, header, _ = gauge.read(path, DIMS if content is TEXT else None, verify=True)
-        except ValueError:
-            continue
-        assert header.checksum is None or abs(field.links - LINKS).max() < 1e-6

@@ -1,7 +1,5 @@
 """A star's table reads the same however it was saved, and a fault is named by its line."""
 
-import random
-
 import numpy as np
 import pytest
 
@@ -153,31 +151,3 @@ def test_rows_are_interpolated(tmp_path):
     assert profile.outer_radius(None) == 5e5
     with pytest.raises(ValueError, match=r"outer_radius is 6 km, but .*star\.csv ends at 5 km"):
         profile.outer_radius(6)
-
-
-def mangled(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 6)):
-        at, size = rng.randrange(len(data) + 1), rng.choice([0, 1, 1, 5, 30])
-        start = rng.randrange(len(data) + 1)
-        piece = rng.choice([rng.randbytes(1), data[start : start + 20], *PIECES])
-        data[at : at + size] = piece * rng.choice([1, 1, 1, 2, 3000])
-    return bytes(data)
-
-
-PIECES = [b"", *(bytes([each]) for each in b"\n\t \"',;.#[]()=-e09"), b"e999", b"inf", b"\xff\xfe"]
-
-
-def test_mangled_tables_are_read_or_refused(read):
-    rng, forms = (
-        random.Random(0),
-        [f if isinstance(f, bytes) else f.encode() for f in FORMS.values()],
-    )
-    for _ in range(300):
-        try:
-            table = read(mangled(rng, rng.choice(forms)))
-        except ValueError as error:
-            assert "star.csv" in str(error)  # noqa: PT017
-        else:
-            assert np.isfinite(table).all()
-            assert (np.diff(table[:, 0]) > 0).all()

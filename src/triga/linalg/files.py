@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import triga as tg
+
 BANNER = "%%matrixmarket"
 NUMBERS_IN_A_VALUE = {"real": 1, "double": 1, "integer": 1, "complex": 2, "pattern": 0}
 MIRRORS: dict[str, Any] = {
@@ -41,7 +43,7 @@ def read_matrix(path: Path) -> NDArray[Any]:
             if stream.peek(6).startswith(np.lib.format.MAGIC_PREFIX):
                 return np.lib.format.read_array(stream, allow_pickle=False)
             return _read_market(stream)
-    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (ValueError, MemoryError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -70,6 +72,8 @@ def _read_market(stream: Any) -> NDArray[Any]:
     values: NDArray[Any] = np.ones(len(table)) if field == "pattern" else table[:, -1]
     if field == "complex":
         values = table[:, -2:].copy().view(np.complex128)[:, 0]
+    if rows * columns * values.itemsize > (free := tg.devices("cpu")[0].free_memory):
+        raise size.error(f"made dense, it would not fit in the {free / 1e9:.3g} GB that are free")
     matrix = np.zeros((rows, columns), values.dtype)
     if is_sparse:
         i, j = _positions(entries, table[:, :2], (rows, columns))
