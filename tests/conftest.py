@@ -1,6 +1,7 @@
 """Fixtures for the whole suite: devices to run on, a private kernel cache, and outside data."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -28,11 +29,16 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
+def is_slow(item):
+    if item.get_closest_marker("slow_on_pocl") and re.search(r"\[.*opencl(?!-gpu)", item.name):
+        return True
+    return item.get_closest_marker("slow") is not None
+
+
 def pytest_collection_modifyitems(config, items):
-    slow = [item for item in items if item.get_closest_marker("slow")]
-    if slow and not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = [item for item in items if not is_slow(item)]
 
 
 def pytest_configure(config):

@@ -238,11 +238,15 @@ def collected(x, source):
 @pytest.mark.parametrize(
     ("dtype", "size"),
     [
-        *[(np.float64, size) for size in (1, 7, 32, 33, 100, 256, (5, 9), (3, 4, 5))],
-        (np.int8, 70),
-        (np.uint32, 70),
+        *[(np.float64, size) for size in (1, 7, 32, 33, (5, 9))],
         (np.int64, 70),
-        (np.float32, 70),
+        *[
+            pytest.param(*case, marks=pytest.mark.slow_on_pocl)
+            for case in [
+                *[(np.float64, size) for size in (100, 256, (3, 4, 5))],
+                *[(dtype, 70) for dtype in (np.int8, np.uint32, np.float32)],
+            ]
+        ],
     ],
 )
 def test_collectives(dtype, size):

@@ -1,6 +1,7 @@
 """Sizes beyond 32 bits, and enough work for threads to contend. Too slow for the interpreter."""
 
 import numpy as np
+import pytest
 
 import triga as tg
 from tests.conformance.oracle import whole_numbers
@@ -31,6 +32,7 @@ def test_more_iterations_than_32_bits_count(compiled_device):
     assert count(70_000) == (4_900_000_000, 4_899_999_999)
 
 
+@pytest.mark.slow_on_pocl
 def test_an_array_longer_than_31_bits_index(compiled_device):
     @tg.kernel
     def fill(a, value):

@@ -11,7 +11,10 @@ def test_the_cpu_agrees_with_the_interpreter(seed):
     assert find_fault(generate(seed), ["cpu"]) is None
 
 
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize(
+    "seed",
+    [*range(105, 110), *(pytest.param(n, marks=pytest.mark.slow_on_pocl) for n in range(100, 105))],
+)
 def test_every_device_agrees_with_the_interpreter(compiled_device, seed):
     assert find_fault(generate(seed), [compiled_device]) is None
 

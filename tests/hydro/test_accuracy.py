@@ -189,6 +189,7 @@ def test_an_inflow_drives_a_shock_into_still_gas(side, u, v):
     assert profile[74:] == pytest.approx(1, rel=1e-3)
 
 
+@pytest.mark.slow_on_pocl
 def test_float32_follows_float64(compiled_device):
     single, double = (
         Simulation("quadrants", nx=40, dtype=dtype, **HLLC) for dtype in (np.float32, np.float64)

@@ -59,6 +59,7 @@ def test_not_finite(compiled_device, value, i, j, dense):
     fails(linalg.solve_triangular, a, 0 * ONES, lower=True, match=rf"not finite.* pivot {j}\b")
 
 
+@pytest.mark.slow_on_pocl
 def test_an_imaginary_nan(compiled_device):
     a = positive(N, np.complex128)
     a[70, 45] = complex(0, np.nan)

@@ -28,7 +28,10 @@ def assert_product(c, a, b):
     assert (abs(np.asarray(c) - exact) <= 2 * (len(b) + 2) * eps(c) * (abs(a) @ abs(b))).all()
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "dtype",
+    [*DTYPES[1:3], *(pytest.param(each, marks=pytest.mark.slow_on_pocl) for each in DTYPES[::3])],
+)
 class TestEveryDevice:
     """Tiles of 72 are large enough for the portable routines to halve them twice."""
 

@@ -11,6 +11,7 @@ from triga.linalg import BlockTridiagonal, ConvergenceError
 METHODS = ["bicgstab", "direct"]
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("method", METHODS)
 def test_a_singular_block(compiled_device, method):
     lower, diag, upper, b = system(6, 37)
