@@ -14,6 +14,7 @@ demo: $(VENV)/.installed
 	$(BIN)/triga hydro examples/wavy.nml
 
 test: lint
+	$(BIN)/python -m compileall -q src  # for the many processes that tests start
 	$(BIN)/python -m pytest -n auto
 
 test-gpu: $(VENV)/.installed-test

@@ -7,6 +7,7 @@ Numba is no dependency of Triga: install `numba`, and on a GPU `numba-cuda` and 
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -160,6 +161,7 @@ def on_cpu():
             theirs = timer(lambda k=peer, a=arguments: k(*a), repeats)
         compare(name, timer(lambda k=kernel, a=arguments: k(*a), repeats), theirs, "Numba")
 
+    compileall.compile_dir(Path(tg.__file__).parent, quiet=1)  # as pip has done for the peer
     setup = "import kernels, numpy\nout, u = numpy.zeros((2, 64, 64))\n"
     ours = in_fresh_process(setup, "kernels.jacobi(out, u)")
     theirs = in_fresh_process(setup + "k = kernels.numba_kernels()['jacobi']", "k(out, u)")
