@@ -26,6 +26,7 @@ from triga.runtime.submit import Job, acquire, check_allowed
 
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 _DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}  # in the capsule's struct
+_FLAGS_OFFSET, _READ_ONLY = 24, 1
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -38,6 +39,15 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def _device_field(capsule: Any) -> Any:
     name = _capsule_name(capsule)
     return (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name])
+
+
+def _says_read_only(capsule: Any) -> bool:
+    """NumPy's own answer will not do: before 2.2.5, all that it imported was read-only."""
+    name = _capsule_name(capsule)
+    if name != b"dltensor_versioned":
+        return False
+    flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET)
+    return bool(flags.value & _READ_ONLY)
 
 
 def device_of(node: Node) -> tuple[int, int]:
@@ -123,7 +133,7 @@ class _Disguise:
             result = self._array.__dlpack__(max_version=max_version, **self._options)
         except TypeError:  # it predates DLPack 1.0
             result = self._array.__dlpack__(**self._options)
-        self.is_versioned = _capsule_name(result) == b"dltensor_versioned"
+        self.is_read_only = _says_read_only(result)
         self._field = _device_field(result)
         self._device = self._field[:]
         self._field[:] = _CPU, 0
@@ -195,7 +205,7 @@ def _import(source: Any) -> tuple[Node, View, bool]:
         view = View(buffer, -start, carrier.shape, carrier.strides, carrier.dtype)
     # Before version 1.0 DLPack could not say "read-only", and JAX still does not.
     is_jax = type(source).__module__.startswith("jax")
-    writable = (carrier.flags.writeable or not disguise.is_versioned) and not is_jax
+    writable = not (disguise.is_read_only or is_jax)
     is_aligned = is_tidy(carrier)
     del carrier
 
