@@ -113,4 +113,8 @@ def test_the_way_of_one_gpu_rehearsed(monkeypatch, kind, overwrite):
         factor = linalg.cholesky(kind(a), 16, overwrite)
     assert_cholesky(a, factor)
     assert sum(task.name == "factor_column" for task in t.tasks) == 7
-    assert sum(copy.target != "cpu" for copy in t.transfers) == 7  # a column at a time
+    uploads = [copy.nbytes for copy in t.transfers if copy.target != "cpu"]
+    columns = [a[k:, k : k + 16].nbytes for k in range(0, 100, 16)]
+    assert sum(uploads) == sum(columns)
+    if overwrite or kind is tg.array:  # or else tiles that the host is still copying go singly
+        assert sorted(uploads) == sorted(columns)
