@@ -79,7 +79,7 @@ class Jacobi(Method):
     def advice(self) -> str:
         if self.inverse.dtype == self.system.dtype:
             self._miss(self._error, self.system.probe)
-            errors = np.abs(self.system.joined(self._error[1:-1])).max(axis=1)
+            errors = self.system.largest_by_zone(self._error)
             if errors.max() > 0.1:
                 return f"The diagonal block of zone {errors.argmax()} is nearly singular"
         return "If the diagonal blocks do not dominate, try the direct method"
@@ -91,10 +91,8 @@ class Jacobi(Method):
         kernels.multiply_blocks(y, self.inverse, self._spare)
 
     def _miss(self, error: tg.Array, x: tg.Array) -> float:
-        """error ← (1 - Q⁻¹ Q) x, which but for rounding is zero. Gives its largest element."""
-        kernels.multiply_blocks(self._spare, self.system.rows.diag, x)
-        kernels.multiply_blocks(error, self.inverse, self._spare)
-        return self.system.largest(kernels.subtract_from(error, x))
+        """How far the inverses are out on x, over all ranks. But for rounding it is zero."""
+        return self.system.largest(self.system.miss(error, self.inverse, x, self._spare))
 
     def _invert(self) -> None:
         system, error = self.system, self._error

@@ -108,14 +108,11 @@ class BlockTridiagonal:
         invert_blocks(columns := tg.empty(system.rows.diag.shape, self.dtype), system.rows.diag)
         inverses = system.joined(columns).transpose(0, 2, 1)
         # Rounding seldom leaves a pivot of zero, but 1 - Q⁻¹ Q keeps any null vector of Q.
-        error, sizes, product = system.probe, [], system.vector()
-        for _ in range(2):
-            kernels.multiply_blocks(product, system.rows.diag, error)
-            kernels.multiply_blocks(back := system.vector(), columns, product)
-            kernels.subtract_from(back, error)
-            error = back
-            sizes.append(np.abs(system.joined(error[1:-1])).max(axis=1))
-        is_sound = np.isfinite(sizes[1]) & (sizes[1] <= np.maximum(sizes[0] / 4, 1e-6))
+        once, twice, spare = system.vector(), system.vector(), system.vector()
+        system.miss(once, columns, system.probe, spare)
+        system.miss(twice, columns, once, spare)
+        first, second = system.largest_by_zone(once), system.largest_by_zone(twice)
+        is_sound = np.isfinite(second) & (second <= np.maximum(first / 4, 1e-6))
         for zone in np.flatnonzero(~is_sound)[:1]:
             system.check_finite()
             raise LinAlgError(f"the diagonal block of zone {zone} is singular")

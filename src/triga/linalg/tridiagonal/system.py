@@ -73,6 +73,15 @@ class System:
         self.exchange(x)
         kernels.multiply(y, self.rows, x)
 
+    def miss(self, error: tg.Array, inverse: tg.Array, x: tg.Array, spare: tg.Array) -> Any:
+        """error ← (1 - Q⁻¹ Q) x, for the diagonal blocks Q. Gives this rank's largest element."""
+        kernels.multiply_blocks(spare, self.rows.diag, x)
+        kernels.multiply_blocks(error, inverse, spare)
+        return kernels.subtract_from(error, x)
+
+    def largest_by_zone(self, x: tg.Array) -> NDArray[Any]:
+        return np.asarray(np.abs(self.joined(x[1:-1])).max(axis=1))
+
     def check_finite(self) -> None:
         self.multiply(y := self.vector(), self.probe)
         if place := self.first_not_finite(y):
