@@ -80,13 +80,7 @@ def read_table(
     lines = list(lines_of(path))
     header = find_header(lines, path)
     body = [line for line in lines[lines.index(header.line) + 1 :] if line.text != header.line.text]
-    below = [""] * len(NAMES)
-    for line in body:  # down to the first that is no comment
-        if row := row_of_units(header, line):
-            below = row
-            body.remove(line)
-        if row or not line.is_comment:
-            break
+    below, body = units_below(header, body)
     factors = [
         unit_factor(quantity, (own, under), stated.get(quantity), header.line)
         for (quantity, _, own), under in zip(header.columns, below, strict=True)
@@ -179,6 +173,16 @@ def row_of_units(header: Header, line: Line) -> list[str] | None:
     return None
 
 
+def units_below(header: Header, body: list[Line]) -> tuple[list[str], list[Line]]:
+    """The row of units, or blanks, and the lines after it. Only comments may come before it."""
+    for k, line in enumerate(body):
+        if row := row_of_units(header, line):
+            return row, body[k + 1 :]
+        if not line.is_comment:
+            break
+    return [""] * len(NAMES), body
+
+
 def unit_factor(quantity: str, in_table: tuple[str, str], stated: str | None, line: Line) -> float:
     """A unit may stand beside a name, below it and in the problem, and all must agree."""
     name, choices = quantity.replace("_", " "), units.choices(quantity)
@@ -214,7 +218,7 @@ def without_padding(header: Header, lines: list[Line]) -> tuple[Header, list[Lin
     return header, lines
 
 
-def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
+def delimiter_of(header: Header, lines: list[Line]) -> str:
     """The rows settle the delimiter, which may not be the header's if that is a comment."""
 
     def rows_read(delimiter: str) -> int:
@@ -229,11 +233,13 @@ def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
         return delimiter != BLANKS and any(header.pick(split(x.text, delimiter)) for x in lines)
 
     evident = next(filter(is_evident, (header.delimiter, ";", "\t")), None)
-    delimiter = evident or max(dict.fromkeys((header.delimiter, *DELIMITERS)), key=rows_read)
-    names, rows = (
-        split(header.line.text, header.delimiter),
-        [split(x.text, delimiter) for x in lines],
-    )
+    return evident or max(dict.fromkeys((header.delimiter, *DELIMITERS)), key=rows_read)
+
+
+def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
+    delimiter = delimiter_of(header, lines)
+    names = split(header.line.text, header.delimiter)
+    rows = [split(line.text, delimiter) for line in lines]
     shortest = min(map(len, rows), default=0)
     nameless = [k for k in range(1, header.width) if not names[k]]  # the first may number the rows
     for line, cells in zip(lines, rows, strict=True):
