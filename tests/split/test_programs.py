@@ -1,5 +1,7 @@
 """Whole programs under a split: recordings and random kernels."""
 
+import contextlib
+
 import pytest
 
 import triga as tg
@@ -39,9 +41,10 @@ def test_what_would_wait_cannot_be_recorded():
         jacobi(u.copy(), u)
 
 
-@pytest.mark.filterwarnings("ignore:kernel .* cannot be split")
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 100))]
 )
 def test_random_kernels_agree_with_the_interpreter(seed):
-    assert find_fault(generate(seed), ["sim+sim+sim"]) is None
+    runs_whole = pytest.warns(RuntimeWarning, match="any part of its loop may write")
+    with runs_whole if seed in (12, 74) else contextlib.nullcontext():
+        assert find_fault(generate(seed), ["sim+sim+sim"]) is None

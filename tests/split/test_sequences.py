@@ -9,8 +9,6 @@ import pytest
 import triga as tg
 from tests.split.support import field
 
-pytestmark = pytest.mark.filterwarnings("ignore:kernel .* cannot be split")
-
 
 @tg.kernel
 def roll(out, u, down, across):
