@@ -240,7 +240,7 @@ class Array:
 
     @functools.cached_property
     def _embedding(self) -> views.Embedding:
-        return views.Embedding(self._view, self._storage.view)
+        return views.embed(self._view, self._storage.view)
 
     def _operand(
         self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool

@@ -79,8 +79,14 @@ def fits(node: Node, operands: Sequence[Operand], cap: int | None) -> bool:
 def _choose(
     name: str, node: Node, operands: Sequence[Operand], cap: int | None, is_piece: bool
 ) -> list[Window]:
-    limit, needs = limit_of(node, cap), _needs(node, operands)
+    limit = limit_of(node, cap)
     whole = {operand.storage for operand in operands if operand.wants_whole}
+    if all(operand.wants_whole for operand in operands):  # the usual case, with new arrays
+        room = min(limit - node.memory.used, node.backend.largest_buffer)
+        if sum(storage.view.nbytes for storage in whole) <= room:
+            with contextlib.suppress(MemoryError):
+                return _grant(node, [(op.storage, op.storage.box) for op in operands], limit)
+    needs = _needs(node, operands)
     for has_margin in (True, False)[not is_piece :]:
         wishes = [
             (storage, storage.box if storage in whole else _roomy(node, storage, box, has_margin))

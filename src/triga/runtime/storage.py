@@ -7,7 +7,6 @@ import functools
 import itertools
 import operator
 import weakref
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,7 +17,7 @@ from triga.runtime import boxes, nodes
 from triga.runtime.boxes import Box
 from triga.runtime.graph import DONE, Op
 from triga.runtime.regions import Regions
-from triga.runtime.views import Embedding
+from triga.runtime.views import Embedding, footprint
 
 if TYPE_CHECKING:
     from triga.runtime.nodes import Node
@@ -129,8 +128,8 @@ class Operand:
         self,
         storage: Storage,
         embedding: Embedding,
-        reads: Iterable[Box],
-        writes: Iterable[Box],
+        reads: tuple[Box, ...],
+        writes: tuple[Box, ...],
         tile: tuple[int, ...] | None = None,
         wants_whole: bool = False,
     ) -> None:
@@ -138,14 +137,7 @@ class Operand:
         self.embedding = embedding
         self.tile = tile
         self.wants_whole = wants_whole
-        written = [embedding.locate(box) for box in writes if boxes.volume(box)]
-        read = [embedding.locate(box)[0] for box in reads if boxes.volume(box)]
-        # What lies between the elements of a strided write must be there, to be kept.
-        self.reads = boxes.simplify([*read, *(box for box, is_exact in written if not is_exact)])
-        self.writes = boxes.simplify(box for box, _ in written)
-        touched = self.reads + self.writes
-        self.needs = embedding.window_around(boxes.hull(touched)) if touched else None
-        self.keeps = tuple(box for box in self.reads if box not in self.writes)
+        self.reads, self.writes, self.keeps, self.needs = footprint(embedding, reads, writes)
         self._last = None, embedding.view
 
     def view_in(self, window: Window | None) -> View:

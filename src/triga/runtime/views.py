@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from triga.backends.base import View, byte_span, packed_strides
-from triga.runtime.boxes import Box, volume, whole
+from triga.runtime.boxes import Box, hull, simplify, volume, whole
+
+_REMEMBERED = 1024
 
 
 def select(view: View, key: Any) -> View:
@@ -83,6 +86,15 @@ def broadcast(view: View, shape: tuple[int, ...]) -> View:
         raise ValueError(f"cannot broadcast an array of shape {view.shape} to {shape}")
     strides = (0 if n == 1 else s for n, s in zip(padded.shape, padded.strides, strict=True))
     return padded._replace(shape=shape, strides=tuple(strides))
+
+
+class Footprint(NamedTuple):
+    """The boxes of a storage that a job touches."""
+
+    reads: tuple[Box, ...]
+    writes: tuple[Box, ...]
+    keeps: tuple[Box, ...]  # those of the reads that it does not overwrite
+    needs: Box | None  # the smallest window that will do
 
 
 class Embedding:
@@ -162,3 +174,19 @@ class Embedding:
             position, offset = divmod(offset, stride)
             index.append(position)
         return index
+
+
+# A loop that makes temporary arrays asks the same questions of each.
+embed = functools.lru_cache(_REMEMBERED)(Embedding)
+
+
+@functools.lru_cache(_REMEMBERED)
+def footprint(embedding: Embedding, reads: tuple[Box, ...], writes: tuple[Box, ...]) -> Footprint:
+    """Where these boxes of a view lie in its storage."""
+    written = [embedding.locate(box) for box in writes if volume(box)]
+    read = [embedding.locate(box)[0] for box in reads if volume(box)]
+    # What lies between the elements of a strided write must be there, to be kept.
+    reads = simplify([*read, *(box for box, is_exact in written if not is_exact)])
+    writes = simplify(box for box, _ in written)
+    needs = embedding.window_around(hull(reads + writes)) if reads or writes else None
+    return Footprint(reads, writes, tuple(box for box in reads if box not in writes), needs)
