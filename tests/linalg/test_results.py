@@ -88,6 +88,18 @@ def test_a_triangular_solve_reads_only_its_triangle(compiled_device, lower, unit
     assert_solves(np.where(used, full, 0) + unit * np.eye(81), x, b)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64])
+def test_panels_that_cuda_solves_by_halves(order, dtype, monkeypatch):
+    monkeypatch.setattr("triga.linalg.on_cuda.TRSM_BLOCK", 16)
+    monkeypatch.setattr("triga.linalg.on_cuda.WIDE_PANEL", 8)
+    a, b = positive(230, dtype), general(230, dtype=dtype)
+    with tg.on("cuda"):
+        assert_cholesky(a, linalg.cholesky(a.copy(order), 110, overwrite=True))
+        assert_lu(b, *linalg.lu_factor(b.copy(order), 110, overwrite=True))
+
+
 def test_cholesky_reads_only_the_lower_triangle(compiled_device):
     a = positive(100)
     assert_cholesky(a, linalg.cholesky(np.where(np.tri(100), a, np.nan), 40))

@@ -30,6 +30,7 @@ except (ImportError, RuntimeError) as error:
 # cuBLAS's four enums agree wherever BLAS uses one letter for two things.
 FLAGS = {"N": 0, "T": 1, "C": 2, "L": 0, "R": 1, "U": 1}
 KEPT_SCRATCH_BYTES = 128 << 20  # on each stream; any more goes back to the driver after use
+TRSM_BLOCK, WIDE_PANEL = 128, 8192  # for a narrower panel, the extra calls cost more than they save
 
 
 class Cuda(Blas):
@@ -42,6 +43,18 @@ class Cuda(Blas):
         # Scalars go by address, and cuBLAS has read them by the time that it returns.
         held = [np.array(a) if isinstance(a, np.generic) else a for a in arguments]
         getattr(cublas, PREFIXES[dtype.char] + name)(self._blas, *map(_by_value, held))
+
+    def trsm(
+        self, b: Tile, t: Tile, *, lower: bool, unit: bool = False, conjugate: bool = False
+    ) -> None:
+        """cuBLAS is slow at a wide panel stored by columns, so there `gemm` does the most."""
+        if not (lower and len(t) > TRSM_BLOCK and b.shape[1] >= WIDE_PANEL and by_columns(b)):
+            super().trsm(b, t, lower=lower, unit=unit, conjugate=conjugate)
+            return
+        half = -(-len(t) // (2 * TRSM_BLOCK)) * TRSM_BLOCK
+        self.trsm(b[:half], t[:half, :half], lower=True, unit=unit, conjugate=conjugate)
+        self.gemm(b[half:], t[half:, :half], b[:half], -1.0, conjugate_a=conjugate)
+        self.trsm(b[half:], t[half:, half:], lower=True, unit=unit, conjugate=conjugate)
 
     def getrf(self, panel: Tile, swaps: Tile) -> None:
         getrf, measure = _lapack("getrf", panel.dtype)
