@@ -144,7 +144,7 @@ def sweep_x(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]
             speeds[j, tg.group_id(0)] = fastest
 
 
-@tg.kernel(group_size=128, max_registers=96)
+@tg.kernel(group_size=128)
 def sweep_y(patch: Patch, method: tg.Const[Method], rows: tg.Const[int]) -> None:
     """An item takes some rows of a column. Each stage runs a row behind the one before it."""
     u, gas, end = patch.u, method.gas, interior(patch.u, Y)
