@@ -91,7 +91,7 @@ def seconds(repeat, times):
 
 def time_yardstick(program):
     printed = subprocess.run([program.resolve()], capture_output=True, text=True, check=True).stdout
-    for bits, space, length, rate in re.findall(r"fp(\d+) (\d+)\^3x(\d+): (\d+) GFlop", printed):
+    for bits, space, length, rate in re.findall(r"fp(\d+) (\d+)\^3x(\d+): ([\d.]+) GFlop", printed):
         yield (f"{space}x{length}", int(bits)), float(rate)
 
 

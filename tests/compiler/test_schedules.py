@@ -1,5 +1,7 @@
 """Launches whose shape or arguments take a rare way through the schedules and emitters."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -81,6 +83,18 @@ def test_fast_math_fuses_every_product_of_a_complex_sum():
             c[i] += a[i] * b[i]
 
     assert multiply_add.source("cuda", c, a, b).count("fma(") == 4
+
+
+def test_fast_math_spends_nothing_on_signs_or_on_shared_products():
+    @tg.kernel(fast_math=True)
+    def butterfly(x, y, a, b):
+        for i in range(len(x)):
+            turned = 1j * a[i].conjugate() * b[i].real
+            x[i], y[i] = x[i] + turned, y[i] - 1j * turned
+
+    source = butterfly.source("cuda", *np.ones((4, 1), complex))
+    assert source.count("fma(") == 4
+    assert not re.search(r"f64 v\d+ = v\d+ \* ", source)
 
 
 def test_the_next_record_is_prefetched_one_cache_line_at_a_time():

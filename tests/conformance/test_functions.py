@@ -258,3 +258,14 @@ def test_options_keep_the_answer(options):
         return s
 
     check(gather, np.zeros(ODD), whole_numbers(9), whole_numbers(ODD, np.int32, 0, 9))
+
+
+def test_fast_math_keeps_every_sign():
+    @tg.kernel(fast_math=True)
+    def signs(out, a, b):
+        for i in tg.parallel(len(a)):
+            for m, x in enumerate((a[i], -a[i])):
+                for n, y in enumerate((b[i], -b[i])):
+                    out[m, n, :, i] = np.array([x + y, x - y, x * y, x * y - x, y - x * x])
+
+    check(signs, np.zeros((2, 2, 5, ODD)), whole_numbers(ODD), whole_numbers(ODD)[::-1])

@@ -53,7 +53,8 @@ def lower(
         *[relax_arithmetic] * options.fast_math,
         prune,  # so that fusion counts only the uses that are real
         *[chain_products, prune] * (options.fast_math and target.fma),
-        *[fuse_multiply_adds] * target.fma,  # before scheduling copies any loop body
+        # Before scheduling copies any loop body.
+        *[partial(fuse_multiply_adds, fast_math=options.fast_math)] * target.fma,
         *[narrow_scalars] * (not target.float64),
         prune,
     ]

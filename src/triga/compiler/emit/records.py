@@ -2,7 +2,8 @@
 
 The hardware loses track of these: every turn of the loop takes a little from each part of the
 record. So while one record is worked on, the next is fetched from its start to its end, a cache
-line at a time, evenly through the turns and through the body of each.
+line at a time, evenly through the turns and through the body of each. It goes to the second level
+of cache, since in the first it would push out the records that are in use.
 """
 
 from __future__ import annotations

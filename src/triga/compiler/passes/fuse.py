@@ -16,23 +16,31 @@ from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.rewriter import Rewriter
 
 
-def fuse_multiply_adds(block: ir.Block) -> ir.Block:
+def fuse_multiply_adds(block: ir.Block, fast_math: bool) -> ir.Block:
+    """Only `fast_math` fuses a product that has several uses, if all are in sums."""
     loops = ir.find(block, ir.Loop, ir.Parallel, ir.Groups)
     repeated = ir.definitions(ir.Block(tuple(loops)))
-    return _Fuser(Counter(value for value in ir.uses(block) if value in repeated)).run(block)
+    uses = Counter(value for value in ir.uses(block) if value in repeated)
+    in_sums = Counter(term for s in ir.walk(block) if _is_sum(s) for term in s.args)
+    fusible = {v for v, count in uses.items() if count == (in_sums[v] if fast_math else 1)}
+    return _Fuser(fusible).run(block)
+
+
+def _is_sum(s: ir.Statement) -> TypeGuard[ir.Op]:
+    return isinstance(s, ir.Op) and s.name in ("add", "sub") and s.type.kind == "f"
 
 
 class _Fuser(Rewriter):
-    def __init__(self, uses: Counter[ir.Value]) -> None:
+    def __init__(self, fusible: set[ir.Value]) -> None:
         super().__init__()
-        self.uses = uses
+        self.fusible = fusible
 
     def rewrite(self, s: ir.Statement) -> Values:
-        if not (isinstance(s, ir.Op) and s.name in ("add", "sub") and s.type.kind == "f"):
+        if not _is_sum(s):
             return super().rewrite(s)
         for side in (1, 0):
             product = s.args[side]
-            if is_op(product, "mul") and self.uses[product] == 1:
+            if is_op(product, "mul") and product in self.fusible:
                 terms = self.values([*product.args, s.args[1 - side]])
                 if s.name == "sub":
                     negated = 1 if side == 1 else 2
@@ -58,7 +66,7 @@ class _Chainer(Rewriter):
         return is_op(value, *names) and self.uses[value] == 1
 
     def rewrite(self, s: ir.Statement) -> Values:
-        if isinstance(s, ir.Op) and s.name in ("add", "sub") and s.type.kind == "f":
+        if _is_sum(s):
             pair = s.args[1]
             if self.is_only(pair, "add", "sub") and all(self.is_only(p, "mul") for p in pair.args):
                 total, first, second = self.values([s.args[0], *pair.args])
@@ -84,4 +92,21 @@ class _Relaxer(Rewriter):
                 return [ir.constant(0, s.type)]
             if s.name == "div" and isinstance(right, ir.Constant | ir.Input):
                 return [build.op("mul", left, build.op("div", 1, right))]
+            if s.name in ("add", "sub", "mul") and (is_op(left, "neg") or is_op(right, "neg")):
+                return [self.with_sign_outside(s.name, left, right)]
         return super().rewrite(s)
+
+    def with_sign_outside(self, name: str, left: ir.Value, right: ir.Value) -> ir.Value:
+        """Signs move on until a sum absorbs them, and so take no instruction and no register."""
+        build = self.build
+        (a, minus_a), (b, minus_b) = (
+            (value.args[0], True) if is_op(value, "neg") else (value, False)
+            for value in (left, right)
+        )
+        if name == "mul":
+            result, is_negated = build.op("mul", a, b), minus_a != minus_b
+        elif minus_a == (minus_b != (name == "sub")):
+            result, is_negated = build.op("add", a, b), minus_a
+        else:
+            result, is_negated = build.op("sub", *((b, a) if minus_a else (a, b))), False
+        return build.op("neg", result) if is_negated else result

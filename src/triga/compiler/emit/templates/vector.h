@@ -168,7 +168,7 @@ INLINE void $NAME($T *p, ${T}v x, mask m) {
 INLINE void $NAME($T *p, ${T}v x, flag streaming) { *(${T}u *)p = x; }
 
 // @ prefetch_here
-#define $NAME(p, bytes) __builtin_prefetch((const char *)(p) + (bytes))
+#define $NAME(p, bytes) __builtin_prefetch((const char *)(p) + (bytes), 0, 2)
 
 // @ end_streams
 INLINE void $NAME(void) {}

@@ -53,10 +53,12 @@ INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
 #endif
 }
 
-// @ vfnma | avx2
+// @ vfnma | avx512/avx2
 // GCC gives a negation that several products share an instruction and a register of its own.
 INLINE ${T}v $NAME(${T}v a, ${T}v b, ${T}v c) {
-#if __has_builtin(__builtin_ia32_vfnmadd${P}256) && $WIDTH == 256
+#if __has_builtin(__builtin_ia32_vfnmadd${P}512_mask) && $WIDTH == 512
+    return __builtin_ia32_vfnmadd${P}512_mask(a, b, c, -1, 4);
+#elif __has_builtin(__builtin_ia32_vfnmadd${P}256) && $WIDTH == 256
     return __builtin_ia32_vfnmadd${P}256(a, b, c);
 #else
     return @vfma($T)(-a, b, c);
@@ -100,7 +102,7 @@ INLINE void $NAME($T *p, ${T}v x, flag streaming) {
 
 // @ prefetch_here | avx512/avx2
 // GCC would gather a long body's prefetches at its top, where they overflow the queue of misses.
-#define $NAME(p, bytes) __asm__ volatile("prefetcht0 " #bytes "(%0)" :: "r"(p))
+#define $NAME(p, bytes) __asm__ volatile("prefetcht1 " #bytes "(%0)" :: "r"(p))
 
 // @ end_streams | avx512/avx2
 INLINE void $NAME(void) { __asm__ volatile("sfence" ::: "memory"); }
