@@ -110,3 +110,21 @@ def test_the_cut_keeps_halos_small(axes, size, ranks):
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_freeing_a_communicator_finishes_its_exchanges_and_leaves_none_behind(mpiexec):
+    program = """
+from triga import mpi
+
+world = mpi.world()
+for _ in range(400):  # with six of its own for each, Triga would use up MPICH's 2,048
+    comm = world.Dup()
+    grid = mpi.Grid(2, 1, True, comm)
+    u = grid.zeros()
+    u[1] = comm.rank
+    grid.exchange(u)
+    comm.Free()
+    assert u.numpy().tolist() == [1 - world.rank, world.rank, 1 - world.rank]
+"""
+    job = mpiexec(2, "-c", program)
+    assert (job.returncode, job.stderr) == (0, "")

@@ -47,6 +47,11 @@ class Channel:
         self._departed: dict[int, int] = {}  # each rank that has exited, with its count
         _channels.append(self)
 
+    def close(self) -> None:
+        _channels.remove(self)
+        self.comm.Free()
+        self._control.Free()
+
     def begin(self) -> None:
         """Count an operation. Every rank calls this, whether or not it has anything to send."""
         self.count += 1

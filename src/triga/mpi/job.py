@@ -103,7 +103,16 @@ def _attach(mpi: Any, comm: Any) -> Link:
 
 @functools.cache
 def _link_key(mpi: Any) -> Any:
-    return mpi.Comm.Create_keyval()
+    return mpi.Comm.Create_keyval(delete_fn=_detach)
+
+
+def _detach(comm: Any, key: int, found: Link) -> None:
+    """A communicator is being freed, and MPI has only a few thousand to give."""
+    if comm != world():  # whose channels serve until the very end
+        with contextlib.suppress(Exception):  # an exchange's failure is for `_watch` to report
+            turn().numpy()
+        for channel in found:
+            channel.close()
 
 
 def _share(channel: Channel, error: Exception | None) -> Exception | None:
