@@ -60,6 +60,12 @@ def increment(x):
         x[i] += 1.0
 
 
+@tg.kernel
+def increment_at(x, places):
+    for i in tg.parallel(places.size):
+        x[places[i]] += 1.0
+
+
 def numba_kernels():
     """The same four kernels in Numba's parallel mode, with fast math where they only gain by it."""
     from numba import njit, prange
@@ -208,6 +214,15 @@ def launch_beside_numba_cuda():
     compare("Small launch", timer(lambda: increment(x), 2000, tg.wait), theirs, "numba-cuda")
     if theirs:
         np.testing.assert_array_equal(x.numpy(), y.copy_to_host())
+
+    places = tg.array(np.arange(64))
+    with tg.record() as hundred:
+        for _ in range(100):
+            increment_at(x, places)
+    alone = timer(lambda: increment_at(x, places), 2000, tg.wait)
+    replay = timer(hundred.replay, 20, tg.wait)
+    compare("One that checks indices", alone, theirs, "the same, with no checks")
+    compare("The same, recorded", lambda: replay() / 100, theirs, "the same, with no checks")
 
 
 def main():
