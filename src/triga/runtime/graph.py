@@ -37,6 +37,7 @@ class Action:
     __slots__ = ()
     priority = 0
     roams = False  # may go on any of a device's streams, not only the first
+    is_brief = False  # it ends sooner than another thread could be woken to do it
     cancellable = False  # it is the user's work, not the runtime's
     heeds_status = False  # does nothing if its status block already holds a failure
     can_fail = False  # leaves its verdict in its status block, to be read later
@@ -90,7 +91,8 @@ class Failure:
 
 
 class Op:
-    # Most ops never set most of these, so the class holds their first values.
+    # Most ops never set most of these, so the class holds their first values. Thousands of ops
+    # may be pending, and each list or set of theirs is work for Python's garbage collector.
     issued = done = False
     may_repeat = False  # see `Repeats`
     doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
@@ -98,7 +100,9 @@ class Op:
     kin_failures: list[Failure] | None = None  # shared by the pieces of one launch
     entry: Entry | None = None
     inputs: Collection[Op] = ()
-    predecessors: Collection[Op] = ()  # the inputs among them
+    predecessors: Collection[Op] = ()  # the inputs among them; none if all were done already
+    successors: Sequence[Op] = ()  # these wait until this op is done
+    followers: Sequence[Op] = ()  # these only until it is issued
     waiting = 0
 
     # In an ordered lane: where the op was put, and whose status block tells if it failed.
@@ -114,8 +118,6 @@ class Op:
         self.action = action
         self.lane = lane
         self.number = next(_numbers)
-        self.successors: list[Op] = []  # these wait until this op is done
-        self.followers: list[Op] = []  # these only until it is issued
 
     def fail(self, error: BaseException) -> None:
         """A launch has one error, however many of its pieces fail."""
@@ -172,13 +174,14 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
     if repeats.lane and not (op.may_repeat and lane is repeats.lane):
         repeats.close()
     others |= inputs
-    op.inputs, op.predecessors = inputs, others
+    op.inputs = inputs or ()
     op.doubtful = action.can_fail
     with _lock:
         pending[op] = None
         for earlier in others:
             if earlier.done:
                 continue
+            op.predecessors = others
             in_doubt = earlier.doubtful and earlier in inputs
             if earlier.lane is lane:
                 can_follow = lane.ordered and (action.heeds_status or not in_doubt)
@@ -190,9 +193,9 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
                 op.doubtful |= in_doubt
                 if earlier.issued:
                     continue
-                earlier.followers.append(op)
+                earlier.followers = _appended(earlier.followers, op)
             else:
-                earlier.successors.append(op)
+                earlier.successors = _appended(earlier.successors, op)
                 if earlier.issued and len(earlier.successors) == 1:
                     earlier.lane.watch(earlier)
             op.waiting += 1
@@ -207,7 +210,7 @@ def mark_issued(op: Op, was_deferred: bool) -> None:
     with _lock:
         op.issued = True
         op.lane.deferred -= was_deferred
-        ready = _release(op.followers)
+        ready, op.followers = _release(op.followers), ()
         if op.successors:
             op.lane.watch(op)
     for later in ready:
@@ -221,19 +224,25 @@ def finish(op: Op) -> None:
     with _lock:
         op.issued = op.done = True
         del pending[op]
-        ready = _release(op.successors) if op.successors else ()
+        ready, op.successors = op.successors and _release(op.successors), ()
     for later in ready:
         later.lane.start(later, False)
     del action
 
 
-def _release(waiters: list[Op]) -> list[Op]:
+def _appended(waiters: Sequence[Op], op: Op) -> list[Op]:
+    if not isinstance(waiters, list):
+        return [op]
+    waiters.append(op)
+    return waiters
+
+
+def _release(waiters: Sequence[Op]) -> list[Op]:
     ready = []
     for op in waiters:
         op.waiting -= 1
         if not op.waiting:
             ready.append(op)
-    waiters.clear()
     return ready
 
 
