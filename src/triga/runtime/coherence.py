@@ -52,8 +52,6 @@ class Transfer(Action):
 
     def __init__(self, backend: Backend, target: View, source: View, inward: bool) -> None:
         self.backend, self.target, self.source, self.inward = backend, target, source, inward
-        overtakes_kernels = backend.queued and not backend.has_one_queue
-        self.is_brief = overtakes_kernels and target.nbytes <= SMALL_BYTES
 
     def run(self, stream: Any, status: Buffer) -> None:
         if self.inward:

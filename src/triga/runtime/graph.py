@@ -37,7 +37,6 @@ class Action:
     __slots__ = ()
     priority = 0
     roams = False  # may go on any of a device's streams, not only the first
-    is_brief = False  # it ends sooner than another thread could be woken to do it
     cancellable = False  # it is the user's work, not the runtime's
     heeds_status = False  # does nothing if its status block already holds a failure
     can_fail = False  # leaves its verdict in its status block, to be read later

@@ -1,39 +1,18 @@
-"""Lanes whose ops run on host threads: the CPU's work, `sim`'s, and every device's transfers.
-
-Waking a thread takes longer than a launch or a small copy does, and on a halo's way there are
-several of those in a row. So when one of the runtime's threads makes such an op ready, it takes the
-op as an *errand*, and runs it itself as soon as it is free.
-"""
+"""Lanes whose ops run on host threads: the CPU's work, `sim`'s, and every device's transfers."""
 
 from __future__ import annotations
 
-import functools
 import heapq
 import os
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
 from triga.backends.base import NO_BUFFER, Backend, Stream
 from triga.runtime import graph
 from triga.runtime.graph import Lane, Op
-
-
-class _Errands(threading.local):
-    waiting: deque[Callable[[], None]] | None = None  # on the program's own threads
-
-    def run(self) -> None:
-        """A thread that has called this takes errands, so it must call it before every wait."""
-        if self.waiting is None:
-            self.waiting = deque()
-        while self.waiting:
-            self.waiting.popleft()()
-
-
-errands = _Errands()
 
 
 class Pool:
@@ -49,10 +28,7 @@ class Pool:
         self._tickets: SimpleQueue[None] = SimpleQueue()
         self._unstarted = threading.Lock()
 
-    def put(self, op: Op, priority: float, is_brief: bool) -> None:
-        if is_brief and errands.waiting is not None:
-            errands.waiting.append(functools.partial(self._serve, op))
-            return
+    def put(self, op: Op, priority: float) -> None:
         heapq.heappush(self._ready, (-priority, op.number, op))  # atomic, as is the pop
         self._tickets.put(None)
         if self._unstarted.acquire(blocking=False):
@@ -62,7 +38,6 @@ class Pool:
 
     def _work(self) -> None:
         while True:
-            errands.run()
             self._tickets.get()
             self._serve(heapq.heappop(self._ready)[2])
 
@@ -89,7 +64,7 @@ class Workers(Lane):
         # Work that several others wait for is likely to be on the critical path.
         fans_out = self._backend is not None and len(op.successors) > 1
         op.may_repeat = False
-        self._pool.put(op, op.action.priority + fans_out / 2, op.action.is_brief)
+        self._pool.put(op, op.action.priority + fans_out / 2)
 
     def _run(self, op: Op) -> None:
         op.failure = op.failure or op.inherited_failure()

@@ -25,7 +25,7 @@ from queue import SimpleQueue
 from triga.backends.base import NO_BUFFER, Buffer, Event, QueuedBackend, QueuedStream
 from triga.runtime import graph
 from triga.runtime.graph import Failure, Lane, Op, repeats
-from triga.runtime.lanes import Pool, errands
+from triga.runtime.lanes import Pool
 
 # Being woken takes two threads and a third of a millisecond. Only beside a GPU is a core to spare.
 _POLL_SECONDS, _GPU_POLL_SECONDS = 200e-6, 2e-3
@@ -65,7 +65,7 @@ class Streams(Lane):
         if inline:
             self._issue(op, inline=True)
         else:
-            self._issuer.put(op, op.action.priority, is_brief=not op.action.roams)
+            self._issuer.put(op, op.action.priority)
 
     def watch(self, op: Op) -> None:
         op.queue.wanted.put(op)
@@ -182,7 +182,6 @@ class Streams(Lane):
         queue.ops += ops
 
     def _watch(self, queue: Queue) -> None:
-        errands.run()
         while True:
             self._see_through(queue.wanted.get())
 
@@ -195,7 +194,6 @@ class Streams(Lane):
                 self._retire_through(oldest, event)
             with self._lock:
                 self._retire_finished(op.queue)
-            errands.run()
 
     def _retire_finished(self, queue: Queue) -> None:
         def is_running(op: Op) -> bool:
