@@ -260,6 +260,16 @@ def test_options_keep_the_answer(options):
     check(gather, np.zeros(ODD), whole_numbers(9), whole_numbers(ODD, np.int32, 0, 9))
 
 
+def test_under_fast_math_a_product_less_itself_is_zero():
+    @tg.kernel(fast_math=True)
+    def cancel(a):
+        for i in tg.parallel(len(a)):
+            product = a[i] * a[i]
+            a[i] = product - product
+
+    check(cancel, np.linspace(0.1, 0.9, ODD))
+
+
 def test_fast_math_keeps_every_sign():
     @tg.kernel(fast_math=True)
     def signs(out, a, b):

@@ -36,7 +36,7 @@ class _Fuser(Rewriter):
         self.fusible = fusible
 
     def rewrite(self, s: ir.Statement) -> Values:
-        if not _is_sum(s):
+        if not _is_sum(s) or s.args[0] is s.args[1]:  # p - p must stay zero
             return super().rewrite(s)
         for side in (1, 0):
             product = s.args[side]
