@@ -70,6 +70,21 @@ def test_a_fault_ends_the_job(mpiexec, fault, cause):
 
 
 @pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("spoil(u); grid.exchange(u)", "the cause"),
+        ("if rank: go_on()", "Error: rank 0 exited while"),
+        (f"grid.comm.recv() if rank else grid.exchange(u); {RAISE}", "the cause"),
+    ],
+    ids=["a task fails unseen", "one leaves", "one raises in an exchange"],
+)
+def test_freeing_the_communicator_hides_no_fault(mpiexec, fault, cause):
+    ending = f"try:\n    {fault}\nfinally:\n    grid.comm.Free()\nsys.exit()"
+    program = PROGRAM.replace("True)", "True, mpi.world().Dup())").format(ending)
+    assert_ended(mpiexec(2, "-c", program, timeout=TIMEOUT), cause)
+
+
+@pytest.mark.parametrize(
     ("ranks", "fault"), [("1", RAISE), ("01", RAISE), ("0", "sys.exit('the ' + 'cause')")]
 )
 def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):

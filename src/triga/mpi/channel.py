@@ -45,12 +45,17 @@ class Channel:
         self.size: int = comm.size
         self.count = 0
         self._departed: dict[int, int] = {}  # each rank that has exited, with its count
+        self._farewell: Any = None  # a request, which completes once every rank has left
         _channels.append(self)
 
-    def close(self) -> None:
-        _channels.remove(self)
-        self.comm.Free()
-        self._control.Free()
+    def leave(self) -> None:
+        """Say that this rank will do nothing more here."""
+        if self._farewell is None:
+            self._farewell = self._control.Ibarrier()
+
+    @property
+    def is_deserted(self) -> bool:
+        return self._farewell is not None and bool(self._farewell.Test())
 
     def begin(self) -> None:
         """Count an operation. Every rank calls this, whether or not it has anything to send."""
@@ -141,16 +146,26 @@ class Channel:
 
 def leave_channels() -> None:
     """Wait until every rank is exiting."""
-    barriers = [channel._control.Ibarrier() for channel in _channels]
+    for channel in _channels:
+        channel.leave()
     announce_at = time.monotonic() + _SUSPICIOUS_SECONDS
-    while barriers and not barriers[0].Testall(barriers):
+    while in_use := [channel for channel in _channels if not channel.is_deserted]:
         time.sleep(10 * _NAP_SECONDS)
         if time.monotonic() > announce_at:
             announce_at = math.inf
-            for channel in _channels:
+            for channel in in_use:
                 channel._announce_departure()
     for channel in _channels:
         channel._hear_departures()  # some libraries complain of messages that were never read
+
+
+def free_deserted_channels() -> None:
+    """MPI has only a few thousand communicators to give."""
+    for channel in [channel for channel in _channels if channel.is_deserted]:
+        _channels.remove(channel)
+        channel._hear_departures()
+        channel.comm.Free()
+        channel._control.Free()
 
 
 def digest(value: object) -> bytes:

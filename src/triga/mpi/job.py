@@ -18,7 +18,7 @@ import numpy as np
 
 import triga as tg
 from triga.mpi import exits, faults, launcher
-from triga.mpi.channel import Channel, leave_channels
+from triga.mpi.channel import Channel, free_deserted_channels, leave_channels
 
 _PATIENCE_SECONDS = 3.0
 _WATCH_SECONDS = 2.0
@@ -96,6 +96,7 @@ def _join() -> Any:
 def _attach(mpi: Any, comm: Any) -> Link:
     found: Link | None = comm.Get_attr(_link_key(mpi))
     if found is None:
+        free_deserted_channels()
         found = Link(*(Channel(comm) for _ in Link._fields))
         comm.Set_attr(_link_key(mpi), found)
     return found
@@ -107,12 +108,15 @@ def _link_key(mpi: Any) -> Any:
 
 
 def _detach(comm: Any, key: int, found: Link) -> None:
-    """A communicator is being freed, and MPI has only a few thousand to give."""
+    """A communicator is being freed, perhaps by an exception on its way up, so this never waits."""
     if comm != world():  # whose channels serve until the very end
-        with contextlib.suppress(Exception):  # an exchange's failure is for `_watch` to report
-            turn().numpy()
-        for channel in found:
-            channel.close()
+        _leave_link(turn(), found)
+
+
+@tg.task(host=True)
+def _leave_link(turn: tg.InOut, link: Link) -> None:
+    for channel in link:
+        channel.leave()
 
 
 def _share(channel: Channel, error: Exception | None) -> Exception | None:
