@@ -4,7 +4,9 @@ import os
 
 import pytest
 
-from triga.backends import placement
+from triga.backends import placement, toolchain
+from triga.backends.cpu import CpuBackend
+from triga.backends.sim import SimBackend
 
 
 @pytest.fixture
@@ -22,6 +24,13 @@ def test_ranks_share_the_cores(mpiexec):
     program = "import os, triga; os.write(1, b'%d ' % triga.devices('cpu')[0].compute_units)"
     job = mpiexec(2, "-c", program, env={"OMP_NUM_THREADS": ""})
     assert job.stdout.split() == [str(max(len(os.sched_getaffinity(0)) // 2, 1))] * 2
+
+
+def test_ranks_and_sim_devices_share_the_last_cache(launched):
+    launched(OMPI_COMM_WORLD_LOCAL_RANK=1, OMPI_COMM_WORLD_LOCAL_SIZE=4)
+    whole = toolchain.current().target.cache_bytes
+    assert CpuBackend(0).target.cache_bytes == whole // 4
+    assert SimBackend(0).target.cache_bytes == whole // os.cpu_count()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from __future__ import annotations
 import _ctypes
 import contextlib
 import ctypes
+import dataclasses
 import functools
+import os
 import platform
 import struct
 import weakref
@@ -16,6 +18,7 @@ import numpy as np
 
 from triga.backends import hostmem, threads
 from triga.backends.base import Backend, BoundKernel, Buffer, Facts, HostArray, Launch, Stream, View
+from triga.backends.placement import place
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -89,7 +92,9 @@ class CpuBackend(Backend):
 
     @property
     def target(self) -> Target:
-        return tools()[0].target
+        """Ranks share the last cache, and a device of one thread has only a core's part of it."""
+        sharers = place().ranks if self.parallel else os.cpu_count() or 1
+        return _with_shared_cache(tools()[0].target, sharers)
 
     def warm_up(self) -> None:
         with contextlib.suppress(DeviceError):  # compiling will raise it, after any CompileError
@@ -129,6 +134,11 @@ def tools() -> tuple[Toolchain, Team]:
 
     current = toolchain.current()
     return current, _team(current)
+
+
+@functools.cache
+def _with_shared_cache(target: Target, sharers: int) -> Target:
+    return dataclasses.replace(target, cache_bytes=target.cache_bytes // sharers)
 
 
 @functools.cache

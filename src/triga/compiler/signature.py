@@ -83,7 +83,7 @@ class Target:
     float64: bool = True
     atomics64: bool = True
 
-    # C only: the width of a vector register, the size of the last-level caches together, and the
+    # C only: the width of a vector register, this device's part of the last-level caches, and the
     # symbols that the system's libmvec exports.
     vector_bytes: int = 16
     cache_bytes: int = 1 << 30
