@@ -32,12 +32,13 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 V = TypeVar("V")
 CACHE_LIMIT = 1024
+_PLACES = 16  # remembered by each plan: new arrays may lie somewhere new every time
 _PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
 
 
-def keep(cache: dict[K, V], key: K, value: V) -> V:
+def keep(cache: dict[K, V], key: K, value: V, limit: int = CACHE_LIMIT) -> V:
     """Put a value in a cache, which starts afresh if it has grown too large."""
-    if len(cache) >= CACHE_LIMIT:
+    if len(cache) >= limit:
         cache.clear()
     cache[key] = value
     return value
@@ -157,7 +158,7 @@ class Plan:
         layouts = layouts_of(views)
         if (backend, layouts) not in self._variants:
             keep(self._variants, (backend, layouts), Variant(self, backend, self.survey(layouts)))
-        return keep(self._by_place, places, self._variants[backend, layouts])
+        return keep(self._by_place, places, self._variants[backend, layouts], _PLACES)
 
 
 class Outcome(NamedTuple):
