@@ -77,13 +77,15 @@ class _OneThread:
     """Keeps BLAS to one thread while any task is in it, since there is a task on every core.
 
     In most builds the setting belongs to the process, so the last task out restores it. In some it
-    belongs to the thread, so every task sets it.
+    belongs to the thread, so each thread sets it too. It does that once, since every call to the
+    library lets go of the GIL, and the other tasks would queue up behind the lock meanwhile.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._inside = 0
         self._before: list[int] = []
+        self._limited: set[int] = set()  # threads, since the first task came in
 
     @functools.cached_property
     def _libraries(self) -> Any:
@@ -95,9 +97,12 @@ class _OneThread:
         with self._lock:
             if not self._inside:
                 self._before = [library.num_threads for library in self._libraries]
-            for library in self._libraries:
-                if library.num_threads != 1:
-                    _set_threads(library, 1)
+                self._limited.clear()
+            if threading.get_ident() not in self._limited:
+                self._limited.add(threading.get_ident())
+                for library in self._libraries:
+                    if library.num_threads != 1:
+                        _set_threads(library, 1)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
