@@ -5,8 +5,8 @@
 
 A hop goes from one parity to the other, and counts 1,320 flops a site. A CG iteration counts only
 its four hops, but is timed whole. A `--yardstick` is a program with the hop's loads and arithmetic
-that prints its own rates. It has no physics to compare, so each of Triga's variants is checked
-against the first instead.
+that prints its own rates, in lines such as `fp64 16^3x32: 13.6 GFlop/s`. It gives no field to
+compare, so each of Triga's variants is checked against the first instead.
 """
 
 import argparse
