@@ -48,13 +48,10 @@ class Cuda(Blas):
         self, b: Tile, t: Tile, *, lower: bool, unit: bool = False, conjugate: bool = False
     ) -> None:
         """cuBLAS is slow at a wide panel stored by columns, so there `gemm` does the most."""
-        if not (lower and len(t) > TRSM_BLOCK and b.shape[1] >= WIDE_PANEL and by_columns(b)):
+        if lower and len(t) > TRSM_BLOCK and b.shape[1] >= WIDE_PANEL and by_columns(b):
+            self._trsm_by_halves(b, t, TRSM_BLOCK, lower, unit, conjugate)
+        else:
             super().trsm(b, t, lower=lower, unit=unit, conjugate=conjugate)
-            return
-        half = -(-len(t) // (2 * TRSM_BLOCK)) * TRSM_BLOCK
-        self.trsm(b[:half], t[:half, :half], lower=True, unit=unit, conjugate=conjugate)
-        self.gemm(b[half:], t[half:, :half], b[:half], -1.0, conjugate_a=conjugate)
-        self.trsm(b[half:], t[half:, half:], lower=True, unit=unit, conjugate=conjugate)
 
     def getrf(self, panel: Tile, swaps: Tile) -> None:
         getrf, measure = _lapack("getrf", panel.dtype)

@@ -42,11 +42,8 @@ class Routines:
         """b ← t⁻¹ b, for a triangular t. With `unit`, its diagonal is taken to be 1."""
         if len(t) <= SMALL:
             kernels.substitute(b, t, lower, unit, conjugate)
-            return
-        first, second = _halves(len(t)) if lower else _halves(len(t))[::-1]
-        self.trsm(b[first], t[first, first], lower=lower, unit=unit, conjugate=conjugate)
-        self.gemm(b[second], t[second, first], b[first], -1.0, conjugate_a=conjugate)
-        self.trsm(b[second], t[second, second], lower=lower, unit=unit, conjugate=conjugate)
+        else:
+            self._trsm_by_halves(b, t, SMALL, lower, unit, conjugate)
 
     def potrf(self, a: Tile, info: Tile) -> None:
         """a ← its lower Cholesky factor, with zeros above the diagonal.
@@ -73,6 +70,15 @@ class Routines:
     def flag_nonfinite(self, flags: Tile, a: Tile, low: int, high: int) -> None:
         kernels.flag_nonfinite(flags, a, low, high)
 
+    def _trsm_by_halves(
+        self, b: Tile, t: Tile, block: int, lower: bool, unit: bool, conjugate: bool
+    ) -> None:
+        halves = _halves(len(t), block)
+        first, second = halves if lower else halves[::-1]
+        self.trsm(b[first], t[first, first], lower=lower, unit=unit, conjugate=conjugate)
+        self.gemm(b[second], t[second, first], b[first], -1.0, conjugate_a=conjugate)
+        self.trsm(b[second], t[second, second], lower=lower, unit=unit, conjugate=conjugate)
+
     def _cholesky(self, a: Tile, info: Tile) -> None:
         """Factor the lower triangle. A bad pivot is noted in `info`, or left on the diagonal."""
         if len(a) <= SMALL:
@@ -96,8 +102,8 @@ class Routines:
         self._lu(a, swaps, middle, stop)
 
 
-def _halves(length: int) -> tuple[slice, slice]:
-    middle = -(-length // (2 * SMALL)) * SMALL
+def _halves(length: int, block: int = SMALL) -> tuple[slice, slice]:
+    middle = -(-length // (2 * block)) * block
     return slice(0, middle), slice(middle, length)
 
 
