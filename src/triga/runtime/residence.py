@@ -80,13 +80,13 @@ def _choose(
     name: str, node: Node, operands: Sequence[Operand], cap: int | None, is_piece: bool
 ) -> list[Window]:
     limit = limit_of(node, cap)
-    whole = {operand.storage for operand in operands if operand.wants_whole}
-    if all(operand.wants_whole for operand in operands):  # the usual case, with new arrays
-        room = min(limit - node.memory.used, node.backend.largest_buffer)
-        if sum(storage.view.nbytes for storage in whole) <= room:
+    if all(operand.wants_whole for operand in operands):  # as is usual, and `_needs` is slow
+        wishes = [(operand.storage, operand.storage.box) for operand in operands]
+        if _demand(node, wishes) <= limit:
             with contextlib.suppress(MemoryError):
-                return _grant(node, [(op.storage, op.storage.box) for op in operands], limit)
+                return _grant(node, wishes, limit)
     needs = _needs(node, operands)
+    whole = {operand.storage for operand in operands if operand.wants_whole}
     for has_margin in (True, False)[not is_piece :]:
         wishes = [
             (storage, storage.box if storage in whole else _roomy(node, storage, box, has_margin))
