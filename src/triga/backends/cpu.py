@@ -94,7 +94,8 @@ class CpuBackend(Backend):
     def target(self) -> Target:
         """Ranks share the last cache, and a device of one thread has only a core's part of it."""
         sharers = place().ranks if self.parallel else os.cpu_count() or 1
-        return _with_shared_cache(tools()[0].target, sharers)
+        whole = tools()[0].target
+        return dataclasses.replace(whole, cache_bytes=whole.cache_bytes // sharers)
 
     def warm_up(self) -> None:
         with contextlib.suppress(DeviceError):  # compiling will raise it, after any CompileError
@@ -134,11 +135,6 @@ def tools() -> tuple[Toolchain, Team]:
 
     current = toolchain.current()
     return current, _team(current)
-
-
-@functools.cache
-def _with_shared_cache(target: Target, sharers: int) -> Target:
-    return dataclasses.replace(target, cache_bytes=target.cache_bytes // sharers)
 
 
 @functools.cache

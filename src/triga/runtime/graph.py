@@ -223,7 +223,7 @@ def finish(op: Op) -> None:
     with _lock:
         op.issued = op.done = True
         del pending[op]
-        ready, op.successors = op.successors and _release(op.successors), ()
+        ready, op.successors = _release(op.successors), ()
     for later in ready:
         later.lane.start(later, False)
     del action

@@ -21,9 +21,10 @@ def fuse_multiply_adds(block: ir.Block, fast_math: bool) -> ir.Block:
     loops = ir.find(block, ir.Loop, ir.Parallel, ir.Groups)
     repeated = ir.definitions(ir.Block(tuple(loops)))
     uses = Counter(value for value in ir.uses(block) if value in repeated)
+    if not fast_math:
+        return _Fuser({value for value, count in uses.items() if count == 1}).run(block)
     in_sums = Counter(term for s in ir.walk(block) if _is_sum(s) for term in s.args)
-    fusible = {v for v, count in uses.items() if count == (in_sums[v] if fast_math else 1)}
-    return _Fuser(fusible).run(block)
+    return _Fuser({value for value, count in uses.items() if count == in_sums[value]}).run(block)
 
 
 def _is_sum(s: ir.Statement) -> TypeGuard[ir.Op]:
@@ -103,9 +104,10 @@ class _Relaxer(Rewriter):
             (value.args[0], True) if is_op(value, "neg") else (value, False)
             for value in (left, right)
         )
+        minus_b ^= name == "sub"  # which leaves only products and sums
         if name == "mul":
             result, is_negated = build.op("mul", a, b), minus_a != minus_b
-        elif minus_a == (minus_b != (name == "sub")):
+        elif minus_a == minus_b:
             result, is_negated = build.op("add", a, b), minus_a
         else:
             result, is_negated = build.op("sub", *((b, a) if minus_a else (a, b))), False
