@@ -4,8 +4,9 @@
     python benchmarks/hydro.py --devices cuda --deck input6000.nml --hydro PATH --yardstick PATH
 
 Triga's figures are for whole steps, with boundaries and the time step, on three kinds of flow. A
-`--hydro` is any build of the Hydro mini-app, and runs the blast from the same deck. A `--yardstick`
-is a hand-written sweep that prints its own rates for a calm flow and a rough one.
+`--hydro` is any build of the Hydro mini-app, and runs the blast from the same deck. It must end at
+the same time as Triga, which every step's fastest signal decides. A `--yardstick` is a hand-written
+sweep that prints its own rates for a calm flow and a rough one.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import triga as tg
-from triga.hydro import initial
+from triga.hydro import initial, run
 from triga.hydro.deck import Deck, read_deck
 from triga.hydro.solver import Solver
 
@@ -95,8 +96,11 @@ def output_of(program, *arguments):
         ).stdout
 
 
-def time_hydro(program, deck_path):
+def time_hydro(program, deck_path, end):
     printed = output_of(program, "-i", deck_path.resolve())
+    theirs = float(re.findall(r"(?:step= *\d+,|Iter +\d+ Time) +([\d.e+-]+)", printed)[-1])
+    if not math.isclose(theirs, end, rel_tol=1e-5, abs_tol=1e-6):  # all the digits that it prints
+        print(f"THE ANSWERS DIFFER: {program.name} ends at t = {theirs}, and Triga at {end}")
     return max(map(float, re.findall(r"Average MC/s: ([\d.]+)", printed)))
 
 
@@ -115,11 +119,12 @@ def measure(deck_path, options):
     deck, kinds, rates = read_deck(deck_path, {}), flows(), defaultdict(list)
     names = " + ".join(device.name for device in tg.devices(current=True))
     print(f"{deck.nx} × {deck.ny} cells on {names}, {options.rounds} rounds")
+    end = run(deck_path).t
     for _ in range(options.rounds):
         for flow, fill in kinds.items():
             rates["Triga", flow].append(time_triga(deck, fill))
         for program in filter(Path.is_file, options.hydro):
-            rates[program.name, "blast"].append(time_hydro(program, deck_path))
+            rates[program.name, "blast"].append(time_hydro(program, deck_path, end))
         for program in filter(Path.is_file, options.yardstick):
             for flow, rate in time_yardstick(program):
                 rates[program.name, flow].append(rate)
