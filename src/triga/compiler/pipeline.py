@@ -2,6 +2,9 @@
 
 A kernel is compiled in two halves. The first depends only on the types of its arguments. The survey
 of a launch then picks a variant, and the second half turns that into stages for one target.
+
+Every pass takes a block and gives one that behaves the same. The lists are plain data, so that
+tests can run the IR after each pass and name the one that changed an answer.
 """
 
 from __future__ import annotations
@@ -28,8 +31,8 @@ from triga.compiler.signature import Options, Target
 Pass: TypeAlias = Callable[[ir.Block], ir.Block]
 
 
-def prepare(kernel: Translation) -> ir.Block:
-    passes: list[Pass] = [
+def preparing(kernel: Translation) -> list[Pass]:
+    return [
         partial(fix_extents, extents=kernel.fixed_extents),  # which makes more indices constant
         prune,
         promote,  # so that the elements of small arrays can be reductions
@@ -37,36 +40,30 @@ def prepare(kernel: Translation) -> ir.Block:
         find_reductions,
         check_barriers,
     ]
-    return _run(passes, kernel.body)
 
 
-def lower(
-    block: ir.Block,
-    variant: Variant,
-    updates: Mapping[ir.Store, Update],
-    options: Options,
-    target: Target,
-) -> ir.Block:
-    passes: list[Pass] = [
+def lowering(
+    variant: Variant, updates: Mapping[ir.Store, Update], options: Options, target: Target
+) -> list[Pass]:
+    return [
         partial(apply_variant, variant=variant, updates=updates),  # while updates are still whole
         split_complex,  # which wants flat addresses
-        *[relax_arithmetic] * options.fast_math,
+        *([relax_arithmetic] if options.fast_math else []),
         prune,  # so that fusion counts only the uses that are real
-        *[chain_products, prune] * (options.fast_math and target.fma),
+        *([chain_products, prune] if options.fast_math and target.fma else []),
         # Before scheduling copies any loop body.
-        *[partial(fuse_multiply_adds, fast_math=options.fast_math)] * target.fma,
-        *[narrow_scalars] * (not target.float64),
+        *([partial(fuse_multiply_adds, fast_math=options.fast_math)] if target.fma else []),
+        *([] if target.float64 else [narrow_scalars]),
         prune,
     ]
-    return _run(passes, block)
 
 
-def finish(stage: ir.Block, expander: Expander) -> ir.Block:
+def finishing(expander: Expander) -> list[Pass]:
     """After scheduling, which divides and shifts too."""
-    return _run([expander, prune], stage)
+    return [expander, prune]
 
 
-def _run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:
+def run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:
     for each in passes:
         block = each(block)
         verify(block)

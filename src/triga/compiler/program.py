@@ -58,11 +58,11 @@ class Program:
         lane_bytes = cpu.lane_bytes(self._stages) if target.dialect == "c" else target.vector_bytes
         is_scalar = target.dialect == "c" and cpu.is_scalar(self._stages)
         self.lanes = 1 if is_scalar else target.vector_bytes // lane_bytes
-        functions, expander = [], Expander()
+        functions, finishing = [], pipeline.finishing(Expander())
         for number, stage in enumerate(self._stages):
             name = function_name(kernel.name, number)
             if target.dialect == "c":
-                block = pipeline.finish(cpu.schedule(stage, self.lanes), expander)
+                block = pipeline.run(finishing, cpu.schedule(stage, self.lanes))
                 pieces = stage.pieces if stage.region else None
                 functions.append(Function(name, block, (1, 1, 1), pieces))
             else:
@@ -70,7 +70,7 @@ class Program:
                 waits = gated or (self.can_fail and number > 0)
                 placed = gpu.schedule(stage, open_ended, waits, options, target)
                 self._on_gpu.append(placed)
-                block = pipeline.finish(placed.body, expander)
+                block = pipeline.run(finishing, placed.body)
                 functions.append(Function(name, block, placed.size, None, options.max_registers))
         limits.check(kernel.name, functions, target)
 

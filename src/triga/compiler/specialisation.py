@@ -31,7 +31,7 @@ def specialise(
     With a `group_size` it is a group kernel, and without one a loop kernel.
     """
     kernel = translate(function, arguments, shapes, group_size, options)
-    body = pipeline.prepare(kernel)
+    body = pipeline.run(pipeline.preparing(kernel), kernel.body)
     return Specialisation(kernel, body, options, decisive_scalars(body))
 
 
@@ -71,7 +71,8 @@ class Specialisation:
             variant = variant._replace(alignments=())
         key = variant, target, gated and target.dialect != "c"  # C always looks
         if key not in self._programs:
-            body = pipeline.lower(self._body, variant, self._surveyor.updates, options, target)
+            passes = pipeline.lowering(variant, self._surveyor.updates, options, target)
+            body = pipeline.run(passes, self._body)
             self._programs[key] = Program(
                 self._kernel, body, variant, self.written, options, *key[1:]
             )
