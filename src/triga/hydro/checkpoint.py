@@ -17,10 +17,10 @@ import numpy as np
 
 import triga as tg
 from triga import mpi
+from triga.files import replacing
 from triga.hydro import fields
 from triga.hydro.block import Band, Block, cut_rows
 from triga.hydro.deck import KEYS, RUN_KEYS, Deck, make_deck, spelling
-from triga.hydro.files import replacing
 from triga.hydro.namelist import Assignment
 from triga.hydro.solver import Moment, Solver
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from triga.files import replacing
 from triga.hydro import fields, snapshots
 from triga.hydro.block import Band
-from triga.hydro.files import replacing
 from triga.hydro.solver import Solver
 
 FORMAT_VERSION = 1  # of the summary and of a saved state

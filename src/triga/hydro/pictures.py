@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from triga.files import replacing
 from triga.hydro import fields, output, snapshots, vtk
 from triga.hydro.block import Band, Block, Field
 from triga.hydro.deck import Deck, make_deck
-from triga.hydro.files import replacing
 from triga.hydro.solver import Solver
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def plot(solver: Solver, name: str, path: Path | None) -> Figure | None:
     figure = new_figure(for_pyplot=path is None)
     draw(figure, values, name, solver.deck, span(values)).axes.set_title(f"t = {solver.t:.4g}")
     if path is not None:
-        with replacing(path, durable=False) as file:
+        with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:] or "png")
     return figure
 
@@ -124,7 +124,7 @@ def animate(
         return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
     frames = (frame(*entry) for entry in listed)
-    with replacing(Path(path), durable=False) as file:
+    with replacing(Path(path)) as file:
         next(frames).save(
             file, "GIF", save_all=True, append_images=frames, duration=FRAME_MILLISECONDS, loop=0
         )

@@ -13,9 +13,9 @@ import numpy as np
 
 import triga as tg
 from triga import mpi
+from triga.files import replacing
 from triga.hydro import vtk
 from triga.hydro.block import Band, Block
-from triga.hydro.files import replacing
 
 INDEX = "Hydro.pvd"
 NAME = re.compile(r"Hydro_(?P<number>\d{4,})(?P<rank>_\d{5,})?\.p?vtr")
@@ -83,7 +83,7 @@ class Series:
         with mpi.together(block.comm):
             if block.is_root and block.comm.size > 1:
                 files = [(self._name(rank), piece) for rank, piece in enumerate(self._pieces)]
-                with replacing(self.folder / name, durable=False) as file:
+                with replacing(self.folder / name) as file:
                     file.write(
                         vtk.list_of_pieces(files, vtk.Piece(*map(range, block.grid.shape)), t)
                     )
@@ -100,7 +100,7 @@ class Series:
         return f"{stem}.pvtr" if rank is None else f"{stem}_{rank:05}.vtr"
 
     def _write_piece(self, path: Path, u: Band, t: float) -> None:
-        with replacing(path, durable=False) as file:
+        with replacing(path) as file:
             file.writelines(vtk.rectilinear_grid(u, self._piece, self._dx, t))
 
     def _write_index(self) -> None:
@@ -109,7 +109,7 @@ class Series:
             *[f'<DataSet timestep="{t!r}" file="{name}"/>' for t, name in self.listed],
             *["</Collection>", "</VTKFile>\n"],
         ]
-        with replacing(self.folder / INDEX, durable=False) as file:
+        with replacing(self.folder / INDEX) as file:
             file.write("\n".join(lines).encode())
 
 
