@@ -80,7 +80,11 @@ def test_a_full_disk_leaves_the_old_file_whichever_library_writes(old, library):
         library(file)
     whole = old.read_bytes()
     for room in (0, 100, 5000, len(whole) // 2, len(whole) - 1):
-        with pytest.raises(OSError) as caught, full_disk(room), replacing(old) as file:
+        with (
+            pytest.raises(OSError, match="too large") as caught,
+            full_disk(room),
+            replacing(old) as file,
+        ):
             library(file)
         assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(old))
         assert contents_of(old.parent) == {"file": whole}
@@ -94,7 +98,7 @@ def test_an_error_about_another_file_keeps_its_name(old):
 
 @pytest.mark.parametrize("name", ["absent/file", "file/file", "."])
 def test_an_error_names_the_file_and_not_its_draft(old, name):
-    with pytest.raises(OSError) as caught:
+    with pytest.raises(OSError, match="directory") as caught:
         write(old.parent / name)
     assert caught.value.filename == str(old.parent / name)
 
@@ -134,20 +138,23 @@ def test_a_link_stays_a_link_and_a_private_file_stays_private(old):
     old.chmod(0o600)
     (link := old.with_name("link")).symlink_to(old.name)
     write(link)
-    assert link.is_symlink() and old.read_bytes() == b"new"
+    assert link.is_symlink()
+    assert old.read_bytes() == b"new"
     assert stat.S_IMODE(old.stat().st_mode) == 0o600
 
 
 def test_a_new_file_has_the_usual_permissions_and_may_have_the_longest_name(old):
     write(path := old.with_name("x" + "é" * 127))
-    assert path.read_bytes() == b"new" and path.stat().st_mode == old.stat().st_mode
+    assert path.read_bytes() == b"new"
+    assert path.stat().st_mode == old.stat().st_mode
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         write(pipe)
-        assert reader.read() == b"new" and pipe.is_fifo()
+        assert reader.read() == b"new"
+        assert pipe.is_fifo()
 
 
 def test_standard_output_is_written_to_even_if_it_is_a_file(capfd):
