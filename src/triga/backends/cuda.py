@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import threading
@@ -18,7 +19,7 @@ from triga.backends.base import (
     View,
     in_whole_words,
 )
-from triga.backends.cuda_driver import Context, check, driver
+from triga.backends.cuda_driver import NO_DEVICE, Context, check, driver
 from triga.backends.cuda_staging import Staging
 from triga.backends.cuda_stream import CudaStream
 from triga.errors import DeviceError
@@ -26,7 +27,7 @@ from triga.errors import DeviceError
 if TYPE_CHECKING:
     from triga.compiler.signature import Target, Triple
 
-_PEER_ACCESS_ALREADY_ENABLED = 704
+_STUB_LIBRARY, _PEER_ACCESS_ALREADY_ENABLED = 34, 704
 
 
 class Module:
@@ -79,8 +80,7 @@ class CudaBackend(QueuedBackend):
         super().__init__(index)
         self._device = check(driver().cuDeviceGet(index))
         self.context = Context(self._device)
-        major, minor = (self._ask(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        self._architecture = 10 * major + minor
+        self._architecture = _architecture(index)
         self._peers = {index: True}
         self._modules: dict[tuple[str, tuple[str, ...]], Module] = {}
         self._staging = Staging(self)
@@ -94,20 +94,33 @@ class CudaBackend(QueuedBackend):
         return count
 
     @classmethod
-    def fastest(cls) -> int:
-        def speed(index: int) -> int:
-            return _attribute(index, "MULTIPROCESSOR_COUNT") * _attribute(index, "CLOCK_RATE")
+    def may_have_gpu(cls) -> bool:
+        """Whether a failure of `count` leaves a GPU idle. Many machines have only the driver."""
+        try:
+            return ctypes.CDLL("libcuda.so.1").cuInit(0) not in (_STUB_LIBRARY, NO_DEVICE)
+        except OSError:
+            return False
 
-        return max(range(cls.count()), key=speed)
+    @classmethod
+    def speed(cls, index: int) -> int:
+        return _attribute(index, "MULTIPROCESSOR_COUNT") * _attribute(index, "CLOCK_RATE")
+
+    @classmethod
+    def obstacle(cls, index: int) -> str | None:
+        """Why this NVRTC and this driver cannot run kernels on that GPU, if they cannot."""
+        try:
+            _check_toolkit(_architecture(index))
+        except DeviceError as error:
+            return f"cuda:{index} ({_name(index)}) cannot run kernels: {error}"
+        return None
 
     @functools.cached_property
     def facts(self) -> Facts:
-        cu = driver()
         return Facts(
-            name=check(cu.cuDeviceGetName(256, self._device)).split(b"\0")[0].decode(),
+            name=_name(self.index),
             is_gpu=True,
             compute_units=self._ask("MULTIPROCESSOR_COUNT"),
-            memory=check(cu.cuDeviceTotalMem(self._device)),
+            memory=check(driver().cuDeviceTotalMem(self._device)),
             local_memory=self._ask("MAX_SHARED_MEMORY_PER_BLOCK"),
             max_group_size=self._ask("MAX_THREADS_PER_BLOCK"),
             vector_bytes=None,
@@ -210,6 +223,30 @@ class CudaBackend(QueuedBackend):
 
     def _ask(self, name: str) -> int:
         return _attribute(self.index, name)
+
+
+def _check_toolkit(architecture: int) -> None:
+    """A driver loads machine code from any NVRTC of its major version, but no newer one's PTX."""
+    major, minor = nvrtc.version()
+    if nvrtc.nearest_architecture(architecture) == architecture:
+        minor = 0
+    found = check(driver().cuDriverGetVersion())
+    if found < 1000 * major + 10 * minor:
+        raise DeviceError(
+            f"NVIDIA's driver is for CUDA {found // 1000}.{found % 1000 // 10}, and the installed "
+            f"NVRTC needs {major}.{minor} or later: update the driver, or {nvrtc.USE_OPENCL}"
+        )
+
+
+def _name(index: int) -> str:
+    cu = driver()
+    name: bytes = check(cu.cuDeviceGetName(256, check(cu.cuDeviceGet(index))))
+    return name.split(b"\0")[0].decode()
+
+
+def _architecture(index: int) -> int:
+    major, minor = (_attribute(index, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    return 10 * major + minor
 
 
 def _attribute(index: int, name: str) -> int:

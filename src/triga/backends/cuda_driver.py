@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from triga.backends.base import Event, OutOfMemoryError
-from triga.backends.nvrtc import INSTALL
+from triga.backends.nvrtc import INSTALL, USE_OPENCL
 from triga.errors import DeviceError
 
-_OUT_OF_MEMORY, _NO_DEVICE, _NOT_READY = 2, 100, 600
+_OUT_OF_MEMORY, NO_DEVICE, _NOT_READY = 2, 100, 600
 _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
 
 # Faults in a kernel, which any later call may be the one to report.
@@ -40,8 +40,13 @@ def driver() -> Any:
         from cuda.bindings import driver
     except ImportError:
         raise DeviceError(f"the package cuda-bindings is missing: {INSTALL}") from None
-    (status,) = driver.cuInit(0)
-    if status == _NO_DEVICE:
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:  # a function is missing
+        raise DeviceError(
+            f"NVIDIA's driver is too old for cuda-bindings ({error}): update it, or {USE_OPENCL}"
+        ) from None
+    if status == NO_DEVICE:
         raise DeviceError(
             "NVIDIA's driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
         )

@@ -10,6 +10,7 @@ from triga.errors import DeviceError
 
 OPTIONS = ("--std=c++17", "-lineinfo")
 INSTALL = "run `pip install 'triga[cuda]'`"
+USE_OPENCL = "use the GPU as `opencl`, after `pip install 'triga[opencl]'`"
 
 
 @functools.cache
@@ -28,17 +29,28 @@ def architectures() -> list[int]:
     return list(_library().nvrtcGetSupportedArchs()[1])
 
 
-def compile_image(source: str, architecture: int, flags: tuple[str, ...] = ()) -> bytes:
-    """Return a cubin; or, for a GPU that is newer than NVRTC, PTX for the driver to finish."""
-    nvrtc = _library()
+def version() -> tuple[int, int]:
+    _, major, minor = _library().nvrtcVersion()
+    return major, minor
+
+
+def nearest_architecture(architecture: int) -> int:
+    """The newest that NVRTC knows, of those whose code runs on this compute capability."""
     known = [number for number in architectures() if number <= architecture]
     if not known:
         raise DeviceError(
             f"this GPU has compute capability {architecture / 10}, and the installed NVRTC needs "
-            f"{min(architectures()) / 10} or more: use the GPU through `opencl` instead"
+            f"{min(architectures()) / 10} or more: {USE_OPENCL}"
         )
-    is_native = architecture in known
-    options = (f"-arch={'sm' if is_native else 'compute'}_{max(known)}", *OPTIONS, *flags)
+    return max(known)
+
+
+def compile_image(source: str, architecture: int, flags: tuple[str, ...] = ()) -> bytes:
+    """Return a cubin; or, for a GPU that is newer than NVRTC, PTX for the driver to finish."""
+    nvrtc = _library()
+    nearest = nearest_architecture(architecture)
+    is_native = nearest == architecture
+    options = (f"-arch={'sm' if is_native else 'compute'}_{nearest}", *OPTIONS, *flags)
 
     def build() -> bytes:
         text = source.encode(errors="backslashreplace")
@@ -52,7 +64,7 @@ def compile_image(source: str, architecture: int, flags: tuple[str, ...] = ()) -
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
-    return cache.fetch((str(nvrtc.nvrtcVersion()[1:]), *options, source), ".cubin", build).data
+    return cache.fetch((str(version()), *options, source), ".cubin", build).data
 
 
 def _output(program: Any, what: str) -> bytes:

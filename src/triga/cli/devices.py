@@ -1,20 +1,25 @@
 """`triga devices`: what each device can do, and why a back end is absent."""
 
+import warnings
 from dataclasses import asdict
 
 from rich import filesize
 
 import triga as tg
 from triga.cli import common
+from triga.runtime import nodes
 
 BACKENDS = ("cpu", "cuda", "opencl")
 
 
 def devices(as_json: common.Json = False) -> None:
     """List the devices, and say why a back end is absent."""
-    with common.exiting(common.FAILED):
+    # `auto` warns of the GPUs that it passes over, and they are listed below.
+    with common.exiting(common.FAILED), warnings.catch_warnings(action="ignore"):
         present, (default,) = tg.devices(), tg.devices("auto")
         absent = {kind: reason for kind in BACKENDS if (reason := why_absent(kind))}
+        if "cuda" not in absent:
+            absent |= {f"cuda:{index}": why for index, why in nodes.cuda_obstacles().items()}
     if as_json:
         listed = [asdict(device) for device in present]
         common.print_json({"devices": listed, "auto": default.spec, "absent": absent})

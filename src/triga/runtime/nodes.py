@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,8 @@ def resolve(spec: str) -> tuple[Node, ...]:
             )
         kind = match[1] or "cpu"
         index = int(match[2]) if match[2] else _own_index(kind)
+        if kind == "cuda" and (obstacle := cuda_obstacles().get(index)):
+            raise DeviceError(obstacle)
         while kind == "sim" and seen[kind, index]:
             index += 1
         nodes.append(node(kind, index, seen[kind, index] if kind != "cpu" else 0))
@@ -111,21 +114,21 @@ def resolve(spec: str) -> tuple[Node, ...]:
 
 
 def _own_index(kind: str) -> int:
-    """Which device a bare name means: the first, or under a launcher this rank's GPU."""
-    if place().ranks == 1 or kind not in ("cuda", "opencl"):
-        return 0
-    every = range(_count(kind))
-    backend: Any = backend_class(kind)
-    gpus = every if kind == "cuda" else backend.gpus(skip_nvidia=False)
-    return int(own_share(gpus or [0])[0])
+    """Which device a bare name means: the first that works, or under a launcher this rank's GPU."""
+    gpus = []
+    if kind == "cuda":
+        gpus = _able(kind)
+    elif kind == "opencl" and place().ranks > 1:
+        gpus = _opencl_gpus(skip_nvidia=False)
+    return own_share(gpus or [0])[0]
 
 
 def present() -> list[Node]:
-    """The real devices of this machine."""
+    """The real devices of this machine that can run kernels."""
     found = [host()]
     for kind in ("cuda", "opencl"):
         with contextlib.suppress(DeviceError):
-            found += [node(kind, index) for index in range(_count(kind))]
+            found += [node(kind, index) for index in _able(kind)]
     return found
 
 
@@ -137,26 +140,57 @@ def _count(kind: str) -> int:
     return count
 
 
+def _able(kind: str) -> list[int]:
+    obstacles = cuda_obstacles() if kind == "cuda" else {}
+    return [index for index in range(_count(kind)) if index not in obstacles]
+
+
+@functools.cache
+def cuda_obstacles() -> dict[int, str]:
+    """The GPUs on which no kernel can run, with why. Other libraries' arrays may still be there."""
+    cuda: Any = backend_class("cuda")
+    return {index: why for index in range(_count("cuda")) if (why := cuda.obstacle(index))}
+
+
+def _cuda_gpus() -> list[int]:
+    """Those that `auto` and `all` may choose. A GPU that they cannot is worth a word."""
+    cuda: Any = backend_class("cuda")
+    try:
+        able, obstacles = _able("cuda"), list(cuda_obstacles().values())
+    except DeviceError as error:
+        able, obstacles = [], [str(error)] if cuda.may_have_gpu() else []
+    for obstacle in obstacles:
+        _warn_once(f"Triga passes over a GPU, since {obstacle}")
+    return able
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    if place().rank == 0:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _opencl_gpus(skip_nvidia: bool) -> list[int]:
+    _count("opencl")
+    opencl: Any = backend_class("opencl")
+    return list(opencl.gpus(skip_nvidia))
+
+
 def _gpus() -> list[tuple[str, int]]:
     """Each GPU once: through CUDA if possible, and otherwise through OpenCL."""
-    gpus = []
-    with contextlib.suppress(DeviceError):
-        gpus += [("cuda", index) for index in range(_count("cuda"))]
+    gpus = [("cuda", index) for index in _cuda_gpus()]
     # Starting OpenCL is slow, so first see whether there could be a GPU at all.
     if sys.platform != "linux" or any(Path(name).exists() for name in _GPU_FILES):
         with contextlib.suppress(DeviceError):
-            _count("opencl")
-            opencl: Any = backend_class("opencl")
-            gpus += [("opencl", index) for index in opencl.gpus(skip_nvidia=bool(gpus))]
+            gpus += [("opencl", index) for index in _opencl_gpus(skip_nvidia=bool(gpus))]
     return gpus
 
 
 @functools.cache
 def _fastest() -> tuple[str, int]:
-    with contextlib.suppress(DeviceError):
-        _count("cuda")
+    if gpus := _cuda_gpus():
         cuda: Any = backend_class("cuda")
-        return "cuda", cuda.fastest() if place().ranks == 1 else _own_index("cuda")
+        return "cuda", max(gpus, key=cuda.speed) if place().ranks == 1 else own_share(gpus)[0]
     # Without float64, most kernels would be refused.
     able = [gpu for gpu in _gpus() if node(*gpu).backend.facts.float64]
     return own_share(able or [("cpu", 0)])[0]
