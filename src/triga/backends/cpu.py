@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _ctypes
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import os
@@ -28,10 +27,13 @@ if TYPE_CHECKING:
 
 
 class Code(NamedTuple):
-    """A loaded kernel. `main(block, deal)` releases the GIL, and is true if the kernel failed."""
+    """A loaded kernel. `run(block, main)` releases the GIL, and is true if the kernel failed.
 
-    main: Callable[[bytes, int], int]
-    deal: int
+    It raises if the kernel was stopped: see `watch.py`.
+    """
+
+    run: Callable[[bytes, object], int]
+    main: object
 
 
 class HostStream(Stream):
@@ -40,10 +42,10 @@ class HostStream(Stream):
     ) -> BoundKernel:
         if not launches:
             return lambda status, scalars: None
-        main, deal = code
+        run, main = code
         addresses = [view.address for view in views]
         middle = struct.pack(f"{len(views) + 1}q", frame.address, *addresses) + launches[0].words
-        return lambda status, scalars: main(_word(status.address) + middle + scalars, deal)
+        return lambda status, scalars: run(_word(status.address) + middle + scalars, main)
 
     def copy(self, target: View, source: View) -> None:
         threads.copy(target.numpy(), source.numpy())
@@ -109,10 +111,7 @@ class CpuBackend(Backend):
         library = toolchain.load(source, [f"-l{name}" for name in libraries])
         # A process can map only some thousands of libraries. `main` keeps this one alive.
         weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
-        main = library["triga_main"]
-        main.argtypes = ctypes.c_char_p, ctypes.c_void_p
-        main.restype = ctypes.c_int64
-        return Code(main, team.dealer(self.parallel))
+        return Code(team.runner(self.parallel), library["triga_main"])
 
     def allocate(self, nbytes: int) -> Buffer:
         return hostmem.allocate(nbytes)

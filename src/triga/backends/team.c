@@ -6,10 +6,9 @@
  *
  * The threads are OpenMP's where this file is built with it. Otherwise, and in a forked child,
  * where OpenMP hangs, they are a few POSIX threads of our own.
+ *
+ * This file is compiled after `watch.c`, which explains how a launch is stopped.
  */
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdint.h>
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -17,14 +16,31 @@
 enum { MAX_THREADS = 1024, SPINS = 3000, STACK_BYTES = 8 << 20 };
 
 typedef void (*Run)(const void *block, int64_t chunk);
+typedef void (*Deal)(Run run, const void *block, int64_t chunks);
+typedef int64_t (*Main)(const void *block, Deal deal);
 
 static int threads = 1, forked;
 static atomic_flag team_is_busy = ATOMIC_FLAG_INIT;
 
-static struct { Run run; const void *block; int size; } loop;
-static struct { _Alignas(64) _Atomic int64_t next; int64_t stop; } shares[MAX_THREADS];
+static struct { Run run; const void *block; int size; Launch *launch; } loop;
+static struct {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t stop;
+    pthread_t thread;
+    atomic_int is_working;
+} shares[MAX_THREADS];
 
-static void work(int member) {
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER, rested = PTHREAD_COND_INITIALIZER;
+static atomic_int caller_sleeps;
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+}
+
+static void take_chunks(int member) {
     for (int step = 0; step < loop.size; step++) {
         int owner = (member + step) % loop.size;
         while (atomic_load_explicit(&shares[owner].next, memory_order_relaxed) < shares[owner].stop) {
@@ -34,10 +50,55 @@ static void work(int member) {
     }
 }
 
+static void nudge_helpers(void) {
+    for (int member = 1; member < loop.size; member++)
+        if (shares[member].is_working) pthread_kill(shares[member].thread, NUDGE);
+}
+
+/* The endless chunk may be a helper's, so the caller waits here, where it can still ask Python. */
+static void outlast(int member) {
+    for (int spin = 0; spin < SPINS; spin++) {
+        if (!shares[member].is_working || loop.launch->is_stopped) break;
+        relax();
+    }
+    while (shares[member].is_working) {
+        ask_if_due(loop.launch);
+        if (loop.launch->is_stopped) nudge_helpers();
+        struct timespec soon;
+        clock_gettime(CLOCK_REALTIME, &soon);
+        long nanoseconds = soon.tv_nsec + TICK_NANOSECONDS / 4;
+        soon = (struct timespec){soon.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        pthread_mutex_lock(&mutex);
+        caller_sleeps = 1;
+        if (shares[member].is_working) pthread_cond_timedwait(&rested, &mutex, &soon);
+        caller_sleeps = 0;
+        pthread_mutex_unlock(&mutex);
+    }
+}
+
+/* Member 0 is the launch's caller. */
+static void work(int member) {
+    Post post;
+    post.launch = loop.launch;
+    shares[member].thread = pthread_self();
+    shares[member].is_working = 1;
+    if (!sigsetjmp(post.way_out, 0)) {
+        pthread_setspecific(post_key, &post);
+        if (!post.launch->is_stopped) take_chunks(member);
+    }
+    pthread_setspecific(post_key, 0);
+    shares[member].is_working = 0;
+    if (member == 0) {
+        for (int helper = 1; helper < loop.size; helper++) outlast(helper);
+    } else if (caller_sleeps) {
+        pthread_mutex_lock(&mutex);
+        pthread_cond_signal(&rested);
+        pthread_mutex_unlock(&mutex);
+    }
+}
+
 /* Our own threads. Every helper answers every round, so none can be a round behind. */
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Atomic int64_t rounds_begun, rounds_ended, unfinished;
 static int64_t first_round[MAX_THREADS];
 static int helpers;
@@ -52,9 +113,7 @@ static void announce(_Atomic int64_t *counter) {
 static void await(_Atomic int64_t *counter, int64_t value) {
     for (int spin = 0; spin < SPINS; spin++) {
         if (*counter >= value) return;
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#endif
+        relax();
     }
     pthread_mutex_lock(&mutex);
     while (*counter < value) pthread_cond_wait(&changed, &mutex);
@@ -96,16 +155,20 @@ static void work_on_own_threads(void) {
     await(&rounds_ended, rounds_begun);
 }
 
-void triga_deal_serially(Run run, const void *block, int64_t chunks) {
+static void deal_serially(Run run, const void *block, int64_t chunks) {
     for (int64_t chunk = 0; chunk < chunks; chunk++) run(block, chunk);
 }
 
-void triga_deal(Run run, const void *block, int64_t chunks) {
+static void deal(Run run, const void *block, int64_t chunks) {
+    Post *post = pthread_getspecific(post_key);
+    pthread_setspecific(post_key, 0); /* a jump from here would leave the team busy for ever */
     /* A launch that finds the cores taken by another gains nothing from more threads. */
     if (threads == 1 || chunks < 2 || atomic_flag_test_and_set(&team_is_busy)) {
-        triga_deal_serially(run, block, chunks);
+        pthread_setspecific(post_key, post);
+        deal_serially(run, block, chunks);
         return;
     }
+    loop.launch = post->launch;
     loop.run = run;
     loop.block = block;
     loop.size = chunks < threads ? (int)chunks : threads;
@@ -122,6 +185,29 @@ void triga_deal(Run run, const void *block, int64_t chunks) {
 #endif
         work_on_own_threads();
     atomic_flag_clear(&team_is_busy);
+    if (post->launch->is_stopped) siglongjmp(post->way_out, 1);
+    pthread_setspecific(post_key, post);
+}
+
+static int64_t run_kernel(const void *block, Main kernel, Deal dealer) {
+    Launch launch = {.caller = pthread_self()};
+    Post post;
+    post.launch = &launch;
+    volatile int64_t failed = 1;
+    begin_launch(&launch);
+    if (!sigsetjmp(post.way_out, 0)) {
+        pthread_setspecific(post_key, &post);
+        failed = kernel(block, dealer);
+    }
+    pthread_setspecific(post_key, 0);
+    end_launch(&launch);
+    return failed;
+}
+
+int64_t triga_run(const void *block, Main kernel) { return run_kernel(block, kernel, deal); }
+
+int64_t triga_run_serially(const void *block, Main kernel) {
+    return run_kernel(block, kernel, deal_serially);
 }
 
 /* Returns whether the threads are OpenMP's. */
@@ -141,4 +227,7 @@ void triga_forget_threads(void) {
     atomic_flag_clear(&team_is_busy);
     pthread_mutex_init(&mutex, 0);
     pthread_cond_init(&changed, 0);
+    pthread_cond_init(&rested, 0);
+    caller_sleeps = 0;
+    for (int member = 0; member < threads; member++) shares[member].is_working = 0;
 }

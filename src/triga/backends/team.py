@@ -1,4 +1,4 @@
-"""Builds and loads `team.c`, which runs the chunks of a parallel loop on the CPU's threads."""
+"""Builds and loads `watch.c` and `team.c`, which run a kernel on the CPU's threads."""
 
 from __future__ import annotations
 
@@ -7,15 +7,19 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from triga.backends.threads import thread_count
 from triga.backends.toolchain import Toolchain
+from triga.backends.watch import watch
 from triga.errors import DeviceError
 
 _OPENMP, _PLAIN = ("-fopenmp", "-pthread"), ("-pthread",)
 _FIRST_PROCESS = os.getpid()
+# These are called as Python's own C functions are: with the GIL held, and free to raise.
+_Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
+_SetPython = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
 class Team:
@@ -23,15 +27,15 @@ class Team:
 
     def __init__(self, toolchain: Toolchain) -> None:
         self._toolchain = toolchain
-        self._source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
+        files = (Path(__file__).with_name(name) for name in ("watch.c", "team.c"))
+        self._source = "".join(file.read_text(encoding="utf-8") for file in files)
         self._choices = (_PLAIN,) if toolchain.is_zig else (_OPENMP, _PLAIN)
         self._builder = threading.Thread(target=self._build, name="triga-build", daemon=True)
         self._builder.start()
 
-    def dealer(self, parallel: bool) -> int:
-        """The address of a function for a kernel's `deal` parameter."""
-        function = self._library.triga_deal if parallel else self._library.triga_deal_serially
-        return ctypes.cast(function, ctypes.c_void_p).value or 0
+    def runner(self, parallel: bool) -> Callable[[bytes, object], int]:
+        """A function that runs a kernel, given its block and its `triga_main`."""
+        return _Run(("triga_run" if parallel else "triga_run_serially", self._library))
 
     def _build(self) -> None:
         with contextlib.suppress(DeviceError):
@@ -45,6 +49,7 @@ class Team:
             if os.getpid() != _FIRST_PROCESS:
                 library.triga_forget_threads()
             library.triga_set_threads(thread_count())
+        _SetPython(("triga_set_python", library))(ctypes.byref(watch))
         os.register_at_fork(after_in_child=library.triga_forget_threads)
         return library
 

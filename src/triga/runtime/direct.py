@@ -46,7 +46,7 @@ class Direct:
         program = entry.program
         tail = entry.words + program.pack_scalars(scalars)
         if not entry.scratch_bytes:
-            entry.main(self._pack(0, 0, *addresses) + tail, entry.deal)
+            entry.run(self._pack(0, 0, *addresses) + tail, entry.main)
             return None
 
         # Taken from a list, as several threads may be here at once. A failure never puts it back.
@@ -55,7 +55,7 @@ class Direct:
         except IndexError:
             scratch = hostmem.allocate(entry.scratch_bytes, zeroed=True)
         block = self._pack(scratch.address, scratch.address + _STATUS_ROOM, *addresses) + tail
-        failed = entry.main(block, entry.deal)
+        failed = entry.run(block, entry.main)
         value = None
         if program.report_bytes:
             report = scratch.handle.data[_STATUS_ROOM : _STATUS_ROOM + program.report_bytes]
@@ -76,8 +76,8 @@ class Direct:
 class _Entry:
     def __init__(self, variant: Variant) -> None:
         program = self.program = variant.program
-        code: Code = variant.load() if variant.launches else Code(lambda block, deal: 0, 0)
-        self.main, self.deal = code
+        code: Code = variant.load() if variant.launches else Code(lambda block, main: 0, None)
+        self.run, self.main = code
         self.words = variant.launches[0].words if variant.launches else b""
         needs_scratch = program.can_fail or program.frame_bytes
         self.scratch_bytes = _STATUS_ROOM + program.frame_bytes if needs_scratch else 0

@@ -16,12 +16,14 @@ import functools
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from triga.backends.base import Buffer, Event
-from triga.runtime.guard import guard
+from triga.backends.watch import watch
+from triga.runtime.guard import PutOff, guard
 
 if TYPE_CHECKING:
     from triga.runtime.timeline import Entry
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 Repeat: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]  # takes scalars and arrays
 
 WINDOW = 8192  # pending ops; a program that gets this far ahead waits for half of them
+GRACE_SECONDS = 0.4  # that a launch of many short kernels may still run after Ctrl-C
 
 
 class Action:
@@ -73,6 +76,23 @@ class Lane:
         """Give an issued op a moment to end, which is quicker than being woken."""
 
 
+class StoppedError(RuntimeError):
+    """What the outputs of a stopped kernel raise. The program has had its `KeyboardInterrupt`."""
+
+    def __str__(self) -> str:
+        return "a kernel was stopped by Ctrl-C: overwrite the arrays that it was writing"
+
+
+class Grace:
+    """The time that an abandoned launch has left. It starts to run when the launch does."""
+
+    _end: float | None = None
+
+    def is_over(self) -> bool:
+        self._end = self._end or time.monotonic() + GRACE_SECONDS
+        return time.monotonic() > self._end
+
+
 class Failure:
     """An error, which every op that depends on the failed one shares."""
 
@@ -82,7 +102,8 @@ class Failure:
             error.__cause__ = cause
         self.error = error
         self.traceback: TracebackType | None = error.__traceback__
-        unreported[self] = None
+        if not isinstance(error, StoppedError):
+            unreported[self] = None
 
     def throw(self) -> NoReturn:
         unreported.pop(self, None)
@@ -97,6 +118,7 @@ class Op:
     doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
     failure: Failure | None = None
     kin_failures: list[Failure] | None = None  # shared by the pieces of one launch
+    grace: Grace | None = None  # see `abandon`
     entry: Entry | None = None
     inputs: Collection[Op] = ()
     predecessors: Collection[Op] = ()  # the inputs among them; none if all were done already
@@ -157,6 +179,11 @@ class Repeats:
                 seal()
 
 
+class _Running(threading.local):
+    op: Op | None = None
+
+
+running = _Running()
 _numbers = itertools.count()
 _lock, _failing = threading.Lock(), threading.Lock()
 pending: dict[Op, None] = {}  # in the order of submission
@@ -261,14 +288,38 @@ def wait(ops: Iterable[Op]) -> None:
     if not unfinished:
         return
     sleeper = _Sleeper()
-    with guard:
-        repeats.close()
-        last = max(unfinished, key=lambda op: op.number)
-        if last.issued:
-            last.lane.poll(last)
-        add(Op(NOTHING, sleeper), set(), set(unfinished))
-    while not sleeper.asleep.acquire(timeout=0.1):
-        guard.checkpoint()
+    try:
+        with guard:
+            repeats.close()
+            last = max(unfinished, key=lambda op: op.number)
+            if last.issued:
+                last.lane.poll(last)
+            add(Op(NOTHING, sleeper), set(), set(unfinished))
+        while not sleeper.asleep.acquire(timeout=0.1):
+            guard.checkpoint()
+    except PutOff:
+        raise
+    except BaseException:
+        abandon(unfinished)
+        raise
+
+
+def abandon(ops: Iterable[Op]) -> None:
+    """Stop the CPU's kernels among these ops and all that they wait for, if they prove long."""
+    reached = set(ops)
+    graces: dict[int, Grace] = {}  # one for all the pieces of a launch
+    everything = snapshot()
+    for op in reversed(everything):
+        if op in reached:
+            reached.update(op.predecessors)
+            graces[_launch_of(op)] = Grace()
+    for op in everything:
+        op.grace = op.grace or graces.get(_launch_of(op))
+    watch.all_ask = True
+
+
+def _launch_of(op: Op) -> int:
+    return id(op if op.kin_failures is None else op.kin_failures)
 
 
 def snapshot() -> list[Op]:

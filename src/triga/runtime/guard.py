@@ -4,12 +4,40 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` adds 5 µs of enum conversion a call
 import os
+import sys
 import threading
+import time
 from collections.abc import Callable
 from signal import SIGINT
 from types import FrameType
+from typing import TypeAlias
+
+from triga.backends.watch import watch
+
+Handler: TypeAlias = Callable[[int, FrameType | None], object]
 
 _SIGINT = int(SIGINT)
+
+
+class PutOff(BaseException):
+    """Ends a signal handler that wants the books while its own thread is midway through a launch.
+
+    It would find arrays half written, or wait for ever for the launch that it has paused.
+    """
+
+
+def call_midway(handler: Handler, is_repeated: bool) -> bool:
+    """Call a SIGINT handler in the middle of a launch. False if it must be called again after."""
+    was_midway, watch.is_midway = watch.is_midway, True
+    try:
+        handler(_SIGINT, sys._getframe())
+    except PutOff:
+        if is_repeated:  # the launch may never end
+            raise KeyboardInterrupt from None
+        return False
+    finally:
+        watch.is_midway = was_midway
+    return True
 
 
 class Guard:
@@ -18,43 +46,98 @@ class Guard:
 
     def reset(self) -> None:
         self.lock = threading.RLock()
-        self._main = threading.main_thread().ident
+        self._main = watch.main_thread = threading.main_thread().ident
         self._depth = 0
-        self._handler: Callable[[int, FrameType | None], object] | None = None
-        self._caught = False
+        self._handler: Handler | None = None  # the program's, while `catch` stands in for it
+        watch.is_held = False
+        self._held_since = 0.0
+        self._is_put_off = False  # the handler is owed a call, which cannot be made midway
+        self._raised: BaseException | None = None  # by the handler, midway
 
     def __enter__(self) -> None:
-        if threading.get_ident() == self._main:
-            if not self._depth and callable(_signal.getsignal(_SIGINT)):
-                self._handler = _signal.signal(_SIGINT, self._catch)
-            self._depth += 1
-        self.lock.acquire()
+        if threading.get_ident() != self._main:
+            self.lock.acquire()
+            return
+        if watch.is_midway:
+            raise PutOff("a signal handler cannot use a tg.Array in the middle of a kernel")
+        if not self._depth and callable(_signal.getsignal(_SIGINT)):
+            self._handler = _signal.signal(_SIGINT, self.catch)
+        self._depth += 1
+        if not self.lock.acquire(False):
+            self._wait_for_lock()
 
     def __exit__(self, *exception: object) -> None:
         self.lock.release()
         if threading.get_ident() == self._main:
-            self._depth -= 1
-            if not self._depth and (handler := self._handler):
-                self._handler = None
-                try:
-                    _signal.signal(_SIGINT, handler)
-                finally:
-                    caught, self._caught = self._caught, False
-                if caught:
-                    handler(_SIGINT, None)
+            self._leave()
+
+    def is_on_main_thread(self) -> bool:
+        return threading.get_ident() == self._main
 
     @property
-    def interrupted(self) -> bool:
-        return self._caught and threading.get_ident() == self._main
+    def is_holding(self) -> bool:
+        return self._depth > 0
+
+    def catch(self, *signal_and_frame: object) -> None:
+        if not watch.is_held:
+            watch.is_held, self._held_since = True, time.monotonic()
 
     def checkpoint(self) -> None:
         """Let a held-back Ctrl-C through. For long waits, at a point where the books are sound."""
-        if self.interrupted and self._handler:
-            self._caught = False
-            self._handler(_SIGINT, None)
+        if self.is_on_main_thread() and self._handler:
+            self._deliver(self._handler)
 
-    def _catch(self, number: int, frame: FrameType | None) -> None:
-        self._caught = True
+    def is_stopping(self, after: float = 0.0) -> bool:
+        """Whether to cut a launch short, for a Ctrl-C that has been held back for so many seconds.
+
+        Only the program's handler knows, so it is called now. If it raises, the answer is yes, and
+        its exception is raised again when the books are in order.
+        """
+        if not (watch.is_held and self.is_on_main_thread()):
+            return False
+        if self._raised is None and self._handler and time.monotonic() >= self._held_since + after:
+            self._consult(self._handler)
+        return self._raised is not None
+
+    def _consult(self, handler: Handler) -> None:
+        watch.is_held = False
+        try:
+            _signal.signal(_SIGINT, handler)  # which it may look at, or replace
+            try:
+                self._is_put_off = not call_midway(handler, self._is_put_off)
+            finally:
+                is_ours = callable(_signal.getsignal(_SIGINT))
+                self._handler = _signal.signal(_SIGINT, self.catch) if is_ours else None
+        except BaseException as error:
+            watch.is_held, self._raised = True, error
+
+    def _wait_for_lock(self) -> None:
+        """Another thread has it, perhaps for all of a long kernel."""
+        try:
+            while not self.lock.acquire(timeout=0.1):
+                self.checkpoint()
+        except BaseException:
+            self._leave()
+            raise
+
+    def _leave(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            handler, self._handler = self._handler, None
+            try:
+                if handler:
+                    _signal.signal(_SIGINT, handler)
+            finally:
+                if watch.is_held or self._is_put_off:
+                    self._deliver(handler)
+
+    def _deliver(self, handler: Handler | None) -> None:
+        is_owed, raised = watch.is_held or self._is_put_off, self._raised
+        watch.is_held, self._is_put_off, self._raised = False, False, None
+        if raised is not None:
+            raise raised
+        if is_owed and handler:
+            handler(_SIGINT, None)
 
 
 guard = Guard()

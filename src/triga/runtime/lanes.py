@@ -71,10 +71,12 @@ class Workers(Lane):
         if op.failure is None:
             if entry := op.entry:
                 entry.track, entry.start = threading.current_thread().name, time.perf_counter()
+            graph.running.op = op
             try:
                 op.action.run(self.stream, NO_BUFFER)
             except BaseException as error:
                 op.fail(error)
+            graph.running.op = None
             if entry:
                 entry.end = time.perf_counter()
         graph.finish(op)

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import Stream, View
+from triga.backends.watch import watch
 from triga.runtime import graph, residence, timeline
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
 from triga.runtime.direct import Direct
-from triga.runtime.graph import repeats
+from triga.runtime.graph import StoppedError, repeats
 from triga.runtime.guard import guard
 from triga.runtime.kernel_actions import (
     AwaitedKernel,
@@ -47,6 +48,11 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
                     return repeat(scalars, arrays)
                 except RepeatFailedError as caught:
                     failed = caught
+                except BaseException:
+                    if watch.was_stopped and guard.is_on_main_thread():
+                        watch.was_stopped = False
+                        _book_failure(plan, scope, arrays, RepeatFailedError(StoppedError(), False))
+                    raise
                 return _book_failure(plan, scope, arrays, failed)
     if plan.on_numpy and scope.runs_in_place and (scope.task_stream or not timeline.logs):
         return _in_place(plan, arrays, scalars)

@@ -206,8 +206,8 @@ class Replay(Action):
         return culprit.error(status)
 
     def _repeat(self, steps: list[Callable[[], object]]) -> None:
-        for _ in range(self._times):
+        for turn in range(self._times):
+            if turn and guard.is_stopping():  # `replay` will raise, after a whole number of turns
+                break
             for step in steps:
                 step()
-            if guard.interrupted:
-                break

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from triga.runtime import coherence
+from triga.runtime import coherence, graph
 from triga.runtime import launch as ordinary
 from triga.runtime.array import Array
 from triga.runtime.counters import SMALL_EXCESS
@@ -60,6 +60,7 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
     try:
         pieces.submit(arrangement, scalars)
     except BaseException:
+        graph.abandon(op for op, _ in pieces.ops)
         if loan is not None:
             with contextlib.suppress(Exception):  # nothing may touch the caller's arrays later
                 loan.settle(ordinary.operands_of(plan, arrays))

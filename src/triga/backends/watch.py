@@ -1,0 +1,40 @@
+"""Python's side of `watch.c`, through which a long launch on the CPU asks whether it should stop."""
+
+from __future__ import annotations
+
+import ctypes
+
+# What the C code calls in Python, which it is not linked against.
+_FUNCTIONS = (
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+    "PyOS_InterruptOccurred",
+    "PyErr_SetInterrupt",
+    "PyObject_CallNoArgs",
+)
+
+
+class Watch(ctypes.Structure):
+    """What Python and the C code share. All but `all_ask` concern the main thread alone."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in _FUNCTIONS),
+        # Called on a launch's own thread, with the kernel half run. Raising stops the kernel.
+        ("ask", ctypes.py_object),
+        ("main_thread", ctypes.c_size_t),
+        # The SIGINTs that were taken from Python. If `ask` leaves any, Python gets one back after
+        # the launch.
+        ("sigints", ctypes.c_int),
+        # Python is holding back an earlier SIGINT, so ask even if there is no new one.
+        ("is_held", ctypes.c_int),
+        # Launches on other threads ask too. That takes the GIL, so at first they do not.
+        ("all_ask", ctypes.c_int),
+        # Python code is running in the middle of a launch.
+        ("is_midway", ctypes.c_int),
+        # The latest launch was stopped.
+        ("was_stopped", ctypes.c_int),
+    )
+
+
+watch = Watch(*(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p) for name in _FUNCTIONS))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))  # C threads read it while Python shuts down

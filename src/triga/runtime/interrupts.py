@@ -1,0 +1,42 @@
+"""Decides whether Ctrl-C stops a kernel on the CPU. `backends/watch.c` does the stopping.
+
+Only the main thread hears signals. There a long kernel pauses for the program's handler, and stops
+if that raises. On another thread it stops if `graph.abandon` has marked its op. A launch that ends
+within a moment is never stopped, so the usual loop of short steps leaves its arrays whole.
+"""
+
+from __future__ import annotations
+
+import signal
+
+from triga.backends.watch import watch
+from triga.runtime import graph
+from triga.runtime.graph import GRACE_SECONDS, StoppedError
+from triga.runtime.guard import call_midway, guard
+
+
+def check() -> None:
+    """Between the kernels of a replay or a split launch, of which none may be long by itself."""
+    if watch.is_held and guard.is_stopping(after=GRACE_SECONDS):
+        raise StoppedError
+    if watch.all_ask and (op := graph.running.op) and op.grace and op.grace.is_over():
+        raise StoppedError
+
+
+def _ask() -> None:
+    if not guard.is_on_main_thread():
+        if (op := graph.running.op) and op.grace:
+            raise StoppedError
+        return
+    graph.repeats.launches.clear()  # or the handler's launches would get past the guard
+    count, watch.sigints = watch.sigints, 0
+    if guard.is_holding:
+        if count:
+            guard.catch()
+        if guard.is_stopping():
+            raise StoppedError
+    elif callable(handler := signal.getsignal(signal.SIGINT)):
+        watch.sigints = not call_midway(handler, is_repeated=count > 1)
+
+
+watch.ask = _ask
