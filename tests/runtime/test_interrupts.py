@@ -354,6 +354,18 @@ def test_on_other_threads_and_in_splits(run_endless, spec):
     """)
 
 
+def test_a_kernel_that_only_stands_in_the_way(run_endless):
+    run_endless("""
+        with tg.on("sim"):
+            check()
+            out, good = tg.zeros(100_000), tg.zeros(100_000)
+            roots(out, tg.full(100_000, -2.0))
+            roots(good, tg.full(100_000, 4.0))
+            interrupt(good.numpy)
+            assert np.allclose(good.numpy(), 2) and is_spoilt(out)
+    """)
+
+
 def test_in_replays_and_tasks(run_endless):
     run_endless("""
         @tg.task

@@ -1,4 +1,4 @@
-"""Python's side of `watch.c`, through which a long launch on the CPU asks whether it should stop."""
+"""Python's side of `watch.c`, through which a long launch on the CPU asks whether to stop."""
 
 from __future__ import annotations
 

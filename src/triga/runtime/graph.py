@@ -307,10 +307,12 @@ def wait(ops: Iterable[Op]) -> None:
 def abandon(ops: Iterable[Op]) -> None:
     """Stop the CPU's kernels among these ops and all that they wait for, if they prove long."""
     reached = set(ops)
+    lanes: set[Lane] = set()  # an op also waits for the threads that earlier ones occupy
     graces: dict[int, Grace] = {}  # one for all the pieces of a launch
     everything = snapshot()
     for op in reversed(everything):
-        if op in reached:
+        if op in reached or op.lane in lanes:
+            lanes.add(op.lane)
             reached.update(op.predecessors)
             graces[_launch_of(op)] = Grace()
     for op in everything:
