@@ -303,3 +303,60 @@ def test_an_error_that_a_loops_test_always_raises(guarded):
 
     with pytest.raises(ZeroDivisionError):
         divide(np.ones(3, np.int64))
+
+
+def euclid(x, y):
+    while True:
+        if y == 0:
+            return x
+        x, y = y, x % y
+
+
+def position(a, wanted):
+    count = 0
+    for i in range(len(a)):
+        if a[i] == wanted:
+            return count, (count, i)
+        count += 1
+    return -1, (-1, -1)
+
+
+def previous_term(n):
+    x, y = 0, 1
+    for _ in range(n):
+        before = x
+        x, y = y, x + y
+    return before
+
+
+def first_long_vector(a):
+    v = np.ones(2)
+    for i in range(len(a)):
+        if v[0] > 40:
+            return v
+        v = v + a[i]
+    return -v
+
+
+def first_large_row(a):
+    row = a[0]
+    for i in range(1, len(a)):
+        if row[0] > 40:
+            return row[:]
+        row = a[i]
+    return row
+
+
+def test_a_carried_variable_that_leaves_its_loop_unchanged():
+    @tg.kernel
+    def leave(a, x, y):
+        vectors = first_long_vector(a[:, 1]), first_large_row(a)
+        return euclid(x, y), position(a[:, 0], 50), previous_term(y), vectors
+
+    results = check(leave, np.arange(200.0).reshape(100, 2), 84, 36)
+    assert results[:3] == (12, (25, (25, 25)), 9227465)
+
+
+def test_euclid_in_every_lane():
+    x, y = whole_numbers((2, ODD), np.int64, 0, 1000)
+    check_elementwise(lambda x, y: (euclid(x, y),), x, y, oracle=lambda x, y: (np.gcd(x, y),))

@@ -191,7 +191,7 @@ class LoopTranslator:
     ) -> _Carried | None:
         """Translate the loop until its patterns hold still. None if it never turns."""
         context, build, frame = self.context, self.context.build, self.frame
-        before, merge, emitted = frame.variables, Merge(context), build.emitted
+        before, merge, emitted = frame.variables, Merge(context, repeats=True), build.emitted
         assigned = names_bound([self.node])
         private = {name for name in assigned if parallel and before[name] in (UNSET, DEAD)}
         names = [n for n in before if (n in self.live and n not in private) or n in NOT_JUMPED]
@@ -219,7 +219,7 @@ class LoopTranslator:
                         body()
                         after = frame.variables | {RUNNING: True}
                     build.at = self.at
-                    widened = merge.join(patterns, _unless_dead(after, patterns))
+                    widened = merge.join(patterns, after)
                     if any(widened[name] is not patterns[name] for name in names):
                         patterns = widened
                         continue
@@ -249,10 +249,6 @@ class LoopTranslator:
             draft.close([value or slot for value, slot in zip(yields, slots, strict=True)]),
             finish,
         )
-
-
-def _unless_dead(values: dict[str, Any], patterns: dict[str, Any]) -> dict[str, Any]:
-    return {name: old if values[name] is DEAD else values[name] for name, old in patterns.items()}
 
 
 def _from_parallel(name: str) -> Unusable:

@@ -38,8 +38,10 @@ EXPRESSION = "<value>"
 
 
 class Merge:
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    """If it `repeats`, it is the top of a loop, and patterns start as what the loop is given."""
+
+    def __init__(self, context: Context, repeats: bool = False) -> None:
+        self.context, self.repeats = context, repeats
         self.first_birth = len(context.births)
         self._slots: set[ir.Value] = set()
         self._copies: set[ir.Buffer] = set()
@@ -60,7 +62,7 @@ class Merge:
         return self._join_numbers(value, value) if is_number(value) and not is_large else value
 
     def _join(self, a: Any, b: Any) -> Any:
-        if a is b:
+        if a is b or (b is DEAD and self.repeats):
             return a
         if a is DEAD or b is DEAD:
             return self._alone(b if a is DEAD else a)
@@ -92,9 +94,13 @@ class Merge:
         return Unusable(f"{subject} is {what}.", advice)
 
     def _alone(self, value: Any) -> Any:
-        """A pattern for a value that only one path brings, and that may be born on that path."""
+        """A pattern for a value that only one path brings, and that may be born on that path.
+
+        Its slots and copies are always new. The value may itself be the slot of a variable that
+        the loop carries, and that variable goes on changing.
+        """
         if isinstance(value, Scalar):
-            return self._join_numbers(value, value)
+            return Scalar(self._slot(value.value.type), value.weak)
         if isinstance(value, Maybe):
             is_set, inner = self._alone(value.is_set), self._alone(value.value)
             return (
@@ -102,8 +108,13 @@ class Merge:
             )
         if isinstance(value, View):
             if self.context.births.get(value.buffer, -1) >= self.first_birth:
-                return self._copy(value, value)
-            return self._join_positions(value, value, always=True)
+                return self._copy(value, value, anew=True)
+            positions = (
+                p if isinstance(p, ir.Constant | ir.Input) else self._slot(p.type)
+                for p in _positions(value)
+            )
+            moved = _with_positions(value, list(positions))
+            return value if _positions(moved) == _positions(value) else moved
         if isinstance(value, StandIn | slice) and not isinstance(value, Unusable):
             return self._unusable(f"{describe(value)} that only one path makes", "Make it earlier.")
         return map_items(value, self._alone)
@@ -125,16 +136,14 @@ class Merge:
             return self._join_positions(a, b)
         return self._copy(a, b)
 
-    def _join_positions(self, a: View, b: View, always: bool = False) -> View:
+    def _join_positions(self, a: View, b: View) -> View:
         def position(mine: ir.Value, theirs: ir.Value) -> ir.Value:
-            everywhere = isinstance(mine, ir.Constant | ir.Input)
-            keep = mine in self._slots or (mine is theirs and (everywhere or not always))
-            return mine if keep else self._slot(mine.type)
+            return mine if mine in self._slots or mine is theirs else self._slot(mine.type)
 
         joined = _with_positions(a, list(map(position, _positions(a), _positions(b))))
         return a if _positions(joined) == _positions(a) else joined
 
-    def _copy(self, a: View, b: View) -> Any:
+    def _copy(self, a: View, b: View, anew: bool = False) -> Any:
         try:
             shapes = [views.static_shape(self.context, view) for view in (a, b)]
         except (CompileError, NotConstantError):
@@ -148,7 +157,7 @@ class Merge:
         if shapes[0] != shapes[1]:
             return self._unusable(f"of shape {shapes[0]} on one path and {shapes[1]} on another")
         type = np.result_type(a.dtype, b.dtype)
-        if a.buffer in self._copies and a.dtype == type:
+        if a.buffer in self._copies and a.dtype == type and not anew:
             return a
         copy = arrays.new_buffer(self.context, shapes[0], type)
         self._copies.add(copy.buffer)
