@@ -1,5 +1,6 @@
 """A file is read as its author meant it, or refused with the reason."""
 
+import bz2
 import gzip
 import io
 
@@ -48,6 +49,17 @@ def test_what_scipy_writes(read, layout, dtype, symmetry):
     np.testing.assert_array_equal(read(file.getvalue()), a)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("dtype", "bBhHiIlLfdgFDG")
+@pytest.mark.parametrize("field", [None, "real", "complex", "integer"])
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_every_type_that_scipy_writes(read, layout, dtype, field):
+    for a in [[2, 0], [1, 4]], [[2, 1], [1, 0]], [[0, 0], [0, 0]], [[7]], [[1], [0], [127]]:
+        file = io.BytesIO()
+        scipy.io.mmwrite(file, layout(np.array(a, dtype)), "naïve\n\n2 2 1\r\n", field)
+        assert read(file.getvalue()).tolist() == a
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -59,7 +71,7 @@ def test_what_scipy_writes(read, layout, dtype, symmetry):
         SAMPLE.replace("1500.0", "+1.5D+03 % Fortran's"),
         SAMPLE.replace("2 2 3\n1 1 1500.0", "2 2 4\n1 1 1000\n% between\n1 1 500"),
         SAMPLE.encode("utf-8-sig"),
-        SAMPLE.encode("utf-16"),
+        bz2.compress(SAMPLE.encode()),
         SAMPLE.replace("comment", "café").encode("cp1252"),
         gzip.compress(SAMPLE.encode(), mtime=0),
         npy(np.array([[1500, 0], [-2.5, 3]], ">f4", order="F")),
@@ -81,6 +93,11 @@ def test_a_pattern_given_by_its_upper_triangle(read):
     [
         ("", "neither"),
         ("1,2\n3,4\n", "neither"),
+        (SAMPLE.encode("utf-16"), "nor UTF-8 text"),
+        (SAMPLE.replace("-2.5", "-2·5").encode("cp1252"), "line 5: expected 3 numbers"),
+        (SAMPLE.replace("real general", "unsigned-integer skew-symmetric"), "no negatives"),
+        (bz2.compress(SAMPLE.encode())[:-12], "ended before"),
+        (b"BZh9 and no more of it", "Invalid data"),
         (REAL, "ends before"),
         (SAMPLE.replace("real", "rael"), "line 1: 'rael' should be real"),
         (SAMPLE.replace(" general", ""), "line 1: expected such as"),

@@ -1,14 +1,15 @@
-"""Reads dense matrices from Matrix Market and `.npy` files, gzipped or not.
+"""Reads dense matrices from Matrix Market and `.npy` files, plain or compressed.
 
 `scipy.io.mmread` takes the digits that it understands and drops the rest of the line, so `1,5` and
 `1.0D+03` both become 1. Here NumPy's strict parser reads the numbers, and whatever contradicts the
 file's own header is an error.
 """
 
-import codecs
+import bz2
 import gzip
 import io
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,15 @@ from numpy.typing import NDArray
 import triga as tg
 
 BANNER = "%%matrixmarket"
-NUMBERS_IN_A_VALUE = {"real": 1, "double": 1, "integer": 1, "complex": 2, "pattern": 0}
+DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}  # by the first bytes
+NUMBERS_IN_A_VALUE = {
+    "real": 1,
+    "double": 1,
+    "integer": 1,
+    "unsigned-integer": 1,
+    "complex": 2,
+    "pattern": 0,
+}
 MIRRORS: dict[str, Any] = {
     "general": None,
     "symmetric": np.positive,
@@ -37,19 +46,20 @@ class Line(NamedTuple):
 
 def read_matrix(path: Path) -> NDArray[Any]:
     """The format is told from the contents. Raises `ValueError`, naming the file, if it is bad."""
-    try:
-        with path.open("rb") as raw:
-            stream: Any = gzip.open(raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw  # noqa: SIM115
+    with path.open("rb") as raw:
+        try:
+            decompress = DECOMPRESSORS.get(raw.peek(2)[:2])
+            stream: Any = decompress(raw) if decompress else raw
             if stream.peek(6).startswith(np.lib.format.MAGIC_PREFIX):
                 return np.lib.format.read_array(stream, allow_pickle=False)
-            return _read_market(stream)
-    except (ValueError, MemoryError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path}: {error}") from None
+            # Only a comment can hold more than ASCII, so no number depends on what is replaced.
+            with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
+                return _read_market(text)
+        except (ValueError, MemoryError, EOFError, OSError, zlib.error) as error:
+            raise ValueError(f"{path}: {error}") from None
 
 
-def _read_market(stream: Any) -> NDArray[Any]:
-    is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+def _read_market(text: Iterable[str]) -> NDArray[Any]:
     lines = (Line(number, kept) for number, line in enumerate(text, 1) if (kept := line.strip()))
     layout, field, symmetry = _read_banner(next(lines, Line(1, "")))
     data = [line for line in lines if not line.text.startswith("%")]
@@ -92,7 +102,9 @@ def _read_market(stream: Any) -> NDArray[Any]:
 def _read_banner(line: Line) -> tuple[str, str, str]:
     words = line.text.lower().split()
     if not words or words[0] not in (BANNER, BANNER[1:]):
-        raise ValueError("this is neither a .npy file, nor one that starts with %%MatrixMarket")
+        raise ValueError(
+            "this is neither a .npy file, nor UTF-8 text that starts with %%MatrixMarket"
+        )
     choices = [["matrix"], ["coordinate", "array"], NUMBERS_IN_A_VALUE, MIRRORS]
     if len(words) != 5:
         raise line.error("expected such as '%%MatrixMarket matrix coordinate real general'")
@@ -101,6 +113,8 @@ def _read_banner(line: Line) -> tuple[str, str, str]:
             raise line.error(f"{word!r} should be {' or '.join(known)}")
     if words[2:4] == ["array", "pattern"]:
         raise line.error("an array cannot be a pattern")
+    if words[3:] == ["unsigned-integer", "skew-symmetric"]:  # its negatives wrapped round
+        raise line.error("unsigned integers have no negatives: save it with symmetry='general'")
     return words[2], words[3], words[4]
 
 
