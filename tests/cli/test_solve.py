@@ -1,4 +1,7 @@
 import json
+import resource
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -62,8 +65,39 @@ def test_failures_write_no_solution(solve):
     assert not Path("x.npy").exists()
 
 
+@pytest.mark.parametrize("name", ["x.npy", "x.mtx"])
+def test_a_full_disk_leaves_the_old_solution(tmp_path, name):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (256, 256))
+
+    np.save(tmp_path / "a.npy", general(50))
+    (tmp_path / name).write_bytes(b"old")
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "triga",
+        "solve",
+        "a.npy",
+        "--overwrite",
+        "--output",
+        name,
+    ]
+    done = subprocess.run(
+        command, cwd=tmp_path, preexec_fn=fill_the_disk, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (
+        1,
+        "",
+        f"error: {name}: File too large\n",
+    )
+    assert (tmp_path / name).read_bytes() == b"old"
+    assert {path.name for path in tmp_path.iterdir()} == {"a.npy", name}
+
+
 def test_doubtful_results_come_with_a_warning(solve):
     assert "nearly singular" in solve(np.diag([1, 1e-20])).stderr
+    assert "ill-conditioned" in solve(np.eye(80) - np.tri(80, k=-1)).stderr
     wilkinson = np.eye(70) - np.tri(70, k=-1)  # partial pivoting doubles its last column 69 times
     wilkinson[:, -1] = 1
     assert "x is inaccurate" in solve(wilkinson, general(70, 1)).stderr

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import triga as tg
 from triga.cli import common
+from triga.files import replacing
 from triga.linalg.factors import LU, Cholesky, Factors
 from triga.linalg.files import read_matrix
 from triga.linalg.operands import as_array, common_type
@@ -27,7 +28,7 @@ class Kind(StrEnum):
 
 def solve(
     matrix: Annotated[
-        Path, typer.Argument(metavar="MATRIX", help="Matrix Market or .npy, gzipped or not.")
+        Path, typer.Argument(metavar="MATRIX", help="Matrix Market or .npy; or .gz or .bz2 of one.")
     ],
     rhs: Annotated[
         Path | None,
@@ -170,13 +171,13 @@ def scaled_residual(a: NDArray[Any], x: NDArray[Any], b: NDArray[Any]) -> float:
 
 
 def write_solution(path: Path, x: NDArray[Any]) -> None:
-    if path.suffix == ".npy":
-        np.save(path, x)
-        return
     from scipy.io import mmwrite
 
-    with path.open("wb") as file:  # given a name, it says nothing if it cannot write there
-        mmwrite(file, x.reshape(len(x), -1), symmetry="general")
+    with replacing(path) as file:
+        if path.suffix == ".npy":
+            np.save(file, x)
+        else:
+            mmwrite(file, x.reshape(len(x), -1), symmetry="general")
 
 
 def for_people(facts: dict[str, Any]) -> dict[str, str]:
