@@ -150,7 +150,6 @@ def test_a_tolerance_below_rounding_is_not_claimed(method):
         (cg, [[1, 0], [0, -2]], "broke down.*positive definite"),
         (cg, [[0, 0], [0, 0]], "broke down"),
         (cg, [[np.nan, 0], [0, 1]], "NaN"),
-        (bicgstab, [[0, 1], [-1, 0]], "broke down"),
         (bicgstab, [[1, 0], [0, 0]], "broke down"),
         (bicgstab, [[np.nan, 0], [0, 1]], "NaN"),
     ],
@@ -160,9 +159,55 @@ def test_breakdowns_raise(method, a, message):
         method(by_matrix(np.array(a, float)), [1, 1])
 
 
-def test_bicgstab_restarts_when_its_shadow_is_orthogonal():
-    a, b = np.eye(8) - 0.5 * np.roll(np.eye(8), 1, axis=0), np.eye(8)[0]
-    assert residual(a, bicgstab(by_matrix(a), b), b) <= 1e-10
+def upwind(n):
+    return np.eye(n) - np.eye(n, k=-1)
+
+
+def skew(n):
+    return np.eye(n, k=1) - np.eye(n, k=-1)
+
+
+BREAKDOWNS = {
+    "r̂·r is zero": (np.eye(8) - 0.5 * np.roll(np.eye(8), 1, axis=0), np.eye(8)[0]),
+    "r̂·r is zero at every start": (upwind(30), np.eye(30)[0]),
+    "r grows without bound": (upwind(300), np.ones(300)),
+    "r̂·v is zero": (np.diag([1, -1] * 5), np.ones(10)),
+    "r̂·v is rounding": (np.diag([0.1, 0.2, -0.3]), np.ones(3)),
+    "r̂·v is so small that r overflows": (np.array([[1e-200, 1], [1, 0]]), np.eye(2)[0]),
+    "both are zero": (np.roll(np.eye(8), 1, axis=0), np.eye(8)[0]),
+    "ω is zero": (skew(6), np.ones(6)),
+    "ω is nearly zero": (skew(6) + 1e-9 * np.eye(6), np.ones(6)),
+}
+
+
+@pytest.mark.parametrize("case", BREAKDOWNS.values(), ids=range(len(BREAKDOWNS)))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, as the operator meets infinity
+def test_bicgstab_restarts_after_a_breakdown(case, dtype):
+    a, b = case
+    tol = 1e-4 if dtype == np.float32 else 1e-10
+    assert residual(a, bicgstab(by_matrix(a), b.astype(dtype), tol=tol), b) <= tol
+
+
+@pytest.mark.parametrize("option", ["precondition", "single"])
+def test_a_restart_with_a_second_operator(option):
+    a, b = upwind(30), np.eye(30)[0]
+    second = by_matrix(a if option == "single" else 3 * np.eye(30))
+    assert residual(a, bicgstab(by_matrix(a), b, **{option: second}), b) <= 1e-10
+
+
+@pytest.mark.slow_on_pocl
+def test_a_restart_on_every_device(device):
+    zeros, b = tg.zeros(4), np.array([1.0, 0, 0, 0])
+    x = bicgstab(lambda out, x: stencil(out, x, zeros, 1.0), b)  # -2 times a cyclic shift
+    np.testing.assert_allclose(x, [0, 0, 0, -0.5], atol=1e-10)
+
+
+def test_a_preconditioner_that_gives_nan_leaves_a_finite_approximation():
+    a, b = problem(bicgstab)
+    with pytest.raises(ConvergenceError, match="NaN") as caught:
+        bicgstab(by_matrix(a), b, precondition=by_matrix(np.nan * a))
+    assert caught.value.residual == pytest.approx(residual(a, caught.value.x, b))
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def bicgstab(
 ) -> Matrix:
     """Solve A x = b by stabilised biconjugate gradients, for an invertible A.
 
-    It can break down on a very indefinite A, and then needs a preconditioner.
+    It restarts after a breakdown, but a very indefinite or nearly skew A needs a preconditioner.
     The arguments are those of `cg`. An iteration applies A, and the preconditioner, twice.
     """
     return solve(BiCGStab, apply, b, x0, tol, maxiter, precondition, grid, single, report)
@@ -195,17 +195,22 @@ class Solver:
         residual = size / norm if from_zero else self._residual(solution, source, norm)
 
         methods, iterations, best, idle_rounds = list(self._methods), 0, residual, 0
-        status = vectors.RUNNING
+        status, setbacks, met_nan = vectors.RUNNING, 0, False
         while not residual <= tol:
             method = methods[0]
             if not math.isfinite(residual) or iterations >= maxiter or idle_rounds >= PATIENCE:
-                raise failure(method, status, Convergence(iterations, residual), tol, maxiter)
+                end = Convergence(iterations, residual)
+                raise failure(method, status, end, tol, maxiter, met_nan)
             eps = float(np.finfo(method.space.dtype).eps)
             target = max(0.9 * tol / residual, eps if len(methods) == 1 else SINGLE_GAIN)
             r, d = method.r.own, method.d.own
             vectors.begin(method.scalars, r, d, source.own, self._ax.own, residual * norm, target)
-            done, status = method.run(target, maxiter - iterations)
-            vectors.correct(solution.own, d, residual * norm)
+            done, status = method.run(target, maxiter - iterations, setbacks)
+            # A round that broke down may have gone far astray. It counts only if it gained.
+            left = method.space.norm(method.r) if status == vectors.BROKEN else 0.0
+            met_nan = not math.isfinite(left)
+            if left < 1:
+                vectors.correct(solution.own, d, residual * norm)
             iterations += done
 
             residual = self._residual(solution, source, norm)
@@ -213,6 +218,7 @@ class Solver:
             best = min(best, residual)
             if idle_rounds and len(methods) > 1:
                 methods, idle_rounds = methods[1:], 0
+            setbacks += idle_rounds > 0
         return Convergence(iterations, residual)
 
     def _limits(self, tol: float | None, maxiter: int | None) -> tuple[float, int]:
@@ -232,10 +238,10 @@ class Solver:
 
 
 def failure(
-    method: Iteration, status: int, end: Convergence, tol: float, maxiter: int
+    method: Iteration, status: int, end: Convergence, tol: float, maxiter: int, met_nan: bool
 ) -> ConvergenceError:
     state = f"after {end.iterations:,} iterations the residual is {end.residual:.2e}, not {tol:g}"
-    if not math.isfinite(end.residual):
+    if met_nan or not math.isfinite(end.residual):
         message = f"broke down after {end.iterations:,} iterations: NaN or infinity turned up"
     elif status == vectors.BROKEN:
         message = f"broke down: {state}; {method.breakdown}"

@@ -26,6 +26,7 @@ Operator: TypeAlias = Callable[[tg.Array, tg.Array], object]
 
 BATCH_SECONDS = 0.01  # long enough to hide a look at the device
 SHORT_GPU_BATCH = 16  # on a GPU that others share, it is the looks that take the time
+LEAST_COSINE = 0.7  # for BiCGStab's ω, once a round has failed
 
 
 class Vector(NamedTuple):
@@ -109,20 +110,20 @@ class Iteration(ABC):
         self._pace = Pace()
         rho, alpha, omega = (tg.zeros((), sums) for _ in range(3))
         self.scalars = vectors.Scalars(
-            tg.zeros(2, sums), rho, alpha, omega, tg.zeros(4, space.real)
+            tg.zeros(3, sums), rho, alpha, omega, tg.zeros((), space.real), tg.zeros(4, space.real)
         )
 
     @abstractmethod
-    def start(self) -> None:
-        """Chooses the first direction."""
+    def start(self, setbacks: int) -> None:
+        """Chooses the first direction, given how many rounds of this solve have failed."""
 
     @abstractmethod
     def step(self) -> None:
         """Queues one iteration."""
 
-    def run(self, target: float, most: int) -> tuple[int, int]:
+    def run(self, target: float, most: int, setbacks: int) -> tuple[int, int]:
         """Iterates until the residual is down to `target`. Gives the count and the status."""
-        self.start()
+        self.start(setbacks)
         status, done, residual = vectors.RUNNING, 0, 1.0
         while status == vectors.RUNNING and done < most:
             # Ranks must agree on their batches, and their sums pass through the host anyway.
@@ -167,10 +168,10 @@ class ConjugateGradient(Iteration):
         self.z = self.r if precondition is None else self.q  # q is spent by the time z is made
         self._curvature, self._rho = (self.p, self.q), (self.r, self.z)
 
-    def start(self) -> None:
+    def start(self, setbacks: int) -> None:
         if self.precondition is not None:
             self._precondition()
-            self.scalars.rho[...] = self.scalars.sums[0]
+            self.scalars.rho[...] = self.scalars.sums[0, ...]
         self.p.own[...] = self.z.own
 
     def step(self) -> None:
@@ -209,8 +210,23 @@ class BiCGStab(Iteration):
         self.shadow, self.v, self.t = space.zeros(), space.zeros(), space.zeros()
         self.y, self.z = (space.zeros(), space.zeros()) if precondition else (self.p, self.r)
 
-    def start(self) -> None:
-        self.p.own[...] = self.shadow.own[...] = self.r.own
+    def start(self, setbacks: int) -> None:
+        """The usual shadow residual r̂ is r, which a sparse or skew A can soon make orthogonal to
+        all that follows. Starting again would end the same way, so after a setback r̂ is random,
+        and ω is kept away from zero.
+        """
+        self.p.own[...] = self.r.own
+        self.scalars.least_cosine[...] = LEAST_COSINE if setbacks else 0
+        if not setbacks:
+            self.shadow.own[...] = self.r.own
+            return
+        grid = self.space.grid
+        rank, ranks = (grid.comm.rank, grid.comm.size) if grid else (0, 1)
+        noise = np.random.default_rng([setbacks, rank]).standard_normal(self.shadow.own.shape)
+        noise /= math.sqrt(max(noise.size, 1) * ranks)  # to a length near one, like that of r
+        self.shadow.own[...] = noise.astype(self.space.dtype)
+        self._dot(self.shadow, self.r)
+        self.scalars.rho[...] = self.scalars.sums[0, ...]
 
     def step(self) -> None:
         s, r, t, v = self.scalars, self.r.own, self.t.own, self.v.own

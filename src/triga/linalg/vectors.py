@@ -20,10 +20,11 @@ STATUS, ITERATIONS, SQUARED_NORM, SQUARED_TARGET = range(4)
 class Scalars(NamedTuple):
     """What one kernel leaves for the next."""
 
-    sums: Array  # two inner products, which the ranks add up between kernels
+    sums: Array  # inner products, which the ranks add up between kernels
     rho: Array
     alpha: Array
     omega: Array
+    least_cosine: Array  # see `stabiliser`
     progress: Array  # indexed by STATUS and the rest: all that the host looks at
 
 
@@ -147,20 +148,35 @@ def bicg_descend(s: Scalars, r: Array, v: Array) -> None:
 
 @tg.kernel
 def bicg_project(s: Scalars, t: Array, r: Array) -> None:
-    along = squares = s.sums.dtype.type(0)
+    along = s.sums.dtype.type(0)
+    t_squares = r_squares = s.progress.dtype.type(0)
     for i in tg.parallel(*t.shape):
         along += inner(t[i], r[i], s.sums)
-        squares += inner(t[i], t[i], s.sums)
-    s.sums[0], s.sums[1] = along, squares
+        t_squares += inner(t[i], t[i], s.progress)
+        r_squares += inner(r[i], r[i], s.progress)
+    s.sums[0], s.sums[1], s.sums[2] = along, t_squares, r_squares
+
+
+def stabiliser(s: Scalars) -> Number:
+    """The ω that makes r − ω t shortest, unless t is too near a right angle with r.
+
+    That ω would be close to zero, and the next iteration divides by it. So the angle's cosine
+    counts as no less than `least_cosine`, as Sleijpen and van der Vorst proposed.
+    """
+    along, t_squares = s.sums[0], s.sums[1].real
+    least = s.least_cosine[()] * np.sqrt(t_squares) * np.sqrt(s.sums[2].real)
+    if abs(along) < least:
+        along = least * (along / abs(along) if along != 0 else 1)
+    return along / t_squares
 
 
 @tg.kernel
 def bicg_stabilise(
     s: Scalars, x: Array, r: Array, y: Array, z: Array, t: Array, shadow: Array
 ) -> None:
-    """Takes t·r and t·t, and leaves r̂·r and r·r. A `z` of None stands for r."""
+    """Takes t·r, t·t and r·r, and leaves r̂·r and r·r. A `z` of None stands for r."""
     alpha = s.alpha[()]
-    omega = s.sums[0] / s.sums[1].real if is_running(s) and s.sums[1] != 0 else 0
+    omega = stabiliser(s) if is_running(s) and s.sums[1] != 0 else 0
     along = squares = s.sums.dtype.type(0)
     for i in tg.parallel(*x.shape):
         old = r[i]
@@ -175,9 +191,13 @@ def bicg_stabilise(
 
 @tg.kernel
 def bicg_turn(s: Scalars, p: Array, r: Array, v: Array) -> None:
-    """Takes r̂·r and r·r. Once the first is mere rounding, only a new r̂ can help."""
+    """Takes r̂·r and r·r. Only a new start can help once the first is mere rounding, or once r has
+    grown so far that its rounding is as large as the right side.
+    """
     rho, squares, omega = s.sums[0], s.sums[1].real, s.omega[()]
-    is_sound = omega != 0 and abs(rho) > np.finfo(s.sums.dtype).eps * np.sqrt(squares)
+    length = np.sqrt(squares)
+    is_lost = length * np.finfo(r.dtype).eps > 1
+    is_sound = omega != 0 and abs(rho) > np.finfo(s.sums.dtype).eps * length and not is_lost
     beta = rho / s.rho[()] * (s.alpha[()] / omega) if is_running(s) and is_sound else 0
     for i in tg.parallel(*p.shape):
         p[i] = r[i] + like(p, beta) * (p[i] - like(p, omega) * v[i])
