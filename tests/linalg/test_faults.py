@@ -76,7 +76,7 @@ def test_rounding_hides_that_a_matrix_is_singular():
     a = general(N, N - 1) @ general(N - 1, N)
     a[-1] = 0.1 * a[0] + 0.3 * a[1]
     a[:, -1] = 0.7 * a[:, 0]
-    with pytest.warns(LinAlgWarning, match=r"nearly singular.* pivot 99\b") as caught:
+    with pytest.warns(LinAlgWarning, match=r"nearly singular.*rcond") as caught:
         linalg.solve(a, ONES)
     assert caught[0].filename == __file__
 

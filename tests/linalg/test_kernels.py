@@ -5,6 +5,7 @@ import pytest
 
 import triga as tg
 from tests.linalg.support import assert_cholesky, assert_lu, assert_solves, general, positive
+from triga.linalg import kernels
 from triga.linalg.portable import PORTABLE
 
 
@@ -52,3 +53,19 @@ def test_looking_for_faults():
     PORTABLE.read_diagonal(diagonal, a)
     PORTABLE.flag_nonfinite(flags, a, 0, 3)
     assert (diagonal.tolist(), flags.tolist()) == ([1, 2, 3], [1, 0, 0])
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_magnitudes(lower):
+    a, sums = general(5, dtype=complex), np.zeros((2, 5))
+    a[1, 3] = np.inf
+    PORTABLE.add_magnitudes(*sums, a, lower)
+    expected = np.where(np.isinf(a), np.nan, abs(a))
+    expected = np.tril(expected) if lower else expected
+    np.testing.assert_allclose(sums, [expected.sum(axis=1), expected.sum(axis=0)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_magnitudes_compile_for_cuda(nvrtc, dtype):
+    a = general(5, dtype=dtype)
+    assert nvrtc(kernels.add_magnitudes.source("cuda", abs(a[0]), abs(a[1]), a, True))

@@ -47,8 +47,8 @@ def solve(
 
     "gen" uses LU. "pos" uses Cholesky, which takes half the time and reads only the lower triangle.
 
-    Raises `numpy.linalg.LinAlgError` as they do, and gives a `scipy.linalg.LinAlgWarning` if a
-    pivot is so small that it may be only rounding error.
+    Raises `numpy.linalg.LinAlgError` as they do, and gives a `scipy.linalg.LinAlgWarning` if the
+    matrix is singular to working precision: if its estimated condition number is over 1 / ε.
     """
     if assume_a not in ("gen", "pos"):
         raise ValueError(f'assume_a must be "gen" or "pos", not {assume_a!r}')

@@ -1,9 +1,11 @@
 """Factorisations: from a matrix to its tasks, and from their outcome to errors and solutions.
 
 Each works in two steps. `start` submits every task and returns. `finish` waits, and raises if a
-pivot was bad. In between, a borrowed factor goes back to the host tile by tile as it is completed.
+pivot was bad. In between, a borrowed factor goes back to the host tile by tile as it is completed,
+and a solve submits its substitutions.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
@@ -12,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg import blocks, operands, pivots, tasks, tiling
+from triga.linalg import blocks, condition, norms, operands, pivots, tasks, tiling
 from triga.linalg.operands import Dtype, Matrix
 
 Variant: TypeAlias = Literal["right-looking", "left-looking", "bordered"]
@@ -39,9 +41,42 @@ class Factors(ABC):
         """The pivots of the elimination, signed so that their product is the determinant."""
 
     @abstractmethod
-    def _substitute(self, X: tg.Tiled) -> None: ...
+    def _swap_rows(self, x: tg.Array) -> None:
+        """Do to the rows of x what pivoting did to those of the matrix."""
+
+    @abstractmethod
+    def _substitute(self, X: tg.Tiled, *, adjoint: bool = False) -> None:
+        """Divide by the product of the two triangles, or by its adjoint."""
+
+    @abstractmethod
+    def _norm(self, a: Matrix) -> float: ...
+
+    @abstractmethod
+    def _reach(self, a: Matrix) -> float:
+        """A bound on the norm and on every pivot, which takes no further pass over the matrix."""
 
     def compute(self, factor: Matrix, a: Matrix) -> None:
+        self._submit(factor, a)
+        self._wait()
+
+    def solve(self, a: Matrix, b: Matrix) -> Matrix:
+        """Factor a copy of `a`, which stays on the devices, use it, and warn if it is singular."""
+        x = operands.zeros(b.shape, self.dtype, a, b)
+        self._submit(tg.zeros(a.shape, self.dtype), a)
+        with operands.opened(x) as target, operands.opened(b) as source:
+            sides = source.shape[1]
+            both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
+            self._copy(both[:, :sides], source, b)
+            both[:, sides:] = condition.probes(self.n, self.dtype)
+            self._swap_rows(both)
+            self._substitute(tg.Tiled(both, self.tile))
+            self._copy(target, both[:, :sides], x)
+        self._wait()
+        if self.n:
+            self._check_condition(a, both[:, sides:])
+        return x
+
+    def _submit(self, factor: Matrix, a: Matrix) -> None:
         self._is_borrowed = isinstance(factor, np.ndarray)
         with operands.opened(factor) as target:
             if factor is a:
@@ -49,18 +84,36 @@ class Factors(ABC):
             else:
                 with operands.opened(a) as source:
                     self.start(target, source, a)
-        self.finish()
 
-    def solve(self, a: Matrix, b: Matrix) -> Matrix:
-        """Factor a copy of `a`, which stays on the devices, and use it."""
-        x = operands.zeros(b.shape, self.dtype, a, b)
-        self.compute(tg.zeros(a.shape, self.dtype), a)
-        pivots.warn_if_nearly_singular(self.pivots())
-        with operands.opened(x) as target, operands.opened(b) as source:
-            X = tg.Tiled(target, self.tile)
-            operands.copy_tiles(X, tg.Tiled(source, self.tile), np.ndindex(X.shape), b)
-            self._substitute(X)
-        return x
+    def _wait(self) -> None:
+        try:
+            self.finish()
+        finally:
+            tasks.trim_workspaces()
+
+    def _copy(self, target: tg.Array, source: tg.Array, origin: Matrix) -> None:
+        tiles = tg.Tiled(target, self.tile)
+        operands.copy_tiles(tiles, tg.Tiled(source, self.tile), np.ndindex(tiles.shape), origin)
+
+    def _check_condition(self, a: Matrix, probes: tg.Array) -> None:
+        solved = probes.numpy()
+        if condition.is_surely_regular(self._reach(a), solved):
+            return
+        norm = self._norm(a)
+        # The factors are exact for a matrix that is off by ε times its norm or its largest pivot.
+        reach = max(norm, float(np.abs(self.pivots()).max()))
+        if condition.is_surely_regular(reach, solved):
+            return
+        # Swapping rows only reorders the columns of the inverse, so the estimate leaves it out.
+        adjoint = functools.partial(self._divide, adjoint=True)
+        worst = condition.estimate(reach, solved, self._divide, adjoint)
+        growth = reach / norm if reach > norm else 1.0
+        condition.warn_if_singular(worst / growth, growth, self.dtype)
+
+    def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
+        x = tg.array(vectors, self.dtype)
+        self._substitute(tg.Tiled(x, self.tile), adjoint=adjoint)
+        return x.numpy()
 
 
 class Cholesky(Factors):
@@ -96,10 +149,13 @@ class Cholesky(Factors):
         pivots.check_cholesky(self._info, self.tile)
 
     def pivots(self) -> NDArray[Any]:
-        found = pivots.Pivots(self.n, self.dtype)
-        for k in range(len(self._tiles)):
-            found.read(self._tiles[k, k], k * self.tile)
-        return np.asarray(found.check().real ** 2)
+        return np.asarray(self._diagonal(self._tiles) ** 2)
+
+    def _diagonal(self, A: tg.Tiled) -> NDArray[np.float64]:
+        found = tg.empty(self.n, self.dtype)
+        for k in range(len(A)):
+            tasks.read_diagonal(found[k * self.tile : (k + 1) * self.tile], A[k, k])
+        return np.asarray(found.numpy().real, np.float64)
 
     def _algorithm(self, A: tg.Tiled) -> Iterator[tg.Tiled]:
         if self._column_width:
@@ -111,7 +167,26 @@ class Cholesky(Factors):
             return blocks.right_looking(A, self._info)
         return blocks.left_looking(A, self._info, int(PANEL_SHARE * (self._room or 0)))
 
-    def _substitute(self, X: tg.Tiled) -> None:
+    def _reach(self, a: Matrix) -> float:
+        """In a positive definite matrix, no |a[i, j]| is above √(a[i, i] a[j, j])."""
+        if isinstance(a, np.ndarray):
+            roots = np.sqrt(a.diagonal().real, dtype=np.float64)
+        else:
+            roots = np.sqrt(self._diagonal(tg.Tiled(a, self.tile)))
+        return float(roots.max()) * float(roots.sum())
+
+    def _norm(self, a: Matrix) -> float:
+        with operands.opened_plain(a, self.dtype) as source, operands.where_it_lies(a):
+            A, size = tg.Tiled(source, self.tile), self.tile
+            lower = ((i, j) for j in range(len(A)) for i in range(j, len(A)))
+            parts = [norms.Part(i * size, j * size, A[i, j], i == j) for i, j in lower]
+            rows, columns = norms.Sums(self.n, self.dtype, parts).of_rows_and_columns()
+            return float((rows - self._diagonal(A) + columns).max())
+
+    def _swap_rows(self, x: tg.Array) -> None:
+        """There is no pivoting."""
+
+    def _substitute(self, X: tg.Tiled, *, adjoint: bool = False) -> None:
         blocks.substitute(X, self._tiles, lower=True)
         blocks.substitute(X, tg.Tiled(self._tiles.array.T, self.tile), lower=False, conjugate=True)
 
@@ -121,8 +196,7 @@ class LU(Factors):
         super().__init__(n, dtype, tile)
         self._width = width = tiling.by_columns(n, dtype, tile)
         self._swaps = tg.Tiled(tg.empty(n, np.int32), width)
-        # A search for a pivot may pass over a NaN, and take a zero: so screen the input as well.
-        self._before, self._after = pivots.Pivots(n, dtype), pivots.Pivots(n, dtype)
+        self._pivots = pivots.Pivots(n, dtype)
         tiling.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
@@ -130,16 +204,19 @@ class LU(Factors):
         if factor is not source:
             operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
         starts = range(0, self.n, self._width)
-        for start, column in zip(starts, columns, strict=True):
-            self._before.screen(column, start)
+        parts = [norms.Part(0, left, column) for left, column in zip(starts, columns, strict=True)]
+        self._sums = norms.Sums(self.n, self.dtype, parts)
         blocks.lu(columns, self._swaps)
         for start, column in zip(starts, columns, strict=True):
-            self._after.read(column[start : start + self._width], start)
-            self._after.screen(column, start)
+            self._pivots.read(column[start : start + self._width], start)
+            self._pivots.screen(column, start)
 
     def finish(self) -> None:
-        self._before.check()
-        self._diagonal = self._after.check()
+        # A search for a pivot may pass over a NaN, and take a zero: so judge the input first.
+        self._totals = self._sums.of_rows_and_columns()
+        for column in np.flatnonzero(np.isnan(self._totals[1]))[:1]:
+            raise pivots.not_finite(column)
+        self._diagonal = self._pivots.check()
 
     def swaps(self) -> NDArray[np.int32]:
         """The row with which each was swapped, counted from 0 in the whole matrix."""
@@ -149,13 +226,22 @@ class LU(Factors):
     def pivots(self) -> NDArray[Any]:
         return np.where(self.swaps() == np.arange(self.n), self._diagonal, -self._diagonal)
 
-    def _substitute(self, X: tg.Tiled) -> None:
-        swaps = tg.array(self.swaps() + 1)
-        for column in self._columns(X.array):
-            tasks.swap_rows(column, swaps)
-        factor = tg.Tiled(self._factor, self.tile)
-        blocks.substitute(X, factor, lower=True, unit=True)
-        blocks.substitute(X, factor, lower=False)
+    def _reach(self, a: Matrix) -> float:
+        return max(self._norm(a), float(np.abs(self._diagonal).max()))
+
+    def _norm(self, a: Matrix) -> float:
+        """The larger of the 1-norm and the ∞-norm, since SciPy's releases use either."""
+        return float(self._totals.max())
+
+    def _swap_rows(self, x: tg.Array) -> None:
+        for column in self._columns(x):
+            for k, swaps in enumerate(self._swaps):
+                tasks.swap_rows(column[k * self._width :], swaps)
+
+    def _substitute(self, X: tg.Tiled, *, adjoint: bool = False) -> None:
+        factor = tg.Tiled(self._factor.T if adjoint else self._factor, self.tile)
+        blocks.substitute(X, factor, lower=True, unit=not adjoint, conjugate=adjoint)
+        blocks.substitute(X, factor, lower=False, unit=adjoint, conjugate=adjoint)
 
     def _columns(self, a: tg.Array) -> Any:
         return tg.Tiled(a, (self.n, self._width))[0] if self.n else []

@@ -14,6 +14,8 @@ import triga as tg
 
 SMALL = 32  # triangles up to this size are not halved again
 
+LANES = 64  # iterations that share the sum of one row or column
+
 # In a product, a group of SIDE × SIDE items makes a square of BLOCK × BLOCK elements.
 SIDE, SHARE, DEPTH = 16, 4, 8
 GROUP, BLOCK = SIDE * SIDE, SIDE * SHARE
@@ -178,3 +180,25 @@ def flag_nonfinite(flags: NDArray[Any], a: NDArray[Any], low: int, high: int) ->
     for i, j in tg.parallel(a.shape[0], a.shape[1]):
         if low <= i - j <= high and not is_finite(a[i, j]):
             tg.atomic.max(flags, j, 1)
+
+
+def magnitude(z: Any, sums: NDArray[Any]) -> Any:
+    return sums.dtype.type(abs(z)) if is_finite(z) else sums.dtype.type(math.nan)
+
+
+@tg.kernel(checked=False)
+def add_magnitudes(
+    by_row: NDArray[Any], by_column: NDArray[Any], a: NDArray[Any], lower: bool
+) -> None:
+    """In both nests, neighbouring iterations read neighbouring elements of a row."""
+    rows, columns = a.shape
+    for i, lane in tg.parallel(rows, LANES):
+        across = by_row.dtype.type(0)
+        for j in range(lane, i + 1 if lower else columns, LANES):
+            across += magnitude(a[i, j], by_row)
+        tg.atomic.add(by_row, i, across)
+    for lane, j in tg.parallel(LANES, columns):
+        down = by_column.dtype.type(0)
+        for i in range(j + lane if lower else lane, rows, LANES):
+            down += magnitude(a[i, j], by_column)
+        tg.atomic.add(by_column, j, down)

@@ -1,7 +1,8 @@
 """The routines on CUDA, from cuBLAS and cuSOLVER.
 
 Tasks run on several streams at once, and a library's handle has a workspace that they must not
-share. So each stream has handles of its own. Nothing here waits for the GPU.
+share. So each stream has handles of its own. Nothing here waits for the GPU, except to replace a
+workspace by a larger one.
 """
 
 import contextlib
@@ -12,13 +13,14 @@ from typing import Any
 import numpy as np
 
 import triga as tg
-from triga.linalg.blas import PREFIXES, Address, Blas, Stored, address_of, by_columns
+from triga.linalg.blas import PREFIXES, Blas, Stored, address_of, by_columns
 from triga.linalg.portable import Tile
 
 try:
-    from cuda.bindings import driver
     from cuda.pathfinder import load_nvidia_dynamic_lib
     from nvmath.bindings import cublas, cusolverDn
+
+    from triga.linalg.workspace import Workspace
 
     load_nvidia_dynamic_lib("cublas")
     load_nvidia_dynamic_lib("cusolver")
@@ -29,13 +31,13 @@ except (ImportError, RuntimeError) as error:
 
 # cuBLAS's four enums agree wherever BLAS uses one letter for two things.
 FLAGS = {"N": 0, "T": 1, "C": 2, "L": 0, "R": 1, "U": 1}
-KEPT_SCRATCH_BYTES = 128 << 20  # on each stream; any more goes back to the driver after use
 TRSM_BLOCK, WIDE_PANEL = 128, 8192  # for a narrower panel, the extra calls cost more than they save
 
 
 class Cuda(Blas):
     def __init__(self, stream: int) -> None:
         self._stream = stream
+        self.workspace = Workspace(stream)
         self._blas = cublas.create()
         cublas.set_stream(self._blas, stream)
 
@@ -57,14 +59,17 @@ class Cuda(Blas):
         getrf, measure = _lapack("getrf", panel.dtype)
         with self._by_columns(panel) as stored:
             nbytes = measure(self._solver, *panel.shape, *stored) * panel.dtype.itemsize
-            with self._scratch(nbytes) as work, self._scratch(4) as info:
+            with (
+                self.workspace.borrow("work", nbytes) as work,
+                self.workspace.borrow("info", 4) as info,
+            ):
                 getrf(self._solver, *panel.shape, *stored, work, swaps.pointer, info)
 
     def _cholesky(self, a: Tile, info: Tile) -> None:
         potrf, measure = _lapack("potrf", a.dtype)
         with self._by_columns(a) as stored:
             length = measure(self._solver, FLAGS["L"], len(a), *stored)
-            with self._scratch(length * a.dtype.itemsize) as work:
+            with self.workspace.borrow("work", length * a.dtype.itemsize) as work:
                 potrf(self._solver, FLAGS["L"], len(a), *stored, work, length, info.pointer)
 
     @contextlib.contextmanager
@@ -74,7 +79,7 @@ class Cuda(Blas):
             yield stored
             return
         original = Stored(address_of(a), a.strides[0] // a.dtype.itemsize)
-        with self._scratch(a.size * a.dtype.itemsize) as address:
+        with self.workspace.borrow("copy", a.size * a.dtype.itemsize) as address:
             copy = Stored(address, len(a))
             self._transpose(copy, original, a.shape, a.dtype)
             yield copy
@@ -86,36 +91,25 @@ class Cuda(Blas):
         one, zero = dtype.type(1), dtype.type(0)
         self.call("geam", dtype, "T", "N", *shape, one, *source, zero, *target, *target)
 
-    @contextlib.contextmanager
-    def _scratch(self, nbytes: int) -> Iterator[Address]:
-        """Memory for the work that the block puts on this stream."""
-        address = _check(driver.cuMemAllocFromPoolAsync(max(nbytes, 1), self._pool, self._stream))
-        try:
-            yield Address(int(address))
-        finally:
-            _check(driver.cuMemFreeAsync(address, self._stream))
-
     @functools.cached_property
     def _solver(self) -> int:
         handle: int = cusolverDn.create()
         cusolverDn.set_stream(handle, self._stream)
         return handle
 
-    @functools.cached_property
-    def _pool(self) -> Any:
-        properties = driver.CUmemPoolProps()
-        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = int(_check(driver.cuCtxGetDevice()))
-        pool = _check(driver.cuMemPoolCreate(properties))
-        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        _check(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(KEPT_SCRATCH_BYTES)))
-        return pool
+
+_by_stream: dict[int, Cuda] = {}
 
 
-@functools.cache
 def for_stream(stream: int) -> Cuda:
-    return Cuda(int(stream))
+    if stream not in _by_stream:
+        _by_stream[stream] = Cuda(int(stream))
+    return _by_stream[stream]
+
+
+def trim_workspaces() -> None:
+    for routines in list(_by_stream.values()):
+        routines.workspace.trim()
 
 
 def _lapack(name: str, dtype: np.dtype[Any]) -> tuple[Any, Any]:
@@ -128,9 +122,3 @@ def _by_value(argument: Any) -> int:
     if isinstance(argument, str):
         return FLAGS[argument]
     return int(argument.ctypes.data if isinstance(argument, np.ndarray) else argument)
-
-
-def _check(result: tuple[Any, ...]) -> Any:
-    if result[0]:
-        raise tg.DeviceError(f"CUDA could not give cuSOLVER its workspace: {result[0].name}")
-    return result[-1]

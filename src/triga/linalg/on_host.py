@@ -15,6 +15,8 @@ import numpy as np
 from triga.linalg.blas import PREFIXES, Address, Blas, address_of, lower_triangle
 from triga.linalg.portable import Tile
 
+CACHED_ELEMENTS = 1 << 16  # a temporary array of this size stays in a core's cache
+
 
 class Host(Blas):
     def call(self, name: str, dtype: np.dtype[Any], *arguments: str | int | np.generic) -> None:
@@ -49,6 +51,17 @@ class Host(Blas):
     def flag_nonfinite(self, flags: Tile, a: Tile, low: int, high: int) -> None:
         if not (finite := np.isfinite(a)).all():
             flags |= np.triu(np.tril(~finite, -low), -high).any(axis=0)
+
+    @np.errstate(over="ignore")
+    def add_magnitudes(self, by_row: Tile, by_column: Tile, a: Tile, lower: bool) -> None:
+        a, step = np.tril(a) if lower else a, max(CACHED_ELEMENTS // a.shape[1], 1)
+        for top in range(0, len(a), step):
+            magnitudes = np.abs(a[top : top + step])
+            by_row[top : top + step] += np.einsum("ij->i", magnitudes)  # faster than `sum`
+            by_column += np.einsum("ij->j", magnitudes)
+        if not np.isfinite(by_column).all():
+            rows, columns = np.nonzero(~np.isfinite(a))
+            by_row[rows] = by_column[columns] = np.nan
 
 
 def _by_reference(argument: str | int | np.generic) -> object:

@@ -104,6 +104,11 @@ def opened_plain(a: Matrix, dtype: Dtype) -> Iterator[tg.Array]:
         yield array
 
 
+def where_it_lies(origin: Matrix) -> contextlib.AbstractContextManager[object]:
+    """Keeps tasks on the host if their matrix is NumPy's, for work that is not worth a transfer."""
+    return contextlib.nullcontext() if isinstance(origin, tg.Array) else tg.on("cpu")
+
+
 def copy_tiles(target: tg.Tiled, source: tg.Tiled, which: Iterable[Any], origin: Matrix) -> None:
     """Copy some tiles of `source`, which is a view of `origin`."""
     if isinstance(origin, tg.Array):

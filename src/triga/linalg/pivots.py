@@ -1,7 +1,5 @@
 """Judges a factor by its pivots, which are all that has to come back from the devices for it."""
 
-import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -49,21 +47,12 @@ class Pivots:
         for index in np.flatnonzero((diagonal == 0) | (self._flags.numpy() != 0))[:1]:
             if diagonal[index] == 0:
                 raise LinAlgError(f"the matrix is singular: pivot {index} is zero")
-            raise LinAlgError(
-                f"the matrix is not finite, or overflowed: there is a NaN or an infinity in the "
-                f"column of pivot {index}"
-            )
+            raise not_finite(index)
         return diagonal
 
 
-def warn_if_nearly_singular(pivots: NDArray[Any]) -> None:
-    """Rounding seldom leaves a singular matrix a pivot of exactly zero."""
-    sizes = np.abs(pivots)
-    if sizes.size and sizes.min() < sizes.max() * math.sqrt(sizes.size) * np.finfo(sizes.dtype).eps:
-        from scipy.linalg import LinAlgWarning
-
-        message = (
-            f"the matrix is nearly singular or badly scaled: pivot {sizes.argmin()} is "
-            f"{sizes.min() / sizes.max():.1e} times the largest, so the solution may be meaningless"
-        )
-        warnings.warn(message, LinAlgWarning, stacklevel=4)
+def not_finite(column: int) -> LinAlgError:
+    return LinAlgError(
+        "the matrix is not finite, or overflowed: there is a NaN or an infinity in the column of "
+        f"pivot {column}"
+    )

@@ -70,6 +70,9 @@ class Routines:
     def flag_nonfinite(self, flags: Tile, a: Tile, low: int, high: int) -> None:
         kernels.flag_nonfinite(flags, a, low, high)
 
+    def add_magnitudes(self, by_row: Tile, by_column: Tile, a: Tile, lower: bool) -> None:
+        kernels.add_magnitudes(by_row, by_column, a, lower)
+
     def _trsm_by_halves(
         self, b: Tile, t: Tile, block: int, lower: bool, unit: bool, conjugate: bool
     ) -> None:

@@ -23,6 +23,14 @@ def routines(tile: Tile) -> Routines:
     return on_cuda.for_stream(tg.stream())
 
 
+def trim_workspaces() -> None:
+    """Once a factorisation has ended, free what it needed beside its tiles."""
+    if any(device.kind == "cuda" for device in tg.devices(current=True)):
+        from triga.linalg import on_cuda
+
+        on_cuda.trim_workspaces()
+
+
 def everywhere(priority: int = 0) -> Callable[[Callable[..., None]], tg.Task]:
     """Make a task whose body serves every device. A priority marks the critical path."""
 
@@ -134,3 +142,12 @@ def read_diagonal(diagonal: tg.Out, a: tg.In) -> None:
 def flag_nonfinite(flags: tg.InOut, a: tg.In, low: int, high: int) -> None:
     """Set flags[j] if some a[i, j], with low ≤ i - j ≤ high, is NaN or infinite."""
     routines(a).flag_nonfinite(flags, a, low, high)
+
+
+@everywhere()
+def add_magnitudes(sums: tg.InOut, a: tg.In, lower: bool) -> None:
+    """Add to `sums` the 1-norms of a's rows and then of its columns, or of its lower triangle's.
+
+    An element that is not finite counts as NaN, which tells it from a sum that overflows.
+    """
+    routines(a).add_magnitudes(sums[: len(a)], sums[len(a) :], a, lower)

@@ -1,0 +1,142 @@
+"""`solve` warns where SciPy does, and most matrices are cleared with no solve of their own."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.linalg
+from scipy.linalg import LinAlgWarning
+
+import triga as tg
+from tests.linalg.support import DTYPES, assert_solves, general, positive
+from triga import linalg
+
+N, TILE = 50, 20
+
+
+def complaints(solve, a, assume_a="gen", **options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        solve(a, np.ones(len(a), a.dtype), assume_a=assume_a, **options)
+    assert all(warning.category is LinAlgWarning for warning in caught)
+    return [str(warning.message) for warning in caught]
+
+
+def with_condition(multiple, dtype, assume_a):
+    """A dense matrix whose condition number is this multiple of 1 / ε.
+
+    It comes of scaling, so rounding does not change it, and the truth is known to many digits.
+    """
+    core = positive(N, np.result_type(dtype, float), 10)
+    if assume_a == "gen":
+        core = core[::-1] + 0.01 * general(N, dtype=core.dtype)
+    inverse, scale = np.linalg.inv(core), np.ones(N)
+    for _ in range(8):
+        both = np.outer(scale, scale)
+        norm = max(np.linalg.norm(core * both, order) for order in (1, np.inf))
+        found = norm * np.linalg.norm(inverse / both, 1) * np.finfo(dtype).eps
+        scale[[7, 42]] *= np.sqrt(found / multiple)
+    return (core * both).astype(dtype)
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", [np.array, tg.array])
+def test_the_limit_is_one_over_epsilon(blas_devices, kind, dtype, assume_a):
+    below, above = (kind(with_condition(multiple, dtype, assume_a)) for multiple in (0.9, 1.1))
+    assert not complaints(linalg.solve, below, assume_a, tile=TILE)
+    assert "ill-conditioned" in complaints(linalg.solve, above, assume_a, tile=TILE)[0]
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+def test_on_every_device_and_under_a_cap(compiled_device, assume_a):
+    with tg.on(None, memory=17_000):
+        for multiple in 0.9, 1.1:
+            a = tg.array(with_condition(multiple, np.float64, assume_a))
+            assert len(complaints(linalg.solve, a, assume_a, tile=TILE)) == (multiple > 1)
+
+
+def one_heavy_row():
+    a = np.eye(N)
+    a[0, 1:] = 2e7
+    return a
+
+
+def hidden_from_smooth_vectors():
+    """Its inverse is large only for vectors that tell two columns apart."""
+    a = np.eye(N)
+    a[3, 20], a[3, 22] = 1e9, -1e9
+    return a
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.eye(80) - np.tri(80, k=-1),  # every pivot is 1
+        np.eye(80) - np.tri(80, k=-1).T,
+        np.eye(40) - np.tri(40, k=-1).T,
+        np.eye(400) - 10 * np.eye(400, k=1),  # its inverse overflows
+        scipy.linalg.hilbert(10),
+        scipy.linalg.hilbert(13),
+        scipy.linalg.hilbert(8).astype(np.float32),
+        np.vander(np.linspace(0, 1, 30)),
+        np.diag([1, 3e-16]),
+        np.diag([1, 2e-16]),
+        np.array([[1e-30]]),
+        one_heavy_row(),
+        one_heavy_row().T,
+        hidden_from_smooth_vectors(),
+    ],
+    ids=range(14),
+)
+def test_scipy_agrees(a):
+    expected = complaints(scipy.linalg.solve, a)
+    if np.linalg.norm(a, 1) == np.linalg.norm(a, np.inf) or expected:
+        assert len(complaints(linalg.solve, a)) == len(expected)
+    else:  # some releases of SciPy take the other norm
+        is_singular = np.linalg.cond(a, 1) * np.finfo(a.dtype).eps > 1
+        assert complaints(linalg.solve, a) or not is_singular
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+@pytest.mark.parametrize(
+    ("dtype", "unit"), [("f", 1e-28), ("f", 1e36), ("d", 1e-290), ("d", 1e305)]
+)
+def test_units_do_not_matter(dtype, unit, assume_a):
+    for multiple in 0.5, 2:
+        a = with_condition(multiple, dtype, assume_a) * unit
+        assert len(complaints(linalg.solve, a, assume_a)) == (multiple > 1)
+
+
+def test_the_upper_triangle_of_a_positive_matrix_does_not_count(blas_devices):
+    a = with_condition(0.5, np.float64, "pos")
+    a[np.triu_indices(N, 1)] = np.nan
+    for given in a, tg.array(a):
+        assert not complaints(linalg.solve, given, "pos", tile=TILE)
+
+
+def test_the_right_side_does_not_count():
+    with pytest.warns(LinAlgWarning, match=r"rcond = 1\.00e-20"):
+        linalg.solve(np.diag([1, 1e-20]), [0, 0])
+    with warnings.catch_warnings(action="error"):
+        assert np.isnan(linalg.solve(general(N), np.full(N, np.nan))).all()
+
+
+def test_pivots_that_grow_are_reported_though_the_matrix_is_well_conditioned():
+    wilkinson = np.eye(60) - np.tri(60, k=-1)
+    wilkinson[:, -1] = 1
+    assert "unstable" in complaints(linalg.solve, wilkinson)[0]
+
+
+def test_a_finite_matrix_whose_norm_overflows_is_factored(compiled_device):
+    a = np.array([[1, 0], [1, 1]]) * 1e308
+    lu, _ = linalg.lu_factor(a)
+    np.testing.assert_allclose(lu, [[1e308, 0], [1, 1e308]])
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+def test_an_ordinary_matrix_is_substituted_only_once(assume_a):
+    a, b = positive(N, condition=1e8), general(N, 1)
+    with tg.trace() as t:
+        assert_solves(a, linalg.solve(a, b, assume_a, tile=TILE), b)
+    assert sum(task.name == "divide" for task in t.tasks) == 2 * 3
