@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import resource
 import signal
 import stat
 import subprocess
@@ -15,20 +14,10 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
+from tests.full_disk import full_disk
 from triga.files import read_text, replacing
 
 NOISE = np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8)
-
-
-@contextlib.contextmanager
-def full_disk(most_bytes):
-    """No file of this process, or of one that it starts, can grow beyond this."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def write(path, contents=b"new"):

@@ -9,11 +9,11 @@ import pytest
 import triga as tg
 
 SOURCE = Path(__file__).parents[1] / "src"
-FILE_HELPERS = "files"  # public, and below everything
+HELPERS = ["files", "interrupts"]  # public, and below everything
 CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
 SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport"]
-ORDER = [FILE_HELPERS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
+ORDER = [*HELPERS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_layers import FILE_HELPERS, SOLVERS
+from tests.test_layers import HELPERS, SOLVERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PACKAGES = ["triga", *filter(find_spec, (f"triga.{name}" for name in [FILE_HELPERS, *SOLVERS]))]
+PACKAGES = ["triga", *filter(find_spec, (f"triga.{name}" for name in [*HELPERS, *SOLVERS]))]
 # The examples on these pages raise on purpose, and have tests of their own.
 SHOW_ERRORS = {"language.md", "debugging.md"}
 

@@ -18,17 +18,25 @@ __all__ = ["read_text", "replacing"]
 _MOST_NAME_BYTES = 120  # of a file's name that go into its draft's; some file systems stop at 143
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_text(path: str | os.PathLike[str], most_bytes: int | None = None) -> str:
     """Reads UTF-8, with or without a byte-order mark. Every kind of line end becomes "\\n".
 
-    Anything else is a `ValueError` that names the file, the line and what to do.
+    Anything else is a `ValueError` that names the file, the line and what to do. So is a file of
+    more than `most_bytes`.
     """
-    text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
-    for number, line in enumerate(text.split("\n"), start=1):
-        # A byte that is not UTF-8 has become a surrogate. No text that people write holds a zero.
-        if not line.isprintable() and any(c == "\0" or "\udc80" <= c <= "\udcff" for c in line):
-            raise ValueError(f"{path}, line {number}: this is not UTF-8 text: save it as UTF-8")
-    return text
+    with Path(path).open("rb") as file:
+        data = file.read(-1 if most_bytes is None else most_bytes + 1)
+    if most_bytes is not None and len(data) > most_bytes:
+        raise ValueError(f"{path} is too large: the limit is {most_bytes / 2**20:g} MiB")
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        # No text holds a zero, though UTF-8 allows it. It is made a byte that UTF-8 does not.
+        return data.replace(b"\0", b"\xff").decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path}, line {line}: this is not a text file in UTF-8: save it as UTF-8"
+        ) from None
 
 
 @contextlib.contextmanager

@@ -41,9 +41,7 @@ def read(tmp_path):
 SPELLINGS = {
     "plain": PLAIN,
     "bom": codecs.BOM_UTF8 + PLAIN.partition("&RUN\n")[2].encode(),
-    "utf-16": PLAIN.encode("utf-16"),
-    "latin-1": PLAIN.encode("latin-1"),
-    "latin-1 next-line": PLAIN.replace("long", "long\x85nx=abc").encode("latin-1"),
+    "next-line": PLAIN.replace("long", "long\x85nx=abc"),
     "crlf": PLAIN.replace("\n", "\r\n"),
     "cr": PLAIN.replace("\n", "\r"),
     "tabs": PLAIN.replace("=", "\t= \t").replace("\n", "\t\n\t"),
@@ -135,10 +133,12 @@ def test_errors_name_the_line(read, line, complaint):
         ("", "set tend, nstepmax or both"),
         ("nx=10", "set tend, nstepmax or both"),
         (b"PK\3\4\0\0", "not a text file"),
+        (PLAIN.encode("utf-16"), "deck.nml, line 1: .* save it as UTF-8"),
+        ("tend=1\n! Müller".encode("latin-1"), "deck.nml, line 2: .* save it as UTF-8"),
         ("#" * 2**21, "too large"),
         ("nx=" + " ," * 10**5, "longer than"),
     ],
-    ids=["empty", "endless", "binary", "huge", "long line"],
+    ids=["empty", "endless", "binary", "utf-16", "latin-1", "huge", "long line"],
 )
 def test_files_that_are_no_deck(read, content, complaint):
     with pytest.raises(ValueError, match=complaint):

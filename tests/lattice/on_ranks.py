@@ -1,5 +1,6 @@
 """Checks that every rank runs: `python -m tests.lattice.on_ranks FOLDER CHECK...`."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -8,10 +9,12 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.full_disk import full_disk
 from tests.lattice import oracle
 from tests.lattice.published import check_published_values
 from triga import lattice, linalg, mpi
 from triga.lattice import Gauge, Langevin, Wilson
+from triga.lattice.formats import binary
 
 DIMS, KAPPA, BOUNDARY = (2, 6, 6, 8), 0.13, (1, -1, -1, -1)  # the parts have odd extents
 LINKS, PSI = oracle.links(DIMS), oracle.spinors(DIMS)
@@ -40,6 +43,30 @@ def files(folder):
         lattice.load(folder / "milc")
     with pytest.raises(ValueError, match="different links"):
         Gauge(LINKS + world.rank)
+
+
+def unshared(folder):
+    """Each rank works in a folder of its own, as on nodes with their own disks."""
+    (own := folder / f"node{world.rank}").mkdir()
+    first, binary.BAND = folder / "node0", 17  # bands that end within the ranks' rows
+    with contextlib.chdir(own):
+        Gauge(LINKS).save("field")
+        Langevin(Gauge(LINKS), 5.7).save("run")
+        assert (lattice.load(first / "field").links == Gauge(LINKS).links).all()
+        assert (Langevin.load(first / "run").links == Gauge(LINKS).links).all()
+        assert sorted(path.name for path in own.iterdir()) == ["field", "run"] * (own == first)
+
+        with pytest.raises(ValueError, match="ranks 0 and 1 do not see the same file"):
+            Langevin.load("run")
+        Path("text").write_bytes(oracle.bridge(LINKS.conj() if world.rank else LINKS))
+        with pytest.raises(ValueError, match="ranks 0 and 1 do not see the same file"):
+            lattice.load("text", DIMS)
+
+        with pytest.raises(FileNotFoundError, match="absent/field"):
+            Gauge(LINKS).save("absent/field")
+        with pytest.raises(OSError, match="too large"), full_disk(5000):
+            Gauge(LINKS.conj()).save("field")
+        assert (first / "field").read_bytes().endswith(oracle.stored(LINKS, ">f8"))
 
 
 def wilson(_):

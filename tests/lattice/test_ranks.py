@@ -22,7 +22,7 @@ def check(mpiexec, tmp_path, pytestconfig):
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=SLOW), pytest.param(8, marks=SLOW)])
 def test_files_and_solves(check, ranks):
-    check(ranks, "files", "wilson", "krylov")
+    check(ranks, "files", "unshared", "wilson", "krylov")
 
 
 @SLOW

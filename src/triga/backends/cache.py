@@ -11,10 +11,11 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+from triga.files import replacing
 
 LIMIT = 1 << 30  # bytes; beyond this, the entries used longest ago are removed
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -89,10 +90,8 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, data: bytes) -> bool:
     checksum = hashlib.sha256(data).digest()
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, "draft")
-            draft.write_bytes(data + checksum)
-            draft.replace(path)
+        with replacing(path, durable=False) as file:
+            file.write(data + checksum)
         # Listing a full cache costs as much as compiling, so only a share of the writes do it.
         if checksum[0] % _WRITES_PER_TRIM == 0 or len(data) > LIMIT // 1024:
             _trim()

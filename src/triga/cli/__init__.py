@@ -1,10 +1,12 @@
 """The `triga` command. Each subcommand is a module; `common` holds what they share."""
 
 import io
+import os
 import sys
 
 import typer
 
+from triga.cli import common
 from triga.cli.bench import bench
 from triga.cli.cache import cache
 from triga.cli.devices import devices
@@ -31,4 +33,26 @@ def main() -> None:
     """Runs the command line, and exits."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
-    app(prog_name="triga")
+    try:
+        app(prog_name="triga")
+    except SystemExit as leaving:
+        if (failure := flush_stdout()) is None or leaving.code:  # then it has been explained
+            raise
+    except OSError as error:  # a command reports on its own files, and prints after that
+        failure = error
+        flush_stdout()
+    if isinstance(failure, BrokenPipeError):  # the reader has left
+        sys.exit(common.FAILED)
+    if failure:
+        common.stop(common.FAILED, f"{failure.filename or 'standard output'}: {failure.strerror}")
+
+
+def flush_stdout() -> OSError | None:
+    """What cannot be written is dropped, or Python would complain of it again as it exits."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return error
+    return None

@@ -1,18 +1,21 @@
 """What every command shares: its flags, its exit codes, and its way of talking.
 
 A command that computes takes the flags below and runs inside `computing`. It reads its input
-inside `checking_input`, where an error exits 2; an error anywhere else exits 1. Either way the user
-sees one message and no traceback. Results go to stdout, and all else to stderr.
+inside `checking_input`, where an error exits 2; a full disk, or an error anywhere else, exits 1.
+Either way the user sees one message and no traceback. Results go to stdout, and all else to stderr.
 Under a launcher every rank runs all of this, and each message is still printed once.
 """
 
+import errno
+import itertools
 import json
 import math
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -24,6 +27,7 @@ from triga import mpi
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 JSON_VERSION = 1
+FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 # Any other exception is a fault of ours, and keeps its traceback.
 EXPECTED = (ValueError, OSError, MemoryError, ArithmeticError, tg.DeviceError)
 
@@ -99,7 +103,8 @@ def exiting(status: int) -> Iterator[None]:
         raise  # the reader has left, and Typer knows to go quietly
     except EXPECTED as error:
         if isinstance(error, OSError) and error.strerror:
-            stop(status, f"{error.filename or 'cannot go on'}: {error.strerror}")
+            cause = f"{error.filename or 'cannot go on'}: {error.strerror}"
+            stop(FAILED if error.errno in FULL_DISK else status, cause)
         stop(status, str(error) or type(error).__name__)
     except KeyboardInterrupt:
         stop(INTERRUPTED, "interrupted")
@@ -107,6 +112,16 @@ def exiting(status: int) -> Iterator[None]:
 
 def stop(status: int, message: str) -> NoReturn:
     mpi.abort(f"error: {message}", status)
+
+
+def first_signal(caught: list[signal.Signals]) -> signal.Signals | None:
+    """A signal that any rank has caught. All ranks must ask, so that all stop after one step."""
+    return next(itertools.chain.from_iterable(mpi.world().allgather(caught[:1])), None)
+
+
+def stop_by(number: signal.Signals, message: str) -> NoReturn:
+    """Ends a run that has saved its work, with the status that a shell gives for the signal."""
+    mpi.abort(f"stopped by {number.name} {message}", 128 + number)
 
 
 def say(message: str) -> None:
@@ -135,8 +150,46 @@ def check_destination(path: Path | None, *, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise ValueError(f"{path} exists: choose another name, or add --overwrite")
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK | os.X_OK):
+    if not os.access(Path(os.path.realpath(path)).parent, os.W_OK | os.X_OK):
         raise ValueError(f"cannot write {path}: its folder is not writable")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ValueError(f"cannot write {path}: it is read-only")
+
+
+def check_apart(paths: Mapping[str, Path | None]) -> None:
+    """Refuses two flags that name one file, since the second write would undo the first."""
+    given = [(flag, path) for flag, path in paths.items() if path]
+    for (flag, path), (other_flag, other) in itertools.combinations(given, 2):
+        if os.path.realpath(path) == os.path.realpath(other):
+            raise ValueError(f"{flag} and {other_flag} both name {path}: choose another name")
+
+
+@contextmanager
+def claiming(name: str, *suffixes: str) -> Iterator[Path]:
+    """Takes the first of results/NAME, NAME-2... that is free with every one of these suffixes.
+
+    All ranks are given that name with the first suffix. Rank 0 creates an empty file there, which
+    of two runs only one can, and removes it at the end if nothing has taken its place.
+    """
+    with mpi.together():
+        own = _claim(Path("results"), name, suffixes) if speaks() else None
+    try:
+        yield mpi.world().bcast(own)
+    finally:
+        if own and own.is_file() and not own.stat().st_size:
+            own.unlink()
+
+
+def _claim(folder: Path, name: str, suffixes: tuple[str, ...]) -> Path:
+    folder.mkdir(exist_ok=True)
+    stems = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    while True:
+        stem = next(stems)
+        paths = [folder / f"{stem}{suffix}" for suffix in suffixes]
+        if not any(map(Path.exists, paths)):
+            with suppress(FileExistsError):
+                paths[0].touch(exist_ok=False)
+                return paths[0]
 
 
 @contextmanager

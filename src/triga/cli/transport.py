@@ -1,14 +1,15 @@
 """`triga transport`: runs a problem to an HDF5 file, a plot and the time of each stage."""
 
-import itertools
+import signal
 import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import triga as tg
-from triga import mpi
+from triga import interrupts, mpi
 from triga.cli import common
 from triga.transport import output
 from triga.transport.problem import read_problem
@@ -37,7 +38,8 @@ def transport(
     quiet: common.Quiet = False,
 ) -> None:
     """Follow neutrinos through a static, spherical star, with implicit steps."""
-    with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
+    computing = common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True)
+    with computing, ExitStack() as claim:
         with common.checking_input():
             problem = read_problem(path, dict(map(split_setting, settings or [])))
             if target and trace and trace.resolve() == target.with_suffix(".png").resolve():
@@ -46,15 +48,16 @@ def transport(
                 check_target(target, overwrite=overwrite)
         with common.checking_input():
             solver = Solver(problem, {})
-            if target is None and common.speaks():
-                target = claim_new_file(Path("results"), path.stem)
-        target = Path(mpi.world().bcast(target))
-        try:
-            summary = summarise(solver, run(solver, target, quiet=quiet), target)
-        finally:
-            if common.speaks() and target.is_file() and not target.stat().st_size:
-                target.unlink()
+        with common.checking_input():
+            target = target or claim.enter_context(common.claiming(path.stem, ".h5", ".png"))
+        with interrupts.held(signal.SIGINT, signal.SIGTERM) as caught:
+            stopped = run(solver, target, caught, quiet=quiet)
+            reason = stopped.name if stopped else None
+            summary = summarise(solver, write(solver, target, reason), target) | {"stopped": reason}
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
+    if stopped:
+        place = f"after step {len(solver.steps):,}, at t = {solver.t:g} s"
+        common.stop_by(stopped, f"{place}. The steps so far are in {target}")
 
 
 def split_setting(setting: str) -> tuple[str, Any]:
@@ -76,39 +79,29 @@ def check_target(target: Path, *, overwrite: bool) -> None:
         common.check_destination(each, overwrite=overwrite)
 
 
-def claim_new_file(folder: Path, name: str) -> Path:
-    """Takes the first of NAME.h5, NAME-2.h5... that is free. Of two runs, only one can."""
-    folder.mkdir(exist_ok=True)
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    while True:
-        target = folder / f"{next(names)}.h5"
-        if not target.exists() and not target.with_suffix(".png").exists():
-            try:
-                target.touch(exist_ok=False)
-            except FileExistsError:
-                continue
-            return target
-
-
-def run(solver: Solver, target: Path, *, quiet: bool) -> Result:
-    """Runs to the end and writes the results, or as much of them as there is when a step fails."""
+def run(
+    solver: Solver, target: Path, caught: list[signal.Signals], *, quiet: bool
+) -> signal.Signals | None:
+    """Runs to the end, or to a signal, which it gives. If a step fails it saves those before."""
     try:
         with common.progress_bar(quiet=quiet) as show:
             for step in solver.run():
                 show(solver.progress, f"step {len(solver.steps):,}, t = {step.t:.3g} s")
+                if solver.progress < 1 and (stopped := common.first_signal(caught)):
+                    return stopped
     except FloatingPointError as error:
         if not solver.steps:
             raise
-        write(solver, target)
+        write(solver, target, "a failed step")
         raise FloatingPointError(f"{error}. The steps before it are in {target}") from None
-    return write(solver, target)
+    return None
 
 
-def write(solver: Solver, target: Path) -> Result:
+def write(solver: Solver, target: Path, stopped: str | None) -> Result:
     result = solver.finish()
     with mpi.together():
         if common.speaks():
-            output.save(target, result, solver.problem)
+            output.save(target, result, solver.problem, stopped)
             output.draw(target.with_suffix(".png"), result)
     return result
 

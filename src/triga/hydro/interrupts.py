@@ -1,25 +1,5 @@
-"""Holds signals back until a run is between steps, where its state is whole."""
+"""The signals that Hydro holds back between steps."""
 
-import contextlib
-import signal
-import threading
-from collections.abc import Iterator
-from types import FrameType
+from triga.interrupts import held
 
-
-@contextlib.contextmanager
-def held(*numbers: signal.Signals) -> Iterator[list[signal.Signals]]:
-    """Gives a list that these signals join as they arrive. A second Ctrl-C is not held."""
-    caught: list[signal.Signals] = []
-
-    def catch(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and number in caught:
-            raise KeyboardInterrupt
-        caught.append(signal.Signals(number))
-
-    with contextlib.ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():  # no other hears signals
-            for number in numbers:
-                if signal.getsignal(number) is not None:  # or it could not be put back
-                    restore.callback(signal.signal, number, signal.signal(number, catch))
-        yield caught
+__all__ = ["held"]

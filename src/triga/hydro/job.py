@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from triga.hydro import checkpoint, interrupts, output
+from triga import interrupts
+from triga.hydro import checkpoint, output
 from triga.hydro.deck import limit
 from triga.hydro.snapshots import Series
 from triga.hydro.solver import Solver
@@ -24,6 +25,9 @@ class Job:
         self._snapshots = Series(folder, solver.block, solver.deck.dx)
         self._saved_step = solver.nstep if resumes else None
         self._started = self._saved_at = started
+        deck = solver.deck
+        if deck.on_output and (deck.dtoutput > 0 or deck.noutput > 0):
+            self._snapshots.require_shared_folder()
         if resumes:
             self._snapshots.resume(solver.t)
 

@@ -5,7 +5,6 @@ Hydro's own readers take each line alone and skip what they do not know, so real
 with the layout, and strict with values: what could mean two things is an error that names its line.
 """
 
-import codecs
 import math
 import re
 import warnings
@@ -13,6 +12,8 @@ from collections.abc import Container, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
+
+from triga.files import read_text
 
 LARGEST_DECK = 2**20  # bytes
 LONGEST_LINE = 1000  # characters, comments apart
@@ -49,7 +50,9 @@ class Assignment(NamedTuple):
 def read(path: Path, keys: Container[str]) -> Iterator[Assignment]:
     """A file's assignments in order. `keys` tells a botched assignment from a line of prose."""
     group = None
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", decode(path)), start=1):
+    # Files that were joined keep their byte-order marks, and DOS ends one with a mark of its own.
+    text = read_text(path, LARGEST_DECK).replace("\ufeff", "").rstrip("\x1a")
+    for number, line in enumerate(text.split("\n"), start=1):
         where = f"{path}, line {number}"
         comment = BEFORE_COMMENT.match(line)
         rest = line[: comment.end() if comment else None].strip()
@@ -76,21 +79,6 @@ def skip_prose(text: str, where: str, keys: Container[str], *, in_group: bool) -
         raise ValueError(f"{where}: {text!r} has no '='; write {found[1]}={found[2]}")
     if in_group or "=" in text:
         warnings.warn(f"{where}: ignoring {text[:60]!r}, which is no key=value", stacklevel=3)
-
-
-def decode(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(LARGEST_DECK + 1)
-    if len(data) > LARGEST_DECK:
-        raise ValueError(f"{path} is too large for a deck: the limit is 1 MiB")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8")
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
-    if "\0" in text:
-        raise ValueError(f"{path} is not a text file")
-    return text.replace("\ufeff", "").rstrip("\x1a")  # byte-order marks, and DOS's end of file
 
 
 def word(assignment: Assignment) -> str:

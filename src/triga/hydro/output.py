@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import signal
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from triga import interrupts, mpi
 from triga.files import replacing
 from triga.hydro import fields, snapshots
 from triga.hydro.block import Band
@@ -21,7 +23,7 @@ from triga.hydro.solver import Solver
 FORMAT_VERSION = 1  # of the summary and of a saved state
 SUMMARY, PICTURE, CHECKPOINT = "run.json", "density.png", "checkpoint.h5"
 _NAMES = "|".join(map(re.escape, (SUMMARY, PICTURE, CHECKPOINT, snapshots.INDEX)))
-OURS = re.compile(rf"\.?(?:{_NAMES}|{snapshots.NAME.pattern})(?:\.partial)?")
+OURS = re.compile(rf"\.?(?:{_NAMES}|{snapshots.NAME.pattern})(?:\.partial\d*)?")
 
 
 def claim_folder(folder: Path, *, overwrite: bool) -> Path:
@@ -82,14 +84,23 @@ def require_writable(folder: Path) -> None:
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"\0")
-    except OSError as error:
+    except PermissionError as error:
         raise ValueError(f"cannot write in {folder}: {error.strerror}") from None
+    except OSError as error:
+        if not folder.exists():
+            raise ValueError(snapshots.UNSHARED.format(mpi.world().rank, folder)) from None
+        raise OSError(error.errno, error.strerror, str(folder)) from None
 
 
 def write_summary(folder: Path, summary: Mapping[str, object]) -> None:
-    with replacing(folder / SUMMARY) as file:
-        text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2)
-        file.write(text.encode() + b"\n")
+    path = folder / SUMMARY
+    text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2)
+    try:
+        with replacing(path) as file:
+            file.write(text.encode() + b"\n")
+    finally:
+        if path.is_file() and not path.stat().st_size:  # a run that cannot begin gives up its claim
+            path.unlink()
 
 
 def save_state(path: Path, solver: Solver) -> None:
@@ -108,4 +119,5 @@ def save_state(path: Path, solver: Solver) -> None:
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, value)
 
-    solver.block.stream(fields.stored(solver.u), take)
+    with interrupts.held(signal.SIGTERM):  # the run is over, and this may be its only record
+        solver.block.stream(fields.stored(solver.u), take)

@@ -5,7 +5,9 @@ gives the physical times. It is valid at every moment, and lists a snapshot only
 files are whole.
 """
 
+import contextlib
 import re
+import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from triga.hydro.block import Band, Block
 
 INDEX = "Hydro.pvd"
 NAME = re.compile(r"Hydro_(?P<number>\d{4,})(?P<rank>_\d{5,})?\.p?vtr")
+UNSHARED = "rank {} does not see the folder {} of rank 0: choose one that all ranks share"
 ENTRY = re.compile(rf'<DataSet timestep="({vtk.TIME})" file="({NAME.pattern})"/>')
 
 
@@ -33,6 +36,19 @@ class Series:
         self._pieces = block.comm.gather(self._piece)
         self._writer = ThreadPoolExecutor(1, "triga-snapshots")
         self._pending: tuple[float, Future[None]] | None = None
+
+    def require_shared_folder(self) -> None:
+        """Each rank writes its own piece, so a folder of the same name on each is not enough."""
+        comm, name = self._block.comm, ""
+        with contextlib.ExitStack() as probing:
+            with mpi.together(comm):
+                if self._block.is_root:
+                    name = probing.enter_context(
+                        tempfile.NamedTemporaryFile(dir=self.folder, prefix=".")
+                    ).name
+            sees = comm.allgather((self.folder / Path(comm.bcast(name)).name).exists())
+        if not all(sees):
+            raise ValueError(UNSHARED.format(sees.index(False), self.folder))
 
     def resume(self, t: float) -> None:
         """Takes over the folder's snapshots up to this time. Later ones are to be made again."""

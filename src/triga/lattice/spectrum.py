@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import triga as tg
+from triga.files import replacing
 from triga.lattice.su3 import Array, squared_norm
 from triga.lattice.wilson import Wilson
 
@@ -86,4 +87,5 @@ def draw_pion(path: Path, correlator: NDArray[np.float64], title: str) -> None:
     right.plot(effective_mass(correlator), "o")
     right.set(xlabel="t", ylabel="effective mass")
     left.locator_params(axis="x", integer=True)
-    figure.savefig(path)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:])

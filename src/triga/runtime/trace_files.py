@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from triga.files import replacing
 from triga.runtime.trace import Trace
 
 _COLOURS = ("#4c78a8", "#f58518", "#54a24b", "#e45756", "#72b7b2", "#b279a2", "#eeca3b", "#9d755d")
@@ -49,7 +50,8 @@ def write_perfetto(trace: Trace, path: Path) -> None:
         for name, start, seconds, details in bars:
             times = {"ts": start * 1e6, "dur": seconds * 1e6}
             events.append({"ph": "X", "name": name, "args": details, **times, **place})
-    path.write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+    with replacing(path) as file:
+        file.write(json.dumps({"traceEvents": events}).encode())
 
 
 def write_timeline(trace: Trace, path: Path) -> None:
@@ -74,7 +76,8 @@ def write_timeline(trace: Trace, path: Path) -> None:
     legend = figure.legend(patches, list(key), loc="outside upper center", ncols=8, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.savefig(path, dpi=120, format="png")
+    with replacing(path) as file:
+        figure.savefig(file, dpi=120, format="png")
 
 
 def write_graph(trace: Trace, path: Path) -> None:
@@ -84,7 +87,8 @@ def write_graph(trace: Trace, path: Path) -> None:
         label = json.dumps(f"{task.name}\n{task.device}", ensure_ascii=False)
         lines.append(f'  {number} [label={label}, color="{colours[task.name]}"];')
         lines += [f"  {parent} -> {number};" for parent in task.after]
-    path.write_text("\n".join([*lines, "}", ""]), encoding="utf-8")
+    with replacing(path) as file:
+        file.write("\n".join([*lines, "}", ""]).encode())
 
 
 WRITERS = {".json": write_perfetto, ".png": write_timeline, ".dot": write_graph}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from triga.files import replacing
 from triga.transport.problem import Problem
 from triga.transport.result import Result
 
@@ -19,26 +20,23 @@ LABELS = (
 )
 
 
-def save(path: Path, result: Result, problem: Problem) -> None:
-    """Writes the file whole, or not at all."""
+def save(path: Path, result: Result, problem: Problem, stopped: str | None) -> None:
+    """Writes the file whole, or not at all. `stopped` says what ended the run before its time."""
     import h5py
 
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with h5py.File(partial, "w") as file:
-            file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, species=result.species)
-            for name, section in problem.sections().items():
-                file.create_group(f"problem/{name}").attrs.update(section)
-            for each in fields(result):
-                if each.metadata:
-                    file[each.name] = getattr(result, each.name)
-                    file[each.name].attrs.update(each.metadata)
-            file["newton_iterations"] = [len(each) - 1 for each in result.newton_residuals]
-            file["linear_iterations"] = result.linear_iterations
-            file.create_group("seconds").attrs.update(result.seconds)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file, h5py.File(file, "w") as hdf:
+        hdf.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, species=result.species)
+        if stopped:
+            hdf.attrs["stopped"] = stopped
+        for name, section in problem.sections().items():
+            hdf.create_group(f"problem/{name}").attrs.update(section)
+        for each in fields(result):
+            if each.metadata:
+                hdf[each.name] = getattr(result, each.name)
+                hdf[each.name].attrs.update(each.metadata)
+        hdf["newton_iterations"] = [len(each) - 1 for each in result.newton_residuals]
+        hdf["linear_iterations"] = result.linear_iterations
+        hdf.create_group("seconds").attrs.update(result.seconds)
 
 
 def draw(path: Path, result: Result) -> None:
@@ -61,4 +59,5 @@ def draw(path: Path, result: Result) -> None:
     spectra.set_xlim(0, result.energy_edges[1:][is_bright].max())
     beaming.set(title="From diffusion to free streaming", xlabel="r (km)", ylabel="H / J")
     curves.legend()
-    figure.savefig(path)
+    with replacing(path) as file:
+        figure.savefig(file, format="png")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from triga.files import read_text
 from triga.transport import units
 from triga.transport.rates import SPECIES
-from triga.transport.text import read_text
 
 LARGEST_FILE = 2**20  # bytes
 Source = str | os.PathLike[str] | Mapping[str, Any]

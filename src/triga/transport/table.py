@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from triga.files import read_text
 from triga.transport import units
-from triga.transport.text import read_text
 
 LARGEST_FILE = 2**25  # bytes
 LONGEST_LINE = 10_000  # characters

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from triga.cli.bench.timing import figure
+from triga.files import replacing
 
 MEASURED, MODEL, BALANCED = "#1f6fb2", "#777777", "#d1600f"
 
@@ -15,6 +16,11 @@ def blank(height: float) -> tuple[Any, Any]:
     axes = picture.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     return picture, axes
+
+
+def save(picture: Any, path: Path) -> None:
+    with replacing(path) as file:
+        picture.savefig(file, dpi=120, format=path.suffix[1:])
 
 
 def draw_roofline(facts: dict[str, Any], path: Path) -> None:
@@ -30,7 +36,7 @@ def draw_roofline(facts: dict[str, Any], path: Path) -> None:
     memory, peak = (figure(facts["ceilings"][name]["rate"]) for name in ("memory", "float64"))
     axes.set_xlabel(f"% of the ceiling: {memory} GB/s (blue), or {peak} GFlop/s (orange)")
     axes.set_title(" + ".join(facts["devices"].values()), parse_math=False)
-    picture.savefig(path, dpi=120)
+    save(picture, path)
 
 
 def draw_split(facts: dict[str, Any], path: Path) -> None:
@@ -49,4 +55,4 @@ def draw_split(facts: dict[str, Any], path: Path) -> None:
     axes.set_ylim(bottom=0)
     axes.set_title(f"{facts['work']} on {first}+{second}")
     axes.legend(frameon=False)
-    picture.savefig(path, dpi=120)
+    save(picture, path)

@@ -38,6 +38,7 @@ def roofline(
     with common.computing(devices, shares, memory, trace, overwrite=overwrite):
         with common.checking_input():
             workloads.check_names("--only", only or [])
+            common.check_apart({"--trace": trace, "--chart": chart})
             timing.check_flags(seconds, chart, overwrite=overwrite)
         with common.progress_bar(quiet=quiet) as show:
             names = list(dict.fromkeys(only or workloads.WORKLOADS))

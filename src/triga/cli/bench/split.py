@@ -45,6 +45,7 @@ def split(
             if (count := len(tg.devices(current=True))) != 2:
                 raise ValueError(f"--devices {devices} names {count}: give two, as in cpu+cuda")
             workloads.check_names("--work", [work])
+            common.check_apart({"--trace": trace, "--chart": chart})
             timing.check_flags(seconds, chart, overwrite=overwrite)
         parts = [point / (points - 1) for point in range(points)]
         if given := common.read_shares(shares):

@@ -77,6 +77,7 @@ def convert(
     with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
         with common.checking_input():
             format = formats.format_for(output, format, precision, rows)
+            common.check_apart({"--trace": trace, "OUTPUT": output})
             common.check_destination(output, overwrite=overwrite)
             field, _, survey = gauge.read(file, read_dims(dims), verify)
         field.save(output, format, precision=precision, rows=rows)

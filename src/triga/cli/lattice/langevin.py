@@ -1,11 +1,13 @@
 """`triga lattice langevin`: starts or continues a run, and sums it up."""
 
+import shlex
+import signal
 import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from triga import mpi
+from triga import interrupts, mpi
 from triga.cli import common
 from triga.cli.lattice.flags import Boundary, Dims, option, read_boundary, read_dims
 from triga.lattice import Gauge, Langevin, gauge
@@ -78,6 +80,7 @@ def langevin(
                 path.resolve() for path in (checkpoint, restart) if path
             ]:
                 raise ValueError(f"--save {save} would replace the checkpoint: choose another name")
+            common.check_apart({"--trace": trace, "--save": save, "--checkpoint": checkpoint})
             common.check_destination(checkpoint, overwrite=overwrite or goes_on)
             common.check_destination(save, overwrite=overwrite)
             if restart:
@@ -85,15 +88,23 @@ def langevin(
             else:
                 run = begin({"discard": steps // 5} | given, start or "cold", read_dims(dims))
 
-        advance(run, steps, checkpoint, every, quiet)
-        if save:
-            Gauge(run.links, run.dims).save(save)
+        end = run.steps + steps
+        with interrupts.held(signal.SIGINT, signal.SIGTERM) as caught:
+            stopped = advance(run, end, checkpoint, every, caught, quiet=quiet)
+            if stopped and not checkpoint:
+                with common.claiming("langevin", ".lime") as checkpoint:
+                    run.save(checkpoint)
+            elif checkpoint:
+                run.save(checkpoint)
+            if save and not stopped:
+                Gauge(run.links, run.dims).save(save)
         results, history = run.results(), run.history
 
     facts = {
         "dims": run.dims,
         "settings": asdict(run.settings),
         "steps": run.steps,
+        "stopped": stopped.name if stopped else None,
         "langevin_time": history["step"].sum(),
         "largest_unitarity_norm": history["unitarity_norm"].max(initial=0),
         "largest_drift": history["largest_drift"].max(initial=0),
@@ -113,6 +124,15 @@ def langevin(
             f"   τ = {tau:,.1f} steps"
         )
     common.report(facts, lines, as_json=as_json, quiet=quiet)
+    if stopped:
+        flags = {"--restart": checkpoint, "--checkpoint": checkpoint, "--steps": end - run.steps}
+        flags |= {"--every": every, "--save": save}
+        where = {"--devices": devices, "--shares": shares, "--memory": memory}
+        words = [str(word) for pair in (flags | where).items() if pair[1] for word in pair]
+        if save and overwrite:
+            words.append("--overwrite")
+        command = shlex.join(["triga", "lattice", "langevin", *words])
+        common.stop_by(stopped, f"after step {run.steps:,}. To go on: {command}")
 
 
 def begin(settings: dict[str, Any], start: str, dims: list[int] | None) -> Langevin:
@@ -140,8 +160,17 @@ def resume(
     return run
 
 
-def advance(run: Langevin, steps: int, checkpoint: Path | None, every: int, quiet: bool) -> None:
-    end, stride = run.steps + steps, 1
+def advance(
+    run: Langevin,
+    end: int,
+    checkpoint: Path | None,
+    every: int,
+    caught: list[signal.Signals],
+    *,
+    quiet: bool,
+) -> signal.Signals | None:
+    """Runs to the step `end`, or to a signal, which it gives. The last checkpoint is left to do."""
+    steps, stride = end - run.steps, 1
     with common.progress_bar(quiet=quiet) as show:
         while run.steps < end:
             began = time.perf_counter()
@@ -149,7 +178,9 @@ def advance(run: Langevin, steps: int, checkpoint: Path | None, every: int, quie
             is_quick = time.perf_counter() - began < SECONDS_BETWEEN_LOOKS
             stride = mpi.world().bcast(min(2 * stride, every) if is_quick else stride // 2 + 1)
             show(1 - (end - run.steps) / steps, f"step {run.steps:,}")
-            if checkpoint and run.steps % every == 0 and run.steps < end:
-                run.save(checkpoint)
-    if checkpoint:
-        run.save(checkpoint)
+            if run.steps < end:
+                if stopped := common.first_signal(caught):
+                    return stopped
+                if checkpoint and run.steps % every == 0:
+                    run.save(checkpoint)
+    return None

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
+from triga import mpi
 from triga.cli import common
 from triga.cli.lattice.flags import (
     Boundary,
@@ -60,6 +61,7 @@ def pion(
             choose("--plot", plot.suffix.lower() if plot else ".png", (".png", ".pdf", ".svg"))
             if not (tol is None or 0 < tol < 1) or (maxiter or 0) < 0:
                 raise ValueError("--tol must lie between 0 and 1, and --maxiter be positive")
+            common.check_apart({"--trace": trace, "--plot": plot})
             common.check_destination(plot, overwrite=overwrite)
             field, _, survey = gauge.read(file, read_dims(dims), verify)
             dtype = np.complex64 if precision == "single" else np.complex128
@@ -76,8 +78,9 @@ def pion(
 
             options = {"method": method, "mixed": precision == "mixed", "maxiter": maxiter}
             correlator = spectrum.pion(wilson, tol, report=note, **options)
-        if plot and common.speaks():
-            spectrum.draw_pion(plot, correlator, f"{file.name}, κ = {quark.kappa:.6g}")
+        with mpi.together():
+            if plot and common.speaks():
+                spectrum.draw_pion(plot, correlator, f"{file.name}, κ = {quark.kappa:.6g}")
 
     masses = spectrum.effective_mass(correlator)
     iterations, residual = sum(s.iterations for s in solves), max(s.residual for s in solves)

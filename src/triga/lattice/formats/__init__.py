@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import stat
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,19 @@ from triga.lattice.formats import binary, bridge, lime, milc, nersc
 from triga.lattice.formats.binary import Header, Links
 from triga.lattice.geometry import LINK_BYTES, Four, Lattice, check_dims, spell
 
-__all__ = ["Header", "format_for", "lattice_for", "naming", "read", "size_of", "write"]
+__all__ = [
+    "Header",
+    "format_for",
+    "lattice_for",
+    "naming",
+    "read",
+    "require_one_file",
+    "size_of",
+    "write",
+]
 
 CHECKSUMS = {"nersc": binary.NERSC, "ildg": binary.SCIDAC, "milc": binary.MILC}
+FINGERPRINT_BYTES = 1 << 18  # which hold any header, and some links
 FRAMES = {"nersc": nersc.frame, "ildg": lime.frame}
 
 
@@ -34,6 +45,23 @@ def size_of(path: Path) -> int:
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a plain file")
     return status.st_size
+
+
+def require_one_file(path: Path, comm: Any) -> None:
+    """Each rank reads its own part, so all must find the same file, or copies of it."""
+    comm = mpi.world() if comm is None else comm
+    own = None
+    with contextlib.suppress(OSError, ValueError):  # reading it will say what is wrong
+        size = size_of(path)
+        with path.open("rb") as file:
+            own = size, zlib.crc32(file.read(FINGERPRINT_BYTES))
+    found = comm.allgather(own)
+    for rank, theirs in enumerate(found):
+        if theirs != found[0]:
+            raise ValueError(
+                f"ranks 0 and {rank} do not see the same file under this name: put it on a file "
+                "system that all ranks share, or copy it to each"
+            )
 
 
 def read_header(path: Path, dims: Four | None) -> Header:
@@ -63,6 +91,7 @@ def read_header(path: Path, dims: Four | None) -> Header:
 def read(path: Path, dims: Sequence[int] | None, verify: bool, comm: Any) -> tuple[Header, Links]:
     """The header, and this rank's links."""
     given = None if dims is None else check_dims(dims)
+    require_one_file(path, comm)
     with mpi.together(comm):
         header = read_header(path, given)
     if given and given != header.dims:

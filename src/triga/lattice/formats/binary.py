@@ -1,9 +1,10 @@
-"""What the binary formats share: sites of one size in one order, of which each rank takes its own.
+"""What the binary formats share: sites of one size in one order, of which each rank reads its own.
 
 x runs fastest, then y, z and t. A site holds its links along x, y, z and t, row by row. Every
 checksum here is a sum of terms that know their place, so the ranks' shares add up in any order.
 """
 
+import contextlib
 import math
 import os
 import zlib
@@ -15,11 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga import mpi
+from triga.files import replacing
 from triga.lattice.geometry import Four, Lattice, spell
 
 Links: TypeAlias = NDArray[np.complex128]  # [mu, t, z, y, x, 3, 3]
 Words: TypeAlias = NDArray[np.uint32]
 Numbers: TypeAlias = NDArray[np.intp]
+
+BAND = 2**16  # sites that rank 0 collects and writes at a time
 
 
 class Checksum(NamedTuple):
@@ -154,47 +158,49 @@ def write_links(
     links: NDArray[Any],
     frame: Callable[[Header], tuple[bytes, bytes]],
 ) -> None:
-    """Every rank writes its part to a new file, which takes the name once it is whole.
+    """Rank 0 writes the sites of all ranks, so the others need not see its file system.
 
     `frame` gives what stands before and after the sites. Their lengths must not depend on the
     header's checksum, which is known last.
     """
     comm, shares = lattice.comm, []
-    header = header._replace(offset=len(frame(header._replace(checksum=(0, 0)))[0]))
-    partial = path.with_name(f".{path.name}.{comm.bcast(os.getpid())}.partial")
-    try:
-        with mpi.together(comm), open(partial, "wb", opener=without_truncating) as file:
-            for t in range(lattice.shape[0]):
-                numbers = site_numbers(lattice, t)
-                stored = np.moveaxis(links[:, t, ..., : header.rows, :], 0, -3)
-                reals = np.ascontiguousarray(stored, np.complex128).view(np.float64)
-                sites = reals.astype(header.real).reshape(len(numbers), -1)
-                shares.append(checksum.share(sites, numbers))
-                for offset, run in runs(header, numbers, sites):
-                    file.seek(offset)
-                    file.write(run)
-            flush(file)
-        head, tail = frame(header._replace(checksum=total(checksum, shares, lattice)))
+    with contextlib.ExitStack() as writing:
         with mpi.together(comm):
-            if comm.rank == 0:
-                with partial.open("r+b") as file:
-                    file.write(head)
-                    file.seek(header.offset + header.data_bytes)
-                    file.write(tail)
-                    file.truncate()
-                    flush(file)
-                partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        if comm.rank == 0 and partial.exists():
-            partial.unlink()
+            file = writing.enter_context(replacing(path)) if comm.rank == 0 else None
+        if file:
+            file.write(frame(header._replace(checksum=(0, 0)))[0])
+        for t in range(lattice.shape[0]):
+            numbers, sites = site_numbers(lattice, t), as_sites(links[:, t], header)
+            shares.append(checksum.share(sites, numbers))
+            for band in collected(sites, numbers, t, lattice):
+                if file:
+                    file.write(band.data)
+        head, tail = frame(header._replace(checksum=total(checksum, shares, lattice)))
+        if file:
+            file.write(tail)
+            file.seek(0)
+            file.write(head)
+        with mpi.together(comm):
+            writing.close()  # which is when a write that has failed raises
 
 
-def without_truncating(path: str, flags: int) -> int:
-    return os.open(path, flags & ~os.O_TRUNC, 0o666)
+def as_sites(links: NDArray[Any], header: Header) -> NDArray[Any]:
+    """One time slice, with a row of reals for each site."""
+    stored = np.moveaxis(links[..., : header.rows, :], 0, -3)
+    reals = np.ascontiguousarray(stored, np.complex128).view(np.float64)
+    return reals.astype(header.real).reshape(-1, 24 * header.rows)
 
 
-def flush(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
+def collected(
+    sites: NDArray[Any], numbers: Numbers, t: int, lattice: Lattice
+) -> Iterator[NDArray[np.uint8]]:
+    """The bytes of all ranks' sites at one time, in a file's order. Only rank 0 is given any."""
+    space, own_bytes = math.prod(lattice.dims[:3]), sites.view(np.uint8)
+    for start in range(t * space, (t + 1) * space, BAND):
+        stop = min(start + BAND, (t + 1) * space)
+        own = slice(*np.searchsorted(numbers, [start, stop]))
+        if pieces := lattice.comm.gather((numbers[own] - start, own_bytes[own])):
+            band = np.empty((stop - start, own_bytes.shape[1]), np.uint8)
+            for places, piece in pieces:
+                band[places] = piece
+            yield band

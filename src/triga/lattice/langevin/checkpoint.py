@@ -67,6 +67,7 @@ def write(path: Path, state: State, lattice: Lattice, links: Links) -> None:
 
 def read(path: Path, comm: Any) -> tuple[State, Lattice, Links]:
     with formats.naming(path):
+        formats.require_one_file(path, comm)
         with mpi.together(comm):
             state, header = read_state(path)
         lattice = formats.lattice_for(header, comm)
