@@ -366,6 +366,20 @@ def test_a_kernel_that_only_stands_in_the_way(run_endless):
     """)
 
 
+def test_leaving_a_borrowed_array(run_endless):
+    run_endless("""
+        def work():
+            with tg.on("sim"), tg.borrow(np.zeros(8)) as out:
+                roots(out, tg.full(8, -2.0))
+                raise KeyboardInterrupt
+
+        try:
+            work()
+        except KeyboardInterrupt:
+            tg.wait()
+    """)
+
+
 def test_in_replays_and_tasks(run_endless):
     run_endless("""
         @tg.task

@@ -194,6 +194,7 @@ static int64_t run_kernel(const void *block, Main kernel, Deal dealer) {
     Post post;
     post.launch = &launch;
     volatile int64_t failed = 1;
+    if (!may_begin(&launch)) return failed;
     begin_launch(&launch);
     if (!sigsetjmp(post.way_out, 0)) {
         pthread_setspecific(post_key, &post);

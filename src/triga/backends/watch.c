@@ -28,7 +28,7 @@ static struct Python {
     int (*take_sigint)(void);
     void (*repeat_sigint)(void);
     void *(*call)(void *function);
-    void *ask;
+    void *ask_first, *ask_midway;
     uintptr_t main_thread;
     volatile int sigints, is_held, all_ask, is_midway, was_stopped;
 } *python;
@@ -66,13 +66,13 @@ static void ask_if_due(Launch *launch) {
     python->take_gil(launch->thread_state);
     pthread_cleanup_pop(0);
     if (!is_main(launch->caller)) {
-        launch->is_stopped = !python->call(python->ask);
+        launch->is_stopped = !python->call(python->ask_midway);
     } else {
         /* Only after SIGINT: the handlers of other signals must not find arrays half written. */
         int is_new = python->take_sigint(), was_midway = python->is_midway;
         python->sigints += is_new;
         python->is_midway = 1;
-        if (is_new || python->is_held) launch->is_stopped = !python->call(python->ask);
+        if (is_new || python->is_held) launch->is_stopped = !python->call(python->ask_midway);
         python->is_midway = was_midway;
         python->was_stopped = launch->is_stopped;
     }
@@ -125,7 +125,12 @@ static void *watch(void *unused) {
     return 0;
 }
 
-/* These two are called with the GIL held, and it is free between them. */
+/* These three are called with the GIL held. It is free between the last two. */
+
+static int may_begin(Launch *launch) {
+    int must_ask = is_main(launch->caller) ? python->is_held : python->all_ask;
+    return !must_ask || python->call(python->ask_first);
+}
 
 static void begin_launch(Launch *launch) {
     pthread_t watcher;

@@ -15,15 +15,17 @@ _FUNCTIONS = (
 
 
 class Watch(ctypes.Structure):
-    """What Python and the C code share. All but `all_ask` concern the main thread alone."""
+    """What Python and the C code share. All flags but `all_ask` concern the main thread alone."""
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in _FUNCTIONS),
-        # Called on a launch's own thread, with the kernel half run. Raising stops the kernel.
-        ("ask", ctypes.py_object),
+        # Called on a launch's own thread, before it begins and now and then while it runs, but
+        # only after Ctrl-C. They stop it by raising, and otherwise return None.
+        ("ask_first", ctypes.py_object),
+        ("ask_midway", ctypes.py_object),
         ("main_thread", ctypes.c_size_t),
-        # The SIGINTs that were taken from Python. If `ask` leaves any, Python gets one back after
-        # the launch.
+        # The SIGINTs that were taken from Python. If `ask_midway` leaves any, Python gets one back
+        # after the launch.
         ("sigints", ctypes.c_int),
         # Python is holding back an earlier SIGINT, so ask even if there is no new one.
         ("is_held", ctypes.c_int),

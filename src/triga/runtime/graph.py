@@ -330,7 +330,11 @@ def snapshot() -> list[Op]:
 
 
 def cancel(since: int, reason: str) -> None:
-    """Fail the kernels and tasks from that number on that have not started. Copies go ahead."""
+    """Fail the kernels and tasks from that number on that have not started. Copies go ahead.
+
+    Those that have started are abandoned.
+    """
+    abandon(op for op in snapshot() if op.number >= since)
     failure = Failure(RuntimeError(reason))
     del unreported[failure]
     with guard, _lock:

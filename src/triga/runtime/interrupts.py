@@ -15,15 +15,15 @@ from triga.runtime.graph import GRACE_SECONDS, StoppedError
 from triga.runtime.guard import call_midway, guard
 
 
-def check() -> None:
-    """Between the kernels of a replay or a split launch, of which none may be long by itself."""
-    if watch.is_held and guard.is_stopping(after=GRACE_SECONDS):
+def _ask_first() -> None:
+    """A replay or a split launch can be long though each of its kernels is short."""
+    if guard.is_stopping(after=GRACE_SECONDS):
         raise StoppedError
-    if watch.all_ask and (op := graph.running.op) and op.grace and op.grace.is_over():
+    if (op := graph.running.op) and op.grace and op.grace.is_over():
         raise StoppedError
 
 
-def _ask() -> None:
+def _ask_midway() -> None:
     if not guard.is_on_main_thread():
         if (op := graph.running.op) and op.grace:
             raise StoppedError
@@ -39,4 +39,5 @@ def _ask() -> None:
         watch.sigints = not call_midway(handler, is_repeated=count > 1)
 
 
-watch.ask = _ask
+def listen() -> None:
+    watch.ask_first, watch.ask_midway = _ask_first, _ask_midway

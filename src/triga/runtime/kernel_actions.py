@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from triga.backends.base import NO_BUFFER, BoundKernel, Buffer, Stream, View
-from triga.runtime import interrupts
 from triga.runtime.graph import Action
 from triga.runtime.plan import Outcome, Variant
 
@@ -56,7 +55,6 @@ class AwaitedKernel(KernelAction):
 
     def run(self, stream: Stream, status: Buffer) -> None:
         run, program = self.variant.runner(stream, self.views), self.variant.program
-        interrupts.check()
         self.outcome = run(self.scalars)
         if self.outcome and self.outcome.error:
             raise self.outcome.error
@@ -76,7 +74,6 @@ class AwaitedKernel(KernelAction):
         run, scalars = self.variant.runner(stream, self.views), self.scalars
 
         def step() -> None:
-            interrupts.check()
             if (outcome := run(scalars)) and outcome.error:
                 raise outcome.error
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from triga.backends.base import Stream, View
 from triga.backends.watch import watch
-from triga.runtime import graph, residence, timeline
+from triga.runtime import graph, interrupts, residence, timeline
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
@@ -34,6 +34,8 @@ from triga.runtime.plan import Plan, view_of
 from triga.runtime.scope import Scope
 from triga.runtime.storage import Operand
 from triga.runtime.submit import Job, check_allowed, submit
+
+interrupts.listen()  # every kernel loads this module before its first launch
 
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:

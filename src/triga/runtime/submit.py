@@ -270,7 +270,6 @@ def wait() -> None:
 @atexit.register
 def _at_exit() -> None:
     if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
-        graph.abandon(graph.snapshot())
         graph.cancel(0, "the program ended with an exception")
     try:
         graph.wait(graph.snapshot())
