@@ -39,6 +39,15 @@ def names_bound(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
+def holds(node: ast.AST, *kinds: type[ast.stmt]) -> bool:
+    """Whether a statement is, or holds, one of these kinds, leaving aside inner functions."""
+    if isinstance(node, ast.FunctionDef):
+        return False
+    return isinstance(node, kinds) or any(
+        holds(each, *kinds) for each in ast.iter_child_nodes(node)
+    )
+
+
 class Liveness:
     def __init__(self, definition: Definition) -> None:
         body = definition.body if isinstance(definition.body, list) else [definition.body]

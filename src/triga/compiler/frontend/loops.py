@@ -154,6 +154,9 @@ class LoopTranslator:
             return
         carried.finish(self.context.build.loop(span, *carried[:4]))
         if span is None and carried.head.yields == (ir.TRUE,):
+            checks = ir.find(carried.body, ir.Check)
+            if any(check.condition is ir.FALSE or not check.fault.implicit for check in checks):
+                raise Unreachable  # since only an exception ends it
             self.context.refuse("This loop never ends.", "Give it a `break` or a condition.")
 
     def _parallel(self, ranges: tuple[Range, ...]) -> None:

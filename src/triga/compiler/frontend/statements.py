@@ -17,6 +17,7 @@ from triga.compiler.frontend.control import (
     while_running,
 )
 from triga.compiler.frontend.expressions import UFUNCS, Expressions
+from triga.compiler.frontend.liveness import holds
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
@@ -243,4 +244,4 @@ class Statements(Expressions):
 
 
 def _may_jump(statement: ast.stmt) -> bool:
-    return any(isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement))
+    return holds(statement, ast.Return, ast.Break, ast.Continue)
