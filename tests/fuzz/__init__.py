@@ -1,4 +1,7 @@
-"""Random kernels, run on a device and in the interpreter, whose results must be equal.
+"""Random kernels, whose results must be Python's: on each device, and after each compiler pass.
+
+`programs` writes them, `compare` runs them, and `shrink` makes one that fails small. `passes` walks
+the pipeline and runs the IR after every step, in `ir_interpreter`, which needs no C compiler.
 
 The comparison is exact, for floats too. Three rules in the generator make that fair:
 
@@ -7,6 +10,6 @@ The comparison is exact, for floats too. Three rules in the generator make that 
 - A variable keeps one type on all paths, so Python's dynamic types are the compiler's static ones.
 - Iterations meet only through updates whose order cannot matter.
 
-    python -m tests.fuzz --seeds 0:1000 --devices cpu,opencl --output failures
+    python -m tests.fuzz --seeds 0:1000 --devices passes,cpu,opencl --output failures
     python -m tests.fuzz failures/123.py
 """

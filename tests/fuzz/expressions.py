@@ -1,114 +1,103 @@
 """Random expressions, each with the type that NumPy will give it."""
 
-import functools
-import operator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import defaultdict
 
 import numpy as np
 
-INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
-FLOATS = [np.float32, np.float64]
-WHOLE = [*INTEGERS, int, int, int, np.int32, np.int64]
-REAL = [*FLOATS, float]
-TYPES = [*WHOLE, *REAL, *REAL, bool, np.bool_]
-
-OPERATORS = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
-    "//": operator.floordiv, "%": operator.mod, "**": operator.pow, "&": operator.and_,
-    "|": operator.or_, "^": operator.xor, "<<": operator.lshift, ">>": operator.rshift,
-    "<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne, ">": operator.gt,
-}  # fmt: skip
-
-
-class Value(NamedTuple):
-    code: str
-    kind: type
-
-    def __str__(self):
-        return self.code
-
-
-class Helper(NamedTuple):
-    name: str
-    parameters: list
-    results: list
-
-
-@dataclass
-class Scope:
-    """What an expression may use. Arrays are `Value`s whose kind is that of their elements."""
-
-    fixed: list = field(default_factory=list)
-    variables: list = field(default_factory=list)
-    vectors: list = field(default_factory=list)  # Private arrays of four elements.
-    inputs: list = field(default_factory=list)  # Arrays that nothing writes, `n` long in a row.
-    helpers: list = field(default_factory=list)
-    row: str = ""  # What comes before the last index of an input: "j, " in two dimensions.
-    has_index: bool = False  # Whether `i` is defined.
-
-    def nested(self, **changes):
-        copies = {name: list(x) if isinstance(x, list) else x for name, x in vars(self).items()}
-        return Scope(**copies | changes)
-
-
-def spelled(kind):
-    return kind.__name__ if kind in (bool, int, float) else f"np.{kind.__name__}"
-
-
-@functools.cache
-def result_kind(symbol, left, right):
-    """The type of `left symbol right`, or None if NumPy refuses it."""
-    try:
-        return type(OPERATORS[symbol](left(1), right(1)))
-    except TypeError:
-        return None
-
-
-def cast(value, kind):
-    """Convert in a way that never raises."""
-    if value.kind is kind:
-        return value
-    if value.kind in REAL and kind in WHOLE:
-        return cast(Value(f"whole({value})", int), kind)
-    narrows_python_int = value.kind is int and kind in (*INTEGERS, np.float32)
-    if kind is not np.int64 and (narrows_python_int or (value.kind, kind) == (np.uint64, int)):
-        value = cast(value, np.int64)
-    return Value(f"{spelled(kind)}({value})", kind)
-
-
-def combine(left, symbol, right):
-    kind = result_kind(symbol, left.kind, right.kind)
-    return kind and Value(f"({left} {symbol} {right})", kind)
-
-
-def fitted(value, other):
-    """Keep a Python int within what the type that it meets can hold exactly."""
-    if value.kind is int and other.kind not in (int, bool, np.int64):
-        return Value(f"({value} & 127)", int)
-    return value
+from tests.fuzz.values import (
+    FLOATS,
+    FORMS,
+    INTEGERS,
+    REAL,
+    TYPES,
+    WHOLE,
+    Compound,
+    Value,
+    cast,
+    combine,
+    fitted,
+    numbers,
+    parts,
+    spelled,
+    vector_of,
+    vectors,
+)
 
 
 class Expressions:
+    """Each program has a style of its own: a few favourite rules and types, and a liking for bare
+    names. With one style for all, every program is the same even mixture, in which no value is
+    ever simply passed on and no two features of one sort meet."""
+
     def __init__(self, rng, hazard):
         self.rng = rng
-        self.hazard = hazard  # The one kind of guard that may be left out: "index" or "divisor".
+        self.hazard = hazard  # The one kind of error that the program may raise, or None.
+        self.taste = defaultdict(lambda: rng.choice([0.03, 1, 1, 4]))
+        self.types = rng.choice([TYPES, [int], *([int, *rng.sample(TYPES, k)] for k in (1, 2))])
+        self.plainness = rng.choice([0.05, 0.4, 0.7])  # How often an expression is a mere leaf.
+        self.compounds = []
+        for _ in range(rng.choice([0, 1, 1, 2])):
+            self.compounds.append(self.new_compound())
 
     def chance(self, probability):
         return self.rng.random() < probability
 
     def pick(self, weighted):
-        return self.rng.choices(list(weighted), list(weighted.values()))[0]
+        weights = [weight * self.taste[rule] for rule, weight in weighted.items()]
+        return self.rng.choices(list(weighted), weights)[0]
+
+    def kind(self):
+        return self.rng.choice(
+            self.compounds if self.compounds and self.chance(0.4) else self.types
+        )
+
+    def element_kind(self, allowed=(*INTEGERS, *FLOATS, *FLOATS)):
+        kinds = [np.dtype(kind).type for kind in self.types]
+        return self.rng.choice([kind for kind in kinds if kind in allowed])
+
+    def new_compound(self):
+        form = self.rng.choice([*FORMS, "vector", "vector"])
+        if form == "vector":
+            return vector_of(self.element_kind())
+        return Compound(form, (float, float) if form == "complex" else (self.kind(), self.kind()))
 
     def typed(self, scope, kind, depth=2):
+        if isinstance(kind, Compound):
+            return self.compound(scope, kind, depth)
         value = self.any(scope, depth)
         for _ in range(3):  # Prefer a value that loses little in the conversion.
-            if (value.kind in REAL) != (kind in REAL):
+            if (value.kind in REAL) != (kind in REAL) or (
+                value.kind is not kind and self.chance(0.3)
+            ):
                 value = self.any(scope, depth)
         return cast(value, kind)
 
+    def compound(self, scope, kind, depth):
+        named = [part for part in parts(scope.variables) if part.kind == kind]
+        helpers = [helper for helper in scope.helpers if helper.result == kind and helper.is_pure]
+        if depth > 0 and helpers and self.chance(0.3):
+            return self.invocation(scope, self.rng.choice(helpers), depth - 1)
+        if depth > 0 and self.chance(0.15):
+            first, second = (self.compound(scope, kind, depth - 1) for _ in range(2))
+            return Value(f"({first} if {self.condition(scope, 0)} else {second})", kind)
+        if not named or self.chance(0.3):
+            items = [self.typed(scope, item, depth - 1) for item in kind.items]
+            return Value(FORMS[kind.form][0].format(*items), kind)
+        forms = {
+            "named": ["{a}._replace(first={x})"],
+            "dataclass": ["replace({a}, left={x})"],
+            "complex": ["({a} + {b})", "({a} - {b})", "{a}.conjugate()", "(-{a})"],
+            "vector": ["({a} + {b})", "({a} - {x})", "{a}.copy()", "{a}[::-1]"],
+        }.get(kind.form, ["({x}, {a}[1])"])
+        a, b = self.rng.choices(named, k=2)
+        if self.chance(0.5):
+            return a
+        x = self.typed(scope, kind.items[0], depth - 1)
+        return Value(self.rng.choice(forms).format(a=a, b=b, x=x), kind)
+
     def any(self, scope, depth=2):
-        if depth <= 0:
+        """A number."""
+        if depth <= 0 or self.chance(self.plainness):
             return self.leaf(scope)
         while True:
             rule = self.pick({
@@ -121,14 +110,15 @@ class Expressions:
                 return value
 
     def leaf(self, scope):
-        if scope.inputs and self.chance(0.25):
+        if scope.inputs and self.chance(0.2):
             return self.element(scope, -1)
         if self.chance(0.12):
             literal = self.rng.choice([0, 1, 2, 3, 7, -5, 100, 2**31, 2**40 + 1, 0.1, -2.5, True])
             return Value(f"({literal})", type(literal))
-        if scope.variables and self.chance(0.7):
-            return self.rng.choice(scope.variables)
-        return self.rng.choice(scope.fixed)
+        is_variable = scope.variables and (self.chance(0.7) or not scope.fixed)
+        return self.rng.choice(
+            numbers([self.rng.choice(scope.variables if is_variable else scope.fixed)])
+        )
 
     def operands(self, scope, depth):
         left, right = self.any(scope, depth), self.any(scope, self.rng.randint(0, max(depth, 0)))
@@ -196,7 +186,7 @@ class Expressions:
         return combine(left, self.rng.choice(["<", "<=", "==", "!=", ">"]), right)
 
     def conversion(self, scope, depth):
-        return cast(self.any(scope, depth), self.rng.choice(TYPES))
+        return cast(self.any(scope, depth), self.rng.choice(self.types))
 
     def below(self, scope, limit, depth=1):
         """The code of a Python int from 0 up to `limit`, which is an int or a name."""
@@ -213,7 +203,12 @@ class Expressions:
         if self.chance(0.2):
             part = self.rng.choice(["real", "imag"])
             return Value(f"((complex({a}, {b}) * complex({c}, 1.5)).{part} + 0.0)", float)
-        return combine(a, "*", b)
+        product = combine(a, "*", b)
+        if self.chance(0.3):  # The sums that fuse, and that fast math regroups.
+            other = combine(Value(f"(-{c})", c.kind) if self.chance(0.5) else c, "*", b)
+            pair = combine(product, self.rng.choice("+-"), other)
+            return combine(self.typed(scope, pair.kind, 0), self.rng.choice("+-"), pair)
+        return product
 
     def float_function(self, scope, depth):
         x = self.typed(scope, self.rng.choice(FLOATS), depth)
@@ -258,7 +253,7 @@ class Expressions:
 
     def position(self, scope):
         """A sum or product of integers that lies near the range of an index, or wraps into it."""
-        known = [v for v in scope.fixed + scope.variables if v.kind is int]
+        known = [v for v in numbers(scope.fixed + scope.variables) if v.kind is int]
         a, b, c = self.rng.choice(known), self.rng.choice(known), self.rng.randint(1, 3)
         forms = [f"{a} + {c}", f"{a} - {b}", f"{c} * {a} - {b}", f"{a} * {b} - {c}", f"n - {a}"]
         forms += [f"({a} - {c}) // 2", f"({a} - {b}) % {c + 1} + {b}", f"({a} >> 1) ^ {c}"]
@@ -273,23 +268,20 @@ class Expressions:
         return Value(f"{name}[{self.below(scope, 5, depth)}]", kind)
 
     def vector_element(self, scope, depth):
-        if not scope.vectors:
+        if not (known := vectors(scope.fixed + scope.variables)):
             return None
-        vector = self.rng.choice(scope.vectors)
-        if vector.kind in INTEGERS and self.chance(0.3):
+        vector = self.rng.choice(known)
+        kind = vector.kind.items[0]
+        if kind in INTEGERS and self.chance(0.3):
             form = self.rng.choice(["{0}.sum()", "{0}[1:].max()", "({0} @ {0}[::-1])"])
-            kind = type(eval(form.format("v"), {"v": np.ones(4, vector.kind)}))
-            return Value(form.format(vector), kind)
-        return Value(f"{vector}[{self.below(scope, 4, depth)}]", vector.kind)
+            return Value(form.format(vector), type(eval(form.format("v"), {"v": np.ones(4, kind)})))
+        return Value(f"{vector}[{self.below(scope, 4, depth)}]", kind)
 
     def call(self, scope, depth):
-        if not scope.helpers:
+        if not (helpers := [helper for helper in scope.helpers if helper.is_pure]):
             return None
-        helper = self.rng.choice(scope.helpers)
-        k = self.rng.randrange(len(helper.results))
-        selection = f"[{k}]" if len(helper.results) > 1 else ""
-        return Value(self.invocation(scope, helper, depth - 1) + selection, helper.results[k])
+        return self.rng.choice(numbers([self.invocation(scope, self.rng.choice(helpers), depth)]))
 
     def invocation(self, scope, helper, depth):
         arguments = [str(self.typed(scope, kind, depth)) for kind in helper.parameters]
-        return f"{helper.name}({', '.join(arguments)})"
+        return Value(f"{helper.name}({', '.join(arguments)})", helper.result)

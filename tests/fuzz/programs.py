@@ -5,140 +5,141 @@ import random
 
 import numpy as np
 
-from tests.fuzz.expressions import FLOATS, INTEGERS, TYPES, WHOLE, Helper, Scope, Value, spelled
-from tests.fuzz.statements import BINS, Place, Statements, indented
+from tests.fuzz.effects import BINS, Effects
+from tests.fuzz.statements import Place, indented, listed
+from tests.fuzz.values import (
+    FLOATS,
+    INTEGERS,
+    WHOLE,
+    Scope,
+    Value,
+    numbers,
+    spelled,
+    vector_of,
+)
 
-PRELUDE = """\
+IMPORTS = """\
 import math
+from dataclasses import replace
 
 import numpy as np
 
 import triga as tg
-from tests.fuzz.programs import sample
-
-STEPS = np.array([3, -1, 0, 300, 7], np.int16)
-WEIGHTS = np.array([0.1, -2, np.inf, 0, 7.5], np.float32)
-BITS = (1, 2, 4, -8, 2**40)
-
-
-def whole(x):
-    return int(x) if abs(x) < 1e6 else 1
-
-
-def swap(tile, t, x, source):
-    tile[t] = x
-    tg.barrier()
-    received = tile[source]
-    tg.barrier()
-    return received
+from tests.fuzz.prelude import BITS, STEPS, WEIGHTS, Box, Pair, sample, swap, whole
 
 """
 # In characters. The C compiler takes seconds over the few programs that would be longer.
-LONGEST = [1500, 1500, 1500, 2000, 2000, 3500]
-LENGTHS = [1, 2, 3, 5, 7, 9, 15, 16, 17, 19, 31, 33, 37, 64, 67]
+LONGEST = [1200, 1500, 1500, 2000, 2000, 3500]
+LENGTHS = [1, 2, 3, 3, 4, 5, 5, 7, 7, 9, 9, 15, 16, 17, 19, 33, 67]
 GROUP_SIZES = [(1, 1, 1), (3, 1, 1), (7, 1, 1), (16, 1, 1), (19, 1, 1), (35, 1, 1), (5, 3, 1)]
-GROUP_SIZES += [(2, 3, 2), (17, 2, 1)]
+GROUP_SIZES += [(2, 3, 2), (17, 2, 1), (32, 1, 1)]
+HAZARDS = {None: 75, "index": 7, "divisor": 3, "raise": 10, "unset": 5}
+SORTS = {"serial": 45, "loop": 38, "group": 17}
 
 
-def generate(seed):
+def generate(seed, sort=None):
+    """A program whose kernel is of one of the `SORTS`."""
     rng = random.Random(seed)
-    hazard = rng.choices([None, "index", "divisor"], [88, 8, 4])[0]
-    in_groups, longest = rng.random() < 0.3, rng.choice(LONGEST)
-    while len(text := _Program(rng, hazard).text(in_groups)) > len(PRELUDE) + longest:
+    hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
+    longest = len(IMPORTS) + rng.choice(LONGEST)
+    while len(text := _Program(rng, hazard).text(sort or drawn)) > longest:
         pass
     return text
 
 
-def sample(kind, shape, step, seed):
-    """An array of ordinary and extreme values, as a view with `step` along its last axis."""
-    rng = np.random.default_rng(seed)
-    shape = (*shape[:-1], shape[-1] * abs(step))
-    if kind in FLOATS:
-        ordinary, extreme = rng.normal(0, 30, shape), [0.0, -0.0, 1.0, 1e30, np.inf, np.nan]
-    elif kind in INTEGERS:
-        info = np.iinfo(kind)
-        ordinary, extreme = rng.integers(-20, 60, shape), [0, info.min, info.max, info.max // 3]
-    else:
-        ordinary, extreme = rng.integers(0, 2, shape), [0]
-    is_extreme = rng.random(shape) < rng.choice([0, 0.05, 0.3])
-    values = np.where(is_extreme, rng.choice(np.array(extreme, kind), shape), ordinary.astype(kind))
-    return values[..., ::step]
-
-
-class _Program(Statements):
-    def text(self, in_groups):
+class _Program(Effects):
+    def text(self, sort):
         self.arguments = {}
         self.scope = Scope(fixed=[Value("n", int)])
-        helpers = [line for _ in range(self.rng.randint(0, 2)) for line in self.helper()]
-        launch, shape, body = self.group_kernel() if in_groups else self.loop_kernel()
+        helpers = [self.global_function(self.scope) for _ in range(self.rng.choice([0, 0, 1, 2]))]
+        launch, shape, body = getattr(self, f"{sort}_kernel")()
         self.add_outputs(shape)
         arguments = [f"{code},  # {name}" for name, code in self.arguments.items()]
         lines = [
-            PRELUDE,
-            *helpers,
-            f"def kernel({', '.join(self.arguments)}):",
+            IMPORTS,
+            *(line for helper in helpers for line in [*helper, "\n"]),
+            f"def kernel({listed(self.arguments)}):",
             *indented(["n = a0.shape[-1]", *body]),
-            f"\n\nLAUNCH = {launch}\n\n",
+            f"\n\nLAUNCH, HAZARD = {launch}, {self.hazard!r}\n\n",
             "def arguments():",
             *indented(["return (", *indented(arguments), ")"]),
         ]
         return "\n".join(lines) + "\n"
 
-    def helper(self):
-        parameters = [Value(self.name("y"), kind) for kind in self.rng.choices(TYPES, k=2)]
-        results = self.rng.choices(TYPES, k=self.rng.choice([1, 1, 2]))
-        scope = Scope(parameters, list(parameters), helpers=list(self.scope.helpers))
-        place = Place(depth=2, exits=("return",), results=tuple(results))
-        body = [*self.block(scope, place, self.rng.randint(1, 2)), self.returning(scope, results)]
-        name = self.name("f")
-        self.scope.helpers.append(Helper(name, [p.kind for p in parameters], results))
-        return [f"def {name}({', '.join(map(str, parameters))}):", *indented(body), "\n"]
+    def sample(self, kind, shape):
+        step, seed = self.rng.choice([1, 1, 1, 2, -1]), self.rng.randrange(1000)
+        return f"sample({spelled(kind)}, {shape}, {step}, {seed})"
 
     def array(self, name, shape, kinds=(*INTEGERS, *FLOATS, *FLOATS)):
-        kind, step = self.rng.choice(kinds), self.rng.choice([1, 1, 1, 2, -1])
-        seed = self.rng.randrange(1000)
-        self.arguments[name] = f"sample({spelled(kind)}, {shape}, {step}, {seed})"
+        kind = self.rng.choice(kinds) if self.chance(0.3) else self.element_kind(kinds)
+        self.arguments[name] = self.sample(kind, shape)
         return Value(name, kind)
 
     def add_inputs(self, shape):
         kinds = [*INTEGERS, *FLOATS, *FLOATS, np.bool_]
-        self.scope.inputs += [self.array(f"a{k}", shape, kinds) for k in range(3)]
-        kind = self.rng.choice(TYPES)
+        self.scope.inputs += [self.array(f"a{k}", shape, kinds) for k in range(2)]
+        self.scope.row = "0, " * (len(shape) - 1)
+        kind = self.rng.choice(self.types)
         self.arguments |= {"p": self.rng.randint(-3, 9), "q": f"{spelled(kind)}(21 / 4)"}
         self.scope.fixed += [Value("p", int), Value("q", kind)]
 
+    def add_vectors(self):
+        """Two short arguments that serial code uses like its own arrays. They may overlap."""
+        kind = self.element_kind()
+        self.arguments["u"] = f"(both := {self.sample(kind, (8,))})[:4]"
+        self.arguments["w"] = f"both[{self.rng.choice(['4:', '4:', '2:6', ':4'])}]"
+        if self.chance(0.6):
+            self.arguments["w"] += ".copy()"
+        self.scope.variables += [Value(name, vector_of(kind)) for name in "uw"]
+
     def add_outputs(self, shape):
         tables = {"ints": (shape, np.int64), "reals": (shape, np.float64)}
+        tables |= {"int_notes": ((), np.int64), "real_notes": ((), np.float64)}
         tables |= {"bins": ((BINS,), self.bin_kind), "sums": ((BINS,), self.sum_kind)}
         for name, (rest, kind) in tables.items():
             if self.slots[name]:
                 self.arguments[name] = f"np.full({(self.slots[name], *rest)}, 7, {spelled(kind)})"
 
-    def indexed_scope(self, **changes):
-        """The scope of one iteration, which may read the serial code's variables but not assign."""
-        fixed = [*self.scope.fixed, *self.scope.variables, *[Value("i", int)] * 3]
-        return self.scope.nested(fixed=fixed, variables=[], vectors=[], has_index=True, **changes)
+    def indexed_scope(self):
+        return self.scope.read_only(*[Value("i", int)] * 3, has_index=True)
+
+    def shown(self, scope):
+        """Some number of each variable, so that few of them are dead."""
+        return [self.rng.choice(numbers([variable])) for variable in scope.variables]
 
     def outputs(self, scope):
-        vectors = [Value(f"{v}[{k}]", v.kind) for v in scope.vectors for k in (0, 3)]
-        return [self.output(scope, value) for value in scope.variables + vectors]
+        return [self.output(scope, value) for value in self.shown(scope)]
+
+    def begin_serially(self, shape):
+        self.add_inputs(shape)
+        if self.chance(0.2):
+            self.add_vectors()
+        return Place(exits=("return",), result=self.kind(), effects=(self.note,))
+
+    def end_serially(self, place, values):
+        notes = [line for value in values for line in self.note(self.scope, place, value)]
+        return [*notes, self.returning(self.scope, place)]
+
+    def serial_kernel(self):
+        shape = (self.rng.choice(LENGTHS),)
+        place = self.begin_serially(shape)
+        body = self.define(self.scope, place) + self.define(self.scope, place)
+        body += self.block(self.scope, place, self.rng.randint(2, 5))
+        return None, shape, body + self.end_serially(place, self.shown(self.scope))
 
     def loop_kernel(self):
         shape = (*[self.rng.randint(1, 3)] * self.chance(0.3), self.rng.choice(LENGTHS))
-        self.add_inputs(shape)
-        self.scope.row = "0, " * (len(shape) - 1)
-        body, results = [], []
+        place, body, totals = self.begin_serially(shape), [], []
         loops = self.rng.choice([1, 1, 1, 2])
         for _ in range(loops):
-            body += self.block(self.scope, Place(depth=2), self.rng.choice([0, 0, 1, 2]))
-            body += self.parallel_loop(shape, self.rng.randint(3, 7) // loops)
-            results += [value for value, _ in self.reductions]
+            body += self.block(self.scope, place, self.rng.choice([0, 0, 1, 2]))
+            body += self.parallel_loop(shape, place, self.rng.randint(3, 7) // loops)
+            totals += [value for value, _ in self.reductions]
             self.scope.inputs.append(self.own)
             self.scope.fixed += [value for value, _ in self.reductions if value.kind in WHOLE]
-        results += self.scope.variables
-        return None, shape, [*body, f"return ({''.join(f'{value}, ' for value in results)}n,)"]
+        return None, shape, body + self.end_serially(place, totals + self.shown(self.scope))
 
-    def parallel_loop(self, shape, length):
+    def parallel_loop(self, shape, outside, length):
         self.own, self.reductions = self.array(self.name("own"), shape), []
         starts = [self.new_reduction() for _ in range(self.rng.randint(0, 2))]
         extent = self.rng.choice(["n", "n", "n", "range(1, n)", "range(n - 1, -1, -2)"])
@@ -151,7 +152,11 @@ class _Program(Statements):
         body = self.define(scope, place) + self.block(scope, place, length)
         for reduction in self.reductions:
             body += self.update(scope, *reduction)
-        return [*starts, header, *indented(body + self.outputs(scope))]
+        loop = [header, *indented(body + self.outputs(scope))]
+        if self.chance(0.2):
+            test = f"if {self.condition(self.scope)}:"
+            loop = [test, *indented(loop), *self.otherwise(self.scope, outside)]
+        return starts + loop
 
     def group_kernel(self):
         groups, size = (self.rng.randint(1, 2), 1, 1), self.rng.choice(GROUP_SIZES)
@@ -169,6 +174,7 @@ class _Program(Statements):
         scope, effects = self.indexed_scope(), (self.store, self.atomic)
         scope.fixed += [Value("t", int), Value("g", int)]
         body += self.define(scope, Place())
-        body += self.block(scope, Place(effects=effects, together=True), self.rng.randint(2, 5))
+        together = (self.exchange, self.collective, self.local_atomic, self.group_control)
+        body += self.block(scope, Place(effects=effects, together=together), self.rng.randint(2, 5))
         body += self.block(scope, Place(exits=("return",), effects=effects), self.rng.randint(0, 2))
         return (groups, size), shape, body + self.outputs(scope)

@@ -37,6 +37,6 @@ class Sandbox:
 
 
 def serve(pipe, devices):
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             pipe.send(find_fault(pipe.recv(), devices))

@@ -1,24 +1,23 @@
 """Random statements. Each rule returns lines of code, or None where it does not apply."""
 
 import itertools
-import re
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from tests.fuzz.expressions import (
-    FLOATS,
-    INTEGERS,
+from tests.fuzz.expressions import Expressions
+from tests.fuzz.values import (
     REAL,
-    TYPES,
     WHOLE,
-    Expressions,
+    Helper,
+    Scope,
     Value,
     cast,
-    spelled,
+    form_of,
+    numbers,
+    vector_of,
+    vectors,
 )
 
-BINS = 5
+DEEPEST = 3
 
 
 @dataclass(frozen=True)
@@ -26,43 +25,39 @@ class Place:
     """Where a statement stands, which decides what it may do."""
 
     depth: int = 0
-    exits: tuple = ()  # The statements that may leave the block early.
-    results: tuple = ()  # The types that a helper returns.
+    exits: tuple = ()  # Which of "break", "continue" and "return" may stand here.
+    result: object = None  # The kind of what the function returns, if it returns anything.
     effects: tuple = ()  # The rules that make a result of the kernel.
-    together: bool = False  # Whether a whole group is sure to be here.
+    together: tuple = ()  # The rules for a whole group, if one is sure to be here.
 
 
 def indented(lines):
     return ["    " + line for line in lines]
 
 
+def listed(values):
+    return ", ".join(map(str, values))
+
+
+def _in_loop(place, *exits):
+    return (*exits, "return") if "return" in place.exits else exits
+
+
 class Statements(Expressions):
     def __init__(self, rng, hazard):
         super().__init__(rng, hazard)
         self.numbers = itertools.count()
-        self.slots = {"ints": 0, "reals": 0, "bins": 0, "sums": 0}
-        self.bin_kind, self.sum_kind = rng.choice(INTEGERS), rng.choice(FLOATS)
-        self.reductions = []  # Those of the loop that is being written, with their operators.
-        self.own = None  # An array in which each iteration has an element to itself.
-        self.tile_kind = rng.choice([*INTEGERS, *FLOATS])
 
     def name(self, prefix):
         return f"{prefix}{next(self.numbers)}"
 
-    def slot(self, table):
-        self.slots[table] += 1
-        return self.slots[table] - 1
-
     def block(self, scope, place, length):
-        rules = {self.define: 4, self.assign: 5, self.unpack: 1, self.vector: 1.5}
-        rules |= dict.fromkeys(place.effects, 1.5)
-        if place.depth < 3:
-            rules |= {self.branch: 3, self.for_loop: 1.2, self.while_loop: 1.2}
-        if place.exits:
-            rules[self.leave] = 2.5 if place.depth or place.results else 0.3
-        if place.together:
-            rules |= {self.exchange: 3, self.collective: 4, self.local_atomic: 1}
-            rules[self.group_control] = 3 * (place.depth < 2)
+        rules = {self.define: 3, self.assign: 5, self.assign_several: 2, self.unpack: 1}
+        rules |= {self.write_to_vector: 1.5, self.call_helper: 2, self.leave_if: 2.5}
+        rules |= dict.fromkeys(place.effects, 1.5) | dict.fromkeys(place.together, 3)
+        if place.depth < DEEPEST:
+            rules |= {self.branch: 3, self.for_loop: 2, self.while_loop: 1, self.endless_loop: 1}
+            rules |= {self.inner_function: 0.3, self.define_on_both_sides: 0.5}
         lines = []
         for _ in range(length):
             while not (statement := self.pick(rules)(scope, place)):
@@ -70,19 +65,26 @@ class Statements(Expressions):
             lines += statement
         return lines
 
-    def suite(self, scope, place, **changes):
-        inner = replace(place, **{"depth": place.depth + 1, "together": False} | changes)
-        scope = scope.nested()
-        lines = self.block(scope, inner, self.rng.randint(1, 2))
-        # A block that only defines variables would be dead code.
-        return indented(lines + (self.assign(scope, inner, scope.variables[:3]) or []))
+    def suite(self, scope, place, *counters, may_leave=0.25, **changes):
+        """An indented block, which ends by leaving or else by changing an outer variable."""
+        place = replace(place, **{"depth": place.depth + 1, "together": ()} | changes)
+        inner = scope.nested(fixed=[*scope.fixed, *counters])
+        lines = self.block(inner, place, self.rng.randint(0, 2))
+        ending = self.chance(may_leave) and not place.together and self.leave(inner, place)
+        if self.hazard == "unset" and not ending:
+            outer, scope.variables = scope.variables, inner.variables
+            return indented(lines + (self.assign(inner, place, outer) or ["pass"]))
+        return indented(lines + (ending or self.assign(inner, place, scope.variables) or ["pass"]))
+
+    # Assignments.
 
     def declare(self, scope, value):
         scope.variables.append(Value(self.name("x"), value.kind))
         return [f"{scope.variables[-1]} = {value}"]
 
     def define(self, scope, place):
-        return self.declare(scope, self.any(scope))
+        value = self.any(scope) if self.chance(0.3) else self.typed(scope, self.kind())
+        return self.declare(scope, value)
 
     def assign(self, scope, place, targets=None):
         if not scope.variables:
@@ -90,34 +92,41 @@ class Statements(Expressions):
         target = self.rng.choice(targets or scope.variables)
         value = self.typed(scope, target.kind)
         symbols = ["+", "-", "*", "^", "+"] if target.kind in WHOLE else ["+", "-"]
-        augments = target.kind in (*WHOLE, *REAL) and self.chance(0.8)
+        augments = target.kind in (*WHOLE, *REAL) and self.chance(0.7)
         return [f"{target} {self.rng.choice(symbols) * augments}= {value}"]
 
-    def unpack(self, scope, place):
-        several = [helper for helper in scope.helpers if len(helper.results) > 1]
-        if several and self.chance(0.6):
-            helper = self.rng.choice(several)
-            call = self.invocation(scope, helper, 1)
-            targets = [Value(self.name("x"), kind) for kind in helper.results]
-            scope.variables += targets
-            return [f"{', '.join(map(str, targets))} = {call}"]
-        if len(scope.variables) < 2:
+    def assign_several(self, scope, place):
+        """Swaps, rotations and recurrences, of variables and of the elements of arrays."""
+        places = scope.variables + numbers(vectors(scope.variables)[:1])[:2]
+        if len(places) < 2:
             return None
-        a, b = self.rng.sample(scope.variables, 2)
-        swapped = f"({cast(b, a.kind)}, {cast(a, b.kind)})"
-        if self.chance(0.5):
-            swapped += f" if {self.condition(scope, 0)} else ({a}, {self.typed(scope, b.kind, 1)})"
-        return [f"{a}, {b} = {swapped}"]
+        targets = self.rng.sample(places, min(len(places), self.rng.choice([2, 2, 3])))
+        values = []
+        for target, other in zip(targets, [*targets[1:], targets[0]], strict=True):
+            fits = (
+                other.kind == target.kind or form_of(other.kind) == form_of(target.kind) == "number"
+            )
+            moves = fits and self.chance(0.7)
+            values.append(cast(other, target.kind) if moves else self.typed(scope, target.kind, 1))
+        return [f"{listed(targets)} = {listed(values)}"]
 
-    def vector(self, scope, place):
-        if not scope.vectors or self.chance(0.15):
-            kind = self.rng.choice([*INTEGERS, *FLOATS])
-            items = ", ".join(str(self.typed(scope, kind, 0)) for _ in range(4))
-            made = self.rng.choice([f"np.array([{items}])", f"np.ones(4, {spelled(kind)})"])
-            scope.vectors.append(Value(self.name("v"), kind))
-            return [f"{scope.vectors[-1]} = {made}"]
-        v = self.rng.choice(scope.vectors)
-        value, k = self.typed(scope, v.kind, 1), self.below(scope, 4)
+    def unpack(self, scope, place):
+        if not (kinds := [kind for kind in self.compounds if kind.form in ("tuple", "named")]):
+            return None
+        value, targets = self.typed(scope, self.rng.choice(kinds)), []
+        for kind in value.kind.items:
+            fresh = Value(self.name("x"), kind)
+            targets.append(
+                self.rng.choice([fresh, *(v for v in scope.variables if v.kind == kind)])
+            )
+            scope.variables += [fresh] * (targets[-1] is fresh)
+        return [f"{listed(targets)} = {value}"]
+
+    def write_to_vector(self, scope, place):
+        if not (known := vectors(scope.variables)):
+            return self.declare(scope, self.typed(scope, vector_of(self.element_kind()), 1))
+        v = self.rng.choice(known)
+        value, k = self.typed(scope, v.kind.items[0], 1), self.below(scope, 4)
         forms = [f"{v}[{k}] = {value}", f"{v}[{k}] += {value}"] * 2
         forms += [
             f"{v}[1:] = {v}[:-1]",
@@ -126,157 +135,108 @@ class Statements(Expressions):
         ]
         return [self.rng.choice(forms)]
 
+    # Branches and loops.
+
     def branch(self, scope, place):
         lines = [f"if {self.condition(scope)}:", *self.suite(scope, place)]
         if self.chance(0.15):
             lines += [f"elif {self.condition(scope)}:", *self.suite(scope, place)]
-        return lines + (["else:", *self.suite(scope, place)] if self.chance(0.4) else [])
+        return lines + self.otherwise(scope, place)
 
-    def loop_body(self, scope, place, counter):
-        exits = ("break", "continue", *(exit for exit in place.exits if exit == "return"))
-        return self.suite(scope.nested(fixed=[*scope.fixed, counter]), place, exits=exits)
+    def otherwise(self, scope, place):
+        return ["else:", *self.suite(scope, place, may_leave=0.4)] if self.chance(0.35) else []
+
+    def define_on_both_sides(self, scope, place):
+        """A variable that is born in a branch. The other side may leave in place of setting it."""
+        variable, test = Value(self.name("x"), self.kind()), self.condition(scope)
+        sides = [[f"{variable} = {self.typed(scope, variable.kind)}"] for _ in range(2)]
+        if self.chance(0.4) and not place.together and (leaving := self.leave(scope, place)):
+            sides[self.rng.randrange(2)] = leaving
+        scope.variables.append(variable)
+        return [f"if {test}:", *indented(sides[0]), "else:", *indented(sides[1])]
+
+    def loop_body(self, scope, place, *counters, exits=("break", "continue")):
+        return self.suite(scope, place, *counters, may_leave=0.08, exits=_in_loop(place, *exits))
 
     def for_loop(self, scope, place):
-        counter, count = Value(self.name("k"), int), self.below(scope, 5)
-        bounds = self.rng.choice([count, count, f"{count}, -1, -2", f"{count}, 5", "2"])
-        return [f"for {counter} in range({bounds}):", *self.loop_body(scope, place, counter)]
+        counter, count = Value(self.name("k"), int), self.below(scope, 6)
+        bounds = self.rng.choice([count, count, f"{count}, -1, -2", f"{count}, 5", "2", "5"])
+        targets, subject = [counter], f"range({bounds})"
+        rows = [Value(f"{a}[{scope.row}: min(n, 4)]", a.kind) for a in scope.inputs[:1]]
+        rows += [Value(v.code, v.kind.items[0]) for v in vectors(scope.variables)[:1]]
+        if self.chance(0.3):
+            kind = self.kind()
+            pair = Value(f"({listed(self.typed(scope, kind, 0) for _ in range(2))})", kind)
+            row = self.rng.choice([*rows, pair])
+            item = Value(self.name("item"), row.kind)
+            targets, subject = self.rng.choice([
+                ([item], row), ([item], f"reversed({row})"), ([counter, item], f"enumerate({row})"),
+            ])  # fmt: skip
+        elif self.chance(0.2):  # The counter outlives the loop, and the body may change it.
+            targets = [self.rng.choice([counter, *(v for v in scope.variables if v.kind is int)])]
+        body = self.loop_body(scope, place, *targets)
+        return [f"for {listed(targets)} in {subject}:", *body, *self.otherwise(scope, place)]
 
     def while_loop(self, scope, place):
         turn = Value(self.name("turn"), int)
-        test = f"{turn} < {self.rng.randint(1, 4)} and {self.condition(scope)}"
-        body = [f"    {turn} += 1", *self.loop_body(scope, place, turn)]
-        return [f"{turn} = 0", f"while {test}:", *body]
+        test = f"{turn} < {self.rng.randint(1, 4)}"
+        test += f" and {self.condition(scope)}" if self.chance(0.5) else ""
+        scope.fixed.append(turn)
+        body = [f"    {turn} += 1", *self.loop_body(scope, place)]
+        return [f"{turn} = 0", f"while {test}:", *body, *self.otherwise(scope, place)]
+
+    def endless_loop(self, scope, place):
+        """Somewhere in the body, before any `continue`, a count of the turns ends the loop."""
+        turn = Value(self.name("turn"), int)
+        scope.fixed.append(turn)
+        before = self.loop_body(scope, place, exits=("break",)) if self.chance(0.4) else []
+        (way_out,) = self.leave(scope, replace(place, exits=_in_loop(place, "break")))
+        counting = [[f"{turn} += 1"], [f"if {turn} >= {self.rng.randint(1, 4)}:", f"    {way_out}"]]
+        first, second = self.rng.sample(counting, 2)
+        body = [*before, *indented(first + second), *self.loop_body(scope, place)]
+        return [f"{turn} = 0", "while True:", *body]
 
     def leave(self, scope, place):
-        statement = self.rng.choice(place.exits)
-        if statement == "return":
-            statement = self.returning(scope, place.results)
-        return [f"if {self.condition(scope)}:", f"    {statement}"]
+        exits = [*place.exits, *["raise"] * (self.hazard == "raise" and self.chance(0.4))]
+        match self.rng.choice(exits or [None]):
+            case "return":
+                return [self.returning(scope, place)]
+            case "raise":
+                return [f"raise AssertionError({self.any(scope, 1)})"]
+            case word:
+                return word and [word]
 
-    def returning(self, scope, kinds):
-        return "return " + ", ".join(str(self.typed(scope, kind, 1)) for kind in kinds)
+    def leave_if(self, scope, place):
+        if self.hazard == "raise" and self.chance(0.2):
+            return [f"assert not {self.condition(scope)}, {self.any(scope, 1)}"]
+        # At the top of a function, too much would be left untried.
+        leaving = (place.depth or self.chance(0.3)) and self.leave(scope, place)
+        return leaving and [f"if {self.condition(scope)}:", *indented(leaving)]
 
-    # Effects.
+    def returning(self, scope, place):
+        return f"return {self.typed(scope, place.result, 1)}" if place.result else "return"
 
-    def output(self, scope, value):
-        table, kind = ("reals", np.float64) if value.kind in REAL else ("ints", np.int64)
-        stored = cast(value, kind) if value.kind is np.uint64 else value
-        return f"{table}[{self.slot(table)}, {scope.row}i] = {stored}"
+    # Helpers.
 
-    def store(self, scope, place):
-        if self.chance(0.5):
-            return [self.output(scope, self.any(scope))]
-        element = Value(f"{self.own}[{scope.row}i]", self.own.kind)
-        if self.chance(0.3):
-            return self.declare(scope, element)
-        return [f"{element} {self.rng.choice(['', '+', '-'])}= {self.typed(scope, element.kind)}"]
+    def function(self, outer, scope, depth):
+        """Define a helper for `outer`, whose body sees `scope` and its own parameters."""
+        parameters = [Value(self.name("y"), self.kind()) for _ in range(self.rng.randint(1, 3))]
+        scope.variables += parameters
+        place = Place(depth, ("return",), self.kind())
+        body = [*self.block(scope, place, self.rng.randint(1, 2)), self.returning(scope, place)]
+        outer.helpers.append(Helper(self.name("f"), [p.kind for p in parameters], place.result))
+        return [f"def {outer.helpers[-1].name}({listed(parameters)}):", *indented(body)]
 
-    def new_reduction(self):
-        kind = self.rng.choice(TYPES)
-        symbols = ["+", "+", "-", "min", "max"]
-        symbols = symbols + ["*", "&", "|", "^"] if kind in WHOLE else symbols
-        symbol = self.rng.choice(["and", "or"] if kind in (bool, np.bool_) else symbols)
-        self.reductions.append((Value(self.name("r"), kind), symbol))
-        start = -1 if symbol == "&" else self.rng.randint(0, 3)
-        return f"{self.reductions[-1][0]} = {cast(Value(str(start), int), kind)}"
+    def global_function(self, scope):
+        return self.function(scope, Scope(helpers=list(scope.helpers)), 1)
 
-    def update(self, scope, target, symbol):
-        """One of the spellings of an update whose order does not matter."""
-        sums_floats = target.kind in REAL and symbol in "+-"
-        value = self.short(scope, target.kind) if sums_floats else self.typed(scope, target.kind)
-        if target.code.endswith("]") and target.kind in REAL:
-            # Whether NaN wins in an element that only one iteration meets is left open.
-            value = self.short(scope, target.kind)
-        if symbol == "*":
-            value = f"({value} | 1)"
-        first, second = (value, target) if symbol != "-" and self.chance(0.3) else (target, value)
-        if symbol in ("min", "max"):
-            return [f"{target} = {symbol}({first}, {second})"]
-        if symbol in ("and", "or"):  # A value that may raise must not depend on a short circuit.
-            held = self.name("b")
-            return [f"{held} = {value}", f"{target} = {target} {symbol} {held}"]
-        spellings = [f"{target} = {first} {symbol} {second}", f"{target} {symbol}= {value}"]
-        return [self.rng.choice(spellings)]
+    def inner_function(self, scope, place):
+        if self.hazard == "unset":  # Python has another error for an inner function's unset names.
+            return None
+        lines = self.function(scope, scope.read_only(), max(place.depth, 1) + 1)
+        return lines + self.declare(scope, self.invocation(scope, scope.helpers[-1], 1))
 
-    def reduce(self, scope, place):
-        return self.update(scope, *self.rng.choice(self.reductions)) if self.reductions else None
-
-    def bin(self, scope):
-        table, kind = self.rng.choice([("bins", self.bin_kind), ("sums", self.sum_kind)])
-        key = self.rng.choice([self.below(scope, BINS), f"i % {BINS}", f"i * {BINS} // n"])
-        return Value(table, kind), f"{self.slot(table)}, {key}"
-
-    def collide(self, scope, place):
-        table, index = self.bin(scope)
-        symbols = ["+", "-", "min", "max", *"*&|^" * (table.kind in INTEGERS)]
-        element, symbol = Value(f"{table}[{index}]", table.kind), self.rng.choice(symbols)
-        # The compiler cannot tell that two statements' indices are equal if a loop makes them.
-        if self.chance(0.6) or re.search(r"\*\*|\bf\d", index):
-            return self.update(scope, element, symbol)
-        held, operand = self.name("held"), self.short if table.kind in REAL else self.typed
-        if symbol in ("min", "max"):
-            test = f"{self.condition(scope, 0)} and {held} {'<>'[symbol == 'max']} {element}"
-            offer = f"{held} = {operand(scope, table.kind)}"
-            return [offer, f"if {test}:", f"    {element} = {held}"]
-        headers = f"if {self.condition(scope)}", f"for _ in range({self.below(scope, 4)})"
-        step = f"    {held} {symbol}= {operand(scope, table.kind)}"
-        return [f"{held} = {element}", f"{self.rng.choice(headers)}:", step, f"{element} = {held}"]
-
-    def atomic(self, scope, place):
-        return [self.atomic_call(scope, *self.bin(scope))]
-
-    def atomic_call(self, scope, array, index):
-        names = ["add", "sub", "min", "max", *["and_", "or_", "xor"] * (array.kind in INTEGERS)]
-        value = (self.short if array.kind in REAL else self.typed)(scope, array.kind)
-        return f"tg.atomic.{self.rng.choice(names)}({array}, ({index}), {value})"
-
-    # What only a whole group may do. `t` is an item's flat number, and `size` their count.
-
-    def exchange(self, scope, place):
-        value, source = self.typed(scope, self.tile_kind), self.below(scope, "size")
-        source = self.rng.choice([source, "size - 1 - t", "(t + 1) % size"])
-        if self.chance(0.4):
-            return self.declare(scope, Value(f"swap(tile, t, {value}, {source})", self.tile_kind))
-        received = self.declare(scope, Value(f"tile[{source}]", self.tile_kind))
-        return [f"tile[t] = {value}", "tg.barrier()", *received, "tg.barrier()"]
-
-    def local_atomic(self, scope, place):
-        tile = Value("tile", self.tile_kind)
-        update = self.atomic_call(scope, tile, self.below(scope, "min(size, 3)"))
-        lines = ["tile[t] = t % 7", "tg.barrier()", f"if {self.condition(scope)}:", f"    {update}"]
-        total = Value("(tile[t % min(size, 3)] + 0)", tile.kind)
-        return [*lines, "tg.barrier()", *self.declare(scope, total), "tg.barrier()"]
-
-    def collective(self, scope, place):
-        word = self.rng.choice(["sum", "scan", "min", "max", "broadcast", "shuffle", "ballot"])
-        x = self.any(scope, 1)
-        if word == "ballot":
-            value = Value(f"tg.subgroup.ballot({self.condition(scope)})", np.uint32)
-        elif word == "shuffle":
-            lane = self.below(scope, "min(32, size - t // 32 * 32)")
-            value = Value(f"tg.subgroup.shuffle({x}, {lane})", x.kind)
-        elif word == "broadcast":
-            value = Value(f"tg.group.broadcast({x}, {self.uniform()} % size)", x.kind)
-        elif x.kind in REAL:  # Adding zero hides which of two zeros an extreme happened to keep.
-            x = self.short(scope, x.kind) if word in ("sum", "scan") else x
-            value = Value(f"(tg.group.{word}({x}) + 0.0)", x.kind)
-        else:
-            counts = x.kind not in WHOLE and word in ("sum", "scan")
-            value = Value(f"tg.group.{word}({x})", int if counts else x.kind)
-        return self.declare(scope, value)
-
-    def uniform(self):
-        return f"({self.rng.choice(['p', 'g', 'n + g', 'p * g'])} + {self.rng.randint(0, 3)})"
-
-    def group_control(self, scope, place):
-        turn = Value(self.name("turn"), int)
-        if self.chance(0.3):
-            return [f"if {self.uniform()} % 2:", *self.suite(scope, place, together=True)]
-        body = self.suite(scope.nested(fixed=[*scope.fixed, turn]), place, together=True)
-        if self.chance(0.4):
-            leave = self.rng.choice(["break", "continue"])
-            body += [f"    if ({turn} + {self.uniform()}) % 2:", f"        {leave}"]
-            body += self.suite(scope, place, together=True)
-        if self.chance(0.5):
-            return [f"for {turn} in range({self.uniform()} % 3):", *body]
-        return [f"{turn} = 0", f"while {turn} < {self.uniform()} % 3:", f"    {turn} += 1", *body]
+    def call_helper(self, scope, place):
+        if not scope.helpers:
+            return None
+        return self.declare(scope, self.invocation(scope, self.rng.choice(scope.helpers), 1))

@@ -2,13 +2,30 @@
 
 import pytest
 
-from tests.fuzz.compare import Fault, find_fault, shrink
+from tests.fuzz.compare import PASSES, Fault, find_fault
 from tests.fuzz.programs import generate
+from tests.fuzz.shrink import shrink
+from triga.compiler import pipeline
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.rewriter import Rewriter
 
 
-@pytest.mark.parametrize("seed", range(60))
+def check(seed, device, sort=None):
+    text = generate(seed, sort)
+    if fault := find_fault(text, [device]):
+        if device == PASSES:  # On a device, a wrong program may hang, and each try is slow.
+            text, fault = shrink(text, fault, lambda text: find_fault(text, [PASSES]), 100)
+        pytest.fail(f"seed {seed}: {fault.kind}\n{fault.details}\n\n{text}", pytrace=False)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_every_pass_keeps_what_python_gives(seed):
+    check(seed, PASSES)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1060))
 def test_the_cpu_agrees_with_the_interpreter(seed):
-    assert find_fault(generate(seed), ["cpu"]) is None
+    check(seed, "cpu")
 
 
 @pytest.mark.parametrize(
@@ -16,13 +33,34 @@ def test_the_cpu_agrees_with_the_interpreter(seed):
     [*range(105, 110), *(pytest.param(n, marks=pytest.mark.slow_on_pocl) for n in range(100, 105))],
 )
 def test_every_device_agrees_with_the_interpreter(compiled_device, seed):
-    assert find_fault(generate(seed), [compiled_device]) is None
+    check(seed, compiled_device, ["loop", "group", "loop", "group", "serial"][seed % 5])
+
+
+def test_a_wrong_pass_is_named(monkeypatch):
+    class Swapper(Rewriter):
+        def rewrite(self, s):
+            if isinstance(s, ir.Op) and s.name == "sub":
+                return [self.build.op("sub", *self.values(s.args[::-1]))]
+            return super().rewrite(s)
+
+    def swap_operands(block):
+        return Swapper().run(block)
+
+    preparing = pipeline.preparing
+    monkeypatch.setattr(pipeline, "preparing", lambda kernel: [*preparing(kernel), swap_operands])
+    text = """
+import numpy as np
+LAUNCH, HAZARD = None, None
+def kernel(a): return a[0] - a[1]
+def arguments(): return (np.array([5, 3]),)
+"""
+    assert find_fault(text, [PASSES]).kind == "swap_operands in preparing: wrong value"
 
 
 def test_one_wrong_bit_is_noticed():
     text = """
 import numpy as np
-LAUNCH, values = None, iter([0.1, np.nextafter(0.1, 1)])
+LAUNCH, HAZARD, values = None, None, iter([0.1, np.nextafter(0.1, 1)])
 def kernel(a): a[0] = a[1]
 def arguments(): return (np.array([0.0, next(values), np.nan]),)
 """
@@ -33,4 +71,4 @@ def test_shrinking_keeps_only_what_the_fault_needs():
     text = "def kernel():\n    a = 1\n    if a:\n        b = 2\n        bad = 3\n    c = 4"
     fault = Fault("kind", "")
     shrunk, _ = shrink(text, fault, lambda text: fault if "bad" in text else None, 40)
-    assert shrunk == "def kernel():\n    if a:\n        bad = 3\n"
+    assert shrunk == "def kernel():\n    bad = 3\n"

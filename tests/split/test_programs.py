@@ -1,7 +1,5 @@
 """Whole programs under a split: recordings and random kernels."""
 
-import contextlib
-
 import pytest
 
 import triga as tg
@@ -44,7 +42,6 @@ def test_what_would_wait_cannot_be_recorded():
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 100))]
 )
+@pytest.mark.filterwarnings("ignore:.*any part of its loop may write:RuntimeWarning")
 def test_random_kernels_agree_with_the_interpreter(seed):
-    runs_whole = pytest.warns(RuntimeWarning, match="any part of its loop may write")
-    with runs_whole if seed in (12, 74) else contextlib.nullcontext():
-        assert find_fault(generate(seed), ["sim+sim+sim"]) is None
+    assert find_fault(generate(seed, "loop" if seed % 3 else "group"), ["sim+sim+sim"]) is None

@@ -1,0 +1,303 @@
+"""Runs the IR directly, at any point between translation and emission.
+
+A block runs for several *lanes* in step: the items of a group, or the lanes of a CPU's vector.
+Every value is an array with an element for each lane, and `active` marks the lanes that passed the
+conditions around a statement. Serial code, and a parallel loop that is not yet scheduled, have one.
+
+What a device would get wrong in silence is an `UndefinedError` here: an access out of bounds, a
+barrier that only some items reach, or items that share local memory with no barrier between them.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from tests.fuzz.ir_operations import OPERATIONS, collective
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import identity
+from triga.compiler.ir.types import component
+
+MOST_TURNS = 1000  # of one loop, far more than a generated program takes
+RUBBISH = 0x55  # fills memory that nothing has written
+
+
+class UndefinedError(Exception):
+    pass
+
+
+class _StoppedError(Exception):
+    """A check has failed, and the rest of the stage does not matter."""
+
+
+class Machine:
+    """The memory and the inputs of one launch.
+
+    Set `has_flat_addresses` for IR to which a variant has been applied.
+    """
+
+    def __init__(self, arrays, scalars, groups, has_flat_addresses=False, operations=OPERATIONS):
+        self.arrays, self.scalars, self.groups = arrays, scalars, groups
+        self.has_flat_addresses, self.operations = has_flat_addresses, operations
+        self.frame = {}
+        self.error = None  # That of the first check to fail.
+
+    def run(self, block, lanes=1, inputs=()):
+        """Run a block for the lanes of one vector."""
+        inputs = {ir.input_("lane"): np.arange(lanes), **dict(inputs)}
+        self._run(_Lanes(self, lanes, inputs), block)
+
+    def run_groups(self, block, groups, size, inputs=()):
+        """Run a block for every item of every group."""
+        z, y, x = np.unravel_index(np.arange(math.prod(size)), size[::-1])
+        for group in itertools.product(*map(range, groups)):
+            ids = {ir.input_("local_id", d): each for d, each in enumerate((x, y, z))}
+            ids |= {ir.input_("group_id", d): each for d, each in enumerate(group)}
+            ids[ir.input_("clean", type=np.dtype(bool))] = self.error is None
+            self._run(_Items(self, len(x), ids | dict(inputs)), block)
+
+    def _run(self, lanes, block):
+        try:
+            with np.errstate(all="ignore"):
+                lanes.block(block, np.ones(lanes.count, bool))
+        except _StoppedError:
+            pass
+
+    def input(self, value):
+        match value.name, *value.key:
+            case "scalar", number:
+                return self.scalars[number]
+            case "scalar", number, part:
+                return (self.scalars[number].real, self.scalars[number].imag)[part]
+            case "extent", number, axis:
+                return self.arrays[number].shape[axis]
+            case "stride", number, axis:
+                return self.arrays[number].strides[axis] // _unit(self.arrays[number])
+            case "address", number:
+                return self.arrays[number].ctypes.data // _unit(self.arrays[number])
+            case "num_groups", dimension:
+                return self.groups[dimension]
+        raise UndefinedError(f"nothing provides {value.name}{value.key}")
+
+    def place_in_argument(self, buffer, index):
+        """All the memory that an argument is a view of, and the positions in it of an index."""
+        array = self.arrays[buffer.number]
+        owner = array if array.base is None else array.base
+        if self.has_flat_addresses:
+            offset = index[0] * _unit(array)
+        else:
+            for positions, length in zip(index, array.shape, strict=True):
+                _require_within(positions, length, buffer)
+            offset = sum(each * stride for each, stride in zip(index, array.strides, strict=True))
+        offset += array.ctypes.data - owner.ctypes.data
+        return owner.reshape(-1).view(buffer.type), offset // buffer.type.itemsize
+
+    def observe(self, op, values):
+        """A hook that sees what the active lanes of each floating-point operation computed."""
+
+
+class _Lanes:
+    def __init__(self, machine, count, inputs):
+        self.machine, self.count, self.inputs = machine, count, inputs
+        self.values, self.memory = {}, {}
+        self.running = set()  # The values on the way from a reduction's variable back to it.
+
+    def value(self, value):
+        if value not in self.values:
+            if isinstance(value, ir.Constant):
+                number = value.value
+            else:
+                number = self.inputs[value] if value in self.inputs else self.machine.input(value)
+            self.values[value] = np.full(self.count, number, value.type)
+        return self.values[value]
+
+    def each(self, values):
+        return [self.value(value) for value in values]
+
+    def bind(self, variables, values):
+        for variable, value in zip(variables, values, strict=True):
+            self.values[variable] = value.astype(variable.type, copy=False)
+
+    def block(self, block, active):
+        for statement in block.statements:
+            run = getattr(self, f"run_{type(statement).__name__.lower()}")
+            self.bind(statement.defined, run(statement, active) or ())
+        return self.each(block.yields)
+
+    def run_op(self, op, active):
+        args = self.each(op.args)
+        if op.name == "bitcast":
+            return [args[0].view(op.type)]
+        nan_wins = op in self.running and op.name in ("min", "max")
+        result = self.machine.operations[f"{op.name}imum" if nan_wins else op.name](*args)
+        if op.type.kind == "f":
+            self.machine.observe(op, result[active].astype(op.type))
+        return [result]
+
+    # Memory.
+
+    def place(self, access, active):
+        """The flat memory that an access reaches, and the position of each active lane in it."""
+        buffer, index = access.buffer, [value[active] for value in self.each(access.index)]
+        if buffer.space == "argument":
+            memory, positions = self.machine.place_in_argument(buffer, index)
+            _require_within(positions, len(memory), buffer)
+            return memory, positions
+        _require_within(index[0], buffer.size, buffer)
+        if buffer.space == "table":
+            return buffer.data, index[0]
+        if buffer.space == "private":
+            return self.memory[buffer], index[0] + buffer.size * np.flatnonzero(active)
+        kept = self.machine.frame if buffer.space == "frame" else self.memory
+        if buffer not in kept:
+            kept[buffer] = _rubbish(buffer.size, buffer.type)
+        return kept[buffer], index[0]
+
+    def run_declare(self, s, active):
+        self.memory[s.buffer] = _rubbish(self.count * s.buffer.size, s.buffer.type)
+
+    def run_load(self, s, active):
+        memory, positions = self.place(s, active)
+        loaded = _rubbish(self.count, s.type)
+        loaded[active] = memory[positions]
+        return [loaded]
+
+    def run_store(self, s, active):
+        memory, positions = self.place(s, active)
+        memory[positions] = self.value(s.value)[active]
+
+    def run_atomic(self, s, active):
+        memory, positions = self.place(s, active)
+        old, (*expected, given) = _rubbish(self.count, s.type), self.each(s.args)
+        for lane, position in zip(np.flatnonzero(active), positions, strict=True):
+            old[lane] = memory[position]
+            if s.name not in ("exchange", "cas"):
+                memory[position] = OPERATIONS[s.name](old[lane], given[lane])
+            elif all(each[lane].tobytes() == old[lane].tobytes() for each in expected):
+                memory[position] = given[lane]
+        return [old]
+
+    def run_fence(self, s, active):
+        pass
+
+    # Control.
+
+    def run_check(self, s, active):
+        failed = np.flatnonzero(active & ~self.value(s.condition))
+        if len(failed) and self.machine.error is None:
+            self.machine.error = s.fault.make([value[failed[0]] for value in self.each(s.saved)])
+        if len(failed) and s.stops:
+            raise _StoppedError
+
+    def run_if(self, s, active):
+        condition = self.value(s.condition)
+        if not (active & ~condition).any():
+            return self.block(s.then, active)
+        if not (active & condition).any():
+            return self.block(s.otherwise, active)
+        yes, no = (
+            self.block(s.then, active & condition),
+            self.block(s.otherwise, active & ~condition),
+        )
+        return _choose(condition, yes, no)
+
+    def run_loop(self, s, active):
+        carried = self.each(s.initial)
+        for turn in range(MOST_TURNS):
+            self.bind(s.carried, carried)
+            if s.span:
+                start, stop, step = self.each(s.span[1:])
+                counter = self.values[s.span.counter] = start + turn * step
+                active = active & np.where(step > 0, counter < stop, counter > stop)
+            if active.any():
+                active = active & self.block(s.head, active)[0]
+            if not active.any():
+                return carried
+            carried = _choose(active, self.block(s.body, active), carried)
+        raise UndefinedError("a loop never ends")
+
+    def run_parallel(self, s, active):
+        """Last iteration first. Once its reductions are known, each starts from the identity."""
+        totals = self.each(s.initial)
+        if not s.reductions:
+            self.running = _computed_from(set(s.carried), s.body)
+        identities = [
+            identity(name, v.type) for name, v in zip(s.reductions, s.carried, strict=False)
+        ]
+        counts = [range(count[0])[::-1] for count in self.each(s.counts)]
+        for position in itertools.product(*counts):
+            self.bind(s.counters, np.array(position)[:, None])
+            self.bind(s.carried, self.each(identities) or totals)
+            shares = self.block(s.body, active)
+            pairs = zip(s.reductions, totals, shares, strict=False)
+            totals = [OPERATIONS[name](total, share) for name, total, share in pairs] or shares
+        return totals
+
+    def run_groups(self, s, active):
+        self.machine.run_groups(s.body, self.machine.groups, s.size, self.values)
+
+
+class _Items(_Lanes):
+    """The items of a group. A device does not keep them in step, except at barriers."""
+
+    def __init__(self, machine, count, inputs):
+        super().__init__(machine, count, {})
+        self.values = {value: np.full(count, given, value.type) for value, given in inputs.items()}
+        self.visits = defaultdict(set)  # To each local element, since the last barrier.
+
+    def place(self, access, active):
+        memory, positions = super().place(access, active)
+        if access.buffer.space == "local" and self.machine.error is None:
+            for item, position in zip(np.flatnonzero(active), positions, strict=True):
+                visits, kind = self.visits[access.buffer, position], type(access)
+                if any(who != item and (how is not kind or how is ir.Store) for who, how in visits):
+                    raise UndefinedError(f"items race for `{access.buffer.name}`")
+                visits.add((item, kind))
+        return memory, positions
+
+    def run_barrier(self, s, active):
+        _require_all(active)
+        self.visits.clear()
+
+    def run_collective(self, s, active):
+        _require_all(active)
+        return [collective(s.name, *self.each(s.args))]
+
+
+def _computed_from(values, block):
+    for s in block.statements:
+        if isinstance(s, ir.Op) and not values.isdisjoint(s.args):
+            values.add(s)
+        if isinstance(s, ir.Loop):
+            values |= {new for new, old in zip(s.carried, s.initial, strict=True) if old in values}
+        for inner in s.blocks:
+            _computed_from(values, inner)
+            values |= {
+                new for new, old in zip(s.defined, inner.yields, strict=False) if old in values
+            }
+    return values
+
+
+def _choose(condition, yes, no):
+    return [np.where(condition, *pair) for pair in zip(yes, no, strict=True)]
+
+
+def _unit(array):
+    return component(array.dtype).itemsize
+
+
+def _rubbish(length, type):
+    if type.kind == "b":
+        return np.ones(length, bool)
+    return np.full(length * type.itemsize, RUBBISH, np.uint8).view(type)
+
+
+def _require_within(positions, length, buffer):
+    if not all(0 <= position < length for position in positions.tolist()):
+        raise UndefinedError(f"`{buffer.name}`, of length {length}, is accessed at {positions}")
+
+
+def _require_all(active):
+    if not active.all():
+        raise UndefinedError("only some items reach a barrier or a collective")

@@ -1,0 +1,173 @@
+"""Compiles a program one step at a time and runs the IR after each, with no C compiler.
+
+The first step whose outcome is not Python's is the guilty one.
+"""
+
+import random
+from functools import partial
+
+import numpy as np
+
+from tests.compiler.support import describe, layouts_of
+from tests.fuzz.ir_interpreter import Machine
+from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
+from triga.compiler import pipeline
+from triga.compiler.analysis.survey import Surveyor, decisive_scalars
+from triga.compiler.frontend.translate import translate
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.verifier import verify
+from triga.compiler.passes.expand import Expander
+from triga.compiler.passes.fuse import chain_products, fuse_multiply_adds, relax_arithmetic
+from triga.compiler.passes.promote import promote
+from triga.compiler.passes.prune import prune
+from triga.compiler.passes.variant import apply_variant, narrow_scalars
+from triga.compiler.schedule import cpu, gpu
+from triga.compiler.schedule.stages import split_stages
+from triga.compiler.signature import Options, Target
+
+# Those that the answer does not depend on, and that need no other to have run.
+OPTIONAL = [prune, promote, partial(fuse_multiply_adds, fast_math=False), narrow_scalars]
+OPTIONAL_FOR_FAST_MATH = [
+    relax_arithmetic,
+    chain_products,
+    partial(fuse_multiply_adds, fast_math=True),
+]
+
+
+class Steps:
+    """Iterating gives, after each step, a function that runs the IR as the kernel would run.
+
+    `name` is that of the latest step to start, so it also names one that raises.
+    """
+
+    def __init__(self, function, arguments, launch, seed):
+        self.function, self.arguments, self.rng = function, arguments, random.Random(seed)
+        self.groups, self.size = launch or (None, None)
+        self.name = "translate"
+        self.has_flat_addresses = False
+        self.operations = OPERATIONS
+        self.has_only_short_floats = True
+
+    def __iter__(self):
+        arrays, scalars = _arrays_and_scalars(self.arguments)
+        described, shapes = list(map(describe, self.arguments)), [a.shape for a in arrays]
+        self.kernel = kernel = translate(self.function, described, shapes, self.size, Options())
+        verify(kernel.body)
+        yield self.runner(lambda machine: machine.run(kernel.body), self.note_long_floats)
+
+        # Fast math regroups sums and assumes finite values, which short floats do not notice.
+        for each in OPTIONAL + OPTIONAL_FOR_FAST_MATH * self.has_only_short_floats:
+            yield from self.apply([each], kernel.body, "{} alone")
+        body = yield from self.apply(pipeline.preparing(kernel), kernel.body, "{} in preparing")
+
+        self.name = "survey"
+        surveyor = Surveyor(kernel, body, decisive_scalars(body))
+        self.survey = survey = surveyor.survey(layouts_of(arrays), scalars, self.groups)
+        options = Options(fast_math=self.has_only_short_floats and self.rng.random() < 0.5)
+        target = Target("c", fma=self.rng.random() < 0.8, float64=self.rng.random() < 0.8)
+        passes = pipeline.lowering(survey.variant, surveyor.updates, options, target)
+        body = yield from self.apply(passes, body, "{} in lowering")
+
+        self.name = "split_stages"
+        stages = split_stages(body, surveyor.written | survey.variant.aliased)
+        yield self.runner(partial(_run_unscheduled, stages))
+        yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(stages)
+
+    def apply(self, passes, block, label):
+        for each in passes:
+            function = getattr(each, "func", each)
+            self.name = label.format(function.__name__)
+            before, block = block, pipeline.run([each], block)
+            self.has_flat_addresses |= function is apply_variant
+            if block is not before:
+                yield self.runner(partial(Machine.run, block=block))
+        return block
+
+    def on_the_cpu(self, stages):
+        lanes = 1 if cpu.is_scalar(stages) else self.rng.choice([2, 4, 8])
+        chunks, streams = self.rng.randint(1, 3), self.rng.randint(0, 1)
+        inputs = {cpu.STREAMING: streams} | {
+            stage.pieces: chunks for stage in stages if stage.region
+        }
+
+        def run(blocks, machine):
+            for stage, block in zip(stages, blocks, strict=True):
+                for chunk in range(chunks if stage.region else 1):
+                    if machine.error is None:
+                        machine.run(
+                            block, lanes if stage.region else 1, inputs | {cpu.CHUNK: chunk}
+                        )
+
+        self.name = f"cpu.schedule for {lanes} lanes"
+        yield from self.finish([cpu.schedule(stage, lanes) for stage in stages], run)
+
+    def on_a_gpu(self, stages):
+        target = Target(self.rng.choice(["cuda", "opencl"]))
+        options = Options(group_size=self.rng.choice([2, 4, 32]))
+        target = Target(target.dialect, max_group_shape=(options.group_size, 1024, 64))
+        can_fail = any(ir.find(_whole(stage), ir.Check) for stage in stages)
+        self.name, placed = f"gpu.schedule for {target.dialect}", []
+        for number, stage in enumerate(stages):
+            open_ended = bool(stage.region) and stage.region.at in self.survey.variant.open_ended
+            placed.append(gpu.schedule(stage, open_ended, can_fail and number > 0, options, target))
+
+        def run(blocks, machine):
+            inputs = {}
+            for each, block in zip(placed, blocks, strict=True):
+                extent = each.stage.region and self.survey.extents.get(each.stage.region.at)
+                inputs[each.stage.pieces] = 0 if each.stage.region else 1
+                for groups, position in each.launches(extent, target):
+                    inputs |= position
+                    machine.run_groups(block, groups, each.size, inputs)
+
+        yield from self.finish([each.body for each in placed], run)
+
+    def finish(self, blocks, run):
+        yield self.runner(partial(run, blocks))
+        schedule, self.operations = self.name, C_OPERATIONS
+        for each in pipeline.finishing(Expander()):
+            self.name = f"{getattr(each, '__name__', type(each).__name__)} after {schedule}"
+            blocks = [pipeline.run([each], block) for block in blocks]
+            yield self.runner(partial(run, blocks))
+
+    def runner(self, run, observe=None):
+        def launch(*arguments):
+            arrays, scalars = _arrays_and_scalars(arguments)
+            machine = Machine(
+                arrays, scalars, self.groups, self.has_flat_addresses, self.operations
+            )
+            machine.observe = observe or machine.observe
+            run(machine)
+            if machine.error is not None:
+                raise machine.error
+            report = bytes(machine.frame.get(self.kernel.result_buffer, b""))
+            return self.kernel.result and self.kernel.result.read(report, 0, arrays)
+
+        return launch
+
+    def note_long_floats(self, op, values):
+        is_short = op.name != "div" and ((abs(values) < 2**12) & (values * 256 % 1 == 0)).all()
+        self.has_only_short_floats &= bool(is_short)
+
+
+def _arrays_and_scalars(arguments):
+    arrays = [each for each in arguments if isinstance(each, np.ndarray)]
+    return arrays, [each for each in arguments if np.isscalar(each)]
+
+
+def _whole(stage):
+    return ir.Block((*stage.body.statements, *filter(None, [stage.region])))
+
+
+def _run_unscheduled(stages, machine):
+    """Each parallel loop is one piece, whose reductions go through the frame."""
+    for stage in stages:
+        copy = Rewriter()
+        if stage.partials and not stage.region:
+            copy.bind(stage.partials.totals, stage.partials.gather(copy.build, 0, 1))
+        copy.inline(_whole(stage))
+        if stage.partials and stage.region:
+            stage.partials.store(copy.build, ir.ZERO, copy.values(stage.region.results))
+        if machine.error is None:
+            machine.run(copy.build.draft.close(), 1, {each.pieces: 1 for each in stages})
