@@ -82,6 +82,168 @@ def test_shared_memory_keeps_order_both_ways(torch):
         assert a.numpy().min() == 2 * turn * SLOW
 
 
+@pytest.fixture(params=["cupy", "torch"])
+def library(request):
+    """A library, a stream of its own that ignores the default one, and a way to keep that busy."""
+    module = pytest.importorskip(request.param)
+    if request.param == "torch":
+        return module, module.cuda.stream(module.cuda.Stream()), lambda: module.cuda._sleep(10**8)
+    source = """extern "C" __global__ void spin() {
+        for (long long start = clock64(); clock64() - start < 100000000;) {}
+    }"""
+    spin = module.RawKernel(source, "spin")
+    return module, module.cuda.Stream(non_blocking=True), lambda: spin((1,), (1,), ())
+
+
+def cuda_zeros(module, size):
+    where = {"device": "cuda"} if module.__name__ == "torch" else {}
+    return module.zeros(size, dtype=module.float64, **where)
+
+
+@tg.task
+def slowly_add_in_a_task(y: tg.InOut, rounds):
+    slowly_add(y, rounds)
+
+
+slowly_add_in_a_task.variant("cuda")(slowly_add_in_a_task.py_func)
+
+
+def slowly_add_by_replay(y, rounds):
+    with tg.record() as recording:
+        slowly_add(y, rounds)
+    recording.replay()
+
+
+@pytest.mark.parametrize("add", [slowly_add, slowly_add_in_a_task, slowly_add_by_replay])
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_shared_memory_keeps_order_with_the_stream_in_use_now(library, add, is_ours):
+    module, own_stream, keep_busy = library
+    if is_ours:
+        a = tg.zeros(64)
+        x = module.from_dlpack(a)
+    else:
+        x = cuda_zeros(module, 64)
+        a = tg.from_dlpack(x)
+    tg.wait()
+    expected = 0
+    with own_stream:
+        for _ in range(3):  # the later launches are repeats
+            keep_busy()
+            x *= 2
+            add(a, SLOW)
+            expected = 2 * expected + SLOW
+            assert float(x.min()) == expected
+        keep_busy()
+        x += 1
+        assert a.numpy().tolist() == [expected + 1] * 64
+
+
+def test_an_argument_follows_the_stream_in_use_now(library):
+    module, own_stream, keep_busy = library
+    with own_stream:
+        x = cuda_zeros(module, 64)
+        for turn in 1, 2, 3:
+            keep_busy()
+            x += 1
+            slowly_add(x, 10)
+            assert float(x.min()) == float(x.max()) == 11 * turn
+
+
+def test_exported_memory_is_not_reused_under_pending_work(library):
+    module, own_stream, keep_busy = library
+    with own_stream:
+        for _ in range(2):  # the first time, the library may wait while it loads its kernels
+            x = module.from_dlpack(tg.full(777, 3.0))
+            keep_busy()
+            doubled = x * 2
+            del x
+            gc.collect()
+            tg.full(777, -1.0).prefetch()
+            assert float(doubled.min()) == 6
+
+
+def on_cuda_only(body):
+    task = tg.task(body)
+    task.variant("cuda")(body)
+    return task
+
+
+@pytest.mark.parametrize("through_dlpack", [False, True])
+def test_a_variant_may_work_on_a_stream_of_its_own(library, through_dlpack):
+    module, own_stream, keep_busy = library
+
+    @on_cuda_only
+    def double(y: tg.InOut):
+        with own_stream:
+            x = module.from_dlpack(y) if through_dlpack else as_array(module, y)
+            x *= 2
+            keep_busy()
+            x += 1
+
+    a, expected = tg.zeros(64), 0
+    for _ in range(2):
+        slowly_add(a, SLOW)
+        double(a)
+        expected = 2 * (expected + SLOW) + 1
+    assert a.numpy().tolist() == [expected] * 64
+
+
+def as_array(module, view):
+    """Through the CUDA array interface."""
+    if module.__name__ == "torch":
+        return module.as_tensor(view, device="cuda")
+    return module.asarray(view)
+
+
+@pytest.mark.parametrize("through_dlpack", [False, True])
+def test_a_library_cannot_write_to_an_input(library, through_dlpack):
+    module = library[0]
+
+    @on_cuda_only
+    def spoil(y: tg.In, amount):
+        x = module.from_dlpack(y[1:]) if through_dlpack else as_array(module, y[1:])
+        x += amount
+
+    a = tg.array(np.arange(12.0).reshape(3, 4))
+    slowly_add(a.reshape(-1), 1)
+    spoil(a[:, 1:], 0)
+    tg.wait()
+    spoil(a[:, 1:], 5)
+    with pytest.raises(ValueError, match="wrote to argument `y`"):
+        tg.wait()
+    assert a.numpy().ravel().tolist() == list(range(1, 13))
+
+
+def test_a_copy_of_an_input_is_a_copy(library):
+    module = library[0]
+
+    @on_cuda_only
+    def negate(out: tg.Out, y: tg.In):
+        x = module.from_dlpack(y.T.__dlpack__(copy=True, stream=1))
+        x *= -1
+        module.from_dlpack(out)[...] = x
+        with pytest.raises(BufferError, match="device"):
+            y.__dlpack__(dl_device=(2, 99))
+
+    x = np.arange(6.0).reshape(2, 3)
+    a, out = tg.array(x), tg.zeros((3, 2))
+    negate(out, a)
+    tg.wait()
+    np.testing.assert_array_equal(out.numpy(), -x.T)
+    np.testing.assert_array_equal(a.copy().numpy(), x)
+
+
+def test_a_copy_of_an_array_goes_where_it_is_asked_for(cupy):
+    a = tg.full(4, 2.0)
+    shared, copied = cupy.from_dlpack(a), cupy.from_dlpack(a, copy=True)
+    copied += 1
+    on_host = np.from_dlpack(a, device="cpu")
+    shared += 5
+    assert (copied.tolist(), on_host.tolist(), a.numpy().tolist()) == ([3] * 4, [2] * 4, [7] * 4)
+    with pytest.raises(BufferError):
+        np.from_dlpack(a, device="cpu", copy=False)
+
+
 def test_exports_are_ready_on_any_stream(cupy, torch):
     a = tg.zeros((2, 32))
     slowly_add(a[1], SLOW)

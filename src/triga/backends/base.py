@@ -97,6 +97,18 @@ class View(NamedTuple):
         return np.ndarray(self.shape, self.dtype, self.buffer.handle, self.offset, self.strides)
 
 
+class RawGrid(NamedTuple):
+    """How a hand-written kernel is launched."""
+
+    groups: Triple
+    size: Triple
+    shared_bytes: int  # CUDA's dynamic shared memory, for each group
+
+
+def packed_view(buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
+    return View(buffer, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
+
+
 def in_whole_words(nbytes: int) -> int:
     """How much to allocate: an atomic on a byte swaps the whole 32-bit word around it."""
     return -(-nbytes // 4) * 4
@@ -214,10 +226,36 @@ class QueuedStream(Stream):
         """Mark one status block as failed if another is."""
 
     @abstractmethod
+    def restore(self, target: View, source: View, differed: Buffer) -> None:
+        """Make one view the same as another, bit for bit, and set a flag if it was not."""
+
+    @abstractmethod
     def launch_raw(
-        self, code: Any, name: str, groups: Triple, size: Triple, arguments: Sequence[View | bytes]
+        self, code: Any, name: str, grid: RawGrid, arguments: Sequence[View | bytes]
     ) -> None:
         """Launch a hand-written kernel, which takes plain pointers and scalars."""
+
+    def allow_shared_memory(self, code: Any, name: str, nbytes: int) -> None:
+        """Let a hand-written kernel have so much dynamic shared memory, or raise."""
+        raise DeviceError(
+            f"only a CUDA kernel takes dynamic shared memory: in {name}, declare a `__local` array"
+        )
+
+    def library_streams(self) -> list[int]:
+        """The streams that other libraries use now, where nothing orders them with this one."""
+        return []
+
+    def follow(self, others: Sequence[int]) -> None:
+        """Hold back later work until what is now on other libraries' streams is done."""
+        return
+
+    def lead(self, others: Sequence[int]) -> None:
+        """Hold back later work on other libraries' streams until what is now on this is done."""
+        return
+
+    def wait_for_device(self) -> None:
+        """Sleep until all work on the device is done, on whoever's stream it is."""
+        self.record().wait()
 
     def capture(self, prepare: Callable[[QueuedStream], Steps]) -> Callable[[], object]:
         """Return a function that takes some steps on this stream, as cheaply as the device can."""

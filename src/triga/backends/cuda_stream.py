@@ -5,12 +5,23 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from triga.backends import support
-from triga.backends.base import BoundKernel, Buffer, Event, Launch, QueuedStream, Steps, View
+from triga.backends.base import (
+    NO_BUFFER,
+    BoundKernel,
+    Buffer,
+    Event,
+    Launch,
+    QueuedStream,
+    RawGrid,
+    Steps,
+    View,
+)
 from triga.backends.cuda_driver import CudaEvent, check, driver
 from triga.errors import DeviceError
 
@@ -21,6 +32,7 @@ if TYPE_CHECKING:
 _PARAMETER_BYTES = 32 << 10  # CUDA's own limit
 _PINNED_BYTES = 4 << 10
 _NON_BLOCKING = 1
+DEFAULT_STREAMS = 0, 1  # the two names of CUDA's legacy default stream
 _word = struct.Struct("q").pack
 
 
@@ -71,12 +83,52 @@ class CudaStream(QueuedStream):
 
         return launch
 
-    def launch_raw(
-        self, code: Module, name: str, groups: Triple, size: Triple, arguments: Sequence[Any]
-    ) -> None:
+    def launch_raw(self, code: Module, name: str, grid: RawGrid, arguments: Sequence[Any]) -> None:
         values = [_word(a.address) if isinstance(a, View) else a for a in arguments]
         block = b"".join(value.ljust(8, b"\0") for value in values)
-        self._launch(self._call(code, name, groups, size), block)
+        self._launch(self._call(code, name, *grid), block)
+
+    def allow_shared_memory(self, code: Module, name: str, nbytes: int) -> None:
+        function = code.function(name)
+        with self._context as cu:
+            of_function, of_device = cu.CUfunction_attribute, cu.CUdevice_attribute
+            allowed = of_function.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            if nbytes <= check(cu.cuFuncGetAttribute(allowed, function)):
+                return
+            # Beyond 48 KiB a kernel has to ask. What it declares itself counts towards the limit.
+            declared = of_function.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+            static = check(cu.cuFuncGetAttribute(declared, function))
+            largest = of_device.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+            most = check(cu.cuDeviceGetAttribute(largest, check(cu.cuCtxGetDevice())))
+            if static + nbytes > most:
+                raise DeviceError(
+                    f"{name} asks for {nbytes:,} bytes of dynamic shared memory and declares "
+                    f"{static:,}, but a group on {self.backend.spec} can have {most:,} in all"
+                )
+            check(cu.cuFuncSetAttribute(function, allowed, nbytes))
+
+    def library_streams(self) -> list[int]:
+        # JAX has no current stream, and its arrays never change once DLPack has handed them over.
+        found, index = set(), self.backend.index
+        if cupy := sys.modules.get("cupy"):
+            found.add(cupy.cuda.get_current_stream(index).ptr)
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            found.add(torch.cuda.current_stream(index).cuda_stream)
+        return [other for other in found if other not in DEFAULT_STREAMS and other != self.handle]
+
+    def follow(self, others: Sequence[int]) -> None:
+        for other in others:
+            self.wait_for(self._context.record(other))
+
+    def lead(self, others: Sequence[int]) -> None:
+        for other in others:
+            event = self._context.record(self.raw)
+            with self._context as cu:
+                check(cu.cuStreamWaitEvent(other, event.handle, 0))
+
+    def wait_for_device(self) -> None:
+        with self._context as cu:
+            check(cu.cuCtxSynchronize())
 
     def copy(self, target: View, source: View) -> None:
         if target.is_packed and source.is_packed:
@@ -90,6 +142,9 @@ class CudaStream(QueuedStream):
             self.clear(Buffer(target.address, target.nbytes))
         else:
             self._move(target, element, 0)
+
+    def restore(self, target: View, source: View, differed: Buffer) -> None:
+        self._move(target, source, source.buffer.address, differed)
 
     def clear(self, buffer: Buffer) -> None:
         with self._context as cu:
@@ -147,16 +202,20 @@ class CudaStream(QueuedStream):
     def _pinned(self) -> int:
         return self.backend.allocate_pinned(_PINNED_BYTES)
 
-    def _move(self, target: View, source: View | bytes, source_address: int) -> None:
-        pointers = _word(target.buffer.address) + _word(source_address)
+    def _move(
+        self, target: View, source: View | bytes, source_address: int, differed: Buffer = NO_BUFFER
+    ) -> None:
+        pointers = _word(target.buffer.address) + _word(source_address) + _word(differed.address)
         for groups, move in support.moves(target, source):
             grid = (groups, 1, 1), (support.GROUP_SIZE, 1, 1)
             self._launch(self._call(self.backend.support, "triga_move", *grid), pointers + move)
 
-    def _call(self, code: Module, name: str, groups: Triple, size: Triple) -> tuple[Any, ...]:
+    def _call(
+        self, code: Module, name: str, groups: Triple, size: Triple, shared_bytes: int = 0
+    ) -> tuple[Any, ...]:
         """The arguments of `cuLaunchKernel`."""
         function = code.function(name, size)
-        return function, *groups, *size, 0, self.raw, ctypes.addressof(self._table), 0
+        return function, *groups, *size, shared_bytes, self.raw, ctypes.addressof(self._table), 0
 
     def _launch(self, call: tuple[Any, ...], block: bytes) -> None:
         if len(block) > _PARAMETER_BYTES:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import struct
 import threading
@@ -29,9 +30,10 @@ from triga.backends.base import (
     OutOfMemoryError,
     QueuedBackend,
     QueuedStream,
+    RawGrid,
     View,
     in_whole_words,
-    packed_strides,
+    packed_view,
 )
 from triga.errors import DeviceError
 
@@ -112,7 +114,8 @@ def _can_build(device: Any) -> bool:
 class Program:
     def __init__(self, context: Any, source: str, flags: Sequence[str] = ()) -> None:
         cl = _library()
-        self._kernels: dict[str, Any] = {}
+        self._context, self._source = context, source
+        self._kernels: dict[object, Any] = {}
         text = source.encode(errors="backslashreplace").decode()
         try:
             with warnings.catch_warnings(action="ignore"):  # it repeats every compiler's chatter
@@ -128,9 +131,38 @@ class Program:
                 raise DeviceError(f"the source has no `__kernel` function {name!r}") from None
         return self._kernels[name]
 
+    def with_offsets(self, name: str, is_array: tuple[bool, ...]) -> Any:
+        """A kernel that calls this one, and takes an offset in bytes after each array."""
+        if (name, is_array) not in self._kernels:
+            cl = _library()
+            described = Program(self._context, self._source, ["-cl-kernel-arg-info"]).kernel(name)
+            parameters, arguments = [], []
+            for n, has_offset in enumerate(is_array):
+                kind = described.get_arg_info(n, cl.kernel_arg_info.TYPE_NAME)
+                space = described.get_arg_info(n, cl.kernel_arg_info.ADDRESS_QUALIFIER)
+                if has_offset:
+                    is_constant = space == cl.kernel_arg_address_qualifier.CONSTANT
+                    where = "__constant" if is_constant else "__global"
+                    parameters.append(f"{where} char *triga_{n}, long triga_offset_{n}")
+                    arguments.append(f"({where} void *)(triga_{n} + triga_offset_{n})")
+                else:
+                    parameters.append(f"{kind} triga_{n}")
+                    arguments.append(f"triga_{n}")
+            call = f"{name}({', '.join(arguments)});"
+            caller = f"__kernel void {name}_at({', '.join(parameters)}) {{ {call} }}"
+            program = Program(self._context, f"{self._source}\n{caller}\n")
+            self._kernels[name, is_array] = program.kernel(f"{name}_at")
+        return self._kernels[name, is_array]
+
     def check_parameters(self, name: str, arguments: Sequence[View | bytes]) -> None:
         if (expected := self.kernel(name).num_args) != len(arguments):
             raise TypeError(f"{name} takes {expected} arguments, not {len(arguments)}")
+
+
+def _overlap(one: View, two: View) -> bool:
+    """For packed views."""
+    stop = min(one.offset + one.nbytes, two.offset + two.nbytes)
+    return one.buffer is two.buffer and max(one.offset, two.offset) < stop
 
 
 class OpenclEvent(Event):
@@ -172,27 +204,38 @@ class OpenclStream(QueuedStream):
 
         return launch
 
-    def launch_raw(
-        self, code: Program, name: str, groups: Triple, size: Triple, arguments: Sequence[Any]
-    ) -> None:
-        kernel = code.kernel(name)
-        # OpenCL has no pointers into the middle of a buffer, so such a view gets one of its own.
-        views = [view for view in arguments if isinstance(view, View) and view.offset]
-        moved = {id(view): self.backend.scratch_like(view) for view in views}
-        for view in views:
-            self.copy(moved[id(view)], view)
-        values = [
-            moved.get(id(a), a).buffer.handle if isinstance(a, View) else a for a in arguments
-        ]
-        self._launch(kernel, groups, size, values)
-        for view in views:
-            self.copy(view, moved[id(view)])
+    def launch_raw(self, code: Program, name: str, grid: RawGrid, arguments: Sequence[Any]) -> None:
+        """OpenCL has no pointers into the middle of a buffer.
+
+        So such a view is copied to a buffer of its own, which also aligns it for any vector type.
+        Views that partly overlap must see each other's writes, and stay where they are.
+        """
+        views = {view for view in arguments if isinstance(view, View)}
+        if any(_overlap(*pair) for pair in itertools.combinations(views, 2)):
+            values = [
+                part
+                for a in arguments
+                for part in ((a.buffer.handle, _word(a.offset)) if isinstance(a, View) else (a,))
+            ]
+            kernel = code.with_offsets(name, tuple(isinstance(a, View) for a in arguments))
+            self._launch(kernel, grid.groups, grid.size, values)
+            return
+        moved = {v: self.backend.scratch_like(v) for v in views if v.offset and v.nbytes}
+        for view, scratch in moved.items():
+            self.copy(scratch, view)
+        values = [moved.get(a, a).buffer.handle if isinstance(a, View) else a for a in arguments]
+        self._launch(code.kernel(name), grid.groups, grid.size, values)
+        for view, scratch in moved.items():
+            self.copy(view, scratch)
 
     def copy(self, target: View, source: View) -> None:
         self._move(target, source, source.buffer)
 
     def fill(self, target: View, element: bytes) -> None:
         self._move(target, element, NO_BUFFER)
+
+    def restore(self, target: View, source: View, differed: Buffer) -> None:
+        self._move(target, source, source.buffer, differed)
 
     @_failures("clear memory")
     def clear(self, buffer: Buffer) -> None:
@@ -216,11 +259,17 @@ class OpenclStream(QueuedStream):
         kernel = self.backend.support.kernel("triga_inherit_failure")
         self._launch(kernel, (1, 1, 1), (1, 1, 1), (status.handle, earlier.handle))
 
-    def _move(self, target: View, source: View | bytes, source_buffer: Buffer) -> None:
+    def _move(
+        self,
+        target: View,
+        source: View | bytes,
+        source_buffer: Buffer,
+        differed: Buffer = NO_BUFFER,
+    ) -> None:
         kernel = self.backend.support.kernel("triga_move")
         size = self.backend.moving_group_size, 1, 1
         for groups, move in support.moves(target, source):
-            buffers = target.buffer.handle, source_buffer.handle
+            buffers = target.buffer.handle, source_buffer.handle, differed.handle
             self._launch(kernel, (groups, 1, 1), size, (*buffers, move))
 
     def _launch(self, kernel: Any, groups: Triple, size: Triple, arguments: Sequence[Any]) -> None:
@@ -332,8 +381,7 @@ class OpenclBackend(QueuedBackend):
 
     def scratch_like(self, view: View) -> View:
         """A packed array that is freed when nothing refers to it and the queue is done with it."""
-        strides = packed_strides(view.shape, view.dtype.itemsize)
-        return View(self.allocate(view.nbytes), 0, view.shape, strides, view.dtype)
+        return packed_view(self.allocate(view.nbytes), view.shape, view.dtype)
 
     def free(self, buffer: Buffer) -> None:
         buffer.handle.release()

@@ -23,12 +23,16 @@ typedef struct {
     Index element[2];
 } Move;
 
-#define MOVE_WORD(type) \
-    *(GLOBAL type *)(target + to) = \
-        source ? *(GLOBAL const type *)(source + from) : (type)move.element[from / 8]
+#define MOVE_WORD(type) do { \
+    GLOBAL type *place = (GLOBAL type *)(target + to); \
+    type value = source ? *(GLOBAL const type *)(source + from) : (type)move.element[from / 8]; \
+    if (!differed) *place = value; \
+    else if (*place != value) *place = value, *differed = 1; \
+} while (0)
 
-/* Copies a strided array. With no source, it fills the target with `move.element`. */
-KERNEL triga_move(GLOBAL char *target, GLOBAL const char *source, Move move) {
+/* Copies a strided array. With no source, it fills the target with `move.element`.
+   Given `differed`, it writes only the words that differ, and sets that flag if there are any. */
+KERNEL triga_move(GLOBAL char *target, GLOBAL const char *source, GLOBAL int *differed, Move move) {
     for (Index word = FIRST; word < move.count; word += STEP) {
         Index rest = word, to = move.target_offset, from = move.source_offset;
         for (int axis = 0; axis < move.axes; axis++) {

@@ -130,11 +130,11 @@ def clear_tiles(target: tg.Tiled, which: Iterable[Any], origin: Matrix) -> None:
                 clear(target[index])
 
 
-@tg.task
+@tg.task(checked=False)
 def copy(target: tg.Out, source: tg.In) -> None:
     target[...] = source
 
 
-@tg.task(priority=-1)
+@tg.task(priority=-1, checked=False)
 def clear(target: tg.Out) -> None:
     target[...] = 0

@@ -35,7 +35,7 @@ def everywhere(priority: int = 0) -> Callable[[Callable[..., None]], tg.Task]:
     """Make a task whose body serves every device. A priority marks the critical path."""
 
     def make(body: Callable[..., None]) -> tg.Task:
-        task = tg.task(body, priority=priority)
+        task = tg.task(body, priority=priority, checked=False)
         task.variant("cuda")(body)
         task.variant("opencl")(body)
         return task

@@ -191,7 +191,7 @@ class Grid:
             channel.agree(what, own)
 
 
-@tg.task(priority=1, host=True)
+@tg.task(priority=1, host=True, checked=False)
 def _allreduce(turn: tg.InOut, channel: Channel, a: tg.InOut, op: np.ufunc) -> None:
     channel.begin()
     a[...] = channel.allreduce(a, op)

@@ -164,18 +164,18 @@ def _layout(purpose: str, *forms: tuple[Any, tuple[int, ...]]) -> tuple[np.dtype
     return np.dtype(fields, align=True), digest((purpose, forms))
 
 
-@tg.task(priority=1, host=True)
+@tg.task(priority=1, host=True, checked=False)
 def _start_exchange(turn: tg.InOut, messages: _Messages, *slabs: tg.In) -> None:
     messages.start(slabs)
 
 
-@tg.task(priority=-1, host=True)
+@tg.task(priority=-1, host=True, checked=False)
 def _fill_halos(turn: tg.InOut, messages: _Messages, *halos: tg.Out) -> None:
     for halo, values in zip(halos, messages.finish(), strict=True):
         halo[...] = values
 
 
-@tg.task(priority=-1, host=True)
+@tg.task(priority=-1, host=True, checked=False)
 def _fold_halos(turn: tg.InOut, messages: _Messages, op: np.ufunc, *edges: tg.InOut) -> None:
     for edge, values in zip(edges, messages.finish(), strict=True):
         op(edge, values, out=edge)

@@ -113,7 +113,7 @@ def _detach(comm: Any, key: int, found: Link) -> None:
         _leave_link(turn(), found)
 
 
-@tg.task(host=True)
+@tg.task(host=True, checked=False)
 def _leave_link(turn: tg.InOut, link: Link) -> None:
     for channel in link:
         channel.leave()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import math
@@ -15,18 +16,19 @@ import numpy as np
 
 from triga.backends import threads
 from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
-from triga.runtime import boxes, graph, nodes, scope, views
+from triga.runtime import boxes, graph, nodes, outputs, scope, views
 from triga.runtime.boxes import Box
 from triga.runtime.coherence import Copy, Fill
 from triga.runtime.graph import NOTHING, Action
 from triga.runtime.guard import guard
 from triga.runtime.storage import Operand, Storage
-from triga.runtime.submit import Job, acquire, complete, submit
+from triga.runtime.submit import Job, acquire, check_access, check_allowed, complete, submit
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-Mode: TypeAlias = Literal["r", "w", "rw"]
+# "w" writes every element. "kw" reads none either, but keeps those that it does not write.
+Mode: TypeAlias = Literal["r", "w", "kw", "rw"]
 Shape: TypeAlias = int | Sequence[int]
 
 _DTYPES = {
@@ -139,22 +141,32 @@ class Array:
     def map(self, mode: Mode = "rw") -> Iterator[HostArray]:
         """Lend the host's memory to a `with` block, as a NumPy array, without a copy.
 
-        With "w" the old contents are not fetched, so the block must write every element. Until the
-        block ends, work that conflicts with the loan raises.
+        With "w" the block must not read, and elements that it does not write stay as they were.
+        Until the block ends, work that conflicts with the loan raises.
         """
         if mode not in ("r", "w", "rw"):
             raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
-        (host,) = lend("a.map()", [self], [mode])
         operand, maps = self._whole(mode), self._storage.maps
+        # The old contents would have to be fetched, and most such blocks overwrite them all.
+        is_blank = mode == "w" and outputs.can_mark(self.dtype) and _is_away(operand)
+        if is_blank:
+            check_allowed("a.map()", scope.chosen.get())
+            check_access("a.map()", operand)
+            host = outputs.marked(self.shape, self.dtype)
+        else:
+            (host,) = lend("a.map()", [self], ["kw" if mode == "w" else mode])
         try:
             with guard:
                 graph.repeats.close()
                 maps.append(operand)
             yield host
         finally:
-            host.flags.writeable = False
             if operand in maps:
                 maps.remove(operand)
+            if is_blank:
+                outputs.fill_unwritten(host, self.numpy)
+                self[...] = host
+            host.flags.writeable = False
 
     def __getitem__(self, key: Any) -> Array:
         view = views.select(self._view, key)
@@ -264,6 +276,9 @@ class Array:
             operand = self._operand(
                 everything * ("r" in mode), everything * ("w" in mode), wants_whole
             )
+            if mode == "kw":
+                operand = copy.copy(operand)
+                operand.may_skip = True
             self._operands[mode, wants_whole] = operand
         return operand
 
@@ -309,6 +324,14 @@ def _nothing(views: list[View]) -> Action:
 
 def _convert(views: list[View]) -> Action:
     return _HostCopy(views[0].numpy(), views[1].numpy())
+
+
+def _is_away(operand: Operand) -> bool:
+    """Whether the host lacks some of what an operand writes, in an array that is not shared."""
+    storage = operand.storage
+    with guard:
+        regions = [region for box in operand.writes for region in storage.regions.cover(box)]
+        return not storage.home and any(r.writer and storage.host not in r.copies for r in regions)
 
 
 def _spare_axes(given: HostArray, target: Array) -> int:

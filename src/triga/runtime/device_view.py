@@ -9,7 +9,7 @@ import numpy as np
 
 from triga.backends.base import View
 from triga.runtime import views
-from triga.runtime.nodes import Node
+from triga.runtime.inputs import Visit
 
 
 class DeviceView:
@@ -19,12 +19,17 @@ class DeviceView:
     to a kernel, which then runs on the task's stream.
     """
 
-    __slots__ = ("_node", "_view", "writable")
+    __slots__ = ("_input", "_view", "_visit")
 
-    def __init__(self, view: View, node: Node, writable: bool) -> None:
+    def __init__(self, view: View, visit: Visit, input_number: int | None) -> None:
         self._view = view
-        self._node = node
-        self.writable = writable
+        self._visit = visit
+        self._input = input_number  # of the argument that this is a view of, if that is an `In`
+
+    @property
+    def writable(self) -> bool:
+        """False for an `In`."""
+        return self._input is None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,45 +59,57 @@ class DeviceView:
     @property
     def pointer(self) -> int:
         """The address of element (0, ..., 0); on OpenCL, its offset in bytes into `buffer`."""
+        self._expose()
         return self._view.address
 
     @property
     def buffer(self) -> Any:
         """On OpenCL, the `pyopencl.Buffer` that holds the array."""
-        return self._view.buffer.handle if self._node.kind == "opencl" else None
+        if self._visit.node.kind != "opencl":
+            return None
+        self._expose()
+        return self._view.buffer.handle
 
     @property
     def T(self) -> DeviceView:
         """A view with the axes reversed."""
-        return DeviceView(views.transpose(self._view), self._node, self.writable)
+        return DeviceView(views.transpose(self._view), self._visit, self._input)
 
     def __getitem__(self, key: Any) -> DeviceView:
-        return DeviceView(views.select(self._view, key), self._node, self.writable)
+        return DeviceView(views.select(self._view, key), self._visit, self._input)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<array of shape {self.shape} and dtype {self.dtype} on {self._node.name}>"
+        return f"<array of shape {self.shape} and dtype {self.dtype} on {self._visit.node.name}>"
 
-    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **options: Any) -> Any:
+    def __dlpack__(self, **options: Any) -> Any:
         from triga.runtime import dlpack
 
-        return dlpack.capsule(self._view, self._node, self, max_version)
+        return dlpack.export_argument(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         from triga.runtime import dlpack
 
-        return dlpack.device_of(self._node)
+        return dlpack.device_of(self._visit.node)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._node.kind != "cuda":
+        if self._visit.node.kind != "cuda":
             raise AttributeError("__cuda_array_interface__")
+        pointer = self.pointer
+        # Naming the stream here instead would make the consumer wait for it on the host.
+        self._visit.lend_to(self._visit.stream.library_streams())
         return {
             "version": 3,
-            "data": (self.pointer, False),
+            "data": (pointer, False),  # CuPy ignores "read-only", and PyTorch refuses it
             "shape": self.shape,
             "strides": self.strides,
             "typestr": self.dtype.str,
         }
+
+    def _expose(self) -> None:
+        """Its memory is about to be handed to code that Triga cannot see."""
+        if self._input is not None:
+            self._visit.watch(self._input)

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from triga.backends import hostmem
-from triga.backends.base import Buffer, View, byte_span
+from triga.backends.base import Buffer, View, byte_span, packed_view
 from triga.runtime import nodes, scope, sharing
 from triga.runtime.array import Array, native
 from triga.runtime.borrowing import adopt, is_tidy
+from triga.runtime.device_view import DeviceView
 from triga.runtime.graph import NOTHING
 from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
@@ -26,7 +27,8 @@ from triga.runtime.submit import Job, acquire, check_allowed
 
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 _DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}  # in the capsule's struct
-_FLAGS_OFFSET, _READ_ONLY = 24, 1
+_FLAGS_OFFSET, _READ_ONLY, _IS_COPIED = 24, 1, 2
+_NO_ORDER = -1  # as a stream: the consumer sees to the order itself
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -41,13 +43,12 @@ def _device_field(capsule: Any) -> Any:
     return (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name])
 
 
-def _says_read_only(capsule: Any) -> bool:
-    """NumPy's own answer will not do: before 2.2.5, all that it imported was read-only."""
+def _flags(capsule: Any) -> ctypes.c_uint64:
+    """A capsule from before DLPack 1.0 has none, and gets a blank."""
     name = _capsule_name(capsule)
     if name != b"dltensor_versioned":
-        return False
-    flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET)
-    return bool(flags.value & _READ_ONLY)
+        return ctypes.c_uint64()
+    return ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET)
 
 
 def device_of(node: Node) -> tuple[int, int]:
@@ -58,25 +59,26 @@ def device_of(node: Node) -> tuple[int, int]:
     raise BufferError(f"memory on {node.name} cannot be shared by DLPack: use `.buffer`")
 
 
-def capsule(view: View, node: Node, owner: object, max_version: Any, writable: bool = True) -> Any:
+def _capsule(view: View, node: Node, owner: object, max_version: Any, flags: int = 0) -> Any:
     device = device_of(node)
     if 0 in view.shape:
         carrier = np.empty(view.shape, view.dtype)
     else:
-        carrier = np.asarray(hostmem.Described(view, owner, writable))
+        carrier = np.asarray(hostmem.Described(view, owner))
     try:
         result = carrier.__dlpack__(**({"max_version": max_version} if max_version else {}))
     finally:
         del carrier  # a traceback that showed it would read the GPU's memory from the host
     _device_field(result)[:] = device
+    _flags(result).value |= flags
     return result
 
 
 class _Sharer:
     """Lives as long as another library can see an array."""
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+    def __init__(self, memory: Storage | Buffer) -> None:
+        self.memory = memory
 
 
 def home_for(array: Array) -> Node:
@@ -96,17 +98,23 @@ def export_array(
     copy: bool | None = None,
 ) -> Any:
     """Waits for the contents, so that they are ready on whatever stream the consumer names."""
-    if copy:
-        array = array.copy()
     storage, node = array._storage, home_for(array)
     if dl_device is not None and tuple(dl_device) != device_of(node):
         if dl_device[0] not in (_CPU, _CUDA) or (storage.sharers and copy is False):
             raise BufferError(f"this array cannot be shared on DLPack's device {dl_device}")
-        if storage.sharers:
-            return export_array(array, max_version=max_version, dl_device=dl_device, copy=True)
         node = nodes.host() if dl_device[0] == _CPU else nodes.node("cuda", dl_device[1])
+        copy = copy or bool(storage.sharers)
+    _check_stream(stream, node)
+    if copy:
+        array = array.copy()
+        storage = array._storage
+    if storage.read_only and not _has_flags(max_version):
+        raise BufferError(
+            "this array is read-only, which DLPack before 1.0 cannot say: pass a copy"
+        )
+    flags = _IS_COPIED * bool(copy) | _READ_ONLY * storage.read_only
     if not array.size:
-        return capsule(array._view, node, None, max_version)
+        return _capsule(array._view, node, None, max_version, flags)
 
     # As a write, so that pending readers are done before the consumer can change anything.
     sharer, everything = _Sharer(storage), Array(storage, storage.view)
@@ -114,11 +122,65 @@ def export_array(
     with guard:
         acquire(Job("DLPack", node, [operand], lambda _: NOTHING, is_traced=False), scope.current())
         storage.home = storage.on_host() if node.is_host else storage.windows[node][storage.box]
+        storage.home.was_exported = True
         storage.sharers = storage.sharers or weakref.WeakSet()
         if isinstance(storage.sharers, weakref.WeakSet):
             storage.sharers.add(sharer)
     view = array._embedding.within(storage.home.view)
-    return capsule(view, node, sharer, max_version, writable=not storage.read_only)
+    return _capsule(view, node, sharer, max_version, flags)
+
+
+def export_argument(
+    array: DeviceView,
+    *,
+    stream: Any = None,
+    max_version: Any = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """Export an array that a task was given. Only a copy to the host waits."""
+    visit, view, host = array._visit, array._view, nodes.host()
+    node = visit.node
+    if dl_device is not None and tuple(dl_device) == device_of(host):
+        _check_stream(stream, host)
+        if copy is False:
+            raise BufferError(
+                f"an array on {node.name} cannot be seen from the host without a copy"
+            )
+        content = visit.download(view)
+        # A consumer that did not ask for a copy may think that its writes reach the array.
+        flags = _IS_COPIED | _READ_ONLY * (copy is None)
+        return _capsule(hostmem.view_of(content), host, content, max_version, flags)
+
+    if tuple(dl_device or device_of(node)) != device_of(node):
+        raise BufferError(f"an array on {node.name} cannot go to DLPack's device {dl_device}")
+    _check_stream(stream, node)
+    owner: object = array
+    flags = _READ_ONLY * (not array.writable)
+    if not copy:
+        array._expose()
+    elif array.size:
+        buffer = node.backend.allocate(view.nbytes)
+        owner, flags = _Sharer(buffer), _IS_COPIED
+        weakref.finalize(owner, node.backend.free, buffer).atexit = False
+        view = packed_view(buffer, view.shape, view.dtype)
+        visit.stream.copy(view, array._view)
+    if stream != _NO_ORDER:
+        visit.lend_to([] if stream is None else [stream])
+    return _capsule(view, node, owner, max_version, flags)
+
+
+def _has_flags(max_version: Any) -> bool:
+    return bool(max_version) and max_version[0] >= 1
+
+
+def _check_stream(stream: Any, node: Node) -> None:
+    if stream is None or stream == _NO_ORDER:
+        return
+    if node.is_host:
+        raise ValueError(f"an array on the host takes DLPack's stream=None, not {stream!r}")
+    if not isinstance(stream, int) or stream < 0:
+        raise ValueError(f"DLPack's stream is a CUDA stream as an int, or -1; not {stream!r}")
 
 
 class _Disguise:
@@ -133,7 +195,8 @@ class _Disguise:
             result = self._array.__dlpack__(max_version=max_version, **self._options)
         except TypeError:  # it predates DLPack 1.0
             result = self._array.__dlpack__(**self._options)
-        self.is_read_only = _says_read_only(result)
+        # NumPy's own answer will not do: before 2.2.5, all that it imported was read-only.
+        self.is_read_only = bool(_flags(result).value & _READ_ONLY)
         self._field = _device_field(result)
         self._device = self._field[:]
         self._field[:] = _CPU, 0

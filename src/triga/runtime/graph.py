@@ -56,6 +56,9 @@ class Action:
         """The exception that a failed status block stands for."""
         raise NotImplementedError
 
+    def conclude(self) -> None:
+        """Its queued work has ended: raise what could only be found out now."""
+
 
 NOTHING = Action()
 
@@ -74,6 +77,10 @@ class Lane:
 
     def poll(self, op: Op) -> None:
         """Give an issued op a moment to end, which is quicker than being woken."""
+
+    def after_libraries(self) -> Op:
+        """An op that follows what other libraries have put on their current streams so far."""
+        return DONE
 
 
 class StoppedError(RuntimeError):

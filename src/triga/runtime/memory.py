@@ -76,6 +76,8 @@ class Memory:
             return
         del self.windows[window]
         buffer = window.view.buffer
+        if window.was_exported:  # the library that let go of it may still have work pending
+            window.fence.append(window.node.lane.after_libraries())
         fence = [op for op in window.users + window.fence if not op.done]
         self._pool.setdefault(buffer.nbytes, deque()).append(Spare(buffer, fence))
         self.used -= buffer.nbytes

@@ -8,35 +8,38 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, QueuedStream, View
+from triga.backends.base import Buffer, QueuedStream, RawGrid, View
 from triga.errors import CompileError, DeviceError
 from triga.runtime.arguments import SCALARS
 from triga.runtime.array import Array, Mode
 from triga.runtime.graph import Action
-from triga.runtime.kernel import Grid, parse_grid
+from triga.runtime.kernel import parse_grid
 from triga.runtime.nodes import Node
 from triga.runtime.scope import current
 from triga.runtime.submit import Job
 from triga.runtime.task import In, InOut, Out, check_argument, run_job
 
-_MODES: dict[Any, Mode | None] = {In: "r", Out: "w", InOut: "rw", None: None}
-_MODES |= {"r": "r", "w": "w", "rw": "rw"}
+_MODES: dict[Any, Mode | None] = {In: "r", Out: "kw", InOut: "rw", None: None}
+_MODES |= {"r": "r", "w": "kw", "rw": "rw"}
 
 
 class RawKernel:
-    """A hand-written kernel. Launch it as `k[groups, size](...)`."""
+    """A hand-written kernel. Launch it as `k[groups, size](...)`.
+
+    On CUDA, `k[groups, size, nbytes](...)` gives each group that much dynamic shared memory.
+    """
 
     def __init__(self, source: str, name: str, dialect: str, modes: list[Mode | None]) -> None:
         self._source, self._name, self._dialect, self._modes = source, name, dialect, modes
         self._loaded: dict[Node, Any] = {}
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, parse_grid(grid))
+        return functools.partial(self._launch, _parse(grid))
 
     def __call__(self, *args: Any) -> None:
         raise TypeError(f"launch {self._name} as k[groups, size](...)")
 
-    def _launch(self, grid: Grid, *args: Any) -> None:
+    def _launch(self, grid: RawGrid, *args: Any) -> None:
         scope = current()
         node = next((node for node in scope.nodes if node.kind == self._dialect), None)
         if node is None:
@@ -46,7 +49,10 @@ class RawKernel:
             )
         arrays, modes, labels, slots = self._sort(args)
         code = self._load(node)
-        if 0 in grid[0]:
+        if grid.shared_bytes:
+            stream: Any = node.lane.stream
+            stream.allow_shared_memory(code, self._name, grid.shared_bytes)
+        if 0 in grid.groups:
             return
 
         def job(operands: Any) -> Job:
@@ -98,18 +104,30 @@ class RawKernel:
         return self._loaded[node]
 
 
+def _parse(grid: Any) -> RawGrid:
+    if not isinstance(grid, tuple) or len(grid) not in (2, 3):
+        raise TypeError(
+            "launch a raw kernel as k[groups, size](...), or as k[groups, size, nbytes](...) with "
+            "bytes of dynamic shared memory; Triga chooses the stream"
+        )
+    nbytes = grid[2] if len(grid) == 3 else 0
+    if not isinstance(nbytes, int | np.integer) or nbytes < 0:
+        raise ValueError(f"dynamic shared memory is a number of bytes, not {nbytes!r}")
+    return RawGrid(*parse_grid(grid[:2]), int(nbytes))
+
+
 class _RawLaunch(Action):
     cancellable = True
 
     def __init__(
-        self, code: Any, name: str, grid: Grid, slots: list[Any], views: list[View]
+        self, code: Any, name: str, grid: RawGrid, slots: list[Any], views: list[View]
     ) -> None:
         if not all(view.is_packed or not view.nbytes for view in views):
             raise ValueError(f"an argument of {name} has gaps in its memory: pass a copy")
         remaining = iter(views)
         arguments = [next(remaining) if slot is None else slot for slot in slots]
         code.check_parameters(name, arguments)
-        self._call = code, name, *grid, arguments
+        self._call = code, name, grid, arguments
 
     def run(self, stream: QueuedStream, status: Buffer) -> None:
         stream.launch_raw(*self._call)

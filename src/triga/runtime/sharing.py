@@ -2,13 +2,21 @@
 
 The other library may write there at any time, and tells nobody. So every job starts by forgetting
 all other copies, and does not return before its results are home, or are on their way there in a
-stream that the other library's default stream follows.
+stream that the other library's follows.
+
+On CUDA a job acts as if it were on the stream that the other library is using at the call: it comes
+after what is on that stream, and before what is put there later. CUDA itself keeps that order with
+the default stream. With any other, events do.
 """
 
 from __future__ import annotations
 
-from triga.runtime import coherence, graph
-from triga.runtime.graph import NOTHING, Op
+from collections.abc import Sequence
+from typing import Any
+
+from triga.backends.base import QueuedStream
+from triga.runtime import coherence
+from triga.runtime.graph import Op, Repeat
 from triga.runtime.storage import Operand, Placed, Storage, Window
 
 
@@ -22,11 +30,30 @@ def catch_up(storage: Storage) -> None:
             region.copies = {home: region.copies[home]}
     if home.node.backend.queued:
         # The first stream follows the other library's work. Transfers and tasks follow this.
-        marker = Op(NOTHING, home.node.lane)
-        graph.add(marker, set(), set(), inline=True)
+        marker = home.node.lane.after_libraries()
         home.fence = [*(op for op in home.fence if not op.done), marker]
     if not storage.sharers:
         storage.home = None
+
+
+def follow_libraries(home: Window) -> None:
+    """All that a kernel needs where a shared array has its home, as it goes on the first stream."""
+    if isinstance(stream := home.node.lane.stream, QueuedStream):
+        stream.follow(stream.library_streams())
+
+
+def in_order(repeat: Repeat, stream: QueuedStream) -> Repeat:
+    """The repeat of a kernel on shared arrays, whose libraries may be on other streams by then."""
+
+    def ordered(scalars: Sequence[Any], arrays: Sequence[Any]) -> Any:
+        if not (others := stream.library_streams()):
+            return repeat(scalars, arrays)
+        stream.follow(others)
+        value = repeat(scalars, arrays)
+        stream.lead(others)
+        return value
+
+    return ordered
 
 
 def send_home(operand: Operand, op: Op) -> set[Op]:
@@ -37,7 +64,10 @@ def send_home(operand: Operand, op: Op) -> set[Op]:
     for box in operand.writes:
         coherence.fetch(storage, storage.home, box, unseen)
     lane = storage.home.node.lane
-    return {op for op in unseen if not (op.issued and op.lane is lane)}
+    queued = {op for op in unseen if op.issued and op.lane is lane}
+    for stream in {op.queue.stream for op in queued if op.queue and not op.done}:
+        stream.lead(stream.library_streams())
+    return unseen - queued
 
 
 def check_apart(name: str, placed: Placed) -> None:

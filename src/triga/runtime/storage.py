@@ -29,6 +29,7 @@ class Window:
     """Room for one box of an array, in one memory. The regions say which parts of it are valid."""
 
     is_slab = False  # it was made for a piece of a split launch
+    was_exported = False  # through DLPack
 
     def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
         self.storage = weakref.ref(storage)  # or a device's cache would keep dead arrays alive
@@ -123,6 +124,7 @@ class Operand:
     """The boxes of a storage that a job reads and writes through one view."""
 
     _last: tuple[Window | None, View]  # the window that it was last in, and its view there
+    may_skip = False  # the job need not write every element, so the old ones must be in place
 
     def __init__(
         self,

@@ -79,6 +79,12 @@ class Streams(Lane):
             elif waited > _POLL_SECONDS:
                 time.sleep(0)  # other threads may need the GIL
 
+    def after_libraries(self) -> Op:
+        self.stream.follow(self.stream.library_streams())
+        marker = Op(graph.NOTHING, self)
+        graph.add(marker, set(), set(), inline=True)
+        return marker
+
     def now(self) -> Event:
         """A timed event that has only just passed."""
         with self._lock:
@@ -216,6 +222,8 @@ class Streams(Lane):
                 op.failure = op.failure or op.inherited_failure() or fault or _fault_in(op.awaited)
                 if op.failure is None and op in verdicts:
                     op.fail(verdicts[op]())
+                if not fault:
+                    _conclude(op)
                 if op.status is not None and not fault:
                     self._recycle(op.status, is_dirty=op.failure is not None)
                 op.event = op.gate = op.status = None
@@ -246,6 +254,14 @@ class Streams(Lane):
             if is_dirty:
                 self.stream.clear(block)
             self._clean_blocks.append(block)
+
+
+def _conclude(op: Op) -> None:
+    try:
+        op.action.conclude()
+    except Exception as error:
+        if op.failure is None:
+            op.fail(error)
 
 
 def _fault_in(events: Sequence[Event]) -> Failure | None:

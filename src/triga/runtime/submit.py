@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from triga.backends.base import View
+from triga.backends.base import QueuedStream, View
 from triga.runtime import coherence, graph, nodes, residence, sharing, timeline
 from triga.runtime.graph import Action, Failure, Op, repeats
 from triga.runtime.guard import guard
@@ -123,7 +123,9 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
                 check_access(job.name, operand)
             if storage.home is not None:
                 is_shared = True
-                if not (storage.sharers and job.repeat_key and storage.home.node is node):
+                if storage.sharers and job.repeat_key and storage.home.node is node:
+                    sharing.follow_libraries(storage.home)
+                else:
                     sharing.catch_up(storage)
 
     placed: Placed = {}
@@ -137,7 +139,7 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
     op = Op(job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane)
 
     if job.repeat_key is not None and _may_repeat(scope, placed):
-        _add_repeatable(op, job, placed)
+        _add_repeatable(op, job, placed, is_shared)
     else:
         _add(op, job, placed)
     if scope.policy != "write-back" and not node.is_host and job.is_traced:
@@ -150,9 +152,13 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
 def _add(op: Op, job: Job, placed: Placed) -> None:
     node = job.node
     inputs: set[Op] = set()
+    others: set[Op] = set()
     for operand, window in placed.items():
         for box in operand.reads:
             coherence.fetch(operand.storage, window, box, inputs, job.waits)
+        if operand.may_skip:  # the old elements are no input: a write still replaces a failure
+            for box in operand.writes:
+                coherence.fetch(operand.storage, window, box, others, job.waits)
     if timeline.logs and job.is_traced:
         op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
     if kinship := job.kinship:
@@ -161,7 +167,6 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
         if kinship.is_timed and op.entry is None:
             op.entry = timeline.Entry(job.name, node)
 
-    others: set[Op] = set()
     for operand, window in placed.items():
         for box in operand.keeps:
             coherence.record_read(operand.storage, box, op)
@@ -177,12 +182,15 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
     graph.add(op, inputs, others, node.is_inline and not (node.is_host and job.is_task))
 
 
-def _add_repeatable(op: Op, job: Job, placed: Placed) -> None:
+def _add_repeatable(op: Op, job: Job, placed: Placed, is_shared: bool) -> None:
     action, op.may_repeat = op.action, True
     _add(op, job, placed)
     if op.may_repeat and not op.failure and len(repeats.launches) < repeats.LIMIT:
+        repeat = action.repeat
+        if is_shared and isinstance(stream := job.node.lane.stream, QueuedStream):
+            repeat = sharing.in_order(repeat, stream)
         repeats.lane = job.node.lane
-        repeats.launches[job.repeat_key] = action.repeat
+        repeats.launches[job.repeat_key] = repeat
     else:
         repeats.close()
 

@@ -9,14 +9,16 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args, overload
 
 import numpy as np
 
-from triga.backends.base import Buffer, Stream, View
+from triga.backends.base import Buffer, QueuedStream, Stream, View
 from triga.runtime import graph, nodes
 from triga.runtime.arguments import Parameters
 from triga.runtime.array import Array, Mode
 from triga.runtime.borrowing import Loan, check_numpy, check_writable
 from triga.runtime.device_view import DeviceView
 from triga.runtime.graph import Action
+from triga.runtime.inputs import Visit, fingerprint, is_explained, restore
 from triga.runtime.nodes import Node
+from triga.runtime.outputs import overwrites
 from triga.runtime.scope import Scope, chosen, current
 from triga.runtime.submit import Job, check_allowed, submit
 from triga.runtime.tiled import Tiled
@@ -24,14 +26,14 @@ from triga.runtime.tiled import Tiled
 In: TypeAlias = Annotated[Any, "triga.In"]
 """Marks a task's parameter as an array that it only reads."""
 Out: TypeAlias = Annotated[Any, "triga.Out"]
-"""Marks an array of which a task writes every element, without reading the old ones."""
+"""Marks an array that a task writes without reading. Elements that it skips stay as they were."""
 InOut: TypeAlias = Annotated[Any, "triga.InOut"]
 """Marks an array that a task reads and writes."""
 
 Modes: TypeAlias = Sequence[Mode | None]  # for each argument; None for a value
 Body = TypeVar("Body", bound=Callable[..., Any])
 
-_MODES: dict[str, Mode] = {"In": "r", "Out": "w", "InOut": "rw"}
+_MODES: dict[str, Mode] = {"In": "r", "Out": "kw", "InOut": "rw"}
 _KINDS = ("cpu", "cuda", "opencl", "sim")
 
 
@@ -40,20 +42,28 @@ class Task:
 
     __module__ = "triga"
 
-    def __init__(self, function: Callable[..., Any], priority: int = 0, host: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        priority: int = 0,
+        host: bool = False,
+        checked: bool = True,
+    ) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"@tg.task takes a function written in Python, not {function!r}")
         functools.update_wrapper(self, function, updated=())
         self.py_func = function  #: the function as it was written
         self._name = function.__name__
         self._priority = priority
+        self._checked = checked
         self._parameters = Parameters(function)
         if any(p.kind is p.VAR_KEYWORD for p in self._parameters.all):
             raise TypeError(f"the task {self._name} cannot take **keywords: name each parameter")
-        self._modes = [_mode(p.annotation, function) for p in self._parameters.all]
+        self._declared = [_mode(p.annotation, function) for p in self._parameters.all]
         self._bodies: dict[str, Callable[..., Any]] = {"cpu": function}
         if not host:
             self._bodies["sim"] = function
+        self._settle_modes()
 
     def variant(self, kind: str) -> Callable[[Body], Body]:
         """Decorate the body to use on "cuda", "opencl" or "sim". It takes the same parameters."""
@@ -64,6 +74,7 @@ class Task:
             if kind == "cpu" and self._bodies.get("sim") is self._bodies["cpu"]:
                 self._bodies["sim"] = body
             self._bodies[kind] = body
+            self._settle_modes()
             return body
 
         return register
@@ -88,6 +99,18 @@ class Task:
 
     def __repr__(self) -> str:
         return f"<task {self.py_func.__qualname__}>"
+
+    def _settle_modes(self) -> None:
+        """An `Out` needs its old contents in place, unless every body writes all of it."""
+
+        def is_overwritten(number: int) -> bool:
+            is_positional = self._parameters.all[number].kind < inspect.Parameter.VAR_POSITIONAL
+            return is_positional and all(overwrites(body, number) for body in self._bodies.values())
+
+        self._modes: Modes = [
+            "w" if mode == "kw" and (not self._checked or is_overwritten(number)) else mode
+            for number, mode in enumerate(self._declared)
+        ]
 
     def _spread(self, items: Sequence[Any], count: int) -> list[Any]:
         """From one item for each parameter, one for each argument: a `*parameter`'s repeats."""
@@ -125,7 +148,8 @@ class Task:
 
             def run(hosts: list[Any]) -> None:
                 arrays = dict(zip(places, hosts, strict=True))
-                self._run("cpu", [arrays.get(number, value) for number, value in enumerate(args)])
+                values = [arrays.get(number, value) for number, value in enumerate(args)]
+                self._run_on_host("cpu", values, modes)
 
             run_on_host(self._name, given, uses, run, scope)
             return
@@ -135,6 +159,33 @@ class Task:
         make = functools.partial(self._job, args, modes, node=node)
         run_job(make, given, uses, names, node, scope)
 
+    def _run_on_host(self, kind: str, values: list[Any], modes: Modes) -> None:
+        before = {}
+        for number, mode in enumerate(modes):
+            if mode == "r":
+                array = values[number] = values[number].view()
+                array.setflags(write=False)
+                if self._checked:
+                    before[number] = fingerprint(array)
+        try:
+            self._run(kind, values)
+        finally:
+            changed = [
+                (number, restore(values[number], old))
+                for number, old in before.items()
+                if fingerprint(values[number]) != old and not is_explained(number, values, modes)
+            ]
+        if changed:
+            raise self._wrote_to_input(changed[0][0], len(modes), is_restored=changed[0][1])
+
+    def _wrote_to_input(self, number: int, count: int, is_restored: bool) -> ValueError:
+        name = self._spread(self._parameters.names, count)[number]
+        outcome = "The write was undone" if is_restored else "The array is too large to put right"
+        return ValueError(
+            f"the task {self._name} wrote to argument `{name}`, which is a tg.In and so read-only. "
+            f"{outcome}. Annotate it tg.InOut, or work on a copy"
+        )
+
     def _run(self, kind: str, values: Sequence[Any]) -> None:
         if self._parameters.call(self._bodies[kind], values) is not None:
             raise TypeError(f"the task {self._name} returned a value: write results to a tg.Out")
@@ -142,6 +193,7 @@ class Task:
 
 class _Call(Action):
     cancellable = roams = True
+    _visit: Visit | None = None
 
     def __init__(
         self,
@@ -159,15 +211,19 @@ class _Call(Action):
             if not mode:
                 self._values.insert(number, args[number])
 
-    def run(self, stream: Stream, status: Buffer) -> None:
-        node, values = self._node, self._values
-        for number, mode in enumerate(self._modes):
-            if mode:
-                values[number] = _present(values[number], node, mode != "r")
+    def run(self, stream: Any, status: Buffer) -> None:
+        node = self._node
         node.backend.before_task()
         token = chosen.set(_inside(node, stream))
         try:
-            self._task._run(node.kind, values)
+            if node.backend.queued:
+                self._run_on_device(stream)
+            else:
+                values = self._values
+                for number, mode in enumerate(self._modes):
+                    if mode:
+                        values[number] = values[number].numpy()
+                self._task._run_on_host(node.kind, values, self._modes)
         except Exception as error:
             error.add_note(f"in the task {self._task._name}, on {node.name}")
             raise
@@ -175,14 +231,21 @@ class _Call(Action):
             chosen.reset(token)
             node.backend.after_task()
 
+    def conclude(self) -> None:
+        if self._visit and (changed := self._visit.changed_inputs()):
+            raise self._task._wrote_to_input(changed[0], len(self._modes), is_restored=True)
 
-def _present(view: View, node: Node, writable: bool) -> Any:
-    if node.backend.queued:
-        return DeviceView(view, node, writable)
-    array = view.numpy()
-    if not writable:
-        array.setflags(write=False)
-    return array
+    def _run_on_device(self, stream: QueuedStream) -> None:
+        task, node, modes = self._task, self._node, self._modes
+        visit = self._visit = Visit(node, stream, self._values, modes, task._checked)
+        values = [
+            DeviceView(value, visit, number if mode == "r" else None) if mode else value
+            for number, (value, mode) in enumerate(zip(self._values, modes, strict=True))
+        ]
+        try:
+            task._run(node.kind, values)
+        finally:
+            visit.end()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -248,21 +311,33 @@ def _mode(annotation: Any, function: Callable[..., Any]) -> Mode | None:
 
 
 @overload
-def task(function: Callable[..., Any], /, *, priority: int = ..., host: bool = ...) -> Task: ...
-@overload
-def task(*, priority: int = ..., host: bool = ...) -> Callable[[Callable[..., Any]], Task]: ...
 def task(
-    function: Callable[..., Any] | None = None, /, *, priority: int = 0, host: bool = False
+    function: Callable[..., Any], /, *, priority: int = ..., host: bool = ..., checked: bool = ...
+) -> Task: ...
+@overload
+def task(
+    *, priority: int = ..., host: bool = ..., checked: bool = ...
+) -> Callable[[Callable[..., Any]], Task]: ...
+def task(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    priority: int = 0,
+    host: bool = False,
+    checked: bool = True,
 ) -> Task | Callable[[Callable[..., Any]], Task]:
     """Make a task of a function whose array parameters are annotated `In`, `Out` or `InOut`.
 
     The body gets NumPy views, and returns nothing. Among tasks that are ready, those of a higher
     `priority` go first; on a GPU, a positive one also overtakes work that is already queued.
     With `host`, the body stays on the host even under `sim`, as it would beside a real GPU.
+
+    `checked=False` promises that the body writes to no `In`, that it writes all of each `Out`, and
+    that nobody changes a value while the task is pending. Triga then spends nothing on these.
     """
     if not isinstance(priority, int):
         raise TypeError(f"a task's priority is an int, not {priority!r}")
-    make = functools.partial(Task, priority=priority, host=host)
+    make = functools.partial(Task, priority=priority, host=host, checked=checked)
     return make if function is None else make(function)
 
 

@@ -38,7 +38,7 @@ def invert_blocks(inverses: tg.Array, blocks: tg.Array) -> None:
         invert_each[zones, size](inverses, tg.empty((zones, n), np.int32), blocks, shape)
 
 
-@tg.task
+@tg.task(checked=False)
 def invert_with_lapack(inverses: tg.Out, blocks: tg.In) -> None:
     _, strips, n, width = inverses.shape
     lu, columns = np.empty((n, n), inverses.dtype), np.empty((n, strips * width), inverses.dtype)
