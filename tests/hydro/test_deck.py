@@ -145,6 +145,14 @@ def test_files_that_are_no_deck(read, content, complaint):
         read(content)
 
 
+def test_a_setting_with_no_equals_sign_is_not_taken_for_prose(read):
+    with pytest.raises(ValueError, match="write nx=30"):
+        read("tend=1\nnx\uff1d30")
+    for line in ("nx: 30, ny: 40", "dx 0.05 cm"):
+        with pytest.warns(UserWarning, match="line 2: ignoring"):
+            read(f"tend=1\n{line}")
+
+
 def test_overrides(read):
     deck = read(PLAIN + "ny=abc", NX=np.int64(9), ny="1d1", dx=0.1 + 0.2, tend=None, nstepmax=3)
     assert deck == replace(MEANT, nx=9, ny=10, dx=0.1 + 0.2, tend=None, nstepmax=3)

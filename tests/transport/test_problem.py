@@ -49,3 +49,16 @@ def test_a_grid_that_cannot_fit():
     problem = read_problem({"grid": {"zones": 10**7, "groups": 1000, "angles": 1000}})
     with pytest.raises(MemoryError, match="10,000,000 zones with blocks of 2,000,000 need"):
         Solver(problem, {})
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("[grid]\nzones =\xa03".encode(), "line 2.* no-break spaces"),
+        ("[grid]\n# 10 µm".encode("cp1252"), "line 2: .* save it as UTF-8"),
+    ],
+)
+def test_characters_that_cannot_be_seen_are_named(tmp_path, contents, message):
+    (path := tmp_path / "problem.toml").write_bytes(contents)
+    with pytest.raises(ValueError, match=message):
+        read_problem(path)

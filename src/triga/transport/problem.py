@@ -175,7 +175,8 @@ def parse(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        hint = ". It has no-break spaces: type them again as plain ones" if "\xa0" in text else ""
+        raise ValueError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
 def flattened(sections: Mapping[str, Any], origin: str) -> dict[str, Any]:
