@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _ctypes
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import os
@@ -32,8 +33,8 @@ class Code(NamedTuple):
     It raises if the kernel was stopped: see `watch.py`.
     """
 
-    run: Callable[[bytes, object], int]
-    main: object
+    run: Callable[[bytes, int], int]
+    main: int  # an address, which ctypes passes much faster than a function
 
 
 class HostStream(Stream):
@@ -109,9 +110,10 @@ class CpuBackend(Backend):
     def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Code:
         toolchain, team = tools()
         library = toolchain.load(source, [f"-l{name}" for name in libraries])
-        # A process can map only some thousands of libraries. `main` keeps this one alive.
-        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
-        return Code(team.runner(self.parallel), library["triga_main"])
+        run = team.runner(self.parallel)
+        # A process can map only some thousands of libraries. This one lives as long as `run`.
+        weakref.finalize(run, _ctypes.dlclose, library._handle).atexit = False
+        return Code(run, ctypes.cast(library["triga_main"], ctypes.c_void_p).value or 0)
 
     def allocate(self, nbytes: int) -> Buffer:
         return hostmem.allocate(nbytes)

@@ -33,8 +33,8 @@ class Team:
         self._builder = threading.Thread(target=self._build, name="triga-build", daemon=True)
         self._builder.start()
 
-    def runner(self, parallel: bool) -> Callable[[bytes, object], int]:
-        """A function that runs a kernel, given its block and its `triga_main`."""
+    def runner(self, parallel: bool) -> Callable[[bytes, int], int]:
+        """A new function that runs a kernel, given its block and the address of `triga_main`."""
         return _Run(("triga_run" if parallel else "triga_run_serially", self._library))
 
     def _build(self) -> None:

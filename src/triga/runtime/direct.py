@@ -76,7 +76,7 @@ class Direct:
 class _Entry:
     def __init__(self, variant: Variant) -> None:
         program = self.program = variant.program
-        code: Code = variant.load() if variant.launches else Code(lambda block, main: 0, None)
+        code: Code = variant.load() if variant.launches else Code(lambda block, main: 0, 0)
         self.run, self.main = code
         self.words = variant.launches[0].words if variant.launches else b""
         needs_scratch = program.can_fail or program.frame_bytes
