@@ -1,6 +1,7 @@
 """Runs a program in Python and as a kernel, and says how the two disagree."""
 
 import dataclasses
+import math
 import runpy
 import tempfile
 import traceback
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import triga as tg
+from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.passes import Steps
 from triga.debug import interpret
 
@@ -25,9 +27,11 @@ MEANT = {
     "unset": UnboundLocalError,
 }
 
-# The documented refusals that the generator does not steer clear of.
-FAIR_REFUSALS = (
+# The documented errors that the generator does not steer clear of.
+FAIR_ERRORS = (
     "bits does not fit int64",  # Constants may multiply out to over 64 bits.
+    "has grown past 64 bits",
+    "too close to a float to compare",
     "is a function that only one path makes",
     "Another name may or may not see this write",
     "would miss a write to the first",  # The same, of arguments that overlap.
@@ -44,8 +48,9 @@ def find_fault(text, devices):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "program.py")
         path.write_text(text)
-        program = _Program(runpy.run_path(str(path)))
-        if type(program.expected) not in (dict, MEANT.get(program.hazard)):
+        module = runpy.run_path(str(path))
+        program = (_Mixture if module["HAZARD"] in MIXTURES else _Program)(module)
+        if not program.is_valid():
             return Fault("invalid program", _describe(program.expected))
         for device in devices:
             where, fault = program.after_each_step() if device == PASSES else program.on(device)
@@ -58,11 +63,16 @@ class _Program:
     def __init__(self, module):
         self.function, self.launch = module["kernel"], module["LAUNCH"]
         self.arguments, self.hazard = module["arguments"], module["HAZARD"]
-        self.refusals = [*FAIR_REFUSALS, *["before it is set"] * (self.hazard == "unset")]
+        self.fair_errors = [*FAIR_ERRORS, *["before it is set"] * (self.hazard == "unset")]
         # Of several iterations that raise, any may be reported.
         self.is_serial = not self.launch and "parallel" not in self.function.__code__.co_names
-        groups, size = self.launch or (None, None)
-        self.expected = self.outcome(lambda *args: interpret(self.function, args, groups, size))
+        self.expected = self.outcome(self.in_python)
+
+    def in_python(self, *arguments):
+        return interpret(self.function, arguments, *self.launch or (None, None))
+
+    def is_valid(self):
+        return type(self.expected) in (dict, OverflowError, MEANT.get(self.hazard))
 
     def on(self, device):
         with tg.on(device):
@@ -75,7 +85,10 @@ class _Program:
         steps = Steps(self.function, arguments, self.launch, seed)
         try:
             for run in steps:
-                if fault := self.judge(self.outcome(run)):
+                outcome = self.outcome(run)
+                if isinstance(outcome, OverflowError) and not steps.has_variant:
+                    continue  # Only the survey finds the last of the ints that are masked later.
+                if fault := self.judge(outcome):
                     return steps.name, fault
         except Exception as error:
             return steps.name, self.judge(error)
@@ -91,12 +104,49 @@ class _Program:
         names = self.function.__code__.co_varnames
         return dict(zip(names, arguments, strict=False)) | dict(_parts("result", result))
 
+    def is_fair(self, outcome):
+        return isinstance(outcome, Exception) and any(e in str(outcome) for e in self.fair_errors)
+
     def judge(self, actual):
-        if isinstance(actual, Exception) and any(r in str(actual) for r in self.refusals):
-            return None
+        if self.is_fair(actual) or isinstance(self.expected, OverflowError):
+            return None  # An int too large for NumPy may be one that the kernel never needs.
         if self.is_serial and type(actual) is type(self.expected) is AssertionError:
             return _difference({"message": actual.args[0]}, {"message": self.expected.args[0]})
         return _difference(actual, self.expected)
+
+
+class _Mixture(_Program):
+    """The kernel may refuse or overflow, unless it is a hash. Otherwise its value is Python's.
+
+    If NumPy wrapped or overflowed on the way, the exact value is right too, and so is any blend of
+    the two, so such a run proves nothing.
+    """
+
+    def in_python(self, *arguments):
+        with np.errstate(all="raise"):
+            return self.function(*arguments)
+
+    def is_valid(self):
+        return isinstance(self.expected, dict | OverflowError | FloatingPointError)
+
+    def judge(self, actual):
+        if isinstance(actual, Exception):
+            if self.hazard == "hash":
+                is_allowed = isinstance(actual, tg.CompileError) and self.is_fair(actual)
+            else:
+                is_allowed = isinstance(actual, tg.CompileError | OverflowError)
+            return None if is_allowed else Fault(type(actual).__name__, _describe(actual))
+        if isinstance(self.expected, Exception):
+            return _difference(actual, self.expected) if self.hazard == "large" else None
+        for name in ("out", "result"):
+            given, right = (np.ravel(each[name]).tolist() for each in (actual, self.expected))
+            if not all(map(self.agree, given, right)):
+                return Fault("wrong value", f"{name} is {given}, not {right}")
+        return None
+
+    def agree(self, given, right):
+        has_floats = self.hazard == "reals" and float in (type(given), type(right))
+        return math.isclose(given, right, rel_tol=1e-5) if has_floats else given == right
 
 
 def _parts(name, value):

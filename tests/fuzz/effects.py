@@ -63,7 +63,7 @@ class Effects(Statements):
             # Whether NaN wins in an element that only one iteration meets is left open.
             value = self.short(scope, target.kind)
         if symbol == "*":
-            value = f"({value} | 1)"
+            value = f"({value} % 3 - 1 | 1)" if target.kind is int else f"({value} | 1)"
         first, second = (value, target) if symbol != "-" and self.chance(0.3) else (target, value)
         if symbol in ("min", "max"):
             return [f"{target} = {symbol}({first}, {second})"]

@@ -34,6 +34,27 @@ def _shift_as_hardware(shift):
     return lambda value, count: shift(value, count & (8 * value.itemsize - 1))
 
 
+def _fits(operation):
+    def apply(a, b):
+        exact = operation(a.astype(object), b.astype(object))
+        return np.asarray((exact >= _LEAST) & (exact < -_LEAST))
+
+    return apply
+
+
+def _exactly(operation):
+    """The least int64 stands for a total that has overflowed, and stays."""
+
+    def apply(a, b):
+        is_sound = _fits(operation)(a, b) & (a != _LEAST) & (b != _LEAST)
+        return np.where(is_sound, operation(a, b), _LEAST)
+
+    return apply
+
+
+_LEAST = -(2**63)
+_GROWING = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+
 # The operations that rest on a proof give a wrong answer, as on a device, if the proof was wrong.
 OPERATIONS = operations.EXACT | {
     "max": _larger,
@@ -51,6 +72,9 @@ OPERATIONS = operations.EXACT | {
     "wrap": lambda a, period: np.where(a < 0, a + period, np.where(a < period, a, a - period)),
     "pow": np.power,
     "fmod": np.fmod,
+    "shl_fits": _fits(lambda a, count: a << np.where(count < 0, 64, np.minimum(count, 64))),
+    **{f"{name}_fits": _fits(operation) for name, operation in _GROWING.items()},
+    **{f"exact_{name}": _exactly(operation) for name, operation in _GROWING.items()},
 }
 
 # What is left for the emitters, once `Expander` has spelled out where Python and C disagree.

@@ -12,7 +12,7 @@ from tests.compiler.support import describe, layouts_of
 from tests.fuzz.ir_interpreter import Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
 from triga.compiler import pipeline
-from triga.compiler.analysis.survey import Surveyor, decisive_scalars
+from triga.compiler.analysis.survey import Surveyor
 from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.rewriter import Rewriter
@@ -25,6 +25,7 @@ from triga.compiler.passes.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.stages import split_stages
 from triga.compiler.signature import Options, Target
+from triga.compiler.specialisation import decisive_scalars
 
 # Those that the answer does not depend on, and that need no other to have run.
 OPTIONAL = [prune, promote, partial(fuse_multiply_adds, fast_math=False), narrow_scalars]
@@ -45,7 +46,7 @@ class Steps:
         self.function, self.arguments, self.rng = function, arguments, random.Random(seed)
         self.groups, self.size = launch or (None, None)
         self.name = "translate"
-        self.has_flat_addresses = False
+        self.has_variant = False
         self.operations = OPERATIONS
         self.has_only_short_floats = True
 
@@ -79,7 +80,7 @@ class Steps:
             function = getattr(each, "func", each)
             self.name = label.format(function.__name__)
             before, block = block, pipeline.run([each], block)
-            self.has_flat_addresses |= function is apply_variant
+            self.has_variant |= function is apply_variant
             if block is not before:
                 yield self.runner(partial(Machine.run, block=block))
         return block
@@ -134,9 +135,7 @@ class Steps:
     def runner(self, run, observe=None):
         def launch(*arguments):
             arrays, scalars = _arrays_and_scalars(arguments)
-            machine = Machine(
-                arrays, scalars, self.groups, self.has_flat_addresses, self.operations
-            )
+            machine = Machine(arrays, scalars, self.groups, self.has_variant, self.operations)
             machine.observe = observe or machine.observe
             run(machine)
             if machine.error is not None:

@@ -6,6 +6,7 @@ import random
 import numpy as np
 
 from tests.fuzz.effects import BINS, Effects
+from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.statements import Place, indented, listed
 from tests.fuzz.values import (
     FLOATS,
@@ -38,13 +39,32 @@ SORTS = {"serial": 45, "loop": 38, "group": 17}
 
 
 def generate(seed, sort=None):
-    """A program whose kernel is of one of the `SORTS`."""
+    """A program of one of the `SORTS` or, if asked for by name, of the `MIXTURES`."""
     rng = random.Random(seed)
     hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
     longest = len(IMPORTS) + rng.choice(LONGEST)
-    while len(text := _Program(rng, hazard).text(sort or drawn)) > longest:
-        pass
-    return text
+    while True:
+        if sort in MIXTURES:
+            text = _module(*MIXTURES[sort](rng).parts(), None, sort)
+        else:
+            text = _Program(rng, hazard).text(sort or drawn)
+        if len(text) <= longest:
+            return text
+
+
+def _module(helpers, arguments, body, launch, hazard):
+    lines = [
+        IMPORTS,
+        *(line for helper in helpers for line in [*helper, "\n"]),
+        f"def kernel({listed(arguments)}):",
+        *indented(["n = a0.shape[-1]", *body]),
+        f"\n\nLAUNCH, HAZARD = {launch}, {hazard!r}\n\n",
+        "def arguments():",
+        "    return (",
+        *(f"        {code},  # {name}" for name, code in arguments.items()),
+        "    )",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 class _Program(Effects):
@@ -54,17 +74,7 @@ class _Program(Effects):
         helpers = [self.global_function(self.scope) for _ in range(self.rng.choice([0, 0, 1, 2]))]
         launch, shape, body = getattr(self, f"{sort}_kernel")()
         self.add_outputs(shape)
-        arguments = [f"{code},  # {name}" for name, code in self.arguments.items()]
-        lines = [
-            IMPORTS,
-            *(line for helper in helpers for line in [*helper, "\n"]),
-            f"def kernel({listed(self.arguments)}):",
-            *indented(["n = a0.shape[-1]", *body]),
-            f"\n\nLAUNCH, HAZARD = {launch}, {self.hazard!r}\n\n",
-            "def arguments():",
-            *indented(["return (", *indented(arguments), ")"]),
-        ]
-        return "\n".join(lines) + "\n"
+        return _module(helpers, self.arguments, body, launch, self.hazard)
 
     def sample(self, kind, shape):
         step, seed = self.rng.choice([1, 1, 1, 2, -1]), self.rng.randrange(1000)

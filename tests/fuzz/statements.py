@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tests.fuzz.expressions import Expressions
 from tests.fuzz.values import (
+    INTEGERS,
     REAL,
     WHOLE,
     Helper,
@@ -91,7 +92,7 @@ class Statements(Expressions):
             return None
         target = self.rng.choice(targets or scope.variables)
         value = self.typed(scope, target.kind)
-        symbols = ["+", "-", "*", "^", "+"] if target.kind in WHOLE else ["+", "-"]
+        symbols = "++-" + "^" * (target.kind in WHOLE) + "*" * (target.kind in INTEGERS)
         augments = target.kind in (*WHOLE, *REAL) and self.chance(0.7)
         return [f"{target} {self.rng.choice(symbols) * augments}= {value}"]
 

@@ -130,6 +130,8 @@ def cast(value, kind):
 
 def combine(left, symbol, right):
     kind = result_kind(symbol, left.kind, right.kind)
+    if kind is int and symbol in ("*", "**", "<<"):  # Or else few programs would stay in 64 bits.
+        return Value(f"(({left} {symbol} {right}) & {2**36 - 1})", kind)
     return kind and Value(f"({left} {symbol} {right})", kind)
 
 
