@@ -123,6 +123,30 @@ def test_an_out_replaces_a_failure(compiled_device):
     with pytest.raises(KeyError):
         tg.wait()
 
+    a = tg.array(np.full(4, 7.0))
+    fail(a[1:3])
+    with pytest.raises(KeyError):
+        tg.wait()
+    start_with_ones(a)
+    np.testing.assert_array_equal(a.numpy(), [1, 1, np.nan, 7])
+
+
+def test_an_input_that_is_also_an_out_still_fails():
+    @tg.task
+    def fail(out: tg.Out):
+        raise KeyError("lost")
+
+    @tg.task
+    def shift(out: tg.Out, x: tg.In):
+        out[1:] = x[:-1]
+
+    a = tg.zeros(2)
+    fail(a)
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            a.numpy()
+        shift(a, a)
+
 
 def zero_through_the_pointer(a):
     """Zero an array's first element, as a library would that knows nothing of "read-only"."""

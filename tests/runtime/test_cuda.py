@@ -214,6 +214,22 @@ def test_a_library_cannot_write_to_an_input(library, through_dlpack):
     assert a.numpy().ravel().tolist() == list(range(1, 13))
 
 
+def test_a_library_array_as_a_value_is_what_it_was_at_the_call(library):
+    module = library[0]
+
+    @tg.task
+    def put(out: tg.InOut, value, total):
+        out[...] = float(value[0])
+        total += value
+
+    out, value, total = tg.zeros(3), cuda_zeros(module, 1), cuda_zeros(module, 1)
+    slowly_add(out, SLOW)
+    for i in range(3):
+        value += 1
+        put(out[i:], value, total)
+    assert (out.numpy().tolist(), total.tolist()) == ([1, 2, 3], [6])
+
+
 def test_a_copy_of_an_input_is_a_copy(library):
     module = library[0]
 

@@ -209,18 +209,55 @@ def test_ctrl_c_at_any_moment_leaves_the_books_sound(run_script):
     assert (result.stdout, result.returncode) == ("True\n", 0), result.stderr
 
 
-def test_an_error_that_nobody_waited_for_is_printed_at_exit(run_script):
-    result = run_script("""
-        import time
+LATE = """
+    import atexit, multiprocessing, time
 
-        @tg.task
-        def late(out: tg.Out):
-            time.sleep(0.1)
-            raise ValueError("nobody asked")
+    @tg.task
+    def late(out: tg.Out):
+        time.sleep(0.1)
+        raise ValueError("nobody asked")
 
+    def start():
         late(tg.empty(1))
+"""
+
+
+def test_an_error_that_nobody_waited_for_fails_the_program(run_script, tmp_path):
+    result = run_script(f"""{LATE}
+    import ctypes
+    unflushed = open({str(tmp_path / "log")!r}, "w")
+    unflushed.write("kept")
+    atexit.register(print, "handled")
+    atexit.register(ctypes.CDLL(None).puts, b"from C")
+    start()
     """)
     assert "ValueError: nobody asked" in result.stderr
+    assert (result.returncode, sorted(result.stdout.splitlines())) == (1, ["from C", "handled"])
+    assert (tmp_path / "log").read_text() == "kept"
+
+
+def test_an_error_that_was_caught_does_not_fail_the_program(run_script):
+    result = run_script(f"""{LATE}
+    start()
+    try:
+        tg.wait()
+    except ValueError:
+        pass
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_an_error_that_nobody_waited_for_fails_a_worker(run_script, method):
+    result = run_script(f"""{LATE}
+    if __name__ == "__main__":
+        worker = multiprocessing.get_context({method!r}).Process(target=start)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    """)
+    assert (result.returncode, result.stdout) == (0, "1\n")
+    assert result.stderr.count("ValueError: nobody asked") == 1
 
 
 def test_many_threads_share_arrays():

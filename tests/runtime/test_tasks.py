@@ -258,7 +258,7 @@ def test_a_variant_is_chosen_by_device():
     results = tg.zeros(2)
     for number, spec in enumerate(["cpu", "cpu+sim"]):
         with tg.on(spec):
-            where(results[number])
+            where(results[number, ...])
     assert results.numpy().tolist() == [1, 2]
 
 

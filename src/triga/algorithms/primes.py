@@ -71,7 +71,7 @@ def _sieve_window(low: int, high: int) -> tg.Array:
 def _primes_up_to(most: int, device: Hardware) -> tg.Array:
     is_prime, places = _sieve_window(0, most + 1), tg.empty(most + 1, np.int64)
     scan_into(places, is_prime, False, device)
-    primes = tg.empty(int(places[-1]), np.int32)
+    primes = tg.empty(int(places[-1, ...]), np.int32)
     gather_primes(primes, is_prime, places)
     return primes
 

@@ -38,6 +38,10 @@ _DTYPES = {
 _REMEMBERED = 64
 MOST_AXES = 64  # as in NumPy
 SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and complex128"
+AN_ELEMENT = (
+    "an element such as `a[i]`, which is a read-only copy of its value, as in NumPy. "
+    "Use the view `a[i, ...]`, or assign with `a[i] = x`"
+)
 
 
 def native(dtype: np.dtype[Any], what: str = "an array") -> np.dtype[Any]:
@@ -51,8 +55,8 @@ def native(dtype: np.dtype[Any], what: str = "an array") -> np.dtype[Any]:
 class Array:
     """An array that moves to wherever it is used, and stays there.
 
-    Make one with `tg.array`, `tg.zeros`, `tg.empty`, `tg.full` or `tg.from_dlpack`. Slices are
-    views. It has no arithmetic: pass it to kernels and tasks.
+    Make one with `tg.array`, `tg.zeros`, `tg.empty`, `tg.full` or `tg.from_dlpack`. As in NumPy,
+    slices are views and an element is a copy. It has no arithmetic: pass it to kernels and tasks.
     """
 
     __module__ = "triga"
@@ -67,7 +71,7 @@ class Array:
         self._storage = storage
         self._view = view
         self._tile = tile
-        self._form = view.dtype, view.shape  # what a kernel's plan depends on
+        self._form = view.dtype, view.shape, storage.is_element  # what a kernel's plan depends on
         self._key = storage.number, view.offset, view.strides  # and what tells it from the like
         self._operands: dict[object, Operand] = {}
         self._parts: dict[object, Array] = {}  # recent slices, which keep their own operands
@@ -169,17 +173,13 @@ class Array:
             host.flags.writeable = False
 
     def __getitem__(self, key: Any) -> Array:
-        view = views.select(self._view, key)
-        place = view.offset, view.shape, view.strides
-        part = self._parts.get(place)
-        if part is None:
-            if len(self._parts) > _REMEMBERED:
-                self._parts.clear()
-            part = self._parts[place] = Array(self._storage, view, self._tile)
-        return part
+        part = self._part(key)
+        if part._view.shape or key is ... or (isinstance(key, tuple) and ... in key):
+            return part
+        return part._as_element()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
+        target = self._part(key)
         if not isinstance(value, Array | np.ndarray) and hasattr(value, "__dlpack__"):
             value = array(value)
         if isinstance(value, Array):
@@ -254,12 +254,37 @@ class Array:
     def _embedding(self) -> views.Embedding:
         return views.embed(self._view, self._storage.view)
 
+    def _part(self, key: Any) -> Array:
+        view = views.select(self._view, key)
+        place = view.offset, view.shape, view.strides
+        part = self._parts.get(place)
+        if part is None:
+            if len(self._parts) > _REMEMBERED:
+                self._parts.clear()
+            part = self._parts[place] = Array(self._storage, view, self._tile)
+        return part
+
+    def _as_element(self) -> Array:
+        """What this view of one element holds now, copied without a wait or a transfer."""
+        here, copied = scope.current(), empty((), self.dtype)
+        check_allowed("indexing a tg.Array", here, waits=False)
+        is_recorded = here.recording is not None  # and so its contents may be anywhere by then
+        source = self._whole("r", wants_whole=is_recorded)
+        node = here.owner(self._tile) if is_recorded else _holder(source)
+        operands = [copied._whole("w"), source]
+        job = Job("reading an element", node, operands, lambda views: Copy(*views), is_traced=False)
+        submit_or_leave_to_host(job, here)
+        copied._storage.is_element = True
+        return Array(copied._storage, copied._view, self._tile)
+
     def _operand(
         self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool
     ) -> Operand:
         key = reads, writes, wants_whole
         operand = self._operands.get(key)
         if operand is None:
+            if writes and self._storage.is_element:
+                raise ValueError(f"cannot write to this array: it is {AN_ELEMENT}")
             if len(self._operands) > _REMEMBERED:
                 self._operands.clear()
             wants_whole = wants_whole and self._tile is None
@@ -324,6 +349,17 @@ def _nothing(views: list[View]) -> Action:
 
 def _convert(views: list[View]) -> Action:
     return _HostCopy(views[0].numpy(), views[1].numpy())
+
+
+def _holder(operand: Operand) -> nodes.Node:
+    """Where an element is, or will be once it is written. The host, if it is there too."""
+    storage = operand.storage
+    with guard:
+        if storage.home is not None:
+            return storage.home.node
+        region = storage.regions.cover(operand.reads[0])[0]
+        is_on_host = region.writer is None or storage.host in region.copies
+        return nodes.host() if is_on_host else next(iter(region.copies)).node
 
 
 def _is_away(operand: Operand) -> bool:

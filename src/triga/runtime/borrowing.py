@@ -18,7 +18,7 @@ import numpy as np
 from triga.backends import hostmem
 from triga.backends.base import NO_BUFFER, HostArray, View, byte_span
 from triga.runtime import graph, nodes, residence, scope, views
-from triga.runtime.array import Array, native
+from triga.runtime.array import AN_ELEMENT, Array, native
 from triga.runtime.device_view import DeviceView
 from triga.runtime.graph import NOTHING
 from triga.runtime.guard import guard
@@ -93,6 +93,8 @@ def check_numpy(what: str, array: Any) -> HostArray:
 
 def check_writable(what: str, user: str, array: Any) -> None:
     if isinstance(array, Array):
+        if array._storage.is_element:
+            raise ValueError(f"{user} writes to {what}, but that is {AN_ELEMENT}")
         read_only, repeated = array._storage.read_only, repeats_elements(array._view)
     elif isinstance(array, DeviceView):
         read_only, repeated = not array.writable, repeats_elements(array._view)

@@ -11,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from triga.backends.base import Backend, Buffer, Stream, View
 from triga.runtime import boxes, graph, nodes, timeline
 from triga.runtime.boxes import Box
@@ -74,6 +76,25 @@ def fetch(storage: Storage, window: Window, box: Box, makers: set[Op], hurry: bo
             makers.add(maker)
     if stale:
         makers.update(refresh(storage, window, stale, hurry))
+
+
+def preserve(storage: Storage, window: Window, box: Box, hazards: set[Op], hurry: bool) -> None:
+    """Put the old contents in place for a write that may skip some elements.
+
+    They are no input to it, since a write replaces a failure. Those that are known to be lost
+    become NaN or -1, or whatever the window held before would pass for a result.
+    """
+    lost = [r.box for r in storage.regions.cover(box) if r.writer and r.writer.failure]
+    for part in lost:
+        nothing = np.array(np.nan if storage.dtype.kind in "fc" else -1).astype(storage.dtype)
+        op, earlier = (
+            Op(Fill(window.part(part), nothing.tobytes()), window.node.lane),
+            {*window.fence},
+        )
+        record_write(storage, window, part, op, earlier)
+        _use(window, op)
+        graph.add(op, set(), earlier, window.node.is_inline)
+    fetch(storage, window, box, hazards, hurry)
 
 
 def record_read(storage: Storage, box: Box, op: Op) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from triga.backends import hostmem
 from triga.backends.base import Buffer, View, byte_span, packed_view
 from triga.runtime import nodes, scope, sharing
-from triga.runtime.array import Array, native
+from triga.runtime.array import AN_ELEMENT, Array, native
 from triga.runtime.borrowing import adopt, is_tidy
 from triga.runtime.device_view import DeviceView
 from triga.runtime.graph import NOTHING
@@ -108,6 +108,8 @@ def export_array(
     if copy:
         array = array.copy()
         storage = array._storage
+    if storage.is_element:  # a consumer may ignore "read-only", and its write would be lost
+        raise BufferError(f"cannot share this array: it is {AN_ELEMENT}")
     if storage.read_only and not _has_flags(max_version):
         raise BufferError(
             "this array is read-only, which DLPack before 1.0 cannot say: pass a copy"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from triga.runtime.arguments import replace_arrays
-from triga.runtime.array import Array, Mode, lend
+from triga.runtime.array import AN_ELEMENT, Array, Mode, lend
 from triga.runtime.scope import Scope
 from triga.runtime.submit import check_allowed
 
@@ -29,19 +29,23 @@ def run_kernel(
         return tuple(replace_arrays(n, v, replace) for n, v in zip(names, values, strict=True))
 
     substitute(collect)
+    storages = [array._storage if isinstance(array, Array) else None for array in found]
 
     def run(hosts: list[Any]) -> Any:
         remaining = iter(hosts)
-        result = interpret(
-            function, substitute(lambda *_: next(remaining)), *(grid or (None, None))
-        )
+        try:
+            result = interpret(
+                function, substitute(lambda *_: next(remaining)), *(grid or (None, None))
+            )
+        except ValueError as error:
+            if "read-only" in str(error) and any(s.is_element for s in storages if s):
+                error.add_note(f"An argument is {AN_ELEMENT}")
+            raise
         if result is not None:
             check_allowed(f"{function.__name__}, which returns a value,", scope)
         return result
 
-    modes: list[Mode] = [
-        "r" if isinstance(a, Array) and a._storage.read_only else "rw" for a in found
-    ]
+    modes: list[Mode] = ["r" if s and (s.read_only or s.is_element) else "rw" for s in storages]
     return run_on_host(function.__name__, found, modes, run, scope)
 
 

@@ -61,6 +61,7 @@ class Storage:
     foreign: Window | None = None  # memory that someone else allocated
     cut_axis: int | None = None  # along which a split launch cut it, if not the natural one
     read_only = False
+    is_element = False  # it is the copy that `a[i]` gives, so a write to it would be lost
     retired = False  # it was borrowed, and has been given back
 
     # While shared through DLPack, this is the only valid copy between one job and the next.

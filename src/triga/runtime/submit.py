@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import os
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from triga.backends.base import QueuedStream, View
-from triga.runtime import coherence, graph, nodes, residence, sharing, timeline
+from triga.runtime import coherence, ending, graph, nodes, residence, sharing, timeline
 from triga.runtime.graph import Action, Failure, Op, repeats
 from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
@@ -156,9 +153,10 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
     for operand, window in placed.items():
         for box in operand.reads:
             coherence.fetch(operand.storage, window, box, inputs, job.waits)
-        if operand.may_skip:  # the old elements are no input: a write still replaces a failure
+    for operand, window in placed.items():  # after the reads, which must still meet any failure
+        if operand.may_skip:
             for box in operand.writes:
-                coherence.fetch(operand.storage, window, box, others, job.waits)
+                coherence.preserve(operand.storage, window, box, others, job.waits)
     if timeline.logs and job.is_traced:
         op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
     if kinship := job.kinship:
@@ -275,18 +273,6 @@ def wait() -> None:
         failures[0].throw()
 
 
-@atexit.register
-def _at_exit() -> None:
-    if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
-        graph.cancel(0, "the program ended with an exception")
-    try:
-        graph.wait(graph.snapshot())
-    finally:
-        for failure in graph.unreported:
-            print("triga: this error was never raised, as nothing waited for it:", file=sys.stderr)
-            traceback.print_exception(type(failure.error), failure.error, failure.traceback)
-
-
 def _before_fork() -> None:
     """A child gets no threads, so it must not get pending work either."""
     scope = chosen.get()
@@ -302,6 +288,7 @@ def _after_fork_in_parent() -> None:
         guard.lock.release()
 
 
+ending.watch()
 _forking: set[Any] = set()
 os.register_at_fork(
     before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_forking.clear

@@ -22,6 +22,7 @@ from triga.runtime.outputs import overwrites
 from triga.runtime.scope import Scope, chosen, current
 from triga.runtime.submit import Job, check_allowed, submit
 from triga.runtime.tiled import Tiled
+from triga.runtime.values import Values, kind_of
 
 In: TypeAlias = Annotated[Any, "triga.In"]
 """Marks a task's parameter as an array that it only reads."""
@@ -85,14 +86,16 @@ class Task:
             args = self._parameters.bind(args, kwargs)
             modes = self._spread(modes, len(args))
         scope = current()
-        operands = []
+        operands, held = [], None
         for number, mode in enumerate(modes):
             if (type(args[number]) is Array) != bool(mode) or scope.debug:
                 self._call_with_others(list(args), modes, scope)
                 return
             if mode:
                 operands.append(args[number]._whole(mode))
-        submit(self._job(args, modes, operands, self._place(args, modes, scope)), scope)
+            elif held is None and kind_of(args[number].__class__):
+                held = self._hold(args, modes, scope)
+        submit(self._job(args, modes, held, operands, self._place(args, modes, scope)), scope)
 
     def __reduce__(self) -> str:
         return self.py_func.__qualname__  # by name, as a function is
@@ -130,8 +133,15 @@ class Task:
         tiles = (value._tile for value, mode in pairs if mode and type(value) is Array)
         return scope.owner(next(filter(None, tiles), None), able) if able else nodes.host()
 
-    def _job(self, args: Sequence[Any], modes: Modes, operands: Any, node: Node) -> Job:
-        bind = functools.partial(_Call, self, node, args, modes)
+    def _hold(self, args: Sequence[Any], modes: Modes, scope: Scope) -> Values | None:
+        if not self._checked:
+            return None
+        return Values({n: args[n] for n, mode in enumerate(modes) if not mode}, scope.recording)
+
+    def _job(
+        self, args: Sequence[Any], modes: Modes, held: Values | None, operands: Any, node: Node
+    ) -> Job:
+        bind = functools.partial(_Call, self, node, args, modes, held)
         return Job(self._name, node, operands, bind, is_task=True)
 
     def _call_with_others(self, args: list[Any], modes: Modes, scope: Scope) -> None:
@@ -142,6 +152,7 @@ class Task:
             args[number] = check_argument(self._name, label, args[number], mode)
         given = [args[number] for number in places]
         uses: list[Mode] = [mode for mode in modes if mode]
+        held = self._hold(args, modes, scope)
 
         if scope.debug:
             from triga.runtime.interpreted import run_on_host
@@ -149,17 +160,17 @@ class Task:
             def run(hosts: list[Any]) -> None:
                 arrays = dict(zip(places, hosts, strict=True))
                 values = [arrays.get(number, value) for number, value in enumerate(args)]
-                self._run_on_host("cpu", values, modes)
+                self._run_on_host("cpu", values, modes, held)
 
             run_on_host(self._name, given, uses, run, scope)
             return
 
         node = self._place(args, modes, scope)
         names = [labels[number] for number in places]
-        make = functools.partial(self._job, args, modes, node=node)
+        make = functools.partial(self._job, args, modes, held, node=node)
         run_job(make, given, uses, names, node, scope)
 
-    def _run_on_host(self, kind: str, values: list[Any], modes: Modes) -> None:
+    def _run_on_host(self, kind: str, values: list[Any], modes: Modes, held: Values | None) -> None:
         before = {}
         for number, mode in enumerate(modes):
             if mode == "r":
@@ -168,7 +179,7 @@ class Task:
                 if self._checked:
                     before[number] = fingerprint(array)
         try:
-            self._run(kind, values)
+            self._run(kind, values, held)
         finally:
             changed = [
                 (number, restore(values[number], old))
@@ -186,8 +197,21 @@ class Task:
             f"{outcome}. Annotate it tg.InOut, or work on a copy"
         )
 
-    def _run(self, kind: str, values: Sequence[Any]) -> None:
-        if self._parameters.call(self._bodies[kind], values) is not None:
+    def _run(self, kind: str, values: list[Any], held: Values | None) -> None:
+        if held:
+            held.substitute(values)
+        try:
+            result = self._parameters.call(self._bodies[kind], values)
+        finally:
+            clash = held.write_back() if held else None
+        if clash is not None:
+            name = self._spread(self._parameters.names, len(values))[clash]
+            raise RuntimeError(
+                f"the task {self._name} changed argument `{name}`, which was also changed after "
+                "the call, so one change would be lost. Give each call a value of its own, or "
+                "write results to a tg.Out"
+            )
+        if result is not None:
             raise TypeError(f"the task {self._name} returned a value: write results to a tg.Out")
 
 
@@ -201,10 +225,11 @@ class _Call(Action):
         node: Node,
         args: Sequence[Any],
         modes: Modes,
+        held: Values | None,
         views: list[View],
     ) -> None:
         self.priority = task._priority
-        self._task, self._node, self._modes = task, node, modes
+        self._task, self._node, self._modes, self._held = task, node, modes, held
         # It keeps views in place of arrays, which may therefore die while it is pending.
         self._values: list[Any] = views
         for number, mode in enumerate(modes):
@@ -223,7 +248,7 @@ class _Call(Action):
                 for number, mode in enumerate(self._modes):
                     if mode:
                         values[number] = values[number].numpy()
-                self._task._run_on_host(node.kind, values, self._modes)
+                self._task._run_on_host(node.kind, values, self._modes, self._held)
         except Exception as error:
             error.add_note(f"in the task {self._task._name}, on {node.name}")
             raise
@@ -243,7 +268,7 @@ class _Call(Action):
             for number, (value, mode) in enumerate(zip(self._values, modes, strict=True))
         ]
         try:
-            task._run(node.kind, values)
+            task._run(node.kind, values, self._held)
         finally:
             visit.end()
 
@@ -328,8 +353,9 @@ def task(
 ) -> Task | Callable[[Callable[..., Any]], Task]:
     """Make a task of a function whose array parameters are annotated `In`, `Out` or `InOut`.
 
-    The body gets NumPy views, and returns nothing. Among tasks that are ready, those of a higher
-    `priority` go first; on a GPU, a positive one also overtakes work that is already queued.
+    The body gets NumPy views, sees its other arguments as they were at the call, and returns
+    nothing. Among tasks that are ready, those of a higher `priority` go first; on a GPU, a
+    positive one also overtakes work that is already queued.
     With `host`, the body stays on the host even under `sim`, as it would beside a real GPU.
 
     `checked=False` promises that the body writes to no `In`, that it writes all of each `Out`, and
