@@ -127,8 +127,8 @@ def _stays_itself(value: Any, kind: _Kind) -> bool:
     if kind is not _OBJECT or dataclasses.is_dataclass(value) or type(value) in _KINDS:
         return False
     # Without attributes it is a sentinel. An event or a queue is known by the lock that it holds.
-    held: list[type] = [type(item) for item in _attributes(value).values()]
-    return not held or any(map(_is_resource, held))
+    classes: list[Any] = [type(item) for item in _attributes(value).values()]
+    return not classes or any(_is_resource(cls) for cls in classes)
 
 
 def _same(one: State, two: State) -> bool:
