@@ -46,6 +46,10 @@ class Expressions:
         weights = [weight * self.taste[rule] for rule, weight in weighted.items()]
         return self.rng.choices(list(weighted), weights)[0]
 
+    def variable(self, variables):
+        """As in real code, one variable is at the centre of things: here the oldest."""
+        return variables[0] if self.chance(0.4) else self.rng.choice(variables)
+
     def kind(self):
         return self.rng.choice(
             self.compounds if self.compounds and self.chance(0.4) else self.types
@@ -115,10 +119,9 @@ class Expressions:
         if self.chance(0.12):
             literal = self.rng.choice([0, 1, 2, 3, 7, -5, 100, 2**31, 2**40 + 1, 0.1, -2.5, True])
             return Value(f"({literal})", type(literal))
-        is_variable = scope.variables and (self.chance(0.7) or not scope.fixed)
-        return self.rng.choice(
-            numbers([self.rng.choice(scope.variables if is_variable else scope.fixed)])
-        )
+        if scope.variables and (self.chance(0.7) or not scope.fixed):
+            return self.rng.choice(numbers([self.variable(scope.variables)]))
+        return self.rng.choice(numbers([self.rng.choice(scope.fixed)]))
 
     def operands(self, scope, depth):
         left, right = self.any(scope, depth), self.any(scope, self.rng.randint(0, max(depth, 0)))

@@ -133,7 +133,8 @@ class _Program(Effects):
     def serial_kernel(self):
         shape = (self.rng.choice(LENGTHS),)
         place = self.begin_serially(shape)
-        body = self.define(self.scope, place) + self.define(self.scope, place)
+        body = self.declare(self.scope, self.typed(self.scope, place.result))
+        body += self.define(self.scope, place)
         body += self.block(self.scope, place, self.rng.randint(2, 5))
         return None, shape, body + self.end_serially(place, self.shown(self.scope))
 

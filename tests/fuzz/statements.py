@@ -14,6 +14,7 @@ from tests.fuzz.values import (
     cast,
     form_of,
     numbers,
+    parts,
     vector_of,
     vectors,
 )
@@ -90,7 +91,7 @@ class Statements(Expressions):
     def assign(self, scope, place, targets=None):
         if not scope.variables:
             return None
-        target = self.rng.choice(targets or scope.variables)
+        target = self.variable(targets or scope.variables)
         value = self.typed(scope, target.kind)
         symbols = "++-" + "^" * (target.kind in WHOLE) + "*" * (target.kind in INTEGERS)
         augments = target.kind in (*WHOLE, *REAL) and self.chance(0.7)
@@ -215,7 +216,11 @@ class Statements(Expressions):
         return leaving and [f"if {self.condition(scope)}:", *indented(leaving)]
 
     def returning(self, scope, place):
-        return f"return {self.typed(scope, place.result, 1)}" if place.result else "return"
+        if not place.result:
+            return "return"
+        named = [part for part in parts(scope.variables) if part.kind == place.result]
+        is_bare = named and self.chance(0.5)
+        return f"return {self.variable(named) if is_bare else self.typed(scope, place.result, 1)}"
 
     # Helpers.
 
@@ -223,7 +228,7 @@ class Statements(Expressions):
         """Define a helper for `outer`, whose body sees `scope` and its own parameters."""
         parameters = [Value(self.name("y"), self.kind()) for _ in range(self.rng.randint(1, 3))]
         scope.variables += parameters
-        place = Place(depth, ("return",), self.kind())
+        place = Place(depth, ("return",), parameters[0].kind if self.chance(0.5) else self.kind())
         body = [*self.block(scope, place, self.rng.randint(1, 2)), self.returning(scope, place)]
         outer.helpers.append(Helper(self.name("f"), [p.kind for p in parameters], place.result))
         return [f"def {outer.helpers[-1].name}({listed(parameters)}):", *indented(body)]
