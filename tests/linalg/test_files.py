@@ -83,6 +83,13 @@ def test_other_spellings(read, content):
     assert read(content).tolist() == [[1500, 0], [-2.5, 3]]
 
 
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.coo_array])
+def test_a_complex_diagonal_that_scipy_calls_hermitian(read, layout):
+    a, file = [[1 + 1j, 2j], [-2j, 3 + 1j]], io.BytesIO()
+    scipy.io.mmwrite(file, layout(np.array(a)), symmetry="hermitian")
+    assert read(file.getvalue()).tolist() == a
+
+
 def test_a_pattern_given_by_its_upper_triangle(read):
     content = SYMMETRIC.replace("real", "pattern") + "2 2 2\n1 2\n2 2\n"
     assert read(content).tolist() == [[0, 1], [1, 1]]

@@ -93,8 +93,10 @@ def _read_market(text: Iterable[str]) -> NDArray[Any]:
     np.add.at(matrix, (i, j), values)  # repeated entries add up, as in assembling finite elements
     if mirror:
         _check_one_triangle(entries, i, j, rows, symmetry)
-        for k in np.flatnonzero((i == j) & (mirror(values) != values) & np.isfinite(values))[:1]:
-            raise entries[k].error(f"a {symmetry} matrix cannot have this on its diagonal")
+        # SciPy calls a matrix Hermitian whatever is on its diagonal, so that is taken as written.
+        if symmetry == "skew-symmetric":
+            for k in np.flatnonzero((i == j) & (abs(values) > 0))[:1]:
+                raise entries[k].error(f"a {symmetry} matrix cannot have this on its diagonal")
         np.add.at(matrix, (j[i != j], i[i != j]), mirror(values[i != j]))
     return matrix
 
