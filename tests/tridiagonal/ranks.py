@@ -5,7 +5,7 @@ import pytest
 
 from tests.tridiagonal.support import as_sparse, error, scipy_solution, system
 from triga import mpi
-from triga.linalg import BlockTridiagonal
+from triga.linalg import BlockTridiagonal, bicgstab
 
 comm = mpi.world()
 for zones in (comm.size, 7):
@@ -23,6 +23,18 @@ diag[6, 0], lower[5, 0] = 0, 0
 for method in ("bicgstab", "direct"):
     with pytest.raises(np.linalg.LinAlgError, match="zone 6 is singular"):
         BlockTridiagonal(lower, diag, upper, comm=comm).solve(b, method=method)
+
+# BiCGStab breaks down at once on a cyclic shift, and the ranks restart together.
+grid = mpi.Grid((8,), 1, True, comm)
+
+
+def shift(out, x):
+    grid.exchange(x)
+    out[1:-1] = x[:-2]
+
+
+x = bicgstab(shift, grid.scatter(np.eye(8)[0]), grid=grid)
+assert np.allclose(np.asarray(x)[1:-1], np.eye(8)[7][grid.slices])
 
 *blocks, b = system(1, 37)
 if comm.size > 1:

@@ -1,9 +1,12 @@
 """Whatever goes wrong, the message says where."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.linalg import LinAlgError
 from scipy import sparse
+from scipy.linalg import LinAlgWarning
 
 from tests.tridiagonal.support import error, scipy_solution, system
 from triga.linalg import BlockTridiagonal, ConvergenceError
@@ -49,6 +52,28 @@ def test_nan_in_the_matrix(method, which, zone):
     blocks[which][2, 7] = np.nan
     with pytest.raises(LinAlgError, match=f"NaN or infinity in row 7 of zone {zone}"):
         BlockTridiagonal(*blocks).solve(b, method=method)
+
+
+@pytest.mark.slow_on_pocl
+def test_elimination_warns_of_a_matrix_that_only_rounding_keeps_regular(compiled_device):
+    """Diffusion between insulated walls: any constant can be added to a solution."""
+    faces = np.random.default_rng(0).uniform(1, 2, (99, 1))
+    diag = (np.pad(faces, ((1, 0), (0, 0))) + np.pad(faces, ((0, 1), (0, 0))))[..., None]
+    diag[0] += 4e-15
+    matrix = BlockTridiagonal(-faces, diag, -faces)
+    b = matrix @ np.cos(np.arange(100.0))
+    with pytest.warns(LinAlgWarning, match="ill-conditioned") as caught:
+        matrix.solve(b, method="direct")
+    assert caught[0].filename == __file__
+    matrix.update(-faces, diag + 1e-13, -faces)
+    with warnings.catch_warnings(action="error"):
+        matrix.solve(b, method="direct")
+
+
+def test_elimination_warns_though_every_pivot_is_one():
+    matrix = BlockTridiagonal(np.full((79, 1), -2.0), np.ones((80, 1, 1)), np.zeros((79, 1)))
+    with pytest.warns(LinAlgWarning, match="ill-conditioned"):
+        matrix.solve(matrix @ np.eye(80)[79], method="direct")
 
 
 def test_a_solve_that_does_not_converge():

@@ -35,7 +35,7 @@ def probes(n: int, dtype: Dtype) -> NDArray[Any]:
 
 def is_surely_regular(norm: float, solved: NDArray[Any]) -> bool:
     """Judges by ‖A‖, or anything above it, and the solutions for the probes."""
-    return norm * MARGIN * _largest_column(solved) < _limit(solved.dtype)
+    return norm * MARGIN * _largest_column(solved) < limit(solved.dtype)
 
 
 def estimate(norm: float, solved: NDArray[Any], solve: Solve, solve_adjoint: Solve) -> float:
@@ -46,38 +46,38 @@ def estimate(norm: float, solved: NDArray[Any], solve: Solve, solve_adjoint: Sol
     """
     if not math.isfinite(norm):
         return math.inf
-    limit, best = _limit(solved.dtype), 0.0
+    most, best = limit(solved.dtype), 0.0
     scale = math.sqrt(norm)  # of right sides, so that the matrix's units alone overflow nothing
     for _ in range(MOST_ROUNDS):
         gradient = np.abs(solve_adjoint(scale * _signs(solved))).max(axis=1)
         promised = scale * _largest_column(gradient[None])
-        if promised <= best or promised > limit:
+        if promised <= best or promised > most:
             return max(best, promised)
         chosen = np.argsort(gradient)[-PROBES:]
         units = np.zeros((len(solved), len(chosen)), solved.dtype)
         units[chosen, np.arange(len(chosen))] = scale
         solved = solve(units)
         best = max(promised, scale * _largest_column(solved))
-        if not limit / CLOSE < best <= limit:
+        if not most / CLOSE < best <= most:
             break
     return best
 
 
-def warn_if_singular(condition: float, growth: float, dtype: Dtype) -> None:
+def warn_if_singular(condition: float, dtype: Dtype, stacklevel: int, growth: float = 1) -> None:
     """`growth` is how many times elimination has magnified the matrix, and so its rounding."""
-    if condition > _limit(dtype):
+    if condition > limit(dtype):
         cause = f"the matrix is ill-conditioned: nearly singular or badly scaled, for {dtype}"
-    elif condition * growth > _limit(dtype):
+    elif condition * growth > limit(dtype):
         cause = f"elimination was unstable: a pivot is {growth:.1e} times the matrix's norm"
     else:
         return
     from scipy.linalg import LinAlgWarning
 
     message = f"{cause} (rcond = {1 / condition:.2e}), so the solution may have no correct digit"
-    warnings.warn(message, LinAlgWarning, stacklevel=5)
+    warnings.warn(message, LinAlgWarning, stacklevel=stacklevel + 1)
 
 
-def _limit(dtype: Dtype) -> float:
+def limit(dtype: Dtype) -> float:
     return 1 / float(np.finfo(dtype).eps)
 
 

@@ -108,7 +108,7 @@ class Factors(ABC):
         adjoint = functools.partial(self._divide, adjoint=True)
         worst = condition.estimate(reach, solved, self._divide, adjoint)
         growth = reach / norm if reach > norm else 1.0
-        condition.warn_if_singular(worst / growth, growth, self.dtype)
+        condition.warn_if_singular(worst / growth, self.dtype, stacklevel=4, growth=growth)
 
     def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
         x = tg.array(vectors, self.dtype)

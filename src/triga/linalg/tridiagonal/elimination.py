@@ -5,10 +5,15 @@ within blocks, never between them, so the result is checked and refined like any
 one another, and so do ranks: they share the memory, but not the time.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.linalg import LinAlgError
+from numpy.typing import NDArray
 
 import triga as tg
+from triga.linalg import condition
 from triga.linalg.tridiagonal import inversion, kernels
 from triga.linalg.tridiagonal.inversion import Shape
 from triga.linalg.tridiagonal.kernels import Array, Rows, from_neighbours, row_times
@@ -48,6 +53,26 @@ class Elimination(Method):
                 if turn == self._rank:
                     substitute[1, size](x, self._rest, self.inverse, system.rows, b, backwards)
                 system.exchange(x)
+
+    def estimate_condition(self) -> float:
+        """A lower bound on the condition number in the ∞-norm: ‖M‖ ‖M⁻¹ g‖, for some g within ±1.
+
+        The first g is random. If that comes near the limit, the second is the signs of its
+        solution, which lie along the direction that M⁻¹ magnifies most if M is anywhere near
+        symmetric.
+        """
+        system, y = self.system, self.system.vector()
+        norm = system.largest(kernels.largest_row(system.rows))
+
+        def solved(g: tg.Array) -> NDArray[Any]:
+            self.apply(y, g)
+            return system.joined(y[1:-1])
+
+        first = solved(system.probe)
+        bound = norm * float(np.abs(first).max())
+        if bound < condition.limit(system.dtype) < bound * first.size * condition.MARGIN:
+            bound = max(bound, norm * float(np.abs(solved(system.vector(np.sign(first)))).max()))
+        return math.inf if math.isnan(bound) else bound
 
     def advice(self) -> str:
         return "The matrix is nearly singular, or needs pivots from beyond its diagonal blocks"

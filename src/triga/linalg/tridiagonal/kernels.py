@@ -121,6 +121,25 @@ def subtract_from(x: Array, y: Array) -> Any:
     return largest
 
 
+def row_norm(block: Array, r: int) -> Any:
+    if block.ndim == 1:
+        return abs(block[r])
+    total = block.dtype.type(0)
+    for c in range(len(block)):
+        total += abs(block[c, r])
+    return total
+
+
+@tg.kernel
+def largest_row(m: Rows) -> Any:
+    """The ∞-norm of these zones."""
+    largest = m.diag.dtype.type(0)
+    for i, r in tg.parallel(*m.diag.shape[:2]):
+        row = row_norm(m.lower[i], r) + row_norm(m.diag[i], r) + row_norm(m.upper[i], r)
+        largest = max(largest, row)
+    return largest
+
+
 @tg.kernel
 def scramble(x: Array, first_zone: int) -> None:
     """Numbers between -1 and 1 that look random. `tg.random` would need a device with float64."""

@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg import operands
+from triga.linalg import condition, operands
 from triga.linalg.iterative import ConvergenceError
 from triga.linalg.operands import Matrix
 from triga.linalg.tridiagonal import kernels
@@ -38,6 +38,7 @@ class BlockTridiagonal:
         self._system = System(zones, n, dtype, comm, (lower.ndim == 3, upper.ndim == 3))
         self._shapes = lower.shape, diag.shape, upper.shape
         self._method: tuple[object, Method] | None = None
+        self._condition = 1.0  # a lower bound, from the last set-up
         self.update(lower, diag, upper)
 
         self.shape = zones * n, zones * n  #: of the whole matrix
@@ -87,7 +88,8 @@ class BlockTridiagonal:
         "bicgstab" is preconditioned by `sweeps` block-Jacobi sweeps, whose `weight` comes from
         Arnoldi's estimates unless it is given. "direct" is block elimination. Either set-up is kept
         for the next solve. Raises `LinAlgError` for a singular block, and its subclass
-        `ConvergenceError` for a solve that falls short.
+        `ConvergenceError` for a solve that falls short. "direct" gives a
+        `scipy.linalg.LinAlgWarning` if it finds the matrix singular to working precision.
         """
         b = self._check("b", b)
         x = self._system.vector() if x0 is None else self._vector(self._check("x0", x0))
@@ -100,6 +102,7 @@ class BlockTridiagonal:
             error.x = self._like(b, x)
             raise
         self.iterations, self.residual = end
+        condition.warn_if_singular(self._condition, self.dtype, stacklevel=2)
         return self._like(b, x)
 
     def invert_blocks(self) -> NDArray[Any]:
@@ -131,7 +134,9 @@ class BlockTridiagonal:
             method = Elimination(system) if name == "direct" else Jacobi(system, sweeps, weight)
             self._method = key, method
         if not self._is_set_up:
-            self._method[1].set_up()
+            solver = self._method[1]
+            solver.set_up()
+            self._condition = solver.estimate_condition() if isinstance(solver, Elimination) else 1
             self._is_set_up = True
         return self._method[1]
 
