@@ -131,11 +131,11 @@ def mpiexec():
     if launcher is None or find_spec("mpi4py") is None:
         absent("MPICH with mpi4py", required=in_ci())
 
-    def run(ranks, *arguments, timeout=120, env=None, cwd=None):
+    def run(ranks, *arguments, timeout=120, env=None, cwd=None, options=()):
         local = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
         limits = {"UCX_TLS": "self,sm", "MPIEXEC_TIMEOUT": str(timeout)}
         return subprocess.run(
-            [launcher, *local, "-n", str(ranks), sys.executable, *map(str, arguments)],
+            [launcher, *local, *options, "-n", str(ranks), sys.executable, *map(str, arguments)],
             env=os.environ | limits | {"OPENBLAS_NUM_THREADS": "1"} | (env or {}),
             cwd=cwd,
             stdin=subprocess.DEVNULL,

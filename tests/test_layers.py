@@ -10,10 +10,11 @@ import triga as tg
 
 SOURCE = Path(__file__).parents[1] / "src"
 HELPERS = ["files", "interrupts"]  # public, and below everything
+RANKS = "ranks"  # private, and shared by the core and `mpi`
 CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
 SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport"]
-ORDER = [*HELPERS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
+ORDER = [*HELPERS, RANKS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))
 

@@ -23,7 +23,7 @@ def launched(monkeypatch):
 def test_ranks_share_the_cores(mpiexec):
     program = "import os, triga; os.write(1, b'%d ' % triga.devices('cpu')[0].compute_units)"
     job = mpiexec(2, "-c", program, env={"OMP_NUM_THREADS": ""})
-    assert job.stdout.split() == [str(max(len(os.sched_getaffinity(0)) // 2, 1))] * 2
+    assert job.stdout.split() == [str(max(placement.own_cores() // 2, 1))] * 2
 
 
 def test_ranks_and_sim_devices_share_the_last_cache(launched):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from triga.backends import cgroups
 from triga.backends.base import Buffer, HostArray, OutOfMemoryError, View, byte_span
 
 ALIGNMENT = 64
@@ -76,7 +77,9 @@ def _control_groups() -> list[tuple[int, int]]:
     for limit, usage in _limits():
         with contextlib.suppress(OSError, ValueError):
             statistics = _table(usage.with_name("memory.stat"))
-            cached = statistics.get("inactive_file", 0) + statistics.get("active_file", 0)
+            # The page cache gives way. In version 1, only the totals include the groups below.
+            names = "inactive_file", "active_file"
+            cached = sum(statistics.get(f"total_{n}", statistics.get(n, 0)) for n in names)
             found.append((limit, int(usage.read_text()) - cached))
     return found
 
@@ -85,18 +88,11 @@ def _control_groups() -> list[tuple[int, int]]:
 def _limits() -> list[tuple[int, Path]]:
     """Those that bind, each with the file that says what is used. Finding them takes 1 ms."""
     found = []
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text(encoding="utf-8").splitlines():
-            _, controllers, name = line.split(":", 2)
-            if controllers not in ("", "memory"):
-                continue
-            files = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
-            group = Path(name.lstrip("/"))
-            for level in (group, *group.parents):
-                folder = Path("/sys/fs/cgroup", controllers, level)
-                limit, usage = (folder / f"memory.{file}" for file in files)
-                with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max"
-                    found.append((int(limit.read_text()), usage))
+    for folder in cgroups.folders("memory"):
+        for files in (("max", "current"), ("limit_in_bytes", "usage_in_bytes")):
+            limit, usage = (folder / f"memory.{file}" for file in files)
+            with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max"
+                found.append((int(limit.read_text()), usage))
     return [(limit, usage) for limit, usage in found if limit < _physical_bytes()]
 
 

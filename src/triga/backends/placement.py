@@ -7,21 +7,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from triga.backends import cgroups
+from triga.ranks import slurm
+
 T = TypeVar("T")
 
-# The rank within the machine, and their number. Slurm is last: the others may run inside it.
+# The rank within the machine, and their number. These launchers may run inside Slurm's.
 _VARIABLES = [
     ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     ("MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    ("MVP_COMM_WORLD_LOCAL_RANK", "MVP_COMM_WORLD_LOCAL_SIZE"),
     ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
-    ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
 ]
 
 # Asked once, and early: with OMP_PROC_BIND set, OpenMP later binds this thread to a single core.
@@ -36,40 +39,40 @@ class Place(NamedTuple):
 
 @functools.cache
 def place() -> Place:
-    for rank_name, count_name in _VARIABLES:
-        rank, count = os.environ.get(rank_name, ""), _count(os.environ.get(count_name, ""))
-        if rank.isdecimal() and int(rank) < count:
-            return Place(int(rank), count, rank_name)
+    counts = {rank_name: os.environ.get(count_name, "") for rank_name, count_name in _VARIABLES}
+    if not slurm.is_alone():
+        counts["SLURM_LOCALID"] = str(slurm.tasks_here())
+    for rank_name, count in counts.items():
+        rank = os.environ.get(rank_name, "")
+        if rank.isdecimal() and count.isdecimal() and int(rank) < int(count):
+            return Place(int(rank), int(count), rank_name)
     return Place()
-
-
-def _count(text: str) -> int:
-    """Slurm gives one count for each machine, as in "4(x2),3"; the others just this one's."""
-    runs = re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", text)
-    counts = [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]
-    machine = os.environ.get("SLURM_NODEID", "")
-    if machine.isdecimal() and int(machine) < len(counts):
-        return counts[int(machine)]
-    return max(counts, default=0)
 
 
 @functools.cache
 def own_cores() -> int:
-    """An equal part of the launcher's cores, unless it has bound this rank to fewer."""
-    if place().ranks == 1:
-        return _CORES
-    return max(min(_CORES, _launcher_cores() // place().ranks), 1)
+    """An equal part of the launcher's cores and of any quota; fewer, if bound to fewer."""
+    ranks, cores, shared = place().ranks, _CORES, []
+    groups = cgroups.folders("cpu")
+    if ranks > 1:
+        launcher = _launcher()
+        with contextlib.suppress(OSError, AttributeError):
+            cores = len(os.sched_getaffinity(launcher))
+        shared = cgroups.folders("cpu", launcher) or groups  # the others are this rank's alone
+    parts = [_CORES, cores // ranks]
+    for group in groups:
+        if quota := cgroups.cpu_quota(group):
+            parts.append(math.ceil(quota) // (ranks if group in shared else 1))
+    return max(min(parts), 1)
 
 
-def _launcher_cores() -> int:
-    """The launcher is the nearest ancestor without a rank: wrappers may stand in between."""
+def _launcher() -> int:
+    """The nearest ancestor without a rank: wrappers may stand in between."""
     process, mark = os.getppid(), f"\0{place().variable}=".encode()
     with contextlib.suppress(OSError):
         while mark in b"\0" + Path(f"/proc/{process}/environ").read_bytes():
             process = int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    with contextlib.suppress(OSError, AttributeError):
-        return len(os.sched_getaffinity(process))
-    return _CORES
+    return process
 
 
 def own_share(gpus: Sequence[T]) -> list[T]:

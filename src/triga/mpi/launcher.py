@@ -9,14 +9,21 @@ import warnings
 from typing import Any, NamedTuple, TypeVar
 
 import triga as tg
+from triga.ranks import slurm
 
 T = TypeVar("T")
 
 # Who sets which variables for the rank and the count. One launcher may run inside a later one.
 _LAUNCHERS = [
     ("Open MPI's launcher", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MVAPICH's launcher", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("MVAPICH's launcher", "MVP_COMM_WORLD_RANK", "MVP_COMM_WORLD_SIZE"),
+    ("MVAPICH's launcher", "MPIRUN_RANK", "MPIRUN_NPROCS"),
+    ("a launcher of MPICH's kind", "PMI_ID", ""),  # with -pmi-port
     ("a launcher of MPICH's kind", "PMI_RANK", "PMI_SIZE"),
-    ("Slurm's srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("PALS", "PALS_RANKID", ""),
+    ("Cray's aprun", "ALPS_APP_PE", ""),
+    ("a PMIx launcher", "PMIX_RANK", ""),
 ]
 _SPEAKING_SECONDS = 2.0
 
@@ -24,21 +31,50 @@ _SPEAKING_SECONDS = 2.0
 class Launch(NamedTuple):
     launcher: str
     rank: int
-    size: int
+    size: int  # the least that it can be, unless `is_counted`
+    is_counted: bool = True
 
 
 def find_launch() -> Launch | None:
-    for launcher, *names in _LAUNCHERS:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if size.isdecimal():
-            return Launch(launcher, int(rank) if rank.isdecimal() else 0, int(size))
-    return None
+    """How this process was started, if it is or may be one of several ranks."""
+    launch = _innermost_launch()
+    return None if launch is None or (launch.is_counted and launch.size == 1) else launch
+
+
+def _innermost_launch() -> Launch | None:
+    for launcher, rank_name, size_name in _LAUNCHERS:
+        rank, size = _number(rank_name), _number(size_name)
+        if _is_set_by_srun(rank_name):
+            continue
+        if size is not None:
+            return Launch(launcher, rank or 0, size)
+        if rank is not None:
+            here = _number("MPI_LOCALNRANKS") or _number("PALS_LOCAL_SIZE") or 1
+            return Launch(launcher, rank, max(rank + 1, here), is_counted=False)
+    size = _number("SLURM_STEP_NUM_TASKS")
+    if size is None or slurm.is_alone():
+        return None
+    return Launch("Slurm's srun", _number("SLURM_PROCID") or 0, size)
+
+
+def _is_set_by_srun(rank_name: str) -> bool:
+    """With `--mpi`, srun sets PMI's or PMIx's variables beside its own, even for a shell."""
+    tasks = _number("SLURM_STEP_NUM_TASKS")
+    if tasks is None or _number(rank_name) != _number("SLURM_PROCID"):
+        return False
+    if rank_name == "PMIX_RANK":
+        return os.environ.get("PMIX_NAMESPACE", "slurm").startswith("slurm")
+    is_hydra = "MPI_LOCALRANKID" in os.environ
+    return rank_name == "PMI_RANK" and _number("PMI_SIZE") == tasks and not is_hydra
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
 
 
 def needs_mpi() -> bool:
-    launch = find_launch()
-    is_launched = launch.size > 1 if launch else "PMIX_RANK" in os.environ
-    return is_launched or "mpi4py.MPI" in sys.modules
+    return find_launch() is not None or "mpi4py.MPI" in sys.modules
 
 
 def start_mpi() -> Any:
@@ -57,9 +93,10 @@ def start_mpi() -> Any:
     if not MPI.Is_initialized():
         MPI.Init_thread()
     if launch and launch.size > 1 and MPI.COMM_WORLD.size == 1:
+        count = launch.size if launch.is_counted else "several"
         raise _refusal(
             launch,
-            f"{launch.launcher} started {launch.size} ranks, but each believes that it is alone, "
+            f"{launch.launcher} started {count} ranks, but each believes that it is alone, "
             f"since mpi4py uses {MPI.get_vendor()[0]}: use that library's own mpiexec",
         )
     if MPI.COMM_WORLD.size > 1 and MPI.Query_thread() < MPI.THREAD_MULTIPLE:
@@ -73,7 +110,8 @@ def start_mpi() -> Any:
 
 def _refusal(launch: Launch | None, message: str) -> BaseException:
     """Ranks that cannot talk must still give the cause once, so all but the first go quietly."""
-    if launch is None or launch.rank == 0:
+    # Without a count, the first may not know that there are others.
+    if launch is None or launch.rank == 0 or not launch.is_counted:
         return tg.DeviceError(message)
     time.sleep(_SPEAKING_SECONDS)  # a launcher kills every rank as soon as one has failed
     return SystemExit(2)
