@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,16 @@ def assert_ended(job, cause):
             "if rank == 1: sys.exit('the ' + 'cause')\ngrid.comm.barrier()",
             "the cause",
             id="one gives up",
+        ),
+        pytest.param(
+            "if rank == 1: raise SystemExit('the ' + 'cause')\ngrid.comm.recv(source=1)",
+            "the cause",
+            id="one gives up by a bare SystemExit",
+        ),
+        pytest.param(
+            "if rank == 1: raise SystemExit\ngrid.comm.allreduce(1)",
+            "Error: rank 1 exited while",
+            id="one leaves a collective of mpi4py's",
         ),
         pytest.param(
             "grid.exchange(grid.zeros(int if rank else float))",
@@ -93,9 +104,51 @@ def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
     assert_ended(job, "the cause")
 
 
-def test_a_rank_that_leaves_before_the_first_grid(mpiexec):
-    program = "from triga import mpi\nif mpi.world().rank: mpi.Grid(8)"
-    assert_ended(mpiexec(2, "-c", program, timeout=TIMEOUT), "Error: rank 0 exited while")
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("from triga import mpi\nif mpi.world().rank: mpi.Grid(8)", "Error: rank 0 exited while"),
+        (
+            "from mpi4py import MPI; from triga import mpi\nif MPI.COMM_WORLD.rank: mpi.Grid(8)",
+            "Error: rank 0 exited while",
+        ),
+        (
+            "import os\nif os.environ['PMI_RANK'] == '1': from triga import mpi; mpi.Grid(8)",
+            "a rank exited before `mpi.world()`",
+        ),
+    ],
+    ids=["after world", "after the program started MPI", "before MPI has started"],
+)
+def test_a_rank_that_leaves_before_the_first_grid(mpiexec, program, cause):
+    assert_ended(mpiexec(2, "-c", program, timeout=TIMEOUT), cause)
+
+
+@pytest.mark.parametrize("start", ["from triga import mpi; mpi.world()", "import triga.mpi"])
+def test_a_bare_system_exit_gives_the_job_its_status(mpiexec, start):
+    program = f"{start}; from mpi4py import MPI\nif MPI.COMM_WORLD.rank: raise SystemExit(3)\n"
+    assert mpiexec(2, "-c", program + "MPI.COMM_WORLD.Barrier()", timeout=TIMEOUT).returncode == 3
+
+
+def test_ranks_may_be_slow_to_start_and_leave_once_they_have_done_their_part(mpiexec):
+    program = """
+import os, pickle, time
+from triga import mpi
+
+time.sleep(4 * (os.environ["PMI_RANK"] == "2"))
+world = mpi.world()
+from mpi4py import MPI
+assert world == MPI.COMM_WORLD == pickle.loads(pickle.dumps(world))
+if world.rank == 0:
+    world.Split().barrier()
+else:
+    world.Split(MPI.UNDEFINED)
+time.sleep(3.5 * (world.rank == 2))
+if ranks := world.gather(world.rank):
+    print(ranks)
+raise SystemExit(0)
+"""
+    job = mpiexec(3, "-c", program, timeout=TIMEOUT)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "[0, 1, 2]\n", "")
 
 
 def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):
@@ -145,3 +198,8 @@ def test_a_launcher_that_does_not_match_the_library(program, rank, message):
     assert job.returncode != 0
     assert message in job.stderr
     assert bool(job.stderr) == (rank == 0)
+
+
+def test_different_arrays_of_one_shape(mpiexec):
+    job = mpiexec(3, Path(__file__).with_name("identities.py"), timeout=TIMEOUT)
+    assert (job.returncode, job.stdout.count("checked")) == (0, 3), job.stderr

@@ -19,9 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.mpi import faults
+from triga.ranks.births import Label
 
 UNLIKE = "all ranks must pass arrays of the same dtypes and leading axes, in the same order"
+SAME_ARRAYS = "all ranks must pass their parts of the same arrays, in the same order"
 DIGEST_BYTES = 8
+LABEL_BYTES = 8 * len(Label._fields)
 MESSAGE_BYTES = 1 << 30  # before MPI 4, a count is a 32-bit int
 _GATHER_BYTES = 1 << 20
 _PIGGYBACK_BYTES = 120
@@ -75,27 +78,44 @@ class Channel:
 
     def agree(self, what: str, own: object, payload: bytes = b"") -> NDArray[np.uint8]:
         """Raise on every rank unless all have the same `own`. Return each rank's short payload."""
-        message = np.frombuffer(digest(own) + payload.ljust(_PIGGYBACK_BYTES), np.uint8)
+        message = np.frombuffer(
+            digest(own) + payload.ljust(LABEL_BYTES + _PIGGYBACK_BYTES), np.uint8
+        )
         digests, payloads = np.hsplit(self.allgather(message), [DIGEST_BYTES])
         if (differs := (digests != digests[0]).any(axis=1)).any():
             raise ValueError(
                 f"ranks 0 and {differs.argmax()} have different {what}; rank {self.rank} has {own}"
             )
-        return np.ascontiguousarray(payloads[:, : len(payload)])
+        return payloads[:, : len(payload)]
 
-    def allreduce(self, values: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
+    def allreduce(self, values: NDArray[Any], op: np.ufunc, label: Label) -> NDArray[Any]:
         """Combine in the order of the ranks. MPI's own order may vary, and its max may drop NaN."""
         form = f"the {op.__name__} of {values.dtype.name} with shape {values.shape}"
         is_short = 0 < values.nbytes <= _PIGGYBACK_BYTES
-        payloads = self.agree("things to reduce", form, values.tobytes() if is_short else b"")
+        payload = np.array(label, np.int64).tobytes() + (values.tobytes() if is_short else b"")
+        labels, payloads = np.hsplit(self.agree("things to reduce", form, payload), [LABEL_BYTES])
+        self._check_same_array(labels.copy().view(np.int64))
         if is_short:
-            gathered = payloads.view(values.dtype).reshape(self.size, *values.shape)
+            gathered = payloads.copy().view(values.dtype).reshape(self.size, *values.shape)
             return np.asarray(functools.reduce(op, gathered))
         if values.nbytes * self.size <= _GATHER_BYTES:
             return np.asarray(functools.reduce(op, self.allgather(np.array(values, order="C"))))
         flat, step = values.reshape(-1), MESSAGE_BYTES // values.itemsize
         parts = [self._reduce_by_shares(flat[n : n + step], op) for n in range(0, flat.size, step)]
         return np.concatenate(parts).reshape(values.shape)
+
+    def _check_same_array(self, labels: NDArray[np.int64]) -> None:
+        """Raise on every rank if any rank's array is proved to differ from the next rank's."""
+        if (labels == labels[0]).all():
+            return
+        around = labels[[self.rank, (self.rank + 1) % self.size, self.rank - 1]]
+        own, *neighbours = (Label(*row) for row in around.tolist())
+        doubts = [own.is_distinct_from(theirs) for theirs in neighbours]
+        of_next, of_previous = self.allgather(np.array(doubts)).T
+        if (proved := of_next & np.roll(of_previous, -1)).any():
+            first = proved.argmax()
+            second = (first + 1) % self.size
+            raise ValueError(f"ranks {first} and {second} reduce different arrays: {SAME_ARRAYS}")
 
     def _reduce_by_shares(self, flat: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
         outgoing = np.pad(flat, (0, -flat.size % self.size)).reshape(self.size, -1)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import triga as tg
 from triga.mpi import halos, job, layout
 from triga.mpi.channel import Channel
+from triga.ranks import births
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -156,7 +157,7 @@ class Grid:
                 "use `grid.comm.allreduce` for a number"
             )
         if self._link:
-            _allreduce(job.turn(), self._link.tasks, a, ufunc)
+            _allreduce(job.turn(), self._link.tasks, a, ufunc, *births.labels([a]))
 
     def _place_of(self, rank: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(rank, self.ranks)))
@@ -192,9 +193,11 @@ class Grid:
 
 
 @tg.task(priority=1, host=True, checked=False)
-def _allreduce(turn: tg.InOut, channel: Channel, a: tg.InOut, op: np.ufunc) -> None:
+def _allreduce(
+    turn: tg.InOut, channel: Channel, a: tg.InOut, op: np.ufunc, label: births.Label
+) -> None:
     channel.begin()
-    a[...] = channel.allreduce(a, op)
+    a[...] = channel.allreduce(a, op, label)
 
 
 def _read_axes(shape: Any, halo: Any, periodic: Any, ranks: Any) -> list[layout.Axis]:

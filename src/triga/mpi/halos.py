@@ -19,9 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.mpi.channel import DIGEST_BYTES, UNLIKE, Channel, Pending, digest
+from triga.mpi.channel import DIGEST_BYTES, SAME_ARRAYS, UNLIKE, Channel, Pending, digest
 from triga.mpi.job import turn
 from triga.mpi.layout import Axis
+from triga.ranks import births
 
 Slab = tuple[Any, ...]  # an index into a local array
 
@@ -98,9 +99,10 @@ def _wraps(length: int, width: int) -> Iterator[tuple[int, int, int]]:
 
 def fill(channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any]) -> None:
     """Copy each owner's values into the halos that mirror them."""
+    labels = births.labels(arrays) if channel else []
     for sides, wraps, has_messages in rounds:
         if channel and has_messages:
-            messages = _Messages(channel, sides, "copy")
+            messages = _Messages(channel, sides, "copy", labels)
             _start_exchange(turn(), messages, *(a[side.edge] for side in sides for a in arrays))
             _fill_halos(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
         for halo, owner in wraps:
@@ -112,9 +114,10 @@ def fold(
     channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any], op: np.ufunc
 ) -> None:
     """Combine each halo into the cells that it mirrors."""
+    labels = births.labels(arrays) if channel else []
     for sides, wraps, has_messages in reversed(rounds):
         if channel and has_messages:
-            messages = _Messages(channel, sides, op.__name__)
+            messages = _Messages(channel, sides, op.__name__, labels)
             _start_exchange(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
             _fold_halos(turn(), messages, op, *(a[side.edge] for side in sides for a in arrays))
         for halo, owner in wraps:
@@ -125,11 +128,15 @@ def fold(
 class _Messages:
     """What the first task of a round hands to the second.
 
-    Each side gets one message: a record of all its slabs, and a digest of what they are.
+    Each side gets one message: a digest of what its slabs are, their arrays' labels, and the slabs.
     """
 
-    def __init__(self, channel: Channel, sides: Sequence[Side], purpose: str) -> None:
+    def __init__(
+        self, channel: Channel, sides: Sequence[Side], purpose: str, labels: list[births.Label]
+    ) -> None:
         self._channel, self._sides, self._purpose = channel, sides, purpose
+        self._labels = labels
+        self._table = np.array(labels, np.int64).reshape(-1, len(births.Label._fields))
         self._pending: list[Pending] = []
         self._incoming: list[tuple[NDArray[Any], bytes]] = []
 
@@ -141,7 +148,8 @@ class _Messages:
             own = slabs[place * count : (place + 1) * count]
             layout, mark = _layout(self._purpose, *((slab.dtype, slab.shape) for slab in own))
             outgoing, incoming = np.empty((), layout), np.empty((), layout)
-            for name, values in zip(outgoing.dtype.names or (), [mark, *own], strict=True):
+            fields = [mark, self._table, *own]
+            for name, values in zip(outgoing.dtype.names or (), fields, strict=True):
                 outgoing[name] = values
             self._pending += self._channel.receive(incoming, side.peer, side.number ^ 1)
             self._pending += self._channel.send(outgoing, side.peer, side.number)
@@ -149,18 +157,40 @@ class _Messages:
 
     def finish(self) -> list[NDArray[Any]]:
         self._channel.wait(self._pending)
-        slabs = []
+        slabs, doubts = [], {}
         for side, (incoming, mark) in zip(self._sides, self._incoming, strict=True):
-            theirs, *values = (incoming[name] for name in incoming.dtype.names or ())
+            theirs, labels, *values = (incoming[name] for name in incoming.dtype.names or ())
             if theirs.tobytes() != mark:
                 raise ValueError(f"rank {side.peer} is in another kind of exchange: {UNLIKE}")
+            if labels.tobytes() != self._table.tobytes():
+                others = [births.Label(*row) for row in labels.tolist()]
+                doubts[side.number] = list(map(births.Label.is_distinct_from, self._labels, others))
             slabs += values
+        if doubts:
+            self._compare(doubts)
         return slabs
+
+    def _compare(self, doubts: dict[int, list[bool]]) -> None:
+        """Both ends of a side see that their labels differ. Raise if both find the arrays to."""
+        sides = [side for side in self._sides if side.number in doubts]
+        own = np.array([doubts[side.number] for side in sides])
+        theirs, pending = np.empty_like(own), []
+        for side, outgoing, incoming in zip(sides, own, theirs, strict=True):
+            pending += self._channel.receive(incoming, side.peer, side.number ^ 1)
+            pending += self._channel.send(outgoing, side.peer, side.number)
+        self._channel.wait(pending)
+        for side, proved in zip(sides, own & theirs, strict=True):
+            if proved.any():
+                raise ValueError(
+                    f"ranks {self._channel.rank} and {side.peer} exchange different arrays, as "
+                    f"argument {proved.argmax() + 1}: {SAME_ARRAYS}"
+                )
 
 
 @functools.lru_cache(maxsize=1024)
 def _layout(purpose: str, *forms: tuple[Any, tuple[int, ...]]) -> tuple[np.dtype[Any], bytes]:
-    fields = [("", f"V{DIGEST_BYTES}", ()), *(("", *form) for form in forms)]
+    labels = np.int64, (len(forms), len(births.Label._fields))
+    fields = [("", *form) for form in [(f"V{DIGEST_BYTES}", ()), labels, *forms]]
     return np.dtype(fields, align=True), digest((purpose, forms))
 
 

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import triga as tg
-from triga.mpi import exits, faults, launcher
+from triga.mpi import departures, exits, faults, launcher
 from triga.mpi.channel import Channel, free_deserted_channels, leave_channels
+from triga.ranks import births
 
 _PATIENCE_SECONDS = 3.0
 _WATCH_SECONDS = 2.0
@@ -40,7 +41,10 @@ def world() -> Any:
 
     The stand-in has `rank`, `size`, `barrier` and the collectives that take Python objects.
     """
-    return _join().COMM_WORLD if launcher.needs_mpi() else _ALONE
+    if not launcher.needs_mpi():
+        return _ALONE
+    mpi = _join()
+    return _collectives(mpi).world if mpi.COMM_WORLD.size > 1 else mpi.COMM_WORLD
 
 
 @contextlib.contextmanager
@@ -84,20 +88,34 @@ def turn() -> tg.Array:
 @functools.cache
 def _join() -> Any:
     is_first = "mpi4py.MPI" not in sys.modules
-    mpi = launcher.start_mpi()
+    with departures.starting():
+        mpi = launcher.start_mpi()
     if mpi.COMM_WORLD.size > 1:
         faults.guard_job(mpi.COMM_WORLD)
-        _watch_exit()
+        _watch_rank()
         if is_first:  # then all ranks are here, and none can have left before it has channels
             _attach(mpi, mpi.COMM_WORLD)
     return mpi
+
+
+@functools.cache
+def _collectives(mpi: Any) -> departures.Collectives:
+    collectives = departures.Collectives(mpi)
+    threading.Thread(
+        target=lambda: _end_with(collectives.wait_for_deserter()), name="triga-mpi", daemon=True
+    ).start()
+    return collectives
 
 
 def _attach(mpi: Any, comm: Any) -> Link:
     found: Link | None = comm.Get_attr(_link_key(mpi))
     if found is None:
         free_deserted_channels()
-        found = Link(*(Channel(comm) for _ in Link._fields))
+        watched = comm
+        if comm == mpi.COMM_WORLD:
+            watched = _collectives(mpi).world
+            watched.allreduce(0)  # after its first, ranks may mix its calls with COMM_WORLD's
+        found = Link(*(Channel(watched) for _ in Link._fields))
         comm.Set_attr(_link_key(mpi), found)
     return found
 
@@ -161,7 +179,8 @@ def _watch(token: tg.Array) -> None:
 
 
 @functools.cache
-def _watch_exit() -> None:
+def _watch_rank() -> None:
+    births.watch()
     exits.watch()
     atexit.register(_leave, os.getpid())
 
@@ -171,18 +190,28 @@ def _leave(pid: int) -> None:
         return
     if status := exits.status():
         _give_up(status)
-    if not faults.is_guarded():
+    if not _is_running():
         return
     try:
         tg.wait()
     except Exception as error:
         _end_with(error)
     if not faults.ending.is_set():
+        _collectives(sys.modules["mpi4py.MPI"]).announce_end()
         leave_channels()
 
 
+def _is_running() -> bool:
+    """Whether MPI is running on several ranks. The program itself may have started it."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized() or mpi.COMM_WORLD.size == 1:
+        return False
+    faults.guard_job(mpi.COMM_WORLD)
+    return True
+
+
 def _give_up(status: int) -> None:
-    if not faults.is_guarded() and "mpi4py.MPI" not in sys.modules:
+    if not _is_running() and "mpi4py.MPI" not in sys.modules:
         # The others may be starting MPI, which waits for this rank too. Or they may never.
         signal.alarm(_STARTING_SECONDS)
         with contextlib.suppress(tg.DeviceError, SystemExit):
@@ -199,6 +228,6 @@ def _end_with(error: Exception) -> None:
         world().Abort(1)
 
 
-if (_launch := launcher.find_launch()) and _launch.size > 1:
+if launcher.find_launch():
     faults.catch_exceptions()
-    _watch_exit()
+    _watch_rank()

@@ -16,6 +16,7 @@ import numpy as np
 
 from triga.backends import threads
 from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
+from triga.ranks import births
 from triga.runtime import boxes, graph, nodes, outputs, scope, views
 from triga.runtime.boxes import Box
 from triga.runtime.coherence import Copy, Fill
@@ -435,7 +436,9 @@ def new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
     if math.prod(filter(None, lengths)) * dtype.itemsize > sys.maxsize:
         raise ValueError(f"an array of shape {lengths} is too large to address")
     view = View(NO_BUFFER, 0, lengths, packed_strides(lengths, dtype.itemsize), dtype)
-    return Array(Storage(lengths, dtype, first), view)
+    result = Array(Storage(lengths, dtype, first), view)
+    births.note(result)
+    return result
 
 
 def empty(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
