@@ -5,6 +5,7 @@ import os
 import pytest
 
 from triga.backends import cgroups, hostmem, placement
+from triga.ranks.place import Place
 
 GIB = 1 << 30
 
@@ -20,7 +21,7 @@ def container(tmp_path, monkeypatch):
     monkeypatch.setattr(hostmem, "_physical_bytes", lambda: 64 * GIB)
 
     def lay_out(version, files, own="/", launcher="/", root="/", ranks=1):
-        monkeypatch.setattr(placement, "place", lambda: placement.Place(0, ranks))
+        monkeypatch.setattr(placement, "place", lambda: Place(0, ranks))
         controllers, kind = ("cpu,cpuacct,memory", "cgroup") if version == 1 else ("", "cgroup2")
         mounts = (
             f"30 20 0:9 / {tmp_path}/other rw - cgroup cgroup rw,cpuset\n"

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from triga.backends import placement
 from triga.mpi import launcher
+from triga.ranks.place import place
 
 SRUN = "SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=16 SLURM_STEP_TASKS_PER_NODE=16"
 SHELL = f"{SRUN} SLURM_PTY_PORT=40000"
@@ -48,8 +48,9 @@ def variables(text):
 )
 def test_what_the_variables_mean(monkeypatch, text, size, here):
     monkeypatch.setattr(os, "environ", variables(text))
+    monkeypatch.setattr(launcher, "place", place.__wrapped__)
     launch = launcher.find_launch()
-    assert (launch and launch.size, placement.place.__wrapped__().ranks) == (size, here)
+    assert (launch and launch.size, launcher.place().ranks) == (size, here)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from triga.backends import placement, toolchain
 from triga.backends.cpu import CpuBackend
 from triga.backends.sim import SimBackend
+from triga.ranks.place import place
 
 
 @pytest.fixture
@@ -14,10 +15,10 @@ def launched(monkeypatch):
     def launch(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        placement.place.cache_clear()
+        place.cache_clear()
 
     yield launch
-    placement.place.cache_clear()
+    place.cache_clear()
 
 
 def test_ranks_share_the_cores(mpiexec):
@@ -46,4 +47,4 @@ def test_ranks_share_the_gpus(launched, ranks, gpus, shares):
 @pytest.mark.parametrize(("machine", "ranks"), [(0, 4), (1, 4), (2, 3)])
 def test_slurm_counts_the_ranks_of_each_machine(launched, machine, ranks):
     launched(SLURM_LOCALID=1, SLURM_NODEID=machine, SLURM_STEP_TASKS_PER_NODE="4(x2),3")
-    assert placement.place()[:2] == (1, ranks)
+    assert place()[:2] == (1, ranks)

@@ -18,8 +18,8 @@ import numpy as np
 
 from triga.backends import hostmem, threads
 from triga.backends.base import Backend, BoundKernel, Buffer, Facts, HostArray, Launch, Stream, View
-from triga.backends.placement import place
 from triga.errors import DeviceError
+from triga.ranks.place import place
 
 if TYPE_CHECKING:
     from triga.backends.team import Team

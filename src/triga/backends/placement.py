@@ -1,7 +1,4 @@
-"""This process's part of the machine, where a launcher has started several ranks on it.
-
-It is read from the launcher's variables, so it holds before MPI starts, and without mpi4py.
-"""
+"""This process's part of the machine, where a launcher has started several ranks on it."""
 
 from __future__ import annotations
 
@@ -11,42 +8,15 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from triga.backends import cgroups
-from triga.ranks import slurm
+from triga.ranks.place import place
 
 T = TypeVar("T")
 
-# The rank within the machine, and their number. These launchers may run inside Slurm's.
-_VARIABLES = [
-    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    ("MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
-    ("MVP_COMM_WORLD_LOCAL_RANK", "MVP_COMM_WORLD_LOCAL_SIZE"),
-    ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
-]
-
 # Asked once, and early: with OMP_PROC_BIND set, OpenMP later binds this thread to a single core.
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class Place(NamedTuple):
-    rank: int = 0
-    ranks: int = 1
-    variable: str = ""  # one that the launcher set
-
-
-@functools.cache
-def place() -> Place:
-    counts = {rank_name: os.environ.get(count_name, "") for rank_name, count_name in _VARIABLES}
-    if not slurm.is_alone():
-        counts["SLURM_LOCALID"] = str(slurm.tasks_here())
-    for rank_name, count in counts.items():
-        rank = os.environ.get(rank_name, "")
-        if rank.isdecimal() and count.isdecimal() and int(rank) < int(count):
-            return Place(int(rank), int(count), rank_name)
-    return Place()
 
 
 @functools.cache

@@ -150,10 +150,14 @@ class Channel:
         if waited > patience or faults.ending.is_set():
             raise TimeoutError(f"rank {self.rank} stopped waiting for the others")
         if waited > _SUSPICIOUS_SECONDS:
-            self._hear_departures()
-            for rank, count in self._departed.items():
-                if count < self.count:
-                    raise ConnectionError(f"rank {rank} exited while rank {self.rank} needed it")
+            self.check_departures()
+
+    def check_departures(self) -> None:
+        """Raise if a rank has exited before the operation that this one has begun."""
+        self._hear_departures()
+        for rank, count in self._departed.items():
+            if count < self.count:
+                raise desertion(rank, self.rank)
 
     def _hear_departures(self) -> None:
         while note := self._control.improbe():
@@ -162,6 +166,10 @@ class Channel:
     def _announce_departure(self) -> None:
         note, others = {self.rank: self.count}, set(range(self.size)) - {self.rank}
         _abandoned.append([self._control.isend(note, rank) for rank in others])
+
+
+def desertion(deserter: int, rank: int) -> ConnectionError:
+    return ConnectionError(f"rank {deserter} exited while rank {rank} needed it")
 
 
 def leave_channels() -> None:

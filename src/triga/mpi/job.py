@@ -101,9 +101,15 @@ def _join() -> Any:
 @functools.cache
 def _collectives(mpi: Any) -> departures.Collectives:
     collectives = departures.Collectives(mpi)
-    threading.Thread(
-        target=lambda: _end_with(collectives.wait_for_deserter()), name="triga-mpi", daemon=True
-    ).start()
+
+    def watch() -> None:
+        try:
+            collectives.watch()
+        except ConnectionError as error:
+            _end_with(error)
+
+    with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread while it exits
+        threading.Thread(target=watch, name="triga-mpi", daemon=True).start()
     return collectives
 
 
@@ -111,11 +117,9 @@ def _attach(mpi: Any, comm: Any) -> Link:
     found: Link | None = comm.Get_attr(_link_key(mpi))
     if found is None:
         free_deserted_channels()
-        watched = comm
         if comm == mpi.COMM_WORLD:
-            watched = _collectives(mpi).world
-            watched.allreduce(0)  # after its first, ranks may mix its calls with COMM_WORLD's
-        found = Link(*(Channel(watched) for _ in Link._fields))
+            _collectives(mpi).open_channel()
+        found = Link(*(Channel(comm) for _ in Link._fields))
         comm.Set_attr(_link_key(mpi), found)
     return found
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import triga as tg
 from triga.ranks import slurm
+from triga.ranks.place import place
 
 T = TypeVar("T")
 
@@ -49,8 +50,7 @@ def _innermost_launch() -> Launch | None:
         if size is not None:
             return Launch(launcher, rank or 0, size)
         if rank is not None:
-            here = _number("MPI_LOCALNRANKS") or _number("PALS_LOCAL_SIZE") or 1
-            return Launch(launcher, rank, max(rank + 1, here), is_counted=False)
+            return Launch(launcher, rank, max(rank + 1, place().ranks), is_counted=False)
     size = _number("SLURM_STEP_NUM_TASKS")
     if size is None or slurm.is_alone():
         return None

@@ -1,7 +1,7 @@
 """A program that kills its parent, a rank that is starting MPI, if another rank has exited.
 
-MPI starts only once every rank asks it to, and Hydra, the launcher of MPICH, Intel MPI and MVAPICH,
-misses a rank that exits before that. This is a process since mpi4py holds the GIL while it waits.
+MPI starts only once every rank asks it to, and launchers miss a rank that exits before that.
+This is a process, since mpi4py holds the GIL while it waits.
 Its arguments are the rank within this machine, and the number of those.
 """
 
@@ -12,12 +12,14 @@ import sys
 import time
 from pathlib import Path
 
-_LOOKS = 2  # that find no change: Hydra may still be starting the other ranks
+# The parents of a machine's ranks: for MPICH, Intel MPI and MVAPICH, and then for Open MPI.
+_LAUNCHERS = ("hydra_pmi_proxy", "prterun", "prted", "prte")
+_LOOKS = 2  # that find no change: the launcher may still be starting the other ranks
 _FORWARDING_SECONDS = 0.2
 
 
 def running_ranks() -> int | None:
-    """How many children the nearest Hydra above this process has, if there is one to be seen."""
+    """How many children the nearest launcher above this process has, if one can be seen."""
     names, parents = {}, {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):  # it has just ended
@@ -27,7 +29,7 @@ def running_ranks() -> int | None:
                 process = int(path.parent.name)
                 names[process], parents[process] = start.partition("(")[2], int(parent)
     launcher = os.getppid()
-    while launcher in names and names[launcher] != "hydra_pmi_proxy":
+    while launcher in names and names[launcher] not in _LAUNCHERS:
         launcher = parents[launcher]
     return list(parents.values()).count(launcher) if launcher in names else None
 
