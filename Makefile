@@ -14,6 +14,7 @@ demo: $(VENV)/.installed
 	$(BIN)/triga hydro examples/wavy.nml
 
 test: lint
+	-.ci/ensure-opencl $(VENV)  # without it, OpenCL's tests skip, or fail if CI=true
 	$(BIN)/python -m compileall -q src  # for the many processes that tests start
 	$(BIN)/python -m pytest -n auto
 
