@@ -6,6 +6,7 @@ import pytest
 import triga as tg
 from triga import mpi
 
+mpi.job._WATCH_SECONDS = 3600  # or a failed exchange would end the job
 grid = mpi.Grid(12, 1, True)
 rank, size = grid.comm.rank, grid.comm.size
 MAKERS = [grid.zeros, lambda: tg.zeros(grid.local_shape), lambda: grid.scatter(np.ones(12))]

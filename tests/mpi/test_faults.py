@@ -63,6 +63,11 @@ def assert_ended(job, cause):
             "ValueError: rank",
             id="halos of unlike types",
         ),
+        pytest.param(
+            "v = grid.zeros()\ngrid.exchange(v if rank else u)",
+            "exchange different arrays",
+            id="different arrays",
+        ),
         pytest.param("if rank == 1: os.kill(os.getpid(), 9)", "Killed (signal 9)", id="one dies"),
         pytest.param(
             "if rank == 0: spoil(u)\ngrid.exchange(u)\nif rank: tg.wait()\ngrid.comm.barrier()",

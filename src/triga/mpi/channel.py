@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.mpi import faults
-from triga.ranks.births import Label
+from triga.ranks.births import SOURCE, Label
 
 UNLIKE = "all ranks must pass arrays of the same dtypes and leading axes, in the same order"
 SAME_ARRAYS = "all ranks must pass their parts of the same arrays, in the same order"
@@ -106,7 +106,7 @@ class Channel:
 
     def _check_same_array(self, labels: NDArray[np.int64]) -> None:
         """Raise on every rank if any rank's array is proved to differ from the next rank's."""
-        if (labels == labels[0]).all():
+        if (labels == labels[0])[:, SOURCE].all():
             return
         around = labels[[self.rank, (self.rank + 1) % self.size, self.rank - 1]]
         own, *neighbours = (Label(*row) for row in around.tolist())

@@ -162,7 +162,7 @@ class _Messages:
             theirs, labels, *values = (incoming[name] for name in incoming.dtype.names or ())
             if theirs.tobytes() != mark:
                 raise ValueError(f"rank {side.peer} is in another kind of exchange: {UNLIKE}")
-            if labels.tobytes() != self._table.tobytes():
+            if labels[:, births.SOURCE].tobytes() != self._table[:, births.SOURCE].tobytes():
                 others = [births.Label(*row) for row in labels.tolist()]
                 doubts[side.number] = list(map(births.Label.is_distinct_from, self._labels, others))
             slabs += values

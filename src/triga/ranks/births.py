@@ -54,6 +54,9 @@ class Label(NamedTuple):
         return period is not None and period.made[theirs.site] == theirs.siblings
 
 
+SOURCE = slice(4)  # labels that agree in these first fields are of one array, whatever the rest
+
+
 class Birth(NamedTuple):
     period: Period
     site: int
