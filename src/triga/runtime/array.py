@@ -153,7 +153,8 @@ class Array:
             raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
         operand, maps = self._whole(mode), self._storage.maps
         # The old contents would have to be fetched, and most such blocks overwrite them all.
-        is_blank = mode == "w" and outputs.can_mark(self.dtype) and _is_away(operand)
+        with guard:
+            is_blank = mode == "w" and outputs.can_mark(self.dtype) and operand.is_away()
         if is_blank:
             check_allowed("a.map()", scope.chosen.get())
             check_access("a.map()", operand)
@@ -267,14 +268,18 @@ class Array:
 
     def _as_element(self) -> Array:
         """What this view of one element holds now, copied without a wait or a transfer."""
-        here, copied = scope.current(), empty((), self.dtype)
+        here = scope.current()
         check_allowed("indexing a tg.Array", here, waits=False)
         is_recorded = here.recording is not None  # and so its contents may be anywhere by then
         source = self._whole("r", wants_whole=is_recorded)
-        node = here.owner(self._tile) if is_recorded else _holder(source)
-        operands = [copied._whole("w"), source]
-        job = Job("reading an element", node, operands, lambda views: Copy(*views), is_traced=False)
-        submit_or_leave_to_host(job, here)
+        with guard:
+            node = here.owner(self._tile) if is_recorded else source.holder()
+            content = None if is_recorded else source.peek()
+        copied = new((), self.dtype, content)
+        if content is None:
+            operands = [copied._whole("w"), source]
+            job = Job("reading an element", node, operands, _copy, is_traced=False)
+            submit_or_leave_to_host(job, here)
         copied._storage.is_element = True
         return Array(copied._storage, copied._view, self._tile)
 
@@ -326,13 +331,15 @@ class Array:
         if may_overlap:
             self._assign(value.copy())
         elif value.dtype == self.dtype:
-            _submit_here("copy", [self, source], lambda views: Copy(*views))
+            _submit_here("copy", [self, source], _copy)
         else:
             submit(Job("convert", nodes.host(), operands, _convert), scope.current())
 
     def _item(self) -> Any:
         if self.size != 1:
             raise TypeError(f"an array of shape {self.shape} is not a single value")
+        if self._storage.is_element and self._storage.first is not None:
+            return np.frombuffer(self._storage.first, self.dtype).item()
         return self.numpy().item()
 
 
@@ -348,27 +355,12 @@ def _nothing(views: list[View]) -> Action:
     return NOTHING
 
 
+def _copy(views: list[View]) -> Action:
+    return Copy(*views)
+
+
 def _convert(views: list[View]) -> Action:
     return _HostCopy(views[0].numpy(), views[1].numpy())
-
-
-def _holder(operand: Operand) -> nodes.Node:
-    """Where an element is, or will be once it is written. The host, if it is there too."""
-    storage = operand.storage
-    with guard:
-        if storage.home is not None:
-            return storage.home.node
-        region = storage.regions.cover(operand.reads[0])[0]
-        is_on_host = region.writer is None or storage.host in region.copies
-        return nodes.host() if is_on_host else next(iter(region.copies)).node
-
-
-def _is_away(operand: Operand) -> bool:
-    """Whether the host lacks some of what an operand writes, in an array that is not shared."""
-    storage = operand.storage
-    with guard:
-        regions = [region for box in operand.writes for region in storage.regions.cover(box)]
-        return not storage.home and any(r.writer and storage.host not in r.copies for r in regions)
 
 
 def _spare_axes(given: HostArray, target: Array) -> int:

@@ -159,6 +159,30 @@ class Operand:
         result.reads, result.keeps, result.writes = reads, reads, writes
         return result
 
+    def holder(self) -> Node:
+        """Where the first element that it reads is, or is being written; the host by preference."""
+        storage = self.storage
+        if storage.home is not None:
+            return storage.home.node
+        region = storage.regions.cover(self.reads[0])[0]
+        is_on_host = region.writer is None or storage.host in region.copies
+        return nodes.host() if is_on_host else next(iter(region.copies)).node
+
+    def peek(self) -> bytes | None:
+        """What it reads, if that is ready on the host and nothing else has a say in the array."""
+        storage, host = self.storage, self.storage.host
+        if host is None or storage.home is not None or storage.is_restricted:
+            return None
+        makers = [r.copies.get(host) for box in self.reads for r in storage.regions.cover(box)]
+        is_ready = all(maker and maker.done and not maker.failure for maker in makers)
+        return self.view_in(host).numpy().tobytes() if is_ready else None
+
+    def is_away(self) -> bool:
+        """Whether the host lacks some of what it writes, in an array that is not shared."""
+        storage = self.storage
+        regions = [region for box in self.writes for region in storage.regions.cover(box)]
+        return not storage.home and any(r.writer and storage.host not in r.copies for r in regions)
+
     def conflicts_with(self, other: Operand) -> bool:
         return any(
             boxes.overlap(written, touched)

@@ -103,7 +103,7 @@ _COPYING_HOOKS = "__new__", "__reduce__", "__reduce_ex__", "__getstate__"
 @functools.lru_cache(maxsize=1024)
 def kind_of(cls: type) -> _Kind | None:
     """None for a class whose instances cannot change, or are not data."""
-    if issubclass(cls, np.memmap) or _is_resource(cls):
+    if _is_resource(cls) or issubclass(cls, np.memmap):
         return None
     for base, kind in _KINDS.items():
         if issubclass(cls, base):
@@ -127,8 +127,8 @@ def _stays_itself(value: Any, kind: _Kind) -> bool:
     if kind is not _OBJECT or dataclasses.is_dataclass(value) or type(value) in _KINDS:
         return False
     # Without attributes it is a sentinel. An event or a queue is known by the lock that it holds.
-    classes: list[Any] = [type(item) for item in _attributes(value).values()]
-    return not classes or any(_is_resource(cls) for cls in classes)
+    held = _attributes(value).values()
+    return not held or any(_is_resource(item.__class__) for item in held)
 
 
 def _same(one: State, two: State) -> bool:
