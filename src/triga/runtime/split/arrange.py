@@ -342,7 +342,10 @@ class _Arranger:
         """Fold in only what the loop wrote, and on the host if the two will not fit at home."""
         written = self._plan(phase.whole, Place())[0].writes[number]
         part = tuple(slice(*span) for span in boxes.hull(written))
-        pair = [self.arrays[number][part], empty(*self.extras[own - self.given][:2])[part]]
+        pair = [
+            self.arrays[number][*part, ...],
+            empty(*self.extras[own - self.given][:2])[*part, ...],
+        ]
         plan = self.plan.compiled.piece(phase.merger(number), None, pair, ())
         fits = residence.fits(home, [array._whole("rw") for array in pair], self.cap)
         return Piece(home if fits else nodes.host(), plan, (number, own), None, part)

@@ -21,7 +21,7 @@ from triga.runtime.submit import Job, Kinship, check_access, keep_pace, submit
 
 def job_for(piece: Piece, arrays: Sequence[Array], scalars: list[Any], wants_whole: bool) -> Job:
     plan = piece.plan
-    own = [arrays[n] if piece.part is None else arrays[n][piece.part] for n in piece.arrays]
+    own = [arrays[n] if piece.part is None else arrays[n][*piece.part, ...] for n in piece.arrays]
     operands = operands_of(plan, own, wants_whole)
     values = [] if piece.place is None else [*scalars, *piece.place]
     return Job(plan.name, piece.node, operands, Binder(plan, piece.node, values))
