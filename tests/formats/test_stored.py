@@ -13,16 +13,33 @@ from triga import hydro, lattice
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.mark.parametrize("name", ["hydro-1.h5"])
-def test_a_hydro_checkpoint(name):
-    unbroken = hydro.Simulation("kelvin_helmholtz", nx=12, ny=10, riemann="hllc", gravity_y=-0.1)
+SHEAR = {"state": "kelvin_helmholtz", "nx": 12, "ny": 10, "gravity_y": -0.1}
+SHOCKS = {"state": "quadrants", "nx": 8, "dtype": "float32"}
+FIRST_METHOD = {"safeguards": False, "courant_factor": 0.5, "slope_type": 1, "smallr": 1e-10}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "tolerance"),
+    [
+        ("hydro-1.h5", SHEAR | FIRST_METHOD | {"riemann": "hllc", "smallc": 1e-10}, 1e-12),
+        (
+            "hydro-1-float32.h5",
+            SHOCKS | FIRST_METHOD | {"riemann": "iterative", "smallc": 1e-6},
+            1e-5,
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_hydro_checkpoint(name, settings, tolerance):
+    unbroken = hydro.Simulation(**settings)
     resumed = hydro.Simulation.load(STORED / name)
     assert resumed.nstep == 3
     unbroken.advance(steps=6)
     resumed.advance(steps=3)
-    assert resumed.t == pytest.approx(unbroken.t, rel=1e-12)
+    assert resumed.t == pytest.approx(unbroken.t, rel=tolerance)
     for field in ("density", "velocity_x", "velocity_y", "pressure"):
-        np.testing.assert_allclose(getattr(resumed, field), getattr(unbroken, field), atol=1e-12)
+        found, expected = getattr(resumed, field), getattr(unbroken, field)
+        np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", ["langevin-1.lime"])

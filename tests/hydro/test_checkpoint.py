@@ -57,7 +57,7 @@ def test_a_restart_on_another_device(compiled_device, saved):
 
 def test_the_format(saved):
     with h5py.File(saved) as file:
-        assert (file.attrs["format_version"], file.attrs["nstep"]) == (1, 5)
+        assert (file.attrs["format_version"], file.attrs["nstep"]) == (2, 5)
         np.testing.assert_array_equal(file["u"][0], Simulation.load(saved).density)
 
 
@@ -111,7 +111,7 @@ def replace_cells(file):
         (lambda file: file.attrs.modify("t", 9.0), "is corrupt: its checksum"),
         (lambda file: file.attrs.pop("dt"), "is corrupt"),
         (lambda file: file.attrs.create("settings", "[]"), "is corrupt"),
-        (lambda file: file.attrs.modify("format_version", 2), "has format version 2"),
+        (lambda file: file.attrs.modify("format_version", 3), "has format version 3"),
         (lambda file: file.attrs.pop("format"), "is an HDF5 file, but not a checkpoint"),
     ],
 )
@@ -130,7 +130,7 @@ def test_a_file_of_another_kind():
 def test_the_method_may_change_but_not_the_problem(saved):
     with pytest.raises(ValueError, match="does not match .* nx = 12, not 13; gamma = 1.4, not 2"):
         Simulation.load(saved, nx=13, gamma=2)
-    with pytest.warns(UserWarning, match="made with courant_factor = 0.5, not 0.2"):
+    with pytest.warns(UserWarning, match="made with courant_factor = 0.8, not 0.2"):
         assert Simulation.load(saved, courant_factor=0.2, tend=9).nstep == 5
 
 

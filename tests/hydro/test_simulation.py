@@ -137,7 +137,7 @@ def test_plot(tmp_path):
         (lambda x, y: (1, 1j, 0, 1), {}, "velocity_x must be real"),
         (lambda x, y: (3 - x, 0, 0, 1), {}, r"density is not positive at cell .* \(3, 0\)"),
         (lambda x, y: (1, 0, 0, 3 - y), {}, r"pressure is negative at cell .* \(0, 3\)"),
-        ((1e-24, 0, 0, 1e-12), {}, "density is below the floor smallr = 1e-10"),
+        ((1e-24, 0, 0, 1e-12), {"smallr": 1e-10}, "density is below the floor smallr = 1e-10"),
         ((1, 0, np.nan, 1), {}, "velocity_y is NaN"),
         ((1, 0, 0, 1e39), {"dtype": "float32"}, "overflows float32"),
         ((np.ones((2, 3)), np.ones((3, 2)), 0, 1), {}, "of one shape"),

@@ -11,7 +11,7 @@ import triga as tg
 from tests.hydro.support import difference
 from triga import hydro
 from triga.hydro import clock, kernels, tuning
-from triga.hydro.deck import Deck, read_deck
+from triga.hydro.deck import BEST_METHOD, Deck, read_deck
 from triga.hydro.solver import Solver
 
 CASES = Path(__file__).parent / "cases"
@@ -175,6 +175,7 @@ def test_a_cell_takes_at_most_80_bytes():
             "gravity_y": 1,
             "dtype": "float32",
         },
+        {**BEST_METHOD, "gravity_y": 1, "dtype": "float32"},
     ],
 )
 def test_every_kernel_compiles_for_cuda(nvrtc, monkeypatch, choices):
@@ -182,13 +183,14 @@ def test_every_kernel_compiles_for_cuda(nvrtc, monkeypatch, choices):
 
     def note(launcher, *arguments):
         sources[launcher.py_func.__name__] = launcher.source("cuda", *arguments)
-        return 0, 0
+        return (1, 1, 1, 1) if launcher.py_func.__name__ == "find_extremes" else (0, 0)
 
     monkeypatch.setattr(tuning, "CPU", tuning.GPU)
     monkeypatch.setattr(type(kernels.sweep_x[1, 1]), "__call__", note)
     Solver(Deck(**choices)).mass_and_energy()
     shipped = [k for k in (vars(kernels) | vars(clock)).values() if isinstance(k, tg.Kernel)]
-    assert sources.keys() == {kernel.__name__ for kernel in shipped}
+    unused = set() if "safeguards" in choices else {"find_extremes"}
+    assert sources.keys() == {kernel.__name__ for kernel in shipped} - unused
     for name, source in sources.items():
         assert nvrtc(source).startswith(b"\x7fELF")
         if name.startswith("sweep") and "dtype" in choices:

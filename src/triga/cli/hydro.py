@@ -114,9 +114,9 @@ def split_setting(setting: str) -> tuple[str, str]:
 def make_solver(deck: Path | None, restart: Path | None, overrides: dict[str, str]) -> Solver:
     if restart:
         saved = Checkpoint.open(restart)
-        return saved.resume(
-            read_deck(deck, overrides) if deck else with_an_end(saved.deck(overrides), restart)
-        )
+        if deck:
+            return saved.resume(read_deck(deck, overrides, saved.method))
+        return saved.resume(with_an_end(saved.deck(overrides), restart))
     if deck is None and "problem" not in overrides:
         raise ValueError("give one deck: triga hydro DECK, or name a problem: --set problem=sedov")
     return Solver(read_deck(deck, overrides) if deck else make_deck(overrides))

@@ -4,6 +4,7 @@ Rank 0 writes it, and checks it before it is used. Then each rank reads its own 
 """
 
 import contextlib
+import functools
 import json
 import os
 import warnings
@@ -20,18 +21,19 @@ from triga import mpi
 from triga.files import replacing
 from triga.hydro import fields
 from triga.hydro.block import Band, Block, cut_rows
-from triga.hydro.deck import KEYS, RUN_KEYS, Deck, make_deck, spelling
+from triga.hydro.deck import BEST_METHOD, KEYS, RUN_KEYS, Deck, make_deck, spelling
 from triga.hydro.namelist import Assignment
 from triga.hydro.solver import Moment, Solver
+from triga.hydro.units import Units
 
-FORMAT, FORMAT_VERSION = b"triga hydro checkpoint", 1
+FORMAT, FORMAT_VERSION = b"triga hydro checkpoint", 2
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SUPERBLOCK_BYTES = 48
 HDF5_VERSIONS = ("v110", "v110")  # from this one on, HDF5 has checksums on its own records
 # A restart may change these, as the advice after a blow-up suggests. The others are the problem.
 METHOD_KEYS = [
     *["courant_factor", "riemann", "niter_riemann", "iorder", "slope_type", "scheme"],
-    *["smallr", "smallc"],
+    *["safeguards", "smallr", "smallc"],
 ]
 
 
@@ -41,7 +43,7 @@ def write(path: Path, solver: Solver) -> None:
 
     solver.require_sound()
     deck, moment = solver.deck, Moment(solver.t, solver.dt, solver.nstep)
-    settings = json.dumps(asdict(deck)).encode()
+    settings = json.dumps({**asdict(deck), "units": solver.units}).encode()
 
     def take(bands: Iterator[Band]) -> None:
         with replacing(path) as file, h5py.File(file, "w", libver=HDF5_VERSIONS) as hdf:
@@ -63,6 +65,7 @@ class Checkpoint:
     path: Path
     settings: list[Assignment]
     moment: Moment
+    units: Units | None
     crc: int
     comm: Any
 
@@ -71,18 +74,27 @@ class Checkpoint:
         comm = mpi.world() if comm is None else comm
         with mpi.together(comm):
             header = verify(Path(path)) if comm.rank == 0 else None
-        settings, moment, crc = comm.bcast(header)
-        return cls(Path(path), settings, moment, crc, comm)
+        settings, moment, units, crc = comm.bcast(header)
+        return cls(Path(path), settings, moment, units, crc, comm)
 
     def deck(self, overrides: Mapping[str, object]) -> Deck:
         """The settings of the run that wrote it."""
         has_end = any(each.key == "tend" for each in self.settings)
         endless = {} if has_end else {"tend": None}  # or a named problem would bring its own
-        return make_deck({**endless, **overrides}, self.settings)
+        return make_deck({**endless, **overrides}, self.settings, BEST_METHOD)
+
+    @property
+    def method(self) -> dict[str, object]:
+        """What a deck that goes on from here keeps, unless it says otherwise."""
+        return {key: getattr(self._own_deck, key) for key in METHOD_KEYS}
+
+    @functools.cached_property
+    def _own_deck(self) -> Deck:
+        with warnings.catch_warnings(action="ignore"):
+            return self.deck({})
 
     def resume(self, deck: Deck) -> Solver:
-        with warnings.catch_warnings(action="ignore"):
-            saved = self.deck({})
+        saved = self._own_deck
         changes = {
             key: f"{key} = {getattr(saved, key)}, not {getattr(deck, key)}"
             for key in KEYS
@@ -92,7 +104,7 @@ class Checkpoint:
             raise ValueError(f"{self.path} does not match this run: it has {'; '.join(clashes)}")
         if changes:
             warnings.warn(f"{self.path} was made with {'; '.join(changes.values())}", stacklevel=3)
-        return Solver(deck, self._fill, self.moment, self.comm)
+        return Solver(deck, self._fill, self.moment, self.comm, self.units)
 
     def _fill(self, u: tg.Array, block: Block, deck: Deck) -> None:
         with reading(self.path) as hdf:
@@ -103,17 +115,22 @@ class Checkpoint:
             raise ValueError(f"{self.path} was replaced while it was being read")
 
 
-def verify(path: Path) -> tuple[list[Assignment], Moment, int]:
+def verify(path: Path) -> tuple[list[Assignment], Moment, Units | None, int]:
     with reading(path) as hdf:
         header = {name: hdf.attrs[name] for name in hdf.attrs}
     if not np.array_equal(header.get("format", b""), FORMAT):
         raise ValueError(f"{path} is an HDF5 file, but not a checkpoint of triga hydro")
-    if (version := str(header.get("format_version"))) != str(FORMAT_VERSION):
-        raise ValueError(f"{path} has format version {version}; this Triga reads {FORMAT_VERSION}")
+    if (version := str(header.get("format_version"))) not in ("1", str(FORMAT_VERSION)):
+        known = f"this Triga reads up to {FORMAT_VERSION}"
+        raise ValueError(f"{path} has format version {version}; {known}")
 
     with reading(path) as hdf:
         moment = Moment(float(header["t"]), float(header["dt"]), int(header["nstep"]))
         values, u = json.loads(header["settings"]), hdf["u"]
+        if version == "1":
+            values = {"safeguards": False, "units": None, **values}
+        scales = values.pop("units")
+        units = scales and Units(*scales)
         settings = [
             Assignment(key, spelling(value), str(path))
             for key, value in values.items()
@@ -127,7 +144,7 @@ def verify(path: Path) -> tuple[list[Assignment], Moment, int]:
             crc = zlib.crc32(u[place].data, crc)
         if crc != header["crc32"]:
             raise ValueError("its checksum is wrong")
-    return settings, moment, crc
+    return settings, moment, units, crc
 
 
 @contextlib.contextmanager

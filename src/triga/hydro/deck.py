@@ -13,18 +13,29 @@ import numpy as np
 
 from triga.hydro import namelist
 from triga.hydro.blasts import TESTCASES
-from triga.hydro.gas import Gas, Primitive
+from triga.hydro.gas import Conserved, Gas, Primitive, conserved
 from triga.hydro.hllc import hllc_flux
 from triga.hydro.kernels import Method, RiemannSolver
 from triga.hydro.namelist import Assignment
 from triga.hydro.problems import PROBLEMS
 from triga.hydro.riemann import two_shock_flux
 from triga.hydro.tracing import SCHEMES
+from triga.hydro.units import REMEDIES, ROOM, Units, limits_of_storage
 
 WALL, OUTFLOW, PERIODIC, INFLOW = "wall", "outflow", "periodic", "inflow"
 SIDES = [("left", "right"), ("down", "up")]  # the low and the high end of each axis
 SOLVERS: dict[str, RiemannSolver] = {"iterative": two_shock_flux, "hllc": hllc_flux}
+MINI_APP_FLOOR = 1e-10
 FLOAT32_SMALLC = 1e-6  # (smallr · smallc)² must not underflow
+# The defaults for any gas but the mini-app's own blasts, which keep those of `Deck`.
+BEST_METHOD: Mapping[str, object] = {
+    "courant_factor": 0.8,
+    "riemann": "hllc",
+    "slope_type": 2.0,
+    "safeguards": True,
+    "smallr": None,
+    "smallc": None,
+}
 
 
 @dataclass(frozen=True)
@@ -65,8 +76,9 @@ class Deck:
     iorder: int = 2
     slope_type: float = 1.0
     scheme: str = "muscl"
-    smallr: float = 1e-10
-    smallc: float = 1e-10
+    safeguards: bool = False
+    smallr: float | None = MINI_APP_FLOOR  # None follows the gas
+    smallc: float | None = MINI_APP_FLOOR
     dtype: str = "float64"
 
     @property
@@ -79,13 +91,29 @@ class Deck:
 
     @property
     def gas(self) -> Gas:
-        return Gas(self.gamma, self.smallr, self.smallc)
+        """In the user's units, with only the floors that are set."""
+        return Gas(self.gamma, self.smallr or 0.0, self.smallc or 0.0)
 
     @property
-    def method(self) -> Method:
-        tracing, riemann = SCHEMES[self.scheme], SOLVERS[self.riemann]
+    def needs_units(self) -> bool:
+        """Whether the method depends on the scales of the gas. The mini-app's does not."""
+        return self.safeguards or None in (self.smallr, self.smallc)
+
+    def method(self, units: Units) -> Method:
+        room = ROOM[self.dtype]
+        gas = Gas(
+            self.gamma,
+            room.least_density if self.smallr is None else self.smallr / units.density,
+            room.least_speed if self.smallc is None else self.smallc / units.speed,
+        )
         return Method(
-            self.gas, self.iorder != 1, self.slope_type, tracing, riemann, self.niter_riemann
+            gas=gas,
+            second_order=self.iorder != 1,
+            theta=self.slope_type,
+            tracing=SCHEMES[self.scheme],
+            riemann=SOLVERS[self.riemann],
+            iterations=self.niter_riemann,
+            safeguards=self.safeguards,
         )
 
     def boundary(self, side: str) -> str:
@@ -94,6 +122,11 @@ class Deck:
     def inflow(self, side: str) -> Primitive | None:
         """The gas that stands beyond a side, if that is an inflow."""
         return getattr(self, f"inflow_{side}") if self.boundary(side) == INFLOW else None
+
+    @property
+    def inflows(self) -> list[Conserved]:
+        states = (self.inflow(side) for pair in SIDES for side in pair)
+        return [conserved(q, self.gas) for q in states if q]
 
 
 def read_side(assignment: Assignment) -> str:
@@ -178,9 +211,13 @@ PICTURE_KEYS = ["dtimage", "nimage"]  # which ask for files that we do not write
 KNOWN = [*KEYS, *sorted(IGNORED), *PICTURE_KEYS]
 
 
-def read_deck(path: str | os.PathLike[str], overrides: Mapping[str, object]) -> Deck:
+def read_deck(
+    path: str | os.PathLike[str],
+    overrides: Mapping[str, object],
+    method: Mapping[str, object] | None = None,
+) -> Deck:
     """Reads a deck that says when to stop."""
-    return with_an_end(make_deck(overrides, namelist.read(Path(path), KEYS)), path)
+    return with_an_end(make_deck(overrides, namelist.read(Path(path), KEYS), method), path)
 
 
 def with_an_end(deck: Deck, source: object) -> Deck:
@@ -189,8 +226,15 @@ def with_an_end(deck: Deck, source: object) -> Deck:
     return deck
 
 
-def make_deck(overrides: Mapping[str, object], written: Iterable[Assignment] = ()) -> Deck:
-    """An override replaces what is written, and one of None unsays it."""
+def make_deck(
+    overrides: Mapping[str, object],
+    written: Iterable[Assignment] = (),
+    method: Mapping[str, object] | None = None,
+) -> Deck:
+    """An override replaces what is written, and one of None unsays it.
+
+    `method` holds defaults. Without it a named problem gets the best, and a blast the mini-app's.
+    """
     given = {each.key: each for each in written}
     for name, value in overrides.items():
         key = name.lower()
@@ -205,8 +249,10 @@ def make_deck(overrides: Mapping[str, object], written: Iterable[Assignment] = (
     defaults: dict[str, Any] = {}
     if "problem" in values:
         defaults = PROBLEMS[values["problem"]].defaults(values.get("nx"), values.get("ny"))
-    if values.get("dtype") == "float32":
+        defaults |= BEST_METHOD
+    elif values.get("dtype") == "float32":
         defaults["smallc"] = FLOAT32_SMALLC
+    defaults |= method or {}
     unsaid = {name.lower() for name, value in overrides.items() if value is None}
     deck = Deck(**{key: defaults[key] for key in defaults.keys() - (unsaid & {"tend"})} | values)
     check_sides(deck, given)
@@ -247,6 +293,10 @@ def check_sides(deck: Deck, given: Mapping[str, Assignment]) -> None:
                 raise given[key].error(f"is periodic, so {other} must be 3 too")
             if deck.boundary(side) == INFLOW and deck.inflow(side) is None:
                 raise given[key].error(f"needs inflow_{side} = density, vx, vy, pressure")
+            if q := deck.inflow(side):
+                for fits, complaint in limits_of_storage(conserved(q, deck.gas), deck.dtype):
+                    if not fits:
+                        raise given[f"inflow_{side}"].error(complaint + REMEDIES[deck.dtype])
 
 
 def why_unused(assignment: Assignment, deck: Deck) -> str | None:

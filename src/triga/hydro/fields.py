@@ -1,13 +1,12 @@
 """The fields that people look at, from those that the solver keeps."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from triga.hydro.block import Band, Field
-from triga.hydro.gas import Gas, least_pressure
+from triga.hydro.gas import Gas
 
 NAMES = ("density", "velocity_x", "velocity_y", "pressure")
 
@@ -18,22 +17,20 @@ def stored(u: Any) -> list[Field]:
 
 
 def primitive(name: str, conserved: list[Field], gas: Gas) -> Field:
-    """A field by its name. Velocity and pressure see the floors, as they do in a sweep."""
+    """A field by its name, as the stored state has it: no floor hides anything."""
     if name not in NAMES:
         raise ValueError(f"there is no field {name!r}: choose from {', '.join(NAMES)}")
     mass, *momenta, energy = conserved
 
-    def floored_density(rows: slice) -> Band:
-        return np.maximum(mass(rows), gas.least_density)
-
     def velocity(axis: int, rows: slice) -> Band:
-        return momenta[axis](rows) / floored_density(rows)
+        return momenta[axis](rows) / mass(rows)
 
     def pressure(rows: slice) -> Band:
-        rho: Any = floored_density(rows)
-        kinetic = 0.5 * (momenta[0](rows) ** 2 + momenta[1](rows) ** 2) / rho
-        p: Band = (gas.gamma - 1) * (energy(rows) - kinetic)
-        return np.maximum(p, least_pressure(rho, gas))
+        rho, total = mass(rows).astype(np.float64), energy(rows)
+        # The square of a momentum may be out of range where its product with a velocity is not.
+        kinetic = 0.5 * sum(m * (m / rho) for m in (momentum(rows) for momentum in momenta))
+        p: Band = ((gas.gamma - 1) * (total - kinetic)).astype(total.dtype)
+        return p
 
-    velocities: list[Callable[[slice], Band]] = [functools.partial(velocity, a) for a in (0, 1)]
+    velocities: list[Field] = [functools.partial(velocity, axis) for axis in (0, 1)]
     return [mass, *velocities, pressure][NAMES.index(name)]

@@ -65,6 +65,11 @@ def conserved(q: Primitive, gas: Gas) -> Conserved:
     return Conserved(q.rho, q.rho * q.u, q.rho * q.v, energy)
 
 
+def kinetic_energy(cell: Conserved) -> float:
+    volume = 1 / cell.mass
+    return 0.5 * (cell.normal * (cell.normal * volume) + cell.tangent * (cell.tangent * volume))
+
+
 def sound_speed(p: float, volume: float, gas: Gas) -> float:
     return sqrt(gas.gamma * p * volume)
 

@@ -1,6 +1,7 @@
 """Initial states. Each rank makes only its own block, a band at a time."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from triga.hydro.deck import Deck
 from triga.hydro.fields import NAMES
 from triga.hydro.gas import Primitive, conserved
 from triga.hydro.problems import PROBLEMS, Places, State
+from triga.hydro.units import REMEDIES, ROOM, Units, limits_of_storage
 
 Start: TypeAlias = Callable[[tg.Array, Block, Deck], None]  # fills the block's cells
 Region: TypeAlias = tuple[slice, slice]  # of the whole grid
@@ -54,11 +56,30 @@ def fill(state_in: Callable[[Region, Deck], Any], u: tg.Array, block: Block, dec
     for rows, region in block.bands():
         state = four_fields(state_in(region, deck))
         q = Primitive(*(checked(*each, region) for each in zip(NAMES, state, strict=True)))
-        require(q.rho >= deck.smallr, f"density is below the floor smallr = {deck.smallr}", region)
+        is_above = q.rho >= deck.gas.least_density
+        require(is_above, f"density is below the floor smallr = {deck.smallr}", region)
         with np.errstate(over="ignore"):
-            cells = np.array(conserved(q, deck.gas), u.dtype)
-        require(np.isfinite(cells).all(axis=0), f"state overflows {u.dtype}", region)
-        u[:, rows] = cells
+            cells = conserved(q, deck.gas)
+        for fits, complaint in limits_of_storage(cells, deck.dtype):
+            require(fits, f"state {complaint}", region, REMEDIES[deck.dtype])
+        u[:, rows] = np.array(cells, u.dtype)
+
+
+def own_units(u: tg.Array, block: Block, deck: Deck) -> Units:
+    """Units amid the whole grid's gas, what flows in, and the speed of a fall through the box."""
+    extremes = np.array(block.comm.allgather(kernels.find_extremes(u)))
+    densities = [*extremes[:, :2].flat, *(cell.mass for cell in deck.inflows)]
+    energies = [*extremes[:, 2:].flat, *(cell.energy / cell.mass for cell in deck.inflows)]
+    fall = abs(deck.gravity_x) * deck.width + abs(deck.gravity_y) * deck.height
+    if fall > extremes[:, 3].max():
+        energies.append(fall)
+    units = Units.amid(densities, [math.sqrt(energy) for energy in energies], deck.dtype)
+    thinnest = min(density for density in densities if density > 0)
+    if deck.smallr is None and thinnest < ROOM[deck.dtype].least_density * units.density:
+        advice = "set dtype=float64" if deck.dtype == "float32" else "raise the least"
+        span = f"from {thinnest:.3g} to {max(extremes[:, 1]):.3g}"
+        raise ValueError(f"densities {span} are too far apart for {deck.dtype}: {advice}")
+    return units
 
 
 def four_fields(state: Any) -> Sequence[Any]:
@@ -83,7 +104,7 @@ def checked(name: str, given: Any, region: Region) -> Any:
     return values
 
 
-def require(holds: Any, complaint: str, region: Region) -> None:
+def require(holds: Any, complaint: str, region: Region, advice: str = "") -> None:
     if not holds.all():
         j, i = np.argwhere(~holds)[0] + [part.start for part in region]
-        raise ValueError(f"the initial {complaint} at cell (i, j) = ({i}, {j})")
+        raise ValueError(f"the initial {complaint} at cell (i, j) = ({i}, {j}){advice}")

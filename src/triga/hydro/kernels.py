@@ -10,15 +10,18 @@ neighbours, so they share; along y each marches up its own column, and remembers
 All that a sweep writes is kept by row, so that several devices can each take some rows.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import triga as tg
-from triga.hydro import gravity
+from triga.hydro import gravity, positivity, shocks
 from triga.hydro.gas import Conserved, Gas, Primitive, primitives, signal_speed, updated
+from triga.hydro.gravity import Sags
 from triga.hydro.tracing import Faces, Tracing, limited_slopes
+from triga.hydro.units import Conversion, converted
 
 Array: TypeAlias = Any  # a tg.Array outside a kernel, and as good as NumPy's inside
 Fields: TypeAlias = tuple[float, float, float, float]
@@ -35,12 +38,13 @@ BACKGROUND = Conserved(mass=1.0, normal=0.0, tangent=0.0, energy=1e-5)
 class Method(NamedTuple):
     """What is compiled into a sweep."""
 
-    gas: Gas
+    gas: Gas  # with its floors in the sweep's units
     second_order: bool
     theta: float
     tracing: Tracing
     riemann: RiemannSolver
     iterations: int
+    safeguards: bool
 
 
 class Patch(NamedTuple):
@@ -54,6 +58,7 @@ class Patch(NamedTuple):
     nx: int
     step: Array  # of shape (), like the next
     ratio: Array  # Δt/Δx
+    units: Conversion | None  # if a sweep has its own, which are those of `pull` and `ratio` too
 
 
 def load(a: Array, axis: int, j: int, i: int) -> Fields:
@@ -65,39 +70,83 @@ def store(a: Array, axis: int, j: int, i: int, fields: Fields) -> None:
     a[0, j, i], a[1 + axis, j, i], a[2 - axis, j, i], a[3, j, i] = fields
 
 
+def read(patch: Patch, axis: int, j: int, i: int) -> Conserved:
+    """A cell in the sweep's units."""
+    cell = Conserved(*load(patch.u, axis, j, i))
+    return cell if patch.units is None else converted(cell, patch.units.inward)
+
+
 def interior(u: Array, axis: int) -> int:
     """Where the interior ends along an axis."""
     end: int = u.shape[2 - axis] - GHOSTS
     return end
 
 
-def faces(patch: Patch, k: int, cells: Stencil, volume: float, method: Method) -> Faces:
+def sags_around(patch: Patch, cells: Stencil, method: Method) -> Sags:
+    if patch.pull is None or not method.safeguards:
+        return 1.0, 1.0
+    return gravity.sag(*cells[:2]), gravity.sag(*cells[1:])
+
+
+def faces(patch: Patch, k: int, cells: Stencil, volume: float, sags: Sags, method: Method) -> Faces:
     """The states at the faces of the `k`th cell along the sweep, half a step later."""
     q, ratio = cells[1], patch.ratio[()]
     if not method.second_order:
         return q, q
     if patch.pull is None:
-        return method.tracing(q, limited_slopes(*cells, method.theta), volume, ratio, method.gas)
-    pulls = patch.pull[k - 1], patch.pull[k], patch.pull[k + 1]
-    slopes = gravity.balanced_slopes(*cells, pulls, method.theta)
-    traced = method.tracing(q, slopes, volume, ratio, method.gas)
-    return gravity.fallen(traced, 0.5 * ratio * pulls[1])
+        slopes = limited_slopes(*cells, method.theta)
+    else:
+        pulls = patch.pull[k - 1], patch.pull[k], patch.pull[k + 1]
+        slopes = gravity.balanced_slopes(*cells, pulls, sags, method.theta)
+    low, high = method.tracing(q, slopes, volume, ratio, method.gas)
+    if patch.pull is not None:
+        low, high = gravity.curved((low, high), q.rho * pulls[1], sags)
+    if method.safeguards and not (positivity.is_gas(low) and positivity.is_gas(high)):
+        low = high = q
+    if patch.pull is None:
+        return low, high
+    return gravity.fallen((low, high), 0.5 * ratio * gravity.felt(pulls[1], sags))
 
 
-def flux(left: Primitive, right: Primitive, method: Method) -> Conserved:
-    return method.riemann(left, right, method.gas, method.iterations)
+def midway(patch: Patch, axis: int, j: int, i: int) -> Conserved:
+    """A cell as fluxes find it, after half a step's fall."""
+    cell = read(patch, axis, j, i)
+    if patch.pull is None:
+        return cell
+    return gravity.kicked(cell, 0.5 * patch.ratio[()] * patch.pull[i if axis == X else j])
 
 
-def update(patch: Patch, axis: int, j: int, i: int, through: Fluxes) -> Conserved:
-    """Writes a cell's new state and returns it."""
-    old, ratio = Conserved(*load(patch.u, axis, j, i)), patch.ratio[()]
+def flux(patch: Patch, axis: int, j: int, i: int, sides: Faces, method: Method) -> Conserved:
+    """The flux through a cell's low face, from the states on its two sides."""
+    through = method.riemann(*sides, method.gas, method.iterations)
+    if not method.safeguards:
+        return through
+    through = shocks.steadied(through, *sides, method.gas)
+    below = midway(patch, axis, j, i - 1) if axis == X else midway(patch, axis, j - 1, i)
+    above = midway(patch, axis, j, i)
+    return positivity.positive_flux(through, below, above, patch.ratio[()], method.gas)
+
+
+def update(
+    patch: Patch, axis: int, j: int, i: int, through: Fluxes, sags: Sags, method: Method
+) -> Conserved:
+    """Writes a cell's new state, and returns it in the sweep's units."""
+    old, ratio, units = read(patch, axis, j, i), patch.ratio[()], patch.units
     cell = updated(old, *through, ratio)
     if patch.pull is not None:
         gain = ratio * patch.pull[i if axis == X else j]
-        cell = gravity.pulled(cell, old.mass, 0.5 * (through[0].mass + through[1].mass), gain)
-    store(patch.out, axis, j, i, cell)
-    if not (cell.mass >= 0 and np.isfinite(cell.energy)) and ratio > 0:
-        kind = NEGATIVE if cell.mass < 0 else NOT_FINITE
+        mass_flux = 0.5 * (through[0].mass + through[1].mass)
+        cell = gravity.pulled(cell, old.mass, mass_flux, gain, sags)
+        if method.safeguards:
+            cell = gravity.paid_for(updated(midway(patch, axis, j, i), *through, ratio), cell)
+    if method.safeguards and units is not None:
+        cell = positivity.representable(cell, units.least_mass, units.least_energy)
+        if ratio == 0 or old.mass < 0:  # no step is taken, or the fault is not one of rounding
+            cell = old
+    stored = cell if units is None else converted(cell, units.outward)
+    store(patch.out, axis, j, i, stored)
+    if not (stored.mass >= 0 and np.isfinite(stored.energy)) and ratio > 0:
+        kind = NEGATIVE if stored.mass < 0 else NOT_FINITE
         column = patch.first_column + i - GHOSTS
         tg.atomic.min(patch.faults, (j, kind), patch.step[()] * patch.nx + column)
     return cell
@@ -116,26 +165,28 @@ def sweep_x(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]
     fluxes = states  # which are spent by then
     end = interior(u, X)
 
-    cell = Conserved(*load(u, X, j, i)) if i < end + GHOSTS else BACKGROUND
+    cell = read(patch, X, j, i) if i < end + GHOSTS else BACKGROUND
     q, volume = primitives(cell, method.gas)
     store(states, X, 0, n, q)
     tg.barrier()
 
-    low = q
+    low, sags = q, (1.0, 1.0)
     if 1 <= n < span - 1 and i <= end:
         below, above = Primitive(*load(states, X, 0, n - 1)), Primitive(*load(states, X, 0, n + 1))
-        low, high = faces(patch, i, (below, q, above), volume, method)
+        sags = sags_around(patch, (below, q, above), method)
+        low, high = faces(patch, i, (below, q, above), volume, sags, method)
         store(high_faces, X, 0, n, high)
     tg.barrier()
 
     if 2 <= n < span - 1 and i <= end:
-        store(fluxes, X, 0, n, flux(Primitive(*load(high_faces, X, 0, n - 1)), low, method))
+        left = Primitive(*load(high_faces, X, 0, n - 1))
+        store(fluxes, X, 0, n, flux(patch, X, j, i, (left, low), method))
     tg.barrier()
 
     speed = 0.0
     if 2 <= n < span - 2 and i < end:
         through = Conserved(*load(fluxes, X, 0, n)), Conserved(*load(fluxes, X, 0, n + 1))
-        cell = update(patch, X, j, i, through)
+        cell = update(patch, X, j, i, through, sags, method)
         if gauging:
             speed = signal_speed(cell, method.gas)
     if gauging:
@@ -149,20 +200,21 @@ def sweep_y(patch: Patch, method: tg.Const[Method], rows: tg.Const[int]) -> None
     """An item takes some rows of a column. Each stage runs a row behind the one before it."""
     u, gas, end = patch.u, method.gas, interior(patch.u, Y)
     for first, i in tg.parallel(range(GHOSTS, end, rows), range(GHOSTS, interior(u, X))):
-        below, _ = primitives(Conserved(*load(u, Y, first - 2, i)), gas)
-        q, volume = primitives(Conserved(*load(u, Y, first - 1, i)), gas)
-        left, inflow = below, BACKGROUND  # both are replaced before they are used
-        stop, ahead = min(first + rows, end), load(u, Y, first, i)
+        below, _ = primitives(read(patch, Y, first - 2, i), gas)
+        q, volume = primitives(read(patch, Y, first - 1, i), gas)
+        left, inflow, sags_below = below, BACKGROUND, (1.0, 1.0)  # all replaced before their use
+        stop, ahead = min(first + rows, end), read(patch, Y, first, i)
         for j in range(first - 1, stop + 1):
-            above, volume_above = primitives(Conserved(*ahead), gas)
-            ahead = load(u, Y, min(j + 2, stop + 1), i)  # a turn early, which hides the wait
-            low, high = faces(patch, j, (below, q, above), volume, method)
+            above, volume_above = primitives(ahead, gas)
+            ahead = read(patch, Y, min(j + 2, stop + 1), i)  # a turn early, which hides the wait
+            sags = sags_around(patch, (below, q, above), method)
+            low, high = faces(patch, j, (below, q, above), volume, sags, method)
             if j >= first:
-                outflow = flux(left, low, method)
+                outflow = flux(patch, Y, j, i, (left, low), method)
                 if j > first:
-                    update(patch, Y, j - 1, i, (inflow, outflow))
+                    update(patch, Y, j - 1, i, (inflow, outflow), sags_below, method)
                 inflow = outflow
-            below, q, volume, left = q, above, volume_above, high
+            below, q, volume, left, sags_below = q, above, volume_above, high, sags
 
 
 def place(axis: int, line: int, k: int) -> tuple[int, int]:
@@ -196,3 +248,17 @@ def sum_mass_and_energy(cells: Array) -> tuple[float, float]:
         mass += float(cells[0, j, i])
         energy += float(cells[3, j, i])
     return mass, energy
+
+
+@tg.kernel
+def find_extremes(cells: Array) -> Fields:
+    """The least and the greatest density, and the same of the energy per mass, zero apart."""
+    thinnest = coldest = math.inf
+    densest = hottest = 0.0
+    for j, i in tg.parallel(*cells.shape[1:]):
+        mass, energy = float(cells[0, j, i]), float(cells[3, j, i])
+        if mass > 0:
+            thinnest, densest = min(thinnest, mass), max(densest, mass)
+            if energy > 0:
+                coldest, hottest = min(coldest, energy / mass), max(hottest, energy / mass)
+    return thinnest, densest, coldest, hottest

@@ -16,7 +16,7 @@ import triga as tg
 from triga import mpi
 from triga.hydro import checkpoint, fields, initial, interrupts, namelist, pictures
 from triga.hydro.block import Band, Field
-from triga.hydro.deck import KEYS, OUTPUT_KEYS, limit, make_deck
+from triga.hydro.deck import BEST_METHOD, KEYS, OUTPUT_KEYS, limit, make_deck
 from triga.hydro.problems import Places, State
 from triga.hydro.solver import Solver
 
@@ -55,7 +55,7 @@ class Simulation:
         else:
             arrays = initial.four_fields(state)
             start, settings = initial.from_arrays(arrays), sized(arrays, settings)
-        self._adopt(Solver(make_deck(landing(settings)), start, comm=comm))
+        self._adopt(Solver(make_deck(landing(settings), method=BEST_METHOD), start, comm=comm))
 
     @classmethod
     def from_deck(

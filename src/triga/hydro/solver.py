@@ -21,9 +21,10 @@ import triga as tg
 from triga import mpi
 from triga.hydro import fields, initial, kernels, tuning
 from triga.hydro.block import Band, Block
-from triga.hydro.deck import Deck, limit
+from triga.hydro.deck import MINI_APP_FLOOR, Deck, limit
 from triga.hydro.kernels import GHOSTS, NEGATIVE, NOT_FINITE
 from triga.hydro.stepper import INSIDE, NO_FAULT, Stepper
+from triga.hydro.units import Units
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,9 @@ class Solver:
         start: initial.Start = initial.from_deck,
         moment: Moment | None = None,
         comm: Any = None,
+        units: Units | None = None,
     ) -> None:
+        """A run that goes on has its `moment`, and keeps the `units` that it began with."""
         self.deck, self.block = deck, Block(deck, comm)
         if any(theirs != deck for theirs in self.block.comm.allgather(deck)):
             raise ValueError("the ranks were given different settings")
@@ -77,11 +80,14 @@ class Solver:
         clock.t[()], clock.dt[()], clock.step[()] = self.t, self.dt, self.nstep
         with mpi.together(self.block.comm):
             start(self.u, self.block, deck)
+        self.units = None  #: those of the sweeps, unless they are the user's
+        if deck.needs_units:
+            self.units = units or initial.own_units(self.u, self.block, deck)
         self.prepare()
 
     def prepare(self) -> None:
         """Makes the current devices the ones that take the steps."""
-        self._stepper.prepare()
+        self._stepper.prepare(self.units or Units())
         self.devices = self._stepper.devices
         affordable = self._stepper.tuning.batch_cell_steps / math.prod(self.block.shape)
         self._longest_batch = min(*self.block.comm.allgather(affordable), tuning.LONGEST_BATCH)
@@ -163,7 +169,7 @@ class Solver:
         )
         if negative and not (not_finite and not_finite <= negative):
             message = f"the density became negative {negative}"
-            if self.deck.smallr <= Deck.smallr:
+            if self.deck.safeguards or (self.deck.smallr or 0) <= MINI_APP_FLOOR:
                 raise FloatingPointError(f"{message}: {advice(self.deck)}")
             if not self._has_warned:
                 warnings.warn(f"{message}; going on, since the deck raises smallr", stacklevel=5)

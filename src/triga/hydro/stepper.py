@@ -17,9 +17,10 @@ from triga import mpi
 from triga.hydro import kernels, tuning
 from triga.hydro.block import Block
 from triga.hydro.clock import Clock, Pace, find_fastest, tick
-from triga.hydro.deck import OUTFLOW, SIDES, WALL, Deck
-from triga.hydro.gas import conserved, signal_speed
+from triga.hydro.deck import OUTFLOW, WALL, Deck
+from triga.hydro.gas import Gas, conserved, signal_speed
 from triga.hydro.kernels import GHOSTS, Patch, X, Y
+from triga.hydro.units import Units, converted
 
 NO_FAULT = np.iinfo(np.int64).max
 INSIDE = slice(GHOSTS, -GHOSTS)
@@ -33,9 +34,8 @@ class Stepper:
         self.u, self._spare = self._allocate(), self._allocate()
         self.clock = Clock.stopped(deck.dtype)
         self.faults = tg.full((self.u.shape[1], 2), NO_FAULT, np.int64)
-        self._pulls = self._pull(X, deck.gravity_x), self._pull(Y, deck.gravity_y)
 
-    def prepare(self) -> None:
+    def prepare(self, units: Units) -> None:
         """Records an even step and an odd one for the current devices, and gauges the state."""
         deck, clock, u, spare = self.deck, self.clock, self.u, self._spare
         self.devices = tg.devices(current=True)
@@ -43,13 +43,18 @@ class Stepper:
         self._stretch = self.tuning.group_size - 2 * GHOSTS
         stretches = math.ceil(self.block.shape[1] / self._stretch)
         self._speeds = tg.zeros((u.shape[1], stretches), deck.dtype)
-        gravity = max(abs(deck.gravity_x), abs(deck.gravity_y))
-        pace = Pace(deck.dx, deck.courant_factor * deck.dx, gravity, deck.exact_times)
+        self._method = deck.method(units)
+        conversion = units.conversion(deck.dtype, self._method.gas.least_density)
+        self._conversion = conversion if deck.needs_units else None
+        dx, *gravity = (each / units.speed for each in (deck.dx, deck.gravity_x, deck.gravity_y))
+        self._pulls = [self._pull(axis, gravity[axis] * dx) for axis in (X, Y)]
+        pace = Pace(dx, deck.courant_factor * dx, max(map(abs, gravity)), deck.exact_times)
+        least_speed = least_signal_speed(deck, units, self._method.gas)
 
         clock.ratio[()] = 0
         self._sweep(X, spare, u, gauging=True)
         with tg.record() as even:
-            find_fastest(clock.fastest, self._speeds[INSIDE], least_signal_speed(deck))
+            find_fastest(clock.fastest, self._speeds[INSIDE], least_speed)
             self.block.grid.allreduce(clock.fastest, "max")
             tick(clock, pace)
             self._sweep(X, spare, u)
@@ -86,10 +91,10 @@ class Stepper:
                 groups = math.ceil(len(cells) / self._stretch), self.block.shape[0]
                 speeds = self._speeds[:, cells.start // self._stretch :]
                 launch = kernels.sweep_x[groups, self.tuning.group_size]
-                launch(patch, speeds, gauging, self.deck.method)
+                launch(patch, speeds, gauging, self._method)
             else:
                 rows = self.tuning.rows(math.prod(self.block.shape))
-                kernels.sweep_y(patch, self.deck.method, rows)
+                kernels.sweep_y(patch, self._method, rows)
 
     def _stages(self, axis: int) -> list[range]:
         """The cells along an axis: first those that need nothing of other ranks, then the edges."""
@@ -116,6 +121,7 @@ class Stepper:
             nx=self.deck.nx,
             step=self.clock.step,
             ratio=self.clock.ratio,
+            units=self._conversion,
         )
 
     def _allocate(self) -> tg.Array:
@@ -131,10 +137,10 @@ class Stepper:
                     u[layers(axis, GHOST_LAYERS[end])] = cell[:, None, None]
         return u
 
-    def _pull(self, axis: int, gravity: float) -> tg.Array | None:
-        if not gravity:
+    def _pull(self, axis: int, strength: float) -> tg.Array | None:
+        if not strength:
             return None
-        pull = np.full(self.u.shape[2 - axis], gravity * self.deck.dx, self.deck.dtype)
+        pull = np.full(self.u.shape[2 - axis], strength, self.deck.dtype)
         for end, side in self.block.outer_sides(axis):
             if self.deck.boundary(side) == WALL:
                 pull[GHOST_LAYERS[end]] *= -1
@@ -154,11 +160,10 @@ def fill_ghosts(u: tg.Array, axis: int, end: int, *, is_wall: bool) -> None:
     kernels.fill_ghosts(ghosts, cells, axis, sources, sign)
 
 
-def least_signal_speed(deck: Deck) -> float:
+def least_signal_speed(deck: Deck, units: Units, gas: Gas) -> float:
     """Signals come in through an inflow at its own speed, however still the grid is."""
-    inflows = filter(None, (deck.inflow(side) for pair in SIDES for side in pair))
-    speeds = [signal_speed(conserved(q, deck.gas), deck.gas) for q in inflows]
-    return float(max([deck.smallc, *speeds]))
+    speeds = [signal_speed(converted(cell, units.inverse.cell), gas) for cell in deck.inflows]
+    return float(max([gas.least_sound_speed, *speeds]))
 
 
 def padded_shape(block: Block, itemsize: int) -> tuple[int, int, int]:
