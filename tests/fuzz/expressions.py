@@ -103,6 +103,9 @@ class Expressions:
         """A number."""
         if depth <= 0 or self.chance(self.plainness):
             return self.leaf(scope)
+        return self.operation(scope, depth)
+
+    def operation(self, scope, depth):
         while True:
             rule = self.pick({
                 self.arithmetic: 8, self.division: 2, self.shift: 1, self.unary: 2, self.choice: 3,
@@ -207,11 +210,11 @@ class Expressions:
             part = self.rng.choice(["real", "imag"])
             return Value(f"((complex({a}, {b}) * complex({c}, 1.5)).{part} + 0.0)", float)
         product = combine(a, "*", b)
-        if self.chance(0.3):  # The sums that fuse, and that fast math regroups.
+        if self.chance(0.3):  # The sums that fast math regroups.
             other = combine(Value(f"(-{c})", c.kind) if self.chance(0.5) else c, "*", b)
-            pair = combine(product, self.rng.choice("+-"), other)
-            return combine(self.typed(scope, pair.kind, 0), self.rng.choice("+-"), pair)
-        return product
+            product = combine(product, self.rng.choice("+-"), other)
+        terms = self.rng.sample([product, self.typed(scope, product.kind, 0)], 2)
+        return combine(terms[0], self.rng.choice("+-"), terms[1]) if self.chance(0.8) else product
 
     def float_function(self, scope, depth):
         x = self.typed(scope, self.rng.choice(FLOATS), depth)

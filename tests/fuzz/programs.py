@@ -1,5 +1,6 @@
 """Whole programs: the text of a module with a `kernel`, its `LAUNCH` and its `arguments()`."""
 
+import itertools
 import math
 import random
 
@@ -43,7 +44,8 @@ def generate(seed, sort=None):
     rng = random.Random(seed)
     hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
     longest = len(IMPORTS) + rng.choice(LONGEST)
-    while True:
+    for attempt in itertools.count():
+        rng = random.Random(f"{seed} {attempt}")
         if sort in MIXTURES:
             text = _module(*MIXTURES[sort](rng).parts(), None, sort)
         else:
@@ -118,7 +120,10 @@ class _Program(Effects):
         return [self.rng.choice(numbers([variable])) for variable in scope.variables]
 
     def outputs(self, scope):
-        return [self.output(scope, value) for value in self.shown(scope)]
+        """Most operations are hidden by those around them, so some are also stored as they are."""
+        rule = self.rng.choice([self.division, self.shift, self.product])
+        values = [*self.shown(scope), self.operation(scope, 1), rule(scope, 0)]
+        return [self.output(scope, value) for value in values]
 
     def begin_serially(self, shape):
         self.add_inputs(shape)

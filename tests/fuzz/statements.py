@@ -42,7 +42,7 @@ def listed(values):
 
 
 def _in_loop(place, *exits):
-    return (*exits, "return") if "return" in place.exits else exits
+    return (*exits, "return", "return") if "return" in place.exits else exits
 
 
 class Statements(Expressions):
@@ -158,7 +158,13 @@ class Statements(Expressions):
         return [f"if {test}:", *indented(sides[0]), "else:", *indented(sides[1])]
 
     def loop_body(self, scope, place, *counters, exits=("break", "continue")):
-        return self.suite(scope, place, *counters, may_leave=0.08, exits=_in_loop(place, *exits))
+        place = replace(place, exits=_in_loop(place, *exits))
+        # A random condition mostly holds in the first turn or in none. This one holds midway.
+        counter, early = [*scope.fixed, *counters][-1], []
+        if counter.kind is int and self.chance(0.4):
+            leaving = self.leave(scope, place)
+            early = [f"if {counter} == {self.rng.randint(1, 3)}:", *indented(leaving)]
+        return indented(early) + self.suite(scope, place, *counters, may_leave=0.08)
 
     def for_loop(self, scope, place):
         counter, count = Value(self.name("k"), int), self.below(scope, 6)
