@@ -8,6 +8,7 @@ from triga.compiler.analysis.survey import Box, Survey
 from triga.compiler.diagnostics import source_line
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import WRAPPING
 from triga.compiler.program import Program
 from triga.compiler.signature import Target
 
@@ -53,7 +54,7 @@ def _region(region: ir.Region, survey: Survey, program: Program, target: Target)
     yield f"{where}: {what} over {size}, {how}"
     if isinstance(region, ir.Parallel):
         for carried, name in zip(region.carried, region.reductions, strict=True):
-            yield f"{where}: {carried.name} is a reduction ({name})"
+            yield f"{where}: {carried.name} is a reduction ({WRAPPING.get(name, name)})"
 
 
 def _by_line(notes: Sequence[tuple[ir.Location, str]]) -> list[str]:

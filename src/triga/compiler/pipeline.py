@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeAlias
 
+from triga.compiler.analysis.overflow import drop_masked_checks
 from triga.compiler.analysis.survey import Variant
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.variance import check_barriers
@@ -33,6 +34,7 @@ Pass: TypeAlias = Callable[[ir.Block], ir.Block]
 
 def preparing(kernel: Translation) -> list[Pass]:
     return [
+        drop_masked_checks,  # before any constant is folded into its uses
         partial(fix_extents, extents=kernel.fixed_extents),  # which makes more indices constant
         prune,
         promote,  # so that the elements of small arrays can be reductions

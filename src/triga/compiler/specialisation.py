@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+import operator
+from collections.abc import Callable, Collection, Hashable, Sequence
 from types import FunctionType
 from typing import Any
 
 from triga.compiler import pipeline
-from triga.compiler.analysis.survey import Survey, Surveyor, Variant, decisive_scalars
+from triga.compiler.analysis.overflow import overflow_checks, without_checks
+from triga.compiler.analysis.scalars import decisive_scalars, magnitude
+from triga.compiler.analysis.survey import Survey, Surveyor, Variant
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
+from triga.compiler.passes.prune import prune
 from triga.compiler.phases import Division
 from triga.compiler.program import Program
 from triga.compiler.signature import Argument, Layout, Options, Target, Triple
@@ -37,13 +41,14 @@ def specialise(
 
 class Specialisation:
     """`written` numbers the arrays that it may write, and `decisive` the scalars that a survey
-    depends on. `is_current()` says whether its globals, closures and helpers are unchanged."""
+    knows exactly. `survey_key(scalars)` is equal for launches that one survey serves.
+    `is_current()` says whether its globals, closures and helpers are unchanged."""
 
     def __init__(
         self, kernel: Translation, body: ir.Block, options: Options, decisive: Sequence[ir.Input]
     ) -> None:
         self._kernel, self._body, self._options = kernel, body, options
-        self._divisions: dict[frozenset[int], Division] = {}
+        self._divisions: dict[object, Division] = {}
         self.name = kernel.name
         self.prints = bool(kernel.messages)
         self._surveyor = Surveyor(kernel, body, decisive)
@@ -51,6 +56,7 @@ class Specialisation:
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._surveyor.written
         self.decisive = tuple(scalar.key[0] for scalar in self._surveyor.decisive)
+        self.survey_key = _key_of(self.decisive, [s.key[0] for s in self._surveyor.sized])
         self.is_current = kernel.captures.are_current
 
     def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -93,7 +99,7 @@ class Specialisation:
             return False
         slower = {
             *(ours.checks - theirs.checks),
-            *(op for op, _ in theirs.divisions - ours.divisions),
+            *(op for op, _ in theirs.cheaper - ours.cheaper),
         }
         regions = ir.find(self._body, ir.Parallel, ir.Groups)
         slowed = [r.at for r in regions if not slower.isdisjoint(ir.walk(r.body))]
@@ -102,12 +108,14 @@ class Specialisation:
             sum(math.prod(extent.counts) * extent.work for extent in extents) <= _WORK_OF_A_SURVEY
         )
 
-    def divide(self, aliased: frozenset[int]) -> Division:
+    def divide(self, survey: Survey, aliased: frozenset[int]) -> Division:
         """The kernel in phases, for a launch in which these arrays overlap others."""
-        if aliased not in self._divisions:
-            changing = self.written | aliased
-            self._divisions[aliased] = Division(self._kernel, self._body, changing, self._phase)
-        return self._divisions[aliased]
+        # A phase could not see that a later one masks its result, so the whole kernel decides.
+        idle = frozenset(overflow_checks(self._body)) - survey.variant.checks
+        if (idle, aliased) not in self._divisions:
+            body, changing = prune(without_checks(self._body, idle)), self.written | aliased
+            self._divisions[idle, aliased] = Division(self._kernel, body, changing, self._phase)
+        return self._divisions[idle, aliased]
 
     def _phase(
         self, kernel: Translation, body: ir.Block, place: Sequence[ir.Input]
@@ -122,3 +130,11 @@ class Specialisation:
 
     def explain(self, survey: Survey, target: Target) -> str:
         return explain(self._kernel, self._body, survey, self.program(survey, target), target)
+
+
+def _key_of(decisive: Sequence[int], sized: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:
+    """It runs at every launch, so with no sized scalars it is no Python function."""
+    exact: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*decisive) if decisive else len
+    if not sized:
+        return exact
+    return lambda scalars: (exact(scalars), *[magnitude(scalars[number]) for number in sized])

@@ -1,7 +1,7 @@
 """Arithmetic as kernels do it.
 
 NumPy's scalars already behave, once their warnings are off, except that they divide integers by
-zero. Python's own numbers need more: its ints must wrap at 64 bits and its floats must never raise.
+zero. Python's own floats must never raise. Its ints stay exact here, however large they grow.
 """
 
 import ast
@@ -43,29 +43,22 @@ _WEAK = (bool, int, float, complex)
 
 
 def unary(kind: Operator, operand: Any) -> Any:
-    result = _UNARY[kind](operand)
-    return _wrapped(result) if _fits(operand) else result
+    return _UNARY[kind](operand)
 
 
-def binary(kind: Operator, left: Any, right: Any, wraps: bool = True) -> Any:
-    """Only a compile-time value can be wider than 64 bits, and arithmetic on those is exact."""
+def binary(kind: Operator, left: Any, right: Any) -> Any:
     apply, ufunc = _BINARY[kind]
     if kind is ast.FloorDiv or kind is ast.Mod:
         _check_divisor(left, right)
     if type(left) not in _WEAK or type(right) not in _WEAK:
         return apply(left, right)
-    wraps = wraps and _fits(left) and _fits(right)
     if isinstance(left, int) and isinstance(right, int):
         if kind is ast.Pow and right < 0:
             raise ValueError("an integer cannot be raised to a negative integer power")
-        if kind is ast.Pow and wraps:
-            return _wrapped(pow(left, right, 2**64))
-        if kind is ast.LShift and wraps:
-            right = min(right, 64)
     elif kind is ast.Pow and complex not in (type(left), type(right)):
         return float(np.float64(left) ** right)  # Python's own may turn complex.
     try:
-        return _wrapped(apply(left, right)) if wraps else apply(left, right)
+        return apply(left, right)
     except (ZeroDivisionError, OverflowError):
         return ufunc(left, right).item()
 
@@ -74,14 +67,6 @@ def in_place(kind: Operator, array: np.ndarray[Any, Any], right: Any) -> None:
     if kind is ast.FloorDiv or kind is ast.Mod:
         _check_divisor(array, right)
     _BINARY[kind][1](array, right, out=array)
-
-
-def _fits(value: Any) -> bool:
-    return type(value) is not int or -(2**63) <= value < 2**63
-
-
-def _wrapped(value: Any) -> Any:
-    return value if _fits(value) else (value + 2**63) % 2**64 - 2**63
 
 
 def _check_divisor(left: Any, right: Any) -> None:
@@ -102,9 +87,9 @@ def _to_int(function: Function) -> Function:
     def convert(*arguments: Any) -> Any:
         result = function(*arguments)
         from_float = type(result) is int and isinstance(arguments[0], float | np.floating)
-        if from_float and result != _wrapped(result):
+        if from_float and not -(2**63) <= result < 2**63:
             raise OverflowError(f"{arguments[0]} does not fit a 64-bit integer")
-        return _wrapped(result)
+        return result
 
     return convert
 
@@ -136,7 +121,6 @@ _IEEE: dict[str, Function] = {
 
 # What a kernel calls in place of each function that would break the rules above.
 SUBSTITUTES: dict[object, Function] = {
-    abs: lambda x: _wrapped(abs(x)),
     sum: lambda xs, start=0: functools.reduce(functools.partial(binary, ast.Add), xs, start),
     pow: functools.partial(binary, ast.Pow),
     divmod: lambda x, y: (binary(ast.FloorDiv, x, y), binary(ast.Mod, x, y)),

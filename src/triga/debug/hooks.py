@@ -49,10 +49,6 @@ def binary(line: Line, operator: Operator, left: Any, right: Any) -> Any:
     return arithmetic.binary(operator, read(line, left), read(line, right))
 
 
-def exact(line: Line, operator: Operator, left: Any, right: Any) -> Any:
-    return arithmetic.binary(operator, left, right, wraps=False)
-
-
 def augment(line: Line, operator: Operator, reduces: bool, old: Any, operand: Any) -> Any:
     """`old += operand` and the like, which change an array in place."""
     if not isinstance(old, np.ndarray):

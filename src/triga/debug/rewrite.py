@@ -176,19 +176,7 @@ class _Rewriter(ast.NodeTransformer):
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return node
 
-    def is_constant(self, node: ast.expr) -> bool:
-        """Whether it is made of literals and outer ints, such as `2**64`, and so stays exact."""
-        match node:
-            case ast.BinOp(left, _, right):
-                return self.is_constant(left) and self.is_constant(right)
-            case ast.UnaryOp(_, operand):
-                return self.is_constant(operand)
-        return isinstance(node.value if isinstance(node, ast.Constant) else self.resolve(node), int)
-
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        if isinstance(node.op, ast.Pow | ast.LShift | ast.Mult) and self.is_constant(node):
-            self.generic_visit(node)
-            return self.hook(node, hooks.exact, type(node.op))(node.left, node.right)
         self.generic_visit(node)
         return self.hook(node, hooks.binary, type(node.op))(node.left, node.right)
 

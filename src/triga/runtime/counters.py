@@ -24,29 +24,30 @@ class LoosePlans:
         spec, plans = case.compiled.spec, list(case.plans.values())
         values = {number: {plan.scalars[number] for plan in plans} for number in spec.decisive}
         counters = {number for number, seen in values.items() if 2 * len(seen) > len(plans)}
-        self._steady = [number for number in spec.decisive if number not in counters]
         self._compiled = Compiled(spec.name, spec.ignoring(counters)) if counters else None
         self._exact: Callable[[Sequence[Any], Sequence[Any]], Plan] = case.exact_plan
         self._plans: dict[object, Plan | None] = {}
 
     def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
-        key = tuple([scalars[number] for number in self._steady])
+        if self._compiled is None:
+            return None
+        key = self._compiled.spec.survey_key(scalars)
         if key not in self._plans:
-            keep(self._plans, key, self._make(arrays, scalars))
+            keep(self._plans, key, self._make(self._compiled, arrays, scalars))
         plan = self._plans.get(key)
         return plan if plan and _are_apart(arrays, plan) else None
 
-    def _make(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
-        if self._compiled is None:
-            return None
+    def _make(
+        self, compiled: Compiled, arrays: Sequence[Any], scalars: Sequence[Any]
+    ) -> Plan | None:
         exact = self._exact(arrays, scalars)
         try:
-            loose = Plan(self._compiled, exact.groups, arrays, scalars)
+            loose = Plan(compiled, exact.groups, arrays, scalars)
         except (CompileError, ValueError):
             return None
         loose.exact, loose.excess = self._exact, loose.nbytes - exact.nbytes
         is_modest = loose.excess <= exact.nbytes + SMALL_EXCESS
-        serves = self._compiled.spec.is_as_good(loose.first_survey, exact.first_survey)
+        serves = compiled.spec.is_as_good(loose.first_survey, exact.first_survey)
         return loose if is_modest and serves else None
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -63,7 +62,7 @@ class Compiled:
         scalars: Sequence[Any],
     ) -> Plan:
         """The plan for a part of a launch, which runs one of this kernel's phases."""
-        key = spec, groups, *[a.shape for a in arrays], *[scalars[n] for n in spec.decisive]
+        key = spec, groups, *[a.shape for a in arrays], spec.survey_key(scalars)
         phase = self._phases.get(spec) or self._phases.setdefault(spec, Compiled(spec.name, spec))
         return self._pieces.get(key) or keep(
             self._pieces, key, Plan(phase, groups, arrays, scalars)
@@ -83,8 +82,7 @@ class Case:
         self.compiled = compiled
         self._groups = groups
         self._loose: LoosePlans | None = None
-        decisive = compiled.spec.decisive
-        self.deciders = operator.itemgetter(*decisive) if decisive else len
+        self.deciders = compiled.spec.survey_key
         self.plans: dict[object, Plan] = {}
 
     def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:

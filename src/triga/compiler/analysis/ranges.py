@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op
-from triga.compiler.ir.operations import COMPARISONS
+from triga.compiler.ir.operations import COMPARISONS, FITS
 from triga.compiler.ir.types import BOOL, is_integer, limits
 
 Terms: TypeAlias = frozenset[tuple[ir.Value, int]]
@@ -200,6 +200,8 @@ class Ranges:
                 return None if equal is None else equal == (op.name == "eq")
             most = -1 if op.name == "lt" else 0
             return True if gap.high <= most else False if gap.low > most else None
+        if op.name in FITS.values():
+            return self._fits(op.name.removesuffix("_fits"), *op.args) or None
         if op.name == "not":
             truth = self.truth(op.args[0])
             return None if truth is None else not truth
@@ -207,6 +209,22 @@ class Ranges:
             sides, decisive = [self.truth(arg) for arg in op.args], op.name == "or"
             return decisive if decisive in sides else None if None in sides else not decisive
         return None
+
+    def _fits(self, name: str, left: ir.Value, right: ir.Value) -> bool:
+        a, b = self.estimate(left), self.estimate(right)
+        if name in ("add", "sub"):
+            bounds: Interval | None = self.add(a, b if name == "add" else scaled(b, -1))[2:]
+        else:
+            bounds = _interval(name, a, b)
+        least, most = limits(left.type)
+        return bounds is not None and least <= bounds[0] and bounds[1] <= most
+
+    def proves(self, condition: ir.Value) -> bool:
+        """Whether a condition is sure to hold. Of an `or`, the left side is taken to fail."""
+        if (truth := self.truth(condition)) is not None or not is_op(condition, "or"):
+            return bool(truth)
+        with self.scope():
+            return not self.assume(condition.args[0], False) or self.proves(condition.args[1])
 
     def assume(self, condition: ir.Value, holds: bool = True) -> bool:
         """Take a condition's truth as a fact. False if that cannot be so."""

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from triga.compiler.analysis.dependence import Dependences
+from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Estimate, Interval
+from triga.compiler.analysis.scalars import bounds_of_magnitude, magnitude, sized_scalars
 from triga.compiler.analysis.updates import Update, find_updates
 from triga.compiler.analysis.walk import Extent, Touch, Walk
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.operations import COMPARISONS
-from triga.compiler.ir.types import BOOL, component, is_integer
+from triga.compiler.ir.types import component
 from triga.compiler.signature import Layout, Triple
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
@@ -27,7 +29,7 @@ class Variant(NamedTuple):
     """All that the generated code depends on, beyond types. Most launches of a kernel share one."""
 
     checks: frozenset[ir.Check]  # that could not be proved
-    divisions: frozenset[tuple[ir.Op, str]]  # and the cheaper operation that will do for each
+    cheaper: frozenset[tuple[ir.Op, str]]  # divisions and totals, with what will do for each
     atomic: frozenset[ir.Store]
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
     aliased: frozenset[int]  # arrays that overlap another, one of the two being written
@@ -53,6 +55,7 @@ class Surveyor:
         self.kernel, self.body = kernel, body
         self.updates: dict[ir.Store, Update] = find_updates(body)
         self.decisive = decisive
+        self.sized = [scalar for scalar in sized_scalars(body) if scalar not in decisive]
         self._walks: dict[object, Walk] = {}
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
@@ -63,9 +66,14 @@ class Surveyor:
         self._require_apart(layouts)
         inputs = self._inputs(layouts, groups)
         inputs |= {scalar: int(scalars[scalar.key[0]]) for scalar in self.decisive}
+        magnitudes: dict[ir.Value, Interval] = {
+            scalar: bounds_of_magnitude(magnitude(scalars[scalar.key[0]]), scalar.type)
+            for scalar in self.sized
+        }
         # A launch is surveyed once for its boxes, and again where its arrays turn out to lie.
-        key = groups, *(number for value, number in inputs.items() if not _is_stride(value))
-        walk = self._walks.pop(key, None) or Walk(self.body, inputs, groups)
+        known = (number for value, number in inputs.items() if not _is_stride(value))
+        key = groups, *known, *magnitudes.values()
+        walk = self._walks.pop(key, None) or self._walk(inputs, magnitudes, groups)
         atomic: set[ir.Store] = set()
         is_independent = True
         for region in walk.extents:
@@ -74,12 +82,12 @@ class Surveyor:
                 atomic |= dependences.atomic_updates()
                 is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
-                    lambda pins: Walk(self.body, inputs, groups, pins), self.kernel.name
+                    partial(Walk, self.body, inputs, magnitudes, groups), self.kernel.name
                 )
         strides = tuple(map(self._fixed_strides, self.kernel.arrays, layouts))
         variant = Variant(
             frozenset(walk.unproved),
-            frozenset(walk.divisions.items()),
+            frozenset(walk.cheaper.items()),
             frozenset(atomic),
             strides,
             self._aliased(layouts),
@@ -94,6 +102,17 @@ class Surveyor:
         self._walks[key] = walk  # only now, as two threads cannot share one
         boxes = _boxes(walk, layouts)
         return Survey(*boxes, variant, extents, inputs, walk.work + work, is_independent)
+
+    def _walk(
+        self,
+        inputs: Mapping[ir.Value, int],
+        magnitudes: Mapping[ir.Value, Interval],
+        groups: Triple | None,
+    ) -> Walk:
+        walk = Walk(self.body, inputs, magnitudes, groups)
+        if any(check.fault.is_overflow for check in walk.unproved):
+            walk.unproved -= masked_checks(self.body, walk.ranges)
+        return walk
 
     def _require_apart(self, layouts: Sequence[Layout]) -> None:
         for written, viewed in self.kernel.kept_apart:
@@ -185,60 +204,3 @@ def _has_no_gaps(index: Estimate, dense: Mapping[ir.Value, Interval]) -> bool:
             return False
         reach += abs(weight) * (dense[unknown][1] - dense[unknown][0])
     return True
-
-
-def decisive_scalars(body: ir.Block) -> list[ir.Input]:
-    """The scalar arguments worth surveying anew for: those that steer indices and loops.
-
-    A seed or a step count that changes with every launch is usually not among them.
-    """
-    sources: dict[ir.Value, Sequence[ir.Value]] = {}
-    steering: list[ir.Value] = []
-    for s in ir.walk(body):
-        if isinstance(s, ir.Op):
-            sources[s] = s.args
-            steering += s.args[1:] if s.name in ("floordiv", "mod") else ()
-        elif isinstance(s, ir.If):
-            sources.update(
-                zip(s.results, zip(*(b.yields for b in s.blocks), strict=True), strict=True)
-            )
-        elif isinstance(s, ir.Loop):
-            sources.update(zip(s.carried, zip(s.initial, s.body.yields, strict=True), strict=True))
-            sources.update(zip(s.results, zip(s.carried, strict=True), strict=True))
-            steering += s.span or ()
-        elif isinstance(s, ir.Parallel):
-            steering += (*s.counters, *s.counts)
-    regions = ir.find(body, ir.Parallel, ir.Groups)
-    raced = {s.buffer for region in regions for s in ir.find(region.body, ir.Store)}
-    for access in ir.find(body, ir.Load, ir.Store, ir.Atomic):
-        fixed = all(_is_from_arguments(value) for value in _closure(access.index, sources))
-        # As in `source[step]`: checking one element costs less than a survey for every step.
-        is_lookup = fixed and len(access.index) == 1 and access.buffer not in raced
-        steering += () if is_lookup else access.index
-    found = _closure(steering, sources)
-    moving = {v for v in found if not isinstance(v, ir.Op | ir.Constant | ir.Load)}
-    for op in ir.find(body, ir.Op):
-        if op.name in COMPARISONS and is_integer(op.args[0].type):
-            compared = _closure(op.args, sources)
-            found |= compared if compared & moving else set()
-    found |= {value for value in ir.uses(body) if value.type == BOOL}
-    scalars = (v for v in found if isinstance(v, ir.Input) and v.name == "scalar")
-    return sorted((v for v in scalars if v.type.kind in "iub"), key=lambda scalar: scalar.key)
-
-
-def _is_from_arguments(value: ir.Value) -> bool:
-    if isinstance(value, ir.Input):
-        return value.name in ("scalar", "extent")
-    return isinstance(value, ir.Op | ir.Constant)
-
-
-def _closure(
-    roots: Iterable[ir.Value], sources: Mapping[ir.Value, Sequence[ir.Value]]
-) -> set[ir.Value]:
-    found: set[ir.Value] = set()
-    pending = list(roots)
-    while pending:
-        if (value := pending.pop()) not in found and value.type.kind in "iub":
-            found.add(value)
-            pending += sources.get(value, ())
-    return found

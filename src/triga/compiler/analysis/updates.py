@@ -14,8 +14,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from triga.compiler.analysis.guards import Guard, Implications, consequences
+from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op
+from triga.compiler.ir.operations import FITS
 from triga.compiler.ir.types import BOOL
 from triga.compiler.passes.reductions import families_absorbed_by, family_of
 
@@ -52,7 +54,9 @@ class _Finder:
     def __init__(self, loop: ir.Parallel) -> None:
         self.uses = Counter(ir.uses(loop.body))
         self.uses.subtract(s.condition for s in ir.find(loop.body, ir.If) if s.shortcut)
-        self.merges = _merges(loop.body)
+        tests = (op for op in ir.find(loop.body, ir.Op) if op.name in FITS.values())
+        self.uses.subtract(v for s in (*tests, *overflow_checks(loop.body)) for v in s.operands)
+        self.merges = ir.merges(loop.body)
         self.conditions: dict[ir.Value, ir.Value] = {
             result: s.condition for s in ir.find(loop.body, ir.If) for result in s.results
         }
@@ -237,20 +241,6 @@ class _Finder:
             del path[trusting], found[trusting]
         found[value] = None
         return None
-
-
-def _merges(block: ir.Block) -> dict[ir.Value, tuple[ir.Value, ...]]:
-    """The values that each result of a branch, and each variable of a loop, may come from."""
-    merges: dict[ir.Value, tuple[ir.Value, ...]] = {}
-    for s in ir.walk(block):
-        if isinstance(s, ir.If):
-            sides = zip(s.then.yields, s.otherwise.yields, strict=True)
-            merges.update(zip(s.results, sides, strict=True))
-        elif isinstance(s, ir.Loop):
-            turns = zip(s.initial, s.body.yields, strict=True)
-            merges.update(zip(s.carried, turns, strict=True))
-            merges.update(zip(s.results, [(carried,) for carried in s.carried], strict=True))
-    return merges
 
 
 def _differ(a: ir.Access, b: ir.Access) -> bool:

@@ -6,11 +6,12 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+from triga.compiler.analysis.growth import Chain, Growth, reach
 from triga.compiler.analysis.ranges import Estimate, Interval, Ranges, Terms, hull
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op
-from triga.compiler.ir.operations import COSTLY, LIBRARY
-from triga.compiler.ir.types import is_integer, limits
+from triga.compiler.ir.operations import COSTLY, LIBRARY, WRAPPING
+from triga.compiler.ir.types import I64, is_integer, limits
 from triga.compiler.signature import Triple
 
 # The sums of unknowns that undecided conditions around a statement bound. None stands for a
@@ -19,6 +20,8 @@ Guards: TypeAlias = frozenset[Terms | None]
 OPAQUE: Guards = frozenset({None})
 
 _TURNS_IF_UNKNOWN = 64
+# No serial loop is taken to turn more often than this, which at 4 GHz would take half a year.
+_MOST_TURNS = 2**56
 
 
 class Touch(NamedTuple):
@@ -38,22 +41,28 @@ class Extent(NamedTuple):
 
 
 class Walk:
-    """With `pins`, it follows the one iteration in which the pinned counters have those values."""
+    """`inputs` are known exactly, and `magnitudes` roughly.
+
+    With `pins`, it follows the one iteration in which the pinned counters have those values.
+    """
 
     def __init__(
         self,
         block: ir.Block,
         inputs: Mapping[ir.Value, int],
+        magnitudes: Mapping[ir.Value, Interval],
         groups: Triple | None,
         pins: Mapping[ir.Value, int] | None = None,
     ) -> None:
         self.ranges, self.groups, self.pins = Ranges(), groups, pins
         self.ranges.same = {key: ir.constant(value, key.type) for key, value in inputs.items()}
+        self.ranges.bounds.update(magnitudes)
         self.touches: list[Touch] = []
         self.unproved: set[ir.Check] = set()
-        self.divisions: dict[ir.Op, str] = {}
+        self.cheaper: dict[ir.Op, str] = {}  # the operation that will do for each
         self.extents: dict[ir.Region, Extent] = {}
         self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
+        self._growths: dict[ir.Value, Growth] = {}  # of the results of serial loops
         self._region: ir.Region | None = None
         self._noting = True
         self.work = self._block(block, frozenset()) or 0  # of the serial code
@@ -83,6 +92,9 @@ class Walk:
                     stretches = tuple(map(ranges.stretches, s.index))
                     self.touches.append(Touch(s, index, guards, self._region, stretches))
                 return 100 if isinstance(s, ir.Atomic) else 4
+            case ir.Check() if s.fault.is_overflow:  # which may be dropped, so it is not assumed
+                if self._noting and self.pins is None and not ranges.proves(s.condition):
+                    self.unproved.add(s)
             case ir.Check() if ranges.truth(s.condition) is not True:
                 if self._noting:
                     self.unproved.add(s)
@@ -101,10 +113,10 @@ class Walk:
             return
         near = -divisor.low <= value.low and value.high < 2 * divisor.low
         if op.name == "mod" and near and op.type.kind == "i":
-            self.divisions[op] = "wrap"
+            self.cheaper[op] = "wrap"
         elif value.low >= 0:
             narrow = max(value.high, divisor.high) < 2**32
-            self.divisions[op] = ("rem" if op.name == "mod" else "quot") + "32" * narrow
+            self.cheaper[op] = ("rem" if op.name == "mod" else "quot") + "32" * narrow
 
     def _guards_of(self, condition: ir.Value, holds: bool) -> Guards:
         if self.ranges.truth(condition) is not None:
@@ -147,6 +159,8 @@ class Walk:
         for variable in variables:
             self.ranges.same.pop(variable, None)
             self.ranges.bounds.pop(variable, None)
+            self.ranges.branches.pop(variable, None)
+            self._growths.pop(variable, None)
         self.ranges.forget()
 
     def _loop(self, loop: ir.Loop, guards: Guards) -> int:
@@ -164,12 +178,38 @@ class Walk:
                 break
             bounds = widened
         self._noting = noting
+        bounds = self._with_growth(loop, bounds)
         work, after = self._turn(loop, bounds, guards)
         ends = zip(self._intervals(loop.initial), after or bounds, strict=True)
         for result, pair in zip(loop.results, ends, strict=True):
             if is_integer(result.type):
                 self.ranges.bounds[result] = hull(*pair)
         return work
+
+    def _with_growth(self, loop: ir.Loop, bounds: list[Interval]) -> list[Interval]:
+        """Take back the widening of those values that only grow by so much at each turn."""
+        ranges, tighter, turns = self.ranges, list(bounds), self._most_turns(loop.span)
+        for n, carried in enumerate(loop.carried):
+            chain = Chain(carried, ranges, self._growths)
+            growth = carried.type == I64 and chain.growth(
+                loop.initial[n], loop.body.yields[n], turns
+            )
+            if not growth:
+                continue
+            self._growths[loop.results[n]] = growth
+            if found := reach(growth, ranges):
+                tighter[n] = max(found[0], bounds[n][0]), min(found[1], bounds[n][1])
+                ranges.bounds[carried] = tighter[n]
+                ranges.forget()
+        return tighter
+
+    def _most_turns(self, span: ir.Span | None) -> int:
+        if span is None:
+            return _MOST_TURNS
+        start, stop, step = map(self.ranges.estimate, span[1:])
+        forward = (stop.high - start.low) // max(step.low, 1) if step.high > 0 else 0
+        backward = (start.high - stop.low) // max(-step.high, 1) if step.low < 0 else 0
+        return min(max(forward, backward, 0) + 1, _MOST_TURNS)
 
     def _turn(
         self, loop: ir.Loop, bounds: list[Interval], guards: Guards
@@ -217,16 +257,16 @@ class Walk:
     def _parallel(self, region: ir.Region, guards: Guards) -> None:
         ranges = self.ranges
         if isinstance(region, ir.Parallel):
-            reach = [ranges.estimate(count)[2:] for count in region.counts]
+            sizes = [ranges.estimate(count)[2:] for count in region.counts]
             counters: list[ir.Value] = list(region.counters)
         else:
             assert self.groups is not None
-            reach = [(count, count) for count in (*self.groups, *region.size)]
+            sizes = [(count, count) for count in (*self.groups, *region.size)]
             counters = [ir.input_(name, d) for name in ("group_id", "local_id") for d in range(3)]
-        if any(high <= 0 for _, high in reach):
+        if any(high <= 0 for _, high in sizes):
             return
-        is_exact = all(low == high for low, high in reach)
-        for counter, (_, high) in zip(counters, reach, strict=True):
+        is_exact = all(low == high for low, high in sizes)
+        for counter, (_, high) in zip(counters, sizes, strict=True):
             pinned = (self.pins or {}).get(counter)
             ranges.bounds[counter] = (0, high - 1) if pinned is None else (pinned, pinned)
             self.dense[counter] = ranges.bounds[counter]
@@ -238,10 +278,22 @@ class Walk:
                     ranges.assume_order(*pair, strictly=True)
             work = self._block(region.body, guards if is_exact else guards | OPAQUE) or 0
         self._region = None
-        counts = tuple(high for _, high in reach)
+        counts = tuple(high for _, high in sizes)
         if isinstance(region, ir.Groups):
             counts, work = counts[:3], work * math.prod(region.size)
+        else:
+            self._bound_totals(region, math.prod(counts))
         self.extents[region] = Extent(counts, is_exact, work + 2)
+
+    def _bound_totals(self, loop: ir.Parallel, iterations: int) -> None:
+        """A total that cannot overflow, in any order of its terms, is added up plainly."""
+        for n, name in enumerate(loop.reductions):
+            chain = Chain(loop.carried[n], self.ranges, self._growths)
+            growth = name == "exact_add" and chain.growth(ir.ZERO, loop.body.yields[n], iterations)
+            origins = loop.initial[n], ir.ZERO  # each partial total starts from nothing
+            if growth and (found := reach(growth._replace(origins=origins), self.ranges)):
+                self.ranges.bounds[loop.results[n]] = found
+                self.cheaper |= {op: WRAPPING[op.name] for op in growth.sums}
 
 
 def _limits(loop: ir.Loop) -> list[Interval]:

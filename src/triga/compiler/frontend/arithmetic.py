@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import conversions, library
+from triga.compiler.frontend import conversions, library, overflow
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import Kind, Scalar, describe, is_static, kind_of, number
 from triga.compiler.ir import nodes as ir
@@ -49,6 +49,17 @@ COMPARISONS: dict[np.ufunc, tuple[str, bool]] = {
     np.greater_equal: ("le", True),
     np.equal: ("eq", False),
     np.not_equal: ("ne", False),
+}
+
+# The operators whose result may need more bits than their operands, and the operation to check.
+_GROWING: dict[np.ufunc, str] = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.left_shift: "shl",
+    np.negative: "sub",
+    np.absolute: "sub",
+    np.floor_divide: "sub",
 }
 
 # How each ufunc is done for each kind of dtype: by an operation of the IR, or by a helper.
@@ -111,7 +122,43 @@ def apply_operator(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
             "the shift is not negative",
             lambda: ValueError("negative shift count"),
         )
+    if all(kind_of(arg).type == I64 for arg in args):
+        return _on_python_ints(context, ufunc, *args)
+    if ufunc in COMPARISONS and {kind.type for kind in kinds} == {I64, F64}:
+        integer, real = args if kinds[0].type == I64 else args[::-1]
+        if not is_static(integer) or conversions.fits(integer, I64):
+            pair = conversions.index(context, integer), conversions.operand(context, real, F64)
+            overflow.require_comparable(context, *pair)
     return weaken(apply_ufunc(context, ufunc, *args))
+
+
+def _on_python_ints(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
+    if ufunc is np.power:
+        return _power_of_python_ints(context, *args)
+    result = weaken(apply_ufunc(context, ufunc, *args))
+    if ufunc not in _GROWING:
+        return result
+    build = context.build
+    left, right, wrapped = (conversions.index(context, x) for x in (args[0], args[-1], result))
+    if ufunc is np.floor_divide:  # which only grows as a negation
+        left, right = ir.ZERO, build.op("select", build.op("eq", right, -1), left, 0)
+    elif len(args) == 1:
+        left = ir.ZERO
+    overflow.require_fit(context, _GROWING[ufunc], left, right, wrapped)
+    return result
+
+
+def _power_of_python_ints(context: Context, base: Any, exponent: Any) -> Any:
+    _check_domain(context, np.power, [conversions.index(context, x) for x in (base, exponent)])
+    if is_static(base) and base == 2:
+        return _on_python_ints(context, np.left_shift, 1, exponent)
+    if not (is_static(exponent) and exponent <= 64):
+        return context.call(library.integer_power, base, exponent)
+    result = 1
+    for bit in f"{exponent:b}":
+        result = apply_operator(context, np.multiply, result, result)
+        result = apply_operator(context, np.multiply, result, base) if bit == "1" else result
+    return result
 
 
 def apply_ufunc(context: Context, ufunc: np.ufunc, *args: Any) -> Any:

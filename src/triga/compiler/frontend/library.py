@@ -1,6 +1,6 @@
 """Functions that no device has in hardware, written in the kernel language and inlined as helpers.
 
-Their arguments are NumPy scalars of one type, which the literals here adopt.
+Their arguments are scalars of one type, which the literals here adopt.
 """
 
 from __future__ import annotations
@@ -52,8 +52,9 @@ def integer_power(base: Any, exponent: Any) -> Any:
     while exponent > 0:
         if exponent & 1:
             result *= base
-        base *= base
         exponent >>= 1
+        if exponent > 0:  # one square too many could overflow
+            base *= base
     return result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, views
+from triga.compiler.frontend import arithmetic, arrays, conversions, overflow, views
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import (
     ParallelRanges,
@@ -58,6 +58,8 @@ def length_of(context: Context, span: Range) -> ir.Value:
     )
     stride = build.op("abs", step)
     if known(stride) == 1:
+        ends = (stop, start) if known(forward) else (start, stop)
+        overflow.require_fit(context, "sub", *ends, distance)
         return build.op("max", distance, 0)
     # Rounding up by adding the stride first could overflow.
     last = build.op("sub", build.op("max", distance, 0), 1)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from triga import language
-from triga.compiler.frontend import arrays, conversions, series, views
+from triga.compiler.frontend import arrays, conversions, overflow, series, views
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.numpy_functions import as_dtype, as_shape
 from triga.compiler.frontend.python_functions import truth
@@ -153,6 +153,8 @@ def _collective(context: Context, name: str, x: Any, *source: ir.Value) -> Any:
             context, lambda item: _collective(context, name, item, *source), x
         )
     type, weak = conversions.require_number(context, x)
+    if (type, weak) == (I64, True) and name in ("add", "scan"):
+        overflow.require_summable(context, conversions.index(context, x), math.prod(_size(context)))
     if type == BOOL and name in ("add", "scan"):
         type, weak = I64, True
     if type == BOOL:

@@ -85,7 +85,7 @@ class Builder:
         common = typed[0].type if typed else I64
         values = tuple(arg if isinstance(arg, Value) else constant(arg, common) for arg in args)
         if type is None:
-            type = BOOL if name in operations.COMPARISONS else common
+            type = BOOL if name in operations.PREDICATES else common
             type = component(type) if name in ("real", "imag") else type
         key = name, values, type
         result = self._recall(key) or fold(self, name, values, type)
@@ -186,9 +186,10 @@ class Builder:
         return buffer
 
     def check(self, condition: Value, fault: ir.Fault, saved: Values, stops: bool = True) -> None:
-        if condition is not TRUE and self._recall(("checked", condition, fault.implicit)) is None:
+        key = "checked", condition, fault.implicit, tuple(saved) if fault.is_overflow else None
+        if condition is not TRUE and self._recall(key) is None:
             self.emit(ir.Check(condition, fault, tuple(saved), stops, at=self.at))
-            self.draft.computed["checked", condition, fault.implicit] = TRUE
+            self.draft.computed[key] = TRUE
 
     def branch(
         self,
@@ -216,7 +217,8 @@ class Builder:
         for statement in draft.statements:
             if isinstance(statement, ir.Check):
                 self.at, outer = statement.at, self.at
-                self.check(untaken, statement.fault, statement.saved, statement.stops)
+                passes = self.op("or", untaken, statement.condition)
+                self.check(passes, statement.fault, statement.saved, statement.stops)
                 self.at = outer
             elif isinstance(statement, ir.Op):
                 self.draft.statements.append(statement)
@@ -312,8 +314,11 @@ def _or_zero(value: Value | None, like: Value | None) -> Value:
 
 
 def _is_worth_speculating(draft: Draft) -> bool:
-    return len(draft.statements) <= SPECULATION_LIMIT and all(
+    checks = [s for s in draft.statements if isinstance(s, ir.Check) and s.fault.is_overflow]
+    free = {*checks, *(check.condition for check in checks)}  # most of them are dropped later
+    work = [statement for statement in draft.statements if statement not in free]
+    return len(work) <= SPECULATION_LIMIT and all(
         (isinstance(statement, ir.Op) and statement.name not in operations.COSTLY)
         or (isinstance(statement, ir.Check) and statement.condition is FALSE)
-        for statement in draft.statements
+        for statement in work
     )

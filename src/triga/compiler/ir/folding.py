@@ -148,6 +148,8 @@ def _integral(build: Emitter, name: str, left: Value, right: Value) -> Value | N
     number = known(right)
     if number is None:
         return None
+    if name in operations.FITS.values():
+        return TRUE if number == 0 or (name, number) == ("mul_fits", 1) else None
     all_ones = limits(type)[1] if type.kind != "i" else -1
     if number == 0 and name in ("add", "sub", "or", "xor", "shl", "shr"):
         return left

@@ -55,11 +55,16 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Fault:
-    """An error that a kernel can raise. `make` builds it from the values that the check saved."""
+    """An error that a kernel can raise. `make` builds it from the values that the check saved.
+
+    A check of an overflow protects only a value, which it saves if it may turn out not to matter.
+    No later code relies on it to be safe, so it may be dropped, or be moved out of its branch.
+    """
 
     summary: str
     make: Callable[[Sequence[Any]], BaseException]
     implicit: bool = True  # as against `raise` and `assert`, which `checked=False` keeps
+    is_overflow: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -400,3 +405,17 @@ def free_values(block: Block) -> list[Value]:
     """The values from outside that a block uses, in a fixed order."""
     inside = definitions(block)
     return [value for value in dict.fromkeys(uses(block)) if value not in inside]
+
+
+def merges(block: Block) -> dict[Value, tuple[Value, ...]]:
+    """The values that each result of a branch, and each variable of a loop, may come from."""
+    found: dict[Value, tuple[Value, ...]] = {}
+    for s in walk(block):
+        if isinstance(s, If):
+            sides = zip(s.then.yields, s.otherwise.yields, strict=True)
+            found.update(zip(s.results, sides, strict=True))
+        elif isinstance(s, Loop):
+            turns = zip(s.initial, s.body.yields, strict=True)
+            found.update(zip(s.carried, turns, strict=True))
+            found.update(zip(s.results, [(carried,) for carried in s.carried], strict=True))
+    return found

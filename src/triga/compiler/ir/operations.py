@@ -1,19 +1,24 @@
 """The pure operations of the IR, and what each computes.
 
-Operands have one type, which is the result's too, except for comparisons, conversions, `select`
+Operands have one type, which is the result's too, except for predicates, conversions, `select`
 and the parts of a complex number. Integers wrap. Where NumPy has the same operation, it is the
 definition, and constants are folded with it.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from triga.compiler.ir.nodes import Constant, constant
-from triga.compiler.ir.types import BOOL, Type, limits
+from triga.compiler.ir.types import BOOL, I64, Type, limits
+
+# What an `exact_` operation gives once it, or one before it, has left 64 bits. It is to these
+# integers what NaN is to floats, so a reduction can be checked once, after its loop.
+OVERFLOWED = limits(I64)[0]
 
 
 def _python_max(a: Any, b: Any) -> Any:
@@ -23,6 +28,23 @@ def _python_max(a: Any, b: Any) -> Any:
 def _python_min(a: Any, b: Any) -> Any:
     return b if b < a else a
 
+
+def _fits(operation: Callable[[int, int], int]) -> Callable[..., bool]:
+    return lambda a, b: -(2**63) <= operation(int(a), int(b)) < 2**63
+
+
+def _exact(operation: Callable[[int, int], int]) -> Callable[..., int]:
+    def apply(a: Any, b: Any) -> int:
+        is_sound = OVERFLOWED not in (a, b) and _fits(operation)(a, b)
+        return operation(int(a), int(b)) if is_sound else OVERFLOWED
+
+    return apply
+
+
+# For an operation on int64: the one that says whether it does not wrap.
+FITS = {name: f"{name}_fits" for name in ("add", "sub", "mul", "shl")}
+# For an `exact_` operation: the plain one, which it equals while nothing overflows.
+WRAPPING = {f"exact_{name}": name for name in ("add", "sub", "mul")}
 
 EXACT: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -65,6 +87,9 @@ EXACT: dict[str, Callable[..., Any]] = {
     # Division as the hardware does it, of operands that are not negative.
     "quot": np.floor_divide,
     "rem": np.remainder,
+    **{FITS[name]: _fits(getattr(operator, name)) for name in WRAPPING.values()},
+    FITS["shl"]: _fits(lambda a, b: a << (b if 0 <= b < 64 else 64)),
+    **{exact: _exact(getattr(operator, name)) for exact, name in WRAPPING.items()},
 }
 
 # Calls into a maths library, by their C names, with the number of operands.
@@ -82,7 +107,8 @@ PROVED = frozenset({"quot32", "rem32", "wrap"})
 
 NAMES = frozenset({*EXACT, *LIBRARY, *PROVED, "select", "cast", "bitcast", "fma"})
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne"})
+PREDICATES = frozenset({*COMPARISONS, *FITS.values()})
+COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne", FITS["add"], FITS["mul"]})
 COSTLY = frozenset({*LIBRARY, *PROVED, "div", "sqrt", "floordiv", "mod", "quot", "rem"})
 
 
@@ -91,7 +117,9 @@ def identity(name: str, type: Type) -> Constant:
     lowest, highest = (-np.inf, np.inf) if type.kind in "fc" else limits(type)
     values: dict[str, Any] = {
         "add": complex(-0.0, -0.0) if type.kind == "c" else -0.0,
+        "exact_add": 0,
         "mul": 1,
+        "exact_mul": 1,
         "mul.real": 1,
         "mul.imag": 0,
         "and": True if type == BOOL else -1,

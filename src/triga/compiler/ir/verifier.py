@@ -81,6 +81,6 @@ def _is_well_typed_op(op: ir.Op) -> bool:
             return types == [component(op.type)] * 2
         case "real" | "imag":
             return op.type == component(types[0])
-        case name if name in operations.COMPARISONS:
+        case name if name in operations.PREDICATES:
             return types[0] == types[1] and op.type == BOOL
     return op.name in operations.NAMES and set(types) == {op.type}

@@ -12,8 +12,9 @@ from functools import cache
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import known
+from triga.compiler.ir.operations import OVERFLOWED, WRAPPING
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import BOOL, U8, U32, Type, unsigned
+from triga.compiler.ir.types import BOOL, F32, I64, U8, U32, Type, limits, unsigned
 
 
 class Expander(Rewriter):
@@ -86,11 +87,36 @@ class Expander(Rewriter):
             case "fmax" | "fmin":
                 is_nan = build.op("ne", args[0], args[0])
                 return build.op("select", is_nan, args[1], build.op(op.name[1:], *args))
+            case "add_fits" | "sub_fits" | "mul_fits" | "shl_fits":
+                return self._fits(op.name.removesuffix("_fits"), *args)
+            case "exact_add" | "exact_sub" | "exact_mul":
+                name = WRAPPING[op.name]
+                sound = [build.op("ne", arg, OVERFLOWED) for arg in args]
+                is_exact = build.all([*sound, self._fits(name, *args)])
+                return build.op("select", is_exact, build.op(name, *args), OVERFLOWED)
             case "abs" if type.kind == "i":
                 return build.op("max", args[0], build.op("neg", args[0]))
             case "abs" if type.kind in "ub":
                 return args[0]
         return None
+
+    def _fits(self, name: str, a: ir.Value, b: ir.Value) -> ir.Value:
+        build = self.build
+        if name == "shl":
+            return build.op("eq", self._shift("shr", self._shift("shl", a, b), b), a)
+        result, (least, most) = build.op(name, a, b), limits(I64)
+        if name != "mul":  # adding what is negative, and only that, must give less
+            lesser, greater = (result, a) if name == "add" else (a, result)
+            falls, is_negative = build.op("lt", lesser, greater), build.op("lt", b, 0)
+            return build.op("not", build.op("xor", falls, is_negative))
+        if (factor := known(b) or 0) > 0:
+            bounds = (-(-least // factor), a), (a, most // factor)
+            return build.all(build.op("le", *pair) for pair in bounds)
+        # A product that has wrapped is 2**64 or more from the true one. Float32, which every
+        # device has, is far closer to that.
+        rough = build.op("mul", build.cast(a, F32), build.cast(b, F32))
+        gap = build.op("abs", build.op("sub", rough, build.cast(result, F32)))
+        return build.op("lt", gap, 2**62)
 
     def _shift(self, name: str, value: ir.Value, count: ir.Value) -> ir.Value:
         """NumPy shifts everything out when the count is too large, or negative."""

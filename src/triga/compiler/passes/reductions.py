@@ -3,6 +3,9 @@
 A carried value is followed through the body. If it only ever passes through one kind of operation,
 and nothing else looks at it on the way, then every lane and thread can keep a partial result of its
 own, starting from the operation's identity, and the body needs no change.
+
+A total of Python ints is the exception. No partial result can tell whether the whole overflows, so
+its checks give way to the `exact_` operations, and to one check after the loop.
 """
 
 from __future__ import annotations
@@ -13,8 +16,9 @@ from typing import NoReturn
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
-from triga.compiler.ir.operations import identity
+from triga.compiler.ir.operations import FITS, OVERFLOWED, WRAPPING, identity
 from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.passes.prune import prune
 
 # The reduction that each operation belongs to. In Python's `min` and `max`, NaN is made to win.
 FAMILIES = {
@@ -50,7 +54,7 @@ def combine(build: Builder, reductions: Sequence[str], left: Values, right: Valu
 
 def find_reductions(block: ir.Block) -> ir.Block:
     chains = {loop: _Chains(loop) for loop in ir.find(block, ir.Parallel) if loop.carried}
-    return _Marker(chains).run(block) if chains else block
+    return prune(_Marker(chains).run(block)) if chains else block
 
 
 def _is_harmless_shortcut(branch: ir.If) -> bool:
@@ -75,6 +79,7 @@ class _Chains:
         self.families: dict[ir.Variable, str] = {}
         # Folding leaves a constant in place of `found or True` and of `mask & 0`.
         self.constants: list[tuple[ir.Variable, ir.Value, ir.Location]] = []
+        self.overflows: dict[ir.Check, ir.Variable] = {}
         self._follow(loop.body)
         for carried, value in zip(loop.carried, loop.body.yields, strict=True):
             if self.source.get(value) is not carried:
@@ -87,7 +92,11 @@ class _Chains:
     def _follow(self, block: ir.Block) -> None:
         for s in block.statements:
             running = [n for n, value in enumerate(s.operands) if value in self.source]
-            if isinstance(s, ir.Op) and running:
+            if isinstance(s, ir.Op) and s.name in FITS.values():
+                continue
+            if isinstance(s, ir.Check) and s.fault.is_overflow and running:
+                self.overflows[s] = self.source[s.saved[0]]
+            elif isinstance(s, ir.Op) and running:
                 self._follow_op(s, running)
             elif isinstance(s, ir.If) and (not running or _is_harmless_shortcut(s)):
                 self._follow(s.then)
@@ -144,16 +153,34 @@ class _Marker(Rewriter):
     def __init__(self, chains: dict[ir.Parallel, _Chains]) -> None:
         super().__init__()
         self.chains = chains
-        self.links = {link for each in chains.values() for link in each.source}
+        self.sources = {link: of for each in chains.values() for link, of in each.source.items()}
+        self.overflows = {c: of for each in chains.values() for c, of in each.overflows.items()}
+        self.faults = {carried: check.fault for check, carried in self.overflows.items()}
 
     def rewrite(self, s: ir.Statement) -> Values:
-        if isinstance(s, ir.Op) and s in self.links and s.name in ("min", "max"):
-            return [self.build.op(FAMILIES[s.name], *self.values(s.args))]
+        if s in self.overflows:
+            return ()
+        if isinstance(s, ir.Op) and s in self.sources:
+            name = FAMILIES[s.name] if s.name in ("min", "max") else s.name
+            return [self.build.op(self._exact(name, self.sources[s]), *self.values(s.args))]
         return super().rewrite(s)
+
+    def _exact(self, name: str, carried: ir.Variable) -> str:
+        return f"exact_{name}" if carried in self.faults and name in WRAPPING.values() else name
+
+    def rewrite_parallel(self, loop: ir.Parallel) -> Values:
+        results = super().rewrite_parallel(loop)
+        self.build.at = loop.at
+        for carried, total in zip(loop.carried, results, strict=True):
+            if carried in self.faults:
+                is_exact = self.build.op("ne", total, OVERFLOWED)
+                self.build.check(is_exact, self.faults[carried], ())
+        return results
 
     def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
         unchanged = {"b": "or"}
+        families = self.chains[loop].families if loop.carried else {}
         return tuple(
-            self.chains[loop].families.get(carried) or unchanged.get(carried.type.kind, "add")
-            for carried in loop.carried
+            self._exact(families.get(each) or unchanged.get(each.type.kind, "add"), each)
+            for each in loop.carried
         )

@@ -33,7 +33,7 @@ class _Specialiser(Rewriter):
     def __init__(self, variant: Variant, updates: Mapping[ir.Store, Update]) -> None:
         super().__init__()
         self.variant, self.updates = variant, updates
-        self.divisions = dict(variant.divisions)
+        self.cheaper = dict(variant.cheaper)
         # A path through branches or loops is not copied. It starts from the identity instead.
         self.restarted: dict[ir.Value, str] = {}
         self.overwritten_at: dict[ir.Statement, list[tuple[ir.Value, ...]]] = defaultdict(list)
@@ -47,8 +47,8 @@ class _Specialiser(Rewriter):
     def rewrite(self, s: ir.Statement) -> Values:
         if isinstance(s, ir.Check) and s not in self.variant.checks:
             return ()
-        if isinstance(s, ir.Op) and s in self.divisions:
-            return [self.build.op(self.divisions[s], *self.values(s.args))]
+        if isinstance(s, ir.Op) and s in self.cheaper:
+            return [self.build.op(self.cheaper[s], *self.values(s.args))]
         if isinstance(s, ir.Load) and s in self.restarted:
             return [operations.identity(self.restarted[s], s.type)]
         if isinstance(s, ir.Op) and s in self.restarted and s.name in ("min", "max"):

@@ -141,7 +141,7 @@ class _Arranger:
                 raise UnsplittableError(f"`{name}` is shared with another library")
         if spec.prints:
             raise UnsplittableError("it prints")
-        division = spec.divide(self.aliased)
+        division = spec.divide(self.plan.first_survey, self.aliased)
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
         for phase in division.phases:
