@@ -317,7 +317,7 @@ def extreme(context: Context, name: str, left: Any, right: Any) -> Any:
             losing_end = limits(kind.type)[name == "min"]
             if conversions.fits(losing_end, I64) and kind.type != I64:
                 value = number(context.build.op(name, value.value, losing_end))
-        values.append(conversions.operand(context, value, kind.type))
+        values.append(conversions.stored(context, value, kind.type))
     if kind.type == BOOL:
         name = "or" if name == "max" else "and"
     return number(context.build.op(name, *values), kind.weak)

@@ -96,6 +96,7 @@ def filled(context: Context, shape: Sequence[int], value: Any, type: Type) -> Vi
 def from_grid(context: Context, items: Grid, type: Type | None = None) -> View:
     """A new array of these numbers. Python's own have their default types, as in `np.array`."""
     if type is None:
+        items = map_grids(functools.partial(conversions.widened, context), items)
         kinds = [conversions.require_number(context, item).type for item in items.flat]
         type = np.result_type(*set(kinds)) if kinds else F64
     values = [conversions.operand(context, item, type) for item in items.flat]

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arrays, conversions, exports, registry, words  # noqa: F401
+from triga.compiler.frontend import arrays, conversions, exports, mixed, registry, words  # noqa: F401
+from triga.compiler.frontend.arithmetic import COMPARISONS
 from triga.compiler.frontend.context import Closure, Context, Frame
 from triga.compiler.frontend.control import NOT_JUMPED
 from triga.compiler.frontend.liveness import liveness_of
@@ -126,7 +127,8 @@ class Calls(Context):
             )
         if getattr(np, ufunc.__name__, None) is not ufunc:
             self.refuse(f"Kernels do not have `{ufunc.__name__}`.", "Write it as a helper.")
-        return arrays.apply_ufunc(self, ufunc, *args)
+        function = functools.partial(arrays.apply_ufunc, self, ufunc)
+        return mixed.apply(self, function, *args, compares=ufunc in COMPARISONS)
 
     def _construct(self, kind: type, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if issubclass(kind, np.number | np.bool_) and len(args) == 1 and not keywords:

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend.context import Context
-from triga.compiler.frontend.values import Kind, Scalar, describe, is_number, kind_of, number
+from triga.compiler.frontend.alternatives import (
+    alternatives_of,
+    is_held,
+    meeting_kind,
+    own_number,
+    with_alternatives,
+    without_large_literals,
+)
+from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.values import (
+    Alternative,
+    Kind,
+    Scalar,
+    describe,
+    is_number,
+    kind_of,
+    number,
+)
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import BOOL, I64, SUPPORTED, U64, Type, is_integer, limits
+from triga.compiler.ir.types import BOOL, I64, SUPPORTED, U64, Type, holds, is_integer, limits
+from triga.errors import CompileError
 
 
 def require_number(context: Context, value: Any) -> Kind:
@@ -32,13 +51,25 @@ def supported(context: Context, type: Type) -> Type:
 
 
 def common_kind(*numbers: Any) -> Kind:
-    """The type that can stand for any of these numbers."""
-    kinds = [kind_of(value) for value in numbers]
-    type = np.result_type(*(kind.sample() for kind in kinds))
-    literals = [value for value in numbers if isinstance(value, int)]
-    if is_integer(type) and not all(fits(value, type) for value in literals):
+    """One type for any of these numbers. Converting to it with `stored` raises, and never wraps."""
+    type, weak = meeting_kind(*numbers)
+    known = [*numbers, *(each.number for value in numbers for each in alternatives_of(value))]
+    if is_integer(type) and not all(fits(value, type) for value in known if isinstance(value, int)):
         type = I64
-    return Kind(type, all(kind.weak for kind in kinds))
+    if type == U64 and any(
+        kind.type.kind == "i" and not kind.weak for kind in map(kind_of, numbers)
+    ):
+        type = I64
+    return Kind(type, weak)
+
+
+def widened(context: Context, value: Any) -> Any:
+    """A number as it goes into a new array, whose type must suit all of its alternatives."""
+    kinds = [each.kind for each in alternatives_of(without_large_literals(value))]
+    if not kinds or value.value.type == U64:
+        return value
+    type = np.result_type(value.value.type, *(kind.type for kind in kinds))
+    return as_kind(context, value, Kind(type, False))
 
 
 def fits(value: int, type: Type) -> bool:
@@ -48,13 +79,21 @@ def fits(value: int, type: Type) -> bool:
 
 def operand(context: Context, value: Any, type: Type) -> ir.Value:
     """A number as an operation in `type` takes it: a Python int must fit."""
-    return _convert(context, value, type, strict=require_number(context, value).weak)
+    return _convert(context, value, type, lambda kind: kind.weak)
 
 
 def stored(context: Context, value: Any, type: Type) -> ir.Value:
     """A number as an element assignment converts it: only NumPy's scalars wrap, if unsigned."""
-    weak = require_number(context, value).weak
-    return _convert(context, value, type, strict=weak or type.kind == "i")
+    return _convert(context, value, type, lambda kind: kind.weak or type.kind == "i")
+
+
+def wrapped(context: Context, value: Any, type: Type) -> ir.Value:
+    """A number rounded or wrapped to a type, for a caller that keeps the true one too."""
+    if isinstance(value, int) and is_integer(type):
+        return ir.constant(value, type)
+    if isinstance(value, Scalar) and value.value.type == type:
+        return value.value
+    return _convert(context, value, type, lambda kind: False)
 
 
 def index(context: Context, value: Any, what: str = "An index") -> ir.Value:
@@ -71,7 +110,64 @@ def truth(context: Context, value: Any) -> ir.Value:
     return operand(context, value, BOOL)
 
 
-def _convert(context: Context, value: Any, type: Type, strict: bool) -> ir.Value:
+@contextmanager
+def raising_later(context: Context) -> Iterator[None]:
+    """For the path of an alternative, which may never be taken: a refusal is raised if it is."""
+    try:
+        yield
+    except CompileError as refusal:
+        cause = str(refusal).partition("\n")[0]
+        context.require(ir.FALSE, "the value fits its type", lambda: OverflowError(cause))
+
+
+def on_path(
+    context: Context,
+    taken: ir.Value,
+    then: Callable[[], ir.Value],
+    otherwise: Callable[[], ir.Value],
+    type: Type,
+) -> ir.Value:
+    """One conversion if an alternative is taken, and another if it is not."""
+
+    def if_taken() -> list[ir.Value]:
+        with suppress(Unreachable), raising_later(context):
+            return [then()]
+        return [ir.constant(0, type)]
+
+    return context.build.if_(taken, if_taken, lambda: [otherwise()])[0]
+
+
+def _convert(
+    context: Context, value: Any, type: Type, is_strict: Callable[[Kind], bool]
+) -> ir.Value:
+    kind = require_number(context, value)
+    if not (alternatives := alternatives_of(value)):
+        return _convert_plain(context, value, type, is_strict(kind))
+    first, rest = alternatives[0], with_alternatives(value.value, kind.weak, alternatives[1:])
+    if _converts_alike(first, kind, type, is_strict):
+        return _convert(context, rest, type, is_strict)
+    return on_path(
+        context,
+        first.taken,
+        lambda: _convert(context, own_number(context.build, value, first), type, is_strict),
+        lambda: _convert(context, rest, type, is_strict),
+        type,
+    )
+
+
+def _converts_alike(
+    alternative: Alternative, kind: Kind, type: Type, is_strict: Callable[[Kind], bool]
+) -> bool:
+    """Whether converting the common value, of `kind`, does for an alternative too."""
+    if not is_held(alternative, kind.type):
+        return type == kind.type and not is_integer(type)  # it has been rounded in just this way
+    if not is_integer(type) or holds(type, kind.type):
+        return True
+    is_safe = alternative.number is not None and is_held(alternative, type)
+    return is_safe or is_strict(kind) == is_strict(alternative.kind)
+
+
+def _convert_plain(context: Context, value: Any, type: Type, strict: bool) -> ir.Value:
     source = kind_of(value).type
     if source.kind == "c" and type.kind not in "cb":
         context.refuse(

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from triga.compiler.frontend import arrays
+from triga.compiler.frontend.alternatives import is_held
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import (
     Deferred,
@@ -21,6 +22,7 @@ from triga.compiler.frontend.values import (
     is_static,
     items_of,
     make_record,
+    number,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
@@ -46,7 +48,7 @@ class Export:
         if is_static(value):
             return lambda saved, given: value
         if isinstance(value, Scalar):
-            return self._plan_number(value)
+            return self._plan_alternatives(value)
         if isinstance(value, View):
             if value in self._arguments:
                 return lambda saved, given: given[value.buffer.number]
@@ -63,6 +65,19 @@ class Export:
             )
         kind, parts = type(value), [self._plan(field) for field in fields]
         return lambda saved, given: make_record(kind, [part(saved, given) for part in parts])
+
+    def _plan_alternatives(self, scalar: Scalar) -> Rebuild:
+        common = self._plan_number(scalar)
+        others = [
+            (self._plan(number(each.taken)), self._plan(each.number))
+            for each in scalar.alternatives
+            if not is_held(each, scalar.value.type)
+        ]
+
+        def rebuild(saved: Sequence[Any], given: Sequence[Any]) -> Any:
+            return next((own for taken, own in others if taken(saved, given)), common)(saved, given)
+
+        return rebuild if others else common
 
     def _plan_number(self, scalar: Scalar) -> Rebuild:
         build, value, first = self._context.build, scalar.value, len(self.saved)

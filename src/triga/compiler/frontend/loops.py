@@ -23,14 +23,19 @@ from triga.compiler.frontend.control import (
 )
 from triga.compiler.frontend.liveness import names_bound, names_read
 from triga.compiler.frontend.merging import Merge
+from triga.compiler.frontend.number_patterns import unless_changed
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
     ParallelRanges,
     Range,
+    Scalar,
     Series,
     Unusable,
+    is_number,
     is_static,
+    items_of,
+    map_items,
     number,
 )
 from triga.compiler.ir import nodes as ir
@@ -194,16 +199,17 @@ class LoopTranslator:
     ) -> _Carried | None:
         """Translate the loop until its patterns hold still. None if it never turns."""
         context, build, frame = self.context, self.context.build, self.frame
-        before, merge, emitted = frame.variables, Merge(context, repeats=True), build.emitted
+        before, merge, emitted = frame.variables, Merge(context, True, parallel), build.emitted
         assigned = names_bound([self.node])
         private = {name for name in assigned if parallel and before[name] in (UNSET, DEAD)}
         names = [n for n in before if (n in self.live and n not in private) or n in NOT_JUMPED]
         patterns = {name: before[name] for name in names}
-        # Guessing that these will change saves a trial.
-        for name in names_bound(
-            s for s in self.node.body if isinstance(s, ast.Assign | ast.AugAssign)
-        ):
-            patterns |= {name: merge.loosen(name, before[name])} if name in patterns else {}
+        # Guessing that these will change saves a trial. For a float it also shows whether the loop
+        # computes with it before it meets a float32, which folding a literal would hide.
+        always = names_bound(s for s in self.node.body if isinstance(s, ast.Assign | ast.AugAssign))
+        for name in names:
+            if name in always or (name in assigned and isinstance(before[name], float | complex)):
+                patterns[name] = merge.loosen(name, before[name])
         settled = False
         while True:
             build.emitted = emitted
@@ -240,7 +246,10 @@ class LoopTranslator:
 
         def finish(results: Any) -> None:
             lost = dict.fromkeys(assigned, DEAD) | {name: _from_parallel(name) for name in private}
-            frame.variables = before | lost | merge.instantiate(patterns, results)
+            ends = merge.instantiate(patterns, results)
+            if parallel:
+                ends = {name: _totals(context, before[name], end) for name, end in ends.items()}
+            frame.variables = before | lost | ends
 
         return _Carried(
             slots,
@@ -252,6 +261,14 @@ class LoopTranslator:
             draft.close([value or slot for value, slot in zip(yields, slots, strict=True)]),
             finish,
         )
+
+
+def _totals(context: Context, start: Any, end: Any) -> Any:
+    """What a parallel loop leaves in a variable."""
+    if isinstance(end, Scalar) and is_number(start) and start is not end:
+        return unless_changed(context, start, end)
+    starts = iter(items_of(start) or ())
+    return map_items(end, lambda item: _totals(context, next(starts, item), item))
 
 
 def _from_parallel(name: str) -> Unusable:

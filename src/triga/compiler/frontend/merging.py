@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from triga.compiler.frontend import arrays, conversions, views
+from triga.compiler.frontend.alternatives import alternatives_of
 from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context, NotConstantError
+from triga.compiler.frontend.number_patterns import NumberPatterns
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
@@ -28,9 +30,9 @@ from triga.compiler.frontend.values import (
     is_number,
     items_of,
     map_items,
-    number,
 )
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import is_integer
 from triga.errors import CompileError
 
 # The name under which the value of a conditional expression is merged.
@@ -40,12 +42,13 @@ EXPRESSION = "<value>"
 class Merge:
     """If it `repeats`, it is the top of a loop, and patterns start as what the loop is given."""
 
-    def __init__(self, context: Context, repeats: bool = False) -> None:
+    def __init__(self, context: Context, repeats: bool = False, parallel: bool = False) -> None:
         self.context, self.repeats = context, repeats
         self.first_birth = len(context.births)
         self._slots: set[ir.Value] = set()
         self._copies: set[ir.Buffer] = set()
         self._name = ""
+        self._numbers = NumberPatterns(context, self._slot, self._slots, repeats, parallel)
 
     def join(self, patterns: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
         """Patterns that also cover these values. One that already did is the same object."""
@@ -59,7 +62,7 @@ class Merge:
         self._name = name
         # A large literal, such as a sentinel, has a say in the type that it meets.
         is_large = isinstance(value, int) and not 0 <= value <= 127
-        return self._join_numbers(value, value) if is_number(value) and not is_large else value
+        return self._numbers.loosen(value) if is_number(value) and not is_large else value
 
     def _join(self, a: Any, b: Any) -> Any:
         if a is b or (b is DEAD and self.repeats):
@@ -76,7 +79,7 @@ class Merge:
             return a
         if is_number(a) and is_number(b):
             same = isinstance(a, Scalar) and isinstance(b, Scalar) and vars(a) == vars(b)
-            return a if same else self._join_numbers(a, b)
+            return a if same else self._numbers.join(a, b)
         if isinstance(a, View) and isinstance(b, View):
             return self._join_views(a, b)
         mine, theirs = items_of(a), items_of(b)
@@ -100,7 +103,7 @@ class Merge:
         the loop carries, and that variable goes on changing.
         """
         if isinstance(value, Scalar):
-            return Scalar(self._slot(value.value.type), value.weak)
+            return self._numbers.anew(value)
         if isinstance(value, Maybe):
             is_set, inner = self._alone(value.is_set), self._alone(value.value)
             return (
@@ -123,12 +126,6 @@ class Merge:
         slot = ir.Variable(type, self._name)
         self._slots.add(slot)
         return slot
-
-    def _join_numbers(self, a: Any, b: Any) -> Scalar:
-        kind = conversions.common_kind(a, b)
-        if isinstance(a, Scalar) and a.value in self._slots and (a.value.type, a.weak) == kind:
-            return a
-        return Scalar(self._slot(kind.type), kind.weak)
 
     def _join_views(self, a: View, b: View) -> Any:
         alike = [axis[:2] for axis in a.axes] == [axis[:2] for axis in b.axes]
@@ -157,6 +154,8 @@ class Merge:
         if shapes[0] != shapes[1]:
             return self._unusable(f"of shape {shapes[0]} on one path and {shapes[1]} on another")
         type = np.result_type(a.dtype, b.dtype)
+        if is_integer(a.dtype) and is_integer(b.dtype) and not is_integer(type):
+            return self._unusable(f"an array of {a.dtype} on one path and of {b.dtype} on another")
         if a.buffer in self._copies and a.dtype == type and not anew:
             return a
         copy = arrays.new_buffer(self.context, shapes[0], type)
@@ -200,7 +199,7 @@ class Merge:
         if value is DEAD:
             return
         if isinstance(pattern, Scalar) and pattern.value in self._slots:
-            filled[pattern.value] = conversions.operand(self.context, value, pattern.value.type)
+            filled.update(self._numbers.conform(pattern, value))
         elif isinstance(pattern, View) and pattern.buffer in self._copies:
             copies += [(pattern, value)] * (value is not pattern)
         elif isinstance(pattern, View):
@@ -219,7 +218,7 @@ class Merge:
 
         def fill(pattern: Any) -> Any:
             if isinstance(pattern, Scalar) and pattern.value in mapping:
-                return number(mapping[pattern.value], pattern.weak)
+                return self._numbers.fill(pattern, mapping)
             if isinstance(pattern, View) and any(p in mapping for p in _positions(pattern)):
                 return _with_positions(pattern, [mapping.get(p, p) for p in _positions(pattern)])
             if isinstance(pattern, Maybe):
@@ -257,5 +256,7 @@ def _ir_values(pattern: Any) -> list[ir.Value]:
     found = []
     for part in _parts(pattern):
         found += [part.value] if isinstance(part, Scalar) else []
+        for each in alternatives_of(part):
+            found += [each.taken, *_ir_values(each.number)]
         found += _positions(part) if isinstance(part, View) else []
     return found

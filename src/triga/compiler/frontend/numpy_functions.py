@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, library, series, views
+from triga.compiler.frontend import arithmetic, arrays, conversions, library, mixed, series, views
+from triga.compiler.frontend.alternatives import alternatives_of
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.python_functions import operate, single, truth
 from triga.compiler.frontend.registry import builtin, helper, methods
@@ -51,7 +52,7 @@ def _view(context: Context, value: Any) -> View:
 
 @builtin(np.full)
 def _full(context: Context, shape: Any, fill_value: Any, dtype: Any = None) -> View:
-    kind = conversions.require_number(context, fill_value)
+    kind = conversions.require_number(context, conversions.widened(context, fill_value))
     type = kind.type if dtype is None else as_dtype(context, dtype)
     return arrays.filled(context, as_shape(context, shape), fill_value, type)
 
@@ -224,7 +225,10 @@ def _where(context: Context, condition: Any, x: Any, y: Any, /) -> Any:
         sides = (conversions.operand(context, side, type) for side in (yes, no))
         return number(context.build.op("select", truth(context, test), *sides), weak=False)
 
-    return arrays.elementwise(context, choose, condition, x, y)
+    def on_each_path(test: Any, *sides: Any) -> Any:
+        return mixed.apply(context, functools.partial(choose, test), *sides)
+
+    return arrays.elementwise(context, on_each_path, condition, x, y)
 
 
 def _part(context: Context, name: str, value: Any) -> Any:
@@ -238,6 +242,8 @@ def _part(context: Context, name: str, value: Any) -> Any:
         arrays.mark_twins(context, value.buffer, copy.buffer, shared=True)
         return copy
     kind = conversions.require_number(context, value)
+    if kind.type.kind == "c" and alternatives_of(value):
+        return mixed.apply(context, functools.partial(_part, context, name), value)
     if kind.type.kind == "c":
         return number(
             context.build.op(name, conversions.operand(context, value, kind.type)), kind.weak

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, exports, library, series
+from triga.compiler.frontend import arithmetic, arrays, conversions, exports, library, mixed, series
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.registry import builtin, helper
 from triga.compiler.frontend.values import (
@@ -46,7 +46,7 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
     if any(isinstance(arg, View) for arg in args) or ufunc is np.matmul:
         return arrays.apply_ufunc(context, ufunc, *args)
     if all(map(is_number, args)):
-        return arithmetic.apply_operator(context, ufunc, *args)
+        return mixed.apply_operator(context, ufunc, *args)
     function = arithmetic.OPERATORS[ufunc]
     for name, pair in _special_methods(function, args):
         if own_method(type(pair[0]), name) and items_of(pair[0]) is not None:
@@ -161,9 +161,12 @@ def _divmod(context: Context, a: Any, b: Any, /) -> Any:
 
 
 def _rounded(context: Context, ufunc: np.ufunc, x: Any) -> Any:
-    if conversions.require_number(context, x).type.kind == "f":
-        x = arithmetic.apply_ufunc(context, ufunc, x)
-    return conversions.as_kind(context, x, INT)
+    def rounded(x: Any) -> Any:
+        if conversions.require_number(context, x).type.kind == "f":
+            x = arithmetic.apply_ufunc(context, ufunc, x)
+        return conversions.as_kind(context, x, INT)
+
+    return mixed.apply(context, rounded, x)
 
 
 builtin(math.floor)(lambda context, x, /: _rounded(context, np.floor, x))
@@ -178,7 +181,7 @@ def _extreme(name: str) -> Callable[..., Any]:
         if not items:
             context.refuse(f"`{name}` of nothing has no value.", "Give it at least one number.")
         numbers = (single(context, item) for item in items)
-        return functools.reduce(functools.partial(arithmetic.extreme, context, name), numbers)
+        return functools.reduce(functools.partial(mixed.extreme, context, name), numbers)
 
     return handler
 
@@ -309,7 +312,8 @@ def _library_call(name: str, count: int) -> Callable[..., Any]:
 
 def _predicate(test: np.ufunc) -> Callable[..., Any]:
     def handler(context: Context, x: Any, /) -> Any:
-        answer = arithmetic.apply_ufunc(context, test, single(context, x))
+        ask = functools.partial(arithmetic.apply_ufunc, context, test)
+        answer = mixed.apply(context, ask, single(context, x))
         return conversions.as_kind(context, answer, Kind(BOOL, True))
 
     return handler

@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, overflow, views
+from triga.compiler.frontend import arithmetic, arrays, conversions, mixed, overflow, views
+from triga.compiler.frontend.alternatives import (
+    alternatives_of,
+    is_modest_literal,
+    meeting_kind,
+    stands_for,
+)
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import (
     ParallelRanges,
     Range,
+    Scalar,
     Series,
     View,
     describe,
@@ -22,6 +29,7 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
+from triga.compiler.ir.types import F32
 
 
 def make_range(context: Context, *args: Any) -> Range:
@@ -114,11 +122,16 @@ def look_up(context: Context, items: tuple[Any, ...] | list[Any], position: Any,
         return make_record(type(items[0]), [look_up(context, c, position, text) for c in columns])
     if not items or not all(map(is_number, items)):
         return items[context.static_int(position, "An index into a tuple of other than numbers")]
-    kind = conversions.common_kind(*items)
+    kind = meeting_kind(*items)
+    if any(alternatives_of(item) or not stands_for(kind, item) for item in items):
+        places = tuple(range(len(items)))
+        return mixed.pick(context, look_up(context, places, position, text), items)
     if is_static(items):
         data = np.array([conversions.as_kind(context, item, kind) for item in items], kind.type)
         view = views.whole(ir.Buffer("table", "table", kind.type, len(data), data=data), data.shape)
     else:
         view = arrays.from_grid(context, arrays.read(context, items), kind.type)
     item = arrays.subscript(context, view, position, text)
-    return arithmetic.weaken(item) if kind.weak else item
+    if not (kind.weak and isinstance(item, Scalar)):
+        return arithmetic.weaken(item) if kind.weak else item
+    return Scalar(item.value, True, is_literal=all(is_modest_literal(each, F32) for each in items))

@@ -32,6 +32,16 @@ class Scalar(StandIn):
 
     value: ir.Value
     weak: bool
+    alternatives: tuple[Alternative, ...] = ()
+    is_literal: bool = False  # it is one of several constants that float32 would not harm
+
+
+class Alternative(NamedTuple):
+    """What a number really is if `taken`. See `alternatives.py`."""
+
+    kind: Kind
+    taken: ir.Value
+    number: Any  # a constant, a plain `Scalar`, or None if the common value equals it
 
 
 class Axis(NamedTuple):
