@@ -46,7 +46,7 @@ def apply(
     """A function of numbers that has no effects."""
     if not any(map(alternatives_of, args)) or not all(map(is_number, args)):
         return function(*args)
-    if sum(not is_static(arg) for arg in args) > 1:
+    if any(map(_may_be_any_python_number, args)):
         args = tuple(map(without_large_literals, args))
     if _are_held(args) if compares else _converts_alike(args):
         return function(*args)
@@ -68,6 +68,12 @@ def apply(
 
     rest = with_alternatives(mixed.value, mixed.weak, others)
     return branch(context, first.taken, if_taken, lambda: given(rest))
+
+
+def _may_be_any_python_number(value: Any) -> bool:
+    others = (each.number for each in alternatives_of(value))
+    is_weak = isinstance(value, Scalar) and value.weak
+    return is_weak or any(own is None or isinstance(own, Scalar) for own in others)
 
 
 def _are_held(args: Sequence[Any]) -> bool:

@@ -71,10 +71,8 @@ class NumberPatterns:
         b = without_large_literals(b) if self._repeats else b
         if self._repeats and kind != kind_of(a):
             a, b = self._before_any_change(a, b)
-        if self._parallel:
-            kind, alternatives = self._reduction_kind(a, b), ()
-        else:
-            alternatives = self._alternatives(kind, a, b)
+        kind = self._reduction_kind(a, b) if self._parallel else kind
+        alternatives = () if self._parallel else self._alternatives(kind, a, b)
         may_be_literal = kind.weak and not self._repeats
         is_literal = may_be_literal and all(is_modest_literal(side, F32) for side in (a, b))
         if isinstance(a, Scalar) and a.value in self._slots and kind_of(a) == kind:

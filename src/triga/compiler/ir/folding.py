@@ -10,7 +10,7 @@ import numpy as np
 
 from triga.compiler.ir import operations
 from triga.compiler.ir.nodes import FALSE, TRUE, Constant, Input, Op, Value, constant
-from triga.compiler.ir.types import BOOL, F32, F64, Type, holds, is_integer, limits
+from triga.compiler.ir.types import BOOL, F32, F64, I64, Type, holds, is_integer, limits
 
 
 class Emitter(Protocol):
@@ -91,12 +91,21 @@ def _conversion(build: Emitter, name: str, value: Value, type: Type) -> Value | 
         return build.op(name, value.args[0], type=type) if is_op(value, name) else None
     if _is_widening(value):
         return build.op("cast", value.args[0], type=type)
+    if type == F32 and is_op(value, "select") and _is_choice_of_constants(value):
+        condition, *sides = value.args
+        return build.op("select", condition, *(build.op(name, side, type=type) for side in sides))
     # `math.sqrt` of a float32 is done in float64, which rounds back to the float32 root.
     if type == F32 and value.type == F64 and is_op(value, "sqrt", "abs", "neg"):
         inner = value.args[0]
         if _is_widening(inner) and inner.args[0].type == F32:
             return build.op(value.name, inner.args[0])
     return None
+
+
+def _is_choice_of_constants(value: Value, depth: int = 4) -> bool:
+    if depth and is_op(value, "select"):
+        return all(_is_choice_of_constants(side, depth - 1) for side in value.args[1:])
+    return isinstance(value, Constant)
 
 
 def _is_widening(value: Value) -> TypeGuard[Op]:
@@ -160,7 +169,9 @@ def _integral(build: Emitter, name: str, left: Value, right: Value) -> Value | N
     if name == "sub":
         return build.op("add", left, -number)
     if name in ("add", "mul") and is_op(left, name) and (inner := known(left.args[1])) is not None:
-        return build.op(name, left.args[0], inner + number if name == "add" else inner * number)
+        joined = inner + number if name == "add" else inner * number
+        if type != I64 or abs(joined) < 2**63:  # or a check of a Python int would lose its value
+            return build.op(name, left.args[0], joined)
     if number > 0 and number & number - 1 == 0:
         if name in ("floordiv", "quot", "quot32"):
             return build.op("shr", left, number.bit_length() - 1)
