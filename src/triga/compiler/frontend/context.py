@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Number
@@ -19,6 +20,7 @@ from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
     Function,
     Scalar,
+    Series,
     StandIn,
     Unusable,
     View,
@@ -91,6 +93,7 @@ class Context(ABC):
         self.build = Builder(ir.Location(code.co_filename, code.co_firstlineno))
         self.captures = Captures()
         self.frames: list[Frame] = []
+        self.held: list[Any] = []
         self.fixed_extents: dict[tuple[int, ...], int] = {}
         self.births: dict[ir.Buffer, int] = {}
         self.tables: dict[int, View] = {}
@@ -215,16 +218,32 @@ class Context(ABC):
         self.fixed_extents[extent.key] = length
         return length
 
+    @contextmanager
+    def holding(self, value: Any) -> Iterator[None]:
+        """Count a value that is not in a variable, but will be read after the code inside."""
+        self.held.append(value)
+        try:
+            yield
+        finally:
+            self.held.pop()
+
     def references(self, buffer: ir.Buffer) -> int:
-        """How many views of a buffer are held by variables that may still be read."""
-        count, frames = 0, list(self.frames)
-        for frame in frames:
-            live = frame.live if frame in self.frames else None
-            for name, value in frame.variables.items():
-                if live is None or name in live or not name.isidentifier():
-                    for leaf in leaves(value):
-                        count += isinstance(leaf, View) and leaf.buffer is buffer
-                        # A closure keeps the variables of a call that has returned.
-                        if isinstance(leaf, Closure) and leaf.parent not in frames:
-                            frames.append(leaf.parent)
+        """How many views of a buffer may still be read: those that are held, and in variables."""
+        values = list(self.held)
+        for frame in self.frames:
+            values += (
+                value
+                for name, value in frame.variables.items()
+                if frame.live is None or name in frame.live or not name.isidentifier()
+            )
+        count, seen = 0, set(self.frames)
+        while values:
+            for leaf in leaves(values.pop()):
+                count += isinstance(leaf, View) and leaf.buffer is buffer
+                if isinstance(leaf, Series):
+                    values.append(leaf.source)
+                # A closure keeps the variables of a call that has returned.
+                if isinstance(leaf, Closure) and leaf.parent not in seen:
+                    seen.add(leaf.parent)
+                    values += leaf.parent.variables.values()
         return count

@@ -119,12 +119,13 @@ class Expressions(Calls):
             return method(node)
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        items = []
-        for node in nodes:
-            if isinstance(node, ast.Starred):
-                items += series.unpack(self, self.evaluate(node.value))
-            else:
-                items.append(self.evaluate(node))
+        items: list[Any] = []
+        with self.holding(items):
+            for node in nodes:
+                if isinstance(node, ast.Starred):
+                    items += series.unpack(self, self.evaluate(node.value))
+                else:
+                    items.append(self.evaluate(node))
         return items
 
     def test(self, node: ast.expr) -> ir.Value:
@@ -252,7 +253,9 @@ class Expressions(Calls):
         return self.evaluate(node)
 
     def _subscript(self, node: ast.Subscript) -> Any:
-        owner, key = self.usable(self.evaluate(node.value)), self.index_of(node.slice)
+        owner = self.usable(self.evaluate(node.value))
+        with self.holding(owner):
+            key = self.index_of(node.slice)
         if isinstance(owner, View):
             return arrays.subscript(self, owner, key, ast.unparse(node.value))
         self.require_ordinary(owner, "__getitem__")
@@ -280,8 +283,10 @@ class Expressions(Calls):
             spine.append(spine[-1].left)
         value = self.evaluate(spine[-1].left)
         for step in reversed(spine):
+            with self.holding(value):
+                right = self.evaluate(step.right)
             with self.at(step):
-                value = operate(self, UFUNCS[type(step.op)], value, self.evaluate(step.right))
+                value = operate(self, UFUNCS[type(step.op)], value, right)
         return value
 
     def _unaryop(self, node: ast.UnaryOp) -> Any:
@@ -318,7 +323,8 @@ class Expressions(Calls):
 
     def _compare(self, node: ast.Compare) -> Any:
         def chain(left: Any, position: int) -> Any:
-            right = self.evaluate(node.comparators[position])
+            with self.holding(left):
+                right = self.evaluate(node.comparators[position])
             result = self._relation(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return result
@@ -354,9 +360,11 @@ class Expressions(Calls):
         is_atomic = getattr(function, "__module__", None) == "triga.language.atomic"
         for position, arg in enumerate(node.args):
             is_index = is_atomic and position == 1 and not isinstance(arg, ast.Starred)
-            args += [self._key(arg)] if is_index else self.evaluate_all([arg])
+            with self.holding((function, args)):
+                args += [self._key(arg)] if is_index else self.evaluate_all([arg])
         for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
+            with self.holding((function, args, *keywords.values())):
+                value = self.evaluate(keyword.value)
             if keyword.arg is not None:
                 keywords[keyword.arg] = value
             elif isinstance(value, Keywords):
@@ -394,7 +402,8 @@ class Expressions(Calls):
         self.frames.append(frame)
         self.loop_depth += 1
         try:
-            expand(node.generators, first)
+            with self.holding(items):
+                expand(node.generators, first)
         finally:
             self.loop_depth -= 1
             self.frames.pop()

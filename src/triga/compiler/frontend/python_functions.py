@@ -238,7 +238,9 @@ def _zip(context: Context, first: Any, *others: Any, strict: bool = False) -> Se
         )
     shortest = functools.reduce(functools.partial(context.build.op, "min"), lengths)
     fixed = any(column.fixed for column in columns)
-    return Series(number(shortest), lambda n: tuple(column.item(n) for column in columns), fixed)
+    return Series(
+        number(shortest), lambda n: tuple(column.item(n) for column in columns), fixed, columns
+    )
 
 
 @builtin(reversed)

@@ -89,9 +89,9 @@ def series_of(context: Context, value: Any) -> Series:
             return Series(length, lambda n: item_of(context, value, conversions.index(context, n)))
         case View() if value.axes:
             length, name = views.shape(context, value)[0], value.buffer.name
-            return Series(length, lambda n: arrays.subscript(context, value, n, name))
+            return Series(length, lambda n: arrays.subscript(context, value, n, name), source=value)
         case tuple() | list() | str():
-            return Series(len(value), value.__getitem__, fixed=True)
+            return Series(len(value), value.__getitem__, fixed=True, source=value)
         case ParallelRanges():
             context.refuse(
                 "`tg.parallel` can only be the whole subject of a `for` statement.",

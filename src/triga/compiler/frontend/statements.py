@@ -93,7 +93,9 @@ class Statements(Expressions):
                 case ast.Tuple() | ast.List():
                     self._unpack(target.elts, series.unpack(self, value))
                 case ast.Subscript():
-                    arrays.assign(self, self._place(target), self.usable(value))
+                    with self.holding(value):
+                        place = self._place(target)
+                    arrays.assign(self, place, self.usable(value))
                 case _:
                     self.refuse(
                         "A kernel can assign only to its variables and to elements of arrays.",
@@ -111,8 +113,12 @@ class Statements(Expressions):
             self.refuse(
                 f"There are {len(items)} values here for {len(targets)} names.", "Make them match."
             )
-        for target, item in zip(targets, items, strict=True):
-            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+        self._assign_each([t.value if isinstance(t, ast.Starred) else t for t in targets], items)
+
+    def _assign_each(self, targets: list[ast.expr], items: list[Any]) -> None:
+        for position, target in enumerate(targets):
+            with self.holding(items[position + 1 :]):
+                self.assign(target, items[position])
 
     def _place(self, target: ast.Subscript) -> View | views.Picked:
         owner = self.usable(self.evaluate(target.value))
@@ -133,8 +139,7 @@ class Statements(Expressions):
             )
         if len(node.targets) > 1 or not isinstance(node.targets[0], ast.Subscript):
             self.recent_indices.clear()
-        for target in node.targets:
-            self.assign(target, value)
+        self._assign_each(node.targets, [value] * len(node.targets))
 
     def _run_annassign(self, node: ast.AnnAssign) -> None:
         if node.value is not None:
@@ -220,7 +225,7 @@ class Statements(Expressions):
             self.run(node.body)
 
         subject = self.evaluate(node.iter)
-        with self.at(node.iter):
+        with self.at(node.iter), self.holding(subject):
             loop = LoopTranslator(self, node, turn)
             loop.run_over(subject)
         self._run_else(node, loop)

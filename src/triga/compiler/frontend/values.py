@@ -88,6 +88,7 @@ class Series(StandIn):
     length: Any
     item: Callable[[Any], Any]
     fixed: bool = False
+    source: Any = None  # what the items are read from, as the loop comes to each
 
 
 class Function(StandIn):
