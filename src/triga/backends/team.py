@@ -38,7 +38,7 @@ class Team:
         return _Run(("triga_run" if parallel else "triga_run_serially", self._library))
 
     def _build(self) -> None:
-        with contextlib.suppress(DeviceError):
+        with contextlib.suppress(DeviceError, OSError):  # loading will raise it
             self._toolchain.build(self._source, self._choices[0])
 
     @functools.cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import signal
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
+from triga import interrupts
 from triga.lattice import links as link_kernels
 from triga.lattice.formats.binary import Links
 from triga.lattice.gauge import ROUNDING, Gauge
@@ -119,11 +121,7 @@ class Langevin:
         end = self.steps + steps
         while self.steps < end:
             try:
-                for _ in range(min(end - self.steps, LONGEST_BATCH)):
-                    self._find_gauge_drift.replay()
-                    if self._quarks:
-                        self._quarks.add_drift(self._drift, self._log, self._u)
-                    self._follow_drift.replay()
+                self._take_steps(min(end - self.steps, LONGEST_BATCH))
             except ValueError as error:  # which a `ConvergenceError` is too
                 self._collect()
                 error.args = (f"the quarks' solve failed in step {self.steps + 1:,}: {error}",)
@@ -175,6 +173,19 @@ class Langevin:
         grid.exchange(self._omega, corners=False)
         kernels.transform(self._u, self._omega, block)
         grid.exchange(self._u)
+
+    def _take_steps(self, count: int) -> None:
+        """Ctrl-C is passed on between two steps, as in a long one it would spoil the links."""
+        while count:
+            with interrupts.held(signal.SIGINT) as caught:
+                while count and not caught:
+                    self._find_gauge_drift.replay()
+                    if self._quarks:
+                        self._quarks.add_drift(self._drift, self._log, self._u)
+                    self._follow_drift.replay()
+                    count -= 1
+            if caught:
+                signal.raise_signal(signal.SIGINT)
 
     def _collect(self) -> None:
         log, first = self._log, self.steps
