@@ -69,16 +69,13 @@ def test_conversions_between_integers_wrap():
     check_elementwise(converted, *combinations(edges(np.int64), edges(np.uint64)), to=np.int64)
 
 
-def test_python_ints_wrap_at_64_bits():
+def test_the_low_bits_of_python_ints_are_right_however_large_they_grow():
     def python(a, b):
         x, y = int(a), int(b)
-        return x + y, x - y, x * y, -x, abs(x), x**3, x << 5, x // (y or 1), x % (y or 1)
+        grown = x + y, x - y, x * y, -x, abs(x), x**3, x << 5, x // (y or 1), x % (y or 1)
+        return [value & 2**63 - 1 for value in grown]
 
-    def wrapping(x, y):
-        return x + y, x - y, x * y, -x, abs(x), x**3, x << 5, x // (y or 1), x % (y or 1)
-
-    operands = combinations(edges(np.int64), edges(np.int64))
-    check_elementwise(python, *operands, to=np.int64, oracle=wrapping)
+    check_elementwise(python, *combinations(edges(np.int64), edges(np.int64)), to=np.int64)
 
 
 def test_constant_expressions_may_be_wider():

@@ -287,3 +287,7 @@ def test_a_total_is_checked_across_devices():
         assert kernel(3_024_617) == sum_of_squares(3_024_617)
         with pytest.raises(OverflowError):
             kernel(3_024_618)
+
+
+def test_a_masked_product_of_constants_that_wraps_to_zero():
+    assert tg.kernel(lambda i: (2**46 * i * 2**25 + 1) & 0xFFFF)(3) == 1

@@ -28,7 +28,10 @@ def explain(
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
     for region in ir.find(body, ir.Parallel, ir.Groups):
         lines += _region(region, survey, program, target)
-    notes = [*program.notes, *((s.at, "this update is atomic") for s in survey.variant.atomic)]
+    notes = list(program.notes)
+    for store in survey.variant.atomic:
+        how = "a reduction" if store.at in survey.variant.summed else "atomic"
+        notes.append((store.at, f"this update is {how}"))
     lines += _by_line(notes)
     checks = [(check.at, f"checks that {check.fault.summary}") for check in survey.variant.checks]
     return "\n".join([*lines, *(_by_line(checks) or ["  no checks remain"])])

@@ -64,8 +64,7 @@ class Indexer:
     def __init__(self, line: Line, name: str, reduces: bool, container: Any) -> None:
         self.line, self.name, self.reduces, self.container = line, name, reduces, container
         self.memory = running_memory.get()
-        # Only in a parallel loop is an update indivisible.
-        indivisible = reduces and self.memory.in_parallel_loop
+        indivisible = reduces and self.memory.updates_are_atomic(container)
         self.loading = Kind.UPDATE if indivisible else Kind.READ
         self.storing = Kind.UPDATE if indivisible else Kind.WRITE
 
@@ -98,6 +97,8 @@ class Indexer:
         return value.copy() if isinstance(value, np.ndarray) else value
 
     def updated(self, index: Any, operator: Operator, old: Any, operand: Any) -> None:
+        if self.storing is Kind.UPDATE and not self.memory.in_parallel_loop:
+            old = self.load(index)  # other items have run since, if the operand was a collective
         if isinstance(old, np.ndarray):
             arithmetic.in_place(operator, old, read(self.line, operand))
             self[index] = old

@@ -29,7 +29,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 class Kind(enum.StrEnum):
     READ = "reads"
     WRITE = "writes"
-    UPDATE = "updates"  # An atomic, or a reduction into an element in a parallel loop.
+    UPDATE = "updates"  # An atomic, or an update of an element that is made one.
     EXCHANGE = "exchanges"  # The one atomic that may be the first to set an element.
     COMPARE = "compares and swaps"  # `cas`, which is meant to be preceded by a plain read.
 
@@ -111,6 +111,13 @@ class Memory:
     @property
     def in_parallel_loop(self) -> bool:
         return self.actor is not None and self.actor.group is None
+
+    def updates_are_atomic(self, container: Any) -> bool:
+        """They are in a parallel loop, and on the arguments of a group kernel."""
+        if self.actor is None or self.in_parallel_loop:
+            return self.in_parallel_loop
+        shared = self.find(container) if isinstance(container, np.ndarray) else None
+        return shared is not None and shared.allocated_on is None
 
     def find(self, array: Array) -> Shared | None:
         """The argument or local array that `array` is, or is a view of. None if it is private."""

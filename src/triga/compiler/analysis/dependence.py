@@ -1,17 +1,19 @@
-"""Whether the iterations of a parallel loop meet in memory.
+"""Whether the iterations of a parallel loop, or the items of a group kernel, meet in memory.
 
 Two questions are asked, and each errs on its own safe side. An update is made atomic unless its
 iterations *cannot* meet. A loop is refused only if two of them *do*: the proof is a pair of
 iterations, found by sampling and by solving for addresses, and then followed through their guards.
+Barriers may order the items of a group, so of a group kernel only the first question is asked.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from triga.compiler.analysis.digits import equal_digits
 from triga.compiler.analysis.ranges import Estimate, Interval, scaled
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.walk import Touch, Walk
@@ -32,14 +34,17 @@ class _Meeting(NamedTuple):
 class Dependences:
     def __init__(
         self,
-        loop: ir.Parallel,
+        loop: ir.Region,
         walk: Walk,
         layouts: Sequence[Layout],
         updates: Mapping[ir.Store, Update],
     ) -> None:
         self.loop, self.walk, self.layouts = loop, walk, layouts
         self.counts = walk.extents[loop].counts
-        self.inside = ir.definitions(ir.Block((loop,)))
+        self.counts += loop.size if isinstance(loop, ir.Groups) else ()
+        self.counters, self.varying = ir.counters_of(loop), ir.varying_in(loop)
+        self._turns: dict[ir.Value, ir.Variable] = {}
+        self._last_turns: dict[ir.Value, int] = {}
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
         touches = [t for t in walk.touches if t.region is loop and t.access.buffer not in own]
         self.updates: dict[ir.Store, Update] = {}
@@ -49,7 +54,8 @@ class Dependences:
             elif update.owns_loads:
                 self.updates[store] = update._replace(name=None)
         owned = {load for u in self.updates.values() if u.owns_loads for load in u.loads}
-        by_memory = defaultdict(list)
+        by_memory: dict[object, list[Touch]] = defaultdict(list)
+        self.by_memory = by_memory
         for touch in touches:
             if touch.access not in owned:
                 by_memory[self._memory(touch.access.buffer)].append(touch)
@@ -81,6 +87,8 @@ class Dependences:
 
     def _would_matter(self, write: ir.Store, other: ir.Access) -> bool:
         """Of colliding plain stores one wins, and whoever uses atomics has chosen an order."""
+        if isinstance(self.loop, ir.Groups):
+            return write in self.updates and (other in self.updates or isinstance(other, ir.Atomic))
         return isinstance(other, ir.Load) or write in self.updates
 
     def atomic_updates(self) -> set[ir.Store]:
@@ -89,6 +97,14 @@ class Dependences:
             for write, other in self.close_calls
             if not isinstance(other.access, ir.Load) and isinstance(write.access, ir.Store)
         }
+        if isinstance(self.loop, ir.Groups):
+            # No atomic can be had for these, and the kernel may well keep its items apart.
+            is_ordered = bool(ir.find(self.loop.body, ir.Barrier, ir.Fence))
+            stores -= {
+                store
+                for store, update in self.updates.items()
+                if update.name is None and (is_ordered or not update.owns_loads)
+            }
         for store in stores:
             if self.updates[store].name is None:
                 raise refusal(
@@ -100,41 +116,70 @@ class Dependences:
                 )
         return stores
 
-    def _may_meet(self, a: Touch, b: Touch) -> bool:
+    def totals(self, atomic: Collection[ir.Store]) -> set[ir.Store]:
+        """The atomic sums of floats into one element that nothing else in the region touches."""
+        sums = {s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads}
+        return {
+            write.access
+            for group in self.by_memory.values()
+            for write in group
+            if isinstance(write.access, ir.Store)
+            and write.access in sums
+            and write.access.buffer.type.kind in "fc"
+            and all(ir.is_invariant(position, self.varying) for position in write.access.index)
+            and not any(o.access not in sums and self._may_overlap(write, o) for o in group)
+        }
+
+    def _may_overlap(self, a: Touch, b: Touch) -> bool:
         (a_low, a_high), (b_low, b_high) = self._bytes(a), self._bytes(b)
-        if a_high < b_low or b_high < a_low or max(self.counts) == 1:
+        is_near = a_low <= b_high and b_low <= a_high
+        return is_near and self._may_share(a.access.buffer, b.access.buffer)
+
+    def _may_meet(self, a: Touch, b: Touch) -> bool:
+        if max(self.counts) == 1 or not self._may_overlap(a, b):
             return False
         buffers = a.access.buffer, b.access.buffer
-        if not self._may_share(*buffers):
-            return False
         first, second = map(self._layout, buffers)
         if first[1:4] != second[1:4] or buffers[0].type.itemsize != buffers[1].type.itemsize:
             return True
         if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
             return True
-        told_apart: set[ir.Value] = set()
+        told_apart = {counter for counter, _ in a.singled_out & b.singled_out}
         for mine, theirs in zip(a.position, b.position, strict=True):
             if mine.high < theirs.low or theirs.high < mine.low:
                 return False
             told_apart |= self._determined(mine, theirs)
-        pairs = zip(self.loop.counters, self.counts, strict=True)
+        pairs = zip(self.counters, self.counts, strict=True)
         return any(count > 1 and counter not in told_apart for counter, count in pairs)
 
     def _determined(self, a: Estimate, b: Estimate) -> set[ir.Value]:
         """The counters on which two iterations must agree for these indices to be equal."""
-        counts = dict(zip(self.loop.counters, self.counts, strict=True))
-        common = {(u, c) for u, c in a.terms & b.terms if u in counts or u not in self.inside}
-        rests = []
-        for each in (a, b):
-            parts = [scaled(self.walk.ranges.estimate(u), c) for u, c in each.terms - common]
-            rests.append(_total(each.offset, parts))
-        slack = max(rests[0][1] - rests[1][0], rests[1][1] - rests[0][0])
-        digits = sorted(((abs(c), u) for u, c in common if u in counts), key=lambda pair: pair[0])
-        for weight, counter in digits:
-            if weight <= slack:
-                return set()
-            slack += weight * (counts[counter] - 1)
-        return {counter for _, counter in digits}
+        found = equal_digits(a, b, self._bounds, self.varying)
+        if not self.walk.strided.keys().isdisjoint(unknown for unknown, _ in a.terms | b.terms):
+            found |= equal_digits(self._by_turns(a), self._by_turns(b), self._bounds, self.varying)
+        return found
+
+    def _by_turns(self, index: Estimate) -> Estimate:
+        """With `i` of `range(start, n, step)` spelled `start + step * turn`."""
+        weights: Counter[ir.Value] = Counter()
+        offset, pending = index.offset, list(index.terms)
+        while pending:
+            unknown, weight = pending.pop()
+            if (stride := self.walk.strided.get(unknown)) is None or unknown not in self.varying:
+                weights[unknown] += weight
+                continue
+            turn = self._turns.setdefault(unknown, ir.Variable(unknown.type))
+            self._last_turns[turn] = stride.last_turn
+            self.varying.add(turn)
+            weights[turn] += weight * stride.step
+            offset += weight * stride.start.offset
+            pending += [(inner, weight * c) for inner, c in stride.start.terms]
+        return index._replace(terms=frozenset(t for t in weights.items() if t[1]), offset=offset)
+
+    def _bounds(self, unknown: ir.Value) -> Interval:
+        if unknown in self._last_turns:
+            return 0, self._last_turns[unknown]
+        return self.walk.ranges.estimate(unknown)[2:]
 
     def _bytes(self, touch: Touch) -> Interval:
         layout = self._layout(touch.access.buffer)
@@ -172,7 +217,7 @@ class Dependences:
             if (key := frozenset(pins.items())) in tried:
                 continue
             tried.add(key)
-            iteration = tuple(pins[counter] for counter in self.loop.counters)
+            iteration = tuple(pins[counter] for counter in self.counters)
             for touch in follow(pins).touches:
                 is_sure = not touch.guards or touch.access in counters
                 if (
@@ -193,7 +238,7 @@ class Dependences:
 
     def _samples(self) -> Iterator[Pins]:
         """The two ends and the middle of the loop, and a step from each along every axis."""
-        counters = self.loop.counters
+        counters = self.counters
         for share in (1, 0, 2):
             point = [(count - 1) * share // 2 for count in self.counts]
             yield dict(zip(counters, point, strict=True))

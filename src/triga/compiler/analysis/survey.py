@@ -31,6 +31,7 @@ class Variant(NamedTuple):
     checks: frozenset[ir.Check]  # that could not be proved
     cheaper: frozenset[tuple[ir.Op, str]]  # divisions and totals, with what will do for each
     atomic: frozenset[ir.Store]
+    summed: frozenset[ir.Location]  # of those, the sums into one element, which become reductions
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
     aliased: frozenset[int]  # arrays that overlap another, one of the two being written
     open_ended: frozenset[ir.Location]  # parallel loops whose extent only the device knows
@@ -75,11 +76,13 @@ class Surveyor:
         key = groups, *known, *magnitudes.values()
         walk = self._walks.pop(key, None) or self._walk(inputs, magnitudes, groups)
         atomic: set[ir.Store] = set()
+        totals: set[ir.Store] = set()
         is_independent = True
         for region in walk.extents:
+            dependences = Dependences(region, walk, layouts, self.updates)
+            atomic |= (updates := dependences.atomic_updates())
+            totals |= dependences.totals(updates)
             if isinstance(region, ir.Parallel):
-                dependences = Dependences(region, walk, layouts, self.updates)
-                atomic |= dependences.atomic_updates()
                 is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
                     partial(Walk, self.body, inputs, magnitudes, groups), self.kernel.name
@@ -89,6 +92,8 @@ class Surveyor:
             frozenset(walk.unproved),
             frozenset(walk.cheaper.items()),
             frozenset(atomic),
+            # Unrolled copies of a statement share its location.
+            frozenset({store.at for store in totals} - {store.at for store in atomic - totals}),
             strides,
             self._aliased(layouts),
             frozenset(region.at for region, extent in walk.extents.items() if not extent.is_exact),

@@ -1,4 +1,4 @@
-"""Finds the stores in parallel loops that update an element by a reduction's operation.
+"""Finds the stores in parallel regions that update an element by a reduction's operation.
 
 However it is spelled, an update is a load, a path of operations of one family, and a store to the
 same place. The path may lead through branches and loops. An update stays exactly as it was written
@@ -46,12 +46,12 @@ class Update(NamedTuple):
 
 
 def find_updates(block: ir.Block) -> dict[ir.Store, Update]:
-    loops = ir.find(block, ir.Parallel)
+    loops = ir.find(block, ir.Parallel, ir.Groups)
     return {store: update for loop in loops for store, update in _Finder(loop).updates().items()}
 
 
 class _Finder:
-    def __init__(self, loop: ir.Parallel) -> None:
+    def __init__(self, loop: ir.Region) -> None:
         self.uses = Counter(ir.uses(loop.body))
         self.uses.subtract(s.condition for s in ir.find(loop.body, ir.If) if s.shortcut)
         tests = (op for op in ir.find(loop.body, ir.Op) if op.name in FITS.values())
@@ -142,6 +142,10 @@ class _Finder:
                 crossings[s] = ()
             elif isinstance(s, ir.Store):
                 self._consider(s, crossings, block, guards)
+            elif ir.contains(
+                s, ir.Barrier
+            ):  # what is read before one and stored after is no update
+                crossings.clear()
             born: Crossings = {}
             if isinstance(s, ir.If):
                 for side, holds in zip(s.blocks, (True, False), strict=True):

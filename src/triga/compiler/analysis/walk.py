@@ -30,6 +30,15 @@ class Touch(NamedTuple):
     guards: Guards
     region: ir.Region | None
     stretches: tuple[list[Interval], ...]  # of each index, which is tighter than its estimate
+    singled_out: frozenset[tuple[ir.Value, int]]  # the counters that guards leave one value
+
+
+class Stride(NamedTuple):
+    """A counter is `start + step * turn`, for a turn from zero to `last_turn`."""
+
+    start: Estimate
+    step: int
+    last_turn: int
 
 
 class Extent(NamedTuple):
@@ -62,6 +71,7 @@ class Walk:
         self.cheaper: dict[ir.Op, str] = {}  # the operation that will do for each
         self.extents: dict[ir.Region, Extent] = {}
         self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
+        self.strided: dict[ir.Value, Stride] = {}  # counters that start where another value says
         self._growths: dict[ir.Value, Growth] = {}  # of the results of serial loops
         self._region: ir.Region | None = None
         self._noting = True
@@ -90,7 +100,9 @@ class Walk:
                 if self._noting and s.buffer.space in ("argument", "private"):
                     index = tuple(map(ranges.estimate, s.index))
                     stretches = tuple(map(ranges.stretches, s.index))
-                    self.touches.append(Touch(s, index, guards, self._region, stretches))
+                    alone = self._singled_out() if guards and isinstance(s, ir.Store) else ()
+                    touch = Touch(s, index, guards, self._region, stretches, frozenset(alone))
+                    self.touches.append(touch)
                 return 100 if isinstance(s, ir.Atomic) else 4
             case ir.Check() if s.fault.is_overflow:  # which may be dropped, so it is not assumed
                 if self._noting and self.pins is None and not ranges.proves(s.condition):
@@ -106,6 +118,11 @@ class Walk:
             case ir.Parallel() | ir.Groups():
                 self._parallel(s, guards)
         return 0
+
+    def _singled_out(self) -> list[tuple[ir.Value, int]]:
+        counters = ir.counters_of(self._region) if self._region else ()
+        points = ((counter, self.ranges.estimate(counter).point) for counter in counters)
+        return [(counter, point) for counter, point in points if point is not None]
 
     def _division(self, op: ir.Op) -> None:
         value, divisor = map(self.ranges.estimate, op.args)
@@ -234,6 +251,7 @@ class Walk:
         ranges, counter = self.ranges, span.counter
         start, stop, step = map(ranges.estimate, span[1:])
         ranges.bounds[counter] = hull(start, stop)
+        self.strided.pop(counter, None)
         ranges.forget()
         if None not in (start.point, stop.point) and step.point:
             values = range(start.low, stop.low, step.low)
@@ -247,6 +265,10 @@ class Walk:
             if turns > ends[1] - ends[0]:
                 self.dense[counter] = ends
             return turns, True
+        if step.point and start.point is None:
+            way = ranges.difference(*((span.stop, span.start)[:: 1 if step.low > 0 else -1]))
+            last_turn = max(way.high - 1, 0) // abs(step.low)
+            self.strided[counter] = Stride(start, step.low, last_turn)
         if step.low > 0 or step.high < 0:
             first, middle, last = (span.start, counter, span.stop)[:: 1 if step.low > 0 else -1]
             above = ranges.assume_order(first, middle, strictly=step.high < 0)
@@ -258,15 +280,13 @@ class Walk:
         ranges = self.ranges
         if isinstance(region, ir.Parallel):
             sizes = [ranges.estimate(count)[2:] for count in region.counts]
-            counters: list[ir.Value] = list(region.counters)
         else:
             assert self.groups is not None
             sizes = [(count, count) for count in (*self.groups, *region.size)]
-            counters = [ir.input_(name, d) for name in ("group_id", "local_id") for d in range(3)]
         if any(high <= 0 for _, high in sizes):
             return
         is_exact = all(low == high for low, high in sizes)
-        for counter, (_, high) in zip(counters, sizes, strict=True):
+        for counter, (_, high) in zip(ir.counters_of(region), sizes, strict=True):
             pinned = (self.pins or {}).get(counter)
             ranges.bounds[counter] = (0, high - 1) if pinned is None else (pinned, pinned)
             self.dense[counter] = ranges.bounds[counter]

@@ -13,7 +13,7 @@ Nodes compare by identity.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
@@ -390,6 +390,25 @@ def bound_inside(statement: Statement) -> tuple[Variable, ...]:
 def definitions(block: Block) -> set[Value]:
     """All the values that are defined inside a block."""
     return {value for s in walk(block) for value in (*s.defined, *bound_inside(s))}
+
+
+def counters_of(region: Region) -> tuple[Value, ...]:
+    """What tells one iteration, or one item, from another."""
+    if isinstance(region, Parallel):
+        return region.counters
+    return tuple(input_(name, d) for name in ("group_id", "local_id") for d in range(3))
+
+
+def varying_in(region: Region) -> set[Value]:
+    """The values that may differ between the iterations, or the items, of a region."""
+    return {*counters_of(region), *bound_inside(region), *definitions(region.body)}
+
+
+def is_invariant(value: Value, varying: Collection[Value]) -> bool:
+    """Whether it can be worked out from values that are not among these."""
+    if isinstance(value, Op) and value in varying:
+        return all(is_invariant(arg, varying) for arg in value.args)
+    return value not in varying
 
 
 def uses(block: Block) -> Iterator[Value]:

@@ -36,6 +36,7 @@ def _fits(operation: Callable[[int, int], int]) -> Callable[..., bool]:
 def _exact(operation: Callable[[int, int], int]) -> Callable[..., int]:
     def apply(a: Any, b: Any) -> int:
         is_sound = OVERFLOWED not in (a, b) and _fits(operation)(a, b)
+        is_sound |= operation is operator.mul and 0 in (a, b)
         return operation(int(a), int(b)) if is_sound else OVERFLOWED
 
     return apply

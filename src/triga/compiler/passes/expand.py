@@ -93,6 +93,8 @@ class Expander(Rewriter):
                 name = WRAPPING[op.name]
                 sound = [build.op("ne", arg, OVERFLOWED) for arg in args]
                 is_exact = build.all([*sound, self._fits(name, *args)])
+                for arg in args if name == "mul" else ():  # zero times anything is exact
+                    is_exact = build.op("or", is_exact, build.op("eq", arg, 0))
                 return build.op("select", is_exact, build.op(name, *args), OVERFLOWED)
             case "abs" if type.kind == "i":
                 return build.op("max", args[0], build.op("neg", args[0]))

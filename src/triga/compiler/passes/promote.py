@@ -5,7 +5,7 @@ Each element is a *cell*. A branch yields, and a loop carries, the cells that it
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -16,8 +16,8 @@ from triga.compiler.ir.rewriter import Rewriter
 Cell: TypeAlias = tuple[ir.Buffer, ir.Value]
 
 
-def promote(block: ir.Block) -> ir.Block:
-    promoted = {declaration.buffer for declaration in ir.find(block, ir.Declare)}
+def promote(block: ir.Block, only: Collection[ir.Buffer] | None = None) -> ir.Block:
+    promoted = {s.buffer for s in ir.find(block, ir.Declare) if only is None or s.buffer in only}
     for s in ir.walk(block):
         if isinstance(s, ir.Access) and not isinstance(s.index[0] if s.index else 0, ir.Constant):
             promoted.discard(s.buffer)

@@ -1,0 +1,121 @@
+"""Turns a sum that all iterations make into one element into a reduction.
+
+Atomics would add each term to the whole, and a float32 stops growing by ones at 2**24. Partial sums
+are as accurate as those of a variable, and need no atomic for each term.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.items import flat_id
+from triga.compiler.ir.operations import identity
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import C128, F64
+from triga.compiler.passes.promote import promote
+from triga.compiler.signature import Target
+
+Element: TypeAlias = tuple[ir.Buffer, tuple[ir.Value, ...]]
+
+# Each partial sum takes local memory on a GPU. Any further elements are left to their atomics.
+_MOST_PARTS = 16
+
+
+def gather_totals(block: ir.Block, summed: Collection[ir.Location], target: Target) -> ir.Block:
+    """`summed` locates the atomics that may be put off until their region ends."""
+    if not summed:
+        return block
+    gatherer = _Gatherer(summed, is_wide=target.float64 and target.atomics64)
+    return promote(gatherer.run(block), only=gatherer.declared)
+
+
+class _Gatherer(Rewriter):
+    def __init__(self, summed: Collection[ir.Location], is_wide: bool) -> None:
+        super().__init__()
+        self.summed, self.is_wide = summed, is_wide
+        self.declared: set[ir.Buffer] = set()
+        self.partial_of: dict[ir.Statement, ir.Buffer] = {}
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Atomic) and s in self.partial_of:
+            _add_to(self.build, self.partial_of[s], [ir.ZERO], self.value(s.args[0]))
+            return [identity("add", s.type)]  # which nothing reads
+        if isinstance(s, ir.Parallel) and (partials := self._plan(s)):
+            self._start(partials.values())
+            padded = replace(s, reductions=(*s.reductions, *["add"] * len(partials)))
+            results = super().rewrite(padded)
+            self._finish(s, partials)
+            return results
+        if isinstance(s, ir.Groups) and (partials := self._plan(s)):
+            self._groups(s, partials)
+            return ()
+        return super().rewrite(s)
+
+    def _plan(self, region: ir.Region) -> dict[Element, ir.Buffer]:
+        """A private partial sum for each element."""
+        partials: dict[Element, ir.Buffer] = {}
+        used, varying = set(ir.uses(region.body)), ir.varying_in(region)
+        in_tests = {s for loop in ir.find(region.body, ir.Loop) for s in ir.walk(loop.head)}
+        parts = 0
+        for s in ir.find(region.body, ir.Atomic):
+            is_sum = s.at in self.summed and s.name == "add" and s not in used and s not in in_tests
+            if not (is_sum and all(ir.is_invariant(position, varying) for position in s.index)):
+                continue
+            if (element := (s.buffer, s.index)) not in partials and parts < _MOST_PARTS:
+                partials[element] = ir.Buffer("total", "private", s.type, 1)
+                parts += 2 if s.type.kind == "c" else 1
+            if element in partials:
+                self.partial_of[s] = partials[element]
+        self.declared.update(partials.values())
+        return partials
+
+    def _start(self, sums: Collection[ir.Buffer]) -> None:
+        for buffer in sums:
+            if buffer.space == "private":
+                self.build.declare(buffer)
+            self.build.store(buffer, [ir.ZERO], identity("add", buffer.type))
+
+    def _groups(self, groups: ir.Groups, partials: dict[Element, ir.Buffer]) -> None:
+        """Each group adds up its items' sums, and adds that to a total of double precision."""
+        build, totals = self.build, {}
+        for element, own in partials.items():
+            wide = C128 if own.type.kind == "c" else F64
+            totals[element] = ir.Buffer("total", "frame", wide if self.is_wide else own.type, 1)
+        self._start(totals.values())
+        with build.inside(Draft(repeats=True)) as body:
+            self._start(partials.values())
+            self.inline(groups.body)
+            build.at = groups.at
+            shares = [build.collective("add", build.load(p, ir.ZERO)) for p in partials.values()]
+
+            def hand_in() -> None:
+                for total, share in zip(totals.values(), shares, strict=True):
+                    build.atomic("add", total, [ir.ZERO], build.cast(share, total.type))
+
+            build.if_(build.op("eq", flat_id(build, groups.size), 0), hand_in)
+        build.emit(ir.Groups(groups.size, body.close(), at=groups.at))
+        self._finish(groups, totals)
+
+    def _finish(self, region: ir.Region, totals: dict[Element, ir.Buffer]) -> None:
+        """If nothing was added, the index may never have been checked, so it is not used."""
+        build, inside = self.build, ir.definitions(region.body)
+        build.at = region.at
+
+        def again(value: ir.Value) -> ir.Value:
+            if isinstance(value, ir.Op) and value in inside:
+                return build.op(value.name, *map(again, value.args), type=value.type)
+            return self.value(value)
+
+        for (buffer, index), total in totals.items():
+            change = build.cast(build.load(total, ir.ZERO), buffer.type)
+            add = partial(_add_to, build, buffer, [*map(again, index)], change)
+            build.if_(build.op("ne", change, 0), add)
+
+
+def _add_to(build: Builder, buffer: ir.Buffer, index: Sequence[ir.Value], term: ir.Value) -> None:
+    build.store(buffer, index, build.op("add", build.load(buffer, *index), term))
