@@ -13,6 +13,7 @@ from triga.compiler.signature import (
     ScalarArgument,
     Target,
 )
+from triga.runtime.arguments import describe_array
 
 C = Target("c", vector_bytes=32)
 CUDA = Target("cuda")
@@ -48,7 +49,12 @@ class Launch:
         self.groups, size = map(triple, grid) if grid else (None, None)
         arrays = list(self.arrays.values())
         self.compiled = specialise(
-            function, list(map(describe, args)), [a.shape for a in arrays], size, Options(**options)
+            function,
+            list(map(describe, args)),
+            [a.shape for a in arrays],
+            size,
+            Options(**options),
+            describe_array,
         )
         self.survey = self.again(*arrays)
 

@@ -126,8 +126,8 @@ EXPRESSIONS = {
     "«[j for j in range(3) if j < n]»": "The condition of a comprehension must be known at compile",
     "«(twice, abs)[n]»": "An index into a tuple of other than numbers must be known at compile",
     "«LIST»[0]": "A kernel cannot use a list from outside, which could change unseen.",
-    "«LARGE»[0]": "A global array must be a plain one of numbers, of at most 32,768 bytes.",
-    "«NAMES»[0]": "A global array must be a plain one of numbers",
+    "«LARGE[0]» = 1": "A global array is a read-only table in a kernel.",
+    "«NAMES»[0]": "This array has dtype <U1; Triga supports",
     "if «QUEUE»: pass": "A kernel cannot compute with a deque, which could change unseen.",
     "if «Peculiar(x)»: pass": "`Peculiar` has its own `__bool__`, which kernels do not run.",
     "«Peculiar(x)[0]»": "`Peculiar` has its own `__getitem__`",
@@ -402,11 +402,11 @@ def test_a_copied_view_may_not_overlap_an_argument_that_is_written():
         Launch(stale, z, z)
 
 
-FIRST, SECOND = np.ones(4096), np.ones(4096)
+LONG_TUPLE = tuple(map(float, range(8192)))
 
 
 def with_tables(a, n):
-    a[0] = FIRST[n] + SECOND[n]
+    a[0] = LONG_TUPLE[n]
 
 
 def with_local_memory(a, n):
@@ -424,7 +424,7 @@ def with_private_arrays(a, n):
 @pytest.mark.parametrize(
     ("function", "target", "error", "needs", "limit"),
     [
-        (with_tables, CUDA, tg.CompileError, "65,536 bytes for global arrays", "64,512"),
+        (with_tables, CUDA, tg.CompileError, "65,536 bytes for tuples and global arrays", "64,512"),
         (with_local_memory, CUDA, tg.DeviceError, "1,120,000 bytes for local memory", "49,152"),
         (with_local_memory, C, tg.DeviceError, "bytes for local and private arrays", "1,048,576"),
         (with_private_arrays, OPENCL, tg.DeviceError, "294,912 bytes for private", "262,144"),

@@ -26,6 +26,7 @@ from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.stages import split_stages
 from triga.compiler.signature import Options, Target
 from triga.compiler.specialisation import decisive_scalars
+from triga.runtime.arguments import describe_array
 
 # Those that the answer does not depend on, and that need no other to have run.
 OPTIONAL = [prune, promote, partial(fuse_multiply_adds, fast_math=False), narrow_scalars]
@@ -53,7 +54,9 @@ class Steps:
     def __iter__(self):
         arrays, scalars = _arrays_and_scalars(self.arguments)
         described, shapes = list(map(describe, self.arguments)), [a.shape for a in arrays]
-        self.kernel = kernel = translate(self.function, described, shapes, self.size, Options())
+        self.kernel = kernel = translate(
+            self.function, described, shapes, self.size, Options(), describe_array
+        )
         verify(kernel.body)
         yield self.runner(lambda machine: machine.run(kernel.body), self.note_long_floats)
 

@@ -63,7 +63,11 @@ def _devices() -> list[Any]:
         found = []
     usable = [d for d in found if _is_suitable(d) and (_is_gpu(d) or _can_build(d))]
     if found and not usable:
-        raise DeviceError(f"OpenCL cannot compile for {found[0].name}: update its driver")
+        raise DeviceError(
+            f"OpenCL cannot compile for {found[0].name}. The PoCL of `pyopencl[pocl]` does not "
+            "know newer processors: install your system's (`apt install pocl-opencl-icd`), "
+            "or update the device's driver"
+        )
     if not usable:
         raise DeviceError(
             "no OpenCL device was found: install your GPU's OpenCL driver, "

@@ -20,7 +20,11 @@ TABLE_BYTES = 63 << 10
 def check(kernel: str, functions: Sequence[Function], target: Target) -> None:
     tables = {b for function in functions for b in buffers_of(function.body) if b.space == "table"}
     _check_memory(
-        kernel, "global arrays", sum(map(padded_bytes, tables)), TABLE_BYTES, CompileError
+        kernel,
+        "tuples and global arrays",
+        sum(map(padded_bytes, tables)),
+        TABLE_BYTES,
+        CompileError,
     )
     for function in functions:
         local, private = (

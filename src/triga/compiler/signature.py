@@ -6,6 +6,7 @@ them. Every sequence of arrays or of scalars that crosses the compiler's border 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -46,6 +47,10 @@ class RecordArgument:
 
 
 Argument: TypeAlias = ScalarArgument | ArrayArgument | ConstantArgument | RecordArgument
+
+
+# Gives an array's type and shape, or a TypeError. Only the runtime knows other libraries' arrays.
+DescribeArray: TypeAlias = Callable[[Any], tuple[np.dtype[Any], tuple[int, ...]]]
 
 
 class Layout(NamedTuple):

@@ -18,7 +18,14 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.passes.prune import prune
 from triga.compiler.phases import Division
 from triga.compiler.program import Program
-from triga.compiler.signature import Argument, Layout, Options, Target, Triple
+from triga.compiler.signature import (
+    Argument,
+    DescribeArray,
+    Layout,
+    Options,
+    Target,
+    Triple,
+)
 
 _WORK_OF_A_SURVEY = 10**8  # roughly the operations that a core does in the time that one takes
 
@@ -29,12 +36,13 @@ def specialise(
     shapes: Sequence[tuple[int, ...]],
     group_size: Triple | None,
     options: Options,
+    describe_array: DescribeArray,
 ) -> Specialisation:
     """Compile a function, given an argument for each parameter and a shape for each array.
 
     With a `group_size` it is a group kernel, and without one a loop kernel.
     """
-    kernel = translate(function, arguments, shapes, group_size, options)
+    kernel = translate(function, arguments, shapes, group_size, options, describe_array)
     body = pipeline.run(pipeline.preparing(kernel), kernel.body)
     return Specialisation(kernel, body, options, decisive_scalars(body))
 
@@ -50,6 +58,7 @@ class Specialisation:
         self._kernel, self._body, self._options = kernel, body, options
         self._divisions: dict[object, Division] = {}
         self.name = kernel.name
+        self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
         self.prints = bool(kernel.messages)
         self._surveyor = Surveyor(kernel, body, decisive)
         self._programs: dict[tuple[Variant, Target, bool], Program] = {}
@@ -62,7 +71,8 @@ class Specialisation:
     def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
         """Whether these shapes have the lengths that were compiled in."""
         extents = self._kernel.fixed_extents.items()
-        return all(shapes[array][axis] == length for (array, axis), length in extents)
+        given = len(shapes)  # the outer arrays' shapes are watched as globals are
+        return all(shapes[n][axis] == length for (n, axis), length in extents if n < given)
 
     def survey(
         self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None

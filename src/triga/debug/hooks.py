@@ -26,6 +26,8 @@ running_memory: ContextVar[Memory] = ContextVar("running_memory")
 def read(line: Line, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         running_memory.get().touch(Kind.READ, line, value)
+    elif hasattr(type(value), "__dlpack__"):
+        return running_memory.get().on_host(value)
     return value
 
 
@@ -62,8 +64,8 @@ class Indexer:
     """Stands for `a` in `a[index]`. `reduces` marks both ends of `a[k] = a[k] + x`."""
 
     def __init__(self, line: Line, name: str, reduces: bool, container: Any) -> None:
-        self.line, self.name, self.reduces, self.container = line, name, reduces, container
-        self.memory = running_memory.get()
+        self.line, self.name, self.reduces, self.memory = line, name, reduces, running_memory.get()
+        self.container = self.memory.on_host(container)
         indivisible = reduces and self.memory.updates_are_atomic(container)
         self.loading = Kind.UPDATE if indivisible else Kind.READ
         self.storing = Kind.UPDATE if indivisible else Kind.WRITE

@@ -23,9 +23,15 @@ _LOCATED = (ArithmeticError, CompileError, IndexError, RuntimeError, UnboundLoca
 
 
 def interpret(
-    function: Callable[..., Any], args: tuple[Any, ...], groups: Triple | None, size: Triple | None
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    groups: Triple | None,
+    size: Triple | None,
+    fetch: Callable[[Any], Array] = np.asarray,
 ) -> Any:
     """Run a kernel on NumPy arrays and return its value. `groups` is None for a loop kernel.
+
+    `fetch` gives the contents of a global array that is not NumPy's.
 
     A race or a read of unset local memory is a `ValueError`. An uneven barrier or a loop that
     waits for another item is a `RuntimeError`.
@@ -33,7 +39,8 @@ def interpret(
     if not isinstance(function, FunctionType):
         raise CompileError(f"a kernel must be a Python function, not {function!r}")
     named = _bind(function, args)
-    memory = Memory(pair for item in named.arguments.items() for pair in _arrays_in(*item))
+    arrays = (pair for item in named.arguments.items() for pair in _arrays_in(*item))
+    memory = Memory(arrays, fetch)
 
     def run() -> Any:
         running_memory.set(memory)

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -91,7 +91,11 @@ class Access(NamedTuple):
 class Memory:
     """The arrays of one launch that several actors can reach, and the history of each address."""
 
-    def __init__(self, arguments: Iterable[tuple[str, Array]]) -> None:
+    def __init__(
+        self, arguments: Iterable[tuple[str, Array]], fetch: Callable[[Any], Array]
+    ) -> None:
+        self._fetch = fetch
+        self._fetched: dict[int, tuple[object, Array]] = {}
         self.actor: Actor | None = None  # None in serial code, which cannot race.
         self.progress = 0  # Counts the events that could release a waiting loop.
         self.abandoned = False
@@ -118,6 +122,14 @@ class Memory:
             return self.in_parallel_loop
         shared = self.find(container) if isinstance(container, np.ndarray) else None
         return shared is not None and shared.allocated_on is None
+
+    def on_host(self, value: Any) -> Any:
+        """The value, or a NumPy copy if it is another kind of array, as a global may be."""
+        if isinstance(value, np.ndarray | np.generic) or not hasattr(type(value), "__dlpack__"):
+            return value
+        if id(value) not in self._fetched:
+            self._fetched[id(value)] = value, self._fetch(value)
+        return self._fetched[id(value)][1]
 
     def find(self, array: Array) -> Shared | None:
         """The argument or local array that `array` is, or is a view of. None if it is private."""

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from triga.language import is_const
+from triga.language.subclasses import objection_to
 from triga.runtime.array import SUPPORTED, Array, native
 from triga.runtime.borrowing import check_numpy
 from triga.runtime.device_view import DeviceView
@@ -116,8 +117,7 @@ def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:
                 f"argument `{name}` is a tg.Const, and a {type(value.value).__name__} can change "
                 "after it is compiled in: pass a number, a tuple or another immutable value"
             )
-        fixed = value.value.copy() if isinstance(value.value, np.ndarray) else value.value
-        return signature.ConstantArgument(fixed)
+        return signature.ConstantArgument(value.value)
     if (items := _items(value)) is not None:
         labelled = zip(_labels(name, value), items, strict=True)
         parts = tuple(describe(label, item, arrays) for label, item in labelled)
@@ -131,6 +131,12 @@ def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:
     if isinstance(value, _PYTHON_SCALARS):
         return signature.ScalarArgument(type(_plain(value)))
     return signature.ConstantArgument(value)
+
+
+def describe_array(array: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The type and shape of an array that a kernel finds outside itself."""
+    plain = _plain(array)
+    return native(plain.dtype, "This array"), plain.shape
 
 
 def identify(argument: Argument) -> Hashable:
@@ -164,6 +170,8 @@ def replace_arrays(name: str, value: Any, replace: Callable[[str, Any], Any]) ->
 def check(name: str, value: Any) -> None:
     """Refuse what a kernel cannot take."""
     what = f"argument `{name}`"
+    if why := objection_to(value):
+        raise TypeError(f"{what} is {why}")
     if isinstance(value, np.ndarray):
         check_numpy(what, value)
     elif isinstance(value, np.generic) and type(value) not in SCALARS and not _is_constant(value):
@@ -216,8 +224,10 @@ def _is_constant(value: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     """A subclass's instance as its base class, and another library's array as one of ours."""
+    if objection_to(value):
+        return value  # for `check` to refuse
     if isinstance(value, np.ndarray):
-        return value if hasattr(value, "mask") else np.asarray(value)
+        return np.asarray(value)
     if isinstance(value, Array | DeviceView | np.generic):
         return value
     if _is_array(value):

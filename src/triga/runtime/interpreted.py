@@ -34,9 +34,9 @@ def run_kernel(
     def run(hosts: list[Any]) -> Any:
         remaining = iter(hosts)
         try:
-            result = interpret(
-                function, substitute(lambda *_: next(remaining)), *(grid or (None, None))
-            )
+            args = substitute(lambda *_: next(remaining))
+            groups, size = grid or (None, None)
+            result = interpret(function, args, groups, size, _copy_to_host)
         except ValueError as error:
             if "read-only" in str(error) and any(s.is_element for s in storages if s):
                 error.add_note(f"An argument is {AN_ELEMENT}")
@@ -47,6 +47,10 @@ def run_kernel(
 
     modes: list[Mode] = ["r" if s and (s.read_only or s.is_element) else "rw" for s in storages]
     return run_on_host(function.__name__, found, modes, run, scope)
+
+
+def _copy_to_host(array: Any) -> Any:
+    return replace_arrays("a global", array, lambda _, plain: np.asarray(plain))
 
 
 def run_on_host(

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
 from triga.errors import CompileError, DeviceError
 from triga.language import is_const
 from triga.runtime import nodes, timeline
-from triga.runtime.arguments import Constant, Parameters, describe, flatten, identify
+from triga.runtime.arguments import (
+    Constant,
+    Parameters,
+    describe,
+    describe_array,
+    flatten,
+    identify,
+)
 from triga.runtime.scope import Device, current
 
 if TYPE_CHECKING:
@@ -72,6 +79,8 @@ class Launcher:
             case = None
         if case is None or not case.is_current():
             case = kernel._case(key, self._grid, args, arrays, scope.first)
+        if case.uses_outer_arrays:
+            case.compiled.add_outer_arrays(arrays)
         plan = case.plans.get(case.deciders(scalars)) or case.plan(arrays, scalars)
         if plan.direct and scope.runs_in_place and not timeline.logs:
             return plan.direct.launch(arrays, scalars)
@@ -112,6 +121,7 @@ class Launcher:
         scalars: list[Any] = []
         flatten(values, [], arrays, scalars)
         compiled = self._kernel._specialise(self._grid, values, arrays)
+        compiled.add_outer_arrays(arrays)
         groups = self._grid and self._grid[0]
         survey = compiled.spec.survey(layouts_at_rest(arrays), scalars, groups)
         return _Call(compiled, survey, groups, arrays, scalars)
@@ -205,7 +215,8 @@ class Kernel(Launcher):
         for compiled in known:
             if compiled.spec.is_current() and compiled.spec.fits(shapes):
                 return compiled
-        spec = specialise(self._function, arguments, shapes, size, Options(**self._options))
+        options = Options(**self._options)
+        spec = specialise(self._function, arguments, shapes, size, options, describe_array)
         compiled = Compiled(self._function.__name__, spec)
         keep(self._compiled, identity, [compiled, *known][:_SPECIALISATIONS])
         return compiled

@@ -19,6 +19,7 @@ from triga.backends.base import NO_BUFFER, Backend, BoundKernel, Stream, View, b
 from triga.compiler import STATUS_BYTES
 from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 from triga.runtime import boxes
+from triga.runtime.arguments import flatten
 from triga.runtime.array import Array
 from triga.runtime.borrowing import check_writable, is_tidy
 from triga.runtime.direct import Direct
@@ -68,6 +69,19 @@ class Compiled:
             self._pieces, key, Plan(phase, groups, arrays, scalars)
         )
 
+    def add_outer_arrays(self, arrays: list[Any]) -> None:
+        """Complete a call's arrays with those that the kernel reads from globals."""
+        spec = self.spec
+        for number in spec.written if spec.tables else ():
+            is_numpy = type(arrays[number]) is np.ndarray
+            if is_numpy and any(np.may_share_memory(arrays[number], t) for t in spec.tables):
+                raise ValueError(
+                    f"{self.name} writes to `{spec.array_names[number]}`, and reads the same memory"
+                    " as a global array, which is compiled in and would miss the writes: pass that"
+                    " array as an argument too"
+                )
+        flatten(spec.outer_arrays, [], arrays, [])
+
     def code(self, backend: Backend, program: Program) -> Any:
         key = backend, id(program)
         if key not in self._loaded:
@@ -80,6 +94,7 @@ class Case:
     def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
         self.is_current = compiled.spec.is_current
         self.compiled = compiled
+        self.uses_outer_arrays = bool(compiled.spec.outer_arrays or compiled.spec.tables)
         self._groups = groups
         self._loose: LoosePlans | None = None
         self.deciders = compiled.spec.survey_key

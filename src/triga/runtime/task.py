@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args, overload
 import numpy as np
 
 from triga.backends.base import Buffer, QueuedStream, Stream, View
+from triga.language.subclasses import objection_to
 from triga.runtime import graph, nodes
 from triga.runtime.arguments import Parameters
 from triga.runtime.array import Array, Mode
@@ -294,6 +295,8 @@ def check_argument(user: str, label: str, value: Any, mode: Mode | None) -> Any:
         value = stand_in(value)
     if not isinstance(value, Array | np.ndarray):
         raise TypeError(f"{label} of {user} must be an array, not {type(value).__name__}")
+    if why := objection_to(value):
+        raise TypeError(f"{label} of {user} is {why}")
     value = value if isinstance(value, Array) else check_numpy(f"{label} of {user}", value)
     if "w" in mode:
         check_writable(label, user, value)

@@ -13,59 +13,25 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, conversions, views
+from triga.compiler.frontend import arithmetic, conversions, outer_arrays, views
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import (
     Kind,
     Range,
-    Unusable,
     View,
     counted,
     is_number,
     is_static,
     items_of,
     kind_of,
-    map_items,
     number,
 )
 from triga.compiler.frontend.views import Grid, Picked, grid, map_grids
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import BOOL, F64, SUPPORTED, Type
+from triga.compiler.ir.types import BOOL, F64, Type
 
 LARGEST_PRIVATE_ARRAY = 4096
-LARGEST_TABLE_BYTES = 32 * 1024
 LONGEST_UNROLLED_FILL = 256
-
-
-def adopt(context: Context, value: Any) -> Any:
-    """A Python object as the kernel sees it. Arrays become tables, compiled in."""
-    if isinstance(value, np.ndarray):
-        return _table(context, value)
-    if isinstance(value, range):
-        return Range(value.start, value.stop, value.step)
-    if isinstance(value, list | dict | set | bytearray):
-        return Unusable(
-            f"A kernel cannot use a {type(value).__name__} from outside, which could change"
-            " unseen.",
-            "Make it a tuple, a NamedTuple or a NumPy array.",
-        )
-    return map_items(value, lambda item: adopt(context, item))
-
-
-def _table(context: Context, array: np.ndarray[Any, Any]) -> Any:
-    plain = type(array) is np.ndarray and array.dtype in SUPPORTED
-    if not plain or array.nbytes > LARGEST_TABLE_BYTES:
-        return Unusable(
-            f"A global array must be a plain one of numbers, of at most {LARGEST_TABLE_BYTES:,}"
-            f" bytes. This {type(array).__name__} of {array.dtype} has {array.nbytes:,}.",
-            "Pass it to the kernel as an argument.",
-        )
-    if id(array) not in context.tables:
-        context.captures.contents(array)
-        data = array.flatten() if array.size else np.zeros(1, array.dtype)
-        buffer = ir.Buffer("table", "table", array.dtype, data.size, data=data)
-        context.tables[id(array)] = views.whole(buffer, array.shape)
-    return context.tables[id(array)]
 
 
 def new_buffer(context: Context, shape: Sequence[int], type: Type) -> View:
@@ -174,7 +140,7 @@ def assign(context: Context, place: View | Picked, value: Any) -> None:
 
 
 def require_writable(context: Context, view: View) -> None:
-    if view.buffer.space == "table":
+    if outer_arrays.is_read_only(context, view):
         context.refuse(
             "A global array is a read-only table in a kernel.",
             "Pass it as an argument to write to it, or work on its `.copy()`.",

@@ -20,6 +20,7 @@ from triga.compiler.frontend.context import Closure, Context, Frame
 from triga.compiler.frontend.control import NOT_JUMPED
 from triga.compiler.frontend.liveness import liveness_of
 from triga.compiler.frontend.numpy_functions import Handled
+from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import single
 from triga.compiler.frontend.source import Definition, NoSourceError, definition_of
 from triga.compiler.frontend.values import (
@@ -81,10 +82,8 @@ class Calls(Context):
         if isinstance(function, MethodType):
             return self.call(function.__func__, function.__self__, *args, **keywords)
         if isinstance(function, functools.partial):
-            bound = {name: arrays.adopt(self, value) for name, value in function.keywords.items()}
-            return self.call(
-                function.func, *arrays.adopt(self, function.args), *args, **bound | keywords
-            )
+            bound = {name: adopt(self, value) for name, value in function.keywords.items()}
+            return self.call(function.func, *adopt(self, function.args), *args, **bound | keywords)
         if isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, str):
             names, values = list(keywords), keywords.values()
             return exports.now_or_later(
@@ -155,7 +154,7 @@ class Calls(Context):
             )
         given = {*names[: len(args)], *keywords}
         return make_record(
-            kind, [fields[n] if n in given else arrays.adopt(self, fields[n]) for n in names]
+            kind, [fields[n] if n in given else adopt(self, fields[n]) for n in names]
         )
 
     def call_helper(
@@ -170,7 +169,7 @@ class Calls(Context):
             self.captures.attribute(function, "__kwdefaults__")
             for name in function.__kwdefaults__ or ():
                 self.captures.variable(function.__kwdefaults__ or {}, name)
-        adopted = {name: arrays.adopt(self, value) for name, value in defaults.items()}
+        adopted = {name: adopt(self, value) for name, value in defaults.items()}
         return self._inline(function, definition, self._bind(definition, adopted, args, keywords))
 
     def definition(self, function: FunctionType) -> Definition:

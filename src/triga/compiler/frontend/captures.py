@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from types import CellType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from triga.compiler.frontend.values import UNSET, are_same_constant
+
+
+class _Layout(NamedTuple):
+    shape: Any
+    dtype: Any
+    strides: Any
 
 
 class Captures:
@@ -41,7 +47,12 @@ class Captures:
 
     def contents(self, array: np.ndarray[Any, Any]) -> None:
         self._watch((id(array), "bytes"), array.tobytes)
-        self.attribute(array, "shape")
+        self.layout(array)
+
+    def layout(self, array: Any) -> None:
+        """NumPy and PyTorch let an array change its layout in place."""
+        strides = getattr(array, "stride", None) or partial(getattr, array, "strides", None)
+        self._watch((id(array), "layout"), lambda: _Layout(array.shape, array.dtype, strides()))
 
     def _watch(self, key: object, read: Callable[[], Any]) -> Any:
         if key not in self._seen:
@@ -51,6 +62,8 @@ class Captures:
 
 
 def _is_equal(now: Any, seen: Any) -> bool:
-    if type(seen) is bytes or callable(seen):  # each look at a method makes a new, equal object
+    if type(seen) in (bytes, _Layout) or callable(
+        seen
+    ):  # each look at a method makes a new, equal object
         return type(now) is type(seen) and bool(now == seen)
     return are_same_constant(now, seen)

@@ -33,7 +33,7 @@ from triga.compiler.frontend.values import (
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
 from triga.compiler.reports import Message
-from triga.compiler.signature import Options, Triple
+from triga.compiler.signature import DescribeArray, Options, Triple
 
 # The longest axis of an argument whose length a kernel is specialised on.
 LONGEST_FIXED_AXIS = 64
@@ -84,10 +84,12 @@ class Context(ABC):
         shapes: Sequence[tuple[int, ...]],
         group_size: Triple | None,
         options: Options,
+        describe_array: DescribeArray,
     ) -> None:
         code = function.__code__
         self.kernel_name = function.__name__
-        self.shapes = shapes
+        self.shapes = list(shapes)
+        self.describe_array = describe_array
         self.group_size = group_size
         self.options = options
         self.build = Builder(ir.Location(code.co_filename, code.co_firstlineno))
@@ -96,7 +98,10 @@ class Context(ABC):
         self.held: list[Any] = []
         self.fixed_extents: dict[tuple[int, ...], int] = {}
         self.births: dict[ir.Buffer, int] = {}
-        self.tables: dict[int, View] = {}
+        self.arguments: list[View] = []  # those that were given, and then the outer arrays
+        self.outer_arrays: list[Any] = []
+        self.tables: list[np.ndarray[Any, Any]] = []
+        self.outer_views: dict[int, View] = {}  # of both, by the identity of the array
         # Buffers that Python would have had as one array, had a merge not made a copy.
         self.twins: dict[ir.Buffer, set[ir.Buffer]] = {}
         # Pairs of arguments: one is written while a copy stands in for a view of the other.

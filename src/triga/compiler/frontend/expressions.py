@@ -21,6 +21,7 @@ from triga.compiler.frontend.context import Closure, Frame
 from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.liveness import names_bound
 from triga.compiler.frontend.numpy_functions import Handled
+from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import operate, replace_fields, truth
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
@@ -155,7 +156,7 @@ class Expressions(Calls):
         value = self._outer(self.frame.function, name)
         if value is UNSET:
             self.refuse(f"`{name}` is not defined.", "Define it before the kernel is launched.")
-        return self.usable(arrays.adopt(self, value))
+        return self.usable(adopt(self, value))
 
     def _local(self, name: str, value: Any) -> Any:
         if value is UNSET or value is DEAD:
@@ -195,7 +196,7 @@ class Expressions(Calls):
             value = self.captures.attribute(owner, name)
         if value is UNSET:
             self.refuse(f"{describe_first(owner)} has no `.{name}`.", "Check its spelling.")
-        return self.usable(arrays.adopt(self, value))
+        return self.usable(adopt(self, value))
 
     @staticmethod
     def _is_stable(owner: Any) -> bool:
@@ -219,7 +220,7 @@ class Expressions(Calls):
                 f"In a kernel, {describe(record)} has no `.{name}`.",
                 f"Its fields are {', '.join(fields)}." if fields else "Its length cannot change.",
             )
-        return arrays.adopt(self, self.captures.attribute(type(record), name))
+        return adopt(self, self.captures.attribute(type(record), name))
 
     def index_of(self, node: ast.expr) -> Any:
         """A subscript's key. In `a[f(i)] = a[f(i)] + 1` both are one value, so that the statement

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from triga.compiler.diagnostics import refusal
-from triga.compiler.frontend import arrays
+from triga.compiler.frontend import views
 from triga.compiler.frontend.captures import Captures
 from triga.compiler.frontend.context import NotConstantError, Unreachable
 from triga.compiler.frontend.exports import LOG_LENGTH, Export
+from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.statements import Statements
 from triga.compiler.frontend.values import (
     PYTHON_TYPES,
-    Axis,
     Scalar,
-    View,
     describe,
     field_names,
     make_record,
+    map_items,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft
@@ -34,6 +34,7 @@ from triga.compiler.signature import (
     Argument,
     ArrayArgument,
     ConstantArgument,
+    DescribeArray,
     Options,
     ScalarArgument,
     Triple,
@@ -52,6 +53,8 @@ class Translation:
     result: Message | None
     result_buffer: ir.Buffer | None
     messages: tuple[Message, ...]
+    outer_arrays: tuple[Any, ...]  # the last of `arrays`, which the kernel found for itself
+    tables: tuple[np.ndarray[Any, Any], ...]
 
 
 def translate(
@@ -60,8 +63,9 @@ def translate(
     shapes: Sequence[tuple[int, ...]],
     group_size: Triple | None,
     options: Options,
+    describe_array: DescribeArray,
 ) -> Translation:
-    translator = _Translator(function, shapes, group_size, options)
+    translator = _Translator(function, shapes, group_size, options, describe_array)
     try:
         return translator.translate(function, arguments)
     except NotConstantError as wanting:
@@ -71,15 +75,26 @@ def translate(
         raise refusal(translator.build.at, "This kernel is nested too deeply.", advice) from None
 
 
+@dataclass
+class _Pending:
+    constant: Any
+
+
+def _frozen(constant: Any) -> Any:
+    """A kernel is kept under a constant's contents, so a later change to it must not show."""
+    return constant.copy() if isinstance(constant, np.ndarray) else map_items(constant, _frozen)
+
+
 class _Translator(Statements):
     def translate(self, function: FunctionType, arguments: Sequence[Argument]) -> Translation:
-        self.views: list[View] = []
         self.scalar_names: list[str] = []
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         args: list[Any] = []
         keywords = {}
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            value = self._stand_in(argument, parameter.name)
+        pairs = zip(arguments, parameters, strict=True)
+        given = [self._stand_in(argument, parameter.name) for argument, parameter in pairs]
+        # Only now, as an array in a constant must be numbered after those that are arguments.
+        for parameter, value in zip(parameters, map(self._with_constants, given), strict=True):
             if parameter.kind == parameter.KEYWORD_ONLY:
                 keywords[parameter.name] = value
             else:
@@ -98,7 +113,7 @@ class _Translator(Statements):
         return Translation(
             self.kernel_name,
             self.build.draft.close(),
-            tuple(view.buffer for view in self.views),
+            tuple(view.buffer for view in self.arguments),
             tuple(self.scalar_names),
             self.fixed_extents,
             frozenset(self.kept_apart),
@@ -106,6 +121,8 @@ class _Translator(Statements):
             export.message() if export else None,
             buffer,
             tuple(self.messages),
+            tuple(self.outer_arrays),
+            tuple(self.tables),
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:
@@ -114,24 +131,29 @@ class _Translator(Statements):
                 f"A group kernel runs once for each item, so it cannot return {describe(result)}.",
                 "Store its results in an array.",
             )
-        export = Export(self, result, self.views)
+        export = Export(self, result, self.arguments)
         buffer = ir.Buffer("result", "frame", U64, max(len(export.saved), 1))
         export.store(buffer, ir.ZERO)
         return export, buffer
 
     def _stand_in(self, argument: Argument, name: str) -> Any:
         if isinstance(argument, ConstantArgument):
-            return arrays.adopt(self, argument.value)
+            return _Pending(argument.value)
         if isinstance(argument, ScalarArgument):
             return self._scalar(argument.kind, name)
         if isinstance(argument, ArrayArgument):
-            return self._array(argument, name)
+            return views.new_argument(self, name, argument.dtype, argument.ndim)
         fields = [f".{field}" for field in field_names(argument.kind)]
         labels = fields or [f"[{position}]" for position in range(len(argument.items))]
         pairs = zip(argument.items, labels, strict=True)
         return make_record(
             argument.kind, [self._stand_in(item, name + label) for item, label in pairs]
         )
+
+    def _with_constants(self, value: Any) -> Any:
+        if isinstance(value, _Pending):
+            return adopt(self, _frozen(value.constant))
+        return map_items(value, self._with_constants)
 
     def _scalar(self, kind: type, name: str) -> Scalar:
         type, number = np.dtype(PYTHON_TYPES.get(kind, kind)), len(self.scalar_names)
@@ -141,10 +163,3 @@ class _Translator(Statements):
             parts = (ir.input_("scalar", number, part, type=component(type)) for part in (0, 1))
             value = self.build.op("complex", *parts, type=type)
         return Scalar(value, weak=kind in PYTHON_TYPES)
-
-    def _array(self, argument: ArrayArgument, name: str) -> View:
-        number = len(self.views)
-        buffer = ir.Buffer(name, "argument", argument.dtype, number=number)
-        axes = (Axis(axis, 1, ir.input_("extent", number, axis)) for axis in range(argument.ndim))
-        self.views.append(View(buffer, (ir.ZERO,) * argument.ndim, tuple(axes)))
-        return self.views[-1]

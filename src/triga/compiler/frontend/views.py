@@ -13,6 +13,7 @@ from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import Axis, Scalar, View, counted, is_integral, number
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, known
+from triga.compiler.ir.types import Type
 
 Grid: TypeAlias = np.ndarray[Any, Any]  # of objects
 
@@ -35,6 +36,15 @@ def map_grids(function: Callable[..., Any], *grids: Grid) -> Grid:
 def whole(buffer: ir.Buffer, shape: Sequence[int]) -> View:
     """A flat buffer seen in this shape."""
     return View(buffer, (ir.ZERO,), _packed_axes(0, 1, shape))
+
+
+def new_argument(context: Context, name: str, type: Type, ndim: int) -> View:
+    """The launch's next array."""
+    position = len(context.arguments)
+    buffer = ir.Buffer(name, "argument", type, number=position)
+    axes = (Axis(axis, 1, ir.input_("extent", position, axis)) for axis in range(ndim))
+    context.arguments.append(View(buffer, (ir.ZERO,) * ndim, tuple(axes)))
+    return context.arguments[-1]
 
 
 def _packed_axes(along: int, step: int, shape: Sequence[int]) -> tuple[Axis, ...]:
