@@ -12,6 +12,7 @@ from tests.compiler.support import describe, layouts_of
 from tests.fuzz.ir_interpreter import Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
 from triga.compiler import pipeline
+from triga.compiler.analysis.scalars import decisive_scalars
 from triga.compiler.analysis.survey import Surveyor
 from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
@@ -25,7 +26,6 @@ from triga.compiler.passes.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.stages import split_stages
 from triga.compiler.signature import Options, Target
-from triga.compiler.specialisation import decisive_scalars
 from triga.runtime.arguments import describe_array
 
 # Those that the answer does not depend on, and that need no other to have run.

@@ -187,7 +187,7 @@ class _Program(Effects):
         if size[1] > 1:
             body.append(f"t += {size[0]} * (tg.local_id(1) + {size[1]} * tg.local_id(2))")
         body.append("i = g * size + t" if size[1] > 1 else "i = tg.global_id(0)")
-        scope, effects = self.indexed_scope(), (self.store, self.atomic)
+        scope, effects = self.indexed_scope(), (self.store, self.atomic, self.collide)
         scope.fixed += [Value("t", int), Value("g", int)]
         body += self.define(scope, Place())
         together = (self.exchange, self.collective, self.local_atomic, self.group_control)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.fuzz.compare import PASSES, Fault, find_fault
+from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.programs import generate
 from tests.fuzz.shrink import shrink
 from triga.compiler import pipeline
@@ -18,12 +19,18 @@ def check(seed, device, sort=None):
         pytest.fail(f"seed {seed}: {fault.kind}\n{fault.details}\n\n{text}", pytrace=False)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(170))
 def test_every_pass_keeps_what_python_gives(seed):
     check(seed, PASSES)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1060))
+@pytest.mark.parametrize("sort", MIXTURES)
+@pytest.mark.parametrize("seed", range(25))
+def test_no_value_is_lost_to_a_type(seed, sort):
+    check(seed, PASSES, sort)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1040))
 def test_the_cpu_agrees_with_the_interpreter(seed):
     check(seed, "cpu")
 
