@@ -32,7 +32,7 @@ ASSIGNMENT = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 MISSING_EQUALS = re.compile(r"(\w+)[\s:＝]+(\S+)")  # the last is the wide one of Asian keyboards
-NAMED_NUMBER = re.compile(r"(\w+)[\s:＝]+[+-]?\.?\d")
+NAMED_NUMBERS = re.compile(r"(\w+)(?:[\s:＝]+[+-]?\.?\d[\w.+-]*(?:[\s,;]+[a-zA-Z]\w*)?)+[\s,;]*")
 REAL = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[edq]([+-]?\d{1,4}))?", re.ASCII | re.IGNORECASE)
 
 
@@ -78,7 +78,7 @@ def skip_prose(text: str, where: str, keys: Container[str], *, in_group: bool) -
     found = MISSING_EQUALS.fullmatch(text)
     if found and found[1].lower() in keys and (in_group or REAL.fullmatch(found[2])):
         raise ValueError(f"{where}: {text!r} has no '='; write {found[1]}={found[2]}")
-    sets_a_key = (named := NAMED_NUMBER.match(text)) and named[1].lower() in keys
+    sets_a_key = (named := NAMED_NUMBERS.fullmatch(text)) and named[1].lower() in keys
     if in_group or "=" in text or sets_a_key:
         warnings.warn(f"{where}: ignoring {text[:60]!r}, which is no key=value", stacklevel=3)
 
