@@ -118,3 +118,11 @@ def test_the_way_of_one_gpu_rehearsed(monkeypatch, kind, overwrite):
     assert sum(uploads) == sum(columns)
     if overwrite or kind is tg.array:  # or else tiles that the host is still copying go singly
         assert sorted(uploads) == sorted(columns)
+
+
+def test_arrays_that_were_there_before_a_cap_do_not_count_as_room(compiled_device):
+    a, earlier = positive(160), tg.array(np.ones(10**6))
+    earlier.prefetch()
+    tg.wait()
+    with tg.on(None, memory=a.nbytes // 2):
+        assert_cholesky(a, linalg.cholesky(a))

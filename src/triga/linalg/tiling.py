@@ -87,7 +87,8 @@ def _devices() -> list[tg.Device]:
 def _least_memory(devices: list[tg.Device]) -> int | None:
     if devices[0].kind in ("cpu", "debug"):
         return None
-    return min(device.free_memory + device.used_memory for device in devices)
+    # Other arrays may hold more than the cap for now, and are evicted as tasks need the room.
+    return min(min(d.free_memory + d.used_memory, d.cap or d.memory) for d in devices)
 
 
 def _fastest(n: int, devices: list[tg.Device]) -> int:
