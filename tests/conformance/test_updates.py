@@ -75,6 +75,12 @@ def chunk_of_an_item(a):
         a[i, 0] += 1
 
 
+def row_and_column(a):
+    for width in (2, 3):
+        row, column = divmod(tg.global_id(0), width)
+        a[512 * (width - 2) + 4 * row + column, width - 2] += 1
+
+
 def first_of_a_group(a):
     if tg.local_id(0) == 0:
         a[tg.group_id(0), 0] += 1
@@ -90,6 +96,10 @@ def chunks_that_overlap(a):
         a[i, 0] += 1
 
 
+def row_and_another_column(a):
+    a[tg.global_id(0) // 4, tg.global_id(0) % 2] += 1
+
+
 def neighbours(a):
     a[tg.global_id(0), 0] += 1
     a[tg.global_id(0) + 1, 0] += 1
@@ -99,7 +109,9 @@ def neighbours(a):
     ("function", "meet"),
     [
         *((f, False) for f in (own_element, grid_stride, tiles_of_a_group, chunk_of_an_item)),
+        (row_and_column, False),
         (first_of_a_group, False),
+        (row_and_another_column, True),
         *((f, True) for f in (strides_that_collide, chunks_that_overlap, neighbours)),
     ],
 )

@@ -81,12 +81,20 @@ def test_a_collective_does_not_order_memory():
         launch(mirror, 1, 4, np.zeros(4), np.zeros(4))
 
 
-def test_a_plain_update_is_not_atomic_between_items():
+def test_a_plain_update_is_atomic_on_an_argument_but_not_in_local_memory():
     def count(total):
         total[0] += 1
 
+    def count_locally(total):
+        own = tg.local_array(1, np.int32)
+        own[0] = 0
+        tg.barrier()
+        count(own)
+
+    launch(count, 1, 2, total := np.zeros(1))
+    assert total[0] == 2
     with pytest.raises(ValueError, match=r"race.*tg\.atomic"):
-        launch(count, 1, 2, np.zeros(1))
+        launch(count_locally, 1, 2, total)
 
 
 def test_colliding_stores_must_agree():

@@ -268,8 +268,9 @@ def test_products_outside_the_loop_round_as_on_one_device():
 
 def test_a_piece_shares_its_rows_addresses_as_well_as_the_whole_loop():
     u = field(41, 9)
-    spec = jacobi._survey((u.copy(), u), {}).compiled.spec
-    piece = spec.divide(frozenset()).phases[0].along(0)
+    call = jacobi._survey((u.copy(), u), {})
+    spec = call.compiled.spec
+    piece = spec.divide(call.survey, frozenset()).phases[0].along(0)
     layouts, target = layouts_at_rest([u.copy(), u]), Target("cuda")
     sources = [
         each.program(each.survey(layouts, Place(3, 30), None), target).source

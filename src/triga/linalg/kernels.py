@@ -152,11 +152,12 @@ def lu_columns(a: NDArray[Any], swaps: NDArray[Any], start: int, stop: int) -> N
         tg.barrier()
 
         if a[k, k] != 0:
-            for i in range(k + 1 + item, rows, GROUP):
-                multiplier = a[i, k] / a[k, k]
-                a[i, k] = multiplier
-                for j in range(k + 1, stop):
-                    a[i, j] = a[i, j] - multiplier * a[k, j]
+            for i in range(item, rows, GROUP):  # each item keeps its rows, and so needs no atomics
+                if i > k:
+                    multiplier = a[i, k] / a[k, k]
+                    a[i, k] = multiplier
+                    for j in range(k + 1, stop):
+                        a[i, j] = a[i, j] - multiplier * a[k, j]
         tg.barrier()
 
 

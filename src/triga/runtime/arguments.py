@@ -198,6 +198,8 @@ def constant_key(value: Any) -> Any:
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, float | complex):
         return kind, repr(value)
+    if _is_array(value):  # which is read at each launch, and lives as long as its kernel
+        return kind, id(value)
     if (items := _items(value)) is not None:
         return kind, *[
             constant_key(item.value if type(item) is Constant else item) for item in items

@@ -24,6 +24,7 @@ from triga.compiler.signature import Layout
 Pins: TypeAlias = dict[ir.Value, int]
 
 _MOST_ITERATIONS_FOLLOWED = 48
+_DIVISIONS = ("floordiv", "shr", "mod", "and")  # the second of each pair for powers of two
 
 
 class _Meeting(NamedTuple):
@@ -149,15 +150,33 @@ class Dependences:
             if mine.high < theirs.low or theirs.high < mine.low:
                 return False
             told_apart |= self._determined(mine, theirs)
+        while joined := self._dividends(told_apart) - told_apart:
+            told_apart |= joined
         pairs = zip(self.counters, self.counts, strict=True)
         return any(count > 1 and counter not in told_apart for counter, count in pairs)
 
     def _determined(self, a: Estimate, b: Estimate) -> set[ir.Value]:
-        """The counters on which two iterations must agree for these indices to be equal."""
+        """The unknowns on which two iterations must agree for these indices to be equal."""
         found = equal_digits(a, b, self._bounds, self.varying)
         if not self.walk.strided.keys().isdisjoint(unknown for unknown, _ in a.terms | b.terms):
             found |= equal_digits(self._by_turns(a), self._by_turns(b), self._bounds, self.varying)
         return found
+
+    def _dividends(self, equal: Collection[ir.Value]) -> set[ir.Value]:
+        """What else must agree, as `k` does if `k // n` and `k % n` both do."""
+        quotients, remainders = set(), set()
+        for op in (value for value in equal if isinstance(value, ir.Op) and len(value.args) == 2):
+            if (
+                op.name in _DIVISIONS
+                and (n := self.walk.ranges.estimate(op.args[1]).point or 0) > 0
+            ):
+                divisor = {"shr": 1 << min(n, 64), "and": n + 1}.get(op.name, n)
+                if op.name in ("floordiv", "shr"):
+                    quotients.add((op.args[0], divisor))
+                elif op.name == "mod" or divisor.bit_count() == 1:
+                    remainders.add((op.args[0], divisor))
+        wholes = [self.walk.ranges.estimate(dividend) for dividend, _ in quotients & remainders]
+        return set().union(*(self._determined(whole, whole) for whole in wholes))
 
     def _by_turns(self, index: Estimate) -> Estimate:
         """With `i` of `range(start, n, step)` spelled `start + step * turn`."""

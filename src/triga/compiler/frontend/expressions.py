@@ -357,7 +357,9 @@ class Expressions(Calls):
         return value
 
     def _call(self, node: ast.Call) -> Any:
-        function, args, keywords = self.evaluate(node.func), [], {}
+        function = self.evaluate(node.func)
+        args: list[Any] = []
+        keywords: dict[str, Any] = {}
         is_atomic = getattr(function, "__module__", None) == "triga.language.atomic"
         for position, arg in enumerate(node.args):
             is_index = is_atomic and position == 1 and not isinstance(arg, ast.Starred)
