@@ -137,6 +137,8 @@ def test_a_blow_up_leaves_the_last_checkpoint_good(triga):
     assert result.stderr.startswith("error: the density became negative in step 9, at cell")
     assert result.stderr.endswith(f"or slope_type=1. {CHECKPOINT} holds step 6\n")
     assert len(snapshots.read_index(Path("out"))) == 9
+    assert "try safeguards=True" in result.stderr
+    triga("hydro", "--restart", CHECKPOINT, "--set", "safeguards=True")
     cured = triga("hydro", *RESUME, "--set", "slope_type=1", "--set", "nstepmax=20")
     assert "was made with slope_type = 30" in cured.stderr
 
@@ -190,8 +192,18 @@ def test_no_flag_takes_the_place_of_the_runs_own_files(triga, flags):
 
 def test_the_advice_to_go_on_keeps_the_flags(triga):
     stop = ["--set", "wall_seconds=1e-9"]
-    advice = triga("hydro", DECK, "--output", "out", "--save", "end.npz", *stop).stderr
+    Path("end.npz").touch()
+    flags = ["--output", "out", "--save", "end.npz", "--overwrite"]
+    advice = triga("hydro", DECK, *flags, *stop).stderr
     words = shlex.split(advice.partition("To go on: triga")[2])
     triga(*words, "--set", "wall_seconds=1e9")
     assert np.load("end.npz")["nstep"] == 21
-    assert "at its end already" in triga("hydro", *RESUME).stderr
+    assert "at its end already: raise nstepmax\n" in triga("hydro", *RESUME).stderr
+
+
+def test_a_deck_that_goes_on_from_a_checkpoint_keeps_its_method(triga, pytestconfig):
+    DECK.write_text("problem=quadrants, nx=8, dtype=float32, nstepmax=5")
+    stored = pytestconfig.rootpath / "tests" / "formats" / "stored" / "hydro-1-float32.h5"
+    result = triga("hydro", DECK, "--restart", stored, "--json")
+    settings = json.loads(result.stdout)["settings"]
+    assert (settings["riemann"], settings["safeguards"], result.stderr) == ("iterative", False, "")

@@ -27,6 +27,7 @@ FIRST_METHOD = {"safeguards": False, "courant_factor": 0.5, "slope_type": 1, "sm
             SHOCKS | FIRST_METHOD | {"riemann": "iterative", "smallc": 1e-6},
             1e-5,
         ),
+        ("hydro-2.h5", SHEAR, 1e-12),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

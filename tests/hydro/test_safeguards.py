@@ -114,6 +114,23 @@ def test_a_plane_shock_stays_plane(mach, drift, axis):
     assert np.ptp(gas.density, axis="xy".index(axis)).max() < 1e-4  # the noise began at 1e-5
 
 
+@pytest.mark.parametrize("drift", [0, 0.8, 1])
+def test_larger_noise_does_not_grow_either(drift):
+    gas = shock(100, drift, "x", noise=1e-3)
+    before = np.ptp(gas.density, axis=0).max()
+    gas.advance(until=150 / (100 * SOUND * max(1 - drift, 0.3)))
+    assert np.ptp(gas.density, axis=0).max() < before
+
+
+def test_a_shear_layer_rolls_up_as_it_does_without_safeguards():
+    growth = []
+    for safeguards in (True, False):
+        gas = Simulation("kelvin_helmholtz", nx=64, safeguards=safeguards)
+        gas.advance(until=1)
+        growth.append(abs(gas.velocity_y).max())
+    assert growth[0] == pytest.approx(growth[1], rel=0.05)
+
+
 def test_a_shear_layer_in_balance_stays_sharp():
     state = [[2] * 5 + [1] * 5], 0, [[0.5] * 5 + [-0.5] * 5], 1
     gas = Simulation(state, **TORUS)
@@ -145,3 +162,22 @@ def test_a_polytrope_stays_quiet():
     gas = Simulation(air, nx=2, ny=64, dx=3 / 64, gravity_y=-1)
     gas.advance(until=20)
     assert mach_number(gas) < 1e-6
+
+
+def test_the_advice_when_the_mini_apps_method_meets_a_vacuum():
+    plain = {"riemann": "iterative", "slope_type": 1, "courant_factor": 0.5, **OPEN}
+    state = 1, np.repeat([[-6, 6]], 100, axis=1), 0, 0.4
+    with pytest.raises(FloatingPointError, match="try safeguards=True$"):
+        Simulation(state, safeguards=False, **plain).advance(until=12)
+    gas = Simulation(state, safeguards=True, **plain)
+    gas.advance(until=12)
+    assert 0 < gas.density.min() < 0.01
+
+
+def test_the_advice_when_a_collision_outgrows_float32():
+    state = 1e20, np.repeat([[2e9, -2e9]], 10, axis=1), 0, 1e36
+    with pytest.raises(FloatingPointError, match="start again and set dtype=float64"):
+        Simulation(state, dtype="float32").advance(steps=20)
+    gas = Simulation(state, dtype="float64")
+    gas.advance(steps=20)
+    assert gas.density.max() > 4e20

@@ -123,7 +123,7 @@ def test_a_negative_density_stops_the_run(compiled_device):
             )
         )
 
-    with pytest.raises(FloatingPointError, match="negative.*courant_factor") as caught:
+    with pytest.raises(FloatingPointError, match="negative.*safeguards") as caught:
         run_unstably(500)
     step = int(re.search(r"in step (\d+), at cell", str(caught.value))[1])
     assert run_unstably(step - 1)[-1][2][0].min() >= 0

@@ -81,7 +81,8 @@ def hydro(
             job = Job(solver, place, started=started, resumes=resumes)
 
         if restart and solver.progress >= 1:
-            warnings.warn(f"{restart} is at its end already: raise tend or nstepmax", stacklevel=1)
+            reached = " and ".join(key for key, part in solver.shares_done.items() if part >= 1)
+            warnings.warn(f"{restart} is at its end already: raise {reached}", stacklevel=1)
         inputs = {"deck": deck and str(deck), "restart": restart and str(restart)}
         summary = {**inputs, "settings": asdict(solver.deck), "output": str(place)}
         write_summary(place, summary)
@@ -98,6 +99,7 @@ def hydro(
         command = ["triga", "hydro", "--restart", str(job.checkpoint), "--output", str(place)]
         flags = {"--save": save, "--devices": devices, "--shares": shares, "--memory": memory}
         command += [word for flag, given in flags.items() if given for word in (flag, str(given))]
+        command += ["--overwrite"] if overwrite and save else []
         advice = f"stopped by {job.stopped} after step {solver.nstep}. To go on: "
         if job.stopped != WALL_TIME:
             mpi.abort(advice + shlex.join(command), 128 + signal.Signals[job.stopped])

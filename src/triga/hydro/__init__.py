@@ -1,7 +1,8 @@
 """Compressible gas dynamics in two dimensions: the Hydro mini-app's scheme, decks and numbers.
 
-To read it from the physics up: `gas`, `tracing`, `riemann`, `hllc` and `gravity` treat one cell or
-face, `kernels` lays them over a grid, `stepper` makes a step of those, and `solver` a run.
+To read it from the physics up: `gas`, `tracing`, `riemann`, `hllc`, `gravity`, `shocks` and
+`positivity` treat one cell or face, `kernels` lays them over a grid in the `units` of the gas,
+`stepper` makes a step of those, and `solver` a run.
 """
 
 import os

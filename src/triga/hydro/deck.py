@@ -296,7 +296,7 @@ def check_sides(deck: Deck, given: Mapping[str, Assignment]) -> None:
             if q := deck.inflow(side):
                 for fits, complaint in limits_of_storage(conserved(q, deck.gas), deck.dtype):
                     if not fits:
-                        raise given[f"inflow_{side}"].error(complaint + REMEDIES[deck.dtype])
+                        raise given[f"inflow_{side}"].error(f"{complaint}: {REMEDIES[deck.dtype]}")
 
 
 def why_unused(assignment: Assignment, deck: Deck) -> str | None:

@@ -61,7 +61,7 @@ def fill(state_in: Callable[[Region, Deck], Any], u: tg.Array, block: Block, dec
         with np.errstate(over="ignore"):
             cells = conserved(q, deck.gas)
         for fits, complaint in limits_of_storage(cells, deck.dtype):
-            require(fits, f"state {complaint}", region, REMEDIES[deck.dtype])
+            require(fits, f"state {complaint}", region, f": {REMEDIES[deck.dtype]}")
         u[:, rows] = np.array(cells, u.dtype)
 
 

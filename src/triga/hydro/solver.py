@@ -24,7 +24,7 @@ from triga.hydro.block import Band, Block
 from triga.hydro.deck import MINI_APP_FLOOR, Deck, limit
 from triga.hydro.kernels import GHOSTS, NEGATIVE, NOT_FINITE
 from triga.hydro.stepper import INSIDE, NO_FAULT, Stepper
-from triga.hydro.units import Units
+from triga.hydro.units import REMEDIES, Units
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +93,16 @@ class Solver:
         self._longest_batch = min(*self.block.comm.allgather(affordable), tuning.LONGEST_BATCH)
 
     @property
+    def shares_done(self) -> dict[str, float]:
+        """How far the run has come towards each of its ends, from 0 to 1."""
+        deck = self.deck
+        ends = ("tend", self.t, limit(deck.tend)), ("nstepmax", self.nstep, limit(deck.nstepmax))
+        return {key: 1.0 if now >= end else now / end for key, now, end in ends}
+
+    @property
     def progress(self) -> float:
-        """The part of the run that is done, which is 1 or more at its end."""
-        ends = (self.t, limit(self.deck.tend)), (self.nstep, limit(self.deck.nstepmax))
-        return max(1.0 if now >= end else now / end for now, end in ends)
+        """The part of the run that is done, which is 1 at its end."""
+        return max(self.shares_done.values())
 
     def mass_and_energy(self) -> tuple[float, float]:
         sums = self.block.comm.allgather(kernels.sum_mass_and_energy(self.u))
@@ -204,9 +210,7 @@ def marks_after(t: float, deck: Deck) -> Iterator[float]:
 
 
 def advice(deck: Deck) -> str:
-    remedies = {
-        f"a courant_factor below {min(deck.courant_factor, 1):g}": True,
-        "slope_type=1": deck.slope_type > 1,
-        "dtype=float64": deck.dtype != "float64",
-    }
-    return "try " + ", or ".join(remedy for remedy, applies in remedies.items() if applies)
+    """With safeguards, only a number beyond the range of its type can stop a run."""
+    if deck.safeguards:
+        return f"the gas has outgrown {deck.dtype}, so start again and {REMEDIES[deck.dtype]}"
+    return "try safeguards=True" + (", or slope_type=1" if deck.slope_type > 2 else "")

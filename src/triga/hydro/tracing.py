@@ -19,7 +19,7 @@ def limited_slope(below: float, centre: float, above: float, theta: float) -> fl
     slope = theta * gentler(a, b)
     if theta > 1:  # or else the central slope is never the gentlest
         slope = gentler(slope, 0.5 * (a + b))
-    return slope if (a > 0) == (b > 0) else 0.0
+    return 0.0 if (a > 0) ^ (b > 0) else slope  # signs, since a product could underflow
 
 
 def limited_slopes(below: Primitive, q: Primitive, above: Primitive, theta: float) -> Primitive:

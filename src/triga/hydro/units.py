@@ -26,7 +26,7 @@ class Room(NamedTuple):
 
 
 ROOM = {"float32": Room(2.0**-36, 2.0**-23, 2.0**20), "float64": Room(2.0**-120, 2.0**-60, 2.0**60)}
-REMEDIES = {"float32": ": set dtype=float64", "float64": ": choose units nearer to the gas's own"}
+REMEDIES = {"float32": "set dtype=float64", "float64": "choose units nearer to the gas's own"}
 
 
 class Conversion(NamedTuple):
