@@ -18,9 +18,6 @@ gas = hydro.Simulation(
     boundary_left="inflow",
     inflow_left=(3.857, 2.629, 0, 10.333),  # the gas behind the shock
     boundary_right="outflow",
-    riemann="hllc",
-    slope_type=2,
-    courant_factor=0.8,
 )
 gas.advance(until=0.4)
 gas.plot("density", "shock_bubble.png")

@@ -147,3 +147,11 @@ def test_a_full_disk_leaves_the_last_checkpoint(saved, room):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Simulation.load(saved).nstep == 5
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_safeguards_cannot_take_over_a_negative_density(tmp_path):
+    gas = Simulation((1, 0, 0, 1), safeguards=False, smallr=0.2, smallc=0.1)
+    gas._solver.u[0, 2:3, 4:5] = -1
+    gas.save(tmp_path / "a.h5")
+    with pytest.warns(UserWarning, match="made with"), pytest.raises(ValueError, match="of -1 can"):
+        Simulation.load(tmp_path / "a.h5", safeguards=True)

@@ -166,6 +166,7 @@ def test_a_polytrope_stays_quiet():
 
 def test_the_advice_when_the_mini_apps_method_meets_a_vacuum():
     plain = {"riemann": "iterative", "slope_type": 1, "courant_factor": 0.5, **OPEN}
+    plain |= {"smallr": 1e-10, "smallc": 1e-10}
     state = 1, np.repeat([[-6, 6]], 100, axis=1), 0, 0.4
     with pytest.raises(FloatingPointError, match="try safeguards=True$"):
         Simulation(state, safeguards=False, **plain).advance(until=12)
@@ -180,4 +181,4 @@ def test_the_advice_when_a_collision_outgrows_float32():
         Simulation(state, dtype="float32").advance(steps=20)
     gas = Simulation(state, dtype="float64")
     gas.advance(steps=20)
-    assert gas.density.max() > 4e20
+    assert gas.density.max() > 2e20

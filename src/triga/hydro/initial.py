@@ -74,10 +74,12 @@ def own_units(u: tg.Array, block: Block, deck: Deck) -> Units:
     if fall > extremes[:, 3].max():
         energies.append(fall)
     units = Units.amid(densities, [math.sqrt(energy) for energy in energies], deck.dtype)
-    thinnest = min(density for density in densities if density > 0)
+    thinnest = min(densities)
+    if thinnest <= 0:  # as a run with a raised floor may leave it
+        raise ValueError(f"a density of {thinnest:.3g} can go on only with the method that made it")
     if deck.smallr is None and thinnest < ROOM[deck.dtype].least_density * units.density:
         advice = "set dtype=float64" if deck.dtype == "float32" else "raise the least"
-        span = f"from {thinnest:.3g} to {max(extremes[:, 1]):.3g}"
+        span = f"from {thinnest:.3g} to {max(densities):.3g}"
         raise ValueError(f"densities {span} are too far apart for {deck.dtype}: {advice}")
     return units
 

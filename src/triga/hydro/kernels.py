@@ -257,8 +257,7 @@ def find_extremes(cells: Array) -> Fields:
     densest = hottest = 0.0
     for j, i in tg.parallel(*cells.shape[1:]):
         mass, energy = float(cells[0, j, i]), float(cells[3, j, i])
-        if mass > 0:
-            thinnest, densest = min(thinnest, mass), max(densest, mass)
-            if energy > 0:
-                coldest, hottest = min(coldest, energy / mass), max(hottest, energy / mass)
+        thinnest, densest = min(thinnest, mass), max(densest, mass)
+        if mass > 0 and energy > 0:
+            coldest, hottest = min(coldest, energy / mass), max(hottest, energy / mass)
     return thinnest, densest, coldest, hottest

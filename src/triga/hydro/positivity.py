@@ -59,7 +59,7 @@ def side_of(cell: Conserved, outward: int, ratio: float, gas: Gas) -> Side:
     internal = max(cell.energy - 0.5 * (cell.normal * u + cell.tangent * v), 0.0)
     p = (gas.gamma - 1) * internal
     flux = Conserved(cell.normal, cell.normal * u + p, cell.tangent * u, (cell.energy + p) * u)
-    courant, acoustic = ratio * abs(u), ratio * ratio * gas.gamma * p * volume
+    courant, acoustic = ratio * abs(u), ratio * ratio * gas.gamma * p * abs(volume)
     # Gas can outrun a step whose length was chosen before it sped up. It then counts as moving
     # one cell, so that the halves stay positive until the next choice.
     if courant > 1 or acoustic > (1 - courant) ** 2:

@@ -10,7 +10,7 @@ viscosity in compression stops that (Colella and Woodward 1984).
 
 Both act on the jumps between a face's two states, which in a smooth flow are O(Δx²) or less. They
 need nothing from the rows beside a sweep's own, and treat left and right alike even in rounding.
-The constants were found by trial: see tests/hydro/test_safeguards.py for the flows.
+The constants were found by trial, on shocks from Mach 3 to 100 and on shear layers.
 """
 
 from triga.hydro.gas import Conserved, Gas, Primitive, sqrt

@@ -30,7 +30,8 @@ class Simulation:
     `state` gives the density, the x and y velocity and the pressure at the start. It is a
     problem's name; or four arrays `[ny, nx]` or numbers; or a function of `(x, y)` that returns
     four. The function gets the cells' centres, a part of the grid at a time. `settings` are the
-    keys of a deck, such as `nx`, `dx`, `gamma` and `riemann`.
+    keys of a deck, such as `nx`, `dx`, `gamma` and `riemann`. Any consistent units will do, and
+    the default method keeps density and pressure positive.
 
     Under MPI the grid is cut among the ranks of `comm`, which must all make the same calls.
     """
