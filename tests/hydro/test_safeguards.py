@@ -128,7 +128,7 @@ def test_a_shear_layer_rolls_up_as_it_does_without_safeguards():
         gas = Simulation("kelvin_helmholtz", nx=64, safeguards=safeguards)
         gas.advance(until=1)
         growth.append(abs(gas.velocity_y).max())
-    assert growth[0] == pytest.approx(growth[1], rel=0.05)
+    assert growth[0] == pytest.approx(growth[1], rel=0.02)
 
 
 def test_a_shear_layer_in_balance_stays_sharp():

@@ -16,7 +16,7 @@ The constants were found by trial, on shocks from Mach 3 to 100 and on shear lay
 from triga.hydro.gas import Conserved, Gas, Primitive, sqrt
 
 SOUND_WEIGHT = 16.0  # beside jumps in shear and entropy
-NOISE = 0.001  # in slow gas, a relative jump above this is a part of the flow
+NOISE = 1e-5  # in slow gas, a relative jump above this is a part of the flow
 VISCOSITY = 0.1
 
 
@@ -25,10 +25,10 @@ def likeness(sound: float, rest: float, mach: float) -> float:
 
     `sound` and `rest` are the relative jumps in sound waves, and in shear and entropy. A contact
     in balance has no sound. A shear layer that rolls up has some, but its own jumps are large.
-    Those count only where the flow along the face is fast, as in any frame it is on one side of a
-    strong shock.
+    Large jumps are spread only as the flow along the face nears the speed of sound, which in any
+    frame it does on one side of a strong shock.
     """
-    largest = NOISE + max(mach * mach - 0.25, 0.0)
+    largest = NOISE + min(mach * mach, 1.0) ** 4
     weighed = SOUND_WEIGHT * sound * largest
     share = weighed / (weighed + rest * (largest + rest)) if weighed > 0 else 0.0
     return share * share  # or the heat from spreading a shear would be the sound for more
