@@ -122,6 +122,12 @@ def test_larger_noise_stays_about_its_size(drift):
     assert np.ptp(gas.density, axis=0).max() < 2 * before
 
 
+def test_a_standing_shock_settles():
+    gas = shock(100, 1, "x")
+    gas.advance(steps=4000)
+    assert np.ptp(gas.density, axis=0).max() < 1e-6
+
+
 def test_a_shear_layer_rolls_up_as_it_does_without_safeguards():
     growth = []
     for safeguards in (True, False):

@@ -17,7 +17,7 @@ from triga.hydro.gas import Conserved, Gas, Primitive, sqrt
 
 SOUND_WEIGHT = 16.0  # beside jumps in shear and entropy
 NOISE = 1e-5  # in slow gas, a relative jump above this is a part of the flow
-VISCOSITY = 0.1
+VISCOSITY = 0.15
 
 
 def likeness(sound: float, rest: float, mach: float) -> float:
