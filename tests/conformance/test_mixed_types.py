@@ -291,3 +291,12 @@ def test_a_total_is_checked_across_devices():
 
 def test_a_masked_product_of_constants_that_wraps_to_zero():
     assert tg.kernel(lambda i: (2**46 * i * 2**25 + 1) & 0xFFFF)(3) == 1
+
+
+def test_a_large_literal_keeps_digits_that_float32_lacks():
+    @tg.kernel
+    def elapsed(a, start):
+        now = a[0] if a[0] > 0 else 1700000001.0
+        return now - start
+
+    assert elapsed(np.zeros(1, np.float32), 1700000000.0) == 1

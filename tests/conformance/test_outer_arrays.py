@@ -181,3 +181,10 @@ def test_a_task_refuses_a_matrix_too():
 def test_flags_are_plain_integers():
     Sides = enum.IntFlag("Sides", "LEFT RIGHT")
     assert tg.kernel(lambda sides: sides & Sides.RIGHT)(Sides.LEFT | Sides.RIGHT) == 2
+
+
+@pytest.mark.parametrize("base", [np.float32, np.complex64, np.uint8, np.int64])
+def test_a_subclass_of_any_numpy_number_that_changes_arithmetic_is_refused(base):
+    odd = type("Odd", (base,), {"__mul__": lambda self, other: 7})(2)
+    with pytest.raises(tg.CompileError, match="own `__mul__`"):
+        tg.kernel(lambda x: odd * x)(3)

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-_BASES = (np.ndarray, np.float64, np.complex128, bool, int, float, complex)
+_NUMPY_NUMBERS = [np.dtype(code).type for code in np.typecodes["AllInteger"] + "fdFD"]
+_BASES: tuple[type, ...] = (np.ndarray, *_NUMPY_NUMBERS, bool, int, float, complex)
 # Their own methods only keep track of a file, of named fields or of names.
 _FAITHFUL = (np.memmap, np.recarray, enum.Enum, enum.IntEnum, enum.Flag, enum.IntFlag)
 # What may be replaced with no effect on any number.
@@ -45,7 +46,7 @@ def _objection(kind: type) -> str | None:
     if not (changed := own.intersection(dir(base)) - _INCIDENTAL):
         return None
     name = "__mul__" if "__mul__" in changed else min(changed)
-    convert = "np.asarray" if base is np.ndarray else base.__name__.rstrip("0123456789")
+    convert = "np.asarray" if base is np.ndarray else base.__name__.strip("u0123456789")
     return (
         f"of the class `{kind.__name__}`, whose own `{name}` would be ignored: if its plain"
         f" numbers are what you mean, use `{convert}(...)` of it"

@@ -101,10 +101,12 @@ def is_large_literal(alternative: Alternative, type: Type) -> bool:
     """Whether it is a constant such as 1e10, which a float type reaches but cannot count up to.
 
     It is followed only while that is free, at compile time. After that it takes the float type.
+    One with more digits than that type has, such as 1700000001.0, is data and is kept.
     """
     if type.kind not in "fc" or not isinstance(alternative.number, float | complex):
         return False
-    return 1 < abs(alternative.number) <= float(np.finfo(type).max)
+    given = alternative.number
+    return 1 < abs(given) <= float(np.finfo(type).max) and complex(str(type.type(given))) == given
 
 
 def without_large_literals(value: Any) -> Any:

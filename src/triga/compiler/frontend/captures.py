@@ -62,8 +62,7 @@ class Captures:
 
 
 def _is_equal(now: Any, seen: Any) -> bool:
-    if type(seen) in (bytes, _Layout) or callable(
-        seen
-    ):  # each look at a method makes a new, equal object
+    # Each look at a method makes a new, equal object.
+    if type(seen) in (bytes, _Layout) or callable(seen):
         return type(now) is type(seen) and bool(now == seen)
     return are_same_constant(now, seen)
