@@ -54,6 +54,23 @@ def test_updates_around_barriers_and_collectives(device):
     assert (a.tolist(), b[0], set(seen)) == ([65] * 3, 192, {64})
 
 
+def from_opposite_item(x):
+    shared = tg.local_array(8, np.float64)
+    shared[tg.local_id(0)] = x
+    tg.barrier()
+    return shared[7 - tg.local_id(0)]
+
+
+def test_an_operand_with_a_barrier_in_it(device):
+    @tg.kernel
+    def exchange(out):
+        out[tg.local_id(0) // 4] += from_opposite_item(tg.local_id(0))
+
+    out = np.zeros(2)
+    exchange[5, 8](out)
+    assert out.tolist() == [5 * 22, 5 * 6]
+
+
 def own_element(a):
     a[tg.global_id(0), 0] += 1
 
@@ -86,6 +103,35 @@ def first_of_a_group(a):
         a[tg.group_id(0), 0] += 1
 
 
+def grid_stride_by_hand(a):
+    i = tg.global_id(0)
+    while i < len(a):
+        a[i, 0] += 1
+        i += tg.global_size(0)
+
+
+def clipped_chunk(a):
+    for i in range(tg.global_id(0) * 17, min(len(a), (tg.global_id(0) + 1) * 17)):
+        a[i, 0] += 1
+
+
+def guarded_rows(a):
+    if tg.local_id(0) < 13:
+        a[tg.group_id(0) * 13 + tg.local_id(0), 0] += 1
+
+
+def rows_that_overlap(a):
+    if tg.local_id(0) <= 13:
+        a[tg.group_id(0) * 13 + tg.local_id(0), 0] += 1
+
+
+def uneven_strides(a):
+    i = tg.global_id(0)
+    while i < len(a):
+        a[i, 0] += 1
+        i += tg.global_size(0) - i % 2
+
+
 def strides_that_collide(a):
     for i in range(tg.global_id(0), len(a), tg.global_size(0) - 1):
         a[i, 0] += 1
@@ -110,7 +156,8 @@ def neighbours(a):
     [
         *((f, False) for f in (own_element, grid_stride, tiles_of_a_group, chunk_of_an_item)),
         (row_and_column, False),
-        (first_of_a_group, False),
+        *((f, False) for f in (first_of_a_group, grid_stride_by_hand, clipped_chunk, guarded_rows)),
+        *((f, True) for f in (rows_that_overlap, uneven_strides)),
         (row_and_another_column, True),
         *((f, True) for f in (strides_that_collide, chunks_that_overlap, neighbours)),
     ],
@@ -158,6 +205,29 @@ class TestSumsIntoOneElement:
         out = np.zeros(1, np.float32)
         total[MANY // 64, 64](out, np.broadcast_to(np.float32(0.1), MANY))
         assert out[0] == pytest.approx(0.1 * MANY, rel=1e-6)
+
+    @pytest.mark.parametrize("type", [np.float32, np.complex64])
+    def test_where_the_index_varies(self, type):
+        @tg.kernel
+        def sums(columns, bins, x, k):
+            for i, j in tg.parallel(*x.shape):
+                columns[j] += x[i, j]
+                bins[k[j], 1] -= x[i, j]
+
+        columns, bins = np.ones(6, type), np.zeros((2, 3), type)
+        x = np.broadcast_to(type(0.1), (200_000, 3))
+        sums(columns[::-2], bins.T, x, np.array([2, 0, 2]))
+        assert columns == pytest.approx([1, 20_001] * 3, rel=1e-6)
+        assert bins == pytest.approx(np.array([[0, 0, 0], [-20_000, 0, -40_000]]), rel=1e-6)
+
+    def test_where_the_index_varies_in_groups(self):
+        @tg.kernel
+        def sums(out, x):
+            out[tg.global_id(0) % 2] += x[tg.global_id(0)]
+
+        out = np.zeros(2, np.float32)
+        sums[6250, 64](out, np.broadcast_to(np.float32(0.1), 400_000))
+        assert out == pytest.approx(20_000, rel=1e-6)
 
     def test_beside_other_reductions_and_into_its_own_input(self):
         @tg.kernel

@@ -26,7 +26,7 @@ from triga.compiler.passes.fuse import chain_products, fuse_multiply_adds, relax
 from triga.compiler.passes.promote import promote
 from triga.compiler.passes.prune import prune
 from triga.compiler.passes.reductions import find_reductions
-from triga.compiler.passes.totals import gather_totals
+from triga.compiler.passes.totals import gather_totals, widen_sums
 from triga.compiler.passes.variant import apply_variant, fix_extents, narrow_scalars
 from triga.compiler.signature import Options, Target
 
@@ -51,6 +51,7 @@ def lowering(
     return [
         partial(apply_variant, variant=variant, updates=updates),  # while updates are still whole
         partial(gather_totals, summed=variant.summed, target=target),  # which are atomics by now
+        partial(widen_sums, widened=variant.widened, target=target),
         split_complex,  # which wants flat addresses
         *([relax_arithmetic] if options.fast_math else []),
         prune,  # so that fusion counts only the uses that are real

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.digits import equal_digits
-from triga.compiler.analysis.ranges import Estimate, Interval, scaled
+from triga.compiler.analysis.ranges import Estimate, Interval, Terms, hull, scaled
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.diagnostics import refusal, source_line
@@ -45,7 +45,7 @@ class Dependences:
         self.counts += loop.size if isinstance(loop, ir.Groups) else ()
         self.counters, self.varying = ir.counters_of(loop), ir.varying_in(loop)
         self._turns: dict[ir.Value, ir.Variable] = {}
-        self._last_turns: dict[ir.Value, int] = {}
+        self._invented: dict[ir.Value, Interval] = {}  # unknowns that the kernel does not have
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
         touches = [t for t in walk.touches if t.region is loop and t.access.buffer not in own]
         self.updates: dict[ir.Store, Update] = {}
@@ -119,7 +119,7 @@ class Dependences:
 
     def totals(self, atomic: Collection[ir.Store]) -> set[ir.Store]:
         """The atomic sums of floats into one element that nothing else in the region touches."""
-        sums = {s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads}
+        sums = self._sums(atomic)
         return {
             write.access
             for group in self.by_memory.values()
@@ -130,6 +130,15 @@ class Dependences:
             and all(ir.is_invariant(position, self.varying) for position in write.access.index)
             and not any(o.access not in sums and self._may_overlap(write, o) for o in group)
         }
+
+    def accumulators(self, atomic: Collection[ir.Store]) -> set[ir.Buffer]:
+        """The arrays in whose memory the region does nothing but atomic sums."""
+        sums = self._sums(atomic)
+        groups = (g for g in self.by_memory.values() if all(t.access in sums for t in g))
+        return {touch.access.buffer for group in groups for touch in group}
+
+    def _sums(self, atomic: Collection[ir.Store]) -> set[ir.Store]:
+        return {s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads}
 
     def _may_overlap(self, a: Touch, b: Touch) -> bool:
         (a_low, a_high), (b_low, b_high) = self._bytes(a), self._bytes(b)
@@ -146,10 +155,11 @@ class Dependences:
         if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
             return True
         told_apart = {counter for counter, _ in a.singled_out & b.singled_out}
+        facts = {key: hull(a.facts[key], b.facts[key]) for key in a.facts if key in b.facts}
         for mine, theirs in zip(a.position, b.position, strict=True):
             if mine.high < theirs.low or theirs.high < mine.low:
                 return False
-            told_apart |= self._determined(mine, theirs)
+            told_apart |= self._determined(mine, theirs) | self._guarded(mine, theirs, facts)
         while joined := self._dividends(told_apart) - told_apart:
             told_apart |= joined
         pairs = zip(self.counters, self.counts, strict=True)
@@ -161,6 +171,21 @@ class Dependences:
         if not self.walk.strided.keys().isdisjoint(unknown for unknown, _ in a.terms | b.terms):
             found |= equal_digits(self._by_turns(a), self._by_turns(b), self._bounds, self.varying)
         return found
+
+    def _guarded(self, a: Estimate, b: Estimate, facts: Mapping[Terms, Interval]) -> set[ir.Value]:
+        """The same, taking a guarded sum as one digit, such as `j` in `if j < n: a[i*n + j]`."""
+        sums: dict[ir.Value, Estimate] = {}
+        for terms in sorted(facts, key=len, reverse=True):
+            unknown, coefficient = next(iter(terms))
+            weight = dict(a.terms).get(unknown, 0) // coefficient
+            part = {(each, weight * c) for each, c in terms}
+            if weight > 0 and part <= a.terms & b.terms:
+                digit = ir.Variable(unknown.type)
+                sums[digit], self._invented[digit] = Estimate(terms, 0, *facts[terms]), facts[terms]
+                self.varying.add(digit)
+                a, b = (i._replace(terms=i.terms - part | {(digit, weight)}) for i in (a, b))
+        found = self._determined(a, b) if sums else set()
+        return found.union(*(self._determined(sums[d], sums[d]) for d in sums.keys() & found))
 
     def _dividends(self, equal: Collection[ir.Value]) -> set[ir.Value]:
         """What else must agree, as `k` does if `k // n` and `k % n` both do."""
@@ -188,7 +213,7 @@ class Dependences:
                 weights[unknown] += weight
                 continue
             turn = self._turns.setdefault(unknown, ir.Variable(unknown.type))
-            self._last_turns[turn] = stride.last_turn
+            self._invented[turn] = 0, stride.last_turn
             self.varying.add(turn)
             weights[turn] += weight * stride.step
             offset += weight * stride.start.offset
@@ -196,9 +221,7 @@ class Dependences:
         return index._replace(terms=frozenset(t for t in weights.items() if t[1]), offset=offset)
 
     def _bounds(self, unknown: ir.Value) -> Interval:
-        if unknown in self._last_turns:
-            return 0, self._last_turns[unknown]
-        return self.walk.ranges.estimate(unknown)[2:]
+        return self._invented.get(unknown) or self.walk.ranges.estimate(unknown)[2:]
 
     def _bytes(self, touch: Touch) -> Interval:
         layout = self._layout(touch.access.buffer)

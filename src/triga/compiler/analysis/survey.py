@@ -17,12 +17,20 @@ from triga.compiler.analysis.updates import Update, find_updates
 from triga.compiler.analysis.walk import Extent, Touch, Walk
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import component
+from triga.compiler.ir.types import F32, component
 from triga.compiler.signature import Layout, Triple
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
 
 _WALKS_KEPT = 16
+# Sums are widened only if serial code clears and reads their array in a small part of the time.
+_MOST_WIDENED, _WORK_FOR_EACH_WIDENED = 2**16, 2**15
+
+
+class WideSums(NamedTuple):
+    region: ir.Location
+    array: ir.Buffer
+    addresses: range  # that hold all of its elements
 
 
 class Variant(NamedTuple):
@@ -32,6 +40,7 @@ class Variant(NamedTuple):
     cheaper: frozenset[tuple[ir.Op, str]]  # divisions and totals, with what will do for each
     atomic: frozenset[ir.Store]
     summed: frozenset[ir.Location]  # of those, the sums into one element, which become reductions
+    widened: frozenset[WideSums]  # where the other float32 sums are kept in float64
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
     aliased: frozenset[int]  # arrays that overlap another, one of the two being written
     open_ended: frozenset[ir.Location]  # parallel loops whose extent only the device knows
@@ -77,11 +86,18 @@ class Surveyor:
         walk = self._walks.pop(key, None) or self._walk(inputs, magnitudes, groups)
         atomic: set[ir.Store] = set()
         totals: set[ir.Store] = set()
+        widened: set[WideSums] = set()
         is_independent = True
-        for region in walk.extents:
+        for region, extent in walk.extents.items():
             dependences = Dependences(region, walk, layouts, self.updates)
             atomic |= (updates := dependences.atomic_updates())
             totals |= dependences.totals(updates)
+            scattered = {store.buffer for store in updates - totals}
+            for array in dependences.accumulators(updates) & scattered:
+                if array.space == "argument" and component(array.type) == F32:
+                    addresses = _addresses(array, layouts[array.number])
+                    if _is_worth_widening(len(addresses), extent):
+                        widened.add(WideSums(region.at, array, addresses))
             if isinstance(region, ir.Parallel):
                 is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
@@ -94,6 +110,7 @@ class Surveyor:
             frozenset(atomic),
             # Unrolled copies of a statement share its location.
             frozenset({store.at for store in totals} - {store.at for store in atomic - totals}),
+            frozenset(widened),
             strides,
             self._aliased(layouts),
             frozenset(region.at for region, extent in walk.extents.items() if not extent.is_exact),
@@ -160,6 +177,19 @@ class Surveyor:
         labels = [layout.memory for layout in layouts]
         shared = {labels[number] for number in self.written if labels.count(labels[number]) > 1}
         return frozenset(number for number, label in enumerate(labels) if label in shared)
+
+
+def _addresses(array: ir.Buffer, layout: Layout) -> range:
+    """With powers of two for its ends, so that arrays of about one size share a variant."""
+    unit = component(array.type).itemsize
+    ends = [(length - 1) * stride // unit for length, stride in zip(*layout[:2], strict=True)]
+    below, above = -sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+    return range(-(1 << below.bit_length()) if below else 0, 1 << above.bit_length())
+
+
+def _is_worth_widening(size: int, extent: Extent) -> bool:
+    work = math.prod(extent.counts) * extent.work
+    return extent.is_exact and size <= min(_MOST_WIDENED, work // _WORK_FOR_EACH_WIDENED)
 
 
 def _alignment(layout: Layout, fixed: Sequence[int | None]) -> int:

@@ -142,10 +142,8 @@ class _Finder:
                 crossings[s] = ()
             elif isinstance(s, ir.Store):
                 self._consider(s, crossings, block, guards)
-            elif ir.contains(
-                s, ir.Barrier
-            ):  # what is read before one and stored after is no update
-                crossings.clear()
+            elif ir.contains(s, ir.Barrier):
+                crossings.clear()  # what is read before one and stored after is no update
             born: Crossings = {}
             if isinstance(s, ir.If):
                 for side, holds in zip(s.blocks, (True, False), strict=True):

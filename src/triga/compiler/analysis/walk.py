@@ -31,6 +31,7 @@ class Touch(NamedTuple):
     region: ir.Region | None
     stretches: tuple[list[Interval], ...]  # of each index, which is tighter than its estimate
     singled_out: frozenset[tuple[ir.Value, int]]  # the counters that guards leave one value
+    facts: Mapping[Terms, Interval]  # that hold where it writes
 
 
 class Stride(NamedTuple):
@@ -98,11 +99,7 @@ class Walk:
                 self._division(s)
             case ir.Load() | ir.Store() | ir.Atomic():
                 if self._noting and s.buffer.space in ("argument", "private"):
-                    index = tuple(map(ranges.estimate, s.index))
-                    stretches = tuple(map(ranges.stretches, s.index))
-                    alone = self._singled_out() if guards and isinstance(s, ir.Store) else ()
-                    touch = Touch(s, index, guards, self._region, stretches, frozenset(alone))
-                    self.touches.append(touch)
+                    self._touch(s, guards)
                 return 100 if isinstance(s, ir.Atomic) else 4
             case ir.Check() if s.fault.is_overflow:  # which may be dropped, so it is not assumed
                 if self._noting and self.pins is None and not ranges.proves(s.condition):
@@ -118,6 +115,14 @@ class Walk:
             case ir.Parallel() | ir.Groups():
                 self._parallel(s, guards)
         return 0
+
+    def _touch(self, access: ir.Access, guards: Guards) -> None:
+        index = tuple(map(self.ranges.estimate, access.index))
+        stretches = tuple(map(self.ranges.stretches, access.index))
+        is_store = isinstance(access, ir.Store)
+        alone = frozenset(self._singled_out() if is_store and guards else ())
+        facts = self.ranges.facts() if is_store else {}
+        self.touches.append(Touch(access, index, guards, self._region, stretches, alone, facts))
 
     def _singled_out(self) -> list[tuple[ir.Value, int]]:
         counters = ir.counters_of(self._region) if self._region else ()
@@ -235,6 +240,7 @@ class Walk:
         ranges = self.ranges
         pairs = zip(loop.carried, bounds, strict=True)
         ranges.bounds.update({value: pair for value, pair in pairs if is_integer(value.type)})
+        starts = self._starts(loop)
         with ranges.scope():
             turns, plain = self._enter(loop.span) if loop.span else (_TURNS_IF_UNKNOWN, False)
             guards |= frozenset() if plain and loop.head.yields == (ir.TRUE,) else OPAQUE
@@ -244,7 +250,17 @@ class Walk:
             body = self._block(loop.body, guards)
             if body is None:
                 return 0, None
+            for n, start in starts.items():  # as of `i` in `while i < n: ...; i += step`
+                step = ranges.difference(loop.body.yields[n], loop.carried[n])
+                if step.offset and not step.terms:
+                    last_turn = (bounds[n][1] - bounds[n][0]) // abs(step.offset)
+                    self.strided[loop.carried[n]] = Stride(start, step.offset, last_turn)
             return turns * (head + body + 2), self._intervals(loop.body.yields)
+
+    def _starts(self, loop: ir.Loop) -> dict[int, Estimate]:
+        """The first values of the integers that a loop carries, by their positions."""
+        initial = enumerate(loop.initial if self._noting and self._region else ())
+        return {n: self.ranges.estimate(value) for n, value in initial if is_integer(value.type)}
 
     def _enter(self, span: ir.Span) -> tuple[int, bool]:
         """Bound a counter. Gives about how many turns it takes, and whether that is sure."""
@@ -266,8 +282,12 @@ class Walk:
                 self.dense[counter] = ends
             return turns, True
         if step.point and start.point is None:
-            way = ranges.difference(*((span.stop, span.start)[:: 1 if step.low > 0 else -1]))
-            last_turn = max(way.high - 1, 0) // abs(step.low)
+            stops = [span.stop]
+            if is_op(span.stop, "min" if step.low > 0 else "max"):
+                stops += span.stop.args
+            ways = (ranges.difference(end, span.start) for end in stops)
+            way = min(way.high if step.low > 0 else -way.low for way in ways)
+            last_turn = max(way - 1, 0) // abs(step.low)
             self.strided[counter] = Stride(start, step.low, last_turn)
         if step.low > 0 or step.high < 0:
             first, middle, last = (span.start, counter, span.stop)[:: 1 if step.low > 0 else -1]

@@ -153,7 +153,10 @@ class Statements(Expressions):
                 old = arrays.value_at(self, place)
         else:
             place, old = None, self.evaluate(target)
+        start = len(self.build.draft.statements)
         other = self.evaluate(node.value)
+        if place is not None and _waits_for_group(self.build.draft.statements[start:], place):
+            old = arrays.value_at(self, place)  # so that no barrier divides the update
         if operator := arithmetic.OPERATORS.get(ufunc):
             self.require_ordinary(old, f"__i{operator.__name__.rstrip('_')}__")
         if isinstance(old, list):
@@ -246,6 +249,16 @@ class Statements(Expressions):
         completed, live = conversions.truth(self, loop.leave()), self.frame.liveness.after[node]
         if node.orelse:
             branch(self, completed, lambda: self.run(node.orelse), lambda: None, live)
+
+
+def _waits_for_group(operand: list[ir.Statement], place: View | views.Picked) -> bool:
+    """Whether the operand of an update has a barrier, and leaves the array itself alone."""
+    code, buffer = (
+        ir.Block(tuple(operand)),
+        (place if isinstance(place, View) else place.view).buffer,
+    )
+    writes = (write.buffer for write in ir.find(code, ir.Store, ir.Atomic))
+    return buffer.space == "argument" and bool(ir.find(code, ir.Barrier)) and buffer not in writes
 
 
 def _may_jump(statement: ast.stmt) -> bool:

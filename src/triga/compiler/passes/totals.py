@@ -1,7 +1,8 @@
-"""Turns a sum that all iterations make into one element into a reduction.
+"""Makes sums into elements as accurate as those into variables.
 
-Atomics would add each term to the whole, and a float32 stops growing by ones at 2**24. Partial sums
-are as accurate as those of a variable, and need no atomic for each term.
+Atomics would add each term to the whole, and a float32 stops growing by ones at 2**24. So a sum
+that all iterations make into one element becomes a reduction, which needs no atomic for each term.
+Many sums into a small float32 array go to a float64 one, which is added to it after their region.
 """
 
 from __future__ import annotations
@@ -11,12 +12,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+from triga.compiler.analysis.survey import WideSums
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.items import flat_id
 from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import C128, F64
+from triga.compiler.ir.types import C128, F64, Type
 from triga.compiler.passes.promote import promote
 from triga.compiler.signature import Target
 
@@ -84,8 +86,8 @@ class _Gatherer(Rewriter):
         """Each group adds up its items' sums, and adds that to a total of double precision."""
         build, totals = self.build, {}
         for element, own in partials.items():
-            wide = C128 if own.type.kind == "c" else F64
-            totals[element] = ir.Buffer("total", "frame", wide if self.is_wide else own.type, 1)
+            type = _wide(own.type) if self.is_wide else own.type
+            totals[element] = ir.Buffer("total", "frame", type, 1)
         self._start(totals.values())
         with build.inside(Draft(repeats=True)) as body:
             self._start(partials.values())
@@ -102,7 +104,6 @@ class _Gatherer(Rewriter):
         self._finish(groups, totals)
 
     def _finish(self, region: ir.Region, totals: dict[Element, ir.Buffer]) -> None:
-        """If nothing was added, the index may never have been checked, so it is not used."""
         build, inside = self.build, ir.definitions(region.body)
         build.at = region.at
 
@@ -112,9 +113,60 @@ class _Gatherer(Rewriter):
             return self.value(value)
 
         for (buffer, index), total in totals.items():
-            change = build.cast(build.load(total, ir.ZERO), buffer.type)
-            add = partial(_add_to, build, buffer, [*map(again, index)], change)
-            build.if_(build.op("ne", change, 0), add)
+            _hand_over(build, buffer, [*map(again, index)], build.load(total, ir.ZERO))
+
+
+def widen_sums(block: ir.Block, widened: Collection[WideSums], target: Target) -> ir.Block:
+    is_possible = target.float64 and target.atomics64
+    return _Widener(widened).run(block) if widened and is_possible else block
+
+
+class _Widener(Rewriter):
+    def __init__(self, widened: Collection[WideSums]) -> None:
+        super().__init__()
+        self.widened = sorted(widened, key=lambda sums: sums.array.number)
+        self.wide: dict[ir.Buffer, tuple[ir.Buffer, range]] = {}  # of the region that is open
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        build = self.build
+        if isinstance(s, ir.Atomic) and s.buffer in self.wide:
+            wide, addresses = self.wide[s.buffer]
+            position = build.op("sub", *self.index(s), addresses.start)
+            build.atomic("add", wide, [position], build.cast(self.value(s.args[0]), wide.type))
+            return [identity("add", s.type)]  # which nothing reads
+        if not isinstance(s, ir.Parallel | ir.Groups):
+            return super().rewrite(s)
+        self.wide = {
+            array: (ir.Buffer("sums", "frame", _wide(array.type), len(addresses)), addresses)
+            for region, array, addresses in self.widened
+            if region == s.at
+        }
+        for wide, _ in self.wide.values():
+            build.for_(0, wide.size, 1, (), partial(self._clear, wide))
+        results = super().rewrite(s)
+        build.at = s.at
+        for array, (wide, _) in self.wide.items():
+            build.for_(0, wide.size, 1, (), partial(self._finish, array))
+        self.wide = {}
+        return results
+
+    def _clear(self, wide: ir.Buffer, position: ir.Value, _: Values) -> None:
+        self.build.store(wide, [position], identity("add", wide.type))
+
+    def _finish(self, array: ir.Buffer, position: ir.Value, _: Values) -> None:
+        build, (wide, addresses) = self.build, self.wide[array]
+        address = build.op("add", position, addresses.start)
+        _hand_over(build, array, [address], build.load(wide, position))
+
+
+def _wide(type: Type) -> Type:
+    return C128 if type.kind == "c" else F64
+
+
+def _hand_over(build: Builder, buffer: ir.Buffer, index: Values, total: ir.Value) -> None:
+    """A place that nothing was added to may be no element at all, so it is not touched."""
+    change = build.cast(total, buffer.type)
+    build.if_(build.op("ne", change, 0), partial(_add_to, build, buffer, index, change))
 
 
 def _add_to(build: Builder, buffer: ir.Buffer, index: Sequence[ir.Value], term: ir.Value) -> None:
