@@ -24,7 +24,7 @@ def assert_refused(call, *arrays):
 
 
 def check_different_arrays(make):
-    for call in (grid.exchange, fold, grid.allreduce):
+    for call in (grid.exchange, fold, grid.allreduce, grid.gather):
         extras = [grid.zeros() for _ in range(rank == 0)]
         u, v = make(), make()
         assert_refused(call, v if rank == 1 else u)

@@ -59,6 +59,11 @@ def assert_ended(job, cause):
             id="one leaves a collective of mpi4py's",
         ),
         pytest.param(
+            "if rank == 1: sys.exit()\nif rank == 0: grid.comm.recv(source=1)",
+            "Error: rank 1 exited while",
+            id="one leaves before it sends",
+        ),
+        pytest.param(
             "grid.exchange(grid.zeros(int if rank else float))",
             "ValueError: rank",
             id="halos of unlike types",
@@ -118,11 +123,15 @@ def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
             "Error: rank 0 exited while",
         ),
         (
+            "from mpi4py import MPI; from triga import mpi\nif (w := mpi.world()).rank: w.recv()",
+            "Error: rank 0 exited while",
+        ),
+        (
             "import os\nif os.environ['PMI_RANK'] == '1': from triga import mpi; mpi.Grid(8)",
             "a rank exited before `mpi.world()`",
         ),
     ],
-    ids=["after world", "after the program started MPI", "before MPI has started"],
+    ids=["after world", "after the program started MPI", "in recv", "before MPI has started"],
 )
 def test_a_rank_that_leaves_before_the_first_grid(mpiexec, program, cause):
     assert_ended(mpiexec(2, "-c", program, timeout=TIMEOUT), cause)
@@ -159,6 +168,31 @@ raise SystemExit(0)
 def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):
     job = mpiexec(3, "-c", PROGRAM.format("mpi.abort('no good', 7)"), timeout=TIMEOUT)
     assert (job.returncode, job.stdout, job.stderr) == (7, "", "no good\n")
+
+
+def test_a_blocked_exit_keeps_its_status(mpiexec):
+    blocked = "import threading; threading.Thread(target=threading.Event().wait).start()"
+    job = mpiexec(2, "-c", PROGRAM.format(f"{blocked}; mpi.abort('no', 130)"), timeout=TIMEOUT)
+    assert job.returncode == 130
+
+
+def test_a_message_may_be_awaited_from_a_slow_rank_and_from_one_that_has_left(mpiexec):
+    program = """
+import time, numpy as np
+from triga import mpi
+
+world = mpi.world()
+if world.rank:
+    time.sleep(6.5 * (world.rank == 2))
+    world.send(world.rank, 0, tag=world.rank)
+    world.Send(np.full(1, world.rank), 0)
+else:
+    world.Recv(got := np.zeros(1, int), 1, 0)
+    print(got, world.recv(tag=2), world.recv(source=1))
+    world.Recv(got, source=2)
+"""
+    job = mpiexec(3, "-c", program, timeout=TIMEOUT)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "[1] 2 1\n", "")
 
 
 def test_a_rank_may_work_on_after_the_others_have_left(mpiexec):

@@ -88,13 +88,20 @@ class Channel:
             )
         return payloads[:, : len(payload)]
 
+    def agree_on_array(
+        self, verb: str, form: object, label: Label, payload: bytes = b""
+    ) -> NDArray[np.uint8]:
+        """As `agree` on an array's form, and raise too if ranks pass different arrays."""
+        both = self.agree(f"things to {verb}", form, np.array(label, np.int64).tobytes() + payload)
+        labels, payloads = np.hsplit(both, [LABEL_BYTES])
+        self._check_same_array(verb, labels.copy().view(np.int64))
+        return payloads
+
     def allreduce(self, values: NDArray[Any], op: np.ufunc, label: Label) -> NDArray[Any]:
         """Combine in the order of the ranks. MPI's own order may vary, and its max may drop NaN."""
         form = f"the {op.__name__} of {values.dtype.name} with shape {values.shape}"
         is_short = 0 < values.nbytes <= _PIGGYBACK_BYTES
-        payload = np.array(label, np.int64).tobytes() + (values.tobytes() if is_short else b"")
-        labels, payloads = np.hsplit(self.agree("things to reduce", form, payload), [LABEL_BYTES])
-        self._check_same_array(labels.copy().view(np.int64))
+        payloads = self.agree_on_array("reduce", form, label, values.tobytes() if is_short else b"")
         if is_short:
             gathered = payloads.copy().view(values.dtype).reshape(self.size, *values.shape)
             return np.asarray(functools.reduce(op, gathered))
@@ -104,7 +111,7 @@ class Channel:
         parts = [self._reduce_by_shares(flat[n : n + step], op) for n in range(0, flat.size, step)]
         return np.concatenate(parts).reshape(values.shape)
 
-    def _check_same_array(self, labels: NDArray[np.int64]) -> None:
+    def _check_same_array(self, verb: str, labels: NDArray[np.int64]) -> None:
         """Raise on every rank if any rank's array is proved to differ from the next rank's."""
         if (labels == labels[0])[:, SOURCE].all():
             return
@@ -115,7 +122,7 @@ class Channel:
         if (proved := of_next & np.roll(of_previous, -1)).any():
             first = proved.argmax()
             second = (first + 1) % self.size
-            raise ValueError(f"ranks {first} and {second} reduce different arrays: {SAME_ARRAYS}")
+            raise ValueError(f"ranks {first} and {second} {verb} different arrays: {SAME_ARRAYS}")
 
     def _reduce_by_shares(self, flat: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
         outgoing = np.pad(flat, (0, -flat.size % self.size)).reshape(self.size, -1)
@@ -158,6 +165,10 @@ class Channel:
         for rank, count in self._departed.items():
             if count < self.count:
                 raise desertion(rank, self.rank)
+
+    def has_departed(self, rank: int) -> bool:
+        self._hear_departures()
+        return rank in self._departed
 
     def _hear_departures(self) -> None:
         while note := self._control.improbe():

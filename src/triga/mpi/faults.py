@@ -24,8 +24,10 @@ _TAG = 32767  # the highest that every MPI has, and so the least likely to be th
 _LISTENING_SECONDS = 1.0
 _FORWARDING_SECONDS = 0.2  # a launcher drops the output that it has not yet passed on
 _EXITING_SECONDS = 4
+_LAST_SECONDS = 30  # for an exit that is blocked where no Python code can run
 
 _world: Any = None
+_status = 0
 _first_caller = threading.Lock()
 ending = threading.Event()
 
@@ -35,6 +37,24 @@ def guard_job(world: Any) -> None:
     global _world
     _world = world
     catch_exceptions()
+    _post_usher()
+
+
+@functools.cache
+def _post_usher() -> None:
+    """Once all ranks have failed, a thread ends the job if this rank's way out is blocked.
+
+    It starts now, since Python 3.12 starts no thread while it exits.
+    """
+
+    def usher() -> None:
+        ending.wait()
+        time.sleep(_EXITING_SECONDS)
+        if is_guarded():
+            _world.Abort(_status)
+
+    with contextlib.suppress(RuntimeError):
+        threading.Thread(target=usher, name="triga-mpi", daemon=True).start()
 
 
 def is_guarded() -> bool:
@@ -76,6 +96,7 @@ def abort(message: str, status: int = 1) -> NoReturn:
 
 def end_job(speak: Callable[[], object], status: int) -> None:
     """Return only if all ranks have failed, and each may be left to exit."""
+    global _status
     if not is_guarded():
         speak()
         return
@@ -90,8 +111,9 @@ def end_job(speak: Callable[[], object], status: int) -> None:
         if len(failed) < _world.size:
             time.sleep(_FORWARDING_SECONDS if is_speaker else _EXITING_SECONDS)
             _world.Abort(status)
+        _status = status
         ending.set()
-        signal.alarm(_EXITING_SECONDS)  # in case the way out is blocked too
+        signal.alarm(_LAST_SECONDS)
 
 
 def _flush() -> None:

@@ -50,7 +50,8 @@ class Grid:
         self.comm = job.world() if comm is None else comm  #: the communicator
         self._link = job.link(self.comm) if self.comm.size > 1 else None
         self._axes = axes = layout.cut(_read_axes(shape, halo, periodic, ranks), self.comm.size)
-        self._check_agreement("grids", axes)
+        if channel := self._begin_call():
+            channel.agree("grids", axes)
         self._plans: dict[object, list[halos.Round]] = {}
 
         self.shape = tuple(axis.cells for axis in axes)  #: the cells of the whole grid
@@ -100,8 +101,9 @@ class Grid:
         self._check_local(a)
         block = np.ascontiguousarray(self._inner(a))
         lead = block.shape[: -len(self.shape)]
-        self._check_agreement("kinds of array to gather", (block.dtype.name, lead, root))
-        channel = self._begin_call()
+        if channel := self._begin_call():
+            channel.agree_on_array("gather", (block.dtype.name, lead, root), *births.labels([a]))
+            channel.begin()  # a rank may yet leave between agreeing and sending
         if channel and not is_root:
             channel.wait(channel.send(block, root))
             return None
@@ -186,10 +188,6 @@ class Grid:
         if not hasattr(a, "shape"):
             raise TypeError(f"a local array must be an array, not a {type(a).__name__}")
         _check_shape("a local array", a, self.local_shape, "this rank's block with its halos,")
-
-    def _check_agreement(self, what: str, own: object) -> None:
-        if channel := self._begin_call():
-            channel.agree(what, own)
 
 
 @tg.task(priority=1, host=True, checked=False)
