@@ -61,6 +61,11 @@ def unshared(folder):
         Path("text").write_bytes(oracle.bridge(LINKS.conj() if world.rank else LINKS))
         with pytest.raises(ValueError, match="ranks 0 and 1 do not see the same file"):
             lattice.load("text", DIMS)
+        Path("text").write_bytes(oracle.bridge(LINKS))
+        assert np.allclose(lattice.load("text", DIMS).links, Gauge(LINKS).links)
+        Path("long").write_bytes(bytes(2**20) + bytes([world.rank]))
+        with pytest.raises(ValueError, match="ranks 0 and 1 do not see the same file"):
+            lattice.load("long", DIMS)
 
         with pytest.raises(FileNotFoundError, match="absent/field"):
             Gauge(LINKS).save("absent/field")

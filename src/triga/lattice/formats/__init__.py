@@ -2,8 +2,8 @@
 
 import codecs
 import contextlib
+import hashlib
 import stat
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,6 @@ __all__ = [
 ]
 
 CHECKSUMS = {"nersc": binary.NERSC, "ildg": binary.SCIDAC, "milc": binary.MILC}
-FINGERPRINT_BYTES = 1 << 18  # which hold any header, and some links
 FRAMES = {"nersc": nersc.frame, "ildg": lime.frame}
 
 
@@ -48,16 +47,25 @@ def size_of(path: Path) -> int:
 
 
 def require_one_file(path: Path, comm: Any) -> None:
-    """Each rank reads its own part, so all must find the same file, or copies of it."""
+    """Each rank reads its own part, so all must find the same file, or copies of it.
+
+    Files are taken to be one if they agree in inode, size and time of last change, which a copy
+    cannot keep. Otherwise one rank reads the whole of each.
+    """
     comm = mpi.world() if comm is None else comm
     own = None
     with contextlib.suppress(OSError, ValueError):  # reading it will say what is wrong
-        size = size_of(path)
-        with path.open("rb") as file:
-            own = size, zlib.crc32(file.read(FINGERPRINT_BYTES))
+        own = size_of(path), path.stat().st_ino, path.stat().st_ctime_ns
     found = comm.allgather(own)
+    if len(set(found)) == 1:
+        return
+    digest = None
+    if own and found.index(own) == comm.rank:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+    digests = comm.allgather(digest)
     for rank, theirs in enumerate(found):
-        if theirs != found[0]:
+        if digests[found.index(theirs)] != digests[0]:
             raise ValueError(
                 f"ranks 0 and {rank} do not see the same file under this name: put it on a file "
                 "system that all ranks share, or copy it to each"
