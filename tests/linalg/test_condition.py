@@ -118,8 +118,21 @@ def test_the_upper_triangle_of_a_positive_matrix_does_not_count(blas_devices):
 def test_the_right_side_does_not_count():
     with pytest.warns(LinAlgWarning, match=r"rcond = 1\.00e-20"):
         linalg.solve(np.diag([1, 1e-20]), [0, 0])
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(RuntimeWarning) as caught:
         assert np.isnan(linalg.solve(general(N), np.full(N, np.nan))).all()
+    assert [each.category for each in caught] == [RuntimeWarning]
+
+
+@pytest.mark.parametrize("solve", [linalg.solve, linalg.solve_triangular])
+@pytest.mark.parametrize("make", [np.array, tg.array])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e300])
+def test_a_solution_that_is_not_finite_is_reported(solve, make, value):
+    b = np.ones((5, 3))
+    b[4, 2] = value
+    with pytest.warns(RuntimeWarning, match="NaN or an infinity") as caught:
+        x = np.asarray(solve(make(1e-20 * np.eye(5)), make(b), tile=2))
+    assert caught[0].filename == __file__
+    assert np.allclose(x[:, :2], 1e20)
 
 
 def test_pivots_that_grow_are_reported_though_the_matrix_is_well_conditioned():

@@ -1,11 +1,12 @@
 """The public functions. They check their arguments, and make room for their results."""
 
+import warnings
 from typing import Any, Literal
 
 import numpy as np
 
 import triga as tg
-from triga.linalg import blocks, operands, tiling
+from triga.linalg import blocks, operands, tasks, tiling
 from triga.linalg.factors import LU, Cholesky, Factors, Variant
 from triga.linalg.operands import Matrix
 from triga.linalg.pivots import Pivots
@@ -56,7 +57,10 @@ def solve(
     b = operands.as_right_side(b, a)
     dtype = operands.common_type(a, b)
     factors = Cholesky(len(a), dtype, tile) if assume_a == "pos" else LU(len(a), dtype, tile)
-    return factors.solve(a, b)
+    x = factors.solve(a, b)
+    if not factors.has_warned:
+        _warn_unless_finite(x, factors.tile)
+    return x
 
 
 def solve_triangular(
@@ -83,6 +87,7 @@ def solve_triangular(
         operands.copy_tiles(X, tg.Tiled(source, size), np.ndindex(X.shape), b)
         blocks.substitute(X, T, lower=bool(lower), unit=bool(unit_diagonal))
     pivots.check()
+    _warn_unless_finite(x, size)
     return x
 
 
@@ -114,6 +119,20 @@ def _factor(factors: Factors, a: Matrix, destination: Any) -> Any:
     if not in_place:
         destination[...] = factor
     return destination
+
+
+def _warn_unless_finite(x: Matrix, size: int) -> None:
+    if isinstance(x, np.ndarray):
+        is_finite = np.isfinite(x).all()
+    else:
+        with operands.opened(x) as solution:
+            X, flags = tg.Tiled(solution, size), tg.zeros(solution.shape[1], np.int32)
+            for i, j in np.ndindex(X.shape):
+                tasks.flag_nonfinite(flags[j * size : (j + 1) * size], X[i, j], -size, size)
+        is_finite = not flags.numpy().any()
+    if not is_finite:
+        message = f"the solution has a NaN or an infinity: so has `b`, or {x.dtype} overflowed"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _survey_triangle(T: tg.Tiled, size: int, lower: bool, unit: bool) -> Pivots:

@@ -28,6 +28,7 @@ class Factors(ABC):
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self.n, self.dtype = n, dtype
         self.tile, self._room = tiling.by_squares(n, dtype, tile)
+        self.has_warned = False  # of the matrix's condition
 
     @abstractmethod
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
@@ -109,6 +110,7 @@ class Factors(ABC):
         worst = condition.estimate(reach, solved, self._divide, adjoint)
         growth = reach / norm if reach > norm else 1.0
         condition.warn_if_singular(worst / growth, self.dtype, stacklevel=4, growth=growth)
+        self.has_warned = worst > condition.limit(self.dtype)
 
     def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
         x = tg.array(vectors, self.dtype)
