@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from triga import transport
+from triga.cli import common
 
 SMALL = [f"--set=grid.{each}" for each in ("zones=12", "species=3", "groups=4", "angles=4")]
 
@@ -56,6 +57,13 @@ def test_bad_input(triga, problem, tmp_path, arguments, message):
     run = triga("transport", problem, *arguments, status=2)
     assert message in run.stderr
     assert not (tmp_path / "results").exists()
+
+
+def test_a_name_is_held_with_no_empty_result(triga, tmp_path):
+    with common.claiming("star", ".h5") as first, common.claiming("star", ".h5") as second:
+        assert (first.name, second.name) == ("star.h5", "star-2.h5")
+        assert not list(tmp_path.glob("results/star*"))
+    assert not list((tmp_path / "results").iterdir())
 
 
 def test_a_failed_step_keeps_those_before_it(triga, problem, tmp_path, monkeypatch):

@@ -168,16 +168,20 @@ def check_apart(paths: Mapping[str, Path | None]) -> None:
 def claiming(name: str, *suffixes: str) -> Iterator[Path]:
     """Takes the first of results/NAME, NAME-2... that is free with every one of these suffixes.
 
-    All ranks are given that name with the first suffix. Rank 0 creates an empty file there, which
-    of two runs only one can, and removes it at the end if nothing has taken its place.
+    All ranks are given that name with the first suffix. Rank 0 holds it by a hidden file, which of
+    two runs only one can create. So a run that is killed leaves nothing that looks like a result.
     """
     with mpi.together():
         own = _claim(Path("results"), name, suffixes) if speaks() else None
     try:
         yield mpi.world().bcast(own)
     finally:
-        if own and own.is_file() and not own.stat().st_size:
-            own.unlink()
+        if own:
+            _token(own).unlink(missing_ok=True)
+
+
+def _token(path: Path) -> Path:
+    return path.with_name(f".{path.name}.claimed")
 
 
 def _claim(folder: Path, name: str, suffixes: tuple[str, ...]) -> Path:
@@ -186,10 +190,11 @@ def _claim(folder: Path, name: str, suffixes: tuple[str, ...]) -> Path:
     while True:
         stem = next(stems)
         paths = [folder / f"{stem}{suffix}" for suffix in suffixes]
-        if not any(map(Path.exists, paths)):
-            with suppress(FileExistsError):
-                paths[0].touch(exist_ok=False)
+        with suppress(FileExistsError):
+            _token(paths[0]).touch(exist_ok=False)
+            if not any(map(Path.exists, paths)):  # only now, as another run may just have ended
                 return paths[0]
+            _token(paths[0]).unlink()
 
 
 @contextmanager
