@@ -129,6 +129,25 @@ def test_after_kill_9_the_newest_checkpoint_leads_to_the_same_end(kills):
         np.testing.assert_equal((gas.t, gas.density), (expected.t, expected.u[0]))
 
 
+def test_a_run_that_fails_loses_no_earlier_results(triga):
+    def held(folder):
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+    again = "hydro", DECK, "--output", "out", "--overwrite"
+    triga(*again, "--set", "noutput=7", "--set", "chkpt=1")
+    earlier = held("out")
+    DECK.write_text("nx=60, ny=40, dx=0.05, nstepmax=99, courant_factor=1, slope_type=30")
+    triga(*again, status=1)
+    assert (held("out"), len(list(Path("out").iterdir()))) == (earlier, len(earlier))
+    triga(*again, "--set", "noutput=1", status=1)
+    assert (held("out"), len(snapshots.read_index(Path("out/failed")))) == (earlier, 9)
+    triga(*again, "--set", "checkpoint_steps=3", status=1)
+    assert (held("out/replaced"), Simulation.load(CHECKPOINT).nstep) == (earlier, 6)
+    triga(*again, "--set", "nstepmax=2")
+    left = sorted(path.name for path in Path("out").iterdir())
+    assert left == ["density.png", "failed", "replaced", "run.json"]
+
+
 def test_a_blow_up_leaves_the_last_checkpoint_good(triga):
     DECK.write_text(
         "nx=60, ny=40, dx=0.05, nstepmax=99, courant_factor=1, slope_type=30, noutput=1"

@@ -74,6 +74,8 @@ def hydro(
                     output.require_apart(path, folder)
                 held.enter_context(output.occupying(folder))
                 if not (is_new or resumes):
+                    if overwrite:
+                        held.enter_context(output.replacing_results(folder))
                     output.claim_folder(folder, overwrite=overwrite)
         with common.checking_input():
             place: Path = mpi.world().bcast(folder)

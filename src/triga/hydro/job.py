@@ -46,6 +46,8 @@ class Job:
                     raise
                 comfort = f"{self.checkpoint} holds step {self._saved_step}"
                 raise FloatingPointError(f"{error}. {comfort}") from None
+            finally:
+                self._snapshots.wait()  # a failed run's folder may be given back to earlier results
             self._snapshots.flush()
             if (
                 self.stopped

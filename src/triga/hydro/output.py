@@ -30,7 +30,7 @@ def claim_folder(folder: Path, *, overwrite: bool) -> Path:
     """Takes a folder for this run, by creating the summary: of two runs, only one can."""
     folder.mkdir(parents=True, exist_ok=True)
     require_writable(folder)
-    earlier = [path for path in folder.iterdir() if OURS.fullmatch(path.name)]
+    earlier = _ours(folder)
     if earlier and not overwrite:
         advice = f"continue it with --restart {folder / CHECKPOINT}, "
         raise FileExistsError(
@@ -46,6 +46,56 @@ def claim_folder(folder: Path, *, overwrite: bool) -> Path:
 def claim_new_folder(wanted: Path) -> Path:
     """Takes the first of `wanted`, `wanted-2`, `wanted-3`... that does not exist yet."""
     wanted.parent.mkdir(parents=True, exist_ok=True)
+    return claim_folder(_new_folder(wanted), overwrite=False)
+
+
+@contextlib.contextmanager
+def replacing_results(folder: Path) -> Iterator[None]:
+    """Moves earlier results aside, and removes them only if the block ends without an error.
+
+    Otherwise they go back, unless the failed run has a checkpoint, which must stay where it is
+    for that run to go on.
+    """
+    require_writable(folder)
+    aside = _move_results(folder, "replaced")
+    try:
+        yield
+    except BaseException:
+        if aside and not (folder / CHECKPOINT).exists():
+            with contextlib.suppress(OSError):  # the run's own error is the one to report
+                if (folder / snapshots.INDEX).exists():
+                    _move_results(folder, "failed")
+                for path in _ours(folder):
+                    path.unlink()
+                _move(_ours(aside), folder)
+                aside.rmdir()
+        raise
+    if aside:
+        for path in _ours(aside):
+            path.unlink()
+        with contextlib.suppress(OSError):  # the user has put something there
+            aside.rmdir()
+
+
+def _ours(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if OURS.fullmatch(path.name)]
+
+
+def _move_results(folder: Path, name: str) -> Path | None:
+    """Moves a run's files, if there are any, to a new folder within theirs."""
+    if not (paths := _ours(folder)):
+        return None
+    aside = _new_folder(folder / name)
+    _move(paths, aside)
+    return aside
+
+
+def _move(paths: list[Path], folder: Path) -> None:
+    for path in paths:
+        path.rename(folder / path.name)
+
+
+def _new_folder(wanted: Path) -> Path:
     folder, numbers = wanted, itertools.count(2)
     while True:
         try:
@@ -53,7 +103,7 @@ def claim_new_folder(wanted: Path) -> Path:
         except FileExistsError:
             folder = wanted.with_name(f"{wanted.name}-{next(numbers)}")
         else:
-            return claim_folder(folder, overwrite=False)
+            return folder
 
 
 @contextlib.contextmanager

@@ -87,11 +87,16 @@ class Series:
         if self._pending and all(self._block.comm.allgather(self._pending[1].done())):
             self.flush()
 
+    def wait(self) -> None:
+        """Lets this rank's writer finish. Unlike the other calls, it needs no other rank."""
+        if self._pending:
+            self._pending[1].exception()
+
     def flush(self) -> None:
         if self._pending is None:
             return
+        self.wait()  # so that no rank is far behind one that has failed
         (t, writing), self._pending, block = self._pending, None, self._block
-        writing.exception()  # waits, so that no rank is far behind one that has failed
         block.comm.barrier()
         with mpi.together(block.comm):
             writing.result()
