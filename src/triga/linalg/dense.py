@@ -123,7 +123,7 @@ def _factor(factors: Factors, a: Matrix, destination: Any) -> Any:
 
 def _warn_unless_finite(x: Matrix, size: int) -> None:
     if isinstance(x, np.ndarray):
-        is_finite = np.isfinite(x).all()
+        is_finite = bool(np.isfinite(x).all())
     else:
         with operands.opened(x) as solution:
             X, flags = tg.Tiled(solution, size), tg.zeros(solution.shape[1], np.int32)

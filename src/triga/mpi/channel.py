@@ -22,7 +22,10 @@ from triga.mpi import faults
 from triga.ranks.births import SOURCE, Label
 
 UNLIKE = "all ranks must pass arrays of the same dtypes and leading axes, in the same order"
-SAME_ARRAYS = "all ranks must pass their parts of the same arrays, in the same order"
+SAME_ARRAYS = (
+    "all ranks must pass their parts of the same arrays, in the same order. If a rank means to "
+    "use another, copy its values, as in `u[...] = v`"
+)
 DIGEST_BYTES = 8
 LABEL_BYTES = 8 * len(Label._fields)
 MESSAGE_BYTES = 1 << 30  # before MPI 4, a count is a 32-bit int

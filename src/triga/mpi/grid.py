@@ -102,7 +102,8 @@ class Grid:
         block = np.ascontiguousarray(self._inner(a))
         lead = block.shape[: -len(self.shape)]
         if channel := self._begin_call():
-            channel.agree_on_array("gather", (block.dtype.name, lead, root), *births.labels([a]))
+            (label,) = births.labels([a])
+            channel.agree_on_array("gather", (block.dtype.name, lead, root), label)
             channel.begin()  # a rank may yet leave between agreeing and sending
         if channel and not is_root:
             channel.wait(channel.send(block, root))
