@@ -63,7 +63,7 @@ def replacing_results(folder: Path) -> Iterator[None]:
     except BaseException:
         if aside and not (folder / CHECKPOINT).exists():
             with contextlib.suppress(OSError):  # the run's own error is the one to report
-                if (folder / snapshots.INDEX).exists():
+                if any(path.name != SUMMARY for path in _ours(folder)):
                     _move_results(folder, "failed")
                 for path in _ours(folder):
                     path.unlink()
