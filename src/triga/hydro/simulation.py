@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 import triga as tg
-from triga import mpi
-from triga.hydro import checkpoint, fields, initial, interrupts, namelist, pictures
+from triga import interrupts, mpi
+from triga.hydro import checkpoint, fields, initial, namelist, pictures
 from triga.hydro.block import Band, Field
 from triga.hydro.deck import BEST_METHOD, KEYS, OUTPUT_KEYS, limit, make_deck
 from triga.hydro.problems import Places, State
