@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import triga as tg
 from tests.runtime.test_raw_kernels import on_queues
 from tests.runtime.test_tasks import POLICIES
-from triga.runtime import inputs
+from triga.runtime import bodies, host_inputs, inputs
 
 needs_dlpack_1 = pytest.mark.skipif(
     np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="DLPack's `copy` needs NumPy 2.1"
@@ -131,6 +132,25 @@ def test_an_out_replaces_a_failure(compiled_device):
     np.testing.assert_array_equal(a.numpy(), [1, 1, np.nan, 7])
 
 
+def test_an_out_does_not_bring_back_what_a_pending_failure_replaces(compiled_device):
+    release = threading.Event()
+
+    @tg.task(host=True)
+    def fail_later(out: tg.Out):
+        release.wait(20)
+        raise KeyError("lost")
+
+    a = tg.zeros(4)
+    set_to(a, 7.0)
+    a[...] = np.full(4, 9.0)
+    fail_later(a[1:3])
+    start_with_ones(a)
+    release.set()
+    np.testing.assert_array_equal(a.numpy(), [1, 1, np.nan, 9])
+    with pytest.raises(KeyError):
+        tg.wait()
+
+
 def test_an_input_that_is_also_an_out_still_fails():
     @tg.task
     def fail(out: tg.Out):
@@ -183,11 +203,121 @@ def test_a_write_to_an_input_raises_and_is_undone(device, dtype):
 
 
 def test_a_write_to_a_large_input_raises(device, monkeypatch):
-    monkeypatch.setattr(inputs, "_LARGEST_COPY", 8)
+    monkeypatch.setattr(host_inputs, "_LARGEST_COPY", 8)
     monkeypatch.setattr(inputs, "_LARGEST_KEPT", 8)
     spoil(np.zeros(1), np.zeros((9, 9)).T)
     with pytest.raises(ValueError, match="wrote to argument `x`"):
         spoil(np.zeros(1), np.ones((9, 9)).T)
+
+
+@pytest.mark.parametrize("spec", ["debug", "cpu", "sim"])
+def test_a_large_input_that_was_written_raises_until_it_is_overwritten(spec, monkeypatch):
+    monkeypatch.setattr(host_inputs, "_LARGEST_COPY", 8)
+    with tg.on(spec):
+        a = tg.array(np.ones(6))
+        with pytest.raises(ValueError, match="contents are lost"):  # noqa: PT012
+            spoil(tg.zeros(1), a[:4])
+            tg.wait()
+        with pytest.raises(RuntimeError, match="wrote to this array"):
+            float(a[1])
+        assert a[4:].numpy().tolist() == [1, 1]
+        a[:4] = 2
+        assert a.numpy().tolist() == [2, 2, 2, 2, 1, 1]
+        tg.wait()
+
+
+@pytest.mark.parametrize("spec", ["debug", "cpu", "sim"])
+def test_a_write_to_an_input_beside_an_output_that_it_overlaps(spec):
+    with tg.on(spec), pytest.raises(ValueError, match="wrote to argument `x`"):  # noqa: PT012
+        a = tg.full((3, 4), 1.0)
+        spoil(a[:, 2:], a[:, :3])
+        tg.wait()
+
+
+def test_other_readers_never_see_a_write_to_an_input():
+    written, read = threading.Event(), threading.Event()
+
+    @tg.task
+    def spoil_for_a_while(x: tg.In):
+        zero_through_the_pointer(x)
+        written.set()
+        read.wait(20)
+
+    a = tg.array(np.ones(3))
+    spoil_for_a_while(a)
+    written.wait(20)
+    seen = a.numpy()
+    read.set()
+    with pytest.raises(ValueError, match="wrote to argument `x`"):
+        tg.wait()
+    assert seen.tolist() == a.numpy().tolist() == [1, 1, 1]
+
+
+def test_an_input_of_plain_numpy_code_is_not_copied():
+    def address(x):
+        return np.lib.array_utils.byte_bounds(x)[0]
+
+    @tg.task
+    def locate(out: tg.Out, x: tg.In, scale):
+        set_to(out, 0)
+        out[0] = address(x) * scale
+
+    x, out = np.ones(9), np.zeros(1, np.int64)
+    with tg.on("cpu"):
+        locate(out, x, 1)
+    assert out[0] == address(x)
+
+
+def through_at(x: tg.In, other):
+    np.add.at(x, [0], 1)
+
+
+def through_flags(x: tg.In, other):
+    x.flags.writeable = True
+    x[0] = 0
+
+
+def through_an_import(x: tg.In, other):
+    from scipy.linalg import blas
+
+    blas.dscal(2.0, x)
+
+
+def through_a_value(x: tg.In, other):
+    [other(row) for row in x[None]]
+
+
+@pytest.mark.parametrize("body", [through_at, through_flags, through_an_import, through_a_value])
+def test_the_ways_past_read_only(body):
+    pytest.importorskip("scipy")
+    x = np.ones(3)
+    with tg.on("cpu"), pytest.raises(ValueError, match="read-only"):
+        tg.task(body)(x, zero_through_the_pointer if body is through_a_value else None)
+    assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_numpy_heeds_read_only_but_for_the_known_loopholes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    y, i, found = np.full(3, 2.0), np.arange(3), set()
+    calls = [
+        lambda f, x: f(x),
+        lambda f, x: f(x, y),
+        lambda f, x: f(x, i, 1.0),
+        lambda f, x: f(out=x),
+        lambda f, x: f(y, out=x),
+        lambda f, x: f(y, y, out=x),
+        lambda f, x: f(y, i, out=x),
+    ]
+    for owner in np, np.linalg, np.fft, np.ndarray, np.add, np.random.default_rng(0):
+        for name in set(dir(owner)) - {"test", "info", "ndarray", "recarray", "memmap"}:
+            for call in () if name.startswith(("_", "set", "show")) else calls:
+                memory = np.array([5.0, 3.0, 1.0])
+                with contextlib.suppress(Exception):
+                    call(getattr(owner, name), np.broadcast_to(memory, 3))
+                if memory.tolist() != [5, 3, 1]:
+                    found.add(name)
+    assert found <= bodies._LOOPHOLES
 
 
 def test_an_input_may_change_through_an_output(device):

@@ -232,7 +232,7 @@ def test_an_error_that_nobody_waited_for_fails_the_program(run_script, tmp_path)
     start()
     """)
     assert "ValueError: nobody asked" in result.stderr
-    assert (result.returncode, sorted(result.stdout.splitlines())) == (1, ["from C", "handled"])
+    assert (result.returncode, sorted(result.stdout.splitlines())) == (120, ["from C", "handled"])
     assert (tmp_path / "log").read_text() == "kept"
 
 
@@ -256,7 +256,7 @@ def test_an_error_that_nobody_waited_for_fails_a_worker(run_script, method):
         worker.join()
         print(worker.exitcode)
     """)
-    assert (result.returncode, result.stdout) == (0, "1\n")
+    assert (result.returncode, result.stdout) == (0, "1\n" if method == "fork" else "120\n")
     assert result.stderr.count("ValueError: nobody asked") == 1
 
 

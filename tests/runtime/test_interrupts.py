@@ -203,6 +203,28 @@ def test_other_signals_wait_for_the_kernel(flags):
     assert seen == [1]
 
 
+@pytest.mark.parametrize(("number", "stops"), [(signal.SIGUSR1, False), (signal.SIGINT, True)])
+def test_only_ctrl_c_stops_the_kernels_of_a_wait(flags, number, stops):
+    @tg.task
+    def in_a_task(out: tg.InOut):
+        spin(out, flags)
+
+    def give_up(*_):
+        raise TimeoutError
+
+    out = tg.zeros(1)
+    spin(np.zeros(1), np.ones(2, np.int64))
+    in_a_task(out)
+    with handling(give_up, number), pytest.raises(TimeoutError):  # noqa: PT012
+        threading.Timer(0.2, os.kill, (os.getpid(), number)).start()
+        tg.wait()
+    if stops:
+        assert_spoilt_until_overwritten(out)
+    else:
+        threading.Timer(0.8, flags.fill, [1]).start()
+        assert float(out[0]) == 1
+
+
 def test_a_kernel_of_another_thread_goes_on(flags):
     out, its_flags = np.zeros(1), np.zeros(2, np.int64)
     with meanwhile(lambda: spin(out, its_flags)):

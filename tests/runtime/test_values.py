@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import io
 import queue
+import random
 import threading
 import types
 
@@ -46,6 +47,10 @@ class OtherArray:
         return self.data.__dlpack__(**options)
 
 
+class Tagged(list):
+    step = 0
+
+
 Pair = collections.namedtuple("Pair", "name inner")
 
 
@@ -77,6 +82,7 @@ KINDS = {  # how to make one, read its number, and change that
     "dataclass": by_attribute(lambda: Settings(0)),
     "namespace": by_attribute(lambda: types.SimpleNamespace(step=0)),
     "object": nested(lambda x: x, lambda x: x.itself, by_attribute(lambda: Plain(0))),
+    "subclass": by_attribute(Tagged),
     "frozen": nested(Frozen, lambda x: x.inner, ARRAY),
     "tuple": nested(lambda x: {1: [Pair("a", x)]}, lambda x: x[1][0].inner, LIST),
 }
@@ -146,11 +152,58 @@ def test_tasks_side_by_side_fill_one_list():
     assert sorted(log) == [[number] for number in range(200)]
 
 
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_random_generator_is_as_it_was_and_moves_on(turn, make):
+    ours, expected, drawn = make(1), make(1), []
+    for _ in range(3):
+        apply(turn.array, lambda held: drawn.append(held.random()), ours)
+    turn.go()
+    assert [*drawn, ours.random()] == [expected.random() for _ in range(4)]
+
+
+def test_a_generator_that_both_draw_from_is_an_error(turn):
+    rng = np.random.default_rng(0)
+    apply(turn.array, lambda rng: rng.spawn(1), rng)
+    rng.random()
+    with pytest.raises(RuntimeError, match="also changed"):
+        turn.go()
+
+
+def test_a_data_frame_is_as_it_was(turn):
+    frame, seen = pytest.importorskip("pandas").DataFrame({"x": [0.0], "name": ["a"]}), []
+    frame["y"] = 1.0
+    for number in 1, 2:
+        frame.loc[0, "x"] = number
+        apply(turn.array, lambda held: seen.append(held.to_numpy()[0, 0]), frame)
+    apply(turn.array, lambda held: held.insert(0, "z", 5), frame)
+    turn.go()
+    assert (seen, frame.loc[0].tolist()) == ([1, 2], [5, 2, "a", 1])
+
+
+def test_an_object_is_found_among_the_keys_that_it_is_in(turn):
+    one, two, seen = Plain(1), Plain(2), []
+
+    def look(nodes, visited, weights):
+        seen.append((nodes[0] in visited, nodes[1] in visited, weights[tuple(nodes)]))
+
+    apply(turn.array, look, [one, two], {one}, {(one, two): 5})
+    turn.go()
+    assert seen == [(True, False, 5)]
+
+
+def test_a_task_files_results_under_the_callers_objects(turn):
+    nodes, results = [Plain(1), Plain(2)], {}
+    for node in nodes:
+        apply(turn.array, lambda node, results: results.update({node: node.step}), node, results)
+    turn.go()
+    assert results == {nodes[0]: 1, nodes[1]: 2}
+
+
 def test_what_is_there_to_be_shared_stays_itself():
     table = np.arange(3)
     table.flags.writeable = False
     shared = [threading.Event(), threading.Lock(), queue.Queue(), io.StringIO(), object(), table]
-    shared += [Plain(threading.Lock()), np.random.default_rng(0), copy, (1, "a")]
+    shared += [Plain(threading.Lock()), random.SystemRandom(), copy, (1, "a")]
     seen = []
     apply(tg.zeros(1), lambda held, *bare: seen.extend([*held, *bare]), shared, *shared)
     tg.wait()

@@ -150,6 +150,8 @@ static void begin_launch(Launch *launch) {
 static void end_launch(Launch *launch) {
     unlist(launch);
     python->take_gil(launch->thread_state);
+    /* A second Ctrl-C, pressed while the threads stopped, would strike before the books are done. */
+    if (launch->is_stopped && is_main(launch->caller)) python->take_sigint();
     if (python->sigints && is_main(launch->caller)) {
         python->sigints = 0;
         python->repeat_sigint();

@@ -49,6 +49,17 @@ class Fill(Action):
         stream.fill(self.target, self.element)
 
 
+class _BlankIfLost(Action):
+    def __init__(self, target: View, maker: Op) -> None:
+        self.target, self.maker = target, maker
+
+    def run(self, stream: Stream, status: Buffer) -> None:
+        if self.maker.failure:
+            dtype = self.target.dtype
+            blank = np.array(np.nan if dtype.kind in "fc" else -1).astype(dtype)
+            stream.fill(self.target, blank.tobytes())
+
+
 class Transfer(Action):
     """A copy between the host and a device."""
 
@@ -78,23 +89,29 @@ def fetch(storage: Storage, window: Window, box: Box, makers: set[Op], hurry: bo
         makers.update(refresh(storage, window, stale, hurry))
 
 
-def preserve(storage: Storage, window: Window, box: Box, hazards: set[Op], hurry: bool) -> None:
+def preserve(storage: Storage, window: Window, box: Box, hurry: bool) -> None:
     """Put the old contents in place for a write that may skip some elements.
 
-    They are no input to it, since a write replaces a failure. Those that are known to be lost
+    They are no input to it, since a write replaces a failure. Those that turn out to be lost
     become NaN or -1, or whatever the window held before would pass for a result.
     """
-    lost = [r.box for r in storage.regions.cover(box) if r.writer and r.writer.failure]
-    for part in lost:
-        nothing = np.array(np.nan if storage.dtype.kind in "fc" else -1).astype(storage.dtype)
-        op, earlier = (
-            Op(Fill(window.part(part), nothing.tobytes()), window.node.lane),
-            {*window.fence},
-        )
-        record_write(storage, window, part, op, earlier)
-        _use(window, op)
-        graph.add(op, set(), earlier, window.node.is_inline)
-    fetch(storage, window, box, hazards, hurry)
+    fetch(storage, window, box, set(), hurry)
+    for part, maker in [(r.box, r.copies[window]) for r in storage.regions.cover(box)]:
+        if maker.failure or not maker.issued:
+            op = Op(_BlankIfLost(window.part(part), maker), window.node.lane)
+            earlier = {*window.fence}
+            record_write(storage, window, part, op, earlier)
+            _use(window, op)
+            graph.add(op, set(), earlier, window.node.is_inline)
+
+
+def record_spoilt(storage: Storage, box: Box) -> None:
+    """Make a box fail whatever reads it. The task that spoilt it has an error of its own."""
+    host, earlier = storage.on_host(), set[Op]()
+    op = Op(graph.NOTHING, host.node.lane)
+    op.failure = graph.quiet_failure("a task wrote to this array through a tg.In: overwrite it")
+    record_write(storage, host, box, op, earlier)
+    graph.add(op, set(), earlier, inline=True)
 
 
 def record_read(storage: Storage, box: Box, op: Op) -> None:

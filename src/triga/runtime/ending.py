@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import os
 import sys
 import traceback
@@ -12,8 +11,12 @@ from typing import Any
 from triga.runtime import graph
 
 
+def _has_crashed() -> bool:
+    return getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+
+
 def _finish_work() -> None:
-    if getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1"):
+    if _has_crashed():
         graph.cancel(0, "the program ended with an exception")
     graph.wait(graph.snapshot())
 
@@ -28,14 +31,24 @@ def _report_failures() -> bool:
     return bool(failures)
 
 
-def _fail_after_python() -> None:
+class _FailingStream:
     """Python gives an exit handler no way to set the status, and `os._exit` would lose output.
 
-    So the C library is asked to call `exit(1)` from its own `exit`, once Python has closed its
-    files. The remaining handlers still run, and the later status is the one that counts.
+    But it does exit with status 120, after closing its files, if it cannot flush `sys.stderr`.
     """
-    libc = ctypes.CDLL(None)
-    libc["__cxa_atexit"](libc.exit, ctypes.c_void_p(1), None)
+
+    closed = False
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self) -> None:
+        self._stream.flush()
+        if sys._getframe().f_back is None:  # the interpreter's own call
+            raise OSError
 
 
 class _ExitHandler:
@@ -53,9 +66,9 @@ class _ExitHandler:
             if not self._was_interrupted:
                 _finish_work()
         finally:
-            if graph.unreported or self._was_interrupted:
-                _fail_after_python()
-                _report_failures()
+            if (graph.unreported or self._was_interrupted) and not _has_crashed():
+                sys.stderr = _FailingStream(sys.stderr)
+            _report_failures()
 
 
 def _end_worker() -> None:

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from triga.backends.base import Buffer, Event
 from triga.backends.watch import watch
-from triga.runtime.guard import PutOff, guard
+from triga.runtime.guard import guard, is_ctrl_c
 
 if TYPE_CHECKING:
     from triga.runtime.timeline import Entry
@@ -294,7 +294,7 @@ def wait(ops: Iterable[Op]) -> None:
     unfinished = [op for op in ops if not op.done]
     if not unfinished:
         return
-    sleeper = _Sleeper()
+    sleeper, handler = _Sleeper(), guard.handler()
     try:
         with guard:
             repeats.close()
@@ -304,10 +304,9 @@ def wait(ops: Iterable[Op]) -> None:
             add(Op(NOTHING, sleeper), set(), set(unfinished))
         while not sleeper.asleep.acquire(timeout=0.1):
             guard.checkpoint()
-    except PutOff:
-        raise
-    except BaseException:
-        abandon(unfinished)
+    except BaseException as error:
+        if is_ctrl_c(error, handler):  # a timeout or SIGTERM leaves the work to go on
+            abandon(unfinished)
         raise
 
 
@@ -342,12 +341,18 @@ def cancel(since: int, reason: str) -> None:
     Those that have started are abandoned.
     """
     abandon(op for op in snapshot() if op.number >= since)
-    failure = Failure(RuntimeError(reason))
-    del unreported[failure]
+    failure = quiet_failure(reason)
     with guard, _lock:
         for op in pending:
             if op.number >= since and op.waiting and op.action.cancellable:
                 op.failure = failure
+
+
+def quiet_failure(reason: str) -> Failure:
+    """One whose cause the program hears of anyway, so that only what reads the data raises it."""
+    failure = Failure(RuntimeError(reason))
+    unreported.pop(failure, None)
+    return failure
 
 
 def next_number() -> int:

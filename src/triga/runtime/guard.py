@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from signal import SIGINT
 from types import FrameType
@@ -38,6 +39,13 @@ def call_midway(handler: Handler, is_repeated: bool) -> bool:
     finally:
         watch.is_midway = was_midway
     return True
+
+
+def is_ctrl_c(error: BaseException, handler: object) -> bool:
+    """Whether an exception is a `KeyboardInterrupt`, or came from the program's SIGINT handler."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_theirs = getattr(handler, "__code__", None) in codes and not isinstance(error, PutOff)
+    return is_theirs or isinstance(error, KeyboardInterrupt)
 
 
 class Guard:
@@ -73,6 +81,10 @@ class Guard:
 
     def is_on_main_thread(self) -> bool:
         return threading.get_ident() == self._main
+
+    def handler(self) -> object:
+        """The program's own, for SIGINT."""
+        return self._handler or _signal.getsignal(_SIGINT)
 
     @property
     def is_holding(self) -> bool:

@@ -1,6 +1,6 @@
-"""Catches a task that writes to an `In`.
+"""Catches a task on CUDA or OpenCL that writes to an `In`.
 
-NumPy and Triga's kernels refuse to write to a read-only array. CuPy, PyTorch and anything that is
+Triga's kernels refuse to write to a read-only array. CuPy, PyTorch and anything that is
 given a pointer do not. So an `In` is copied before such code can reach it, and compared when the
 body ends. If it has changed it is put back as it was, and the task fails.
 
@@ -10,20 +10,17 @@ which leaves the task's own outputs: an `In` that shares memory with one of them
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from triga.backends import hostmem, threads
+from triga.backends import hostmem
 from triga.backends.base import Buffer, HostArray, OutOfMemoryError, QueuedStream, View, packed_view
 from triga.runtime.nodes import Node
 
-_LARGEST_COPY = 32 << 20  # on the host, where a larger array gets a checksum to spare the memory
 _LARGEST_KEPT = 64 << 20  # on a device, where a larger copy's memory is given back after each task
-_PIECE_BYTES = 1 << 20
 _FLAG_BYTES = 4
 _DEFAULT_STREAMS = 0, 1  # CUDA itself keeps a task's stream in order with this, under either name
 _EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time
@@ -32,35 +29,17 @@ _EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take expon
 _spare: defaultdict[tuple[QueuedStream, int], list[Buffer]] = defaultdict(list)
 
 
-def fingerprint(array: HostArray) -> bytes | int:
-    """All the bytes of an array on the host, or a checksum of a large one."""
-    if array.nbytes <= _LARGEST_COPY:
-        return np.ascontiguousarray(array).tobytes()
-    array = array.T if abs(array.strides[0]) < abs(array.strides[-1]) else array
-    checksum = 0
-    for piece in threads.pieces(array.shape, array.itemsize, _PIECE_BYTES):
-        checksum = zlib.crc32(np.ascontiguousarray(array[piece]).data, checksum)
-    return checksum
-
-
-def restore(array: HostArray, old: bytes | int) -> bool:
-    """Put an array back as it was at its fingerprint, and return whether that was possible."""
-    if isinstance(old, bytes):
-        hostmem.view_of(array).numpy()[...] = np.frombuffer(old, array.dtype).reshape(array.shape)
-    return isinstance(old, bytes)
-
-
-def is_explained(number: int, values: Sequence[Any], modes: Sequence[str | None]) -> bool:
+def _is_explained(number: int, values: Sequence[Any], modes: Sequence[str | None]) -> bool:
     """Whether an input shares memory with an output, so that it may rightly change."""
     outputs = (value for value, mode in zip(values, modes, strict=True) if mode and mode != "r")
-    return any(_overlap(values[number], output) for output in outputs)
+    return any(overlap(values[number], output) for output in outputs)
 
 
-def _overlap(one: HostArray | View, two: HostArray | View) -> bool:
+def overlap(one: HostArray | View, two: HostArray | View) -> bool:
     if isinstance(one, View) and isinstance(two, View):
         if not one.buffer.address and one.buffer is not two.buffer:  # OpenCL has no addresses
             return False
-        return _overlap(_outline(one), _outline(two))
+        return overlap(_outline(one), _outline(two))
     try:
         return np.shares_memory(one, two, _EFFORT)
     except np.exceptions.TooHardError:
@@ -98,7 +77,7 @@ class Visit:
         if not self._checked or number in self._copies:
             return
         view, copy = self._views[number], None
-        if view.nbytes and not is_explained(number, self._views, self._modes):
+        if view.nbytes and not _is_explained(number, self._views, self._modes):
             copy = packed_view(self._take(view.nbytes), view.shape, view.dtype)
             self.stream.copy(copy, view)
         self._copies[number] = copy

@@ -52,8 +52,10 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
                     failed = caught
                 except BaseException:
                     if watch.was_stopped and guard.is_on_main_thread():
-                        watch.was_stopped = False
-                        _book_failure(plan, scope, arrays, RepeatFailedError(StoppedError(), False))
+                        with guard:  # at once, to hold back a second Ctrl-C
+                            watch.was_stopped = False
+                            failed = RepeatFailedError(StoppedError(), waits=False)
+                            _book_failure(plan, scope, arrays, failed)
                     raise
                 return _book_failure(plan, scope, arrays, failed)
     if plan.on_numpy and scope.runs_in_place and (scope.task_stream or not timeline.logs):

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from triga.backends.base import NO_BUFFER, Buffer, QueuedStream, Stream, View
+from triga.backends.watch import watch
 from triga.runtime import boxes, timeline
 from triga.runtime.boxes import Box
 from triga.runtime.graph import Action
@@ -207,7 +208,7 @@ class Replay(Action):
 
     def _repeat(self, steps: list[Callable[[], object]]) -> None:
         for turn in range(self._times):
-            if turn and guard.is_stopping():  # `replay` will raise, after a whole number of turns
-                break
+            if watch.is_held and turn and guard.is_stopping():
+                break  # `replay` will raise, after a whole number of turns
             for step in steps:
                 step()

@@ -78,6 +78,7 @@ class Storage:
         self.first = first  # the bytes of every element at the start; None if they are arbitrary
         self.regions = Regions(self.box)
         self.maps: list[Operand] = []  # the open `Array.map`s
+        self.spoilt: list[Box] = []  # by a task that wrote to an `In`, and not yet in the books
 
     def __del__(self) -> None:
         # This runs at any moment, on any thread, so the freeing is left to the next job.
@@ -86,7 +87,7 @@ class Storage:
 
     @property
     def is_restricted(self) -> bool:
-        return bool(self.maps) or self.read_only or self.retired
+        return bool(self.maps or self.spoilt) or self.read_only or self.retired
 
     @functools.cached_property
     def notional(self) -> Buffer:

@@ -118,6 +118,8 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
             storage = operand.storage
             if storage.maps or storage.read_only or storage.retired:
                 check_access(job.name, operand)
+            while storage.spoilt:
+                coherence.record_spoilt(storage, storage.spoilt.pop())
             if storage.home is not None:
                 is_shared = True
                 if storage.sharers and job.repeat_key and storage.home.node is node:
@@ -156,7 +158,7 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
     for operand, window in placed.items():  # after the reads, which must still meet any failure
         if operand.may_skip:
             for box in operand.writes:
-                coherence.preserve(operand.storage, window, box, others, job.waits)
+                coherence.preserve(operand.storage, window, box, job.waits)
     if timeline.logs and job.is_traced:
         op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
     if kinship := job.kinship:

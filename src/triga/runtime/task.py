@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, overload
 
@@ -14,16 +15,20 @@ from triga.language.subclasses import objection_to
 from triga.runtime import graph, nodes
 from triga.runtime.arguments import Parameters
 from triga.runtime.array import Array, Mode
+from triga.runtime.bodies import heeds_read_only, overwrites
 from triga.runtime.borrowing import Loan, check_numpy, check_writable
+from triga.runtime.boxes import Box
 from triga.runtime.device_view import DeviceView
 from triga.runtime.graph import Action
-from triga.runtime.inputs import Visit, fingerprint, is_explained, restore
+from triga.runtime.host_inputs import Watched
+from triga.runtime.inputs import Visit
 from triga.runtime.nodes import Node
-from triga.runtime.outputs import overwrites
 from triga.runtime.scope import Scope, chosen, current
+from triga.runtime.storage import Storage
 from triga.runtime.submit import Job, check_allowed, submit
 from triga.runtime.tiled import Tiled
-from triga.runtime.values import Values, kind_of
+from triga.runtime.value_kinds import kind_of
+from triga.runtime.values import Values
 
 In: TypeAlias = Annotated[Any, "triga.In"]
 """Marks a task's parameter as an array that it only reads."""
@@ -33,6 +38,8 @@ InOut: TypeAlias = Annotated[Any, "triga.InOut"]
 """Marks an array that a task reads and writes."""
 
 Modes: TypeAlias = Sequence[Mode | None]  # for each argument; None for a value
+# Where each `In` is from, by argument. It is weak, so that an array may die with its task pending.
+Origins: TypeAlias = "dict[int, tuple[weakref.ref[Storage], Sequence[Box]]]"
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 _MODES: dict[str, Mode] = {"In": "r", "Out": "kw", "InOut": "rw"}
@@ -161,7 +168,7 @@ class Task:
             def run(hosts: list[Any]) -> None:
                 arrays = dict(zip(places, hosts, strict=True))
                 values = [arrays.get(number, value) for number, value in enumerate(args)]
-                self._run_on_host("cpu", values, modes, held)
+                self._run_on_host("cpu", values, modes, held, self._origins(args, modes))
 
             run_on_host(self._name, given, uses, run, scope)
             return
@@ -171,28 +178,43 @@ class Task:
         make = functools.partial(self._job, args, modes, held, node=node)
         run_job(make, given, uses, names, node, scope)
 
-    def _run_on_host(self, kind: str, values: list[Any], modes: Modes, held: Values | None) -> None:
-        before = {}
-        for number, mode in enumerate(modes):
-            if mode == "r":
-                array = values[number] = values[number].view()
-                array.setflags(write=False)
-                if self._checked:
-                    before[number] = fingerprint(array)
+    def _origins(self, args: Sequence[Any], modes: Modes) -> Origins:
+        return {
+            number: (weakref.ref(array._storage), array._whole("r").reads)
+            for number, array in enumerate(args if self._checked else ())
+            if modes[number] == "r" and type(array) is Array
+        }
+
+    def _run_on_host(
+        self, kind: str, values: list[Any], modes: Modes, held: Values | None, origins: Origins
+    ) -> None:
+        inputs = [number for number, mode in enumerate(modes) if mode == "r"]
+        for number in inputs:
+            values[number] = values[number].view()
+            values[number].setflags(write=False)
+        if not (self._checked and inputs) or heeds_read_only([self._bodies[kind], *values]):
+            self._run(kind, values, held)
+            return
+
+        outputs = [values[number] for number, mode in enumerate(modes) if mode and mode != "r"]
+        watched = {number: Watched(values[number], outputs) for number in inputs}
+        for number in inputs:
+            values[number] = watched[number].array
         try:
             self._run(kind, values, held)
         finally:
-            changed = [
-                (number, restore(values[number], old))
-                for number, old in before.items()
-                if fingerprint(values[number]) != old and not is_explained(number, values, modes)
-            ]
+            changed = [number for number in inputs if watched[number].has_changed()]
+            spoilt = [number for number in changed if not watched[number].is_private]
+            for storage, boxes in (origins[number] for number in spoilt if number in origins):
+                if alive := storage():
+                    alive.spoilt += boxes
+                    graph.repeats.launches.clear()  # as they would not look at the books
         if changed:
-            raise self._wrote_to_input(changed[0][0], len(modes), is_restored=changed[0][1])
+            raise self._wrote_to_input((spoilt or changed)[0], len(modes), is_restored=not spoilt)
 
     def _wrote_to_input(self, number: int, count: int, is_restored: bool) -> ValueError:
         name = self._spread(self._parameters.names, count)[number]
-        outcome = "The write was undone" if is_restored else "The array is too large to put right"
+        outcome = "The write was undone" if is_restored else "Its contents are lost"
         return ValueError(
             f"the task {self._name} wrote to argument `{name}`, which is a tg.In and so read-only. "
             f"{outcome}. Annotate it tg.InOut, or work on a copy"
@@ -231,6 +253,7 @@ class _Call(Action):
     ) -> None:
         self.priority = task._priority
         self._task, self._node, self._modes, self._held = task, node, modes, held
+        self._origins = {} if node.backend.queued else task._origins(args, modes)
         # It keeps views in place of arrays, which may therefore die while it is pending.
         self._values: list[Any] = views
         for number, mode in enumerate(modes):
@@ -249,7 +272,7 @@ class _Call(Action):
                 for number, mode in enumerate(self._modes):
                     if mode:
                         values[number] = values[number].numpy()
-                self._task._run_on_host(node.kind, values, self._modes, self._held)
+                self._task._run_on_host(node.kind, values, self._modes, self._held, self._origins)
         except Exception as error:
             error.add_note(f"in the task {self._task._name}, on {node.name}")
             raise
