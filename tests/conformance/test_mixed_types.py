@@ -300,3 +300,14 @@ def test_a_large_literal_keeps_digits_that_float32_lacks():
         return now - start
 
     assert elapsed(np.zeros(1, np.float32), 1700000000.0) == 1
+
+
+def test_a_function_of_a_float_argument_on_one_path_leaves_the_rest_float32():
+    @tg.kernel
+    def ratio(a, floor):
+        return np.sqrt(max(a[0], floor)) / a[1]
+
+    a = np.array([4, 8], np.float32)
+    results = ratio(a, 1.0), ratio(a, 16.0)
+    assert results == (0.25, 0.5)
+    assert {type(result) for result in results} == {np.float32}

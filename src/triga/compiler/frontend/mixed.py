@@ -23,7 +23,7 @@ from triga.compiler.frontend.alternatives import (
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.control import branch
 from triga.compiler.frontend.values import Scalar, is_number, is_static, kind_of, number
-from triga.compiler.ir.types import I64, holds, is_integer
+from triga.compiler.ir.types import C128, F64, I64, holds, is_integer
 
 
 def apply_operator(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
@@ -63,7 +63,10 @@ def apply(
     def if_taken() -> Any:
         with conversions.raising_later(context):
             result = given(own_number(context.build, mixed, first))
-        # NumPy's function of a Python float is a float64, but a constant need not widen the rest.
+        # NumPy's function of a Python float is a float64, but it need not widen the other paths.
+        is_double = first.kind.weak and is_number(result) and kind_of(result).type in (F64, C128)
+        if is_double and isinstance(result, Scalar):
+            return dataclasses.replace(result, weak=True)
         return result.item() if isinstance(result, np.inexact) else result
 
     rest = with_alternatives(mixed.value, mixed.weak, others)
