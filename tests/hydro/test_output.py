@@ -29,6 +29,17 @@ def test_vtk_reads_the_snapshots(tmp_path, monkeypatch):
         np.testing.assert_equal(read_with_vtk(tmp_path / entry.get("file")), expected)
 
 
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_a_snapshot_keeps_values_that_float32_cannot(tmp_path, scale):
+    u = scale * np.random.default_rng(0).uniform(1, 2, (4, 5, 7))
+    series = snapshots.Series(tmp_path, Block(Deck(nx=7, ny=5)), 1)
+    series.add(tg.array(u), 0.5)
+    series.flush()
+    ((_, stored),) = vtk.read_pieces(tmp_path / "Hydro_0001.vtr")
+    assert np.array_equal(stored, u)
+    assert np.array_equal(read_with_vtk(tmp_path / "Hydro_0001.vtr")[-1], u)
+
+
 def test_the_run_goes_on_while_a_snapshot_is_written(tmp_path, monkeypatch):
     disk, encode = threading.Event(), vtk.rectilinear_grid
     monkeypatch.setattr(vtk, "rectilinear_grid", lambda *given: disk.wait(60) and encode(*given))

@@ -110,7 +110,9 @@ def animate(
     deck = read_settings(folder)
     listed = snapshots.read_index(folder) if (folder / snapshots.INDEX).exists() else []
     if not listed:
-        raise ValueError(f"{folder} has no snapshots: run with dtoutput or noutput")
+        raise ValueError(
+            f"{folder} has no snapshots: run with on_output=.true., and dtoutput or noutput"
+        )
     read = functools.partial(sampled, name=field, deck=deck)
     lows, highs = zip(*(span(read(folder / name)) for _, name in listed), strict=True)
     canvas: Any = FigureCanvasAgg(figure := Figure(dpi=FILM_DPI))

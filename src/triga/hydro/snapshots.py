@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import triga as tg
 from triga import mpi
@@ -32,6 +33,7 @@ class Series:
         self.folder, self._block, self._dx = folder, block, dx
         self.listed: list[tuple[float, str]] = []
         self._count = 0
+        self._dtype = np.dtype(np.float32)  # of the latest snapshot
         self._piece = vtk.Piece(block.rows, block.columns)
         self._pieces = block.comm.gather(self._piece)
         self._writer = ThreadPoolExecutor(1, "triga-snapshots")
@@ -75,12 +77,19 @@ class Series:
 
     def add(self, u: tg.Array, t: float) -> None:
         self.flush()
-        copy = np.empty(u.shape, np.float32)
+        copy = self._copied(u, np.float32)
+        if u.dtype != copy.dtype and any(self._block.comm.allgather(_is_out_of_range(copy))):
+            copy = self._copied(u, u.dtype)
+        self._dtype = copy.dtype
+        path = self.folder / self._name(self._block.comm.rank)
+        self._pending = t, self._writer.submit(self._write_piece, path, copy, t)
+
+    def _copied(self, u: tg.Array, dtype: DTypeLike) -> Band:
+        copy = np.empty(u.shape, dtype)
         for rows, _ in self._block.bands():
             with np.errstate(over="ignore"):
                 copy[:, rows] = u[:, rows].numpy()
-        path = self.folder / self._name(self._block.comm.rank)
-        self._pending = t, self._writer.submit(self._write_piece, path, copy, t)
+        return copy
 
     def poll(self) -> None:
         """Lists the latest snapshot if every rank has written its piece."""
@@ -105,9 +114,8 @@ class Series:
             if block.is_root and block.comm.size > 1:
                 files = [(self._name(rank), piece) for rank, piece in enumerate(self._pieces)]
                 with replacing(self.folder / name) as file:
-                    file.write(
-                        vtk.list_of_pieces(files, vtk.Piece(*map(range, block.grid.shape)), t)
-                    )
+                    whole = vtk.Piece(*map(range, block.grid.shape))
+                    file.write(vtk.list_of_pieces(files, whole, t, self._dtype))
             self.listed.append((t, name))
             self._count += 1
             if block.is_root:
@@ -132,6 +140,12 @@ class Series:
         ]
         with replacing(self.folder / INDEX) as file:
             file.write("\n".join(lines).encode())
+
+
+def _is_out_of_range(u: Band) -> bool:
+    """Whether a state, in its user's units, has overflowed, or has lost a density or an energy."""
+    info = np.finfo(u.dtype)
+    return not (info.tiny <= abs(u[::3]).min() and max(u.max(), -u.min()) <= info.max)
 
 
 def read_index(folder: Path) -> list[tuple[float, str]]:

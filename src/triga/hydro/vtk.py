@@ -41,7 +41,7 @@ def rectilinear_grid(u: Band, piece: Piece, dx: float, t: float) -> Iterator[byt
     """The parts of a .vtr file: XML that points into raw arrays, each led by its size."""
     axes = piece.columns, piece.rows, range(1)
     nodes = [(dx * np.arange(cells.start, cells.stop + 1)).astype("<f8") for cells in axes]
-    arrays = [*u.astype("<f4", copy=False), *nodes]
+    arrays = [*u.astype(u.dtype.newbyteorder("<"), copy=False), *nodes]
     tags, offset = [], 0
     for name, array in zip([*FIELD_NAMES, *"xyz"], arrays, strict=True):
         kind = array.dtype.name.title()
@@ -62,12 +62,14 @@ def rectilinear_grid(u: Band, piece: Piece, dx: float, t: float) -> Iterator[byt
     yield b"\n</AppendedData>\n</VTKFile>\n"
 
 
-def list_of_pieces(files: Sequence[tuple[str, Piece]], whole: Piece, t: float) -> bytes:
+def list_of_pieces(
+    files: Sequence[tuple[str, Piece]], whole: Piece, t: float, dtype: np.dtype
+) -> bytes:
     """A .pvtr file."""
     lines = [
         *opening("PRectilinearGrid", f'WholeExtent="{whole.extent}" GhostLevel="0"', t),
         f'<PCellData Scalars="{FIELD_NAMES[0]}">',
-        *[f'<PDataArray Name="{name}" type="Float32"/>' for name in FIELD_NAMES],
+        *[f'<PDataArray Name="{name}" type="{dtype.name.title()}"/>' for name in FIELD_NAMES],
         "</PCellData>",
         *["<PCoordinates>", *['<PDataArray type="Float64"/>'] * 3, "</PCoordinates>"],
         *[f'<Piece Extent="{piece.extent}" Source="{name}"/>' for name, piece in files],
@@ -96,10 +98,12 @@ def read_pieces(path: Path) -> Iterator[tuple[Piece, list[Band]]]:
     if found and extent:
         left, right, bottom, top = map(int, extent.groups())
         shape, first = (top - bottom, right - left), len(header + found)
-        stride = SIZE_BYTES + 4 * shape[0] * shape[1]
+        is_double = f'"{FIELD_NAMES[0]}" type="Float64"'.encode() in header
+        dtype = np.dtype("<f8" if is_double else "<f4")
+        stride = SIZE_BYTES + dtype.itemsize * shape[0] * shape[1]
         if min(shape) > 0 and first + len(FIELD_NAMES) * stride <= path.stat().st_size:
             starts = (first + SIZE_BYTES + k * stride for k in range(len(FIELD_NAMES)))
-            fields: list[Band] = [np.memmap(path, "<f4", "r", start, shape) for start in starts]
+            fields: list[Band] = [np.memmap(path, dtype, "r", start, shape) for start in starts]
             yield Piece(range(bottom, top), range(left, right)), fields
             return
     raise ValueError(f"{path} is cut short, or is not a snapshot of triga hydro")
