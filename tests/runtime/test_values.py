@@ -199,6 +199,29 @@ def test_a_task_files_results_under_the_callers_objects(turn):
     assert results == {nodes[0]: 1, nodes[1]: 2}
 
 
+def test_values_that_resist_being_copied(turn):
+    class Sealed(dict):
+        def __setitem__(self, key, value):
+            raise TypeError("sealed")
+
+    chain, sealed, seen = None, Sealed(steps=[1]), []
+    for _ in range(3000):
+        chain = Plain(chain)
+    apply(
+        turn.array, lambda f, d, _: seen.append(f(d["steps"][0])), np.poly1d([2, 1]), sealed, chain
+    )
+    sealed["steps"][0] = 5
+    turn.go()
+    assert seen == [3]
+
+
+def test_a_task_fills_a_sparse_matrix(turn):
+    matrix = pytest.importorskip("scipy.sparse").dok_array((2, 2))
+    apply(turn.array, lambda held: held.__setitem__((0, 1), 4), matrix)
+    turn.go()
+    assert matrix.toarray().tolist() == [[0, 4], [0, 0]]
+
+
 def test_what_is_there_to_be_shared_stays_itself():
     table = np.arange(3)
     table.flags.writeable = False

@@ -7,6 +7,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import inspect
 import operator
 import os
 import pickle
@@ -44,16 +45,21 @@ def _write_set(value: set[Any], items: State) -> None:
     value.update(items)
 
 
+def _dict_type(value: dict[Any, Any]) -> Any:
+    """Whose methods to use. A subclass's own may refuse, or lead to its attributes."""
+    return collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict
+
+
 def _read_pairs(value: dict[Any, Any]) -> State:
-    return [part for pair in list(value.items()) for part in pair]
+    return [part for pair in list(_dict_type(value).items(value)) for part in pair]
 
 
 def _write_pairs(value: dict[Any, Any], parts: State) -> None:
-    keys = parts[::2]
-    if not same(list(value), keys[: len(value)]):  # some have gone, or moved
-        value.clear()
+    base, keys = _dict_type(value), parts[::2]
+    if not same(old := list(base.keys(value)), keys[: len(old)]):  # some have gone, or moved
+        base.clear(value)
     for key, item in zip(keys, parts[1::2], strict=True):
-        value[key] = item
+        base.__setitem__(value, key, item)
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -65,7 +71,10 @@ def _write_attributes(value: object, parts: State) -> None:
     for name in _attributes(value).keys() - parts[::2]:
         object.__delattr__(value, name)
     for name, item in zip(parts[::2], parts[1::2], strict=True):
-        object.__setattr__(value, name, item)
+        if isinstance(getattr(type(value), name, None), types.MemberDescriptorType):  # a slot
+            object.__setattr__(value, name, item)
+        else:
+            vars(value)[name] = item  # past any property of that name
 
 
 def _read_array(value: Any) -> State:
@@ -166,6 +175,14 @@ def stays_itself(value: Any, kind: Kind) -> bool:
     # Without attributes it is a sentinel. An event or a queue is known by the lock that it holds.
     held = _attributes(value).values()
     return not held or any(_is_resource(item.__class__) for item in held)
+
+
+def shell_of(value: Any, kind: Kind) -> Any:
+    """A new container or object of the same class, for `kind.write` to fill."""
+    is_guarded = isinstance(value, dict) and inspect.isfunction(type(value).__setitem__)
+    if is_guarded and not isinstance(value, collections.defaultdict):
+        return _dict_type(value).__new__(type(value))
+    return value.__new__(type(value)) if kind is OBJECT else copy.copy(value)
 
 
 def same(one: State, two: State) -> bool:

@@ -17,7 +17,16 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from triga.runtime.value_kinds import OBJECT, TUPLE, Kind, State, kind_of, same, stays_itself
+from triga.runtime.value_kinds import (
+    OBJECT,
+    TUPLE,
+    Kind,
+    State,
+    kind_of,
+    same,
+    shell_of,
+    stays_itself,
+)
 
 
 class Twin:
@@ -89,6 +98,7 @@ class Values:
     def __init__(self, values: dict[int, Any], recording: object) -> None:
         self._group = id(recording)
         self._made: dict[int, Twin] = {}
+        self._unfilled: list[Twin] = []
         with _lock:
             self._twins = self._twins_of(values)
             if _keys and any(id(twin.original) in _keys for _, twin in self._families()):
@@ -119,7 +129,12 @@ class Values:
         return [(number, twin) for number, whole in self._twins.items() for twin in whole.family()]
 
     def _twins_of(self, values: dict[int, Any]) -> dict[int, Twin]:
-        return {number: twin for number, value in values.items() if (twin := self._twin_of(value))}
+        twins = {number: twin for number, value in values.items() if (twin := self._twin_of(value))}
+        while self._unfilled:  # not by recursion, as objects may be linked in long chains
+            self._fill(self._unfilled.pop())
+        for key, twin in self._made.items():
+            _twins[key, self._group] = twin
+        return twins
 
     def _twin_of(self, value: Any) -> Twin | None:
         kind = kind_of(value.__class__)
@@ -130,44 +145,44 @@ class Values:
             twin = _twins.get((id(value), self._group))
             if twin is None or not twin.is_current():
                 twin = self._make(value, kind)
-            _twins[id(value), self._group] = self._made[id(value)] = twin
+            self._made[id(value)] = twin
         return twin if twin.copy is not value else None
 
     def _make(self, value: Any, kind: Kind) -> Twin:
         twin = Twin(value, kind)
         if kind.clone:
             twin.copy = kind.clone(value)
-            if (
-                kind.clone is copy.deepcopy
-            ):  # its pickle may name its memory. This also waits for it
+            if kind.clone is copy.deepcopy:  # its pickle may name its memory. This waits for it too
                 twin.copy_state = kind.read(twin.copy)
-            return twin
-        if kind is TUPLE:
-            twin.copy = value
+        elif kind is TUPLE:
+            twin.copy_state = self._copy_parts(twin)
+            twin.copy = tuple.__new__(type(value), twin.copy_state) if twin.parts else value
         else:
-            twin.copy = value.__new__(type(value)) if kind is OBJECT else copy.copy(value)
-            self._made[id(value)] = twin  # before its parts, which may lead back to it
-        state = list(twin.original_state)
-        # A dict's keys and a set's members are looked up by what they are, so they stay themselves.
+            twin.copy = shell_of(value, kind)
+            self._unfilled.append(twin)
+        return twin
+
+    def _fill(self, twin: Twin) -> None:
+        value, kind = twin.original, twin.kind
         if isinstance(value, dict | set):
-            _note_keys(value, twin)
+            _note_keys(twin.original_state[:: 2 if isinstance(value, dict) else 1], twin)
+        if kind is not OBJECT and (part := self._twin_of(getattr(value, "__dict__", None))):
+            object.__setattr__(twin.copy, "__dict__", part.copy)  # a subclass's attributes
+            twin.parts.append(part)
+        state = self._copy_parts(twin)
+        if kind.write and not same(kind.read(twin.copy), state):
+            kind.write(twin.copy, state)
+        twin.copy_state = kind.read(twin.copy)
+
+    def _copy_parts(self, twin: Twin) -> State:
+        value, state = twin.original, list(twin.original_state)
+        # A dict's keys and a set's members are looked up by what they are, so they stay themselves.
         first, step = (1, 2) if isinstance(value, dict) else (0, 1)
         for place in () if isinstance(value, set) else range(first, len(state), step):
             if part := self._twin_of(state[place]):
                 state[place] = part.copy
                 twin.parts.append(part)
-        if kind not in (OBJECT, TUPLE) and (
-            part := self._twin_of(getattr(value, "__dict__", None))
-        ):
-            object.__setattr__(twin.copy, "__dict__", part.copy)  # a subclass's attributes
-            twin.parts.append(part)
-        if kind.write is not None:
-            if twin.parts or kind is OBJECT:
-                kind.write(twin.copy, state)
-            twin.copy_state = kind.read(twin.copy)
-        elif twin.parts:
-            twin.copy, twin.copy_state = tuple.__new__(type(value), state), state
-        return twin
+        return state
 
 
 def _after_fork() -> None:
