@@ -220,6 +220,21 @@ class TestSumsIntoOneElement:
         assert columns == pytest.approx([1, 20_001] * 3, rel=1e-6)
         assert bins == pytest.approx(np.array([[0, 0, 0], [-20_000, 0, -40_000]]), rel=1e-6)
 
+    @pytest.mark.parametrize("wanted", [False, True])
+    def test_where_the_index_varies_under_a_condition(self, wanted):
+        @tg.kernel
+        def sums(out, x, wanted):
+            count = 0
+            if wanted[0]:
+                for i in tg.parallel(len(x)):
+                    out[i % 100] += x[i]
+                    count += 1
+            return count, out[99]
+
+        out, x = np.ones(100, np.float32), np.broadcast_to(np.float32(0.1), 10**6)
+        expected = 10**6 * wanted, 1 + 1000 * wanted
+        assert sums(out, x, np.array([wanted])) == pytest.approx(expected, rel=1e-6)
+
     def test_where_the_index_varies_in_groups(self):
         @tg.kernel
         def sums(out, x):

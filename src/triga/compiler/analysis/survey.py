@@ -23,14 +23,19 @@ from triga.compiler.signature import Layout, Triple
 Box: TypeAlias = tuple[tuple[int, int], ...]
 
 _WALKS_KEPT = 16
-# Sums are widened only if serial code clears and reads their array in a small part of the time.
-_MOST_WIDENED, _WORK_FOR_EACH_WIDENED = 2**16, 2**15
+# Sums are widened only if clearing and reading their array takes a small part of the time.
+_MOST_WIDENED, _WORK_FOR_EACH_WIDENED, _LEAST_WORK_WIDENED = 2**16, 2**10, 2**19
 
 
 class WideSums(NamedTuple):
     region: ir.Location
     array: ir.Buffer
     addresses: range  # that hold all of its elements
+
+    @property
+    def at(self) -> ir.Location:
+        """Of the parallel loops over the addresses, by which a launch finds their extent."""
+        return self.region._replace(start=self.array.number, caller=self.region)
 
 
 class Variant(NamedTuple):
@@ -119,6 +124,7 @@ class Surveyor:
         extents = {region.at: extent for region, extent in walk.extents.items()}
         bounded = (e for e in extents.values() if e.is_exact or math.prod(e.counts) < 2**31 - 1)
         work = sum(math.prod(extent.counts) * extent.work for extent in bounded)
+        extents |= {sums.at: Extent((len(sums.addresses),), True, 8) for sums in widened}
         if len(self._walks) >= _WALKS_KEPT:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one
@@ -189,7 +195,8 @@ def _addresses(array: ir.Buffer, layout: Layout) -> range:
 
 def _is_worth_widening(size: int, extent: Extent) -> bool:
     work = math.prod(extent.counts) * extent.work
-    return extent.is_exact and size <= min(_MOST_WIDENED, work // _WORK_FOR_EACH_WIDENED)
+    is_long = work >= max(_LEAST_WORK_WIDENED, size * _WORK_FOR_EACH_WIDENED)
+    return extent.is_exact and is_long and size <= _MOST_WIDENED
 
 
 def _alignment(layout: Layout, fixed: Sequence[int | None]) -> int:

@@ -7,7 +7,7 @@ Many sums into a small float32 array go to a float64 one, which is added to it a
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -18,7 +18,7 @@ from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.items import flat_id
 from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import C128, F64, Type
+from triga.compiler.ir.types import C128, F64, I64, Type
 from triga.compiler.passes.promote import promote
 from triga.compiler.signature import Target
 
@@ -124,39 +124,43 @@ def widen_sums(block: ir.Block, widened: Collection[WideSums], target: Target) -
 class _Widener(Rewriter):
     def __init__(self, widened: Collection[WideSums]) -> None:
         super().__init__()
-        self.widened = sorted(widened, key=lambda sums: sums.array.number)
-        self.wide: dict[ir.Buffer, tuple[ir.Buffer, range]] = {}  # of the region that is open
+        self.wide = {
+            sums: ir.Buffer("sums", "frame", _wide(sums.array.type), len(sums.addresses))
+            for sums in sorted(widened, key=lambda sums: (sums.region[:3], sums.array.number))
+        }
+        self.open: dict[ir.Buffer, WideSums] = {}  # of the region that is being copied
 
     def rewrite(self, s: ir.Statement) -> Values:
         build = self.build
-        if isinstance(s, ir.Atomic) and s.buffer in self.wide:
-            wide, addresses = self.wide[s.buffer]
-            position = build.op("sub", *self.index(s), addresses.start)
+        if isinstance(s, ir.Atomic) and (sums := self.open.get(s.buffer)):
+            wide, position = self.wide[sums], build.op("sub", *self.index(s), sums.addresses.start)
             build.atomic("add", wide, [position], build.cast(self.value(s.args[0]), wide.type))
             return [identity("add", s.type)]  # which nothing reads
         if not isinstance(s, ir.Parallel | ir.Groups):
             return super().rewrite(s)
-        self.wide = {
-            array: (ir.Buffer("sums", "frame", _wide(array.type), len(addresses)), addresses)
-            for region, array, addresses in self.widened
-            if region == s.at
-        }
-        for wide, _ in self.wide.values():
-            build.for_(0, wide.size, 1, (), partial(self._clear, wide))
+        self.open = {sums.array: sums for sums in self.wide if sums.region == s.at}
+        self._at_each_address(self._clear)
         results = super().rewrite(s)
-        build.at = s.at
-        for array, (wide, _) in self.wide.items():
-            build.for_(0, wide.size, 1, (), partial(self._finish, array))
-        self.wide = {}
+        self._at_each_address(self._finish)
+        self.open = {}
         return results
 
-    def _clear(self, wide: ir.Buffer, position: ir.Value, _: Values) -> None:
-        self.build.store(wide, [position], identity("add", wide.type))
+    def _at_each_address(self, action: Callable[[WideSums, ir.Value], None]) -> None:
+        for sums in self.open.values():
+            position, count = ir.Variable(I64), ir.constant(len(sums.addresses))
+            self.build.at = sums.region
+            with self.build.inside(Draft(repeats=True)) as body:
+                action(sums, position)
+            self.build.emit(
+                ir.Parallel((position,), (count,), (), (), body.close(), (), at=sums.at)
+            )
 
-    def _finish(self, array: ir.Buffer, position: ir.Value, _: Values) -> None:
-        build, (wide, addresses) = self.build, self.wide[array]
-        address = build.op("add", position, addresses.start)
-        _hand_over(build, array, [address], build.load(wide, position))
+    def _clear(self, sums: WideSums, position: ir.Value) -> None:
+        self.build.store(self.wide[sums], [position], identity("add", self.wide[sums].type))
+
+    def _finish(self, sums: WideSums, position: ir.Value) -> None:
+        address = self.build.op("add", position, sums.addresses.start)
+        _hand_over(self.build, sums.array, [address], self.build.load(self.wide[sums], position))
 
 
 def _wide(type: Type) -> Type:
