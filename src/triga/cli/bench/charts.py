@@ -1,5 +1,6 @@
 """The two commands' results as pictures."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,9 @@ def draw_roofline(facts: dict[str, Any], path: Path) -> None:
     save(picture, path)
 
 
-def draw_split(facts: dict[str, Any], path: Path) -> None:
-    from triga.cli.bench.split import model
-
+def draw_split(
+    facts: dict[str, Any], model: Callable[[float, tuple[float, float]], float], path: Path
+) -> None:
     picture, axes = blank(4.2)
     points, (first, second) = facts["points"], (device["spec"] for device in facts["devices"])
     shares = sorted({facts["best"]["share"], *(step / 500 for step in range(501))})

@@ -57,7 +57,7 @@ def split(
         elif not quiet:
             print_table(facts)
         if chart:
-            charts.draw_split(facts, chart)
+            charts.draw_split(facts, model, chart)
 
 
 def default_pair() -> str:

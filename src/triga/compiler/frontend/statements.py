@@ -253,10 +253,8 @@ class Statements(Expressions):
 
 def _waits_for_group(operand: list[ir.Statement], place: View | views.Picked) -> bool:
     """Whether the operand of an update has a barrier, and leaves the array itself alone."""
-    code, buffer = (
-        ir.Block(tuple(operand)),
-        (place if isinstance(place, View) else place.view).buffer,
-    )
+    code = ir.Block(tuple(operand))
+    buffer = (place if isinstance(place, View) else place.view).buffer
     writes = (write.buffer for write in ir.find(code, ir.Store, ir.Atomic))
     return buffer.space == "argument" and bool(ir.find(code, ir.Barrier)) and buffer not in writes
 
