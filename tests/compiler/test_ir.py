@@ -8,6 +8,7 @@ import pytest
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
 from triga.compiler.ir.printer import show
+from triga.compiler.ir.rewriter import NOWHERE, Rewriter
 from triga.compiler.ir.types import BOOL, F32, F64, I64
 from triga.compiler.ir.verifier import InvalidIRError, verify
 
@@ -119,3 +120,44 @@ def test_the_verifier_finds_a_wrong_type(case):
 @pytest.mark.parametrize("statement", [BRANCH, LOOP], ids=["branch", "loop"])
 def test_the_verifier_accepts_what_those_cases_spoil(statement):
     verify(block(statement, store(RESULT)))
+
+
+def parallel_loop(*statements):
+    counter = ir.Variable(ir.ZERO.type)
+    return ir.Parallel((counter,), (ir.ONE,), (), (), ir.Block(statements), (), at=NOWHERE)
+
+
+def serial_loop(*statements):
+    return ir.Loop(None, (), (), ir.Block((), (ir.TRUE,)), ir.Block(statements), (), at=NOWHERE)
+
+
+def branch(*statements):
+    return ir.If(ir.TRUE, ir.Block(statements), ir.Block(), (), at=NOWHERE)
+
+
+def groups(*statements):
+    return ir.Groups((1, 1, 1), ir.Block(statements), at=NOWHERE)
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        serial_loop(parallel_loop()),
+        serial_loop(branch(parallel_loop())),
+        parallel_loop(parallel_loop()),
+        groups(parallel_loop()),
+        branch(groups()),
+    ],
+)
+def test_the_verifier_refuses_nesting_that_no_schedule_knows(nest):
+    verify(ir.Block((branch(branch(parallel_loop(serial_loop()))),)))
+    with pytest.raises(InvalidIRError, match="nesting"):
+        verify(ir.Block((nest,)))
+
+
+def test_a_region_keeps_its_identity_and_shares_it_with_no_other():
+    first, second = parallel_loop(), parallel_loop()
+    copies = Rewriter().run(ir.Block((first, second))).statements
+    assert [copy.id for copy in copies] == [first.id, second.id]
+    with pytest.raises(InvalidIRError, match="identity"):
+        verify(ir.Block((first, copies[0])))

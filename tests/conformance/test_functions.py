@@ -279,3 +279,25 @@ def test_fast_math_keeps_every_sign():
                     out[m, n, :, i] = np.array([x + y, x - y, x * y, x * y - x, y - x * x])
 
     check(signs, np.zeros((2, 2, 5, ODD)), whole_numbers(ODD), whole_numbers(ODD)[::-1])
+
+
+class Filler(NamedTuple):
+    count: int
+
+    def __add__(self, a):
+        for i in tg.parallel(len(a)):
+            a[i] = self.count
+        return Filler(self.count + 1)
+
+
+def test_parallel_loops_that_come_from_one_place_in_the_source():
+    @tg.kernel
+    def fill(a, b, c):
+        return (
+            Filler(1)
+            + a
+            + b
+            + c
+        )  # fmt: skip
+
+    check(fill, np.zeros(5000), np.zeros(3), np.zeros(0))

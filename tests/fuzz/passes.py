@@ -113,13 +113,13 @@ class Steps:
         can_fail = any(ir.find(_whole(stage), ir.Check) for stage in stages)
         self.name, placed = f"gpu.schedule for {target.dialect}", []
         for number, stage in enumerate(stages):
-            open_ended = bool(stage.region) and stage.region.at in self.survey.variant.open_ended
+            open_ended = bool(stage.region) and stage.region.id in self.survey.variant.open_ended
             placed.append(gpu.schedule(stage, open_ended, can_fail and number > 0, options, target))
 
         def run(blocks, machine):
             inputs = {}
             for each, block in zip(placed, blocks, strict=True):
-                extent = each.stage.region and self.survey.extents.get(each.stage.region.at)
+                extent = each.stage.region and self.survey.extents.get(each.stage.region.id)
                 inputs[each.stage.pieces] = 0 if each.stage.region else 1
                 for groups, position in each.launches(extent, target):
                     inputs |= position

@@ -44,7 +44,7 @@ def _boxes(boxes: Sequence[Box]) -> str:
 
 
 def _region(region: ir.Region, survey: Survey, program: Program, target: Target) -> Iterator[str]:
-    extent, where = survey.extents.get(region.at), f"  line {region.at.line}"
+    extent, where = survey.extents.get(region.id), f"  line {region.at.line}"
     what = "a parallel loop" if isinstance(region, ir.Parallel) else f"groups of {region.size}"
     if extent is None:
         yield f"{where}: {what}, with nothing to do"

@@ -66,7 +66,7 @@ class Program:
                 pieces = stage.pieces if stage.region else None
                 functions.append(Function(name, block, (1, 1, 1), pieces))
             else:
-                open_ended = stage.region is not None and stage.region.at in variant.open_ended
+                open_ended = stage.region is not None and stage.region.id in variant.open_ended
                 waits = gated or (self.can_fail and number > 0)
                 placed = gpu.schedule(stage, open_ended, waits, options, target)
                 self._on_gpu.append(placed)
@@ -88,7 +88,7 @@ class Program:
 
     def launches(self, survey: Survey) -> tuple[Launch, ...]:
         inputs = {**survey.inputs, ir.input_("tag"): self.tag}
-        extents = [survey.extents.get(s.region.at) if s.region else None for s in self._stages]
+        extents = [survey.extents.get(s.region.id) if s.region else None for s in self._stages]
         if self._target.dialect == "c":
             inputs[cpu.STREAMING] = self._footprint(survey) > 1.5 * self._target.cache_bytes
             for stage, extent in zip(self._stages, extents, strict=True):

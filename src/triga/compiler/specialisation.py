@@ -112,8 +112,8 @@ class Specialisation:
             *(op for op, _ in theirs.cheaper - ours.cheaper),
         }
         regions = ir.find(self._body, ir.Parallel, ir.Groups)
-        slowed = [r.at for r in regions if not slower.isdisjoint(ir.walk(r.body))]
-        extents = (extent for at, extent in loose.extents.items() if at in slowed)
+        slowed = [r.id for r in regions if not slower.isdisjoint(ir.walk(r.body))]
+        extents = (extent for region, extent in loose.extents.items() if region in slowed)
         return (
             sum(math.prod(extent.counts) * extent.work for extent in extents) <= _WORK_OF_A_SURVEY
         )

@@ -28,14 +28,14 @@ _MOST_WIDENED, _WORK_FOR_EACH_WIDENED, _LEAST_WORK_WIDENED = 2**16, 2**10, 2**19
 
 
 class WideSums(NamedTuple):
-    region: ir.Location
+    region: ir.RegionId
     array: ir.Buffer
     addresses: range  # that hold all of its elements
 
     @property
-    def at(self) -> ir.Location:
-        """Of the parallel loops over the addresses, by which a launch finds their extent."""
-        return self.region._replace(start=self.array.number, caller=self.region)
+    def loops(self) -> tuple[ir.RegionId, ir.RegionId]:
+        """The parallel loops over the addresses, before the region and after it."""
+        return (self, "clear"), (self, "finish")
 
 
 class Variant(NamedTuple):
@@ -48,7 +48,7 @@ class Variant(NamedTuple):
     widened: frozenset[WideSums]  # where the other float32 sums are kept in float64
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
     aliased: frozenset[int]  # arrays that overlap another, one of the two being written
-    open_ended: frozenset[ir.Location]  # parallel loops whose extent only the device knows
+    open_ended: frozenset[ir.RegionId]  # parallel loops whose extent only the device knows
     alignments: tuple[int, ...]  # bytes that divide each array's address and its other strides
 
 
@@ -59,7 +59,7 @@ class Survey:
     reads: tuple[tuple[Box, ...], ...]
     writes: tuple[tuple[Box, ...], ...]
     variant: Variant
-    extents: Mapping[ir.Location, Extent]
+    extents: Mapping[ir.RegionId, Extent]
     inputs: Mapping[ir.Value, int]
     work: int  # roughly the operations, leaving aside loops that may be of any length
     is_independent: bool  # whether it was proved that no iteration reads what another writes
@@ -102,7 +102,7 @@ class Surveyor:
                 if array.space == "argument" and component(array.type) == F32:
                     addresses = _addresses(array, layouts[array.number])
                     if _is_worth_widening(len(addresses), extent):
-                        widened.add(WideSums(region.at, array, addresses))
+                        widened.add(WideSums(region.id, array, addresses))
             if isinstance(region, ir.Parallel):
                 is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
@@ -118,13 +118,14 @@ class Surveyor:
             frozenset(widened),
             strides,
             self._aliased(layouts),
-            frozenset(region.at for region, extent in walk.extents.items() if not extent.is_exact),
+            frozenset(region.id for region, extent in walk.extents.items() if not extent.is_exact),
             tuple(map(_alignment, layouts, strides)),
         )
-        extents = {region.at: extent for region, extent in walk.extents.items()}
+        extents = {region.id: extent for region, extent in walk.extents.items()}
         bounded = (e for e in extents.values() if e.is_exact or math.prod(e.counts) < 2**31 - 1)
         work = sum(math.prod(extent.counts) * extent.work for extent in bounded)
-        extents |= {sums.at: Extent((len(sums.addresses),), True, 8) for sums in widened}
+        for sums in widened:
+            extents |= dict.fromkeys(sums.loops, Extent((len(sums.addresses),), True, 8))
         if len(self._walks) >= _WALKS_KEPT:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one

@@ -13,7 +13,7 @@ Nodes compare by identity.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
@@ -273,6 +273,11 @@ class Loop(Statement):
         return self.results
 
 
+# Names one region through all the passes that copy it. Its location would not do, since inlining
+# and unrolling can make several regions of one line.
+RegionId: TypeAlias = Hashable
+
+
 @dataclass(frozen=True, eq=False)
 class Parallel(Statement):
     """Runs `body` in any order for all `counters` from zero up to `counts`.
@@ -287,6 +292,7 @@ class Parallel(Statement):
     body: Block
     results: tuple[Variable, ...]
     reductions: tuple[str, ...] = ()
+    id: RegionId = field(default_factory=object, kw_only=True)
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -307,6 +313,7 @@ class Groups(Statement):
 
     size: Triple
     body: Block
+    id: RegionId = field(default_factory=object, kw_only=True)
 
     @property
     def blocks(self) -> tuple[Block, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
@@ -82,9 +83,7 @@ class Rewriter:
             case ir.Parallel():
                 return self.rewrite_parallel(statement)
             case ir.Groups():
-                build.emit(
-                    ir.Groups(statement.size, self.repeated(statement.body), at=statement.at)
-                )
+                build.emit(replace(statement, body=self.repeated(statement.body)))
         return ()
 
     def index(self, access: ir.Access) -> Values:
@@ -121,11 +120,8 @@ class Rewriter:
         counts, initial = tuple(self.values(loop.counts)), tuple(self.values(loop.initial))
         counters, carried = self.fresh(loop.counters), self.fresh(loop.carried)
         body, results = self.repeated(loop.body), self.fresh(loop.results)
-        self.build.emit(
-            ir.Parallel(
-                counters, counts, carried, initial, body, results, self.reductions(loop), at=loop.at
-            )
-        )
+        parts = counters, counts, carried, initial, body, results, self.reductions(loop)
+        self.build.emit(ir.Parallel(*parts, at=loop.at, id=loop.id))
         return results
 
     def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:

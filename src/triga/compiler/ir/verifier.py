@@ -1,4 +1,4 @@
-"""Rechecks scopes and types between passes, so that a fault in one is caught where it is made."""
+"""Rechecks scopes, types and nesting between passes, to catch a fault where it is made."""
 
 from __future__ import annotations
 
@@ -15,6 +15,19 @@ class InvalidIRError(AssertionError):
 
 def verify(block: ir.Block) -> None:
     _verify_block(block, set())
+    regions = ir.find(block, ir.Parallel, ir.Groups)
+    if len({region.id for region in regions}) < len(regions):
+        raise InvalidIRError("two regions have one identity")
+    for owner in ir.walk(block):
+        for s in (s for inner in owner.blocks for s in inner.statements):
+            # `stages` can lift a parallel loop out of branches, and out of nothing else.
+            if isinstance(s, ir.Groups) or (not isinstance(owner, ir.If) and _holds_region(s)):
+                kinds = f"{type(s).__name__} from {s.at} inside {type(owner).__name__}"
+                raise InvalidIRError(f"no schedule knows the nesting of {kinds}")
+
+
+def _holds_region(s: ir.Statement) -> bool:
+    return bool(s.blocks) and ir.contains(s, ir.Parallel, ir.Groups)
 
 
 def _verify_block(block: ir.Block, outer: set[ir.Value]) -> set[ir.Value]:

@@ -100,7 +100,7 @@ class _Gatherer(Rewriter):
                     build.atomic("add", total, [ir.ZERO], build.cast(share, total.type))
 
             build.if_(build.op("eq", flat_id(build, groups.size), 0), hand_in)
-        build.emit(ir.Groups(groups.size, body.close(), at=groups.at))
+        build.emit(replace(groups, body=body.close()))
         self._finish(groups, totals)
 
     def _finish(self, region: ir.Region, totals: dict[Element, ir.Buffer]) -> None:
@@ -126,7 +126,7 @@ class _Widener(Rewriter):
         super().__init__()
         self.wide = {
             sums: ir.Buffer("sums", "frame", _wide(sums.array.type), len(sums.addresses))
-            for sums in sorted(widened, key=lambda sums: (sums.region[:3], sums.array.number))
+            for sums in sorted(widened, key=lambda sums: sums.array.number)
         }
         self.open: dict[ir.Buffer, WideSums] = {}  # of the region that is being copied
 
@@ -138,22 +138,27 @@ class _Widener(Rewriter):
             return [identity("add", s.type)]  # which nothing reads
         if not isinstance(s, ir.Parallel | ir.Groups):
             return super().rewrite(s)
-        self.open = {sums.array: sums for sums in self.wide if sums.region == s.at}
-        self._at_each_address(self._clear)
+        self.open = {sums.array: sums for sums in self.wide if sums.region == s.id}
+        for sums in self.open.values():
+            self._at_each_address(sums, self._clear, sums.loops[0], s.at)
         results = super().rewrite(s)
-        self._at_each_address(self._finish)
+        for sums in self.open.values():
+            self._at_each_address(sums, self._finish, sums.loops[1], s.at)
         self.open = {}
         return results
 
-    def _at_each_address(self, action: Callable[[WideSums, ir.Value], None]) -> None:
-        for sums in self.open.values():
-            position, count = ir.Variable(I64), ir.constant(len(sums.addresses))
-            self.build.at = sums.region
-            with self.build.inside(Draft(repeats=True)) as body:
-                action(sums, position)
-            self.build.emit(
-                ir.Parallel((position,), (count,), (), (), body.close(), (), at=sums.at)
-            )
+    def _at_each_address(
+        self,
+        sums: WideSums,
+        action: Callable[[WideSums, ir.Value], None],
+        id: ir.RegionId,
+        at: ir.Location,
+    ) -> None:
+        position, count = ir.Variable(I64), ir.constant(len(sums.addresses))
+        self.build.at = at
+        with self.build.inside(Draft(repeats=True)) as body:
+            action(sums, position)
+        self.build.emit(ir.Parallel((position,), (count,), (), (), body.close(), (), at=at, id=id))
 
     def _clear(self, sums: WideSums, position: ir.Value) -> None:
         self.build.store(self.wide[sums], [position], identity("add", self.wide[sums].type))

@@ -197,7 +197,7 @@ class _Arranger:
         return Step(self._pieces(phase, spans, make, ()), story)
 
     def _by_counter(self, phase: Phase, whole: Plan) -> Step | None:
-        extent = whole.first_survey.extents.get(phase.region.at) if phase.region else None
+        extent = whole.first_survey.extents.get(phase.region.id) if phase.region else None
         if extent is None:
             return None
         operands = self._operands(whole)[: self.given]
