@@ -18,14 +18,14 @@ from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
-from triga.compiler.passes.expand import Expander
-from triga.compiler.passes.fuse import chain_products, fuse_multiply_adds, relax_arithmetic
-from triga.compiler.passes.promote import promote
-from triga.compiler.passes.prune import prune
-from triga.compiler.passes.variant import apply_variant, narrow_scalars
+from triga.compiler.lower.expand import Expander
+from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
+from triga.compiler.lower.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu
-from triga.compiler.schedule.stages import split_stages
 from triga.compiler.signature import Options, Target
+from triga.compiler.transform.promote import promote
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.stages import split_stages
 from triga.runtime.arguments import describe_array
 
 # Those that the answer does not depend on, and that need no other to have run.

@@ -6,8 +6,8 @@ import pytest
 import triga as tg
 from tests.split.support import check, devices_of, field, jacobi, periodic, total
 from triga.backends.sim import disturb
-from triga.compiler.phases import Place
 from triga.compiler.signature import Target
+from triga.compiler.transform.phases import Place
 from triga.runtime.plan import layouts_at_rest
 
 EVEN = {"spec": "sim+sim+sim", "shares": [1, 1, 1]}

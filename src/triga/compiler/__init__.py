@@ -1,8 +1,9 @@
 """Python source to C, CUDA C or OpenCL C text. Nothing here knows a device.
 
     frontend   interprets the kernel on stand-ins, and emits scalar IR
-    passes     simplify it and find its reductions
-    analysis   surveys each launch: what it touches, which checks it needs, whether it races
+    analysis   finds what a launch touches, which checks it needs, and whether it races
+    transform  simplifies it, marks its reductions, and cuts it into stages or phases
+    lower      spells out what a target lacks
     schedule   deals the work to threads and lanes, or to groups and items
     emit       prints it
 

@@ -13,22 +13,22 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeAlias
 
-from triga.compiler.analysis.overflow import drop_masked_checks
 from triga.compiler.analysis.survey import Variant
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.variance import check_barriers
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.verifier import verify
-from triga.compiler.passes.complex_parts import split_complex
-from triga.compiler.passes.expand import Expander
-from triga.compiler.passes.fuse import chain_products, fuse_multiply_adds, relax_arithmetic
-from triga.compiler.passes.promote import promote
-from triga.compiler.passes.prune import prune
-from triga.compiler.passes.reductions import find_reductions
-from triga.compiler.passes.totals import gather_totals, widen_sums
-from triga.compiler.passes.variant import apply_variant, fix_extents, narrow_scalars
+from triga.compiler.lower.complex_parts import split_complex
+from triga.compiler.lower.expand import Expander
+from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
+from triga.compiler.lower.totals import gather_totals, widen_sums
+from triga.compiler.lower.variant import apply_variant, fix_extents, narrow_scalars
 from triga.compiler.signature import Options, Target
+from triga.compiler.transform.checks import drop_masked_checks
+from triga.compiler.transform.promote import promote
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.reductions import find_reductions
 
 Pass: TypeAlias = Callable[[ir.Block], ir.Block]
 

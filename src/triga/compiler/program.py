@@ -19,11 +19,11 @@ from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import I64
-from triga.compiler.passes.expand import Expander
+from triga.compiler.lower.expand import Expander
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
-from triga.compiler.schedule.stages import split_stages
 from triga.compiler.signature import Options, Target, Triple
+from triga.compiler.transform.stages import split_stages
 
 _tags = itertools.count(1)
 

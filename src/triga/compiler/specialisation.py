@@ -9,14 +9,12 @@ from types import FunctionType
 from typing import Any
 
 from triga.compiler import pipeline
-from triga.compiler.analysis.overflow import overflow_checks, without_checks
+from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.analysis.scalars import decisive_scalars, magnitude
 from triga.compiler.analysis.survey import Survey, Surveyor, Variant
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
-from triga.compiler.passes.prune import prune
-from triga.compiler.phases import Division
 from triga.compiler.program import Program
 from triga.compiler.signature import (
     Argument,
@@ -26,6 +24,9 @@ from triga.compiler.signature import (
     Target,
     Triple,
 )
+from triga.compiler.transform.checks import without_checks
+from triga.compiler.transform.phases import Division
+from triga.compiler.transform.prune import prune
 
 _WORK_OF_A_SURVEY = 10**8  # roughly the operations that a core does in the time that one takes
 

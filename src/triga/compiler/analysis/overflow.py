@@ -9,14 +9,12 @@ bits that matter. It flows backwards from the uses, and a check stays if its res
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from triga.compiler.analysis.ranges import Ranges
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Values
 from triga.compiler.ir.operations import FITS
-from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64, is_integer
 
 WHOLE = 65  # more bits than there are
@@ -41,23 +39,6 @@ def masked_checks(block: ir.Block, ranges: Ranges) -> set[ir.Check]:
         for check in guarding
         if demands[check.saved[0]] < WHOLE and not isinstance(check.saved[0], ir.Constant)
     }
-
-
-def drop_masked_checks(block: ir.Block) -> ir.Block:
-    return without_checks(block, masked_checks(block, Ranges()))
-
-
-def without_checks(block: ir.Block, checks: Collection[ir.Check]) -> ir.Block:
-    return _Dropper(checks).run(block) if checks else block
-
-
-class _Dropper(Rewriter):
-    def __init__(self, checks: Collection[ir.Check]) -> None:
-        super().__init__()
-        self.checks = checks
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        return () if s in self.checks else super().rewrite(s)
 
 
 def _demands(block: ir.Block, ranges: Ranges) -> dict[ir.Value, int]:

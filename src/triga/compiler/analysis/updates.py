@@ -15,11 +15,11 @@ import numpy as np
 
 from triga.compiler.analysis.guards import Guard, Implications, consequences
 from triga.compiler.analysis.overflow import overflow_checks
+from triga.compiler.analysis.reductions import families_absorbed_by, family_of
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import constant_difference, is_op
 from triga.compiler.ir.operations import FITS
 from triga.compiler.ir.types import BOOL
-from triga.compiler.passes.reductions import families_absorbed_by, family_of
 
 _LONGEST_PATH = 64
 # The atomics that keep the greater and the lesser float, by whether a NaN passes the guard.

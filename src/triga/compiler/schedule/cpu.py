@@ -19,11 +19,12 @@ from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.operations import COMPARISONS, LIBRARY
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
-from triga.compiler.passes.prune import prune
-from triga.compiler.passes.reductions import combine
-from triga.compiler.schedule.barriers import LANE, cut_at_barriers
-from triga.compiler.schedule.collectives import Collectives
-from triga.compiler.schedule.stages import Stage, is_small, product, unravel
+from triga.compiler.lower.barriers import LANE, cut_at_barriers
+from triga.compiler.lower.collectives import Collectives
+from triga.compiler.transform.checks import without_checks
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.reductions import combine
+from triga.compiler.transform.stages import Stage, is_small, product, unravel
 
 CHUNK = ir.input_("chunk")
 # Whether this launch's arrays are too large for the cache, so that outputs had better bypass it.
@@ -54,7 +55,7 @@ def _walks_rows(region: ir.Region) -> bool:
     """
     if not isinstance(region, ir.Parallel):
         return False
-    body = prune(_WithoutChecks().run(region.body))
+    body = _unchecked(region.body)
     variance = Variance(body, {region.counters[-1]: 1, **dict.fromkeys(region.carried)})
     loops = ir.find(body, ir.Loop)
     if not any(loop.span and variance.stride(loop.span.start) is None for loop in loops):
@@ -81,7 +82,7 @@ def lane_bytes(stages: list[Stage]) -> int:
         seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
         if isinstance(region, ir.Parallel):
             seeds = {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
-        body = prune(_WithoutChecks().run(region.body))  # so a checked twin has the same lanes
+        body = _unchecked(region.body)  # so a checked twin has the same lanes
         variance = Variance(body, seeds)
         for value in (*ir.definitions(body), *seeds):
             if value.type.itemsize == 8 and variance.stride(value) is None:
@@ -91,9 +92,8 @@ def lane_bytes(stages: list[Stage]) -> int:
     return 4
 
 
-class _WithoutChecks(Rewriter):
-    def rewrite(self, s: ir.Statement) -> Values:
-        return () if isinstance(s, ir.Check) else super().rewrite(s)
+def _unchecked(block: ir.Block) -> ir.Block:
+    return prune(without_checks(block, set(ir.find(block, ir.Check))))
 
 
 def schedule(stage: Stage, lanes: int) -> ir.Block:

@@ -19,10 +19,10 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
-from triga.compiler.schedule.collectives import Collectives
-from triga.compiler.schedule.containment import contain_failures
-from triga.compiler.schedule.stages import MOST_PIECES, Stage, is_small, product, unravel
+from triga.compiler.lower.collectives import Collectives
+from triga.compiler.lower.containment import contain_failures
 from triga.compiler.signature import Options, Target, Triple
+from triga.compiler.transform.stages import MOST_PIECES, Stage, is_small, product, unravel
 
 DEFAULT_GROUP_SIZE = 256
 BATCH, LARGEST_BATCHED_BODY = 4, 96

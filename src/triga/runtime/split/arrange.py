@@ -21,8 +21,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from triga.compiler.phases import Phase, Place
-from triga.compiler.schedule.stages import MOST_PIECES
+from triga.compiler.transform.phases import Phase, Place
+from triga.compiler.transform.stages import MOST_PIECES
 from triga.errors import CompileError
 from triga.runtime import boxes, nodes, residence
 from triga.runtime.array import Array, empty

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from triga.compiler import ownership
+from triga.compiler.analysis.reductions import FAMILIES
 from triga.compiler.analysis.updates import find_updates
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
@@ -22,9 +22,9 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import NOWHERE, Rewriter
 from triga.compiler.ir.types import Type
 from triga.compiler.ir.verifier import verify
-from triga.compiler.passes.prune import prune
-from triga.compiler.passes.reductions import FAMILIES
-from triga.compiler.schedule.stages import MOST_PIECES, Stage, split_stages
+from triga.compiler.transform import ownership
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.stages import MOST_PIECES, Stage, split_stages
 
 if TYPE_CHECKING:
     from triga.compiler.specialisation import Specialisation

@@ -19,8 +19,8 @@ from triga.compiler.ir.items import flat_id
 from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import C128, F64, I64, Type
-from triga.compiler.passes.promote import promote
 from triga.compiler.signature import Target
+from triga.compiler.transform.promote import promote
 
 Element: TypeAlias = tuple[ir.Buffer, tuple[ir.Value, ...]]
 

@@ -12,8 +12,8 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.items import SUBGROUP, flat_id
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, U32, U64, Type, unsigned
-from triga.compiler.passes.reductions import combine
 from triga.compiler.signature import Dialect, Triple
+from triga.compiler.transform.reductions import combine
 
 
 class Collectives:

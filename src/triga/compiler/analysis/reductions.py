@@ -3,9 +3,6 @@
 A carried value is followed through the body. If it only ever passes through one kind of operation,
 and nothing else looks at it on the way, then every lane and thread can keep a partial result of its
 own, starting from the operation's identity, and the body needs no change.
-
-A total of Python ints is the exception. No partial result can tell whether the whole overflows, so
-its checks give way to the `exact_` operations, and to one check after the loop.
 """
 
 from __future__ import annotations
@@ -15,10 +12,7 @@ from typing import NoReturn
 
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Builder, Values
-from triga.compiler.ir.operations import FITS, OVERFLOWED, WRAPPING, identity
-from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.passes.prune import prune
+from triga.compiler.ir.operations import FITS, identity
 
 # The reduction that each operation belongs to. In Python's `min` and `max`, NaN is made to win.
 FAMILIES = {
@@ -39,24 +33,6 @@ def family_of(op: ir.Op, position: int) -> str | None:
     return FOR_INTEGERS.get(op.name, family) if op.type.kind != "f" else family
 
 
-def combine(build: Builder, reductions: Sequence[str], left: Values, right: Values) -> Values:
-    """Join two sets of partial results."""
-    joined = []
-    for n, name in enumerate(reductions):
-        if name == "mul.real":
-            (a, b), (c, d) = left[n : n + 2], right[n : n + 2]
-            joined.append(build.op("sub", build.op("mul", a, c), build.op("mul", b, d)))
-            joined.append(build.op("add", build.op("mul", a, d), build.op("mul", b, c)))
-        elif name != "mul.imag":
-            joined.append(build.op(name, left[n], right[n]))
-    return joined
-
-
-def find_reductions(block: ir.Block) -> ir.Block:
-    chains = {loop: _Chains(loop) for loop in ir.find(block, ir.Parallel) if loop.carried}
-    return prune(_Marker(chains).run(block)) if chains else block
-
-
 def _is_harmless_shortcut(branch: ir.If) -> bool:
     """Each lane skips the right side of `found or ...` by its own `found`, which must not show."""
     writes = ir.find(ir.Block((branch,)), ir.Store, ir.Atomic)
@@ -72,7 +48,7 @@ def families_absorbed_by(value: ir.Value) -> tuple[str, ...]:
     return ("and", "mul") if value is identity("or", value.type) else ()
 
 
-class _Chains:
+class Chains:
     def __init__(self, loop: ir.Parallel) -> None:
         self.loop = loop
         self.source: dict[ir.Value, ir.Variable] = {value: value for value in loop.carried}
@@ -146,41 +122,4 @@ class _Chains:
             " and is not a reduction.",
             "Update it only by one of + - * & | ^ min max and or, without reading it otherwise in"
             " the loop. Or give the loop's own temporary another name, or use `range`.",
-        )
-
-
-class _Marker(Rewriter):
-    def __init__(self, chains: dict[ir.Parallel, _Chains]) -> None:
-        super().__init__()
-        self.chains = chains
-        self.sources = {link: of for each in chains.values() for link, of in each.source.items()}
-        self.overflows = {c: of for each in chains.values() for c, of in each.overflows.items()}
-        self.faults = {carried: check.fault for check, carried in self.overflows.items()}
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        if s in self.overflows:
-            return ()
-        if isinstance(s, ir.Op) and s in self.sources:
-            name = FAMILIES[s.name] if s.name in ("min", "max") else s.name
-            return [self.build.op(self._exact(name, self.sources[s]), *self.values(s.args))]
-        return super().rewrite(s)
-
-    def _exact(self, name: str, carried: ir.Variable) -> str:
-        return f"exact_{name}" if carried in self.faults and name in WRAPPING.values() else name
-
-    def rewrite_parallel(self, loop: ir.Parallel) -> Values:
-        results = super().rewrite_parallel(loop)
-        self.build.at = loop.at
-        for carried, total in zip(loop.carried, results, strict=True):
-            if carried in self.faults:
-                is_exact = self.build.op("ne", total, OVERFLOWED)
-                self.build.check(is_exact, self.faults[carried], ())
-        return results
-
-    def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
-        unchanged = {"b": "or"}
-        families = self.chains[loop].families if loop.carried else {}
-        return tuple(
-            self._exact(families.get(each) or unchanged.get(each.type.kind, "add"), each)
-            for each in loop.carried
         )

@@ -15,8 +15,8 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import NOWHERE, Rewriter
-from triga.compiler.passes.prune import prune
-from triga.compiler.passes.reductions import combine
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.reductions import combine
 
 # The most pieces that a loop with reductions is cut into, each with its own partial results.
 MOST_PIECES = 2048

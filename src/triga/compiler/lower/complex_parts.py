@@ -10,7 +10,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import component
-from triga.compiler.passes.reductions import combine
+from triga.compiler.transform.reductions import combine
 
 
 def split_complex(block: ir.Block) -> ir.Block:

@@ -1,0 +1,1 @@
+"""Spells out what a target lacks: checks, addresses, complex numbers, barriers and collectives."""
