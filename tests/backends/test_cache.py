@@ -56,7 +56,7 @@ def test_a_folder_that_others_can_write_to_is_not_trusted():
 
 
 def test_a_cache_that_cannot_be_written_to(root):
-    from triga.backends import toolchain
+    from triga.backends.cpu import toolchain
 
     root.write_text("a file is in the way, even for root")
     assert toolchain.current().load("int answer(void) { return 42; }").answer() == 42

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from triga.backends import cgroups, hostmem, placement
+from triga.backends.host import cgroups, hostmem, placement
 from triga.ranks.place import Place
 
 GIB = 1 << 30

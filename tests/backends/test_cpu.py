@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 
 import triga as tg
-from triga.backends import hostmem, threads, toolchain
+from triga.backends.cpu import toolchain
+from triga.backends.host import hostmem, threads
 
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
 
 # Counts how often each chunk runs. Chunk 0 waits for the last, so one thread alone cannot finish.
 DEAL = r'''
 import os, struct, numpy as np
-from triga.backends import hostmem
-from triga.backends.cpu import CpuBackend
+from triga.backends.host import hostmem
+from triga.backends.cpu.backend import CpuBackend
 
 main, deal = CpuBackend(0).load("""
 #include <stdint.h>

@@ -3,8 +3,8 @@
 import pytest
 
 import triga as tg
-from triga.backends import nvrtc as compiler
 from triga.backends import support
+from triga.backends.cuda import nvrtc as compiler
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 

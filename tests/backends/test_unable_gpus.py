@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from triga.backends import toolchain
+from triga.backends.cpu import toolchain
 
 CHOOSE = """
 import json, triga as tg

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from triga.backends import placement, toolchain
-from triga.backends.cpu import CpuBackend
+from triga.backends.cpu import toolchain
+from triga.backends.cpu.backend import CpuBackend
+from triga.backends.host import placement
 from triga.backends.sim import SimBackend
 from triga.ranks.place import place
 

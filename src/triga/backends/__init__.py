@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from triga.backends.base import Backend
 
 
+_MODULES = {"cpu": "cpu.backend", "cuda": "cuda.backend", "opencl": "opencl", "sim": "sim"}
+
+
 def backend_class(kind: str) -> type[Backend]:
     """Import the driver for "cpu", "sim", "cuda" or "opencl". Nothing else loads its libraries."""
-    driver: type[Backend] = importlib.import_module(f"{__name__}.{kind}").BACKEND
+    driver: type[Backend] = importlib.import_module(f"{__name__}.{_MODULES[kind]}").BACKEND
     return driver

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from triga.backends import support, threads
+from triga.backends import support
 from triga.backends.base import (
     NO_BUFFER,
     BoundKernel,
@@ -35,6 +35,7 @@ from triga.backends.base import (
     in_whole_words,
     packed_view,
 )
+from triga.backends.host import threads
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:

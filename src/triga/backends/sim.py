@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from triga.backends.base import Backend, BoundKernel, Buffer, HostArray, Launch, View
-from triga.backends.cpu import Code, CpuBackend, HostStream
+from triga.backends.cpu.backend import Code, CpuBackend, HostStream
 
 Step: TypeAlias = Literal["allocate", "upload", "download", "copy", "launch", "task"]
 Disturbance: TypeAlias = Callable[[str, Step], object]

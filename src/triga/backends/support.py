@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from triga.backends.base import View
-from triga.backends.threads import Piece
+from triga.backends.host.threads import Piece
 
 GROUP_SIZE = 256
 _MAX_GROUPS = 8192

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from triga.backends import threads
 from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
+from triga.backends.host import threads
 from triga.ranks import births
 from triga.runtime import boxes, graph, nodes, outputs, scope, views
 from triga.runtime.boxes import Box

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends import hostmem
 from triga.backends.base import NO_BUFFER, HostArray, View, byte_span
+from triga.backends.host import hostmem
 from triga.runtime import graph, nodes, residence, scope, views
 from triga.runtime.array import AN_ELEMENT, Array, native
 from triga.runtime.device_view import DeviceView

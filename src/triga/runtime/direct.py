@@ -6,10 +6,10 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from triga.backends import hostmem
 from triga.backends.base import Buffer, HostArray, byte_span
-from triga.backends.cpu import Code
-from triga.backends.hostmem import ADDRESS_FIELD, word_at
+from triga.backends.cpu.backend import Code
+from triga.backends.host import hostmem
+from triga.backends.host.hostmem import ADDRESS_FIELD, word_at
 from triga.compiler import STATUS_BYTES
 from triga.runtime import nodes
 

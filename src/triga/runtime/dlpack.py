@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends import hostmem
 from triga.backends.base import Buffer, View, byte_span, packed_view
+from triga.backends.host import hostmem
 from triga.runtime import nodes, scope, sharing
 from triga.runtime.array import AN_ELEMENT, Array, native
 from triga.runtime.borrowing import adopt, is_tidy

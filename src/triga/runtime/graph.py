@@ -22,7 +22,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from triga.backends.base import Buffer, Event
-from triga.backends.watch import watch
+from triga.backends.cpu.watch import watch
 from triga.runtime.guard import guard, is_ctrl_c
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from signal import SIGINT
 from types import FrameType
 from typing import TypeAlias
 
-from triga.backends.watch import watch
+from triga.backends.cpu.watch import watch
 
 Handler: TypeAlias = Callable[[int, FrameType | None], object]
 

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triga.backends import hostmem, threads
 from triga.backends.base import HostArray
+from triga.backends.host import hostmem, threads
 from triga.runtime.inputs import overlap
 
 _LARGEST_COPY = 32 << 20

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import signal
 
-from triga.backends.watch import watch
+from triga.backends.cpu.watch import watch
 from triga.runtime import graph
 from triga.runtime.graph import GRACE_SECONDS, StoppedError
 from triga.runtime.guard import call_midway, guard

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import Stream, View
-from triga.backends.watch import watch
+from triga.backends.cpu.watch import watch
 from triga.runtime import graph, interrupts, residence, timeline
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan

@@ -14,8 +14,8 @@ from typing import Any
 
 from triga.backends import backend_class
 from triga.backends.base import Backend, QueuedBackend
-from triga.backends.placement import own_share
-from triga.backends.threads import thread_count
+from triga.backends.host.placement import own_share
+from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 from triga.ranks.place import place
 from triga.runtime.guard import guard

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from triga.backends import hostmem
 from triga.backends.base import NO_BUFFER, Backend, BoundKernel, Stream, View, byte_span
+from triga.backends.host import hostmem
 from triga.compiler import STATUS_BYTES
 from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 from triga.runtime import boxes

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from triga.backends.base import NO_BUFFER, Buffer, QueuedStream, Stream, View
-from triga.backends.watch import watch
+from triga.backends.cpu.watch import watch
 from triga.runtime import boxes, timeline
 from triga.runtime.boxes import Box
 from triga.runtime.graph import Action

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from triga.backends import hostmem
 from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides
+from triga.backends.host import hostmem
 from triga.runtime import boxes, nodes
 from triga.runtime.boxes import Box
 from triga.runtime.graph import DONE, Op

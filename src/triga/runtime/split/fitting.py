@@ -12,8 +12,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from triga.backends import hostmem
 from triga.backends.base import OutOfMemoryError
+from triga.backends.host import hostmem
 from triga.runtime import boxes, nodes, residence
 from triga.runtime.nodes import Node
 from triga.runtime.split.cut import Span

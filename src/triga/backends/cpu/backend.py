@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from triga.backends import hostmem, threads
 from triga.backends.base import Backend, BoundKernel, Buffer, Facts, HostArray, Launch, Stream, View
+from triga.backends.host import hostmem, threads
 from triga.errors import DeviceError
 from triga.ranks.place import place
 
 if TYPE_CHECKING:
-    from triga.backends.team import Team
-    from triga.backends.toolchain import Toolchain
+    from triga.backends.cpu.team import Team
+    from triga.backends.cpu.toolchain import Toolchain
     from triga.compiler.signature import Target
 
 
@@ -76,7 +76,7 @@ class CpuBackend(Backend):
 
     @functools.cached_property
     def facts(self) -> Facts:
-        from triga.backends import toolchain
+        from triga.backends.cpu import toolchain
 
         try:
             vector_bytes = toolchain.current().vector_bytes
@@ -132,7 +132,7 @@ class CpuBackend(Backend):
 
 
 def tools() -> tuple[Toolchain, Team]:
-    from triga.backends import toolchain
+    from triga.backends.cpu import toolchain
 
     current = toolchain.current()
     return current, _team(current)
@@ -140,7 +140,7 @@ def tools() -> tuple[Toolchain, Team]:
 
 @functools.cache
 def _team(toolchain: Toolchain) -> Team:
-    from triga.backends.team import Team
+    from triga.backends.cpu.team import Team
 
     return Team(toolchain)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import HostArray
-from triga.backends.placement import own_cores
+from triga.backends.host.placement import own_cores
 
 Piece = tuple[slice, ...]
 

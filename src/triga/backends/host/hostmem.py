@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends import cgroups
 from triga.backends.base import Buffer, HostArray, OutOfMemoryError, View, byte_span
+from triga.backends.host import cgroups
 
 ALIGNMENT = 64
 

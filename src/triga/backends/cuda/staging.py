@@ -17,15 +17,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from triga.backends import threads
 from triga.backends.base import Buffer, Event, HostArray, View, packed_strides
-from triga.backends.cuda_driver import check
-from triga.backends.cuda_stream import CudaStream
+from triga.backends.cuda.driver import check
+from triga.backends.cuda.stream import CudaStream
+from triga.backends.host import threads
+from triga.backends.host.threads import Copying, Piece
 from triga.backends.support import piece_of
-from triga.backends.threads import Copying, Piece
 
 if TYPE_CHECKING:
-    from triga.backends.cuda import CudaBackend
+    from triga.backends.cuda.backend import CudaBackend
 
 SLOT_BYTES = 32 << 20
 _SLOTS = 3  # for one transfer: two with the threads, and one on the bus

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from triga.backends import nvrtc, support
+from triga.backends import support
 from triga.backends.base import (
     Backend,
     Buffer,
@@ -19,9 +19,10 @@ from triga.backends.base import (
     View,
     in_whole_words,
 )
-from triga.backends.cuda_driver import NO_DEVICE, Context, check, driver
-from triga.backends.cuda_staging import Staging
-from triga.backends.cuda_stream import CudaStream
+from triga.backends.cuda import nvrtc
+from triga.backends.cuda.driver import NO_DEVICE, Context, check, driver
+from triga.backends.cuda.staging import Staging
+from triga.backends.cuda.stream import CudaStream
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:

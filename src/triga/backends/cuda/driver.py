@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from triga.backends.base import Event, OutOfMemoryError
-from triga.backends.nvrtc import INSTALL, USE_OPENCL
+from triga.backends.cuda.nvrtc import INSTALL, USE_OPENCL
 from triga.errors import DeviceError
 
 _OUT_OF_MEMORY, NO_DEVICE, _NOT_READY = 2, 100, 600

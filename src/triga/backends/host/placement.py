@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from triga.backends import cgroups
+from triga.backends.host import cgroups
 from triga.ranks.place import place
 
 T = TypeVar("T")

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from triga.backends.threads import thread_count
-from triga.backends.toolchain import Toolchain
-from triga.backends.watch import watch
+from triga.backends.cpu.toolchain import Toolchain
+from triga.backends.cpu.watch import watch
+from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 
 _OPENMP, _PLAIN = ("-fopenmp", "-pthread"), ("-pthread",)

@@ -22,11 +22,11 @@ from triga.backends.base import (
     Steps,
     View,
 )
-from triga.backends.cuda_driver import CudaEvent, check, driver
+from triga.backends.cuda.driver import CudaEvent, check, driver
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:
-    from triga.backends.cuda import CudaBackend, Module
+    from triga.backends.cuda.backend import CudaBackend, Module
     from triga.compiler.signature import Triple
 
 _PARAMETER_BYTES = 32 << 10  # CUDA's own limit

@@ -1,0 +1,1 @@
+"""NVIDIA's GPUs, through NVRTC and the driver's API."""

@@ -1,0 +1,1 @@
+"""The memory and the cores that this process may use, whichever device computes."""
