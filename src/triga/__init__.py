@@ -18,9 +18,8 @@ from triga.language import (
     random,
     subgroup,
 )
-from triga.runtime.array import Array, array, empty, full, zeros
+from triga.runtime.array import Array, array, empty, from_dlpack, full, zeros
 from triga.runtime.borrowing import borrow
-from triga.runtime.dlpack import from_dlpack
 from triga.runtime.kernel import Kernel, kernel
 from triga.runtime.raw import raw_kernel
 from triga.runtime.record import Recording, record

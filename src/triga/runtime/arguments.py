@@ -20,9 +20,10 @@ import numpy as np
 
 from triga.language import is_const
 from triga.language.subclasses import objection_to
-from triga.runtime.array import SUPPORTED, Array, native
+from triga.runtime.array import Array, stand_in
 from triga.runtime.borrowing import check_numpy
 from triga.runtime.device_view import DeviceView
+from triga.runtime.dtypes import SUPPORTED, native
 
 if TYPE_CHECKING:
     from triga.compiler.signature import Argument
@@ -233,8 +234,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Array | DeviceView | np.generic):
         return value
     if _is_array(value):
-        from triga.runtime.dlpack import stand_in
-
         return stand_in(value)
     return next((kind(value) for kind in _PYTHON_SCALARS if isinstance(value, kind)), value)
 

@@ -4,53 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import math
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
 from triga.backends.host import threads
 from triga.ranks import births
-from triga.runtime import boxes, graph, nodes, outputs, scope, views
+from triga.runtime import boxes, capsules, dlpack, graph, nodes, outputs, scope, views
 from triga.runtime.boxes import Box
 from triga.runtime.coherence import Copy, Fill
+from triga.runtime.dtypes import native
 from triga.runtime.graph import NOTHING, Action
 from triga.runtime.guard import guard
-from triga.runtime.storage import Operand, Storage
-from triga.runtime.submit import Job, acquire, check_access, check_allowed, complete, submit
+from triga.runtime.storage import AN_ELEMENT, Mode, Operand, Storage
+from triga.runtime.submit import (
+    Job,
+    acquire,
+    check_access,
+    check_allowed,
+    complete,
+    submit,
+    submit_or_leave_to_host,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-# "w" writes every element. "kw" reads none either, but keeps those that it does not write.
-Mode: TypeAlias = Literal["r", "w", "kw", "rw"]
 Shape: TypeAlias = int | Sequence[int]
 
-_DTYPES = {
-    (dtype.kind, dtype.itemsize): dtype
-    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
-}
 _REMEMBERED = 64
 MOST_AXES = 64  # as in NumPy
-SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and complex128"
-AN_ELEMENT = (
-    "an element such as `a[i]`, which is a read-only copy of its value, as in NumPy. "
-    "Use the view `a[i, ...]`, or assign with `a[i] = x`"
-)
-
-
-def native(dtype: np.dtype[Any], what: str = "an array") -> np.dtype[Any]:
-    """The same type in this machine's byte order, if Triga supports it."""
-    try:
-        return _DTYPES[dtype.kind, dtype.itemsize]
-    except KeyError:
-        raise TypeError(f"{what} has dtype {dtype}; Triga supports {SUPPORTED}") from None
 
 
 class Array:
@@ -242,15 +231,21 @@ class Array:
     def __reduce__(self) -> tuple[Any, ...]:
         return array, (self.numpy(),)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        from triga.runtime import dlpack
-
-        return dlpack.export_array(self, **options)
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        node, is_copy = dlpack.destination(self._storage, dl_device, copy)
+        capsules.check_stream(stream, node)
+        shared = self.copy() if is_copy else self
+        return dlpack.export(shared._storage, shared._view, node, max_version, is_copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from triga.runtime import dlpack
-
-        return dlpack.device_of(dlpack.home_for(self))
+        return capsules.device_of(dlpack.home_for(self._storage))
 
     @functools.cached_property
     def _embedding(self) -> views.Embedding:
@@ -388,13 +383,6 @@ def _submit_here(name: str, arrays: list[Array], bind: Any) -> None:
     submit_or_leave_to_host(job, here)
 
 
-def submit_or_leave_to_host(job: Job, here: scope.Scope) -> None:
-    try:
-        submit(job, here)
-    except MemoryError:  # the host can do it just as well
-        submit(dataclasses.replace(job, node=nodes.host()), here)
-
-
 def _refuse_mask(value: object) -> None:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError("a masked array would lose its mask: pass its `.filled(value)`")
@@ -457,9 +445,7 @@ def full(shape: Shape, value: Any, dtype: DTypeLike | None = None) -> Array:
 def array(values: Any, dtype: DTypeLike | None = None) -> Array:
     """A copy of a NumPy, CuPy, PyTorch or JAX array, of a `tg.Array`, or of nested sequences."""
     if not isinstance(values, Array | np.ndarray) and hasattr(values, "__dlpack__"):
-        from triga.runtime import dlpack
-
-        result = array(dlpack.from_dlpack(values), dtype)
+        result = array(from_dlpack(values), dtype)
         graph.wait(graph.snapshot())  # its owner may change it as soon as this returns
         return result
     if isinstance(values, Array):
@@ -474,3 +460,27 @@ def array(values: Any, dtype: DTypeLike | None = None) -> Array:
         threads.copy(result._embedding.within(window.view).numpy(), np.asarray(source))
         result._storage.declare_written(window)
     return result
+
+
+def from_dlpack(source: Any) -> Array:
+    """Share the memory of a CuPy, PyTorch, JAX or NumPy array, without a copy.
+
+    The array stays whole where it is, and is never evicted. JAX's arrays are read-only.
+    """
+    if isinstance(source, Array):
+        return source
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"a {type(source).__name__} does not support DLPack: use tg.array")
+    return Array(*dlpack.take(source))
+
+
+def stand_in(source: Any) -> Any:
+    """Another library's array as an argument: NumPy's view of it on the host, and ours on a GPU."""
+    if source.__dlpack_device__()[0] in (capsules.CPU, capsules.CUDA_PINNED):
+        _, view, writable = capsules.open_capsule(source)
+        host = view.numpy()
+        host.flags.writeable = writable
+        return host
+    shared = from_dlpack(source)
+    shared._original = source
+    return shared

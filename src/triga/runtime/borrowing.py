@@ -17,30 +17,16 @@ import numpy as np
 
 from triga.backends.base import NO_BUFFER, HostArray, View, byte_span
 from triga.backends.host import hostmem
-from triga.runtime import graph, nodes, residence, scope, views
-from triga.runtime.array import AN_ELEMENT, Array, native
+from triga.runtime import graph, nodes, residence, scope
+from triga.runtime.array import Array
 from triga.runtime.device_view import DeviceView
+from triga.runtime.dtypes import is_tidy, native
 from triga.runtime.graph import NOTHING
 from triga.runtime.guard import guard
-from triga.runtime.nodes import Node
-from triga.runtime.storage import Operand, Storage
+from triga.runtime.storage import AN_ELEMENT, Operand, Storage, storage_over
 from triga.runtime.submit import Job, check_allowed, complete
 
 _EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time
-
-
-def adopt(node: Node, memory: View) -> Array:
-    """An array whose contents are in existing memory."""
-    # Its storage takes the axes in the order that they have there, and a broadcast one just once.
-    axes = range(len(memory.shape))
-    order = sorted(axes, key=lambda axis: -abs(memory.strides[axis]))
-    once = tuple(slice(None) if stride else slice(1) for stride in memory.strides)
-    stored = views.transpose(views.select(memory, once), order)
-    stored = stored if order else views.select(stored, None)  # a storage has at least one axis
-    storage = Storage(stored.shape, memory.dtype, None)
-    storage.adopt(node, stored)
-    strides = [storage.view.strides[order.index(a)] if memory.strides[a] else 0 for a in axes]
-    return Array(storage, View(NO_BUFFER, 0, memory.shape, tuple(strides), memory.dtype))
 
 
 @contextlib.contextmanager
@@ -128,8 +114,8 @@ def repeats_elements(array: HostArray | View) -> bool:
     return bool(np.diff(offsets).min() < array.dtype.itemsize)
 
 
-def is_tidy(array: HostArray) -> bool:
-    return array.flags.aligned and array.dtype.isnative
+def _adopted(host: HostArray) -> Array:
+    return Array(*storage_over(nodes.host(), hostmem.view_of(host)))
 
 
 class Loan:
@@ -154,8 +140,7 @@ class Loan:
 
     def arrays(self) -> list[Array]:
         """Every argument as an array."""
-        host = nodes.host()
-        spans = {id(span): adopt(host, hostmem.view_of(span)) for span in self._scratch.values()}
+        spans = {id(span): _adopted(span) for span in self._scratch.values()}
         arrays = []
         for number, value in enumerate(self.tidied):
             if number in self._scratch:
@@ -164,7 +149,7 @@ class Loan:
                 view = View(NO_BUFFER, offset, value.shape, value.strides, value.dtype)
                 value = Array(spans[id(span)]._storage, view)
             elif isinstance(value, np.ndarray):
-                value = adopt(host, hostmem.view_of(value))
+                value = _adopted(value)
             arrays.append(value)
         return arrays
 

@@ -1,4 +1,4 @@
-"""Spares a new plan for each value of a scalar that counts time steps.
+"""A `Case` is a kernel with arguments of given types and shapes. It finds each launch its plan.
 
 In `traces[step, r] = u[row[r], column[r]]`, `step` decides what is written, so every launch would
 be surveyed anew, which takes milliseconds. Once a scalar has shown that it never repeats, launches
@@ -13,10 +13,36 @@ from typing import Any
 
 import numpy as np
 
+from triga.compiler.signature import Triple
 from triga.errors import CompileError
-from triga.runtime.plan import Case, Compiled, Plan, keep
+from triga.runtime.caches import keep
+from triga.runtime.plan import Compiled, Plan
 
+_PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
 SMALL_EXCESS = 16 << 20  # bytes, which are quicker to copy than a launch is to plan
+
+
+class Case:
+    def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
+        self.is_current = compiled.spec.is_current
+        self.compiled = compiled
+        self.uses_outer_arrays = bool(compiled.spec.outer_arrays or compiled.spec.tables)
+        self._groups = groups
+        self._loose: LoosePlans | None = None
+        self.deciders = compiled.spec.survey_key
+        self.plans: dict[object, Plan] = {}
+
+    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        """For a launch that is not among the `plans`."""
+        if self._loose is None and len(self.plans) >= _PLANS_BEFORE_LOOSENING:
+            self._loose = LoosePlans(self)
+        loose = self._loose.plan(arrays, scalars) if self._loose else None
+        return loose or self.exact_plan(arrays, scalars)
+
+    def exact_plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        key = self.deciders(scalars)
+        plan = self.plans.get(key)
+        return plan or keep(self.plans, key, Plan(self.compiled, self._groups, arrays, scalars))
 
 
 class LoosePlans:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
 
-from triga.backends.base import View
-from triga.runtime import views
+from triga.backends.base import View, packed_view
+from triga.backends.host import hostmem
+from triga.runtime import capsules, nodes, views
 from triga.runtime.inputs import Visit
 
 
@@ -84,15 +86,47 @@ class DeviceView:
     def __repr__(self) -> str:
         return f"<array of shape {self.shape} and dtype {self.dtype} on {self._visit.node.name}>"
 
-    def __dlpack__(self, **options: Any) -> Any:
-        from triga.runtime import dlpack
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Only a copy to the host waits."""
+        visit, view, host = self._visit, self._view, nodes.host()
+        node = visit.node
+        if dl_device is not None and tuple(dl_device) == capsules.device_of(host):
+            capsules.check_stream(stream, host)
+            if copy is False:
+                raise BufferError(
+                    f"an array on {node.name} cannot be seen from the host without a copy"
+                )
+            content = visit.download(view)
+            # A consumer that did not ask for a copy may think that its writes reach the array.
+            flags = capsules.IS_COPIED | capsules.READ_ONLY * (copy is None)
+            return capsules.capsule_of(hostmem.view_of(content), host, content, max_version, flags)
 
-        return dlpack.export_argument(self, **options)
+        if tuple(dl_device or capsules.device_of(node)) != capsules.device_of(node):
+            raise BufferError(f"an array on {node.name} cannot go to DLPack's device {dl_device}")
+        capsules.check_stream(stream, node)
+        owner: object = self
+        flags = capsules.READ_ONLY * (not self.writable)
+        if not copy:
+            self._expose()
+        elif self.size:
+            buffer = node.backend.allocate(view.nbytes)
+            owner, flags = capsules.Sharer(buffer), capsules.IS_COPIED
+            weakref.finalize(owner, node.backend.free, buffer).atexit = False
+            view = packed_view(buffer, view.shape, view.dtype)
+            visit.stream.copy(view, self._view)
+        if stream != capsules.NO_ORDER:
+            visit.lend_to([] if stream is None else [stream])
+        return capsules.capsule_of(view, node, owner, max_version, flags)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from triga.runtime import dlpack
-
-        return dlpack.device_of(self._visit.node)
+        return capsules.device_of(self._visit.node)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

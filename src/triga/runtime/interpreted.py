@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from triga.runtime.arguments import replace_arrays
-from triga.runtime.array import AN_ELEMENT, Array, Mode, lend
+from triga.runtime.array import Array, lend
 from triga.runtime.scope import Scope
+from triga.runtime.storage import AN_ELEMENT, Mode
 from triga.runtime.submit import check_allowed
 
 

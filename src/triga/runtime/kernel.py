@@ -21,12 +21,14 @@ from triga.runtime.arguments import (
     flatten,
     identify,
 )
+from triga.runtime.caches import keep
 from triga.runtime.scope import Device, current
 
 if TYPE_CHECKING:
     from triga.compiler import Survey
     from triga.compiler.signature import Target, Triple
-    from triga.runtime.plan import Case, Compiled
+    from triga.runtime.counters import Case
+    from triga.runtime.plan import Compiled
     from triga.runtime.tune import Tuned
 
 Grid: TypeAlias = "tuple[Triple, Triple]"
@@ -194,8 +196,8 @@ class Kernel(Launcher):
         self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any], node: Any
     ) -> Case:
         node.backend.warm_up()  # what can be built in the background, before the compiler is loaded
-        from triga.runtime.launch import launch
-        from triga.runtime.plan import Case, keep
+        from triga.runtime.counters import Case
+        from triga.runtime.dispatch import launch
 
         self._launch = launch
         case = Case(self._specialise(grid, values, arrays), grid and grid[0])
@@ -204,7 +206,7 @@ class Kernel(Launcher):
     def _specialise(self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]) -> Compiled:
         from triga.compiler import specialise
         from triga.compiler.signature import Options
-        from triga.runtime.plan import Compiled, keep
+        from triga.runtime.plan import Compiled
 
         remaining = iter(arrays)
         named = zip(self._parameters.names, values, strict=True)

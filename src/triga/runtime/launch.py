@@ -1,15 +1,13 @@
-"""A planned launch, on any device and with any kind of array.
+"""A planned launch, on any one device and with any kind of array.
 
 There are four ways, from the cheapest: as a repeat of an earlier launch, in place on NumPy arrays,
-on the stream of the task that is running, and as a job. What is for several devices, or too large
-for its one, goes to `split`.
+on the stream of the task that is running, and as a job.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -35,12 +33,15 @@ from triga.runtime.scope import Scope
 from triga.runtime.storage import Operand
 from triga.runtime.submit import Job, check_allowed, submit
 
+Launch: TypeAlias = Callable[[Plan, Scope, list[Any], list[Any]], Any]
+
 interrupts.listen()  # every kernel loads this module before its first launch
 
 
-def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
-    if scope.splits:
-        return _split().launch(plan, scope, arrays, scalars)
+def launch(
+    plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any], in_pieces: Launch
+) -> Any:
+    """`in_pieces` takes over a launch that is too large for the device."""
     key = None
     if plan.on_arrays and scope.task_stream is None:
         key = (plan, scope, *[array._key for array in arrays])
@@ -62,14 +63,7 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
         return _in_place(plan, arrays, scalars)
     if scope.task_stream is not None:
         return _in_task(plan, scope, scope.task_stream, arrays, scalars)
-    return _as_job(plan, scope, arrays, scalars, key)
-
-
-@functools.cache
-def _split() -> Any:
-    from triga.runtime.split import launch
-
-    return launch
+    return _as_job(plan, scope, arrays, scalars, key, in_pieces)
 
 
 def _in_place(plan: Plan, arrays: list[Any], scalars: list[Any]) -> Any:
@@ -129,14 +123,16 @@ def take_arrays(
     return loan, arrays, waits
 
 
-def _as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key: object) -> Any:
+def _as_job(
+    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key: object, in_pieces: Launch
+) -> Any:
     node = scope.first
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
     bind = Binder(plan, node, scalars)
     job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits)
     if scope.recording is not None:
         if not residence.fits(node, job.operands, scope.cap):
-            return _split().in_pieces(plan, scope, given, scalars)
+            return in_pieces(plan, scope, given, scalars)
         check_recordable(plan, scope, node, arrays, scalars, waits)
         submit(job, scope)
         return None
@@ -148,7 +144,7 @@ def _as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key:
             raise
         op = None
     if op is None:
-        return _split().in_pieces(plan, scope, given, scalars)
+        return in_pieces(plan, scope, given, scalars)
     action = bind.action
     if not waits and not action.variant.program.report_bytes:
         return None

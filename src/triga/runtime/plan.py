@@ -1,6 +1,6 @@
-"""Everything about a launch that can be decided once, in three levels from general to particular.
+"""Everything about a launch that can be decided once, from the general to the particular.
 
-A `Case` is a kernel with arguments of given types and shapes. A `Plan` adds the values of the few
+To a kernel with arguments of given types and shapes, a `Plan` adds the values of the few
 scalars that decide which elements are touched, so it knows the boxes that are read and written. A
 `Variant` adds a device and the layouts of the arrays there, so it has code that can be launched.
 """
@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,27 +21,16 @@ from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 from triga.runtime import boxes
 from triga.runtime.arguments import flatten
 from triga.runtime.array import Array
-from triga.runtime.borrowing import check_writable, is_tidy
+from triga.runtime.borrowing import check_writable
+from triga.runtime.caches import keep
 from triga.runtime.direct import Direct
+from triga.runtime.dtypes import is_tidy
 
 if TYPE_CHECKING:
     from triga.compiler import Program, Specialisation, Survey
-    from triga.runtime.counters import LoosePlans
     from triga.runtime.split.arrange import Arrangement
 
-K = TypeVar("K")
-V = TypeVar("V")
-CACHE_LIMIT = 1024
 _PLACES = 16  # remembered by each plan: new arrays may lie somewhere new every time
-_PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
-
-
-def keep(cache: dict[K, V], key: K, value: V, limit: int = CACHE_LIMIT) -> V:
-    """Put a value in a cache, which starts afresh if it has grown too large."""
-    if len(cache) >= limit:
-        cache.clear()
-    cache[key] = value
-    return value
 
 
 class Compiled:
@@ -88,31 +77,6 @@ class Compiled:
             code = backend.load(program.source, program.fast_math, program.libraries)
             self._loaded[key] = program, code
         return self._loaded[key][1]
-
-
-class Case:
-    def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
-        self.is_current = compiled.spec.is_current
-        self.compiled = compiled
-        self.uses_outer_arrays = bool(compiled.spec.outer_arrays or compiled.spec.tables)
-        self._groups = groups
-        self._loose: LoosePlans | None = None
-        self.deciders = compiled.spec.survey_key
-        self.plans: dict[object, Plan] = {}
-
-    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
-        """For a launch that is not among the `plans`."""
-        if self._loose is None and len(self.plans) >= _PLANS_BEFORE_LOOSENING:
-            from triga.runtime.counters import LoosePlans
-
-            self._loose = LoosePlans(self)
-        loose = self._loose.plan(arrays, scalars) if self._loose else None
-        return loose or self.exact_plan(arrays, scalars)
-
-    def exact_plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
-        key = self.deciders(scalars)
-        plan = self.plans.get(key)
-        return plan or keep(self.plans, key, Plan(self.compiled, self._groups, arrays, scalars))
 
 
 class Plan:

@@ -7,13 +7,13 @@ import functools
 import itertools
 import operator
 import weakref
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides
 from triga.backends.host import hostmem
-from triga.runtime import boxes, nodes
+from triga.runtime import boxes, nodes, views
 from triga.runtime.boxes import Box
 from triga.runtime.graph import DONE, Op
 from triga.runtime.regions import Regions
@@ -22,6 +22,13 @@ from triga.runtime.views import Embedding, footprint
 if TYPE_CHECKING:
     from triga.runtime.nodes import Node
 
+# "w" writes every element. "kw" reads none either, but keeps those that it does not write.
+Mode: TypeAlias = Literal["r", "w", "kw", "rw"]
+
+AN_ELEMENT = (
+    "an element such as `a[i]`, which is a read-only copy of its value, as in NumPy. "
+    "Use the view `a[i, ...]`, or assign with `a[i] = x`"
+)
 _numbers = itertools.count()
 
 
@@ -191,6 +198,20 @@ class Operand:
             for written in one.writes
             for touched in two.reads + two.writes
         )
+
+
+def storage_over(node: Node, memory: View) -> tuple[Storage, View]:
+    """A storage whose contents are in existing memory, and the view of it that `memory` is."""
+    # It takes the axes in the order that they have there, and a broadcast one just once.
+    axes = range(len(memory.shape))
+    order = sorted(axes, key=lambda axis: -abs(memory.strides[axis]))
+    once = tuple(slice(None) if stride else slice(1) for stride in memory.strides)
+    stored = views.transpose(views.select(memory, once), order)
+    stored = stored if order else views.select(stored, None)  # a storage has at least one axis
+    storage = Storage(stored.shape, memory.dtype, None)
+    storage.adopt(node, stored)
+    strides = [storage.view.strides[order.index(a)] if memory.strides[a] else 0 for a in axes]
+    return storage, View(NO_BUFFER, 0, memory.shape, tuple(strides), memory.dtype)
 
 
 Placed: TypeAlias = dict[Operand, Window]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import threading
 import time
@@ -295,3 +296,10 @@ _forking: set[Any] = set()
 os.register_at_fork(
     before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_forking.clear
 )
+
+
+def submit_or_leave_to_host(job: Job, here: Scope) -> None:
+    try:
+        submit(job, here)
+    except MemoryError:  # the host can do it just as well
+        submit(dataclasses.replace(job, node=nodes.host()), here)

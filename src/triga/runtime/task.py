@@ -14,7 +14,7 @@ from triga.backends.base import Buffer, QueuedStream, Stream, View
 from triga.language.subclasses import objection_to
 from triga.runtime import graph, nodes
 from triga.runtime.arguments import Parameters
-from triga.runtime.array import Array, Mode
+from triga.runtime.array import Array, stand_in
 from triga.runtime.bodies import heeds_read_only, overwrites
 from triga.runtime.borrowing import Loan, check_numpy, check_writable
 from triga.runtime.boxes import Box
@@ -24,7 +24,7 @@ from triga.runtime.host_inputs import Watched
 from triga.runtime.inputs import Visit
 from triga.runtime.nodes import Node
 from triga.runtime.scope import Scope, chosen, current
-from triga.runtime.storage import Storage
+from triga.runtime.storage import Mode, Storage
 from triga.runtime.submit import Job, check_allowed, submit
 from triga.runtime.tiled import Tiled
 from triga.runtime.value_kinds import kind_of
@@ -313,8 +313,6 @@ def check_argument(user: str, label: str, value: Any, mode: Mode | None) -> Any:
     elif isinstance(value, DeviceView):
         raise RuntimeError(f"{user} cannot be used in the body of a task")
     elif not isinstance(value, Array | np.ndarray) and hasattr(value, "__dlpack__"):
-        from triga.runtime.dlpack import stand_in
-
         value = stand_in(value)
     if not isinstance(value, Array | np.ndarray):
         raise TypeError(f"{label} of {user} must be an array, not {type(value).__name__}")

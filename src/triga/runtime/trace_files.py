@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from triga.files import replacing
-from triga.runtime.trace import Trace
+
+if TYPE_CHECKING:
+    from triga.runtime.trace import Trace
 
 _COLOURS = ("#4c78a8", "#f58518", "#54a24b", "#e45756", "#72b7b2", "#b279a2", "#eeca3b", "#9d755d")
 _TRANSFER_COLOUR = "#9a9a9a"

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from triga.runtime import boxes
-from triga.runtime.array import Array
 from triga.runtime.split.cut import Extent, Grain, Track, axis_of, samples
 from triga.runtime.split.fitting import touched_bytes
 from triga.runtime.storage import Operand, Storage
+
+if TYPE_CHECKING:
+    from triga.runtime.array import Array
 
 
 class Anchor(NamedTuple):

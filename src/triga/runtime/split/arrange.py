@@ -26,8 +26,9 @@ from triga.compiler.transform.stages import MOST_PIECES
 from triga.errors import CompileError
 from triga.runtime import boxes, nodes, residence
 from triga.runtime.array import Array, empty
+from triga.runtime.caches import keep
 from triga.runtime.nodes import Node
-from triga.runtime.plan import Plan, keep, layouts_at_rest
+from triga.runtime.plan import Plan, layouts_at_rest
 from triga.runtime.split import fitting
 from triga.runtime.split.anchors import Anchor, across_the_cut, find_anchors
 from triga.runtime.split.balance import are_alike

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from triga.backends.base import View
-from triga.runtime.array import Array, Mode, submit_or_leave_to_host
 from triga.runtime.graph import Action
 from triga.runtime.guard import guard
 from triga.runtime.nodes import Node
@@ -15,7 +15,11 @@ from triga.runtime.scope import Scope
 from triga.runtime.split.anchors import across_the_cut
 from triga.runtime.split.balance import balance_for
 from triga.runtime.split.cut import LONG, axis_of
-from triga.runtime.submit import Job, Kinship, check_access, keep_pace
+from triga.runtime.storage import Mode
+from triga.runtime.submit import Job, Kinship, check_access, keep_pace, submit_or_leave_to_host
+
+if TYPE_CHECKING:
+    from triga.runtime.array import Array
 
 
 class Assignment(Spread):

@@ -16,6 +16,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from triga.runtime import graph
+from triga.runtime.caches import keep
 from triga.runtime.graph import Op
 from triga.runtime.nodes import Node
 from triga.runtime.residence import limit_of
@@ -147,8 +148,6 @@ class Balance:
             self._pending.append((deadline, usage, timing))
 
     def _meet(self, plan: Plan) -> _Usage:
-        from triga.runtime.plan import keep
-
         return keep(self._usage, plan.compiled, _Usage())
 
     def _is_heavy(self, plan: Plan, usage: _Usage) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from triga.runtime import coherence, graph
-from triga.runtime import launch as ordinary
+from triga.runtime import launch as single
 from triga.runtime.array import Array
 from triga.runtime.counters import SMALL_EXCESS
 from triga.runtime.nodes import Node
@@ -27,19 +27,21 @@ from triga.runtime.submit import Job
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
     """Launch under several devices."""
     if any([getattr(array, "_tile", None) for array in arrays]):  # noqa: C419  # a list is quicker
-        return ordinary.launch(plan, scope.alone(_tile_owner(plan, scope, arrays)), arrays, scalars)
+        return single.launch(
+            plan, scope.alone(_tile_owner(plan, scope, arrays)), arrays, scalars, in_pieces
+        )
     if scope.recording is not None:
         return in_pieces(plan, scope, arrays, scalars)
     balance = balance_for(scope, arrays, plan)
     balance.count(plan)
     if balance.alone and not balance.wants_timing(plan):
-        return ordinary.launch(plan, scope.alone(balance.alone), arrays, scalars)
+        return single.launch(plan, scope.alone(balance.alone), arrays, scalars, in_pieces)
     return in_pieces(plan, scope, arrays, scalars)
 
 
 def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
     start = time.thread_time()
-    loan, arrays, waits = ordinary.take_arrays(known, given, on_host=False)
+    loan, arrays, waits = single.take_arrays(known, given, on_host=False)
     plan, balance = known, balance_for(scope, arrays, known)
     if known.exact and (
         scope.cap
@@ -48,7 +50,7 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
     ):
         plan = known.exact(given, scalars)
     if scope.recording is not None:
-        ordinary.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
+        single.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
         scope.recording._add(_Recorded(plan, scope, arrays, scalars), scope)
         _arranged(plan, scope, balance, arrays, scalars)  # to warn now, and to settle the cut
         return None
@@ -63,14 +65,14 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
         graph.abandon(op for op, _ in pieces.ops)
         if loan is not None:
             with contextlib.suppress(Exception):  # nothing may touch the caller's arrays later
-                loan.settle(ordinary.operands_of(plan, arrays))
+                loan.settle(single.operands_of(plan, arrays))
         raise
     if is_timed:
         traffic = max(coherence.traffic.nbytes - moved - plan.numpy_bytes, 0)
         balance.note(known, Timing(pieces.ops, traffic, planning))
     try:
         if loan is not None:
-            loan.settle(ordinary.operands_of(plan, arrays))
+            loan.settle(single.operands_of(plan, arrays))
     except Exception as error:
         if not pieces.has_raised(error):  # which comes next, after what the kernel printed
             raise
@@ -112,7 +114,7 @@ def explain(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> l
     """Where each part of a launch would run, if that is not simply the one device."""
     if scope.splits and any(getattr(array, "_tile", None) for array in given):
         return [f"runs whole on {_tile_owner(plan, scope, given).name}, as it works on tiles"]
-    _, arrays, _ = ordinary.take_arrays(plan, given, on_host=False)
+    _, arrays, _ = single.take_arrays(plan, given, on_host=False)
     balance = balance_for(scope, arrays, plan)
     arrangement = arrange(plan, arrays, scalars, balance.cut, scope.cap)
     stories = [step.story for step in arrangement.steps]
