@@ -8,7 +8,7 @@ import pytest
 import triga as tg
 from tests.conftest import need_device
 from triga.backends import opencl
-from triga.runtime import nodes
+from triga.runtime.memory import nodes
 
 SOUND = {
     "profile": "FULL_PROFILE",

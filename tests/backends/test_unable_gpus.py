@@ -12,7 +12,7 @@ from triga.backends.cpu import toolchain
 
 CHOOSE = """
 import json, triga as tg
-from triga.runtime import nodes
+from triga.runtime.memory import nodes
 
 nodes._GPU_FILES = ()  # keeps a real GPU from being found through OpenCL
 def choose(spec):

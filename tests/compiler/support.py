@@ -13,7 +13,7 @@ from triga.compiler.signature import (
     ScalarArgument,
     Target,
 )
-from triga.runtime.arguments import describe_array
+from triga.runtime.launch.arguments import describe_array
 
 C = Target("c", vector_bytes=32)
 CUDA = Target("cuda")

@@ -26,7 +26,7 @@ from triga.compiler.signature import Options, Target
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.stages import split_stages
-from triga.runtime.arguments import describe_array
+from triga.runtime.launch.arguments import describe_array
 
 # Those that the answer does not depend on, and that need no other to have run.
 OPTIONAL = [prune, promote, partial(fuse_multiply_adds, fast_math=False), narrow_scalars]

@@ -10,7 +10,8 @@ import pytest
 import triga as tg
 from tests.runtime.test_raw_kernels import on_queues
 from tests.runtime.test_tasks import POLICIES
-from triga.runtime import bodies, host_inputs, inputs
+from triga.runtime import inputs
+from triga.runtime.tasks import bodies, host_inputs
 
 needs_dlpack_1 = pytest.mark.skipif(
     np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="DLPack's `copy` needs NumPy 2.1"

@@ -82,7 +82,7 @@ def test_a_lower_cap_evicts_what_an_earlier_block_left():
 
 
 def test_cached_tiles_leave_headroom_but_a_task_may_use_it(monkeypatch):
-    from triga.runtime import nodes
+    from triga.runtime.memory import nodes
 
     node = nodes.node("sim", 20)
     monkeypatch.setattr(type(node.backend), "headroom", 200)

@@ -10,7 +10,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import triga as tg
-from triga.runtime import plan
+from triga.runtime.launch import plan
 
 
 @tg.kernel

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import triga as tg
-from triga.runtime import graph
+from triga.runtime.scheduler import graph
 
 POLICIES = ["basic", "write-through", "write-invalidate", "write-back"]
 

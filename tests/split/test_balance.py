@@ -9,9 +9,9 @@ import pytest
 import triga as tg
 from tests.split.support import devices_of, field, jacobi, on_the_cpu, sweeps
 from triga.backends.sim import disturb
-from triga.runtime import nodes
+from triga.runtime.memory import nodes
 from triga.runtime.scope import Scope
-from triga.runtime.split.balance import Balance, Timing
+from triga.runtime.slabs.balance import Balance, Timing
 
 GIGA = 10**9
 

@@ -6,7 +6,7 @@ import pytest
 import triga as tg
 from tests.split.support import field, jacobi, moved, on_the_cpu, periodic, sweeps, total
 from triga.backends.host import hostmem
-from triga.runtime import nodes
+from triga.runtime.memory import nodes
 
 U = field(240, 50)
 

@@ -7,7 +7,7 @@ from rich import filesize
 
 import triga as tg
 from triga.cli import common
-from triga.runtime import nodes
+from triga.runtime.memory import nodes
 
 BACKENDS = ("cpu", "cuda", "opencl")
 

@@ -16,13 +16,15 @@ import numpy as np
 from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
 from triga.backends.host import threads
 from triga.ranks import births
-from triga.runtime import boxes, capsules, dlpack, graph, nodes, outputs, scope, views
-from triga.runtime.boxes import Box
-from triga.runtime.coherence import Copy, Fill
-from triga.runtime.dtypes import native
-from triga.runtime.graph import NOTHING, Action
-from triga.runtime.guard import guard
-from triga.runtime.storage import AN_ELEMENT, Mode, Operand, Storage
+from triga.runtime import dlpack, scope
+from triga.runtime.memory import boxes, capsules, nodes, outputs, views
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.coherence import Copy, Fill
+from triga.runtime.memory.dtypes import native
+from triga.runtime.memory.storage import AN_ELEMENT, Mode, Operand, Storage
+from triga.runtime.scheduler import graph
+from triga.runtime.scheduler.graph import NOTHING, Action
+from triga.runtime.scheduler.guard import guard
 from triga.runtime.submit import (
     Job,
     acquire,
@@ -119,7 +121,7 @@ class Array:
         if here.recording is not None or not self.size:
             return
         if spec is None and here.splits and self._tile is None:
-            from triga.runtime.split.assign import Assignment
+            from triga.runtime.slabs.assign import Assignment
 
             jobs = Assignment("prefetch", [self], ["r"], _nothing, here).jobs()
         else:
@@ -370,7 +372,7 @@ def _submit_here(name: str, arrays: list[Array], bind: Any) -> None:
     modes: list[Mode] = ["w", "r"]
     del modes[len(arrays) :]
     if here.splits and target.size and target._tile is None:
-        from triga.runtime.split.assign import Assignment
+        from triga.runtime.slabs.assign import Assignment
 
         assignment = Assignment(name, arrays, modes, bind, here)
         if here.recording is None:

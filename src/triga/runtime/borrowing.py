@@ -17,13 +17,15 @@ import numpy as np
 
 from triga.backends.base import NO_BUFFER, HostArray, View, byte_span
 from triga.backends.host import hostmem
-from triga.runtime import graph, nodes, residence, scope
+from triga.runtime import scope
 from triga.runtime.array import Array
 from triga.runtime.device_view import DeviceView
-from triga.runtime.dtypes import is_tidy, native
-from triga.runtime.graph import NOTHING
-from triga.runtime.guard import guard
-from triga.runtime.storage import AN_ELEMENT, Operand, Storage, storage_over
+from triga.runtime.memory import nodes, residence
+from triga.runtime.memory.dtypes import is_tidy, native
+from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage, storage_over
+from triga.runtime.scheduler import graph
+from triga.runtime.scheduler.graph import NOTHING
+from triga.runtime.scheduler.guard import guard
 from triga.runtime.submit import Job, check_allowed, complete
 
 _EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time

@@ -10,8 +10,8 @@ import numpy as np
 
 from triga.backends.base import View, packed_view
 from triga.backends.host import hostmem
-from triga.runtime import capsules, nodes, views
 from triga.runtime.inputs import Visit
+from triga.runtime.memory import capsules, nodes, views
 
 
 class DeviceView:

@@ -6,11 +6,12 @@ import weakref
 from typing import Any
 
 from triga.backends.base import View
-from triga.runtime import capsules, nodes, scope, sharing, views
-from triga.runtime.graph import NOTHING
-from triga.runtime.guard import guard
-from triga.runtime.nodes import Node
-from triga.runtime.storage import AN_ELEMENT, Operand, Storage, storage_over
+from triga.runtime import scope
+from triga.runtime.memory import capsules, nodes, sharing, views
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage, storage_over
+from triga.runtime.scheduler.graph import NOTHING
+from triga.runtime.scheduler.guard import guard
 from triga.runtime.submit import Job, acquire, check_allowed
 
 

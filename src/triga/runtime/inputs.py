@@ -18,7 +18,7 @@ import numpy as np
 
 from triga.backends.base import Buffer, HostArray, OutOfMemoryError, QueuedStream, View, packed_view
 from triga.backends.host import hostmem
-from triga.runtime.nodes import Node
+from triga.runtime.memory.nodes import Node
 
 _LARGEST_KEPT = 64 << 20  # on a device, where a larger copy's memory is given back after each task
 _FLAG_BYTES = 4

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
 
 from triga.errors import CompileError, DeviceError
 from triga.language import is_const
-from triga.runtime import nodes, timeline
-from triga.runtime.arguments import (
+from triga.runtime.caches import keep
+from triga.runtime.launch.arguments import (
     Constant,
     Parameters,
     describe,
@@ -21,14 +21,15 @@ from triga.runtime.arguments import (
     flatten,
     identify,
 )
-from triga.runtime.caches import keep
+from triga.runtime.memory import nodes
+from triga.runtime.scheduler import timeline
 from triga.runtime.scope import Device, current
 
 if TYPE_CHECKING:
     from triga.compiler import Survey
     from triga.compiler.signature import Target, Triple
-    from triga.runtime.counters import Case
-    from triga.runtime.plan import Compiled
+    from triga.runtime.launch.cases import Case
+    from triga.runtime.launch.plan import Compiled
     from triga.runtime.tune import Tuned
 
 Grid: TypeAlias = "tuple[Triple, Triple]"
@@ -67,7 +68,7 @@ class Launcher:
             args = kernel._arrange(self._bound + args, kwargs)
         scope = current()
         if scope.debug:
-            from triga.runtime.interpreted import run_kernel
+            from triga.runtime.launch.interpreted import run_kernel
 
             return run_kernel(kernel._function, kernel._parameters.names, args, self._grid, scope)
 
@@ -103,8 +104,8 @@ class Launcher:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a launch on the current devices would read, write, vectorise, check and split."""
-        from triga.runtime.plan import Plan
-        from triga.runtime.split.launch import explain
+        from triga.runtime.launch.plan import Plan
+        from triga.runtime.launch.split import explain
 
         scope, (compiled, survey, groups, arrays, scalars) = current(), self._survey(args, kwargs)
         lines = [compiled.spec.explain(survey, scope.first.backend.target)]
@@ -113,7 +114,7 @@ class Launcher:
         return "\n  ".join(lines)
 
     def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        from triga.runtime.plan import layouts_at_rest
+        from triga.runtime.launch.plan import layouts_at_rest
 
         if tuned := self._kernel._tuned.get(current().first):
             launcher, kwargs = tuned(self, args, kwargs)
@@ -196,8 +197,8 @@ class Kernel(Launcher):
         self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any], node: Any
     ) -> Case:
         node.backend.warm_up()  # what can be built in the background, before the compiler is loaded
-        from triga.runtime.counters import Case
-        from triga.runtime.dispatch import launch
+        from triga.runtime.launch.cases import Case
+        from triga.runtime.launch.dispatch import launch
 
         self._launch = launch
         case = Case(self._specialise(grid, values, arrays), grid and grid[0])
@@ -206,7 +207,7 @@ class Kernel(Launcher):
     def _specialise(self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]) -> Compiled:
         from triga.compiler import specialise
         from triga.compiler.signature import Options
-        from triga.runtime.plan import Compiled
+        from triga.runtime.launch.plan import Compiled
 
         remaining = iter(arrays)
         named = zip(self._parameters.names, values, strict=True)

@@ -10,13 +10,13 @@ import numpy as np
 
 from triga.backends.base import Buffer, QueuedStream, RawGrid, View
 from triga.errors import CompileError, DeviceError
-from triga.runtime.arguments import SCALARS
 from triga.runtime.array import Array
-from triga.runtime.graph import Action
 from triga.runtime.kernel import parse_grid
-from triga.runtime.nodes import Node
+from triga.runtime.launch.arguments import SCALARS
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import Mode
+from triga.runtime.scheduler.graph import Action
 from triga.runtime.scope import current
-from triga.runtime.storage import Mode
 from triga.runtime.submit import Job
 from triga.runtime.task import In, InOut, Out, check_argument, run_job
 

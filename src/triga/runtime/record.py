@@ -19,12 +19,13 @@ from typing import Any
 
 from triga.backends.base import NO_BUFFER, Buffer, QueuedStream, Stream, View
 from triga.backends.cpu.watch import watch
-from triga.runtime import boxes, timeline
-from triga.runtime.boxes import Box
-from triga.runtime.graph import Action
-from triga.runtime.guard import guard
+from triga.runtime.memory import boxes
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.storage import Operand, Storage
+from triga.runtime.scheduler import timeline
+from triga.runtime.scheduler.graph import Action
+from triga.runtime.scheduler.guard import guard
 from triga.runtime.scope import Scope, chosen, current
-from triga.runtime.storage import Operand, Storage
 from triga.runtime.submit import Job, check_allowed, submit
 
 

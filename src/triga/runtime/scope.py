@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 import numpy as np
 
 from triga.backends.base import Stream
-from triga.runtime import nodes
-from triga.runtime.guard import guard
-from triga.runtime.nodes import Node
+from triga.runtime.memory import nodes
+from triga.runtime.memory.nodes import Node
+from triga.runtime.scheduler.guard import guard
 
 if TYPE_CHECKING:
     from triga.runtime.record import Recording
-    from triga.runtime.split.balance import Balance
+    from triga.runtime.slabs.balance import Balance
 
 Policy: TypeAlias = Literal["basic", "write-through", "write-invalidate", "write-back"]
 

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from triga.backends.base import QueuedStream, View
-from triga.runtime import coherence, ending, graph, nodes, residence, sharing, timeline
-from triga.runtime.graph import Action, Failure, Op, repeats
-from triga.runtime.guard import guard
-from triga.runtime.nodes import Node
+from triga.runtime.memory import coherence, nodes, residence, sharing
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import Operand, Placed, remember
+from triga.runtime.scheduler import ending, graph, timeline
+from triga.runtime.scheduler.graph import Action, Failure, Op, repeats
+from triga.runtime.scheduler.guard import guard
 from triga.runtime.scope import Scope, chosen
-from triga.runtime.storage import Operand, Placed, remember
 
 _TURN_SECONDS = 300e-6
 _last_turn = 0.0

@@ -12,23 +12,24 @@ import numpy as np
 
 from triga.backends.base import Buffer, QueuedStream, Stream, View
 from triga.language.subclasses import objection_to
-from triga.runtime import graph, nodes
-from triga.runtime.arguments import Parameters
 from triga.runtime.array import Array, stand_in
-from triga.runtime.bodies import heeds_read_only, overwrites
 from triga.runtime.borrowing import Loan, check_numpy, check_writable
-from triga.runtime.boxes import Box
 from triga.runtime.device_view import DeviceView
-from triga.runtime.graph import Action
-from triga.runtime.host_inputs import Watched
 from triga.runtime.inputs import Visit
-from triga.runtime.nodes import Node
+from triga.runtime.launch.arguments import Parameters
+from triga.runtime.memory import nodes
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import Mode, Storage
+from triga.runtime.scheduler import graph
+from triga.runtime.scheduler.graph import Action
 from triga.runtime.scope import Scope, chosen, current
-from triga.runtime.storage import Mode, Storage
 from triga.runtime.submit import Job, check_allowed, submit
+from triga.runtime.tasks.bodies import heeds_read_only, overwrites
+from triga.runtime.tasks.host_inputs import Watched
+from triga.runtime.tasks.value_kinds import kind_of
+from triga.runtime.tasks.values import Values
 from triga.runtime.tiled import Tiled
-from triga.runtime.value_kinds import kind_of
-from triga.runtime.values import Values
 
 In: TypeAlias = Annotated[Any, "triga.In"]
 """Marks a task's parameter as an array that it only reads."""
@@ -163,7 +164,7 @@ class Task:
         held = self._hold(args, modes, scope)
 
         if scope.debug:
-            from triga.runtime.interpreted import run_on_host
+            from triga.runtime.launch.interpreted import run_on_host
 
             def run(hosts: list[Any]) -> None:
                 arrays = dict(zip(places, hosts, strict=True))

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from triga.runtime import views
 from triga.runtime.array import Array
+from triga.runtime.memory import views
 
 
 class Tiled:

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triga.backends.base import Event
-from triga.runtime import graph, nodes, timeline
-from triga.runtime.guard import guard
-from triga.runtime.nodes import Node
-from triga.runtime.residence import format_bytes
+from triga.runtime.memory import nodes
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.residence import format_bytes
+from triga.runtime.scheduler import graph, timeline
+from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.streams import Streams
 from triga.runtime.scope import chosen
-from triga.runtime.streams import Streams
 from triga.runtime.submit import check_allowed, wait
 
 

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from triga.backends import cache
 from triga.errors import DeviceError
-from triga.runtime.arguments import replace_arrays
 from triga.runtime.array import Array, array, empty
 from triga.runtime.kernel import Kernel, Launcher, kernel
+from triga.runtime.launch.arguments import replace_arrays
 from triga.runtime.scope import current
 from triga.runtime.submit import wait
 

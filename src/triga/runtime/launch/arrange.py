@@ -1,0 +1,374 @@
+"""Turns a launch into pieces, for one cut. This is slow, so the result is kept with the plan.
+
+Each phase of the kernel is dealt with in the first of these ways that suits it:
+
+1. A few iterations that reach into a large array through an index array go to whoever owns the
+   element that each reaches.
+2. A loop is cut along the axis that walks across its largest array's slabs.
+3. Serial code, and a loop along one edge of an array, run where their elements are.
+
+Pieces that would write what others touch could only run one after another. If they only meet at the
+cut, the *seams* are left for later, and the rest runs side by side. If they only add to an array,
+each device adds to one of its own. Otherwise the launch is not worth splitting.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from triga.compiler.transform.phases import Phase, Place
+from triga.compiler.transform.stages import MOST_PIECES
+from triga.errors import CompileError
+from triga.runtime.array import Array, empty
+from triga.runtime.caches import keep
+from triga.runtime.launch.plan import Plan, layouts_at_rest
+from triga.runtime.memory import boxes, nodes, residence
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import Operand
+from triga.runtime.slabs import fitting
+from triga.runtime.slabs.anchors import Anchor, across_the_cut, find_anchors
+from triga.runtime.slabs.balance import are_alike
+from triga.runtime.slabs.cut import LONG, Cut, Span, axis_of
+from triga.runtime.slabs.fitting import Room, UnsplittableError, doublings, fit, touched_bytes
+
+if TYPE_CHECKING:
+    from triga.compiler import Specialisation
+
+_MINOR = 8  # work, or a part of an array, that is this many times smaller than the whole
+_SMALL_ARRAY = 4096  # elements
+_ENDLESS = 2**63 - 1
+
+
+class Piece(NamedTuple):
+    node: Node
+    plan: Plan
+    arrays: Sequence[int]  # where its own are, among the launch's and then the extra ones
+    place: (
+        tuple[int, ...] | None
+    )  # more scalars; None if it takes none at all, not even the launch's
+    part: tuple[slice, ...] | None = None  # of each array, if it does not take them whole
+
+
+class Step(NamedTuple):
+    """The pieces of one phase, and what `explain` says of them."""
+
+    pieces: list[Piece]
+    story: str
+
+
+class Extra(NamedTuple):
+    """An array that each launch makes for itself. `first` is the bytes of every element."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    first: bytes | None = None
+
+
+class Arrangement(NamedTuple):
+    steps: list[Step]
+    extras: list[Extra]
+    cut: Cut  # which may have moved a little, to suit this kernel
+    axes: dict[int, int]  # the arrays that it cuts along another axis than before
+    refusal: str = ""
+
+
+Make: TypeAlias = Callable[[int, int, int], tuple[Plan, Place]]  # from first, stop and piece
+
+
+def arrange(
+    plan: Plan, arrays: Sequence[Array], scalars: Sequence[Any], cut: Cut, cap: int | None
+) -> Arrangement:
+    storages = [array._storage for array in arrays]
+    key = (
+        *(cut, cap),
+        *[(s.view.shape, s.dtype, s.cut_axis, storages.index(s), s.home is None) for s in storages],
+        *[array._key[1:] for array in arrays],
+    )
+    found = plan.arrangements.get(key)
+    return found or keep(plan.arrangements, key, _Arranger(plan, arrays, scalars, cut, cap).run())
+
+
+class _Arranger:
+    def __init__(
+        self, plan: Plan, arrays: Sequence[Array], scalars: Sequence[Any], cut: Cut, cap: int | None
+    ) -> None:
+        self.plan, self.scalars, self.cut, self.cap = plan, scalars, cut, cap
+        self.given = len(arrays)
+        self.arrays = list(arrays)
+        self.extras: list[Extra] = []
+        self.axes: dict[int, int] = {}
+        self.partials = 0  # how many pieces the last loop had, each with its part of the sums
+        # This also refuses, as one device would, arguments whose overlap makes a dependence.
+        self.aliased = plan.survey(layouts_at_rest(arrays)).variant.aliased
+
+    def run(self) -> Arrangement:
+        cut, operands = self.cut, self._operands(self.plan)
+        if len(cut.nodes) == 1 and residence.fits(cut.lead, operands, self.cap):
+            return self._whole(cut, cut.lead)
+        fitting.check_host_has_room(self.plan.name, cut.nodes, self.cap, operands)
+        try:
+            steps = list(self._steps())
+        except (UnsplittableError, CompileError, ValueError) as error:
+            return self._whole(cut, cut.lead, str(error).splitlines()[0].rstrip("."))
+        used = {piece.node for step in steps for piece in step.pieces} or {cut.lead}
+        if len(used) == 1 and all(len(step.pieces) == 1 for step in steps):
+            (node,) = used
+            if residence.fits(node, operands, self.cap):
+                return self._whole(cut, node)
+        self._refuse_what_a_device_cannot_run(steps)
+        return Arrangement(steps, self.extras, self.cut, self.axes)
+
+    def _refuse_what_a_device_cannot_run(self, steps: Sequence[Step]) -> None:
+        """Now, before any piece has changed an array."""
+        pieces = (piece for step in steps for piece in step.pieces if piece.place is not None)
+        layouts = layouts_at_rest(self.arrays)
+        for node, plan, *_ in {(p.node, p.plan.compiled): p for p in pieces}.values():
+            plan.compiled.spec.program(plan.survey(layouts), node.backend.target)
+
+    def _whole(self, cut: Cut, node: Node, refusal: str = "") -> Arrangement:
+        piece = Piece(node, self.plan, range(self.given), ())
+        story = f"runs whole on {node.name}" + f", because {refusal}" * bool(refusal)
+        return Arrangement([Step([piece], story)], [], cut, {}, refusal)
+
+    def _steps(self) -> Iterator[Step]:
+        spec = self.plan.compiled.spec
+        for name, array in zip(spec.array_names, self.arrays, strict=True):
+            if array._storage.home is not None:
+                raise UnsplittableError(f"`{name}` is shared with another library")
+        if spec.prints:
+            raise UnsplittableError("it prints")
+        division = spec.divide(self.plan.first_survey, self.aliased)
+        self.extras += [Extra(*scratch) for scratch in division.scratch]
+        self.arrays += [empty(*scratch) for scratch in division.scratch]
+        for phase in division.phases:
+            whole, place = self._plan(phase.whole, Place(total=self.partials))
+            if not (any(whole.writes) or whole.has_checks or phase.returns):
+                continue
+            step = self._by_owner(phase, whole) or self._by_counter(phase, whole)
+            step = step or self._in_one_place(phase, whole, place)
+            if phase.region:
+                self.partials = sum(piece.place is not None for piece in step.pieces)
+            subject = "the loop" if phase.region else "serial code"
+            subject = subject if self.plan.groups is None else "the grid"
+            yield step._replace(story=f"line {phase.line}: {subject} {step.story}")
+
+    def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Step:
+        operands = self._operands(whole)
+        node = self.cut.holder(operands[: self.given])
+        if not node.is_host:
+            room, limit = Room.of(node, operands), residence.room_on(node, self.cap)
+            if room.is_for_the_host(limit):
+                node = nodes.host()
+            elif room.needed > limit:
+                raise UnsplittableError(f"line {phase.line} cannot be cut to fit {node.name}")
+        return Step([Piece(node, whole, range(len(self.arrays)), place)], f"runs on {node.name}")
+
+    def _by_owner(self, phase: Phase, whole: Plan) -> Step | None:
+        operands = self._operands(whole)[: self.given]
+        sizes = [touched_bytes(operand) for operand in operands]
+        if not any(sizes) or phase.returns:
+            return None
+        number = sizes.index(max(sizes))
+        array, name = self.arrays[number], self.plan.compiled.spec.array_names[number]
+        is_sparse = whole.work < sizes[number] // array.dtype.itemsize
+        if not (is_sparse and (across := across_the_cut(array))):
+            return None
+        axis, track = across
+        spec = phase.owning(number, axis, self.aliased, are_alike(self.cut.nodes))
+        if spec is None:
+            return None
+
+        def make(first: int, stop: int, piece: int) -> tuple[Plan, Place]:
+            # An index that is out of range must have an owner too, to raise its error.
+            ends = first or -_ENDLESS - 1, _ENDLESS if stop == track.count else stop
+            return self._plan(spec, Place(*ends, piece, self.partials))
+
+        touches = self._toucher(make)
+        spans = self.cut.follow(track, array._storage.view.shape[axis_of(array._storage)])
+        middle = track.count // 2
+        if 2 * touched_bytes(touches(middle, middle + 1)[number]) > sizes[number]:
+            return None
+        spans = self._fitted(spans, make)
+        story = f"goes to the owner of each element of `{name}`: {_describe(spans)}"
+        return Step(self._pieces(phase, spans, make, ()), story)
+
+    def _by_counter(self, phase: Phase, whole: Plan) -> Step | None:
+        extent = whole.first_survey.extents.get(phase.region.id) if phase.region else None
+        if extent is None:
+            return None
+        operands = self._operands(whole)[: self.given]
+        heaviest = max(map(touched_bytes, operands), default=0)
+        obstacle = None
+        for axis, make, anchors in self._ways(phase, extent.counts, operands, heaviest):
+            if anchors and self._is_an_edge(anchors[0]) and self._is_small(operands):
+                return None
+            if not anchors and not extent.is_exact:
+                obstacle = obstacle or "only the device knows the length of its loop"
+                continue
+            try:
+                return self._along(phase, whole, axis, extent.counts[axis], make, anchors)
+            except UnsplittableError as error:
+                obstacle = obstacle or str(error)
+        is_minor = _MINOR * whole.work < self.plan.work and _MINOR * heaviest < self.plan.nbytes
+        if obstacle and not is_minor:
+            raise UnsplittableError(f"{obstacle} (line {phase.line})")
+        return None
+
+    def _ways(
+        self, phase: Phase, counts: Sequence[int], operands: Sequence[Operand], heaviest: int
+    ) -> Iterator[tuple[int, Make, list[Anchor]]]:
+        """A loop's axes, the best first. A survey takes time, so none is made before it is due."""
+        later = []
+        for axis in (axis for axis in phase.axes if counts[axis] > 1):
+            make = functools.partial(self._narrowed, phase, axis)
+            anchors = find_anchors(counts[axis], operands, self._toucher(make))
+            weight = min(2 * anchors[0].nbytes, heaviest) if anchors else -1
+            if weight == heaviest and anchors[0].crosses_the_cut:
+                yield axis, make, anchors
+            else:
+                is_long = counts[axis] >= min(LONG, max(counts))
+                later.append(((-weight, not is_long), (axis, make, anchors)))
+        yield from (way for _, way in sorted(later, key=lambda pair: pair[0]))
+
+    def _narrowed(
+        self, phase: Phase, axis: int, first: int, stop: int, piece: int
+    ) -> tuple[Plan, Place]:
+        if (groups := self.plan.groups) is None:
+            return self._plan(phase.along(axis), Place(first, stop, piece))
+        fewer = [stop - first if d == axis else count for d, count in enumerate(groups)]
+        return self._plan(phase.along(axis), Place(first, stop, piece, groups[axis]), tuple(fewer))
+
+    def _is_an_edge(self, anchor: Anchor) -> bool:
+        return not anchor.crosses_the_cut and _MINOR * anchor.nbytes <= anchor.storage.view.nbytes
+
+    def _is_small(self, operands: Sequence[Operand]) -> bool:
+        node = self.cut.lead
+        return Room.of(node, operands).touched <= residence.room_on(node, self.cap)
+
+    def _along(
+        self, phase: Phase, whole: Plan, axis: int, count: int, make: Make, anchors: list[Anchor]
+    ) -> Step:
+        cut, spans = self.cut, self.cut.evenly(count)
+        if anchors:
+            cut = cut.respecting(anchors[0].grain)
+            spans = cut.follow(anchors[0].track, anchors[0].length)
+        moving = {anchor.number for anchor in anchors}
+        # An update that never collides must round as it does on one device, so it gets no copy.
+        colliding = {store.buffer.number for store in whole.first_survey.variant.atomic}
+        mergeable = [
+            number
+            for number, accumulator in phase.accumulators.items()
+            if (accumulator.is_explicit or number in colliding)
+            and number not in self.aliased
+            and whole.writes[number]
+            and self.arrays[number].size <= max(whole.work, _SMALL_ARRAY)
+        ]
+        try:
+            shared = [number for number in mergeable if number not in moving]
+            spans = self._with_seams(spans, make, shared)
+        except UnsplittableError:  # an index such as `i % 7` only seems to move
+            shared = mergeable
+            spans = self._with_seams(spans, make, shared)
+        spans = self._fitted(spans, make)
+        self.cut = cut
+        for anchor in anchors:
+            if not anchor.crosses_the_cut and 2 * anchor.nbytes > anchor.storage.view.nbytes:
+                self.axes[anchor.number] = anchor.axis
+        what = "axis" if self.plan.groups is None else "dimension"
+        story = f"is split along {what} {axis}: {_describe(spans)}"
+        return Step(self._pieces(phase, spans, make, shared), story)
+
+    def _with_seams(self, spans: list[Span], make: Make, shared: Collection[int]) -> list[Span]:
+        """Leave as few iterations for later as keep the devices out of each other's way."""
+
+        def cores(width: int) -> list[Span]:
+            kept = (span._replace(stop=span.stop - width) for span in spans)
+            return [span for span in kept if span.first < span.stop]
+
+        name = self._clash(spans, make, shared)
+        if name is None:
+            return spans
+        widths = list(doublings(max(span.stop - span.first for span in spans) // 4))
+        if not widths or self._clash(cores(widths[-1]), make, shared) or len(cores(widths[-1])) < 2:
+            raise UnsplittableError(f"any part of its loop may write what another uses of `{name}`")
+        width = next(width for width in widths if not self._clash(cores(width), make, shared))
+        return cores(width) + [Span(n, max(first, stop - width), stop) for n, first, stop in spans]
+
+    def _clash(self, spans: Sequence[Span], make: Make, shared: Collection[int]) -> str | None:
+        """The name of an array in which one of these pieces would meet another."""
+        plans = [make(span.first, span.stop, piece)[0] for piece, span in enumerate(spans)]
+        for mine, theirs in itertools.permutations(map(self._operands, plans), 2):
+            for number, operand in enumerate(mine):
+                rivals = (other for other in theirs if other.storage is operand.storage)
+                is_exposed = operand.writes and number not in shared
+                if is_exposed and any(map(operand.conflicts_with, rivals)):
+                    return plans[0].compiled.spec.array_names[number]
+        return None
+
+    def _fitted(self, spans: Sequence[Span], make: Make) -> list[Span]:
+        fitted = [piece for span in spans for piece in fit(span, self.cap, self._toucher(make))]
+        if len(fitted) > MOST_PIECES:
+            raise UnsplittableError(f"it would take more than {MOST_PIECES} pieces to fit")
+        return fitted
+
+    def _pieces(
+        self, phase: Phase, spans: Sequence[Span], make: Make, shared: Sequence[int]
+    ) -> list[Piece]:
+        """The home device updates the `shared` arrays themselves, and the others their own."""
+        used = dict.fromkeys(span.node for span in spans)
+        home = self.cut.lead if self.cut.lead in used else spans[0].node
+        arrays = {node: list(range(len(self.arrays))) for node in used}
+        merges = []
+        for node, number in itertools.product(used, shared):
+            if node is not home:
+                array, identity = self.arrays[number], phase.accumulators[number].identity
+                arrays[node][number] = own = self.given + len(self.extras)
+                element = np.array(identity, array.dtype).tobytes()
+                self.extras.append(Extra(array.shape, array.dtype, element))
+                merges.append(self._merge(phase, home, number, own))
+        pieces = []
+        for number, (node, first, stop) in enumerate(spans):
+            plan, place = make(first, stop, number)
+            pieces.append(Piece(node, plan, arrays[node], place))
+        # The host goes last, as it may run its piece on the calling thread.
+        pieces[: len(used)] = sorted(pieces[: len(used)], key=lambda piece: piece.node.is_host)
+        return pieces + merges
+
+    def _merge(self, phase: Phase, home: Node, number: int, own: int) -> Piece:
+        """Fold in only what the loop wrote, and on the host if the two will not fit at home."""
+        written = self._plan(phase.whole, Place())[0].writes[number]
+        part = tuple(slice(*span) for span in boxes.hull(written))
+        pair = [
+            self.arrays[number][*part, ...],
+            empty(*self.extras[own - self.given][:2])[*part, ...],
+        ]
+        plan = self.plan.compiled.piece(phase.merger(number), None, pair, ())
+        fits = residence.fits(home, [array._whole("rw") for array in pair], self.cap)
+        return Piece(home if fits else nodes.host(), plan, (number, own), None, part)
+
+    def _plan(self, spec: Specialisation, place: Place, groups: Any = None) -> tuple[Plan, Place]:
+        scalars, groups = (*self.scalars, *place), groups or self.plan.groups
+        return self.plan.compiled.piece(spec, groups, self.arrays, scalars), place
+
+    def _operands(self, plan: Plan) -> list[Operand]:
+        return [
+            Operand(array._storage, array._embedding, reads, writes)
+            for array, reads, writes in zip(self.arrays, plan.reads, plan.writes, strict=False)
+        ]
+
+    def _toucher(self, make: Make) -> Callable[[int, int], list[Operand]]:
+        return lambda first, stop: self._operands(make(first, stop, 0)[0])
+
+
+def _describe(spans: Sequence[Span]) -> str:
+    words = []
+    for node, run in itertools.groupby(spans, key=lambda span: span.node):
+        parts = list(run)
+        slabs = f" in {len(parts)} slabs" * (len(parts) > 1)
+        words.append(f"{parts[0].first}:{parts[-1].stop} on {node.name}{slabs}")
+    return ", ".join(words)

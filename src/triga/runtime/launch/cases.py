@@ -1,0 +1,91 @@
+"""A `Case` is a kernel with arguments of given types and shapes. It finds each launch its plan.
+
+In `traces[step, r] = u[row[r], column[r]]`, `step` decides what is written, so every launch would
+be surveyed anew, which takes milliseconds. Once a scalar has shown that it never repeats, launches
+share a *loose* plan that does not know it. That plan has wider boxes and a few more checks, so it
+is used only where those cost little.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.compiler.signature import Triple
+from triga.errors import CompileError
+from triga.runtime.caches import keep
+from triga.runtime.launch.plan import Compiled, Plan
+
+_PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
+SMALL_EXCESS = 16 << 20  # bytes, which are quicker to copy than a launch is to plan
+
+
+class Case:
+    def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
+        self.is_current = compiled.spec.is_current
+        self.compiled = compiled
+        self.uses_outer_arrays = bool(compiled.spec.outer_arrays or compiled.spec.tables)
+        self._groups = groups
+        self._loose: LoosePlans | None = None
+        self.deciders = compiled.spec.survey_key
+        self.plans: dict[object, Plan] = {}
+
+    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        """For a launch that is not among the `plans`."""
+        if self._loose is None and len(self.plans) >= _PLANS_BEFORE_LOOSENING:
+            self._loose = LoosePlans(self)
+        loose = self._loose.plan(arrays, scalars) if self._loose else None
+        return loose or self.exact_plan(arrays, scalars)
+
+    def exact_plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        key = self.deciders(scalars)
+        plan = self.plans.get(key)
+        return plan or keep(self.plans, key, Plan(self.compiled, self._groups, arrays, scalars))
+
+
+class LoosePlans:
+    def __init__(self, case: Case) -> None:
+        spec, plans = case.compiled.spec, list(case.plans.values())
+        values = {number: {plan.scalars[number] for plan in plans} for number in spec.decisive}
+        counters = {number for number, seen in values.items() if 2 * len(seen) > len(plans)}
+        self._compiled = Compiled(spec.name, spec.ignoring(counters)) if counters else None
+        self._exact: Callable[[Sequence[Any], Sequence[Any]], Plan] = case.exact_plan
+        self._plans: dict[object, Plan | None] = {}
+
+    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
+        if self._compiled is None:
+            return None
+        key = self._compiled.spec.survey_key(scalars)
+        if key not in self._plans:
+            keep(self._plans, key, self._make(self._compiled, arrays, scalars))
+        plan = self._plans.get(key)
+        return plan if plan and _are_apart(arrays, plan) else None
+
+    def _make(
+        self, compiled: Compiled, arrays: Sequence[Any], scalars: Sequence[Any]
+    ) -> Plan | None:
+        exact = self._exact(arrays, scalars)
+        try:
+            loose = Plan(compiled, exact.groups, arrays, scalars)
+        except (CompileError, ValueError):
+            return None
+        loose.exact, loose.excess = self._exact, loose.nbytes - exact.nbytes
+        is_modest = loose.excess <= exact.nbytes + SMALL_EXCESS
+        serves = compiled.spec.is_as_good(loose.first_survey, exact.first_survey)
+        return loose if is_modest and serves else None
+
+
+def _are_apart(arrays: Sequence[Any], plan: Plan) -> bool:
+    """Only an exact plan can tell whether an overlap, or an open `map`, is in the way."""
+    if plan.on_arrays:
+        storages = [array._storage for array in arrays]
+        is_plain = not any([s.maps or s.home for s in storages])  # noqa: C419  # a list is quicker
+        return is_plain and all(storages.count(storages[n]) == 1 for n in plan.written)
+    return plan.on_numpy and not any(
+        np.may_share_memory(arrays[written], other)
+        for written in plan.written
+        for number, other in enumerate(arrays)
+        if number != written
+    )

@@ -1,0 +1,75 @@
+"""The `debug` device: calls run in Python on the calling thread, and raise at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.runtime.array import Array, lend
+from triga.runtime.launch.arguments import replace_arrays
+from triga.runtime.memory.storage import AN_ELEMENT, Mode
+from triga.runtime.scope import Scope
+from triga.runtime.submit import check_allowed
+
+
+def run_kernel(
+    function: Any, names: Sequence[str], values: Sequence[Any], grid: Any, scope: Scope
+) -> Any:
+    from triga.debug import interpret
+
+    found: list[Any] = []
+
+    def collect(name: str, array: Any) -> Any:
+        found.append(array)
+        return array
+
+    def substitute(replace: Callable[[str, Any], Any]) -> tuple[Any, ...]:
+        return tuple(replace_arrays(n, v, replace) for n, v in zip(names, values, strict=True))
+
+    substitute(collect)
+    storages = [array._storage if isinstance(array, Array) else None for array in found]
+
+    def run(hosts: list[Any]) -> Any:
+        remaining = iter(hosts)
+        try:
+            args = substitute(lambda *_: next(remaining))
+            groups, size = grid or (None, None)
+            result = interpret(function, args, groups, size, _copy_to_host)
+        except ValueError as error:
+            if "read-only" in str(error) and any(s.is_element for s in storages if s):
+                error.add_note(f"An argument is {AN_ELEMENT}")
+            raise
+        if result is not None:
+            check_allowed(f"{function.__name__}, which returns a value,", scope)
+        return result
+
+    modes: list[Mode] = ["r" if s and (s.read_only or s.is_element) else "rw" for s in storages]
+    return run_on_host(function.__name__, found, modes, run, scope)
+
+
+def _copy_to_host(array: Any) -> Any:
+    return replace_arrays("a global", array, lambda _, plain: np.asarray(plain))
+
+
+def run_on_host(
+    name: str, arrays: list[Any], modes: list[Mode], run: Callable[[list[Any]], Any], scope: Scope
+) -> Any:
+    """Call `run` with the arrays as NumPy arrays; or, in a recording, have that done later."""
+    if scope.recording is None:
+        return _now(name, arrays, modes, run)
+    check_allowed(name, scope, waits=any(isinstance(array, np.ndarray) for array in arrays))
+    scope.recording._add(functools.partial(_now, name, arrays, modes, run), scope)
+    return None
+
+
+def _now(name: str, arrays: list[Any], modes: list[Mode], run: Callable[[list[Any]], Any]) -> Any:
+    ours = [number for number, array in enumerate(arrays) if isinstance(array, Array)]
+    hosts = list(arrays)
+    if ours:
+        lent = lend(name, [arrays[n] for n in ours], [modes[n] for n in ours])
+        for number, host in zip(ours, lent, strict=True):
+            hosts[number] = host
+    return run(hosts)

@@ -1,0 +1,150 @@
+"""Submits a launch's pieces, or hands it whole to the one device that has all the work."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from triga.runtime.array import Array
+from triga.runtime.launch import single
+from triga.runtime.launch.arrange import Arrangement, Piece, arrange
+from triga.runtime.launch.cases import SMALL_EXCESS
+from triga.runtime.launch.pieces import Submission, job_for
+from triga.runtime.launch.plan import Plan
+from triga.runtime.memory import coherence
+from triga.runtime.memory.nodes import Node
+from triga.runtime.record import Spread
+from triga.runtime.scheduler import graph
+from triga.runtime.scope import Scope
+from triga.runtime.slabs.balance import Balance, Timing, balance_for
+from triga.runtime.submit import Job
+
+
+def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    """Launch under several devices."""
+    if any([getattr(array, "_tile", None) for array in arrays]):  # noqa: C419  # a list is quicker
+        return single.launch(
+            plan, scope.alone(_tile_owner(plan, scope, arrays)), arrays, scalars, in_pieces
+        )
+    if scope.recording is not None:
+        return in_pieces(plan, scope, arrays, scalars)
+    balance = balance_for(scope, arrays, plan)
+    balance.count(plan)
+    if balance.alone and not balance.wants_timing(plan):
+        return single.launch(plan, scope.alone(balance.alone), arrays, scalars, in_pieces)
+    return in_pieces(plan, scope, arrays, scalars)
+
+
+def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
+    start = time.thread_time()
+    loan, arrays, waits = single.take_arrays(known, given, on_host=False)
+    plan, balance = known, balance_for(scope, arrays, known)
+    if known.exact and (
+        scope.cap
+        or known.excess > SMALL_EXCESS
+        or arrange(known, arrays, scalars, balance.cut, None).refusal
+    ):
+        plan = known.exact(given, scalars)
+    if scope.recording is not None:
+        single.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
+        scope.recording._add(_Recorded(plan, scope, arrays, scalars), scope)
+        _arranged(plan, scope, balance, arrays, scalars)  # to warn now, and to settle the cut
+        return None
+
+    arrangement = _arranged(plan, scope, balance, arrays, scalars)
+    planning = time.thread_time() - start
+    is_timed, moved = balance.wants_timing(known), coherence.traffic.nbytes
+    pieces = Submission(plan, scope, arrays, is_timed)
+    try:
+        pieces.submit(arrangement, scalars)
+    except BaseException:
+        graph.abandon(op for op, _ in pieces.ops)
+        if loan is not None:
+            with contextlib.suppress(Exception):  # nothing may touch the caller's arrays later
+                loan.settle(single.operands_of(plan, arrays))
+        raise
+    if is_timed:
+        traffic = max(coherence.traffic.nbytes - moved - plan.numpy_bytes, 0)
+        balance.note(known, Timing(pieces.ops, traffic, planning))
+    try:
+        if loan is not None:
+            loan.settle(single.operands_of(plan, arrays))
+    except Exception as error:
+        if not pieces.has_raised(error):  # which comes next, after what the kernel printed
+            raise
+    return pieces.outcome(given, waits)
+
+
+def _arranged(
+    plan: Plan, scope: Scope, balance: Balance, arrays: Sequence[Array], scalars: Sequence[Any]
+) -> Arrangement:
+    cut = balance.cut
+    arrangement = arrange(plan, arrays, scalars, cut, scope.cap)
+    if balance.cut is cut:
+        balance.cut = arrangement.cut
+    for number, axis in arrangement.axes.items():
+        arrays[number]._storage.cut_axis = axis
+    if arrangement.refusal and len(cut.nodes) > 1 and not plan.compiled.has_warned:
+        plan.compiled.has_warned = True
+        warnings.warn(
+            f"kernel `{plan.name}` cannot be split: it {arrangement.steps[0].story}",
+            RuntimeWarning,
+            stacklevel=_depth_of_caller(),
+        )
+    return arrangement
+
+
+def _depth_of_caller() -> int:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("triga.runtime"):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def _tile_owner(plan: Plan, scope: Scope, arrays: Sequence[Any]) -> Node:
+    tiles = (arrays[n]._tile for n in sorted(plan.written) if type(arrays[n]) is Array)
+    return scope.owner(next(tiles, None))
+
+
+def explain(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> list[str]:
+    """Where each part of a launch would run, if that is not simply the one device."""
+    if scope.splits and any(getattr(array, "_tile", None) for array in given):
+        return [f"runs whole on {_tile_owner(plan, scope, given).name}, as it works on tiles"]
+    _, arrays, _ = single.take_arrays(plan, given, on_host=False)
+    balance = balance_for(scope, arrays, plan)
+    arrangement = arrange(plan, arrays, scalars, balance.cut, scope.cap)
+    stories = [step.story for step in arrangement.steps]
+    is_whole = [piece.plan for step in arrangement.steps for piece in step.pieces] == [plan]
+    if arrangement.refusal or not is_whole:
+        return stories
+    if balance.alone and not balance.is_fixed:
+        return [f"{stories[0]}, because the other devices would not pay"]
+    return stories if scope.splits else []
+
+
+class _Recorded(Spread):
+    def __init__(self, plan: Plan, scope: Scope, arrays: list[Array], scalars: list[Any]) -> None:
+        self._plan, self._arrays, self._scalars = plan, arrays, scalars
+        self._scope = scope.unrecorded
+        self._on = functools.cache(self._job)
+
+    def __call__(self) -> None:
+        launch(self._plan, self._scope, self._arrays, self._scalars)
+
+    def job(self) -> Job | None:
+        balance = balance_for(self._scope, self._arrays, self._plan)
+        if not balance.alone or balance.is_timing or balance.wants_timing(self._plan):
+            return None
+        return self._on(balance.alone)
+
+    def count(self, times: int) -> None:
+        balance_for(self._scope, self._arrays, self._plan).count(self._plan, times)
+
+    def _job(self, node: Node) -> Job:
+        whole = Piece(node, self._plan, range(len(self._arrays)), ())
+        return job_for(whole, self._arrays, self._scalars, wants_whole=True)

@@ -1,0 +1,92 @@
+"""Keeps the promise made for an array that another library can see: it has one home, and no copies.
+
+The other library may write there at any time, and tells nobody. So every job starts by forgetting
+all other copies, and does not return before its results are home, or are on their way there in a
+stream that the other library's follows.
+
+On CUDA a job acts as if it were on the stream that the other library is using at the call: it comes
+after what is on that stream, and before what is put there later. CUDA itself keeps that order with
+the default stream. With any other, events do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from triga.backends.base import QueuedStream
+from triga.runtime.memory import coherence
+from triga.runtime.memory.storage import Operand, Placed, Storage, Window
+from triga.runtime.scheduler.graph import Op, Repeat
+
+
+def catch_up(storage: Storage) -> None:
+    """Allow for whatever the other library has done, and notice if it has let go."""
+    home = storage.home
+    if home is None:
+        return
+    for region in storage.regions.cover(storage.box):
+        if home in region.copies:
+            region.copies = {home: region.copies[home]}
+    if home.node.backend.queued:
+        # The first stream follows the other library's work. Transfers and tasks follow this.
+        marker = home.node.lane.after_libraries()
+        home.fence = [*(op for op in home.fence if not op.done), marker]
+    if not storage.sharers:
+        storage.home = None
+
+
+def follow_libraries(home: Window) -> None:
+    """All that a kernel needs where a shared array has its home, as it goes on the first stream."""
+    if isinstance(stream := home.node.lane.stream, QueuedStream):
+        stream.follow(stream.library_streams())
+
+
+def in_order(repeat: Repeat, stream: QueuedStream) -> Repeat:
+    """The repeat of a kernel on shared arrays, whose libraries may be on other streams by then."""
+
+    def ordered(scalars: Sequence[Any], arrays: Sequence[Any]) -> Any:
+        if not (others := stream.library_streams()):
+            return repeat(scalars, arrays)
+        stream.follow(others)
+        value = repeat(scalars, arrays)
+        stream.lead(others)
+        return value
+
+    return ordered
+
+
+def send_home(operand: Operand, op: Op) -> set[Op]:
+    """Return the ops to wait for before the other library may look."""
+    storage, unseen = operand.storage, {op}
+    if storage.home is None:
+        return set()
+    for box in operand.writes:
+        coherence.fetch(storage, storage.home, box, unseen)
+    lane = storage.home.node.lane
+    queued = {op for op in unseen if op.issued and op.lane is lane}
+    for stream in {op.queue.stream for op in queued if op.queue and not op.done}:
+        stream.lead(stream.library_streams())
+    return unseen - queued
+
+
+def check_apart(name: str, placed: Placed) -> None:
+    """Refuse arrays that are one piece of memory at home, but would be two on this device."""
+    away = [
+        (operand, place)
+        for operand, window in placed.items()
+        if (place := operand.storage.home or operand.storage.foreign) and place is not window
+    ]
+    for writer, one in away:
+        for other, two in away if writer.writes else ():
+            is_shared = writer.storage.home or other.storage.home
+            if one is not two and is_shared and one.node is two.node and _overlap(one, two):
+                raise ValueError(
+                    f"two arguments of {name} share memory on {one.node.name}, and it writes one: "
+                    "run it on that device, or pass views of a single tg.Array"
+                )
+
+
+def _overlap(one: Window, two: Window) -> bool:
+    a, b = one.view.buffer, two.view.buffer
+    return a.address < b.address + b.nbytes and b.address < a.address + a.nbytes

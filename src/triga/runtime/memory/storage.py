@@ -1,0 +1,224 @@
+"""The books on one array: the windows that hold parts of it, and how a job uses it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import operator
+import weakref
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides
+from triga.backends.host import hostmem
+from triga.runtime.memory import boxes, nodes, views
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.regions import Regions
+from triga.runtime.memory.views import Embedding, footprint
+from triga.runtime.scheduler.graph import DONE, Op
+
+if TYPE_CHECKING:
+    from triga.runtime.memory.nodes import Node
+
+# "w" writes every element. "kw" reads none either, but keeps those that it does not write.
+Mode: TypeAlias = Literal["r", "w", "kw", "rw"]
+
+AN_ELEMENT = (
+    "an element such as `a[i]`, which is a read-only copy of its value, as in NumPy. "
+    "Use the view `a[i, ...]`, or assign with `a[i] = x`"
+)
+_numbers = itertools.count()
+
+
+class Window:
+    """Room for one box of an array, in one memory. The regions say which parts of it are valid."""
+
+    is_slab = False  # it was made for a piece of a split launch
+    was_exported = False  # through DLPack
+
+    def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
+        self.storage = weakref.ref(storage)  # or a device's cache would keep dead arrays alive
+        self.node = node
+        self.box = box
+        self.view = view  # of the whole array, so most of it may lie outside the buffer
+        self.fence: list[Op] = []  # ops that must end before anything touches this memory
+        self.users: list[Op] = []  # ops that must end before it is given to anything else
+
+    @classmethod
+    def packed(cls, storage: Storage, node: Node, box: Box, buffer: Buffer) -> Window:
+        strides = packed_strides(boxes.extent(box), storage.view.dtype.itemsize)
+        offset = -sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
+        return cls(
+            storage, node, box, View(buffer, offset, storage.view.shape, strides, storage.dtype)
+        )
+
+    def part(self, box: Box) -> View:
+        view = self.view
+        offset = view.offset + sum(map(operator.mul, (start for start, _ in box), view.strides))
+        return View(view.buffer, offset, boxes.extent(box), view.strides, view.dtype)
+
+
+class Storage:
+    """The elements behind an array and all its views."""
+
+    host: Window | None = None
+    blank: Window | None = None  # a window that was allocated holding the first value already
+    foreign: Window | None = None  # memory that someone else allocated
+    cut_axis: int | None = None  # along which a split launch cut it, if not the natural one
+    read_only = False
+    is_element = False  # it is the copy that `a[i]` gives, so a write to it would be lost
+    retired = False  # it was borrowed, and has been given back
+
+    # While shared through DLPack, this is the only valid copy between one job and the next.
+    home: Window | None = None
+    sharers: Any = ()
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], first: bytes | None) -> None:
+        self.windows: dict[Node, dict[Box, Window]] = {}  # on devices
+        shape = shape or (1,)
+        self.number = next(_numbers)
+        self.dtype = dtype
+        self.view = View(NO_BUFFER, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
+        self.box = boxes.whole(shape)
+        self.first = first  # the bytes of every element at the start; None if they are arbitrary
+        self.regions = Regions(self.box)
+        self.maps: list[Operand] = []  # the open `Array.map`s
+        self.spoilt: list[Box] = []  # by a task that wrote to an `In`, and not yet in the books
+
+    def __del__(self) -> None:
+        # This runs at any moment, on any thread, so the freeing is left to the next job.
+        for node, windows in self.windows.items():
+            node.memory.orphans += [w for w in windows.values() if w is not self.foreign]
+
+    @property
+    def is_restricted(self) -> bool:
+        return bool(self.maps or self.spoilt) or self.read_only or self.retired
+
+    @functools.cached_property
+    def notional(self) -> Buffer:
+        """Stands for the array's memory, wherever that may be."""
+        return Buffer(0, self.view.nbytes)
+
+    def on_host(self) -> Window:
+        if self.host is None:
+            zeroed = self.first is not None and not any(self.first)
+            buffer = hostmem.allocate(self.view.nbytes, zeroed)
+            self.host = Window.packed(self, nodes.host(), self.box, buffer)
+            self.blank = self.host if zeroed else None
+        return self.host
+
+    def adopt(self, node: Node, view: View) -> Window:
+        """Take existing memory as the window that holds the array's contents."""
+        window = self.foreign = Window(self, node, self.box, view)
+        if node.is_host:
+            self.host = window
+        else:
+            self.windows[node] = {self.box: window}
+        self.declare_written(window)
+        return window
+
+    def declare_written(self, window: Window, op: Op = DONE) -> None:
+        region = self.regions.reset()
+        region.copies[window] = region.writer = op
+
+    def users(self) -> list[Op]:
+        """The ops that must end before nothing reads or writes any copy."""
+        regions = self.regions.cover(self.box) if self.view.nbytes else []
+        return [op for region in regions for op in (*region.readers, *region.copies.values())]
+
+
+class Operand:
+    """The boxes of a storage that a job reads and writes through one view."""
+
+    _last: tuple[Window | None, View]  # the window that it was last in, and its view there
+    may_skip = False  # the job need not write every element, so the old ones must be in place
+
+    def __init__(
+        self,
+        storage: Storage,
+        embedding: Embedding,
+        reads: tuple[Box, ...],
+        writes: tuple[Box, ...],
+        tile: tuple[int, ...] | None = None,
+        wants_whole: bool = False,
+    ) -> None:
+        self.storage = storage
+        self.embedding = embedding
+        self.tile = tile
+        self.wants_whole = wants_whole
+        self.reads, self.writes, self.keeps, self.needs = footprint(embedding, reads, writes)
+        self._last = None, embedding.view
+
+    def view_in(self, window: Window | None) -> View:
+        """An operand that touches nothing has no window, and its view has no buffer."""
+        if window is not self._last[0] and window is not None:
+            self._last = window, self.embedding.within(window.view)
+        return self._last[1]
+
+    def read_back(self) -> Operand:
+        """An operand that reads what this one writes."""
+        return self.with_boxes(self.writes, ())
+
+    def with_boxes(self, reads: tuple[Box, ...], writes: tuple[Box, ...]) -> Operand:
+        """The same view and window, with only some of its boxes."""
+        result = copy.copy(self)
+        result.reads, result.keeps, result.writes = reads, reads, writes
+        return result
+
+    def holder(self) -> Node:
+        """Where the first element that it reads is, or is being written; the host by preference."""
+        storage = self.storage
+        if storage.home is not None:
+            return storage.home.node
+        region = storage.regions.cover(self.reads[0])[0]
+        is_on_host = region.writer is None or storage.host in region.copies
+        return nodes.host() if is_on_host else next(iter(region.copies)).node
+
+    def peek(self) -> bytes | None:
+        """What it reads, if that is ready on the host and nothing else has a say in the array."""
+        storage, host = self.storage, self.storage.host
+        if host is None or storage.home is not None or storage.is_restricted:
+            return None
+        makers = [r.copies.get(host) for box in self.reads for r in storage.regions.cover(box)]
+        is_ready = all(maker and maker.done and not maker.failure for maker in makers)
+        return self.view_in(host).numpy().tobytes() if is_ready else None
+
+    def is_away(self) -> bool:
+        """Whether the host lacks some of what it writes, in an array that is not shared."""
+        storage = self.storage
+        regions = [region for box in self.writes for region in storage.regions.cover(box)]
+        return not storage.home and any(r.writer and storage.host not in r.copies for r in regions)
+
+    def conflicts_with(self, other: Operand) -> bool:
+        return any(
+            boxes.overlap(written, touched)
+            for one, two in ((self, other), (other, self))
+            for written in one.writes
+            for touched in two.reads + two.writes
+        )
+
+
+def storage_over(node: Node, memory: View) -> tuple[Storage, View]:
+    """A storage whose contents are in existing memory, and the view of it that `memory` is."""
+    # It takes the axes in the order that they have there, and a broadcast one just once.
+    axes = range(len(memory.shape))
+    order = sorted(axes, key=lambda axis: -abs(memory.strides[axis]))
+    once = tuple(slice(None) if stride else slice(1) for stride in memory.strides)
+    stored = views.transpose(views.select(memory, once), order)
+    stored = stored if order else views.select(stored, None)  # a storage has at least one axis
+    storage = Storage(stored.shape, memory.dtype, None)
+    storage.adopt(node, stored)
+    strides = [storage.view.strides[order.index(a)] if memory.strides[a] else 0 for a in axes]
+    return storage, View(NO_BUFFER, 0, memory.shape, tuple(strides), memory.dtype)
+
+
+Placed: TypeAlias = dict[Operand, Window]
+
+
+def remember(ops: list[Op], op: Op) -> None:
+    """Append to a list of ops, and now and then drop those that are done."""
+    ops.append(op)
+    if not len(ops) % 32:
+        ops[:] = [op for op in ops if not op.done]

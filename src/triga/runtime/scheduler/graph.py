@@ -1,0 +1,371 @@
+"""The graph of pending work.
+
+An `Op` is a kernel, a task or a copy. It has `inputs`, whose data it reads, and other predecessors
+that must merely be out of its way. If an input failed, the op does nothing and takes on that error.
+It still waits for all its predecessors, so whoever follows it may take them all to be done.
+
+Each op belongs to a `Lane`. Most lanes are threads, and start an op once its predecessors are
+*done*. A GPU's lane is `ordered`: the device can keep order itself, so an op starts as soon as its
+predecessors in that lane are *issued*, and the host is not involved between the two. CUDA can do
+the same from one GPU to another.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from triga.backends.base import Buffer, Event
+from triga.backends.cpu.watch import watch
+from triga.runtime.scheduler.guard import guard, is_ctrl_c
+
+if TYPE_CHECKING:
+    from triga.runtime.scheduler.timeline import Entry
+
+Repeat: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]  # takes scalars and arrays
+
+WINDOW = 8192  # pending ops; a program that gets this far ahead waits for half of them
+GRACE_SECONDS = 0.4  # that a launch of many short kernels may still run after Ctrl-C
+
+
+class Action:
+    """What an op does."""
+
+    __slots__ = ()
+    priority = 0
+    roams = False  # may go on any of a device's streams, not only the first
+    cancellable = False  # it is the user's work, not the runtime's
+    heeds_status = False  # does nothing if its status block already holds a failure
+    can_fail = False  # leaves its verdict in its status block, to be read later
+    repeat: Repeat  # a kernel that has run can be run again, with other scalars
+
+    def run(self, stream: Any, status: Buffer) -> None:
+        return
+
+    def prepare(self, stream: Any, status: Buffer) -> Callable[[], object]:
+        """Return a function that does what `run` does, for a replay to call many times."""
+        return functools.partial(self.run, stream, status)
+
+    def error(self, status: bytes) -> BaseException:
+        """The exception that a failed status block stands for."""
+        raise NotImplementedError
+
+    def conclude(self) -> None:
+        """Its queued work has ended: raise what could only be found out now."""
+
+
+NOTHING = Action()
+
+
+class Lane:
+    ordered = False
+    family: object = None  # ordered lanes of one family can wait for each other's events
+    deferred = 0  # ops of an ordered lane that had to wait, and are not issued yet
+
+    def start(self, op: Op, inline: bool) -> None:
+        """Take an op that is ready. If `inline`, the calling thread may run it."""
+        raise NotImplementedError
+
+    def watch(self, op: Op) -> None:
+        """Someone needs to hear when this issued op is done."""
+
+    def poll(self, op: Op) -> None:
+        """Give an issued op a moment to end, which is quicker than being woken."""
+
+    def after_libraries(self) -> Op:
+        """An op that follows what other libraries have put on their current streams so far."""
+        return DONE
+
+
+class StoppedError(RuntimeError):
+    """What the outputs of a stopped kernel raise. The program has had its `KeyboardInterrupt`."""
+
+    def __str__(self) -> str:
+        return "a kernel was stopped by Ctrl-C: overwrite the arrays that it was writing"
+
+
+class Grace:
+    """The time that an abandoned launch has left. It starts to run when the launch does."""
+
+    _end: float | None = None
+
+    def is_over(self) -> bool:
+        self._end = self._end or time.monotonic() + GRACE_SECONDS
+        return time.monotonic() > self._end
+
+
+class Failure:
+    """An error, which every op that depends on the failed one shares."""
+
+    def __init__(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):  # raised later, these would seem to be new
+            cause, error = error, RuntimeError(f"a task was stopped by {type(error).__name__}")
+            error.__cause__ = cause
+        self.error = error
+        self.traceback: TracebackType | None = error.__traceback__
+        if not isinstance(error, StoppedError):
+            unreported[self] = None
+
+    def throw(self) -> NoReturn:
+        unreported.pop(self, None)
+        raise self.error.with_traceback(self.traceback)
+
+
+class Op:
+    # Most ops never set most of these, so the class holds their first values. Thousands of ops
+    # may be pending, and each list or set of theirs is work for Python's garbage collector.
+    issued = done = False
+    may_repeat = False  # see `Repeats`
+    doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
+    failure: Failure | None = None
+    kin_failures: list[Failure] | None = None  # shared by the pieces of one launch
+    grace: Grace | None = None  # see `abandon`
+    entry: Entry | None = None
+    inputs: Collection[Op] = ()
+    predecessors: Collection[Op] = ()  # the inputs among them; none if all were done already
+    successors: Sequence[Op] = ()  # these wait until this op is done
+    followers: Sequence[Op] = ()  # these only until it is issued
+    waiting = 0
+
+    # In an ordered lane: where the op was put, and whose status block tells if it failed.
+    queue: Any = None
+    event: Event | None = None
+    turn = 0  # the number of its event, in the order of recording
+    awaited: Sequence[Event] = ()  # of its inputs on other devices, which may yet report a fault
+    gate: Op | None = None
+    status: Buffer | None = None
+    vouches_for: Collection[Op] = ()  # the gates that its own block inherited from
+
+    def __init__(self, action: Action, lane: Lane) -> None:
+        self.action = action
+        self.lane = lane
+        self.number = next(_numbers)
+
+    def fail(self, error: BaseException) -> None:
+        """A launch has one error, however many of its pieces fail."""
+        failures = [] if self.kin_failures is None else self.kin_failures
+        with _failing:
+            if not failures:
+                failures.append(Failure(error))
+        self.failure = failures[0]
+
+    def inherited_failure(self) -> Failure | None:
+        for op in self.inputs:
+            if op.failure is not None:
+                return op.failure
+        return None
+
+
+class Repeats:
+    """Launches that can be made again without a look at the books.
+
+    Once a launch has gone straight to its device's first stream, doing it again changes nothing
+    that the books record: the same copies are valid, and the stream keeps the order. That stays
+    true while only such launches happen, on that one device. Their ops get no event until something
+    else does happen; then one event ends them all, repeats included.
+    """
+
+    LIMIT = 256
+
+    def __init__(self) -> None:
+        self.launches: dict[Any, Repeat] = {}
+        self.lane: Lane | None = None
+        self.seal: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        if self.lane is not None:
+            self.launches.clear()
+            seal, self.lane, self.seal = self.seal, None, None
+            if seal is not None:
+                seal()
+
+
+class _Running(threading.local):
+    op: Op | None = None
+
+
+running = _Running()
+_numbers = itertools.count()
+_lock, _failing = threading.Lock(), threading.Lock()
+pending: dict[Op, None] = {}  # in the order of submission
+unreported: dict[Failure, None] = {}
+repeats = Repeats()
+
+DONE = Op(NOTHING, Lane())
+DONE.issued = DONE.done = True
+
+
+def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
+    """Put an op in the graph, and start it if it is ready. The caller holds the guard."""
+    lane, action = op.lane, op.action
+    if repeats.lane and not (op.may_repeat and lane is repeats.lane):
+        repeats.close()
+    others |= inputs
+    op.inputs = inputs or ()
+    op.doubtful = action.can_fail
+    with _lock:
+        pending[op] = None
+        for earlier in others:
+            if earlier.done:
+                continue
+            op.predecessors = others
+            in_doubt = earlier.doubtful and earlier in inputs
+            if earlier.lane is lane:
+                can_follow = lane.ordered and (action.heeds_status or not in_doubt)
+            else:
+                can_follow = (
+                    bool(lane.family) and earlier.lane.family == lane.family and not in_doubt
+                )
+            if can_follow:
+                op.doubtful |= in_doubt
+                if earlier.issued:
+                    continue
+                earlier.followers = _appended(earlier.followers, op)
+            else:
+                earlier.successors = _appended(earlier.successors, op)
+                if earlier.issued and len(earlier.successors) == 1:
+                    earlier.lane.watch(earlier)
+            op.waiting += 1
+        if op.waiting:
+            op.may_repeat = False
+            lane.deferred += lane.ordered
+            return
+    lane.start(op, inline)
+
+
+def mark_issued(op: Op, was_deferred: bool) -> None:
+    with _lock:
+        op.issued = True
+        op.lane.deferred -= was_deferred
+        ready, op.followers = _release(op.followers), ()
+        if op.successors:
+            op.lane.watch(op)
+    for later in ready:
+        later.lane.start(later, False)
+
+
+def finish(op: Op) -> None:
+    # Held in a local, so that whatever dies with the action dies outside the lock.
+    action, op.action = op.action, NOTHING
+    op.inputs = op.predecessors = ()
+    with _lock:
+        op.issued = op.done = True
+        del pending[op]
+        ready, op.successors = _release(op.successors), ()
+    for later in ready:
+        later.lane.start(later, False)
+    del action
+
+
+def _appended(waiters: Sequence[Op], op: Op) -> list[Op]:
+    if not isinstance(waiters, list):
+        return [op]
+    waiters.append(op)
+    return waiters
+
+
+def _release(waiters: Sequence[Op]) -> list[Op]:
+    ready = []
+    for op in waiters:
+        op.waiting -= 1
+        if not op.waiting:
+            ready.append(op)
+    return ready
+
+
+class _Sleeper(Lane):
+    def __init__(self) -> None:
+        self.asleep = threading.Lock()
+        self.asleep.acquire()
+
+    def start(self, op: Op, inline: bool) -> None:
+        finish(op)
+        self.asleep.release()
+
+
+def wait(ops: Iterable[Op]) -> None:
+    """Wait until these ops are done, whether or not they succeed."""
+    unfinished = [op for op in ops if not op.done]
+    if not unfinished:
+        return
+    sleeper, handler = _Sleeper(), guard.handler()
+    try:
+        with guard:
+            repeats.close()
+            last = max(unfinished, key=lambda op: op.number)
+            if last.issued:
+                last.lane.poll(last)
+            add(Op(NOTHING, sleeper), set(), set(unfinished))
+        while not sleeper.asleep.acquire(timeout=0.1):
+            guard.checkpoint()
+    except BaseException as error:
+        if is_ctrl_c(error, handler):  # a timeout or SIGTERM leaves the work to go on
+            abandon(unfinished)
+        raise
+
+
+def abandon(ops: Iterable[Op]) -> None:
+    """Stop the CPU's kernels among these ops and all that they wait for, if they prove long."""
+    reached = set(ops)
+    lanes: set[Lane] = set()  # an op also waits for the threads that earlier ones occupy
+    graces: dict[int, Grace] = {}  # one for all the pieces of a launch
+    everything = snapshot()
+    for op in reversed(everything):
+        if op in reached or op.lane in lanes:
+            lanes.add(op.lane)
+            reached.update(op.predecessors)
+            graces[_launch_of(op)] = Grace()
+    for op in everything:
+        op.grace = op.grace or graces.get(_launch_of(op))
+    watch.all_ask = True
+
+
+def _launch_of(op: Op) -> int:
+    return id(op if op.kin_failures is None else op.kin_failures)
+
+
+def snapshot() -> list[Op]:
+    with _lock:
+        return list(pending)
+
+
+def cancel(since: int, reason: str) -> None:
+    """Fail the kernels and tasks from that number on that have not started. Copies go ahead.
+
+    Those that have started are abandoned.
+    """
+    abandon(op for op in snapshot() if op.number >= since)
+    failure = quiet_failure(reason)
+    with guard, _lock:
+        for op in pending:
+            if op.number >= since and op.waiting and op.action.cancellable:
+                op.failure = failure
+
+
+def quiet_failure(reason: str) -> Failure:
+    """One whose cause the program hears of anyway, so that only what reads the data raises it."""
+    failure = Failure(RuntimeError(reason))
+    unreported.pop(failure, None)
+    return failure
+
+
+def next_number() -> int:
+    return next(_numbers)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    pending.clear()
+    unreported.clear()  # they are the parent's to report
+    repeats.seal = None
+    repeats.close()
+
+
+os.register_at_fork(after_in_child=_after_fork)

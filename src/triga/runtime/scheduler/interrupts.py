@@ -1,0 +1,43 @@
+"""Decides whether Ctrl-C stops a kernel on the CPU. `backends/cpu/watch.c` does the stopping.
+
+Only the main thread hears signals. There a long kernel pauses for the program's handler, and stops
+if that raises. On another thread it stops if `graph.abandon` has marked its op. A launch that ends
+within a moment is never stopped, so the usual loop of short steps leaves its arrays whole.
+"""
+
+from __future__ import annotations
+
+import signal
+
+from triga.backends.cpu.watch import watch
+from triga.runtime.scheduler import graph
+from triga.runtime.scheduler.graph import GRACE_SECONDS, StoppedError
+from triga.runtime.scheduler.guard import call_midway, guard
+
+
+def _ask_first() -> None:
+    """A replay or a split launch can be long though each of its kernels is short."""
+    if guard.is_stopping(after=GRACE_SECONDS):
+        raise StoppedError
+    if (op := graph.running.op) and op.grace and op.grace.is_over():
+        raise StoppedError
+
+
+def _ask_midway() -> None:
+    if not guard.is_on_main_thread():
+        if (op := graph.running.op) and op.grace:
+            raise StoppedError
+        return
+    graph.repeats.launches.clear()  # or the handler's launches would get past the guard
+    count, watch.sigints = watch.sigints, 0
+    if guard.is_holding:
+        if count:
+            guard.catch()
+        if guard.is_stopping():
+            raise StoppedError
+    elif callable(handler := signal.getsignal(signal.SIGINT)):
+        watch.sigints = not call_midway(handler, is_repeated=count > 1)
+
+
+def listen() -> None:
+    watch.ask_first, watch.ask_midway = _ask_first, _ask_midway

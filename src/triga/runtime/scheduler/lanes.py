@@ -1,0 +1,91 @@
+"""Lanes whose ops run on host threads: the CPU's work, `sim`'s, and every device's transfers."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from triga.backends.base import NO_BUFFER, Backend, Stream
+from triga.runtime.scheduler import graph
+from triga.runtime.scheduler.graph import Lane, Op
+
+
+class Pool:
+    """Threads that take ops by priority, and then in program order. They start on first use."""
+
+    def __init__(self, name: str, size: int, serve: Callable[[Op], None]) -> None:
+        self._name, self._size, self._serve = name, size, serve
+        self.reset()
+        _pools.add(self)
+
+    def reset(self) -> None:
+        self._ready: list[tuple[float, int, Op]] = []
+        self._tickets: SimpleQueue[None] = SimpleQueue()
+        self._unstarted = threading.Lock()
+
+    def put(self, op: Op, priority: float) -> None:
+        heapq.heappush(self._ready, (-priority, op.number, op))  # atomic, as is the pop
+        self._tickets.put(None)
+        if self._unstarted.acquire(blocking=False):
+            for number in range(self._size):
+                name = f"{self._name} {number}" if self._size > 1 else self._name
+                threading.Thread(target=self._work, name=name, daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            self._tickets.get()
+            self._serve(heapq.heappop(self._ready)[2])
+
+
+class Workers(Lane):
+    def __init__(self, name: str, size: int, backend: Backend | None = None) -> None:
+        self._pool = Pool(name, size, self._run)
+        self._backend = backend
+        self._local = threading.local()
+
+    @property
+    def stream(self) -> Stream | None:
+        """The calling thread's own. A lane of transfers has none."""
+        try:
+            stream: Stream | None = self._local.stream
+        except AttributeError:
+            stream = self._local.stream = self._backend.stream() if self._backend else None
+        return stream
+
+    def start(self, op: Op, inline: bool) -> None:
+        if inline:
+            self._run(op)
+            return
+        # Work that several others wait for is likely to be on the critical path.
+        fans_out = self._backend is not None and len(op.successors) > 1
+        op.may_repeat = False
+        self._pool.put(op, op.action.priority + fans_out / 2)
+
+    def _run(self, op: Op) -> None:
+        op.failure = op.failure or op.inherited_failure()
+        if op.failure is None:
+            if entry := op.entry:
+                entry.track, entry.start = threading.current_thread().name, time.perf_counter()
+            graph.running.op = op
+            try:
+                op.action.run(self.stream, NO_BUFFER)
+            except BaseException as error:
+                op.fail(error)
+            graph.running.op = None
+            if entry:
+                entry.end = time.perf_counter()
+        graph.finish(op)
+
+
+def _after_fork() -> None:
+    for pool in _pools:
+        pool.reset()
+
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,76 @@
+"""Fills, copies and prefetches under several devices: each does the part that lies in its slab."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from triga.backends.base import View
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import Mode
+from triga.runtime.record import Spread
+from triga.runtime.scheduler.graph import Action
+from triga.runtime.scheduler.guard import guard
+from triga.runtime.scope import Scope
+from triga.runtime.slabs.anchors import across_the_cut
+from triga.runtime.slabs.balance import balance_for
+from triga.runtime.slabs.cut import LONG, axis_of
+from triga.runtime.submit import Job, Kinship, check_access, keep_pace, submit_or_leave_to_host
+
+if TYPE_CHECKING:
+    from triga.runtime.array import Array
+
+
+class Assignment(Spread):
+    """Work on each element of some arrays of one shape. It follows the slabs of the first."""
+
+    def __init__(
+        self,
+        name: str,
+        arrays: Sequence[Array],
+        modes: Sequence[Mode],
+        bind: Callable[[list[View]], Action],
+        scope: Scope,
+    ) -> None:
+        self._name, self._arrays, self._modes, self._bind = name, arrays, modes, bind
+        self._scope = scope.unrecorded
+        self._on = functools.cache(self._whole)
+
+    def __call__(self) -> None:
+        jobs = self.jobs()
+        keep_pace()
+        with guard:  # all or nothing, as on one device
+            for job in jobs if any(array._storage.is_restricted for array in self._arrays) else ():
+                for operand in job.operands:
+                    check_access(self._name, operand)
+            for job in jobs:
+                submit_or_leave_to_host(job, self._scope)
+
+    def job(self) -> Job | None:
+        node = balance_for(self._scope, self._arrays[:1]).alone
+        return self._on(node) if node else None
+
+    def jobs(self) -> list[Job]:
+        target = self._arrays[0]
+        balance = balance_for(self._scope, [target])
+        if balance.alone or any(array._storage.home for array in self._arrays):
+            return [self._whole(balance.cut.lead)]
+        length = target._storage.view.shape[axis_of(target._storage)]
+        if length < LONG or not (across := across_the_cut(target)):
+            return [self._job(balance.cut.holder([target._whole("r")]), self._arrays)]
+        before, track = (slice(None),) * across[0], across[1]
+        spans = sorted(balance.cut.follow(track, length), key=lambda span: span.node.is_host)
+        return [
+            self._job(node, [array[*before, first:stop] for array in self._arrays])
+            for node, first, stop in spans
+        ]
+
+    def _whole(self, node: Node) -> Job:
+        return self._job(node, self._arrays, wants_whole=True)
+
+    def _job(self, node: Node, arrays: Sequence[Array], wants_whole: bool = False) -> Job:
+        operands = [
+            a._whole(mode, wants_whole) for a, mode in zip(arrays, self._modes, strict=True)
+        ]
+        return Job(self._name, node, operands, self._bind, kinship=Kinship((), [], False))
