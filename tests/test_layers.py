@@ -1,6 +1,7 @@
 """Imports point one way, and the solvers are users like any other."""
 
 import ast
+import graphlib
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -15,6 +16,15 @@ CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
 SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport"]
 ORDER = [*HELPERS, RANKS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
+
+# Inside these packages too, each module or folder imports only those before it.
+INNER_ORDERS = {
+    "compiler": """signature ir diagnostics reports frontend analysis transform lower schedule emit
+        limits pipeline program explain specialisation""",
+    "backends": "base cache host support cpu sim cuda opencl",
+    "runtime": """caches scheduler memory scope submit record slabs dlpack inputs device_view array
+        borrowing tiled launch trace_files trace kernel tune tasks task raw""",
+}
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))
 
@@ -35,8 +45,24 @@ def walk(file):
 
 def imports(file):
     """Every name in Triga that a file imports, inside functions too."""
+    return imported_by(walk(file), file)
+
+
+def imports_that_run(file):
+    """The same, without those that only a type checker follows."""
+    nodes = list(walk(file))
+    guards = (n for n in nodes if isinstance(n, ast.If) and "TYPE_CHECKING" in ast.dump(n.test))
+    unseen = {statement for guard in guards for statement in guard.body}
+    return imported_by((node for node in nodes if node not in unseen), file)
+
+
+def module_of(file):
+    return ".".join(file.with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_by(nodes, file):
     names = []
-    for node in walk(file):
+    for node in nodes:
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -62,3 +88,24 @@ def test_solvers_use_only_the_public_api(file):
     }
     assert used - {"", "raw_kernel"} <= set(tg.__all__)
     assert "raw_kernel" not in used, "solvers are written in the kernel language alone"
+
+
+@pytest.mark.parametrize("package", INNER_ORDERS)
+def test_imports_point_down_inside_the_core(package):
+    order, upward = INNER_ORDERS[package].split(), []
+    for file in FILES:
+        if file.parts[1] == package and file.parts[2] != "__init__.py":
+            above = order[order.index(file.parts[2].removesuffix(".py")) + 1 :]
+            prefixes = tuple(f"triga.{package}.{name}." for name in above)
+            upward += [(file, n) for n in imports_that_run(file) if f"{n}.".startswith(prefixes)]
+    assert upward == []
+
+
+def test_no_modules_import_each_other():
+    modules = set(map(module_of, FILES))
+    needs = {}
+    for file in FILES:
+        sources = (n if n in modules else n.rpartition(".")[0] for n in imports_that_run(file))
+        needs[module_of(file)] = set(sources) - {module_of(file)}
+    ordered = graphlib.TopologicalSorter(needs).static_order()  # which raises on a cycle
+    assert set(ordered) == modules
