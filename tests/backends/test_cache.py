@@ -64,7 +64,7 @@ def test_a_cache_that_cannot_be_written_to(root):
 
 def test_eight_processes_fill_one_empty_cache():
     script = (
-        "from triga.backends import toolchain\n"
+        "from triga.backends.cpu import toolchain\n"
         "print(toolchain.current().load('int answer(void) { return 42; }').answer())"
     )
     runs = [

@@ -75,7 +75,7 @@ def test_a_driver_without_a_gpu_is_not_worth_a_word(python, prelude):
 
 
 def test_only_a_gpu_that_is_newer_than_nvrtc_needs_a_driver_as_new_as_nvrtc(python):
-    prelude = "from triga.backends import nvrtc; nvrtc.version = lambda: (13, 2)\n"
+    prelude = "from triga.backends.cuda import nvrtc; nvrtc.version = lambda: (13, 2)\n"
     chosen, _ = python("-c", prelude + CHOOSE, gpus="990 90", version=13010)
     assert chosen["all"] == "cpu+cuda:1"
     assert "driver is for CUDA 13.1, and the installed NVRTC needs 13.2" in chosen["cuda:0"]
