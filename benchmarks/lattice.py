@@ -24,7 +24,7 @@ import triga as tg
 from triga.lattice import links
 from triga.lattice.checkerboard import ODD, Checkerboard
 from triga.lattice.dirac import Dirac, Quark
-from triga.lattice.gauge import Gauge
+from triga.lattice.gauge import Gauge, field_of
 from triga.lattice.geometry import Lattice
 from triga.linalg import vectors
 from triga.linalg.krylov import Space
@@ -43,7 +43,7 @@ def fill(psi):
 def random_field(lattice):
     given = tg.empty((4, *lattice.shape, 3, 3), np.complex128)
     links.randomise(given, lattice.block, SPREAD, 1)
-    return Gauge(given, lattice.dims)._field()
+    return field_of(Gauge(given, lattice.dims))
 
 
 class Case:

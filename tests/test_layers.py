@@ -109,3 +109,22 @@ def test_no_modules_import_each_other():
         needs[module_of(file)] = set(sources) - {module_of(file)}
     ordered = graphlib.TopologicalSorter(needs).static_order()  # which raises on a cycle
     assert set(ordered) == modules
+
+
+# Public, in spite of their names, in named tuples, sys, os and ctypes.
+NOT_PRIVATE = {"_replace", "_asdict", "_fields", "_field_defaults", "_getframe", "_exit", "_handle"}
+
+
+@pytest.mark.parametrize("file", FILES, ids=str)
+def test_private_attributes_stay_in_their_module(file):
+    defined, reached = set(), set()
+    for node in walk(file):
+        if isinstance(node, ast.Attribute):
+            is_own = ast.unparse(node.value) in ("self", "cls", "super()")
+            (defined if is_own else reached).add(node.attr)
+        elif isinstance(node, ast.FunctionDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.AnnAssign):
+            defined.add(ast.unparse(node.target))
+    private = {name for name in reached if name.startswith("_") and not name.endswith("__")}
+    assert private - defined - NOT_PRIVATE == set()

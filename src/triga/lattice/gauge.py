@@ -16,7 +16,7 @@ import triga as tg
 from triga.lattice import formats
 from triga.lattice import links as kernels
 from triga.lattice.formats import Header
-from triga.lattice.geometry import LINK_BYTES, Lattice, spell
+from triga.lattice.geometry import LINK_BYTES, Lattice, OnLattice, lattice_of, spell
 
 ROUNDING = 1e-4  # the farthest from SU(3) that storing a link can explain
 NOISE = 0.4  # three standard deviations of a site's three plaquettes, for unrelated links
@@ -35,7 +35,7 @@ class Survey(NamedTuple):
         return (self.spatial_plaquette + self.temporal_plaquette) / 2
 
 
-class Gauge:
+class Gauge(OnLattice):
     """SU(3) links: `links[mu, t, z, y, x, 3, 3]`, with `mu` in the order x, y, z, t.
 
     Under MPI each rank keeps its part, which `slices` locates, and all must make the same calls.
@@ -86,15 +86,15 @@ class Gauge:
 
     def plaquette(self) -> float:
         """The mean of Re tr P / 3 over all six planes."""
-        return self._survey().plaquette
+        return survey_of(self).plaquette
 
     def link_trace(self) -> float:
         """The mean of Re tr U / 3."""
-        return self._survey().link_trace
+        return survey_of(self).link_trace
 
     def polyakov_loop(self) -> complex:
         """The mean of tr L / 3 over space, where L is the product of the links round time."""
-        total = kernels.sum_polyakov_loops(self._field(), self._lattice.block)
+        total = kernels.sum_polyakov_loops(field_of(self), self._lattice.block)
         return complex(self._lattice.mean(total)) * self.dims[3] / 3
 
     def save(
@@ -113,7 +113,7 @@ class Gauge:
         header = Header(
             format, self.dims, np.dtype(f">f{precision // 8}"), rows, labels=self._labels
         )
-        survey = self._survey()
+        survey = survey_of(self)
         if not math.isfinite(survey.distance_from_su3):
             raise ValueError("the links hold NaN or infinity")
         if rows == 2 and survey.distance_from_su3 > ROUNDING:
@@ -121,19 +121,22 @@ class Gauge:
         header = header._replace(plaquette=survey.plaquette, link_trace=survey.link_trace)
         formats.write(Path(path), header, self._lattice, np.asarray(self.links))
 
-    def _field(self) -> tg.Array:
-        """A copy on the device, as kernels want it, with its halos filled."""
-        u = self._lattice.field(4, 3, 3)
-        kernels.arrange(u, self.links, self._lattice.block)
-        self._lattice.grid.exchange(u)
-        return u
 
-    def _survey(self, u: tg.Array | None = None) -> Survey:
-        lattice, u = self._lattice, self._field() if u is None else u
-        traces, worst = kernels.inspect(u, lattice.block)
-        spatial, temporal, trace = lattice.mean([*kernels.sum_plaquettes(u, lattice.block), traces])
-        worst = np.max(lattice.comm.allgather(worst))
-        return Survey(float(spatial) / 9, float(temporal) / 9, float(trace) / 12, float(worst))
+def field_of(gauge: Gauge) -> tg.Array:
+    """A copy of the links on the device, as kernels want it, with its halos filled."""
+    lattice = lattice_of(gauge)
+    u = lattice.field(4, 3, 3)
+    kernels.arrange(u, gauge.links, lattice.block)
+    lattice.grid.exchange(u)
+    return u
+
+
+def survey_of(gauge: Gauge, u: tg.Array | None = None) -> Survey:
+    lattice, u = lattice_of(gauge), field_of(gauge) if u is None else u
+    traces, worst = kernels.inspect(u, lattice.block)
+    spatial, temporal, trace = lattice.mean([*kernels.sum_plaquettes(u, lattice.block), traces])
+    worst = np.max(lattice.comm.allgather(worst))
+    return Survey(float(spatial) / 9, float(temporal) / 9, float(trace) / 12, float(worst))
 
 
 def load(
@@ -158,7 +161,7 @@ def read(
     with formats.naming(path):
         header, links = formats.read(path, dims, verify, comm)
         gauge = Gauge(links, header.dims, comm)
-        gauge._labels, survey = header.labels, gauge._survey()
+        gauge._labels, survey = header.labels, survey_of(gauge)
         if verify:
             compare(header, survey)
     if survey.distance_from_su3 > ROUNDING:

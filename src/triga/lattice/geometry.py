@@ -76,6 +76,16 @@ class Lattice:
                 )
 
 
+class OnLattice:
+    """The base of the public objects that live on a lattice, which is no part of their API."""
+
+    _lattice: Lattice
+
+
+def lattice_of(owner: OnLattice) -> Lattice:
+    return owner._lattice
+
+
 def check_dims(dims: Sequence[int]) -> Four:
     extents = [operator.index(extent) for extent in dims]
     if len(extents) != 4:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import triga as tg
 from triga.files import replacing
+from triga.lattice.geometry import lattice_of
 from triga.lattice.su3 import Array, squared_norm
 from triga.lattice.wilson import Wilson
 
@@ -30,7 +31,7 @@ def tolerance(wilson: Wilson, given: float | None) -> float:
 
 def columns(wilson: Wilson, tol: float | None, options: dict[str, Any]) -> Iterator[tg.Array]:
     """D⁻¹ on each of the twelve unit vectors at the origin."""
-    lattice = wilson._lattice
+    lattice = lattice_of(wilson)
     for spin, colour in COMPONENTS:
         source = tg.zeros((*lattice.shape, 4, 3), wilson.dtype)
         source.reshape(-1)[3 * spin + colour] = not any(lattice.block.origin)
@@ -42,7 +43,7 @@ def propagator(wilson: Wilson, tol: float | None = None, **options: Any) -> NDAr
 
     Under MPI it is this rank's part. `tol` and the options are those of `Wilson.solve`.
     """
-    result = np.empty((*wilson._lattice.shape, 4, 3, 4, 3), wilson.dtype)
+    result = np.empty((*lattice_of(wilson).shape, 4, 3, 4, 3), wilson.dtype)
     for (spin, colour), column in zip(COMPONENTS, columns(wilson, tol, options), strict=True):
         result[..., spin, colour] = column.numpy()
     return result
@@ -53,7 +54,7 @@ def pion(wilson: Wilson, tol: float | None = None, **options: Any) -> NDArray[np
 
     `tol` and the options are those of `Wilson.solve`.
     """
-    lattice = wilson._lattice
+    lattice = lattice_of(wilson)
     density = tg.zeros(lattice.shape)
     for column in columns(wilson, tol, options):
         add_squares(density.reshape(-1), column.reshape(-1, 12))

@@ -11,8 +11,8 @@ import numpy as np
 import triga as tg
 from triga.lattice.checkerboard import REALS, Checkerboard
 from triga.lattice.dirac import Dirac, Inverter, Quark
-from triga.lattice.gauge import ROUNDING, Gauge
-from triga.lattice.geometry import LINK_BYTES
+from triga.lattice.gauge import ROUNDING, Gauge, field_of, survey_of
+from triga.lattice.geometry import LINK_BYTES, OnLattice, lattice_of
 from triga.linalg import ConvergenceError
 from triga.linalg.iterative import Report
 from triga.linalg.operands import as_array
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SPINORS_IN_A_SOLVE = 10
 
 
-class Wilson:
+class Wilson(OnLattice):
     """D = 1 − κH on a copy of the gauge field, for fields `psi[t, z, y, x, 4 spins, 3 colours]`.
 
     `boundary` holds the phase for crossing the lattice's end along x, y, z and t. `mu` is the
@@ -52,13 +52,13 @@ class Wilson:
             raise ValueError(f"a link is stored as 18 reals or as 12, not {reals}")
         self.gauge = gauge  #: the field that this was made from
         self.dtype = np.result_type(given, np.complex64)  #: of the results
-        self._quark, self._lattice = Quark(kappa, boundary, mu), gauge._lattice
+        self._quark, self._lattice = Quark(kappa, boundary, mu), lattice_of(gauge)
         real = np.finfo(self.dtype).dtype
         packed = (8 * reals + SPINORS_IN_A_SOLVE * REALS) * real.itemsize
         self._lattice.refuse_unless_it_fits(4 * LINK_BYTES + packed)
 
-        self._u = gauge._field()
-        distance = gauge._survey(self._u).distance_from_su3
+        self._u = field_of(gauge)
+        distance = survey_of(gauge, self._u).distance_from_su3
         if not math.isfinite(distance):
             raise ValueError("the links hold NaN or infinity")
         self._is_su3 = distance <= ROUNDING

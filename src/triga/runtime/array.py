@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-import functools
 import math
 import operator
 import sys
@@ -17,11 +15,11 @@ from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, pack
 from triga.backends.host import threads
 from triga.ranks import births
 from triga.runtime import dlpack, scope
-from triga.runtime.memory import boxes, capsules, nodes, outputs, views
-from triga.runtime.memory.boxes import Box
+from triga.runtime.memory import capsules, nodes, outputs, views
 from triga.runtime.memory.coherence import Copy, Fill
 from triga.runtime.memory.dtypes import native
-from triga.runtime.memory.storage import AN_ELEMENT, Mode, Operand, Storage
+from triga.runtime.memory.section import HasSection, Section
+from triga.runtime.memory.storage import Mode, Storage
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING, Action
 from triga.runtime.scheduler.guard import guard
@@ -44,7 +42,7 @@ _REMEMBERED = 64
 MOST_AXES = 64  # as in NumPy
 
 
-class Array:
+class Array(HasSection):
     """An array that moves to wherever it is used, and stays there.
 
     Make one with `tg.array`, `tg.zeros`, `tg.empty`, `tg.full` or `tg.from_dlpack`. As in NumPy,
@@ -53,59 +51,55 @@ class Array:
 
     __module__ = "triga"
     __array_ufunc__ = None  # NumPy's operators would fetch it to the host, silently, every time
-    _original: object = None  # another library's array, for which this stands in during one call
 
     def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None = None) -> None:
         if not isinstance(storage, Storage):
             raise TypeError("make a tg.Array with tg.array, tg.zeros, tg.empty or tg.full")
         if len(view.shape) > MOST_AXES:
             raise ValueError(f"an array can have {MOST_AXES} axes, not {len(view.shape)}")
-        self._storage = storage
-        self._view = view
-        self._tile = tile
-        self._form = view.dtype, view.shape, storage.is_element  # what a kernel's plan depends on
-        self._key = storage.number, view.offset, view.strides  # and what tells it from the like
-        self._operands: dict[object, Operand] = {}
+        self._section = Section(storage, view, tile)
         self._parts: dict[object, Array] = {}  # recent slices, which keep their own operands
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return self._view.shape
+        return self._section.view.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        return self._view.dtype
+        return self._section.view.dtype
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self._view.shape)
+        return len(self._section.view.shape)
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self._view.shape)
+        return math.prod(self._section.view.shape)
 
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return Array(self._storage, views.transpose(self._view), self._tile)
+        return Array(self._section.storage, views.transpose(self._section.view), self._section.tile)
 
     def reshape(self, *shape: Any) -> Array:
         """A view of another shape, in C order. It never copies, so the array may have no gaps."""
         lengths = shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape
-        result = Array(self._storage, views.reshape(self._view, lengths), self._tile)
-        foreign = self._storage.foreign
-        if foreign is not None and result._embedding.wraps and not foreign.view.is_packed:
+        result = Array(
+            self._section.storage, views.reshape(self._section.view, lengths), self._section.tile
+        )
+        foreign = self._section.storage.foreign
+        if foreign is not None and result._section.embedding.wraps and not foreign.view.is_packed:
             raise ValueError("this array's memory has gaps: reshape its `.copy()`")
         return result
 
     def copy(self) -> Array:
         """A new array with the same contents, made on the current device without waiting."""
         result = empty(self.shape, self.dtype)
-        result._tile = self._tile
+        result._section.tile = self._section.tile
         result[...] = self
         return result
 
@@ -120,14 +114,14 @@ class Array:
         here = scope.current()
         if here.recording is not None or not self.size:
             return
-        if spec is None and here.splits and self._tile is None:
+        if spec is None and here.splits and self._section.tile is None:
             from triga.runtime.slabs.assign import Assignment
 
             jobs = Assignment("prefetch", [self], ["r"], _nothing, here).jobs()
         else:
             found = here.owners if spec is None else nodes.resolve(spec)
-            operand = self._whole("r", wants_whole=self._tile is None)
-            jobs = [Job("prefetch", here.owner(self._tile, found), [operand], _nothing)]
+            operand = self._section.whole("r", wants_whole=self._section.tile is None)
+            jobs = [Job("prefetch", here.owner(self._section.tile, found), [operand], _nothing)]
         for job in jobs:
             job.is_traced = False
             with contextlib.suppress(MemoryError):  # it is only a hint
@@ -142,7 +136,7 @@ class Array:
         """
         if mode not in ("r", "w", "rw"):
             raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
-        operand, maps = self._whole(mode), self._storage.maps
+        operand, maps = self._section.whole(mode), self._section.storage.maps
         # The old contents would have to be fetched, and most such blocks overwrite them all.
         with guard:
             is_blank = mode == "w" and outputs.can_mark(self.dtype) and operand.is_away()
@@ -167,7 +161,7 @@ class Array:
 
     def __getitem__(self, key: Any) -> Array:
         part = self._part(key)
-        if part._view.shape or key is ... or (isinstance(key, tuple) and ... in key):
+        if part._section.view.shape or key is ... or (isinstance(key, tuple) and ... in key):
             return part
         return part._as_element()
 
@@ -189,7 +183,9 @@ class Array:
         source = np.broadcast_to(
             given.reshape(given.shape[_spare_axes(given, target) :]), target.shape
         )
-        if (home := self._storage.host) and np.may_share_memory(source, home.view.buffer.handle):
+        if (home := self._section.storage.host) and np.may_share_memory(
+            source, home.view.buffer.handle
+        ):
             source = source.copy()
         target._on_host("writing an array", "w", lambda view: _HostCopy(view[0].numpy(), source))
 
@@ -241,26 +237,24 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        node, is_copy = dlpack.destination(self._storage, dl_device, copy)
+        node, is_copy = dlpack.destination(self._section.storage, dl_device, copy)
         capsules.check_stream(stream, node)
         shared = self.copy() if is_copy else self
-        return dlpack.export(shared._storage, shared._view, node, max_version, is_copy)
+        return dlpack.export(
+            shared._section.storage, shared._section.view, node, max_version, is_copy
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return capsules.device_of(dlpack.home_for(self._storage))
-
-    @functools.cached_property
-    def _embedding(self) -> views.Embedding:
-        return views.embed(self._view, self._storage.view)
+        return capsules.device_of(dlpack.home_for(self._section.storage))
 
     def _part(self, key: Any) -> Array:
-        view = views.select(self._view, key)
+        view = views.select(self._section.view, key)
         place = view.offset, view.shape, view.strides
         part = self._parts.get(place)
         if part is None:
             if len(self._parts) > _REMEMBERED:
                 self._parts.clear()
-            part = self._parts[place] = Array(self._storage, view, self._tile)
+            part = self._parts[place] = Array(self._section.storage, view, self._section.tile)
         return part
 
     def _as_element(self) -> Array:
@@ -268,63 +262,38 @@ class Array:
         here = scope.current()
         check_allowed("indexing a tg.Array", here, waits=False)
         is_recorded = here.recording is not None  # and so its contents may be anywhere by then
-        source = self._whole("r", wants_whole=is_recorded)
+        source = self._section.whole("r", wants_whole=is_recorded)
         with guard:
-            node = here.owner(self._tile) if is_recorded else source.holder()
+            node = here.owner(self._section.tile) if is_recorded else source.holder()
             content = None if is_recorded else source.peek()
         copied = new((), self.dtype, content)
         if content is None:
-            operands = [copied._whole("w"), source]
+            operands = [copied._section.whole("w"), source]
             job = Job("reading an element", node, operands, _copy, is_traced=False)
             submit_or_leave_to_host(job, here)
-        copied._storage.is_element = True
-        return Array(copied._storage, copied._view, self._tile)
-
-    def _operand(
-        self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool
-    ) -> Operand:
-        key = reads, writes, wants_whole
-        operand = self._operands.get(key)
-        if operand is None:
-            if writes and self._storage.is_element:
-                raise ValueError(f"cannot write to this array: it is {AN_ELEMENT}")
-            if len(self._operands) > _REMEMBERED:
-                self._operands.clear()
-            wants_whole = wants_whole and self._tile is None
-            operand = Operand(
-                self._storage, self._embedding, reads, writes, self._tile, wants_whole
-            )
-            self._operands[key] = operand
-        return operand
-
-    def _whole(self, mode: Mode, wants_whole: bool = False) -> Operand:
-        operand = self._operands.get((mode, wants_whole))
-        if operand is None:
-            everything = (boxes.whole(self.shape),)
-            operand = self._operand(
-                everything * ("r" in mode), everything * ("w" in mode), wants_whole
-            )
-            if mode == "kw":
-                operand = copy.copy(operand)
-                operand.may_skip = True
-            self._operands[mode, wants_whole] = operand
-        return operand
+        copied._section.storage.is_element = True
+        return Array(copied._section.storage, copied._section.view, self._section.tile)
 
     def _on_host(self, name: str, mode: Mode, bind: Any) -> None:
         complete(
-            Job(name, nodes.host(), [self._whole(mode)], bind, is_traced=False), scope.current()
+            Job(name, nodes.host(), [self._section.whole(mode)], bind, is_traced=False),
+            scope.current(),
         )
 
     def _assign(self, value: Array) -> None:
         source = value
         if value.shape != self.shape:
-            source = Array(value._storage, views.broadcast(value._view, self.shape), value._tile)
-        operands = [self._whole("w", True), source._whole("r", True)]
+            source = Array(
+                value._section.storage,
+                views.broadcast(value._section.view, self.shape),
+                value._section.tile,
+            )
+        operands = [self._section.whole("w", True), source._section.whole("r", True)]
         # Two arrays that other libraries can see may be one piece of memory.
-        if value._storage is self._storage:
+        if value._section.storage is self._section.storage:
             may_overlap = operands[0].conflicts_with(operands[1])
         else:
-            may_overlap = bool(self._storage.home and value._storage.home)
+            may_overlap = bool(self._section.storage.home and value._section.storage.home)
         if may_overlap:
             self._assign(value.copy())
         elif value.dtype == self.dtype:
@@ -335,8 +304,8 @@ class Array:
     def _item(self) -> Any:
         if self.size != 1:
             raise TypeError(f"an array of shape {self.shape} is not a single value")
-        if self._storage.is_element and self._storage.first is not None:
-            return np.frombuffer(self._storage.first, self.dtype).item()
+        if self._section.storage.is_element and self._section.storage.first is not None:
+            return np.frombuffer(self._section.storage.first, self.dtype).item()
         return self.numpy().item()
 
 
@@ -371,17 +340,17 @@ def _submit_here(name: str, arrays: list[Array], bind: Any) -> None:
     here, target = scope.current(), arrays[0]
     modes: list[Mode] = ["w", "r"]
     del modes[len(arrays) :]
-    if here.splits and target.size and target._tile is None:
+    if here.splits and target.size and target._section.tile is None:
         from triga.runtime.slabs.assign import Assignment
 
         assignment = Assignment(name, arrays, modes, bind, here)
         if here.recording is None:
             assignment()
         else:
-            here.recording._add(assignment, here)
+            here.record(assignment)
         return
-    operands = [array._whole(mode, True) for array, mode in zip(arrays, modes, strict=True)]
-    job = Job(name, here.owner(target._tile), operands, bind if target.size else _nothing)
+    operands = [array._section.whole(mode, True) for array, mode in zip(arrays, modes, strict=True)]
+    job = Job(name, here.owner(target._section.tile), operands, bind if target.size else _nothing)
     submit_or_leave_to_host(job, here)
 
 
@@ -398,7 +367,7 @@ def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[Host
         lent[:] = [view.numpy() for view in views]
         return NOTHING
 
-    operands = [array._whole(mode) for array, mode in zip(arrays, modes, strict=True)]
+    operands = [array._section.whole(mode) for array, mode in zip(arrays, modes, strict=True)]
     for operand in operands:
         home = operand.storage.home
         if operand.writes and operand.storage.sharers and home and not home.node.is_host:
@@ -458,9 +427,9 @@ def array(values: Any, dtype: DTypeLike | None = None) -> Array:
     source = values if isinstance(values, np.ndarray) else np.array(values, dtype)
     result = empty(source.shape, source.dtype if dtype is None else dtype)
     if source.size:
-        window = result._storage.on_host()
-        threads.copy(result._embedding.within(window.view).numpy(), np.asarray(source))
-        result._storage.declare_written(window)
+        window = result._section.storage.on_host()
+        threads.copy(result._section.embedding.within(window.view).numpy(), np.asarray(source))
+        result._section.storage.declare_written(window)
     return result
 
 
@@ -484,5 +453,5 @@ def stand_in(source: Any) -> Any:
         host.flags.writeable = writable
         return host
     shared = from_dlpack(source)
-    shared._original = source
+    shared._section.original = source
     return shared

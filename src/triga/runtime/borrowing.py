@@ -22,6 +22,7 @@ from triga.runtime.array import Array
 from triga.runtime.device_view import DeviceView
 from triga.runtime.memory import nodes, residence
 from triga.runtime.memory.dtypes import is_tidy, native
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage, storage_over
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING
@@ -43,9 +44,9 @@ def borrow(host: HostArray) -> Iterator[Array]:
     writable = host.flags.writeable and not repeats_elements(host)
     loan = Loan([host], [0] if writable else [], ["the array to borrow"], share_memory=True)
     (array,) = loan.arrays()
-    storage, since = array._storage, graph.next_number()
+    storage, since = section_of(array).storage, graph.next_number()
     storage.read_only = not writable
-    everything = [array._whole("rw")]
+    everything = [section_of(array).whole("rw")]
     try:
         yield array
         loan.settle(everything)
@@ -81,11 +82,14 @@ def check_numpy(what: str, array: Any) -> HostArray:
 
 def check_writable(what: str, user: str, array: Any) -> None:
     if isinstance(array, Array):
-        if array._storage.is_element:
+        if section_of(array).storage.is_element:
             raise ValueError(f"{user} writes to {what}, but that is {AN_ELEMENT}")
-        read_only, repeated = array._storage.read_only, repeats_elements(array._view)
+        read_only, repeated = (
+            section_of(array).storage.read_only,
+            repeats_elements(section_of(array).view),
+        )
     elif isinstance(array, DeviceView):
-        read_only, repeated = not array.writable, repeats_elements(array._view)
+        read_only, repeated = not array.writable, repeats_elements(array.memory)
     else:
         repeated = repeats_elements(array)
         read_only = not repeated and not array.flags.writeable
@@ -149,7 +153,7 @@ class Loan:
                 span = self._scratch[number]
                 offset = hostmem.address_of(value) - hostmem.address_of(span)
                 view = View(NO_BUFFER, offset, value.shape, value.strides, value.dtype)
-                value = Array(spans[id(span)]._storage, view)
+                value = Array(section_of(spans[id(span)]).storage, view)
             elif isinstance(value, np.ndarray):
                 value = _adopted(value)
             arrays.append(value)

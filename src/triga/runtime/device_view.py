@@ -21,10 +21,10 @@ class DeviceView:
     to a kernel, which then runs on the task's stream.
     """
 
-    __slots__ = ("_input", "_view", "_visit")
+    __slots__ = ("_input", "_visit", "memory")
 
     def __init__(self, view: View, visit: Visit, input_number: int | None) -> None:
-        self._view = view
+        self.memory = view
         self._visit = visit
         self._input = input_number  # of the argument that this is a view of, if that is an `In`
 
@@ -36,33 +36,33 @@ class DeviceView:
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return self._view.shape
+        return self.memory.shape
 
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes, as NumPy's are."""
-        return self._view.strides
+        return self.memory.strides
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        return self._view.dtype
+        return self.memory.dtype
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self._view.shape)
+        return len(self.memory.shape)
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self._view.shape)
+        return math.prod(self.memory.shape)
 
     @property
     def pointer(self) -> int:
         """The address of element (0, ..., 0); on OpenCL, its offset in bytes into `buffer`."""
         self._expose()
-        return self._view.address
+        return self.memory.address
 
     @property
     def buffer(self) -> Any:
@@ -70,15 +70,15 @@ class DeviceView:
         if self._visit.node.kind != "opencl":
             return None
         self._expose()
-        return self._view.buffer.handle
+        return self.memory.buffer.handle
 
     @property
     def T(self) -> DeviceView:
         """A view with the axes reversed."""
-        return DeviceView(views.transpose(self._view), self._visit, self._input)
+        return DeviceView(views.transpose(self.memory), self._visit, self._input)
 
     def __getitem__(self, key: Any) -> DeviceView:
-        return DeviceView(views.select(self._view, key), self._visit, self._input)
+        return DeviceView(views.select(self.memory, key), self._visit, self._input)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -95,7 +95,7 @@ class DeviceView:
         copy: bool | None = None,
     ) -> Any:
         """Only a copy to the host waits."""
-        visit, view, host = self._visit, self._view, nodes.host()
+        visit, view, host = self._visit, self.memory, nodes.host()
         node = visit.node
         if dl_device is not None and tuple(dl_device) == capsules.device_of(host):
             capsules.check_stream(stream, host)
@@ -120,7 +120,7 @@ class DeviceView:
             owner, flags = capsules.Sharer(buffer), capsules.IS_COPIED
             weakref.finalize(owner, node.backend.free, buffer).atexit = False
             view = packed_view(buffer, view.shape, view.dtype)
-            visit.stream.copy(view, self._view)
+            visit.stream.copy(view, self.memory)
         if stream != capsules.NO_ORDER:
             visit.lend_to([] if stream is None else [stream])
         return capsules.capsule_of(view, node, owner, max_version, flags)

@@ -7,20 +7,14 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from triga.errors import CompileError, DeviceError
-from triga.language import is_const
-from triga.runtime.caches import keep
+from triga.errors import DeviceError
 from triga.runtime.launch.arguments import (
-    Constant,
-    Parameters,
-    describe,
-    describe_array,
     flatten,
-    identify,
 )
+from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
 from triga.runtime.scheduler import timeline
 from triga.runtime.scope import Device, current
@@ -28,13 +22,7 @@ from triga.runtime.scope import Device, current
 if TYPE_CHECKING:
     from triga.compiler import Survey
     from triga.compiler.signature import Target, Triple
-    from triga.runtime.launch.cases import Case
     from triga.runtime.launch.plan import Compiled
-    from triga.runtime.tune import Tuned
-
-Grid: TypeAlias = "tuple[Triple, Triple]"
-
-_SPECIALISATIONS = 32  # kept for one list of argument types
 
 
 class _Call(NamedTuple):
@@ -48,51 +36,55 @@ class _Call(NamedTuple):
 class Launcher:
     """A kernel with its grid, if it has one, and the instance that it was looked up on, if any."""
 
-    def __init__(self, kernel: Kernel, grid: Grid | None, bound: tuple[Any, ...] = ()) -> None:
-        self._kernel = kernel
+    def __init__(
+        self, definition: Definition, grid: Grid | None, bound: tuple[Any, ...] = ()
+    ) -> None:
+        self._definition = definition
         self._grid = grid
         self._bound = bound
 
     @property
     def py_func(self) -> Callable[..., Any]:
         """The function as it was written."""
-        function = self._kernel._function
+        function = self._definition.function
         return types.MethodType(function, *self._bound) if self._bound else function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        kernel = self._kernel
-        if kernel._tuned and (tuned := kernel._tuned.get(current().first)):
+        definition = self._definition
+        if definition.tuned and (tuned := definition.tuned.get(current().first)):
             launcher, kwargs = tuned(self, args, kwargs)
             return launcher(*args, **kwargs)
-        if kwargs or self._bound or len(args) != kernel._plain_count:
-            args = kernel._arrange(self._bound + args, kwargs)
+        if kwargs or self._bound or len(args) != definition.plain_count:
+            args = definition.arrange(self._bound + args, kwargs)
         scope = current()
         if scope.debug:
             from triga.runtime.launch.interpreted import run_kernel
 
-            return run_kernel(kernel._function, kernel._parameters.names, args, self._grid, scope)
+            return run_kernel(
+                definition.function, definition.parameters.names, args, self._grid, scope
+            )
 
         key: list[Any] = [self._grid]
         arrays: list[Any] = []
         scalars: list[Any] = []
         flatten(args, key, arrays, scalars)
         try:
-            case = kernel._cases[tuple(key)]
+            case = definition.cases[tuple(key)]
         except (KeyError, TypeError):
             case = None
         if case is None or not case.is_current():
-            case = kernel._case(key, self._grid, args, arrays, scope.first)
+            case = definition.case(key, self._grid, args, arrays, scope.first)
         if case.uses_outer_arrays:
             case.compiled.add_outer_arrays(arrays)
         plan = case.plans.get(case.deciders(scalars)) or case.plan(arrays, scalars)
         if plan.direct and scope.runs_in_place and not timeline.logs:
             return plan.direct.launch(arrays, scalars)
-        return kernel._launch(plan, scope, arrays, scalars)
+        return definition.launch(plan, scope, arrays, scalars)
 
     def __getitem__(self, grid: Any) -> Launcher:
         if self._grid is not None:
             raise TypeError("this kernel already has its groups and their size")
-        return Launcher(self._kernel, parse_grid(grid), self._bound)
+        return Launcher(self._definition, parse_grid(grid), self._bound)
 
     def source(self, device: str | Device, /, *args: Any, **kwargs: Any) -> str:
         """The code generated for these arguments.
@@ -116,18 +108,23 @@ class Launcher:
     def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         from triga.runtime.launch.plan import layouts_at_rest
 
-        if tuned := self._kernel._tuned.get(current().first):
+        if tuned := self._definition.tuned.get(current().first):
             launcher, kwargs = tuned(self, args, kwargs)
             return launcher._survey(args, kwargs)
-        values = self._kernel._arrange(self._bound + args, kwargs)
+        values = self._definition.arrange(self._bound + args, kwargs)
         arrays: list[Any] = []
         scalars: list[Any] = []
         flatten(values, [], arrays, scalars)
-        compiled = self._kernel._specialise(self._grid, values, arrays)
+        compiled = self._definition.specialise(self._grid, values, arrays)
         compiled.add_outer_arrays(arrays)
         groups = self._grid and self._grid[0]
         survey = compiled.spec.survey(layouts_at_rest(arrays), scalars, groups)
         return _Call(compiled, survey, groups, arrays, scalars)
+
+
+def parts_of(launcher: Launcher) -> tuple[Definition, Grid | None, tuple[Any, ...]]:
+    """What a launcher was made from, for those who make another in its place."""
+    return launcher._definition, launcher._grid, launcher._bound
 
 
 class Kernel(Launcher):
@@ -139,32 +136,13 @@ class Kernel(Launcher):
     __module__ = "triga"
 
     def __init__(self, function: Any, **options: Any) -> None:
-        super().__init__(self, None)
         self._is_static = isinstance(function, staticmethod)
         function = function.__func__ if self._is_static else getattr(function, "py_func", function)
         if not inspect.isfunction(function):
             raise TypeError(f"@tg.kernel takes a function written in Python, not {function!r}")
+        super().__init__(Definition(function, options), None)
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._options = options
-        self._parameters = Parameters(function)
-        for parameter in self._parameters.all:
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                code = function.__code__
-                raise CompileError(
-                    f"{code.co_filename}:{code.co_firstlineno}: the kernel {function.__name__} "
-                    f"cannot take `{parameter}`: name each parameter, or pass a tuple"
-                )
-        self._constants = [
-            number
-            for number, parameter in enumerate(self._parameters.all)
-            if is_const(parameter.annotation, function.__globals__)
-        ]
-        self._plain_count = -1 if self._constants else self._parameters.count
-        self._cases: dict[tuple[Any, ...], Case] = {}
-        self._compiled: dict[Hashable, list[Compiled]] = {}
         self._launchers: dict[Any, Launcher] = {}
-        self._tuned: dict[nodes.Node, Tuned] = {}
 
     def __getitem__(self, grid: Any) -> Launcher:
         try:
@@ -172,57 +150,22 @@ class Kernel(Launcher):
         except KeyError:
             if len(self._launchers) > 1024:
                 self._launchers.clear()
-            return self._launchers.setdefault(grid, Launcher(self, parse_grid(grid)))
+            return self._launchers.setdefault(grid, Launcher(self._definition, parse_grid(grid)))
         except TypeError:  # it holds a list
-            return Launcher(self, parse_grid(grid))
+            return Launcher(self._definition, parse_grid(grid))
 
     def __get__(self, instance: object, owner: type | None = None) -> Launcher:
-        return self if instance is None or self._is_static else Launcher(self, None, (instance,))
+        return (
+            self
+            if instance is None or self._is_static
+            else Launcher(self._definition, None, (instance,))
+        )
 
     def __reduce__(self) -> str:
-        return self._function.__qualname__  # by name, as a function is
+        return self._definition.function.__qualname__  # by name, as a function is
 
     def __repr__(self) -> str:
-        return f"<kernel {self._function.__qualname__}>"
-
-    def _arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        if kwargs or len(args) != self._parameters.count:
-            args = self._parameters.bind(args, kwargs)
-        values = list(args)
-        for number in self._constants:
-            values[number] = Constant(values[number])
-        return tuple(values)
-
-    def _case(
-        self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any], node: Any
-    ) -> Case:
-        node.backend.warm_up()  # what can be built in the background, before the compiler is loaded
-        from triga.runtime.launch.cases import Case
-        from triga.runtime.launch.dispatch import launch
-
-        self._launch = launch
-        case = Case(self._specialise(grid, values, arrays), grid and grid[0])
-        return keep(self._cases, tuple(key), case)
-
-    def _specialise(self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]) -> Compiled:
-        from triga.compiler import specialise
-        from triga.compiler.signature import Options
-        from triga.runtime.launch.plan import Compiled
-
-        remaining = iter(arrays)
-        named = zip(self._parameters.names, values, strict=True)
-        arguments = [describe(name, value, remaining) for name, value in named]
-        shapes, size = [array.shape for array in arrays], grid and grid[1]
-        identity = size, *map(identify, arguments)
-        known = self._compiled.get(identity, [])
-        for compiled in known:
-            if compiled.spec.is_current() and compiled.spec.fits(shapes):
-                return compiled
-        options = Options(**self._options)
-        spec = specialise(self._function, arguments, shapes, size, options, describe_array)
-        compiled = Compiled(self._function.__name__, spec)
-        keep(self._compiled, identity, [compiled, *known][:_SPECIALISATIONS])
-        return compiled
+        return f"<kernel {self._definition.function.__qualname__}>"
 
 
 @overload

@@ -14,6 +14,7 @@ from triga.runtime.array import Array
 from triga.runtime.kernel import parse_grid
 from triga.runtime.launch.arguments import SCALARS
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
 from triga.runtime.scheduler.graph import Action
 from triga.runtime.scope import current
@@ -83,7 +84,11 @@ class RawKernel:
 
     def _array(self, label: str, value: Any, mode: Mode) -> Any:
         array = check_argument(self._name, label, value, mode)
-        if not (array._view.is_packed if isinstance(array, Array) else array.flags.c_contiguous):
+        if not (
+            section_of(array).view.is_packed
+            if isinstance(array, Array)
+            else array.flags.c_contiguous
+        ):
             raise ValueError(f"{label} of {self._name} must be C-contiguous, as it gets no strides")
         return array
 

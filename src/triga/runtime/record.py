@@ -69,7 +69,7 @@ class Recording:
         here = chosen.get()
         check_allowed("replay", here, waits=False)
         if here is not None and here.recording is not None:
-            here.recording._steps += self._steps * n
+            here.recording += self._steps * n
             return
         may_batch = not timeline.logs  # a trace names each job
         for left in range(n, 0, -1):
@@ -87,9 +87,6 @@ class Recording:
                     submit(step, scope)
                 else:
                     step()
-
-    def _add(self, step: Job | Callable[[], object], scope: Scope) -> None:
-        self._steps.append((step, scope.unrecorded))
 
     def _as_batch(self) -> Batch | None:
         if self._jobs is not None and not self._spreads:
@@ -115,7 +112,7 @@ def record() -> Iterator[Recording]:
     """
     outer, recording = chosen.get(), Recording()
     check_allowed("tg.record()", outer, waits=False)
-    chosen.set(dataclasses.replace(current(), recording=recording))
+    chosen.set(dataclasses.replace(current(), recording=recording._steps))
     try:
         yield recording
         recording._state = ""

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.scheduler.guard import guard
 
 if TYPE_CHECKING:
-    from triga.runtime.record import Recording
+    from triga.runtime.record import Step
     from triga.runtime.slabs.balance import Balance
 
 Policy: TypeAlias = Literal["basic", "write-through", "write-invalidate", "write-back"]
@@ -59,7 +59,7 @@ class Scope:
     cap: int | None = None
     policy: Policy = "write-back"
     debug: bool = False
-    recording: Recording | None = None
+    recording: list[Step] | None = None  # what a `tg.record` block has captured so far
     task_stream: Stream | None = None  # set in the body of a task
     # For arrays of each size; and under None, the one that was used last.
     balances: dict[int | None, Balance] = dataclasses.field(default_factory=dict)
@@ -75,6 +75,11 @@ class Scope:
     @functools.cached_property
     def unrecorded(self) -> Scope:
         return self if self.recording is None else dataclasses.replace(self, recording=None)
+
+    def record(self, work: Any) -> None:
+        """Keep a job, or a call, for the replays."""
+        assert self.recording is not None
+        self.recording.append((work, self.unrecorded))
 
     def alone(self, node: Node) -> Scope:
         """The same settings, for one of the devices."""

@@ -49,7 +49,7 @@ def submit(job: Job, scope: Scope) -> Op:
     if scope.recording is not None or scope.task_stream is not None:
         check_allowed(job.name, scope, job.waits)
         if scope.recording is not None:
-            scope.recording._add(job, scope)
+            scope.record(job)
         return graph.DONE
     if len(graph.pending) > graph.WINDOW and not job.kinship:
         keep_pace()

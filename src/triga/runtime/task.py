@@ -20,6 +20,7 @@ from triga.runtime.launch.arguments import Parameters
 from triga.runtime.memory import nodes
 from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode, Storage
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import Action
@@ -101,7 +102,7 @@ class Task:
                 self._call_with_others(list(args), modes, scope)
                 return
             if mode:
-                operands.append(args[number]._whole(mode))
+                operands.append(section_of(args[number]).whole(mode))
             elif held is None and kind_of(args[number].__class__):
                 held = self._hold(args, modes, scope)
         submit(self._job(args, modes, held, operands, self._place(args, modes, scope)), scope)
@@ -139,7 +140,7 @@ class Task:
             return scope.first if scope.first.kind in self._bodies else nodes.host()
         able = [node for node in scope.owners if node.kind in self._bodies]
         pairs = sorted(zip(args, modes, strict=True), key=lambda pair: pair[1] == "r")
-        tiles = (value._tile for value, mode in pairs if mode and type(value) is Array)
+        tiles = (section_of(value).tile for value, mode in pairs if mode and type(value) is Array)
         return scope.owner(next(filter(None, tiles), None), able) if able else nodes.host()
 
     def _hold(self, args: Sequence[Any], modes: Modes, scope: Scope) -> Values | None:
@@ -181,7 +182,7 @@ class Task:
 
     def _origins(self, args: Sequence[Any], modes: Modes) -> Origins:
         return {
-            number: (weakref.ref(array._storage), array._whole("r").reads)
+            number: (weakref.ref(section_of(array).storage), section_of(array).whole("r").reads)
             for number, array in enumerate(args if self._checked else ())
             if modes[number] == "r" and type(array) is Array
         }
@@ -336,8 +337,12 @@ def run_job(
     """Submit a job on whole arrays of any kind. It waits unless they are all `tg.Array`s."""
     written = [number for number, mode in enumerate(modes) if "w" in mode]
     loan = Loan(given, written, labels, share_memory=node.is_host)
-    operands = [array._whole(mode) for array, mode in zip(loan.arrays(), modes, strict=True)]
-    waits = any(type(array) is not Array or array._original is not None for array in given)
+    operands = [
+        section_of(array).whole(mode) for array, mode in zip(loan.arrays(), modes, strict=True)
+    ]
+    waits = any(
+        type(array) is not Array or section_of(array).original is not None for array in given
+    )
     job = make(operands)
     job.waits = waits
     check_allowed(job.name, scope, waits)

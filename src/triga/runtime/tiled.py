@@ -11,6 +11,7 @@ import numpy as np
 
 from triga.runtime.array import Array
 from triga.runtime.memory import views
+from triga.runtime.memory.section import section_of
 
 
 class Tiled:
@@ -98,4 +99,5 @@ class Tiled:
         # An axis with one tile takes no part in the deal, or it would leave devices idle.
         axes = zip(spans, whole.shape, self._size, strict=True)
         place = tuple(span.start for span, length, size in axes if length > size) or (0,)
-        return Array(whole._storage, views.select(whole._view, key), place)
+        section = section_of(whole)
+        return Array(section.storage, views.select(section.view, key), place)

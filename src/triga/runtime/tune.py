@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 from triga.backends import cache
 from triga.errors import DeviceError
 from triga.runtime.array import Array, array, empty
-from triga.runtime.kernel import Kernel, Launcher, kernel
+from triga.runtime.kernel import Launcher, kernel, parts_of
 from triga.runtime.launch.arguments import replace_arrays
+from triga.runtime.launch.definition import Definition
 from triga.runtime.scope import current
 from triga.runtime.submit import wait
 
@@ -26,24 +27,24 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 50, 0.05
 class Tuned:
     """Stands in for a kernel: it has a group size of its own, and defaults for some constants."""
 
-    def __init__(self, original: Kernel, choice: Choice) -> None:
-        options = dict(original._options)
+    def __init__(self, original: Definition, choice: Choice) -> None:
+        options = dict(original.options)
         options["max_registers"] = choice.get("max_registers", options["max_registers"])
-        if not isinstance(
-            size := choice.get("group_size", ()), tuple
-        ):  # as a group kernel's may be
+        size = choice.get("group_size", ())
+        if not isinstance(size, tuple):  # as a group kernel's may be
             options["group_size"] = size
-        self._twin = kernel(original._function, **options)
-        self._names = original._parameters.names
+        self._twin, _, _ = parts_of(kernel(original.function, **options))
+        self._names = original.parameters.names
         self._defaults = {name: value for name, value in choice.items() if name in self._names}
 
     def __call__(
         self, launcher: Launcher, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Launcher, dict[str, Any]]:
         """What to call in place of a launcher, and with which keywords."""
-        given = self._names[: len(launcher._bound) + len(args)]
+        _, grid, bound = parts_of(launcher)
+        given = self._names[: len(bound) + len(args)]
         defaults = {name: value for name, value in self._defaults.items() if name not in given}
-        return Launcher(self._twin, launcher._grid, launcher._bound), {**defaults, **kwargs}
+        return Launcher(self._twin, grid, bound), {**defaults, **kwargs}
 
 
 def tune(
@@ -61,8 +62,9 @@ def tune(
     """
     if not isinstance(k, Launcher):
         raise TypeError(f"tg.tune takes a kernel that @tg.kernel has marked, not {k!r}")
-    lists, keywords = _sort_out(k, choices)
-    if "group_size" in lists and k._grid is not None:
+    definition, own_grid, _ = parts_of(k)
+    lists, keywords = _sort_out(definition, choices)
+    if "group_size" in lists and own_grid is not None:
         raise TypeError(
             "the number of groups must follow their size: pass the kernel alone, and such as "
             "`grid=lambda group_size: (-(-n // group_size), group_size)`"
@@ -80,14 +82,14 @@ def tune(
         key = _FORMAT, source, repr((devices, operands.shapes, lists, [t.grid for t in trials]))
         entry = cache.fetch(key, ".tuning", lambda: b"%d" % _race(trials, operands))
         winner = trials[int(entry.data)]
-    k._kernel._tuned[scope.first] = winner.tuned
+    definition.tuned[scope.first] = winner.tuned
     return dict(winner.choice)
 
 
-def _sort_out(k: Launcher, given: Choice) -> tuple[dict[str, list[Any]], Choice]:
+def _sort_out(definition: Definition, given: Choice) -> tuple[dict[str, list[Any]], Choice]:
     """The lists to choose from, and the ordinary keywords."""
-    names = k._kernel._parameters.names
-    constants = [names[number] for number in k._kernel._constants]
+    names = definition.parameters.names
+    constants = [names[number] for number in definition.constants]
     lists, keywords = {}, {}
     for name, value in given.items():
         if name in constants or name in _OPTIONS:
@@ -114,9 +116,10 @@ class _Trial:
         args: Sequence[Any],
         keywords: Choice,
     ) -> None:
-        self.choice, self.tuned = choice, Tuned(k._kernel, choice)
         k = k if grid is None else k[grid(**choice)]
-        self.grid, self._args, self._keywords = k._grid, args, keywords
+        definition, self.grid, _ = parts_of(k)
+        self.choice, self.tuned = choice, Tuned(definition, choice)
+        self._args, self._keywords = args, keywords
         self._launcher, self._constants = self.tuned(k, (), {})
 
     def source(self) -> str:
@@ -138,10 +141,11 @@ class _Operands:
     def __init__(self, k: Launcher, args: Sequence[Any], keywords: Choice) -> None:
         self._pairs: dict[int, tuple[Any, Array]] = {}
         self._originals: list[tuple[Array, Array]] = []
-        kernel, first = k._kernel, len(k._bound)
-        named = enumerate(zip(kernel._parameters.names[first:], args, strict=False), first)
+        definition, _, bound = parts_of(k)
+        names = definition.parameters.names[len(bound) :]
+        named = enumerate(zip(names, args, strict=False), len(bound))
         self.args = [
-            value if number in kernel._constants else replace_arrays(name, value, self._room_for)
+            value if number in definition.constants else replace_arrays(name, value, self._room_for)
             for number, (name, value) in named
         ]
         self.keywords = {

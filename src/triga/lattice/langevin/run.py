@@ -16,8 +16,8 @@ import triga as tg
 from triga import interrupts
 from triga.lattice import links as link_kernels
 from triga.lattice.formats.binary import Links
-from triga.lattice.gauge import ROUNDING, Gauge
-from triga.lattice.geometry import LINK_BYTES, Lattice
+from triga.lattice.gauge import ROUNDING, Gauge, survey_of
+from triga.lattice.geometry import LINK_BYTES, Lattice, lattice_of
 from triga.lattice.langevin import analysis, checkpoint, kernels
 from triga.lattice.langevin.analysis import Average
 from triga.lattice.langevin.checkpoint import State
@@ -52,16 +52,16 @@ class Langevin:
         if not isinstance(start, Gauge):
             raise TypeError(f"a run starts from a Gauge, not a {type(start).__name__}")
         chosen = Settings(beta, **settings)
-        distance = start._survey().distance_from_su3
+        distance = survey_of(start).distance_from_su3
         if not np.isfinite(distance):
             raise ValueError("the links hold NaN or infinity")
         if distance > ROUNDING:
             own = abs(np.linalg.det(np.asarray(start.links)) - 1).max()
-            if (worst := max(start._lattice.comm.allgather(own))) > ROUNDING:
+            if (worst := max(lattice_of(start).comm.allgather(own))) > ROUNDING:
                 raise ValueError(f"links must have determinant one, but one is off by {worst:.2g}")
         history, counts = np.empty((0, len(QUANTITIES)), np.complex128), np.zeros(BINS, np.int64)
         is_real = chosen.mu == 0 and distance <= ROUNDING
-        self._begin(State(chosen, is_real, history, counts), start._lattice, start.links)
+        self._begin(State(chosen, is_real, history, counts), lattice_of(start), start.links)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], comm: Any = None) -> Langevin:

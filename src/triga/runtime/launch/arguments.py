@@ -24,6 +24,7 @@ from triga.runtime.array import Array, stand_in
 from triga.runtime.borrowing import check_numpy
 from triga.runtime.device_view import DeviceView
 from triga.runtime.memory.dtypes import SUPPORTED, native
+from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
     from triga.compiler.signature import Argument
@@ -86,7 +87,7 @@ def flatten(values: Iterable[Any], key: list[Any], arrays: list[Any], scalars: l
     for value in values:
         kind = type(value)
         if kind is Array:
-            key.append(value._form)
+            key.append(section_of(value).form)
             arrays.append(value)
         elif kind is _ndarray:
             key.append((value.dtype, value.shape, value.strides, value.flags.num))

@@ -29,6 +29,7 @@ from triga.runtime.caches import keep
 from triga.runtime.launch.plan import Plan, layouts_at_rest
 from triga.runtime.memory import boxes, nodes, residence
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.slabs import fitting
 from triga.runtime.slabs.anchors import Anchor, across_the_cut, find_anchors
@@ -83,11 +84,11 @@ Make: TypeAlias = Callable[[int, int, int], tuple[Plan, Place]]  # from first, s
 def arrange(
     plan: Plan, arrays: Sequence[Array], scalars: Sequence[Any], cut: Cut, cap: int | None
 ) -> Arrangement:
-    storages = [array._storage for array in arrays]
+    storages = [section_of(array).storage for array in arrays]
     key = (
         *(cut, cap),
         *[(s.view.shape, s.dtype, s.cut_axis, storages.index(s), s.home is None) for s in storages],
-        *[array._key[1:] for array in arrays],
+        *[section_of(array).key[1:] for array in arrays],
     )
     found = plan.arrangements.get(key)
     return found or keep(plan.arrangements, key, _Arranger(plan, arrays, scalars, cut, cap).run())
@@ -138,7 +139,7 @@ class _Arranger:
     def _steps(self) -> Iterator[Step]:
         spec = self.plan.compiled.spec
         for name, array in zip(spec.array_names, self.arrays, strict=True):
-            if array._storage.home is not None:
+            if section_of(array).storage.home is not None:
                 raise UnsplittableError(f"`{name}` is shared with another library")
         if spec.prints:
             raise UnsplittableError("it prints")
@@ -189,7 +190,9 @@ class _Arranger:
             return self._plan(spec, Place(*ends, piece, self.partials))
 
         touches = self._toucher(make)
-        spans = self.cut.follow(track, array._storage.view.shape[axis_of(array._storage)])
+        spans = self.cut.follow(
+            track, section_of(array).storage.view.shape[axis_of(section_of(array).storage)]
+        )
         middle = track.count // 2
         if 2 * touched_bytes(touches(middle, middle + 1)[number]) > sizes[number]:
             return None
@@ -348,7 +351,7 @@ class _Arranger:
             empty(*self.extras[own - self.given][:2])[*part, ...],
         ]
         plan = self.plan.compiled.piece(phase.merger(number), None, pair, ())
-        fits = residence.fits(home, [array._whole("rw") for array in pair], self.cap)
+        fits = residence.fits(home, [section_of(array).whole("rw") for array in pair], self.cap)
         return Piece(home if fits else nodes.host(), plan, (number, own), None, part)
 
     def _plan(self, spec: Specialisation, place: Place, groups: Any = None) -> tuple[Plan, Place]:
@@ -357,7 +360,7 @@ class _Arranger:
 
     def _operands(self, plan: Plan) -> list[Operand]:
         return [
-            Operand(array._storage, array._embedding, reads, writes)
+            Operand(section_of(array).storage, section_of(array).embedding, reads, writes)
             for array, reads, writes in zip(self.arrays, plan.reads, plan.writes, strict=False)
         ]
 

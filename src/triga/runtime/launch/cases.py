@@ -17,6 +17,7 @@ from triga.compiler.signature import Triple
 from triga.errors import CompileError
 from triga.runtime.caches import keep
 from triga.runtime.launch.plan import Compiled, Plan
+from triga.runtime.memory.section import section_of
 
 _PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
 SMALL_EXCESS = 16 << 20  # bytes, which are quicker to copy than a launch is to plan
@@ -80,7 +81,7 @@ class LoosePlans:
 def _are_apart(arrays: Sequence[Any], plan: Plan) -> bool:
     """Only an exact plan can tell whether an overlap, or an open `map`, is in the way."""
     if plan.on_arrays:
-        storages = [array._storage for array in arrays]
+        storages = [section_of(array).storage for array in arrays]
         is_plain = not any([s.maps or s.home for s in storages])  # noqa: C419  # a list is quicker
         return is_plain and all(storages.count(storages[n]) == 1 for n in plan.written)
     return plan.on_numpy and not any(

@@ -10,6 +10,7 @@ import numpy as np
 
 from triga.runtime.array import Array, lend
 from triga.runtime.launch.arguments import replace_arrays
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import AN_ELEMENT, Mode
 from triga.runtime.scope import Scope
 from triga.runtime.submit import check_allowed
@@ -30,7 +31,7 @@ def run_kernel(
         return tuple(replace_arrays(n, v, replace) for n, v in zip(names, values, strict=True))
 
     substitute(collect)
-    storages = [array._storage if isinstance(array, Array) else None for array in found]
+    storages = [section_of(array).storage if isinstance(array, Array) else None for array in found]
 
     def run(hosts: list[Any]) -> Any:
         remaining = iter(hosts)
@@ -61,7 +62,7 @@ def run_on_host(
     if scope.recording is None:
         return _now(name, arrays, modes, run)
     check_allowed(name, scope, waits=any(isinstance(array, np.ndarray) for array in arrays))
-    scope.recording._add(functools.partial(_now, name, arrays, modes, run), scope)
+    scope.record(functools.partial(_now, name, arrays, modes, run))
     return None
 
 

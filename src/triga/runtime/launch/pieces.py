@@ -12,6 +12,7 @@ from triga.runtime.launch.plan import Plan
 from triga.runtime.launch.single import Binder, finish, operands_of
 from triga.runtime.memory import boxes, nodes
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING, Failure, Op
@@ -46,7 +47,7 @@ class Submission:
         pool = [*self._arrays, *(new(*extra) for extra in arrangement.extras)]
         keep_pace()
         with guard:  # so that neither Ctrl-C nor another thread comes between two pieces
-            if any([array._storage.is_restricted for array in self._arrays]):  # noqa: C419
+            if any([section_of(array).storage.is_restricted for array in self._arrays]):  # noqa: C419
                 for operand in operands_of(plan, self._arrays):
                     check_access(plan.name, operand)
             try:
@@ -98,7 +99,7 @@ class Submission:
 
     def _share_fate(self, jobs: Sequence[Job]) -> None:
         """If a late phase raises, what the early ones wrote must raise too."""
-        storages = {array._storage for array in self._arrays}
+        storages = {section_of(array).storage for array in self._arrays}
         for job in jobs:
             written = [o for o in job.operands if o.writes and o.storage in storages]
             if written:  # which a streamed piece has left on the host

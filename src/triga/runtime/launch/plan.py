@@ -21,10 +21,12 @@ from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 from triga.runtime.array import Array
 from triga.runtime.borrowing import check_writable
 from triga.runtime.caches import keep
+from triga.runtime.device_view import DeviceView
 from triga.runtime.launch.arguments import flatten
 from triga.runtime.launch.direct import Direct
 from triga.runtime.memory import boxes
 from triga.runtime.memory.dtypes import is_tidy
+from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
     from triga.compiler import Program, Specialisation, Survey
@@ -190,8 +192,10 @@ def view_of(array: Any) -> View:
     """Where any kind of array lies before it is moved. All windows of a storage count as one."""
     if isinstance(array, np.ndarray):
         return hostmem.view_of(array if is_tidy(array) else np.empty_like(array))
-    view: View = array._view
-    return view._replace(buffer=array._storage.notional) if isinstance(array, Array) else view
+    if isinstance(array, DeviceView):
+        return array.memory
+    section = section_of(array)
+    return section.view._replace(buffer=section.storage.notional)
 
 
 def layouts_of(views: Sequence[View]) -> tuple[Layout, ...]:

@@ -27,6 +27,7 @@ from triga.runtime.launch.kernel_actions import (
 from triga.runtime.launch.plan import Plan, view_of
 from triga.runtime.memory import residence
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph, interrupts, timeline
 from triga.runtime.scheduler.graph import StoppedError, repeats
@@ -45,7 +46,7 @@ def launch(
     """`in_pieces` takes over a launch that is too large for the device."""
     key = None
     if plan.on_arrays and scope.task_stream is None:
-        key = (plan, scope, *[array._key for array in arrays])
+        key = (plan, scope, *[section_of(array).key for array in arrays])
         with guard.lock:
             if repeat := repeats.launches.get(key):
                 try:
@@ -83,7 +84,7 @@ def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalar
                 "in the body of a task, a kernel can only take views of the task's arguments"
             )
     plan.check_writes(arrays)
-    views = [array._view for array in arrays]
+    views = [array.memory for array in arrays]
     variant = plan.variant(stream.backend, views)
     outcome = variant.runner(stream, views)(variant.program.pack_scalars(scalars))
     value = variant.program.finish(outcome.report, arrays) if outcome and outcome.report else None
@@ -118,9 +119,9 @@ def take_arrays(
             raise RuntimeError(f"{plan.name} was given an argument of a task that has ended")
         loan = Loan(given, plan.written, plan.labels, on_host)
         arrays = loan.arrays()
-    if any([array._storage.foreign for array in arrays]):  # noqa: C419  # a list is quicker
+    if any([section_of(array).storage.foreign for array in arrays]):  # noqa: C419  # a list is quicker
         plan.check_writes(given)
-        waits = waits or any(array._original is not None for array in arrays)
+        waits = waits or any(section_of(array).original is not None for array in arrays)
     return loan, arrays, waits
 
 
@@ -165,7 +166,10 @@ def _as_job(
 def finish(action: KernelAction, given: list[Any]) -> Any:
     if action.outcome is None or not action.outcome.report:
         return None
-    arrays = [a._original if type(a) is Array and a._original is not None else a for a in given]
+    arrays = [
+        section_of(a).original if type(a) is Array and section_of(a).original is not None else a
+        for a in given
+    ]
     return action.variant.program.finish(action.outcome.report, arrays)
 
 
@@ -182,7 +186,7 @@ def check_recordable(
 
 def operands_of(plan: Plan, arrays: Sequence[Array], wants_whole: bool = True) -> list[Operand]:
     return [
-        array._operand(plan.reads[number], plan.writes[number], wants_whole)
+        section_of(array).operand(plan.reads[number], plan.writes[number], wants_whole)
         for number, array in enumerate(arrays)
     ]
 

@@ -18,6 +18,7 @@ from triga.runtime.launch.pieces import Submission, job_for
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.record import Spread
 from triga.runtime.scheduler import graph
 from triga.runtime.scope import Scope
@@ -27,7 +28,7 @@ from triga.runtime.submit import Job
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
     """Launch under several devices."""
-    if any([getattr(array, "_tile", None) for array in arrays]):  # noqa: C419  # a list is quicker
+    if _has_tiles(arrays):
         return single.launch(
             plan, scope.alone(_tile_owner(plan, scope, arrays)), arrays, scalars, in_pieces
         )
@@ -52,7 +53,7 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
         plan = known.exact(given, scalars)
     if scope.recording is not None:
         single.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
-        scope.recording._add(_Recorded(plan, scope, arrays, scalars), scope)
+        scope.record(_Recorded(plan, scope, arrays, scalars))
         _arranged(plan, scope, balance, arrays, scalars)  # to warn now, and to settle the cut
         return None
 
@@ -88,7 +89,7 @@ def _arranged(
     if balance.cut is cut:
         balance.cut = arrangement.cut
     for number, axis in arrangement.axes.items():
-        arrays[number]._storage.cut_axis = axis
+        section_of(arrays[number]).storage.cut_axis = axis
     if arrangement.refusal and len(cut.nodes) > 1 and not plan.compiled.has_warned:
         plan.compiled.has_warned = True
         warnings.warn(
@@ -106,14 +107,19 @@ def _depth_of_caller() -> int:
     return depth
 
 
+def _has_tiles(arrays: Sequence[Any]) -> bool:
+    tiles = [section_of(array).tile for array in arrays if type(array) is Array]
+    return any(tiles)
+
+
 def _tile_owner(plan: Plan, scope: Scope, arrays: Sequence[Any]) -> Node:
-    tiles = (arrays[n]._tile for n in sorted(plan.written) if type(arrays[n]) is Array)
+    tiles = (section_of(arrays[n]).tile for n in sorted(plan.written) if type(arrays[n]) is Array)
     return scope.owner(next(tiles, None))
 
 
 def explain(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> list[str]:
     """Where each part of a launch would run, if that is not simply the one device."""
-    if scope.splits and any(getattr(array, "_tile", None) for array in given):
+    if scope.splits and _has_tiles(given):
         return [f"runs whole on {_tile_owner(plan, scope, given).name}, as it works on tiles"]
     _, arrays, _ = single.take_arrays(plan, given, on_host=False)
     balance = balance_for(scope, arrays, plan)

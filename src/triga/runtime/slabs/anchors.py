@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from triga.runtime.memory import boxes
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand, Storage
 from triga.runtime.slabs.cut import Extent, Grain, Track, axis_of, samples
 from triga.runtime.slabs.fitting import touched_bytes
@@ -80,11 +81,11 @@ def _moves(near: Extent, far: Extent, everything: Extent, count: int) -> bool:
 
 def across_the_cut(array: Array) -> tuple[int, Track] | None:
     """The axis of a view that runs from slab to slab, if one does."""
-    axis, everything = axis_of(array._storage), boxes.whole(array.shape)
+    axis, everything = axis_of(section_of(array).storage), boxes.whole(array.shape)
 
     def reach(own: int, k: int) -> Extent:
         box = (*everything[:own], (k, k + 1), *everything[own + 1 :])
-        return array._embedding.locate(box)[0][axis]
+        return section_of(array).embedding.locate(box)[0][axis]
 
     for own, length in enumerate(array.shape):
         if length > 1 and (track := Track(length, functools.partial(reach, own))).pace:

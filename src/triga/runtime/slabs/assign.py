@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from triga.backends.base import View
 from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
 from triga.runtime.record import Spread
 from triga.runtime.scheduler.graph import Action
@@ -41,7 +42,11 @@ class Assignment(Spread):
         jobs = self.jobs()
         keep_pace()
         with guard:  # all or nothing, as on one device
-            for job in jobs if any(array._storage.is_restricted for array in self._arrays) else ():
+            for job in (
+                jobs
+                if any(section_of(array).storage.is_restricted for array in self._arrays)
+                else ()
+            ):
                 for operand in job.operands:
                     check_access(self._name, operand)
             for job in jobs:
@@ -54,11 +59,11 @@ class Assignment(Spread):
     def jobs(self) -> list[Job]:
         target = self._arrays[0]
         balance = balance_for(self._scope, [target])
-        if balance.alone or any(array._storage.home for array in self._arrays):
+        if balance.alone or any(section_of(array).storage.home for array in self._arrays):
             return [self._whole(balance.cut.lead)]
-        length = target._storage.view.shape[axis_of(target._storage)]
+        length = section_of(target).storage.view.shape[axis_of(section_of(target).storage)]
         if length < LONG or not (across := across_the_cut(target)):
-            return [self._job(balance.cut.holder([target._whole("r")]), self._arrays)]
+            return [self._job(balance.cut.holder([section_of(target).whole("r")]), self._arrays)]
         before, track = (slice(None),) * across[0], across[1]
         spans = sorted(balance.cut.follow(track, length), key=lambda span: span.node.is_host)
         return [
@@ -71,6 +76,7 @@ class Assignment(Spread):
 
     def _job(self, node: Node, arrays: Sequence[Array], wants_whole: bool = False) -> Job:
         operands = [
-            a._whole(mode, wants_whole) for a, mode in zip(arrays, self._modes, strict=True)
+            section_of(a).whole(mode, wants_whole)
+            for a, mode in zip(arrays, self._modes, strict=True)
         ]
         return Job(self._name, node, operands, self._bind, kinship=Kinship((), [], False))

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from triga.runtime.caches import keep
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.residence import limit_of
+from triga.runtime.memory.section import HasSection, section_of
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import Op
 from triga.runtime.slabs.cut import LONG, Cut, natural_axis
@@ -274,7 +275,9 @@ def are_alike(nodes: Sequence[Node]) -> bool:
 
 def balance_for(scope: Scope, arrays: Sequence[Any], plan: Plan | None = None) -> Balance:
     """Small work on short arrays, such as a clock's, goes along with the work before it."""
-    shapes = [a._storage.view.shape if hasattr(a, "_storage") else a.shape for a in arrays]
+    shapes = [
+        section_of(a).storage.view.shape if isinstance(a, HasSection) else a.shape for a in arrays
+    ]
     size = max(map(_size, shapes), default=(0, 0))[1]
     balances = scope.balances
     is_minor = not size and (plan is None or plan.work < _HEAVY_SECONDS * _CORE_RATE)

@@ -1,0 +1,90 @@
+"""A kernel's function and options, with all that they have been compiled to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from triga.errors import CompileError
+from triga.language import is_const
+from triga.runtime.caches import keep
+from triga.runtime.launch.arguments import Constant, Parameters, describe, describe_array, identify
+from triga.runtime.memory.nodes import Node
+
+if TYPE_CHECKING:
+    from triga.compiler.signature import Triple
+    from triga.runtime.launch.cases import Case
+    from triga.runtime.launch.plan import Compiled
+    from triga.runtime.tune import Tuned
+
+Grid: TypeAlias = "tuple[Triple, Triple]"
+
+_SPECIALISATIONS = 32  # kept for one list of argument types
+
+
+class Definition:
+    def __init__(self, function: FunctionType, options: dict[str, Any]) -> None:
+        self.function = function
+        self.options = options
+        self.parameters = Parameters(function)
+        for parameter in self.parameters.all:
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                code = function.__code__
+                raise CompileError(
+                    f"{code.co_filename}:{code.co_firstlineno}: the kernel {function.__name__} "
+                    f"cannot take `{parameter}`: name each parameter, or pass a tuple"
+                )
+        self.constants = [
+            number
+            for number, parameter in enumerate(self.parameters.all)
+            if is_const(parameter.annotation, function.__globals__)
+        ]
+        self.plain_count = -1 if self.constants else self.parameters.count
+        self.cases: dict[tuple[Any, ...], Case] = {}
+        self._compiled: dict[Hashable, list[Compiled]] = {}
+        self.tuned: dict[Node, Tuned] = {}  # what stands in for it on each device
+
+    def arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if kwargs or len(args) != self.parameters.count:
+            args = self.parameters.bind(args, kwargs)
+        values = list(args)
+        for number in self.constants:
+            values[number] = Constant(values[number])
+        return tuple(values)
+
+    def case(
+        self,
+        key: list[Any],
+        grid: Grid | None,
+        values: Sequence[Any],
+        arrays: list[Any],
+        node: Node,
+    ) -> Case:
+        node.backend.warm_up()  # what can be built in the background, before the compiler is loaded
+        from triga.runtime.launch.cases import Case
+        from triga.runtime.launch.dispatch import launch
+
+        self.launch = launch
+        case = Case(self.specialise(grid, values, arrays), grid and grid[0])
+        return keep(self.cases, tuple(key), case)
+
+    def specialise(self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]) -> Compiled:
+        from triga.compiler import specialise
+        from triga.compiler.signature import Options
+        from triga.runtime.launch.plan import Compiled
+
+        remaining = iter(arrays)
+        named = zip(self.parameters.names, values, strict=True)
+        arguments = [describe(name, value, remaining) for name, value in named]
+        shapes, size = [array.shape for array in arrays], grid and grid[1]
+        identity = size, *map(identify, arguments)
+        known = self._compiled.get(identity, [])
+        for compiled in known:
+            if compiled.spec.is_current() and compiled.spec.fits(shapes):
+                return compiled
+        options = Options(**self.options)
+        spec = specialise(self.function, arguments, shapes, size, options, describe_array)
+        compiled = Compiled(self.function.__name__, spec)
+        keep(self._compiled, identity, [compiled, *known][:_SPECIALISATIONS])
+        return compiled

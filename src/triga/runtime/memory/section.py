@@ -1,0 +1,68 @@
+"""What the runtime knows of a `tg.Array`, apart from what its users see of it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Callable
+
+from triga.backends.base import View
+from triga.runtime.memory import boxes, views
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.storage import AN_ELEMENT, Mode, Operand, Storage
+
+_REMEMBERED = 64
+
+
+class Section:
+    """Some elements of a storage, in some order. If they are a tile, `tile` is its place."""
+
+    original: object = None  # another library's array, for which this stands in during one call
+
+    def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None) -> None:
+        self.storage, self.view, self.tile = storage, view, tile
+        self.form = view.dtype, view.shape, storage.is_element  # what a kernel's plan depends on
+        self.key = storage.number, view.offset, view.strides  # and what tells it from the like
+        self._operands: dict[object, Operand] = {}
+
+    @functools.cached_property
+    def embedding(self) -> views.Embedding:
+        return views.embed(self.view, self.storage.view)
+
+    def operand(
+        self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool
+    ) -> Operand:
+        key = reads, writes, wants_whole
+        operand = self._operands.get(key)
+        if operand is None:
+            if writes and self.storage.is_element:
+                raise ValueError(f"cannot write to this array: it is {AN_ELEMENT}")
+            if len(self._operands) > _REMEMBERED:
+                self._operands.clear()
+            wants_whole = wants_whole and self.tile is None
+            operand = Operand(self.storage, self.embedding, reads, writes, self.tile, wants_whole)
+            self._operands[key] = operand
+        return operand
+
+    def whole(self, mode: Mode, wants_whole: bool = False) -> Operand:
+        operand = self._operands.get((mode, wants_whole))
+        if operand is None:
+            everything = (boxes.whole(self.view.shape),)
+            operand = self.operand(
+                everything * ("r" in mode), everything * ("w" in mode), wants_whole
+            )
+            if mode == "kw":
+                operand = copy.copy(operand)
+                operand.may_skip = True
+            self._operands[mode, wants_whole] = operand
+        return operand
+
+
+class HasSection:
+    """The base of `Array`, for the modules below it."""
+
+    _section: Section
+
+
+section_of: Callable[[HasSection], Section] = operator.attrgetter("_section")
