@@ -100,13 +100,11 @@ class Specialisation:
         decisive = [s for s in self._surveyor.decisive if s.key[0] not in scalars]
         return Specialisation(self._kernel, self._body, self._options, decisive)
 
-    def is_as_good(self, loose: Survey, exact: Survey) -> bool:
+    def is_as_good(self, generic: Survey, exact: Survey) -> bool:
         """Whether a survey that knew less refuses as much, and leads to code about as fast."""
-        ours, theirs = loose.variant, exact.variant
-        if not loose.is_independent or (loose.extents, ours.atomic) != (
-            exact.extents,
-            theirs.atomic,
-        ):
+        ours, theirs = generic.variant, exact.variant
+        is_alike = generic.extents == exact.extents and ours.atomic == theirs.atomic
+        if not (generic.is_independent and is_alike):
             return False
         slower = {
             *(ours.checks - theirs.checks),
@@ -114,7 +112,7 @@ class Specialisation:
         }
         regions = ir.find(self._body, ir.Parallel, ir.Groups)
         slowed = [r.id for r in regions if not slower.isdisjoint(ir.walk(r.body))]
-        extents = (extent for region, extent in loose.extents.items() if region in slowed)
+        extents = (extent for region, extent in generic.extents.items() if region in slowed)
         return (
             sum(math.prod(extent.counts) * extent.work for extent in extents) <= _WORK_OF_A_SURVEY
         )

@@ -5,6 +5,6 @@ jobs one at a time, in program order, and settles everything there and then: `re
 on the device, `coherence` adds the copies that are needed, and `graph` orders the result after the
 earlier work that it conflicts with. `lanes` and `streams` then run what is ready, in any order.
 
-So the books always describe the state that will hold once all pending work is done. They are only
-touched under `guard`, and the threads that run work never look at them.
+So the *coherence state* always says what will hold once all pending work is done. It is only
+touched under `guard`, and the threads that run work never look at it.
 """

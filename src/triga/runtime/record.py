@@ -1,7 +1,7 @@
 """`tg.record`: capture work once, and replay it cheaply.
 
 A recording is a list of jobs. If they are all kernels, copies and fills on one device, a replay is
-a single job with all their operands, so the books are consulted once however long it is; on CUDA
+a single job with all their operands, so coherence is settled once however long it is; on CUDA
 that job launches a graph. Otherwise the jobs are submitted again, one by one.
 
 A launch under several devices is kept as a `Spread`, and cut anew at each replay, so it follows the

@@ -1,4 +1,4 @@
-"""Takes a job into the runtime: the one place where work enters the books and the graph."""
+"""Takes a job into the runtime: the one place where work enters the graph."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TURN_SECONDS = 300e-6
 _last_turn = 0.0
 
 
-class Kinship(NamedTuple):
+class Siblings(NamedTuple):
     """What ties a piece of a split launch to the others."""
 
     after: Sequence[Op]  # if one of these fails, so does the piece
@@ -41,7 +41,7 @@ class Job:
     is_traced: bool = True
     waits: bool = False  # the caller needs the outcome at once
     repeat_key: object = None  # under which to file the action's `repeat`, if that is allowed
-    kinship: Kinship | None = None
+    siblings: Siblings | None = None
 
 
 def submit(job: Job, scope: Scope) -> Op:
@@ -51,7 +51,7 @@ def submit(job: Job, scope: Scope) -> Op:
         if scope.recording is not None:
             scope.record(job)
         return graph.DONE
-    if len(graph.pending) > graph.WINDOW and not job.kinship:
+    if len(graph.pending) > graph.WINDOW and not job.siblings:
         keep_pace()
     if job.waits and job.node.is_host:
         _await_small_inputs(job.operands)
@@ -59,7 +59,7 @@ def submit(job: Job, scope: Scope) -> Op:
         op, unseen = _enter(job, scope)
     if unseen:
         graph.wait(unseen)
-    elif not op.issued and (op.lane.ordered or job.kinship):
+    elif not op.issued and (op.lane.ordered or job.siblings):
         _give_way()
     return op
 
@@ -134,7 +134,7 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
         for operand in operands:
             placed[operand] = operand.storage.host or operand.storage.on_host()
     else:
-        placed = residence.find_windows(job.name, node, operands, scope.cap, bool(job.kinship))
+        placed = residence.find_windows(job.name, node, operands, scope.cap, bool(job.siblings))
     if is_shared:
         sharing.check_apart(job.name, placed)
     op = Op(job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane)
@@ -163,10 +163,10 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
                 coherence.preserve(operand.storage, window, box, job.waits)
     if timeline.logs and job.is_traced:
         op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
-    if kinship := job.kinship:
-        inputs.update(kinship.after)
-        op.kin_failures = kinship.failures
-        if kinship.is_timed and op.entry is None:
+    if siblings := job.siblings:
+        inputs.update(siblings.after)
+        op.sibling_failures = siblings.failures
+        if siblings.is_timed and op.entry is None:
             op.entry = timeline.Entry(job.name, node)
 
     for operand, window in placed.items():

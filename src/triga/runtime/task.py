@@ -210,7 +210,7 @@ class Task:
             for storage, boxes in (origins[number] for number in spoilt if number in origins):
                 if alive := storage():
                     alive.spoilt += boxes
-                    graph.repeats.launches.clear()  # as they would not look at the books
+                    graph.repeats.launches.clear()  # as they would not look at the coherence state
         if changed:
             raise self._wrote_to_input((spoilt or changed)[0], len(modes), is_restored=not spoilt)
 
@@ -241,7 +241,7 @@ class Task:
 
 
 class _Call(Action):
-    cancellable = roams = True
+    cancellable = takes_any_stream = True
     _visit: Visit | None = None
 
     def __init__(

@@ -36,7 +36,7 @@ SCALARS: frozenset[type] = frozenset(
 _ndarray = np.ndarray
 
 
-class Constant:
+class ConstValue:
     """Wraps the value of a parameter or a field that is annotated `tg.Const`."""
 
     __slots__ = ("value",)
@@ -95,8 +95,8 @@ def flatten(values: Iterable[Any], key: list[Any], arrays: list[Any], scalars: l
         elif kind in SCALARS:
             key.append(kind)
             scalars.append(value)
-        elif kind is Constant:
-            key.append((Constant, constant_key(value.value)))
+        elif kind is ConstValue:
+            key.append((ConstValue, constant_key(value.value)))
         elif (items := _items(value)) is not None:
             key.append((kind, len(items)))
             flatten(items, key, arrays, scalars)
@@ -106,14 +106,14 @@ def flatten(values: Iterable[Any], key: list[Any], arrays: list[Any], scalars: l
         elif (plain := _plain(value)) is not value:
             flatten((plain,), key, arrays, scalars)
         else:
-            key.append((Constant, constant_key(value)) if _is_constant(value) else kind)
+            key.append((ConstValue, constant_key(value)) if _is_constant(value) else kind)
 
 
 def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:
     """What the compiler needs to know of one argument. `arrays` iterates over `flatten`'s."""
     from triga.compiler import signature
 
-    if isinstance(value, Constant):
+    if isinstance(value, ConstValue):
         if not _is_hashable(constant_key(value.value)):
             raise TypeError(
                 f"argument `{name}` is a tg.Const, and a {type(value.value).__name__} can change "
@@ -146,7 +146,7 @@ def identify(argument: Argument) -> Hashable:
     from triga.compiler import signature
 
     if isinstance(argument, signature.ConstantArgument):
-        return Constant, constant_key(argument.value)
+        return ConstValue, constant_key(argument.value)
     if isinstance(argument, signature.RecordArgument):
         return argument.kind, *map(identify, argument.items)
     return argument
@@ -154,7 +154,7 @@ def identify(argument: Argument) -> Hashable:
 
 def replace_arrays(name: str, value: Any, replace: Callable[[str, Any], Any]) -> Any:
     """Check an argument, and rebuild it with `replace(name, array)` for each array in it."""
-    if isinstance(value, Constant):
+    if isinstance(value, ConstValue):
         return value.value
     if (items := _items(value)) is None:
         check(name, value)
@@ -204,7 +204,7 @@ def constant_key(value: Any) -> Any:
         return kind, id(value)
     if (items := _items(value)) is not None:
         return kind, *[
-            constant_key(item.value if type(item) is Constant else item) for item in items
+            constant_key(item.value if type(item) is ConstValue else item) for item in items
         ]
     return kind, value
 
@@ -269,7 +269,7 @@ def _items(value: Any) -> Sequence[Any] | None:
     if isinstance(value, tuple) and not fields.constant:
         return value
     return [
-        Constant(getattr(value, name)) if name in fields.constant else getattr(value, name)
+        ConstValue(getattr(value, name)) if name in fields.constant else getattr(value, name)
         for name in fields.names
     ]
 

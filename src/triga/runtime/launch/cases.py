@@ -2,7 +2,7 @@
 
 In `traces[step, r] = u[row[r], column[r]]`, `step` decides what is written, so every launch would
 be surveyed anew, which takes milliseconds. Once a scalar has shown that it never repeats, launches
-share a *loose* plan that does not know it. That plan has wider boxes and a few more checks, so it
+share a *generic* plan that does not know it. That plan has wider boxes and a few more checks, so it
 is used only where those cost little.
 """
 
@@ -19,7 +19,7 @@ from triga.runtime.caches import keep
 from triga.runtime.launch.plan import Compiled, Plan
 from triga.runtime.memory.section import section_of
 
-_PLANS_BEFORE_LOOSENING = 32  # which cost about as much as compiling once more
+_PLANS_BEFORE_GENERIC = 32  # which cost about as much as compiling once more
 SMALL_EXCESS = 16 << 20  # bytes, which are quicker to copy than a launch is to plan
 
 
@@ -29,16 +29,16 @@ class Case:
         self.compiled = compiled
         self.uses_outer_arrays = bool(compiled.spec.outer_arrays or compiled.spec.tables)
         self._groups = groups
-        self._loose: LoosePlans | None = None
+        self._generic: GenericPlans | None = None
         self.deciders = compiled.spec.survey_key
         self.plans: dict[object, Plan] = {}
 
     def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
         """For a launch that is not among the `plans`."""
-        if self._loose is None and len(self.plans) >= _PLANS_BEFORE_LOOSENING:
-            self._loose = LoosePlans(self)
-        loose = self._loose.plan(arrays, scalars) if self._loose else None
-        return loose or self.exact_plan(arrays, scalars)
+        if self._generic is None and len(self.plans) >= _PLANS_BEFORE_GENERIC:
+            self._generic = GenericPlans(self)
+        generic = self._generic.plan(arrays, scalars) if self._generic else None
+        return generic or self.exact_plan(arrays, scalars)
 
     def exact_plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
         key = self.deciders(scalars)
@@ -46,7 +46,7 @@ class Case:
         return plan or keep(self.plans, key, Plan(self.compiled, self._groups, arrays, scalars))
 
 
-class LoosePlans:
+class GenericPlans:
     def __init__(self, case: Case) -> None:
         spec, plans = case.compiled.spec, list(case.plans.values())
         values = {number: {plan.scalars[number] for plan in plans} for number in spec.decisive}
@@ -69,13 +69,13 @@ class LoosePlans:
     ) -> Plan | None:
         exact = self._exact(arrays, scalars)
         try:
-            loose = Plan(compiled, exact.groups, arrays, scalars)
+            generic = Plan(compiled, exact.groups, arrays, scalars)
         except (CompileError, ValueError):
             return None
-        loose.exact, loose.excess = self._exact, loose.nbytes - exact.nbytes
-        is_modest = loose.excess <= exact.nbytes + SMALL_EXCESS
-        serves = compiled.spec.is_as_good(loose.first_survey, exact.first_survey)
-        return loose if is_modest and serves else None
+        generic.exact, generic.excess = self._exact, generic.nbytes - exact.nbytes
+        is_modest = generic.excess <= exact.nbytes + SMALL_EXCESS
+        serves = compiled.spec.is_as_good(generic.first_survey, exact.first_survey)
+        return generic if is_modest and serves else None
 
 
 def _are_apart(arrays: Sequence[Any], plan: Plan) -> bool:

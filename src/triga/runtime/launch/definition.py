@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from triga.errors import CompileError
 from triga.language import is_const
 from triga.runtime.caches import keep
-from triga.runtime.launch.arguments import Constant, Parameters, describe, describe_array, identify
+from triga.runtime.launch.arguments import (
+    ConstValue,
+    Parameters,
+    describe,
+    describe_array,
+    identify,
+)
 from triga.runtime.memory.nodes import Node
 
 if TYPE_CHECKING:
@@ -50,7 +56,7 @@ class Definition:
             args = self.parameters.bind(args, kwargs)
         values = list(args)
         for number in self.constants:
-            values[number] = Constant(values[number])
+            values[number] = ConstValue(values[number])
         return tuple(values)
 
     def case(

@@ -14,7 +14,7 @@ from triga.compiler import STATUS_BYTES
 from triga.runtime.memory import nodes
 
 if TYPE_CHECKING:
-    from triga.runtime.launch.plan import Plan, Variant
+    from triga.runtime.launch.plan import Executable, Plan
 
 _STATUS_ROOM = -(-STATUS_BYTES // hostmem.ALIGNMENT) * hostmem.ALIGNMENT
 
@@ -66,19 +66,21 @@ class Direct:
         return value
 
     def _prepare(self, overlaps: tuple[int, ...], arrays: Sequence[HostArray]) -> _Entry:
-        variant = self._plan.variant(nodes.host().backend, [hostmem.view_of(a) for a in arrays])
+        executable = self._plan.executable(
+            nodes.host().backend, [hostmem.view_of(a) for a in arrays]
+        )
         if len(self._entries) > 64:
             self._entries.clear()
-        entry = self._entries[overlaps] = _Entry(variant)
+        entry = self._entries[overlaps] = _Entry(executable)
         return entry
 
 
 class _Entry:
-    def __init__(self, variant: Variant) -> None:
-        program = self.program = variant.program
-        code: Code = variant.load() if variant.launches else Code(lambda block, main: 0, 0)
+    def __init__(self, executable: Executable) -> None:
+        program = self.program = executable.program
+        code: Code = executable.load() if executable.launches else Code(lambda block, main: 0, 0)
         self.run, self.main = code
-        self.words = variant.launches[0].words if variant.launches else b""
+        self.words = executable.launches[0].words if executable.launches else b""
         needs_scratch = program.can_fail or program.frame_bytes
         self.scratch_bytes = _STATUS_ROOM + program.frame_bytes if needs_scratch else 0
         self.spare: list[Buffer] = []

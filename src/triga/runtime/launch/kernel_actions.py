@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from triga.backends.base import NO_BUFFER, BoundKernel, Buffer, Stream, View
-from triga.runtime.launch.plan import Outcome, Variant
+from triga.runtime.launch.plan import Executable, Outcome
 from triga.runtime.scheduler.graph import Action
 
 
@@ -15,9 +15,9 @@ class KernelAction(Action):
     cancellable = True
     outcome: Outcome | None = None
 
-    def __init__(self, variant: Variant, views: list[View], scalars: bytes) -> None:
-        self.variant, self.views, self.scalars = variant, views, scalars
-        variant.load()  # now, as a refusal belongs to the call and not to a later wait
+    def __init__(self, executable: Executable, views: list[View], scalars: bytes) -> None:
+        self.executable, self.views, self.scalars = executable, views, scalars
+        executable.load()  # now, as a refusal belongs to the call and not to a later wait
 
 
 class QueuedKernel(KernelAction):
@@ -25,13 +25,13 @@ class QueuedKernel(KernelAction):
 
     heeds_status = True
 
-    def __init__(self, variant: Variant, views: list[View], scalars: bytes) -> None:
+    def __init__(self, executable: Executable, views: list[View], scalars: bytes) -> None:
         # One that can fail soon has to follow itself, so only its gated form is ever compiled.
-        self.can_fail = variant.program.can_fail
-        super().__init__(variant.gated if self.can_fail else variant, views, scalars)
+        self.can_fail = executable.program.can_fail
+        super().__init__(executable.gated if self.can_fail else executable, views, scalars)
 
     def run(self, stream: Stream, status: Buffer) -> None:
-        launch, pack = self._bind(stream, status), self.variant.program.pack_scalars
+        launch, pack = self._bind(stream, status), self.executable.program.pack_scalars
         launch(status, self.scalars)
 
         def repeat(scalars: Sequence[Any], arrays: Sequence[Any]) -> None:
@@ -43,18 +43,20 @@ class QueuedKernel(KernelAction):
         return functools.partial(self._bind(stream, status), status, self.scalars)
 
     def error(self, status: bytes) -> BaseException:
-        return self.variant.program.error(status)
+        return self.executable.program.error(status)
 
     def _bind(self, stream: Stream, status: Buffer) -> BoundKernel:
-        variant = self.variant if self.can_fail or status is NO_BUFFER else self.variant.gated
-        return variant.bind(stream, self.views)
+        executable = (
+            self.executable if self.can_fail or status is NO_BUFFER else self.executable.gated
+        )
+        return executable.bind(stream, self.views)
 
 
 class AwaitedKernel(KernelAction):
     """A launch whose thread stays with it to the end: on the host, or to bring back a report."""
 
     def run(self, stream: Stream, status: Buffer) -> None:
-        run, program = self.variant.runner(stream, self.views), self.variant.program
+        run, program = self.executable.runner(stream, self.views), self.executable.program
         self.outcome = run(self.scalars)
         if self.outcome and self.outcome.error:
             raise self.outcome.error
@@ -71,7 +73,7 @@ class AwaitedKernel(KernelAction):
         self.repeat = repeat
 
     def prepare(self, stream: Stream, status: Buffer) -> Callable[[], object]:
-        run, scalars = self.variant.runner(stream, self.views), self.scalars
+        run, scalars = self.executable.runner(stream, self.views), self.scalars
 
         def step() -> None:
             if (outcome := run(scalars)) and outcome.error:
@@ -81,14 +83,14 @@ class AwaitedKernel(KernelAction):
 
 
 class RepeatFailedError(Exception):
-    """A repeated launch failed, and the books do not know yet."""
+    """A repeated launch failed, and the graph does not know yet."""
 
     def __init__(self, error: BaseException, waits: bool) -> None:
         self.error, self.waits = error, waits
 
 
 class Failed(Action):
-    """Takes the place in the books of a repeat that failed."""
+    """Takes the place in the graph of a repeat that failed."""
 
     def __init__(self, error: BaseException) -> None:
         self._error = error

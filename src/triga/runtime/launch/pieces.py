@@ -18,7 +18,7 @@ from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING, Failure, Op
 from triga.runtime.scheduler.guard import guard
 from triga.runtime.scope import Scope
-from triga.runtime.submit import Job, Kinship, check_access, keep_pace, submit
+from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit
 
 
 def job_for(piece: Piece, arrays: Sequence[Array], scalars: list[Any], wants_whole: bool) -> Job:
@@ -63,7 +63,7 @@ class Submission:
     def outcome(self, given: list[Any], waits: bool) -> Any:
         """What the kernel returns, or the error of any piece, if the caller has to wait for it."""
         bind: Any = self._jobs[-1].bind if self._jobs else None
-        if not (waits or (bind and bind.action.variant.program.report_bytes)):
+        if not (waits or (bind and bind.action.executable.program.report_bytes)):
             return None
         graph.wait(op for op, _ in self.ops)
         value = bind and finish(bind.action, given)
@@ -77,9 +77,9 @@ class Submission:
 
     def _submit_step(self, pieces: Sequence[Piece], jobs: Sequence[Job]) -> None:
         earlier, risks = list(self._jobs), len(self._risks)
-        kinship = Kinship((*self._risks, *self._send_halos(jobs)), self._failures, self._is_timed)
+        siblings = Siblings((*self._risks, *self._send_halos(jobs)), self._failures, self._is_timed)
         for piece, job in zip(pieces, jobs, strict=True):
-            job.kinship = kinship
+            job.siblings = siblings
             self.ops.append((op := submit(job, self._scope), piece.plan.work))
             self._jobs.append(job)
             if piece.plan.has_checks:
@@ -109,9 +109,9 @@ class Submission:
 
     def _mark(self, node: Node, operands: list[Operand]) -> Op:
         """A job that does nothing with its operands, but follows the risks so far."""
-        kinship = Kinship(tuple(self._risks), self._failures, False)
+        siblings = Siblings(tuple(self._risks), self._failures, False)
         job = Job(self._plan.name, node, operands, lambda _: NOTHING, is_traced=False)
-        job.kinship = kinship
+        job.siblings = siblings
         return submit(job, self._scope)
 
     def _spoil(self, cause: BaseException) -> None:
@@ -122,5 +122,5 @@ class Submission:
         graph.unreported.pop(failure := Failure(error))  # the caller is getting the cause
         operands = [o.with_boxes((), o.writes) for o in operands_of(self._plan, self._arrays)]
         job = Job(self._plan.name, nodes.host(), operands, lambda _: Failed(error), is_traced=False)
-        job.kinship = Kinship((), [failure], False)
+        job.siblings = Siblings((), [failure], False)
         submit(job, self._scope)

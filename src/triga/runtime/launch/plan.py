@@ -1,8 +1,8 @@
 """Everything about a launch that can be decided once, from the general to the particular.
 
 To a kernel with arguments of given types and shapes, a `Plan` adds the values of the few
-scalars that decide which elements are touched, so it knows the boxes that are read and written. A
-`Variant` adds a device and the layouts of the arrays there, so it has code that can be launched.
+scalars that decide which elements are touched, so it knows the boxes that are read and written. An
+`Executable` adds a device and the layouts of the arrays there, so it has code that can be launched.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ class Compiled:
 
 
 class Plan:
-    exact: Callable[[Sequence[Any], Sequence[Any]], Plan] | None = None  # if this one is loose
+    exact: Callable[[Sequence[Any], Sequence[Any]], Plan] | None = None  # if this one is generic
     excess = 0  # the bytes that it then names beyond the exact one's
 
     def __init__(
@@ -100,8 +100,8 @@ class Plan:
         self.arrangements: dict[object, Arrangement] = {}  # in pieces, for each cut
         self.scalars = tuple(scalars)
         self._surveys: dict[tuple[Layout, ...], Survey] = {}
-        self._variants: dict[tuple[Backend, tuple[Layout, ...]], Variant] = {}
-        self._by_place: dict[object, Variant] = {}  # quicker to look in, but misses more often
+        self._executables: dict[tuple[Backend, tuple[Layout, ...]], Executable] = {}
+        self._by_place: dict[object, Executable] = {}  # quicker to look in, but misses more often
 
         self.check_writes(arrays)
         self.on_arrays = all(type(array) is Array for array in arrays)
@@ -130,14 +130,18 @@ class Plan:
             return keep(self._surveys, layouts, survey)
         return self._surveys[layouts]
 
-    def variant(self, backend: Backend, views: Sequence[View]) -> Variant:
+    def executable(self, backend: Backend, views: Sequence[View]) -> Executable:
         places = backend, *[(view.buffer.identity, view.offset, view.strides) for view in views]
-        if variant := self._by_place.get(places):
-            return variant
+        if executable := self._by_place.get(places):
+            return executable
         layouts = layouts_of(views)
-        if (backend, layouts) not in self._variants:
-            keep(self._variants, (backend, layouts), Variant(self, backend, self.survey(layouts)))
-        return keep(self._by_place, places, self._variants[backend, layouts], _PLACES)
+        if (backend, layouts) not in self._executables:
+            keep(
+                self._executables,
+                (backend, layouts),
+                Executable(self, backend, self.survey(layouts)),
+            )
+        return keep(self._by_place, places, self._executables[backend, layouts], _PLACES)
 
 
 class Outcome(NamedTuple):
@@ -145,7 +149,7 @@ class Outcome(NamedTuple):
     error: BaseException | None
 
 
-class Variant:
+class Executable:
     def __init__(self, plan: Plan, backend: Backend, survey: Survey, gated: bool = False) -> None:
         self._plan, self._backend, self._survey = plan, backend, survey
         self.program = plan.compiled.spec.program(survey, backend.target, gated)
@@ -159,9 +163,9 @@ class Variant:
         return self._code
 
     @functools.cached_property
-    def gated(self) -> Variant:
+    def gated(self) -> Executable:
         """The same kernel, but doing nothing if its status block already holds a failure."""
-        return Variant(self._plan, self._backend, self._survey, gated=True)
+        return Executable(self._plan, self._backend, self._survey, gated=True)
 
     def bind(self, stream: Stream, views: Sequence[View]) -> BoundKernel:
         frame = stream.frame(self.program.frame_bytes)

@@ -58,9 +58,9 @@ def launch(
                         with guard:  # at once, to hold back a second Ctrl-C
                             watch.was_stopped = False
                             failed = RepeatFailedError(StoppedError(), waits=False)
-                            _book_failure(plan, scope, arrays, failed)
+                            _record_failure(plan, scope, arrays, failed)
                     raise
-                return _book_failure(plan, scope, arrays, failed)
+                return _record_failure(plan, scope, arrays, failed)
     if plan.on_numpy and scope.runs_in_place and (scope.task_stream or not timeline.logs):
         return _in_place(plan, arrays, scalars)
     if scope.task_stream is not None:
@@ -85,9 +85,11 @@ def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalar
             )
     plan.check_writes(arrays)
     views = [array.memory for array in arrays]
-    variant = plan.variant(stream.backend, views)
-    outcome = variant.runner(stream, views)(variant.program.pack_scalars(scalars))
-    value = variant.program.finish(outcome.report, arrays) if outcome and outcome.report else None
+    executable = plan.executable(stream.backend, views)
+    outcome = executable.runner(stream, views)(executable.program.pack_scalars(scalars))
+    value = (
+        executable.program.finish(outcome.report, arrays) if outcome and outcome.report else None
+    )
     if outcome and outcome.error:
         raise outcome.error
     return value
@@ -102,10 +104,10 @@ class Binder:
         self._plan, self._backend, self._scalars = plan, node.backend, scalars
 
     def __call__(self, views: list[View]) -> KernelAction:
-        variant = self._plan.variant(self._backend, views)
-        is_queued = self._backend.queued and not variant.program.report_bytes
+        executable = self._plan.executable(self._backend, views)
+        is_queued = self._backend.queued and not executable.program.report_bytes
         kind = QueuedKernel if is_queued else AwaitedKernel
-        self.action = kind(variant, views, variant.program.pack_scalars(self._scalars))
+        self.action = kind(executable, views, executable.program.pack_scalars(self._scalars))
         return self.action
 
 
@@ -148,7 +150,7 @@ def _as_job(
     if op is None:
         return in_pieces(plan, scope, given, scalars)
     action = bind.action
-    if not waits and not action.variant.program.report_bytes:
+    if not waits and not action.executable.program.report_bytes:
         return None
 
     try:
@@ -170,14 +172,14 @@ def finish(action: KernelAction, given: list[Any]) -> Any:
         section_of(a).original if type(a) is Array and section_of(a).original is not None else a
         for a in given
     ]
-    return action.variant.program.finish(action.outcome.report, arrays)
+    return action.executable.program.finish(action.outcome.report, arrays)
 
 
 def check_recordable(
     plan: Plan, scope: Scope, node: Node, arrays: list[Any], scalars: list[Any], waits: bool
 ) -> None:
     """Raise now what would otherwise only be found at the first replay."""
-    program = plan.variant(node.backend, [view_of(array) for array in arrays]).program
+    program = plan.executable(node.backend, [view_of(array) for array in arrays]).program
     program.pack_scalars(scalars)
     if program.report_bytes:
         check_allowed(f"{plan.name}, which returns a value or prints,", scope)
@@ -191,7 +193,7 @@ def operands_of(plan: Plan, arrays: Sequence[Array], wants_whole: bool = True) -
     ]
 
 
-def _book_failure(plan: Plan, scope: Scope, arrays: list[Any], failed: RepeatFailedError) -> None:
+def _record_failure(plan: Plan, scope: Scope, arrays: list[Any], failed: RepeatFailedError) -> None:
     node, operands = scope.first, operands_of(plan, arrays)
     op = submit(Job(plan.name, node, operands, lambda _: Failed(failed.error)), scope)
     if failed.waits and op.failure:

@@ -1,4 +1,4 @@
-"""The books on one array: the windows that hold parts of it, and how a job uses it."""
+"""The state of one array: the windows that hold parts of it, and how a job uses it."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Storage:
         self.first = first  # the bytes of every element at the start; None if they are arbitrary
         self.regions = Regions(self.box)
         self.maps: list[Operand] = []  # the open `Array.map`s
-        self.spoilt: list[Box] = []  # by a task that wrote to an `In`, and not yet in the books
+        self.spoilt: list[Box] = []  # by a task that wrote to an `In`, and not yet marked as failed
 
     def __del__(self) -> None:
         # This runs at any moment, on any thread, so the freeing is left to the next job.

@@ -39,7 +39,7 @@ class Action:
 
     __slots__ = ()
     priority = 0
-    roams = False  # may go on any of a device's streams, not only the first
+    takes_any_stream = False  # may go on any of a device's streams, not only the first
     cancellable = False  # it is the user's work, not the runtime's
     heeds_status = False  # does nothing if its status block already holds a failure
     can_fail = False  # leaves its verdict in its status block, to be read later
@@ -122,9 +122,11 @@ class Op:
     # may be pending, and each list or set of theirs is work for Python's garbage collector.
     issued = done = False
     may_repeat = False  # see `Repeats`
-    doubtful = False  # it may have failed, or been skipped, in a way that only the device knows
+    may_have_failed = (
+        False  # it may have failed, or been skipped, in a way that only the device knows
+    )
     failure: Failure | None = None
-    kin_failures: list[Failure] | None = None  # shared by the pieces of one launch
+    sibling_failures: list[Failure] | None = None  # shared by the pieces of one launch
     grace: Grace | None = None  # see `abandon`
     entry: Entry | None = None
     inputs: Collection[Op] = ()
@@ -149,7 +151,7 @@ class Op:
 
     def fail(self, error: BaseException) -> None:
         """A launch has one error, however many of its pieces fail."""
-        failures = [] if self.kin_failures is None else self.kin_failures
+        failures = [] if self.sibling_failures is None else self.sibling_failures
         with _failing:
             if not failures:
                 failures.append(Failure(error))
@@ -163,10 +165,10 @@ class Op:
 
 
 class Repeats:
-    """Launches that can be made again without a look at the books.
+    """Launches that can be made again without a look at the coherence state.
 
     Once a launch has gone straight to its device's first stream, doing it again changes nothing
-    that the books record: the same copies are valid, and the stream keeps the order. That stays
+    that the state records: the same copies are valid, and the stream keeps the order. That stays
     true while only such launches happen, on that one device. Their ops get no event until something
     else does happen; then one event ends them all, repeats included.
     """
@@ -208,22 +210,24 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
         repeats.close()
     others |= inputs
     op.inputs = inputs or ()
-    op.doubtful = action.can_fail
+    op.may_have_failed = action.can_fail
     with _lock:
         pending[op] = None
         for earlier in others:
             if earlier.done:
                 continue
             op.predecessors = others
-            in_doubt = earlier.doubtful and earlier in inputs
+            inherits_failure = earlier.may_have_failed and earlier in inputs
             if earlier.lane is lane:
-                can_follow = lane.ordered and (action.heeds_status or not in_doubt)
+                can_follow = lane.ordered and (action.heeds_status or not inherits_failure)
             else:
                 can_follow = (
-                    bool(lane.family) and earlier.lane.family == lane.family and not in_doubt
+                    bool(lane.family)
+                    and earlier.lane.family == lane.family
+                    and not inherits_failure
                 )
             if can_follow:
-                op.doubtful |= in_doubt
+                op.may_have_failed |= inherits_failure
                 if earlier.issued:
                     continue
                 earlier.followers = _appended(earlier.followers, op)
@@ -327,7 +331,7 @@ def abandon(ops: Iterable[Op]) -> None:
 
 
 def _launch_of(op: Op) -> int:
-    return id(op if op.kin_failures is None else op.kin_failures)
+    return id(op if op.sibling_failures is None else op.sibling_failures)
 
 
 def snapshot() -> list[Op]:

@@ -1,4 +1,4 @@
-"""The lock on the runtime's books, which also holds back Ctrl-C until they are in order again."""
+"""The lock on the coherence state, which also holds back Ctrl-C until that is in order again."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SIGINT = int(SIGINT)
 
 
 class PutOff(BaseException):
-    """Ends a signal handler that wants the books while its own thread is midway through a launch.
+    """Ends a signal handler that wants the lock while its own thread is midway through a launch.
 
     It would find arrays half written, or wait for ever for the launch that it has paused.
     """
@@ -95,7 +95,7 @@ class Guard:
             watch.is_held, self._held_since = True, time.monotonic()
 
     def checkpoint(self) -> None:
-        """Let a held-back Ctrl-C through. For long waits, at a point where the books are sound."""
+        """Let a held-back Ctrl-C through. For long waits, at a point where the state is sound."""
         if self.is_on_main_thread() and self._handler:
             self._deliver(self._handler)
 
@@ -103,7 +103,7 @@ class Guard:
         """Whether to cut a launch short, for a Ctrl-C that has been held back for so many seconds.
 
         Only the program's handler knows, so it is called now. If it raises, the answer is yes, and
-        its exception is raised again when the books are in order.
+        its exception is raised again when the state is in order.
         """
         if not (watch.is_held and self.is_on_main_thread()):
             return False

@@ -105,8 +105,8 @@ class Streams(Lane):
                 self._enqueue(op, queue)
             except BaseException as error:
                 op.fail(error)
-            op.doubtful = op.gate is not None
-            op.may_repeat &= not (op.doubtful or op.failure or self.deferred)
+            op.may_have_failed = op.gate is not None
+            op.may_repeat &= not (op.may_have_failed or op.failure or self.deferred)
             if op.may_repeat:
                 self._unsealed.append(op)
                 repeats.lane, repeats.seal = self, self._seal
@@ -115,7 +115,7 @@ class Streams(Lane):
             graph.mark_issued(op, was_deferred=not inline)
 
     def _choose(self, op: Op) -> Queue:
-        if not op.action.roams:
+        if not op.action.takes_any_stream:
             return self._first
         queues = self._urgent if op.action.priority > 0 and self._urgent else self._ordinary
         for queue in queues:

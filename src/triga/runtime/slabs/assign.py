@@ -17,7 +17,7 @@ from triga.runtime.scope import Scope
 from triga.runtime.slabs.anchors import across_the_cut
 from triga.runtime.slabs.balance import balance_for
 from triga.runtime.slabs.cut import LONG, axis_of
-from triga.runtime.submit import Job, Kinship, check_access, keep_pace, submit_or_leave_to_host
+from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit_or_leave_to_host
 
 if TYPE_CHECKING:
     from triga.runtime.array import Array
@@ -79,4 +79,4 @@ class Assignment(Spread):
             section_of(a).whole(mode, wants_whole)
             for a, mode in zip(arrays, self._modes, strict=True)
         ]
-        return Job(self._name, node, operands, self._bind, kinship=Kinship((), [], False))
+        return Job(self._name, node, operands, self._bind, siblings=Siblings((), [], False))
