@@ -301,3 +301,22 @@ def test_parallel_loops_that_come_from_one_place_in_the_source():
         )  # fmt: skip
 
     check(fill, np.zeros(5000), np.zeros(3), np.zeros(0))
+
+
+class Rotation(NamedTuple):
+    cos: float
+    sin: float
+
+    def __mul__(self, v):
+        return np.array([self.cos * v[0] - self.sin * v[1], self.sin * v[0] + self.cos * v[1]])
+
+    def __matmul__(self, other):
+        return Rotation(*(self * other))
+
+
+def test_a_record_s_own_operator_comes_before_an_array_s():
+    @tg.kernel
+    def turn(r, v):
+        return r * v, v * r, r @ r
+
+    check(turn, Rotation(0.0, 1.0), np.array([2.0, 3.0]))

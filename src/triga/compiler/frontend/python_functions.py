@@ -43,14 +43,15 @@ INT, FLOAT, COMPLEX = Kind(I64, True), Kind(F64, True), Kind(C128, True)
 def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
     """An operator, on operands of any kind."""
     left, right = context.usable(args[0]), context.usable(args[-1])
+    if all(map(is_number, args)) and ufunc is not np.matmul:
+        return mixed.apply_operator(context, ufunc, *args)
+    function = arithmetic.OPERATORS.get(ufunc, operator.matmul)
+    # An array on the left asks no record on the right, but one on the left is asked first.
+    for name, pair in _special_methods(function, args) if not isinstance(left, View) else ():
+        if items_of(pair[0]) is not None and own_method(type(pair[0]), name):
+            return context.call(context.captures.attribute(type(pair[0]), name), *pair)
     if any(isinstance(arg, View) for arg in args) or ufunc is np.matmul:
         return arrays.apply_ufunc(context, ufunc, *args)
-    if all(map(is_number, args)):
-        return mixed.apply_operator(context, ufunc, *args)
-    function = arithmetic.OPERATORS[ufunc]
-    for name, pair in _special_methods(function, args):
-        if own_method(type(pair[0]), name) and items_of(pair[0]) is not None:
-            return context.call(context.captures.attribute(type(pair[0]), name), *pair)
     if ufunc is np.not_equal and any(own_method(type(arg), "__eq__") for arg in args):
         return _not(context, operate(context, np.equal, *args))
     context.require_immutable(args)
