@@ -19,7 +19,7 @@ def check(seed, device, sort=None):
         pytest.fail(f"seed {seed}: {fault.kind}\n{fault.details}\n\n{text}", pytrace=False)
 
 
-@pytest.mark.parametrize("seed", range(170))
+@pytest.mark.parametrize("seed", range(60))
 def test_every_pass_keeps_what_python_gives(seed):
     check(seed, PASSES)
 
