@@ -45,7 +45,7 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
     left, right = context.usable(args[0]), context.usable(args[-1])
     if all(map(is_number, args)) and ufunc is not np.matmul:
         return mixed.apply_operator(context, ufunc, *args)
-    function = arithmetic.OPERATORS.get(ufunc, operator.matmul)
+    function: Callable[..., Any] = arithmetic.OPERATORS.get(ufunc, operator.matmul)
     # An array on the left asks no record on the right, but one on the left is asked first.
     for name, pair in _special_methods(function, args) if not isinstance(left, View) else ():
         if items_of(pair[0]) is not None and own_method(type(pair[0]), name):
