@@ -232,7 +232,7 @@ def test_a_repeated_launch_is_not_planned_again(compiled_device, monkeypatch):
         axpy(*arguments)
         with monkeypatch.context() as patch:
             patch.setattr(plan.Plan, "__init__", None)
-            patch.setattr(plan.Variant, "__init__", None)
+            patch.setattr(plan.Executable, "__init__", None)
             for a in range(5):
                 axpy(*arguments, float(a))
         assert np.asarray(arguments[0]).tolist() == [11] * 4

@@ -3,6 +3,7 @@ import pytest
 
 import triga as tg
 from tests.runtime.test_launches import axpy, gather, total
+from triga.compiler.program import Program
 
 
 @tg.task
@@ -134,3 +135,20 @@ def test_a_call_that_would_wait_raises(compiled_device, call):
         call(a)
     with pytest.raises(RuntimeError, match="cut short"):
         r.replay()
+
+
+def test_an_error_that_cannot_be_explained_leaves_the_device_working(compiled_device, monkeypatch):
+    def cannot_explain(program, status):
+        raise LookupError("no such fault")
+
+    def read_past_the_end():
+        gather(out, x, tg.array([0, 7]))
+        out.numpy()
+
+    x, out = tg.full(4, 1.0), tg.zeros(2)
+    monkeypatch.setattr(Program, "error", cannot_explain)
+    with pytest.raises(LookupError, match="no such fault"):
+        read_past_the_end()
+    axpy(x, tg.full(4, 0.0))
+    tg.wait()
+    assert x.numpy().tolist() == [1] * 4

@@ -15,7 +15,6 @@ import dataclasses
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from triga.backends.base import NO_BUFFER, Buffer, QueuedStream, Stream, View
 from triga.backends.cpu.watch import watch
@@ -163,7 +162,7 @@ def _unless_written(operand: Operand, written: set[Box]) -> Operand:
 class Script:
     """A batch's actions, bound to where its arrays are now."""
 
-    def __init__(self, actions: list[Any]) -> None:
+    def __init__(self, actions: list[Action]) -> None:
         self.actions = actions
         self._graphs: dict[bool, Callable[[], object]] = {}
 
@@ -200,9 +199,7 @@ class Replay(Action):
 
     def error(self, status: bytes) -> BaseException:
         tag = int.from_bytes(status[8:16], "little")
-        kernels = {k.variant.program.tag: k for k in self._script.actions if k.can_fail}
-        culprit: Action = kernels[tag]
-        return culprit.error(status)
+        return {k.tag: k for k in self._script.actions if k.can_fail}[tag].error(status)
 
     def _repeat(self, steps: list[Callable[[], object]]) -> None:
         for turn in range(self._times):

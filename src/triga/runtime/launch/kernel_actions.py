@@ -29,6 +29,7 @@ class QueuedKernel(KernelAction):
         # One that can fail soon has to follow itself, so only its gated form is ever compiled.
         self.can_fail = executable.program.can_fail
         super().__init__(executable.gated if self.can_fail else executable, views, scalars)
+        self.tag = self.executable.program.tag
 
     def run(self, stream: Stream, status: Buffer) -> None:
         launch, pack = self._bind(stream, status), self.executable.program.pack_scalars

@@ -43,6 +43,7 @@ class Action:
     cancellable = False  # it is the user's work, not the runtime's
     heeds_status = False  # does nothing if its status block already holds a failure
     can_fail = False  # leaves its verdict in its status block, to be read later
+    tag: int  # by which that verdict names its kernel
     repeat: Repeat  # a kernel that has run can be run again, with other scalars
 
     def run(self, stream: Any, status: Buffer) -> None:
@@ -122,9 +123,7 @@ class Op:
     # may be pending, and each list or set of theirs is work for Python's garbage collector.
     issued = done = False
     may_repeat = False  # see `Repeats`
-    may_have_failed = (
-        False  # it may have failed, or been skipped, in a way that only the device knows
-    )
+    may_have_failed = False  # or been skipped, in a way that only the device knows
     failure: Failure | None = None
     sibling_failures: list[Failure] | None = None  # shared by the pieces of one launch
     grace: Grace | None = None  # see `abandon`

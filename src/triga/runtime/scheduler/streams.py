@@ -221,7 +221,7 @@ class Streams(Lane):
             for op in ended:
                 op.failure = op.failure or op.inherited_failure() or fault or _fault_in(op.awaited)
                 if op.failure is None and op in verdicts:
-                    op.fail(verdicts[op]())
+                    _blame(op, verdicts[op])
                 if not fault:
                     _conclude(op)
                 if op.status is not None and not fault:
@@ -254,6 +254,13 @@ class Streams(Lane):
             if is_dirty:
                 self.stream.clear(block)
             self._clean_blocks.append(block)
+
+
+def _blame(op: Op, make_error: Callable[[], BaseException]) -> None:
+    try:
+        op.fail(make_error())
+    except Exception as error:  # the op has left its queue: it must finish, or all waits hang
+        op.fail(error)
 
 
 def _conclude(op: Op) -> None:
