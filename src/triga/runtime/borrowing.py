@@ -29,8 +29,6 @@ from triga.runtime.scheduler.graph import NOTHING
 from triga.runtime.scheduler.guard import guard
 from triga.runtime.submit import Job, check_allowed, complete
 
-_EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time
-
 
 @contextlib.contextmanager
 def borrow(host: HostArray) -> Iterator[Array]:
@@ -194,10 +192,7 @@ class Loan:
     def _clash(self, one: int, other: int) -> bool:
         if one not in self._written and other not in self._written:
             return False
-        try:
-            return np.shares_memory(self._originals[one], self._originals[other], _EFFORT)
-        except np.exceptions.TooHardError:
-            return True
+        return hostmem.overlap(self._originals[one], self._originals[other])
 
     def _rebuild(self, group: list[int], names: Sequence[str]) -> None:
         arrays = [self._originals[number] for number in group]

@@ -23,7 +23,6 @@ from triga.runtime.memory.nodes import Node
 _LARGEST_KEPT = 64 << 20  # on a device, where a larger copy's memory is given back after each task
 _FLAG_BYTES = 4
 _DEFAULT_STREAMS = 0, 1  # CUDA itself keeps a task's stream in order with this, under either name
-_EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time
 
 # By stream and size. A stream's work is in order, so its next task can use them at once.
 _spare: defaultdict[tuple[QueuedStream, int], list[Buffer]] = defaultdict(list)
@@ -32,18 +31,13 @@ _spare: defaultdict[tuple[QueuedStream, int], list[Buffer]] = defaultdict(list)
 def _is_explained(number: int, values: Sequence[Any], modes: Sequence[str | None]) -> bool:
     """Whether an input shares memory with an output, so that it may rightly change."""
     outputs = (value for value, mode in zip(values, modes, strict=True) if mode and mode != "r")
-    return any(overlap(values[number], output) for output in outputs)
+    return any(_overlap(values[number], output) for output in outputs)
 
 
-def overlap(one: HostArray | View, two: HostArray | View) -> bool:
-    if isinstance(one, View) and isinstance(two, View):
-        if not one.buffer.address and one.buffer is not two.buffer:  # OpenCL has no addresses
-            return False
-        return overlap(_outline(one), _outline(two))
-    try:
-        return np.shares_memory(one, two, _EFFORT)
-    except np.exceptions.TooHardError:
-        return True
+def _overlap(one: View, two: View) -> bool:
+    if not one.buffer.address and one.buffer is not two.buffer:  # OpenCL has no addresses
+        return False
+    return hostmem.overlap(_outline(one), _outline(two))
 
 
 def _outline(view: View) -> HostArray:

@@ -15,6 +15,7 @@ from triga.backends.base import Buffer, HostArray, OutOfMemoryError, View, byte_
 from triga.backends.host import cgroups
 
 ALIGNMENT = 64
+_EFFORT: Any = 10_000  # for NumPy's exact test of overlap, which can take exponential time
 
 # An array's address is the first field after the object's header. That is part of NumPy's stable
 # ABI, and reading it takes a tenth of the time of `array.ctypes.data`.
@@ -24,6 +25,14 @@ word_at = ctypes.c_size_t.from_address
 
 def address_of(array: HostArray) -> int:
     return word_at(id(array) + ADDRESS_FIELD).value
+
+
+def overlap(one: HostArray, two: HostArray) -> bool:
+    """Whether two arrays share an element. If that is too hard to tell, they count as sharing."""
+    try:
+        return np.shares_memory(one, two, _EFFORT)
+    except np.exceptions.TooHardError:
+        return True
 
 
 def allocate(nbytes: int, zeroed: bool = False) -> Buffer:

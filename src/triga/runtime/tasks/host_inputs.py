@@ -14,7 +14,6 @@ import numpy as np
 
 from triga.backends.base import HostArray
 from triga.backends.host import hostmem, threads
-from triga.runtime.inputs import overlap
 
 _LARGEST_COPY = 32 << 20
 _PIECE_BYTES = 1 << 20
@@ -25,7 +24,7 @@ class Watched:
 
     def __init__(self, original: HostArray, outputs: Sequence[HostArray]) -> None:
         self._original = self.array = original
-        overlapping = [output for output in outputs if overlap(original, output)]
+        overlapping = [output for output in outputs if hostmem.overlap(original, output)]
         self.is_private = original.nbytes <= _LARGEST_COPY and not overlapping
         if self.is_private:
             self.array = original.copy("K")
