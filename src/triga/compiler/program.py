@@ -23,7 +23,7 @@ from triga.compiler.lower.expand import Expander
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.signature import Options, Target, Triple
-from triga.compiler.transform.stages import split_stages
+from triga.compiler.transform.stages import split_stages, stages_in
 
 _tags = itertools.count(1)
 
@@ -53,7 +53,7 @@ class Program:
         self._kernel, self._target = kernel, target
         self.tag, self.fast_math = next(_tags), options.fast_math
         self.can_fail = bool(ir.find(body, ir.Check))
-        self._stages = split_stages(body, written | variant.aliased)
+        self._stages = list(stages_in(split_stages(body, written | variant.aliased)))
         self._on_gpu: list[gpu.GpuStage] = []
         lane_bytes = cpu.lane_bytes(self._stages) if target.dialect == "c" else target.vector_bytes
         is_scalar = target.dialect == "c" and cpu.is_scalar(self._stages)

@@ -67,6 +67,10 @@ class Fault:
     is_overflow: bool = False
 
 
+# No error: a stage reports it to say that the serial loop around the stages is over.
+END_OF_LOOP = Fault("the end of a loop", lambda _: AssertionError("a loop ended"), implicit=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     type: Type

@@ -24,7 +24,7 @@ from triga.compiler.ir.types import Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.transform import ownership
 from triga.compiler.transform.prune import prune
-from triga.compiler.transform.stages import MOST_PIECES, Stage, split_stages
+from triga.compiler.transform.stages import MOST_PIECES, Stage, split_stages, stages_in
 
 if TYPE_CHECKING:
     from triga.compiler.specialisation import Specialisation
@@ -60,7 +60,7 @@ class Division:
     def __init__(
         self, kernel: Translation, body: ir.Block, changing: frozenset[int], compile: Compile
     ) -> None:
-        stages = split_stages(body, changing)
+        stages = list(stages_in(split_stages(body, changing)))
         if kernel.result and not (stages and stages[-1].region is None):
             stages.append(Stage(ir.Block()))  # to hand back a result that needs no computing
         self.compile = compile

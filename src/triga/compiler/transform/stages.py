@@ -7,7 +7,7 @@ out the bounds of its loop, has a single stage.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -57,11 +57,30 @@ class Stage:
     pieces: ir.Value = ir.ONE
 
 
-def split_stages(block: ir.Block, written: Collection[int]) -> list[Stage]:
+@dataclass(frozen=True)
+class Repeat:
+    """A serial loop around stages. Every turn launches the same stages with the same parameters.
+
+    The counter and the carried values live in the frame. A loop that `can_end` does so by failing
+    a check of `ir.END_OF_LOOP`, at the end of the stage before it or of its body's last stage.
+    """
+
+    body: tuple[Stage | Repeat, ...]
+    turns: ir.Value | None  # at most so many, in integer operations on constants and inputs
+    can_end: bool
+
+
+def stages_in(steps: Iterable[Stage | Repeat]) -> Iterator[Stage]:
+    """Each stage once, in the order of the source."""
+    for step in steps:
+        yield from stages_in(step.body) if isinstance(step, Repeat) else [step]
+
+
+def split_stages(block: ir.Block, written: Collection[int]) -> list[Stage | Repeat]:
     """`written` numbers the arrays that the kernel may change, through any name."""
     flat = _Flattener(block)
     flat.flatten(block, ir.TRUE)
-    return _Splitter(flat.build.draft.statements, written).stages()
+    return [*_Splitter(flat.build.draft.statements, written).stages()]
 
 
 class _Flattener(Rewriter):
