@@ -9,24 +9,15 @@ where the last does, so nothing that could tell the difference may stand between
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import known
+from triga.compiler.ir.affine import Affine, Terms, form_of, summands
 from triga.compiler.ir.types import I64
 from triga.compiler.signature import WIDEST_ACCESS
 
-_MOST_TERMS = 16
-
 Plain: TypeAlias = ir.Load | ir.Store
-Terms: TypeAlias = frozenset[tuple[ir.Value, int]]
-
-
-class _Sum(NamedTuple):
-    terms: Terms
-    offset: int
 
 
 class _Family(NamedTuple):
@@ -43,14 +34,13 @@ class Bundler:
 
     def __init__(self, body: ir.Block, alignments: Sequence[int], aliased: Collection[int]) -> None:
         self.alignments, self.aliased = alignments, aliased
-        self._sums: dict[ir.Value, _Sum] = {}
         self._factors: dict[ir.Value, int] = {}
         sizes = {s.buffer.number: s.buffer.type.itemsize for s in ir.accesses(body)}
         for value in ir.uses(body):
             if isinstance(value, ir.Input) and value.name == "stride" and value.key[0] in sizes:
                 self._factors[value] = max(alignments[value.key[0]] // sizes[value.key[0]], 1)
         for s in ir.walk(body):
-            if isinstance(s, ir.Op) and s.type == I64:
+            if isinstance(s, ir.Op) and s.type == I64 and not summands(s):
                 self._note(s)
             elif isinstance(s, ir.Loop) and s.span:
                 ends = s.span.start, s.span.step
@@ -61,7 +51,7 @@ class Bundler:
         for family, members in self._families(block):
             size = family.buffer.type.itemsize
             room = self._alignment(family.buffer) // size
-            width = min(room, self._divisor(_Sum(family.terms, 0)))
+            width = min(room, self._divisor(Affine(family.terms)))
             while width > 1:
                 for first in [offset for offset in members if offset % width == 0]:
                     run = range(first, first + width)
@@ -78,7 +68,7 @@ class Bundler:
                 yield from growing.items()
                 growing = {}
                 continue
-            terms, offset = self._sum(s.index[0])
+            terms, offset = form_of(s.index[0])
             own = _Family(type(s), s.buffer, terms)
             for family in list(growing):
                 if offset in growing[own] if family == own else self._conflict(family, own):
@@ -100,40 +90,17 @@ class Bundler:
         return WIDEST_ACCESS if buffer.space == "local" else 1
 
     def _note(self, op: ir.Op) -> None:
-        left, right = op.args[0], op.args[-1]
-        number = known(right)
-        if op.name in ("add", "sub"):
-            self._combine(op, (left, 1), (right, 1 if op.name == "add" else -1))
-        elif op.name == "mul" and number is not None:
-            self._combine(op, (left, number))
-        elif op.name == "shl" and number is not None:
-            self._combine(op, (left, 1 << number))
-        elif op.name == "mul":
-            self._factors[op] = min(self._factor(left) * self._factor(right), WIDEST_ACCESS)
+        if op.name == "mul":
+            self._factors[op] = min(math.prod(map(self._factor, op.args)), WIDEST_ACCESS)
         elif op.name == "and":
             self._factors[op] = max(map(self._factor, op.args))
         elif op.name in ("min", "max", "smaller", "larger", "select"):
             self._factors[op] = min(map(self._factor, op.args[-2:]))
 
-    def _combine(self, op: ir.Op, *parts: tuple[ir.Value, int]) -> None:
-        terms: Counter[ir.Value] = Counter()
-        offset = 0
-        for value, weight in parts:
-            inner = self._sum(value)
-            terms.update({unknown: weight * c for unknown, c in inner.terms})
-            offset += weight * inner.offset
-        if len(terms) <= _MOST_TERMS:
-            self._sums[op] = _Sum(frozenset(term for term in terms.items() if term[1]), offset)
-
-    def _sum(self, value: ir.Value) -> _Sum:
-        if isinstance(value, ir.Constant):
-            return _Sum(frozenset(), value.value)
-        return self._sums.get(value) or _Sum(frozenset({(value, 1)}), 0)
-
     def _factor(self, value: ir.Value) -> int:
         """A power of two that is sure to divide a value."""
-        return self._divisor(self._sum(value))
+        return self._divisor(form_of(value))
 
-    def _divisor(self, total: _Sum) -> int:
+    def _divisor(self, total: Affine) -> int:
         parts = (weight * self._factors.get(unknown, 1) for unknown, weight in total.terms)
         return math.gcd(WIDEST_ACCESS, total.offset, *parts)

@@ -9,16 +9,17 @@ Barriers may order the items of a group, so of a group kernel only the first que
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.digits import equal_digits
-from triga.compiler.analysis.ranges import Estimate, Interval, Terms, hull, scaled
+from triga.compiler.analysis.ranges import Interval, hull, scaled
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.diagnostics import refusal, source_line
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.affine import Affine, Terms, term, weighted_sum
 from triga.compiler.signature import Layout
 
 Pins: TypeAlias = dict[ir.Value, int]
@@ -159,29 +160,30 @@ class Dependences:
         for mine, theirs in zip(a.position, b.position, strict=True):
             if mine.high < theirs.low or theirs.high < mine.low:
                 return False
-            told_apart |= self._determined(mine, theirs) | self._guarded(mine, theirs, facts)
+            forms = mine.form, theirs.form
+            told_apart |= self._determined(*forms) | self._guarded(*forms, facts)
         while joined := self._dividends(told_apart) - told_apart:
             told_apart |= joined
         pairs = zip(self.counters, self.counts, strict=True)
         return any(count > 1 and counter not in told_apart for counter, count in pairs)
 
-    def _determined(self, a: Estimate, b: Estimate) -> set[ir.Value]:
+    def _determined(self, a: Affine, b: Affine) -> set[ir.Value]:
         """The unknowns on which two iterations must agree for these indices to be equal."""
         found = equal_digits(a, b, self._bounds, self.varying)
         if not self.walk.strided.keys().isdisjoint(unknown for unknown, _ in a.terms | b.terms):
             found |= equal_digits(self._by_turns(a), self._by_turns(b), self._bounds, self.varying)
         return found
 
-    def _guarded(self, a: Estimate, b: Estimate, facts: Mapping[Terms, Interval]) -> set[ir.Value]:
+    def _guarded(self, a: Affine, b: Affine, facts: Mapping[Terms, Interval]) -> set[ir.Value]:
         """The same, taking a guarded sum as one digit, such as `j` in `if j < n: a[i*n + j]`."""
-        sums: dict[ir.Value, Estimate] = {}
+        sums: dict[ir.Value, Affine] = {}
         for terms in sorted(facts, key=len, reverse=True):
             unknown, coefficient = next(iter(terms))
             weight = dict(a.terms).get(unknown, 0) // coefficient
             part = {(each, weight * c) for each, c in terms}
             if weight > 0 and part <= a.terms & b.terms:
                 digit = ir.Variable(unknown.type)
-                sums[digit], self._invented[digit] = Estimate(terms, 0, *facts[terms]), facts[terms]
+                sums[digit], self._invented[digit] = Affine(terms), facts[terms]
                 self.varying.add(digit)
                 a, b = (i._replace(terms=i.terms - part | {(digit, weight)}) for i in (a, b))
         found = self._determined(a, b) if sums else set()
@@ -200,34 +202,31 @@ class Dependences:
                     quotients.add((op.args[0], divisor))
                 elif op.name == "mod" or divisor.bit_count() == 1:
                     remainders.add((op.args[0], divisor))
-        wholes = [self.walk.ranges.estimate(dividend) for dividend, _ in quotients & remainders]
+        wholes = [
+            self.walk.ranges.estimate(dividend).form for dividend, _ in quotients & remainders
+        ]
         return set().union(*(self._determined(whole, whole) for whole in wholes))
 
-    def _by_turns(self, index: Estimate) -> Estimate:
+    def _by_turns(self, index: Affine) -> Affine:
         """With `i` of `range(start, n, step)` spelled `start + step * turn`."""
-        weights: Counter[ir.Value] = Counter()
-        offset, pending = index.offset, list(index.terms)
-        while pending:
-            unknown, weight = pending.pop()
-            if (stride := self.walk.strided.get(unknown)) is None or unknown not in self.varying:
-                weights[unknown] += weight
-                continue
-            turn = self._turns.setdefault(unknown, ir.Variable(unknown.type))
-            self._invented[turn] = 0, stride.last_turn
-            self.varying.add(turn)
-            weights[turn] += weight * stride.step
-            offset += weight * stride.start.offset
-            pending += [(inner, weight * c) for inner, c in stride.start.terms]
-        return index._replace(terms=frozenset(t for t in weights.items() if t[1]), offset=offset)
+        parts = [(index, 1)]
+        for unknown, weight in index.terms:
+            if (stride := self.walk.strided.get(unknown)) and unknown in self.varying:
+                turn = self._turns.setdefault(unknown, ir.Variable(unknown.type))
+                self._invented[turn] = 0, stride.last_turn
+                self.varying.add(turn)
+                parts += [(term(unknown), -weight), (term(turn), weight * stride.step)]
+                parts.append((self._by_turns(stride.start), weight))
+        return weighted_sum(parts)
 
     def _bounds(self, unknown: ir.Value) -> Interval:
-        return self._invented.get(unknown) or self.walk.ranges.estimate(unknown)[2:]
+        return self._invented.get(unknown) or self.walk.ranges.estimate(unknown)[1:]
 
     def _bytes(self, touch: Touch) -> Interval:
         layout = self._layout(touch.access.buffer)
         parts = [scaled(*pair) for pair in zip(touch.position, layout.strides, strict=True)]
-        low, high = _total(layout.offset, parts)
-        return low, high + touch.access.buffer.type.itemsize - 1
+        last = layout.offset + touch.access.buffer.type.itemsize - 1
+        return layout.offset + sum(p.low for p in parts), last + sum(p.high for p in parts)
 
     def suspects(self) -> list[tuple[Touch, Touch]]:
         """The close calls that no atomic would settle."""
@@ -245,7 +244,7 @@ class Dependences:
         for write, other in (pair for pair in pairs if isinstance(pair[1].access, ir.Load)):
             if write.access not in self.updates:
                 _refuse_shared_scratch(write.access)
-            elif other.position == write.position and not any(i.terms for i in write.position):
+            elif other.position == write.position and not any(i.form.terms for i in write.position):
                 counters |= {write.access, other.access}
         if not pairs or not self.walk.extents[self.loop].is_exact:
             return
@@ -265,7 +264,7 @@ class Dependences:
                 if (
                     touch.access not in general
                     or not is_sure
-                    or any(i.terms for i in touch.position)
+                    or any(i.form.terms for i in touch.position)
                 ):
                     continue
                 place = self._memory(touch.access.buffer), self._bytes(touch)[0]
@@ -291,14 +290,12 @@ class Dependences:
     def _solve(self, touch: Touch, address: int) -> Pins | None:
         """Values of the counters that bring an access to an address, as digits are found."""
         layout = self._layout(touch.access.buffer)
-        weights: Counter[ir.Value] = Counter()
-        address -= layout.offset
-        for index, stride in zip(touch.position, layout.strides, strict=True):
-            address -= index.offset * stride
-            weights.update({unknown: c * stride for unknown, c in index.terms})
-        if not all(unknown in self.walk.dense for unknown in weights):
+        forms = (index.form for index in touch.position)
+        terms, offset = weighted_sum(zip(forms, layout.strides, strict=True))
+        if not all(unknown in self.walk.dense for unknown, _ in terms):
             return None
-        digits = sorted((t for t in weights.items() if t[1]), key=lambda term: -abs(term[1]))
+        address -= layout.offset + offset
+        digits = sorted(terms, key=lambda pair: -abs(pair[1]))
         origins = {u: self.walk.dense[u][weight < 0] for u, weight in digits}
         address -= sum(weight * origins[unknown] for unknown, weight in digits)
         pins = {}
@@ -308,10 +305,6 @@ class Dependences:
             pins[unknown] = origins[unknown] + (steps if weight > 0 else -steps)
             address -= steps * abs(weight)
         return pins if address == 0 else None
-
-
-def _total(offset: int, parts: Sequence[Estimate]) -> Interval:
-    return offset + sum(part.low for part in parts), offset + sum(part.high for part in parts)
 
 
 def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Buffer) -> bool:

@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 
-from triga.compiler.analysis.ranges import Estimate, Interval
+from triga.compiler.analysis.ranges import Interval
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.affine import Affine
 
 
 def equal_digits(
-    a: Estimate, b: Estimate, bounds: Callable[[ir.Value], Interval], varying: Collection[ir.Value]
+    a: Affine, b: Affine, bounds: Callable[[ir.Value], Interval], varying: Collection[ir.Value]
 ) -> set[ir.Value]:
     """The unknowns that must agree if `a`, in one iteration, equals `b` in another.
 

@@ -1,25 +1,26 @@
 """What can be said of integers, given the real sizes of one launch.
 
 Knowing the sizes makes this arithmetic, where a compiler would need symbolic algebra. An integer is
-estimated twice over: as a sum of unknowns with known coefficients, and as an interval. Conditions
-add *facts*, which are intervals for such sums. So under `if i + 1 < n` the estimate of `i + 1`, and
-of `i`, tightens. Estimates are made on demand, from the facts that hold where they are wanted.
+estimated twice over: as an affine form, and as an interval. A sum that may wrap becomes a term of
+its own, so the forms here are exact. Conditions add *facts*, which are intervals for sums of terms.
+So under `if i + 1 < n` the estimate of `i + 1`, and of `i`, tightens. Estimates are made on demand,
+from the facts that hold where they are wanted.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.affine import Affine, Terms, summands, term, weighted_sum
 from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import COMPARISONS, FITS
 from triga.compiler.ir.types import BOOL, is_integer, limits
 
-Terms: TypeAlias = frozenset[tuple[ir.Value, int]]
 Interval: TypeAlias = tuple[int, int]
 
 # Bounds the work, and the depth of recursion, that one question may cost.
@@ -27,10 +28,9 @@ _STEPS, _DEPTH = 4000, 60
 
 
 class Estimate(NamedTuple):
-    """The value equals `offset` plus the terms, and lies from `low` to `high` inclusive."""
+    """The value equals `form`, and lies from `low` to `high` inclusive."""
 
-    terms: Terms
-    offset: int
+    form: Affine
     low: int
     high: int
 
@@ -40,13 +40,14 @@ class Estimate(NamedTuple):
 
 
 def exactly(value: int) -> Estimate:
-    return Estimate(frozenset(), value, value, value)
+    return Estimate(Affine(offset=value), value, value)
 
 
 def scaled(estimate: Estimate, factor: int) -> Estimate:
+    if factor == 1:
+        return estimate
     low, high = sorted((estimate.low * factor, estimate.high * factor))
-    terms = frozenset((unknown, c * factor) for unknown, c in estimate.terms if factor)
-    return Estimate(terms, estimate.offset * factor, low, high)
+    return Estimate(weighted_sum([(estimate.form, factor)]), low, high)
 
 
 class Ranges:
@@ -89,27 +90,27 @@ class Ranges:
             if not isinstance(found, Estimate) or found.low < least or found.high > most:
                 fits = found is not None and least <= found[-2] and found[-1] <= most
                 low, high = found[-2:] if found and fits else self._declared(value)
-                found = self._narrowed(Estimate(frozenset({(value, 1)}), 0, low, high))
+                found = self._narrowed(Estimate(term(value), low, high))
             self._cache[value] = exactly(found.low) if found.low == found.high else found
         return self._cache[value]
 
     def stretches(self, value: ir.Value) -> list[Interval]:
         """Intervals that hold a value between them. An index that wraps around has two."""
         whole = self.estimate(value)
-        for unknown, weight in whole.terms:
+        for unknown, weight in whole.form.terms:
             if sides := self._sides(unknown):
                 rest = self.add(whole, scaled(self.estimate(unknown), -weight))
                 ends = (sorted((low * weight, high * weight)) for low, high in sides)
                 return [
                     (max(rest.low + a, whole.low), min(rest.high + b, whole.high)) for a, b in ends
                 ]
-        return [whole[2:]]
+        return [whole[1:]]
 
     def _sides(self, value: ir.Value) -> list[Interval]:
         """The two intervals of a value that jumps, if there is a gap between them."""
         sides: list[Interval] = []
         if is_op(value, "select"):
-            sides = sorted(side[2:] for side in self._choices(*value.args))
+            sides = sorted(side[1:] for side in self._choices(*value.args))
         elif is_op(value, "mod", "and"):
             dividend, period = map(self.estimate, value.args)
             if (length := _period(value.name, period)) and dividend.high - dividend.low < length:
@@ -123,22 +124,20 @@ class Ranges:
         return self.bounds.get(value) or limits(value.type)
 
     def _narrowed(self, estimate: Estimate) -> Estimate:
-        key, divisor = _normalised(estimate.terms)
+        key, divisor = _normalised(estimate.form.terms)
         if key not in self._facts:
             return estimate
-        low, high = (bound * divisor + estimate.offset for bound in self._facts[key])
+        low, high = (bound * divisor + estimate.form.offset for bound in self._facts[key])
         return estimate._replace(low=max(estimate.low, low), high=min(estimate.high, high))
 
     def add(self, left: Estimate, right: Estimate) -> Estimate:
-        merged = Counter(dict(left.terms))
-        merged.update(dict(right.terms))
-        terms, offset = frozenset(t for t in merged.items() if t[1]), left.offset + right.offset
+        terms, offset = form = weighted_sum([(left.form, 1), (right.form, 1)])
         low, high = left.low + right.low, left.high + right.high
-        if len(terms) < len(left.terms) + len(right.terms):  # some cancelled, or went together
+        if len(terms) < len(left.form.terms) + len(right.form.terms):  # some cancelled or joined
             parts = [scaled(self.estimate(unknown), c) for unknown, c in terms]
             low = max(low, offset + sum(part.low for part in parts))
             high = min(high, offset + sum(part.high for part in parts))
-        return self._narrowed(Estimate(terms, offset, low, high))
+        return self._narrowed(Estimate(form, low, high))
 
     def difference(self, left: ir.Value, right: ir.Value) -> Estimate:
         return self.add(self.estimate(left), scaled(self.estimate(right), -1))
@@ -152,19 +151,11 @@ class Ranges:
         if not all(arg.type.kind in "iub" for arg in op.args):
             return None
         a, b = self.estimate(op.args[0]), self.estimate(op.args[-1])
+        if parts := summands(op, lambda operand: self.estimate(operand).point):
+            return reduce(self.add, [scaled(self.estimate(part), weight) for part, weight in parts])
         match op.name:
             case "cast":
                 return a
-            case "add":
-                return self.add(a, b)
-            case "sub":
-                return self.difference(*op.args)
-            case "neg":
-                return scaled(a, -1)
-            case "mul" if a.point is not None or b.point is not None:
-                return scaled(a, b.low) if b.point is not None else scaled(b, a.low)
-            case "shl" if b.point in range(64):
-                return scaled(a, 1 << b.low)
             case "min" | "max" | "smaller" | "larger" | "minimum" | "maximum":
                 pick = max if op.name in ("max", "larger", "maximum") else min
                 gap = self.difference(*op.args)
@@ -217,7 +208,7 @@ class Ranges:
     def _fits(self, name: str, left: ir.Value, right: ir.Value) -> bool:
         a, b = self.estimate(left), self.estimate(right)
         if name in ("add", "sub"):
-            bounds: Interval | None = self.add(a, b if name == "add" else scaled(b, -1))[2:]
+            bounds: Interval | None = self.add(a, b if name == "add" else scaled(b, -1))[1:]
         else:
             bounds = _interval(name, a, b)
         least, most = limits(left.type)
@@ -271,9 +262,9 @@ class Ranges:
 
     def restrict(self, estimate: Estimate, low: int, high: int) -> bool:
         low, high = max(low, estimate.low), min(high, estimate.high)
-        if low <= high and (low, high) != estimate[2:] and estimate.terms:
-            key, divisor = _normalised(estimate.terms)
-            low, high = -((estimate.offset - low) // divisor), (high - estimate.offset) // divisor
+        if low <= high and (low, high) != estimate[1:] and estimate.form.terms:
+            (key, divisor), offset = _normalised(estimate.form.terms), estimate.form.offset
+            low, high = -((offset - low) // divisor), (high - offset) // divisor
             known_low, known_high = self._facts.get(key, (low, high))
             low, high = max(low, known_low), min(high, known_high)
             self._facts[key] = low, high

@@ -231,9 +231,9 @@ def _boxes(
 
 
 def _fills_its_box(touch: Touch, dense: Mapping[ir.Value, Interval]) -> bool:
-    unknowns = [unknown for index in touch.position for unknown, _ in index.terms]
+    unknowns = [unknown for index in touch.position for unknown, _ in index.form.terms]
     return (
-        touch.guards <= {index.terms for index in touch.position}
+        touch.guards <= {index.form.terms for index in touch.position}
         and len(set(unknowns)) == len(unknowns)
         and all(unknown in dense for unknown in unknowns)
         and all(_has_no_gaps(index, dense) for index in touch.position)
@@ -242,7 +242,7 @@ def _fills_its_box(touch: Touch, dense: Mapping[ir.Value, Interval]) -> bool:
 
 def _has_no_gaps(index: Estimate, dense: Mapping[ir.Value, Interval]) -> bool:
     reach = 1
-    for unknown, weight in sorted(index.terms, key=lambda term: abs(term[1])):
+    for unknown, weight in sorted(index.form.terms, key=lambda term: abs(term[1])):
         if abs(weight) > reach:
             return False
         reach += abs(weight) * (dense[unknown][1] - dense[unknown][0])

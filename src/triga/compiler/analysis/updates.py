@@ -17,7 +17,8 @@ from triga.compiler.analysis.guards import Guard, Implications, consequences
 from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.analysis.reductions import families_absorbed_by, family_of
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import constant_difference, is_op
+from triga.compiler.ir.affine import constant_difference
+from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import FITS
 from triga.compiler.ir.types import BOOL
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import known
+from triga.compiler.ir.affine import summands
 from triga.compiler.ir.types import I64
 
 Stride: TypeAlias = int | None
@@ -86,24 +86,16 @@ class Variance:
         return first if all(other == first for other in others) else None
 
     def _linear(self, op: ir.Op) -> Stride:
-        strides = [s for s in map(self.stride, op.args) if s is not None]
-        if op.type != I64 or len(strides) < len(op.args):
+        """One operation at a time, as the vector emitter computes a linear value from the first
+        lanes of its operands. So terms that vary must not cancel, as they would in a whole form."""
+        strides = {arg: s for arg in op.args if (s := self.stride(arg)) is not None}
+        if op.type != I64 or any(arg not in strides for arg in op.args):
             return None
-        match op.name, known(op.args[-1]):
-            case "add", _:
-                stride = strides[0] + strides[1]
-            case "sub", _:
-                stride = strides[0] - strides[1]
-            case "neg", _:
-                stride = -strides[0]
-            case "mul", int(factor):
-                stride = strides[0] * factor
-            case "shl", int(count) if 0 <= count < 32:
-                stride = strides[0] << count
-            case "select", _ if strides[0] == 0 and strides[1] == strides[2]:
-                stride = strides[1]
-            case _:
-                return None
+        if op.name == "select" and strides[op.args[0]] == 0:
+            return self._common(op.args[1:])
+        if not (parts := summands(op)):
+            return None
+        stride = sum(weight * strides[part] for part, weight in parts)
         return stride if abs(stride) <= LARGEST_STRIDE else None
 
 

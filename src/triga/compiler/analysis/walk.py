@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.growth import Chain, Growth, reach
-from triga.compiler.analysis.ranges import Estimate, Interval, Ranges, Terms, hull
+from triga.compiler.analysis.ranges import Estimate, Interval, Ranges, hull
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.affine import Affine, Terms
 from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import COSTLY, LIBRARY, WRAPPING
 from triga.compiler.ir.types import I64, is_integer, limits
@@ -37,7 +38,7 @@ class Touch(NamedTuple):
 class Stride(NamedTuple):
     """A counter is `start + step * turn`, for a turn from zero to `last_turn`."""
 
-    start: Estimate
+    start: Affine
     step: int
     last_turn: int
 
@@ -148,7 +149,8 @@ class Walk:
         if is_op(condition, "and" if holds else "or"):
             return frozenset().union(*(self._guards_of(arg, holds) for arg in condition.args))
         if is_op(condition, "lt", "le") and is_integer(condition.args[0].type):
-            sides = [side.terms for side in map(self.ranges.estimate, condition.args) if side.terms]
+            forms = (self.ranges.estimate(side).form for side in condition.args)
+            sides = [form.terms for form in forms if form.terms]
             return frozenset(sides) if len(sides) == 1 else OPAQUE
         return OPAQUE
 
@@ -175,7 +177,7 @@ class Walk:
         return sum(works) if works else None
 
     def _intervals(self, values: tuple[ir.Value, ...]) -> list[Interval]:
-        return [self.ranges.estimate(v)[2:] if v.type.kind in "iub" else (0, 0) for v in values]
+        return [self.ranges.estimate(v)[1:] if v.type.kind in "iub" else (0, 0) for v in values]
 
     def _reset(self, variables: tuple[ir.Variable, ...]) -> None:
         for variable in variables:
@@ -251,10 +253,10 @@ class Walk:
             if body is None:
                 return 0, None
             for n, start in starts.items():  # as of `i` in `while i < n: ...; i += step`
-                step = ranges.difference(loop.body.yields[n], loop.carried[n])
+                step = ranges.difference(loop.body.yields[n], loop.carried[n]).form
                 if step.offset and not step.terms:
                     last_turn = (bounds[n][1] - bounds[n][0]) // abs(step.offset)
-                    self.strided[loop.carried[n]] = Stride(start, step.offset, last_turn)
+                    self.strided[loop.carried[n]] = Stride(start.form, step.offset, last_turn)
             return turns * (head + body + 2), self._intervals(loop.body.yields)
 
     def _starts(self, loop: ir.Loop) -> dict[int, Estimate]:
@@ -288,7 +290,7 @@ class Walk:
             ways = (ranges.difference(end, span.start) for end in stops)
             way = min(way.high if step.low > 0 else -way.low for way in ways)
             last_turn = max(way - 1, 0) // abs(step.low)
-            self.strided[counter] = Stride(start, step.low, last_turn)
+            self.strided[counter] = Stride(start.form, step.low, last_turn)
         if step.low > 0 or step.high < 0:
             first, middle, last = (span.start, counter, span.stop)[:: 1 if step.low > 0 else -1]
             above = ranges.assume_order(first, middle, strictly=step.high < 0)
@@ -299,7 +301,7 @@ class Walk:
     def _parallel(self, region: ir.Region, guards: Guards) -> None:
         ranges = self.ranges
         if isinstance(region, ir.Parallel):
-            sizes = [ranges.estimate(count)[2:] for count in region.counts]
+            sizes = [ranges.estimate(count)[1:] for count in region.counts]
         else:
             assert self.groups is not None
             sizes = [(count, count) for count in (*self.groups, *region.size)]

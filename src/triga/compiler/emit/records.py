@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import constant_difference, is_op, known
+from triga.compiler.ir.affine import constant_difference
+from triga.compiler.ir.folding import is_op, known
 
 Slope: TypeAlias = Callable[[ir.Value], int | None]
 

@@ -16,7 +16,8 @@ from triga.compiler.analysis.variance import Variance
 from triga.compiler.emit.records import CACHE_LINE, Record, find_records
 from triga.compiler.emit.scalar import SIGNS, SYNONYMS, Emitter, Unit, direction
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import constant_difference, is_op, known
+from triga.compiler.ir.affine import constant_difference
+from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.operations import COMPARISONS, LIBRARY
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
 

@@ -12,7 +12,8 @@ from triga.compiler.frontend import conversions
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import Axis, Scalar, View, counted, is_integral, number
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.folding import constant_difference, known
+from triga.compiler.ir.affine import constant_difference
+from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import Type
 
 Grid: TypeAlias = np.ndarray[Any, Any]  # of objects

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
@@ -184,24 +183,3 @@ def _are_opposite(left: Value, right: Value) -> bool:
     return (is_op(left, "not") and left.args[0] is right) or (
         is_op(right, "not") and right.args[0] is left
     )
-
-
-def constant_difference(left: Value, right: Value) -> int | None:
-    """`left - right`, if sums and constant multiples show it to be the same whatever they are."""
-    terms: Counter[Value | None] = Counter()
-    pending = [(left, 1), (right, -1)]
-    for _ in range(256):  # shared operands could make the expansion exponential
-        if not pending:
-            offset = terms.pop(None, 0)
-            return None if any(terms.values()) else offset
-        value, factor = pending.pop()
-        if isinstance(value, Constant):
-            terms[None] += factor * value.value
-        elif is_op(value, "add", "sub"):
-            sign = 1 if value.name == "add" else -1
-            pending += [(value.args[0], factor), (value.args[1], sign * factor)]
-        elif is_op(value, "mul") and known(value.args[1]) is not None:
-            pending.append((value.args[0], factor * known(value.args[1])))
-        else:
-            terms[value] += factor
-    return None

@@ -15,8 +15,8 @@ from triga.compiler.analysis.variance import Variance
 from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
-from triga.compiler.ir.folding import is_op, known
-from triga.compiler.ir.operations import COMPARISONS, LIBRARY
+from triga.compiler.ir.folding import known
+from triga.compiler.ir.operations import LIBRARY
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
@@ -188,7 +188,11 @@ class _LoopNest:
         self.copy, self.build, self.loop, self.lanes = copy, copy.build, loop, copy.lanes
         *self.outer, self.inner = copy.values(loop.counts)
         self.inside = ir.definitions(loop.body) | set(loop.carried)
-        self.slope = cache(self._slope)
+        self.variance = Variance(loop.body, {loop.counters[-1]: 1, **dict.fromkeys(loop.carried)})
+        self.late: set[ir.Value] = set(loop.carried)  # what is not known before a row starts
+        for s in ir.walk(loop.body):
+            if not (isinstance(s, ir.Op) and s.type == I64 and self.late.isdisjoint(s.args)):
+                self.late.update(s.defined, ir.bound_inside(s))
 
     def emit(self, stage: Stage) -> Values:
         build = self.build
@@ -303,20 +307,8 @@ class _LoopNest:
                 stop = build.op("min", stop, build.op("sub", past, offset))
         return shortcuts, lowest, stop
 
-    def _slope(self, value: ir.Value) -> int | None:
-        """Along the inner counter. Zero only for what can be worked out before a row starts."""
-        if value is self.loop.counters[-1]:
-            return 1
-        if value not in self.inside:
-            return 0
-        if not isinstance(value, ir.Op) or value.name in COMPARISONS or value.type != I64:
-            return None
-        slopes = [self.slope(arg) for arg in value.args]
-        if not any(slope != 0 for slope in slopes):
-            return 0
-        if is_op(value, "add", "sub") and slopes[0] is not None and slopes[1] is not None:
-            return (slopes[0] + slopes[1] * (1 if value.name == "add" else -1)) or None
-        return None
+    def slope(self, value: ir.Value) -> int | None:
+        return None if value in self.late else self.variance.stride(value)
 
     def _at_start(self, value: ir.Value) -> ir.Value:
         if value is self.loop.counters[-1]:
