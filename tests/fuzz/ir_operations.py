@@ -56,7 +56,7 @@ _LEAST = -(2**63)
 _GROWING = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 
 # The operations that rest on a proof give a wrong answer, as on a device, if the proof was wrong.
-OPERATIONS = operations.EXACT | {
+OPERATIONS = {name: o.evaluate for name, o in operations.OPERATIONS.items() if o.evaluate} | {
     "max": _larger,
     "larger": _larger,
     "min": _smaller,
@@ -78,7 +78,7 @@ OPERATIONS = operations.EXACT | {
 }
 
 # What is left for the emitters, once `Expander` has spelled out where Python and C disagree.
-_SPELLED_OUT = {"floordiv", "mod", "maximum", "minimum", "fmax", "fmin", *operations.PROVED}
+_SPELLED_OUT = {"floordiv", "mod", "maximum", "minimum", "fmax", "fmin", "quot32", "rem32", "wrap"}
 C_OPERATIONS = {name: each for name, each in OPERATIONS.items() if name not in _SPELLED_OUT} | {
     "shl": _shift_as_hardware(np.left_shift),
     "shr": _shift_as_hardware(np.right_shift),

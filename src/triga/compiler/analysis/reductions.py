@@ -12,16 +12,8 @@ from typing import NoReturn
 
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.operations import FITS, identity
+from triga.compiler.ir.operations import FITS, OPERATIONS, identity
 
-# The reduction that each operation belongs to. In Python's `min` and `max`, NaN is made to win.
-FAMILIES = {
-    **{name: name for name in ("add", "mul", "and", "or", "xor", "larger", "smaller")},
-    **{name: name for name in ("fmax", "fmin")},
-    **dict.fromkeys(["max", "maximum"], "maximum"),
-    **dict.fromkeys(["min", "minimum"], "minimum"),
-    "sub": "add",
-}
 FOR_INTEGERS = {"larger": "maximum", "smaller": "minimum"}  # which have no NaN to differ over
 
 
@@ -29,7 +21,7 @@ def family_of(op: ir.Op, position: int) -> str | None:
     """The reduction that an operation continues from its operand at `position`."""
     if op.name == "sub" and position == 1:
         return None
-    family = FAMILIES.get(op.name)
+    family = OPERATIONS[op.name].reduction
     return FOR_INTEGERS.get(op.name, family) if op.type.kind != "f" else family
 
 

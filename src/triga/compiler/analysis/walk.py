@@ -11,7 +11,7 @@ from triga.compiler.analysis.ranges import Estimate, Interval, Ranges, hull
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import Affine, Terms
 from triga.compiler.ir.folding import is_op
-from triga.compiler.ir.operations import COSTLY, LIBRARY, WRAPPING
+from triga.compiler.ir.operations import OPERATIONS, WRAPPING
 from triga.compiler.ir.types import I64, is_integer, limits
 from triga.compiler.signature import Triple
 
@@ -95,7 +95,7 @@ class Walk:
         ranges = self.ranges
         match s:
             case ir.Op() if s.type.kind in "fc":
-                return 20 if s.name in LIBRARY else 8 if s.name in COSTLY else 1
+                return OPERATIONS[s.name].cost
             case ir.Op(name="floordiv" | "mod") if self._noting:
                 self._division(s)
             case ir.Load() | ir.Store() | ir.Atomic():

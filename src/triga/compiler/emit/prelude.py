@@ -16,6 +16,7 @@ from string import Template
 
 import numpy as np
 
+from triga.compiler.ir.operations import COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import Type, short_name, unsigned
 from triga.compiler.signature import Target
 
@@ -24,9 +25,6 @@ _FILES = {
     "cuda": ["cuda", "common"],
     "opencl": ["opencl", "common"],
 }
-
-# Each comparison in C, and in x86 assembly.
-_COMPARISONS = {"lt": ("<", "lt"), "le": ("<=", "le"), "eq": ("==", "eq"), "ne": ("!=", "neq")}
 
 
 @cache
@@ -81,10 +79,10 @@ class Prelude:
 
     def _words(self, type: Type, facts: set[str]) -> dict[str, str]:
         where = "local" if "local" in facts else "global"
-        sign, predicate = next((_COMPARISONS[f] for f in facts & _COMPARISONS.keys()), ("", ""))
+        comparison = min(facts & COMPARISONS, default="eq")
         return {
-            "SIGN": sign,
-            "PREDICATE": predicate,
+            "SIGN": OPERATIONS[comparison].sign,
+            "PREDICATE": "neq" if comparison == "ne" else comparison,
             "LETTER": {1: "b", 2: "w", 4: "d", 8: "q"}[type.itemsize],
             "UNSIGNED": "u" * (type.kind == "u"),
             "MASK": f"i{8 * self.lane_bytes}",

@@ -14,39 +14,14 @@ from triga.compiler.emit.dialects import SPELLINGS
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op, known
+from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, Type, limits, short_name, unsigned
 from triga.compiler.reports import STATUS_HEADER_WORDS
 
-SIGNS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "div": "/",
-    "quot": "/",
-    "rem": "%",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "shl": "<<",
-    "shr": ">>",
-    "lt": "<",
-    "le": "<=",
-    "eq": "==",
-    "ne": "!=",
-}
-SYNONYMS = {"larger": "max", "smaller": "min"}
-
-# What an atomic leaves in an element that held `a`, given `b`.
-_ATOMIC_RESULTS = {
-    **{name: f"a {SIGNS[name]} b" for name in ("add", "mul", "and", "or", "xor")},
-    "maximum": "a < b || b != b ? b : a",
-    "minimum": "b < a || b != b ? b : a",
-    "larger": "a < b ? b : a",
-    "smaller": "b < a ? b : a",
+# What an atomic that is no reduction leaves in an element that held `a`, given `b`.
+_EXCHANGES = {
     "unless_less": "b <= a ? a : b",
     "unless_more": "a <= b ? a : b",
-    "fmax": "a < b || a != a ? b : a",
-    "fmin": "b < a || a != a ? b : a",
     "exchange": "b",
     "cas": "",
 }
@@ -207,9 +182,9 @@ class Emitter:
     def atomic(self, s: ir.Atomic, element: str, operands: Sequence[str]) -> str:
         where = "local" if s.buffer.space == "local" else "global"
         short = {"maximum": "max", "minimum": "min", "exchange": "exch"}.get(s.name, s.name)
-        result = _ATOMIC_RESULTS[s.name]
+        result = _EXCHANGES[s.name] if s.name in _EXCHANGES else OPERATIONS[s.name].atomic
         if s.name in ("add", "mul") and s.type.kind != "f":
-            result = f"(u64)a {SIGNS[s.name]} (u64)b"
+            result = f"(u64)a {OPERATIONS[s.name].sign} (u64)b"
         name = self.use(
             "atomic", s.type, s.name, where, OP=short, CAPITAL=short.title(), RESULT=result
         )
@@ -279,7 +254,7 @@ class Emitter:
         return f"({step} > 0 ? {counter} < {stop} : {counter} > {stop})"
 
     def operation(self, op: ir.Op) -> str:
-        name, type, args = SYNONYMS.get(op.name, op.name), op.type, list(map(self.text, op.args))
+        name, type, args = op.name, op.type, list(map(self.text, op.args))
         narrow = f"({type_name(type)})" if type.itemsize < 4 and type != BOOL else ""
         match name:
             case "select":
@@ -294,19 +269,20 @@ class Emitter:
                 return f"-{args[0]}"
             case "neg":
                 name, args = "sub", ["0", *args]
-            case "min" | "max" | "popcount":
-                return f"{self.use(name, type)}({', '.join(args)})"
-        if name not in SIGNS:
+        operation = OPERATIONS[name]
+        if operation.template:
+            return f"{self.use(operation.template, type)}({', '.join(args)})"
+        if not operation.sign:
             function = self.spelling.maths.format(
-                name="fabs" if name == "abs" else name, f="f" * (type == F32)
+                name=operation.function or name, f="f" * (type == F32)
             )
             return f"{function}({', '.join(args)})"
         may_overflow = name in ("add", "sub", "mul", "shl") and (type.kind == "i" or narrow)
         if may_overflow and not self.spelling.signed_wraps:
             wide = "u64" if type.itemsize == 8 else "u32"
-            wrapping = self.use("wrapping", type, name, WIDE=wide, SIGN=SIGNS[name])
+            wrapping = self.use("wrapping", type, name, WIDE=wide, SIGN=operation.sign)
             return f"{wrapping}({', '.join(args)})"
-        text = f"{args[0]} {SIGNS[name]} {args[1]}"
+        text = f"{args[0]} {operation.sign} {args[1]}"
         return f"{narrow}({text})" if narrow else text
 
 

@@ -14,35 +14,28 @@ from functools import cache
 
 from triga.compiler.analysis.variance import Variance
 from triga.compiler.emit.records import CACHE_LINE, Record, find_records
-from triga.compiler.emit.scalar import SIGNS, SYNONYMS, Emitter, Unit, direction
+from triga.compiler.emit.scalar import Emitter, Unit, direction
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import constant_difference
 from triga.compiler.ir.folding import is_op, known
-from triga.compiler.ir.operations import COMPARISONS, LIBRARY
+from triga.compiler.ir.operations import CALL, COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
 
 PREFETCH_BYTES = 2048
-
-# For each exact function: the x86 rounding mode, and the NEON instruction.
-_EXACT = {
-    "sqrt": ("0", "fsqrt"),
-    "rint": ("8", "frintn"),
-    "floor": ("9", "frintm"),
-    "ceil": ("10", "frintp"),
-    "trunc": ("11", "frintz"),
-}
 
 
 def _symbols(name: str, type: Type, lanes: int) -> list[str]:
     """What the x86 and the Arm vector ABIs call a maths function of this many lanes."""
     letters = {16: "bn", 32: "d", 64: "e"}.get(lanes * type.itemsize, "")
-    return [f"_ZGV{c}N{lanes}{'v' * LIBRARY[name]}_{name}{'f' * (type == F32)}" for c in letters]
+    operands = "v" * OPERATIONS[name].arity
+    return [f"_ZGV{c}N{lanes}{operands}_{name}{'f' * (type == F32)}" for c in letters]
 
 
 def vector_symbols(vector_bytes: int) -> list[str]:
     """The functions of libmvec that code for registers of this size could call."""
     shapes = [(F64, vector_bytes // 8), (F32, vector_bytes // 8), (F32, vector_bytes // 4)]
-    return [symbol for name in LIBRARY for shape in shapes for symbol in _symbols(name, *shape)]
+    calls = (name for name, operation in OPERATIONS.items() if operation.cost == CALL)
+    return [symbol for name in calls for shape in shapes for symbol in _symbols(name, *shape)]
 
 
 class VectorEmitter(Emitter):
@@ -127,7 +120,7 @@ class VectorEmitter(Emitter):
     def operation(self, op: ir.Op) -> str:
         if self.stride(op) is not None:
             return super().operation(op)
-        name, type, source = SYNONYMS.get(op.name, op.name), op.type, op.args[-1].type
+        name, type, source = op.name, op.type, op.args[-1].type
         if name in COMPARISONS:
             return self._comparison(name, *op.args)
         if name == "cast" and self.stride(op.args[0]) and type in (I32, U32):
@@ -155,23 +148,20 @@ class VectorEmitter(Emitter):
                     if is_op(factor, "neg"):
                         args[n] = self.vector(factor.args[0])
                         return f"{self.use('vfnma', type)}({', '.join(args)})"
-            case "neg" | "not":
-                return f"{'-' if name == 'neg' else '~'}{args[0]}"
             case "mul" if type == U64 and all(map(_fits_32_bits, op.args)):
                 return f"{self.use('wide_product', type)}({', '.join(args)})"
             case "quot" | "rem" if known(op.args[1]) is None or type == U64:
                 quotient = f"{self.use('vquot', type)}({', '.join(args)})"
                 return quotient if name == "quot" else f"{args[0]} - {quotient} * {args[1]}"
-        if name in SIGNS:
-            return f"{args[0]} {SIGNS[name]} {args[1]}"
-        if name in LIBRARY:
+        operation = OPERATIONS[name]
+        if sign := operation.sign:
+            return f" {sign} ".join(args) if len(args) == 2 else sign + args[0]
+        if operation.cost == CALL:
             return self._library_call(op, args)
-        if name in _EXACT:
-            mode, instruction = _EXACT[name]
-            return (
-                f"{self.use('vexact', type, name, OP=name, MODE=mode, ARM=instruction)}({args[0]})"
-            )
-        return f"{self.use(f'v{name}', type)}({', '.join(args)})"
+        if operation.instructions:
+            mode, neon = operation.instructions
+            return f"{self.use('vexact', type, name, OP=name, MODE=mode, ARM=neon)}({args[0]})"
+        return f"{self.use(f'v{operation.template or name}', type)}({', '.join(args)})"
 
     def _comparison(self, name: str, left: ir.Value, right: ir.Value) -> str:
         a, b = self.stride(left), self.stride(right)

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir import operations
-from triga.compiler.ir.folding import fold, known
+from triga.compiler.ir.folding import known
 from triga.compiler.ir.nodes import FALSE, TRUE, Block, Buffer, Value, Variable, constant
-from triga.compiler.ir.types import BOOL, I64, Type, component
+from triga.compiler.ir.operations import CHEAP, OPERATIONS, fold
+from triga.compiler.ir.types import I64, Type
 
 # A branch of at most this many cheap operations costs less done always than jumped over.
 SPECULATION_LIMIT = 12
@@ -85,12 +85,11 @@ class Builder:
         common = typed[0].type if typed else I64
         values = tuple(arg if isinstance(arg, Value) else constant(arg, common) for arg in args)
         if type is None:
-            type = BOOL if name in operations.PREDICATES else common
-            type = component(type) if name in ("real", "imag") else type
+            type = OPERATIONS[name].types.result(common)
         key = name, values, type
-        result = self._recall(key) or fold(self, name, values, type)
+        result = self._recall(key) or fold(self, op := ir.Op(type, name, values, at=self.at))
         if result is None:
-            result = self.draft.computed[key] = self.emit(ir.Op(type, name, values, at=self.at))
+            result = self.draft.computed[key] = self.emit(op)
         return result
 
     def cast(self, value: Value, type: Type) -> Value:
@@ -318,7 +317,7 @@ def _is_worth_speculating(draft: Draft) -> bool:
     free = {*checks, *(check.condition for check in checks)}  # most of them are dropped later
     work = [statement for statement in draft.statements if statement not in free]
     return len(work) <= SPECULATION_LIMIT and all(
-        (isinstance(statement, ir.Op) and statement.name not in operations.COSTLY)
+        (isinstance(statement, ir.Op) and OPERATIONS[statement.name].cost == CHEAP)
         or (isinstance(statement, ir.Check) and statement.condition is FALSE)
         for statement in work
     )

@@ -1,19 +1,21 @@
-"""Algebra that the builder applies to every operation. No rule here changes a bit of any result."""
+"""The rules by which operations simplify as they are built. None changes a bit of any result.
+
+Each takes an operation that is not yet emitted, and gives a simpler value or None. By then a
+constant operand of an operation that commutes is on the right.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Protocol, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from triga.compiler.ir import operations
 from triga.compiler.ir.nodes import FALSE, TRUE, Constant, Input, Op, Value, constant
-from triga.compiler.ir.types import BOOL, F32, F64, I64, Type, holds, is_integer, limits
+from triga.compiler.ir.types import BOOL, F32, F64, I64, holds, is_integer
 
-
-class Emitter(Protocol):
-    def op(self, name: str, *args: Value | int, type: Type | None = None) -> Value: ...
+if TYPE_CHECKING:
+    from triga.compiler.ir.builder import Builder
 
 
 def is_op(value: Value, *names: str) -> TypeGuard[Op]:
@@ -25,41 +27,103 @@ def known(value: Value) -> Any:
     return value.value if isinstance(value, Constant) else None
 
 
-def fold(build: Emitter, name: str, args: tuple[Value, ...], type: Type) -> Value | None:
-    """A simpler value that equals the operation, if there is one."""
-    if all(isinstance(arg, Constant) for arg in args) and (value := _evaluate(name, args, type)):
-        return value
-    if name == "select":
-        return _select(build, *args)
-    if name in ("cast", "bitcast"):
-        return _conversion(build, name, args[0], type)
-    if name in ("real", "imag"):
-        return args[0].args[name == "imag"] if is_op(args[0], "complex") else None
-    if len(args) == 1:
-        return _unary(build, name, args[0])
-    if len(args) != 2:
+def add(build: Builder, op: Op) -> Value | None:
+    left, right = op.args
+    if not is_integer(op.type):
+        return left if _is_zero(right, sign=-1) else None
+    if not is_op(left, "add") or (inner := known(left.args[1])) is None:
         return None
-    if name in operations.COMMUTATIVE and known(args[0]) is not None and known(args[1]) is None:
-        return build.op(name, args[1], args[0])
-    if args[0].type.kind == "f":
-        return _floating(build, name, *args)
-    return _integral(build, name, *args) if args[0].type.kind in "iub" else None
+    if isinstance(right, Input) and right.name == "scalar":
+        # So that the rows of a batch share their loads when a loop starts at an argument.
+        return build.op("add", build.op("add", left.args[0], right), inner)
+    return None if known(right) is None else _joined(build, left, inner + known(right))
 
 
-def _evaluate(name: str, args: tuple[Value, ...], type: Type) -> Constant | None:
-    numbers = [arg.type.type(known(arg)) for arg in args]
-    with np.errstate(all="ignore"):
-        if name in operations.EXACT:
-            return constant(operations.EXACT[name](*numbers), type)
-        if name == "bitcast":
-            result = numbers[0].view(type)
-            return None if result != result else constant(result, type)  # keep a NaN's bits
-        if name == "cast" and (not is_integer(type) or np.isfinite(numbers[0])):
-            return constant(numbers[0], type)
+def subtract(build: Builder, op: Op) -> Value | None:
+    left, right = op.args
+    if not is_integer(op.type):
+        return left if _is_zero(right, sign=1) else None
+    return None if known(right) is None else build.op("add", left, -known(right))
+
+
+def _is_zero(value: Value, sign: int) -> bool:
+    return value.type.kind == "f" and known(value) == 0 and math.copysign(1, known(value)) == sign
+
+
+def multiply(build: Builder, op: Op) -> Value | None:
+    left, number = op.args[0], known(op.args[1])
+    if op.type.kind == "f" and number in (1, -1):
+        return left if number == 1 else build.op("neg", left)
+    if is_integer(op.type) and number and is_op(left, "mul") and (inner := known(left.args[1])):
+        return _joined(build, left, inner * number)
     return None
 
 
-def _select(build: Emitter, condition: Value, yes: Value, no: Value) -> Value | None:
+def _joined(build: Builder, inner: Op, number: int) -> Value | None:
+    fits = inner.type != I64 or abs(number) < 2**63  # or a Python int's check would lose its value
+    return build.op(inner.name, inner.args[0], number) if fits else None
+
+
+def divide(build: Builder, op: Op) -> Value | None:
+    number = known(op.args[1]) or 0
+    if 2.0**-100 < abs(number) < 2.0**100 and abs(math.frexp(number)[0]) == 0.5:
+        return build.op("mul", op.args[0], constant(1 / number, op.type))
+    return None
+
+
+def quotient(build: Builder, op: Op) -> Value | None:
+    n = known(op.args[1]) or 0
+    return build.op("shr", op.args[0], n.bit_length() - 1) if _is_power_of_two(n) else None
+
+
+def remainder(build: Builder, op: Op) -> Value | None:
+    n = known(op.args[1]) or 0
+    return build.op("and", op.args[0], n - 1) if _is_power_of_two(n) else None
+
+
+def _is_power_of_two(n: int) -> bool:
+    return n > 0 and n.bit_count() == 1
+
+
+def negate(build: Builder, op: Op) -> Value | None:
+    return op.args[0].args[0] if is_op(op.args[0], "neg") else None
+
+
+def absolute(build: Builder, op: Op) -> Value | None:
+    return op.args[0] if op.type.kind in "ub" else None
+
+
+def invert(build: Builder, op: Op) -> Value | None:
+    (value,) = op.args
+    if is_op(value, "eq", "ne"):
+        return build.op("ne" if value.name == "eq" else "eq", *value.args)
+    if is_op(value, "lt", "le") and is_integer(value.args[0].type):
+        return build.op("le" if value.name == "lt" else "lt", *reversed(value.args))
+    return value.args[0] if is_op(value, "not") else None
+
+
+def idempotent(build: Builder, op: Op) -> Value | None:
+    return op.args[0] if op.args[0] is op.args[1] and op.type.kind in "iub" else None
+
+
+def and_or(build: Builder, op: Op) -> Value | None:
+    left, right = op.args
+    if op.type == BOOL and (_is_opposite(left, right) or _is_opposite(right, left)):
+        return TRUE if op.name == "or" else FALSE
+    return right if left is right or (is_op(right, op.name) and left in right.args) else None
+
+
+def _is_opposite(value: Value, other: Value) -> bool:
+    return is_op(value, "not") and value.args[0] is other
+
+
+def fits(build: Builder, op: Op) -> Value | None:
+    number = known(op.args[1])
+    return TRUE if number == 0 or (op.name, number) == ("mul_fits", 1) else None
+
+
+def select(build: Builder, op: Op) -> Value | None:
+    condition, yes, no = op.args
     if isinstance(condition, Constant):
         return yes if condition.value else no
     if yes is no:
@@ -83,16 +147,31 @@ def _select(build: Emitter, condition: Value, yes: Value, no: Value) -> Value | 
     return None
 
 
-def _conversion(build: Emitter, name: str, value: Value, type: Type) -> Value | None:
+def part(build: Builder, op: Op) -> Value | None:
+    return op.args[0].args[op.name == "imag"] if is_op(op.args[0], "complex") else None
+
+
+def bitcast(build: Builder, op: Op) -> Value | None:
+    (value,), type = op.args, op.type
     if value.type == type:
         return value
-    if name == "bitcast":
-        return build.op(name, value.args[0], type=type) if is_op(value, name) else None
+    if isinstance(value, Constant):
+        result = value.type.type(value.value).view(type)
+        return None if result != result else constant(result, type)  # keep a NaN's bits
+    return build.op("bitcast", value.args[0], type=type) if is_op(value, "bitcast") else None
+
+
+def cast(build: Builder, op: Op) -> Value | None:
+    (value,), type = op.args, op.type
+    if value.type == type:
+        return value
+    if isinstance(value, Constant) and (not is_integer(type) or np.isfinite(value.value)):
+        return constant(value.type.type(value.value), type)
     if _is_widening(value):
-        return build.op("cast", value.args[0], type=type)
+        return build.cast(value.args[0], type)
     if type == F32 and is_op(value, "select") and _is_choice_of_constants(value):
         condition, *sides = value.args
-        return build.op("select", condition, *(build.op(name, side, type=type) for side in sides))
+        return build.op("select", condition, *(build.cast(side, type) for side in sides))
     # `math.sqrt` of a float32 is done in float64, which rounds back to the float32 root.
     if type == F32 and value.type == F64 and is_op(value, "sqrt", "abs", "neg"):
         inner = value.args[0]
@@ -109,77 +188,3 @@ def _is_choice_of_constants(value: Value, depth: int = 4) -> bool:
 
 def _is_widening(value: Value) -> TypeGuard[Op]:
     return is_op(value, "cast") and holds(value.type, value.args[0].type)
-
-
-def _unary(build: Emitter, name: str, value: Value) -> Value | None:
-    if name in ("not", "neg") and is_op(value, name):
-        return value.args[0]
-    if name == "not" and is_op(value, "eq", "ne"):
-        return build.op("ne" if value.name == "eq" else "eq", *value.args)
-    if name == "not" and is_op(value, "lt", "le") and is_integer(value.args[0].type):
-        return build.op("le" if value.name == "lt" else "lt", *reversed(value.args))
-    if name == "abs" and value.type.kind in "ub":
-        return value
-    return None
-
-
-def _floating(build: Emitter, name: str, left: Value, right: Value) -> Value | None:
-    number = known(right)
-    if number is None:
-        return None
-    if name in ("mul", "div") and abs(number) == 1:
-        return left if number == 1 else build.op("neg", left)
-    if name in ("add", "sub") and number == 0:
-        return left if (math.copysign(1, number) < 0) == (name == "add") else None
-    if name == "div" and 2.0**-100 < abs(number) < 2.0**100 and abs(math.frexp(number)[0]) == 0.5:
-        return build.op("mul", left, constant(1 / number, left.type))
-    return None
-
-
-def _integral(build: Emitter, name: str, left: Value, right: Value) -> Value | None:
-    type = left.type
-    if left is right:
-        if name in operations.COMPARISONS:
-            return TRUE if name in ("le", "eq") else FALSE
-        if name in ("sub", "xor"):
-            return constant(0, type)
-        if name in ("and", "or", "min", "max"):
-            return left
-    if type == BOOL and name in ("and", "or") and _are_opposite(left, right):
-        return TRUE if name == "or" else FALSE
-    if name in ("and", "or") and is_op(right, name) and left in right.args:
-        return right
-    is_shift = name == "add" and isinstance(right, Input) and right.name == "scalar"
-    if is_shift and is_op(left, "add") and known(left.args[1]):
-        # So that the rows of a batch share their loads when a loop starts at an argument.
-        return build.op(name, build.op(name, left.args[0], right), left.args[1])
-    number = known(right)
-    if number is None:
-        return None
-    if name in operations.FITS.values():
-        return TRUE if number == 0 or (name, number) == ("mul_fits", 1) else None
-    all_ones = limits(type)[1] if type.kind != "i" else -1
-    if number == 0 and name in ("add", "sub", "or", "xor", "shl", "shr"):
-        return left
-    if (name, number) in (("mul", 0), ("and", 0), ("or", all_ones)):
-        return right
-    if (name, number) in (("mul", 1), ("and", all_ones)):
-        return left
-    if name == "sub":
-        return build.op("add", left, -number)
-    if name in ("add", "mul") and is_op(left, name) and (inner := known(left.args[1])) is not None:
-        joined = inner + number if name == "add" else inner * number
-        if type != I64 or abs(joined) < 2**63:  # or a check of a Python int would lose its value
-            return build.op(name, left.args[0], joined)
-    if number > 0 and number & number - 1 == 0:
-        if name in ("floordiv", "quot", "quot32"):
-            return build.op("shr", left, number.bit_length() - 1)
-        if name in ("mod", "rem", "rem32"):
-            return build.op("and", left, number - 1)
-    return None
-
-
-def _are_opposite(left: Value, right: Value) -> bool:
-    return (is_op(left, "not") and left.args[0] is right) or (
-        is_op(right, "not") and right.args[0] is left
-    )

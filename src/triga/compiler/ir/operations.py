@@ -1,45 +1,72 @@
-"""The pure operations of the IR, and what each computes.
+"""The pure operations of the IR: one record for each, with all that the compiler needs of it.
 
-Operands have one type, which is the result's too, except for predicates, conversions, `select`
-and the parts of a complex number. Integers wrap. Where NumPy has the same operation, it is the
-definition, and constants are folded with it.
+Integers wrap. Where NumPy has the same operation, it is the definition. An analysis may know more
+of some operations, but it must be right for those that it does not know.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from triga.compiler.ir.nodes import Constant, constant
-from triga.compiler.ir.types import BOOL, I64, Type, limits
+from triga.compiler.ir import expansions, folding
+from triga.compiler.ir.nodes import Constant, Op, Value, constant
+from triga.compiler.ir.types import BOOL, OVERFLOWED, Type, component, limits
 
-# What an `exact_` operation gives once it, or one before it, has left 64 bits. It is to these
-# integers what NaN is to floats, so a reduction can be checked once, after its loop.
-OVERFLOWED = limits(I64)[0]
+if TYPE_CHECKING:
+    from triga.compiler.ir.builder import Builder
 
-
-def _python_max(a: Any, b: Any) -> Any:
-    return b if a < b else a
+CHEAP, SLOW, CALL = 1, 8, 20  # costs, in additions: of a division, and of the maths library's work
 
 
-def _python_min(a: Any, b: Any) -> Any:
-    return b if b < a else a
+class TypeRule(NamedTuple):
+    """Whether the operands' types go with a result's, and the result's if nobody names it."""
+
+    allows: Callable[[Sequence[Type], Type], bool]
+    result: Callable[[Type], Type] = lambda operand: operand
 
 
-def _fits(operation: Callable[[int, int], int]) -> Callable[..., bool]:
-    return lambda a, b: -(2**63) <= operation(int(a), int(b)) < 2**63
+ALIKE = TypeRule(lambda types, result: all(type == result for type in types))
+PREDICATE = TypeRule(lambda types, result: types[0] == types[1] and result == BOOL, lambda _: BOOL)
+CHOICE = TypeRule(lambda types, result: types == [BOOL, result, result])
+ANY = TypeRule(lambda types, result: True)
+SAME_SIZE = TypeRule(lambda types, result: types[0].itemsize == result.itemsize)
+PART = TypeRule(lambda types, result: component(types[0]) == result, component)
+FROM_PARTS = TypeRule(lambda types, result: types == [component(result)] * 2)
 
 
-def _exact(operation: Callable[[int, int], int]) -> Callable[..., int]:
-    def apply(a: Any, b: Any) -> int:
-        is_sound = OVERFLOWED not in (a, b) and _fits(operation)(a, b)
-        is_sound |= operation is operator.mul and 0 in (a, b)
-        return operation(int(a), int(b)) if is_sound else OVERFLOWED
+@dataclass(frozen=True)
+class Operation:
+    arity: int
+    evaluate: Callable[..., Any] | None = None  # on constants, if all devices agree on its bits
+    types: TypeRule = ALIKE
+    cost: int = CHEAP
 
-    return apply
+    # Folding. The three numbers hold only of integers and bools, and -1 has every bit set.
+    commutes: bool = False
+    neutral: int | None = None  # the right operand that leaves the left one as it is
+    absorbing: int | None = None  # the right operand that is also the result
+    of_equals: int | None = None  # the result if both operands are one value
+    simplify: Callable[[Builder, Op], Value | None] | None = None  # any other rules
+
+    # Reductions: the one that it continues and, if that is itself, the value that it starts from
+    # and what an atomic leaves in an element that held `a`.
+    reduction: str | None = None
+    identity: float | None = None
+    atomic: str = ""
+
+    # Spelling. Unless it is expanded into others, it is C's `sign`, or a call of its `template`, or
+    # of the maths library's `function`, which by default has the operation's name. On vectors, it
+    # is the sign, the `instructions`, libmvec's if it costs a call, or the template after a "v".
+    expand: Callable[[Builder, Op], Value | None] | None = None
+    sign: str = ""
+    template: str = ""
+    function: str = ""
+    instructions: tuple[str, str] | None = None  # the x86 rounding mode, and NEON's name for it
 
 
 # For an operation on int64: the one that says whether it does not wrap.
@@ -47,90 +74,149 @@ FITS = {name: f"{name}_fits" for name in ("add", "sub", "mul", "shl")}
 # For an `exact_` operation: the plain one, which it equals while nothing overflows.
 WRAPPING = {f"exact_{name}": name for name in ("add", "sub", "mul")}
 
-EXACT: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "abs": np.absolute,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "shl": np.left_shift,
-    "shr": np.right_shift,
-    "popcount": np.bitwise_count,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "max": _python_max,
-    "min": _python_min,
-    # The same two, when written with `if`: as reductions, they go on ignoring NaN.
-    "larger": _python_max,
-    "smaller": _python_min,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "fmax": np.fmax,
-    "fmin": np.fmin,
-    "sqrt": np.sqrt,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
-    "rint": np.rint,
-    "copysign": np.copysign,
-    "real": np.real,
-    "imag": np.imag,
-    "complex": complex,
-    # Division as the hardware does it, of operands that are not negative.
-    "quot": np.floor_divide,
-    "rem": np.remainder,
-    **{FITS[name]: _fits(getattr(operator, name)) for name in WRAPPING.values()},
-    FITS["shl"]: _fits(lambda a, b: a << (b if 0 <= b < 64 else 64)),
-    **{exact: _exact(getattr(operator, name)) for exact, name in WRAPPING.items()},
+
+def _fits(operation: Callable[[int, int], int], commutes: bool = False) -> Operation:
+    def evaluate(a: Any, b: Any) -> bool:
+        return -(2**63) <= operation(int(a), int(b)) < 2**63
+
+    return Operation(
+        2, evaluate, PREDICATE, commutes=commutes, simplify=folding.fits, expand=expansions.fits
+    )
+
+
+def _exact(operation: Callable[[int, int], int], identity: int | None = None) -> Operation:
+    def evaluate(a: Any, b: Any) -> int:
+        result = operation(int(a), int(b))
+        is_sound = OVERFLOWED not in (a, b) and -(2**63) <= result < 2**63
+        return result if is_sound or (operation is operator.mul and result == 0) else OVERFLOWED
+
+    return Operation(2, evaluate, identity=identity, expand=expansions.exact)
+
+
+def _division(evaluate: Callable[..., Any] | None, remainder: bool, sign: str = "") -> Operation:
+    simplify = folding.remainder if remainder else folding.quotient
+    return Operation(2, evaluate, cost=SLOW, simplify=simplify, expand=expansions.divide, sign=sign)
+
+
+_MAX = Operation(2, lambda a, b: b if a < b else a, template="max")
+_MIN = Operation(2, lambda a, b: b if b < a else a, template="min")
+
+# fmt: off
+OPERATIONS: dict[str, Operation] = {
+    "add": Operation(2, np.add, sign="+", commutes=True, neutral=0, simplify=folding.add,
+                     reduction="add", identity=-0.0, atomic="a + b"),
+    "sub": Operation(2, np.subtract, sign="-", neutral=0, of_equals=0, simplify=folding.subtract,
+                     reduction="add"),
+    "mul": Operation(2, np.multiply, sign="*", commutes=True, neutral=1, absorbing=0,
+                     simplify=folding.multiply, reduction="mul", identity=1, atomic="a * b"),
+    "div": Operation(2, np.divide, sign="/", cost=SLOW, simplify=folding.divide),
+    "neg": Operation(1, np.negative, sign="-", simplify=folding.negate),
+    "abs": Operation(1, np.absolute, function="fabs", simplify=folding.absolute,
+                     expand=expansions.absolute),
+    "fma": Operation(3),
+
+    # Python's division; the hardware's, of operands that are not negative; the same of operands
+    # that fit 32 bits; and `mod` of a dividend that is within one period of the range.
+    "floordiv": replace(_division(np.floor_divide, False), expand=expansions.floor_divide),
+    "mod": replace(_division(np.remainder, True), expand=expansions.modulo),
+    "quot": _division(np.floor_divide, False, "/"),
+    "rem": _division(np.remainder, True, "%"),
+    "quot32": _division(None, False),
+    "rem32": _division(None, True),
+    "wrap": Operation(2, cost=SLOW, expand=expansions.wrap),
+
+    "and": Operation(2, np.bitwise_and, sign="&", commutes=True, neutral=-1, absorbing=0,
+                     simplify=folding.and_or, reduction="and", identity=-1, atomic="a & b"),
+    "or": Operation(2, np.bitwise_or, sign="|", commutes=True, neutral=0, absorbing=-1,
+                    simplify=folding.and_or, reduction="or", identity=0, atomic="a | b"),
+    "xor": Operation(2, np.bitwise_xor, sign="^", commutes=True, neutral=0, of_equals=0,
+                     reduction="xor", identity=0, atomic="a ^ b"),
+    "not": Operation(1, np.invert, sign="~", simplify=folding.invert),
+    "shl": Operation(2, np.left_shift, sign="<<", neutral=0, expand=expansions.shift),
+    "shr": Operation(2, np.right_shift, sign=">>", neutral=0, expand=expansions.shift),
+    "popcount": Operation(1, np.bitwise_count, template="popcount"),
+
+    "lt": Operation(2, np.less, PREDICATE, sign="<", of_equals=False),
+    "le": Operation(2, np.less_equal, PREDICATE, sign="<=", of_equals=True),
+    "eq": Operation(2, np.equal, PREDICATE, sign="==", of_equals=True, commutes=True),
+    "ne": Operation(2, np.not_equal, PREDICATE, sign="!=", of_equals=False, commutes=True),
+    "select": Operation(3, types=CHOICE, simplify=folding.select),
+
+    # Python's own two, in whose reductions NaN is made to win; the same when written with `if`,
+    # whose reductions go on ignoring NaN; and NumPy's four.
+    "max": replace(_MAX, simplify=folding.idempotent, reduction="maximum"),
+    "min": replace(_MIN, simplify=folding.idempotent, reduction="minimum"),
+    "larger": replace(_MAX, reduction="larger", identity=-np.inf, atomic="a < b ? b : a"),
+    "smaller": replace(_MIN, reduction="smaller", identity=np.inf, atomic="b < a ? b : a"),
+    "maximum": Operation(2, np.maximum, expand=expansions.keeping_nan, reduction="maximum",
+                         identity=-np.inf, atomic="a < b || b != b ? b : a"),
+    "minimum": Operation(2, np.minimum, expand=expansions.keeping_nan, reduction="minimum",
+                         identity=np.inf, atomic="b < a || b != b ? b : a"),
+    "fmax": Operation(2, np.fmax, expand=expansions.ignoring_nan, reduction="fmax",
+                      identity=np.nan, atomic="a < b || a != a ? b : a"),
+    "fmin": Operation(2, np.fmin, expand=expansions.ignoring_nan, reduction="fmin",
+                      identity=np.nan, atomic="b < a || a != a ? b : a"),
+
+    "cast": Operation(1, types=ANY, simplify=folding.cast, expand=expansions.cast),
+    "bitcast": Operation(1, types=SAME_SIZE, simplify=folding.bitcast),
+    "real": Operation(1, np.real, PART, simplify=folding.part),
+    "imag": Operation(1, np.imag, PART, simplify=folding.part),
+    "complex": Operation(2, complex, FROM_PARTS),
+
+    "add_fits": _fits(operator.add, commutes=True),
+    "sub_fits": _fits(operator.sub),
+    "mul_fits": _fits(operator.mul, commutes=True),
+    "shl_fits": _fits(lambda a, b: a << (b if 0 <= b < 64 else 64)),
+    "exact_add": _exact(operator.add, identity=0),
+    "exact_sub": _exact(operator.sub),
+    "exact_mul": _exact(operator.mul, identity=1),
+
+    "sqrt": Operation(1, np.sqrt, cost=SLOW, instructions=("0", "fsqrt")),
+    "rint": Operation(1, np.rint, instructions=("8", "frintn")),
+    "floor": Operation(1, np.floor, instructions=("9", "frintm")),
+    "ceil": Operation(1, np.ceil, instructions=("10", "frintp")),
+    "trunc": Operation(1, np.trunc, instructions=("11", "frintz")),
+    "copysign": Operation(2, np.copysign),
+    **dict.fromkeys(["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt",
+                     "sin", "cos", "tan", "asin", "acos", "atan",
+                     "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
+                     "erf", "erfc", "tgamma", "lgamma"], Operation(1, cost=CALL)),
+    **dict.fromkeys(["pow", "atan2", "hypot", "fmod", "remainder", "nextafter"],
+                    Operation(2, cost=CALL)),
 }
+# fmt: on
 
-# Calls into a maths library, by their C names, with the number of operands.
-LIBRARY: dict[str, int] = {
-    **dict.fromkeys(["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt"], 1),
-    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
-    **dict.fromkeys(["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"], 1),
-    **dict.fromkeys(["erf", "erfc", "tgamma", "lgamma"], 1),
-    **dict.fromkeys(["pow", "atan2", "hypot", "fmod", "remainder", "nextafter"], 2),
-}
+COMPARISONS = frozenset(
+    n for n, each in OPERATIONS.items() if each.types is PREDICATE and each.sign
+)
+REDUCTIONS = frozenset(each.reduction for each in OPERATIONS.values() if each.reduction)
 
-# What the survey of a launch makes of `floordiv` and `mod`, beside `quot` and `rem`: the operands
-# fit 32 bits, or the dividend is within one period of the range.
-PROVED = frozenset({"quot32", "rem32", "wrap"})
 
-NAMES = frozenset({*EXACT, *LIBRARY, *PROVED, "select", "cast", "bitcast", "fma"})
-COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
-PREDICATES = frozenset({*COMPARISONS, *FITS.values()})
-COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne", FITS["add"], FITS["mul"]})
-COSTLY = frozenset({*LIBRARY, *PROVED, "div", "sqrt", "floordiv", "mod", "quot", "rem"})
+def fold(build: Builder, op: Op) -> Value | None:
+    """A simpler value with the same bits, if there is one."""
+    operation, left, right = OPERATIONS[op.name], op.args[0], op.args[-1]
+    if isinstance(left, Constant):
+        if operation.evaluate and isinstance(right, Constant):
+            with np.errstate(all="ignore"):
+                numbers = [arg.type.type(folding.known(arg)) for arg in op.args]
+                return constant(operation.evaluate(*numbers), op.type)
+        if operation.commutes:
+            return build.op(op.name, right, left)
+    if left.type.kind in "iub":
+        if left is right and operation.of_equals is not None:
+            return constant(operation.of_equals, op.type)
+        if isinstance(right, Constant):
+            is_all_ones = right.type.kind in "ub" and right.value == limits(right.type)[1]
+            number = -1 if is_all_ones else right.value
+            if number in (operation.neutral, operation.absorbing):
+                return left if number == operation.neutral else right
+    return operation.simplify(build, op) if operation.simplify else None
 
 
 def identity(name: str, type: Type) -> Constant:
-    """The value that a reduction's operation leaves any other unchanged by."""
-    lowest, highest = (-np.inf, np.inf) if type.kind in "fc" else limits(type)
-    values: dict[str, Any] = {
-        "add": complex(-0.0, -0.0) if type.kind == "c" else -0.0,
-        "exact_add": 0,
-        "mul": 1,
-        "exact_mul": 1,
-        "mul.real": 1,
-        "mul.imag": 0,
-        "and": True if type == BOOL else -1,
-        "or": 0,
-        "xor": 0,
-        "maximum": lowest,
-        "larger": lowest,
-        "minimum": highest,
-        "smaller": highest,
-        "fmax": np.nan,
-        "fmin": np.nan,
-    }
-    return constant(values[name], type)
+    """The value that a reduction starts from. A complex product is two: `mul.real`, `mul.imag`."""
+    value = 0 if name == "mul.imag" else OPERATIONS[name.removesuffix(".real")].identity
+    assert value is not None
+    if type.kind not in "fc" and abs(value) == np.inf:
+        return constant(limits(type)[value > 0], type)
+    return constant(complex(value, value) if name == "add" and type.kind == "c" else value, type)

@@ -23,6 +23,10 @@ SUPPORTED: frozenset[Type] = frozenset(
     map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"])
 )
 
+# What an `exact_` operation gives once it, or one before it, has left 64 bits. It is to these
+# integers what NaN is to floats, so a reduction can be checked once, after its loop.
+OVERFLOWED = -(2**63)
+
 
 def is_integer(type: Type) -> bool:
     return type.kind in "iu"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir import operations
-from triga.compiler.ir.types import BOOL, I64, Type, component
+from triga.compiler.ir.operations import OPERATIONS
+from triga.compiler.ir.types import BOOL, I64, Type
 
 
 class InvalidIRError(AssertionError):
@@ -82,18 +82,6 @@ def _is_well_typed(statement: ir.Statement) -> bool:
 
 
 def _is_well_typed_op(op: ir.Op) -> bool:
-    types = _types(op.args)
-    match op.name:
-        case "cast":
-            return len(types) == 1
-        case "bitcast":
-            return types[0].itemsize == op.type.itemsize
-        case "select":
-            return types == [BOOL, op.type, op.type]
-        case "complex":
-            return types == [component(op.type)] * 2
-        case "real" | "imag":
-            return op.type == component(types[0])
-        case name if name in operations.PREDICATES:
-            return types[0] == types[1] and op.type == BOOL
-    return op.name in operations.NAMES and set(types) == {op.type}
+    if (operation := OPERATIONS.get(op.name)) is None or operation.arity != len(op.args):
+        return False
+    return operation.types.allows(_types(op.args), op.type)

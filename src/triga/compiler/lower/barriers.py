@@ -19,7 +19,7 @@ from typing import TypeAlias
 from triga.compiler.analysis.variance import group_variance, synchronises
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
-from triga.compiler.ir.operations import COSTLY
+from triga.compiler.ir.operations import CHEAP, OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.signature import Triple
 
@@ -79,9 +79,9 @@ class _Cutter:
         """Of the cheap integer operations that make a value from ids and uniform values."""
         if isinstance(value, ir.Input) or self.variance.is_uniform(value):
             return 0
-        if not isinstance(value, ir.Op) or value.name in COSTLY or value.type.kind == "f":
+        if not isinstance(value, ir.Op) or OPERATIONS[value.name].cost > CHEAP:
             return math.inf
-        return 1 + max(map(self.depth, value.args))
+        return math.inf if value.type.kind == "f" else 1 + max(map(self.depth, value.args))
 
     def is_recomputed(self, value: ir.Value) -> bool:
         return 0 < self.depth(value) <= _DEEPEST_RECOMPUTATION

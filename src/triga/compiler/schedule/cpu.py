@@ -16,7 +16,7 @@ from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.folding import known
-from triga.compiler.ir.operations import LIBRARY
+from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
@@ -63,7 +63,7 @@ def _walks_rows(region: ir.Region) -> bool:
     inner = {s for loop in loops for s in ir.walk(loop.body)}
     gathers = sum(isinstance(s, ir.Load) and variance.stride(s.index[0]) is None for s in inner)
     work = [s.name for s in inner if isinstance(s, ir.Op) and s.type.kind == "f"]
-    return 0 < gathers >= len(work) and not any(name in LIBRARY for name in work)
+    return 0 < gathers >= len(work) and all(OPERATIONS[name].cost < CALL for name in work)
 
 
 def count_chunks(stage: Stage, extent: Extent | None) -> int:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from triga.compiler.analysis.reductions import FAMILIES
 from triga.compiler.analysis.updates import find_updates
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
@@ -256,7 +255,7 @@ def _accumulators(body: ir.Block) -> dict[int, Accumulator]:
             name, operations.identity(name, array.type).value, array in atomics
         )
         for array, (name, *others) in by_array.items()
-        if name and name in FAMILIES.values() and not others  # the rest have no identity
+        if name and name in operations.REDUCTIONS and not others  # the rest have no identity
     }
 
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from triga.compiler.analysis.reductions import FAMILIES, Chains
+from triga.compiler.analysis.reductions import Chains
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
-from triga.compiler.ir.operations import OVERFLOWED, WRAPPING
+from triga.compiler.ir.operations import OPERATIONS, WRAPPING
 from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import OVERFLOWED
 from triga.compiler.transform.prune import prune
 
 
@@ -46,7 +47,7 @@ class _Marker(Rewriter):
         if s in self.overflows:
             return ()
         if isinstance(s, ir.Op) and s in self.sources:
-            name = FAMILIES[s.name] if s.name in ("min", "max") else s.name
+            name = (s.name in ("min", "max") and OPERATIONS[s.name].reduction) or s.name
             return [self.build.op(self._exact(name, self.sources[s]), *self.values(s.args))]
         return super().rewrite(s)
 
