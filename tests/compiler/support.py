@@ -15,8 +15,8 @@ from triga.compiler.signature import (
 )
 from triga.runtime.launch.arguments import describe_array
 
-C = Target("c", vector_bytes=32)
-CUDA = Target("cuda")
+C = Target("c", has_groups=False, vector_bytes=32)
+CUDA = Target("cuda", has_shuffles=True)
 OPENCL = Target("opencl")
 
 

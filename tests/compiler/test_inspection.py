@@ -37,7 +37,8 @@ def test_explain_says_what_is_touched_reduced_atomic_and_checked():
         "  spare: not touched",
         "  cell: reads [0:20]",
         "  mass: reads [0:20]",
-        f"  line {loop}: a parallel loop over 20, on the device's items",
+        f"  line {loop}: a parallel loop over 20, in groups of 256 items,"
+        " on a grid of up to 12 groups",
         f"  line {loop}: total is a reduction (add)",
         f"  line {update}: this update is atomic: {statement}",
         f"  line {update}: checks that the index of `density` is in range: {statement}",
@@ -64,7 +65,8 @@ def scale(x):
 
 def test_single_precision_doubles_the_lanes():
     assert Launch(scale, np.zeros(9, "f4")).explain(C).splitlines()[-2:] == [
-        f"  line {line_of(scale, 'parallel')}: a parallel loop over 9, vectorised in 8 lanes",
+        f"  line {line_of(scale, 'parallel')}: a parallel loop over 9, vectorised in 8 lanes,"
+        " in up to 1024 chunks, with edges peeled",
         "  no checks remain",
     ]
 

@@ -21,7 +21,9 @@ from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.expand import Expander
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.variant import apply_variant, narrow_scalars
-from triga.compiler.schedule import cpu, gpu
+from triga.compiler.schedule import cpu, gpu, moves
+from triga.compiler.schedule.apply import apply
+from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Options, Target
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
@@ -76,7 +78,11 @@ class Steps:
         self.name = "split_stages"
         stages = split_stages(body, surveyor.written | survey.variant.aliased)
         yield self.runner(partial(_run_unscheduled, stages))
-        yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(stages)
+        can_fail, nests = any(ir.find(_whole(stage), ir.Check) for stage in stages), []
+        for number, stage in enumerate(stages):
+            open_ended = bool(stage.region) and stage.region.id in survey.variant.open_ended
+            nests.append(Nest(stage, open_ended, can_fail and number > 0))
+        yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(nests)
 
     def apply(self, passes, block, label):
         for each in passes:
@@ -88,8 +94,25 @@ class Steps:
                 yield self.runner(partial(Machine.run, block=block))
         return block
 
-    def on_the_cpu(self, stages):
-        lanes = 1 if cpu.is_scalar(stages) else self.rng.choice([2, 4, 8])
+    def schedules(self, nests, target, always, sometimes):
+        """Any legal moves must give the answer, whether or not a heuristic would propose them."""
+        schedules = []
+        for nest in nests:
+            chosen = [*always(nest), *(move for move in sometimes if self.rng.random() < 0.6)]
+            legal = tuple(move for move in chosen if move.is_legal(nest, target))
+            schedules.append(moves.Schedule(nest, legal))
+        self.name = f"schedule for {target.dialect} by {[each.moves for each in schedules]}"
+        return schedules
+
+    def on_the_cpu(self, nests):
+        stages, target = (
+            [nest.stage for nest in nests],
+            Target("c", has_groups=False, vector_bytes=64),
+        )
+        lanes = 1 if any(nest.has_lone_items for nest in nests) else self.rng.choice([1, 2, 4, 8])
+        schedules = self.schedules(
+            nests, target, lambda _: [moves.Vectorise(lanes)], [moves.Peel(), moves.Stream(0)]
+        )
         chunks, streams = self.rng.randint(1, 3), self.rng.randint(0, 1)
         inputs = {cpu.STREAMING: streams} | {
             stage.pieces: chunks for stage in stages if stage.region
@@ -103,29 +126,30 @@ class Steps:
                             block, lanes if stage.region else 1, inputs | {cpu.CHUNK: chunk}
                         )
 
-        self.name = f"cpu.schedule for {lanes} lanes"
-        yield from self.finish([cpu.schedule(stage, lanes) for stage in stages], run)
+        yield from self.finish(apply(schedules, target), run)
 
-    def on_a_gpu(self, stages):
-        target = Target(self.rng.choice(["cuda", "opencl"]))
-        options = Options(group_size=self.rng.choice([2, 4, 32]))
-        target = Target(target.dialect, max_group_shape=(options.group_size, 1024, 64))
-        can_fail = any(ir.find(_whole(stage), ir.Check) for stage in stages)
-        self.name, placed = f"gpu.schedule for {target.dialect}", []
-        for number, stage in enumerate(stages):
-            open_ended = bool(stage.region) and stage.region.id in self.survey.variant.open_ended
-            placed.append(gpu.schedule(stage, open_ended, can_fail and number > 0, options, target))
+    def on_a_gpu(self, nests):
+        dialect, size = self.rng.choice(["cuda", "opencl"]), self.rng.choice([2, 4, 32])
+        target = Target(dialect, has_shuffles=dialect == "cuda")
+        stride = moves.StrideGrid(self.rng.choice([1, 3, 12]))
+        schedules = self.schedules(
+            nests,
+            target,
+            lambda nest: [moves.Group(size), *[stride] * nest.needs_bounded_grid],
+            [moves.Batch(self.rng.choice([2, 4])), stride],
+        )
 
         def run(blocks, machine):
             inputs = {}
-            for each, block in zip(placed, blocks, strict=True):
-                extent = each.stage.region and self.survey.extents.get(each.stage.region.id)
-                inputs[each.stage.pieces] = 0 if each.stage.region else 1
-                for groups, position in each.launches(extent, target):
+            for each, block in zip(schedules, blocks, strict=True):
+                stage = each.nest.stage
+                extent = stage.region and self.survey.extents.get(stage.region.id)
+                inputs[stage.pieces] = 0 if stage.region else 1
+                for groups, position in gpu.launches(each, extent, target):
                     inputs |= position
-                    machine.run_groups(block, groups, each.size, inputs)
+                    machine.run_groups(block, groups, gpu.group_size(each), inputs)
 
-        yield from self.finish([each.body for each in placed], run)
+        yield from self.finish(apply(schedules, target), run)
 
     def finish(self, blocks, run):
         yield self.runner(partial(run, blocks))

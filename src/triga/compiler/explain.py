@@ -10,14 +10,11 @@ from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.operations import WRAPPING
 from triga.compiler.program import Program
-from triga.compiler.signature import Target
 
 _MOST_BOXES_SHOWN = 8
 
 
-def explain(
-    kernel: Translation, body: ir.Block, survey: Survey, program: Program, target: Target
-) -> str:
+def explain(kernel: Translation, body: ir.Block, survey: Survey, program: Program) -> str:
     lines = [f"kernel {kernel.name}"]
     for array, reads, writes in zip(kernel.arrays, survey.reads, survey.writes, strict=True):
         uses = [
@@ -27,7 +24,7 @@ def explain(
         ]
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
     for region in ir.find(body, ir.Parallel, ir.Groups):
-        lines += _region(region, survey, program, target)
+        lines += _region(region, survey, program)
     notes = list(program.notes)
     for store in survey.variant.atomic:
         how = "a reduction" if store.at in survey.variant.summed else "atomic"
@@ -43,7 +40,7 @@ def _boxes(boxes: Sequence[Box]) -> str:
     return " ".join([*shown[:_MOST_BOXES_SHOWN], *more])
 
 
-def _region(region: ir.Region, survey: Survey, program: Program, target: Target) -> Iterator[str]:
+def _region(region: ir.Region, survey: Survey, program: Program) -> Iterator[str]:
     extent, where = survey.extents.get(region.id), f"  line {region.at.line}"
     what = "a parallel loop" if isinstance(region, ir.Parallel) else f"groups of {region.size}"
     if extent is None:
@@ -52,9 +49,10 @@ def _region(region: ir.Region, survey: Survey, program: Program, target: Target)
     size = (
         " x ".join(map(str, extent.counts)) if extent.is_exact else "an extent found on the device"
     )
-    how = f"vectorised in {program.lanes} lanes" if program.lanes > 1 else "as scalar code"
-    how = how if target.dialect == "c" else "on the device's items"
-    yield f"{where}: {what} over {size}, {how}"
+    own = (
+        s for s in program.schedules if s.nest.stage.region and s.nest.stage.region.id == region.id
+    )
+    yield ", ".join([f"{where}: {what} over {size}", *(str(m) for s in own for m in s.moves)])
     if isinstance(region, ir.Parallel):
         for carried, name in zip(region.carried, region.reductions, strict=True):
             yield f"{where}: {carried.name} is a reduction ({WRAPPING.get(name, name)})"

@@ -31,7 +31,7 @@ def check(kernel: str, functions: Sequence[Function], target: Target) -> None:
             sum(padded_bytes(b) for b in buffers_of(function.body) if b.space == space)
             for space in ("local", "private")
         )
-        if target.dialect == "c":
+        if not target.has_groups:
             _check_memory(kernel, "local and private arrays", local + private, STACK_BYTES)
             continue
         _check_memory(kernel, "local memory", local, target.local_bytes)

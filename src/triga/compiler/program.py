@@ -22,6 +22,10 @@ from triga.compiler.ir.types import I64
 from triga.compiler.lower.expand import Expander
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
+from triga.compiler.schedule.apply import apply
+from triga.compiler.schedule.heuristics import propose
+from triga.compiler.schedule.moves import Stream, Vectorise
+from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Options, Target, Triple
 from triga.compiler.transform.stages import split_stages, stages_in
 
@@ -53,32 +57,29 @@ class Program:
         self._kernel, self._target = kernel, target
         self.tag, self.fast_math = next(_tags), options.fast_math
         self.can_fail = bool(ir.find(body, ir.Check))
-        self._stages = list(stages_in(split_stages(body, written | variant.aliased)))
-        self._on_gpu: list[gpu.GpuStage] = []
-        lane_bytes = cpu.lane_bytes(self._stages) if target.dialect == "c" else target.vector_bytes
-        is_scalar = target.dialect == "c" and cpu.is_scalar(self._stages)
-        self.lanes = 1 if is_scalar else target.vector_bytes // lane_bytes
+        nests = []
+        for number, stage in enumerate(stages_in(split_stages(body, written | variant.aliased))):
+            open_ended = stage.region is not None and stage.region.id in variant.open_ended
+            nests.append(Nest(stage, open_ended, gated or (self.can_fail and number > 0)))
+        self.schedules = propose(nests, options, target)
         functions, finishing = [], pipeline.finishing(Expander())
-        for number, stage in enumerate(self._stages):
-            name = function_name(kernel.name, number)
-            if target.dialect == "c":
-                block = pipeline.run(finishing, cpu.schedule(stage, self.lanes))
+        for number, block in enumerate(apply(self.schedules, target)):
+            name, block = function_name(kernel.name, number), pipeline.run(finishing, block)
+            if target.has_groups:
+                size = gpu.group_size(self.schedules[number])
+                functions.append(Function(name, block, size, None, options.max_registers))
+            else:
+                stage = nests[number].stage
                 pieces = stage.pieces if stage.region else None
                 functions.append(Function(name, block, (1, 1, 1), pieces))
-            else:
-                open_ended = stage.region is not None and stage.region.id in variant.open_ended
-                waits = gated or (self.can_fail and number > 0)
-                placed = gpu.schedule(stage, open_ended, waits, options, target)
-                self._on_gpu.append(placed)
-                block = pipeline.run(finishing, placed.body)
-                functions.append(Function(name, block, placed.size, None, options.max_registers))
         limits.check(kernel.name, functions, target)
 
         reported = [
             *filter(None, [kernel.result_buffer]),
             *[LOG_LENGTH, LOG] * bool(kernel.messages),
         ]
-        unit = Unit(Prelude(target, self.lanes, min(lane_bytes, 8)))
+        vectors = next(filter(None, (s.find(Vectorise) for s in self.schedules)), Vectorise(1))
+        unit = Unit(Prelude(target, vectors.lanes, vectors.lane_bytes))
         self._module = Module(unit, functions, kernel.arrays, variant, reported)
         self.source = self._module.text()
         self.frame_bytes, self.report_bytes = self._module.frame_bytes, self._module.report_bytes
@@ -88,17 +89,19 @@ class Program:
 
     def launches(self, survey: Survey) -> tuple[Launch, ...]:
         inputs = {**survey.inputs, ir.input_("tag"): self.tag}
-        extents = [survey.extents.get(s.region.id) if s.region else None for s in self._stages]
-        if self._target.dialect == "c":
-            inputs[cpu.STREAMING] = self._footprint(survey) > 1.5 * self._target.cache_bytes
-            for stage, extent in zip(self._stages, extents, strict=True):
-                inputs[stage.pieces] = cpu.count_chunks(stage, extent)
+        regions = (schedule.nest.stage.region for schedule in self.schedules)
+        extents = [survey.extents.get(region.id) if region else None for region in regions]
+        if not self._target.has_groups:
+            for schedule, extent in zip(self.schedules, extents, strict=True):
+                inputs[schedule.nest.stage.pieces] = cpu.count_chunks(schedule, extent)
+                if stream := schedule.find(Stream):
+                    inputs[cpu.STREAMING] = self._footprint(survey) > stream.least_bytes
             return (Launch("triga_main", (1, 1, 1), (1, 1, 1), self._words(inputs)),)
         launches = []
-        for function, placed, extent in zip(
-            self._module.functions, self._on_gpu, extents, strict=True
+        for function, schedule, extent in zip(
+            self._module.functions, self.schedules, extents, strict=True
         ):
-            for groups, position in placed.launches(extent, self._target):
+            for groups, position in gpu.launches(schedule, extent, self._target):
                 inputs |= position
                 launches.append(Launch(function.name, groups, function.size, self._words(inputs)))
         return tuple(launches)

@@ -83,18 +83,20 @@ class Options:
 class Target:
     """What the generated code may rely on."""
 
-    dialect: Dialect
+    dialect: Dialect  # which decides only how code is spelled
+    has_groups: bool = True  # of items, as a GPU does. Otherwise it has threads and vectors
+    has_shuffles: bool = False  # and votes, among the items of a subgroup
     fma: bool = True
     float64: bool = True
     atomics64: bool = True
 
-    # C only: the width of a vector register, this device's part of the last-level caches, and the
-    # symbols that the system's libmvec exports.
+    # Without groups: the width of a vector register, this device's part of the last-level caches,
+    # and the symbols that the system's libmvec exports.
     vector_bytes: int = 16
     cache_bytes: int = 1 << 30
     vector_functions: frozenset[str] = frozenset()
 
-    # CUDA and OpenCL only.
+    # With groups.
     compute_units: int = 1
     max_group_size: int = 1024
     max_group_shape: Triple = (1024, 1024, 64)

@@ -84,9 +84,9 @@ class Specialisation:
     def program(self, survey: Survey, target: Target, gated: bool = False) -> Program:
         """If `gated`, the program does nothing when its status block already holds an error."""
         variant, options = survey.variant, self._options
-        if target.dialect == "c":  # whose vectors need no alignment
+        if not target.has_groups:  # a CPU's vectors need no alignment
             variant = variant._replace(alignments=())
-        key = variant, target, gated and target.dialect != "c"  # C always looks
+        key = variant, target, gated and target.has_groups  # a CPU always looks
         if key not in self._programs:
             passes = pipeline.lowering(variant, self._surveyor.updates, options, target)
             body = pipeline.run(passes, self._body)
@@ -138,7 +138,7 @@ class Specialisation:
         )
 
     def explain(self, survey: Survey, target: Target) -> str:
-        return explain(self._kernel, self._body, survey, self.program(survey, target), target)
+        return explain(self._kernel, self._body, survey, self.program(survey, target))
 
 
 def _key_of(decisive: Sequence[int], sized: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:

@@ -246,5 +246,7 @@ def _target(device: str | Device) -> Target:
         here = [node for node in current().nodes if node.kind == spec]
         with contextlib.suppress(DeviceError):
             return (here or nodes.resolve(spec))[0].backend.target
-        return Target("cuda" if spec == "cuda" else "opencl", compute_units=128)
+        return Target(
+            "cuda" if spec == "cuda" else "opencl", has_shuffles=spec == "cuda", compute_units=128
+        )
     return nodes.resolve("cpu" if spec == "c" else spec)[0].backend.target

@@ -85,6 +85,7 @@ class Toolchain:
 
         return Target(
             "c",
+            has_groups=False,
             fma=bool(self._macros & {"__FMA__", "__ARM_FEATURE_FMA", "__FP_FAST_FMA"}),
             vector_bytes=self.vector_bytes,
             cache_bytes=_last_level_bytes() or Target.cache_bytes,

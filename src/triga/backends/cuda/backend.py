@@ -137,6 +137,7 @@ class CudaBackend(QueuedBackend):
 
         return Target(
             "cuda",
+            has_shuffles=True,
             compute_units=self._ask("MULTIPROCESSOR_COUNT"),
             max_group_size=self._ask("MAX_THREADS_PER_BLOCK"),
             max_group_shape=triple("MAX_BLOCK_DIM"),

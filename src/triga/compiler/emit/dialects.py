@@ -10,6 +10,7 @@ from triga.compiler.signature import Dialect
 
 @dataclass(frozen=True)
 class Spelling:
+    templates: tuple[str, ...]  # the files, in the order that they are searched
     kernel: str  # takes the group's size as x, y and z
     restrict: str
     pointer: dict[Space, str]  # the qualifier of a pointer into each space
@@ -23,10 +24,12 @@ class Spelling:
     signed_wraps: bool
     capped_kernel: str = ""  # takes the most registers that an item may have
     unroll: str = ""
+    takes_offsets: bool = False  # an array is passed as a buffer and an offset into it
 
 
 SPELLINGS: dict[Dialect, Spelling] = {
     "c": Spelling(
+        templates=("x86", "vector", "c", "common"),
         kernel="static void",
         restrict="restrict",
         pointer={},
@@ -40,6 +43,7 @@ SPELLINGS: dict[Dialect, Spelling] = {
         signed_wraps=True,
     ),
     "cuda": Spelling(
+        templates=("cuda", "common"),
         kernel='extern "C" __global__ void __launch_bounds__({x} * {y} * {z})',
         restrict="__restrict__",
         pointer={},
@@ -55,6 +59,7 @@ SPELLINGS: dict[Dialect, Spelling] = {
         unroll='_Pragma("unroll") ',
     ),
     "opencl": Spelling(
+        templates=("opencl", "common"),
         kernel="__kernel __attribute__((reqd_work_group_size({x}, {y}, {z}))) void",
         restrict="restrict",
         pointer={"argument": "__global ", "frame": "__global ", "local": "__local "},
@@ -66,5 +71,6 @@ SPELLINGS: dict[Dialect, Spelling] = {
         barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
         fence="device_fence();",
         signed_wraps=False,
+        takes_offsets=True,
     ),
 }

@@ -39,7 +39,11 @@ class Module:
         variant: Variant,
         reported: Sequence[ir.Buffer],
     ) -> None:
-        self.unit, self.spelling, self.dialect = unit, unit.spelling, unit.prelude.target.dialect
+        self.unit, self.spelling, self.on_cpu = (
+            unit,
+            unit.spelling,
+            not unit.prelude.target.has_groups,
+        )
         self.functions, self.arrays, self.aliased = functions, arrays, variant.aliased
         self.alignments = variant.alignments
         used = [value for function in functions for value in _inputs(function.body)]
@@ -65,7 +69,7 @@ class Module:
         stages = [line for function in self.functions for line in ["", *self._function(function)]]
         tables = (b for f in self.functions for b in buffers_of(f.body) if b.space == "table")
         declarations = [self._words(), *map(self._table, dict.fromkeys(tables))]
-        entry = self._entry() if self.dialect == "c" else []
+        entry = self._entry() if self.on_cpu else []
         return "\n".join([self.unit.prelude.text(), "", *declarations, *stages, *entry, ""])
 
     def _words(self) -> str:
@@ -88,7 +92,7 @@ class Module:
         opening = []
         for array in self.arrays:
             name, pointer = self.unit.buffer_name(array), self._pointer(array, body)
-            if self.dialect == "opencl":
+            if self.spelling.takes_offsets:
                 parameters += [f"{pointer} {name}_start", f"i64 {name}_offset"]
                 plain = pointer.removesuffix(self.spelling.restrict)
                 opening.append(
@@ -96,9 +100,7 @@ class Module:
                 )
             else:
                 parameters.append(f"{pointer} {name}")
-        parameters += (
-            ["const Words *words", "i64 chunk"] if self.dialect == "c" else ["Words words"]
-        )
+        parameters += ["const Words *words", "i64 chunk"] if self.on_cpu else ["Words words"]
         opening += [
             self._array(b) for b in buffers_of(body) if b.space not in ("argument", "table")
         ]
@@ -123,7 +125,7 @@ class Module:
 
     def _emitter(self, function: Function) -> Emitter:
         body = function.body
-        if self.dialect == "c":
+        if self.on_cpu:
             in_lanes = function.pieces and self.unit.prelude.lanes > 1
             return (VectorEmitter if in_lanes else Emitter)(self.unit, body)
         alignments = [
@@ -140,7 +142,7 @@ class Module:
         # GPU compilers take it that pointers to different types never meet.
         types = {component(self.arrays[number].type) for number in self.aliased}
         punned = array.number in self.aliased and len(types) > 1
-        volatile = self.dialect != "c" and (punned or (changing and bool(ir.find(body, ir.Fence))))
+        volatile = not self.on_cpu and (punned or (changing and bool(ir.find(body, ir.Fence))))
         restrict = "" if watched or array.number in self.aliased else self.spelling.restrict
         element = type_name(U8 if array.type == BOOL else component(array.type))
         qualifier = "volatile " if volatile else "" if changing else "const "
@@ -157,11 +159,11 @@ class Module:
             self.spelling.storage.get("local", ""),
             padded_bytes(buffer) // buffer.type.itemsize,
         )
-        alignment = 64 if self.dialect == "c" else 16
+        alignment = 64 if self.on_cpu else 16
         return f"{storage}{element} {name}[{length}] __attribute__((aligned({alignment})));"
 
     def _input(self, value: ir.Input) -> str:
-        words = "words->" if self.dialect == "c" else "words."
+        words = "words->" if self.on_cpu else "words."
         text = words + input_name(value)
         if value.name == "clean":
             text = "*(volatile GLOBAL u32 *)status == 0"

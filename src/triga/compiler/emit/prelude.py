@@ -16,21 +16,16 @@ from string import Template
 
 import numpy as np
 
+from triga.compiler.emit.dialects import SPELLINGS
 from triga.compiler.ir.operations import COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import Type, short_name, unsigned
-from triga.compiler.signature import Target
-
-_FILES = {
-    "c": ["x86", "vector", "c", "common"],
-    "cuda": ["cuda", "common"],
-    "opencl": ["opencl", "common"],
-}
+from triga.compiler.signature import Dialect, Target
 
 
 @cache
-def _templates(dialect: str) -> dict[str, list[tuple[list[str], str]]]:
+def _templates(dialect: Dialect) -> dict[str, list[tuple[list[str], str]]]:
     found = defaultdict(list)
-    for file in _FILES[dialect]:
+    for file in SPELLINGS[dialect].templates:
         text = (files(__package__) / "templates" / f"{file}.h").read_text()
         for section in text.split("// @ ")[1:]:
             heading, _, body = section.partition("\n")
@@ -79,6 +74,7 @@ class Prelude:
 
     def _words(self, type: Type, facts: set[str]) -> dict[str, str]:
         where = "local" if "local" in facts else "global"
+        pointers = SPELLINGS[self.target.dialect].pointer
         comparison = min(facts & COMPARISONS, default="eq")
         return {
             "SIGN": OPERATIONS[comparison].sign,
@@ -96,7 +92,7 @@ class Prelude:
             "F": "" if type.itemsize == 8 else "f",
             "NEON": "2d" if type.itemsize == 8 else "4s",
             "WHERE": where,
-            "SPACE": f"__{where} " if self.target.dialect == "opencl" else "",
+            "SPACE": pointers.get("local" if where == "local" else "argument", ""),
         }
 
     def _spell_out_lanes(self, text: str) -> str:

@@ -51,6 +51,7 @@ def _segments(block: ir.Block) -> Iterator[tuple[ir.Block, ir.Statement | None]]
 class _Cutter:
     def __init__(self, body: ir.Block, size: Triple, lanes: int, outer: Rewriter) -> None:
         self.size, self.lanes, self.outer, self.build = size, lanes, outer, outer.build
+        self.lane = LANE if lanes > 1 else ir.ZERO
         self.variance, self.inside = group_variance(body), ir.definitions(body)
         self.depth = cache(self._depth)
         self.slots: dict[ir.Value, ir.Buffer] = {}
@@ -156,7 +157,7 @@ class _Cutter:
 
         def row(y: ir.Value, z: ir.Value) -> None:
             def turn(base: ir.Value, _: Values) -> None:
-                x = build.op("add", base, LANE)
+                x = build.op("add", base, self.lane)
                 exists = build.op("lt", x, width) if width % self.lanes else ir.TRUE
                 build.if_(exists, lambda: vector(x, y, z))
 
@@ -223,7 +224,7 @@ class _Item(Rewriter):
         if access.buffer.space != "private":
             return [position]
         columns = self.cutter.widened(access.buffer)[1]
-        column = self.flat if self.cutter.array_uses[access.buffer] > 1 else LANE
+        column = self.flat if self.cutter.array_uses[access.buffer] > 1 else self.cutter.lane
         return [self.build.multiply_add(position, columns, column)]
 
     def rewrite(self, s: ir.Statement) -> Values:

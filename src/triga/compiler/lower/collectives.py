@@ -12,17 +12,17 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.items import SUBGROUP, flat_id
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, U32, U64, Type, unsigned
-from triga.compiler.signature import Dialect, Triple
+from triga.compiler.signature import Target, Triple
 from triga.compiler.transform.reductions import combine
 
 
 class Collectives:
     """Emits them for one stage. Each ends with a barrier, so all can share their scratch memory."""
 
-    def __init__(self, size: Triple, dialect: Dialect) -> None:
+    def __init__(self, size: Triple, target: Target) -> None:
         self.size, self.items = size, math.prod(size)
-        self.has_warps = dialect == "cuda" and self.items % SUBGROUP == 0
-        self.is_serial = dialect == "c"
+        self.has_warps = target.has_shuffles and self.items % SUBGROUP == 0
+        self.is_serial = not target.has_groups
         self._scratch = cache(lambda type, size, _: ir.Buffer("exchange", "local", type, size))
 
     def expand(self, block: ir.Block) -> ir.Block:

@@ -1,8 +1,6 @@
 """Stages as functions of one chunk of the work, written for one lane of a vector.
 
 The only trace of vectors here is the input `lane()`. Whatever depends on it, the emitter widens.
-A loop is cut into chunks by its shape and its work alone, never by the number of threads, so its
-sums come out the same however many there are.
 """
 
 from __future__ import annotations
@@ -11,94 +9,36 @@ import math
 from dataclasses import replace
 from functools import cache
 
-from triga.compiler.analysis.variance import Variance
 from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.folding import known
-from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import I64
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
 from triga.compiler.lower.collectives import Collectives
-from triga.compiler.transform.checks import without_checks
-from triga.compiler.transform.prune import prune
+from triga.compiler.schedule.moves import Chunk, Peel, Schedule, Stream, Vectorise
+from triga.compiler.signature import Target
 from triga.compiler.transform.reductions import combine
-from triga.compiler.transform.stages import Stage, is_small, product, unravel
+from triga.compiler.transform.stages import Stage, product, unravel
 
 CHUNK = ir.input_("chunk")
 # Whether this launch's arrays are too large for the cache, so that outputs had better bypass it.
 STREAMING = ir.input_("streaming")
 
-MOST_CHUNKS, CHUNKS_IF_UNKNOWN = 1024, 128
-# Roughly the operations that take as long as waking another thread does.
-WORK_PER_CHUNK = 120_000
-# A larger body gains too little from an unmasked copy to be compiled twice.
-LARGEST_COPIED_BODY = 600
 
-
-def has_lone_items(stage: Stage) -> bool:
-    """Groups of one item are plain scalar code, each a piece of work for one thread."""
-    return isinstance(stage.region, ir.Groups) and stage.region.size == (1, 1, 1)
-
-
-def is_scalar(stages: list[Stage]) -> bool:
-    """Whether a kernel runs without vectors."""
-    regions = [stage.region for stage in stages if stage.region]
-    return any(map(has_lone_items, stages)) or (bool(regions) and all(map(_walks_rows, regions)))
-
-
-def _walks_rows(region: ir.Region) -> bool:
-    """Whether each iteration only reads along a ragged row of its own, as a sparse product does.
-
-    In a vector, lanes would wait for the longest row, and gather what one alone reads in order.
-    """
-    if not isinstance(region, ir.Parallel):
-        return False
-    body = _unchecked(region.body)
-    variance = Variance(body, {region.counters[-1]: 1, **dict.fromkeys(region.carried)})
-    loops = ir.find(body, ir.Loop)
-    if not any(loop.span and variance.stride(loop.span.start) is None for loop in loops):
-        return False
-    inner = {s for loop in loops for s in ir.walk(loop.body)}
-    gathers = sum(isinstance(s, ir.Load) and variance.stride(s.index[0]) is None for s in inner)
-    work = [s.name for s in inner if isinstance(s, ir.Op) and s.type.kind == "f"]
-    return 0 < gathers >= len(work) and all(OPERATIONS[name].cost < CALL for name in work)
-
-
-def count_chunks(stage: Stage, extent: Extent | None) -> int:
+def count_chunks(schedule: Schedule, extent: Extent | None) -> int:
     if extent is None:
         return 0
-    iterations = math.prod(extent.counts)
-    if has_lone_items(stage):
-        return min(iterations, MOST_CHUNKS)
-    most = MOST_CHUNKS if extent.is_exact else CHUNKS_IF_UNKNOWN
-    return max(1, min(iterations * extent.work // WORK_PER_CHUNK, iterations, most))
+    chunk, iterations = schedule.find(Chunk), math.prod(extent.counts)
+    return (
+        max(1, min(iterations * extent.work // chunk.work, iterations, chunk.most)) if chunk else 1
+    )
 
 
-def lane_bytes(stages: list[Stage]) -> int:
-    """Four, which doubles the lanes, if no wider value would fill a vector. Else eight."""
-    for region in filter(None, (stage.region for stage in stages)):
-        seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
-        if isinstance(region, ir.Parallel):
-            seeds = {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
-        body = _unchecked(region.body)  # so a checked twin has the same lanes
-        variance = Variance(body, seeds)
-        for value in (*ir.definitions(body), *seeds):
-            if value.type.itemsize == 8 and variance.stride(value) is None:
-                return 8
-        if any(s.type.itemsize == 8 for s in ir.find(body, ir.Collective)):
-            return 8
-    return 4
-
-
-def _unchecked(block: ir.Block) -> ir.Block:
-    return prune(without_checks(block, set(ir.find(block, ir.Check))))
-
-
-def schedule(stage: Stage, lanes: int) -> ir.Block:
-    region = stage.region
-    copy = _Alone() if has_lone_items(stage) else _PerLane(lanes)
+def code(schedule: Schedule, target: Target) -> ir.Block:
+    stage, region = schedule.nest.stage, schedule.nest.stage.region
+    lanes = (schedule.find(Vectorise) or Vectorise(1)).lanes
+    copy = _Alone() if schedule.nest.has_lone_items else _PerLane(lanes)
     build = copy.build
     if region is None:
         if stage.partials:
@@ -109,7 +49,7 @@ def schedule(stage: Stage, lanes: int) -> ir.Block:
     build.at = region.at
     if isinstance(region, ir.Groups):
         counts = [ir.input_("num_groups", d) for d in (2, 1, 0)]
-        body = Collectives(region.size, "c").expand(region.body)
+        body = Collectives(region.size, target).expand(region.body)
 
         def run_group(group: ir.Value, _: Values) -> None:
             copy.bind([ir.input_("group_id", d) for d in (2, 1, 0)], unravel(build, group, counts))
@@ -122,7 +62,7 @@ def schedule(stage: Stage, lanes: int) -> ir.Block:
         build.for_(first, last, 1, (), run_group)
     else:
         assert isinstance(copy, _PerLane)
-        shares = _LoopNest(copy, region).emit(stage)
+        shares = _Rows(copy, region, schedule).emit()
         if stage.partials:
             stage.partials.store(build, CHUNK, _across_lanes(copy, region, shares))
     return build.draft.close()
@@ -180,23 +120,18 @@ class _PerLane(Rewriter):
         return () if isinstance(s, ir.Declare) else super().rewrite(s)
 
 
-class _LoopNest:
-    """Rows of vectors. Along a row, a fast body takes each run of whole vectors in which no index
-    wraps around or is clamped, and a general, masked one takes the rest."""
+class _Rows:
+    """Rows of vectors. If they are peeled, a fast body takes each run of whole vectors in which no
+    index wraps around or is clamped, and a general, masked one takes the rest."""
 
-    def __init__(self, copy: _PerLane, loop: ir.Parallel) -> None:
+    def __init__(self, copy: _PerLane, loop: ir.Parallel, schedule: Schedule) -> None:
         self.copy, self.build, self.loop, self.lanes = copy, copy.build, loop, copy.lanes
+        self.schedule, self.inside = schedule, ir.definitions(loop.body)
         *self.outer, self.inner = copy.values(loop.counts)
-        self.inside = ir.definitions(loop.body) | set(loop.carried)
-        self.variance = Variance(loop.body, {loop.counters[-1]: 1, **dict.fromkeys(loop.carried)})
-        self.late: set[ir.Value] = set(loop.carried)  # what is not known before a row starts
-        for s in ir.walk(loop.body):
-            if not (isinstance(s, ir.Op) and s.type == I64 and self.late.isdisjoint(s.args)):
-                self.late.update(s.defined, ir.bound_inside(s))
 
-    def emit(self, stage: Stage) -> Values:
-        build = self.build
-        output = self._streamed_output()
+    def emit(self) -> Values:
+        build, stage = self.build, self.schedule.nest.stage
+        output = self.schedule.find(Stream) and self.schedule.nest.output
         slack = build.op("mul", STREAMING, self.lanes - 1) if output else ir.ZERO
         per_row = build.op("max", build.ceil_div(build.op("add", self.inner, slack), self.lanes), 1)
         first, last = _share(self.copy, build.op("mul", per_row, product(build, self.outer)), stage)
@@ -226,19 +161,6 @@ class _LoopNest:
         )
         return build.for_(next(rows), next(rows), 1, self.loop.initial, row)
 
-    def _streamed_output(self) -> ir.Store | None:
-        """A store that fills the rows of an array which the loop never reads. Loops with
-        reductions have none, as their sums must not depend on where an array happens to lie."""
-        body = self.loop.body
-        if self.loop.carried or not is_small(body, LARGEST_COPIED_BODY):
-            return None
-        read = {s.buffer.number for s in ir.find(body, ir.Load, ir.Atomic)}
-        stores = (s for s in body.statements if isinstance(s, ir.Store))
-        outputs = (
-            s for s in stores if s.buffer.space == "argument" and s.buffer.number not in read
-        )
-        return next((s for s in outputs if self.slope(s.index[0]) == 1), None)
-
     def _iterate(self, base: ir.Value, values: Values) -> Values:
         counter = self.build.op("add", base, self.copy.lane)
         self.copy.bind((self.loop.counters[-1], *self.loop.carried), [counter, *values])
@@ -253,13 +175,13 @@ class _LoopNest:
 
     def _row(self, start: ir.Value, stop: ir.Value, values: Values) -> Values:
         build, lanes = self.build, self.lanes
-        shortcuts, lowest, end = self._plain_stretch(stop)
-        if not shortcuts and not is_small(self.loop.body, LARGEST_COPIED_BODY):
+        if not self.schedule.find(Peel):
             if (known(self.inner) or 1) % lanes == 0:  # no vector is ever partly filled
                 return build.for_(start, stop, lanes, values, self._iterate)
             return build.for_(
                 start, stop, lanes, values, lambda at, so_far: self._masked(at, stop, so_far)
             )
+        lowest, end = self._plain_stretch(stop)
         base, *carried = variables = [ir.Variable(value.type) for value in (start, *values)]
         with build.inside(Draft(repeats=True)) as head:
             going_on = build.op("lt", base, stop)
@@ -268,7 +190,7 @@ class _LoopNest:
                     "select", build.op("le", lowest, base), build.op("sub", end, base), 0
                 )
                 after = build.op("add", base, build.op("and", build.op("max", room, 0), -lanes))
-                self.copy.shortcuts = shortcuts
+                self.copy.shortcuts = {edge.op: edge.operand for edge in self.schedule.nest.edges}
                 so_far = build.for_(base, after, lanes, carried, self._iterate)
                 self.copy.shortcuts = {}
                 yields = [build.op("add", after, lanes), *self._masked(after, stop, so_far)]
@@ -276,39 +198,23 @@ class _LoopNest:
             None, variables, [start, *values], head.close([going_on]), body.close(yields)
         )[1:]
 
-    def _plain_stretch(
-        self, stop: ir.Value
-    ) -> tuple[dict[ir.Statement, ir.Value], ir.Value, ir.Value]:
-        """The wraps and clamps of the inner counter, and the stretch in which they do nothing."""
+    def _plain_stretch(self, stop: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Where in this row the wraps and clamps of the inner counter do nothing."""
         build = self.build
-        shortcuts: dict[ir.Statement, ir.Value] = {}
         lowest: ir.Value = ir.ZERO
-        for op in ir.find(self.loop.body, ir.Op):
-            is_mask = (
-                op.name == "and" and (known(op.args[1]) or 1) & (known(op.args[1]) or 1) + 1 == 0
-            )
-            is_wrap = op.name in ("mod", "rem", "rem32", "wrap") or (is_mask and known(op.args[1]))
-            is_floor, is_ceiling = op.name in ("max", "larger"), op.name in ("min", "smaller")
-            if op.type != I64 or not (is_wrap or is_floor or is_ceiling):
-                continue
-            index, bound = op.args if is_wrap or self.slope(op.args[0]) else op.args[::-1]
-            if (self.slope(index), self.slope(bound)) != (1, 0):
-                continue
-            shortcuts[op] = index
+        for _, kind, index, bound in self.schedule.nest.edges:
             offset, limit = self._at_start(index), self._at_start(bound)
             # Sums of these must not wrap around, so anything huge leaves no stretch at all.
             for each in (offset, limit):
                 is_modest = build.op("eq", build.op("shr", build.op("add", each, 2**60), 61), 0)
                 stop = build.op("select", is_modest, stop, 0)
-            if not is_ceiling:
-                lowest = build.op("max", lowest, build.op("sub", limit if is_floor else 0, offset))
-            if not is_floor:
-                past = build.op("add", limit, int(is_ceiling or is_mask))
+            if kind != "ceiling":
+                least = limit if kind == "floor" else 0
+                lowest = build.op("max", lowest, build.op("sub", least, offset))
+            if kind != "floor":
+                past = build.op("add", limit, int(kind != "wrap"))
                 stop = build.op("min", stop, build.op("sub", past, offset))
-        return shortcuts, lowest, stop
-
-    def slope(self, value: ir.Value) -> int | None:
-        return None if value in self.late else self.variance.stride(value)
+        return lowest, stop
 
     def _at_start(self, value: ir.Value) -> ir.Value:
         if value is self.loop.counters[-1]:

@@ -1,8 +1,6 @@
 """Stages as GPU kernels, and the shape of their launches.
 
-A loop's last axis goes across a group and its last but one down it. Each item of a short loop body
-takes a few iterations at once, so that enough loads are in flight to fill the memory system. A loop
-with reductions, or whose extent only the device knows, strides over a grid of limited size.
+A loop's last axis goes across a group and its last but one down it.
 """
 
 from __future__ import annotations
@@ -10,7 +8,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from triga.compiler.analysis.variance import synchronises
@@ -21,12 +18,9 @@ from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.collectives import Collectives
 from triga.compiler.lower.containment import contain_failures
-from triga.compiler.signature import Options, Target, Triple
-from triga.compiler.transform.stages import MOST_PIECES, Stage, is_small, product, unravel
-
-DEFAULT_GROUP_SIZE = 256
-BATCH, LARGEST_BATCHED_BODY = 4, 96
-GROUPS_PER_UNIT = 12
+from triga.compiler.schedule.moves import Batch, Group, Schedule, StrideGrid
+from triga.compiler.signature import Target, Triple
+from triga.compiler.transform.stages import Stage, product, unravel
 
 # Whether the status block is still empty, so that no earlier stage or launch has failed.
 CLEAN = ir.input_("clean", type=BOOL)
@@ -37,64 +31,57 @@ _ONE_ROW = 30  # a shift that puts all of a group's items in its first row
 Inputs: TypeAlias = dict[ir.Value, int]
 
 
-@dataclass(frozen=True)
-class GpuStage:
-    body: ir.Block
-    size: Triple
-    stage: Stage
-    batch: int
-    strides: bool
+def group_size(schedule: Schedule) -> Triple:
+    if isinstance(region := schedule.nest.stage.region, ir.Groups):
+        return region.size
+    return (schedule.find(Group) or Group(1)).size, 1, 1
 
-    def launches(self, extent: Extent | None, target: Target) -> Iterator[tuple[Triple, Inputs]]:
-        """The grids that cover the stage, each with the inputs that tell it where it lies."""
-        inputs: Inputs = {}
-        if self.stage.region is None:
-            grid = [1, 1, 1]
-        elif extent is None:
-            grid = [0, 0, 0]
-        elif isinstance(self.stage.region, ir.Groups):
-            grid = list(extent.counts)
-        else:
-            grid, inputs[_ROW_SHIFT] = self._grid(extent.counts, target)
-        inputs[self.stage.pieces] = math.prod(grid)
-        inputs |= {ir.input_("num_groups", d): count for d, count in enumerate(grid)}
-        starts = (
-            range(0, count, most) for count, most in zip(grid, target.max_groups, strict=True)
-        )
-        for first in itertools.product(*starts):
-            x, y, z = (min(grid[d] - first[d], target.max_groups[d]) for d in range(3))
-            yield (x, y, z), inputs | {ir.input_("first_group", d): first[d] for d in range(3)}
 
-    def _grid(self, counts: tuple[int, ...], target: Target) -> tuple[list[int], int]:
-        size, across = self.size[0], counts[-1]
-        shift = max(across - 1, 1).bit_length()
-        if len(counts) == 1 or size % (1 << shift):
-            shift = _ONE_ROW
-        width, height = min(1 << shift, size), max(size >> shift, 1)
-        if len(counts) == 1:
-            grid = [-(-across // (width * self.batch)), 1, 1]
-        else:
-            down = -(-counts[-2] // (height * self.batch))
-            grid = [-(-across // width), down, math.prod(counts[:-2])]
-        room = min(MOST_PIECES, GROUPS_PER_UNIT * target.compute_units)
-        for d in range(3) if self.strides else ():
+def launches(
+    schedule: Schedule, extent: Extent | None, target: Target
+) -> Iterator[tuple[Triple, Inputs]]:
+    """The grids that cover the stage, each with the inputs that tell it where it lies."""
+    stage = schedule.nest.stage
+    inputs: Inputs = {}
+    if stage.region is None:
+        grid = [1, 1, 1]
+    elif extent is None:
+        grid = [0, 0, 0]
+    elif isinstance(stage.region, ir.Groups):
+        grid = list(extent.counts)
+    else:
+        grid, inputs[_ROW_SHIFT] = _grid(schedule, extent.counts)
+    inputs[stage.pieces] = math.prod(grid)
+    inputs |= {ir.input_("num_groups", d): count for d, count in enumerate(grid)}
+    starts = (range(0, count, most) for count, most in zip(grid, target.max_groups, strict=True))
+    for first in itertools.product(*starts):
+        x, y, z = (min(grid[d] - first[d], target.max_groups[d]) for d in range(3))
+        yield (x, y, z), inputs | {ir.input_("first_group", d): first[d] for d in range(3)}
+
+
+def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
+    size, across = group_size(schedule)[0], counts[-1]
+    batch = (schedule.find(Batch) or Batch(1)).count
+    shift = max(across - 1, 1).bit_length()
+    if len(counts) == 1 or size % (1 << shift):
+        shift = _ONE_ROW
+    width, height = min(1 << shift, size), max(size >> shift, 1)
+    if len(counts) == 1:
+        grid = [-(-across // (width * batch)), 1, 1]
+    else:
+        down = -(-counts[-2] // (height * batch))
+        grid = [-(-across // width), down, math.prod(counts[:-2])]
+    if stride := schedule.find(StrideGrid):
+        room = stride.most
+        for d in range(3):
             grid[d] = -(-grid[d] // -(-grid[d] // room))  # the fewest that need no more rounds
             room //= grid[d]
-        return grid, shift
+    return grid, shift
 
 
-def schedule(
-    stage: Stage, open_ended: bool, gated: bool, options: Options, target: Target
-) -> GpuStage:
-    """If `gated`, the stage does nothing once something has failed."""
-    region, most = stage.region, min(target.max_group_size, target.max_group_shape[0])
-    size: Triple = (1, 1, 1)
-    if isinstance(region, ir.Groups):
-        size = region.size
-    elif region or stage.partials:
-        size = (min((region and options.group_size) or DEFAULT_GROUP_SIZE, most), 1, 1)
-    collectives, copy = Collectives(size, target.dialect), Rewriter()
-    batch, strides = 1, open_ended or stage.partials is not None
+def code(schedule: Schedule, target: Target) -> ir.Block:
+    stage, gated, size = schedule.nest.stage, schedule.nest.is_gated, group_size(schedule)
+    region, collectives, copy = stage.region, Collectives(size, target), Rewriter()
     if region is None:
         _serial(copy, stage, size[0], collectives)
     else:
@@ -103,9 +90,7 @@ def schedule(
         if isinstance(region, ir.Groups):
             copy.inline(region.body)
         else:
-            straight = not ir.find(region.body, ir.Loop, ir.Atomic)
-            batch = BATCH if straight and is_small(region.body, LARGEST_BATCHED_BODY) else 1
-            totals = _LoopNest(copy, region, size[0], batch, strides).emit()
+            totals = _Grid(copy, region, schedule).emit()
             if stage.partials:
                 _leave_partials(copy.build, stage, collectives, totals)
     body = copy.build.draft.close()
@@ -114,7 +99,7 @@ def schedule(
     elif gated and body.statements:
         gate = ir.Check(CLEAN, _EARLIER_FAULT, (), at=body.statements[0].at)
         body = ir.Block((gate, *body.statements))
-    return GpuStage(collectives.expand(body), size, stage, batch, strides)
+    return collectives.expand(body)
 
 
 def _serial(copy: Rewriter, stage: Stage, size: int, collectives: Collectives) -> None:
@@ -139,10 +124,11 @@ def _leave_partials(build: Builder, stage: Stage, collectives: Collectives, shar
     build.if_(is_first, lambda: partials.store(build, piece, totals))
 
 
-class _LoopNest:
-    def __init__(self, copy: Rewriter, loop: ir.Parallel, size: int, batch: int, strides: bool):
+class _Grid:
+    def __init__(self, copy: Rewriter, loop: ir.Parallel, schedule: Schedule) -> None:
         self.copy, self.build, self.loop = copy, copy.build, loop
-        self.size, self.batch, self.strides = size, batch, strides
+        self.size, self.strides = group_size(schedule)[0], schedule.find(StrideGrid)
+        self.batch = (schedule.find(Batch) or Batch(1)).count
         self.counts = copy.values(loop.counts)
 
     def emit(self) -> Values:

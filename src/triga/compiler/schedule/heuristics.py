@@ -1,0 +1,91 @@
+"""Proposes a schedule for each nest. All policy is here, and no choice here can be unsound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from triga.compiler.analysis.variance import Variance
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import CALL, OPERATIONS
+from triga.compiler.schedule import moves
+from triga.compiler.schedule.moves import Move, Schedule
+from triga.compiler.schedule.nest import Nest
+from triga.compiler.signature import Options, Target
+from triga.compiler.transform.checks import without_checks
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.stages import MOST_PIECES, is_small
+
+MOST_CHUNKS, CHUNKS_IF_UNKNOWN = 1024, 128
+# Roughly the operations that take as long as waking another thread does.
+WORK_PER_CHUNK = 120_000
+# A larger body gains too little from an unmasked copy to be compiled twice.
+LARGEST_COPIED_BODY = 600
+
+DEFAULT_GROUP_SIZE = 256
+BATCH, LARGEST_BATCHED_BODY = 4, 96
+GROUPS_PER_UNIT = 12
+
+
+def propose(nests: Sequence[Nest], options: Options, target: Target) -> list[Schedule]:
+    if target.has_groups:
+        return [Schedule(nest, tuple(_on_a_gpu(nest, options, target))) for nest in nests]
+    vectors = _vectors(nests, target)
+    return [Schedule(nest, tuple(_on_a_cpu(nest, vectors, target))) for nest in nests]
+
+
+def _on_a_gpu(nest: Nest, options: Options, target: Target) -> Iterator[Move]:
+    if (loop := nest.loop) or nest.stage.partials:
+        size = (loop and options.group_size) or DEFAULT_GROUP_SIZE
+        yield moves.Group(min(size, target.max_group_size, target.max_group_shape[0]))
+    if (
+        loop
+        and is_small(loop.body, LARGEST_BATCHED_BODY)
+        and not ir.contains(loop, ir.Loop, ir.Atomic)
+    ):
+        yield moves.Batch(BATCH)
+    if nest.needs_bounded_grid:
+        yield moves.StrideGrid(min(MOST_PIECES, GROUPS_PER_UNIT * target.compute_units))
+
+
+def _on_a_cpu(nest: Nest, vectors: Move, target: Target) -> Iterator[Move]:
+    if nest.stage.region:
+        yield vectors
+        most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
+        yield moves.Chunk(1 if nest.has_lone_items else WORK_PER_CHUNK, most)
+    is_short = nest.loop is not None and is_small(nest.loop.body, LARGEST_COPIED_BODY)
+    if is_short or nest.edges:
+        yield moves.Peel()
+    if is_short and (stream := moves.Stream(target.cache_bytes * 3 // 2)).is_legal(nest, target):
+        yield stream
+
+
+def _vectors(nests: Sequence[Nest], target: Target) -> Move:
+    """Lanes of four bytes, which doubles their number, if no wider value would fill a vector."""
+    lane_bytes, walk_rows = 4, True
+    for region in filter(None, (nest.stage.region for nest in nests)):
+        seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
+        if isinstance(region, ir.Parallel):
+            seeds = {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
+        # Without its checks, so that a checked twin has the same lanes.
+        body = prune(without_checks(region.body, set(ir.find(region.body, ir.Check))))
+        variance = Variance(body, seeds)
+        varying = (v for v in (*ir.definitions(body), *seeds) if variance.stride(v) is None)
+        if any(value.type.itemsize == 8 for value in (*varying, *ir.find(body, ir.Collective))):
+            lane_bytes = 8
+        walk_rows = walk_rows and isinstance(region, ir.Parallel) and _walks_rows(body, variance)
+    is_scalar = walk_rows or any(nest.has_lone_items for nest in nests)
+    return moves.Vectorise(1 if is_scalar else target.vector_bytes // lane_bytes, lane_bytes)
+
+
+def _walks_rows(body: ir.Block, variance: Variance) -> bool:
+    """Whether each iteration only reads along a ragged row of its own, as a sparse product does.
+
+    In a vector, lanes would wait for the longest row, and gather what one alone reads in order.
+    """
+    loops = ir.find(body, ir.Loop)
+    if not any(loop.span and variance.stride(loop.span.start) is None for loop in loops):
+        return False
+    inner = {s for loop in loops for s in ir.walk(loop.body)}
+    gathers = sum(isinstance(s, ir.Load) and variance.stride(s.index[0]) is None for s in inner)
+    work = [s.name for s in inner if isinstance(s, ir.Op) and s.type.kind == "f"]
+    return 0 < gathers >= len(work) and all(OPERATIONS[name].cost < CALL for name in work)

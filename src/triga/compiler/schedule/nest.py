@@ -1,0 +1,87 @@
+"""A stage that is to be scheduled, with the facts that its moves depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from triga.compiler.analysis.variance import Variance
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import is_op, known
+from triga.compiler.ir.types import I64
+from triga.compiler.transform.stages import Stage
+
+
+class Edge(NamedTuple):
+    """An operation that gives its `operand` unchanged, except towards the ends of a row."""
+
+    op: ir.Op
+    kind: Literal["wrap", "mask", "floor", "ceiling"]
+    operand: ir.Value
+    bound: ir.Value
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """A *row* of a parallel loop is the iterations that differ only in the last counter."""
+
+    stage: Stage
+    is_open_ended: bool  # only the device knows its extent
+    is_gated: bool  # it must do nothing once something has failed
+
+    @property
+    def loop(self) -> ir.Parallel | None:
+        return self.stage.region if isinstance(self.stage.region, ir.Parallel) else None
+
+    @property
+    def has_lone_items(self) -> bool:
+        """Groups of one item are plain scalar code, each a piece of work for one thread."""
+        return isinstance(self.stage.region, ir.Groups) and self.stage.region.size == (1, 1, 1)
+
+    @property
+    def needs_bounded_grid(self) -> bool:
+        """The frame holds only so many partial results, and no grid covers an unknown extent."""
+        return self.loop is not None and (self.is_open_ended or self.stage.partials is not None)
+
+    @cached_property
+    def edges(self) -> list[Edge]:
+        ops = ir.find(self.loop.body, ir.Op) if self.loop else ()
+        edges = (edge for op in ops for edge in _as_edges(op))
+        return [
+            e for e in edges if (self._slopes.get(e.operand), self._slopes.get(e.bound)) == (1, 0)
+        ]
+
+    @cached_property
+    def output(self) -> ir.Store | None:
+        """The first store that fills the rows of an array which the loop never reads."""
+        body = self.loop.body if self.loop else ir.Block()
+        read = {s.buffer.number for s in ir.find(body, ir.Load, ir.Atomic)}
+        stores = (s for s in body.statements if isinstance(s, ir.Store))
+        fresh = (s for s in stores if s.buffer.space == "argument" and s.buffer.number not in read)
+        return next((s for s in fresh if self._slopes.get(s.index[0]) == 1), None)
+
+    @cached_property
+    def _slopes(self) -> dict[ir.Value, int | None]:
+        """Along a row, of the integers that can be worked out before the row starts."""
+        assert self.loop is not None
+        body, late = self.loop.body, set[ir.Value](self.loop.carried)
+        for s in ir.walk(body):
+            if not (isinstance(s, ir.Op) and s.type == I64 and late.isdisjoint(s.args)):
+                late.update(s.defined, ir.bound_inside(s))
+        early = tuple(s for s in ir.walk(body) if isinstance(s, ir.Op) and s not in late)
+        variance = Variance(ir.Block(early), {self.loop.counters[-1]: 1})
+        return {value: variance.stride(value) for value in ir.uses(body) if value not in late}
+
+
+def _as_edges(op: ir.Op) -> Iterator[Edge]:
+    if op.type != I64:
+        return
+    if is_op(op, "mod", "rem", "rem32", "wrap"):
+        yield Edge(op, "wrap", *op.args)
+    elif op.name == "and" and (mask := known(op.args[1])) and mask & mask + 1 == 0:
+        yield Edge(op, "mask", *op.args)
+    elif is_op(op, "max", "larger", "min", "smaller"):
+        for operand, bound in (op.args, op.args[::-1]):
+            yield Edge(op, "floor" if op.name in ("max", "larger") else "ceiling", operand, bound)
