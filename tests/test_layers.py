@@ -20,7 +20,7 @@ ORDER = [*HELPERS, RANKS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
 # Inside these packages too, each module or folder imports only those before it.
 INNER_ORDERS = {
     "compiler": """signature ir diagnostics reports frontend analysis transform lower schedule emit
-        limits pipeline program explain specialisation""",
+        limits pipeline program explain listing specialisation""",
     "backends": "base cache host support cpu sim cuda opencl",
     "runtime": """caches scheduler memory scope submit record slabs dlpack inputs device_view array
         borrowing tiled launch trace_files trace kernel tune tasks task raw""",

@@ -1,4 +1,4 @@
-"""`explain` and `source`."""
+"""`explain`, `ir` and `source`."""
 
 import re
 from dataclasses import replace
@@ -100,6 +100,35 @@ def test_looking_inside_runs_nothing():
     for device, word in [("c", "triga_main"), ("cuda", "__global__"), ("opencl", "__kernel")]:
         assert word in kernel.source(device, x)
     assert (x == 1).all()
+
+
+def test_the_ir_is_shown_after_any_step():
+    x, kernel = np.ones(9), tg.kernel(scale)
+    assert "check <the index of `x` is in range>" in kernel.ir(x)
+    assert kernel.ir(x=x, after="translate") == kernel.ir(x)
+    assert "check" not in kernel.ir(x, after="apply_variant")
+    assert "parallel" in kernel.ir(x, after="prune.3")
+    scheduled = kernel.ir(x, after="schedule")
+    assert scheduled.startswith("stage 0\n    %0")
+    assert "lane()" in scheduled
+    assert "parallel" not in scheduled
+    assert (x == 1).all()
+
+
+def test_the_ir_is_that_of_the_current_device(compiled_device):
+    scheduled = tg.kernel(deposit).ir(*arguments(), after="schedule")
+    assert re.findall("^stage .*", scheduled, re.MULTILINE) == ["stage 0", "stage 1"]
+    assert ("group_id(0)" in scheduled) == (compiled_device not in ("cpu", "sim"))
+
+
+def test_an_unknown_step_is_answered_with_those_that_there_are():
+    kernel = tg.kernel(deposit)
+    with pytest.raises(ValueError, match="no step 'fuse'; `after` is one of translate, ") as error:
+        kernel.ir(*arguments(), after="fuse")
+    names = str(error.value).partition("one of ")[2].split(", ")
+    assert {"promote", "prune", "prune.2", "schedule", "expand"} <= set(names)
+    assert len(set(names)) == len(names)
+    assert all("density[" in kernel.ir(*arguments(), after=name) for name in names)
 
 
 @TARGETS

@@ -77,7 +77,7 @@ OPERATIONS = {name: o.evaluate for name, o in operations.OPERATIONS.items() if o
     **{f"exact_{name}": _exactly(operation) for name, operation in _GROWING.items()},
 }
 
-# What is left for the emitters, once `Expander` has spelled out where Python and C disagree.
+# What is left for the emitters, once `expand` has spelled out where Python and C disagree.
 _SPELLED_OUT = {"floordiv", "mod", "maximum", "minimum", "fmax", "fmin", "quot32", "rem32", "wrap"}
 C_OPERATIONS = {name: each for name, each in OPERATIONS.items() if name not in _SPELLED_OUT} | {
     "shl": _shift_as_hardware(np.left_shift),

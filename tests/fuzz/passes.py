@@ -18,7 +18,6 @@ from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
-from triga.compiler.lower.expand import Expander
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu, moves
@@ -154,8 +153,8 @@ class Steps:
     def finish(self, blocks, run):
         yield self.runner(partial(run, blocks))
         schedule, self.operations = self.name, C_OPERATIONS
-        for each in pipeline.finishing(Expander()):
-            self.name = f"{getattr(each, '__name__', type(each).__name__)} after {schedule}"
+        for each in pipeline.finishing():
+            self.name = f"{getattr(each, 'func', each).__name__} after {schedule}"
             blocks = [pipeline.run([each], block) for block in blocks]
             yield self.runner(partial(run, blocks))
 

@@ -10,7 +10,7 @@ tests can run the IR after each pass and name the one that changed an answer.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from triga.compiler.analysis.survey import Variant
@@ -20,7 +20,7 @@ from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.complex_parts import split_complex
-from triga.compiler.lower.expand import Expander
+from triga.compiler.lower.expand import as_stored, expand
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.totals import gather_totals, widen_sums
 from triga.compiler.lower.variant import apply_variant, fix_extents, narrow_scalars
@@ -63,9 +63,9 @@ def lowering(
     ]
 
 
-def finishing(expander: Expander) -> list[Pass]:
+def finishing() -> list[Pass]:
     """After scheduling, which divides and shifts too."""
-    return [expander, prune]
+    return [partial(expand, in_memory=cache(as_stored)), prune]
 
 
 def run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:

@@ -19,7 +19,6 @@ from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import I64
-from triga.compiler.lower.expand import Expander
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.apply import apply
@@ -62,7 +61,7 @@ class Program:
             open_ended = stage.region is not None and stage.region.id in variant.open_ended
             nests.append(Nest(stage, open_ended, gated or (self.can_fail and number > 0)))
         self.schedules = propose(nests, options, target)
-        functions, finishing = [], pipeline.finishing(Expander())
+        functions, finishing = [], pipeline.finishing()
         for number, block in enumerate(apply(self.schedules, target)):
             name, block = function_name(kernel.name, number), pipeline.run(finishing, block)
             if target.has_groups:

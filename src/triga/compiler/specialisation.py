@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -15,7 +15,9 @@ from triga.compiler.analysis.survey import Survey, Surveyor, Variant
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
+from triga.compiler.listing import Step, listing, steps
 from triga.compiler.program import Program
+from triga.compiler.schedule.apply import apply
 from triga.compiler.signature import (
     Argument,
     DescribeArray,
@@ -139,6 +141,17 @@ class Specialisation:
 
     def explain(self, survey: Survey, target: Target) -> str:
         return explain(self._kernel, self._body, survey, self.program(survey, target))
+
+    def show(self, survey: Survey, target: Target, after: str) -> str:
+        return listing(self._steps(survey, target), after)
+
+    def _steps(self, survey: Survey, target: Target) -> Iterator[Step]:
+        yield "translate", self._kernel.body
+        yield from steps(pipeline.preparing(self._kernel), self._kernel.body)
+        passes = pipeline.lowering(survey.variant, self._surveyor.updates, self._options, target)
+        yield from steps(passes, self._body)
+        yield "schedule", (stages := apply(self.program(survey, target).schedules, target))
+        yield from steps(pipeline.finishing(), stages)
 
 
 def _key_of(decisive: Sequence[int], sized: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:

@@ -94,6 +94,11 @@ class Launcher:
         call = self._survey(args, kwargs)
         return call.compiled.spec.program(call.survey, _target(device)).source
 
+    def ir(self, /, *args: Any, after: str = "translate", **kwargs: Any) -> str:
+        """The compiler's IR for these arguments and the current device, after the named step."""
+        call = self._survey(args, kwargs)
+        return call.compiled.spec.show(call.survey, current().first.backend.target, after)
+
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a launch on the current devices would read, write, vectorise, check and split."""
         from triga.runtime.launch.plan import Plan

@@ -5,27 +5,26 @@ Afterwards bools are bytes in memory and take part only in logic, and tables hol
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.builder import Values
 from triga.compiler.ir.expansions import from_bool
 from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, U8, unsigned
 
 
-class Expander(Rewriter):
-    """One expander serves all the stages of a program, which share buffers."""
+def expand(block: ir.Block, in_memory: Callable[[ir.Buffer], ir.Buffer]) -> ir.Block:
+    """`in_memory` remembers `as_stored` for all the stages of a program, which share buffers."""
+    return _Expander(in_memory).run(block)
 
-    def __init__(self) -> None:
+
+class _Expander(Rewriter):
+    def __init__(self, in_memory: Callable[[ir.Buffer], ir.Buffer]) -> None:
         super().__init__()
-        self.in_memory = cache(_in_memory)
-
-    def __call__(self, block: ir.Block) -> ir.Block:
-        self.build = Builder(self.build.at)
-        return self.run(block)
+        self.in_memory = in_memory
 
     def buffer(self, old: ir.Buffer) -> ir.Buffer:
         return self.in_memory(old)
@@ -33,9 +32,9 @@ class Expander(Rewriter):
     def rewrite(self, s: ir.Statement) -> Values:
         if isinstance(s, ir.Access) and self.buffer(s.buffer) is not s.buffer:
             return self._access(s)
-        if isinstance(s, ir.Op) and (expand := OPERATIONS[s.name].expand):
+        if isinstance(s, ir.Op) and (rule := OPERATIONS[s.name].expand):
             op = ir.Op(s.type, s.name, tuple(self.values(s.args)), at=s.at)
-            if value := expand(self.build, op):
+            if value := rule(self.build, op):
                 return [value]
         return super().rewrite(s)
 
@@ -54,7 +53,7 @@ class Expander(Rewriter):
         return [build.op("bitcast", held, type=s.type)]
 
 
-def _in_memory(buffer: ir.Buffer) -> ir.Buffer:
+def as_stored(buffer: ir.Buffer) -> ir.Buffer:
     # Not every dialect can write an infinity or a NaN into a table.
     if buffer.type != BOOL and not (buffer.space == "table" and buffer.type.kind == "f"):
         return buffer
