@@ -59,7 +59,7 @@ def test_what_the_heuristics_propose(function, target, expected):
     [
         (roll, C, Vectorise(8)),
         (roll, C, Vectorise(3)),
-        (alone, C, Vectorise(2)),
+        (alone, C, Vectorise(4)),
         (roll, C, Batch(2)),
         (roll, C, Chunk(1, 4096)),
         (alone, C, Peel()),
@@ -86,10 +86,11 @@ def test_the_nests_of_a_program_share_their_vectors():
         apply([first, replace(second, moves=())], C)
 
 
-@pytest.mark.parametrize(
-    "moves", [(), (Peel(),), (Vectorise(2), Chunk(1, 7)), (Vectorise(2), Stream(0))], ids=repr
-)
-def test_other_schedules_give_the_same_answer_on_the_cpu(monkeypatch, moves):
+@pytest.mark.parametrize("lane_bytes", [None, 4, 8])
+@pytest.mark.parametrize("moves", [(), (Peel(), Chunk(1, 7)), (Stream(0),)], ids=repr)
+def test_other_schedules_give_the_same_answer_on_the_cpu(monkeypatch, moves, lane_bytes):
+    if lane_bytes:
+        moves += (Vectorise(tg.devices("cpu")[0].vector_bytes // lane_bytes, lane_bytes),)
     monkeypatch.setattr(heuristics, "_on_a_cpu", lambda *_: moves)
     kernel, out, x = tg.kernel(roll), np.zeros(101), np.arange(101.0)
     kernel(out, x)

@@ -104,11 +104,9 @@ class Steps:
         return schedules
 
     def on_the_cpu(self, nests):
-        stages, target = (
-            [nest.stage for nest in nests],
-            Target("c", has_groups=False, vector_bytes=64),
-        )
+        stages = [nest.stage for nest in nests]
         lanes = 1 if any(nest.has_lone_items for nest in nests) else self.rng.choice([1, 2, 4, 8])
+        target = Target("c", has_groups=False, vector_bytes=8 * lanes)
         schedules = self.schedules(
             nests, target, lambda _: [moves.Vectorise(lanes)], [moves.Peel(), moves.Stream(0)]
         )

@@ -39,16 +39,16 @@ class Vectorise(Move):
     """Runs neighbours in a row, or in a group, as the lanes of a CPU's vector.
 
     It gains up to `lanes` times on arithmetic. But lanes take both sides of a branch, wait for the
-    longest inner loop, and gather what is not side by side. It regroups reductions. The nests of
-    one program must agree on it, since they share their vector types.
+    longest inner loop, and gather what is not side by side. It regroups reductions. A mask must
+    fill one register, and the nests of a program must agree, since they share their vector types.
     """
 
     lanes: int
     lane_bytes: int = 8  # of a mask
 
     def is_legal(self, nest: Nest, target: Target) -> bool:
-        room = 1 if nest.has_lone_items else target.vector_bytes // self.lane_bytes
-        return not target.has_groups and self.lanes in (1, 2, 4, 8, 16) and self.lanes <= room
+        fills = self.lane_bytes in (4, 8) and self.lanes * self.lane_bytes == target.vector_bytes
+        return not target.has_groups and (self.lanes == 1 or (fills and not nest.has_lone_items))
 
     def __str__(self) -> str:
         return f"vectorised in {self.lanes} lanes" if self.lanes > 1 else "as scalar code"
