@@ -27,9 +27,7 @@ class Implications:
         self._choices: dict[ir.Value, tuple[ir.Value, ...]] = {
             result: (branch.condition, *sides)
             for branch in ir.find(block, ir.If)
-            for result, *sides in zip(
-                branch.results, branch.then.yields, branch.otherwise.yields, strict=True
-            )
+            for result, sides in ir.joins(branch)
         }
 
     def orders(self, condition: ir.Value, holds: bool) -> Iterator[Order]:

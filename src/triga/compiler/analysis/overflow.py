@@ -45,7 +45,6 @@ def _demands(block: ir.Block, ranges: Ranges) -> dict[ir.Value, int]:
     flows: dict[ir.Value, list[Flow]] = defaultdict(list)
     pending: list[tuple[ir.Value, int]] = []
     for s in ir.walk(block):
-        wanted = s.operands
         if isinstance(s, ir.Op) and (s.type.kind in "iub" or s.name in FITS.values()):
             flows[s] += _operand_flows(s, ranges)
             continue
@@ -53,17 +52,9 @@ def _demands(block: ir.Block, ranges: Ranges) -> dict[ir.Value, int]:
             flows[s.saved[0]].append((s.condition, lambda bits: WHOLE * (bits == WHOLE)))
             pending += [(s.condition, WHOLE)] * isinstance(s.saved[0], ir.Constant)
             continue
-        if isinstance(s, ir.If):
-            for result, *sides in zip(s.results, s.then.yields, s.otherwise.yields, strict=True):
-                flows[result] += [(side, _same) for side in sides]
-        elif isinstance(s, ir.Loop | ir.Parallel):
-            wanted = wanted[: len(wanted) - len(s.initial)]
-            wanted += s.head.yields if isinstance(s, ir.Loop) else ()
-            columns = s.results, s.carried, s.initial, s.body.yields
-            for result, carried, *sources in zip(*columns, strict=True):
-                flows[result].append((carried, _same))
-                flows[carried] += [(source, _same) for source in sources]
-        pending += [(value, WHOLE) for value in wanted]
+        for variable, sources in ir.joins(s):
+            flows[variable] += [(source, _same) for source in sources]
+        pending += [(value, WHOLE) for value in ir.controls(s)]
     demands: dict[ir.Value, int] = defaultdict(int)
     while pending:
         value, bits = pending.pop()

@@ -69,9 +69,7 @@ class Chains:
             elif isinstance(s, ir.If) and (not running or _is_harmless_shortcut(s)):
                 self._follow(s.then)
                 self._follow(s.otherwise)
-                for result, *sides in zip(
-                    s.results, s.then.yields, s.otherwise.yields, strict=True
-                ):
+                for result, sides in ir.joins(s):
                     self._join(result, sides, s.at)
             elif isinstance(s, ir.Loop) and not any(v in self.source for v in (s.span or ())):
                 self._follow_loop(s)

@@ -52,9 +52,7 @@ class Variance:
                 self._visit(s.then)
                 self._visit(s.otherwise)
                 together = self.is_uniform(s.condition)
-                for result, *sides in zip(
-                    s.results, s.then.yields, s.otherwise.yields, strict=True
-                ):
+                for result, sides in ir.joins(s):
                     strides[result] = self._common(sides) if together else None
             elif isinstance(s, ir.Loop):
                 self._visit_loop(s)
@@ -72,9 +70,8 @@ class Variance:
             strides.update(zip(loop.carried, guess, strict=True))
             self._visit(loop.head)
             self._visit(loop.body)
-            found = [
-                self._common(pair) for pair in zip(loop.carried, loop.body.yields, strict=True)
-            ]
+            turns = zip(loop.carried, loop.body.yields, strict=True)
+            found = list(map(self._common, turns))
             if found == guess:
                 break
             guess = found

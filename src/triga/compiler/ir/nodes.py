@@ -437,15 +437,21 @@ def free_values(block: Block) -> list[Value]:
     return [value for value in dict.fromkeys(uses(block)) if value not in inside]
 
 
+def joins(s: Statement) -> Iterator[tuple[Value, tuple[Value, ...]]]:
+    """Each result of a branch, or variable of a loop, with the values that it may come from."""
+    if isinstance(s, If):
+        yield from zip(s.results, zip(s.then.yields, s.otherwise.yields, strict=True), strict=True)
+    elif isinstance(s, Loop | Parallel):
+        yield from zip(s.carried, zip(s.initial, s.body.yields, strict=True), strict=True)
+        yield from zip(s.results, zip(s.carried), strict=True)
+
+
 def merges(block: Block) -> dict[Value, tuple[Value, ...]]:
-    """The values that each result of a branch, and each variable of a loop, may come from."""
-    found: dict[Value, tuple[Value, ...]] = {}
-    for s in walk(block):
-        if isinstance(s, If):
-            sides = zip(s.then.yields, s.otherwise.yields, strict=True)
-            found.update(zip(s.results, sides, strict=True))
-        elif isinstance(s, Loop):
-            turns = zip(s.initial, s.body.yields, strict=True)
-            found.update(zip(s.carried, turns, strict=True))
-            found.update(zip(s.results, [(carried,) for carried in s.carried], strict=True))
-    return found
+    """The joins of all the branches and serial loops in a block."""
+    return dict(join for s in find(block, If, Loop) for join in joins(s))
+
+
+def controls(s: Statement) -> tuple[Value, ...]:
+    """What a statement reads, leaving aside the values that only pass through its joins."""
+    own = s.operands[: -len(s.initial) or None] if isinstance(s, Loop | Parallel) else s.operands
+    return own + s.head.yields if isinstance(s, Loop) else own

@@ -29,10 +29,8 @@ STREAMING = ir.input_("streaming")
 def count_chunks(schedule: Schedule, extent: Extent | None) -> int:
     if extent is None:
         return 0
-    chunk, iterations = schedule.find(Chunk), math.prod(extent.counts)
-    return (
-        max(1, min(iterations * extent.work // chunk.work, iterations, chunk.most)) if chunk else 1
-    )
+    chunk, iterations = schedule.find(Chunk) or Chunk(1, most=1), math.prod(extent.counts)
+    return max(1, min(iterations * extent.work // chunk.work, iterations, chunk.most))
 
 
 def code(schedule: Schedule, target: Target) -> ir.Block:

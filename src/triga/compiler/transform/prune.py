@@ -29,24 +29,17 @@ def _scan(
 ) -> None:
     for s in block.statements:
         needs[s].append(owner)
-        if isinstance(s, ir.If):
-            needs[s].append(s.condition)
-            for result, *yields in zip(s.results, s.then.yields, s.otherwise.yields, strict=True):
-                needs[result] += [s, *yields]
-        elif isinstance(s, ir.Loop | ir.Parallel):
-            needs[s] += s.operands[: len(s.operands) - len(s.initial)]
-            needs[s] += s.head.yields if isinstance(s, ir.Loop) else ()
-            columns = s.results, s.carried, s.initial, s.body.yields
-            for result, carried, *sources in zip(*columns, strict=True):
-                needs[result].append(carried)
-                needs[carried] += [s, *sources]
+        if s.blocks:
+            needs[s] += ir.controls(s)
+            for variable, sources in ir.joins(s):
+                needs[variable] += [s, *sources]
         else:
             needs[s] += s.operands
             if isinstance(s, ir.Load | ir.Atomic):
                 needs[s].append(s.buffer)
             if isinstance(s, ir.Store | ir.Declare) and s.buffer.space in ("private", "local"):
                 needs[s.buffer].append(s)
-            elif not isinstance(s, ir.Op | ir.Load | ir.Collective | ir.Groups):
+            elif not isinstance(s, ir.Op | ir.Load | ir.Collective):
                 roots.append(s)
         for inner in s.blocks:
             _scan(inner, s, needs, roots)
