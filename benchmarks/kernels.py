@@ -1,9 +1,9 @@
 """Small kernels beside Numba, with index checks on: the two take turns, and must agree.
 
     python benchmarks/kernels.py                   # beside Numba's parallel mode
-    python benchmarks/kernels.py --devices cuda    # beside a device copy, and numba-cuda
+    python benchmarks/kernels.py --devices cuda    # beside a device copy
 
-Numba is no dependency of Triga: install `numba`, and on a GPU `numba-cuda` and CuPy.
+Numba is no dependency of Triga: install `numba`, and on a GPU CuPy.
 """
 
 import argparse
@@ -54,20 +54,8 @@ def dot(x, y):
     return total
 
 
-@tg.kernel
-def increment(x):
-    for i in tg.parallel(x.size):
-        x[i] += 1.0
-
-
-@tg.kernel
-def increment_at(x, places):
-    for i in tg.parallel(places.size):
-        x[places[i]] += 1.0
-
-
 def numba_kernels():
-    """The same four kernels in Numba's parallel mode, with fast math where they only gain by it."""
+    """The same kernels in Numba's parallel mode, with fast math where they only gain by it."""
     from numba import njit, prange
 
     escape = njit(escape_time)
@@ -92,12 +80,7 @@ def numba_kernels():
             total += x[i] * y[i]
         return total
 
-    @njit(parallel=True)
-    def increment(x):
-        for i in prange(x.size):
-            x[i] += 1.0
-
-    return {kernel.__name__: kernel for kernel in (mandelbrot, jacobi, dot, increment)}
+    return {kernel.__name__: kernel for kernel in (mandelbrot, jacobi, dot)}
 
 
 def timer(call, repeats, wait=lambda: None):
@@ -158,7 +141,6 @@ def on_cpu():
         ("Mandelbrot 512², 256", mandelbrot, (np.zeros((512, 512), np.int32), 256), 5, 1e-4),
         ("Jacobi 2048²", jacobi, (np.zeros((2048, 2048)), rng.random((2048, 2048))), 20, 0),
         ("Dot product 2²³", dot, (rng.random(2**23), rng.random(2**23)), 20, 0),
-        ("Small launch", increment, (np.zeros(64),), 5000, 0),
     ]:
         theirs = None
         if peer := peers.get(kernel.py_func.__name__):
@@ -197,34 +179,6 @@ def jacobi_beside_a_copy():
     compare("Jacobi 16384²", timer(lambda: jacobi(out, u), 20, tg.wait), copy, "a device copy")
 
 
-def launch_beside_numba_cuda():
-    x, theirs = tg.zeros(64), None
-    if find_spec("numba_cuda"):
-        np.row_stack = np.vstack  # noqa: NPY201 - numba-cuda still asks for this name
-        from numba import cuda
-
-        @cuda.jit
-        def add_one(x):
-            i = cuda.grid(1)
-            if i < x.size:
-                x[i] += 1.0
-
-        y = cuda.to_device(np.zeros(64))
-        theirs = timer(lambda: add_one[1, 64](y), 2000, cuda.synchronize)
-    compare("Small launch", timer(lambda: increment(x), 2000, tg.wait), theirs, "numba-cuda")
-    if theirs:
-        np.testing.assert_array_equal(x.numpy(), y.copy_to_host())
-
-    places = tg.array(np.arange(64))
-    with tg.record() as hundred:
-        for _ in range(100):
-            increment_at(x, places)
-    alone = timer(lambda: increment_at(x, places), 2000, tg.wait)
-    replay = timer(hundred.replay, 20, tg.wait)
-    compare("One that checks indices", alone, theirs, "the same, with no checks")
-    compare("The same, recorded", lambda: replay() / 100, theirs, "the same, with no checks")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--devices", default="cpu", choices=["cpu", "cuda"])
@@ -235,7 +189,6 @@ def main():
             on_cpu()
         else:
             jacobi_beside_a_copy()
-            launch_beside_numba_cuda()
 
 
 if __name__ == "__main__":

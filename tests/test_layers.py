@@ -21,9 +21,9 @@ ORDER = [*HELPERS, RANKS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
 INNER_ORDERS = {
     "compiler": """signature ir diagnostics reports frontend analysis transform lower schedule emit
         limits pipeline program explain listing specialisation""",
-    "backends": "base cache host support cpu sim cuda opencl",
-    "runtime": """caches scheduler memory scope submit record slabs dlpack inputs device_view array
-        borrowing tiled launch trace_files trace kernel tune tasks task raw""",
+    "backends": "formulas commands base cache host support cpu sim cuda opencl",
+    "runtime": """caches scheduler memory scope submit segment record slabs dlpack inputs
+        device_view array borrowing tiled launch trace_files trace kernel tune tasks task raw""",
 }
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))

@@ -17,28 +17,28 @@ COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
 
 # Counts how often each chunk runs. Chunk 0 waits for the last, so one thread alone cannot finish.
 DEAL = r'''
-import os, struct, numpy as np
-from triga.backends.host import hostmem
+import os, numpy as np
+from triga.backends.commands import CommandList, Launch, Pointer
 from triga.backends.cpu.backend import CpuBackend
+from triga.backends.cpu.executor import assemble
+from triga.backends.host import hostmem
 
-main, deal = CpuBackend(0).load("""
+cpu = CpuBackend(0)
+stream, code = cpu.stream(), cpu.load("""
 #include <stdint.h>
 typedef struct { _Atomic int64_t *counts; int64_t chunks; } Block;
-typedef void (*Run)(const void *, int64_t);
-static void run(const void *p, int64_t chunk) {
-    const Block *block = p;
+void run(const Block *block, int64_t chunk) {
     while (chunk == 0 && !block->counts[block->chunks - 1]) {}
     block->counts[chunk]++;
-}
-int64_t triga_main(const Block *block, void (*deal)(Run, const void *, int64_t)) {
-    deal(run, block, block->chunks);
-    return 0;
 }""")
+one = 1, 1, 1
 
 def check():
     for chunks in (2, 3, 5, 64, 1024) * 4:
         counts = np.zeros(chunks, np.int64)
-        main(struct.pack("qq", hostmem.address_of(counts), chunks), deal)
+        pointers = [Pointer(0, hostmem.address_of(counts))]
+        launch = Launch(cpu.function(code, "run", one), (chunks, 1, 1), one, pointers, [chunks])
+        assemble(CommandList([launch]), cpu)(stream.queue, [], b"")
         assert (counts == 1).all()
     print("dealt", flush=True)
 

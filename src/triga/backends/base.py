@@ -1,9 +1,10 @@
 """The contract between the runtime and a device.
 
 A `Backend` is one opened device. It compiles text, hands out `Buffer`s, and moves bytes to and from
-the host. Work is put on one of its `Stream`s, which run what they are given in order. A back end
-keeps no account of what depends on what, pools no memory and makes no decisions: all of that is the
-same for every device, so the runtime does it once.
+the host. Work is put on one of its `Stream`s, which run what they are given in order. Kernels get
+there as command lists, through the executor. A back end keeps no account of what depends on what,
+pools no memory and makes no decisions: all of that is the same for every device, so the runtime
+does it once.
 
 Back ends come in two sorts. On a `queued` one (CUDA, OpenCL) a stream's methods return at once, and
 `Event`s tell when the work has ended. On the others (the CPU, `sim`) they return when the work is
@@ -17,11 +18,12 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from triga.backends.commands import Command, Placement, Pointer
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -50,13 +52,13 @@ class Facts(NamedTuple):
 class Buffer:
     """A run of bytes on a device. `handle` is the back end's own object, or the memory's owner."""
 
-    __slots__ = ("address", "handle", "identity", "nbytes")
+    __slots__ = ("address", "handle", "memory", "nbytes")
 
-    def __init__(self, address: int, nbytes: int, handle: Any = None) -> None:
+    def __init__(self, address: int, nbytes: int, handle: Any = None, memory: int = 0) -> None:
         self.address = address
         self.nbytes = nbytes
         self.handle = handle
-        self.identity = address or -id(self), nbytes  # a key that does not keep the memory alive
+        self.memory = memory  # tells apart buffers that have no addresses, as OpenCL's have none
 
     def as_bytes(self) -> View:
         return View(self, 0, (self.nbytes,), (1,), np.dtype(np.uint8))
@@ -89,6 +91,17 @@ class View(NamedTuple):
         return all(
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True)
         )
+
+    @property
+    def pointer(self) -> Pointer:
+        return Pointer(self.buffer.memory, self.address)
+
+    def placement(self) -> Placement:
+        buffer, offset, shape, strides, dtype = self
+        start, stop = byte_span(shape, strides, dtype.itemsize)
+        start, stop = max(offset + start, 0), min(offset + stop, buffer.nbytes)
+        base = buffer.address
+        return Placement(buffer.memory, base + offset, base + start, base + stop, shape, strides)
 
     def numpy(self) -> HostArray:
         """The same elements as a NumPy array. Only for memory that the host can address."""
@@ -130,25 +143,6 @@ def byte_span(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tu
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
 
 
-class Launch(Protocol):
-    """One entry point of compiled code, with its grid and the arguments that never change."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def groups(self) -> Triple: ...
-    @property
-    def size(self) -> Triple: ...
-    @property
-    def words(self) -> bytes: ...
-
-
-BoundKernel: TypeAlias = Callable[[Buffer, bytes], object]
-"""Launches a kernel, given its status block (or `NO_BUFFER`) and its packed scalars."""
-
-Steps: TypeAlias = Sequence[Callable[[], object]]
-
-
 class Event(ABC):
     """A point in a stream."""
 
@@ -173,28 +167,15 @@ class Stream(ABC):
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._frames = [NO_BUFFER]
-        self._status = NO_BUFFER
 
-    def frame(self, nbytes: int) -> Buffer:
-        """Scratch memory. Launches on one stream never overlap, so they all share it."""
-        if nbytes > self._frames[-1].nbytes:
-            # Outgrown frames stay, since bound kernels point to them. They sum to less than this.
-            self._frames.append(self.backend.allocate(1 << max(nbytes - 1, 4095).bit_length()))
-        return self._frames[-1]
-
-    def clean_status(self, nbytes: int) -> Buffer:
-        """A zeroed status block, for a launch whose caller waits for the verdict."""
-        if self._status is NO_BUFFER:
-            self._status = self.backend.allocate(nbytes)
-        self.clear(self._status)
-        return self._status
-
+    @property
     @abstractmethod
-    def bind(
-        self, code: Any, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
-    ) -> BoundKernel:
-        """Do all that can be done before a launch's scalars are known."""
+    def queue(self) -> int:
+        """The address of what the executor knows of it."""
+
+    def reserve(self, frame_bytes: int) -> None:
+        """Make room for a list's frame. The executor turns down a list that would have none."""
+        return
 
     @abstractmethod
     def copy(self, target: View, source: View) -> None:
@@ -203,16 +184,20 @@ class Stream(ABC):
     @abstractmethod
     def fill(self, target: View, element: bytes) -> None: ...
 
+
+class QueuedStream(Stream):
+    """A stream whose work runs while the host does something else."""
+
     @abstractmethod
     def clear(self, buffer: Buffer) -> None: ...
 
     @abstractmethod
-    def read(self, buffer: Buffer, nbytes: int) -> bytes:
-        """Wait for the stream, and return the start of a buffer."""
+    def read(self, source: View) -> bytes:
+        """Wait for the stream, and return the contents of a packed view."""
 
-
-class QueuedStream(Stream):
-    """A stream whose work runs while the host does something else."""
+    @abstractmethod
+    def refuse(self, status: int, group_size: int) -> None:
+        """Raise what the driver told the executor, about a launch if `group_size` is not zero."""
 
     @abstractmethod
     def record(self, timed: bool = False) -> Event: ...
@@ -222,8 +207,8 @@ class QueuedStream(Stream):
         """Hold back later work, but not the host, until an event is done."""
 
     @abstractmethod
-    def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
-        """Mark one status block as failed if another is."""
+    def inherit_failure(self, status: bytes, earlier: bytes, latest: int, serial: int) -> None:
+        """Run `triga_inherit_failure` on two status blocks, each given as a packed `Pointer`."""
 
     @abstractmethod
     def restore(self, target: View, source: View, differed: Buffer) -> None:
@@ -257,11 +242,6 @@ class QueuedStream(Stream):
         """Sleep until all work on the device is done, on whoever's stream it is."""
         self.record().wait()
 
-    def capture(self, prepare: Callable[[QueuedStream], Steps]) -> Callable[[], object]:
-        """Return a function that takes some steps on this stream, as cheaply as the device can."""
-        steps = prepare(self)
-        return lambda: [step() for step in steps]
-
 
 class Backend(ABC):
     """One opened device."""
@@ -288,10 +268,6 @@ class Backend(ABC):
     @abstractmethod
     def target(self) -> Target: ...
 
-    def warm_up(self) -> None:
-        """A kernel is about to be compiled: start on whatever its first launch will need."""
-        return
-
     @property
     def headroom(self) -> int:
         """Bytes that cached arrays should leave free, for the driver and other libraries."""
@@ -307,7 +283,15 @@ class Backend(ABC):
 
     @abstractmethod
     def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Any:
-        """Compile source text, or find it in the cache. The result is for `Stream.bind`."""
+        """Compile source text, or find it in the cache. The result keeps it loaded."""
+
+    @abstractmethod
+    def function(self, code: Any, name: str, size: Triple) -> int:
+        """One of the functions of loaded code, for a `Launch` in groups of this size."""
+
+    def before_launch(self) -> Sequence[Command]:
+        """Commands that go before those of each kernel."""
+        return ()
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -343,6 +327,7 @@ class Backend(ABC):
 
 class QueuedBackend(Backend):
     queued = True
+    has_graphs: ClassVar[bool] = False
     shares_events: ClassVar[bool] = False  # whether its streams can wait for its siblings' events
 
     @abstractmethod
@@ -352,6 +337,15 @@ class QueuedBackend(Backend):
     def load_raw(self, source: str) -> Any:
         """Compile a hand-written kernel, with the compiler's own defaults."""
 
+    @property
     @abstractmethod
-    def peek(self, buffer: Buffer) -> bytes:
-        """Read a small buffer without waiting for any stream."""
+    def support(self) -> Any:
+        """`support.c`, loaded."""
+
+    @abstractmethod
+    def peek(self, source: View) -> bytes:
+        """Read a small packed view without waiting for any stream."""
+
+    def free_graph(self, graph: int) -> None:
+        """Let go of a graph that the executor has made."""
+        return

@@ -11,9 +11,11 @@ import functools
 import itertools
 import math
 import struct
+import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,20 +23,18 @@ import numpy as np
 from triga.backends import support
 from triga.backends.base import (
     NO_BUFFER,
-    BoundKernel,
     Buffer,
     Event,
     Facts,
     HostArray,
-    Launch,
     OutOfMemoryError,
     QueuedBackend,
-    QueuedStream,
     RawGrid,
     View,
     in_whole_words,
     packed_view,
 )
+from triga.backends.cpu.queue import DeviceStream, Queue, connect
 from triga.backends.host import threads
 from triga.errors import DeviceError
 
@@ -187,7 +187,7 @@ class OpenclEvent(Event):
         return float(self._event.profile.end - earlier._event.profile.end) / 1e9
 
 
-class OpenclStream(QueuedStream):
+class OpenclStream(DeviceStream):
     backend: OpenclBackend
 
     def __init__(self, backend: OpenclBackend) -> None:
@@ -197,17 +197,16 @@ class OpenclStream(QueuedStream):
         self.handle: Any = self._cl.CommandQueue(backend.context, properties=profiling)
         self._lock = threading.Lock()  # transfers launch kernels too, from threads of their own
 
-    def bind(
-        self, code: Program, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
-    ) -> BoundKernel:
-        arrays = [part for view in views for part in (view.buffer.handle, _word(view.offset))]
+    def make_queue(self) -> Queue:
+        # PyOpenCL may bring an OpenCL library of its own, so look among those that it has loaded.
+        driver = connect(Path(__file__).with_suffix(".c"), sys.modules["pyopencl._cl"].__file__)
+        return Queue(driver=driver, stream=self.handle.int_ptr)
 
-        def launch(status: Buffer, scalars: bytes) -> None:
-            for step in launches:
-                arguments = status.handle, frame.handle, *arrays, step.words + scalars
-                self._launch(code.kernel(step.name), step.groups, step.size, arguments)
-
-        return launch
+    def refuse(self, status: int, group_size: int) -> None:
+        doing = f"launch a kernel in groups of {group_size} items" if group_size else "run a kernel"
+        codes = self._cl.status_code
+        kind = OutOfMemoryError if status == codes.MEM_OBJECT_ALLOCATION_FAILURE else DeviceError
+        raise kind(f"{self.backend.spec} cannot {doing}: {codes.to_string(status, 'error %d')}")
 
     def launch_raw(self, code: Program, name: str, grid: RawGrid, arguments: Sequence[Any]) -> None:
         """OpenCL has no pointers into the middle of a buffer.
@@ -247,9 +246,9 @@ class OpenclStream(QueuedStream):
         self._cl.enqueue_fill_buffer(self.handle, buffer.handle, np.uint8(0), 0, buffer.nbytes)
 
     @_failures("read a result")
-    def read(self, buffer: Buffer, nbytes: int) -> bytes:
-        content = np.empty(nbytes, np.uint8)
-        self._cl.enqueue_copy(self.handle, content, buffer.handle)
+    def read(self, source: View) -> bytes:
+        content = np.empty(source.nbytes, np.uint8)
+        self._cl.enqueue_copy(self.handle, content, source.buffer.handle, src_offset=source.offset)
         return content.tobytes()
 
     def record(self, timed: bool = False) -> Event:
@@ -259,10 +258,6 @@ class OpenclStream(QueuedStream):
 
     def wait_for(self, event: Event) -> None:
         """There is one queue, and it keeps its order."""
-
-    def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
-        kernel = self.backend.support.kernel("triga_inherit_failure")
-        self._launch(kernel, (1, 1, 1), (1, 1, 1), (status.handle, earlier.handle))
 
     def _move(
         self,
@@ -370,6 +365,9 @@ class OpenclBackend(QueuedBackend):
         flags = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact and not fast_math else []
         return Program(self.context, source, flags)
 
+    def function(self, code: Program, name: str, size: Triple) -> int:
+        return int(code.kernel(name).int_ptr)
+
     def load_raw(self, source: str) -> Program:
         return Program(self.context, source)
 
@@ -382,7 +380,7 @@ class OpenclBackend(QueuedBackend):
                 f"{self.spec} cannot allocate {nbytes:,} bytes; "
                 f"its largest buffer holds {self.largest_buffer:,}"
             ) from None
-        return Buffer(0, nbytes, handle)
+        return Buffer(0, nbytes, handle, handle.int_ptr)
 
     def scratch_like(self, view: View) -> View:
         """A packed array that is freed when nothing refers to it and the queue is done with it."""
@@ -421,8 +419,8 @@ class OpenclBackend(QueuedBackend):
             if content is not landing:
                 threads.copy(landing, content)
 
-    def peek(self, buffer: Buffer) -> bytes:
-        return self._peeker.read(buffer, buffer.nbytes)
+    def peek(self, source: View) -> bytes:
+        return self._peeker.read(source)
 
 
 BACKEND = OpenclBackend

@@ -10,8 +10,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
-from triga.backends.base import Backend, BoundKernel, Buffer, HostArray, Launch, View
-from triga.backends.cpu.backend import Code, CpuBackend, HostStream
+from triga.backends.base import Backend, Buffer, HostArray, View
+from triga.backends.commands import Call, Command
+from triga.backends.cpu.backend import CpuBackend, HostStream
 
 Step: TypeAlias = Literal["allocate", "upload", "download", "copy", "launch", "task"]
 Disturbance: TypeAlias = Callable[[str, Step], object]
@@ -38,17 +39,6 @@ def _before(backend: Backend, step: Step) -> None:
 
 
 class SimStream(HostStream):
-    def bind(
-        self, code: Code, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
-    ) -> BoundKernel:
-        launch = super().bind(code, launches, views, frame)
-
-        def disturbed(status: Buffer, scalars: bytes) -> None:
-            _before(self.backend, "launch")
-            launch(status, scalars)
-
-        return disturbed
-
     def copy(self, target: View, source: View) -> None:
         _before(self.backend, "copy")
         super().copy(target, source)
@@ -81,6 +71,9 @@ class SimBackend(CpuBackend):
 
     def reaches(self, other: Backend) -> bool:
         return isinstance(other, SimBackend)
+
+    def before_launch(self) -> Sequence[Command]:
+        return [Call(lambda stream: _before(self, "launch"))]
 
     def before_task(self) -> None:
         _before(self, "task")

@@ -5,16 +5,21 @@
 #define GLOBAL __global
 #define FIRST get_global_id(0)
 #define STEP get_global_size(0)
+#define POINTER(name) __global char *name, long name##_offset
+#define AT(name) (__global Index *)(name + name##_offset)
 typedef long Index;
 #else
 #define KERNEL extern "C" __global__ void
 #define GLOBAL
 #define FIRST (blockIdx.x * (long long)blockDim.x + threadIdx.x)
 #define STEP (gridDim.x * (long long)blockDim.x)
+#define POINTER(name) Index *name
+#define AT(name) name
 typedef long long Index;
 #endif
 
 #define MAX_AXES 8
+#define STATUS_WORDS 32
 
 /* Axes run from the fastest to the slowest. Offsets and strides are in bytes. */
 typedef struct {
@@ -49,6 +54,13 @@ KERNEL triga_move(GLOBAL char *target, GLOBAL const char *source, GLOBAL int *di
     }
 }
 
-KERNEL triga_inherit_failure(GLOBAL Index *status, GLOBAL const Index *earlier) {
-    if (*earlier) *status = *earlier;
+/* Gives a clean status block the failure in another, unless that came after the launch `latest`.
+   The upper half of a block's second word says which launch failed: it becomes `serial`. */
+typedef struct { Index latest, serial; } Serials;
+
+KERNEL triga_inherit_failure(POINTER(to), POINTER(from), Serials serials) {
+    GLOBAL Index *status = AT(to), *earlier = AT(from);
+    if (*status || !*earlier || earlier[1] >> 32 > serials.latest) return;
+    for (int word = 0; word < STATUS_WORDS; word++) status[word] = earlier[word];
+    status[1] = serials.serial << 32 | (earlier[1] & 0xffffffff);
 }

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from triga.compiler import limits, pipeline
 from triga.compiler.analysis.survey import Survey, Variant
-from triga.compiler.emit.module import Function, Module, function_name
+from triga.compiler.emit.module import Function, Module, entry_name, function_name
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.emit.scalar import Unit
 from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import I64
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.apply import apply
@@ -26,18 +22,29 @@ from triga.compiler.schedule.heuristics import propose
 from triga.compiler.schedule.moves import Stream, Vectorise
 from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Options, Target, Triple
-from triga.compiler.transform.stages import split_stages, stages_in
+from triga.compiler.transform.stages import Repeat, Stage, split_stages, stages_in
 
 _tags = itertools.count(1)
 
 
 class Launch(NamedTuple):
-    """One function to start. Its last parameter is `words` and then the packed scalars."""
+    """One function to start. Its last parameter is `words` and then the program's `scalars`.
+
+    On the CPU, the first count of groups is the number of chunks.
+    """
 
     name: str
     groups: Triple
     size: Triple
-    words: bytes
+    words: Sequence[int]
+
+
+class Loop(NamedTuple):
+    """Launches to make again and again, as a `Repeat` says."""
+
+    body: Sequence[Launch | Loop]
+    turns: ir.Value | None
+    can_end: bool
 
 
 class Program:
@@ -51,15 +58,17 @@ class Program:
         written: frozenset[int],
         options: Options,
         target: Target,
-        gated: bool,
     ) -> None:
         self._kernel, self._target = kernel, target
         self.tag, self.fast_math = next(_tags), options.fast_math
-        self.can_fail = bool(ir.find(body, ir.Check))
+        self.heeds_alignment = bool(variant.alignments)
+        self._steps = split_stages(body, written | variant.aliased)
+        self.has_open_loop = any(loop.can_end for loop in _repeats_in(self._steps))
+        self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []
-        for number, stage in enumerate(stages_in(split_stages(body, written | variant.aliased))):
+        for stage in stages_in(self._steps):
             open_ended = stage.region is not None and stage.region.id in variant.open_ended
-            nests.append(Nest(stage, open_ended, gated or (self.can_fail and number > 0)))
+            nests.append(Nest(stage, open_ended))
         self.schedules = propose(nests, options, target)
         functions, finishing = [], pipeline.finishing()
         for number, block in enumerate(apply(self.schedules, target)):
@@ -84,26 +93,41 @@ class Program:
         self.frame_bytes, self.report_bytes = self._module.frame_bytes, self._module.report_bytes
         self.libraries = ("mvec", "m") if "_ZGV" in unit.prelude.text() else ("m",)
         self.notes = list(unit.notes)
-        self.pack_scalars = _packer(self._module.scalars, kernel.scalar_names)
+        self.scalars, self.scalar_names = self._module.scalars, kernel.scalar_names
 
-    def launches(self, survey: Survey) -> tuple[Launch, ...]:
-        inputs = {**survey.inputs, ir.input_("tag"): self.tag}
-        regions = (schedule.nest.stage.region for schedule in self.schedules)
-        extents = [survey.extents.get(region.id) if region else None for region in regions]
-        if not self._target.has_groups:
-            for schedule, extent in zip(self.schedules, extents, strict=True):
-                inputs[schedule.nest.stage.pieces] = cpu.count_chunks(schedule, extent)
-                if stream := schedule.find(Stream):
-                    inputs[cpu.STREAMING] = self._footprint(survey) > stream.least_bytes
-            return (Launch("triga_main", (1, 1, 1), (1, 1, 1), self._words(inputs)),)
-        launches = []
-        for function, schedule, extent in zip(
-            self._module.functions, self.schedules, extents, strict=True
-        ):
-            for groups, position in gpu.launches(schedule, extent, self._target):
-                inputs |= position
-                launches.append(Launch(function.name, groups, function.size, self._words(inputs)))
-        return tuple(launches)
+    def launches(self, survey: Survey) -> list[Launch | Loop]:
+        inputs, numbers = dict(survey.inputs), itertools.count()
+
+        def of(steps: Sequence[Stage | Repeat]) -> Iterator[Launch | Loop]:
+            for step in steps:
+                if isinstance(step, Repeat):
+                    yield Loop(list(of(step.body)), step.turns, step.can_end)
+                else:
+                    yield from self._launches(next(numbers), survey, inputs)
+
+        return list(of(self._steps))
+
+    def _launches(self, stage: int, survey: Survey, inputs: gpu.Inputs) -> Iterator[Launch]:
+        """It adds to the `inputs`, since the next stage may ask how many pieces this one had."""
+        schedule, function = self.schedules[stage], self._module.functions[stage]
+        region, name = schedule.nest.stage.region, function.name
+        extent = survey.extents.get(region.id) if region else None
+        if self._target.has_groups:
+            grids = list(gpu.launches(schedule, extent, self._target))
+            inputs[schedule.nest.stage.pieces] = 0
+        else:
+            chunks = cpu.count_chunks(schedule, extent) if region else 1
+            name, grids = (
+                entry_name(stage),
+                [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})],
+            )
+            if stream := schedule.find(Stream):
+                inputs[cpu.STREAMING] = self._footprint(survey) > stream.least_bytes
+        for groups, position in grids:
+            inputs |= position
+            yield Launch(
+                name, groups, function.size, [inputs.get(w, 0) for w in self._module.words]
+            )
 
     def _footprint(self, survey: Survey) -> int:
         """Roughly the bytes that a launch touches: the largest box of each array."""
@@ -112,9 +136,6 @@ class Program:
             sizes = (math.prod(b - a for a, b in box) for box in itertools.chain(*boxes))
             total += max(sizes, default=0) * array.type.itemsize
         return total
-
-    def _words(self, inputs: dict[ir.Value, int]) -> bytes:
-        return np.array([inputs.get(word, 0) for word in self._module.words], I64).tobytes()
 
     def finish(self, report: bytes, arrays: Sequence[Any]) -> Any:
         """Print what the kernel printed, and give what it returned."""
@@ -128,38 +149,7 @@ class Program:
         return fault.make(decode(status, STATUS_HEADER_WORDS, types))
 
 
-def _packer(used: Sequence[ir.Input], names: Sequence[str]) -> Callable[[Sequence[Any]], bytes]:
-    """A function from a launch's scalars to the words that the code reads."""
-    codes = [_format_code(value) for value in used]
-    pack = struct.Struct("=" + "".join(codes)).pack
-    numbers = [value.key[0] for value in used]
-    in_parts = any(len(value.key) > 1 for value in used)
-    in_order = numbers == list(range(len(names))) and not in_parts
-
-    def part(value: ir.Input, scalar: Any) -> Any:
-        return (scalar.real, scalar.imag)[value.key[1]] if len(value.key) > 1 else scalar
-
-    def carefully(scalars: Sequence[Any]) -> bytes:
-        items = []
-        for value in used:
-            item = part(value, scalars[value.key[0]])
-            if value.type == I64 and not -(2**63) <= item < 2**63:
-                raise OverflowError(f"the argument `{names[value.key[0]]}` does not fit 64 bits")
-            too_large = (
-                value.type.itemsize == 4 and value.type.kind == "f" and abs(item) > 3.4028235e38
-            )
-            items.append(math.copysign(math.inf, item) if too_large else item)
-        return pack(*items)
-
-    def quickly(scalars: Sequence[Any]) -> bytes:
-        try:
-            return pack(*scalars) if in_order else pack(*[scalars[number] for number in numbers])
-        except (struct.error, OverflowError):
-            return carefully(scalars)
-
-    return carefully if in_parts else quickly
-
-
-def _format_code(value: ir.Input) -> str:
-    code = {"i": "bh.i...q", "u": "BH.I...Q", "f": "...f...d", "b": "?"}[value.type.kind]
-    return f"{code[value.type.itemsize - 1]}{8 - value.type.itemsize}x"
+def _repeats_in(steps: Sequence[Stage | Repeat]) -> Iterator[Repeat]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from [step, *_repeats_in(step.body)]

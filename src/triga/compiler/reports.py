@@ -13,11 +13,13 @@ import numpy as np
 
 from triga.compiler.ir.types import Type
 
-# A status block holds one more than the fault's number, the program's tag, and the saved values.
+# A status block holds one more than the fault's number, a tag, and the saved values. The tag's
+# lower half names the program, and its upper half is the serial number of the launch.
 STATUS_BYTES = 256
 STATUS_HEADER_WORDS = 2
 MOST_SAVED_VALUES = STATUS_BYTES // 8 - STATUS_HEADER_WORDS
 
+LOOP_ENDED = 2**32 - 1  # in place of a fault, it tells the executor to leave a loop
 LOG_WORDS = 1 << 17
 
 

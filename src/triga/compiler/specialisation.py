@@ -64,7 +64,7 @@ class Specialisation:
         self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
         self.prints = bool(kernel.messages)
         self._surveyor = Surveyor(kernel, body, decisive)
-        self._programs: dict[tuple[Variant, Target, bool], Program] = {}
+        self._programs: dict[tuple[Variant, Target], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._surveyor.written
         self.decisive = tuple(scalar.key[0] for scalar in self._surveyor.decisive)
@@ -83,17 +83,16 @@ class Specialisation:
         """Work out one launch. It is slow, and raises ValueError if iterations depend on others."""
         return self._surveyor.survey(layouts, scalars, groups)
 
-    def program(self, survey: Survey, target: Target, gated: bool = False) -> Program:
-        """If `gated`, the program does nothing when its status block already holds an error."""
+    def program(self, survey: Survey, target: Target) -> Program:
         variant, options = survey.variant, self._options
         if not target.has_groups:  # a CPU's vectors need no alignment
             variant = variant._replace(alignments=())
-        key = variant, target, gated and target.has_groups  # a CPU always looks
+        key = variant, target
         if key not in self._programs:
             passes = pipeline.lowering(variant, self._surveyor.updates, options, target)
             body = pipeline.run(passes, self._body)
             self._programs[key] = Program(
-                self._kernel, body, variant, self.written, options, *key[1:]
+                self._kernel, body, variant, self.written, options, target
             )
         return self._programs[key]
 

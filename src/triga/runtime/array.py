@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, Buffer, HostArray, Stream, View, packed_strides
+from triga.backends.base import NO_BUFFER, HostArray, Stream, View, packed_strides
 from triga.backends.host import threads
 from triga.ranks import births
 from triga.runtime import dlpack, scope
@@ -148,7 +148,7 @@ class Array(HasSection):
             (host,) = lend("a.map()", [self], ["kw" if mode == "w" else mode])
         try:
             with guard:
-                graph.repeats.close()
+                self._section.storage.end_lease()
                 maps.append(operand)
             yield host
         finally:
@@ -313,7 +313,7 @@ class _HostCopy(Action):
     def __init__(self, target: HostArray, source: HostArray) -> None:
         self.target, self.source = target, source
 
-    def run(self, stream: Stream, status: Buffer) -> None:
+    def run(self, stream: Stream, gate: object) -> None:
         threads.copy(self.target, self.source)
 
 

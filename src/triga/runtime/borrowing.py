@@ -60,7 +60,6 @@ def borrow(host: HostArray) -> Iterator[Array]:
 
 def _retire(storage: Storage) -> None:
     with guard:
-        graph.repeats.close()
         storage.retired = True
         storage.regions.reset()
         for windows in storage.windows.values():

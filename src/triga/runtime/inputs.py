@@ -104,7 +104,9 @@ class Visit:
     def changed_inputs(self) -> list[int]:
         """To be asked once, when the task's work is done."""
         backend: Any = self.node.backend
-        changed = [number for number, flag in self._flags.items() if any(backend.peek(flag))]
+        changed = [
+            number for number, flag in self._flags.items() if any(backend.peek(flag.as_bytes()))
+        ]
         for flag in self._flags.values():
             self._give_back(flag)
         return changed

@@ -16,7 +16,6 @@ from triga.runtime.launch.arguments import (
 )
 from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
-from triga.runtime.scheduler import timeline
 from triga.runtime.scope import Device, current
 
 if TYPE_CHECKING:
@@ -73,12 +72,10 @@ class Launcher:
         except (KeyError, TypeError):
             case = None
         if case is None or not case.is_current():
-            case = definition.case(key, self._grid, args, arrays, scope.first)
+            case = definition.case(key, self._grid, args, arrays)
         if case.uses_outer_arrays:
             case.compiled.add_outer_arrays(arrays)
         plan = case.plans.get(case.deciders(scalars)) or case.plan(arrays, scalars)
-        if plan.direct and scope.runs_in_place and not timeline.logs:
-            return plan.direct.launch(arrays, scalars)
         return definition.launch(plan, scope, arrays, scalars)
 
     def __getitem__(self, grid: Any) -> Launcher:

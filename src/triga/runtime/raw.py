@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, QueuedStream, RawGrid, View
+from triga.backends.base import QueuedStream, RawGrid, View
 from triga.errors import CompileError, DeviceError
 from triga.runtime.array import Array
 from triga.runtime.kernel import parse_grid
@@ -135,7 +135,7 @@ class _RawLaunch(Action):
         code.check_parameters(name, arguments)
         self._call = code, name, grid, arguments
 
-    def run(self, stream: QueuedStream, status: Buffer) -> None:
+    def run(self, stream: QueuedStream, gate: object) -> None:
         stream.launch_raw(*self._call)
 
 

@@ -71,6 +71,8 @@ class Scope:
         self.owners = tuple(node for node in self.nodes if not node.is_host) or self.nodes
         self.first = self.owners[0]
         self.runs_in_place = self.first.is_host and self.recording is None
+        is_live = self.recording is None and self.task_stream is None and not self.debug
+        self.may_lease = is_live and self.first.is_inline and self.policy == "write-back"
 
     @functools.cached_property
     def unrecorded(self) -> Scope:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from triga.backends.base import QueuedStream, View
+from triga.backends.base import View
 from triga.runtime.memory import coherence, nodes, residence, sharing
 from triga.runtime.memory.nodes import Node
-from triga.runtime.memory.storage import Operand, Placed, remember
+from triga.runtime.memory.storage import Operand, Placed
 from triga.runtime.scheduler import ending, graph, timeline
-from triga.runtime.scheduler.graph import Action, Failure, Op, repeats
+from triga.runtime.scheduler.graph import Action, Failure, Op, remember
 from triga.runtime.scheduler.guard import guard
 from triga.runtime.scope import Scope, chosen
 
@@ -40,7 +40,6 @@ class Job:
     is_task: bool = False  # a Python body: it gets a thread, and cannot join a CUDA graph
     is_traced: bool = True
     waits: bool = False  # the caller needs the outcome at once
-    repeat_key: object = None  # under which to file the action's `repeat`, if that is allowed
     siblings: Siblings | None = None
 
 
@@ -124,10 +123,7 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
                 coherence.record_spoilt(storage, storage.spoilt.pop())
             if storage.home is not None:
                 is_shared = True
-                if storage.sharers and job.repeat_key and storage.home.node is node:
-                    sharing.follow_libraries(storage.home)
-                else:
-                    sharing.catch_up(storage)
+                sharing.catch_up(storage)
 
     placed: Placed = {}
     if node.is_host:
@@ -138,11 +134,7 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
     if is_shared:
         sharing.check_apart(job.name, placed)
     op = Op(job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane)
-
-    if job.repeat_key is not None and _may_repeat(scope, placed):
-        _add_repeatable(op, job, placed, is_shared)
-    else:
-        _add(op, job, placed)
+    _add(op, job, placed)
     if scope.policy != "write-back" and not node.is_host and job.is_traced:
         _apply_policy(scope, node, placed)
     if is_shared:
@@ -184,19 +176,6 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
     graph.add(op, inputs, others, node.is_inline and not (node.is_host and job.is_task))
 
 
-def _add_repeatable(op: Op, job: Job, placed: Placed, is_shared: bool) -> None:
-    action, op.may_repeat = op.action, True
-    _add(op, job, placed)
-    if op.may_repeat and not op.failure and len(repeats.launches) < repeats.LIMIT:
-        repeat = action.repeat
-        if is_shared and isinstance(stream := job.node.lane.stream, QueuedStream):
-            repeat = sharing.in_order(repeat, stream)
-        repeats.lane = job.node.lane
-        repeats.launches[job.repeat_key] = repeat
-    else:
-        repeats.close()
-
-
 def check_access(name: str, operand: Operand) -> None:
     storage = operand.storage
     if storage.retired:
@@ -207,15 +186,6 @@ def check_access(name: str, operand: Operand) -> None:
         raise RuntimeError(
             f"{name} uses an array that is mapped: leave its `with a.map(...)` first"
         )
-
-
-def _may_repeat(scope: Scope, placed: Placed) -> bool:
-    if timeline.logs or scope.policy != "write-back":
-        return False
-    return all(
-        window.box == operand.storage.box and operand.storage.home in (None, window)
-        for operand, window in placed.items()
-    )
 
 
 def _parents(operands: Iterable[Operand]) -> set[timeline.Entry]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args, overload
 
 import numpy as np
 
-from triga.backends.base import Buffer, QueuedStream, Stream, View
+from triga.backends.base import QueuedStream, Stream, View
 from triga.language.subclasses import objection_to
 from triga.runtime.array import Array, stand_in
 from triga.runtime.borrowing import Loan, check_numpy, check_writable
@@ -210,7 +210,8 @@ class Task:
             for storage, boxes in (origins[number] for number in spoilt if number in origins):
                 if alive := storage():
                     alive.spoilt += boxes
-                    graph.repeats.launches.clear()  # as they would not look at the coherence state
+                    if lease := alive.lease:
+                        lease.revoke()
         if changed:
             raise self._wrote_to_input((spoilt or changed)[0], len(modes), is_restored=not spoilt)
 
@@ -262,7 +263,7 @@ class _Call(Action):
             if not mode:
                 self._values.insert(number, args[number])
 
-    def run(self, stream: Any, status: Buffer) -> None:
+    def run(self, stream: Any, gate: object) -> None:
         node = self._node
         node.backend.before_task()
         token = chosen.set(_inside(node, stream))

@@ -126,7 +126,7 @@ def trace() -> Iterator[Trace]:
     result, log, origin = Trace(), timeline.Log(), time.perf_counter()
     try:
         with guard:
-            graph.repeats.close()
+            graph.seal()
             for node in nodes.opened.values():
                 node.memory.collect()
             timeline.logs.append(log)

@@ -3,50 +3,35 @@
 from __future__ import annotations
 
 import _ctypes
-import contextlib
 import ctypes
 import dataclasses
 import functools
 import os
 import platform
-import struct
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from triga.backends.base import Backend, BoundKernel, Buffer, Facts, HostArray, Launch, Stream, View
+from triga.backends.base import Backend, Buffer, Facts, HostArray, Stream, View
+from triga.backends.cpu.queue import Queue
 from triga.backends.host import hostmem, threads
 from triga.errors import DeviceError
 from triga.ranks.place import place
 
 if TYPE_CHECKING:
-    from triga.backends.cpu.team import Team
-    from triga.backends.cpu.toolchain import Toolchain
-    from triga.compiler.signature import Target
-
-
-class Code(NamedTuple):
-    """A loaded kernel. `run(block, main)` releases the GIL, and is true if the kernel failed.
-
-    It raises if the kernel was stopped: see `watch.py`.
-    """
-
-    run: Callable[[bytes, int], int]
-    main: int  # an address, which ctypes passes much faster than a function
+    from triga.compiler.signature import Target, Triple
 
 
 class HostStream(Stream):
-    def bind(
-        self, code: Code, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
-    ) -> BoundKernel:
-        if not launches:
-            return lambda status, scalars: None
-        run, main = code
-        addresses = [view.address for view in views]
-        middle = struct.pack(f"{len(views) + 1}q", frame.address, *addresses) + launches[0].words
-        return lambda status, scalars: run(_word(status.address) + middle + scalars, main)
+    """It has no state, so any number of threads may share one."""
+
+    backend: CpuBackend
+
+    @functools.cached_property
+    def queue(self) -> int:
+        self._queue = Queue(owner=self, is_parallel=self.backend.parallel)
+        return ctypes.addressof(self._queue)
 
     def copy(self, target: View, source: View) -> None:
         threads.copy(target.numpy(), source.numpy())
@@ -54,15 +39,6 @@ class HostStream(Stream):
     def fill(self, target: View, element: bytes) -> None:
         value = np.frombuffer(element, target.dtype)[0]
         threads.copy(target.numpy(), np.broadcast_to(value, target.shape))
-
-    def clear(self, buffer: Buffer) -> None:
-        buffer.handle.fill(0)
-
-    def read(self, buffer: Buffer, nbytes: int) -> bytes:
-        return bytes(buffer.handle.data[:nbytes])
-
-
-_word = struct.Struct("q").pack
 
 
 class CpuBackend(Backend):
@@ -96,24 +72,25 @@ class CpuBackend(Backend):
     @property
     def target(self) -> Target:
         """Ranks share the last cache, and a device of one thread has only a core's part of it."""
-        sharers = place().ranks if self.parallel else os.cpu_count() or 1
-        whole = tools()[0].target
-        return dataclasses.replace(whole, cache_bytes=whole.cache_bytes // sharers)
+        from triga.backends.cpu import toolchain
 
-    def warm_up(self) -> None:
-        with contextlib.suppress(DeviceError):  # compiling will raise it, after any CompileError
-            tools()
+        sharers = place().ranks if self.parallel else os.cpu_count() or 1
+        whole = toolchain.current().target
+        return dataclasses.replace(whole, cache_bytes=whole.cache_bytes // sharers)
 
     def free_memory(self) -> int:
         return hostmem.free_bytes()
 
-    def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Code:
-        toolchain, team = tools()
-        library = toolchain.load(source, [f"-l{name}" for name in libraries])
-        run = team.runner(self.parallel)
-        # A process can map only some thousands of libraries. This one lives as long as `run`.
-        weakref.finalize(run, _ctypes.dlclose, library._handle).atexit = False
-        return Code(run, ctypes.cast(library["triga_main"], ctypes.c_void_p).value or 0)
+    def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Any:
+        from triga.backends.cpu import toolchain
+
+        library = toolchain.current().load(source, [f"-l{name}" for name in libraries])
+        # A process can map only some thousands of libraries.
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+        return library
+
+    def function(self, code: Any, name: str, size: Triple) -> int:
+        return ctypes.addressof(ctypes.c_char.in_dll(code, name))
 
     def allocate(self, nbytes: int) -> Buffer:
         return hostmem.allocate(nbytes)
@@ -129,20 +106,6 @@ class CpuBackend(Backend):
 
     def download(self, target: HostArray, source: View) -> None:
         threads.copy(target, source.numpy())
-
-
-def tools() -> tuple[Toolchain, Team]:
-    from triga.backends.cpu import toolchain
-
-    current = toolchain.current()
-    return current, _team(current)
-
-
-@functools.cache
-def _team(toolchain: Toolchain) -> Team:
-    from triga.backends.cpu.team import Team
-
-    return Team(toolchain)
 
 
 BACKEND = CpuBackend

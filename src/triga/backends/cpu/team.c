@@ -16,8 +16,6 @@
 enum { MAX_THREADS = 1024, SPINS = 3000, STACK_BYTES = 8 << 20 };
 
 typedef void (*Run)(const void *block, int64_t chunk);
-typedef void (*Deal)(Run run, const void *block, int64_t chunks);
-typedef int64_t (*Main)(const void *block, Deal deal);
 
 static int threads = 1, forked;
 static atomic_flag team_is_busy = ATOMIC_FLAG_INIT;
@@ -187,28 +185,6 @@ static void deal(Run run, const void *block, int64_t chunks) {
     atomic_flag_clear(&team_is_busy);
     if (post->launch->is_stopped) siglongjmp(post->way_out, 1);
     pthread_setspecific(post_key, post);
-}
-
-static int64_t run_kernel(const void *block, Main kernel, Deal dealer) {
-    Launch launch = {.caller = pthread_self()};
-    Post post;
-    post.launch = &launch;
-    volatile int64_t failed = 1;
-    if (!may_begin(&launch)) return failed;
-    begin_launch(&launch);
-    if (!sigsetjmp(post.way_out, 0)) {
-        pthread_setspecific(post_key, &post);
-        failed = kernel(block, dealer);
-    }
-    pthread_setspecific(post_key, 0);
-    end_launch(&launch);
-    return failed;
-}
-
-int64_t triga_run(const void *block, Main kernel) { return run_kernel(block, kernel, deal); }
-
-int64_t triga_run_serially(const void *block, Main kernel) {
-    return run_kernel(block, kernel, deal_serially);
 }
 
 /* Returns whether the threads are OpenMP's. */

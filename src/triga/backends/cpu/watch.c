@@ -1,4 +1,4 @@
-/* Lets Python stop a launch that has run for long. `team.c` follows this file, in one library.
+/* Lets Python stop a launch that has run for long. `team.c` and `executor.c` follow this file.
  *
  * Generated code tests no flag, so its loops pay nothing. Instead a watcher thread sends a signal,
  * the *nudge*, to any thread whose launch has lasted a whole tick. The signal's handler asks Python
@@ -6,9 +6,9 @@
  * no statement runs after a loop that was cut short.
  *
  * A signal handler may do these things only because of what it interrupts. A thread has a `Post`
- * just while it runs generated code, which takes no lock, allocates nothing, and calls only the
- * maths library. Everywhere else the nudge does nothing. Generated code that called `malloc` or
- * `printf` would break this.
+ * just while it runs generated code and the executor's loop, which take no lock, allocate nothing,
+ * and call only the maths library. Everywhere else the nudge does nothing. Generated code that
+ * called `malloc` or `printf` would break this.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -28,6 +28,17 @@ static struct Python {
     int (*take_sigint)(void);
     void (*repeat_sigint)(void);
     void *(*call)(void *function);
+    void *(*call_with)(void *function, ...);
+    void *(*call_method)(void *object, const char *name, const char *format, ...);
+    void (*keep)(void *object), (*release)(void *object);
+    void *(*list_item)(void *list, int64_t index);
+    char *(*bytes_data)(void *), *(*bytearray_data)(void *);
+    int64_t (*bytes_length)(void *);
+    void *(*new_bytes)(const char *, int64_t);
+    void *(*to_pointer)(void *number);
+    void *(*no_memory)(void);
+    void *bytes_type, *none, *no;
+    int64_t header_bytes;
     void *ask_first, *ask_midway;
     uintptr_t main_thread;
     volatile int sigints, is_held, all_ask, is_midway, was_stopped;
@@ -59,7 +70,7 @@ static void unlist(void *launch) {
     pthread_mutex_unlock(&watch_mutex);
 }
 
-/* For the launch's caller. If Python raises, the exception stays set, and ctypes passes it on. */
+/* For the launch's caller. If Python raises, the exception stays set for the executor. */
 static void ask_if_due(Launch *launch) {
     if (launch->is_stopped || !atomic_exchange(&launch->is_due, 0)) return;
     pthread_cleanup_push(unlist, launch); /* at exit, Python ends a daemon thread here */
@@ -125,7 +136,7 @@ static void *watch(void *unused) {
     return 0;
 }
 
-/* These three are called with the GIL held. It is free between the last two. */
+/* These are called with the GIL held. It is free from `begin_launch` to `end_launch`. */
 
 static int may_begin(Launch *launch) {
     int must_ask = is_main(launch->caller) ? python->is_held : python->all_ask;
@@ -147,15 +158,19 @@ static void begin_launch(Launch *launch) {
     pthread_mutex_unlock(&watch_mutex);
 }
 
-static void end_launch(Launch *launch) {
-    unlist(launch);
-    python->take_gil(launch->thread_state);
-    /* A second Ctrl-C, pressed while the threads stopped, would strike before the books are done. */
+static void settle_sigints(Launch *launch) {
+    /* A second Ctrl-C, pressed while the threads stopped, would strike before that is recorded. */
     if (launch->is_stopped && is_main(launch->caller)) python->take_sigint();
     if (python->sigints && is_main(launch->caller)) {
         python->sigints = 0;
         python->repeat_sigint();
     }
+}
+
+static void end_launch(Launch *launch) {
+    unlist(launch);
+    python->take_gil(launch->thread_state);
+    settle_sigints(launch);
 }
 
 /* A forked child has no watcher, and none of the threads that had launches. */

@@ -11,6 +11,17 @@ _FUNCTIONS = (
     "PyOS_InterruptOccurred",
     "PyErr_SetInterrupt",
     "PyObject_CallNoArgs",
+    "PyObject_CallFunctionObjArgs",
+    "PyObject_CallMethod",
+    "Py_IncRef",
+    "Py_DecRef",
+    "PyList_GetItem",
+    "PyBytes_AsString",
+    "PyByteArray_AsString",
+    "PyBytes_Size",
+    "PyBytes_FromStringAndSize",
+    "PyLong_AsVoidPtr",
+    "PyErr_NoMemory",
 )
 
 
@@ -19,6 +30,8 @@ class Watch(ctypes.Structure):
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in _FUNCTIONS),
+        *((name, ctypes.py_object) for name in ("bytes_type", "none", "no")),
+        ("header_bytes", ctypes.c_int64),  # that every object starts with, its type being the last
         # Called on a launch's own thread, before it begins and now and then while it runs, but
         # only after Ctrl-C. They stop it by raising, and otherwise return None.
         ("ask_first", ctypes.py_object),
@@ -38,5 +51,6 @@ class Watch(ctypes.Structure):
     )
 
 
-watch = Watch(*(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p) for name in _FUNCTIONS))
+_addresses = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p) for name in _FUNCTIONS]
+watch = Watch(*_addresses, bytes, None, False, object.__basicsize__)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))  # C threads read it while Python shuts down

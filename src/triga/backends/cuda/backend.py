@@ -75,7 +75,7 @@ class Module:
 class CudaBackend(QueuedBackend):
     kind = "cuda"
     stream_count = 3
-    shares_events = True
+    has_graphs = shares_events = True
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
@@ -147,7 +147,9 @@ class CudaBackend(QueuedBackend):
 
     @functools.cached_property
     def support(self) -> Module:
-        return self.load_raw(support.source_text())
+        module = self.load_raw(support.source_text())
+        module.function("triga_move")  # nothing may be loaded while a graph is being captured
+        return module
 
     @functools.cached_property
     def recorder(self) -> CudaStream:
@@ -169,6 +171,9 @@ class CudaBackend(QueuedBackend):
         # The compiler fuses multiply-adds itself. A later flag overrides what fast math implies.
         flags = ("--use_fast_math", "--fmad=false") if fast_math else ("--fmad=false",)
         return self._module(source, flags)
+
+    def function(self, code: Module, name: str, size: Triple) -> int:
+        return int(code.function(name, size))
 
     def load_raw(self, source: str) -> Module:
         return self._module(source, ())
@@ -194,9 +199,12 @@ class CudaBackend(QueuedBackend):
     def download(self, target: HostArray, source: View) -> None:
         self._staging.download(target, source)
 
-    def peek(self, buffer: Buffer) -> bytes:
+    def peek(self, source: View) -> bytes:
         with self._peek_lock:
-            return self._peeker.read(buffer, buffer.nbytes)
+            return self._peeker.read(source)
+
+    def free_graph(self, graph: int) -> None:
+        driver().cuGraphExecDestroy(graph)  # which lets its launches that are under way finish
 
     def reaches(self, other: Backend) -> bool:
         if not isinstance(other, CudaBackend):

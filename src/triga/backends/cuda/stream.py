@@ -1,4 +1,4 @@
-"""A CUDA stream: launches, copies on the device, and graphs."""
+"""A CUDA stream: raw launches, copies on the device, and order with other libraries' streams."""
 
 from __future__ import annotations
 
@@ -6,23 +6,14 @@ import ctypes
 import functools
 import struct
 import sys
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from triga.backends import support
-from triga.backends.base import (
-    NO_BUFFER,
-    BoundKernel,
-    Buffer,
-    Event,
-    Launch,
-    QueuedStream,
-    RawGrid,
-    Steps,
-    View,
-)
-from triga.backends.cuda.driver import CudaEvent, check, driver
+from triga.backends.base import NO_BUFFER, Buffer, Event, RawGrid, View
+from triga.backends.cpu.queue import DeviceStream, Queue, connect
+from triga.backends.cuda.driver import CudaEvent, check, check_status
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -43,7 +34,7 @@ class StreamHandle(int):
         return 0, int(self)
 
 
-class CudaStream(QueuedStream):
+class CudaStream(DeviceStream):
     """Unless `apart`, it keeps order with the default stream, on which other libraries work."""
 
     backend: CudaBackend
@@ -64,24 +55,16 @@ class CudaStream(QueuedStream):
         self._table = (ctypes.c_size_t * (_PARAMETER_BYTES // 8))()
         self._table[:] = list(range(first, first + _PARAMETER_BYTES, 8))
 
-    def bind(
-        self, code: Module, launches: Sequence[Launch], views: Sequence[View], frame: Buffer
-    ) -> BoundKernel:
-        pointers = struct.pack(f"{len(views) + 1}q", frame.address, *[v.address for v in views])
-        steps = [
-            (pointers + launch.words, self._call(code, launch.name, launch.groups, launch.size))
-            for launch in launches
-        ]
-        parameters, launch_kernel = self._parameters, driver().cuLaunchKernel
+    def make_queue(self) -> Queue:
+        queue = Queue(stream=int(self.raw), context=int(self._context.handle))
+        queue.driver = connect(Path(__file__).with_name("queue.c"), "libcuda.so.1")
+        queue.landing, queue.landing_bytes = self._pinned, _PINNED_BYTES
+        if self is not self.backend.recorder:
+            queue.recorder = self.backend.recorder.queue
+        return queue
 
-        def launch(status: Buffer, scalars: bytes) -> None:
-            for middle, call in steps:
-                block = _word(status.address) + middle + scalars
-                parameters[: len(block)] = block
-                if launch_kernel(*call)[0]:  # perhaps only because another context is current
-                    self._launch(call, block)
-
-        return launch
+    def refuse(self, status: int, group_size: int) -> None:
+        check_status(status)
 
     def launch_raw(self, code: Module, name: str, grid: RawGrid, arguments: Sequence[Any]) -> None:
         values = [_word(a.address) if isinstance(a, View) else a for a in arguments]
@@ -150,14 +133,15 @@ class CudaStream(QueuedStream):
         with self._context as cu:
             check(cu.cuMemsetD8Async(buffer.address, 0, buffer.nbytes, self.raw))
 
-    def read(self, buffer: Buffer, nbytes: int) -> bytes:
+    def read(self, source: View) -> bytes:
+        nbytes = source.nbytes
         if nbytes <= _PINNED_BYTES:
             landing = self._pinned
         else:
             pageable = ctypes.create_string_buffer(nbytes)
             landing = ctypes.addressof(pageable)
         with self._context as cu:
-            check(cu.cuMemcpyDtoHAsync(landing, buffer.address, nbytes, self.raw))
+            check(cu.cuMemcpyDtoHAsync(landing, source.address, nbytes, self.raw))
             check(cu.cuStreamSynchronize(self.raw))
         return ctypes.string_at(landing, nbytes)
 
@@ -167,36 +151,6 @@ class CudaStream(QueuedStream):
     def wait_for(self, event: CudaEvent) -> None:
         with self._context as cu:
             check(cu.cuStreamWaitEvent(self.raw, event.handle, 0))
-
-    def inherit_failure(self, status: Buffer, earlier: Buffer) -> None:
-        call = self._call(self.backend.support, "triga_inherit_failure", (1, 1, 1), (1, 1, 1))
-        self._launch(call, _word(status.address) + _word(earlier.address))
-
-    def capture(self, prepare: Callable[[QueuedStream], Steps]) -> Callable[[], object]:
-        recorder = self.backend.recorder
-        steps = prepare(recorder)
-        self.backend.support.function("triga_move")  # nothing may be loaded during a capture
-        with self._context as cu:
-            relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            check(cu.cuStreamBeginCapture(recorder.raw, relaxed))
-            try:
-                for step in steps:
-                    step()
-            finally:
-                ended = cu.cuStreamEndCapture(recorder.raw)
-            graph = check(ended)
-            try:
-                executable = check(cu.cuGraphInstantiate(graph, 0))
-            finally:
-                cu.cuGraphDestroy(graph)
-
-        def replay() -> None:
-            with self._context:
-                check(cu.cuGraphLaunch(executable, self.raw))
-
-        # CUDA lets launches that are under way finish first.
-        weakref.finalize(replay, cu.cuGraphExecDestroy, executable).atexit = False
-        return replay
 
     @functools.cached_property
     def _pinned(self) -> int:

@@ -1,4 +1,4 @@
-"""A whole program as text: its stages, their parameters and memory, and on the CPU its entry.
+"""A whole program as text: its stages, their parameters and memory, and on the CPU their entries.
 
 Every stage takes the status block, the frame, a pointer for each array, and one struct of 64-bit
 words: first what the launch's layout decides, then the scalar arguments.
@@ -47,7 +47,6 @@ class Module:
         self.functions, self.arrays, self.aliased = functions, arrays, variant.aliased
         self.alignments = variant.alignments
         used = [value for function in functions for value in _inputs(function.body)]
-        used += [f.pieces for f in functions if isinstance(f.pieces, ir.Input)]
         used += [ir.input_("first_group", *v.key) for v in used if v.name == "group_id"]
         inputs = sorted({ir.input_("tag"), *used}, key=input_name)
         self.scalars = [value for value in inputs if value.name == "scalar"]
@@ -69,7 +68,7 @@ class Module:
         stages = [line for function in self.functions for line in ["", *self._function(function)]]
         tables = (b for f in self.functions for b in buffers_of(f.body) if b.space == "table")
         declarations = [self._words(), *map(self._table, dict.fromkeys(tables))]
-        entry = self._entry() if self.on_cpu else []
+        entry = self._entries() if self.on_cpu else []
         return "\n".join([self.unit.prelude.text(), "", *declarations, *stages, *entry, ""])
 
     def _words(self) -> str:
@@ -88,10 +87,10 @@ class Module:
 
     def _function(self, function: Function) -> list[str]:
         body, shared = function.body, self.spelling.pointer.get("frame", "")
-        parameters = [f"{shared}u64 *status", f"{shared}u8 *frame"]
-        opening = []
-        for array in self.arrays:
-            name, pointer = self.unit.buffer_name(array), self._pointer(array, body)
+        pointers = [("status", f"{shared}u64 *"), ("frame", f"{shared}u8 *")]
+        pointers += [(self.unit.buffer_name(a), self._pointer(a, body)) for a in self.arrays]
+        parameters, opening = [], []
+        for name, pointer in pointers:
             if self.spelling.takes_offsets:
                 parameters += [f"{pointer} {name}_start", f"i64 {name}_offset"]
                 plain = pointer.removesuffix(self.spelling.restrict)
@@ -166,7 +165,8 @@ class Module:
         words = "words->" if self.on_cpu else "words."
         text = words + input_name(value)
         if value.name == "clean":
-            text = "*(volatile GLOBAL u32 *)status == 0"
+            # Launches that share a block depend only on those with serial numbers up to their own.
+            text = "!status || !*(volatile GLOBAL u32 *)status || status[1] >> 32 > (u64)tag >> 32"
         elif value.name == "address":
             array = self.unit.buffer_name(self.arrays[value.key[0]])
             text = f"(i64)((u64){array} / sizeof *{array})"
@@ -176,40 +176,28 @@ class Module:
             text += f" + {words}first_group_{d}" * (value.name == "group_id")
         return f"const {type_name(value.type)} {input_name(value)} = {text};"
 
-    def _entry(self) -> list[str]:
-        """Calls each stage in turn, dealing out the chunks of the parallel ones."""
+    def _entries(self) -> list[str]:
+        """What the executor calls for each chunk of a stage. After a failure it does nothing."""
         pointers = [f"b->arrays[{n}]" for n in range(len(self.arrays))]
         arguments = ", ".join(["b->status", "b->frame", *pointers, "&b->words", "chunk"])
-        failed = "(b->status && __atomic_load_n(b->status, __ATOMIC_RELAXED))"
         lines = [
             '#line 1 "<triga>"',
             "typedef struct {",
             f"    u64 *status; u8 *frame; void *arrays[{len(pointers)}]; Words words;",
             "} Block;",
-            "typedef void Chunk(const void *block, i64 chunk);",
         ]
-        calls = []
-        for function in self.functions:
-            run = f"run_{function.name}"
+        for number, function in enumerate(self.functions):
             lines += [
-                f"static void {run}(const void *block, i64 chunk) {{",
-                "    const Block *b = block;",
-                f"    if (!{failed}) {function.name}({arguments});",
+                f"void {entry_name(number)}(const Block *b, i64 chunk) {{",
+                "    if (!__atomic_load_n(b->status, __ATOMIC_RELAXED))",
+                f"        {function.name}({arguments});",
                 "}",
             ]
-            if isinstance(function.pieces, ir.Input):
-                count = f"b->words.{input_name(function.pieces)}"
-                calls.append(f"    if ({count} > 1) deal({run}, b, {count});")
-                calls.append(f"    if ({count} == 1) {run}(b, 0);")
-            else:
-                calls.append(f"    {run}(b, 0);")
-        return [
-            *lines,
-            "i64 triga_main(const Block *b, void deal(Chunk *, const void *, i64 chunks)) {",
-            *calls,
-            f"    return {failed};",
-            "}",
-        ]
+        return lines
+
+
+def entry_name(stage: int) -> str:
+    return f"triga_main_{stage}"
 
 
 def function_name(kernel: str, stage: int) -> str:

@@ -16,7 +16,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, Type, limits, short_name, unsigned
-from triga.compiler.reports import STATUS_HEADER_WORDS
+from triga.compiler.reports import LOOP_ENDED, STATUS_HEADER_WORDS
 
 # What an atomic that is no reduction leaves in an element that held `a`, given `b`.
 _EXCHANGES = {
@@ -194,6 +194,7 @@ class Emitter:
     def fail(self, check: ir.Check, saved: Sequence[str]) -> None:
         faults, types = self.unit.faults, tuple(value.type for value in check.saved)
         number = faults.setdefault((check.fault, types), len(faults))
+        number = LOOP_ENDED - 1 if check.fault is ir.END_OF_LOOP else number
         with self.braces(f"if ({self.use('claim')}(status, {number}, tag))"):
             for word, (text, type) in enumerate(
                 zip(saved, types, strict=True), STATUS_HEADER_WORDS

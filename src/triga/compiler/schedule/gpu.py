@@ -22,7 +22,7 @@ from triga.compiler.schedule.moves import Batch, Group, Schedule, StrideGrid
 from triga.compiler.signature import Target, Triple
 from triga.compiler.transform.stages import Stage, product, unravel
 
-# Whether the status block is still empty, so that no earlier stage or launch has failed.
+# Whether no stage or launch that this one depends on has failed. If one has, it does nothing.
 CLEAN = ir.input_("clean", type=BOOL)
 _EARLIER_FAULT = ir.Fault("nothing has failed", lambda saved: AssertionError("never recorded"))
 _ROW_SHIFT = ir.input_("row_shift")
@@ -80,7 +80,7 @@ def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
 
 
 def code(schedule: Schedule, target: Target) -> ir.Block:
-    stage, gated, size = schedule.nest.stage, schedule.nest.is_gated, group_size(schedule)
+    stage, size = schedule.nest.stage, group_size(schedule)
     region, collectives, copy = stage.region, Collectives(size, target), Rewriter()
     if region is None:
         _serial(copy, stage, size[0], collectives)
@@ -95,8 +95,8 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
                 _leave_partials(copy.build, stage, collectives, totals)
     body = copy.build.draft.close()
     if ir.find(body, ir.Check) and any(map(synchronises, body.statements)):
-        body = contain_failures(body, CLEAN if gated else ir.TRUE)
-    elif gated and body.statements:
+        body = contain_failures(body, CLEAN)
+    elif body.statements:
         gate = ir.Check(CLEAN, _EARLIER_FAULT, (), at=body.statements[0].at)
         body = ir.Block((gate, *body.statements))
     return collectives.expand(body)

@@ -29,7 +29,6 @@ class Nest:
 
     stage: Stage
     is_open_ended: bool  # only the device knows its extent
-    is_gated: bool  # it must do nothing once something has failed
 
     @property
     def loop(self) -> ir.Parallel | None:

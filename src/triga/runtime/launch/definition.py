@@ -65,9 +65,10 @@ class Definition:
         grid: Grid | None,
         values: Sequence[Any],
         arrays: list[Any],
-        node: Node,
     ) -> Case:
-        node.backend.warm_up()  # what can be built in the background, before the compiler is loaded
+        from triga.backends.cpu import library
+
+        library.warm_up()  # in the background, while the compiler is loaded
         from triga.runtime.launch.cases import Case
         from triga.runtime.launch.dispatch import launch
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from triga.runtime.array import Array, new
 from triga.runtime.launch.arrange import Arrangement, Piece
-from triga.runtime.launch.kernel_actions import Failed
 from triga.runtime.launch.plan import Plan
 from triga.runtime.launch.single import Binder, finish, operands_of
 from triga.runtime.memory import boxes, nodes
@@ -15,7 +14,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import NOTHING, Failure, Op
+from triga.runtime.scheduler.graph import NOTHING, Failed, Failure, Op
 from triga.runtime.scheduler.guard import guard
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit

@@ -2,37 +2,38 @@
 
 To a kernel with arguments of given types and shapes, a `Plan` adds the values of the few
 scalars that decide which elements are touched, so it knows the boxes that are read and written. An
-`Executable` adds a device and the layouts of the arrays there, so it has code that can be launched.
+`Executable` adds a device and the layouts of the arrays there, so it has a command list.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, Backend, BoundKernel, Stream, View, byte_span
+from triga.backends.base import Backend, Stream, View
 from triga.backends.host import hostmem
-from triga.compiler import STATUS_BYTES
 from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 from triga.runtime.array import Array
 from triga.runtime.borrowing import check_writable
 from triga.runtime.caches import keep
 from triga.runtime.device_view import DeviceView
 from triga.runtime.launch.arguments import flatten
-from triga.runtime.launch.direct import Direct
+from triga.runtime.launch.executable import Executable, Outcome
+from triga.runtime.launch.linking import Linker
 from triga.runtime.memory import boxes
+from triga.runtime.memory.admission import Reach
 from triga.runtime.memory.dtypes import is_tidy
+from triga.runtime.memory.lease import Use
 from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
     from triga.compiler import Program, Specialisation, Survey
     from triga.runtime.launch.arrange import Arrangement
 
-_PLACES = 16  # remembered by each plan: new arrays may lie somewhere new every time
+_EXECUTABLES = 32  # kept for each device: views of one array may overlap in ever new ways
 
 
 class Compiled:
@@ -100,8 +101,8 @@ class Plan:
         self.arrangements: dict[object, Arrangement] = {}  # in pieces, for each cut
         self.scalars = tuple(scalars)
         self._surveys: dict[tuple[Layout, ...], Survey] = {}
-        self._executables: dict[tuple[Backend, tuple[Layout, ...]], Executable] = {}
-        self._by_place: dict[object, Executable] = {}  # quicker to look in, but misses more often
+        self._executables: dict[Backend, list[Executable]] = {}
+        self._latest: dict[Stream, Executable] = {}
 
         self.check_writes(arrays)
         self.on_arrays = all(type(array) is Array for array in arrays)
@@ -110,6 +111,7 @@ class Plan:
         survey = self.first_survey = self.survey(apart)
         self.reads = [boxes.simplify(read) for read in survey.reads]
         self.writes = [boxes.simplify(written) for written in survey.writes]
+        self.reaches = list(map(Reach, self.reads, self.writes))
         self.work = survey.work
         self.has_checks = bool(survey.variant.checks)
         self.nbytes = self.numpy_bytes = 0  # that it touches, and of those in NumPy's arrays
@@ -118,7 +120,7 @@ class Plan:
                 nbytes = boxes.volume(boxes.hull(read + written)) * array.dtype.itemsize
                 self.nbytes += nbytes
                 self.numpy_bytes += nbytes * (type(array) is np.ndarray)
-        self.direct = Direct(self, arrays) if self.on_numpy and all(map(is_tidy, arrays)) else None
+        self.is_tidy = self.on_numpy and all(map(is_tidy, arrays))
 
     def check_writes(self, arrays: Sequence[Any]) -> None:
         for number in self.written:
@@ -130,73 +132,50 @@ class Plan:
             return keep(self._surveys, layouts, survey)
         return self._surveys[layouts]
 
-    def executable(self, backend: Backend, views: Sequence[View]) -> Executable:
-        places = backend, *[(view.buffer.identity, view.offset, view.strides) for view in views]
-        if executable := self._by_place.get(places):
-            return executable
-        layouts = layouts_of(views)
-        if (backend, layouts) not in self._executables:
-            keep(
-                self._executables,
-                (backend, layouts),
-                Executable(self, backend, self.survey(layouts)),
-            )
-        return keep(self._by_place, places, self._executables[backend, layouts], _PLACES)
+    def run(
+        self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]
+    ) -> Outcome | None:
+        """Launch, and wait if it can fail or report. The arguments are as for `executable`."""
+        executable = self._latest.get(stream)
+        while True:
+            if executable:
+                packed = executable.pack(scalars) if scalars else b""
+                answer = executable.run(stream.queue, arrays, packed)
+                if answer is not False:
+                    return Outcome(executable.program, answer) if answer else None
+            executable = self.executable(stream, arrays, scalars, sources)
+            stream.reserve(executable.program.frame_bytes)
 
+    def executable(
+        self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]
+    ) -> Executable:
+        """The list whose guards hold. The executor takes `arrays`, which `sources` describe."""
+        known = self._executables.setdefault(stream.backend, [])
+        for executable in known:
+            if executable.run(0, arrays, executable.pack(scalars)) is None:
+                break
+        else:
+            executable = self._link(stream.backend, list(map(view_of, sources)), scalars)
+            known[:] = [executable, *known][:_EXECUTABLES]
+        self._latest[stream] = executable
+        return executable
 
-class Outcome(NamedTuple):
-    report: bytes
-    error: BaseException | None
-
-
-class Executable:
-    def __init__(self, plan: Plan, backend: Backend, survey: Survey, gated: bool = False) -> None:
-        self._plan, self._backend, self._survey = plan, backend, survey
-        self.program = plan.compiled.spec.program(survey, backend.target, gated)
-        self.launches = self.program.launches(survey)
-        self._code: Any = None
-
-    def load(self) -> Any:
-        """The device's code, which is compiled on first use."""
-        if self._code is None:
-            self._code = self._plan.compiled.code(self._backend, self.program)
-        return self._code
-
-    @functools.cached_property
-    def gated(self) -> Executable:
-        """The same kernel, but doing nothing if its status block already holds a failure."""
-        return Executable(self._plan, self._backend, self._survey, gated=True)
-
-    def bind(self, stream: Stream, views: Sequence[View]) -> BoundKernel:
-        frame = stream.frame(self.program.frame_bytes)
-        return stream.bind(self.load(), self.launches, views, frame)
-
-    def runner(self, stream: Stream, views: Sequence[View]) -> Callable[[bytes], Outcome | None]:
-        """A function of packed scalars that launches, and waits only if there is an outcome."""
-        program, launch = self.program, self.bind(stream, views)
-        if not program.can_fail and not program.report_bytes:
-
-            def run_blindly(scalars: bytes) -> None:
-                launch(NO_BUFFER, scalars)
-
-            return run_blindly
-        frame = stream.frame(program.frame_bytes)
-
-        def run(scalars: bytes) -> Outcome:
-            status = stream.clean_status(STATUS_BYTES) if program.can_fail else NO_BUFFER
-            launch(status, scalars)
-            report = stream.read(frame, program.report_bytes) if program.report_bytes else b""
-            verdict = stream.read(status, STATUS_BYTES) if program.can_fail else b""
-            return Outcome(report, program.error(verdict) if any(verdict[:8]) else None)
-
-        return run
+    def _link(self, backend: Backend, views: Sequence[View], scalars: list[Any]) -> Executable:
+        survey = self.survey(layouts := layouts_of(views))
+        program = self.compiled.spec.program(survey, backend.target)
+        linker = Linker(program, [view.placement() for view in views], scalars)
+        linker.require_layouts(layouts, self.written)
+        code = self.compiled.code(backend, program)
+        return Executable(program, code, *linker.link(survey, backend, code), backend)
 
 
 def view_of(array: Any) -> View:
     """Where any kind of array lies before it is moved. All windows of a storage count as one."""
     if isinstance(array, np.ndarray):
         return hostmem.view_of(array if is_tidy(array) else np.empty_like(array))
-    if isinstance(array, DeviceView):
+    if isinstance(array, View):
+        return array
+    if isinstance(array, DeviceView | Use):
         return array.memory
     section = section_of(array)
     return section.view._replace(buffer=section.storage.notional)
@@ -206,12 +185,9 @@ def layouts_of(views: Sequence[View]) -> tuple[Layout, ...]:
     """Label views by the memory that they are in: those whose bytes may overlap get one label."""
     spans = []
     for number, view in enumerate(views):
-        buffer = view.buffer
-        start, stop = byte_span(view.shape, view.strides, view.dtype.itemsize)
-        start, stop = max(view.offset + start, 0), min(view.offset + stop, buffer.nbytes)
+        memory, _, start, stop, *_ = view.placement()
         if start < stop:
-            space = 0 if buffer.address else id(buffer)  # OpenCL's buffers have no addresses
-            spans.append(((space, buffer.address + start), (space, buffer.address + stop), number))
+            spans.append(((memory, start), (memory, stop), number))
 
     groups: list[list[int]] = []
     reach = (-1, 0)

@@ -1,7 +1,8 @@
 """A planned launch, on any one device and with any kind of array.
 
-There are four ways, from the cheapest: as a repeat of an earlier launch, in place on NumPy arrays,
-on the stream of the task that is running, and as a job.
+Every launch binds its plan's command list to where the arrays lie, and runs it. What differs is how
+much must be settled first. NumPy's arrays on the CPU, and a task's own arguments, are in place
+already. So are arrays that the device has leased. Any others are fetched and ordered by a job.
 """
 
 from __future__ import annotations
@@ -12,26 +13,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from triga.backends.base import Stream, View
+from triga.backends.commands import Bound
 from triga.backends.cpu.watch import watch
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
-from triga.runtime.launch.direct import Direct
-from triga.runtime.launch.kernel_actions import (
-    AwaitedKernel,
-    Failed,
-    KernelAction,
-    QueuedKernel,
-    RepeatFailedError,
-)
-from triga.runtime.launch.plan import Plan, view_of
-from triga.runtime.memory import residence
+from triga.runtime.launch.executable import Outcome
+from triga.runtime.launch.linking import packer
+from triga.runtime.launch.plan import Plan, layouts_at_rest
+from triga.runtime.memory import admission, nodes, residence
+from triga.runtime.memory.lease import Use
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph, interrupts, timeline
-from triga.runtime.scheduler.graph import StoppedError, repeats
+from triga.runtime.scheduler.graph import Action, Failed, Gate, Part, StoppedError
 from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.streams import Streams
+from triga.runtime.scheduler.verdicts import BATCH, failure_among
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, check_allowed, submit
 
@@ -44,36 +43,24 @@ def launch(
     plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any], in_pieces: Launch
 ) -> Any:
     """`in_pieces` takes over a launch that is too large for the device."""
-    key = None
-    if plan.on_arrays and scope.task_stream is None:
-        key = (plan, scope, *[section_of(array).key for array in arrays])
-        with guard.lock:
-            if repeat := repeats.launches.get(key):
-                try:
-                    return repeat(scalars, arrays)
-                except RepeatFailedError as caught:
-                    failed = caught
-                except BaseException:
-                    if watch.was_stopped and guard.is_on_main_thread():
-                        with guard:  # at once, to hold back a second Ctrl-C
-                            watch.was_stopped = False
-                            failed = RepeatFailedError(StoppedError(), waits=False)
-                            _record_failure(plan, scope, arrays, failed)
-                    raise
-                return _record_failure(plan, scope, arrays, failed)
-    if plan.on_numpy and scope.runs_in_place and (scope.task_stream or not timeline.logs):
-        return _in_place(plan, arrays, scalars)
+    if plan.on_arrays and scope.may_lease:
+        if not (timeline.logs or nodes.lost or watch.is_midway):
+            with guard.lock:
+                if (value := _under_leases(plan, scope, arrays, scalars)) is not NotImplemented:
+                    return value
+    elif plan.on_numpy and scope.runs_in_place and (not timeline.logs or scope.task_stream):
+        if plan.is_tidy:
+            outcome = plan.run(scope.first.lane.stream, arrays, scalars, arrays)
+            return outcome and outcome.result(arrays)
+        loan = Loan(arrays, plan.written, plan.labels, share_memory=True)
+        try:
+            outcome = plan.run(scope.first.lane.stream, loan.tidied, scalars, loan.tidied)
+            return outcome and outcome.result(loan.tidied)
+        finally:
+            loan.copy_back()
     if scope.task_stream is not None:
         return _in_task(plan, scope, scope.task_stream, arrays, scalars)
-    return _as_job(plan, scope, arrays, scalars, key, in_pieces)
-
-
-def _in_place(plan: Plan, arrays: list[Any], scalars: list[Any]) -> Any:
-    loan = Loan(arrays, plan.written, plan.labels, share_memory=True)
-    try:
-        return (plan.direct or Direct(plan, loan.tidied)).launch(loan.tidied, scalars)
-    finally:
-        loan.copy_back()
+    return _as_job(plan, scope, arrays, scalars, in_pieces)
 
 
 def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalars: Any) -> Any:
@@ -85,14 +72,132 @@ def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalar
             )
     plan.check_writes(arrays)
     views = [array.memory for array in arrays]
-    executable = plan.executable(stream.backend, views)
-    outcome = executable.runner(stream, views)(executable.program.pack_scalars(scalars))
-    value = (
-        executable.program.finish(outcome.report, arrays) if outcome and outcome.report else None
-    )
-    if outcome and outcome.error:
-        raise outcome.error
+    outcome = plan.run(stream, [view.placement().pack() for view in views], scalars, views)
+    return outcome and outcome.result(arrays)
+
+
+def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    """The kernel's value, or `NotImplemented` if it needs a job."""
+    node, placements, uses, is_plain = scope.first, [], [], True
+    if scope.cap and node.memory.used + node.memory.pooled > scope.cap:
+        return NotImplemented
+    for number, reach in enumerate(plan.reaches):
+        use = section_of(arrays[number]).uses.get(reach)
+        if use is None or use.node is not node:
+            return _admit(plan, scope, arrays, scalars)
+        uses.append(use)
+        placements.append(use.placement)
+        if use.gates or use.is_shared:
+            is_plain = False
+
+    lane = node.lane
+    try:
+        if not isinstance(lane, Streams):
+            outcome = plan.run(lane.stream, placements, scalars, uses)
+        else:
+            with lane.lock:
+                if not lane.markers:
+                    lane.marker()
+                if is_plain and not plan.has_checks:
+                    outcome = plan.run(lane.stream, placements, scalars, uses)
+                else:
+                    outcome = _with_gates(plan, lane, placements, scalars, uses)
+    except BaseException:
+        if watch.was_stopped and guard.is_on_main_thread():
+            with guard:  # at once, to hold back a second Ctrl-C
+                watch.was_stopped = False
+                _record_failure(plan, scope, arrays, StoppedError())
+        raise
+    if outcome is None or outcome is NotImplemented:
+        return outcome
+    value = outcome.value(arrays)
+    if error := outcome.error():
+        failure = _record_failure(plan, scope, arrays, error)
+        if failure and outcome.program.report_bytes:
+            failure.throw()
     return value
+
+
+def _admit(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    sections = [section_of(array) for array in arrays]
+    if any([section.storage.foreign for section in sections]):  # noqa: C419  # a list is quicker
+        plan.check_writes(arrays)
+    if admission.admit_all(scope.first, sections, plan.reaches) is None:
+        return NotImplemented
+    return _under_leases(plan, scope, arrays, scalars)
+
+
+def _with_gates(
+    plan: Plan, lane: Streams, placements: list[bytes], scalars: list[Any], uses: list[Use]
+) -> Any:
+    """For a launch that may fail, or follow a failure, or that other libraries' streams may see."""
+    if lane.verdicts.load >= BATCH:
+        with guard:
+            lane.seal()
+            lane.make_room()
+            lane.marker()
+    stream, gates, is_shared = lane.stream, [], False
+    for use in uses:
+        if known := use.gates:
+            gates += [known[region] for region in use.reads if region in known]
+        is_shared |= use.is_shared
+    executable = plan.executable(stream, placements, scalars, uses)
+    if gates and failure_among(gates):
+        return NotImplemented
+    if executable.waits and not all(chain.is_settled for chain, _ in gates):
+        return NotImplemented
+    if others := is_shared and stream.library_streams():
+        stream.follow(others)
+
+    outcome = gate = None
+    if executable.waits:
+        outcome = plan.run(stream, placements, scalars, uses)
+    else:
+        packed = executable.pack(scalars)
+        gate = lane.verdicts.gate_after(gates, executable.fallible)
+        executable.queue(stream, placements, packed, gate)
+    for use in uses:
+        for region in use.writes:
+            if gate:
+                use.gates[region] = gate
+            else:
+                use.gates.pop(region, None)
+    if gates and not gate:  # they are all clear, and need not be looked at again
+        for use in uses:
+            for region in use.reads:
+                use.gates.pop(region, None)
+    if others:
+        stream.lead(others)
+    return outcome
+
+
+class KernelAction(Action):
+    """A launch as an op. It makes itself, once the job's arrays have their places."""
+
+    cancellable = True
+    outcome: Outcome | None = None
+
+    def __init__(self, plan: Plan, stream: Stream, views: list[View], scalars: list[Any]) -> None:
+        self._views = views  # which keep the memory alive
+        self._placements = [view.placement().pack() for view in views]
+        # Now, as a refusal belongs to the call and not to a later wait.
+        self.executable = plan.executable(stream, self._placements, scalars, views)
+        self._scalars = self.executable.pack(scalars)
+        self.heeds_gate = stream.backend.queued and not self.executable.waits
+        if self.heeds_gate:
+            self.fallible = self.executable.fallible
+
+    def run(self, stream: Stream, gate: Gate | None) -> None:
+        self.outcome = self.executable.queue(stream, self._placements, self._scalars, gate)
+        if error := self.outcome and self.outcome.error():
+            raise error
+
+    def part(self) -> Part:
+        words = memoryview(b"".join([*self._placements, self._scalars])).cast("q").tolist()
+        commands = self.executable.commands
+        return Part(
+            [Bound(commands.commands, words)], commands.frame_bytes, self.executable.fallible, True
+        )
 
 
 class Binder:
@@ -101,13 +206,10 @@ class Binder:
     action: KernelAction
 
     def __init__(self, plan: Plan, node: Node, scalars: list[Any]) -> None:
-        self._plan, self._backend, self._scalars = plan, node.backend, scalars
+        self._plan, self._stream, self._scalars = plan, node.lane.stream, scalars
 
     def __call__(self, views: list[View]) -> KernelAction:
-        executable = self._plan.executable(self._backend, views)
-        is_queued = self._backend.queued and not executable.program.report_bytes
-        kind = QueuedKernel if is_queued else AwaitedKernel
-        self.action = kind(executable, views, executable.program.pack_scalars(self._scalars))
+        self.action = KernelAction(self._plan, self._stream, views, self._scalars)
         return self.action
 
 
@@ -128,7 +230,7 @@ def take_arrays(
 
 
 def _as_job(
-    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], key: object, in_pieces: Launch
+    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], in_pieces: Launch
 ) -> Any:
     node = scope.first
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
@@ -140,7 +242,6 @@ def _as_job(
         check_recordable(plan, scope, node, arrays, scalars, waits)
         submit(job, scope)
         return None
-    job.repeat_key = None if waits else key
     try:
         op = submit(job, scope)
     except MemoryError:
@@ -166,21 +267,19 @@ def _as_job(
 
 
 def finish(action: KernelAction, given: list[Any]) -> Any:
-    if action.outcome is None or not action.outcome.report:
-        return None
     arrays = [
         section_of(a).original if type(a) is Array and section_of(a).original is not None else a
         for a in given
     ]
-    return action.executable.program.finish(action.outcome.report, arrays)
+    return action.outcome and action.outcome.value(arrays)
 
 
 def check_recordable(
     plan: Plan, scope: Scope, node: Node, arrays: list[Any], scalars: list[Any], waits: bool
 ) -> None:
     """Raise now what would otherwise only be found at the first replay."""
-    program = plan.executable(node.backend, [view_of(array) for array in arrays]).program
-    program.pack_scalars(scalars)
+    program = plan.compiled.spec.program(plan.survey(layouts_at_rest(arrays)), node.backend.target)
+    packer(program.scalars, program.scalar_names)(scalars)
     if program.report_bytes:
         check_allowed(f"{plan.name}, which returns a value or prints,", scope)
     check_allowed(plan.name, scope, waits)
@@ -193,8 +292,9 @@ def operands_of(plan: Plan, arrays: Sequence[Array], wants_whole: bool = True) -
     ]
 
 
-def _record_failure(plan: Plan, scope: Scope, arrays: list[Any], failed: RepeatFailedError) -> None:
-    node, operands = scope.first, operands_of(plan, arrays)
-    op = submit(Job(plan.name, node, operands, lambda _: Failed(failed.error)), scope)
-    if failed.waits and op.failure:
-        op.failure.throw()
+def _record_failure(
+    plan: Plan, scope: Scope, arrays: list[Any], error: BaseException
+) -> graph.Failure | None:
+    """A launch under leases has failed, and takes its place in the graph."""
+    job = Job(plan.name, scope.first, operands_of(plan, arrays), lambda _: Failed(error))
+    return submit(job, scope).failure

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Backend, Buffer, Stream, View
+from triga.backends.base import Backend, Stream, View
 from triga.runtime.memory import boxes, nodes
 from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.regions import Region
-from triga.runtime.memory.storage import Storage, Window, remember
+from triga.runtime.memory.storage import Storage, Window
 from triga.runtime.scheduler import graph, timeline
-from triga.runtime.scheduler.graph import DONE, Action, Op
+from triga.runtime.scheduler.graph import DONE, Action, Op, remember
 
 SMALL_BYTES = 1 << 20  # a copy that is over before another thread could be woken to do it
 _FRAGMENTS = 64  # a write of everything heals an array that is in more regions than this
@@ -38,7 +38,7 @@ class Copy(Action):
     def __init__(self, target: View, source: View) -> None:
         self.target, self.source = target, source
 
-    def run(self, stream: Stream, status: Buffer) -> None:
+    def run(self, stream: Stream, gate: object) -> None:
         stream.copy(self.target, self.source)
 
 
@@ -46,7 +46,7 @@ class Fill(Action):
     def __init__(self, target: View, element: bytes) -> None:
         self.target, self.element = target, element
 
-    def run(self, stream: Stream, status: Buffer) -> None:
+    def run(self, stream: Stream, gate: object) -> None:
         stream.fill(self.target, self.element)
 
 
@@ -54,7 +54,7 @@ class _BlankIfLost(Action):
     def __init__(self, target: View, maker: Op) -> None:
         self.target, self.maker = target, maker
 
-    def run(self, stream: Stream, status: Buffer) -> None:
+    def run(self, stream: Stream, gate: object) -> None:
         if self.maker.failure:
             dtype = self.target.dtype
             blank = np.array(np.nan if dtype.kind in "fc" else -1).astype(dtype)
@@ -67,7 +67,7 @@ class Transfer(Action):
     def __init__(self, backend: Backend, target: View, source: View, inward: bool) -> None:
         self.backend, self.target, self.source, self.inward = backend, target, source, inward
 
-    def run(self, stream: Any, status: Buffer) -> None:
+    def run(self, stream: Any, gate: object) -> None:
         if self.inward:
             self.backend.upload(self.target, self.source.numpy())
         else:

@@ -63,6 +63,9 @@ class Memory:
         self.shrink(0)
         return Spare(self._backend.allocate(nbytes), [])
 
+    def has_spare(self, nbytes: int) -> bool:
+        return nbytes in self._pool
+
     def add(self, window: Window) -> None:
         self.windows[window] = None
         self.used += window.view.buffer.nbytes
@@ -79,6 +82,8 @@ class Memory:
         if window.was_exported:  # the library that let go of it may still have work pending
             window.fence.append(window.node.lane.after_libraries())
         fence = [op for op in window.users + window.fence if not op.done]
+        if window.is_leased:
+            fence.append(window.node.lane.marker())
         self._pool.setdefault(buffer.nbytes, deque()).append(Spare(buffer, fence))
         self.used -= buffer.nbytes
         self.pooled += buffer.nbytes

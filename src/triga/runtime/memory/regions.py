@@ -48,6 +48,8 @@ class _Axis:
 
 
 class Regions:
+    cuts = 0  # how many have been made
+
     def __init__(self, box: Box) -> None:
         self._box = box
         self.reset()
@@ -80,6 +82,15 @@ class Regions:
             found = self._found[box] = parts
         return found
 
+    def cover_all(
+        self, reads: tuple[Box, ...], writes: tuple[Box, ...]
+    ) -> tuple[list[Region], list[Region]]:
+        """Those of two sets of boxes. They are good for as long as `cuts` stays the same."""
+        cuts = self.cuts
+        read = [region for box in reads for region in self.cover(box)]
+        written = [region for box in writes for region in self.cover(box)]
+        return (read, written) if cuts == self.cuts else self.cover_all(reads, writes)
+
     def _cut(self, level: _Axis, axis: int, at: int) -> int:
         """Make sure that there is a cut here, and return its number."""
         number = bisect_right(level.cuts, at) - 1
@@ -90,4 +101,5 @@ class Regions:
         level.parts[number : number + 1] = [old.narrowed(axis, span) for span in spans]
         level.cuts.insert(number + 1, at)
         self._found.clear()
+        self.cuts += 1
         return number + 1

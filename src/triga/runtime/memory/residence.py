@@ -17,7 +17,7 @@ from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand, Placed, Storage, Window
 from triga.runtime.scheduler import graph, timeline
-from triga.runtime.scheduler.graph import NOTHING, Op, repeats
+from triga.runtime.scheduler.graph import NOTHING, Op
 
 Wish: TypeAlias = tuple[Storage, Box]
 
@@ -111,7 +111,6 @@ def _choose(
 
 
 def evict(window: Window) -> None:
-    repeats.close()
     if storage := window.storage():
         if storage.home is window:
             sharing.catch_up(storage)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from triga.backends.base import View
 from triga.runtime.memory import boxes, views
 from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.lease import Use
 from triga.runtime.memory.storage import AN_ELEMENT, Mode, Operand, Storage
 
 _REMEMBERED = 64
@@ -24,6 +25,7 @@ class Section:
         self.storage, self.view, self.tile = storage, view, tile
         self.form = view.dtype, view.shape, storage.is_element  # what a kernel's plan depends on
         self.key = storage.number, view.offset, view.strides  # and what tells it from the like
+        self.uses: dict[object, Use] = {}  # under leases, by their `Reach`
         self._operands: dict[object, Operand] = {}
 
     @functools.cached_property

@@ -11,13 +11,9 @@ the default stream. With any other, events do.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
-from triga.backends.base import QueuedStream
 from triga.runtime.memory import coherence
 from triga.runtime.memory.storage import Operand, Placed, Storage, Window
-from triga.runtime.scheduler.graph import Op, Repeat
+from triga.runtime.scheduler.graph import Op
 
 
 def catch_up(storage: Storage) -> None:
@@ -34,26 +30,6 @@ def catch_up(storage: Storage) -> None:
         home.fence = [*(op for op in home.fence if not op.done), marker]
     if not storage.sharers:
         storage.home = None
-
-
-def follow_libraries(home: Window) -> None:
-    """All that a kernel needs where a shared array has its home, as it goes on the first stream."""
-    if isinstance(stream := home.node.lane.stream, QueuedStream):
-        stream.follow(stream.library_streams())
-
-
-def in_order(repeat: Repeat, stream: QueuedStream) -> Repeat:
-    """The repeat of a kernel on shared arrays, whose libraries may be on other streams by then."""
-
-    def ordered(scalars: Sequence[Any], arrays: Sequence[Any]) -> Any:
-        if not (others := stream.library_streams()):
-            return repeat(scalars, arrays)
-        stream.follow(others)
-        value = repeat(scalars, arrays)
-        stream.lead(others)
-        return value
-
-    return ordered
 
 
 def send_home(operand: Operand, op: Op) -> set[Op]:

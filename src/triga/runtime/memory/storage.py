@@ -15,9 +15,11 @@ from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides
 from triga.backends.host import hostmem
 from triga.runtime.memory import boxes, nodes, views
 from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.lease import Lease
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.views import Embedding, footprint
 from triga.runtime.scheduler.graph import DONE, Op
+from triga.runtime.scheduler.guard import guard
 
 if TYPE_CHECKING:
     from triga.runtime.memory.nodes import Node
@@ -37,6 +39,7 @@ class Window:
 
     is_slab = False  # it was made for a piece of a split launch
     was_exported = False  # through DLPack
+    is_leased = False  # so its `users` lack the latest
 
     def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
         self.storage = weakref.ref(storage)  # or a device's cache would keep dead arrays alive
@@ -63,6 +66,7 @@ class Window:
 class Storage:
     """The elements behind an array and all its views."""
 
+    lease: Lease | None = None
     host: Window | None = None
     blank: Window | None = None  # a window that was allocated holding the first value already
     foreign: Window | None = None  # memory that someone else allocated
@@ -81,9 +85,10 @@ class Storage:
         self.number = next(_numbers)
         self.dtype = dtype
         self.view = View(NO_BUFFER, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
+        self.nbytes = self.view.nbytes
         self.box = boxes.whole(shape)
         self.first = first  # the bytes of every element at the start; None if they are arbitrary
-        self.regions = Regions(self.box)
+        self.leased_regions = Regions(self.box)  # which may lack what a lease has done
         self.maps: list[Operand] = []  # the open `Array.map`s
         self.spoilt: list[Box] = []  # by a task that wrote to an `In`, and not yet marked as failed
 
@@ -93,13 +98,26 @@ class Storage:
             node.memory.orphans += [w for w in windows.values() if w is not self.foreign]
 
     @property
+    def regions(self) -> Regions:
+        """Whoever asks is about to schedule work, so they are first brought up to date."""
+        if self.lease:
+            self.end_lease()
+        return self.leased_regions
+
+    def end_lease(self) -> None:
+        with guard:
+            lease, self.lease = self.lease, None
+            if lease:
+                lease.end(self.leased_regions)
+
+    @property
     def is_restricted(self) -> bool:
         return bool(self.maps or self.spoilt) or self.read_only or self.retired
 
     @functools.cached_property
     def notional(self) -> Buffer:
         """Stands for the array's memory, wherever that may be."""
-        return Buffer(0, self.view.nbytes)
+        return Buffer(0, self.nbytes, memory=id(self))
 
     def on_host(self) -> Window:
         if self.host is None:
@@ -215,10 +233,3 @@ def storage_over(node: Node, memory: View) -> tuple[Storage, View]:
 
 
 Placed: TypeAlias = dict[Operand, Window]
-
-
-def remember(ops: list[Op], op: Op) -> None:
-    """Append to a list of ops, and now and then drop those that are done."""
-    ops.append(op)
-    if not len(ops) % 32:
-        ops[:] = [op for op in ops if not op.done]

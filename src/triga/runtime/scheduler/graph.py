@@ -12,26 +12,36 @@ the same from one GPU to another.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType, TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
-from triga.backends.base import Buffer, Event
+from triga.backends.base import Event
+from triga.backends.commands import Call, Command
 from triga.backends.cpu.watch import watch
 from triga.runtime.scheduler.guard import guard, is_ctrl_c
 
 if TYPE_CHECKING:
     from triga.runtime.scheduler.timeline import Entry
 
-Repeat: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]  # takes scalars and arrays
+# The launches of a `verdicts.Chain`, up to the one with this serial number.
+Gate: TypeAlias = tuple[Any, int]
 
 WINDOW = 8192  # pending ops; a program that gets this far ahead waits for half of them
 GRACE_SECONDS = 0.4  # that a launch of many short kernels may still run after Ctrl-C
+
+
+class Part(NamedTuple):
+    commands: Sequence[Command]
+    frame_bytes: int = 0
+    fallible: Mapping[int, Any] = MappingProxyType({})
+    heeds_gate: bool = False
 
 
 class Action:
@@ -41,21 +51,16 @@ class Action:
     priority = 0
     takes_any_stream = False  # may go on any of a device's streams, not only the first
     cancellable = False  # it is the user's work, not the runtime's
-    heeds_status = False  # does nothing if its status block already holds a failure
-    can_fail = False  # leaves its verdict in its status block, to be read later
-    tag: int  # by which that verdict names its kernel
-    repeat: Repeat  # a kernel that has run can be run again, with other scalars
+    heeds_gate = False  # does nothing if the launches of its gate have failed
+    # The programs that it runs which can fail, by their tags. It leaves that in its gate's block.
+    fallible: Mapping[int, Any] = MappingProxyType({})
 
-    def run(self, stream: Any, status: Buffer) -> None:
+    def run(self, stream: Any, gate: Gate | None) -> None:
         return
 
-    def prepare(self, stream: Any, status: Buffer) -> Callable[[], object]:
-        """Return a function that does what `run` does, for a replay to call many times."""
-        return functools.partial(self.run, stream, status)
-
-    def error(self, status: bytes) -> BaseException:
-        """The exception that a failed status block stands for."""
-        raise NotImplementedError
+    def part(self) -> Part:
+        """What `run` does, for a longer command list."""
+        return Part([] if self is NOTHING else [Call(functools.partial(self.run, gate=None))])
 
     def conclude(self) -> None:
         """Its queued work has ended: raise what could only be found out now."""
@@ -64,10 +69,21 @@ class Action:
 NOTHING = Action()
 
 
+class Failed(Action):
+    """Takes the place in the graph of work that has failed outside it."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def run(self, stream: Any, gate: Gate | None) -> None:
+        raise self._error
+
+
 class Lane:
+    lock: Any = contextlib.nullcontext()  # held while its stream, or its ops' gates, are used
+    stream: Any = None
     ordered = False
     family: object = None  # ordered lanes of one family can wait for each other's events
-    deferred = 0  # ops of an ordered lane that had to wait, and are not issued yet
 
     def start(self, op: Op, inline: bool) -> None:
         """Take an op that is ready. If `inline`, the calling thread may run it."""
@@ -78,6 +94,17 @@ class Lane:
 
     def poll(self, op: Op) -> None:
         """Give an issued op a moment to end, which is quicker than being woken."""
+
+    def is_behind(self, op: Op) -> bool:
+        """Whether work that the caller does here and now is sure to follow an op that went well."""
+        return op.done and not op.failure
+
+    def marker(self, gate: Gate | None = None) -> Op:
+        """An op that stands for all that was done here under leases, and fails if the gate has."""
+        return DONE
+
+    def seal(self) -> None:
+        """Let the markers end, after the work so far."""
 
     def after_libraries(self) -> Op:
         """An op that follows what other libraries have put on their current streams so far."""
@@ -122,7 +149,6 @@ class Op:
     # Most ops never set most of these, so the class holds their first values. Thousands of ops
     # may be pending, and each list or set of theirs is work for Python's garbage collector.
     issued = done = False
-    may_repeat = False  # see `Repeats`
     may_have_failed = False  # or been skipped, in a way that only the device knows
     failure: Failure | None = None
     sibling_failures: list[Failure] | None = None  # shared by the pieces of one launch
@@ -134,14 +160,13 @@ class Op:
     followers: Sequence[Op] = ()  # these only until it is issued
     waiting = 0
 
-    # In an ordered lane: where the op was put, and whose status block tells if it failed.
+    # In an ordered lane: where the op was put, and which launches tell if it failed.
     queue: Any = None
+    is_in_line = False  # it is on the first stream, and only its gate can still fail it
     event: Event | None = None
     turn = 0  # the number of its event, in the order of recording
     awaited: Sequence[Event] = ()  # of its inputs on other devices, which may yet report a fault
-    gate: Op | None = None
-    status: Buffer | None = None
-    vouches_for: Collection[Op] = ()  # the gates that its own block inherited from
+    gate: Gate | None = None
 
     def __init__(self, action: Action, lane: Lane) -> None:
         self.action = action
@@ -163,30 +188,6 @@ class Op:
         return None
 
 
-class Repeats:
-    """Launches that can be made again without a look at the coherence state.
-
-    Once a launch has gone straight to its device's first stream, doing it again changes nothing
-    that the state records: the same copies are valid, and the stream keeps the order. That stays
-    true while only such launches happen, on that one device. Their ops get no event until something
-    else does happen; then one event ends them all, repeats included.
-    """
-
-    LIMIT = 256
-
-    def __init__(self) -> None:
-        self.launches: dict[Any, Repeat] = {}
-        self.lane: Lane | None = None
-        self.seal: Callable[[], None] | None = None
-
-    def close(self) -> None:
-        if self.lane is not None:
-            self.launches.clear()
-            seal, self.lane, self.seal = self.seal, None, None
-            if seal is not None:
-                seal()
-
-
 class _Running(threading.local):
     op: Op | None = None
 
@@ -196,7 +197,7 @@ _numbers = itertools.count()
 _lock, _failing = threading.Lock(), threading.Lock()
 pending: dict[Op, None] = {}  # in the order of submission
 unreported: dict[Failure, None] = {}
-repeats = Repeats()
+unsealed: dict[Lane, None] = {}  # lanes whose markers have no event yet
 
 DONE = Op(NOTHING, Lane())
 DONE.issued = DONE.done = True
@@ -205,11 +206,11 @@ DONE.issued = DONE.done = True
 def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
     """Put an op in the graph, and start it if it is ready. The caller holds the guard."""
     lane, action = op.lane, op.action
-    if repeats.lane and not (op.may_repeat and lane is repeats.lane):
-        repeats.close()
+    if unsealed:
+        seal()
     others |= inputs
     op.inputs = inputs or ()
-    op.may_have_failed = action.can_fail
+    op.may_have_failed = bool(action.fallible)
     with _lock:
         pending[op] = None
         for earlier in others:
@@ -218,7 +219,7 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
             op.predecessors = others
             inherits_failure = earlier.may_have_failed and earlier in inputs
             if earlier.lane is lane:
-                can_follow = lane.ordered and (action.heeds_status or not inherits_failure)
+                can_follow = lane.ordered and (action.heeds_gate or not inherits_failure)
             else:
                 can_follow = (
                     bool(lane.family)
@@ -236,16 +237,18 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
                     earlier.lane.watch(earlier)
             op.waiting += 1
         if op.waiting:
-            op.may_repeat = False
-            lane.deferred += lane.ordered
             return
     lane.start(op, inline)
 
 
-def mark_issued(op: Op, was_deferred: bool) -> None:
+def seal() -> None:
+    for lane in list(unsealed):
+        lane.seal()
+
+
+def mark_issued(op: Op) -> None:
     with _lock:
         op.issued = True
-        op.lane.deferred -= was_deferred
         ready, op.followers = _release(op.followers), ()
         if op.successors:
             op.lane.watch(op)
@@ -259,11 +262,18 @@ def finish(op: Op) -> None:
     op.inputs = op.predecessors = ()
     with _lock:
         op.issued = op.done = True
-        del pending[op]
+        pending.pop(op, None)
         ready, op.successors = _release(op.successors), ()
     for later in ready:
         later.lane.start(later, False)
     del action
+
+
+def remember(ops: list[Op], op: Op) -> None:
+    """Append to a list of ops, and now and then drop those that are done."""
+    ops.append(op)
+    if not len(ops) % 32:
+        ops[:] = [op for op in ops if not op.done]
 
 
 def _appended(waiters: Sequence[Op], op: Op) -> list[Op]:
@@ -300,7 +310,7 @@ def wait(ops: Iterable[Op]) -> None:
     sleeper, handler = _Sleeper(), guard.handler()
     try:
         with guard:
-            repeats.close()
+            seal()
             last = max(unfinished, key=lambda op: op.number)
             if last.issued:
                 last.lane.poll(last)
@@ -367,8 +377,7 @@ def _after_fork() -> None:
     _lock = threading.Lock()
     pending.clear()
     unreported.clear()  # they are the parent's to report
-    repeats.seal = None
-    repeats.close()
+    unsealed.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -28,7 +28,6 @@ def _ask_midway() -> None:
         if (op := graph.running.op) and op.grace:
             raise StoppedError
         return
-    graph.repeats.launches.clear()  # or the handler's launches would get past the guard
     count, watch.sigints = watch.sigints, 0
     if guard.is_holding:
         if count:

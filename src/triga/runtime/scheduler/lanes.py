@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from triga.backends.base import NO_BUFFER, Backend, Stream
+from triga.backends.base import Backend
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import Lane, Op
 
@@ -45,25 +45,14 @@ class Pool:
 class Workers(Lane):
     def __init__(self, name: str, size: int, backend: Backend | None = None) -> None:
         self._pool = Pool(name, size, self._run)
-        self._backend = backend
-        self._local = threading.local()
-
-    @property
-    def stream(self) -> Stream | None:
-        """The calling thread's own. A lane of transfers has none."""
-        try:
-            stream: Stream | None = self._local.stream
-        except AttributeError:
-            stream = self._local.stream = self._backend.stream() if self._backend else None
-        return stream
+        self.stream = backend and backend.stream()  # a lane of transfers has none
 
     def start(self, op: Op, inline: bool) -> None:
         if inline:
             self._run(op)
             return
         # Work that several others wait for is likely to be on the critical path.
-        fans_out = self._backend is not None and len(op.successors) > 1
-        op.may_repeat = False
+        fans_out = self.stream is not None and len(op.successors) > 1
         self._pool.put(op, op.action.priority + fans_out / 2)
 
     def _run(self, op: Op) -> None:
@@ -73,7 +62,7 @@ class Workers(Lane):
                 entry.track, entry.start = threading.current_thread().name, time.perf_counter()
             graph.running.op = op
             try:
-                op.action.run(self.stream, NO_BUFFER)
+                op.action.run(self.stream, None)
             except BaseException as error:
                 op.fail(error)
             graph.running.op = None

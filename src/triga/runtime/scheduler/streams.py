@@ -4,32 +4,28 @@ Kernels go on the first stream. Tasks spread over a few, so that small ones fill
 ones leave, and those with a priority get streams that the hardware serves first. Nothing asks
 whether issued work has ended until someone needs to know.
 
-A kernel with index checks may fail long after its dependents were issued. It writes the failure to
-a status block on the device, and its dependents are given that block as their *gate*: they look at
-it first, and do nothing if it is set. One that has several gates, or can fail itself, gets a block
-of its own that inherits from them. So exactly the launches that depend on a failure are skipped.
+Launches on leased arrays go straight to the first stream, with no op of their own. A *marker*
+stands for them all. It gets its event only when the graph is next used.
 """
 
 from __future__ import annotations
 
 import bisect
-import contextlib
-import functools
 import itertools
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from queue import SimpleQueue
 
-from triga.backends.base import NO_BUFFER, Buffer, Event, QueuedBackend, QueuedStream
+from triga.backends.base import Event, QueuedBackend, QueuedStream
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import Failure, Lane, Op, repeats
+from triga.runtime.scheduler.graph import Failure, Gate, Lane, Op
 from triga.runtime.scheduler.lanes import Pool
+from triga.runtime.scheduler.verdicts import BATCH, Verdicts, failure_among
 
 # Being woken takes two threads and a third of a millisecond. Only beside a GPU is a core to spare.
 _POLL_SECONDS, _GPU_POLL_SECONDS = 200e-6, 2e-3
-_BULK = 64
 
 
 class Queue:
@@ -45,25 +41,26 @@ class Queue:
 
 class Streams(Lane):
     ordered = True
+    stream: QueuedStream
 
     def __init__(self, name: str, backend: QueuedBackend) -> None:
         self._name = name
         self._backend = backend
         self.family = backend.kind if backend.shares_events else None
-        self._lock = threading.RLock()
-        self._issuer = Pool(f"{name} issuer", 1, functools.partial(self._issue, inline=False))
+        self.lock = threading.RLock()
+        self._issuer = Pool(f"{name} issuer", 1, self._issue)
         self._ordinary = [self._open(f"stream {n}", False) for n in range(backend.stream_count)]
         self._urgent = [self._open(f"urgent {n}", True) for n in range(backend.stream_count - 1)]
         self._first = self._ordinary[0]
         self._turns = itertools.count()
         self._events = itertools.count(1)
-        self._unsealed: list[Op] = []
-        self._clean_blocks: list[Buffer] = []
+        self.markers: dict[Gate | None, Op] = {}  # that have no event yet
         self.stream = self._first.stream
+        self.verdicts = Verdicts(backend, self.stream)
 
     def start(self, op: Op, inline: bool) -> None:
         if inline:
-            self._issue(op, inline=True)
+            self._issue(op)
         else:
             self._issuer.put(op, op.action.priority)
 
@@ -79,6 +76,34 @@ class Streams(Lane):
             elif waited > _POLL_SECONDS:
                 time.sleep(0)  # other threads may need the GIL
 
+    def is_behind(self, op: Op) -> bool:
+        return not op.failure and (op.done or (op.is_in_line and op.lane is self))
+
+    def marker(self, gate: Gate | None = None) -> Op:
+        with self.lock:
+            if (op := self.markers.get(gate)) is None:
+                op = Op(graph.NOTHING, self)
+                op.queue, op.gate, op.may_have_failed = self._first, gate, gate is not None
+                op.issued = op.is_in_line = True
+                graph.unsealed[self] = None  # in an order that Ctrl-C may cut short
+                self.markers[gate] = op
+                graph.pending[op] = None
+            return op
+
+    def seal(self) -> None:
+        with self.lock:
+            ops, self.markers = list(self.markers.values()), {}
+            graph.unsealed.pop(self, None)
+            if ops:
+                self._end(ops, self._first)
+
+    def make_room(self) -> None:
+        """Read verdicts, so that their status blocks can be used again."""
+        self._retire_finished(self._first)
+        while self.verdicts.is_full and (event := self._first.ops[0].event):
+            self._retire_through(self._first.ops[0], event)
+        self.verdicts.load = 0
+
     def after_libraries(self) -> Op:
         self.stream.follow(self.stream.library_streams())
         marker = Op(graph.NOTHING, self)
@@ -87,7 +112,7 @@ class Streams(Lane):
 
     def now(self) -> Event:
         """A timed event that has only just passed."""
-        with self._lock:
+        with self.lock:
             event = self.stream.record(timed=True)
         while not event.is_done():
             time.sleep(0)
@@ -98,21 +123,17 @@ class Streams(Lane):
         threading.Thread(target=self._watch, args=(queue,), name=queue.name, daemon=True).start()
         return queue
 
-    def _issue(self, op: Op, inline: bool) -> None:
-        with self._lock:
+    def _issue(self, op: Op) -> None:
+        with self.lock:
             queue = op.queue = self._choose(op)
             try:
                 self._enqueue(op, queue)
             except BaseException as error:
                 op.fail(error)
             op.may_have_failed = op.gate is not None
-            op.may_repeat &= not (op.may_have_failed or op.failure or self.deferred)
-            if op.may_repeat:
-                self._unsealed.append(op)
-                repeats.lane, repeats.seal = self, self._seal
-            else:
-                self._end([op], queue)
-            graph.mark_issued(op, was_deferred=not inline)
+            op.is_in_line = not op.action.takes_any_stream and all(map(self.is_behind, op.inputs))
+            self._end([op], queue)
+            graph.mark_issued(op)
 
     def _choose(self, op: Op) -> Queue:
         if not op.action.takes_any_stream:
@@ -135,43 +156,19 @@ class Streams(Lane):
             if earlier.lane is not self:
                 op.awaited = [*op.awaited, event]
 
-        gates = {earlier.gate for earlier in op.inputs if earlier.gate is not None}
-        # Verdicts are cheapest in bulk, but a launch that cannot fail gains from having no gate.
-        if gates and (not op.action.can_fail or len(self._first.ops) >= _BULK):
+        if self.verdicts.load >= BATCH:
+            self.make_room()
+        gates = [earlier.gate for earlier in op.inputs if earlier.gate is not None]
+        if gates and not op.action.fallible:  # it gains from having none
             self._retire_finished(self._first)
-        failures = (gate.failure for gate in gates if gate.failure)
-        op.failure = op.failure or op.inherited_failure() or next(failures, None)
+        op.failure = op.failure or op.inherited_failure() or failure_among(gates)
         if op.failure is not None:
             return
 
-        status = self._gate(op, [gate for gate in gates if not gate.done])
+        op.gate = self.verdicts.gate_after(gates, op.action.fallible, op)
         if op.entry:
             op.entry.track, op.entry.started = queue.name, stream.record(timed=True)
-        op.action.run(stream, status)
-
-    def _gate(self, op: Op, gates: list[Op]) -> Buffer:
-        """Choose the status block that an op runs with."""
-        if not op.action.can_fail and len(gates) < 2:
-            op.gate = gates[0] if gates else None
-        else:
-            op.gate, op.status, op.vouches_for = op, self._clean_block(), gates
-            for gate in gates:
-                self.stream.inherit_failure(op.status, gate.status or NO_BUFFER)
-        return (op.gate and op.gate.status) or NO_BUFFER
-
-    def _clean_block(self) -> Buffer:
-        from triga.compiler import STATUS_BYTES
-
-        if self._clean_blocks:
-            return self._clean_blocks.pop()
-        block = self._backend.allocate(STATUS_BYTES)
-        self.stream.clear(block)
-        return block
-
-    def _seal(self) -> None:
-        with self._lock:
-            ops, self._unsealed = self._unsealed, []
-            self._end(ops, self._first)
+        op.action.run(stream, op.gate)
 
     def _end(self, ops: list[Op], queue: Queue) -> None:
         """Give ops the event that tells when they are done."""
@@ -186,6 +183,8 @@ class Streams(Lane):
             if op.entry:
                 op.entry.ended = event
         queue.ops += ops
+        if queue is self._first:
+            self.verdicts.close(turn)
 
     def _watch(self, queue: Queue) -> None:
         while True:
@@ -194,11 +193,11 @@ class Streams(Lane):
     def _see_through(self, op: Op) -> None:
         # One at a time, since an earlier op may come to be wanted while this one is waited for.
         while not op.done:
-            with self._lock:
+            with self.lock:
                 oldest = op.queue.ops[0] if op.queue.ops else op
             if event := oldest.event:
                 self._retire_through(oldest, event)
-            with self._lock:
+            with self.lock:
                 self._retire_finished(op.queue)
 
     def _retire_finished(self, queue: Queue) -> None:
@@ -213,54 +212,20 @@ class Streams(Lane):
     def _retire_through(self, last: Op, event: Event) -> None:
         """Wait for an op's event, then finish that op and those before it on its stream."""
         fault = _fault_in([event])
-        with self._lock:
+        with self.lock:
             ended: list[Op] = []
             while not last.done and last not in ended[-1:]:
                 ended.append(last.queue.ops.popleft())
-            verdicts = {} if fault else self._read_verdicts(ended)
             for op in ended:
                 op.failure = op.failure or op.inherited_failure() or fault or _fault_in(op.awaited)
-                if op.failure is None and op in verdicts:
-                    _blame(op, verdicts[op])
+                if op.queue is self._first:
+                    self.verdicts.settle(op.turn, last.turn, fault)
+                op.failure = op.failure or failure_among([op.gate] if op.gate else [])
                 if not fault:
                     _conclude(op)
-                if op.status is not None and not fault:
-                    self._recycle(op.status, is_dirty=op.failure is not None)
-                op.event = op.gate = op.status = None
-                op.vouches_for = op.awaited = ()
+                op.event = op.gate = None
+                op.awaited = ()
                 graph.finish(op)
-
-    def _read_verdicts(self, ops: list[Op]) -> dict[Op, Callable[[], BaseException]]:
-        """For each op whose status block is set, how to make its error if it is the culprit."""
-        verdicts: dict[Op, Callable[[], BaseException]] = {}
-        clean: set[Op] = set()
-        for op in reversed(ops):  # a clean block clears all that it inherited from, unread
-            if op.status is None or op.failure is not None:
-                continue
-            try:
-                content = b"" if op in clean else self._backend.peek(op.status)
-            except Exception as error:
-                op.fail(error)
-                continue
-            if any(content[:8]):
-                verdicts[op] = functools.partial(op.action.error, content)
-            else:
-                clean.update(op.vouches_for)
-        return verdicts
-
-    def _recycle(self, block: Buffer, is_dirty: bool) -> None:
-        # Launches that still read it are ahead, on the same stream, of any that will write it.
-        with contextlib.suppress(Exception):  # a device in trouble fails its next op anyway
-            if is_dirty:
-                self.stream.clear(block)
-            self._clean_blocks.append(block)
-
-
-def _blame(op: Op, make_error: Callable[[], BaseException]) -> None:
-    try:
-        op.fail(make_error())
-    except Exception as error:  # the op has left its queue: it must finish, or all waits hang
-        op.fail(error)
 
 
 def _conclude(op: Op) -> None:

@@ -1,4 +1,4 @@
-"""Builds and loads `watch.c` and `team.c`, which run a kernel on the CPU's threads."""
+"""Builds and loads the C part of the runtime: the executor, the CPU's threads, and their watch."""
 
 from __future__ import annotations
 
@@ -7,42 +7,36 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from triga.backends.cpu.toolchain import Toolchain
+from triga.backends.cpu import toolchain
 from triga.backends.cpu.watch import watch
 from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 
-_OPENMP, _PLAIN = ("-fopenmp", "-pthread"), ("-pthread",)
+_FILES = "queue.h", "watch.c", "team.c", "executor.c"
+# The first kernel waits for this build, and more optimisation would gain it nothing.
+_PLAIN = "-Og", "-pthread"
+_OPENMP = *_PLAIN, "-fopenmp"
 _FIRST_PROCESS = os.getpid()
-# These are called as Python's own C functions are: with the GIL held, and free to raise.
-_Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
 _SetPython = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
-class Team:
+class Library:
     """Building starts at once and in the background, while the first kernel is compiled."""
 
-    def __init__(self, toolchain: Toolchain) -> None:
-        self._toolchain = toolchain
-        files = (Path(__file__).with_name(name) for name in ("watch.c", "team.c"))
+    def __init__(self, compiler: toolchain.Toolchain) -> None:
+        self._toolchain = compiler
+        files = (Path(__file__).with_name(name) for name in _FILES)
         self._source = "".join(file.read_text(encoding="utf-8") for file in files)
-        self._choices = (_PLAIN,) if toolchain.is_zig else (_OPENMP, _PLAIN)
+        self._choices = (_PLAIN,) if compiler.is_zig else (_OPENMP, _PLAIN)
         self._builder = threading.Thread(target=self._build, name="triga-build", daemon=True)
         self._builder.start()
 
-    def runner(self, parallel: bool) -> Callable[[bytes, int], int]:
-        """A new function that runs a kernel, given its block and the address of `triga_main`."""
-        return _Run(("triga_run" if parallel else "triga_run_serially", self._library))
-
-    def _build(self) -> None:
-        with contextlib.suppress(DeviceError, OSError):  # loading will raise it
-            self._toolchain.build(self._source, self._choices[0])
-
     @functools.cached_property
-    def _library(self) -> ctypes.CDLL:
+    def run(self) -> int:
+        """The address of `triga_run`."""
         self._builder.join()
         with _brief_spins():
             library = self._load()
@@ -51,13 +45,30 @@ class Team:
             library.triga_set_threads(thread_count())
         _SetPython(("triga_set_python", library))(ctypes.byref(watch))
         os.register_at_fork(after_in_child=library.triga_forget_threads)
-        return library
+        return ctypes.addressof(ctypes.c_char.in_dll(library, "triga_run"))
+
+    def _build(self) -> None:
+        with contextlib.suppress(DeviceError, OSError):  # loading will raise it
+            self._toolchain.build(self._source, self._choices[0])
 
     def _load(self) -> ctypes.CDLL:
         for flags in self._choices[:-1]:
             with contextlib.suppress(DeviceError):  # a compiler may lack OpenMP's library
                 return self._toolchain.load(self._source, flags)
         return self._toolchain.load(self._source, self._choices[-1])
+
+
+_built_by = functools.cache(Library)
+
+
+def current() -> Library:
+    return _built_by(toolchain.current())
+
+
+def warm_up() -> None:
+    """A kernel is about to be compiled: start on what its first launch will need."""
+    with contextlib.suppress(DeviceError):  # launching will raise it, after any CompileError
+        current()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,369 @@
+/* Runs command lists, which `commands.py` explains and `executor.py` assembles.
+ *
+ * A list is an array of 64-bit words. Its operands are the numbers of slots. A run copies the
+ * constants into fresh slots, adds the parameters, works out the formulas and tests the guards, and
+ * only then starts on the commands. So a list that does not fit has changed nothing.
+ *
+ * This file is compiled after `queue.h`, `watch.c` and `team.c`.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
+enum { ADD, SUB, MUL, FLOORDIV, AND, OR, SHL, SHR, LESS, EQUAL, REQUIRE, APART };
+enum { LAUNCH, CALL, REPEAT };
+enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and Python raises */
+enum { MOST_TURNS_UNSEEN = 64, POLL_NANOSECONDS = 100000000 };
+#define LOOP_ENDED 0xffffffffu
+
+typedef struct {
+    i64 slot_count, step_count, command_words, array_count;
+    i64 frame_bytes, report_bytes, can_fail, is_replayed;
+    i64 rest[]; /* each array's dimensions, the slots, the steps and the commands */
+} List;
+
+typedef struct { i64 operation, target, left, right; } Step;
+
+typedef struct {
+    i64 kind, length, function, groups[3], size[3], pointer_count, word_count;
+    i64 operands[];
+} LaunchCommand;
+
+typedef struct { i64 kind, length, function; } CallCommand;
+
+typedef struct {
+    i64 kind, length, turns, can_end;
+    i64 may_run_ahead; /* its body does nothing at all once the status block is set */
+    i64 graph_turns, least_turns_for_graph, graph; /* zeros, or where its `Graph` is in the list */
+    i64 body[];
+} RepeatCommand;
+
+/* It holds the values that the slots had, so it serves only while they stay the same. */
+typedef struct { void *handle; i64 slots[]; } Graph;
+
+/* The fields of a NumPy array after its header, which are part of NumPy's stable ABI. */
+typedef struct {
+    char *data;
+    int dimensions;
+    i64 *shape, *strides;
+    void *base;
+    struct { char before[24]; i64 itemsize; } *dtype; /* this too follows a header */
+} NumpyArray;
+
+typedef struct {
+    List *list;
+    Queue *queue;
+    i64 *slots;
+    Launch launch;
+    i64 last_poll;
+} Execution;
+
+static int execute(Execution *run, const i64 *commands, const i64 *end);
+
+/* Binding. */
+
+static void place_numpy_array(i64 *slots, char *object) {
+    NumpyArray *array = (NumpyArray *)(object + python->header_bytes);
+    typeof(array->dtype) dtype = (void *)((char *)array->dtype + python->header_bytes);
+    i64 start = (i64)array->data, stop = start + dtype->itemsize, is_empty = 0;
+    for (int axis = 0; axis < array->dimensions; axis++) {
+        i64 length = slots[4 + axis] = array->shape[axis];
+        i64 stride = slots[4 + array->dimensions + axis] = array->strides[axis];
+        *(stride < 0 ? &start : &stop) += (length - 1) * stride;
+        is_empty |= !length;
+    }
+    slots[1] = (i64)array->data;
+    slots[2] = is_empty ? 0 : start;
+    slots[3] = is_empty ? 0 : stop;
+}
+
+/* Each array is a NumPy array, or a packed `Placement`. */
+static void place_parameters(const List *list, i64 *slots, void *arrays, void *scalars) {
+    slots += FIRST_PARAMETER;
+    for (i64 number = 0; number < list->array_count; number++) {
+        char *array = python->list_item(arrays, number);
+        i64 count = 4 + 2 * list->rest[number];
+        if (((void **)(array + python->header_bytes))[-1] == python->bytes_type)
+            memcpy(slots, python->bytes_data(array), 8 * count);
+        else
+            place_numpy_array(slots, array);
+        slots += count;
+    }
+    memcpy(slots, python->bytes_data(scalars), python->bytes_length(scalars));
+}
+
+static int are_apart(const i64 *a, const i64 *b) {
+    return a[0] != b[0] || a[3] <= b[2] || b[3] <= a[2] || a[3] <= a[2] || b[3] <= b[2];
+}
+
+/* Returns whether the guards hold. */
+static int bind(const List *list, i64 *slots) {
+    const Step *step = (const Step *)(list->rest + list->array_count + list->slot_count);
+    for (const Step *end = step + list->step_count; step < end; step++) {
+        i64 a = slots[step->left], b = slots[step->right], *target = slots + step->target;
+        switch (step->operation) {
+            case ADD: *target = a + b; break;
+            case SUB: *target = a - b; break;
+            case MUL: *target = a * b; break;
+            case FLOORDIV: *target = !b ? 0 : b == -1 ? -a : a / b - (a % b && (a ^ b) < 0); break;
+            case AND: *target = a & b; break;
+            case OR: *target = a | b; break;
+            case SHL: *target = (uint64_t)a << (b & 63); break;
+            case SHR: *target = a >> (b & 63); break;
+            case LESS: *target = a < b; break;
+            case EQUAL: *target = a == b; break;
+            case REQUIRE: if (!a) return 0; break;
+            case APART: if (!are_apart(slots + step->left, slots + step->right)) return 0; break;
+        }
+    }
+    return 1;
+}
+
+/* Commands. These run without the GIL. */
+
+static Pointer pointer_at(const Execution *run, i64 slot) {
+    return (Pointer){run->slots[slot], run->slots[slot + 1]};
+}
+
+static int finish_in_python(Execution *run, void *result) {
+    if (result) python->release(result);
+    python->release_gil();
+    return result ? FINISHED : RAISED;
+}
+
+/* The stream's `refuse` raises what a driver's status stands for. */
+static int checked(Execution *run, int status, const Kernel *kernel) {
+    if (!status) return FINISHED;
+    python->take_gil(run->launch.thread_state);
+    i64 items = kernel ? kernel->size[0] * kernel->size[1] * kernel->size[2] : 0;
+    return finish_in_python(run, python->call_method(run->queue->owner, "refuse", "iL", status, items));
+}
+
+static int launch_on_host(Execution *run, const Kernel *kernel) {
+    i64 block[kernel->pointer_count + kernel->word_count];
+    for (i64 n = 0; n < kernel->pointer_count; n++) block[n] = kernel->pointers[n].address;
+    memcpy(block + kernel->pointer_count, kernel->words, 8 * kernel->word_count);
+    if (run->queue->is_parallel && kernel->groups[0] > 1)
+        deal(kernel->function, block, kernel->groups[0]);
+    else
+        deal_serially(kernel->function, block, kernel->groups[0]);
+    uint32_t code = *(uint32_t *)run->slots[STATUS + 1];
+    return code && code != LOOP_ENDED ? FAILED : FINISHED;
+}
+
+static int launch(Execution *run, const LaunchCommand *command) {
+    const i64 *slots = run->slots, *operand = command->operands;
+    Pointer pointers[command->pointer_count];
+    i64 words[command->word_count + 1];
+    Kernel kernel = {(void *)command->function, {0}, {0}, command->pointer_count,
+                     command->word_count, pointers, words};
+    for (int d = 0; d < 3; d++) {
+        if ((kernel.groups[d] = slots[command->groups[d]]) <= 0) return FINISHED;
+        kernel.size[d] = command->size[d];
+    }
+    for (i64 n = 0; n < kernel.pointer_count; n++, operand += 2)
+        pointers[n] = (Pointer){slots[operand[0]], slots[operand[1]]};
+    for (i64 n = 0; n < kernel.word_count; n++) words[n] = slots[operand[n]];
+    const Driver *driver = run->queue->driver;
+    if (!driver) return launch_on_host(run, &kernel);
+    return checked(run, driver->launch(run->queue, &kernel), &kernel);
+}
+
+static int call(Execution *run, const CallCommand *command) {
+    Post *post = pthread_getspecific(post_key);
+    pthread_setspecific(post_key, 0); /* nothing may jump out of Python */
+    pthread_cleanup_push(unlist, &run->launch); /* at exit, Python ends a daemon thread here */
+    python->take_gil(run->launch.thread_state);
+    pthread_cleanup_pop(0);
+    int outcome = finish_in_python(run, python->call_with((void *)command->function, run->queue->owner, 0));
+    pthread_setspecific(post_key, post);
+    return outcome;
+}
+
+/* Waits for the status block, and tells whether the loop is over. A clean end clears the block. */
+static int look(Execution *run, int *is_over) {
+    Queue *queue = run->queue;
+    Pointer status = pointer_at(run, STATUS);
+    uint32_t code = 0;
+    if (!queue->driver)
+        code = *(uint32_t *)status.address;
+    else if (checked(run, queue->driver->read(queue, &code, status, sizeof code), 0))
+        return RAISED;
+    *is_over = code != 0;
+    if (code != LOOP_ENDED) return code ? FAILED : FINISHED;
+    if (queue->driver) return checked(run, queue->driver->clear(queue, status, 16), 0);
+    memset((void *)status.address, 0, 16);
+    return FINISHED;
+}
+
+/* A loop on a GPU holds its thread here, where no signal can stop it, so it asks now and then. */
+static int poll(Execution *run, const RepeatCommand *loop) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    i64 now = time.tv_sec * 1000000000 + time.tv_nsec;
+    if (!run->last_poll) run->last_poll = now;
+    if (now < run->last_poll + POLL_NANOSECONDS) return FINISHED;
+    run->last_poll = now;
+    int is_over, outcome = run->list->can_fail && !loop->can_end ? look(run, &is_over) : FINISHED;
+    run->launch.is_due = !outcome;
+    ask_if_due(&run->launch);
+    return run->launch.is_stopped ? RAISED : outcome;
+}
+
+static int take_turn(Execution *run, const RepeatCommand *loop) {
+    return execute(run, loop->body, (const i64 *)loop + loop->length);
+}
+
+static int capture(Execution *run, const RepeatCommand *loop, Graph *graph) {
+    Queue *queue = run->queue;
+    run->queue = queue->recorder;
+    int outcome = checked(run, queue->driver->begin_graph(run->queue), 0);
+    if (!outcome) {
+        for (i64 turn = 0; turn < loop->graph_turns && !outcome; turn++) outcome = take_turn(run, loop);
+        int status = queue->driver->end_graph(run->queue, outcome ? 0 : &graph->handle);
+        outcome = outcome ? outcome : checked(run, status, 0);
+    }
+    run->queue = queue;
+    return outcome;
+}
+
+/* The graph of some turns, if there is one for these slots or if `expected` turns pay for one. */
+static int find_graph(Execution *run, const RepeatCommand *loop, i64 expected, void **handle) {
+    Graph *graph = (Graph *)((i64 *)run->list + loop->graph);
+    i64 nbytes = 8 * run->list->slot_count;
+    if (run->list->is_replayed) graph->slots[FIRST_PARAMETER] = run->slots[FIRST_PARAMETER];
+    if (!graph->handle || memcmp(graph->slots, run->slots, nbytes)) {
+        if (expected < loop->least_turns_for_graph) return FINISHED;
+        if (capture(run, loop, graph)) return RAISED;
+        memcpy(graph->slots, run->slots, nbytes);
+    }
+    *handle = graph->handle;
+    return FINISHED;
+}
+
+static int repeat(Execution *run, const RepeatCommand *loop) {
+    const Driver *driver = run->queue->driver;
+    i64 turns = run->slots[loop->turns], next_look = 0;
+    int outcome = FINISHED, is_over = 0, runs_ahead = driver && loop->may_run_ahead;
+    void *graph = 0;
+    for (i64 turn = 0; turn < turns && !outcome;) {
+        if (turn >= next_look) {
+            /* Turns beyond the end are wasted, so they are kept to a part of those that were not. */
+            i64 unseen = !loop->can_end ? MOST_TURNS_UNSEEN : runs_ahead ? 2 + turn / 4 : 1;
+            next_look = turn + (unseen < MOST_TURNS_UNSEEN ? unseen : MOST_TURNS_UNSEEN);
+            if (loop->can_end && (turn || !runs_ahead)) outcome = look(run, &is_over);
+            if (!outcome && !is_over && driver && turn) outcome = poll(run, loop);
+            if (!outcome && !is_over && loop->graph && !graph)
+                outcome = find_graph(run, loop, loop->can_end ? turn : turns, &graph);
+            if (outcome || is_over) return outcome;
+        }
+        if (graph && loop->graph_turns <= turns - turn) {
+            outcome = checked(run, driver->launch_graph(run->queue, graph), 0);
+            turn += loop->graph_turns;
+        } else {
+            outcome = take_turn(run, loop);
+            turn++;
+        }
+    }
+    return outcome || !loop->can_end ? outcome : look(run, &is_over);
+}
+
+static int execute(Execution *run, const i64 *command, const i64 *end) {
+    int outcome = FINISHED;
+    for (; command < end && !outcome; command += command[1]) {
+        if (*command == LAUNCH) outcome = launch(run, (const LaunchCommand *)command);
+        if (*command == CALL) outcome = call(run, (const CallCommand *)command);
+        if (*command == REPEAT) outcome = repeat(run, (const RepeatCommand *)command);
+    }
+    return outcome;
+}
+
+static int execute_all(Execution *run) {
+    const List *list = run->list;
+    const i64 *commands = list->rest + list->array_count + list->slot_count + 4 * list->step_count;
+    return execute(run, commands, commands + list->command_words);
+}
+
+/* Whole runs. These are called with the GIL, and leave the status and the report in `answer`. */
+
+static int run_on_host(Execution *run, char *answer) {
+    volatile int outcome = RAISED;
+    Post post;
+    post.launch = &run->launch;
+    run->slots[STATUS + 1] = (i64)answer;
+    run->slots[FRAME + 1] = (i64)answer + STATUS_BYTES;
+    if (!may_begin(&run->launch)) return RAISED;
+    begin_launch(&run->launch);
+    if (!sigsetjmp(post.way_out, 0)) {
+        pthread_setspecific(post_key, &post);
+        outcome = execute_all(run);
+    }
+    pthread_setspecific(post_key, 0);
+    end_launch(&run->launch);
+    return run->launch.is_stopped ? RAISED : outcome;
+}
+
+static int run_on_device(Execution *run, char *answer) {
+    Queue *queue = run->queue;
+    const Driver *driver = queue->driver;
+    if (is_main(run->launch.caller)) python->was_stopped = 0;
+    run->launch.thread_state = python->release_gil();
+    int outcome = checked(run, driver->enter(queue), 0);
+    if (!outcome) {
+        outcome = execute_all(run);
+        if (answer && outcome != RAISED) {
+            i64 nbytes = STATUS_BYTES + run->list->report_bytes;
+            outcome = checked(run, driver->read(queue, answer, queue->scratch, nbytes), 0);
+        }
+        if (answer && (outcome || *(uint32_t *)answer)) driver->clear(queue, queue->scratch, 16);
+        driver->leave(queue);
+    }
+    python->take_gil(run->launch.thread_state);
+    settle_sigints(&run->launch);
+    return outcome;
+}
+
+static void *shared(void *object) { return python->keep(object), object; }
+
+static void *bind_and_run(List *list, i64 *slots, void **arguments, i64 count) {
+    Queue *queue = python->to_pointer(arguments[0]);
+    memcpy(slots, list->rest + list->array_count, 8 * list->slot_count);
+    place_parameters(list, slots, arguments[1], arguments[2]);
+    int is_on_device = queue && queue->driver, is_deferred = is_on_device && count > 3;
+    int waits = !is_deferred && (list->can_fail || list->report_bytes);
+    if (is_on_device) {
+        if (queue->scratch_bytes < STATUS_BYTES + list->frame_bytes) return shared(python->no);
+        slots[FRAME] = queue->scratch.memory;
+        slots[FRAME + 1] = queue->scratch.address + STATUS_BYTES;
+        if (waits) memcpy(slots + STATUS, &queue->scratch, sizeof(Pointer));
+    }
+    if (is_deferred) {
+        memcpy(slots + STATUS, python->bytes_data(arguments[3]), sizeof(Pointer));
+        slots[SERIAL] = (i64)python->to_pointer(arguments[4]);
+    }
+    if (!bind(list, slots)) return shared(python->no);
+    if (!queue) return shared(python->none);
+
+    _Alignas(64) char small[1024];
+    i64 nbytes = STATUS_BYTES + (is_on_device ? list->report_bytes : list->frame_bytes);
+    char *answer = nbytes <= sizeof small ? small : malloc(nbytes);
+    if (!answer) return python->no_memory();
+    memset(answer, 0, 16);
+    Execution run = {list, queue, slots, {.caller = pthread_self()}};
+    int outcome = is_on_device ? run_on_device(&run, waits ? answer : 0) : run_on_host(&run, answer);
+    void *result = outcome == RAISED ? 0
+                   : list->report_bytes || *(uint32_t *)answer
+                       ? python->new_bytes(answer, STATUS_BYTES + list->report_bytes)
+                       : shared(python->none);
+    if (answer != small) free(answer);
+    return result;
+}
+
+/* A function of Python's, which `executor.py` describes as `Run`. */
+void *triga_run(void *code, void **arguments, i64 count) {
+    List *list = (List *)python->bytearray_data(code);
+    i64 few[1024], *slots = list->slot_count <= 1024 ? few : malloc(8 * list->slot_count);
+    void *result = slots ? bind_and_run(list, slots, arguments, count) : python->no_memory();
+    if (slots != few) free(slots);
+    return result;
+}

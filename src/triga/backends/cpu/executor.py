@@ -1,0 +1,191 @@
+"""Assembles a command list into the words that `executor.c` runs."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import functools
+import struct
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Protocol
+
+from triga.backends.base import Backend, QueuedBackend
+from triga.backends.commands import (
+    FIRST_PARAMETER,
+    Bound,
+    Call,
+    Command,
+    CommandList,
+    Launch,
+    Repeat,
+)
+from triga.backends.cpu import library
+from triga.backends.formulas import OPERATIONS, Formula, Number, value_of
+
+_STEPS = {name: code for code, name in enumerate([*OPERATIONS, "require", "apart"])}
+_LAUNCH, _CALL, _REPEAT = range(3)
+# A graph that serves one call holds several turns, and is made only if many launches will follow.
+_LAUNCHES_IN_A_GRAPH, _LAUNCHES_FOR_A_GRAPH = 16, 256
+
+
+class Run(Protocol):
+    def __call__(
+        self,
+        queue: int,
+        arrays: list[Any],
+        scalars: bytes,
+        status: bytes = ...,
+        serial: int = ...,
+        /,
+    ) -> bytes | Literal[False] | None:
+        """Run a list on a stream's queue. With a queue of 0, only test its guards.
+
+        Each array is a NumPy array or a packed `Placement`. The result is False if the list does
+        not serve these arguments, and nothing was done. If it has failed or has a report, the
+        result is its status block and then the report, and otherwise it is None.
+
+        A list that can fail or report is waited for. But a GPU can be given a `status` block of the
+        caller's, as a packed `Pointer`, and a `serial` number for the launch. It then does nothing
+        if a launch up to that number has failed there, and leaves its own failure to be read later.
+        """
+
+
+class _Method(ctypes.Structure):
+    """Python's `PyMethodDef`. A built-in function is called ten times as fast as one of ctypes."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_FAST_CALL = 0x80
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+@functools.cache
+def _method(address: int) -> _Method:
+    method = _Method(b"run", address, _FAST_CALL)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # its functions may outlive this module
+    return method
+
+
+class _Words(bytearray):
+    """An assembled list, which keeps alive the functions that it calls."""
+
+    commands: Sequence[Command]
+
+
+def assemble(commands: CommandList, backend: Backend) -> Run:
+    """The caller must keep the code that it launches."""
+    graphs = backend if isinstance(backend, QueuedBackend) and backend.has_graphs else None
+    assembler = _Assembler(commands, has_graphs=graphs is not None)
+    words = _Words(assembler.words())
+    words.commands = commands.commands
+    run: Run = _new_function(_method(library.current().run), words, None)
+    if graphs and assembler.graphs:
+        weakref.finalize(run, _free_graphs, graphs, words, assembler.graphs).atexit = False
+    return run
+
+
+def _free_graphs(backend: QueuedBackend, words: bytearray, places: Sequence[int]) -> None:
+    for graph in filter(None, (struct.unpack_from("q", words, 8 * place)[0] for place in places)):
+        backend.free_graph(graph)
+
+
+class _Assembler:
+    def __init__(self, commands: CommandList, has_graphs: bool) -> None:
+        self._list, self._has_graphs = commands, has_graphs
+        self._starts = [FIRST_PARAMETER]
+        for count in commands.dimensions:
+            self._starts.append(self._starts[-1] + 4 + 2 * count)
+        self._slots = [0] * (self._starts[-1] + commands.scalar_count)
+        self._known: dict[object, int] = {}  # the slot of each constant, and of each step
+        self._seen: dict[int, int] = {}  # and of each formula, by its identity
+        self._bound: Sequence[int] | None = None
+        self._steps: list[int] = []
+        self._code: list[int] = []
+        self._graph_fields: list[int] = []
+        self.graphs: list[int] = []  # where the executor keeps each loop's graph
+
+    def words(self) -> array.array[int]:
+        commands = self._list
+        for guard in dict.fromkeys(map(self._slot, commands.guards)):
+            self._steps += _STEPS["require"], 0, guard, 0
+        for one, other in commands.apart:
+            self._steps += _STEPS["apart"], 0, self._starts[one], self._starts[other]
+        self._add(commands.commands)
+
+        sizes = len(self._slots), len(self._steps) // 4, len(self._code), len(commands.dimensions)
+        needs = commands.frame_bytes, commands.report_bytes, commands.can_fail, commands.is_replayed
+        before = [*sizes, *needs, *commands.dimensions, *self._slots, *self._steps]
+        end, room = len(before) + len(self._code), 1 + len(self._slots)
+        for field in self._graph_fields:
+            self.graphs.append(end + room * len(self.graphs))
+            self._code[field] = self.graphs[-1]
+        return array.array("q", [*before, *self._code, *[0] * (room * len(self.graphs))])
+
+    def _slot(self, number: Number) -> int:
+        if not isinstance(number, Formula):
+            return self._known.get(number) or self._new(number, number)
+        if number.name == "parameter":
+            slot = value_of(number.left)
+            if self._bound is None or slot < FIRST_PARAMETER:
+                return slot
+            return self._slot(self._bound[slot - FIRST_PARAMETER])
+        if id(number) not in self._seen:
+            step = _STEPS[number.name], self._slot(number.left), self._slot(number.right)
+            if step not in self._known:
+                self._steps += step[0], self._new(step, 0), *step[1:]
+            self._seen[id(number)] = self._known[step]
+        return self._seen[id(number)]
+
+    def _new(self, key: object, value: int) -> int:
+        self._known[key] = len(self._slots)
+        self._slots.append(value)
+        return self._known[key]
+
+    def _add(self, commands: Sequence[Command]) -> None:
+        for command in commands:
+            if isinstance(command, Bound):
+                self._bound, self._seen = command.parameters, {}
+                self._add(command.body)
+                self._bound, self._seen = None, {}
+                continue
+            start = len(self._code)
+            if isinstance(command, Launch):
+                self._launch(command)
+            elif isinstance(command, Call):
+                self._code += _CALL, 0, id(command.function)
+            else:
+                self._repeat(command)
+            self._code[start + 1] = len(self._code) - start
+
+    def _launch(self, launch: Launch) -> None:
+        function, groups, size, pointers, words = launch
+        self._code += _LAUNCH, 0, function, *map(self._slot, groups), *size
+        self._code += len(pointers), len(words)
+        self._code += map(self._slot, [*(half for each in pointers for half in each), *words])
+
+    def _repeat(self, loop: Repeat) -> None:
+        body, is_replayed = list(_unbound(loop.body)), self._list.is_replayed
+        only_launches = all(isinstance(command, Launch) for command in body)
+        self._code += _REPEAT, 0, self._slot(loop.turns), loop.can_end, only_launches
+        if not self._has_graphs or not body or any(isinstance(c, Repeat) for c in body):
+            self._code += 0, 0, 0
+        else:
+            together = 1 if is_replayed else -(-_LAUNCHES_IN_A_GRAPH // len(body))
+            least = 0 if is_replayed else _LAUNCHES_FOR_A_GRAPH // len(body)
+            self._code += together, least, 0
+            self._graph_fields.append(len(self._code) - 1)
+        self._add(loop.body)
+
+
+def _unbound(commands: Sequence[Command]) -> Iterator[Command]:
+    for command in commands:
+        yield from command.body if isinstance(command, Bound) else [command]

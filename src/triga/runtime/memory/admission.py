@@ -1,0 +1,160 @@
+"""Decides whether work can start at once under leases, or must go through the graph.
+
+It never moves data, waits or evicts. Each change that it makes is sound by itself, whether or not
+the work then runs, so Ctrl-C need not be held back: at worst a copy is forgotten that was valid.
+The caller holds `guard.lock`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from triga.runtime.memory import boxes
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.coherence import SMALL_BYTES
+from triga.runtime.memory.lease import Lease, Use
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.regions import Region
+from triga.runtime.memory.section import Section
+from triga.runtime.memory.storage import Storage, Window
+from triga.runtime.memory.views import footprint
+from triga.runtime.scheduler.graph import DONE
+
+_MOST_USES = 256  # of one lease, which a loop over ever new slices would grow without end
+
+
+class Reach:
+    """The boxes of a view that some work reads and writes."""
+
+    is_exact = True
+
+    def __init__(self, reads: tuple[Box, ...], writes: tuple[Box, ...]) -> None:
+        self._boxes = reads, writes
+
+    def boxes(self, shape: tuple[int, ...]) -> tuple[tuple[Box, ...], tuple[Box, ...]]:
+        return self._boxes
+
+
+class Whole(Reach):
+    """All of a view, whatever its shape. Unless `is_exact`, the work may touch less."""
+
+    def __init__(self, reads: bool, writes: bool, is_exact: bool = True) -> None:
+        self._reads, self._writes, self.is_exact = reads, writes, is_exact
+
+    def boxes(self, shape: tuple[int, ...]) -> tuple[tuple[Box, ...], tuple[Box, ...]]:
+        everything = (boxes.whole(shape),)
+        return everything * self._reads, everything * self._writes
+
+
+READ, WRITE = Whole(True, False), Whole(False, True)
+
+
+def admit_all(
+    node: Node, sections: Sequence[Section], reaches: Sequence[Reach]
+) -> list[Use] | None:
+    for _ in range(2):  # one view of an array may cut the regions of another, but only once
+        uses = []
+        for section, reach in zip(sections, reaches, strict=True):
+            use = section.uses.get(reach)
+            if use is None or use.node is not node:
+                with node.lane.lock:
+                    use = _admit(node, section, reach)
+                if use is None:
+                    return None
+                if len(section.uses) > _MOST_USES:
+                    section.uses.clear()
+                section.uses[reach] = use
+            uses.append(use)
+        if all([use.node for use in uses]):  # noqa: C419  # a list is quicker
+            return uses
+    return None
+
+
+def _admit(node: Node, section: Section, reach: Reach) -> Use | None:
+    storage, embedding = section.storage, section.embedding
+    reads, writes, _, needs = footprint(embedding, *reach.boxes(section.view.shape))
+    if storage.maps or storage.spoilt or storage.retired or section.original is not None:
+        return None
+    if not needs:
+        return Use(node, embedding.view, {}, False)
+    if writes and (storage.read_only or storage.is_element):
+        return None
+    window = _whole_window(node, section)
+    if window is None or storage.home not in (None, window):
+        return None
+
+    regions, lease, cuts = storage.leased_regions, storage.lease, storage.leased_regions.cuts
+    read, written = regions.cover_all(reads, writes)
+    if lease and (
+        lease.window is not window or regions.cuts != cuts or len(lease.uses) > _MOST_USES
+    ):
+        storage.end_lease()
+    if not _is_ready(storage, window, read, written, reach.is_exact):
+        return None
+
+    lease = storage.lease = storage.lease or Lease(window)
+    is_shared = storage.home is not None and node.backend.queued
+    use = Use(node, embedding.within(window.view), lease.gates, is_shared)
+    use.reads, use.writes = read, written
+    leased = {region for other in lease.uses for region in (*other.reads, *other.writes)}
+    for region in (*read, *written):
+        if window not in region.copies:
+            _begin(storage, window, region)
+        elif region not in leased and (gate := region.copies[window].gate):
+            lease.gates[region] = gate
+    lease.uses.append(use)
+    for region in written:
+        region.copies = {window: region.copies[window]}
+        region.writer = region.writer or DONE
+    return use
+
+
+def _whole_window(node: Node, section: Section) -> Window | None:
+    """One that is there already, or else one that can be had for nothing."""
+    storage, memory = section.storage, node.memory
+    if node.is_host:
+        return storage.host or (None if storage.windows else storage.on_host())
+    if present := storage.windows.get(node):
+        if window := present.get(storage.box):
+            memory.touch(window)
+        return window
+    memory.collect()
+    if storage.host or storage.windows or section.tile or not memory.has_spare(storage.nbytes):
+        return None
+    buffer, fence = memory.take(storage.nbytes, memory.capacity)
+    window = Window.packed(storage, node, storage.box, buffer)
+    window.fence = fence
+    storage.windows[node] = {storage.box: window}
+    memory.add(window)
+    return window
+
+
+def _is_ready(
+    storage: Storage, window: Window, read: list[Region], written: list[Region], is_exact: bool
+) -> bool:
+    lane = window.node.lane
+    earlier = list(window.fence)
+    for region in (*read, *written):
+        if maker := region.copies.get(window):
+            if not lane.is_behind(maker):
+                return False
+        elif region.writer or (_needs_filling(storage, window) and storage.nbytes > SMALL_BYTES):
+            return False
+    for region in written:
+        if not is_exact and len(region.copies) > 1:  # copies would be lost that stay valid
+            return False
+        earlier += *region.readers, *region.copies.values()
+    return all([op.done or lane.is_behind(op) for op in earlier])  # noqa: C419
+
+
+def _needs_filling(storage: Storage, window: Window) -> bool:
+    return storage.first is not None and window is not storage.blank
+
+
+def _begin(storage: Storage, window: Window, region: Region) -> None:
+    """Give a region that was never written its first value."""
+    lane, maker = window.node.lane, DONE
+    if storage.first is not None and _needs_filling(storage, window):
+        maker = lane.marker()
+        lane.stream.fill(window.part(region.box), storage.first)
+    region.copies[window] = maker

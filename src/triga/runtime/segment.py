@@ -1,0 +1,123 @@
+"""Several recorded jobs on one device, as one job with one command list."""
+
+from __future__ import annotations
+
+import functools
+import struct
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from triga.backends.base import Backend, QueuedStream, View
+from triga.backends.commands import FIRST_PARAMETER, CommandList, Repeat
+from triga.backends.cpu.queue import STATUS_BYTES
+from triga.backends.cpu.watch import watch
+from triga.backends.formulas import Formula
+from triga.runtime.memory import boxes
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.storage import Operand, Storage
+from triga.runtime.scheduler.graph import Action, Gate
+from triga.runtime.scheduler.guard import guard
+from triga.runtime.submit import Job
+
+# Ctrl-C is heeded between runs of the list, so each has only so many turns and takes a moment.
+_MOST_TURNS, _MOMENT = 64, 0.01
+_word = struct.Struct("q").pack
+
+
+class Segment:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
+        self._views: list[View] | None = None
+        self._turn: _Turn | None = None
+        self._places: dict[Operand, int] = {}
+        self._operands: list[Operand] = []
+        written: dict[Storage, set[Box]] = {}
+        for job in jobs:
+            for operand in job.operands:
+                if operand not in self._places:
+                    self._places[operand] = len(self._operands)
+                    earlier = written.get(operand.storage, set())
+                    self._operands.append(_unless_written(operand, earlier))
+            for operand in job.operands:
+                written.setdefault(operand.storage, set()).update(operand.writes)
+
+    def job(self, times: int) -> Job:
+        node = self._jobs[0].node
+
+        def bind(views: list[View]) -> Action:
+            if self._turn is None or views != self._views:  # an array has moved
+                actions = [
+                    job.bind([views[self._places[o]] for o in job.operands]) for job in self._jobs
+                ]
+                self._turn, self._views = _Turn(actions, node.backend), views
+            return _Turns(self._turn, times)
+
+        return Job("replay", node, self._operands, bind)
+
+
+def _unless_written(operand: Operand, written: set[Box]) -> Operand:
+    """What an earlier job of the segment has overwritten is no input to the segment."""
+    reads = [box for box in operand.reads if not any(boxes.contains(w, box) for w in written)]
+    return operand.with_boxes(tuple(reads), operand.writes)
+
+
+class _Turn:
+    """A segment's commands, bound to where its arrays are now."""
+
+    def __init__(self, actions: Sequence[Action], backend: Backend) -> None:
+        from triga.backends.cpu.executor import assemble
+
+        self._actions = actions  # which keep the code and the memory alive
+        parts = [action.part() for action in actions]
+        self.fallible = {tag: program for part in parts for tag, program in part.fallible.items()}
+        self.frame_bytes = max(part.frame_bytes for part in parts)
+        self.heeds_gate = backend.queued and all(part.heeds_gate for part in parts)
+        commands = [command for part in parts for command in part.commands]
+        loop = Repeat(commands, Formula.parameter(FIRST_PARAMETER, 1, []))
+        whole = CommandList(
+            [loop], self.frame_bytes, 0, bool(self.fallible), scalar_count=1, is_replayed=True
+        )
+        # A graph holds its status block's address, so runs with a gate get a list of their own.
+        self.assembled = functools.cache(lambda has_gate: assemble(whole, backend))
+
+
+class _Turns(Action):
+    cancellable = True
+
+    def __init__(self, turn: _Turn, times: int) -> None:
+        self._turn, self._times = turn, times
+        self.heeds_gate = turn.heeds_gate
+        self.fallible = turn.fallible
+
+    def run(self, stream: Any, gate: Gate | None) -> None:
+        stream.reserve(self._turn.frame_bytes)
+        if gate is None:
+            self._repeat(stream, ())
+            return
+        (chain, serial), spare = gate, _spare_block(stream)
+        block = struct.pack("2q", *spare.pointer)
+        stream.clear(spare.buffer)
+        stream.inherit_failure(block, chain.block, serial, 0)
+        try:
+            self._repeat(stream, (block, 0))
+        finally:
+            if self.fallible:  # otherwise the chain is another op's
+                stream.inherit_failure(chain.block, block, 0, serial)
+
+    def _repeat(self, stream: Any, status: tuple[Any, ...]) -> None:
+        run, left, turns = self._turn.assembled(bool(status)), self._times, 1
+        while left:
+            start = time.perf_counter()
+            if answer := run(stream.queue, [], _word(turns), *status):
+                raise self.fallible[int.from_bytes(answer[8:12], "little")].error(answer)
+            left -= turns
+            if watch.is_held and guard.is_stopping():
+                break  # `replay` will raise, after a whole number of turns
+            is_quick = time.perf_counter() - start < _MOMENT
+            turns = min(2 * turns if is_quick else turns // 2 or 1, left, _MOST_TURNS)
+
+
+@functools.cache
+def _spare_block(stream: QueuedStream) -> View:
+    return stream.backend.allocate(STATUS_BYTES).as_bytes()
