@@ -77,10 +77,10 @@ class Steps:
         self.name = "split_stages"
         stages = split_stages(body, surveyor.written | survey.variant.aliased)
         yield self.runner(partial(_run_unscheduled, stages))
-        can_fail, nests = any(ir.find(_whole(stage), ir.Check) for stage in stages), []
-        for number, stage in enumerate(stages):
+        nests = []
+        for stage in stages:
             open_ended = bool(stage.region) and stage.region.id in survey.variant.open_ended
-            nests.append(Nest(stage, open_ended, can_fail and number > 0))
+            nests.append(Nest(stage, open_ended))
         yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(nests)
 
     def apply(self, passes, block, label):

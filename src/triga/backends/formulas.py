@@ -80,7 +80,7 @@ class Formula:
         return self._with("equal", self, other)
 
     def __ne__(self, other: Any) -> Formula:  # type: ignore[override]
-        return (self == other) == 0
+        return self._with("equal", self == other, 0)
 
     def __le__(self, other: Number) -> Formula:
         return (self > other) == 0
