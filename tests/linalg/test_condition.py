@@ -10,6 +10,7 @@ from scipy.linalg import LinAlgWarning
 import triga as tg
 from tests.linalg.support import DTYPES, assert_solves, general, positive
 from triga import linalg
+from triga.linalg import condition, tiling
 
 N, TILE = 50, 20
 
@@ -153,3 +154,34 @@ def test_an_ordinary_matrix_is_substituted_only_once(assume_a):
     with tg.trace() as t:
         assert_solves(a, linalg.solve(a, b, assume_a, tile=TILE), b)
     assert sum(task.name == "divide" for task in t.tasks) == 2 * 3
+
+
+def test_an_estimate_well_under_the_limit_takes_one_round():
+    a = with_condition(0.2, np.float32, "gen")
+    with tg.trace() as t:
+        assert not complaints(linalg.solve, a, tile=TILE)
+    assert sum(task.name == "divide" for task in t.tasks) == 3 * 2 * 3
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_tiles_so_tall_that_their_right_sides_are_reordered(dtype, assume_a):
+    a, b = positive(520, dtype), general(520, 2, dtype)
+    assert_solves(a, linalg.solve(a, b, assume_a, tile=260), b)
+    a[300] *= np.finfo(dtype).eps ** 0.5
+    a[:, 300] *= np.finfo(dtype).eps ** 0.5
+    assert "ill-conditioned" in complaints(linalg.solve, a, assume_a, tile=260)[0]
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+@pytest.mark.parametrize("kind", [np.array, tg.array])
+def test_the_estimate_reads_the_factor_in_tiles_of_its_own(monkeypatch, kind, assume_a):
+    monkeypatch.setattr(tiling, "CPU_TILES", [12])
+    monkeypatch.setattr(tiling, "CPU_READING_TILE", 32)
+    for multiple in 0.9, 1.1:
+        a = kind(with_condition(multiple, np.complex64, assume_a))
+        assert len(complaints(linalg.solve, a, assume_a)) == (multiple > 1)
+
+
+def test_the_chance_of_clearing_a_matrix_wrongly_is_as_the_manual_says():
+    assert condition.MARGIN**condition.PROBES >= 2**32

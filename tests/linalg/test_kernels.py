@@ -6,6 +6,7 @@ import pytest
 import triga as tg
 from tests.linalg.support import assert_cholesky, assert_lu, assert_solves, general, positive
 from triga.linalg import kernels
+from triga.linalg.on_host import HOST
 from triga.linalg.portable import PORTABLE
 
 
@@ -56,10 +57,11 @@ def test_looking_for_faults():
 
 
 @pytest.mark.parametrize("lower", [False, True])
-def test_magnitudes(lower):
-    a, sums = general(5, dtype=complex), np.zeros((2, 5))
+@pytest.mark.parametrize(("routines", "n"), [(PORTABLE, 5), (HOST, 300)], ids=["portable", "host"])
+def test_magnitudes(routines, n, lower):
+    a, sums = general(n, dtype=complex), np.zeros((2, n))
     a[1, 3] = np.inf
-    PORTABLE.add_magnitudes(*sums, a, lower)
+    routines.add_magnitudes(*sums, a, lower)
     expected = np.where(np.isinf(a), np.nan, abs(a))
     expected = np.tril(expected) if lower else expected
     np.testing.assert_allclose(sums, [expected.sum(axis=1), expected.sum(axis=0)])

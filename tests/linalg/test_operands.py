@@ -1,5 +1,7 @@
 """Whatever an array's kind, type and layout, the result is right and comes back in that kind."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -125,6 +127,17 @@ def test_blas_has_one_thread_in_a_task_and_the_programs_setting_outside(monkeypa
             assert_cholesky(a, linalg.cholesky(a, 16))
             assert counts() == {wanted}
     assert inside == {1}
+
+
+def test_scipys_blas_is_limited_though_numpys_is_used_first():
+    program = """if True:
+        import threadpoolctl
+        from triga.linalg import on_host
+        with on_host._one_thread:
+            import scipy.linalg
+            found = threadpoolctl.threadpool_info()
+        assert {blas["num_threads"] for blas in found if blas["user_api"] == "blas"} == {1}"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.gpu

@@ -22,9 +22,10 @@ from numpy.typing import NDArray
 
 from triga.linalg.operands import Dtype
 
-PROBES, MARGIN = 8, 16
+PROBES, MARGIN = 7, 24  # with one right side they make 8 columns, which fill a vector register
 MOST_ROUNDS = 5  # of Hager's method, as in LAPACK
-CLOSE = 10  # after a round, an estimate is all but never this many times too small
+CLOSE = 3  # after a round, an estimate is all but never this many times too small
+LEAST_GAIN = 1.001  # a smaller one comes of rounding, and is not worth another round
 
 Solve: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -51,7 +52,7 @@ def estimate(norm: float, solved: NDArray[Any], solve: Solve, solve_adjoint: Sol
     for _ in range(MOST_ROUNDS):
         gradient = np.abs(solve_adjoint(scale * _signs(solved))).max(axis=1)
         promised = scale * _largest_column(gradient[None])
-        if promised <= best or promised > most:
+        if promised <= LEAST_GAIN * best or promised > most:
             return max(best, promised)
         chosen = np.argsort(gradient)[-PROBES:]
         units = np.zeros((len(solved), len(chosen)), solved.dtype)

@@ -28,6 +28,9 @@ class Factors(ABC):
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self.n, self.dtype = n, dtype
         self.tile, self._room = tiling.by_squares(n, dtype, tile)
+        # On a device the factor lies in the tiles that made it, and other ones would be copies.
+        is_free = self._room is None and tile is None
+        self._reading_tile = tiling.CPU_READING_TILE if is_free else self.tile
         self.has_warned = False  # of the matrix's condition
 
     @abstractmethod
@@ -46,15 +49,19 @@ class Factors(ABC):
         """Do to the rows of x what pivoting did to those of the matrix."""
 
     @abstractmethod
-    def _substitute(self, X: tg.Tiled, *, adjoint: bool = False) -> None:
+    def _substitute(self, x: tg.Array, tile: int, *, adjoint: bool = False) -> None:
         """Divide by the product of the two triangles, or by its adjoint."""
 
     @abstractmethod
     def _norm(self, a: Matrix) -> float: ...
 
-    @abstractmethod
-    def _reach(self, a: Matrix) -> float:
-        """A bound on the norm and on every pivot, which takes no further pass over the matrix."""
+    def _largest_pivot(self) -> float:
+        """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
+        return 0.0
+
+    def _is_cleared_without_norm(self, a: Matrix, solved: NDArray[Any]) -> bool:
+        """A shortcut for a factorisation whose `_norm` takes a further pass over the matrix."""
+        return False
 
     def compute(self, factor: Matrix, a: Matrix) -> None:
         self._submit(factor, a)
@@ -70,7 +77,7 @@ class Factors(ABC):
             self._copy(both[:, :sides], source, b)
             both[:, sides:] = condition.probes(self.n, self.dtype)
             self._swap_rows(both)
-            self._substitute(tg.Tiled(both, self.tile))
+            self._substitute(both, self.tile)
             self._copy(target, both[:, :sides], x)
         self._wait()
         if self.n:
@@ -98,11 +105,11 @@ class Factors(ABC):
 
     def _check_condition(self, a: Matrix, probes: tg.Array) -> None:
         solved = probes.numpy()
-        if condition.is_surely_regular(self._reach(a), solved):
+        if self._is_cleared_without_norm(a, solved):
             return
         norm = self._norm(a)
         # The factors are exact for a matrix that is off by ε times its norm or its largest pivot.
-        reach = max(norm, float(np.abs(self.pivots()).max()))
+        reach = max(norm, self._largest_pivot())
         if condition.is_surely_regular(reach, solved):
             return
         # Swapping rows only reorders the columns of the inverse, so the estimate leaves it out.
@@ -114,7 +121,7 @@ class Factors(ABC):
 
     def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
         x = tg.array(vectors, self.dtype)
-        self._substitute(tg.Tiled(x, self.tile), adjoint=adjoint)
+        self._substitute(x, self._reading_tile, adjoint=adjoint)
         return x.numpy()
 
 
@@ -128,12 +135,13 @@ class Cholesky(Factors):
         super().__init__(n, dtype, tile)
         self._variant = variant
         self._column_width = None if variant else tiling.on_one_gpu(n, dtype, tile)
-        self.tile = self._column_width or self.tile
+        if self._column_width:
+            self.tile = self._reading_tile = self._column_width
         self._info = tg.Tiled(tg.zeros(2 * -(-n // self.tile), np.int32), 2)
         tiling.check_fits(min(3 * self.tile**2, n**2) * dtype.itemsize, self.tile)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
-        A = self._tiles = tg.Tiled(factor, self.tile)
+        self._factor, A = factor, tg.Tiled(factor, self.tile)
         n, on_host = len(A), isinstance(origin, np.ndarray)
         if factor is not source:
             parts: list[Any] = [(i, j) for j in range(n) for i in range(j, n)]
@@ -151,12 +159,15 @@ class Cholesky(Factors):
         pivots.check_cholesky(self._info, self.tile)
 
     def pivots(self) -> NDArray[Any]:
-        return np.asarray(self._diagonal(self._tiles) ** 2)
+        return np.asarray(self._diagonal(self._factor) ** 2)
 
-    def _diagonal(self, A: tg.Tiled) -> NDArray[np.float64]:
-        found = tg.empty(self.n, self.dtype)
+    def _diagonal(self, a: Matrix) -> NDArray[np.float64]:
+        if isinstance(a, np.ndarray):
+            return np.asarray(a.diagonal().real, np.float64)
+        found, size = tg.empty(self.n, self.dtype), self._reading_tile
+        A = tg.Tiled(a, size)
         for k in range(len(A)):
-            tasks.read_diagonal(found[k * self.tile : (k + 1) * self.tile], A[k, k])
+            tasks.read_diagonal(found[k * size : (k + 1) * size], A[k, k])
         return np.asarray(found.numpy().real, np.float64)
 
     def _algorithm(self, A: tg.Tiled) -> Iterator[tg.Tiled]:
@@ -169,28 +180,26 @@ class Cholesky(Factors):
             return blocks.right_looking(A, self._info)
         return blocks.left_looking(A, self._info, int(PANEL_SHARE * (self._room or 0)))
 
-    def _reach(self, a: Matrix) -> float:
+    def _is_cleared_without_norm(self, a: Matrix, solved: NDArray[Any]) -> bool:
         """In a positive definite matrix, no |a[i, j]| is above √(a[i, i] a[j, j])."""
-        if isinstance(a, np.ndarray):
-            roots = np.sqrt(a.diagonal().real, dtype=np.float64)
-        else:
-            roots = np.sqrt(self._diagonal(tg.Tiled(a, self.tile)))
-        return float(roots.max()) * float(roots.sum())
+        roots = np.sqrt(self._diagonal(a))
+        return condition.is_surely_regular(float(roots.max()) * float(roots.sum()), solved)
 
     def _norm(self, a: Matrix) -> float:
         with operands.opened_plain(a, self.dtype) as source, operands.where_it_lies(a):
-            A, size = tg.Tiled(source, self.tile), self.tile
+            A, size = tg.Tiled(source, self._reading_tile), self._reading_tile
             lower = ((i, j) for j in range(len(A)) for i in range(j, len(A)))
             parts = [norms.Part(i * size, j * size, A[i, j], i == j) for i, j in lower]
             rows, columns = norms.Sums(self.n, self.dtype, parts).of_rows_and_columns()
-            return float((rows - self._diagonal(A) + columns).max())
+            return float((rows - self._diagonal(a) + columns).max())
 
     def _swap_rows(self, x: tg.Array) -> None:
         """There is no pivoting."""
 
-    def _substitute(self, X: tg.Tiled, *, adjoint: bool = False) -> None:
-        blocks.substitute(X, self._tiles, lower=True)
-        blocks.substitute(X, tg.Tiled(self._tiles.array.T, self.tile), lower=False, conjugate=True)
+    def _substitute(self, x: tg.Array, tile: int, *, adjoint: bool = False) -> None:
+        X = tg.Tiled(x, tile)
+        blocks.substitute(X, tg.Tiled(self._factor, tile), lower=True)
+        blocks.substitute(X, tg.Tiled(self._factor.T, tile), lower=False, conjugate=True)
 
 
 class LU(Factors):
@@ -228,8 +237,8 @@ class LU(Factors):
     def pivots(self) -> NDArray[Any]:
         return np.where(self.swaps() == np.arange(self.n), self._diagonal, -self._diagonal)
 
-    def _reach(self, a: Matrix) -> float:
-        return max(self._norm(a), float(np.abs(self._diagonal).max()))
+    def _largest_pivot(self) -> float:
+        return float(np.abs(self._diagonal).max())
 
     def _norm(self, a: Matrix) -> float:
         """The larger of the 1-norm and the ∞-norm, since SciPy's releases use either."""
@@ -240,8 +249,8 @@ class LU(Factors):
             for k, swaps in enumerate(self._swaps):
                 tasks.swap_rows(column[k * self._width :], swaps)
 
-    def _substitute(self, X: tg.Tiled, *, adjoint: bool = False) -> None:
-        factor = tg.Tiled(self._factor.T if adjoint else self._factor, self.tile)
+    def _substitute(self, x: tg.Array, tile: int, *, adjoint: bool = False) -> None:
+        X, factor = tg.Tiled(x, tile), tg.Tiled(self._factor.T if adjoint else self._factor, tile)
         blocks.substitute(X, factor, lower=True, unit=not adjoint, conjugate=adjoint)
         blocks.substitute(X, factor, lower=False, unit=adjoint, conjugate=adjoint)
 

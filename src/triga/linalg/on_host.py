@@ -4,18 +4,20 @@ They are reached through the function pointers that SciPy exports for Cython. It
 would hold the GIL, and would work on a copy of any tile that is part of a larger matrix.
 """
 
+import contextlib
 import ctypes
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from triga.linalg.blas import PREFIXES, Address, Blas, address_of, lower_triangle
+from triga.linalg.blas import PREFIXES, Address, Blas, address_of, by_columns, lower_triangle
 from triga.linalg.portable import Tile
 
-CACHED_ELEMENTS = 1 << 16  # a temporary array of this size stays in a core's cache
+CACHED_BYTES = 1 << 19  # a temporary array of this size stays in a core's cache
+FEW_COLUMNS, MANY_ROWS = 16, 256  # of right sides that are worth a copy in another order
 
 
 class Host(Blas):
@@ -23,6 +25,24 @@ class Host(Blas):
         routine = _routine(PREFIXES[dtype.char] + name)
         with _one_thread:
             routine(*map(_by_reference, arguments))
+
+    def gemm(
+        self,
+        c: Tile,
+        a: Tile,
+        b: Tile,
+        alpha: float,
+        conjugate_a: bool = False,
+        conjugate_b: bool = False,
+    ) -> None:
+        with _stored_like(a, c, conjugate_a or conjugate_b) as sides:
+            super().gemm(sides, a, b, alpha, conjugate_a, conjugate_b)
+
+    def trsm(
+        self, b: Tile, t: Tile, *, lower: bool, unit: bool = False, conjugate: bool = False
+    ) -> None:
+        with _stored_like(t, b, conjugate) as sides:
+            super().trsm(sides, t, lower=lower, unit=unit, conjugate=conjugate)
 
     def potrf(self, a: Tile, info: Tile) -> None:
         triangle, stored = lower_triangle(a)
@@ -52,16 +72,37 @@ class Host(Blas):
         if not (finite := np.isfinite(a)).all():
             flags |= np.triu(np.tril(~finite, -low), -high).any(axis=0)
 
-    @np.errstate(over="ignore")
+    @np.errstate(over="ignore", invalid="ignore")
     def add_magnitudes(self, by_row: Tile, by_column: Tile, a: Tile, lower: bool) -> None:
-        a, step = np.tril(a) if lower else a, max(CACHED_ELEMENTS // a.shape[1], 1)
-        for top in range(0, len(a), step):
-            magnitudes = np.abs(a[top : top + step])
-            by_row[top : top + step] += np.einsum("ij->i", magnitudes)  # faster than `sum`
-            by_column += np.einsum("ij->j", magnitudes)
+        step, ones = max(CACHED_BYTES // a[0].nbytes, 1), np.ones(max(a.shape), by_row.dtype)
+        above = ~np.tri(min(step, len(a)) if lower else 0, dtype=bool)
+        with _one_thread:  # a product with ones is faster than `sum`
+            for top in range(0, len(a), step):
+                magnitudes = np.abs(a[top : top + step, : top + step if lower else None])
+                height, width = magnitudes.shape
+                if lower:
+                    np.copyto(magnitudes[:, top:], 0, where=above[:height, :height])
+                by_row[top : top + step] += magnitudes @ ones[:width]
+                by_column[:width] += ones[:height] @ magnitudes
         if not np.isfinite(by_column).all():
-            rows, columns = np.nonzero(~np.isfinite(a))
+            rows, columns = np.nonzero(~np.isfinite(np.tril(a) if lower else a))
             by_row[rows] = by_column[columns] = np.nan
+
+
+@contextlib.contextmanager
+def _stored_like(matrix: Tile, sides: Tile, conjugate: bool) -> Iterator[Tile]:
+    """A few right sides, stored by columns for a while if their matrix is.
+
+    Otherwise BLAS transposes the matrix as it packs it, and that takes longer than the arithmetic.
+    A conjugated matrix must stay the transpose of one that is stored as the sides are.
+    """
+    is_thin = 1 < sides.shape[1] <= FEW_COLUMNS and len(sides) >= MANY_ROWS
+    if is_thin and by_columns(matrix) and not (conjugate and matrix.dtype.kind == "c"):
+        packed = np.asfortranarray(sides)
+        yield packed
+        sides[...] = packed
+    else:
+        yield sides
 
 
 def _by_reference(argument: str | int | np.generic) -> object:
@@ -104,6 +145,7 @@ class _OneThread:
     def _libraries(self) -> Any:
         from threadpoolctl import ThreadpoolController
 
+        _routine("dgemm")  # NumPy's BLAS may be the first to be used, and SciPy's must be found too
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def __enter__(self) -> None:

@@ -15,6 +15,7 @@ from triga.linalg.operands import Dtype
 GPU_TILES = 2048, 4096
 GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
 CPU_TILES = range(128, 1025, 64)
+CPU_READING_TILE = 2048  # for a pass that only reads a matrix: a smaller one costs less than a task
 CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
 PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
 
