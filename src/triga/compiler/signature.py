@@ -102,3 +102,4 @@ class Target:
     max_group_shape: Triple = (1024, 1024, 64)
     max_groups: Triple = (2**31 - 1, 65535, 65535)
     local_bytes: int = 48 * 1024
+    returns_before_barriers: bool = True  # a whole group may; PoCL then loses later stores

@@ -19,7 +19,7 @@ from triga.compiler.ir.types import BOOL
 
 
 def contain_failures(block: ir.Block, ok_at_first: ir.Value) -> ir.Block:
-    container = _Container()
+    container = _Container(can_fail=bool(ir.find(block, ir.Check)))
     container.build.declare(container.flag)
     container.set_ok(ok_at_first)
     return container.run(block)
@@ -30,8 +30,9 @@ def _is_plain(s: ir.Statement) -> bool:
 
 
 class _Container(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, can_fail: bool) -> None:
         super().__init__()
+        self.can_fail = can_fail  # or else all the flags stay as they began, and agree
         self.flag = ir.Buffer("ok", "private", BOOL, 1)
 
     def ok(self) -> ir.Value:
@@ -41,7 +42,7 @@ class _Container(Rewriter):
         self.build.store(self.flag, [ir.ZERO], value)
 
     def still(self, condition: ir.Value, together: bool) -> ir.Value:
-        if together:
+        if together and self.can_fail:
             self.set_ok(self.build.collective("and", self.ok()))
         return self.build.op("and", self.ok(), condition)
 

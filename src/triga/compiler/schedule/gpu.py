@@ -94,7 +94,8 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
             if stage.partials:
                 _leave_partials(copy.build, stage, collectives, totals)
     body = copy.build.draft.close()
-    if ir.find(body, ir.Check) and any(map(synchronises, body.statements)):
+    may_return = target.returns_before_barriers and not ir.find(body, ir.Check)
+    if not may_return and any(map(synchronises, body.statements)):
         body = contain_failures(body, CLEAN)
     elif body.statements:
         gate = ir.Check(CLEAN, _EARLIER_FAULT, (), at=body.statements[0].at)
