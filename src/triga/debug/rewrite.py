@@ -41,7 +41,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: FunctionType, definition: source.Definition) -> None:
         self.function = function
         self.hooks: list[object] = []
-        self.loop_depth = 0
+        self.in_parallel_loop = False
         self.updates = updates.Updates(definition, self.resolve)
         self.in_updates: dict[ast.AST, ast.expr] = {}  # Each node of an update, and its target.
         self.mark_updates(definition, lambda target: isinstance(target, ast.Subscript))
@@ -87,29 +87,24 @@ class _Rewriter(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> ast.AST | list[ast.stmt]:
         if isinstance(node.iter, ast.Call) and self.resolve(node.iter.func) is language.parallel:
             return self.parallel_loop(node)
-        self.serial_loop(node)
+        self.generic_visit(node)
         node.iter = self.hook(node.iter, hooks.iterate)(node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         watchdog = self.hook(node.test, hooks.Watchdog, self.updates.accumulators(node))()
         name = f"{source.HOOKS}{len(self.hooks)}"
-        self.serial_loop(node)
+        self.generic_visit(node)
         test = ast.Call(ast.Name(name, ast.Load()), [node.test], [])
         node.test = ast.copy_location(test, node.test)
         return [self.assignment(name, watchdog), node]
 
-    def serial_loop(self, node: ast.For | ast.While) -> None:
-        self.loop_depth += 1
-        self.generic_visit(node)
-        self.loop_depth -= 1
-
     def parallel_loop(self, node: ast.For) -> list[ast.stmt]:
         """Wipe the loop's private variables before each iteration, and after the last."""
-        if self.loop_depth:
+        if self.in_parallel_loop:
             raise CompileError(
-                f"{self.line(node)}: a parallel loop cannot be inside another loop. "
-                "Write the inner one with range(), or launch the kernel from the outer one."
+                f"{self.line(node)}: a parallel loop cannot be inside another parallel loop. "
+                "Write the inner one with range(), or give one tg.parallel all the ranges."
             )
         if jump := _jump_out_of(node.body):
             raise CompileError(
@@ -124,9 +119,9 @@ class _Rewriter(ast.NodeTransformer):
         for name, number in updates.assigned_names(node.body).items():
             if name not in reductions and name not in indices:
                 wipes += self.wipe(name, number, node.iter)
-        self.loop_depth += 1
+        self.in_parallel_loop = True
         node.body = [*wipes, *self.block(node.body)]
-        self.loop_depth -= 1
+        self.in_parallel_loop = False
         self.outer_names = outer_names
         return [node, *wipes]
 

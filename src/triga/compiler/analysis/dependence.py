@@ -246,7 +246,10 @@ class Dependences:
                 _refuse_shared_scratch(write.access)
             elif other.position == write.position and not any(i.form.terms for i in write.position):
                 counters |= {write.access, other.access}
-        if not pairs or not self.walk.extents[self.loop].is_exact:
+        # In a serial loop, an extent that changes may still be exact in each turn.
+        if not pairs or not (
+            self.walk.extents[self.loop].is_exact or self.loop in self.walk.repeats
+        ):
             return
         conflicts = {(a.access, b.access) for pair in pairs for a, b in (pair, pair[::-1])}
         general = {touch.access: touch for pair in pairs for touch in pair}
@@ -267,7 +270,7 @@ class Dependences:
                     or any(i.form.terms for i in touch.position)
                 ):
                     continue
-                place = self._memory(touch.access.buffer), self._bytes(touch)[0]
+                place = (touch.turn, self._memory(touch.access.buffer)), self._bytes(touch)[0]
                 for met, when in seen[place]:
                     if when != iteration and (touch.access, met.access) in conflicts:
                         raise _dependence_error(kernel, touch, met)

@@ -48,6 +48,8 @@ def decisive_scalars(body: ir.Block) -> list[ir.Input]:
     for s in ir.walk(body):
         if isinstance(s, ir.Op):
             steering += s.args[1:] if s.name in ("floordiv", "mod") else ()
+        elif isinstance(s, ir.Loop) and s.span and ir.contains(s, ir.Parallel):
+            sources[s.span.counter] = s.span[1:]  # A count of steps matters only through this.
         elif isinstance(s, ir.Loop):
             steering += s.span or ()
         elif isinstance(s, ir.Parallel):

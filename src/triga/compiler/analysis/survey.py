@@ -122,8 +122,11 @@ class Surveyor:
             tuple(map(_alignment, layouts, strides)),
         )
         extents = {region.id: extent for region, extent in walk.extents.items()}
-        bounded = (e for e in extents.values() if e.is_exact or math.prod(e.counts) < 2**31 - 1)
-        work = sum(math.prod(extent.counts) * extent.work for extent in bounded)
+        work = sum(
+            math.prod(extent.counts) * extent.work * walk.repeats.get(region, 1)
+            for region, extent in walk.extents.items()
+            if extent.is_exact or math.prod(extent.counts) < 2**31 - 1
+        )
         for sums in widened:
             extents |= dict.fromkeys(sums.loops, Extent((len(sums.addresses),), True, 8))
         if len(self._walks) >= _WALKS_KEPT:

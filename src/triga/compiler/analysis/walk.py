@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.growth import Chain, Growth, reach
@@ -23,6 +24,8 @@ OPAQUE: Guards = frozenset({None})
 _TURNS_IF_UNKNOWN = 64
 # No serial loop is taken to turn more often than this, which at 4 GHz would take half a year.
 _MOST_TURNS = 2**56
+# Of a loop around parallel ones, in the search for a race. The second shows arrays after a swap.
+_TURNS_FOLLOWED = 2
 
 
 class Touch(NamedTuple):
@@ -33,6 +36,7 @@ class Touch(NamedTuple):
     stretches: tuple[list[Interval], ...]  # of each index, which is tighter than its estimate
     singled_out: frozenset[tuple[ir.Value, int]]  # the counters that guards leave one value
     facts: Mapping[Terms, Interval]  # that hold where it writes
+    turn: tuple[int, ...]  # of each loop around its region, if the walk follows single turns
 
 
 class Stride(NamedTuple):
@@ -72,11 +76,13 @@ class Walk:
         self.unproved: set[ir.Check] = set()
         self.cheaper: dict[ir.Op, str] = {}  # the operation that will do for each
         self.extents: dict[ir.Region, Extent] = {}
+        self.repeats: dict[ir.Region, int] = {}  # about how often those in serial loops run
         self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
         self.strided: dict[ir.Value, Stride] = {}  # counters that start where another value says
         self._growths: dict[ir.Value, Growth] = {}  # of the results of serial loops
         self._region: ir.Region | None = None
         self._noting = True
+        self._loops: list[int] = []  # the turns of each open one, or the turn that is followed
         self.work = self._block(block, frozenset()) or 0  # of the serial code
 
     def _block(self, block: ir.Block, guards: Guards) -> int | None:
@@ -111,6 +117,8 @@ class Walk:
                 return 0 if ranges.assume(s.condition) else None
             case ir.If():
                 return self._branch(s, guards)
+            case ir.Loop() if self.pins is not None and ir.contains(s, ir.Parallel):
+                self._first_turns(s, guards)
             case ir.Loop():
                 return self._loop(s, guards)
             case ir.Parallel() | ir.Groups():
@@ -123,7 +131,10 @@ class Walk:
         is_store = isinstance(access, ir.Store)
         alone = frozenset(self._singled_out() if is_store and guards else ())
         facts = self.ranges.facts() if is_store else {}
-        self.touches.append(Touch(access, index, guards, self._region, stretches, alone, facts))
+        turn = tuple(self._loops)
+        self.touches.append(
+            Touch(access, index, guards, self._region, stretches, alone, facts, turn)
+        )
 
     def _singled_out(self) -> list[tuple[ir.Value, int]]:
         counters = ir.counters_of(self._region) if self._region else ()
@@ -164,8 +175,11 @@ class Walk:
                 ranges.same[result] = ranges.same.get(value, value)
             return work
         outcomes, works = [], []
+        # The front end makes only the versions of a loop that it thinks can run, so a race in any
+        # of them counts.
+        is_sure = self.pins is not None and self._region is None and ir.has_versions(branch)
         for holds, side in ((True, branch.then), (False, branch.otherwise)):
-            inner = guards | self._guards_of(branch.condition, holds)
+            inner = guards if is_sure else guards | self._guards_of(branch.condition, holds)
             with ranges.scope():
                 work = self._block(side, inner) if ranges.assume(branch.condition, holds) else None
                 if work is not None:
@@ -210,6 +224,42 @@ class Walk:
                 self.ranges.bounds[result] = hull(*pair)
         return work
 
+    def _first_turns(self, loop: ir.Loop, guards: Guards) -> None:
+        """Follow turns one by one. Each is taken to happen unless it is known not to."""
+        ranges, bounds = self.ranges, self._intervals(loop.initial)
+        for turn in range(_TURNS_FOLLOWED):
+            self._reset(ir.bound_inside(loop))
+            pairs = zip(loop.carried, bounds, strict=True)
+            ranges.bounds.update({value: pair for value, pair in pairs if value.type.kind in "iub"})
+            with ranges.scope(), self._inside(turn):
+                if (
+                    (loop.span and not self._enter_turn(loop.span, turn))
+                    or self._block(loop.head, guards) is None
+                    or not ranges.assume(loop.head.yields[0])
+                    or self._block(loop.body, guards) is None
+                ):
+                    break
+                bounds = self._intervals(loop.body.yields)
+        pins, noting, self.pins, self._noting = self.pins, self._noting, None, False
+        self._loop(loop, guards)  # for its results
+        self.pins, self._noting = pins, noting
+
+    def _enter_turn(self, span: ir.Span, turn: int) -> bool:
+        start, step = self.ranges.estimate(span.start), self.ranges.estimate(span.step)
+        self.ranges.bounds[span.counter] = (
+            start.low + turn * step.low,
+            start.high + turn * step.high,
+        )
+        self.ranges.forget()
+        order = (span.counter, span.stop) if step.low > 0 else (span.stop, span.counter)
+        return step.low <= 0 <= step.high or self.ranges.assume_order(*order, strictly=True)
+
+    @contextmanager
+    def _inside(self, turns: int) -> Iterator[None]:
+        outer, self._loops = self._loops, self._loops if self._region else [*self._loops, turns]
+        yield
+        self._loops = outer
+
     def _with_growth(self, loop: ir.Loop, bounds: list[Interval]) -> list[Interval]:
         """Take back the widening of those values that only grow by so much at each turn."""
         ranges, tighter, turns = self.ranges, list(bounds), self._most_turns(loop.span)
@@ -246,10 +296,11 @@ class Walk:
         with ranges.scope():
             turns, plain = self._enter(loop.span) if loop.span else (_TURNS_IF_UNKNOWN, False)
             guards |= frozenset() if plain and loop.head.yields == (ir.TRUE,) else OPAQUE
-            head = self._block(loop.head, guards) if turns else None
-            if head is None or not ranges.assume(loop.head.yields[0]):
-                return 0, None
-            body = self._block(loop.body, guards)
+            with self._inside(turns):
+                head = self._block(loop.head, guards) if turns else None
+                if head is None or not ranges.assume(loop.head.yields[0]):
+                    return 0, None
+                body = self._block(loop.body, guards)
             if body is None:
                 return 0, None
             for n, start in starts.items():  # as of `i` in `while i < n: ...; i += step`
@@ -299,17 +350,19 @@ class Walk:
         return _TURNS_IF_UNKNOWN, False
 
     def _parallel(self, region: ir.Region, guards: Guards) -> None:
-        ranges = self.ranges
+        ranges, pins = self.ranges, self.pins or {}
+        self._reset((*ir.bound_inside(region), *region.defined))  # of an earlier, narrower pass
         if isinstance(region, ir.Parallel):
             sizes = [ranges.estimate(count)[1:] for count in region.counts]
         else:
             assert self.groups is not None
             sizes = [(count, count) for count in (*self.groups, *region.size)]
-        if any(high <= 0 for _, high in sizes):
+        counters = ir.counters_of(region)
+        if any(high <= pins.get(c, 0) for c, (_, high) in zip(counters, sizes, strict=True)):
             return
         is_exact = all(low == high for low, high in sizes)
-        for counter, (_, high) in zip(ir.counters_of(region), sizes, strict=True):
-            pinned = (self.pins or {}).get(counter)
+        for counter, (_, high) in zip(counters, sizes, strict=True):
+            pinned = pins.get(counter)
             ranges.bounds[counter] = (0, high - 1) if pinned is None else (pinned, pinned)
             self.dense[counter] = ranges.bounds[counter]
         self._region = region
@@ -325,7 +378,9 @@ class Walk:
             counts, work = counts[:3], work * math.prod(region.size)
         else:
             self._bound_totals(region, math.prod(counts))
-        self.extents[region] = Extent(counts, is_exact, work + 2)
+        if self._noting:
+            self.extents[region] = Extent(counts, is_exact, work + 2)
+            self.repeats |= {region: math.prod(self._loops)} if self._loops else {}
 
     def _bound_totals(self, loop: ir.Parallel, iterations: int) -> None:
         """A total that cannot overflow, in any order of its terms, is added up plainly."""
@@ -335,7 +390,7 @@ class Walk:
             origins = loop.initial[n], ir.ZERO  # each partial total starts from nothing
             if growth and (found := reach(growth._replace(origins=origins), self.ranges)):
                 self.ranges.bounds[loop.results[n]] = found
-                self.cheaper |= {op: WRAPPING[op.name] for op in growth.sums}
+                self.cheaper |= {op: WRAPPING[op.name] for op in growth.sums if self._noting}
 
 
 def _limits(loop: ir.Loop) -> list[Interval]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
@@ -18,6 +18,8 @@ from triga.compiler.frontend.captures import Captures
 from triga.compiler.frontend.liveness import Liveness, Names
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
+    Case,
+    Choice,
     Function,
     Scalar,
     Series,
@@ -29,6 +31,7 @@ from triga.compiler.frontend.values import (
     is_record_type,
     leaves,
     own_method,
+    together,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
@@ -52,6 +55,13 @@ class Unreachable(Exception):
 
 class NotConstantError(Exception):
     """A value was needed at compile time. Unless unrolling helps, its argument is raised."""
+
+
+class UndecidedError(Exception):
+    """An array was needed where there is a choice, so the statement has to be made in versions."""
+
+    def __init__(self, choice: Choice, at: ir.Location) -> None:
+        self.choice, self.at = choice, at
 
 
 @dataclass(eq=False)
@@ -109,7 +119,13 @@ class Context(ABC):
         self.assigned: list[ir.Buffer] = []  # the private arrays, each time that one is changed
         self.messages: list[Message] = []
         self.unused_results: set[ir.Location] = set()  # calls that stand as statements
-        self.loop_depth = 0
+        self.is_serial = group_size is None  # so not in a parallel loop or a group kernel
+        self.choices = 0  # how many have been made
+        self.forms: dict[Hashable, int] = {}  # that number the options of choices
+        self.cases: list[Case] = [{}]  # that the branches around this place leave possible
+        # Where paths bring short views of different arguments, a copy stands in for them. If the
+        # kernel is then refused, it is translated again with choices in place of such copies.
+        self.copies_arguments, self.has_copied_arguments = True, False
         self.small_array_accesses = 0
 
     @property
@@ -130,7 +146,25 @@ class Context(ABC):
     def usable(self, value: Any) -> Any:
         if isinstance(value, Unusable):
             self.refuse_unknown(value.problem, value.advice)
+        if isinstance(value, Choice):
+            form, *others = self.forms_of(value) or [min(value.options)]  # none: nothing gets here
+            if others:
+                raise UndecidedError(value, self.build.at)
+            return value.options[form]
         return value
+
+    def forms_of(self, choice: Choice) -> list[int]:
+        """The options that a choice may have taken, on the paths that get here."""
+        cases = together(self.cases, choice.cases)
+        return sorted({case[choice.key] for case in cases if choice.key in case})
+
+    @contextmanager
+    def assuming(self, cases: Sequence[Case]) -> Iterator[None]:
+        outer, self.cases = self.cases, together(self.cases, cases)
+        try:
+            yield
+        finally:
+            self.cases = outer
 
     def require_immutable(self, value: Any) -> None:
         """Before Python computes with an object, since launches watch only its attributes."""
@@ -233,7 +267,11 @@ class Context(ABC):
             self.held.pop()
 
     def references(self, buffer: ir.Buffer) -> int:
-        """How many views of a buffer may still be read: those that are held, and in variables."""
+        """How many views of a buffer may still be read."""
+        return sum(isinstance(leaf, View) and leaf.buffer is buffer for leaf in self.readable())
+
+    def readable(self) -> Iterator[Any]:
+        """The parts of all values that may still be read: those that are held, and in variables."""
         values = list(self.held)
         for frame in self.frames:
             values += (
@@ -241,14 +279,13 @@ class Context(ABC):
                 for name, value in frame.variables.items()
                 if frame.live is None or name in frame.live or not name.isidentifier()
             )
-        count, seen = 0, set(self.frames)
+        seen = set(self.frames)
         while values:
             for leaf in leaves(values.pop()):
-                count += isinstance(leaf, View) and leaf.buffer is buffer
+                yield leaf
                 if isinstance(leaf, Series):
                     values.append(leaf.source)
                 # A closure keeps the variables of a call that has returned.
                 if isinstance(leaf, Closure) and leaf.parent not in seen:
                     seen.add(leaf.parent)
                     values += leaf.parent.variables.values()
-        return count

@@ -7,13 +7,13 @@ are Python bools, and cost nothing, until a jump depends on a run-time condition
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from triga.compiler.frontend import conversions
-from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.context import Context, UndecidedError, Unreachable
 from triga.compiler.frontend.merging import EXPRESSION, Merge
-from triga.compiler.frontend.values import DEAD, is_static
+from triga.compiler.frontend.values import DEAD, Case, Choice, is_static, together
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft
 from triga.compiler.ir.folding import known
@@ -29,17 +29,22 @@ def branch(
     otherwise: Callable[[], Any],
     live: Collection[str] | None = None,
     shortcut: bool = False,
+    cases: Sequence[Sequence[Case]] = (),
 ) -> Any:
-    """Translate both sides, and merge their values and the variables that are `live` after them."""
+    """Translate both sides, and merge their values and the variables that are `live` after them.
+
+    `cases` are those in which each side is taken, if the condition tests a choice.
+    """
     if known(condition) is not None:
         return then() if known(condition) else otherwise()
     build, frame, at = context.build, context.frame, context.build.at
     before, merge = frame.variables, Merge(context)
     names = [name for name in before if live is None or name in live or name in NOT_JUMPED]
     drafts, outcomes, reached = (Draft(), Draft()), [], False
-    for draft, side in zip(drafts, (then, otherwise), strict=True):
+    cases = cases or ([{condition: True}], [{condition: False}])
+    for draft, side, possible in zip(drafts, (then, otherwise), cases, strict=True):
         frame.variables = dict(before)
-        with build.inside(draft):
+        with build.inside(draft), context.assuming(possible):
             try:
                 value, reached = side(), True
                 outcomes.append(
@@ -55,6 +60,7 @@ def branch(
         if any(o[name] is not before.get(name) and o[name] is not DEAD for o in outcomes)
     ]
     patterns = merge.join({name: outcomes[0][name] for name in changed}, outcomes[1])
+    merge.relate(patterns, *zip(outcomes, cases, strict=True))
     merge.declare_copies(patterns)
     sides = []
     for draft, outcome in zip(drafts, outcomes, strict=True):
@@ -71,6 +77,45 @@ def branch(
     if not reached:
         raise Unreachable
     return value
+
+
+def in_versions(
+    context: Context, action: Callable[[], Any], live: Collection[str] | None = None
+) -> Any:
+    """Translate `action` once, or once for each array that a choice which it reads may be.
+
+    A parallel loop is made in versions as a whole, so that each of them has its own arrays.
+    """
+    if not (context.choices and context.is_serial):
+        return action()
+    build, frame, trial, newest = context.build, context.frame, Draft(), context.choices
+    before, emitted, at = dict(frame.variables), build.emitted, build.at
+    try:
+        with build.inside(trial):
+            value = action()
+    except Unreachable:
+        build.adopt(trial)
+        raise
+    except UndecidedError as undecided:
+        if undecided.choice.key > newest:  # so its selector is not yet known before the action
+            raise
+        frame.variables, build.emitted, build.at = before, emitted, at
+        return _for_each_option(context, undecided.choice, action, live)
+    build.adopt(trial)
+    return value
+
+
+def _for_each_option(
+    context: Context, choice: Choice, action: Callable[[], Any], live: Collection[str] | None
+) -> Any:
+    first, *others = context.forms_of(choice)
+    cases = [together(choice.cases, [{choice.key: f} for f in side]) for side in ([first], others)]
+
+    def version() -> Any:
+        return in_versions(context, action, live)
+
+    is_first = context.build.op("eq", choice.selector, first)
+    return branch(context, is_first, version, version, live, cases=cases)
 
 
 def jump(context: Context, *cleared: str) -> None:

@@ -15,6 +15,7 @@ from triga.compiler.frontend import arrays
 from triga.compiler.frontend.alternatives import is_held
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import (
+    Choice,
     Deferred,
     Scalar,
     View,
@@ -44,6 +45,8 @@ class Export:
         self.rebuild = self._plan(value)
 
     def _plan(self, value: Any) -> Rebuild:
+        if isinstance(value, Choice) and self._arguments:
+            return self._plan_choice(value)
         value = self._context.usable(value)
         if is_static(value):
             return lambda saved, given: value
@@ -65,6 +68,17 @@ class Export:
             )
         kind, parts = type(value), [self._plan(field) for field in fields]
         return lambda saved, given: make_record(kind, [part(saved, given) for part in parts])
+
+    def _plan_choice(self, choice: Choice) -> Rebuild:
+        if any(view not in self._arguments for view in choice.options.values()):
+            self._context.refuse(
+                "Of several arrays that a branch or a loop chose between, a kernel can return only"
+                " whole arguments.",
+                "Return the `.copy()` of a small array, or a flag that says which it is.",
+            )
+        selector = self._plan(number(choice.selector))
+        options = {form: self._plan(view) for form, view in choice.options.items()}
+        return lambda saved, given: options[selector(saved, given)](saved, given)
 
     def _plan_alternatives(self, scalar: Scalar) -> Rebuild:
         common = self._plan_number(scalar)

@@ -27,6 +27,7 @@ from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
+    Choice,
     Maybe,
     Method,
     Range,
@@ -40,6 +41,7 @@ from triga.compiler.frontend.values import (
     is_static,
     items_of,
     kind_of,
+    map_items,
     number,
 )
 from triga.compiler.frontend.views import Literal
@@ -168,7 +170,11 @@ class Expressions(Calls):
                 lambda: UnboundLocalError(f"`{name}` was not set on the path taken"),
             )
             value = value.value
-        return self.usable(value)
+        return self._decided(self.usable(value)) if self.choices else self.usable(value)
+
+    def _decided(self, value: Any) -> Any:
+        """With an array in place of each choice in a record, as no built-in knows choices."""
+        return self.usable(value) if isinstance(value, Choice) else map_items(value, self._decided)
 
     def _outer(self, function: FunctionType, name: str) -> Any:
         free = function.__code__.co_freevars
@@ -403,12 +409,10 @@ class Expressions(Calls):
         frame = Frame(outer.function, outer.liveness, names | NOT_JUMPED, outer, outer.caller)
         frame.is_library = outer.is_library
         self.frames.append(frame)
-        self.loop_depth += 1
         try:
             with self.holding(items):
                 expand(node.generators, first)
         finally:
-            self.loop_depth -= 1
             self.frames.pop()
             self.recent_indices.clear()
         return items

@@ -66,12 +66,10 @@ class LoopTranslator:
 
     def turn(self, item: Any) -> None:
         self.frame.loops.append(self.live)
-        self.context.loop_depth += 1
         try:
             while_running(self.context, lambda: self._turn(item), self.live)
         finally:
             self.frame.loops.pop()
-            self.context.loop_depth -= 1
             self.context.build.at = self.at
         self.frame.variables[RUNNING] = self.frame.variables[LOOPING]
 
@@ -143,6 +141,8 @@ class LoopTranslator:
         )
         generous = counts and (length <= FEW_TURNS or context.small_array_accesses > accesses)
         budget = GENEROUS_BUDGET if generous else UNROLLING_BUDGET
+        if ir.find(trial.close(), ir.Parallel) and not (counts and length <= FEW_TURNS):
+            budget = 0  # each copy of a parallel loop is one more function to compile
         if length > 1 and (build.emitted - emitted) * length > budget:
             self.frame.variables, build.emitted = before, emitted
             return False
@@ -166,11 +166,10 @@ class LoopTranslator:
 
     def _parallel(self, ranges: tuple[Range, ...]) -> None:
         context, build = self.context, self.context.build
-        if context.loop_depth:
+        if not context.is_serial:
             context.refuse(
-                "A parallel loop cannot stand inside another loop.",
-                "Give one `tg.parallel` all the parallel ranges, use `range` for the inner loop, or"
-                " launch the kernel from a loop in Python.",
+                "A parallel loop cannot stand inside another parallel loop.",
+                "Give one `tg.parallel` all the ranges, or use `range` for the inner loop.",
             )
         counts = tuple(series.length_of(context, span) for span in ranges)
         counters = tuple(ir.Variable(I64) for _ in ranges)
@@ -187,7 +186,11 @@ class LoopTranslator:
                     "Use `continue`, or record what was found in a reduction such as `min`.",
                 )
 
-        carried = self._carry(lambda: ir.TRUE, body, parallel=True)
+        context.is_serial = False
+        try:
+            carried = self._carry(lambda: ir.TRUE, body, parallel=True)
+        finally:
+            context.is_serial = True
         assert carried is not None
         slots, initial = tuple(carried.slots), tuple(carried.initial)
         results = tuple(ir.Variable(slot.type, slot.name) for slot in slots)
@@ -229,7 +232,8 @@ class LoopTranslator:
                         after = frame.variables | {RUNNING: True}
                     build.at = self.at
                     widened = merge.join(patterns, after)
-                    if any(widened[name] is not patterns[name] for name in names):
+                    has_new_cases = merge.relate(widened, (patterns, [{}]), (after, [{}]))
+                    if has_new_cases or any(widened[name] is not patterns[name] for name in names):
                         patterns = widened
                         continue
                     twins = len(context.twins)

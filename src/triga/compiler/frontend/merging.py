@@ -3,23 +3,27 @@
 A *pattern* is an ordinary value in which fresh IR variables, the *slots*, replace the parts that
 differ between paths. `join` widens a pattern to cover another value, `conform` converts what one
 path brings to the pattern's slots, and `instantiate` puts the results of the branch or loop in
-their place. Small arrays that differ are copied into a buffer of the pattern's own.
+their place. Small arrays that differ are copied into a buffer of the pattern's own. In serial code,
+other arrays that differ become a choice.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from triga.compiler.frontend import arrays, conversions, views
 from triga.compiler.frontend.alternatives import alternatives_of
+from triga.compiler.frontend.choices import ChoicePatterns
 from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context, NotConstantError
 from triga.compiler.frontend.number_patterns import NumberPatterns
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
+    Case,
+    Choice,
     Maybe,
     Scalar,
     StandIn,
@@ -29,8 +33,11 @@ from triga.compiler.frontend.values import (
     describe,
     is_number,
     items_of,
+    leaves,
     map_items,
+    together,
 )
+from triga.compiler.frontend.views import positions_of, with_positions
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import is_integer
 from triga.errors import CompileError
@@ -49,6 +56,9 @@ class Merge:
         self._copies: set[ir.Buffer] = set()
         self._name = ""
         self._numbers = NumberPatterns(context, self._slot, self._slots, repeats, parallel)
+        self._choices = ChoicePatterns(context, self._slot, self._slots, repeats)
+        self._before = context.frame.variables
+        self._older = _keys(context.readable()) if context.choices else set()
 
     def join(self, patterns: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
         """Patterns that also cover these values. One that already did is the same object."""
@@ -56,6 +66,26 @@ class Merge:
         for self._name, pattern in patterns.items():
             joined[self._name] = self._join(pattern, values[self._name])
         return joined
+
+    def relate(
+        self, patterns: Mapping[str, Any], *paths: tuple[Mapping[str, Any], Sequence[Case]]
+    ) -> bool:
+        """Note how the choices among the patterns go together, and say whether that is news.
+
+        Each path gives its values and the cases in which it is taken. Older choices that can still
+        be read stay in the cases, and so do conditions of those cases.
+        """
+        if not any(map(self._choices.is_own, _parts(tuple(patterns.values())))):
+            return False
+        replaced = [old for name, old in self._before.items() if patterns.get(name, old) is not old]
+        kept = self._older - _keys(leaves(replaced))
+        kept |= {key for _, cases in paths for c in cases for key in c if isinstance(key, ir.Value)}
+        found: list[Case] = []
+        for values, cases in paths:
+            pairs = (pair for name in patterns for pair in _paired(patterns[name], values[name]))
+            brought = [pair for pair in pairs if self._choices.is_own(pair[0])]
+            found += self._choices.cases_of(brought, together(self.context.cases, cases), kept)
+        return self._choices.relate(found)
 
     def loosen(self, name: str, value: Any) -> Any:
         """A pattern with a slot in place of a number."""
@@ -82,6 +112,8 @@ class Merge:
             return a if same else self._numbers.join(a, b)
         if isinstance(a, View) and isinstance(b, View):
             return self._join_views(a, b)
+        if self._can_choose(a, b):
+            return self._choices.join(a, b)
         mine, theirs = items_of(a), items_of(b)
         if mine is not None and theirs is not None and len(mine) == len(theirs):
             if type(a) is type(b):
@@ -114,10 +146,11 @@ class Merge:
                 return self._copy(value, value, anew=True)
             positions = (
                 p if isinstance(p, ir.Constant | ir.Input) else self._slot(p.type)
-                for p in _positions(value)
+                for p in positions_of(value)
             )
-            moved = _with_positions(value, list(positions))
-            return value if _positions(moved) == _positions(value) else moved
+            return with_positions(value, list(positions))
+        if self._can_choose(value):
+            return self._choices.join(value)
         if isinstance(value, StandIn | slice) and not isinstance(value, Unusable):
             return self._unusable(f"{describe(value)} that only one path makes", "Make it earlier.")
         return map_items(value, self._alone)
@@ -131,14 +164,28 @@ class Merge:
         alike = [axis[:2] for axis in a.axes] == [axis[:2] for axis in b.axes]
         if a.buffer is b.buffer and alike and a.buffer not in self._copies:
             return self._join_positions(a, b)
-        return self._copy(a, b)
+        context = self.context
+        if not (self._can_choose(a, b) and "argument" in (a.buffer.space, b.buffer.space)):
+            return self._copy(a, b)
+        fixed = dict(context.fixed_extents)
+        if context.copies_arguments and isinstance(copy := self._copy(a, b), View):
+            context.has_copied_arguments = True
+            return copy
+        context.fixed_extents = fixed  # as no copy relies on the lengths after all
+        return self._choices.join(a, b)
+
+    def _can_choose(self, *values: Any) -> bool:
+        """Whether these are arrays that will still exist where the paths meet."""
+        if not (self.context.is_serial and all(isinstance(v, View | Choice) for v in values)):
+            return False
+        buffers = (leaf.buffer for leaf in leaves(values) if isinstance(leaf, View))
+        return all(self.context.births.get(buffer, -1) < self.first_birth for buffer in buffers)
 
     def _join_positions(self, a: View, b: View) -> View:
         def position(mine: ir.Value, theirs: ir.Value) -> ir.Value:
             return mine if mine in self._slots or mine is theirs else self._slot(mine.type)
 
-        joined = _with_positions(a, list(map(position, _positions(a), _positions(b))))
-        return a if _positions(joined) == _positions(a) else joined
+        return with_positions(a, list(map(position, positions_of(a), positions_of(b))))
 
     def _copy(self, a: View, b: View, anew: bool = False) -> Any:
         try:
@@ -177,8 +224,15 @@ class Merge:
         """Emit what brings one path's values to the patterns, and give the slots' values."""
         filled: dict[ir.Value, ir.Value] = {}
         copies: list[tuple[View, View]] = []
-        for name, pattern in patterns.items():
-            self._conform(pattern, values[name], filled, copies)
+        for pattern, value in (pair for n in patterns for pair in _paired(patterns[n], values[n])):
+            if isinstance(pattern, Scalar) and pattern.value in self._slots:
+                filled.update(self._numbers.conform(pattern, value))
+            elif isinstance(pattern, View) and pattern.buffer in self._copies:
+                copies += [(pattern, value)] * (value is not pattern)
+            elif isinstance(pattern, View):
+                filled.update(zip(positions_of(pattern), positions_of(value), strict=True))
+            elif self._choices.is_own(pattern):
+                filled.update(self._choices.conform(pattern, value))
         # Two arrays may be swapped, so all are read before any is written.
         contents = [arrays.read(self.context, source) for _, source in copies]
         for (copy, source), items in zip(copies, contents, strict=True):
@@ -189,28 +243,6 @@ class Merge:
                 self.context.build.store(copy.buffer, [ir.constant(position)], value)
         return [filled.get(slot) for slot in self.slots(patterns)]
 
-    def _conform(
-        self,
-        pattern: Any,
-        value: Any,
-        filled: dict[ir.Value, ir.Value],
-        copies: list[tuple[View, View]],
-    ) -> None:
-        if value is DEAD:
-            return
-        if isinstance(pattern, Scalar) and pattern.value in self._slots:
-            filled.update(self._numbers.conform(pattern, value))
-        elif isinstance(pattern, View) and pattern.buffer in self._copies:
-            copies += [(pattern, value)] * (value is not pattern)
-        elif isinstance(pattern, View):
-            filled.update(zip(_positions(pattern), _positions(value), strict=True))
-        elif isinstance(pattern, Maybe):
-            for part, brought in zip(_as_maybe(pattern), _as_maybe(value), strict=True):
-                self._conform(part, brought, filled, copies)
-        elif (parts := items_of(pattern)) is not None:
-            for part, brought in zip(parts, items_of(value) or (), strict=True):
-                self._conform(part, brought, filled, copies)
-
     def instantiate(
         self, patterns: Mapping[str, Any], results: Sequence[ir.Value]
     ) -> dict[str, Any]:
@@ -219,8 +251,10 @@ class Merge:
         def fill(pattern: Any) -> Any:
             if isinstance(pattern, Scalar) and pattern.value in mapping:
                 return self._numbers.fill(pattern, mapping)
-            if isinstance(pattern, View) and any(p in mapping for p in _positions(pattern)):
-                return _with_positions(pattern, [mapping.get(p, p) for p in _positions(pattern)])
+            if isinstance(pattern, View) and any(p in mapping for p in positions_of(pattern)):
+                return with_positions(pattern, [mapping.get(p, p) for p in positions_of(pattern)])
+            if self._choices.is_own(pattern):
+                return self._choices.fill(pattern, mapping)
             if isinstance(pattern, Maybe):
                 is_set, value = fill(pattern.is_set), fill(pattern.value)
                 if is_set is pattern.is_set and value is pattern.value:
@@ -237,14 +271,23 @@ def _as_maybe(value: Any) -> tuple[Any, Any]:
     return (False, DEAD) if value is UNSET else (True, value)
 
 
-def _positions(view: View) -> list[ir.Value]:
-    return [*view.origin, *(axis.length for axis in view.axes)]
+def _paired(pattern: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each part of a pattern with what a path brings for it, unless that is never read."""
+    if value is DEAD:
+        return
+    if isinstance(pattern, Maybe):
+        pairs = zip(_as_maybe(pattern), _as_maybe(value), strict=True)
+    elif (parts := items_of(pattern)) is not None:
+        pairs = zip(parts, items_of(value) or (), strict=True)
+    else:
+        yield pattern, value
+        return
+    for pair in pairs:
+        yield from _paired(*pair)
 
 
-def _with_positions(view: View, positions: list[ir.Value]) -> View:
-    origin, lengths = positions[: len(view.origin)], positions[len(view.origin) :]
-    axes = (axis._replace(length=length) for axis, length in zip(view.axes, lengths, strict=True))
-    return View(view.buffer, tuple(origin), tuple(axes))
+def _keys(parts: Iterable[Any]) -> set[Hashable]:
+    return {part.key for part in parts if isinstance(part, Choice)}
 
 
 def _parts(value: Any) -> list[Any]:
@@ -258,5 +301,7 @@ def _ir_values(pattern: Any) -> list[ir.Value]:
         found += [part.value] if isinstance(part, Scalar) else []
         for each in alternatives_of(part):
             found += [each.taken, *_ir_values(each.number)]
-        found += _positions(part) if isinstance(part, View) else []
+        found += positions_of(part) if isinstance(part, View) else []
+        if isinstance(part, Choice):
+            found += [part.selector, *_ir_values(tuple(part.options.values()))]
     return found

@@ -13,6 +13,7 @@ from triga.compiler.frontend.control import (
     RESULT,
     RUNNING,
     branch,
+    in_versions,
     jump,
     while_running,
 )
@@ -21,7 +22,7 @@ from triga.compiler.frontend.liveness import holds
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
-from triga.compiler.frontend.values import DEAD, UNSET, Deferred, Series, View, describe
+from triga.compiler.frontend.values import DEAD, UNSET, Deferred, Series, View, describe, number
 from triga.compiler.ir import nodes as ir
 
 _ADVICE = {
@@ -73,16 +74,35 @@ class Statements(Expressions):
             return
 
     def _execute(self, statement: ast.stmt) -> None:
-        kind = type(statement).__name__
-        self.frame.live = self.frame.liveness.during[statement]
-        self.recent_indices.clear()
+        kind, liveness = type(statement).__name__, self.frame.liveness
+
+        def begin() -> None:
+            self.frame.live = liveness.during[statement]
+            self.recent_indices.clear()
+
+        def version() -> None:
+            begin()
+            getattr(self, name)(statement)
+
+        begin()
         with self.at(statement):
             self.spend()
-            method = getattr(self, f"_run_{kind.lower()}", None)
-            if method is None:
+            if not hasattr(self, name := f"_run_{kind.lower()}"):
                 advice = _ADVICE.get(kind, "Do it outside the kernel.")
                 self.refuse(f"Kernels do not have this kind of statement ({kind}).", advice)
-            method(statement)
+            if self.choices:
+                in_versions(self, version, liveness.after[statement])
+            else:
+                getattr(self, name)(statement)
+
+    def _test_in_versions(self, node: ast.expr) -> ir.Value:
+        """So that the statements under a condition need not be copied with it."""
+
+        def version() -> Any:
+            self.recent_indices.clear()
+            return number(self.test(node))
+
+        return conversions.truth(self, in_versions(self, version))
 
     def assign(self, target: ast.expr, value: Any) -> None:
         with self.at(target):
@@ -216,7 +236,7 @@ class Statements(Expressions):
         live = self.frame.liveness.after[node]
         branch(
             self,
-            self.test(node.test),
+            self._test_in_versions(node.test),
             lambda: self.run(node.body),
             lambda: self.run(node.orelse),
             live,
@@ -237,12 +257,8 @@ class Statements(Expressions):
         if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node.test)):
             self.refuse("A loop's condition cannot assign.", "Use `while True:` with a `break`.")
 
-        def test() -> ir.Value:
-            self.recent_indices.clear()
-            return self.test(node.test)
-
         loop = LoopTranslator(self, node, lambda _: self.run(node.body))
-        loop.repeat_while(test)
+        loop.repeat_while(lambda: self._test_in_versions(node.test))
         self._run_else(node, loop)
 
     def _run_else(self, node: ast.For | ast.While, loop: LoopTranslator) -> None:

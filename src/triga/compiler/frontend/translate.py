@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ import numpy as np
 from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend import views
 from triga.compiler.frontend.captures import Captures
-from triga.compiler.frontend.context import NotConstantError, Unreachable
+from triga.compiler.frontend.context import NotConstantError, UndecidedError, Unreachable
 from triga.compiler.frontend.exports import LOG_LENGTH, Export
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.statements import Statements
@@ -39,6 +40,7 @@ from triga.compiler.signature import (
     ScalarArgument,
     Triple,
 )
+from triga.errors import CompileError
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,29 @@ def translate(
     options: Options,
     describe_array: DescribeArray,
 ) -> Translation:
-    translator = _Translator(function, shapes, group_size, options, describe_array)
+    new = functools.partial(_Translator, function, shapes, group_size, options, describe_array)
+    translator = new()
+    try:
+        return _translated(translator, function, arguments)
+    except CompileError:
+        if not translator.has_copied_arguments:
+            raise
+    translator = new()
+    translator.copies_arguments = False
+    return _translated(translator, function, arguments)
+
+
+def _translated(
+    translator: _Translator, function: FunctionType, arguments: Sequence[Argument]
+) -> Translation:
     try:
         return translator.translate(function, arguments)
+    except UndecidedError as undecided:
+        raise refusal(
+            undecided.at,
+            "This statement both chooses between arrays and uses the one that it chose.",
+            "Assign that array to a variable first.",
+        ) from None
     except NotConstantError as wanting:
         raise wanting.args[0] from None
     except RecursionError:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -67,6 +67,31 @@ class View(StandIn):
     @property
     def ndim(self) -> int:
         return len(self.axes)
+
+
+# One way that things may be together: the options of choices, by their keys, and the truths of
+# conditions. See `choices.py`.
+Case: TypeAlias = dict[Hashable, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(StandIn):
+    """One of several arrays: the option whose number the selector holds. Later keys are greater."""
+
+    key: int
+    selector: ir.Value
+    options: Mapping[int, View]
+    cases: list[Case]
+
+
+def together(left: Iterable[Case], right: Sequence[Case]) -> list[Case]:
+    """The cases that agree with one of each list."""
+    pairs = ((a, b) for a in left for b in right)
+    return distinct(a | b for a, b in pairs if all(a.get(key, b[key]) == b[key] for key in b))
+
+
+def distinct(cases: Iterable[Case]) -> list[Case]:
+    return list({frozenset(case.items()): case for case in cases}.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,6 +249,8 @@ def leaves(value: Any) -> Iterator[Any]:
         yield from leaves(value.value)
     elif isinstance(value, Method):
         yield from leaves(value.receiver)
+    elif isinstance(value, Choice):
+        yield from (value, *value.options.values())
     elif isinstance(value, slice):
         yield from leaves((value.start, value.stop, value.step))
     elif (items := items_of(value)) is None:
@@ -264,6 +291,8 @@ def describe(value: Any) -> str:
         return "None"
     if isinstance(value, View):
         return f"a {value.ndim}-dimensional array"
+    if isinstance(value, Choice):
+        return "one of several arrays"
     if type(value) in (tuple, list):
         return f"a {type(value).__name__} of {len(value)}"
     if isinstance(value, Series | ParallelRanges):

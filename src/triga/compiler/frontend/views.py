@@ -39,6 +39,19 @@ def whole(buffer: ir.Buffer, shape: Sequence[int]) -> View:
     return View(buffer, (ir.ZERO,), _packed_axes(0, 1, shape))
 
 
+def positions_of(view: View) -> list[ir.Value]:
+    """The parts of a view that may be worked out at run time."""
+    return [*view.origin, *(axis.length for axis in view.axes)]
+
+
+def with_positions(view: View, positions: list[ir.Value]) -> View:
+    if positions == positions_of(view):
+        return view
+    origin, lengths = positions[: len(view.origin)], positions[len(view.origin) :]
+    axes = (axis._replace(length=length) for axis, length in zip(view.axes, lengths, strict=True))
+    return View(view.buffer, tuple(origin), tuple(axes))
+
+
 def new_argument(context: Context, name: str, type: Type, ndim: int) -> View:
     """The launch's next array."""
     position = len(context.arguments)

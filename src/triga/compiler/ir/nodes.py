@@ -389,6 +389,12 @@ def contains(statement: Statement, *kinds: type[Statement]) -> bool:
     return any(isinstance(inner, kinds) for inner in walk(Block((statement,))))
 
 
+def has_versions(branch: If) -> bool:
+    """Whether its sides begin with the same parallel loop of the source, for different arrays."""
+    places = [[loop.at for loop in find(side, Parallel)[:1]] for side in branch.blocks]
+    return bool(places[0]) and places[0] == places[1]
+
+
 def bound_inside(statement: Statement) -> tuple[Variable, ...]:
     """The counters and carried values that a statement gives to its blocks."""
     if isinstance(statement, Loop):

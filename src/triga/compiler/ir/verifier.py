@@ -20,8 +20,9 @@ def verify(block: ir.Block) -> None:
         raise InvalidIRError("two regions have one identity")
     for owner in ir.walk(block):
         for s in (s for inner in owner.blocks for s in inner.statements):
-            # `stages` can lift a parallel loop out of branches, and out of nothing else.
-            if isinstance(s, ir.Groups) or (not isinstance(owner, ir.If) and _holds_region(s)):
+            # `stages` knows parallel loops in serial branches and loops, and in nothing else.
+            is_serial = isinstance(owner, ir.If | ir.Loop)
+            if isinstance(s, ir.Groups) or (not is_serial and _holds_region(s)):
                 kinds = f"{type(s).__name__} from {s.at} inside {type(owner).__name__}"
                 raise InvalidIRError(f"no schedule knows the nesting of {kinds}")
 

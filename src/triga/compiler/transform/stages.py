@@ -7,16 +7,19 @@ out the bounds of its loop, has a single stage.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TypeAlias
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import NOWHERE, Rewriter
+from triga.compiler.transform.flatten import Flat, flatten
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import combine
+from triga.compiler.transform.turns import is_within, turns_of
 
 # The most pieces that a loop with reductions is cut into, each with its own partial results.
 MOST_PIECES = 2048
@@ -55,6 +58,23 @@ class Stage:
     region: ir.Region | None = None
     partials: Partials | None = None  # that a parallel stage writes, or a serial one reads
     pieces: ir.Value = ir.ONE
+    # Copies of the loop for other arrays. One whose condition holds runs in place of `region`.
+    versions: tuple[tuple[ir.Value, ir.Parallel], ...] = ()
+
+    @property
+    def regions(self) -> list[ir.Region]:
+        return [self.region, *(loop for _, loop in self.versions)] if self.region else []
+
+    def branch(self, copy: Rewriter, emit: Callable[[Stage], Values]) -> Values:
+        """Emit each version as if it were the only one, under its condition."""
+        if not self.versions:
+            return emit(self)
+        *others, (condition, last) = self.versions
+        return copy.build.if_(
+            copy.value(condition),
+            lambda: emit(replace(self, region=last, versions=())),
+            lambda: replace(self, versions=tuple(others)).branch(copy, emit),
+        )
 
 
 @dataclass(frozen=True)
@@ -78,114 +98,143 @@ def stages_in(steps: Iterable[Stage | Repeat]) -> Iterator[Stage]:
 
 def split_stages(block: ir.Block, written: Collection[int]) -> list[Stage | Repeat]:
     """`written` numbers the arrays that the kernel may change, through any name."""
-    flat = _Flattener(block)
-    flat.flatten(block, ir.TRUE)
-    return [*_Splitter(flat.build.draft.statements, written).stages()]
+    flat = flatten(block)
+    splitter = _Splitter(flat, written)
+    while True:
+        wanted, steps = len(splitter.kept), splitter.steps(flat.statements)
+        # The end of a loop's body has to keep what its start wants, which is only now known.
+        if len(splitter.kept) == wanted or not splitter.carried:
+            return steps
 
 
-class _Flattener(Rewriter):
-    """Lifts parallel loops out of the branches around them, and serial arrays into the frame."""
-
-    def __init__(self, block: ir.Block) -> None:
-        super().__init__()
-        regions = ir.find(block, ir.Parallel, ir.Groups)
-        inner = {s.buffer for region in regions for s in ir.find(region.body, ir.Declare)}
-        outer = (s.buffer for s in ir.find(block, ir.Declare) if s.buffer not in inner)
-        self.moved = {buffer: replace(buffer, space="frame") for buffer in outer}
-
-    def buffer(self, old: ir.Buffer) -> ir.Buffer:
-        return self.moved.get(old, old)
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        return () if isinstance(s, ir.Declare) and s.buffer in self.moved else super().rewrite(s)
-
-    def flatten(self, block: ir.Block, taken: ir.Value) -> None:
-        run: list[ir.Statement] = []
-        for s in block.statements:
-            if not ir.contains(s, ir.Parallel):
-                run.append(s)
-                continue
-            self._run_if(taken, run)
-            run, build = [], self.build
-            if isinstance(s, ir.Parallel):
-                counts = [build.op("select", taken, count, 0) for count in self.values(s.counts)]
-                self.visit(replace(s, counts=tuple(counts)))
-            elif isinstance(s, ir.If):
-                condition = self.value(s.condition)
-                self.flatten(s.then, build.op("and", taken, condition))
-                self.flatten(s.otherwise, build.op("and", taken, build.op("not", condition)))
-                sides = zip(*(self.values(side.yields) for side in s.blocks), strict=True)
-                self.bind(s.results, [build.op("select", condition, *pair) for pair in sides])
-        self._run_if(taken, run)
-
-    def _run_if(self, taken: ir.Value, run: list[ir.Statement]) -> None:
-        block = ir.Block(tuple(run), tuple(value for s in run for value in s.defined))
-        if taken is ir.TRUE:
-            self.inline(block)
-        elif run:
-            unseen = [None] * len(block.yields)
-            self.bind(
-                block.yields, self.build.if_(taken, lambda: self.inline(block), lambda: unseen)
-            )
+# What stands between two runs of serial code: the versions of a region, or a loop around regions.
+_Cut: TypeAlias = list[ir.Region] | ir.Loop
 
 
 class _Splitter:
-    def __init__(self, statements: Sequence[ir.Statement], written: Collection[int]) -> None:
-        self.runs: list[list[ir.Statement]] = [[]]  # serial and parallel by turns
+    def __init__(self, flat: Flat, written: Collection[int]) -> None:
+        self.in_place_of, self.written = flat.in_place_of, written
+        regions = ir.find(ir.Block(tuple(flat.statements)), ir.Parallel, ir.Groups)
+        self.numbers = {region.id: 2 * n + 1 for n, region in enumerate(regions)}
         self.portable: dict[ir.Value, ir.Statement] = {}
-        for s in statements:
-            if isinstance(s, ir.Parallel | ir.Groups):
-                self.runs += [[s], []]
-                continue
-            self.runs[-1].append(s)
-            stable = isinstance(s, ir.Load) and (
-                s.buffer.space == "table"
-                or (s.buffer.space == "argument" and s.buffer.number not in written)
-            )
-            if isinstance(s, ir.Op | ir.Load) and (stable or isinstance(s, ir.Op)):
-                self.portable |= {s: s} if all(map(self._is_portable, s.operands)) else {}
+        self.carried: set[ir.Value] = set()
+        self._find_portable(flat.statements)
         self.slot = cache(lambda value: ir.Buffer("kept", "frame", value.type, 1))
         self.kept: set[ir.Value] = set()
 
+    def _find_portable(self, statements: Sequence[ir.Statement]) -> None:
+        """Carried values change only between turns, so any stage can compute with them again."""
+        for s in statements:
+            if isinstance(s, ir.Loop) and ir.contains(s, ir.Parallel):
+                self.carried.update(ir.bound_inside(s))
+                self._find_portable([*s.head.statements, *s.body.statements])
+            stable = isinstance(s, ir.Load) and (
+                s.buffer.space == "table"
+                or (s.buffer.space == "argument" and s.buffer.number not in self.written)
+            )
+            if isinstance(s, ir.Op | ir.Load) and (stable or isinstance(s, ir.Op)):
+                self.portable |= {s: s} if all(map(self._is_portable, s.operands)) else {}
+
     def _is_portable(self, value: ir.Value) -> bool:
-        return isinstance(value, ir.Constant | ir.Input) or value in self.portable
+        is_given = isinstance(value, ir.Constant | ir.Input) or value in self.carried
+        return is_given or value in self.portable
 
-    def stages(self) -> list[Stage]:
+    def _cut(
+        self, statements: Sequence[ir.Statement]
+    ) -> tuple[list[list[ir.Statement]], list[_Cut]]:
+        runs: list[list[ir.Statement]] = [[]]
+        cuts: list[_Cut] = []
+        for s in statements:
+            if isinstance(s, ir.Parallel) and s.id in self.in_place_of:
+                assert isinstance(cuts[-1], list)
+                cuts[-1].append(s)
+            elif isinstance(s, ir.Region | ir.Loop) and ir.contains(s, ir.Parallel, ir.Groups):
+                cuts.append(s if isinstance(s, ir.Loop) else [s])
+                runs.append([])
+            else:
+                runs[-1].append(s)
+        return runs, cuts
+
+    def steps(
+        self, statements: Sequence[ir.Statement], around: ir.Loop | None = None
+    ) -> list[Stage | Repeat]:
         """From the last, so that each stage knows what the later ones want of it."""
-        stages: list[Stage] = []
-        partials: Partials | None = None
-        for number in reversed(range(len(self.runs))):
-            if number % 2:
-                stages.append(self._parallel(self.runs[number][0], partials, number))
-                continue
-            loop = self.runs[number - 1][0] if number else None
-            loop = loop if isinstance(loop, ir.Parallel) and loop.carried else None
-            partials = _partials_of(loop, number - 1) if loop else None
-            body = self._serial(self.runs[number], loop, partials)
-            stages += [Stage(body, None, partials)] if body.statements else []
-        return stages[::-1]
+        runs, cuts = self._cut(statements)
+        if around:
+            runs[0] = []  # see `_start_turn`
+        steps: list[Stage | Repeat] = []
+        for run, before, after in reversed([*zip(runs, [[], *cuts], [*cuts, around], strict=True)]):
+            regions = before if isinstance(before, list) else []
+            reducing = [r for r in regions if isinstance(r, ir.Parallel) and r.carried]
+            partials = _partials_of(reducing[0], self.numbers[regions[0].id]) if reducing else None
+            copy = self._serial(run, reducing, partials)
+            if isinstance(after, ir.Loop):
+                self._start_turn(copy, after, is_first=after is not around)
+            block = prune(copy.build.draft.close())
+            body = self._self_contained(block, partials.totals if partials else ())
+            steps += [Stage(body, None, partials)] if body.statements else []
+            if isinstance(before, ir.Loop):
+                turn = self.steps(before.body.statements, before)
+                steps.append(Repeat(tuple(turn), *turns_of(before)))
+            elif regions:
+                steps.append(self._parallel(regions, partials))
+        return steps[::-1]
 
-    def _parallel(self, region: ir.Statement, partials: Partials | None, number: int) -> Stage:
-        if isinstance(region, ir.Parallel) and partials:
-            region = replace(region, initial=tuple(partials.identities()))
-        *lead, copy = self._self_contained(ir.Block((region,))).statements
-        assert isinstance(copy, ir.Parallel | ir.Groups)
-        return Stage(ir.Block(tuple(lead)), copy, partials, ir.input_("pieces", number))
+    def _parallel(self, regions: Sequence[ir.Region], partials: Partials | None) -> Stage:
+        if partials:
+            initial = tuple(partials.identities())
+            regions = [replace(r, initial=initial) for r in regions if isinstance(r, ir.Parallel)]
+        conditions = tuple(self.in_place_of[region.id] for region in regions[1:])
+        block = self._self_contained(ir.Block(tuple(regions), conditions))
+        lead = ir.Block(tuple(s for s in block.statements if not isinstance(s, ir.Region)))
+        versions = tuple(zip(block.yields, ir.find(block, ir.Parallel)[1:], strict=True))
+        first, pieces = block.statements[len(lead.statements)], self.numbers[regions[0].id]
+        assert isinstance(first, ir.Region)
+        return Stage(lead, first, partials, ir.input_("pieces", pieces), versions)
 
     def _serial(
-        self, run: list[ir.Statement], loop: ir.Parallel | None, partials: Partials | None
-    ) -> ir.Block:
-        copy = Rewriter(Builder(loop.at if loop else NOWHERE))
-        if loop and partials:
-            copy.bind(
-                loop.results, combine(copy.build, loop.reductions, loop.initial, partials.totals)
-            )
+        self, run: list[ir.Statement], loops: Sequence[ir.Parallel], partials: Partials | None
+    ) -> Rewriter:
+        copy = Rewriter(Builder(loops[0].at if loops else NOWHERE))
+        for loop in loops:  # Nothing looks at the results of the versions that did not run.
+            assert partials is not None
+            totals = combine(copy.build, loop.reductions, loop.initial, partials.totals)
+            copy.bind(loop.results, totals)
         copy.inline(ir.Block(tuple(run)))
-        defined = [*(loop.results if loop else ()), *(value for s in run for value in s.defined)]
-        for value in filter(self.kept.__contains__, defined):
+        self._keep(copy, [value for s in (*loops, *run) for value in s.defined])
+        return copy
+
+    def _keep(self, copy: Rewriter, values: Iterable[ir.Value]) -> None:
+        for value in filter(self.kept.__contains__, values):
             copy.build.store(self.slot(value), [ir.ZERO], copy.value(value))
-        block = prune(copy.build.draft.close())
-        return self._self_contained(block, partials.totals if partials else ())
+
+    def _start_turn(self, copy: Rewriter, loop: ir.Loop, is_first: bool) -> None:
+        """Test whether a loop goes on and, if so, run its body as far as the first cut.
+
+        That ends the stage before the loop and the last of its body, which saves a stage a turn.
+        """
+        build, span = copy.build, loop.span and ir.Span(loop.span[0], *copy.values(loop.span[1:]))
+        build.at = loop.at
+        values = copy.values(loop.initial if is_first else loop.body.yields)
+        if span:
+            values.insert(0, span.start if is_first else build.op("add", span.counter, span.step))
+        copy.bind(ir.bound_inside(loop), values)
+        self._keep(copy, ir.bound_inside(loop))
+
+        def run(statements: Sequence[ir.Statement]) -> None:
+            copy.inline(ir.Block(tuple(statements)))
+            self._keep(copy, [value for s in statements for value in s.defined])
+
+        def test() -> Values:
+            run(loop.head.statements)
+            passed = copy.value(loop.head.yields[0])
+            build.if_(passed, lambda: run(self._cut(loop.body.statements)[0][0]))
+            return [passed]
+
+        is_due = is_within(build, span, values[0]) if span else ir.TRUE
+        (goes_on,) = build.if_(is_due, test, lambda: [ir.FALSE])
+        if turns_of(loop)[1]:
+            build.check(goes_on, ir.END_OF_LOOP, ())
 
     def _self_contained(self, block: ir.Block, given: Collection[ir.Value] = ()) -> ir.Block:
         copy = Rewriter(Builder(block.statements[0].at if block.statements else NOWHERE))
