@@ -142,15 +142,15 @@ def groups(*statements):
 @pytest.mark.parametrize(
     "nest",
     [
-        serial_loop(parallel_loop()),
-        serial_loop(branch(parallel_loop())),
+        parallel_loop(serial_loop(parallel_loop())),
+        serial_loop(groups()),
         parallel_loop(parallel_loop()),
         groups(parallel_loop()),
         branch(groups()),
     ],
 )
 def test_the_verifier_refuses_nesting_that_no_schedule_knows(nest):
-    verify(ir.Block((branch(branch(parallel_loop(serial_loop()))),)))
+    verify(ir.Block((branch(serial_loop(branch(parallel_loop(serial_loop())))),)))
     with pytest.raises(InvalidIRError, match="nesting"):
         verify(ir.Block((nest,)))
 

@@ -230,8 +230,8 @@ def test_an_outer_name_may_be_reused_as_a_private_one():
 
 
 def test_nested_parallel_loops_are_refused():
-    def in_serial(out):
-        for _ in range(2):
+    def directly(out):
+        for _ in tg.parallel(2):
             for i in tg.parallel(2):
                 out[i] = 1
 
@@ -239,6 +239,6 @@ def test_nested_parallel_loops_are_refused():
         for _ in tg.parallel(2):
             copy(out, out)
 
-    for kernel in in_serial, through_helper:
+    for kernel in directly, through_helper:
         with pytest.raises(CompileError, match="parallel loop cannot be inside"):
             run(kernel, np.zeros(2))

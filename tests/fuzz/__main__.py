@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.fuzz.compare import PASSES
 from tests.fuzz.mixtures import MIXTURES
-from tests.fuzz.programs import SORTS, generate
+from tests.fuzz.programs import SORTS, TIME, generate
 from tests.fuzz.sandbox import Sandbox
 from tests.fuzz.shrink import shrink
 
@@ -21,7 +21,7 @@ def main():
     parser.add_argument("--seeds", default="0:100", metavar="A:B", help="from A up to B")
     parser.add_argument("--devices", default=PASSES, help=f"or `{PASSES}`, separated by commas")
     parser.add_argument(
-        "--sort", choices=[*SORTS, *MIXTURES], help="write programs of this sort only"
+        "--sort", choices=[*SORTS, TIME, *MIXTURES], help="write programs of this sort only"
     )
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="for failures")
     parser.add_argument("--shrink", type=int, default=150, metavar="N", help="tries per failure")

@@ -42,6 +42,14 @@ class Machine:
         self.has_flat_addresses, self.operations = has_flat_addresses, operations
         self.frame = {}
         self.error = None  # That of the first check to fail.
+        self.end_of_loop = ir.END_OF_LOOP.make(())
+
+    def evaluate(self, value):
+        """An expression of the launch's inputs, as the host works it out."""
+        if isinstance(value, ir.Op):
+            with np.errstate(all="ignore"):
+                return value.type.type(OPERATIONS[value.name](*map(self.evaluate, value.args)))
+        return value.type.type(value.value if isinstance(value, ir.Constant) else self.input(value))
 
     def run(self, block, lanes=1, inputs=()):
         """Run a block for the lanes of one vector."""
@@ -186,7 +194,8 @@ class _Lanes:
     def run_check(self, s, active):
         failed = np.flatnonzero(active & ~self.value(s.condition))
         if len(failed) and self.machine.error is None:
-            self.machine.error = s.fault.make([value[failed[0]] for value in self.each(s.saved)])
+            error = s.fault.make([value[failed[0]] for value in self.each(s.saved)])
+            self.machine.error = self.machine.end_of_loop if s.fault is ir.END_OF_LOOP else error
         if len(failed) and s.stops:
             raise _StoppedError
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tests.compiler.support import describe, layouts_of
-from tests.fuzz.ir_interpreter import Machine
+from tests.fuzz.ir_interpreter import MOST_TURNS, Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
 from triga.compiler import pipeline
 from triga.compiler.analysis.scalars import decisive_scalars
@@ -26,7 +26,7 @@ from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Options, Target
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
-from triga.compiler.transform.stages import split_stages
+from triga.compiler.transform.stages import Repeat, split_stages, stages_in
 from triga.runtime.launch.arguments import describe_array
 
 # Those that the answer does not depend on, and that need no other to have run.
@@ -75,12 +75,11 @@ class Steps:
         body = yield from self.apply(passes, body, "{} in lowering")
 
         self.name = "split_stages"
-        stages = split_stages(body, surveyor.written | survey.variant.aliased)
-        yield self.runner(partial(_run_unscheduled, stages))
-        nests = []
-        for stage in stages:
-            open_ended = bool(stage.region) and stage.region.id in survey.variant.open_ended
-            nests.append(Nest(stage, open_ended))
+        self.steps = split_stages(body, surveyor.written | survey.variant.aliased)
+        stages = list(stages_in(self.steps))
+        yield self.runner(partial(_run_unscheduled, self.steps))
+        open_ended = survey.variant.open_ended
+        nests = [Nest(s, any(region.id in open_ended for region in s.regions)) for s in stages]
         yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(nests)
 
     def apply(self, passes, block, label):
@@ -116,12 +115,11 @@ class Steps:
         }
 
         def run(blocks, machine):
-            for stage, block in zip(stages, blocks, strict=True):
-                for chunk in range(chunks if stage.region else 1):
+            for number in _turn_by_turn(self.steps, machine):
+                block, region = blocks[number], stages[number].region
+                for chunk in range(chunks if region else 1):
                     if machine.error is None:
-                        machine.run(
-                            block, lanes if stage.region else 1, inputs | {cpu.CHUNK: chunk}
-                        )
+                        machine.run(block, lanes if region else 1, inputs | {cpu.CHUNK: chunk})
 
         yield from self.finish(apply(schedules, target), run)
 
@@ -138,9 +136,9 @@ class Steps:
 
         def run(blocks, machine):
             inputs = {}
-            for each, block in zip(schedules, blocks, strict=True):
-                stage = each.nest.stage
-                extent = stage.region and self.survey.extents.get(stage.region.id)
+            for number in _turn_by_turn(self.steps, machine):
+                each, block, stage = schedules[number], blocks[number], nests[number].stage
+                extent = stage.extent(self.survey.extents)
                 inputs[stage.pieces] = 0 if stage.region else 1
                 for groups, position in gpu.launches(each, extent, target):
                     inputs |= position
@@ -179,18 +177,41 @@ def _arrays_and_scalars(arguments):
     return arrays, [each for each in arguments if np.isscalar(each)]
 
 
-def _whole(stage):
-    return ir.Block((*stage.body.statements, *filter(None, [stage.region])))
+def _turn_by_turn(steps, machine, first=0):
+    """The numbers of the stages that a device starts, with a turn too many where a loop ends."""
+    for step in steps:
+        if not isinstance(step, Repeat):
+            yield first
+        elif machine.error is None or (step.can_end and machine.error is machine.end_of_loop):
+            most = step.turns and machine.evaluate(step.turns)
+            for _ in range(MOST_TURNS if most is None else most):
+                is_over = machine.error is not None
+                if not (is_over and any(isinstance(inner, Repeat) for inner in step.body)):
+                    yield from _turn_by_turn(step.body, machine, first)
+                if is_over:
+                    break
+            if machine.error is machine.end_of_loop:
+                assert step.can_end
+                machine.error = None
+        first += len(list(stages_in([step])))
 
 
-def _run_unscheduled(stages, machine):
+def _run_unscheduled(steps, machine):
     """Each parallel loop is one piece, whose reductions go through the frame."""
-    for stage in stages:
-        copy = Rewriter()
-        if stage.partials and not stage.region:
-            copy.bind(stage.partials.totals, stage.partials.gather(copy.build, 0, 1))
-        copy.inline(_whole(stage))
-        if stage.partials and stage.region:
-            stage.partials.store(copy.build, ir.ZERO, copy.values(stage.region.results))
+    stages = list(stages_in(steps))
+    blocks = list(map(_in_one_piece, stages))
+    for number in _turn_by_turn(steps, machine):
         if machine.error is None:
-            machine.run(copy.build.draft.close(), 1, {each.pieces: 1 for each in stages})
+            machine.run(blocks[number], 1, {each.pieces: 1 for each in stages})
+
+
+def _in_one_piece(stage):
+    copy = Rewriter()
+    if stage.partials and not stage.region:
+        copy.bind(stage.partials.totals, stage.partials.gather(copy.build, 0, 1))
+    copy.inline(stage.body)
+    if stage.region:
+        totals = stage.branch(copy, lambda version: copy.rewrite(version.region))
+        if stage.partials:
+            stage.partials.store(copy.build, ir.ZERO, totals)
+    return copy.build.draft.close()

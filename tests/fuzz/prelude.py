@@ -16,6 +16,12 @@ def whole(x):
     return int(x) if abs(x) < 1e6 else 1
 
 
+def ordered(a, b, backwards):
+    if backwards:
+        return b, a
+    return a, b
+
+
 def swap(tile, t, x, source):
     tile[t] = x
     tg.barrier()

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,7 @@ from dataclasses import replace
 import numpy as np
 
 import triga as tg
-from tests.fuzz.prelude import BITS, STEPS, WEIGHTS, Box, Pair, sample, swap, whole
+from tests.fuzz.prelude import BITS, STEPS, WEIGHTS, Box, Pair, ordered, sample, swap, whole
 
 """
 # In characters. The C compiler takes seconds over the few programs that would be longer.
@@ -37,19 +38,20 @@ GROUP_SIZES = [(1, 1, 1), (3, 1, 1), (7, 1, 1), (16, 1, 1), (19, 1, 1), (35, 1, 
 GROUP_SIZES += [(2, 3, 2), (17, 2, 1), (32, 1, 1)]
 HAZARDS = {None: 75, "index": 7, "divisor": 3, "raise": 10, "unset": 5}
 SORTS = {"serial": 45, "loop": 38, "group": 17}
+TIME = "time"  # One more sort: parallel loops in serial ones, with arrays that change places.
 
 
 def generate(seed, sort=None):
-    """A program of one of the `SORTS` or, if asked for by name, of the `MIXTURES`."""
+    """A program of one of the `SORTS` or, if asked for by name, of `TIME` or the `MIXTURES`."""
     rng = random.Random(seed)
     hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
-    longest = len(IMPORTS) + rng.choice(LONGEST)
+    longest = len(IMPORTS) + rng.choice(LONGEST) * (2 if sort == TIME else 1)
     for attempt in itertools.count():
         rng = random.Random(f"{seed} {attempt}")
         if sort in MIXTURES:
             text = _module(*MIXTURES[sort](rng).parts(), None, sort)
         else:
-            text = _Program(rng, hazard).text(sort or drawn)
+            text = (_TimeLoops if sort == TIME else _Program)(rng, hazard).text(sort or drawn)
         if len(text) <= longest:
             return text
 
@@ -112,8 +114,8 @@ class _Program(Effects):
             if self.slots[name]:
                 self.arguments[name] = f"np.full({(self.slots[name], *rest)}, 7, {spelled(kind)})"
 
-    def indexed_scope(self):
-        return self.scope.read_only(*[Value("i", int)] * 3, has_index=True)
+    def indexed_scope(self, outer):
+        return outer.read_only(*[Value("i", int)] * 3, has_index=True)
 
     def shown(self, scope):
         """Some number of each variable, so that few of them are dead."""
@@ -149,17 +151,17 @@ class _Program(Effects):
         loops = self.rng.choice([1, 1, 1, 2])
         for _ in range(loops):
             body += self.block(self.scope, place, self.rng.choice([0, 0, 1, 2]))
-            body += self.parallel_loop(shape, place, self.rng.randint(3, 7) // loops)
+            body += self.parallel_loop(shape, self.scope, place, self.rng.randint(3, 7) // loops)
             totals += [value for value, _ in self.reductions]
             self.scope.inputs.append(self.own)
             self.scope.fixed += [value for value, _ in self.reductions if value.kind in WHOLE]
         return None, shape, body + self.end_serially(place, totals + self.shown(self.scope))
 
-    def parallel_loop(self, shape, outside, length):
+    def parallel_loop(self, shape, outer, outside, length):
         self.own, self.reductions = self.array(self.name("own"), shape), []
         starts = [self.new_reduction() for _ in range(self.rng.randint(0, 2))]
         extent = self.rng.choice(["n", "n", "n", "range(1, n)", "range(n - 1, -1, -2)"])
-        header, scope = f"for i in tg.parallel({extent}):", self.indexed_scope()
+        header, scope = f"for i in tg.parallel({extent}):", self.indexed_scope(outer)
         if len(shape) == 2:
             header, scope.row = f"for j, i in tg.parallel(len(a0), {extent}):", "j, "
             scope.fixed.append(Value("j", int))
@@ -170,8 +172,8 @@ class _Program(Effects):
             body += self.update(scope, *reduction)
         loop = [header, *indented(body + self.outputs(scope))]
         if self.chance(0.2):
-            test = f"if {self.condition(self.scope)}:"
-            loop = [test, *indented(loop), *self.otherwise(self.scope, outside)]
+            test = f"if {self.condition(outer)}:"
+            loop = [test, *indented(loop), *self.otherwise(outer, outside)]
         return starts + loop
 
     def group_kernel(self):
@@ -187,10 +189,74 @@ class _Program(Effects):
         if size[1] > 1:
             body.append(f"t += {size[0]} * (tg.local_id(1) + {size[1]} * tg.local_id(2))")
         body.append("i = g * size + t" if size[1] > 1 else "i = tg.global_id(0)")
-        scope, effects = self.indexed_scope(), (self.store, self.atomic, self.collide)
+        scope, effects = self.indexed_scope(self.scope), (self.store, self.atomic, self.collide)
         scope.fixed += [Value("t", int), Value("g", int)]
         body += self.define(scope, Place())
         together = (self.exchange, self.collective, self.local_atomic, self.group_control)
         body += self.block(scope, Place(effects=effects, together=together), self.rng.randint(2, 5))
         body += self.block(scope, Place(exits=("return",), effects=effects), self.rng.randint(0, 2))
         return (groups, size), shape, body + self.outputs(scope)
+
+
+class _TimeLoops(_Program):
+    """The names in `grids` always stand for different arrays, so no sweep has a race."""
+
+    def time_kernel(self):
+        self.shape = (self.rng.choice(LENGTHS[:-3]),)
+        place, body = self.begin_serially(self.shape), []
+        self.grids = [f"g{k}" for k in range(self.rng.choice([2, 2, 3]))]
+        for name in self.grids:
+            length, seed = self.rng.choice([4, 4, 9, 66]), self.rng.randrange(1000)
+            self.arguments[name] = f"sample(np.int32, ({length},), 1, {seed})"
+            body += [f"{name} = {name}[{self.rng.choice(['1:', '::-1'])}]"] * self.chance(0.2)
+        body += ["kept = g0", *self.declare(self.scope, self.typed(self.scope, int, 0))]
+        effects = (self.note, self.any_loop, self.sweep, self.exchange_arrays, self.use_array)
+        place = replace(place, effects=effects)
+        body += self.block(self.scope, place, self.rng.randint(0, 1))
+        loop = self.rng.choice([self.for_loop, self.for_loop, self.while_loop, self.endless_loop])
+        body += loop(self.scope, place)
+        body += self.block(self.scope, place, self.rng.randint(0, 2))
+        ends = [Value(f"{name}[-1]", np.int32) for name in (*self.grids, "kept")]
+        return None, self.shape, body + self.end_serially(place, ends + self.shown(self.scope))
+
+    def loop_body(self, scope, place, *counters, **exits):
+        lines = super().loop_body(scope, place, *counters, **exits)
+        if self.sweep not in place.effects or (place.depth and self.chance(0.4)):
+            return lines
+        inner, place = scope.nested(), replace(place, depth=place.depth + 1)
+        first = self.rng.choice([self.sweep, self.sweep, self.any_loop])(inner, place)
+        swap = indented(self.exchange_arrays(scope, place))
+        return indented(first) + (swap + lines if self.chance(0.5) else lines + swap)
+
+    def any_loop(self, scope, place):
+        lines = self.parallel_loop(self.shape, scope, place, 1)
+        return lines + [line for r, _ in self.reductions for line in self.note(scope, place, r)]
+
+    def sweep(self, scope, place):
+        (target, source), total = self.rng.sample(self.grids, 2), self.name("total")
+        first = self.rng.choice(["0", "1", self.below(scope, 3)])
+        lines = [
+            f"{total} = 0",
+            f"for i in tg.parallel(range({first}, len({target}))):",
+            f"    {target}[i] {self.rng.choice('+ ')}= {source}[(i + 1) % len({source})] // 2 + 1",
+        ]
+        if self.chance(0.5):
+            scope.fixed.append(Value(total, int))
+            lines.append(f"    {total} += int({target}[i]) % 5")
+        return lines
+
+    def exchange_arrays(self, scope, place):
+        a, b = self.rng.sample(self.grids, 2)
+        rotated = [*self.grids[1:], self.grids[0]]
+        forms = [f"{a}, {b} = {b}, {a}", f"{listed(self.grids)} = {listed(rotated)}"] * 2
+        forms += [f"{a}, {b} = ordered({a}, {b}, {self.condition(scope, 0)})", f"kept = {a}"]
+        forms += [f"{a}, {b} = ({a}, {b}) if {a}[0] < {b}[1] else ({b}[::-1], {a})"]
+        forms += [f"{a}, {b} = {b}[int(len({b}) > 3) :], {a}"]
+        return [self.rng.choice(forms)]
+
+    def use_array(self, scope, place):
+        name = self.rng.choice([*self.grids, "kept"])
+        element = Value(f"{name}[{self.below(scope, 3)}]", np.int32)
+        if self.chance(0.5):
+            return self.declare(scope, element)
+        return [f"{element} += {self.typed(scope, np.int32, 1)}"]

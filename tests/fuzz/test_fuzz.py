@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz.compare import PASSES, Fault, find_fault
 from tests.fuzz.mixtures import MIXTURES
-from tests.fuzz.programs import generate
+from tests.fuzz.programs import TIME, generate
 from tests.fuzz.shrink import shrink
 from triga.compiler import pipeline
 from triga.compiler.ir import nodes as ir
@@ -28,6 +28,11 @@ def test_every_pass_keeps_what_python_gives(seed):
 @pytest.mark.parametrize("seed", range(25))
 def test_no_value_is_lost_to_a_type(seed, sort):
     check(seed, PASSES, sort)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_pass_keeps_the_turns_of_a_time_loop(seed):
+    check(seed, PASSES, TIME)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1040))

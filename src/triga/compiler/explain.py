@@ -23,8 +23,10 @@ def explain(kernel: Translation, body: ir.Block, survey: Survey, program: Progra
             if boxes
         ]
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
-    for region in ir.find(body, ir.Parallel, ir.Groups):
-        lines += _region(region, survey, program)
+    regions = ir.find(body, ir.Parallel, ir.Groups)
+    # The versions of a loop for swapped arrays mostly have the same said of them.
+    for _, *said in dict.fromkeys((r.at, *_region(r, survey, program)) for r in regions):
+        lines += said
     notes = list(program.notes)
     for store in survey.variant.atomic:
         how = "a reduction" if store.at in survey.variant.summed else "atomic"
@@ -49,9 +51,7 @@ def _region(region: ir.Region, survey: Survey, program: Program) -> Iterator[str
     size = (
         " x ".join(map(str, extent.counts)) if extent.is_exact else "an extent found on the device"
     )
-    own = (
-        s for s in program.schedules if s.nest.stage.region and s.nest.stage.region.id == region.id
-    )
+    own = (s for s in program.schedules if region.id in [r.id for r in s.nest.stage.regions])
     yield ", ".join([f"{where}: {what} over {size}", *(str(m) for s in own for m in s.moves)])
     if isinstance(region, ir.Parallel):
         for carried, name in zip(region.carried, region.reductions, strict=True):

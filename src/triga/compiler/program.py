@@ -67,7 +67,7 @@ class Program:
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []
         for stage in stages_in(self._steps):
-            open_ended = stage.region is not None and stage.region.id in variant.open_ended
+            open_ended = any(region.id in variant.open_ended for region in stage.regions)
             nests.append(Nest(stage, open_ended))
         self.schedules = propose(nests, options, target)
         functions, finishing = [], pipeline.finishing()
@@ -111,7 +111,7 @@ class Program:
         """It adds to the `inputs`, since the next stage may ask how many pieces this one had."""
         schedule, function = self.schedules[stage], self._module.functions[stage]
         region, name = schedule.nest.stage.region, function.name
-        extent = survey.extents.get(region.id) if region else None
+        extent = schedule.nest.stage.extent(survey.extents)
         if self._target.has_groups:
             grids = list(gpu.launches(schedule, extent, self._target))
             inputs[schedule.nest.stage.pieces] = 0

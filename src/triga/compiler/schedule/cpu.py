@@ -60,7 +60,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         build.for_(first, last, 1, (), run_group)
     else:
         assert isinstance(copy, _PerLane)
-        shares = _Rows(copy, region, schedule).emit()
+        shares = stage.branch(copy, lambda one: _Rows(copy, schedule.of_version(one)).emit())
         if stage.partials:
             stage.partials.store(build, CHUNK, _across_lanes(copy, region, shares))
     return build.draft.close()
@@ -122,7 +122,9 @@ class _Rows:
     """Rows of vectors. If they are peeled, a fast body takes each run of whole vectors in which no
     index wraps around or is clamped, and a general, masked one takes the rest."""
 
-    def __init__(self, copy: _PerLane, loop: ir.Parallel, schedule: Schedule) -> None:
+    def __init__(self, copy: _PerLane, schedule: Schedule) -> None:
+        loop = schedule.nest.loop
+        assert loop is not None
         self.copy, self.build, self.loop, self.lanes = copy, copy.build, loop, copy.lanes
         self.schedule, self.inside = schedule, ir.definitions(loop.body)
         *self.outer, self.inner = copy.values(loop.counts)

@@ -90,7 +90,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         if isinstance(region, ir.Groups):
             copy.inline(region.body)
         else:
-            totals = _Grid(copy, region, schedule).emit()
+            totals = stage.branch(copy, lambda one: _Grid(copy, schedule.of_version(one)).emit())
             if stage.partials:
                 _leave_partials(copy.build, stage, collectives, totals)
     body = copy.build.draft.close()
@@ -126,7 +126,9 @@ def _leave_partials(build: Builder, stage: Stage, collectives: Collectives, shar
 
 
 class _Grid:
-    def __init__(self, copy: Rewriter, loop: ir.Parallel, schedule: Schedule) -> None:
+    def __init__(self, copy: Rewriter, schedule: Schedule) -> None:
+        loop = schedule.nest.loop
+        assert loop is not None
         self.copy, self.build, self.loop = copy, copy.build, loop
         self.size, self.strides = group_size(schedule)[0], schedule.find(StrideGrid)
         self.batch = (schedule.find(Batch) or Batch(1)).count

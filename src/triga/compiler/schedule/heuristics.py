@@ -62,7 +62,7 @@ def _on_a_cpu(nest: Nest, vectors: Move, target: Target) -> Iterator[Move]:
 def _vectors(nests: Sequence[Nest], target: Target) -> Move:
     """Lanes of four bytes, which doubles their number, if no wider value would fill a vector."""
     lane_bytes, walk_rows = 4, True
-    for region in filter(None, (nest.stage.region for nest in nests)):
+    for region in (region for nest in nests for region in nest.stage.regions):
         seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
         if isinstance(region, ir.Parallel):
             seeds = {region.counters[-1]: 1, **dict.fromkeys(region.carried)}

@@ -7,12 +7,12 @@ at the number of threads, so a sum is the same however many there are.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Target
-from triga.compiler.transform.stages import MOST_PIECES
+from triga.compiler.transform.stages import MOST_PIECES, Stage
 
 
 class Move(ABC):
@@ -29,6 +29,9 @@ Kind = TypeVar("Kind", bound=Move)
 class Schedule:
     nest: Nest
     moves: tuple[Move, ...] = ()
+
+    def of_version(self, stage: Stage) -> Schedule:
+        return Schedule(replace(self.nest, stage=stage), self.moves)
 
     def find(self, kind: type[Kind]) -> Kind | None:
         return next((move for move in self.moves if isinstance(move, kind)), None)

@@ -7,11 +7,12 @@ out the bounds of its loop, has a single stage.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
+from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Builder, Values
@@ -64,6 +65,14 @@ class Stage:
     @property
     def regions(self) -> list[ir.Region]:
         return [self.region, *(loop for _, loop in self.versions)] if self.region else []
+
+    def extent(self, extents: Mapping[ir.RegionId, Extent]) -> Extent | None:
+        """One that covers every version."""
+        own = [extents[region.id] for region in self.regions if region.id in extents]
+        if not own:
+            return None
+        counts = tuple(map(max, zip(*(extent.counts for extent in own), strict=True)))
+        return Extent(counts, all(e.is_exact for e in own), max(e.work for e in own))
 
     def branch(self, copy: Rewriter, emit: Callable[[Stage], Values]) -> Values:
         """Emit each version as if it were the only one, under its condition."""
