@@ -1,12 +1,15 @@
 """Parallel loops inside serial ones, and arrays that change places."""
 
+import os
+import signal
+import threading
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import triga as tg
-from tests.conformance.oracle import assert_mentions, check, line_of, whole_numbers
+from tests.conformance.oracle import assert_mentions, assert_same, check, line_of, whole_numbers
 
 
 @tg.kernel
@@ -50,6 +53,38 @@ def test_a_result_of_the_device_ends_a_loop(device):
 
 
 @tg.kernel
+def relax(u, v, tolerance):
+    while sweep(v, u) > tolerance:
+        u, v = v, u
+
+
+def test_a_recording_goes_on_after_a_loop_has_ended(compiled_device):
+    u, v = np.eye(1, 9)[0], np.eye(1, 9)[0]
+    a, b = tg.array(u), tg.array(v)
+    with tg.record() as recording:
+        relax(a, b, 1e-3)
+        a[4:5] = 2.0
+    recording.replay(3)
+    for _ in range(3):
+        relax.py_func(u, v, 1e-3)
+        u[4] = 2.0
+    assert_same((a.numpy(), b.numpy()), (u, v))
+
+
+def test_ctrl_c_ends_a_loop_that_would_not_end(compiled_device):
+    u, v = tg.zeros(9), tg.zeros(9)
+    relax(u, v, 1.0)
+    tg.wait()
+    timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        timer.start()
+        relax(u, v, -1.0)
+        tg.wait()
+    timer.join()
+    check(relax, np.eye(1, 9)[0], np.eye(1, 9)[0], 1e-3)
+
+
+@tg.kernel
 def jumps(a, log, rounds, limit):
     total = 0
     for turn in range(rounds, 0, -2):
@@ -82,6 +117,12 @@ def test_jumps_leave_nested_loops_as_in_python(device):
     cases = [(0, 0), (11, 10**9), (11, 3), (11, 20), (11, 300), (4, 12)]
     results = [check(jumps, a, log, *case) for case in cases]
     assert min(results) < 0 < min(r for r in results if r > 0) < 1000 <= max(results)
+
+
+def test_nvrtc_takes_them(nvrtc):
+    a = np.zeros(9, np.int64)
+    assert nvrtc(jumps.source("cuda", a, a.copy(), 11, 3))
+    assert nvrtc(jacobi.source("cuda", np.zeros(9), np.zeros(9), 1e-3))
 
 
 class Levels(NamedTuple):

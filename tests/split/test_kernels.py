@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.conformance.test_time_loops import heat
 from tests.split.support import check, devices_of, field, jacobi, periodic, total
 from triga.backends.sim import disturb
 from triga.compiler.signature import Target
@@ -160,6 +161,28 @@ def test_a_kernel_that_prints_runs_whole(capsys):
     with pytest.warns(RuntimeWarning, match="because it prints"):
         shout(np.arange(3.0))
     assert capsys.readouterr().out == "2\n"
+
+
+@tg.on(**EVEN)
+def test_a_time_loop_runs_whole():
+    with pytest.warns(RuntimeWarning, match="repeats parallel work"):
+        assert devices_of(check(heat, field(70, 5), field(70, 5, seed=1), 3)) == {"sim:0"}
+
+
+@tg.on(**EVEN)
+def test_a_loop_over_arrays_that_a_branch_chose_is_split():
+    @tg.kernel
+    def either_way(a, b, backwards):
+        source, target = (b, a) if backwards[0] else (a, b)
+        total = 0.0
+        for i in tg.parallel(len(a)):
+            target[i] = source[i] + 1
+            total += source[i]
+        return total
+
+    for backwards in False, True:
+        trace = check(either_way, field(90), field(90, seed=1), np.array([backwards]))
+        assert devices_of(trace) == {"sim:0", "sim:1", "sim:2"}
 
 
 @tg.on(**EVEN)

@@ -59,7 +59,10 @@ class Division:
     def __init__(
         self, kernel: Translation, body: ir.Block, changing: frozenset[int], compile: Compile
     ) -> None:
-        stages = list(stages_in(split_stages(body, changing)))
+        for loop in ir.find(body, ir.Loop):
+            if ir.contains(loop, ir.Parallel):
+                raise ValueError(f"the loop on line {loop.at.line} repeats parallel work")
+        stages = list(stages_in(split_stages(body, changing, with_versions=False)))
         if kernel.result and not (stages and stages[-1].region is None):
             stages.append(Stage(ir.Block()))  # to hand back a result that needs no computing
         self.compile = compile

@@ -105,10 +105,12 @@ def stages_in(steps: Iterable[Stage | Repeat]) -> Iterator[Stage]:
         yield from stages_in(step.body) if isinstance(step, Repeat) else [step]
 
 
-def split_stages(block: ir.Block, written: Collection[int]) -> list[Stage | Repeat]:
+def split_stages(
+    block: ir.Block, written: Collection[int], with_versions: bool = True
+) -> list[Stage | Repeat]:
     """`written` numbers the arrays that the kernel may change, through any name."""
     flat = flatten(block)
-    splitter = _Splitter(flat, written)
+    splitter = _Splitter(flat if with_versions else flat._replace(in_place_of={}), written)
     while True:
         wanted, steps = len(splitter.kept), splitter.steps(flat.statements)
         # The end of a loop's body has to keep what its start wants, which is only now known.
