@@ -136,21 +136,22 @@ def branch(*statements):
 
 
 def groups(*statements):
-    return ir.Groups((1, 1, 1), ir.Block(statements), at=NOWHERE)
+    counters = tuple(ir.Variable(ir.ZERO.type) for _ in range(6))
+    return ir.Groups(counters, (ir.ONE,) * 3, (1, 1, 1), ir.Block(statements), at=NOWHERE)
 
 
 @pytest.mark.parametrize(
     "nest",
     [
         parallel_loop(serial_loop(parallel_loop())),
-        serial_loop(groups()),
+        parallel_loop(serial_loop(groups())),
         parallel_loop(parallel_loop()),
         groups(parallel_loop()),
-        branch(groups()),
+        groups(branch(groups())),
     ],
 )
 def test_the_verifier_refuses_nesting_that_no_schedule_knows(nest):
-    verify(ir.Block((branch(serial_loop(branch(parallel_loop(serial_loop())))),)))
+    verify(ir.Block((branch(serial_loop(branch(parallel_loop(serial_loop())), groups())),)))
     with pytest.raises(InvalidIRError, match="nesting"):
         verify(ir.Block((nest,)))
 

@@ -16,7 +16,9 @@ import numpy as np
 
 from tests.fuzz.ir_operations import OPERATIONS, collective
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.items import with_local_ids
 from triga.compiler.ir.operations import identity
+from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import component
 
 MOST_TURNS = 1000  # of one loop, far more than a generated program takes
@@ -244,7 +246,10 @@ class _Lanes:
         return totals
 
     def run_groups(self, s, active):
-        self.machine.run_groups(s.body, self.machine.groups, s.size, self.values)
+        copy = Rewriter()
+        copy.bind(s.counters[:3], [ir.input_("group_id", d) for d in range(3)])
+        counts = [count[0] for count in self.each(s.counts)]
+        self.machine.run_groups(copy.run(with_local_ids(s)), counts, s.size, self.values)
 
 
 class _Items(_Lanes):

@@ -25,7 +25,7 @@ def explain(kernel: Translation, body: ir.Block, survey: Survey, program: Progra
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
     regions = ir.find(body, ir.Parallel, ir.Groups)
     # The versions of a loop for swapped arrays mostly have the same said of them.
-    for _, *said in dict.fromkeys((r.at, *_region(r, survey, program)) for r in regions):
+    for _, said in dict.fromkeys((r.at, tuple(_region(r, survey, program))) for r in regions):
         lines += said
     notes = list(program.notes)
     for store in survey.variant.atomic:

@@ -75,18 +75,18 @@ class Program:
             name, block = function_name(kernel.name, number), pipeline.run(finishing, block)
             if target.has_groups:
                 size = gpu.group_size(self.schedules[number])
-                functions.append(Function(name, block, size, None, options.max_registers))
+                functions.append(Function(name, block, size, False, options.max_registers))
             else:
-                stage = nests[number].stage
-                pieces = stage.pieces if stage.region else None
-                functions.append(Function(name, block, (1, 1, 1), pieces))
+                lanes = (self.schedules[number].find(Vectorise) or Vectorise(1)).lanes
+                functions.append(Function(name, block, (1, 1, 1), lanes > 1))
         limits.check(kernel.name, functions, target)
 
         reported = [
             *filter(None, [kernel.result_buffer]),
             *[LOG_LENGTH, LOG] * bool(kernel.messages),
         ]
-        vectors = next(filter(None, (s.find(Vectorise) for s in self.schedules)), Vectorise(1))
+        moves = filter(None, (schedule.find(Vectorise) for schedule in self.schedules))
+        vectors = max(moves, key=lambda move: move.lanes, default=Vectorise(1))
         unit = Unit(Prelude(target, vectors.lanes, vectors.lane_bytes))
         self._module = Module(unit, functions, kernel.arrays, variant, reported)
         self.source = self._module.text()

@@ -13,10 +13,12 @@ import numpy as np
 from triga import language
 from triga.debug import arithmetic
 from triga.debug.arithmetic import Function
-from triga.debug.hooks import Indexer, iterate, read, read_all, running_memory
+from triga.debug.groups import run_groups
+from triga.debug.hooks import Indexer, Launch, iterate, read, read_all, running_memory
 from triga.debug.memory import Actor, Array, Kind
 from triga.debug.source import Line
 from triga.errors import CompileError
+from triga.language.items import Triple
 
 Rewrite: TypeAlias = Callable[[FunctionType], FunctionType]
 
@@ -35,6 +37,10 @@ def is_atomic(function: object) -> bool:
 
 def callee(line: Line, rewrite: Rewrite, updated: ast.expr | None, function: Any) -> Any:
     """What to call in place of `function`. The call itself is made from the user's frame."""
+    if isinstance(function, Launch):
+        return functools.partial(
+            _launch, callee(line, rewrite, None, function.function), function.grid
+        )
     function = getattr(function, "py_func", function)
     if _is_users(type(function).__call__):
         function = function.__call__
@@ -119,6 +125,23 @@ def _parallel(*extents: Any) -> Iterator[Any]:
     finally:
         memory.actor = None
         memory.forget()
+
+
+def _launch(function: Function, grid: Any, /, *arguments: Any, **keywords: Any) -> None:
+    memory = running_memory.get()
+    if memory.actor is not None:
+        raise CompileError("only serial code can launch a group kernel")
+    groups, size = map(_triple, grid)
+    try:
+        run_groups(functools.partial(function, *arguments, **keywords), memory, groups, size)
+    finally:
+        memory.actor = None
+        memory.forget()
+
+
+def _triple(counts: Any) -> Triple:
+    x, y, z = [*np.ravel(counts).tolist(), 1, 1][:3]
+    return x, y, z
 
 
 def _atomic(

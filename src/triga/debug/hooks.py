@@ -60,6 +60,13 @@ def augment(line: Line, operator: Operator, reduces: bool, old: Any, operand: An
     return old
 
 
+class Launch(NamedTuple):
+    """`kernel[groups, size]`, in another kernel."""
+
+    function: Any
+    grid: Any
+
+
 class Indexer:
     """Stands for `a` in `a[index]`. `reduces` marks both ends of `a[k] = a[k] + x`."""
 
@@ -73,6 +80,8 @@ class Indexer:
     def __getitem__(self, index: Any) -> Any:
         self.check(index)
         value = self.container[index]
+        if hasattr(self.container, "py_func"):
+            return Launch(self.container.py_func, index)
         if not isinstance(self.container, np.ndarray):
             return value
         is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, self.container)

@@ -44,7 +44,7 @@ class Dependences:
         self.loop, self.walk, self.layouts = loop, walk, layouts
         self.counts = walk.extents[loop].counts
         self.counts += loop.size if isinstance(loop, ir.Groups) else ()
-        self.counters, self.varying = ir.counters_of(loop), ir.varying_in(loop)
+        self.counters, self.varying = loop.counters, ir.varying_in(loop)
         self._turns: dict[ir.Value, ir.Variable] = {}
         self._invented: dict[ir.Value, Interval] = {}  # unknowns that the kernel does not have
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}

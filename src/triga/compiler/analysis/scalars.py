@@ -48,11 +48,11 @@ def decisive_scalars(body: ir.Block) -> list[ir.Input]:
     for s in ir.walk(body):
         if isinstance(s, ir.Op):
             steering += s.args[1:] if s.name in ("floordiv", "mod") else ()
-        elif isinstance(s, ir.Loop) and s.span and ir.contains(s, ir.Parallel):
+        elif isinstance(s, ir.Loop) and s.span and ir.holds_region(s):
             sources[s.span.counter] = s.span[1:]  # A count of steps matters only through this.
         elif isinstance(s, ir.Loop):
             steering += s.span or ()
-        elif isinstance(s, ir.Parallel):
+        elif isinstance(s, ir.Region):
             steering += (*s.counters, *s.counts)
     regions = ir.find(body, ir.Parallel, ir.Groups)
     raced = {s.buffer for region in regions for s in ir.find(region.body, ir.Store)}

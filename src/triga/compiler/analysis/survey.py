@@ -88,7 +88,7 @@ class Surveyor:
         # A launch is surveyed once for its boxes, and again where its arrays turn out to lie.
         known = (number for value, number in inputs.items() if not _is_stride(value))
         key = groups, *known, *magnitudes.values()
-        walk = self._walks.pop(key, None) or self._walk(inputs, magnitudes, groups)
+        walk = self._walks.pop(key, None) or self._walk(inputs, magnitudes)
         atomic: set[ir.Store] = set()
         totals: set[ir.Store] = set()
         widened: set[WideSums] = set()
@@ -106,7 +106,7 @@ class Surveyor:
             if isinstance(region, ir.Parallel):
                 is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
-                    partial(Walk, self.body, inputs, magnitudes, groups), self.kernel.name
+                    partial(Walk, self.body, inputs, magnitudes), self.kernel.name
                 )
         strides = tuple(map(self._fixed_strides, self.kernel.arrays, layouts))
         variant = Variant(
@@ -136,12 +136,9 @@ class Surveyor:
         return Survey(*boxes, variant, extents, inputs, walk.work + work, is_independent)
 
     def _walk(
-        self,
-        inputs: Mapping[ir.Value, int],
-        magnitudes: Mapping[ir.Value, Interval],
-        groups: Triple | None,
+        self, inputs: Mapping[ir.Value, int], magnitudes: Mapping[ir.Value, Interval]
     ) -> Walk:
-        walk = Walk(self.body, inputs, magnitudes, groups)
+        walk = Walk(self.body, inputs, magnitudes)
         if any(check.fault.is_overflow for check in walk.unproved):
             walk.unproved -= masked_checks(self.body, walk.ranges)
         return walk

@@ -106,7 +106,12 @@ def synchronises(statement: ir.Statement) -> bool:
 
 def check_barriers(block: ir.Block) -> ir.Block:
     """Refuse a barrier or collective that some of a group's items might not reach."""
-    variance = group_variance(block)
+    for groups in ir.find(block, ir.Groups):
+        _check_barriers(groups.body, Variance(groups.body, dict.fromkeys(groups.counters[3:])))
+    return block
+
+
+def _check_barriers(block: ir.Block, variance: Variance) -> None:
     for s in ir.walk(block):
         if isinstance(s, ir.If):
             together = variance.is_uniform(s.condition)
@@ -121,4 +126,3 @@ def check_barriers(block: ir.Block) -> ir.Block:
                 f"Move the {word} out of the `if` or the loop, and guard only the work around it."
                 " In place of an early `return`, let spare items idle.",
             )
-    return block

@@ -14,7 +14,6 @@ from triga.compiler.ir.affine import Affine, Terms
 from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import OPERATIONS, WRAPPING
 from triga.compiler.ir.types import I64, is_integer, limits
-from triga.compiler.signature import Triple
 
 # The sums of unknowns that undecided conditions around a statement bound. None stands for a
 # condition that is any less plain. With no guards at all, the statement is sure to run.
@@ -66,10 +65,9 @@ class Walk:
         block: ir.Block,
         inputs: Mapping[ir.Value, int],
         magnitudes: Mapping[ir.Value, Interval],
-        groups: Triple | None,
         pins: Mapping[ir.Value, int] | None = None,
     ) -> None:
-        self.ranges, self.groups, self.pins = Ranges(), groups, pins
+        self.ranges, self.pins = Ranges(), pins
         self.ranges.same = {key: ir.constant(value, key.type) for key, value in inputs.items()}
         self.ranges.bounds.update(magnitudes)
         self.touches: list[Touch] = []
@@ -117,7 +115,7 @@ class Walk:
                 return 0 if ranges.assume(s.condition) else None
             case ir.If():
                 return self._branch(s, guards)
-            case ir.Loop() if self.pins is not None and ir.contains(s, ir.Parallel):
+            case ir.Loop() if self.pins is not None and ir.holds_region(s):
                 self._first_turns(s, guards)
             case ir.Loop():
                 return self._loop(s, guards)
@@ -137,7 +135,7 @@ class Walk:
         )
 
     def _singled_out(self) -> list[tuple[ir.Value, int]]:
-        counters = ir.counters_of(self._region) if self._region else ()
+        counters = self._region.counters if self._region else ()
         points = ((counter, self.ranges.estimate(counter).point) for counter in counters)
         return [(counter, point) for counter, point in points if point is not None]
 
@@ -193,7 +191,7 @@ class Walk:
     def _intervals(self, values: tuple[ir.Value, ...]) -> list[Interval]:
         return [self.ranges.estimate(v)[1:] if v.type.kind in "iub" else (0, 0) for v in values]
 
-    def _reset(self, variables: tuple[ir.Variable, ...]) -> None:
+    def _reset(self, variables: tuple[ir.Value, ...]) -> None:
         for variable in variables:
             self.ranges.same.pop(variable, None)
             self.ranges.bounds.pop(variable, None)
@@ -251,8 +249,10 @@ class Walk:
             start.high + turn * step.high,
         )
         self.ranges.forget()
-        order = (span.counter, span.stop) if step.low > 0 else (span.stop, span.counter)
-        return step.low <= 0 <= step.high or self.ranges.assume_order(*order, strictly=True)
+        lesser, greater = (span.counter, span.stop) if step.low > 0 else (span.stop, span.counter)
+        return step.low <= 0 <= step.high or self.ranges.assume_order(
+            lesser, greater, strictly=True
+        )
 
     @contextmanager
     def _inside(self, turns: int) -> Iterator[None]:
@@ -352,12 +352,9 @@ class Walk:
     def _parallel(self, region: ir.Region, guards: Guards) -> None:
         ranges, pins = self.ranges, self.pins or {}
         self._reset((*ir.bound_inside(region), *region.defined))  # of an earlier, narrower pass
-        if isinstance(region, ir.Parallel):
-            sizes = [ranges.estimate(count)[1:] for count in region.counts]
-        else:
-            assert self.groups is not None
-            sizes = [(count, count) for count in (*self.groups, *region.size)]
-        counters = ir.counters_of(region)
+        counters, sizes = region.counters, [ranges.estimate(count)[1:] for count in region.counts]
+        if isinstance(region, ir.Groups):
+            sizes += [(length, length) for length in region.size]
         if any(high <= pins.get(c, 0) for c, (_, high) in zip(counters, sizes, strict=True)):
             return
         is_exact = all(low == high for low, high in sizes)
@@ -368,8 +365,8 @@ class Walk:
         self._region = region
         with ranges.scope():
             ranges.forget()
-            if isinstance(region, ir.Parallel) and not is_exact:
-                for pair in zip(region.counters, region.counts, strict=True):
+            if not is_exact:
+                for pair in zip(counters, region.counts, strict=False):
                     ranges.assume_order(*pair, strictly=True)
             work = self._block(region.body, guards if is_exact else guards | OPAQUE) or 0
         self._region = None

@@ -26,7 +26,7 @@ class Function(NamedTuple):
     name: str
     body: ir.Block
     size: Triple
-    pieces: ir.Value | None = None  # of a parallel stage on the CPU
+    in_lanes: bool = False  # of a CPU's vectors
     registers: int | None = None  # the most that an item may have
 
 
@@ -125,8 +125,7 @@ class Module:
     def _emitter(self, function: Function) -> Emitter:
         body = function.body
         if self.on_cpu:
-            in_lanes = function.pieces and self.unit.prelude.lanes > 1
-            return (VectorEmitter if in_lanes else Emitter)(self.unit, body)
+            return (VectorEmitter if function.in_lanes else Emitter)(self.unit, body)
         alignments = [
             1 if "volatile" in self._pointer(array, body) else alignment
             for array, alignment in zip(self.arrays, self.alignments, strict=True)

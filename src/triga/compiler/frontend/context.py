@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Number
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -87,12 +87,20 @@ class Closure(Function):
     defaults: dict[str, Any]
 
 
+class Group(NamedTuple):
+    """The group kernel that is being translated. The first three are as in `ir.Groups`."""
+
+    counters: tuple[ir.Variable, ...]
+    counts: tuple[ir.Value, ...]
+    size: Triple
+    local_arrays: list[ir.Buffer]
+
+
 class Context(ABC):
     def __init__(
         self,
         function: FunctionType,
         shapes: Sequence[tuple[int, ...]],
-        group_size: Triple | None,
         options: Options,
         describe_array: DescribeArray,
     ) -> None:
@@ -100,7 +108,10 @@ class Context(ABC):
         self.kernel_name = function.__name__
         self.shapes = list(shapes)
         self.describe_array = describe_array
-        self.group_size = group_size
+        self.group: Group | None = None
+        self.local_arrays: dict[Hashable, ir.Buffer] = {}
+        # A launch changes no variable, so the trials of a loop need not translate its kernel.
+        self.skips_launches = self.has_skipped_launch = False
         self.options = options
         self.build = Builder(ir.Location(code.co_filename, code.co_firstlineno))
         self.captures = Captures()
@@ -119,7 +130,7 @@ class Context(ABC):
         self.assigned: list[ir.Buffer] = []  # the private arrays, each time that one is changed
         self.messages: list[Message] = []
         self.unused_results: set[ir.Location] = set()  # calls that stand as statements
-        self.is_serial = group_size is None  # so not in a parallel loop or a group kernel
+        self.is_serial = True  # so not in a parallel loop or a group kernel
         self.choices = 0  # how many have been made
         self.forms: dict[Hashable, int] = {}  # that number the options of choices
         self.cases: list[Case] = [{}]  # that the branches around this place leave possible

@@ -9,13 +9,13 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from triga.compiler.diagnostics import refusal
-from triga.compiler.frontend import arrays, conversions, exports, numpy_functions, series
+from triga.compiler.frontend import arrays, conversions, exports, launches, numpy_functions, series
 from triga.compiler.frontend.calls import Calls, Keywords
 from triga.compiler.frontend.context import Closure, Frame
 from triga.compiler.frontend.control import NOT_JUMPED, branch
@@ -265,6 +265,8 @@ class Expressions(Calls):
             key = self.index_of(node.slice)
         if isinstance(owner, View):
             return arrays.subscript(self, owner, key, ast.unparse(node.value))
+        if isinstance(getattr(owner, "py_func", None), FunctionType | MethodType):
+            return Method(Method(Handled(launches.launch, "a launch"), owner), key)
         self.require_ordinary(owner, "__getitem__")
         if not isinstance(owner, tuple | list | str):
             self.refuse(f"{describe_first(owner)} cannot be indexed.", "Index an array.")

@@ -141,8 +141,8 @@ class LoopTranslator:
         )
         generous = counts and (length <= FEW_TURNS or context.small_array_accesses > accesses)
         budget = GENEROUS_BUDGET if generous else UNROLLING_BUDGET
-        if ir.find(trial.close(), ir.Parallel) and not (counts and length <= FEW_TURNS):
-            budget = 0  # each copy of a parallel loop is one more function to compile
+        if ir.find(trial.close(), ir.Parallel, ir.Groups) and not (counts and length <= FEW_TURNS):
+            budget = 0  # each copy of a region is one more function to compile
         if length > 1 and (build.emitted - emitted) * length > budget:
             self.frame.variables, build.emitted = before, emitted
             return False
@@ -153,7 +153,14 @@ class LoopTranslator:
     def _rolled(
         self, span: ir.Span | None, test: Callable[[], ir.Value], body: Callable[[], None]
     ) -> None:
-        carried = self._carry(test, body, parallel=False)
+        context = self.context
+        skips, has_skipped = context.skips_launches, context.has_skipped_launch
+        context.skips_launches, context.has_skipped_launch = True, False
+        try:
+            carried = self._carry(test, body, parallel=False, skips_launches=skips)
+        finally:
+            context.skips_launches = skips
+            context.has_skipped_launch |= has_skipped
         if carried is None:
             test()  # a loop that never turns still tests once, which may write or raise
             return
@@ -198,9 +205,16 @@ class LoopTranslator:
         carried.finish(results)
 
     def _carry(
-        self, test: Callable[[], ir.Value], body: Callable[[], None], parallel: bool
+        self,
+        test: Callable[[], ir.Value],
+        body: Callable[[], None],
+        parallel: bool,
+        skips_launches: bool = True,
     ) -> _Carried | None:
-        """Translate the loop until its patterns hold still. None if it never turns."""
+        """Translate the loop until its patterns hold still. None if it never turns.
+
+        Unless it `skips_launches` for good, as a trial of an outer loop does, they come in last.
+        """
         context, build, frame = self.context, self.context.build, self.frame
         before, merge, emitted = frame.variables, Merge(context, True, parallel), build.emitted
         assigned = names_bound([self.node])
@@ -235,6 +249,9 @@ class LoopTranslator:
                     has_new_cases = merge.relate(widened, (patterns, [{}]), (after, [{}]))
                     if has_new_cases or any(widened[name] is not patterns[name] for name in names):
                         patterns = widened
+                        continue
+                    if context.has_skipped_launch and context.skips_launches and not skips_launches:
+                        context.skips_launches = False
                         continue
                     twins = len(context.twins)
                     frame.variables = {name: after[name] for name in names}

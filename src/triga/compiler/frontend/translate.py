@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from triga.compiler.diagnostics import refusal
-from triga.compiler.frontend import views
+from triga.compiler.frontend import launches, views
 from triga.compiler.frontend.captures import Captures
 from triga.compiler.frontend.context import NotConstantError, UndecidedError, Unreachable
 from triga.compiler.frontend.exports import LOG_LENGTH, Export
@@ -22,7 +22,6 @@ from triga.compiler.frontend.statements import Statements
 from triga.compiler.frontend.values import (
     PYTHON_TYPES,
     Scalar,
-    describe,
     field_names,
     make_record,
     map_items,
@@ -67,23 +66,26 @@ def translate(
     options: Options,
     describe_array: DescribeArray,
 ) -> Translation:
-    new = functools.partial(_Translator, function, shapes, group_size, options, describe_array)
+    new = functools.partial(_Translator, function, shapes, options, describe_array)
     translator = new()
     try:
-        return _translated(translator, function, arguments)
+        return _translated(translator, function, arguments, group_size)
     except CompileError:
         if not translator.has_copied_arguments:
             raise
     translator = new()
     translator.copies_arguments = False
-    return _translated(translator, function, arguments)
+    return _translated(translator, function, arguments, group_size)
 
 
 def _translated(
-    translator: _Translator, function: FunctionType, arguments: Sequence[Argument]
+    translator: _Translator,
+    function: FunctionType,
+    arguments: Sequence[Argument],
+    size: Triple | None,
 ) -> Translation:
     try:
-        return translator.translate(function, arguments)
+        return translator.translate(function, arguments, size)
     except UndecidedError as undecided:
         raise refusal(
             undecided.at,
@@ -108,7 +110,9 @@ def _frozen(constant: Any) -> Any:
 
 
 class _Translator(Statements):
-    def translate(self, function: FunctionType, arguments: Sequence[Argument]) -> Translation:
+    def translate(
+        self, function: FunctionType, arguments: Sequence[Argument], size: Triple | None
+    ) -> Translation:
         self.scalar_names: list[str] = []
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         args: list[Any] = []
@@ -122,16 +126,16 @@ class _Translator(Statements):
             else:
                 args += value if parameter.kind == parameter.VAR_POSITIONAL else [value]
         export = buffer = None
+        body = functools.partial(self.call_helper, function, tuple(args), keywords)
         with self.build.inside(Draft()) as draft, suppress(Unreachable):
-            result = self.call_helper(function, tuple(args), keywords)
-            if result is not None:
+            if size is not None:
+                counts = [ir.input_("num_groups", d) for d in range(3)]
+                launches.run_groups(self, counts, size, body)
+            elif (result := body()) is not None:
                 export, buffer = self._hand_back(result)
         if self.messages:
             self.build.store(LOG_LENGTH, [ir.ZERO], ir.constant(0, U32))
-        if self.group_size is None:
-            self.build.adopt(draft)
-        else:
-            self.build.emit(ir.Groups(self.group_size, draft.close(), at=self.build.at))
+        self.build.adopt(draft)
         return Translation(
             self.kernel_name,
             self.build.draft.close(),
@@ -148,11 +152,6 @@ class _Translator(Statements):
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:
-        if self.group_size is not None:
-            self.refuse(
-                f"A group kernel runs once for each item, so it cannot return {describe(result)}.",
-                "Store its results in an array.",
-            )
         export = Export(self, result, self.arguments)
         buffer = ir.Buffer("result", "frame", U64, max(len(export.saved), 1))
         export.store(buffer, ir.ZERO)

@@ -8,7 +8,7 @@ from typing import Any
 
 from triga import language
 from triga.compiler.frontend import arrays, conversions, overflow, series, views
-from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.context import Context, Group
 from triga.compiler.frontend.numpy_functions import as_dtype, as_shape
 from triga.compiler.frontend.python_functions import truth
 from triga.compiler.frontend.registry import builtin
@@ -23,14 +23,13 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.items import SUBGROUP, flat_id, local_id
+from triga.compiler.ir.items import SUBGROUP, flat_id
 from triga.compiler.ir.types import BOOL, I64, U32
-from triga.compiler.signature import Triple
 
 
 @builtin(language.parallel)
 def _parallel(context: Context, first: Any, /, *others: Any) -> ParallelRanges:
-    if context.group_size is not None:
+    if context.group is not None:
         context.refuse(
             "This kernel has a parallel loop, but was launched with `[groups, size]`.",
             "Call it plainly, as `kernel(...)`, or use `tg.global_id` in place of the loop.",
@@ -43,49 +42,55 @@ def _parallel(context: Context, first: Any, /, *others: Any) -> ParallelRanges:
     )
 
 
-def _size(context: Context) -> Triple:
-    if context.group_size is None:
+def _group(context: Context) -> Group:
+    if context.group is None:
         context.refuse(
             "This has a meaning only in a group kernel, and the launch gave no groups.",
             "Launch it as `kernel[groups, size](...)`, or loop with `tg.parallel` instead.",
         )
-    return context.group_size
+    return context.group
 
 
-def _position(word: Callable[..., Any], value: Callable[[Builder, Triple, int], Any]) -> None:
+def _position(word: Callable[..., Any], value: Callable[[Builder, Group, int], Any]) -> None:
     @builtin(word)
     def handler(context: Context, d: Any) -> Any:
-        size, dimension = _size(context), context.static_int(d, "A dimension")
+        group, dimension = _group(context), context.static_int(d, "A dimension")
         if dimension not in range(3):
             context.refuse(f"A dimension is 0, 1 or 2, not {dimension}.", "Dimension 0 is fastest.")
-        return number(value(context.build, size, dimension))
+        return number(value(context.build, group, dimension))
 
 
-_position(language.local_id, lambda build, size, d: local_id(size, d))
-_position(language.local_size, lambda build, size, d: ir.constant(size[d]))
-_position(language.group_id, lambda build, size, d: ir.input_("group_id", d))
-_position(language.num_groups, lambda build, size, d: ir.input_("num_groups", d))
+def _local_id(group: Group, d: int) -> ir.Value:
+    return group.counters[3 + d] if group.size[d] > 1 else ir.ZERO
+
+
+_position(language.local_id, lambda build, group, d: _local_id(group, d))
+_position(language.local_size, lambda build, group, d: ir.constant(group.size[d]))
+_position(language.group_id, lambda build, group, d: group.counters[d])
+_position(language.num_groups, lambda build, group, d: group.counts[d])
 _position(
-    language.global_size,
-    lambda build, size, d: build.op("mul", ir.input_("num_groups", d), size[d]),
+    language.global_size, lambda build, group, d: build.op("mul", group.counts[d], group.size[d])
 )
 _position(
     language.global_id,
-    lambda build, size, d: build.multiply_add(ir.input_("group_id", d), size[d], local_id(size, d)),
+    lambda build, group, d: build.multiply_add(
+        group.counters[d], group.size[d], _local_id(group, d)
+    ),
 )
 
 
 @builtin(language.local_array)
 def _local_array(context: Context, shape: Any, dtype: Any) -> View:
-    _size(context)
-    lengths = as_shape(context, shape)
-    buffer = ir.Buffer("local", "local", as_dtype(context, dtype), max(math.prod(lengths), 1))
-    return views.whole(buffer, lengths)
+    """Launches share their buffers, since the versions of one may become a single function."""
+    own, lengths = _group(context).local_arrays, as_shape(context, shape)
+    new = ir.Buffer("local", "local", as_dtype(context, dtype), max(math.prod(lengths), 1))
+    own.append(context.local_arrays.setdefault((len(own), new.type, new.size), new))
+    return views.whole(own[-1], lengths)
 
 
 @builtin(language.barrier)
 def _barrier(context: Context) -> None:
-    _size(context)
+    _group(context)
     _require_no_copies(context)
     context.build.barrier()
 
@@ -145,7 +150,7 @@ builtin(language.atomic.cas)(
 
 def _collective(context: Context, name: str, x: Any, *source: ir.Value) -> Any:
     """A collective of a number, or of each number in a small array or, if only moved, a record."""
-    _size(context)
+    _group(context)
     if source and items_of(x) is not None:
         return map_items(x, lambda item: _collective(context, name, item, *source))
     if isinstance(x, View):
@@ -154,7 +159,9 @@ def _collective(context: Context, name: str, x: Any, *source: ir.Value) -> Any:
         )
     type, weak = conversions.require_number(context, x)
     if (type, weak) == (I64, True) and name in ("add", "scan"):
-        overflow.require_summable(context, conversions.index(context, x), math.prod(_size(context)))
+        overflow.require_summable(
+            context, conversions.index(context, x), math.prod(_group(context).size)
+        )
     if type == BOOL and name in ("add", "scan"):
         type, weak = I64, True
     if type == BOOL:
@@ -186,17 +193,18 @@ def _existing(context: Context, given: Any, count: ir.Value, message: str) -> ir
 
 @builtin(language.group.broadcast)
 def _broadcast(context: Context, x: Any, source: Any = 0) -> Any:
-    count = ir.constant(math.prod(_size(context)))
+    count = ir.constant(math.prod(_group(context).size))
     message = "there is no item {} to broadcast from in a group of {}"
     return _collective(context, "broadcast", x, _existing(context, source, count, message))
 
 
 @builtin(language.subgroup.shuffle)
 def _shuffle(context: Context, x: Any, lane: Any) -> Any:
-    build, size = context.build, _size(context)
+    build, group = context.build, _group(context)
+    size = group.size
     count: ir.Value = ir.constant(SUBGROUP)
     if math.prod(size) % SUBGROUP:
-        first = build.op("and", flat_id(build, size), -SUBGROUP)
+        first = build.op("and", flat_id(build, size, group.counters[3:]), -SUBGROUP)
         count = build.op("min", build.op("sub", math.prod(size), first), count)
     message = "there is no lane {} in a subgroup of {}"
     return _collective(context, "shuffle", x, _existing(context, lane, count, message))
@@ -204,13 +212,13 @@ def _shuffle(context: Context, x: Any, lane: Any) -> Any:
 
 @builtin(language.subgroup.ballot)
 def _ballot(context: Context, flag: Any) -> Any:
-    _size(context)
+    _group(context)
     return number(context.build.collective("ballot", truth(context, flag), type=U32), weak=False)
 
 
 @builtin(language.subgroup.match)
 def _match(context: Context, x: Any) -> Any:
-    _size(context)
+    _group(context)
     type, _ = conversions.require_number(context, x)
     if type.kind not in "biu":
         context.refuse(

@@ -74,7 +74,7 @@ class Builder:
     def emit(self, statement: Emitted) -> Emitted:
         self.emitted += 1
         self.draft.statements.append(statement)
-        if isinstance(statement, ir.Loop | ir.Parallel):
+        if isinstance(statement, ir.Loop | ir.Region):
             # What it starts from may have been stored after its body was drafted.
             self.draft.contents.clear()
         return statement

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Builder
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.signature import Triple
 
 SUBGROUP = 32
+LOCAL_IDS = tuple(ir.input_("local_id", d) for d in range(3))
 
 
-def local_id(size: Triple, dimension: int) -> ir.Value:
-    return ir.input_("local_id", dimension) if size[dimension] > 1 else ir.ZERO
-
-
-def flat_id(build: Builder, size: Triple) -> ir.Value:
+def flat_id(build: Builder, size: Triple, ids: Values = LOCAL_IDS) -> ir.Value:
     """The item's number in its group, with dimension 0 fastest."""
-    row = build.multiply_add(local_id(size, 2), size[1], local_id(size, 1))
-    return build.multiply_add(row, size[0], local_id(size, 0))
+    x, y, z = (id if length > 1 else ir.ZERO for id, length in zip(ids, size, strict=True))
+    return build.multiply_add(build.multiply_add(z, size[1], y), size[0], x)
+
+
+def with_local_ids(groups: ir.Groups) -> ir.Block:
+    """The body of a group, in which the hardware tells the items apart."""
+    copy = Rewriter(Builder(groups.at))
+    copy.bind(groups.counters[3:], LOCAL_IDS)
+    return copy.run(groups.body)

@@ -313,11 +313,20 @@ class Parallel(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Groups(Statement):
-    """Runs `body` for every item of every group of a launch."""
+    """Runs `body` for every item of `counts` groups. Dimension 0 is fastest.
 
+    The `counters` are the three ids of the group, and then those of the item in it.
+    """
+
+    counters: tuple[Variable, ...]
+    counts: tuple[Value, ...]
     size: Triple
     body: Block
     id: RegionId = field(default_factory=object, kw_only=True)
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.counts
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -390,8 +399,8 @@ def contains(statement: Statement, *kinds: type[Statement]) -> bool:
 
 
 def has_versions(branch: If) -> bool:
-    """Whether its sides begin with the same parallel loop of the source, for different arrays."""
-    places = [[loop.at for loop in find(side, Parallel)[:1]] for side in branch.blocks]
+    """Whether its sides begin with the same region of the source, for different arrays."""
+    places = [[region.at for region in find(side, Parallel, Groups)[:1]] for side in branch.blocks]
     return bool(places[0]) and places[0] == places[1]
 
 
@@ -401,7 +410,7 @@ def bound_inside(statement: Statement) -> tuple[Variable, ...]:
         return (*((statement.span.counter,) if statement.span else ()), *statement.carried)
     if isinstance(statement, Parallel):
         return (*statement.counters, *statement.carried)
-    return ()
+    return statement.counters if isinstance(statement, Groups) else ()
 
 
 def definitions(block: Block) -> set[Value]:
@@ -409,16 +418,13 @@ def definitions(block: Block) -> set[Value]:
     return {value for s in walk(block) for value in (*s.defined, *bound_inside(s))}
 
 
-def counters_of(region: Region) -> tuple[Value, ...]:
-    """What tells one iteration, or one item, from another."""
-    if isinstance(region, Parallel):
-        return region.counters
-    return tuple(input_(name, d) for name in ("group_id", "local_id") for d in range(3))
+def holds_region(statement: Statement) -> bool:
+    return contains(statement, Parallel, Groups)
 
 
 def varying_in(region: Region) -> set[Value]:
     """The values that may differ between the iterations, or the items, of a region."""
-    return {*counters_of(region), *bound_inside(region), *definitions(region.body)}
+    return {*bound_inside(region), *definitions(region.body)}
 
 
 def is_invariant(value: Value, varying: Collection[Value]) -> bool:

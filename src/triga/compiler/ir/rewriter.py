@@ -83,7 +83,9 @@ class Rewriter:
             case ir.Parallel():
                 return self.rewrite_parallel(statement)
             case ir.Groups():
-                build.emit(replace(statement, body=self.repeated(statement.body)))
+                counts, counters = tuple(values(statement.counts)), self.fresh(statement.counters)
+                body = self.repeated(statement.body)
+                build.emit(replace(statement, counters=counters, counts=counts, body=body))
         return ()
 
     def index(self, access: ir.Access) -> Values:

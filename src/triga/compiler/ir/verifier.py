@@ -18,17 +18,11 @@ def verify(block: ir.Block) -> None:
     regions = ir.find(block, ir.Parallel, ir.Groups)
     if len({region.id for region in regions}) < len(regions):
         raise InvalidIRError("two regions have one identity")
-    for owner in ir.walk(block):
-        for s in (s for inner in owner.blocks for s in inner.statements):
-            # `stages` knows parallel loops in serial branches and loops, and in nothing else.
-            is_serial = isinstance(owner, ir.If | ir.Loop)
-            if isinstance(s, ir.Groups) or (not is_serial and _holds_region(s)):
-                kinds = f"{type(s).__name__} from {s.at} inside {type(owner).__name__}"
-                raise InvalidIRError(f"no schedule knows the nesting of {kinds}")
-
-
-def _holds_region(s: ir.Statement) -> bool:
-    return bool(s.blocks) and ir.contains(s, ir.Parallel, ir.Groups)
+    # `stages` knows regions in serial branches and loops, and in nothing else.
+    for owner in regions:
+        for s in ir.find(owner.body, ir.Parallel, ir.Groups):
+            kinds = f"{type(s).__name__} from {s.at} inside {type(owner).__name__}"
+            raise InvalidIRError(f"no schedule knows the nesting of {kinds}")
 
 
 def _verify_block(block: ir.Block, outer: set[ir.Value]) -> set[ir.Value]:

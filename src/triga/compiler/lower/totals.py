@@ -89,6 +89,7 @@ class _Gatherer(Rewriter):
             type = _wide(own.type) if self.is_wide else own.type
             totals[element] = ir.Buffer("total", "frame", type, 1)
         self._start(totals.values())
+        counts, counters = tuple(self.values(groups.counts)), self.fresh(groups.counters)
         with build.inside(Draft(repeats=True)) as body:
             self._start(partials.values())
             self.inline(groups.body)
@@ -99,8 +100,8 @@ class _Gatherer(Rewriter):
                 for total, share in zip(totals.values(), shares, strict=True):
                     build.atomic("add", total, [ir.ZERO], build.cast(share, total.type))
 
-            build.if_(build.op("eq", flat_id(build, groups.size), 0), hand_in)
-        build.emit(replace(groups, body=body.close()))
+            build.if_(build.op("eq", flat_id(build, groups.size, counters[3:]), 0), hand_in)
+        build.emit(replace(groups, counters=counters, counts=counts, body=body.close()))
         self._finish(groups, totals)
 
     def _finish(self, region: ir.Region, totals: dict[Element, ir.Buffer]) -> None:

@@ -12,7 +12,7 @@ from triga.compiler.signature import Target
 
 def apply(schedules: Sequence[Schedule], target: Target) -> list[ir.Block]:
     """The code of each nest, for one chunk or for one item."""
-    if len({each.find(Vectorise) for each in schedules if each.nest.stage.region}) > 1:
+    if len({move for each in schedules if (move := each.find(Vectorise)) and move.lanes > 1}) > 1:
         raise ValueError("the nests of one program must be vectorised alike")
     for each in schedules:
         if illegal := [move for move in each.moves if not move.is_legal(each.nest, target)]:

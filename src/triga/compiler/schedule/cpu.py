@@ -13,6 +13,7 @@ from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.folding import known
+from triga.compiler.ir.items import with_local_ids
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
 from triga.compiler.lower.collectives import Collectives
@@ -46,24 +47,30 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
     copy.inline(stage.body)
     build.at = region.at
     if isinstance(region, ir.Groups):
-        counts = [ir.input_("num_groups", d) for d in (2, 1, 0)]
-        body = Collectives(region.size, target).expand(region.body)
-
-        def run_group(group: ir.Value, _: Values) -> None:
-            copy.bind([ir.input_("group_id", d) for d in (2, 1, 0)], unravel(build, group, counts))
-            if isinstance(copy, _Alone):
-                copy.inline(body)
-            else:
-                cut_at_barriers(body, region.size, lanes, copy)
-
-        first, last = _share(copy, product(build, counts), stage)
-        build.for_(first, last, 1, (), run_group)
+        stage.branch(copy, lambda one: _groups(copy, one, lanes, target))
     else:
         assert isinstance(copy, _PerLane)
         shares = stage.branch(copy, lambda one: _Rows(copy, schedule.of_version(one)).emit())
         if stage.partials:
             stage.partials.store(build, CHUNK, _across_lanes(copy, region, shares))
     return build.draft.close()
+
+
+def _groups(copy: Rewriter, stage: Stage, lanes: int, target: Target) -> Values:
+    build, region = copy.build, stage.region
+    assert isinstance(region, ir.Groups)
+    counts = copy.values(region.counts)[::-1]
+    body = Collectives(region.size, target).expand(with_local_ids(region))
+
+    def run_group(group: ir.Value, _: Values) -> None:
+        copy.bind(region.counters[2::-1], unravel(build, group, counts))
+        if isinstance(copy, _Alone):
+            copy.inline(body)
+        else:
+            cut_at_barriers(body, region.size, lanes, copy)
+
+    first, last = _share(copy, product(build, counts), stage)
+    return build.for_(first, last, 1, (), run_group)
 
 
 def _share(copy: Rewriter, total: ir.Value, stage: Stage) -> list[ir.Value]:

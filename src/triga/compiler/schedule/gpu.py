@@ -14,6 +14,7 @@ from triga.compiler.analysis.variance import synchronises
 from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.items import LOCAL_IDS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.collectives import Collectives
@@ -48,7 +49,8 @@ def launches(
     elif extent is None:
         grid = [0, 0, 0]
     elif isinstance(stage.region, ir.Groups):
-        grid = list(extent.counts)
+        stride = schedule.find(StrideGrid)
+        grid = [min(math.prod(extent.counts), stride.most), 1, 1] if stride else [*extent.counts]
     else:
         grid, inputs[_ROW_SHIFT] = _grid(schedule, extent.counts)
     inputs[stage.pieces] = math.prod(grid)
@@ -88,7 +90,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         copy.inline(stage.body)
         copy.build.at = region.at
         if isinstance(region, ir.Groups):
-            copy.inline(region.body)
+            stage.branch(copy, lambda one: _groups(copy, schedule.of_version(one)))
         else:
             totals = stage.branch(copy, lambda one: _Grid(copy, schedule.of_version(one)).emit())
             if stage.partials:
@@ -101,6 +103,27 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         gate = ir.Check(CLEAN, _EARLIER_FAULT, (), at=body.statements[0].at)
         body = ir.Block((gate, *body.statements))
     return collectives.expand(body)
+
+
+def _groups(copy: Rewriter, schedule: Schedule) -> Values:
+    build, region = copy.build, schedule.nest.stage.region
+    assert isinstance(region, ir.Groups)
+    counts = copy.values(region.counts)
+    ids, grid = ([ir.input_(name, d) for d in range(3)] for name in ("group_id", "num_groups"))
+
+    def run_group(position: Values) -> None:
+        copy.bind(region.counters, [*position, *LOCAL_IDS])
+        copy.inline(region.body)
+
+    def turn(group: ir.Value, _: Values) -> None:
+        run_group(unravel(build, group, counts[::-1])[::-1])
+        build.barrier()  # the next group takes over the local memory
+
+    if schedule.find(StrideGrid):
+        return build.for_(ids[0], product(build, counts), grid[0], (), turn)
+    # The grid is too large if a branch is not taken, or if another version needs more groups.
+    tests = (build.op("lt", ids[d], counts[d]) for d in range(3) if counts[d] is not grid[d])
+    return build.if_(build.all(tests), lambda: run_group(ids))
 
 
 def _serial(copy: Rewriter, stage: Stage, size: int, collectives: Collectives) -> None:

@@ -29,7 +29,7 @@ GROUPS_PER_UNIT = 12
 def propose(nests: Sequence[Nest], options: Options, target: Target) -> list[Schedule]:
     if target.has_groups:
         return [Schedule(nest, tuple(_on_a_gpu(nest, options, target))) for nest in nests]
-    vectors = _vectors(nests, target)
+    vectors = _vectors([nest for nest in nests if not nest.has_lone_items], target)
     return [Schedule(nest, tuple(_on_a_cpu(nest, vectors, target))) for nest in nests]
 
 
@@ -49,7 +49,7 @@ def _on_a_gpu(nest: Nest, options: Options, target: Target) -> Iterator[Move]:
 
 def _on_a_cpu(nest: Nest, vectors: Move, target: Target) -> Iterator[Move]:
     if nest.stage.region:
-        yield vectors
+        yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
         yield moves.Chunk(1 if nest.has_lone_items else WORK_PER_CHUNK, most)
     is_short = nest.loop is not None and is_small(nest.loop.body, LARGEST_COPIED_BODY)
@@ -63,9 +63,11 @@ def _vectors(nests: Sequence[Nest], target: Target) -> Move:
     """Lanes of four bytes, which doubles their number, if no wider value would fill a vector."""
     lane_bytes, walk_rows = 4, True
     for region in (region for nest in nests for region in nest.stage.regions):
-        seeds: dict[ir.Value, int | None] = {ir.input_("local_id", 0): 1}
-        if isinstance(region, ir.Parallel):
-            seeds = {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
+        seeds: dict[ir.Value, int | None] = (
+            {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
+            if isinstance(region, ir.Parallel)
+            else {region.counters[3]: 1}
+        )
         # Without its checks, so that a checked twin has the same lanes.
         body = prune(without_checks(region.body, set(ir.find(region.body, ir.Check))))
         variance = Variance(body, seeds)
@@ -73,8 +75,7 @@ def _vectors(nests: Sequence[Nest], target: Target) -> Move:
         if any(value.type.itemsize == 8 for value in (*varying, *ir.find(body, ir.Collective))):
             lane_bytes = 8
         walk_rows = walk_rows and isinstance(region, ir.Parallel) and _walks_rows(body, variance)
-    is_scalar = walk_rows or any(nest.has_lone_items for nest in nests)
-    return moves.Vectorise(1 if is_scalar else target.vector_bytes // lane_bytes, lane_bytes)
+    return moves.Vectorise(1 if walk_rows else target.vector_bytes // lane_bytes, lane_bytes)
 
 
 def _walks_rows(body: ir.Block, variance: Variance) -> bool:

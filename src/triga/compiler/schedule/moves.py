@@ -43,7 +43,8 @@ class Vectorise(Move):
 
     It gains up to `lanes` times on arithmetic. But lanes take both sides of a branch, wait for the
     longest inner loop, and gather what is not side by side. It regroups reductions. A mask must
-    fill one register, and the nests of a program must agree, since they share their vector types.
+    fill one register, and the vectorised nests of a program must agree, since they share their
+    vector types.
     """
 
     lanes: int
@@ -154,7 +155,8 @@ class StrideGrid(Move):
     most: int
 
     def is_legal(self, nest: Nest, target: Target) -> bool:
-        return target.has_groups and nest.loop is not None and 0 < self.most <= MOST_PIECES
+        can_stride = nest.loop is not None or nest.is_open_ended
+        return target.has_groups and can_stride and 0 < self.most <= MOST_PIECES
 
     def __str__(self) -> str:
         return f"on a grid of up to {self.most} groups"

@@ -42,7 +42,7 @@ class Nest:
     @property
     def needs_bounded_grid(self) -> bool:
         """The frame holds only so many partial results, and no grid covers an unknown extent."""
-        return self.loop is not None and (self.is_open_ended or self.stage.partials is not None)
+        return self.is_open_ended or (self.loop is not None and self.stage.partials is not None)
 
     @cached_property
     def edges(self) -> list[Edge]:

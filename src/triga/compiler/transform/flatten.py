@@ -1,6 +1,6 @@
-"""Lifts parallel loops out of the branches around them, and serial arrays into the frame.
+"""Lifts regions out of the branches around them, and serial arrays into the frame.
 
-Afterwards a parallel loop stands only at the top, or at the top of a serial loop that does so too.
+Afterwards a region stands only at the top, or at the top of a serial loop that does so too.
 One that its branch does not take has no iterations, and such a serial loop has no turns.
 """
 
@@ -30,7 +30,7 @@ class Flat(NamedTuple):
 
 class _Lifted(NamedTuple):
     taken: ir.Value
-    loop: ir.Parallel
+    region: ir.Region
 
 
 def flatten(block: ir.Block) -> Flat:
@@ -63,23 +63,23 @@ class _Flattener(Rewriter):
             for loop in loops:
                 self.visit(loop)
 
-    def _only_if(self, taken: ir.Value, loop: ir.Parallel) -> ir.Parallel:
+    def _only_if(self, taken: ir.Value, loop: ir.Region) -> ir.Region:
         counts = [self.build.op("select", taken, count, 0) for count in self.values(loop.counts)]
         return replace(loop, counts=tuple(counts))
 
     def _lift(self, block: ir.Block, taken: ir.Value) -> Iterator[list[_Lifted]]:
-        """Emit serial code, and pause wherever the caller has to emit parallel loops.
+        """Emit serial code, and pause wherever the caller has to emit regions.
 
         The two sides of a branch exclude each other, so their code may be interleaved at will.
         """
         run: list[ir.Statement] = []
         for s in block.statements:
-            if not ir.contains(s, ir.Parallel):
+            if not ir.holds_region(s):
                 run.append(s)
                 continue
             self._run_if(taken, run)
             run, build = [], self.build
-            if isinstance(s, ir.Parallel):
+            if isinstance(s, ir.Region):
                 yield [_Lifted(taken, s)]
             elif isinstance(s, ir.Loop):
                 self._repeat(_with_plain_head(s), taken)
@@ -125,8 +125,10 @@ class _Flattener(Rewriter):
         self.bind(loop.results, carried)
 
 
-def _can_share_a_launch(a: ir.Parallel, b: ir.Parallel) -> bool:
-    def outline(loop: ir.Parallel) -> object:
+def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
+    def outline(loop: ir.Region) -> object:
+        if isinstance(loop, ir.Groups):
+            return loop.at, loop.size
         return loop.at, len(loop.counts), loop.reductions, [value.type for value in loop.carried]
 
     return outline(a) == outline(b)
@@ -134,7 +136,7 @@ def _can_share_a_launch(a: ir.Parallel, b: ir.Parallel) -> bool:
 
 def _with_plain_head(loop: ir.Loop) -> ir.Loop:
     """If a loop's test has a parallel loop, as in `while sweep(u) > limit`, move it to the body."""
-    if not ir.find(loop.head, ir.Parallel):
+    if not ir.find(loop.head, ir.Parallel, ir.Groups):
         return loop
     copy, goes_on = Rewriter(Builder(loop.at)), ir.Variable(BOOL)
     (passed,) = copy.inline(loop.head)

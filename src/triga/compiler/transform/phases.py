@@ -60,7 +60,7 @@ class Division:
         self, kernel: Translation, body: ir.Block, changing: frozenset[int], compile: Compile
     ) -> None:
         for loop in ir.find(body, ir.Loop):
-            if ir.contains(loop, ir.Parallel):
+            if ir.holds_region(loop):
                 raise ValueError(f"the loop on line {loop.at.line} repeats parallel work")
         stages = list(stages_in(split_stages(body, changing, with_versions=False)))
         if kernel.result and not (stages and stages[-1].region is None):
@@ -220,13 +220,11 @@ class _Narrower(Rewriter):
     def __init__(self, axis: int, inputs: Sequence[ir.Value]) -> None:
         super().__init__()
         self.axis = axis
-        self.first, self.stop, _, self.count = inputs
+        self.first, self.stop, _, total = inputs
+        self.mapping[ir.input_("num_groups", axis)] = total
 
     def rewrite(self, s: ir.Statement) -> Values:
-        if isinstance(s, ir.Groups):
-            self.mapping[ir.input_("num_groups", self.axis)] = self.count
-            s = replace(s, body=self._shifted(s.body, ir.input_("group_id", self.axis), s.at))
-        elif isinstance(s, ir.Parallel):
+        if isinstance(s, ir.Region):
             build, counts = self.build, self.values(s.counts)
             last = build.op("min", counts[self.axis], self.stop)
             counts[self.axis] = build.op("max", build.op("sub", last, self.first), 0)

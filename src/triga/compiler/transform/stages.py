@@ -59,8 +59,8 @@ class Stage:
     region: ir.Region | None = None
     partials: Partials | None = None  # that a parallel stage writes, or a serial one reads
     pieces: ir.Value = ir.ONE
-    # Copies of the loop for other arrays. One whose condition holds runs in place of `region`.
-    versions: tuple[tuple[ir.Value, ir.Parallel], ...] = ()
+    # Copies of the region for other arrays. One whose condition holds runs in place of `region`.
+    versions: tuple[tuple[ir.Value, ir.Region], ...] = ()
 
     @property
     def regions(self) -> list[ir.Region]:
@@ -136,7 +136,7 @@ class _Splitter:
     def _find_portable(self, statements: Sequence[ir.Statement]) -> None:
         """Carried values change only between turns, so any stage can compute with them again."""
         for s in statements:
-            if isinstance(s, ir.Loop) and ir.contains(s, ir.Parallel):
+            if isinstance(s, ir.Loop) and ir.holds_region(s):
                 self.carried.update(ir.bound_inside(s))
                 self._find_portable([*s.head.statements, *s.body.statements])
             stable = isinstance(s, ir.Load) and (
@@ -156,10 +156,10 @@ class _Splitter:
         runs: list[list[ir.Statement]] = [[]]
         cuts: list[_Cut] = []
         for s in statements:
-            if isinstance(s, ir.Parallel) and s.id in self.in_place_of:
+            if isinstance(s, ir.Region) and s.id in self.in_place_of:
                 assert isinstance(cuts[-1], list)
                 cuts[-1].append(s)
-            elif isinstance(s, ir.Region | ir.Loop) and ir.contains(s, ir.Parallel, ir.Groups):
+            elif isinstance(s, ir.Region | ir.Loop) and ir.holds_region(s):
                 cuts.append(s if isinstance(s, ir.Loop) else [s])
                 runs.append([])
             else:
@@ -198,7 +198,7 @@ class _Splitter:
         conditions = tuple(self.in_place_of[region.id] for region in regions[1:])
         block = self._self_contained(ir.Block(tuple(regions), conditions))
         lead = ir.Block(tuple(s for s in block.statements if not isinstance(s, ir.Region)))
-        versions = tuple(zip(block.yields, ir.find(block, ir.Parallel)[1:], strict=True))
+        versions = tuple(zip(block.yields, ir.find(block, ir.Parallel, ir.Groups)[1:], strict=True))
         first, pieces = block.statements[len(lead.statements)], self.numbers[regions[0].id]
         assert isinstance(first, ir.Region)
         return Stage(lead, first, partials, ir.input_("pieces", pieces), versions)
