@@ -44,7 +44,7 @@ def schedules(function, target):
     [
         (roll, C, [(Vectorise(4), Chunk(120_000, 1024), Peel(), Stream(3 << 29))]),
         (fill_and_sum, C, [(Vectorise(4), Chunk(120_000, 1024), Peel()), ()]),
-        (alone, C, [(Vectorise(1, 4), Chunk(1, 1024))]),
+        (alone, C, [(Vectorise(1), Chunk(1, 1024))]),
         (roll, CUDA, [(Group(256), Batch(4))]),
         (fill_and_sum, CUDA, [(Group(256), Batch(4), StrideGrid(12)), (Group(256),)]),
         (alone, CUDA, [()]),
@@ -83,7 +83,7 @@ def test_a_reduction_on_a_gpu_must_stride():
 def test_the_nests_of_a_program_share_their_vectors():
     first, second = schedules(both, C)
     with pytest.raises(ValueError, match="vectorised alike"):
-        apply([first, replace(second, moves=())], C)
+        apply([first, replace(second, moves=(Vectorise(C.vector_bytes // 4, 4),))], C)
 
 
 @pytest.mark.parametrize("lane_bytes", [None, 4, 8])

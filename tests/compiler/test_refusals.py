@@ -218,14 +218,17 @@ PATHS = {
     "y = None\nif n: y = x\n«y» + 1": "`y` is a float on one path and None on another.",
     "f = abs\nif n: f = max\n«f»(x)": "`f` is a function on one path and another",
     "v = a[:2] + 1\nif n: v = a[:3] + 1\n«v»[0]": "`v` is of shape (3,) on one path and (2,) on",
-    "v = a\nif n: v = b\n«v»[0]": "`v` is a different array on different paths.",
+    "for i in tg.parallel(n):\n  v = a\n  if i: v = b\n  «v»[0]": "`v` is a different array on"
+    " different paths.",
     "if n: r = range(n)\n«r»": "`r` is a range that only one path makes.",
-    "v = a[:2] if n else b[:2]; «v[0]» = 1": "Another name may or may not see this write",
+    "for i in tg.parallel(n): v = a[:2] if i else b[:2]; «v[0]» = 1": "Another name may or may"
+    " not see this write",
     "«z[:2].real[0]» = 1": "Another name may or may not see this write",
 }
 
 LOOPS = {
-    "for _ in range(n):\n  for i in «tg.parallel(n)»: pass": "A parallel loop cannot stand inside",
+    "for _ in tg.parallel(n):\n  for i in «tg.parallel(n)»: pass": "A parallel loop cannot stand"
+    " inside",
     "for i in «tg.parallel(n)»: break": "The iterations of a parallel loop run in any order, so",
     "«sum(tg.parallel(n))»": "`tg.parallel` can only be the whole subject of a `for` statement.",
     "for i in tg.parallel(n): y = a[i]\nreturn «y»": "`y` was set by the iterations of a parallel",

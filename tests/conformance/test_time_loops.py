@@ -175,6 +175,24 @@ def test_arrays_of_different_types_and_sizes_are_chosen_by_one_condition(device)
     check(by_parity, whole_numbers(700, np.float32), whole_numbers(70), 3)
 
 
+def ordered(a, b, backwards):
+    if backwards:
+        return b, a
+    return a, b
+
+
+@tg.kernel
+def sometimes_swaps(u, v, steps):
+    for turn in range(steps):
+        for i in tg.parallel(len(v)):
+            v[i] = u[(i + 1) % len(u)] + 1
+        u, v = ordered(u, v, turn != 1)
+
+
+def test_short_arrays_that_a_helper_swaps_are_still_the_arguments():
+    check(sometimes_swaps, whole_numbers(4), whole_numbers(4, seed=1), 4)
+
+
 @tg.kernel
 def eliminate(m):
     for k in range(len(m)):

@@ -173,7 +173,9 @@ class _Program(Effects):
         loop = [header, *indented(body + self.outputs(scope))]
         if self.chance(0.2):
             test = f"if {self.condition(outer)}:"
+            mine = self.own, self.reductions  # the other side may have loops too
             loop = [test, *indented(loop), *self.otherwise(outer, outside)]
+            self.own, self.reductions = mine
         return starts + loop
 
     def group_kernel(self):

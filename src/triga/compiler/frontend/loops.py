@@ -253,14 +253,14 @@ class LoopTranslator:
                     if context.has_skipped_launch and context.skips_launches and not skips_launches:
                         context.skips_launches = False
                         continue
-                    twins = len(context.twins)
+                    twins = dict(context.twins)
                     frame.variables = {name: after[name] for name in names}
                     yields = merge.conform(patterns, after)
             merge.declare_copies(patterns)
             frame.variables = {name: before[name] for name in names}
             initial = merge.conform(patterns, before)
             # Arrays that turn out to be shared may forbid writes that the body has already made.
-            if settled or len(context.twins) == twins:
+            if settled or context.twins == twins:
                 break
             settled = True
         slots = merge.slots(patterns)
