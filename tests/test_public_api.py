@@ -14,7 +14,7 @@ from tests.test_manual import PACKAGES
 from triga import cli
 
 LIST = Path(__file__).with_name("public_api.txt")
-MADE_BY_TRIGA = {"Array", "Device", "Kernel", "Recording", "Result", "Task", "Trace"}
+MADE_BY_TRIGA = {"Array", "Device", "Hardware", "Kernel", "Recording", "Result", "Task", "Trace"}
 
 
 def arguments(function):

@@ -23,7 +23,7 @@ from triga.runtime.borrowing import borrow
 from triga.runtime.kernel import Kernel, kernel
 from triga.runtime.raw import raw_kernel
 from triga.runtime.record import Recording, record
-from triga.runtime.scope import Device, devices, on
+from triga.runtime.scope import Device, Hardware, devices, hardware, on
 from triga.runtime.submit import wait
 from triga.runtime.task import In, InOut, Out, Task, stream, task
 from triga.runtime.tiled import Tiled
@@ -36,6 +36,7 @@ __all__ = [
     "Const",
     "Device",
     "DeviceError",
+    "Hardware",
     "In",
     "InOut",
     "Kernel",
@@ -57,6 +58,7 @@ __all__ = [
     "global_size",
     "group",
     "group_id",
+    "hardware",
     "kernel",
     "local_array",
     "local_id",

@@ -1,4 +1,4 @@
-"""A scalar that counts steps is not planned for at every launch, and nothing else changes."""
+"""New shapes and scalars are not surveyed at every launch, and nothing else changes."""
 
 import numpy as np
 import pytest
@@ -32,6 +32,72 @@ def test_later_steps_need_no_survey_and_are_still_checked(compiled_device, kind,
     np.testing.assert_array_equal(np.asarray(traces), np.add.outer(np.arange(STEPS), range(3)))
     with pytest.raises(IndexError, match=f"index .{STEPS}, .. is out of range"):
         kernel(traces, u, STEPS), tg.wait()
+
+
+def smooth(out, u):
+    total = 0.0
+    for j, i in tg.parallel(range(1, out.shape[0] - 1), range(1, out.shape[1] - 1)):
+        out[j, i] = u[j - 1, i] + u[j + 1, i] + u[j, i - 1] + u[j, i + 1]
+        total += u[j, i]
+    return total
+
+
+@pytest.mark.parametrize("kind", [np.array, tg.array])
+def test_later_shapes_need_no_survey_and_are_still_checked(compiled_device, kind, surveys):
+    kernel, rng = tg.kernel(smooth), np.random.default_rng(0)
+    for n in range(34, 62):
+        u, out = rng.random((n - 25, n)), kind(np.zeros((n - 25, n)))
+        total = kernel(out, kind(u))
+        expected = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        np.testing.assert_array_equal(np.asarray(out), np.pad(expected, 1))
+        if n == 44:
+            surveys.clear()
+    assert surveys == []
+    assert total == tg.kernel(smooth)(out, kind(u))  # to the bit
+    with pytest.raises(IndexError, match="out of range"):
+        kernel(out, kind(u[:-1]))
+
+
+def test_every_length_of_a_slice_writes_just_its_own(compiled_device):
+    @tg.kernel
+    def count(a):
+        for i in tg.parallel(len(a)):
+            a[i] += 1
+
+    a = tg.zeros(300, np.int32)
+    for n in range(301):
+        count(a[:n])
+        if n % 100 == 0:
+            assert int(a[0]) == n
+    assert a.numpy().tolist() == list(range(300, 0, -1))
+
+
+def test_a_late_failure_spoils_only_what_it_wrote(compiled_device):
+    @tg.kernel
+    def gather(out, places):
+        for i in tg.parallel(len(out)):
+            out[i] = places[places[i]]
+
+    a, places = tg.zeros(40, np.int64), tg.array(np.r_[np.ones(20, int), 99])
+    for n in range(2, 22):
+        gather(a[:n], places)
+    assert a[21:].numpy().tolist() == [0] * 19
+    with pytest.raises(IndexError):
+        a[:21].numpy()
+
+
+@pytest.mark.parametrize("kind", [int, np.int8, np.uint16, np.uint64])
+def test_narrow_scalars_keep_their_signs(kind):
+    @tg.kernel
+    def mark(a, start):
+        for i in tg.parallel(2):
+            a[100 + int(start) + i] = 1
+
+    for start in range(-90 if kind in (int, np.int8) else 0, 99):
+        mark(a := np.zeros(200), kind(start))
+        assert np.flatnonzero(a).tolist() == [100 + start, 101 + start]
+    with pytest.raises(IndexError):
+        mark(a, kind(99))
 
 
 def test_a_dependence_at_a_late_step_is_still_refused():

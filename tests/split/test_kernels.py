@@ -9,7 +9,7 @@ from tests.split.support import check, devices_of, field, jacobi, periodic, tota
 from triga.backends.sim import disturb
 from triga.compiler.signature import Target
 from triga.compiler.transform.phases import Place
-from triga.runtime.launch.plan import layouts_at_rest
+from triga.runtime.launch.layouts import layouts_at_rest
 
 EVEN = {"spec": "sim+sim+sim", "shares": [1, 1, 1]}
 

@@ -5,12 +5,15 @@ A CPU wants a few long pieces for each thread, which are groups of one item.
 """
 
 import contextlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 import triga as tg
 
 WIDEST_LOAD = 16  # bytes
 _EMULATION_BYTES = 2048  # of local memory, which collectives take where there are no shuffles
+
+Kind = TypeVar("Kind", bound=tg.Hardware)
 
 
 class Hardware(NamedTuple):
@@ -37,7 +40,7 @@ class Hardware(NamedTuple):
 
 def current() -> Hardware:
     """Of several devices, all run the kernels that suit the first accelerator."""
-    device = _leader(tg.devices(current=True))
+    device = _leader(tg.hardware())
     size = 1 << min(device.max_group_size or 1, 256).bit_length() - 1 if device.is_gpu else 1
     most = 48 << 10 if device.is_gpu else 512 << 10
     local_bytes, vector_bytes = min(device.local_memory or most, most), device.vector_bytes or 16
@@ -48,14 +51,13 @@ def current() -> Hardware:
 
 def one_device() -> contextlib.AbstractContextManager[object]:
     """For work that scatters, and so cannot be split. The cap on memory still holds."""
-    devices = tg.devices(current=True)
-    if len(devices) == 1:
+    if len(tg.hardware()) == 1:
         return contextlib.nullcontext()
-    device = _leader(devices)
+    device = _leader(tg.devices(current=True))
     return tg.on(device, memory=max(device.free_memory + device.used_memory, 1))
 
 
-def _leader(devices: list[tg.Device]) -> tg.Device:
+def _leader(devices: Sequence[Kind]) -> Kind:
     return min(devices, key=lambda device: device.kind == "cpu")
 
 

@@ -88,7 +88,7 @@ class View(NamedTuple):
     def is_packed(self) -> bool:
         """Whether the elements follow one another in C order, with no gaps."""
         packed = packed_strides(self.shape, self.dtype.itemsize)
-        return all(
+        return self.strides == packed or all(
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True)
         )
 
@@ -139,8 +139,13 @@ def byte_span(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tu
     """Where a strided array's bytes start and stop, counted from its element (0, ..., 0)."""
     if 0 in shape:
         return 0, 0
-    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
+    start, stop = 0, itemsize
+    for axis, stride in enumerate(strides):
+        if stride < 0:
+            start += (shape[axis] - 1) * stride
+        else:
+            stop += (shape[axis] - 1) * stride
+    return start, stop
 
 
 class Event(ABC):
@@ -238,9 +243,13 @@ class QueuedStream(Stream):
         """Hold back later work on other libraries' streams until what is now on this is done."""
         return
 
+    def wait(self) -> None:
+        """Sleep until its work so far is done."""
+        self.record().wait()
+
     def wait_for_device(self) -> None:
         """Sleep until all work on the device is done, on whoever's stream it is."""
-        self.record().wait()
+        self.wait()
 
 
 class Backend(ABC):

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from triga.backends.formulas import Formula, Number
+from triga.backends.formulas import Guard, Guards, Number
 
 if TYPE_CHECKING:
     from triga.compiler.signature import Triple
@@ -28,7 +28,7 @@ class Pointer(NamedTuple):
 
     @classmethod
     def in_slot(cls, slot: int) -> Pointer:
-        return cls(Formula.parameter(slot, 0, []), Formula.parameter(slot + 1, 0, []))
+        return cls(Guards().parameter(slot), Guards().parameter(slot + 1))
 
 
 class Placement(NamedTuple):
@@ -100,7 +100,7 @@ class CommandList(NamedTuple):
     can_fail: bool = False
     dimensions: Sequence[int] = ()  # of each array
     scalar_count: int = 0
-    guards: Sequence[Formula] = ()
+    guards: Sequence[Guard] = ()
     apart: Sequence[tuple[int, int]] = ()
     # Its one parameter is its number of turns. So a graph always serves again, and pays at once.
     is_replayed: bool = False

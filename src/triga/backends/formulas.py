@@ -1,99 +1,197 @@
 """Integers that a command list works out from its parameters, each time that it is run.
 
-Code that sizes a launch is written for plain ints. Given formulas, the same code leaves a record of
-its arithmetic. Each formula also has its value in the launch at hand, so Python can branch on it;
-and whenever it does, the way taken becomes a *guard*. A list is run only if all its guards hold,
-so it is right for every launch that it accepts.
+The code that finds a launch's footprints, checks and grids is written for plain ints. Given
+formulas in their place, the same code leaves a record of its arithmetic. Each formula also has its
+value in the launch at hand, so Python can branch on it; and whenever it does, the way taken becomes
+a *guard*. For any parameters that pass the guards, that code would have gone the same way, so its
+results hold for them too.
+
+This is sound because a formula never gives up its value unnoticed. Whatever it cannot follow, such
+as being hashed or counted up to, *pins* it: the guard is then that it has just this value.
 """
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 Number: TypeAlias = "int | Formula"
+Terms: TypeAlias = "tuple[tuple[Atom, int], ...]"
 
-# In the order of `executor.c`. They wrap at 64 bits, and a division by zero gives zero.
-OPERATIONS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "floordiv": lambda a, b: a // b if b else 0,
-    "and": operator.and_,
-    "or": operator.or_,
-    "shl": lambda a, b: a << (b & 63),
-    "shr": lambda a, b: a >> (b & 63),
-    "less": operator.lt,
-    "equal": operator.eq,
-}
+LEAST, MOST = -(2**63), 2**63 - 1  # of the words that the executor computes with
+
+
+class Atom:
+    """A parameter, a product or a quotient. `text` is Python, for a list `p` of the parameters."""
+
+    def __init__(self, text: str, name: str, left: Number, right: Number, value: int) -> None:
+        self.text, self.name, self.left, self.right, self.value = text, name, left, right, value
+        self.low, self.high = LEAST, MOST  # by the guards so far
+
+
+class Guard(NamedTuple):
+    formula: Formula
+    low: int
+    high: int
+
+
+class Guards:
+    """All that has been assumed of some parameters, as an interval for each sum of atoms."""
+
+    def __init__(self) -> None:
+        self._atoms: dict[str, Atom] = {}
+        self._intervals: dict[Terms, tuple[int, int]] = {}
+
+    def parameter(self, slot: int, value: int = 0) -> Any:
+        return self.atom(f"p[{slot}]", "parameter", slot, 0, value)
+
+    def atom(self, text: str, name: str, left: Number, right: Number, value: int) -> Formula:
+        terms = ((self._atoms.setdefault(text, Atom(text, name, left, right, value)), 1),)
+        self._intervals.setdefault(terms, (LEAST, MOST))  # later guards take this for granted
+        return Formula(terms, 0, value, self)
+
+    def all(self) -> list[Guard]:
+        return [Guard(Formula(terms, 0, 0, self), *ends) for terms, ends in self._intervals.items()]
+
+    def function(self, result: object) -> Callable[[Sequence[Any]], Any]:
+        """Of the parameters: tuples of numbers, worked out; or None if a guard does not hold."""
+        tests = [f"{low} <= {formula!r} <= {high}" for formula, low, high in self.all()]
+        return eval(f"lambda p: {result!r} if {' and '.join(tests) or True} else None")  # type: ignore[no-any-return]
+
+    def require(self, formula: Formula, least: float, most: float) -> None:
+        """Assume that a formula lies in an interval, as it does now."""
+        ends = [sorted((c * atom.low, c * atom.high)) for atom, c in formula.terms]
+        low, high = (formula.offset + sum(each) for each in zip(*ends, strict=True))
+        if least <= low and high <= most:
+            return
+        low, high = int(max(low, least)) - formula.offset, int(min(high, most)) - formula.offset
+        factor = math.gcd(*(c for _, c in formula.terms))
+        if formula.terms[0][1] < 0:
+            factor, low, high = -factor, high, low
+        terms = tuple((atom, c // factor) for atom, c in formula.terms)
+        if len(terms) > 1 and not _fits_words(terms, 0):
+            int(formula)
+            return
+        known = self._intervals.get(terms, (LEAST, MOST))
+        self._intervals[terms] = max(known[0], -(-low // factor)), min(known[1], high // factor)
+        if len(terms) == 1:
+            terms[0][0].low, terms[0][0].high = self._intervals[terms]
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For the type checker, which takes a bare lambda to be untyped."""
+    return function
 
 
 class Formula:
-    """An operation on two numbers. `guards` is shared by all the formulas of one list."""
+    """An offset plus weighted atoms. It is exact, as Python's ints are."""
 
-    __slots__ = ("guards", "left", "name", "right", "value")
+    __slots__ = ("guards", "offset", "terms", "value")
 
-    def __init__(
-        self, name: str, left: Number, right: Number, value: int, guards: list[Formula]
-    ) -> None:
-        self.name, self.left, self.right, self.guards = name, left, right, guards
-        self.value = (value + 2**63) % 2**64 - 2**63
+    def __init__(self, terms: Terms, offset: int, value: int, guards: Guards) -> None:
+        self.terms, self.offset, self.value, self.guards = terms, offset, value, guards
 
-    @classmethod
-    def parameter(cls, slot: int, value: int, guards: list[Formula]) -> Formula:
-        return cls("parameter", slot, 0, value, guards)
-
-    def __bool__(self) -> bool:
-        self.guards.append(self if self.value else self == 0)
-        return bool(self.value)
+    def __repr__(self) -> str:
+        return f"({' + '.join(f'{c} * {atom.text}' for atom, c in self.terms)} + {self.offset})"
 
     def __index__(self) -> int:
-        self.guards.append(self == self.value)
+        for atom, _ in self.terms:
+            self.guards.require(Formula(((atom, 1),), -atom.value, 0, self.guards), 0, 0)
         return self.value
+
+    def _plus(self, other: Number, mine: int, theirs: int) -> Any:
+        weights = {atom: mine * c for atom, c in self.terms}
+        for atom, c in other.terms if isinstance(other, Formula) else ():
+            weights[atom] = weights.get(atom, 0) + theirs * c
+        value = mine * self.value + theirs * value_of(other)
+        free = [(atom, c) for atom, c in weights.items() if c and atom.low < atom.high]
+        terms = tuple(sorted(free, key=lambda term: term[0].text))
+        offset = value - sum(c * atom.value for atom, c in terms)
+        return Formula(terms, offset, value, self.guards) if terms else value
+
+    def _atom(self, name: str, left: Number, right: Number) -> Any:
+        value = getattr(operator, name)(value_of(left), value_of(right))
+        left, right = in_words(left), in_words(right)
+        if not all(LEAST <= value_of(each) <= MOST for each in (left, right, value)):
+            return getattr(operator, name)(int(left), int(right))
+        text = f"({left!r} {'*' if name == 'mul' else '//'} {right!r})"
+        return self.guards.atom(text, name, left, right, value)
+
+    def __mul__(self, other: Number) -> Any:
+        if isinstance(other, Formula):
+            return self._atom("mul", *sorted((self, other), key=repr))
+        return self._plus(0, other, 0)
+
+    def __floordiv__(self, other: Number) -> Any:
+        if isinstance(other, Formula) or any(c % other for _, c in self.terms):
+            return self._atom("floordiv", self, other) if other else self.value // 0
+        terms = tuple((atom, c // other) for atom, c in self.terms)
+        return Formula(terms, self.offset // other, self.value // other, self.guards)
+
+    def __rfloordiv__(self, other: int) -> Any:
+        return self._atom("floordiv", other, self) if self else other // 0
+
+    def __bool__(self) -> bool:
+        return _is_negative(self) or _is_negative(-self)
+
+    def __eq__(self, other: object) -> bool:
+        return not self - other if isinstance(other, int | Formula) else NotImplemented
 
     def bit_length(self) -> int:
         length = self.value.bit_length()
-        self.guards += [self >> length == 0, self >= 1 << length >> 1]
+        if isinstance(size := abs(self), Formula):
+            self.guards.require(size, 1 << length >> 1, (1 << length) - 1)
         return length
 
-    def _with(self, name: str, left: Number, right: Number) -> Formula:
-        value = OPERATIONS[name](value_of(left), value_of(right))
-        return Formula(name, left, right, value, self.guards)
+    __add__ = __radd__ = _method(lambda a, b: a._plus(b, 1, 1))
+    __sub__ = _method(lambda a, b: a._plus(b, 1, -1))
+    __rsub__ = _method(lambda a, b: a._plus(b, -1, 1))
+    __rmul__ = __mul__
+    __neg__ = _method(lambda a: a * -1)
+    __abs__ = _method(lambda a: -a if a < 0 else a)
+    __mod__ = _method(lambda a, b: a - a // b * b)
+    __rmod__ = _method(lambda a, b: b - b // a * a)
+    __lshift__ = _method(lambda a, count: a * 2 ** int(count))
+    __rshift__ = _method(lambda a, count: a // 2 ** int(count))
+    __lt__ = _method(lambda a, b: _is_negative(a - b))
+    __gt__ = _method(lambda a, b: _is_negative(b - a))
+    __le__ = _method(lambda a, b: not a > b)
+    __ge__ = _method(lambda a, b: not a < b)
 
-    @staticmethod
-    def _operator(name: str, reflected: bool = False) -> Callable[[Formula, Number], Formula]:
-        if reflected:
-            return lambda self, other: self._with(name, other, self)
-        return lambda self, other: self._with(name, self, other)
-
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __ror__ = _operator("or"), _operator("or", True)
-    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
-    __lt__, __gt__ = _operator("less"), _operator("less", True)
-
-    def __eq__(self, other: Any) -> Formula:  # type: ignore[override]
-        return self._with("equal", self, other)
-
-    def __ne__(self, other: Any) -> Formula:  # type: ignore[override]
-        return self._with("equal", self == other, 0)
-
-    def __le__(self, other: Number) -> Formula:
-        return (self > other) == 0
-
-    def __ge__(self, other: Number) -> Formula:
-        return (self < other) == 0
-
-    def __neg__(self) -> Formula:
-        return self._with("sub", 0, self)
-
-    def __mod__(self, other: Number) -> Formula:
-        return self._with("sub", self, self._with("floordiv", self, other) * other)
+    # These pin it.
+    __hash__ = _method(lambda a: hash(int(a)))
+    __str__ = _method(lambda a: str(int(a)))
+    __rlshift__ = _method(lambda a, b: b << int(a))
+    __rrshift__ = _method(lambda a, b: b >> int(a))
+    __and__ = __rand__ = _method(lambda a, b: int(a) & b)
+    __or__ = __ror__ = _method(lambda a, b: int(a) | b)
+    __xor__ = __rxor__ = _method(lambda a, b: int(a) ^ b)
+    bit_count = _method(lambda a: int(a).bit_count())
 
 
 def value_of(number: Number) -> int:
-    return number.value if isinstance(number, Formula) else int(number)
+    return number.value if isinstance(number, Formula) else number
+
+
+def hold(number: Number) -> None:
+    """Require a number to stay what it is, though its terms may change."""
+    bool(number - value_of(number))
+
+
+def in_words(number: Number) -> Number:
+    """The same number, pinned if the executor could not work it out for the launch at hand."""
+    if isinstance(number, Formula) and not _fits_words(number.terms, number.offset):
+        return int(number)
+    return number
+
+
+def _fits_words(terms: Terms, offset: int) -> bool:
+    return abs(offset) + sum(abs(c) * (abs(atom.value) or 1) for atom, c in terms) <= MOST
+
+
+def _is_negative(number: Number) -> bool:
+    if isinstance(number, Formula):
+        number.guards.require(number, *((-math.inf, -1) if number.value < 0 else (0, math.inf)))
+    return value_of(number) < 0

@@ -68,6 +68,7 @@ class Specialisation:
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._surveyor.written
         self.decisive = tuple(scalar.key[0] for scalar in self._surveyor.decisive)
+        self.steering = [*self._surveyor.decisive, *self._surveyor.sized]  # all that a survey sees
         self.survey_key = _key_of(self.decisive, [s.key[0] for s in self._surveyor.sized])
         self.is_current = kernel.captures.are_current
 

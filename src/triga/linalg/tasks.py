@@ -25,7 +25,7 @@ def routines(tile: Tile) -> Routines:
 
 def trim_workspaces() -> None:
     """Once a factorisation has ended, free what it needed beside its tiles."""
-    if any(device.kind == "cuda" for device in tg.devices(current=True)):
+    if any(device.kind == "cuda" for device in tg.hardware()):
         from triga.linalg import on_cuda
 
         on_cuda.trim_workspaces()

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import operator
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, HostArray, Stream, View, packed_strides
+from triga.backends.base import HostArray, Stream, View
 from triga.backends.host import threads
 from triga.ranks import births
-from triga.runtime import dlpack, scope
-from triga.runtime.memory import capsules, nodes, outputs, views
+from triga.runtime import dlpack, leased, scope
+from triga.runtime.caches import keep
+from triga.runtime.memory import capsules, nodes, outputs, sharing, views
 from triga.runtime.memory.coherence import Copy, Fill
 from triga.runtime.memory.dtypes import native
+from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.section import HasSection, Section
 from triga.runtime.memory.storage import Mode, Storage
 from triga.runtime.scheduler import graph
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
 Shape: TypeAlias = int | Sequence[int]
 
 _REMEMBERED = 64
+_PLAIN_KEY = re.compile(r"([-\d(), ]|slice|None|Ellipsis|np.int)*")  # which its text stands for
 MOST_AXES = 64  # as in NumPy
 
 
@@ -63,12 +68,12 @@ class Array(HasSection):
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return self._section.view.shape
+        return self._section.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        return self._section.view.dtype
+        return self._section.dtype
 
     @property
     def ndim(self) -> int:
@@ -106,7 +111,8 @@ class Array(HasSection):
     def numpy(self) -> HostArray:
         """Wait for the contents, and return a copy of them."""
         result = np.empty(self.shape, self.dtype)
-        self._on_host("reading an array", "r", lambda view: _HostCopy(result, view[0].numpy()))
+        if not leased.read(result, self._section):
+            self._on_host("reading an array", "r", lambda view: _HostCopy(result, view[0].numpy()))
         return result
 
     def prefetch(self, spec: str | None = None) -> None:
@@ -167,18 +173,20 @@ class Array(HasSection):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self._part(key)
-        if not isinstance(value, Array | np.ndarray) and hasattr(value, "__dlpack__"):
-            value = array(value)
         if isinstance(value, Array):
             target._assign(value)
+            return
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+            target._assign(array(value))
             return
         _refuse_mask(value)
         given = value if isinstance(value, np.ndarray) else np.array(value, self.dtype)
         if given.dtype.kind not in "biufc":
             given = given.astype(self.dtype)  # so that bad input fails before anything is written
         if given.ndim == 0:
-            element = given.astype(self.dtype).tobytes()
-            _submit_here("fill", [target], lambda view: Fill(view[0], element))
+            element = given.astype(self.dtype)
+            if not leased.fill(target._section, element):
+                _submit_here("fill", [target], lambda view: Fill(view[0], element.tobytes()))
             return
         source = np.broadcast_to(
             given.reshape(given.shape[_spare_axes(given, target) :]), target.shape
@@ -248,13 +256,11 @@ class Array(HasSection):
         return capsules.device_of(dlpack.home_for(self._section.storage))
 
     def _part(self, key: Any) -> Array:
-        view = views.select(self._section.view, key)
-        place = view.offset, view.shape, view.strides
-        part = self._parts.get(place)
-        if part is None:
-            if len(self._parts) > _REMEMBERED:
-                self._parts.clear()
-            part = self._parts[place] = Array(self._section.storage, view, self._section.tile)
+        if (part := self._parts.get(text := repr(key))) is None:  # a slice has no hash
+            section = self._section
+            part = Array(section.storage, views.select(section.view, key), section.tile)
+            if _PLAIN_KEY.fullmatch(text):
+                keep(self._parts, text, part, _REMEMBERED)
         return part
 
     def _as_element(self) -> Array:
@@ -281,25 +287,23 @@ class Array(HasSection):
         )
 
     def _assign(self, value: Array) -> None:
-        source = value
-        if value.shape != self.shape:
-            source = Array(
-                value._section.storage,
-                views.broadcast(value._section.view, self.shape),
-                value._section.tile,
+        target, source = self._section, value._section
+        if source.shape != target.shape:
+            source = Section(
+                source.storage, views.broadcast(source.view, target.shape), source.tile
             )
-        operands = [self._section.whole("w", True), source._section.whole("r", True)]
         # Two arrays that other libraries can see may be one piece of memory.
-        if value._section.storage is self._section.storage:
-            may_overlap = operands[0].conflicts_with(operands[1])
+        if source.storage is target.storage:
+            may_overlap = target.whole("w", True).conflicts_with(source.whole("r", True))
         else:
-            may_overlap = bool(self._section.storage.home and value._section.storage.home)
+            may_overlap = bool(target.storage.home and source.storage.home)
         if may_overlap:
             self._assign(value.copy())
-        elif value.dtype == self.dtype:
-            _submit_here("copy", [self, source], _copy)
-        else:
+        elif source.view.dtype != target.view.dtype:
+            operands = [target.whole("w", True), source.whole("r", True)]
             submit(Job("convert", nodes.host(), operands, _convert), scope.current())
+        elif not leased.copy(target, source):
+            _submit_here("copy", [self, value if source is value._section else _of(source)], _copy)
 
     def _item(self) -> Any:
         if self.size != 1:
@@ -378,23 +382,45 @@ def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[Host
     return lent
 
 
-def new(shape: Shape, dtype: DTypeLike, first: bytes | None) -> Array:
-    given: Any = shape
-    lengths = tuple(map(operator.index, given if np.ndim(given) else [given]))
+def _of(section: Section) -> Array:
+    result = Array.__new__(Array)
+    result._section, result._parts = section, {}
+    return result
+
+
+@functools.lru_cache(1024)
+def _checked(lengths: tuple[int, ...], given: np.dtype[Any]) -> np.dtype[Any]:
     if any(length < 0 for length in lengths):
         raise ValueError(f"the lengths of an array cannot be negative: {lengths}")
-    dtype = native(np.dtype(dtype))
+    if len(lengths) > MOST_AXES:
+        raise ValueError(f"an array can have {MOST_AXES} axes, not {len(lengths)}")
+    dtype = native(given)
     if math.prod(filter(None, lengths)) * dtype.itemsize > sys.maxsize:
         raise ValueError(f"an array of shape {lengths} is too large to address")
-    view = View(NO_BUFFER, 0, lengths, packed_strides(lengths, dtype.itemsize), dtype)
-    result = Array(Storage(lengths, dtype, first), view)
+    return dtype
+
+
+def new(shape: Any, dtype: DTypeLike, first: bytes | None, may_inherit: bool = False) -> Array:
+    if type(shape) is int:
+        lengths: tuple[int, ...] = (shape,)
+    else:
+        is_many = type(shape) is tuple or np.ndim(shape)
+        lengths = tuple(map(operator.index, shape if is_many else [shape]))
+    storage = Storage(lengths, _checked(lengths, np.dtype(dtype)), first)
+    here = scope.settled() if may_inherit else None
+    if here and here.may_lease and guard.lock.acquire(False):
+        try:
+            storage.inherit(here.first)
+        finally:
+            guard.lock.release()
+    result = _of(Section(storage, storage.own_view, None))
     births.note(result)
     return result
 
 
 def empty(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
-    """A new array with arbitrary contents. It takes no memory anywhere until it is used."""
-    return new(shape, dtype, None)
+    """A new array with arbitrary contents. It takes no new memory anywhere until it is used."""
+    return new(shape, dtype, None, may_inherit=True)
 
 
 def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
@@ -425,7 +451,7 @@ def array(values: Any, dtype: DTypeLike | None = None) -> Array:
         return result
     _refuse_mask(values)
     source = values if isinstance(values, np.ndarray) else np.array(values, dtype)
-    result = empty(source.shape, source.dtype if dtype is None else dtype)
+    result = new(source.shape, source.dtype if dtype is None else dtype, None)
     if source.size:
         window = result._section.storage.on_host()
         threads.copy(result._section.embedding.within(window.view).numpy(), np.asarray(source))
@@ -442,16 +468,16 @@ def from_dlpack(source: Any) -> Array:
         return source
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"a {type(source).__name__} does not support DLPack: use tg.array")
-    return Array(*dlpack.take(source))
+    check_allowed("tg.from_dlpack()", scope.chosen.get(), waits=False)
+    return Array(*sharing.adopt(*capsules.open_capsule(source)))
 
 
 def stand_in(source: Any) -> Any:
     """Another library's array as an argument: NumPy's view of it on the host, and ours on a GPU."""
-    if source.__dlpack_device__()[0] in (capsules.CPU, capsules.CUDA_PINNED):
-        _, view, writable = capsules.open_capsule(source)
-        host = view.numpy()
-        host.flags.writeable = writable
-        return host
-    shared = from_dlpack(source)
-    shared._section.original = source
-    return shared
+    guest = Guest(source)
+    if not guest.node.is_host:
+        check_allowed("another library's array", scope.chosen.get(), waits=False)
+        return _of(guest)
+    host = guest.memory.numpy()
+    host.flags.writeable = guest.is_writable
+    return host

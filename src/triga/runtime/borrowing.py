@@ -22,6 +22,7 @@ from triga.runtime.array import Array
 from triga.runtime.device_view import DeviceView
 from triga.runtime.memory import nodes, residence
 from triga.runtime.memory.dtypes import is_tidy, native
+from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage, storage_over
 from triga.runtime.scheduler import graph
@@ -79,14 +80,18 @@ def check_numpy(what: str, array: Any) -> HostArray:
 
 def check_writable(what: str, user: str, array: Any) -> None:
     if isinstance(array, Array):
-        if section_of(array).storage.is_element:
+        section = section_of(array)
+        if isinstance(section, Guest):
+            read_only, repeated = not section.is_writable, repeats_elements(section.memory)
+        elif section.storage.is_element:
             raise ValueError(f"{user} writes to {what}, but that is {AN_ELEMENT}")
-        read_only, repeated = (
-            section_of(array).storage.read_only,
-            repeats_elements(section_of(array).view),
-        )
+        else:
+            read_only = section.storage.read_only
+            repeated = bool(section.storage.foreign) and repeats_elements(section.view)
     elif isinstance(array, DeviceView):
         read_only, repeated = not array.writable, repeats_elements(array.memory)
+    elif array.flags.carray:  # writable and packed
+        return
     else:
         repeated = repeats_elements(array)
         read_only = not repeated and not array.flags.writeable

@@ -1,4 +1,4 @@
-"""Shares the memory behind an array with other libraries, in both directions."""
+"""Shares the memory behind an array with other libraries, by DLPack."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any
 
 from triga.backends.base import View
 from triga.runtime import scope
-from triga.runtime.memory import capsules, nodes, sharing, views
+from triga.runtime.memory import capsules, nodes, views
 from triga.runtime.memory.nodes import Node
-from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage, storage_over
+from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage
 from triga.runtime.scheduler.graph import NOTHING
 from triga.runtime.scheduler.guard import guard
-from triga.runtime.submit import Job, acquire, check_allowed
+from triga.runtime.submit import Job, acquire
 
 
 def home_for(storage: Storage) -> Node:
@@ -56,22 +56,9 @@ def export(storage: Storage, view: View, node: Node, max_version: Any, is_copy: 
     with guard:
         acquire(Job("DLPack", node, [operand], lambda _: NOTHING, is_traced=False), scope.current())
         storage.home = storage.on_host() if node.is_host else storage.windows[node][storage.box]
-        storage.home.was_exported = True
+        storage.home.is_lent = True
         storage.sharers = storage.sharers or weakref.WeakSet()
         if isinstance(storage.sharers, weakref.WeakSet):
             storage.sharers.add(sharer)
     shared = views.embed(view, storage.view).within(storage.home.view)
     return capsules.capsule_of(shared, node, sharer, max_version, flags)
-
-
-def take(source: Any) -> tuple[Storage, View]:
-    """A storage over another library's memory, and the view of it that `source` is."""
-    check_allowed("tg.from_dlpack()", scope.chosen.get(), waits=False)
-    node, memory, writable = capsules.open_capsule(source)
-    storage, view = storage_over(node, memory)
-    storage.read_only = not writable
-    if 0 not in view.shape:
-        storage.home, storage.sharers = storage.foreign, (True,)  # for as long as it exists
-        with guard:
-            sharing.catch_up(storage)
-    return storage, view

@@ -11,9 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from triga.errors import DeviceError
-from triga.runtime.launch.arguments import (
-    flatten,
-)
+from triga.runtime.launch.arguments import flatten
 from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
 from triga.runtime.scope import Device, current
@@ -64,18 +62,25 @@ class Launcher:
             )
 
         key: list[Any] = [self._grid]
+        sizes: list[Any] = []
         arrays: list[Any] = []
         scalars: list[Any] = []
-        flatten(args, key, arrays, scalars)
+        flatten(args, key, sizes, arrays, scalars)
         try:
-            case = definition.cases[tuple(key)]
-        except (KeyError, TypeError):
-            case = None
-        if case is None or not case.is_current():
-            case = definition.case(key, self._grid, args, arrays)
+            cases = definition.cases.get(tuple(key), ())
+        except TypeError:  # an argument that `case` will refuse
+            cases = ()
+        for case in cases:
+            place = case.deciders(scalars), *sizes
+            plan = case.plans.get(place)
+            if (plan or case.compiled.spec.fits([a.shape for a in arrays])) and case.is_current():
+                break
+        else:
+            case, plan = definition.case(key, self._grid, args, arrays), None
+            place = case.deciders(scalars), *sizes
         if case.uses_outer_arrays:
             case.compiled.add_outer_arrays(arrays)
-        plan = case.plans.get(case.deciders(scalars)) or case.plan(arrays, scalars)
+        plan = plan or definition.plan_for(case, place, scope, arrays, scalars)
         return definition.launch(plan, scope, arrays, scalars)
 
     def __getitem__(self, grid: Any) -> Launcher:
@@ -98,17 +103,18 @@ class Launcher:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a launch on the current devices would read, write, vectorise, check and split."""
-        from triga.runtime.launch.plan import Plan
+        from triga.runtime.launch.plan import Case, Plan
         from triga.runtime.launch.split import explain
 
         scope, (compiled, survey, groups, arrays, scalars) = current(), self._survey(args, kwargs)
         lines = [compiled.spec.explain(survey, scope.first.backend.target)]
         if scope.splits or not (scope.first.is_host or scope.task_stream):
-            lines += explain(Plan(compiled, groups, arrays, scalars), scope, arrays, scalars)
+            plan = Plan(Case(compiled, groups, arrays), arrays, scalars)
+            lines += explain(plan, scope, arrays, scalars)
         return "\n  ".join(lines)
 
     def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        from triga.runtime.launch.plan import layouts_at_rest
+        from triga.runtime.launch.layouts import layouts_at_rest
 
         if tuned := self._definition.tuned.get(current().first):
             launcher, kwargs = tuned(self, args, kwargs)
@@ -116,7 +122,7 @@ class Launcher:
         values = self._definition.arrange(self._bound + args, kwargs)
         arrays: list[Any] = []
         scalars: list[Any] = []
-        flatten(values, [], arrays, scalars)
+        flatten(values, [], [], arrays, scalars)
         compiled = self._definition.specialise(self._grid, values, arrays)
         compiled.add_outer_arrays(arrays)
         groups = self._grid and self._grid[0]

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from posix import environ  # the dict behind `os.environ`, which takes a quarter of a launch
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -31,8 +32,8 @@ _SIZE = re.compile(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*(?:([kmgt])(i?))?b?\s*", re
 
 
 @dataclass(frozen=True)
-class Device:
-    """What a device was like when it was asked. Sizes are in bytes; None means "does not apply"."""
+class Hardware:
+    """What never changes about a device. Sizes are in bytes; None means "does not apply"."""
 
     spec: str  #: its name for `tg.on`, such as "cpu" or "cuda:1"
     kind: str  #: "cpu", "cuda", "opencl", "sim" or "debug"
@@ -40,12 +41,18 @@ class Device:
     is_gpu: bool
     compute_units: int  #: threads on the CPU, multiprocessors on a GPU
     memory: int
-    free_memory: int  #: what new arrays could take, within the cap of the current `tg.on`
-    used_memory: int  #: what arrays hold now; always 0 on the host, where NumPy allocates
     local_memory: int | None  #: for each group
     max_group_size: int | None
     vector_bytes: int | None
     float64: bool
+
+
+@dataclass(frozen=True)
+class Device(Hardware):
+    """A device, and how it was being used when it was asked."""
+
+    free_memory: int  #: what new arrays could take, within the cap of the current `tg.on`
+    used_memory: int  #: what arrays hold now; always 0 on the host, where NumPy allocates
     share: float | None = None  #: its fixed part of a split launch, under the current `tg.on`
     cap: int | None = None  #: the most memory that the current `tg.on` lets it use
 
@@ -72,11 +79,16 @@ class Scope:
         self.first = self.owners[0]
         self.runs_in_place = self.first.is_host and self.recording is None
         is_live = self.recording is None and self.task_stream is None and not self.debug
-        self.may_lease = is_live and self.first.is_inline and self.policy == "write-back"
+        is_simple = not self.splits and self.first.is_inline and self.policy == "write-back"
+        self.may_lease = is_live and is_simple
 
     @functools.cached_property
     def unrecorded(self) -> Scope:
         return self if self.recording is None else dataclasses.replace(self, recording=None)
+
+    @functools.cached_property
+    def hardware(self) -> tuple[Hardware, ...]:
+        return tuple(Hardware(**_facts(node, self.debug)) for node in self.nodes)
 
     def record(self, work: Any) -> None:
         """Keep a job, or a call, for the replays."""
@@ -109,25 +121,32 @@ def _columns(count: int) -> int:
 
 chosen: ContextVar[Scope | None] = ContextVar("triga.scope", default=None)
 _main_scope: Scope | None = None  # other threads follow the main one until they choose
+_VARIABLE = b"TRIGA_DEVICES"
+_defaults: dict[bytes | None, Scope] = {}  # for each value that it has had
 
 
 def current() -> Scope:
-    return chosen.get() or _main_scope or _default(os.environ.get("TRIGA_DEVICES"))
+    return chosen.get() or _main_scope or _defaults.get(environ.get(_VARIABLE)) or _open_default()
 
 
-@functools.cache
-def _default(spec: str | None) -> Scope:
-    spec = (spec or "").strip() or "auto"
+def settled() -> Scope | None:
+    """The current scope, unless its devices have yet to be opened."""
+    return chosen.get() or _main_scope or _defaults.get(environ.get(_VARIABLE))
+
+
+def _open_default() -> Scope:
+    spec = os.environ.get("TRIGA_DEVICES", "").strip() or "auto"
     try:
-        return Scope(nodes.resolve(spec), debug=spec == "debug")
+        scope = Scope(nodes.resolve(spec), debug=spec == "debug")
     except Exception as error:
         error.add_note(f"TRIGA_DEVICES is {spec!r}")
         raise
+    return _defaults.setdefault(environ.get(_VARIABLE), scope)
 
 
 @contextlib.contextmanager
 def on(
-    spec: str | Device | None,
+    spec: str | Hardware | None,
     shares: Sequence[float] | None = None,
     memory: int | str | None = None,
     policy: Policy = "write-back",
@@ -175,13 +194,18 @@ def devices(spec: str | None = None, *, current: bool = False) -> list[Device]:
     return _describe_all(Scope(found, debug=debug))
 
 
+def hardware() -> tuple[Hardware, ...]:
+    """The devices that work now goes to. It asks them nothing, so it takes no time."""
+    return current().hardware
+
+
 _current = current  # `devices` has a parameter of that name
 
 
-def _resolve(spec: str | Device | None) -> tuple[tuple[Node, ...], bool]:
+def _resolve(spec: str | Hardware | None) -> tuple[tuple[Node, ...], bool]:
     if spec is None:
         return current().nodes, current().debug
-    if isinstance(spec, Device):
+    if isinstance(spec, Hardware):
         spec = spec.spec
     if not isinstance(spec, str):
         raise TypeError(f'a device spec is a string such as "cpu+cuda", not {spec!r}')
@@ -201,17 +225,14 @@ def _describe(node: Node, scope: Scope) -> Device:
     free = facts.memory - memory.used if unclaimed is None else unclaimed + memory.pooled
     if scope.cap is not None and not node.is_host:
         free = min(free, max(scope.cap - memory.used, 0))
-    spec, kind = ("debug", "debug") if scope.debug else (node.backend.spec, node.kind)
     share = scope.shares[scope.nodes.index(node)] if scope.shares else None
-    return Device(
-        spec,
-        kind,
-        free_memory=free,
-        used_memory=memory.used,
-        share=share,
-        cap=scope.cap,
-        **facts._asdict(),
-    )
+    known = _facts(node, scope.debug)
+    return Device(**known, free_memory=free, used_memory=memory.used, share=share, cap=scope.cap)
+
+
+def _facts(node: Node, is_debug: bool) -> dict[str, Any]:
+    spec, kind = ("debug", "debug") if is_debug else (node.backend.spec, node.kind)
+    return {"spec": spec, "kind": kind, **node.backend.facts._asdict()}
 
 
 def _check_shares(shares: Sequence[float] | None, count: int) -> tuple[float, ...] | None:

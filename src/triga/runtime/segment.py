@@ -12,7 +12,7 @@ from triga.backends.base import Backend, QueuedStream, View
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Repeat
 from triga.backends.cpu.queue import STATUS_BYTES
 from triga.backends.cpu.watch import watch
-from triga.backends.formulas import Formula
+from triga.backends.formulas import Guards
 from triga.runtime.memory import boxes
 from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.storage import Operand, Storage
@@ -74,7 +74,7 @@ class _Turn:
         self.frame_bytes = max(part.frame_bytes for part in parts)
         self.heeds_gate = backend.queued and all(part.heeds_gate for part in parts)
         commands = [command for part in parts for command in part.commands]
-        loop = Repeat(commands, Formula.parameter(FIRST_PARAMETER, 1, []))
+        loop = Repeat(commands, Guards().parameter(FIRST_PARAMETER))
         whole = CommandList(
             [loop], self.frame_bytes, 0, bool(self.fallible), scalar_count=1, is_replayed=True
         )

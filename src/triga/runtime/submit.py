@@ -128,7 +128,8 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
     placed: Placed = {}
     if node.is_host:
         for operand in operands:
-            placed[operand] = operand.storage.host or operand.storage.on_host()
+            window = placed[operand] = operand.storage.host or operand.storage.on_host()
+            window.is_lent = True
     else:
         placed = residence.find_windows(job.name, node, operands, scope.cap, bool(job.siblings))
     if is_shared:

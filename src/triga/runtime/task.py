@@ -341,9 +341,7 @@ def run_job(
     operands = [
         section_of(array).whole(mode) for array, mode in zip(loan.arrays(), modes, strict=True)
     ]
-    waits = any(
-        type(array) is not Array or section_of(array).original is not None for array in given
-    )
+    waits = any(type(array) is not Array or section_of(array).is_guest for array in given)
     job = make(operands)
     job.waits = waits
     check_allowed(job.name, scope, waits)

@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
-enum { ADD, SUB, MUL, FLOORDIV, AND, OR, SHL, SHR, LESS, EQUAL, REQUIRE, APART };
+enum { ADD, MUL, FLOORDIV, WITHIN, APART };
 enum { LAUNCH, CALL, REPEAT };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and Python raises */
 enum { MOST_TURNS_UNSEEN = 64, POLL_NANOSECONDS = 100000000 };
@@ -96,23 +96,19 @@ static int are_apart(const i64 *a, const i64 *b) {
     return a[0] != b[0] || a[3] <= b[2] || b[3] <= a[2] || a[3] <= a[2] || b[3] <= b[2];
 }
 
-/* Returns whether the guards hold. */
+/* Returns whether the guards hold. Formulas are exact, so one that overflows fails too. */
 static int bind(const List *list, i64 *slots) {
     const Step *step = (const Step *)(list->rest + list->array_count + list->slot_count);
     for (const Step *end = step + list->step_count; step < end; step++) {
         i64 a = slots[step->left], b = slots[step->right], *target = slots + step->target;
         switch (step->operation) {
-            case ADD: *target = a + b; break;
-            case SUB: *target = a - b; break;
-            case MUL: *target = a * b; break;
-            case FLOORDIV: *target = !b ? 0 : b == -1 ? -a : a / b - (a % b && (a ^ b) < 0); break;
-            case AND: *target = a & b; break;
-            case OR: *target = a | b; break;
-            case SHL: *target = (uint64_t)a << (b & 63); break;
-            case SHR: *target = a >> (b & 63); break;
-            case LESS: *target = a < b; break;
-            case EQUAL: *target = a == b; break;
-            case REQUIRE: if (!a) return 0; break;
+            case ADD: if (__builtin_add_overflow(a, b, target)) return 0; break;
+            case MUL: if (__builtin_mul_overflow(a, b, target)) return 0; break;
+            case FLOORDIV:
+                if (!b || (b == -1 && a == INT64_MIN)) return 0;
+                *target = a / b - (a % b && (a ^ b) < 0);
+                break;
+            case WITHIN: if (*target < a || *target > b) return 0; break;
             case APART: if (!are_apart(slots + step->left, slots + step->right)) return 0; break;
         }
     }

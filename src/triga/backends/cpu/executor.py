@@ -21,9 +21,9 @@ from triga.backends.commands import (
     Repeat,
 )
 from triga.backends.cpu import library
-from triga.backends.formulas import OPERATIONS, Formula, Number, value_of
+from triga.backends.formulas import LEAST, MOST, Atom, Formula, Number, value_of
 
-_STEPS = {name: code for code, name in enumerate([*OPERATIONS, "require", "apart"])}
+_ADD, _MUL, _FLOORDIV, _WITHIN, _APART = range(5)
 _LAUNCH, _CALL, _REPEAT = range(3)
 # A graph that serves one call holds several turns, and is made only if many launches will follow.
 _LAUNCHES_IN_A_GRAPH, _LAUNCHES_FOR_A_GRAPH = 16, 256
@@ -106,7 +106,6 @@ class _Assembler:
             self._starts.append(self._starts[-1] + 4 + 2 * count)
         self._slots = [0] * (self._starts[-1] + commands.scalar_count)
         self._known: dict[object, int] = {}  # the slot of each constant, and of each step
-        self._seen: dict[int, int] = {}  # and of each formula, by its identity
         self._bound: Sequence[int] | None = None
         self._steps: list[int] = []
         self._code: list[int] = []
@@ -115,10 +114,12 @@ class _Assembler:
 
     def words(self) -> array.array[int]:
         commands = self._list
-        for guard in dict.fromkeys(map(self._slot, commands.guards)):
-            self._steps += _STEPS["require"], 0, guard, 0
+        for guard in commands.guards:
+            slot = self._slot(guard.formula)  # working it out tests that it fits a word
+            if guard[1:] != (LEAST, MOST):
+                self._steps += _WITHIN, slot, self._slot(guard.low), self._slot(guard.high)
         for one, other in commands.apart:
-            self._steps += _STEPS["apart"], 0, self._starts[one], self._starts[other]
+            self._steps += _APART, 0, self._starts[one], self._starts[other]
         self._add(commands.commands)
 
         sizes = len(self._slots), len(self._steps) // 4, len(self._code), len(commands.dimensions)
@@ -133,17 +134,25 @@ class _Assembler:
     def _slot(self, number: Number) -> int:
         if not isinstance(number, Formula):
             return self._known.get(number) or self._new(number, number)
-        if number.name == "parameter":
-            slot = value_of(number.left)
-            if self._bound is None or slot < FIRST_PARAMETER:
-                return slot
-            return self._slot(self._bound[slot - FIRST_PARAMETER])
-        if id(number) not in self._seen:
-            step = _STEPS[number.name], self._slot(number.left), self._slot(number.right)
-            if step not in self._known:
-                self._steps += step[0], self._new(step, 0), *step[1:]
-            self._seen[id(number)] = self._known[step]
-        return self._seen[id(number)]
+        parts = [self._slot(number.offset)] if number.offset else []
+        for atom, weight in number.terms:
+            slot = self._atom(atom)
+            parts.append(slot if weight == 1 else self._step(_MUL, slot, self._slot(weight)))
+        return functools.reduce(functools.partial(self._step, _ADD), parts)
+
+    def _atom(self, atom: Atom) -> int:
+        if atom.name != "parameter":
+            operation = _MUL if atom.name == "mul" else _FLOORDIV
+            return self._step(operation, self._slot(atom.left), self._slot(atom.right))
+        slot = value_of(atom.left)
+        if self._bound is None or slot < FIRST_PARAMETER:
+            return slot
+        return self._slot(self._bound[slot - FIRST_PARAMETER])
+
+    def _step(self, operation: int, left: int, right: int) -> int:
+        if (step := (operation, left, right)) not in self._known:
+            self._steps += operation, self._new(step, 0), left, right
+        return self._known[step]
 
     def _new(self, key: object, value: int) -> int:
         self._known[key] = len(self._slots)
@@ -153,9 +162,9 @@ class _Assembler:
     def _add(self, commands: Sequence[Command]) -> None:
         for command in commands:
             if isinstance(command, Bound):
-                self._bound, self._seen = command.parameters, {}
+                self._bound = command.parameters
                 self._add(command.body)
-                self._bound, self._seen = None, {}
+                self._bound = None
                 continue
             start = len(self._code)
             if isinstance(command, Launch):

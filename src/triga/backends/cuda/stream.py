@@ -109,6 +109,10 @@ class CudaStream(DeviceStream):
             with self._context as cu:
                 check(cu.cuStreamWaitEvent(other, event.handle, 0))
 
+    def wait(self) -> None:
+        with self._context as cu:
+            check(cu.cuStreamSynchronize(self.raw))
+
     def wait_for_device(self) -> None:
         with self._context as cu:
             check(cu.cuCtxSynchronize())

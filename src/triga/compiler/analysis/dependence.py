@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.digits import equal_digits
-from triga.compiler.analysis.ranges import Interval, hull, scaled
+from triga.compiler.analysis.ranges import Interval, hull
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.diagnostics import refusal, source_line
@@ -75,8 +75,8 @@ class Dependences:
 
     def _may_share(self, a: ir.Buffer, b: ir.Buffer) -> bool:
         """Whether two arrays may have a byte in common. Two columns of one matrix do not."""
-        if self._memory(a) != self._memory(b):
-            return False
+        if a is b or self._memory(a) != self._memory(b):
+            return a is b
         first, second = self._layout(a), self._layout(b)
         period = math.gcd(*first.strides, *second.strides)
         gap = (second.offset - first.offset) % period if period else 0
@@ -142,6 +142,8 @@ class Dependences:
         return {s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads}
 
     def _may_overlap(self, a: Touch, b: Touch) -> bool:
+        if a is b:
+            return True
         (a_low, a_high), (b_low, b_high) = self._bytes(a), self._bytes(b)
         is_near = a_low <= b_high and b_low <= a_high
         return is_near and self._may_share(a.access.buffer, b.access.buffer)
@@ -224,9 +226,10 @@ class Dependences:
 
     def _bytes(self, touch: Touch) -> Interval:
         layout = self._layout(touch.access.buffer)
-        parts = [scaled(*pair) for pair in zip(touch.position, layout.strides, strict=True)]
+        pairs = zip(touch.position, layout.strides, strict=True)
+        ends = [sorted((index.low * stride, index.high * stride)) for index, stride in pairs]
         last = layout.offset + touch.access.buffer.type.itemsize - 1
-        return layout.offset + sum(p.low for p in parts), last + sum(p.high for p in parts)
+        return layout.offset + sum(low for low, _ in ends), last + sum(high for _, high in ends)
 
     def suspects(self) -> list[tuple[Touch, Touch]]:
         """The close calls that no atomic would settle."""

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.ir import nodes as ir
@@ -17,9 +19,14 @@ from triga.compiler.ir.operations import COMPARISONS, WRAPPING
 from triga.compiler.ir.types import BOOL, I64, Type, is_integer, limits
 
 
+def as_int(scalar: Any) -> int:
+    """Python's own, unless it is a formula."""
+    return int(scalar) if isinstance(scalar, bool | np.generic) else scalar
+
+
 def magnitude(scalar: Any) -> int:
     """The bytes that an integer needs, with its sign."""
-    size = (int(scalar).bit_length() + 7) >> 3
+    size = (as_int(scalar).bit_length() + 7) >> 3
     return size if scalar >= 0 else -size
 
 

@@ -1,4 +1,9 @@
-"""The survey of one launch: what it reads and writes, and which variant of the kernel it needs."""
+"""The survey of one launch: what it reads and writes, and which variant of the kernel it needs.
+
+The runtime may give formulas in place of lengths, strides and scalars, to get a survey that serves
+many launches. So the analyses keep to arithmetic and comparisons on those where they can. Anything
+else, such as `range` or `hash`, is still right, but ties the survey to the launch at hand.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 from triga.compiler.analysis.dependence import Dependences
 from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Estimate, Interval
-from triga.compiler.analysis.scalars import bounds_of_magnitude, magnitude, sized_scalars
+from triga.compiler.analysis.scalars import as_int, bounds_of_magnitude, magnitude, sized_scalars
 from triga.compiler.analysis.updates import Update, find_updates
 from triga.compiler.analysis.walk import Extent, Touch, Walk
 from triga.compiler.frontend.translate import Translation
@@ -80,14 +85,15 @@ class Surveyor:
     ) -> Survey:
         self._require_apart(layouts)
         inputs = self._inputs(layouts, groups)
-        inputs |= {scalar: int(scalars[scalar.key[0]]) for scalar in self.decisive}
+        inputs |= {scalar: as_int(scalars[scalar.key[0]]) for scalar in self.decisive}
         magnitudes: dict[ir.Value, Interval] = {
             scalar: bounds_of_magnitude(magnitude(scalars[scalar.key[0]]), scalar.type)
             for scalar in self.sized
         }
         # A launch is surveyed once for its boxes, and again where its arrays turn out to lie.
-        known = (number for value, number in inputs.items() if not _is_stride(value))
-        key = groups, *known, *magnitudes.values()
+        known = [number for value, number in inputs.items() if not _is_stride(value)]
+        is_exact = all(isinstance(number, int) for number in known)  # or else they are formulas
+        key = (groups, *known, *magnitudes.values()) if is_exact else object()
         walk = self._walks.pop(key, None) or self._walk(inputs, magnitudes)
         atomic: set[ir.Store] = set()
         totals: set[ir.Store] = set()
@@ -202,7 +208,10 @@ def _is_worth_widening(size: int, extent: Extent) -> bool:
 
 def _alignment(layout: Layout, fixed: Sequence[int | None]) -> int:
     axes = zip(layout.shape, layout.strides, fixed, strict=True)
-    return math.gcd(layout.alignment, *(step for n, step, known in axes if n > 1 and not known))
+    steps, alignment = [step for n, step, known in axes if not known and n > 1], layout.alignment
+    while any(step % alignment for step in steps):
+        alignment //= 2
+    return alignment
 
 
 def _is_stride(value: ir.Value) -> bool:
@@ -212,8 +221,8 @@ def _is_stride(value: ir.Value) -> bool:
 def _boxes(
     walk: Walk, layouts: Sequence[Layout]
 ) -> tuple[tuple[tuple[Box, ...], ...], tuple[tuple[Box, ...], ...]]:
-    reads: list[dict[Box, None]] = [{} for _ in layouts]
-    writes: list[dict[Box, None]] = [{} for _ in layouts]
+    reads: list[dict[str, Box]] = [{} for _ in layouts]  # by their text, as hashing pins a formula
+    writes: list[dict[str, Box]] = [{} for _ in layouts]
     for touch in walk.touches:
         access, number = touch.access, touch.access.buffer.number
         if access.buffer.space != "argument":
@@ -222,12 +231,12 @@ def _boxes(
             [(max(low, 0), min(high + 1, length)) for low, high in stretches]
             for stretches, length in zip(touch.stretches, layouts[number].shape, strict=True)
         )
-        found = {box: None for box in itertools.product(*spans) if all(a < b for a, b in box)}
+        found = {repr(box): box for box in itertools.product(*spans) if all(a < b for a, b in box)}
         if not isinstance(access, ir.Load):
             writes[number] |= found
         if not (isinstance(access, ir.Store) and _fills_its_box(touch, walk.dense)):
             reads[number] |= found
-    return tuple(map(tuple, reads)), tuple(map(tuple, writes))
+    return tuple((*r.values(),) for r in reads), tuple((*w.values(),) for w in writes)
 
 
 def _fills_its_box(touch: Touch, dense: Mapping[ir.Value, Interval]) -> bool:

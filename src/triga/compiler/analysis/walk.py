@@ -68,7 +68,7 @@ class Walk:
         pins: Mapping[ir.Value, int] | None = None,
     ) -> None:
         self.ranges, self.pins = Ranges(), pins
-        self.ranges.same = {key: ir.constant(value, key.type) for key, value in inputs.items()}
+        self.ranges.bounds = {key: (value, value) for key, value in inputs.items()}
         self.ranges.bounds.update(magnitudes)
         self.touches: list[Touch] = []
         self.unproved: set[ir.Check] = set()
@@ -323,14 +323,14 @@ class Walk:
         self.strided.pop(counter, None)
         ranges.forget()
         if None not in (start.point, stop.point) and step.point:
-            values = range(start.low, stop.low, step.low)
+            origin, turns = start.low, -((start.low - stop.low) // step.low)
             if self.pins is not None:
-                pinned = self.pins.get(counter, start.low)
-                values = range(pinned, pinned + (pinned in values))
-            if not values:
+                origin = self.pins.get(counter, origin)
+                turns = int(origin in range(start.low, stop.low, step.low))
+            if turns <= 0:
                 return 0, False
-            ranges.bounds[counter] = ends = min(values[0], values[-1]), max(values[0], values[-1])
-            turns = (ends[1] - ends[0]) // abs(step.low) + 1
+            end = origin + (turns - 1) * step.low
+            ranges.bounds[counter] = ends = (origin, end) if step.low > 0 else (end, origin)
             if turns > ends[1] - ends[0]:
                 self.dense[counter] = ends
             return turns, True

@@ -55,7 +55,8 @@ def launches(
         grid, inputs[_ROW_SHIFT] = _grid(schedule, extent.counts)
     inputs[stage.pieces] = math.prod(grid)
     inputs |= {ir.input_("num_groups", d): count for d, count in enumerate(grid)}
-    starts = (range(0, count, most) for count, most in zip(grid, target.max_groups, strict=True))
+    limits = zip(grid, target.max_groups, strict=True)
+    starts = ([n * most for n in range(-(-count // most))] for count, most in limits)
     for first in itertools.product(*starts):
         x, y, z = (min(grid[d] - first[d], target.max_groups[d]) for d in range(3))
         yield (x, y, z), inputs | {ir.input_("first_group", d): first[d] for d in range(3)}

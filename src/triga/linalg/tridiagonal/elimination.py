@@ -79,7 +79,7 @@ class Elimination(Method):
 
     def _eliminate(self, carry: tg.Array) -> None:
         rows, n, dtype = self.system.rows, self.system.n, self.system.dtype
-        if n <= inversion.SMALL or len(tg.devices(current=True)) > 1:
+        if n <= inversion.SMALL or len(tg.hardware()) > 1:
             size, shape = inversion.choose_shape(n, dtype)
             eliminate_all[1, size](self.inverse, carry, tg.empty(n, np.int32), rows, shape)
             return

@@ -22,7 +22,7 @@ TASKS_PER_CORE = 2
 
 
 def suits_lapack(n: int) -> bool:
-    return n > SMALL and [device.kind for device in tg.devices(current=True)] == ["cpu"]
+    return n > SMALL and [device.kind for device in tg.hardware()] == ["cpu"]
 
 
 def invert_blocks(inverses: tg.Array, blocks: tg.Array) -> None:
@@ -30,7 +30,7 @@ def invert_blocks(inverses: tg.Array, blocks: tg.Array) -> None:
     zones, n, _ = blocks.shape
     if inverses.ndim == 4 or suits_lapack(n):
         strips = inverses if inverses.ndim == 4 else inverses[:, None]
-        step = -(-zones // (TASKS_PER_CORE * tg.devices(current=True)[0].compute_units))
+        step = -(-zones // (TASKS_PER_CORE * tg.hardware()[0].compute_units))
         for i in range(0, zones, step):
             invert_with_lapack(strips[i : i + step], blocks[i : i + step])
     else:

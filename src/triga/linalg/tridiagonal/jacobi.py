@@ -33,7 +33,7 @@ class Jacobi(Method):
         self.sweeps, self.weight = sweeps, weight or 1.0
         zones, n = system.count, system.n
         if suits_lapack(n):
-            width = (tg.devices(current=True)[0].vector_bytes or 16) // system.dtype.itemsize
+            width = (tg.hardware()[0].vector_bytes or 16) // system.dtype.itemsize
             self.inverse = tg.empty((zones, -(-n // width), n, width), np.float32)
         else:
             self.inverse = tg.empty((zones, n, n), np.float32)

@@ -128,7 +128,7 @@ class BlockTridiagonal:
             raise ValueError(f"there must be at least one sweep, not {sweeps}")
         if weight is not None and not 0 < weight < 2:
             raise ValueError(f"the weight must be between 0 and 2, not {weight}")
-        key = name, sweeps, weight, [device.spec for device in tg.devices(current=True)]
+        key = name, sweeps, weight, [device.spec for device in tg.hardware()]
         if self._method is None or self._method[0] != key:
             self._method, self._is_set_up, system = None, False, self._system
             method = Elimination(system) if name == "direct" else Jacobi(system, sweeps, weight)

@@ -1,4 +1,4 @@
-"""Takes a call's arguments apart: into a key for the plan cache, its arrays, and its scalars.
+"""Takes a call's arguments apart: into keys for the caches, its arrays, and its scalars.
 
 `flatten` runs at every launch and judges nothing. Only when its key is new does `describe` walk the
 same arguments again, slowly, to tell the compiler about them or to say what is wrong with one.
@@ -33,6 +33,7 @@ _PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
 SCALARS: frozenset[type] = frozenset(
     [*_PYTHON_SCALARS, *(np.dtype(code).type for code in "?bhilqBHILQfdFD")]
 )
+_PLAIN_CONSTANTS = {types.FunctionType, types.NoneType, np.ufunc, str, type}
 _ndarray = np.ndarray
 
 
@@ -83,28 +84,37 @@ class Parameters:
         return function(*values[:split], **dict(zip(self._keywords, values[split:], strict=True)))
 
 
-def flatten(values: Iterable[Any], key: list[Any], arrays: list[Any], scalars: list[Any]) -> None:
+def flatten(
+    values: Iterable[Any], key: list[Any], sizes: list[Any], arrays: list[Any], scalars: list[Any]
+) -> None:
+    """`key` tells a case from others, and `sizes` a plan."""
     for value in values:
         kind = type(value)
         if kind is Array:
-            key.append(section_of(value).form)
+            section = section_of(value)
+            key.append(section.kind)
+            sizes.append(section.shape)
             arrays.append(value)
         elif kind is _ndarray:
-            key.append((value.dtype, value.shape, value.strides, value.flags.num))
+            key.append((value.dtype, value.ndim, value.flags.num))
+            sizes += value.shape, value.strides
             arrays.append(value)
         elif kind in SCALARS:
             key.append(kind)
             scalars.append(value)
         elif kind is ConstValue:
             key.append((ConstValue, constant_key(value.value)))
+        elif kind in _PLAIN_CONSTANTS:
+            key.append((ConstValue, (kind, value)))
         elif (items := _items(value)) is not None:
             key.append((kind, len(items)))
-            flatten(items, key, arrays, scalars)
+            flatten(items, key, sizes, arrays, scalars)
         elif kind is DeviceView:
-            key.append((kind, value.dtype, value.shape))
+            key.append((kind, value.dtype, len(value.shape)))
+            sizes.append(value.shape)
             arrays.append(value)
         elif (plain := _plain(value)) is not value:
-            flatten((plain,), key, arrays, scalars)
+            flatten((plain,), key, sizes, arrays, scalars)
         else:
             key.append((ConstValue, constant_key(value)) if _is_constant(value) else kind)
 
@@ -226,16 +236,22 @@ def _is_constant(value: Any) -> bool:
     return (isinstance(value, kinds) or callable(value)) and _is_hashable(value)
 
 
+@functools.lru_cache(maxsize=256)
+def _is_foreign(kind: type) -> bool:
+    ours = np.ndarray | np.generic | Array | DeviceView
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, ours)
+
+
 def _plain(value: Any) -> Any:
     """A subclass's instance as its base class, and another library's array as one of ours."""
+    if _is_foreign(value.__class__):
+        return stand_in(value)
     if objection_to(value):
         return value  # for `check` to refuse
     if isinstance(value, np.ndarray):
         return np.asarray(value)
-    if isinstance(value, Array | DeviceView | np.generic):
+    if isinstance(value, np.generic):
         return value
-    if _is_array(value):
-        return stand_in(value)
     return next((kind(value) for kind in _PYTHON_SCALARS if isinstance(value, kind)), value)
 
 

@@ -26,7 +26,8 @@ from triga.compiler.transform.stages import MOST_PIECES
 from triga.errors import CompileError
 from triga.runtime.array import Array, empty
 from triga.runtime.caches import keep
-from triga.runtime.launch.plan import Plan, layouts_at_rest
+from triga.runtime.launch.layouts import layouts_at_rest
+from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import boxes, nodes, residence
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
@@ -88,7 +89,7 @@ def arrange(
     key = (
         *(cut, cap),
         *[(s.view.shape, s.dtype, s.cut_axis, storages.index(s), s.home is None) for s in storages],
-        *[section_of(array).key[1:] for array in arrays],
+        *[(section_of(array).view.offset, section_of(array).view.strides) for array in arrays],
     )
     found = plan.arrangements.get(key)
     return found or keep(plan.arrangements, key, _Arranger(plan, arrays, scalars, cut, cap).run())
@@ -155,7 +156,7 @@ class _Arranger:
             if phase.region:
                 self.partials = sum(piece.place is not None for piece in step.pieces)
             subject = "the loop" if phase.region else "serial code"
-            subject = subject if self.plan.groups is None else "the grid"
+            subject = subject if self.plan.case.groups is None else "the grid"
             yield step._replace(story=f"line {phase.line}: {subject} {step.story}")
 
     def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Step:
@@ -241,7 +242,7 @@ class _Arranger:
     def _narrowed(
         self, phase: Phase, axis: int, first: int, stop: int, piece: int
     ) -> tuple[Plan, Place]:
-        if (groups := self.plan.groups) is None:
+        if (groups := self.plan.case.groups) is None:
             return self._plan(phase.along(axis), Place(first, stop, piece))
         fewer = [stop - first if d == axis else count for d, count in enumerate(groups)]
         return self._plan(phase.along(axis), Place(first, stop, piece, groups[axis]), tuple(fewer))
@@ -282,7 +283,7 @@ class _Arranger:
         for anchor in anchors:
             if not anchor.crosses_the_cut and 2 * anchor.nbytes > anchor.storage.view.nbytes:
                 self.axes[anchor.number] = anchor.axis
-        what = "axis" if self.plan.groups is None else "dimension"
+        what = "axis" if self.plan.case.groups is None else "dimension"
         story = f"is split along {what} {axis}: {_describe(spans)}"
         return Step(self._pieces(phase, spans, make, shared), story)
 
@@ -355,7 +356,7 @@ class _Arranger:
         return Piece(home if fits else nodes.host(), plan, (number, own), None, part)
 
     def _plan(self, spec: Specialisation, place: Place, groups: Any = None) -> tuple[Plan, Place]:
-        scalars, groups = (*self.scalars, *place), groups or self.plan.groups
+        scalars, groups = (*self.scalars, *place), groups or self.plan.case.groups
         return self.plan.compiled.piece(spec, groups, self.arrays, scalars), place
 
     def _operands(self, plan: Plan) -> list[Operand]:

@@ -20,8 +20,7 @@ from triga.runtime.memory.nodes import Node
 
 if TYPE_CHECKING:
     from triga.compiler.signature import Triple
-    from triga.runtime.launch.cases import Case
-    from triga.runtime.launch.plan import Compiled
+    from triga.runtime.launch.plan import Case, Compiled
     from triga.runtime.tune import Tuned
 
 Grid: TypeAlias = "tuple[Triple, Triple]"
@@ -47,7 +46,7 @@ class Definition:
             if is_const(parameter.annotation, function.__globals__)
         ]
         self.plain_count = -1 if self.constants else self.parameters.count
-        self.cases: dict[tuple[Any, ...], Case] = {}
+        self.cases: dict[tuple[Any, ...], list[Case]] = {}  # the latest first
         self._compiled: dict[Hashable, list[Compiled]] = {}
         self.tuned: dict[Node, Tuned] = {}  # what stands in for it on each device
 
@@ -60,21 +59,22 @@ class Definition:
         return tuple(values)
 
     def case(
-        self,
-        key: list[Any],
-        grid: Grid | None,
-        values: Sequence[Any],
-        arrays: list[Any],
+        self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any]
     ) -> Case:
         from triga.backends.cpu import library
 
         library.warm_up()  # in the background, while the compiler is loaded
-        from triga.runtime.launch.cases import Case
-        from triga.runtime.launch.dispatch import launch
+        from triga.runtime.launch.dispatch import launch, plan_for
+        from triga.runtime.launch.plan import Case
 
-        self.launch = launch
-        case = Case(self.specialise(grid, values, arrays), grid and grid[0])
-        return keep(self.cases, tuple(key), case)
+        self.launch, self.plan_for = launch, plan_for
+        compiled = self.specialise(grid, values, arrays)
+        everything = list(arrays)
+        compiled.add_outer_arrays(everything)
+        case = Case(compiled, grid and grid[0], everything)
+        known = self.cases.get(tuple(key), [])
+        keep(self.cases, tuple(key), [case, *known][:_SPECIALISATIONS])
+        return case
 
     def specialise(self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]) -> Compiled:
         from triga.compiler import specialise

@@ -12,6 +12,8 @@ from triga.compiler import STATUS_BYTES, Program
 from triga.runtime.launch.linking import Packer
 from triga.runtime.scheduler.graph import Gate
 
+NO_STATUS = bytes(16)  # for a launch that can neither fail nor follow a failure
+
 
 class Outcome:
     """The status block and the report of a launch that was waited for."""

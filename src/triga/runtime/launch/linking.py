@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 import struct
@@ -23,22 +24,24 @@ from triga.backends.commands import (
     Pointer,
     Repeat,
 )
-from triga.backends.formulas import Formula, Number
+from triga.backends.formulas import Formula, Guards, Number, hold, in_words, value_of
 from triga.compiler import Program, Survey, program
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import I64, limits
+from triga.compiler.ir.types import I64, Type, limits
 from triga.compiler.signature import WIDEST_ACCESS, Layout
 
 Packer: TypeAlias = Callable[[Sequence[Any]], bytes]
 
 _FOR_EVER = 2**63 - 1
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "floordiv", "mod")},
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
     **{name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")},
     "and": operator.and_,
     "or": operator.or_,
     "not": lambda truth: truth == 0,
-    "quot": lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b),
+    "quot": lambda a, b: b and (a // b if (a < 0) == (b < 0) else -(-a // b)),
+    "floordiv": lambda a, b: b and a // b,  # the kernel itself reports a division by zero
+    "mod": lambda a, b: b and a % b,
     "min": min,
     "max": max,
     "select": lambda condition, yes, no: yes if condition else no,
@@ -48,42 +51,62 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 class Linker:
     """The parameters of one list, as formulas whose values are those of the launch at hand."""
 
-    def __init__(self, code: Program, given: Sequence[Placement], scalars: Sequence[Any]) -> None:
-        self._program, self._scalars = code, scalars
-        self.guards: list[Formula] = []
-        self._slots = FIRST_PARAMETER
+    def __init__(self, given: Sequence[Placement], scalars: Sequence[Any]) -> None:
+        self._scalars, self._guards = scalars, Guards()
+        self._slots = itertools.count(FIRST_PARAMETER)
         self._arrays: list[Any] = []
         for placement in given:
-            words = [self._parameter(word) for word in placement.words()]
+            words = [self._guards.parameter(next(self._slots), word) for word in placement.words()]
             middle = 4 + len(placement.shape)
-            self._arrays.append(Placement(*words[:4], words[4:middle], words[middle:]))  # type: ignore[arg-type, call-arg]
+            self._arrays.append(Placement(*words[:4], words[4:middle], words[middle:]))  # type: ignore[call-arg]
         self._words: dict[ir.Input, Formula] = {}  # the scalars, in the order of their slots
-        for scalar in code.scalars:
-            self._word(scalar)
         self._apart: list[tuple[int, int]] = []
 
-    def require_layouts(self, layouts: Sequence[Layout], written: frozenset[int]) -> None:
-        """The survey of a launch holds for others whose arrays have its strides and overlaps."""
-        for number, (array, layout) in enumerate(zip(self._arrays, layouts, strict=True)):
-            self.guards += [stride == stride.value for stride in array.strides]
-            self._require_alignment(array.address, layout.alignment)
-            for other in range(number):
-                if number not in written and other not in written:
-                    continue
-                if layouts[other].memory != layout.memory:
-                    self._apart.append((number, other))
-                else:
-                    distance = array.address - self._arrays[other].address
-                    self.guards += [array.memory == self._arrays[other].memory]
-                    self.guards += [distance == distance.value]
+    def generalise(
+        self, layouts: Sequence[Layout], steering: Sequence[ir.Input]
+    ) -> tuple[list[Layout], list[Any]]:
+        """What to survey for a list that serves other lengths, strides and scalars too."""
+        general, scalars = [], list(self._scalars)
+        for array, layout in zip(self._arrays, layouts, strict=True):
+            # The stride of an axis with one element may have been made up.
+            is_real = tuple(map(value_of, array.strides)) == layout.strides
+            strides = tuple(array.strides) if is_real else layout.strides
+            general.append(layout._replace(shape=tuple(array.shape), strides=strides))
+            for stride in () if is_real else array.strides:
+                hold(stride)
+        for scalar in steering:
+            scalars[scalar.key[0]] = self._number(scalar)
+        return general, scalars
 
-    def link(self, survey: Survey, backend: Backend, code: Any) -> tuple[CommandList, Packer]:
+    def require_strides(self) -> None:
+        for array in self._arrays:
+            for stride in array.strides:
+                hold(stride)
+
+    def require_overlaps(self, layouts: Sequence[Layout], written: frozenset[int]) -> None:
+        """The survey of a launch holds only for others whose arrays overlap as its do."""
+        for number, other in itertools.combinations(range(len(layouts)), 2):
+            if number not in written and other not in written:
+                continue
+            if layouts[other].memory != layouts[number].memory:
+                self._apart.append((number, other))
+            else:
+                one, two = self._arrays[number], self._arrays[other]
+                hold(one.memory - two.memory)
+                hold(one.address - two.address)
+
+    def link(
+        self, linked: Program, survey: Survey, backend: Backend, code: Any
+    ) -> tuple[CommandList, Packer]:
         """The list, and the function that packs a launch's scalars for it."""
-        tag = (Formula.parameter(SERIAL, 0, self.guards) << 32) + self._program.tag
+        for array in self._arrays if linked.heeds_alignment else ():
+            # No more either, or this list would take launches that better code could serve.
+            hold(array.address % min(2 * math.gcd(array.address.value, 2**62), WIDEST_ACCESS))
+        tag = (self._guards.parameter(SERIAL) << 32) + linked.tag
         inputs: dict[ir.Value, Any] = {**survey.inputs, ir.input_("tag"): tag}
         pointers = [Pointer.in_slot(STATUS), Pointer.in_slot(FRAME)]
         pointers += [Pointer(array.memory, array.address) for array in self._arrays]
-        scalars = [self._words[scalar] for scalar in self._program.scalars]
+        scalars = [self._word(scalar) for scalar in linked.scalars]
 
         def commands(steps: Sequence[program.Launch | program.Loop]) -> Iterator[Command]:
             for step in steps:
@@ -96,37 +119,29 @@ class Linker:
                         function, step.groups, step.size, pointers, [*step.words, *scalars]
                     )
 
-        steps = self._program.launches(dataclasses.replace(survey, inputs=inputs))
-        linked = CommandList(
+        steps = linked.launches(dataclasses.replace(survey, inputs=inputs))
+        whole = CommandList(
             [*backend.before_launch(), *commands(steps)],
-            self._program.frame_bytes,
-            self._program.report_bytes,
-            self._program.can_fail,
+            linked.frame_bytes,
+            linked.report_bytes,
+            linked.can_fail,
             [len(array.shape) for array in self._arrays],
             len(self._words),
-            self.guards,
+            self._guards.all(),
             self._apart,
         )
-        return linked, packer(list(self._words), self._program.scalar_names)
-
-    def _require_alignment(self, bits: Formula, alignment: int) -> None:
-        """No more either, or this list would take launches that better code could serve."""
-        if self._program.heeds_alignment:
-            mask = WIDEST_ACCESS - 1
-            self.guards.append(bits & min(2 * alignment - 1, mask) == alignment & mask)
-
-    def _parameter(self, value: int) -> Formula:
-        self._slots += 1
-        return Formula.parameter(self._slots - 1, value, self.guards)
+        return whole, packer(list(self._words), linked.scalar_names)
 
     def _word(self, scalar: ir.Input) -> Formula:
+        """A scalar's slot. A narrow integer has zeros above it there, and no sign."""
         if scalar not in self._words:
-            is_integer = scalar.type.kind in "iub"
-            bits = (
-                int(self._scalars[scalar.key[0]]) % 256**scalar.type.itemsize if is_integer else 0
-            )
-            self._words[scalar] = self._parameter(bits)
+            given = int(self._scalars[scalar.key[0]]) if scalar.type.kind in "iub" else 0
+            word = _wrapped(given % 256**scalar.type.itemsize, I64)
+            self._words[scalar] = self._guards.parameter(next(self._slots), word)
         return self._words[scalar]
+
+    def _number(self, scalar: ir.Input) -> Any:
+        return _wrapped(self._word(scalar), scalar.type)
 
     def _evaluate(self, value: ir.Value, inputs: Mapping[ir.Value, Any]) -> Number:
         """An integer that follows from the launch's arguments alone."""
@@ -134,28 +149,22 @@ class Linker:
         @functools.cache
         def of(value: ir.Value) -> Any:
             if isinstance(value, ir.Constant):
-                return Formula("add", int(value.value), 0, int(value.value), self.guards)
-            if value in inputs:
-                return inputs[value] + of(ir.ZERO)
+                return int(value.value)
             if isinstance(value, ir.Input):
-                return _wrapped(self._word(value), value)
+                return inputs[value] if value in inputs else self._number(value)
             assert isinstance(value, ir.Op)
             args = [of(arg) for arg in value.args]
-            return _wrapped(
-                args[0] if value.name == "cast" else _OPERATORS[value.name](*args), value
-            )
+            exact = args[0] if value.name == "cast" else _OPERATORS[value.name](*args)
+            return _wrapped(exact, value.type)
 
-        number: Number = of(value)
-        return number
+        return in_words(of(value))
 
 
-def _wrapped(number: Formula, like: ir.Value) -> Formula:
-    if like.type.kind == "b":
-        return number != 0
-    spare = 64 - 8 * like.type.itemsize
-    if not spare:
-        return number
-    return number << spare >> spare if like.type.kind == "i" else number & limits(like.type)[1]
+def _wrapped(number: Any, type: Type) -> Any:
+    if type.kind == "b":
+        return int(bool(number))
+    least, most = limits(type)
+    return number if least <= number <= most else (int(number) - least) % (most - least + 1) + least
 
 
 def packer(used: Sequence[ir.Input], names: Sequence[str]) -> Packer:

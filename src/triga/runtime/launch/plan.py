@@ -1,39 +1,57 @@
 """Everything about a launch that can be decided once, from the general to the particular.
 
-To a kernel with arguments of given types and shapes, a `Plan` adds the values of the few
-scalars that decide which elements are touched, so it knows the boxes that are read and written. An
-`Executable` adds a device and the layouts of the arrays there, so it has a command list.
+A kernel is `Compiled` for the types of its arguments. A `Case` adds what kinds of array those are.
+A `Plan` adds their shapes and the few scalars that decide which elements are touched, so it knows
+the boxes that are read and written. An `Executable` adds a device and where the arrays lie there.
+
+A case's first few plans are surveyed one by one, which takes milliseconds. If shapes or scalars go
+on changing, it surveys with formulas in their place. The footprints and command lists that come of
+that serve all the plans that pass their guards, so a further plan costs microseconds.
 """
 
 from __future__ import annotations
 
-import math
+import functools
+import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from triga.backends.base import Backend, Stream, View
-from triga.backends.host import hostmem
-from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
+from triga.backends.base import Backend, Stream, View, packed_strides
+from triga.backends.formulas import Guards
+from triga.compiler.signature import Layout, Triple
 from triga.runtime.array import Array
 from triga.runtime.borrowing import check_writable
 from triga.runtime.caches import keep
-from triga.runtime.device_view import DeviceView
 from triga.runtime.launch.arguments import flatten
 from triga.runtime.launch.executable import Executable, Outcome
+from triga.runtime.launch.layouts import layouts_of, view_of
 from triga.runtime.launch.linking import Linker
 from triga.runtime.memory import boxes
-from triga.runtime.memory.admission import Reach
-from triga.runtime.memory.dtypes import is_tidy
-from triga.runtime.memory.lease import Use
+from triga.runtime.memory.admission import READ_ANY, UPDATE_ANY, Reach
+from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.dtypes import is_tidy, native
 from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
     from triga.compiler import Program, Specialisation, Survey
     from triga.runtime.launch.arrange import Arrangement
 
-_EXECUTABLES = 32  # kept for each device: views of one array may overlap in ever new ways
+EXACT_PLANS = 2  # of a case, before it turns to formulas
+_KEPT = 32  # footprints, and executables for each device: views may overlap in ever new ways
+_PLANS_FOR_A_SURVEY = 4  # with formulas, which takes as long as so many exact ones
+
+
+class Footprints(NamedTuple):
+    reads: Sequence[Sequence[Box]]
+    writes: Sequence[Sequence[Box]]
+    work: int
+    has_checks: bool
+
+    @classmethod
+    def of(cls, survey: Survey) -> Footprints:
+        return cls(survey.reads, survey.writes, survey.work, bool(survey.variant.checks))
 
 
 class Compiled:
@@ -42,6 +60,7 @@ class Compiled:
     def __init__(self, name: str, spec: Specialisation) -> None:
         self.name = name
         self.spec = spec
+        self.labels = [f"argument `{name}`" for name in spec.array_names]
         self.has_warned = False  # that it cannot be split
         self._loaded: dict[tuple[Backend, int], tuple[Program, Any]] = {}
         self._phases: dict[Specialisation, Compiled] = {}
@@ -58,7 +77,7 @@ class Compiled:
         key = spec, groups, *[a.shape for a in arrays], spec.survey_key(scalars)
         phase = self._phases.get(spec) or self._phases.setdefault(spec, Compiled(spec.name, spec))
         return self._pieces.get(key) or keep(
-            self._pieces, key, Plan(phase, groups, arrays, scalars)
+            self._pieces, key, Plan(Case(phase, groups, arrays), arrays, scalars)
         )
 
     def add_outer_arrays(self, arrays: list[Any]) -> None:
@@ -72,7 +91,7 @@ class Compiled:
                     " as a global array, which is compiled in and would miss the writes: pass that"
                     " array as an argument too"
                 )
-        flatten(spec.outer_arrays, [], arrays, [])
+        flatten(spec.outer_arrays, [], [], arrays, [])
 
     def code(self, backend: Backend, program: Program) -> Any:
         key = backend, id(program)
@@ -82,53 +101,148 @@ class Compiled:
         return self._loaded[key][1]
 
 
+class Case:
+    def __init__(self, compiled: Compiled, groups: Triple | None, arrays: Sequence[Any]) -> None:
+        spec = compiled.spec
+        self.compiled, self.groups = compiled, groups
+        self.is_current, self.deciders = spec.is_current, spec.survey_key
+        self.uses_outer_arrays = bool(spec.outer_arrays or spec.tables)
+        self.on_arrays = all(type(array) is Array for array in arrays)
+        self.on_numpy = all(type(array) is np.ndarray for array in arrays)
+        self.is_tidy = self.on_numpy and all(map(is_tidy, arrays))
+        self.has_guests = any(type(a) is Array and section_of(a).is_guest for a in arrays)
+        self.itemsizes = [native(array.dtype).itemsize for array in arrays]
+        self.in_numpy = [type(array) is np.ndarray for array in arrays]
+        self.anywhere = [UPDATE_ANY if n in spec.written else READ_ANY for n in range(len(arrays))]
+        self.plans: dict[object, Plan] = {}
+        self.generic: Any = None  # see `counters.py`
+        self.plan_count = 0
+
+        # What has come of formulas.
+        self.executables: dict[Backend, list[Executable]] = {}
+        self.latest: dict[Stream, Executable] = {}
+        self._footprints: list[Callable[[Sequence[Any]], Any]] = []
+        self._surveys = 0
+
+    def may_generalise(self) -> bool:
+        """Formulas that are always pinned, as by an index `i * n + j`, would only cost time."""
+        self._surveys += (pays := self._surveys < 4 + self.plan_count // _PLANS_FOR_A_SURVEY)
+        return pays
+
+    def footprints(self, shapes: Sequence[Sequence[int]], scalars: Sequence[Any]) -> Any:
+        """The fields of a plan's `Footprints`, or None if it must be surveyed by itself."""
+        spec = self.compiled.spec
+        steering = [scalar.key[0] for scalar in spec.steering]
+        numbers = [*itertools.chain(*shapes), *[int(scalars[n]) for n in steering]]
+        for work_out in self._footprints:
+            if found := work_out(numbers):
+                return found
+        if not self.may_generalise():
+            return None
+        guards = Guards()
+        formulas = itertools.starmap(guards.parameter, enumerate(numbers))
+        layouts = self.apart([tuple(itertools.islice(formulas, len(shape))) for shape in shapes])
+        given = dict(enumerate(scalars)) | dict(zip(steering, formulas, strict=True))
+        survey = spec.survey(layouts, list(given.values()), self.groups)
+        work_out = guards.function(tuple(Footprints.of(survey)))
+        self._footprints = [work_out, *self._footprints][:_KEPT]
+        return work_out(numbers)
+
+    def apart(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Layout, ...]:
+        """Footprints do not depend on where arrays lie, so they are found for the plainest way."""
+        return tuple(
+            Layout(shape, packed_strides(shape, itemsize), number)
+            for number, (shape, itemsize) in enumerate(zip(shapes, self.itemsizes, strict=True))
+        )
+
+
 class Plan:
+    """A launch in place needs only its executable, so the rest is found when it is asked for."""
+
     exact: Callable[[Sequence[Any], Sequence[Any]], Plan] | None = None  # if this one is generic
     excess = 0  # the bytes that it then names beyond the exact one's
 
-    def __init__(
-        self,
-        compiled: Compiled,
-        groups: Triple | None,
-        arrays: Sequence[Any],
-        scalars: Sequence[Any],
-    ) -> None:
-        self.compiled = compiled
-        self.name = compiled.name
-        self.written = compiled.spec.written
-        self.labels = [f"argument `{name}`" for name in compiled.spec.array_names]
-        self.groups = groups
-        self.arrangements: dict[object, Arrangement] = {}  # in pieces, for each cut
-        self.scalars = tuple(scalars)
-        self._surveys: dict[tuple[Layout, ...], Survey] = {}
-        self._executables: dict[Backend, list[Executable]] = {}
-        self._latest: dict[Stream, Executable] = {}
-
+    def __init__(self, case: Case, arrays: Sequence[Any], scalars: Sequence[Any]) -> None:
+        self.case, self.compiled, self.scalars = case, case.compiled, scalars
+        self.name, self.written = case.compiled.name, case.compiled.spec.written
+        self._shapes = [array.shape for array in arrays]
+        self.latest = case.latest.copy()
         self.check_writes(arrays)
-        self.on_arrays = all(type(array) is Array for array in arrays)
-        self.on_numpy = all(type(array) is np.ndarray for array in arrays)
-        apart = tuple(_layout(view_of(array), number, 0) for number, array in enumerate(arrays))
-        survey = self.first_survey = self.survey(apart)
-        self.reads = [boxes.simplify(read) for read in survey.reads]
-        self.writes = [boxes.simplify(written) for written in survey.writes]
-        self.reaches = list(map(Reach, self.reads, self.writes))
-        self.work = survey.work
-        self.has_checks = bool(survey.variant.checks)
-        self.nbytes = self.numpy_bytes = 0  # that it touches, and of those in NumPy's arrays
-        for array, read, written in zip(arrays, self.reads, self.writes, strict=True):
-            if read or written:
-                nbytes = boxes.volume(boxes.hull(read + written)) * array.dtype.itemsize
-                self.nbytes += nbytes
-                self.numpy_bytes += nbytes * (type(array) is np.ndarray)
-        self.is_tidy = self.on_numpy and all(map(is_tidy, arrays))
+        case.plan_count += 1
+        self._is_general = case.plan_count > EXACT_PLANS
+        if self._is_general:
+            self.reaches = case.anywhere
+
+    @functools.cached_property
+    def first_survey(self) -> Survey:
+        return self.survey(self.case.apart(self._shapes))
+
+    @functools.cached_property
+    def _footprints(self) -> Footprints:
+        found = self._is_general and self.case.footprints(self._shapes, self.scalars)
+        return Footprints(*found) if found else Footprints.of(self.first_survey)
+
+    @functools.cached_property
+    def reads(self) -> list[tuple[Box, ...]]:
+        return list(map(boxes.simplify, self._footprints.reads))
+
+    @functools.cached_property
+    def writes(self) -> list[tuple[Box, ...]]:
+        return list(map(boxes.simplify, self._footprints.writes))
+
+    @functools.cached_property
+    def reaches(self) -> Sequence[Reach]:
+        """What to lease. Ever new boxes would cut an array into ever more regions, so a plan from
+        formulas asks for all of it, until that fails."""
+        return list(map(Reach, self.reads, self.writes))
+
+    def narrow(self) -> bool:
+        """Lease only its own boxes from now on. Returns whether that is a change."""
+        if was_broad := self.reaches is self.case.anywhere:
+            del self.reaches
+        return was_broad
+
+    @functools.cached_property
+    def has_checks(self) -> bool:
+        return self._footprints.has_checks
+
+    @functools.cached_property
+    def work(self) -> int:
+        return self._footprints.work
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """That it touches."""
+        return sum(self._bytes_of_each())
+
+    @functools.cached_property
+    def numpy_bytes(self) -> int:
+        return sum(itertools.compress(self._bytes_of_each(), self.case.in_numpy))
+
+    def _bytes_of_each(self) -> list[int]:
+        touched = zip(self.reads, self.writes, self.case.itemsizes, strict=True)
+        return [bool(r or w) * boxes.volume(boxes.hull(r + w)) * size for r, w, size in touched]
+
+    @functools.cached_property
+    def arrangements(self) -> dict[object, Arrangement]:
+        """In pieces, for each cut."""
+        return {}
+
+    @functools.cached_property
+    def _surveys(self) -> dict[tuple[Layout, ...], Survey]:
+        return {}
+
+    @functools.cached_property
+    def _executables(self) -> dict[Backend, list[Executable]]:
+        return {}
 
     def check_writes(self, arrays: Sequence[Any]) -> None:
         for number in self.written:
-            check_writable(self.labels[number], self.name, arrays[number])
+            check_writable(self.compiled.labels[number], self.name, arrays[number])
 
     def survey(self, layouts: tuple[Layout, ...]) -> Survey:
         if layouts not in self._surveys:
-            survey = self.compiled.spec.survey(layouts, self.scalars, self.groups)
+            survey = self.compiled.spec.survey(layouts, self.scalars, self.case.groups)
             return keep(self._surveys, layouts, survey)
         return self._surveys[layouts]
 
@@ -136,9 +250,9 @@ class Plan:
         self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]
     ) -> Outcome | None:
         """Launch, and wait if it can fail or report. The arguments are as for `executable`."""
-        executable = self._latest.get(stream)
+        executable = self.latest.get(stream)
         while True:
-            if executable:
+            if executable is not None:
                 packed = executable.pack(scalars) if scalars else b""
                 answer = executable.run(stream.queue, arrays, packed)
                 if answer is not False:
@@ -150,67 +264,33 @@ class Plan:
         self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]
     ) -> Executable:
         """The list whose guards hold. The executor takes `arrays`, which `sources` describe."""
-        known = self._executables.setdefault(stream.backend, [])
-        for executable in known:
+        backend, case = stream.backend, self.case
+        own = self._executables.setdefault(backend, [])
+        shared = case.executables.setdefault(backend, [])
+        for executable in own + shared:
             if executable.run(0, arrays, executable.pack(scalars)) is None:
                 break
         else:
-            executable = self._link(stream.backend, list(map(view_of, sources)), scalars)
-            known[:] = [executable, *known][:_EXECUTABLES]
-        self._latest[stream] = executable
+            is_general = self._is_general and case.may_generalise()
+            executable = self._link(backend, list(map(view_of, sources)), scalars, is_general)
+            known = shared if is_general else own
+            known[:] = [executable, *known][:_KEPT]
+        self.latest[stream] = executable
+        if executable in shared:
+            case.latest[stream] = executable
         return executable
 
-    def _link(self, backend: Backend, views: Sequence[View], scalars: list[Any]) -> Executable:
-        survey = self.survey(layouts := layouts_of(views))
-        program = self.compiled.spec.program(survey, backend.target)
-        linker = Linker(program, [view.placement() for view in views], scalars)
-        linker.require_layouts(layouts, self.written)
+    def _link(
+        self, backend: Backend, views: Sequence[View], scalars: list[Any], is_general: bool
+    ) -> Executable:
+        spec, layouts = self.compiled.spec, layouts_of(views)
+        linker = Linker([view.placement() for view in views], scalars)
+        linker.require_overlaps(layouts, self.written)
+        if is_general:
+            survey = spec.survey(*linker.generalise(layouts, spec.steering), self.case.groups)
+        else:
+            linker.require_strides()
+            survey = self.survey(layouts)
+        program = spec.program(survey, backend.target)
         code = self.compiled.code(backend, program)
-        return Executable(program, code, *linker.link(survey, backend, code), backend)
-
-
-def view_of(array: Any) -> View:
-    """Where any kind of array lies before it is moved. All windows of a storage count as one."""
-    if isinstance(array, np.ndarray):
-        return hostmem.view_of(array if is_tidy(array) else np.empty_like(array))
-    if isinstance(array, View):
-        return array
-    if isinstance(array, DeviceView | Use):
-        return array.memory
-    section = section_of(array)
-    return section.view._replace(buffer=section.storage.notional)
-
-
-def layouts_of(views: Sequence[View]) -> tuple[Layout, ...]:
-    """Label views by the memory that they are in: those whose bytes may overlap get one label."""
-    spans = []
-    for number, view in enumerate(views):
-        memory, _, start, stop, *_ = view.placement()
-        if start < stop:
-            spans.append(((memory, start), (memory, stop), number))
-
-    groups: list[list[int]] = []
-    reach = (-1, 0)
-    for first, last, number in sorted(spans):
-        if first >= reach:
-            groups.append([])
-        groups[-1].append(number)
-        reach = max(reach, last)
-    labels = {number: min(group) for group in groups for number in group}
-    return tuple(
-        _layout(view, label := labels.get(number, number), view.address - views[label].address)
-        for number, view in enumerate(views)
-    )
-
-
-def layouts_at_rest(arrays: Sequence[Any]) -> tuple[Layout, ...]:
-    return layouts_of([view_of(array) for array in arrays])
-
-
-def _layout(view: View, label: int, offset: int) -> Layout:
-    strides = view.strides
-    if min(view.shape, default=2) < 2:  # NumPy lets such an axis have any stride at all
-        strides = tuple(
-            s if s % view.dtype.alignment == 0 else view.dtype.itemsize for s in strides
-        )
-    return Layout(view.shape, strides, label, offset, math.gcd(view.address, WIDEST_ACCESS))
+        return Executable(program, code, *linker.link(program, survey, backend, code), backend)

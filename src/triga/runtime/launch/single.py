@@ -18,10 +18,11 @@ from triga.backends.cpu.watch import watch
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
-from triga.runtime.launch.executable import Outcome
+from triga.runtime.launch.executable import NO_STATUS, Outcome
+from triga.runtime.launch.layouts import layouts_at_rest
 from triga.runtime.launch.linking import packer
-from triga.runtime.launch.plan import Plan, layouts_at_rest
-from triga.runtime.memory import admission, nodes, residence
+from triga.runtime.launch.plan import Plan
+from triga.runtime.memory import admission, residence
 from triga.runtime.memory.lease import Use
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
@@ -43,16 +44,17 @@ def launch(
     plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any], in_pieces: Launch
 ) -> Any:
     """`in_pieces` takes over a launch that is too large for the device."""
-    if plan.on_arrays and scope.may_lease:
-        if not (timeline.logs or nodes.lost or watch.is_midway):
+    case = plan.case
+    if case.on_arrays and scope.may_lease:
+        if admission.may_lease(scope.first, scope.cap):
             with guard.lock:
                 if (value := _under_leases(plan, scope, arrays, scalars)) is not NotImplemented:
                     return value
-    elif plan.on_numpy and scope.runs_in_place and (not timeline.logs or scope.task_stream):
-        if plan.is_tidy:
+    elif case.on_numpy and scope.runs_in_place and (not timeline.logs or scope.task_stream):
+        if case.is_tidy:
             outcome = plan.run(scope.first.lane.stream, arrays, scalars, arrays)
             return outcome and outcome.result(arrays)
-        loan = Loan(arrays, plan.written, plan.labels, share_memory=True)
+        loan = Loan(arrays, plan.written, plan.compiled.labels, share_memory=True)
         try:
             outcome = plan.run(scope.first.lane.stream, loan.tidied, scalars, loan.tidied)
             return outcome and outcome.result(loan.tidied)
@@ -64,7 +66,7 @@ def launch(
 
 
 def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalars: Any) -> Any:
-    for label, array in zip(plan.labels, arrays, strict=True):
+    for label, array in zip(plan.compiled.labels, arrays, strict=True):
         if type(array) is not (np.ndarray if scope.first.is_host else DeviceView):
             raise TypeError(
                 f"{label} of {plan.name} is not in this task's memory: "
@@ -79,15 +81,13 @@ def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalar
 def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
     """The kernel's value, or `NotImplemented` if it needs a job."""
     node, placements, uses, is_plain = scope.first, [], [], True
-    if scope.cap and node.memory.used + node.memory.pooled > scope.cap:
-        return NotImplemented
     for number, reach in enumerate(plan.reaches):
         use = section_of(arrays[number]).uses.get(reach)
-        if use is None or use.node is not node:
+        if use is None or (lease := use.lease).node is not node:
             return _admit(plan, scope, arrays, scalars)
         uses.append(use)
         placements.append(use.placement)
-        if use.gates or use.is_shared:
+        if lease.gates or lease.is_shared:
             is_plain = False
 
     lane = node.lane
@@ -100,8 +100,12 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
                     lane.marker()
                 if is_plain and not plan.has_checks:
                     outcome = plan.run(lane.stream, placements, scalars, uses)
+                elif plan.narrow():  # a failure must reach just what depends on it
+                    return _under_leases(plan, scope, arrays, scalars)
                 else:
                     outcome = _with_gates(plan, lane, placements, scalars, uses)
+                if plan.case.has_guests and outcome is not NotImplemented:
+                    lane.stream.wait()  # their owners may free them as soon as the call returns
     except BaseException:
         if watch.was_stopped and guard.is_on_main_thread():
             with guard:  # at once, to hold back a second Ctrl-C
@@ -110,19 +114,18 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
         raise
     if outcome is None or outcome is NotImplemented:
         return outcome
-    value = outcome.value(arrays)
+    value = outcome.value(_originals(arrays))
     if error := outcome.error():
         failure = _record_failure(plan, scope, arrays, error)
-        if failure and outcome.program.report_bytes:
+        if failure and (outcome.program.report_bytes or plan.case.has_guests):
             failure.throw()
     return value
 
 
 def _admit(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
     sections = [section_of(array) for array in arrays]
-    if any([section.storage.foreign for section in sections]):  # noqa: C419  # a list is quicker
-        plan.check_writes(arrays)
-    if admission.admit_all(scope.first, sections, plan.reaches) is None:
+    plan.check_writes(arrays)
+    if admission.admit_all(scope.first, sections, plan.reaches) is None and not plan.narrow():
         return NotImplemented
     return _under_leases(plan, scope, arrays, scalars)
 
@@ -138,34 +141,33 @@ def _with_gates(
             lane.marker()
     stream, gates, is_shared = lane.stream, [], False
     for use in uses:
-        if known := use.gates:
+        if known := use.lease.gates:
             gates += [known[region] for region in use.reads if region in known]
-        is_shared |= use.is_shared
-    executable = plan.executable(stream, placements, scalars, uses)
-    if gates and failure_among(gates):
-        return NotImplemented
-    if executable.waits and not all(chain.is_settled for chain, _ in gates):
+        is_shared |= use.lease.is_shared
+    executable = plan.latest.get(stream) or plan.executable(stream, placements, scalars, uses)
+    waits = executable.waits or plan.case.has_guests
+    if gates and (failure_among(gates) or (waits and not all(c.is_settled for c, _ in gates))):
         return NotImplemented
     if others := is_shared and stream.library_streams():
         stream.follow(others)
 
-    outcome = gate = None
-    if executable.waits:
-        outcome = plan.run(stream, placements, scalars, uses)
-    else:
-        packed = executable.pack(scalars)
+    outcome = plan.run(stream, placements, scalars, uses) if waits else None
+    gate = None
+    while not waits:
+        packed = executable.pack(scalars) if scalars else b""
         gate = lane.verdicts.gate_after(gates, executable.fallible)
-        executable.queue(stream, placements, packed, gate)
+        block, serial = (gate[0].block, gate[1]) if gate else (NO_STATUS, 0)
+        if executable.run(stream.queue, placements, packed, block, serial) is None:
+            break
+        executable = plan.executable(stream, placements, scalars, uses)
+        stream.reserve(executable.program.frame_bytes)
     for use in uses:
-        for region in use.writes:
-            if gate:
-                use.gates[region] = gate
-            else:
-                use.gates.pop(region, None)
-    if gates and not gate:  # they are all clear, and need not be looked at again
-        for use in uses:
-            for region in use.reads:
-                use.gates.pop(region, None)
+        if gate:
+            for region in use.writes:
+                use.lease.gates[region] = gate
+        else:  # those of its inputs are all clear, and need not be looked at again
+            for region in (*use.reads, *use.writes):
+                use.lease.gates.pop(region, None)
     if others:
         stream.lead(others)
     return outcome
@@ -217,15 +219,15 @@ def take_arrays(
     plan: Plan, given: list[Any], on_host: bool
 ) -> tuple[Loan | None, list[Array], bool]:
     """The arguments as arrays, the loan of those that are NumPy's, and whether the call waits."""
-    loan, arrays, waits = None, given, not plan.on_arrays
-    if not plan.on_arrays:
+    loan, arrays, waits = None, given, not plan.case.on_arrays
+    if not plan.case.on_arrays:
         if any(type(array) is DeviceView for array in given):
             raise RuntimeError(f"{plan.name} was given an argument of a task that has ended")
-        loan = Loan(given, plan.written, plan.labels, on_host)
+        loan = Loan(given, plan.written, plan.compiled.labels, on_host)
         arrays = loan.arrays()
     if any([section_of(array).storage.foreign for array in arrays]):  # noqa: C419  # a list is quicker
         plan.check_writes(given)
-        waits = waits or any(section_of(array).original is not None for array in arrays)
+        waits = waits or plan.case.has_guests
     return loan, arrays, waits
 
 
@@ -267,11 +269,13 @@ def _as_job(
 
 
 def finish(action: KernelAction, given: list[Any]) -> Any:
-    arrays = [
-        section_of(a).original if type(a) is Array and section_of(a).original is not None else a
-        for a in given
+    return action.outcome and action.outcome.value(_originals(given))
+
+
+def _originals(given: list[Any]) -> list[Any]:
+    return [
+        section_of(a).original if type(a) is Array and section_of(a).is_guest else a for a in given
     ]
-    return action.outcome and action.outcome.value(arrays)
 
 
 def check_recordable(

@@ -13,7 +13,7 @@ from typing import Any
 from triga.runtime.array import Array
 from triga.runtime.launch import single
 from triga.runtime.launch.arrange import Arrangement, Piece, arrange
-from triga.runtime.launch.cases import SMALL_EXCESS
+from triga.runtime.launch.counters import SMALL_EXCESS
 from triga.runtime.launch.pieces import Submission, job_for
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence

@@ -8,19 +8,27 @@ The caller holds `guard.lock`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
-from triga.runtime.memory import boxes
+from triga.backends.cpu.watch import watch
+from triga.runtime.caches import keep
+from triga.runtime.memory import boxes, nodes
 from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.coherence import SMALL_BYTES
+from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.lease import Lease, Use
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.regions import Region
 from triga.runtime.memory.section import Section
 from triga.runtime.memory.storage import Storage, Window
 from triga.runtime.memory.views import footprint
+from triga.runtime.scheduler import timeline
 from triga.runtime.scheduler.graph import DONE
 
 _MOST_USES = 256  # of one lease, which a loop over ever new slices would grow without end
+_FEW_CUTS = 16
+
+Boxes: TypeAlias = tuple[Box, ...]
 
 
 class Reach:
@@ -28,25 +36,35 @@ class Reach:
 
     is_exact = True
 
-    def __init__(self, reads: tuple[Box, ...], writes: tuple[Box, ...]) -> None:
+    def __init__(self, reads: Boxes, writes: Boxes) -> None:
         self._boxes = reads, writes
 
-    def boxes(self, shape: tuple[int, ...]) -> tuple[tuple[Box, ...], tuple[Box, ...]]:
-        return self._boxes
+    def footprint(self, section: Section) -> tuple[Boxes, Boxes]:
+        """The same in the storage."""
+        return footprint(section.embedding, *self._boxes)[:2]
 
 
 class Whole(Reach):
-    """All of a view, whatever its shape. Unless `is_exact`, the work may touch less."""
+    """All of a view, whatever its shape. Unless `is_exact`, any part of the view's storage."""
 
     def __init__(self, reads: bool, writes: bool, is_exact: bool = True) -> None:
         self._reads, self._writes, self.is_exact = reads, writes, is_exact
 
-    def boxes(self, shape: tuple[int, ...]) -> tuple[tuple[Box, ...], tuple[Box, ...]]:
-        everything = (boxes.whole(shape),)
-        return everything * self._reads, everything * self._writes
+    def footprint(self, section: Section) -> tuple[Boxes, Boxes]:
+        if not self.is_exact:
+            everything = (section.storage.box,) * bool(section.storage.nbytes)
+            return everything * self._reads, everything * self._writes
+        everything = (boxes.whole(section.shape),)
+        return footprint(section.embedding, everything * self._reads, everything * self._writes)[:2]
 
 
 READ, WRITE = Whole(True, False), Whole(False, True)
+READ_ANY, UPDATE_ANY = Whole(True, False, is_exact=False), Whole(True, True, is_exact=False)
+
+
+def may_lease(node: Node, cap: int | None) -> bool:
+    is_over = cap and node.memory.used + node.memory.pooled > cap
+    return not (is_over or timeline.logs or nodes.lost or watch.is_midway)
 
 
 def admit_all(
@@ -56,27 +74,38 @@ def admit_all(
         uses = []
         for section, reach in zip(sections, reaches, strict=True):
             use = section.uses.get(reach)
-            if use is None or use.node is not node:
-                with node.lane.lock:
-                    use = _admit(node, section, reach)
-                if use is None:
+            if use is None or use.lease.node is not node:
+                if (use := _admit(node, section, reach)) is None:
                     return None
-                if len(section.uses) > _MOST_USES:
-                    section.uses.clear()
-                section.uses[reach] = use
+                keep(section.uses, reach, use, _MOST_USES)
             uses.append(use)
-        if all([use.node for use in uses]):  # noqa: C419  # a list is quicker
+        if all([use.lease.node for use in uses]):  # noqa: C419  # a list is quicker
             return uses
     return None
 
 
 def _admit(node: Node, section: Section, reach: Reach) -> Use | None:
-    storage, embedding = section.storage, section.embedding
-    reads, writes, _, needs = footprint(embedding, *reach.boxes(section.view.shape))
-    if storage.maps or storage.spoilt or storage.retired or section.original is not None:
+    if isinstance(section, Guest):  # nothing else knows of it, so nothing is in the way
+        return Use(Lease(node, None), section.memory) if section.node is node else None
+    storage = section.storage
+    if storage.maps or storage.spoilt or storage.retired:
         return None
-    if not needs:
-        return Use(node, embedding.view, {}, False)
+    reads, writes = reach.footprint(section)
+    if not reads and not writes:
+        return Use(Lease(node, None), section.view)
+    lease, key = storage.lease, ((reads, writes), reach.is_exact)
+    if not lease or lease.node is not node or key not in lease.admitted:
+        with node.lane.lock:
+            lease = _extend_lease(node, section, reads, writes, reach.is_exact)
+    if not lease or not lease.window:
+        return None
+    return Use(lease, section.view_in(lease.window.view), *lease.admitted[key])
+
+
+def _extend_lease(
+    node: Node, section: Section, reads: Boxes, writes: Boxes, is_exact: bool
+) -> Lease | None:
+    storage = section.storage
     if writes and (storage.read_only or storage.is_element):
         return None
     window = _whole_window(node, section)
@@ -86,27 +115,36 @@ def _admit(node: Node, section: Section, reach: Reach) -> Use | None:
     regions, lease, cuts = storage.leased_regions, storage.lease, storage.leased_regions.cuts
     read, written = regions.cover_all(reads, writes)
     if lease and (
-        lease.window is not window or regions.cuts != cuts or len(lease.uses) > _MOST_USES
+        lease.node is not node or regions.cuts != cuts or len(lease.admitted) > _MOST_USES
     ):
         storage.end_lease()
-    if not _is_ready(storage, window, read, written, reach.is_exact):
+    if not _is_ready(storage, window, read, written, is_exact):
         return None
 
-    lease = storage.lease = storage.lease or Lease(window)
-    is_shared = storage.home is not None and node.backend.queued
-    use = Use(node, embedding.within(window.view), lease.gates, is_shared)
-    use.reads, use.writes = read, written
-    leased = {region for other in lease.uses for region in (*other.reads, *other.writes)}
+    lease = storage.lease = storage.lease or _start_lease(storage, window)
+    leased = {region for pair in lease.admitted.values() for side in pair for region in side}
     for region in (*read, *written):
         if window not in region.copies:
             _begin(storage, window, region)
         elif region not in leased and (gate := region.copies[window].gate):
             lease.gates[region] = gate
-    lease.uses.append(use)
     for region in written:
         region.copies = {window: region.copies[window]}
         region.writer = region.writer or DONE
-    return use
+    lease.admitted[(reads, writes), is_exact] = read, written
+    return lease
+
+
+def _start_lease(storage: Storage, window: Window) -> Lease:
+    node, regions = window.node, storage.leased_regions
+    lease, window.is_leased = Lease(node, window), True
+    lease.is_shared = storage.home is not None and node.backend.queued
+    lease.is_clean = regions.cuts < _FEW_CUTS and all(
+        node.lane.is_behind(maker) and not maker.gate
+        for region in regions.cover(storage.box)
+        for maker in region.copies.values()
+    )
+    return lease
 
 
 def _whole_window(node: Node, section: Section) -> Window | None:

@@ -1,8 +1,9 @@
 """DLPack's capsules, made and opened.
 
-NumPy already makes and takes capsules, with deleters that are safe on any thread and at exit. It
+NumPy already makes capsules, with deleters that are safe on any thread and at exit. It
 only handles host memory, but it never looks at the elements. So a capsule for a GPU is NumPy's own,
-with the device field changed on its way out; and one from a GPU has it changed on its way in.
+with the device field changed on its way out. One that comes in is only read and kept: while it is
+not marked as used, it calls its own deleter when it dies.
 """
 
 from __future__ import annotations
@@ -12,17 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, View, byte_span
+from triga.backends.base import Buffer, View, byte_span, packed_strides
 from triga.backends.host import hostmem
 from triga.runtime.memory import nodes
-from triga.runtime.memory.dtypes import is_tidy, native
+from triga.runtime.memory.dtypes import DTYPES, SUPPORTED
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Storage
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
-_DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}  # in the capsule's struct
-_FLAGS_OFFSET, READ_ONLY, IS_COPIED = 24, 1, 2
+_FLAGS_OFFSET, _TENSOR_OFFSET = 24, 32  # in `DLManagedTensorVersioned`
+READ_ONLY, IS_COPIED = 1, 2
 NO_ORDER = -1  # as a stream: the consumer sees to the order itself
+_DEFAULT_STREAM = 1  # CUDA's, which the producer makes wait for its work, and which ours follow
+_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_DTYPES = {(_CODES[dtype.kind], 8 * dtype.itemsize, 1): dtype for dtype in DTYPES.values()}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -32,17 +36,30 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _device_field(capsule: Any) -> Any:
-    name = _capsule_name(capsule)
-    return (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name])
+class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
 
 
-def _flags(capsule: Any) -> ctypes.c_uint64:
-    """A capsule from before DLPack 1.0 has none, and gets a blank."""
+def _contents(capsule: Any) -> tuple[_Tensor, ctypes.c_uint64]:
+    """The tensor and its flags. A capsule from before DLPack 1.0 has none, and gets a blank."""
     name = _capsule_name(capsule)
+    start = _capsule_pointer(capsule, name)
     if name != b"dltensor_versioned":
-        return ctypes.c_uint64()
-    return ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET)
+        return _Tensor.from_address(start), ctypes.c_uint64()
+    flags = ctypes.c_uint64.from_address(start + _FLAGS_OFFSET)
+    return _Tensor.from_address(start + _TENSOR_OFFSET), flags
 
 
 def device_of(node: Node) -> tuple[int, int]:
@@ -63,8 +80,9 @@ def capsule_of(view: View, node: Node, owner: object, max_version: Any, flags: i
         result = carrier.__dlpack__(**({"max_version": max_version} if max_version else {}))
     finally:
         del carrier  # a traceback that showed it would read the GPU's memory from the host
-    _device_field(result)[:] = device
-    _flags(result).value |= flags
+    tensor, its_flags = _contents(result)
+    tensor.device[:] = device
+    its_flags.value |= flags
     return result
 
 
@@ -88,64 +106,38 @@ def check_stream(stream: Any, node: Node) -> None:
         raise ValueError(f"DLPack's stream is a CUDA stream as an int, or -1; not {stream!r}")
 
 
-class _Disguise:
-    """Offers another library's array to NumPy as if it were on the host."""
-
-    def __init__(self, array: Any, stream: int | None) -> None:
-        self._array = array
-        self._options = {} if stream is None else {"stream": stream}
-
-    def __dlpack__(self, max_version: Any = None, **ignored: Any) -> Any:
-        try:
-            result = self._array.__dlpack__(max_version=max_version, **self._options)
-        except TypeError:  # it predates DLPack 1.0
-            result = self._array.__dlpack__(**self._options)
-        # NumPy's own answer will not do: before 2.2.5, all that it imported was read-only.
-        self.is_read_only = bool(_flags(result).value & READ_ONLY)
-        self._field = _device_field(result)
-        self._device = self._field[:]
-        self._field[:] = CPU, 0
-        return result
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return CPU, 0
-
-    def remove(self) -> None:
-        self._field[:] = self._device
-
-
 def open_capsule(source: Any) -> tuple[Node, View, bool]:
     """Where another library's array lies, and whether it may be written."""
     kind, index = source.__dlpack_device__()
     if kind in (CPU, CUDA_PINNED):
-        node, stream = nodes.host(), None
+        node, options = nodes.host(), {}
     elif kind in (CUDA, CUDA_MANAGED):
-        node = nodes.node("cuda", index)
-        stream = int(getattr(node.lane.stream, "handle", 0))  # which its producer then makes wait
+        node, options = nodes.node("cuda", index), {"stream": _DEFAULT_STREAM}
     else:
         raise BufferError(
             f"Triga takes arrays on the host and on CUDA, not on DLPack's device {kind}"
         )
-
-    disguise = _Disguise(source, stream)
     try:
-        carrier = np.from_dlpack(disguise)
-    except RuntimeError as error:
-        raise TypeError(f"cannot share this {type(source).__name__}: {error}") from error
-    disguise.remove()
-    start, stop = byte_span(carrier.shape, carrier.strides, carrier.itemsize)
-    if node.is_host:
-        view = hostmem.view_of(carrier)
-    else:
-        buffer = Buffer(hostmem.address_of(carrier) + start, stop - start, carrier.base)
-        view = View(buffer, -start, carrier.shape, carrier.strides, carrier.dtype)
-    # Before version 1.0 DLPack could not say "read-only", and JAX still does not.
-    is_jax = type(source).__module__.startswith("jax")
-    writable = not (disguise.is_read_only or is_jax)
-    is_aligned = is_tidy(carrier)
-    del carrier
+        capsule = source.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # it predates DLPack 1.0
+        capsule = source.__dlpack__(**options)
 
-    native(view.dtype, f"this {type(source).__name__}")
-    if not is_aligned:
-        raise BufferError(f"this {type(source).__name__} is not aligned: pass a copy")
-    return node, view, writable
+    tensor, flags = _contents(capsule)
+    what, dtype = type(source).__name__, _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
+    if dtype is None:
+        raise TypeError(f"this {what} has dtype {source.dtype}; Triga supports {SUPPORTED}")
+    address, shape = (tensor.data or 0) + tensor.byte_offset, tuple(tensor.shape[: tensor.ndim])
+    if address % dtype.alignment:
+        raise BufferError(f"this {what} is not aligned: pass a copy")
+    if steps := tensor.strides:  # CuPy gives a negative one as if it were unsigned, so they wrap
+        size = dtype.itemsize
+        strides = tuple([(step * size + 2**63) % 2**64 - 2**63 for step in steps[: len(shape)]])
+    else:
+        strides = packed_strides(shape, dtype.itemsize)
+    start, stop = byte_span(shape, strides, dtype.itemsize)
+    buffer = Buffer(address + start, stop - start, capsule)
+    if node.is_host:
+        buffer.handle = np.asarray(hostmem.Described(buffer.as_bytes(), capsule))
+    # Before version 1.0 DLPack could not say "read-only", and JAX still does not.
+    is_read_only = flags.value & READ_ONLY or type(source).__module__.startswith("jax")
+    return node, View(buffer, -start, shape, strides, dtype), not is_read_only

@@ -8,7 +8,7 @@ import numpy as np
 
 from triga.backends.base import HostArray
 
-_DTYPES = {
+DTYPES = {
     (dtype.kind, dtype.itemsize): dtype
     for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
 }
@@ -18,7 +18,7 @@ SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and comple
 def native(dtype: np.dtype[Any], what: str = "an array") -> np.dtype[Any]:
     """The same type in this machine's byte order, if Triga supports it."""
     try:
-        return _DTYPES[dtype.kind, dtype.itemsize]
+        return DTYPES[dtype.kind, dtype.itemsize]
     except KeyError:
         raise TypeError(f"{what} has dtype {dtype}; Triga supports {SUPPORTED}") from None
 

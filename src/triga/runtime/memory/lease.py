@@ -12,62 +12,66 @@ by region, the launches that may turn out to have failed.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.regions import Region, Regions
 from triga.runtime.scheduler.graph import DONE, Gate, remember
 
 if TYPE_CHECKING:
-    from triga.backends.base import View
+    from triga.backends.base import HostArray, View
     from triga.runtime.memory.nodes import Node
     from triga.runtime.memory.storage import Window
 
 
 class Use:
-    """Some regions of a leased array, seen through one view. It holds while it has a `node`."""
+    """Some regions of a leased array, seen through one view."""
 
-    __slots__ = ("gates", "is_shared", "memory", "node", "placement", "reads", "writes")
+    def __init__(
+        self, lease: Lease, view: View, reads: Sequence[Region] = (), writes: Sequence[Region] = ()
+    ) -> None:
+        self.lease, self.memory, self.placement = lease, view, view.placement().pack()
+        self.reads, self.writes = reads, writes
 
-    def __init__(self, node: Node, view: View, gates: dict[Region, Gate], is_shared: bool) -> None:
-        self.node: Node | None = node
-        self.memory, self.placement = view, view.placement().pack()
-        self.gates = gates  # its lease's
-        self.is_shared = is_shared  # with another library, whose streams must be kept in order
-        self.reads: Sequence[Region] = ()
-        self.writes: Sequence[Region] = ()
+    @functools.cached_property
+    def host(self) -> HostArray:
+        return self.memory.numpy()
 
 
 class Lease:
-    __slots__ = ("gates", "uses", "window")
+    """Its uses hold while it has a `node`. One with no `window` is for work that needs none."""
 
-    def __init__(self, window: Window) -> None:
+    is_clean = False  # no part of the array has failed, or may have, apart from its `gates`
+    is_shared = False  # with another library, whose streams must be kept in order
+
+    def __init__(self, node: Node, window: Window | None) -> None:
+        self.node: Node | None = node
         self.window = window
-        self.uses: list[Use] = []
+        self.admitted: dict[object, tuple[list[Region], list[Region]]] = {}  # read, and written
         self.gates: dict[Region, Gate] = {}
-        window.is_leased = True
 
     def revoke(self) -> None:
         """Have every use checked again. This needs no lock."""
-        for use in self.uses:
-            use.node = None
+        self.node = None
 
     def end(self, regions: Regions) -> None:
         self.revoke()
-        window, lane = self.window, self.window.node.lane
-        window.is_leased = False
+        window = self.window
+        assert window is not None
+        window.is_leased, lane = False, window.node.lane
         if (marker := lane.marker()) is DONE:
             return
 
-        def parts(boxes: Sequence[Box]) -> list[Region]:
+        def parts(side: int) -> list[Region]:
             """A region may have been cut since a use was given it."""
-            return [part for box in dict.fromkeys(boxes) for part in regions.cover(box)]
+            boxes = {region.box for pair in self.admitted.values() for region in pair[side]}
+            return [part for box in boxes for part in regions.cover(box)]
 
         remember(window.users, marker)
-        for region in parts([region.box for use in self.uses for region in use.reads]):
+        for region in parts(0):
             remember(region.readers, marker)
-        for region in parts([region.box for use in self.uses for region in use.writes]):
+        for region in parts(1):
             region.readers.clear()
             region.copies[window] = region.writer = marker
         for old, gate in self.gates.items():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import OrderedDict, deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from triga.backends.base import Backend, Buffer
 from triga.runtime.scheduler import graph
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _POOL_SHARE = 4  # spare buffers are kept up to this fraction of the device's memory
 _POOL_PEAKS, _POOL_FLOOR = 4, 8 << 20  # and up to so many times the most in use, or else so much
+_HOST_ORPHANS = 8
 
 
 class Spare(NamedTuple):
@@ -31,7 +32,10 @@ class Memory:
         self._backend = backend
         self._pool: dict[int, deque[Spare]] = {}
         self.windows: OrderedDict[Window, None] = OrderedDict()
-        self.orphans: deque[Window] = deque()  # windows of arrays that no longer exist
+        # The windows of dead arrays, each with what `Storage.inherit` needs, if it may be used.
+        # The host's are freed by being dropped.
+        most = _HOST_ORPHANS if backend.kind == "cpu" else None
+        self.orphans: deque[tuple[Window, Any]] = deque(maxlen=most)
         self.used = 0
         self.pooled = 0
         self._peak = 0
@@ -79,7 +83,7 @@ class Memory:
             return
         del self.windows[window]
         buffer = window.view.buffer
-        if window.was_exported:  # the library that let go of it may still have work pending
+        if window.is_lent:  # the library that let go of it may still have work pending
             window.fence.append(window.node.lane.after_libraries())
         fence = [op for op in window.users + window.fence if not op.done]
         if window.is_leased:
@@ -90,7 +94,7 @@ class Memory:
 
     def collect(self) -> None:
         while self.orphans:
-            self.release(self.orphans.popleft())
+            self.release(self.orphans.popleft()[0])
 
     def tidy(self) -> None:
         """Leave most of the spare memory to other libraries."""

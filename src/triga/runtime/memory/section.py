@@ -19,18 +19,25 @@ _REMEMBERED = 64
 class Section:
     """Some elements of a storage, in some order. If they are a tile, `tile` is its place."""
 
-    original: object = None  # another library's array, for which this stands in during one call
+    is_guest = False
+    original: object = None  # a guest's own array
 
     def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None) -> None:
         self.storage, self.view, self.tile = storage, view, tile
-        self.form = view.dtype, view.shape, storage.is_element  # what a kernel's plan depends on
-        self.key = storage.number, view.offset, view.strides  # and what tells it from the like
-        self.uses: dict[object, Use] = {}  # under leases, by their `Reach`
+        self.shape, self.dtype = shape, dtype = view.shape, view.dtype
+        self.kind: object = dtype, len(shape), storage.is_element  # for a kernel's case
+        # Under leases, by their `Reach`.
+        self.uses: dict[object, Use] = storage.uses if view is storage.own_view else {}
         self._operands: dict[object, Operand] = {}
 
     @functools.cached_property
     def embedding(self) -> views.Embedding:
         return views.embed(self.view, self.storage.view)
+
+    def view_in(self, window: View) -> View:
+        if window.strides != self.storage.view.strides:
+            return self.embedding.within(window)
+        return View(window.buffer, window.offset + self.view.offset, *self.view[2:])
 
     def operand(
         self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool

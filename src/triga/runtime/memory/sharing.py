@@ -11,9 +11,23 @@ the default stream. With any other, events do.
 
 from __future__ import annotations
 
+from triga.backends.base import View
 from triga.runtime.memory import coherence
-from triga.runtime.memory.storage import Operand, Placed, Storage, Window
+from triga.runtime.memory.nodes import Node
+from triga.runtime.memory.storage import Operand, Placed, Storage, Window, storage_over
 from triga.runtime.scheduler.graph import Op
+from triga.runtime.scheduler.guard import guard
+
+
+def adopt(node: Node, memory: View, writable: bool) -> tuple[Storage, View]:
+    """A storage over another library's memory, and the view of it that `memory` is."""
+    storage, view = storage_over(node, memory)
+    storage.read_only = not writable
+    if 0 not in view.shape:
+        storage.home, storage.sharers = storage.foreign, (True,)  # for as long as it exists
+        with guard:
+            catch_up(storage)
+    return storage, view
 
 
 def catch_up(storage: Storage) -> None:

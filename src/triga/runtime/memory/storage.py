@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import operator
 import weakref
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides
+from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides, packed_view
 from triga.backends.host import hostmem
 from triga.runtime.memory import boxes, nodes, views
 from triga.runtime.memory.boxes import Box
-from triga.runtime.memory.lease import Lease
+from triga.runtime.memory.lease import Lease, Use
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.views import Embedding, footprint
 from triga.runtime.scheduler.graph import DONE, Op
@@ -31,14 +30,14 @@ AN_ELEMENT = (
     "an element such as `a[i]`, which is a read-only copy of its value, as in NumPy. "
     "Use the view `a[i, ...]`, or assign with `a[i] = x`"
 )
-_numbers = itertools.count()
+_LARGEST_REUSED = 4 << 20  # bytes. Work on more takes longer than finding memory for it
 
 
 class Window:
     """Room for one box of an array, in one memory. The regions say which parts of it are valid."""
 
     is_slab = False  # it was made for a piece of a split launch
-    was_exported = False  # through DLPack
+    is_lent = False  # to code that may have kept it: by DLPack, or on the host to any job
     is_leased = False  # so its `users` lack the latest
 
     def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
@@ -81,21 +80,49 @@ class Storage:
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], first: bytes | None) -> None:
         self.windows: dict[Node, dict[Box, Window]] = {}  # on devices
-        shape = shape or (1,)
-        self.number = next(_numbers)
+        self.view, self.own_view, self.nbytes, self.box = _outline(shape, dtype)
         self.dtype = dtype
-        self.view = View(NO_BUFFER, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
-        self.nbytes = self.view.nbytes
-        self.box = boxes.whole(shape)
         self.first = first  # the bytes of every element at the start; None if they are arbitrary
-        self.leased_regions = Regions(self.box)  # which may lack what a lease has done
+        self.uses: dict[object, Use] = {}  # of its own view
         self.maps: list[Operand] = []  # the open `Array.map`s
         self.spoilt: list[Box] = []  # by a task that wrote to an `In`, and not yet marked as failed
 
     def __del__(self) -> None:
         # This runs at any moment, on any thread, so the freeing is left to the next job.
-        for node, windows in self.windows.items():
-            node.memory.orphans += [w for w in windows.values() if w is not self.foreign]
+        lease, owned = self.lease, [w for some in self.windows.values() for w in some.values()]
+        window: Any = lease and lease.is_clean and lease.window
+        is_alone = window and len(owned) + bool(self.host) == 1 and window is not self.foreign
+        if is_alone and self.nbytes <= _LARGEST_REUSED and not window.is_lent:
+            estate = self.own_view, lease, self.leased_regions, self.uses
+            window.node.memory.orphans.append((window, estate))
+            return
+        for window in owned:
+            if window is not self.foreign:
+                window.node.memory.orphans.append((window, None))
+
+    def inherit(self, node: Node) -> None:
+        """Take over the window and the lease of a like array that has died. Its values stay.
+
+        To the device this is the same array again, so a loop that makes temporaries pays for
+        neither memory nor admission. The caller holds `guard.lock`.
+        """
+        orphans = node.memory.orphans
+        for window, estate in tuple(orphans):
+            if estate and estate[0] is self.own_view and estate[1].node:
+                orphans.remove((window, estate))
+                _, self.lease, self.leased_regions, self.uses = estate
+                estate[1].gates.clear()
+                window.storage = weakref.ref(self)
+                if node.is_host:
+                    self.host = window
+                else:
+                    self.windows[node] = {self.box: window}
+                return
+
+    @functools.cached_property
+    def leased_regions(self) -> Regions:
+        """They may lack what a lease has done."""
+        return Regions(self.box)
 
     @property
     def regions(self) -> Regions:
@@ -216,6 +243,13 @@ class Operand:
             for written in one.writes
             for touched in two.reads + two.writes
         )
+
+
+@functools.lru_cache(1024)
+def _outline(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[View, View, int, Box]:
+    """A storage has at least one axis, so its view may differ from its array's own."""
+    stored, own = (packed_view(NO_BUFFER, lengths, dtype) for lengths in (shape or (1,), shape))
+    return stored, own, own.nbytes, boxes.whole(stored.shape)
 
 
 def storage_over(node: Node, memory: View) -> tuple[Storage, View]:

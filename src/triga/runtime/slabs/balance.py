@@ -111,7 +111,7 @@ class Balance:
             if plan is not None:
                 first.add(plan, 1)
                 # A first launch that fills arrays from NumPy's says nothing of those to come.
-                first.numpy_bytes *= plan.on_numpy
+                first.numpy_bytes *= plan.case.on_numpy
             self._adopt(_Model(scope.nodes, scope.cap, [first], piece_seconds=0).best())
 
     def count(self, plan: Plan, times: int = 1) -> None:

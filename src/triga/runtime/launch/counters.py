@@ -1,49 +1,31 @@
-"""A `Case` is a kernel with arguments of given types and shapes. It finds each launch its plan.
+"""Spares a split launch a new arrangement at every step.
 
 In `traces[step, r] = u[row[r], column[r]]`, `step` decides what is written, so every launch would
-be surveyed anew, which takes milliseconds. Once a scalar has shown that it never repeats, launches
-share a *generic* plan that does not know it. That plan has wider boxes and a few more checks, so it
-is used only where those cost little.
+be cut into pieces anew, which takes milliseconds. Once a scalar has shown that it never repeats,
+launches share a *generic* plan that does not know it. That plan has wider boxes and a few more
+checks, so it is used only where those cost little.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from triga.compiler.signature import Triple
 from triga.errors import CompileError
 from triga.runtime.caches import keep
-from triga.runtime.launch.plan import Compiled, Plan
+from triga.runtime.launch.plan import Case, Compiled, Plan
 from triga.runtime.memory.section import section_of
 
 _PLANS_BEFORE_GENERIC = 32  # which cost about as much as compiling once more
 SMALL_EXCESS = 16 << 20  # bytes, which are quicker to copy than a launch is to plan
 
 
-class Case:
-    def __init__(self, compiled: Compiled, groups: Triple | None) -> None:
-        self.is_current = compiled.spec.is_current
-        self.compiled = compiled
-        self.uses_outer_arrays = bool(compiled.spec.outer_arrays or compiled.spec.tables)
-        self._groups = groups
-        self._generic: GenericPlans | None = None
-        self.deciders = compiled.spec.survey_key
-        self.plans: dict[object, Plan] = {}
-
-    def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
-        """For a launch that is not among the `plans`."""
-        if self._generic is None and len(self.plans) >= _PLANS_BEFORE_GENERIC:
-            self._generic = GenericPlans(self)
-        generic = self._generic.plan(arrays, scalars) if self._generic else None
-        return generic or self.exact_plan(arrays, scalars)
-
-    def exact_plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
-        key = self.deciders(scalars)
-        plan = self.plans.get(key)
-        return plan or keep(self.plans, key, Plan(self.compiled, self._groups, arrays, scalars))
+def generic_plan(case: Case, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
+    if case.generic is None and len(case.plans) >= _PLANS_BEFORE_GENERIC:
+        case.generic = GenericPlans(case)
+    return case.generic and case.generic.plan(arrays, scalars)  # type: ignore[no-any-return]
 
 
 class GenericPlans:
@@ -52,13 +34,16 @@ class GenericPlans:
         values = {number: {plan.scalars[number] for plan in plans} for number in spec.decisive}
         counters = {number for number, seen in values.items() if 2 * len(seen) > len(plans)}
         self._compiled = Compiled(spec.name, spec.ignoring(counters)) if counters else None
-        self._exact: Callable[[Sequence[Any], Sequence[Any]], Plan] = case.exact_plan
+        self._case = case
         self._plans: dict[object, Plan | None] = {}
+
+    def _exact(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        return Plan(self._case, arrays, scalars)
 
     def plan(self, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan | None:
         if self._compiled is None:
             return None
-        key = self._compiled.spec.survey_key(scalars)
+        key = self._compiled.spec.survey_key(scalars), *[array.shape for array in arrays]
         if key not in self._plans:
             keep(self._plans, key, self._make(self._compiled, arrays, scalars))
         plan = self._plans.get(key)
@@ -69,10 +54,10 @@ class GenericPlans:
     ) -> Plan | None:
         exact = self._exact(arrays, scalars)
         try:
-            generic = Plan(compiled, exact.groups, arrays, scalars)
+            generic = Plan(Case(compiled, self._case.groups, arrays), arrays, scalars)
+            generic.exact, generic.excess = self._exact, generic.nbytes - exact.nbytes
         except (CompileError, ValueError):
             return None
-        generic.exact, generic.excess = self._exact, generic.nbytes - exact.nbytes
         is_modest = generic.excess <= exact.nbytes + SMALL_EXCESS
         serves = compiled.spec.is_as_good(generic.first_survey, exact.first_survey)
         return generic if is_modest and serves else None
@@ -80,11 +65,11 @@ class GenericPlans:
 
 def _are_apart(arrays: Sequence[Any], plan: Plan) -> bool:
     """Only an exact plan can tell whether an overlap, or an open `map`, is in the way."""
-    if plan.on_arrays:
+    if plan.case.on_arrays:
         storages = [section_of(array).storage for array in arrays]
         is_plain = not any([s.maps or s.home for s in storages])  # noqa: C419  # a list is quicker
         return is_plain and all(storages.count(storages[n]) == 1 for n in plan.written)
-    return plan.on_numpy and not any(
+    return plan.case.on_numpy and not any(
         np.may_share_memory(arrays[written], other)
         for written in plan.written
         for number, other in enumerate(arrays)

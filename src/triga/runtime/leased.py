@@ -1,0 +1,78 @@
+"""Small copies, fills and reads of leased arrays. Each says whether it could be done at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.backends.base import HostArray
+from triga.runtime.memory import admission
+from triga.runtime.memory.admission import READ, WRITE, Reach
+from triga.runtime.memory.coherence import SMALL_BYTES
+from triga.runtime.memory.lease import Use
+from triga.runtime.memory.section import Section
+from triga.runtime.scheduler.guard import guard
+from triga.runtime.scope import current
+
+_LARGEST_READ = 4 << 10  # bytes. A larger result is worth keeping on the host
+
+
+def copy(target: Section, source: Section) -> bool:
+    def on_host(to: Use, from_: Use) -> None:
+        to.host[...] = from_.host
+
+    def queued(stream: Any, to: Use, from_: Use) -> None:
+        stream.copy(to.memory, from_.memory)
+
+    return _do([target, source], (WRITE, READ), on_host, queued)
+
+
+def fill(target: Section, value: HostArray) -> bool:
+    def queued(stream: Any, to: Use) -> None:
+        stream.fill(to.memory, value.tobytes())
+
+    return _do([target], (WRITE,), lambda to: to.host.fill(value), queued)
+
+
+def read(result: HostArray, source: Section) -> bool:
+    """Only under a lease that is there, and writes: any wait is then for the whole stream."""
+
+    def queued(stream: Any, from_: Use) -> None:
+        result.reshape(-1)[:] = np.frombuffer(stream.read(from_.memory), result.dtype)
+
+    storage, lease = source.storage, source.storage.lease
+    if not lease or result.nbytes > _LARGEST_READ or storage.foreign:
+        return False
+    is_written = any([writes for _, writes in lease.admitted.values()])  # noqa: C419
+    if storage.windows and not (is_written and source.view.is_packed):
+        return False
+    return _do([source], (READ,), lambda from_: np.copyto(result, from_.host), queued)
+
+
+def _do(
+    sections: Sequence[Section],
+    reaches: Sequence[Reach],
+    on_host: Callable[..., None],
+    queued: Callable[..., None],
+) -> bool:
+    scope = current()
+    node, first = scope.first, sections[0]
+    if not scope.may_lease or not admission.may_lease(node, scope.cap):
+        return False
+    if 0 in first.shape or (node.is_host and first.view.nbytes > SMALL_BYTES):
+        return False
+    with guard.lock:
+        uses = admission.admit_all(node, sections, reaches)
+        if uses is None:
+            return False
+        if node.is_host:
+            on_host(*uses)
+            return True
+        if any(use.lease.gates or use.lease.is_shared for use in uses):
+            return False
+        with node.lane.lock:
+            node.lane.marker()
+            queued(node.lane.stream, *uses)
+        return True

@@ -1,0 +1,67 @@
+"""A survey with formulas says what an exact one does, for all the launches that pass its guards."""
+
+import itertools
+import random
+import runpy
+
+import numpy as np
+import pytest
+
+from tests.compiler.support import describe
+from tests.fuzz.programs import generate
+from triga.backends.base import packed_strides
+from triga.backends.formulas import Guards
+from triga.compiler import specialise
+from triga.compiler.signature import Layout, Options
+from triga.errors import CompileError
+from triga.runtime.launch.arguments import describe_array
+
+
+def surveyed(spec, arrays, scalars, groups, numbers):
+    """With these numbers for the arrays' lengths, and then for the scalars that steer."""
+    numbers = iter(numbers)
+    shapes = [tuple(itertools.islice(numbers, a.ndim)) for a in arrays]
+    layouts = [
+        Layout(shape, packed_strides(shape, a.itemsize), n)
+        for n, (a, shape) in enumerate(zip(arrays, shapes, strict=True))
+    ]
+    scalars = dict(enumerate(scalars)) | {s.key[0]: next(numbers) for s in spec.steering}
+    survey = spec.survey(layouts, list(scalars.values()), groups)
+    extents = tuple(map(tuple, survey.extents.values()))
+    return survey.variant, (survey.reads, survey.writes, extents, survey.work)
+
+
+def check(seed, folder):
+    """Returns how many other launches were served."""
+    (path := folder / "program.py").write_text(generate(seed))
+    module, rng = runpy.run_path(str(path)), random.Random(seed)
+    arguments, (groups, size) = module["arguments"](), module["LAUNCH"] or (None, None)
+    arrays = [a for a in arguments if isinstance(a, np.ndarray)]
+    scalars, shapes = list(filter(np.isscalar, arguments)), [a.shape for a in arrays]
+    try:
+        described = list(map(describe, arguments))
+        spec = specialise(module["kernel"], described, shapes, size, Options(), describe_array)
+    except CompileError:
+        return 0
+    first = [*itertools.chain(*shapes), *(int(scalars[s.key[0]]) for s in spec.steering)]
+    guards = Guards()
+    formulas = list(itertools.starmap(guards.parameter, enumerate(first)))
+    variant, numbers = surveyed(spec, arrays, scalars, groups, formulas)
+    work_out = guards.function(numbers)
+    assert work_out(first)
+
+    others = [[n + change * (n == old) for n in first] for old in first for change in (-1, 1, 40)]
+    others += [[n + rng.choice([0, 0, 0, 1]) for n in first] for _ in range(20)]
+    served = [other for other in others if other != first and work_out(other)]
+    for other in [first, *rng.sample(served, min(len(served), 3))]:
+        exact, exact_numbers = surveyed(spec, arrays, scalars, groups, other)
+        assert exact == variant
+        assert exact_numbers[2:] == work_out(other)[2:]
+        for side, boxes in zip(exact_numbers[:2], work_out(other), strict=False):
+            assert list(map(set, side)) == list(map(set, boxes))
+    return len(served)
+
+
+@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 600), marks=pytest.mark.slow)])
+def test_random_kernels(seeds, tmp_path):
+    assert sum(check(seed, tmp_path) > 0 for seed in seeds) > len(seeds) // 2

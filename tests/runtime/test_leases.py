@@ -1,0 +1,112 @@
+"""Arrays that stay on one device are used with no job, and behave just as any others do."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+from triga.runtime import submit
+from triga.runtime.scheduler import verdicts
+
+
+@tg.kernel
+def double(out, x):
+    for i in tg.parallel(len(out)):
+        out[i] = 2 * x[i]
+
+
+@tg.kernel
+def gather(out, x, places):
+    for i in tg.parallel(len(out)):
+        out[i] = x[places[i]]
+
+
+@tg.task
+def add_one(a: tg.InOut):
+    a += 1
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    names, enter = [], submit._enter
+    monkeypatch.setattr(submit, "_enter", lambda job, s: names.append(job.name) or enter(job, s))
+    return names
+
+
+def test_a_loop_of_small_work_needs_no_jobs(compiled_device, jobs):
+    x, y, places = tg.array(np.arange(8.0)), tg.zeros(8), tg.array(np.arange(8)[::-1])
+    picked = tg.empty(8)
+    for step in range(12):
+        if step == 6:
+            jobs.clear()
+        double(doubled := tg.empty(8), x)
+        y[:4] = doubled[4:]
+        y[4:] = step
+        gather(picked, y, places)
+        assert y.numpy().tolist() == [8, 10, 12, 14, *[step] * 4]
+    assert jobs == [] or compiled_device == "sim"  # whose work is on threads of its own
+    assert picked.numpy().tolist() == [*[step] * 4, 14, 12, 10, 8]
+
+
+def test_a_new_array_never_takes_memory_that_can_still_be_seen(compiled_device):
+    x, kept = tg.array(np.arange(4.0)), []
+    for turn in range(1, 9):
+        for _ in range(3):
+            double(a := tg.empty(4), x)
+        a[0] = turn
+        if turn % 2:
+            kept.append(a[:2])
+        else:
+            with a.map("r") as host:
+                kept.append(host)
+            double(tg.empty(4), a)
+    assert [np.asarray(view)[0] for view in kept] == list(range(1, 9))
+
+
+def test_a_new_array_has_no_part_in_an_old_ones_failure(compiled_device):
+    x, wrong = tg.zeros(4), tg.full(4, 9)
+    for _ in range(4):
+        gather(tg.empty(4), x, wrong)
+        fresh = tg.empty(4)
+        fresh[:2] = 1
+        assert fresh.numpy()[:2].tolist() == [1, 1]
+        with pytest.raises(IndexError):
+            tg.wait()
+
+
+def test_a_copy_passes_a_failure_on_and_a_fill_ends_it(compiled_device):
+    x, a, b = tg.zeros(4), tg.zeros(4), tg.zeros(4)
+    for places in (*[tg.zeros(4, int)] * 3, tg.full(4, 9)):
+        gather(a, x, places)
+        b[:2] = a[2:]
+    with pytest.raises(IndexError):
+        b.numpy()
+    assert b[2:].numpy().tolist() == [0, 0]
+    a[...] = 5
+    assert a.numpy().tolist() == [5] * 4
+
+
+def test_more_unrelated_checks_than_there_are_status_blocks(compiled_device):
+    x, right, wrong = tg.array(np.arange(4.0)), tg.full(4, 3), tg.full(4, 9)
+    good, bad = tg.zeros(4), tg.zeros(4)
+    for turn in range(verdicts._RING + 100):
+        gather(good, x, right)
+        if turn == verdicts._RING:
+            gather(bad, x, wrong)
+    assert good.numpy().tolist() == [3] * 4
+    with pytest.raises(IndexError):
+        bad.numpy()
+
+
+def test_a_recording_is_batched_on_both_sides_of_a_task(compiled_device, jobs):
+    x, y = tg.full(4, 1.0), tg.empty(4)
+    with tg.record() as step:
+        for _ in range(2):
+            double(y, x)
+            double(x, y)
+        with tg.on("cpu"):
+            add_one(x)
+        double(y, x)
+        x[...] = y
+    step.replay(2)
+    assert jobs == ["replay", "add_one", "replay"] * 2
+    assert x.numpy().tolist() == [(34 * 16 + 1) * 2] * 4
