@@ -27,8 +27,7 @@ def surveyed(spec, arrays, scalars, groups, numbers):
     ]
     scalars = dict(enumerate(scalars)) | {s.key[0]: next(numbers) for s in spec.steering}
     survey = spec.survey(layouts, list(scalars.values()), groups)
-    extents = tuple(map(tuple, survey.extents.values()))
-    return survey.variant, (survey.reads, survey.writes, extents, survey.work)
+    return survey.variant, survey.numbers()
 
 
 def check(seed, folder):

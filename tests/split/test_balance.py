@@ -22,7 +22,7 @@ class Rehearsal:
     def __init__(self, count=2, work=GIGA // 10, nbytes=GIGA // 100, cap=None):
         self.nodes = nodes.resolve("+".join(["sim"] * count))
         self.plan = SimpleNamespace(compiled="kernel", work=work, nbytes=nbytes, numpy_bytes=0)
-        self.plan.on_numpy = False
+        self.plan.case = SimpleNamespace(on_numpy=False)
         self.balance = Balance(Scope(self.nodes, cap=cap), self.plan)
 
     def run(self, launches, speeds, traffic=0):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -29,8 +28,6 @@ from triga.compiler.signature import (
 from triga.compiler.transform.checks import without_checks
 from triga.compiler.transform.phases import Division
 from triga.compiler.transform.prune import prune
-
-_WORK_OF_A_SURVEY = 10**8  # roughly the operations that a core does in the time that one takes
 
 
 def specialise(
@@ -67,7 +64,7 @@ class Specialisation:
         self._programs: dict[tuple[Variant, Target], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._surveyor.written
-        self.decisive = tuple(scalar.key[0] for scalar in self._surveyor.decisive)
+        self.decisive = tuple(scalar.key[0] for scalar in decisive)
         self.steering = [*self._surveyor.decisive, *self._surveyor.sized]  # all that a survey sees
         self.survey_key = _key_of(self.decisive, [s.key[0] for s in self._surveyor.sized])
         self.is_current = kernel.captures.are_current
@@ -96,28 +93,6 @@ class Specialisation:
                 self._kernel, body, variant, self.written, options, target
             )
         return self._programs[key]
-
-    def ignoring(self, scalars: Collection[int]) -> Specialisation:
-        """The same kernel, whose surveys hold for any value of these scalars."""
-        decisive = [s for s in self._surveyor.decisive if s.key[0] not in scalars]
-        return Specialisation(self._kernel, self._body, self._options, decisive)
-
-    def is_as_good(self, generic: Survey, exact: Survey) -> bool:
-        """Whether a survey that knew less refuses as much, and leads to code about as fast."""
-        ours, theirs = generic.variant, exact.variant
-        is_alike = generic.extents == exact.extents and ours.atomic == theirs.atomic
-        if not (generic.is_independent and is_alike):
-            return False
-        slower = {
-            *(ours.checks - theirs.checks),
-            *(op for op, _ in theirs.cheaper - ours.cheaper),
-        }
-        regions = ir.find(self._body, ir.Parallel, ir.Groups)
-        slowed = [r.id for r in regions if not slower.isdisjoint(ir.walk(r.body))]
-        extents = (extent for region, extent in generic.extents.items() if region in slowed)
-        return (
-            sum(math.prod(extent.counts) * extent.work for extent in extents) <= _WORK_OF_A_SURVEY
-        )
 
     def divide(self, survey: Survey, aliased: frozenset[int]) -> Division:
         """The kernel in phases, for a launch in which these arrays overlap others."""

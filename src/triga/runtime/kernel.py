@@ -80,8 +80,7 @@ class Launcher:
             place = case.deciders(scalars), *sizes
         if case.uses_outer_arrays:
             case.compiled.add_outer_arrays(arrays)
-        plan = plan or definition.plan_for(case, place, scope, arrays, scalars)
-        return definition.launch(plan, scope, arrays, scalars)
+        return definition.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
 
     def __getitem__(self, grid: Any) -> Launcher:
         if self._grid is not None:

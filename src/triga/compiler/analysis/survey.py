@@ -67,7 +67,16 @@ class Survey:
     extents: Mapping[ir.RegionId, Extent]
     inputs: Mapping[ir.Value, int]
     work: int  # roughly the operations, leaving aside loops that may be of any length
-    is_independent: bool  # whether it was proved that no iteration reads what another writes
+
+    def numbers(self) -> tuple[Any, ...]:
+        """All that may be a formula, in plain tuples."""
+        extents = tuple(map(tuple, self.extents.values()))
+        return self.reads, self.writes, extents, tuple(self.inputs.values()), self.work
+
+    def with_numbers(self, reads: Any, writes: Any, extents: Any, inputs: Any, work: int) -> Survey:
+        extents = dict(zip(self.extents, map(Extent._make, extents), strict=True))
+        inputs = dict(zip(self.inputs, inputs, strict=True))
+        return Survey(reads, writes, self.variant, extents, inputs, work)
 
 
 class Surveyor:
@@ -98,7 +107,6 @@ class Surveyor:
         atomic: set[ir.Store] = set()
         totals: set[ir.Store] = set()
         widened: set[WideSums] = set()
-        is_independent = True
         for region, extent in walk.extents.items():
             dependences = Dependences(region, walk, layouts, self.updates)
             atomic |= (updates := dependences.atomic_updates())
@@ -110,7 +118,6 @@ class Surveyor:
                     if _is_worth_widening(len(addresses), extent):
                         widened.add(WideSums(region.id, array, addresses))
             if isinstance(region, ir.Parallel):
-                is_independent &= not dependences.suspects()
                 dependences.refuse_if_proved(
                     partial(Walk, self.body, inputs, magnitudes), self.kernel.name
                 )
@@ -139,7 +146,7 @@ class Surveyor:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one
         boxes = _boxes(walk, layouts)
-        return Survey(*boxes, variant, extents, inputs, walk.work + work, is_independent)
+        return Survey(*boxes, variant, extents, inputs, walk.work + work)
 
     def _walk(
         self, inputs: Mapping[ir.Value, int], magnitudes: Mapping[ir.Value, Interval]
@@ -181,7 +188,7 @@ class Surveyor:
             strides[axis] = packed // unit
             if (array.number, axis) not in self.kernel.fixed_extents:
                 break
-            packed *= layout.shape[axis]
+            packed *= int(layout.shape[axis])
         if not any(strides) and size in layout.strides:
             strides[layout.strides.index(size)] = size // unit
         return tuple(strides)

@@ -149,7 +149,7 @@ class _Arranger:
         self.arrays += [empty(*scratch) for scratch in division.scratch]
         for phase in division.phases:
             whole, place = self._plan(phase.whole, Place(total=self.partials))
-            if not (any(whole.writes) or whole.has_checks or phase.returns):
+            if not (any(whole.writes) or whole.first_survey.variant.checks or phase.returns):
                 continue
             step = self._by_owner(phase, whole) or self._by_counter(phase, whole)
             step = step or self._in_one_place(phase, whole, place)

@@ -64,10 +64,10 @@ class Definition:
         from triga.backends.cpu import library
 
         library.warm_up()  # in the background, while the compiler is loaded
-        from triga.runtime.launch.dispatch import launch, plan_for
+        from triga.runtime.launch.dispatch import launch
         from triga.runtime.launch.plan import Case
 
-        self.launch, self.plan_for = launch, plan_for
+        self.launch = launch
         compiled = self.specialise(grid, values, arrays)
         everything = list(arrays)
         compiled.add_outer_arrays(everything)

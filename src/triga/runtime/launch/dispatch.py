@@ -6,19 +6,9 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from triga.runtime.caches import keep
 from triga.runtime.launch import single
-from triga.runtime.launch.counters import generic_plan
-from triga.runtime.launch.plan import Case, Plan
+from triga.runtime.launch.plan import Plan
 from triga.runtime.scope import Scope
-
-
-def plan_for(
-    case: Case, place: object, scope: Scope, arrays: list[Any], scalars: list[Any]
-) -> Plan:
-    """For a launch that is not among its case's plans."""
-    generic = generic_plan(case, arrays, scalars) if scope.splits else None
-    return generic or keep(case.plans, place, Plan(case, arrays, scalars))
 
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:

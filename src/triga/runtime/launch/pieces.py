@@ -81,7 +81,7 @@ class Submission:
             job.siblings = siblings
             self.ops.append((op := submit(job, self._scope), piece.plan.work))
             self._jobs.append(job)
-            if piece.plan.has_checks:
+            if piece.plan.first_survey.variant.checks:
                 self._risks.append(op)
         if len(self._risks) > risks:
             self._share_fate(earlier)

@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,19 +39,8 @@ if TYPE_CHECKING:
     from triga.runtime.launch.arrange import Arrangement
 
 EXACT_PLANS = 2  # of a case, before it turns to formulas
-_KEPT = 32  # footprints, and executables for each device: views may overlap in ever new ways
+_KEPT = 32  # surveys, and executables for each device: views may overlap in ever new ways
 _PLANS_FOR_A_SURVEY = 4  # with formulas, which takes as long as so many exact ones
-
-
-class Footprints(NamedTuple):
-    reads: Sequence[Sequence[Box]]
-    writes: Sequence[Sequence[Box]]
-    work: int
-    has_checks: bool
-
-    @classmethod
-    def of(cls, survey: Survey) -> Footprints:
-        return cls(survey.reads, survey.writes, survey.work, bool(survey.variant.checks))
 
 
 class Compiled:
@@ -64,7 +53,7 @@ class Compiled:
         self.has_warned = False  # that it cannot be split
         self._loaded: dict[tuple[Backend, int], tuple[Program, Any]] = {}
         self._phases: dict[Specialisation, Compiled] = {}
-        self._pieces: dict[object, Plan] = {}
+        self._pieces: dict[object, Case] = {}
 
     def piece(
         self,
@@ -74,11 +63,10 @@ class Compiled:
         scalars: Sequence[Any],
     ) -> Plan:
         """The plan for a part of a launch, which runs one of this kernel's phases."""
-        key = spec, groups, *[a.shape for a in arrays], spec.survey_key(scalars)
         phase = self._phases.get(spec) or self._phases.setdefault(spec, Compiled(spec.name, spec))
-        return self._pieces.get(key) or keep(
-            self._pieces, key, Plan(Case(phase, groups, arrays), arrays, scalars)
-        )
+        key, place = (spec, groups), (spec.survey_key(scalars), *[a.shape for a in arrays])
+        case = self._pieces.get(key) or keep(self._pieces, key, Case(phase, groups, arrays))
+        return case.plans.get(place) or case.plan(place, arrays, scalars)
 
     def add_outer_arrays(self, arrays: list[Any]) -> None:
         """Complete a call's arrays with those that the kernel reads from globals."""
@@ -115,38 +103,51 @@ class Case:
         self.in_numpy = [type(array) is np.ndarray for array in arrays]
         self.anywhere = [UPDATE_ANY if n in spec.written else READ_ANY for n in range(len(arrays))]
         self.plans: dict[object, Plan] = {}
-        self.generic: Any = None  # see `counters.py`
         self.plan_count = 0
 
         # What has come of formulas.
         self.executables: dict[Backend, list[Executable]] = {}
         self.latest: dict[Stream, Executable] = {}
-        self._footprints: list[Callable[[Sequence[Any]], Any]] = []
+        self.may_fail = True  # judging by the latest executable
+        self._general: dict[object, list[tuple[Survey, Callable[[Sequence[int]], Any]]]] = {}
         self._surveys = 0
+
+    def plan(self, place: object, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
+        return keep(self.plans, place, Plan(self, arrays, scalars))
 
     def may_generalise(self) -> bool:
         """Formulas that are always pinned, as by an index `i * n + j`, would only cost time."""
         self._surveys += (pays := self._surveys < 4 + self.plan_count // _PLANS_FOR_A_SURVEY)
         return pays
 
-    def footprints(self, shapes: Sequence[Sequence[int]], scalars: Sequence[Any]) -> Any:
-        """The fields of a plan's `Footprints`, or None if it must be surveyed by itself."""
-        spec = self.compiled.spec
+    def survey(self, layouts: Sequence[Layout], scalars: Sequence[Any]) -> Survey | None:
+        """Worked out from formulas, if that can be done."""
+        spec, key = self.compiled.spec, tuple([layout[2:] for layout in layouts])
         steering = [scalar.key[0] for scalar in spec.steering]
-        numbers = [*itertools.chain(*shapes), *[int(scalars[n]) for n in steering]]
-        for work_out in self._footprints:
+        numbers = [n for layout in layouts for n in layout.shape + layout.strides]
+        numbers += [int(scalars[number]) for number in steering]
+        known = self._general.get(key, [])
+        for general, work_out in known:
             if found := work_out(numbers):
-                return found
+                return general.with_numbers(*found)
         if not self.may_generalise():
             return None
+
         guards = Guards()
         formulas = itertools.starmap(guards.parameter, enumerate(numbers))
-        layouts = self.apart([tuple(itertools.islice(formulas, len(shape))) for shape in shapes])
-        given = dict(enumerate(scalars)) | dict(zip(steering, formulas, strict=True))
-        survey = spec.survey(layouts, list(given.values()), self.groups)
-        work_out = guards.function(tuple(Footprints.of(survey)))
-        self._footprints = [work_out, *self._footprints][:_KEPT]
-        return work_out(numbers)
+
+        def take(count: int) -> tuple[Any, ...]:
+            return tuple(itertools.islice(formulas, count))
+
+        layouts = [
+            layout._replace(shape=take(len(layout.shape)), strides=take(len(layout.shape)))
+            for layout in layouts
+        ]
+        given = dict(enumerate(scalars)) | dict(zip(steering, take(len(steering)), strict=True))
+        general = spec.survey(layouts, list(given.values()), self.groups)
+        work_out = guards.function(general.numbers())
+        keep(self._general, key, [(general, work_out), *known][:_KEPT], _KEPT)
+        return (found := work_out(numbers)) and general.with_numbers(*found)
 
     def apart(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Layout, ...]:
         """Footprints do not depend on where arrays lie, so they are found for the plainest way."""
@@ -159,14 +160,11 @@ class Case:
 class Plan:
     """A launch in place needs only its executable, so the rest is found when it is asked for."""
 
-    exact: Callable[[Sequence[Any], Sequence[Any]], Plan] | None = None  # if this one is generic
-    excess = 0  # the bytes that it then names beyond the exact one's
-
     def __init__(self, case: Case, arrays: Sequence[Any], scalars: Sequence[Any]) -> None:
         self.case, self.compiled, self.scalars = case, case.compiled, scalars
         self.name, self.written = case.compiled.name, case.compiled.spec.written
         self._shapes = [array.shape for array in arrays]
-        self.latest = case.latest.copy()
+        self.latest, self.may_fail = case.latest.copy(), case.may_fail
         self.check_writes(arrays)
         case.plan_count += 1
         self._is_general = case.plan_count > EXACT_PLANS
@@ -178,17 +176,12 @@ class Plan:
         return self.survey(self.case.apart(self._shapes))
 
     @functools.cached_property
-    def _footprints(self) -> Footprints:
-        found = self._is_general and self.case.footprints(self._shapes, self.scalars)
-        return Footprints(*found) if found else Footprints.of(self.first_survey)
-
-    @functools.cached_property
     def reads(self) -> list[tuple[Box, ...]]:
-        return list(map(boxes.simplify, self._footprints.reads))
+        return list(map(boxes.simplify, self.first_survey.reads))
 
     @functools.cached_property
     def writes(self) -> list[tuple[Box, ...]]:
-        return list(map(boxes.simplify, self._footprints.writes))
+        return list(map(boxes.simplify, self.first_survey.writes))
 
     @functools.cached_property
     def reaches(self) -> Sequence[Reach]:
@@ -203,12 +196,8 @@ class Plan:
         return was_broad
 
     @functools.cached_property
-    def has_checks(self) -> bool:
-        return self._footprints.has_checks
-
-    @functools.cached_property
     def work(self) -> int:
-        return self._footprints.work
+        return self.first_survey.work
 
     @functools.cached_property
     def nbytes(self) -> int:
@@ -241,10 +230,11 @@ class Plan:
             check_writable(self.compiled.labels[number], self.name, arrays[number])
 
     def survey(self, layouts: tuple[Layout, ...]) -> Survey:
-        if layouts not in self._surveys:
-            survey = self.compiled.spec.survey(layouts, self.scalars, self.case.groups)
-            return keep(self._surveys, layouts, survey)
-        return self._surveys[layouts]
+        if known := self._surveys.get(layouts):
+            return known
+        found = self._is_general and self.case.survey(layouts, self.scalars)
+        survey = found or self.compiled.spec.survey(layouts, self.scalars, self.case.groups)
+        return keep(self._surveys, layouts, survey)
 
     def run(
         self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]
@@ -275,9 +265,8 @@ class Plan:
             executable = self._link(backend, list(map(view_of, sources)), scalars, is_general)
             known = shared if is_general else own
             known[:] = [executable, *known][:_KEPT]
-        self.latest[stream] = executable
-        if executable in shared:
-            case.latest[stream] = executable
+        for user in (self, case) if executable in shared else (self,):
+            user.latest[stream], user.may_fail = executable, bool(executable.fallible)
         return executable
 
     def _link(

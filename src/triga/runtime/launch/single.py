@@ -98,7 +98,7 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
             with lane.lock:
                 if not lane.markers:
                     lane.marker()
-                if is_plain and not plan.has_checks:
+                if is_plain and not plan.may_fail:
                     outcome = plan.run(lane.stream, placements, scalars, uses)
                 elif plan.narrow():  # a failure must reach just what depends on it
                     return _under_leases(plan, scope, arrays, scalars)

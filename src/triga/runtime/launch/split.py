@@ -13,7 +13,6 @@ from typing import Any
 from triga.runtime.array import Array
 from triga.runtime.launch import single
 from triga.runtime.launch.arrange import Arrangement, Piece, arrange
-from triga.runtime.launch.counters import SMALL_EXCESS
 from triga.runtime.launch.pieces import Submission, job_for
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence
@@ -41,16 +40,10 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
     return in_pieces(plan, scope, arrays, scalars)
 
 
-def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
+def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
     start = time.thread_time()
-    loan, arrays, waits = single.take_arrays(known, given, on_host=False)
-    plan, balance = known, balance_for(scope, arrays, known)
-    if known.exact and (
-        scope.cap
-        or known.excess > SMALL_EXCESS
-        or arrange(known, arrays, scalars, balance.cut, None).refusal
-    ):
-        plan = known.exact(given, scalars)
+    loan, arrays, waits = single.take_arrays(plan, given, on_host=False)
+    balance = balance_for(scope, arrays, plan)
     if scope.recording is not None:
         single.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
         scope.record(_Recorded(plan, scope, arrays, scalars))
@@ -59,7 +52,7 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
 
     arrangement = _arranged(plan, scope, balance, arrays, scalars)
     planning = time.thread_time() - start
-    is_timed, moved = balance.wants_timing(known), coherence.traffic.nbytes
+    is_timed, moved = balance.wants_timing(plan), coherence.traffic.nbytes
     pieces = Submission(plan, scope, arrays, is_timed)
     try:
         pieces.submit(arrangement, scalars)
@@ -71,7 +64,7 @@ def in_pieces(known: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -
         raise
     if is_timed:
         traffic = max(coherence.traffic.nbytes - moved - plan.numpy_bytes, 0)
-        balance.note(known, Timing(pieces.ops, traffic, planning))
+        balance.note(plan, Timing(pieces.ops, traffic, planning))
     try:
         if loan is not None:
             loan.settle(single.operands_of(plan, arrays))
