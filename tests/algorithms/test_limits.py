@@ -36,8 +36,8 @@ def test_through_opencl(name, dtype, kibibytes, monkeypatch):
 
     def generate(launcher, *args):
         """In place of a launch. It raises if the kernel needs too much."""
-        call = launcher._survey(args, {})
-        sources.append(call.compiled.spec.program(call.survey, target).source)
+        call = launcher._analyse(args, {})
+        sources.append(call.compiled.spec.program(call.analysis, target).source)
 
     monkeypatch.setattr(tg, "devices", lambda current: [gpu])
     monkeypatch.setattr(Launcher, "__call__", generate)

@@ -40,7 +40,7 @@ def layouts_of(arrays):
 
 
 class Launch:
-    """A plain function, compiled and surveyed for some arguments. `grid` is (groups, size)."""
+    """A plain function, compiled and analysed for some arguments. `grid` is (groups, size)."""
 
     def __init__(self, function, *args, grid=None, **options):
         named = dict(zip(inspect.signature(function).parameters, args, strict=True))
@@ -56,35 +56,35 @@ class Launch:
             Options(**options),
             describe_array,
         )
-        self.survey = self.again(*arrays)
+        self.analysis = self.again(*arrays)
 
     def again(self, *arrays):
-        """The survey of a launch on other arrays of the same types."""
-        return self.compiled.survey(layouts_of(arrays), list(self.scalars.values()), self.groups)
+        """The analysis of a launch on other arrays of the same types."""
+        return self.compiled.analyse(layouts_of(arrays), list(self.scalars.values()), self.groups)
 
     def source(self, target):
-        return self.compiled.program(self.survey, target).source
+        return self.compiled.program(self.analysis, target).source
 
     def explain(self, target):
-        return self.compiled.explain(self.survey, target)
+        return self.compiled.explain(self.analysis, target)
 
     def reads(self, name):
-        return set(self.survey.reads[list(self.arrays).index(name)])
+        return set(self.analysis.reads[list(self.arrays).index(name)])
 
     def writes(self, name):
-        return set(self.survey.writes[list(self.arrays).index(name)])
+        return set(self.analysis.writes[list(self.arrays).index(name)])
 
     @property
     def checks(self):
-        return {check.fault.summary for check in self.survey.variant.checks}
+        return {check.fault.summary for check in self.analysis.variant.checks}
 
     @property
     def atomic(self):
-        return {store.buffer.name for store in self.survey.variant.atomic}
+        return {store.buffer.name for store in self.analysis.variant.atomic}
 
     @property
-    def decisive(self):
-        return {list(self.scalars)[number] for number in self.compiled.decisive}
+    def indexing(self):
+        return {list(self.scalars)[number] for number in self.compiled.indexing}
 
 
 def define(path, source, namespace=()):

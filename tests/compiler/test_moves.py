@@ -36,7 +36,7 @@ def both(out, x):
 
 def schedules(function, target):
     launch = Launch(function, np.zeros(9), np.zeros(9), grid=(9, 1) if function is alone else None)
-    return launch.compiled.program(launch.survey, target).schedules
+    return launch.compiled.program(launch.analysis, target).schedules
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from triga.compiler import Specialisation
 def no_cache(monkeypatch):
     program = Specialisation.program
 
-    def with_no_cache(self, survey, target):
-        return program(self, survey, replace(target, cache_bytes=0))
+    def with_no_cache(self, analysis, target):
+        return program(self, analysis, replace(target, cache_bytes=0))
 
     monkeypatch.setattr(Specialisation, "program", with_no_cache)
 

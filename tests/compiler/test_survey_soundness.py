@@ -1,4 +1,4 @@
-"""Random indices, guards and loops, run in plain Python, never do what their survey rules out."""
+"""Random indices, guards and loops, run in plain Python, never do what their analysis rules out."""
 
 import itertools
 import random
@@ -112,6 +112,6 @@ def check_program(path, seed):
         assert "sums" in launch.atomic, source
 
 
-def test_the_survey_covers_what_really_happens(tmp_path):
+def test_the_analysis_covers_what_really_happens(tmp_path):
     for seed in range(120):
         check_program(tmp_path / f"program{seed}.py", seed)

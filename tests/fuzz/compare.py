@@ -87,7 +87,7 @@ class _Program:
             for run in steps:
                 outcome = self.outcome(run)
                 if isinstance(outcome, OverflowError) and not steps.has_variant:
-                    continue  # Only the survey finds the last of the ints that are masked later.
+                    continue  # Only the analysis finds the last of the ints that are masked later.
                 if self.launch and not steps.has_variant:
                     outcome = self.excusing_collisions(outcome)
                 if fault := self.judge(outcome):

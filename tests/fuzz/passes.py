@@ -12,8 +12,8 @@ from tests.compiler.support import describe, layouts_of
 from tests.fuzz.ir_interpreter import MOST_TURNS, Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
 from triga.compiler import pipeline
-from triga.compiler.analysis.scalars import decisive_scalars
-from triga.compiler.analysis.survey import Surveyor
+from triga.compiler.analysis.launch import Analyser
+from triga.compiler.analysis.scalars import indexing_scalars
 from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.rewriter import Rewriter
@@ -66,19 +66,19 @@ class Steps:
             yield from self.apply([each], kernel.body, "{} alone")
         body = yield from self.apply(pipeline.preparing(kernel), kernel.body, "{} in preparing")
 
-        self.name = "survey"
-        surveyor = Surveyor(kernel, body, decisive_scalars(body))
-        self.survey = survey = surveyor.survey(layouts_of(arrays), scalars, self.groups)
+        self.name = "analysis"
+        analyser = Analyser(kernel, body, indexing_scalars(body))
+        self.analysis = analysis = analyser.analyse(layouts_of(arrays), scalars, self.groups)
         options = Options(fast_math=self.has_only_short_floats and self.rng.random() < 0.5)
         target = Target("c", fma=self.rng.random() < 0.8, float64=self.rng.random() < 0.8)
-        passes = pipeline.lowering(survey.variant, surveyor.updates, options, target)
+        passes = pipeline.lowering(analysis.variant, analyser.updates, options, target)
         body = yield from self.apply(passes, body, "{} in lowering")
 
         self.name = "split_stages"
-        self.steps = split_stages(body, surveyor.written | survey.variant.aliased)
+        self.steps = split_stages(body, analyser.written | analysis.variant.aliased)
         stages = list(stages_in(self.steps))
         yield self.runner(partial(_run_unscheduled, self.steps))
-        open_ended = survey.variant.open_ended
+        open_ended = analysis.variant.open_ended
         nests = [Nest(s, any(region.id in open_ended for region in s.regions)) for s in stages]
         yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(nests)
 
@@ -138,7 +138,7 @@ class Steps:
             inputs = {}
             for number in _turn_by_turn(self.steps, machine):
                 each, block, stage = schedules[number], blocks[number], nests[number].stage
-                extent = stage.extent(self.survey.extents)
+                extent = stage.extent(self.analysis.extents)
                 inputs[stage.pieces] = 0 if stage.region else 1
                 for groups, position in gpu.launches(each, extent, target):
                     inputs |= position

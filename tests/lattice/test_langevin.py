@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 import triga as tg
 from tests.lattice import oracle
 from triga.lattice import Gauge, Langevin
-from triga.lattice.gauge import survey_of
+from triga.lattice.gauge import analysis_of
 from triga.lattice.langevin import analysis, kernels
 from triga.lattice.su3 import dagger, determinant, exponential, gaussian, inverse, traceless
 from triga.linalg import ConvergenceError
@@ -116,7 +116,7 @@ def test_a_real_action_keeps_the_links_in_su3():
     run = Langevin(Gauge(oracle.links(DIMS)), beta=5.7, step=0.005)
     run.advance(600)
     assert len(run.history["step"]) == 600
-    assert survey_of(Gauge(run.links)).distance_from_su3 < 1e-12
+    assert analysis_of(Gauge(run.links)).distance_from_su3 < 1e-12
 
 
 def test_a_checkpoint_continues_the_same_stream(compiled_device, tmp_path):

@@ -1,18 +1,18 @@
-"""New shapes and scalars are not surveyed at every launch, and nothing else changes."""
+"""New shapes and scalars are not analysed at every launch, and nothing else changes."""
 
 import numpy as np
 import pytest
 
 import triga as tg
-from triga.compiler.analysis.survey import Surveyor
+from triga.compiler.analysis.launch import Analyser
 
 STEPS = 60
 
 
 @pytest.fixture
-def surveys(monkeypatch):
-    made, survey = [], Surveyor.survey
-    monkeypatch.setattr(Surveyor, "survey", lambda *args: made.append(1) or survey(*args))
+def analyses(monkeypatch):
+    made, analysis = [], Analyser.analyse
+    monkeypatch.setattr(Analyser, "analyse", lambda *args: made.append(1) or analysis(*args))
     return made
 
 
@@ -22,13 +22,13 @@ def listen(traces, u, step):
 
 
 @pytest.mark.parametrize("kind", [np.array, tg.array])
-def test_later_steps_need_no_survey_and_are_still_checked(compiled_device, kind, surveys):
+def test_later_steps_need_no_analysis_and_are_still_checked(compiled_device, kind, analyses):
     kernel, traces, u = tg.kernel(listen), kind(np.zeros((STEPS, 3))), kind(np.arange(3.0))
     for step in range(STEPS):
         kernel(traces, u, step)
         if step == 40:
-            surveys.clear()
-    assert surveys == []
+            analyses.clear()
+    assert analyses == []
     np.testing.assert_array_equal(np.asarray(traces), np.add.outer(np.arange(STEPS), range(3)))
     with pytest.raises(IndexError, match=f"index .{STEPS}, .. is out of range"):
         kernel(traces, u, STEPS), tg.wait()
@@ -43,7 +43,7 @@ def smooth(out, u):
 
 
 @pytest.mark.parametrize("kind", [np.array, tg.array])
-def test_later_shapes_need_no_survey_and_are_still_checked(compiled_device, kind, surveys):
+def test_later_shapes_need_no_analysis_and_are_still_checked(compiled_device, kind, analyses):
     kernel, rng = tg.kernel(smooth), np.random.default_rng(0)
     for n in range(34, 62):
         u, out = rng.random((n - 25, n)), kind(np.zeros((n - 25, n)))
@@ -51,8 +51,8 @@ def test_later_shapes_need_no_survey_and_are_still_checked(compiled_device, kind
         expected = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
         np.testing.assert_array_equal(np.asarray(out), np.pad(expected, 1))
         if n == 44:
-            surveys.clear()
-    assert surveys == []
+            analyses.clear()
+    assert analyses == []
     assert total == tg.kernel(smooth)(out, kind(u))  # to the bit
     with pytest.raises(IndexError, match="out of range"):
         kernel(out, kind(u[:-1]))
@@ -129,12 +129,12 @@ def test_a_large_array_is_not_sent_for_the_sake_of_one_row():
     assert t.bytes_to_device == 0
 
 
-def test_a_split_is_spared_its_surveys_too(surveys):
+def test_a_split_is_spared_its_analyses_too(analyses):
     kernel, traces, u = tg.kernel(listen), tg.zeros((STEPS, 40)), tg.zeros(40)
     with tg.on("sim+sim", shares=[1, 1]), tg.trace() as t:
         for step in range(STEPS):
             kernel(traces, u, step)
             if step == 40:
-                surveys.clear()
-    assert t.transfers == surveys == []
+                analyses.clear()
+    assert t.transfers == analyses == []
     assert traces.numpy()[:, -1].tolist() == list(range(STEPS))

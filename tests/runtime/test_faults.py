@@ -181,7 +181,7 @@ def test_ctrl_c_during_a_wait():
     assert a.numpy().tolist() == [4, 4]
 
 
-def test_ctrl_c_at_any_moment_leaves_the_books_sound(run_script):
+def test_ctrl_c_at_any_moment_leaves_the_state_sound(run_script):
     result = run_script("""
         import random, signal
 

@@ -291,12 +291,12 @@ def test_products_outside_the_loop_round_as_on_one_device():
 
 def test_a_piece_shares_its_rows_addresses_as_well_as_the_whole_loop():
     u = field(41, 9)
-    call = jacobi._survey((u.copy(), u), {})
+    call = jacobi._analyse((u.copy(), u), {})
     spec = call.compiled.spec
-    piece = spec.divide(call.survey, frozenset()).phases[0].along(0)
+    piece = spec.divide(call.analysis, frozenset()).phases[0].along(0)
     layouts, target = layouts_at_rest([u.copy(), u]), Target("cuda")
     sources = [
-        each.program(each.survey(layouts, Place(3, 30), None), target).source
+        each.program(each.analyse(layouts, Place(3, 30), None), target).source
         for each in (spec, piece)
     ]
     assert sources[1].count("stride_1_0") == sources[0].count("stride_1_0") > 2

@@ -10,18 +10,17 @@
 `pipeline` lists the passes, and `specialisation` is the way in.
 """
 
-from triga.compiler.analysis.survey import Survey
+from triga.compiler.analysis.launch import Analysis
 from triga.compiler.emit.vector import vector_symbols
-from triga.compiler.program import Launch, Program
+from triga.compiler.program import Program
 from triga.compiler.reports import STATUS_BYTES
 from triga.compiler.specialisation import Specialisation, specialise
 
 __all__ = [
     "STATUS_BYTES",
-    "Launch",
+    "Analysis",
     "Program",
     "Specialisation",
-    "Survey",
     "specialise",
     "vector_symbols",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from triga.compiler.analysis.survey import Box, Survey
+from triga.compiler.analysis.launch import Analysis, Box
 from triga.compiler.diagnostics import source_line
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
@@ -14,9 +14,9 @@ from triga.compiler.program import Program
 _MOST_BOXES_SHOWN = 8
 
 
-def explain(kernel: Translation, body: ir.Block, survey: Survey, program: Program) -> str:
+def explain(kernel: Translation, body: ir.Block, analysis: Analysis, program: Program) -> str:
     lines = [f"kernel {kernel.name}"]
-    for array, reads, writes in zip(kernel.arrays, survey.reads, survey.writes, strict=True):
+    for array, reads, writes in zip(kernel.arrays, analysis.reads, analysis.writes, strict=True):
         uses = [
             f"{verb} {_boxes(boxes)}"
             for verb, boxes in (("reads", reads), ("writes", writes))
@@ -25,14 +25,14 @@ def explain(kernel: Translation, body: ir.Block, survey: Survey, program: Progra
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
     regions = ir.find(body, ir.Parallel, ir.Groups)
     # The versions of a loop for swapped arrays mostly have the same said of them.
-    for _, said in dict.fromkeys((r.at, tuple(_region(r, survey, program))) for r in regions):
+    for _, said in dict.fromkeys((r.at, tuple(_region(r, analysis, program))) for r in regions):
         lines += said
     notes = list(program.notes)
-    for store in survey.variant.atomic:
-        how = "a reduction" if store.at in survey.variant.summed else "atomic"
+    for store in analysis.variant.atomic:
+        how = "a reduction" if store.at in analysis.variant.summed else "atomic"
         notes.append((store.at, f"this update is {how}"))
     lines += _by_line(notes)
-    checks = [(check.at, f"checks that {check.fault.summary}") for check in survey.variant.checks]
+    checks = [(check.at, f"checks that {check.fault.summary}") for check in analysis.variant.checks]
     return "\n".join([*lines, *(_by_line(checks) or ["  no checks remain"])])
 
 
@@ -42,8 +42,8 @@ def _boxes(boxes: Sequence[Box]) -> str:
     return " ".join([*shown[:_MOST_BOXES_SHOWN], *more])
 
 
-def _region(region: ir.Region, survey: Survey, program: Program) -> Iterator[str]:
-    extent, where = survey.extents.get(region.id), f"  line {region.at.line}"
+def _region(region: ir.Region, analysis: Analysis, program: Program) -> Iterator[str]:
+    extent, where = analysis.extents.get(region.id), f"  line {region.at.line}"
     what = "a parallel loop" if isinstance(region, ir.Parallel) else f"groups of {region.size}"
     if extent is None:
         yield f"{where}: {what}, with nothing to do"

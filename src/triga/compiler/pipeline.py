@@ -1,7 +1,8 @@
 """The passes, in order, with the reasons for that order.
 
-A kernel is compiled in two halves. The first depends only on the types of its arguments. The survey
-of a launch then picks a variant, and the second half turns that into stages for one target.
+A kernel is compiled in two halves. The first depends only on the types of its arguments. The
+analysis of a launch then picks a variant, and the second half turns that into stages for one
+target.
 
 Every pass takes a block and gives one that behaves the same. The lists are plain data, so that
 tests can run the IR after each pass and name the one that changed an answer.
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import TypeAlias
 
-from triga.compiler.analysis.survey import Variant
+from triga.compiler.analysis.launch import Variant
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.variance import check_barriers
 from triga.compiler.frontend.translate import Translation

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from triga.compiler import limits, pipeline
-from triga.compiler.analysis.survey import Survey, Variant
+from triga.compiler.analysis.launch import Analysis, Variant
 from triga.compiler.emit.module import Function, Module, entry_name, function_name
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.emit.scalar import Unit
@@ -27,7 +27,7 @@ from triga.compiler.transform.stages import Repeat, Stage, split_stages, stages_
 _tags = itertools.count(1)
 
 
-class Launch(NamedTuple):
+class StageCall(NamedTuple):
     """One function to start. Its last parameter is `words` and then the program's `scalars`.
 
     On the CPU, the first count of groups is the number of chunks.
@@ -39,10 +39,10 @@ class Launch(NamedTuple):
     words: Sequence[int]
 
 
-class Loop(NamedTuple):
+class StageLoop(NamedTuple):
     """Launches to make again and again, as a `Repeat` says."""
 
-    body: Sequence[Launch | Loop]
+    body: Sequence[StageCall | StageLoop]
     turns: ir.Value | None
     can_end: bool
 
@@ -95,23 +95,23 @@ class Program:
         self.notes = list(unit.notes)
         self.scalars, self.scalar_names = self._module.scalars, kernel.scalar_names
 
-    def launches(self, survey: Survey) -> list[Launch | Loop]:
-        inputs, numbers = dict(survey.inputs), itertools.count()
+    def launches(self, analysis: Analysis) -> list[StageCall | StageLoop]:
+        inputs, numbers = dict(analysis.inputs), itertools.count()
 
-        def of(steps: Sequence[Stage | Repeat]) -> Iterator[Launch | Loop]:
+        def of(steps: Sequence[Stage | Repeat]) -> Iterator[StageCall | StageLoop]:
             for step in steps:
                 if isinstance(step, Repeat):
-                    yield Loop(list(of(step.body)), step.turns, step.can_end)
+                    yield StageLoop(list(of(step.body)), step.turns, step.can_end)
                 else:
-                    yield from self._launches(next(numbers), survey, inputs)
+                    yield from self._launches(next(numbers), analysis, inputs)
 
         return list(of(self._steps))
 
-    def _launches(self, stage: int, survey: Survey, inputs: gpu.Inputs) -> Iterator[Launch]:
+    def _launches(self, stage: int, analysis: Analysis, inputs: gpu.Inputs) -> Iterator[StageCall]:
         """It adds to the `inputs`, since the next stage may ask how many pieces this one had."""
         schedule, function = self.schedules[stage], self._module.functions[stage]
         region, name = schedule.nest.stage.region, function.name
-        extent = schedule.nest.stage.extent(survey.extents)
+        extent = schedule.nest.stage.extent(analysis.extents)
         if self._target.has_groups:
             grids = list(gpu.launches(schedule, extent, self._target))
             inputs[schedule.nest.stage.pieces] = 0
@@ -122,17 +122,17 @@ class Program:
                 [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})],
             )
             if stream := schedule.find(Stream):
-                inputs[cpu.STREAMING] = self._footprint(survey) > stream.least_bytes
+                inputs[cpu.STREAMING] = self._footprint(analysis) > stream.least_bytes
         for groups, position in grids:
             inputs |= position
-            yield Launch(
+            yield StageCall(
                 name, groups, function.size, [inputs.get(w, 0) for w in self._module.words]
             )
 
-    def _footprint(self, survey: Survey) -> int:
+    def _footprint(self, analysis: Analysis) -> int:
         """Roughly the bytes that a launch touches: the largest box of each array."""
         total = 0
-        for array, *boxes in zip(self._kernel.arrays, survey.reads, survey.writes, strict=True):
+        for array, *boxes in zip(self._kernel.arrays, analysis.reads, analysis.writes, strict=True):
             sizes = (math.prod(b - a for a, b in box) for box in itertools.chain(*boxes))
             total += max(sizes, default=0) * array.type.itemsize
         return total

@@ -83,7 +83,7 @@ def solve_triangular(
         operands.opened(x) as target,
     ):
         T, X = tg.Tiled(triangle, size), tg.Tiled(target, size)
-        pivots = _survey_triangle(T, size, bool(lower), bool(unit_diagonal))
+        pivots = _analysis_triangle(T, size, bool(lower), bool(unit_diagonal))
         operands.copy_tiles(X, tg.Tiled(source, size), np.ndindex(X.shape), b)
         blocks.substitute(X, T, lower=bool(lower), unit=bool(unit_diagonal))
     pivots.check()
@@ -135,7 +135,7 @@ def _warn_unless_finite(x: Matrix, size: int) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _survey_triangle(T: tg.Tiled, size: int, lower: bool, unit: bool) -> Pivots:
+def _analysis_triangle(T: tg.Tiled, size: int, lower: bool, unit: bool) -> Pivots:
     pivots = Pivots(len(T.array), T.array.dtype)
     for j in range(len(T)):
         if not unit:

@@ -26,7 +26,7 @@ from triga.runtime.memory.section import HasSection, Section
 from triga.runtime.memory.storage import Mode, Storage
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING, Action
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.submit import (
     Job,
     acquire,
@@ -144,7 +144,7 @@ class Array(HasSection):
             raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
         operand, maps = self._section.whole(mode), self._section.storage.maps
         # The old contents would have to be fetched, and most such blocks overwrite them all.
-        with guard:
+        with monitor:
             is_blank = mode == "w" and outputs.can_mark(self.dtype) and operand.is_away()
         if is_blank:
             check_allowed("a.map()", scope.chosen.get())
@@ -153,7 +153,7 @@ class Array(HasSection):
         else:
             (host,) = lend("a.map()", [self], ["kw" if mode == "w" else mode])
         try:
-            with guard:
+            with monitor:
                 self._section.storage.end_lease()
                 maps.append(operand)
             yield host
@@ -269,7 +269,7 @@ class Array(HasSection):
         check_allowed("indexing a tg.Array", here, waits=False)
         is_recorded = here.recording is not None  # and so its contents may be anywhere by then
         source = self._section.whole("r", wants_whole=is_recorded)
-        with guard:
+        with monitor:
             node = here.owner(self._section.tile) if is_recorded else source.holder()
             content = None if is_recorded else source.peek()
         copied = new((), self.dtype, content)
@@ -408,11 +408,11 @@ def new(shape: Any, dtype: DTypeLike, first: bytes | None, may_inherit: bool = F
         lengths = tuple(map(operator.index, shape if is_many else [shape]))
     storage = Storage(lengths, _checked(lengths, np.dtype(dtype)), first)
     here = scope.settled() if may_inherit else None
-    if here and here.may_lease and guard.lock.acquire(False):
+    if here and here.may_lease and monitor.lock.acquire(False):
         try:
             storage.inherit(here.first)
         finally:
-            guard.lock.release()
+            monitor.lock.release()
     result = _of(Section(storage, storage.own_view, None))
     births.note(result)
     return result

@@ -27,7 +27,7 @@ from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage, storage_over
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.submit import Job, check_allowed, complete
 
 
@@ -60,7 +60,7 @@ def borrow(host: HostArray) -> Iterator[Array]:
 
 
 def _retire(storage: Storage) -> None:
-    with guard:
+    with monitor:
         storage.retired = True
         storage.regions.reset()
         for windows in storage.windows.values():
@@ -170,7 +170,7 @@ class Loan:
                 job = Job("a call", nodes.host(), changed, lambda views: NOTHING, is_traced=False)
                 complete(job, scope.current())
         finally:
-            with guard:
+            with monitor:
                 users = [op for number in mine for op in operands[number].storage.users()]
             graph.wait(users)
             self.copy_back()

@@ -11,7 +11,7 @@ from triga.runtime.memory import capsules, nodes, views
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import AN_ELEMENT, Operand, Storage
 from triga.runtime.scheduler.graph import NOTHING
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.submit import Job, acquire
 
 
@@ -53,7 +53,7 @@ def export(storage: Storage, view: View, node: Node, max_version: Any, is_copy: 
     writes = () if storage.read_only else everything
     whole = views.embed(storage.view, storage.view)
     operand = Operand(storage, whole, everything, writes, wants_whole=True)
-    with guard:
+    with monitor:
         acquire(Job("DLPack", node, [operand], lambda _: NOTHING, is_traced=False), scope.current())
         storage.home = storage.on_host() if node.is_host else storage.windows[node][storage.box]
         storage.home.is_lent = True

@@ -17,14 +17,14 @@ from triga.runtime.memory import nodes
 from triga.runtime.scope import Device, current
 
 if TYPE_CHECKING:
-    from triga.compiler import Survey
+    from triga.compiler import Analysis
     from triga.compiler.signature import Target, Triple
     from triga.runtime.launch.plan import Compiled
 
 
 class _Call(NamedTuple):
     compiled: Compiled
-    survey: Survey
+    analysis: Analysis
     groups: Triple | None
     arrays: list[Any]
     scalars: list[Any]
@@ -71,13 +71,13 @@ class Launcher:
         except TypeError:  # an argument that `case` will refuse
             cases = ()
         for case in cases:
-            place = case.deciders(scalars), *sizes
+            place = case.scalar_key(scalars), *sizes
             plan = case.plans.get(place)
             if (plan or case.compiled.spec.fits([a.shape for a in arrays])) and case.is_current():
                 break
         else:
             case, plan = definition.case(key, self._grid, args, arrays), None
-            place = case.deciders(scalars), *sizes
+            place = case.scalar_key(scalars), *sizes
         if case.uses_outer_arrays:
             case.compiled.add_outer_arrays(arrays)
         return definition.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
@@ -92,32 +92,35 @@ class Launcher:
 
         `device` is a spec, or one of "c", "cuda" and "opencl", which need no such device.
         """
-        call = self._survey(args, kwargs)
-        return call.compiled.spec.program(call.survey, _target(device)).source
+        call = self._analyse(args, kwargs)
+        return call.compiled.spec.program(call.analysis, _target(device)).source
 
     def ir(self, /, *args: Any, after: str = "translate", **kwargs: Any) -> str:
         """The compiler's IR for these arguments and the current device, after the named step."""
-        call = self._survey(args, kwargs)
-        return call.compiled.spec.show(call.survey, current().first.backend.target, after)
+        call = self._analyse(args, kwargs)
+        return call.compiled.spec.show(call.analysis, current().first.backend.target, after)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a launch on the current devices would read, write, vectorise, check and split."""
         from triga.runtime.launch.plan import Case, Plan
         from triga.runtime.launch.split import explain
 
-        scope, (compiled, survey, groups, arrays, scalars) = current(), self._survey(args, kwargs)
-        lines = [compiled.spec.explain(survey, scope.first.backend.target)]
+        scope, (compiled, analysis, groups, arrays, scalars) = (
+            current(),
+            self._analyse(args, kwargs),
+        )
+        lines = [compiled.spec.explain(analysis, scope.first.backend.target)]
         if scope.splits or not (scope.first.is_host or scope.task_stream):
             plan = Plan(Case(compiled, groups, arrays), arrays, scalars)
             lines += explain(plan, scope, arrays, scalars)
         return "\n  ".join(lines)
 
-    def _survey(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+    def _analyse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         from triga.runtime.launch.layouts import layouts_at_rest
 
         if tuned := self._definition.tuned.get(current().first):
             launcher, kwargs = tuned(self, args, kwargs)
-            return launcher._survey(args, kwargs)
+            return launcher._analyse(args, kwargs)
         values = self._definition.arrange(self._bound + args, kwargs)
         arrays: list[Any] = []
         scalars: list[Any] = []
@@ -125,8 +128,8 @@ class Launcher:
         compiled = self._definition.specialise(self._grid, values, arrays)
         compiled.add_outer_arrays(arrays)
         groups = self._grid and self._grid[0]
-        survey = compiled.spec.survey(layouts_at_rest(arrays), scalars, groups)
-        return _Call(compiled, survey, groups, arrays, scalars)
+        analysis = compiled.spec.analyse(layouts_at_rest(arrays), scalars, groups)
+        return _Call(compiled, analysis, groups, arrays, scalars)
 
 
 def parts_of(launcher: Launcher) -> tuple[Definition, Grid | None, tuple[Any, ...]]:

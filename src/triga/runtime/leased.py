@@ -13,7 +13,7 @@ from triga.runtime.memory.admission import READ, WRITE, Reach
 from triga.runtime.memory.coherence import SMALL_BYTES
 from triga.runtime.memory.lease import Use
 from triga.runtime.memory.section import Section
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import current
 
 _LARGEST_READ = 4 << 10  # bytes. A larger result is worth keeping on the host
@@ -63,7 +63,7 @@ def _do(
         return False
     if 0 in first.shape or (node.is_host and first.view.nbytes > SMALL_BYTES):
         return False
-    with guard.lock:
+    with monitor.lock:
         uses = admission.admit_all(node, sections, reaches)
         if uses is None:
             return False

@@ -20,7 +20,7 @@ import numpy as np
 from triga.backends.base import Stream
 from triga.runtime.memory import nodes
 from triga.runtime.memory.nodes import Node
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 
 if TYPE_CHECKING:
     from triga.runtime.record import Step
@@ -219,7 +219,7 @@ def _describe_all(scope: Scope) -> list[Device]:
 def _describe(node: Node, scope: Scope) -> Device:
     memory, facts = node.memory, node.backend.facts
     if scope.task_stream is None:
-        with guard:
+        with monitor:
             memory.collect()
     unclaimed = node.backend.free_memory()
     free = facts.memory - memory.used if unclaimed is None else unclaimed + memory.pooled

@@ -17,7 +17,7 @@ from triga.runtime.memory import boxes
 from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.storage import Operand, Storage
 from triga.runtime.scheduler.graph import Action, Gate
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.submit import Job
 
 # Ctrl-C is heeded between runs of the list, so each has only so many turns and takes a moment.
@@ -112,7 +112,7 @@ class _Turns(Action):
             if answer := run(stream.queue, [], _word(turns), *status):
                 raise self.fallible[int.from_bytes(answer[8:12], "little")].error(answer)
             left -= turns
-            if watch.is_held and guard.is_stopping():
+            if watch.is_held and monitor.is_stopping():
                 break  # `replay` will raise, after a whole number of turns
             is_quick = time.perf_counter() - start < _MOMENT
             turns = min(2 * turns if is_quick else turns // 2 or 1, left, _MOST_TURNS)

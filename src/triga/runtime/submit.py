@@ -16,7 +16,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand, Placed
 from triga.runtime.scheduler import ending, graph, timeline
 from triga.runtime.scheduler.graph import Action, Failure, Op, remember
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope, chosen
 
 _TURN_SECONDS = 300e-6
@@ -54,7 +54,7 @@ def submit(job: Job, scope: Scope) -> Op:
         keep_pace()
     if job.waits and job.node.is_host:
         _await_small_inputs(job.operands)
-    with guard:
+    with monitor:
         op, unseen = _enter(job, scope)
     if unseen:
         graph.wait(unseen)
@@ -225,7 +225,7 @@ def _await_small_inputs(operands: Sequence[Operand]) -> None:
     ]
     if small:
         makers: list[Op] = []
-        with guard:
+        with monitor:
             for operand in small:
                 for box in operand.reads:
                     makers += [r.writer for r in operand.storage.regions.cover(box) if r.writer]
@@ -236,7 +236,7 @@ def wait() -> None:
     """Wait for all pending work, and raise the first error that no earlier wait has raised."""
     check_allowed("tg.wait()", chosen.get())
     graph.wait(graph.snapshot())
-    with guard:
+    with monitor:
         for node in nodes.opened.values():
             if node.kind not in nodes.lost:
                 node.memory.tidy()
@@ -252,7 +252,7 @@ def _before_fork() -> None:
     """A child gets no threads, so it must not get pending work either."""
     scope = chosen.get()
     if scope is None or scope.task_stream is None:
-        guard.lock.acquire()
+        monitor.lock.acquire()
         _forking.add(threading.get_ident())
         graph.wait(graph.snapshot())
 
@@ -260,7 +260,7 @@ def _before_fork() -> None:
 def _after_fork_in_parent() -> None:
     if threading.get_ident() in _forking:
         _forking.clear()
-        guard.lock.release()
+        monitor.lock.release()
 
 
 ending.watch()

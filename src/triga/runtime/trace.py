@@ -15,7 +15,7 @@ from triga.runtime.memory import nodes
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.residence import format_bytes
 from triga.runtime.scheduler import graph, timeline
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scheduler.streams import Streams
 from triga.runtime.scope import chosen
 from triga.runtime.submit import check_allowed, wait
@@ -125,7 +125,7 @@ def trace() -> Iterator[Trace]:
     check_allowed("tg.trace()", chosen.get())
     result, log, origin = Trace(), timeline.Log(), time.perf_counter()
     try:
-        with guard:
+        with monitor:
             graph.seal()
             for node in nodes.opened.values():
                 node.memory.collect()

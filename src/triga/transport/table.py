@@ -265,11 +265,11 @@ def check_decimal_marks(cells: list[Cell], decimal: str | None) -> None:
     points, commas = ([cell for cell in cells if mark in cell.text] for mark in ".,")
     if decimal and (others := commas if decimal == "." else points):
         raise others[0].error(f"does not fit star.decimal = {decimal!r}")
-    doubtful = [cell for cell in commas + points if MAYBE_THOUSANDS.fullmatch(cell.text)]
-    if doubtful and commas and points:
-        raise doubtful[0].error("is ambiguous, since the table has both points and commas")
-    if doubtful and doubtful == commas and not decimal:
-        raise doubtful[0].error(
+    ambiguous = [cell for cell in commas + points if MAYBE_THOUSANDS.fullmatch(cell.text)]
+    if ambiguous and commas and points:
+        raise ambiguous[0].error("is ambiguous, since the table has both points and commas")
+    if ambiguous and ambiguous == commas and not decimal:
+        raise ambiguous[0].error(
             "could have a decimal comma or a comma for thousands: remove commas for thousands, or "
             'set star.decimal = ","'
         )

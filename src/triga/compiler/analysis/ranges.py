@@ -201,8 +201,8 @@ class Ranges:
             truth = self.truth(op.args[0])
             return None if truth is None else not truth
         if op.name in ("and", "or"):
-            sides, decisive = [self.truth(arg) for arg in op.args], op.name == "or"
-            return decisive if decisive in sides else None if None in sides else not decisive
+            sides, absorbing = [self.truth(arg) for arg in op.args], op.name == "or"
+            return absorbing if absorbing in sides else None if None in sides else not absorbing
         return None
 
     def _fits(self, name: str, left: ir.Value, right: ir.Value) -> bool:

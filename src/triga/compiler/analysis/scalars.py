@@ -1,7 +1,7 @@
-"""Which scalar arguments a survey depends on. Launches that agree in those share one plan.
+"""Which scalar arguments an analysis depends on. Launches that agree in those share one plan.
 
-A *decisive* scalar is known to the survey exactly. A *sized* one is known only by its sign and its
-number of bytes, which is enough to show that `step * n + i` does not overflow.
+An *indexing* scalar is known to the analysis exactly. A *sized* one is known only by its sign and
+its number of bytes, which is enough to show that `step * n + i` does not overflow.
 """
 
 from __future__ import annotations
@@ -45,8 +45,8 @@ def sized_scalars(body: ir.Block) -> list[ir.Input]:
     return _scalars_among(_closure([*totals, *starts, *tests], _sources(body)))
 
 
-def decisive_scalars(body: ir.Block) -> list[ir.Input]:
-    """The scalar arguments worth surveying anew for: those that steer indices and loops.
+def indexing_scalars(body: ir.Block) -> list[ir.Input]:
+    """The scalar arguments worth analysing anew for: those that steer indices and loops.
 
     A seed or a step count that changes with every launch is usually not among them.
     """
@@ -65,7 +65,7 @@ def decisive_scalars(body: ir.Block) -> list[ir.Input]:
     raced = {s.buffer for region in regions for s in ir.find(region.body, ir.Store)}
     for access in ir.find(body, ir.Load, ir.Store, ir.Atomic):
         fixed = all(_is_from_arguments(value) for value in _closure(access.index, sources))
-        # As in `source[step]`: checking one element costs less than a survey for every step.
+        # As in `source[step]`: checking one element costs less than an analysis for every step.
         is_lookup = fixed and len(access.index) == 1 and access.buffer not in raced
         steering += () if is_lookup else access.index
     found = _closure(steering, sources)

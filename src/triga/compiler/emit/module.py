@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from triga.compiler.analysis.bundles import Bundler
-from triga.compiler.analysis.survey import Variant
+from triga.compiler.analysis.launch import Variant
 from triga.compiler.emit.scalar import Emitter, Unit, input_name, plain_name, type_name
 from triga.compiler.emit.vector import VectorEmitter
 from triga.compiler.emit.wide import WideEmitter

@@ -76,7 +76,7 @@ class ChoicePatterns:
         return forms.setdefault(form, len(forms))
 
     def _hoisted(self, value: ir.Value) -> ir.Value | None:
-        """The value at the top of the kernel, if the arguments decide it. Surveys know it there."""
+        """The value at the top of the kernel, where analyses know it, if arguments decide it."""
         build = self._context.build
 
         @functools.cache

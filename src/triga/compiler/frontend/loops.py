@@ -226,7 +226,7 @@ class LoopTranslator:
         always = names_bound(s for s in self.node.body if isinstance(s, ast.Assign | ast.AugAssign))
         for name in names:
             if name in always or (name in assigned and isinstance(before[name], float | complex)):
-                patterns[name] = merge.loosen(name, before[name])
+                patterns[name] = merge.widen(name, before[name])
         settled = False
         while True:
             build.emitted = emitted

@@ -87,12 +87,12 @@ class Merge:
             found += self._choices.cases_of(brought, together(self.context.cases, cases), kept)
         return self._choices.relate(found)
 
-    def loosen(self, name: str, value: Any) -> Any:
+    def widen(self, name: str, value: Any) -> Any:
         """A pattern with a slot in place of a number."""
         self._name = name
         # A large literal, such as a sentinel, has a say in the type that it meets.
         is_large = isinstance(value, int) and not 0 <= value <= 127
-        return self._numbers.loosen(value) if is_number(value) and not is_large else value
+        return self._numbers.widen(value) if is_number(value) and not is_large else value
 
     def _join(self, a: Any, b: Any) -> Any:
         if a is b or (b is DEAD and self.repeats):

@@ -50,9 +50,9 @@ class NumberPatterns:
     ) -> None:
         self._context, self._new_slot, self._slots = context, new_slot, slots
         self._repeats, self._parallel = repeats, parallel
-        self._guessed: dict[ir.Value, Any] = {}  # what each slot of `loosen` took the place of
+        self._guessed: dict[ir.Value, Any] = {}  # what each slot of `widen` took the place of
 
-    def loosen(self, value: Any) -> Any:
+    def widen(self, value: Any) -> Any:
         """A pattern with a slot in place of a number that a loop is expected to change."""
         if alternatives_of(value):
             return value

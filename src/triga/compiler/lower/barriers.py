@@ -57,17 +57,17 @@ class _Cutter:
         self.slots: dict[ir.Value, ir.Buffer] = {}
         self.outliving: set[ir.Value] = set()
         self.array_uses: Counter[ir.Buffer] = Counter()
-        self._survey(body)
+        self._analyse(body)
         self.widened = cache(self._widened)
 
-    def _survey(self, block: ir.Block) -> None:
+    def _analyse(self, block: ir.Block) -> None:
         wanted = list(block.yields)
         for segment, end in _segments(block):
             wanted += ir.free_values(segment)
             mentions = ir.find(segment, ir.Load, ir.Store, ir.Declare)
             self.array_uses.update({s.buffer for s in mentions})
             for inner in end.blocks if end else ():
-                self._survey(inner)
+                self._analyse(inner)
             wanted += end.operands if end else ()
         while wanted:
             if (value := wanted.pop()) in self.inside and value not in self.outliving:

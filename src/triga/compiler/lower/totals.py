@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from triga.compiler.analysis.survey import WideSums
+from triga.compiler.analysis.launch import WideSums
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.items import flat_id

@@ -1,11 +1,11 @@
-"""Applies what the survey of a launch proved, and gives every access one flat address."""
+"""Applies what the analysis of a launch proved, and gives every access one flat address."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
 
-from triga.compiler.analysis.survey import Variant
+from triga.compiler.analysis.launch import Variant
 from triga.compiler.analysis.updates import Update
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations

@@ -2,7 +2,7 @@
 
 In `u[row[s], column[s]] += kick[s]` nobody knows beforehand where an iteration lands. So every
 device starts every iteration, works out `row[s]`, and goes on only if that row is its own. The
-guard also tells the survey that nothing outside the slab is touched.
+guard also tells the analysis that nothing outside the slab is touched.
 
 That is sound if exactly one device goes on, and the others have changed nothing by then.
 """

@@ -16,7 +16,7 @@ import triga as tg
 from triga import interrupts
 from triga.lattice import links as link_kernels
 from triga.lattice.formats.binary import Links
-from triga.lattice.gauge import ROUNDING, Gauge, survey_of
+from triga.lattice.gauge import ROUNDING, Gauge, analysis_of
 from triga.lattice.geometry import LINK_BYTES, Lattice, lattice_of
 from triga.lattice.langevin import analysis, checkpoint, kernels
 from triga.lattice.langevin.analysis import Average
@@ -52,7 +52,7 @@ class Langevin:
         if not isinstance(start, Gauge):
             raise TypeError(f"a run starts from a Gauge, not a {type(start).__name__}")
         chosen = Settings(beta, **settings)
-        distance = survey_of(start).distance_from_su3
+        distance = analysis_of(start).distance_from_su3
         if not np.isfinite(distance):
             raise ValueError("the links hold NaN or infinity")
         if distance > ROUNDING:

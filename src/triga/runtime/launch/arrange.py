@@ -106,7 +106,7 @@ class _Arranger:
         self.axes: dict[int, int] = {}
         self.partials = 0  # how many pieces the last loop had, each with its part of the sums
         # This also refuses, as one device would, arguments whose overlap makes a dependence.
-        self.aliased = plan.survey(layouts_at_rest(arrays)).variant.aliased
+        self.aliased = plan.analyse(layouts_at_rest(arrays)).variant.aliased
 
     def run(self) -> Arrangement:
         cut, operands = self.cut, self._operands(self.plan)
@@ -130,7 +130,7 @@ class _Arranger:
         pieces = (piece for step in steps for piece in step.pieces if piece.place is not None)
         layouts = layouts_at_rest(self.arrays)
         for node, plan, *_ in {(p.node, p.plan.compiled): p for p in pieces}.values():
-            plan.compiled.spec.program(plan.survey(layouts), node.backend.target)
+            plan.compiled.spec.program(plan.analyse(layouts), node.backend.target)
 
     def _whole(self, cut: Cut, node: Node, refusal: str = "") -> Arrangement:
         piece = Piece(node, self.plan, range(self.given), ())
@@ -144,12 +144,12 @@ class _Arranger:
                 raise UnsplittableError(f"`{name}` is shared with another library")
         if spec.prints:
             raise UnsplittableError("it prints")
-        division = spec.divide(self.plan.first_survey, self.aliased)
+        division = spec.divide(self.plan.analysis, self.aliased)
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
         for phase in division.phases:
             whole, place = self._plan(phase.whole, Place(total=self.partials))
-            if not (any(whole.writes) or whole.first_survey.variant.checks or phase.returns):
+            if not (any(whole.writes) or whole.analysis.variant.checks or phase.returns):
                 continue
             step = self._by_owner(phase, whole) or self._by_counter(phase, whole)
             step = step or self._in_one_place(phase, whole, place)
@@ -202,7 +202,7 @@ class _Arranger:
         return Step(self._pieces(phase, spans, make, ()), story)
 
     def _by_counter(self, phase: Phase, whole: Plan) -> Step | None:
-        extent = whole.first_survey.extents.get(phase.region.id) if phase.region else None
+        extent = whole.analysis.extents.get(phase.region.id) if phase.region else None
         if extent is None:
             return None
         operands = self._operands(whole)[: self.given]
@@ -226,7 +226,7 @@ class _Arranger:
     def _ways(
         self, phase: Phase, counts: Sequence[int], operands: Sequence[Operand], heaviest: int
     ) -> Iterator[tuple[int, Make, list[Anchor]]]:
-        """A loop's axes, the best first. A survey takes time, so none is made before it is due."""
+        """A loop's axes, the best first. Analyses take time, so none is made before it is due."""
         later = []
         for axis in (axis for axis in phase.axes if counts[axis] > 1):
             make = functools.partial(self._narrowed, phase, axis)
@@ -263,7 +263,7 @@ class _Arranger:
             spans = cut.follow(anchors[0].track, anchors[0].length)
         moving = {anchor.number for anchor in anchors}
         # An update that never collides must round as it does on one device, so it gets no copy.
-        colliding = {store.buffer.number for store in whole.first_survey.variant.atomic}
+        colliding = {store.buffer.number for store in whole.analysis.variant.atomic}
         mergeable = [
             number
             for number, accumulator in phase.accumulators.items()

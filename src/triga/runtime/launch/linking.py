@@ -25,7 +25,7 @@ from triga.backends.commands import (
     Repeat,
 )
 from triga.backends.formulas import Formula, Guards, Number, hold, in_words, value_of
-from triga.compiler import Program, Survey, program
+from triga.compiler import Analysis, Program, program
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import I64, Type, limits
 from triga.compiler.signature import WIDEST_ACCESS, Layout
@@ -65,7 +65,7 @@ class Linker:
     def generalise(
         self, layouts: Sequence[Layout], steering: Sequence[ir.Input]
     ) -> tuple[list[Layout], list[Any]]:
-        """What to survey for a list that serves other lengths, strides and scalars too."""
+        """What to analyse for a list that serves other lengths, strides and scalars too."""
         general, scalars = [], list(self._scalars)
         for array, layout in zip(self._arrays, layouts, strict=True):
             # The stride of an axis with one element may have been made up.
@@ -84,7 +84,7 @@ class Linker:
                 hold(stride)
 
     def require_overlaps(self, layouts: Sequence[Layout], written: frozenset[int]) -> None:
-        """The survey of a launch holds only for others whose arrays overlap as its do."""
+        """The analysis of a launch holds only for others whose arrays overlap as its do."""
         for number, other in itertools.combinations(range(len(layouts)), 2):
             if number not in written and other not in written:
                 continue
@@ -96,21 +96,21 @@ class Linker:
                 hold(one.address - two.address)
 
     def link(
-        self, linked: Program, survey: Survey, backend: Backend, code: Any
+        self, linked: Program, analysis: Analysis, backend: Backend, code: Any
     ) -> tuple[CommandList, Packer]:
         """The list, and the function that packs a launch's scalars for it."""
         for array in self._arrays if linked.heeds_alignment else ():
             # No more either, or this list would take launches that better code could serve.
             hold(array.address % min(2 * math.gcd(array.address.value, 2**62), WIDEST_ACCESS))
         tag = (self._guards.parameter(SERIAL) << 32) + linked.tag
-        inputs: dict[ir.Value, Any] = {**survey.inputs, ir.input_("tag"): tag}
+        inputs: dict[ir.Value, Any] = {**analysis.inputs, ir.input_("tag"): tag}
         pointers = [Pointer.in_slot(STATUS), Pointer.in_slot(FRAME)]
         pointers += [Pointer(array.memory, array.address) for array in self._arrays]
         scalars = [self._word(scalar) for scalar in linked.scalars]
 
-        def commands(steps: Sequence[program.Launch | program.Loop]) -> Iterator[Command]:
+        def commands(steps: Sequence[program.StageCall | program.StageLoop]) -> Iterator[Command]:
             for step in steps:
-                if isinstance(step, program.Loop):
+                if isinstance(step, program.StageLoop):
                     turns = self._evaluate(step.turns, inputs) if step.turns else _FOR_EVER
                     yield Repeat(list(commands(step.body)), turns, step.can_end)
                 else:
@@ -119,7 +119,7 @@ class Linker:
                         function, step.groups, step.size, pointers, [*step.words, *scalars]
                     )
 
-        steps = linked.launches(dataclasses.replace(survey, inputs=inputs))
+        steps = linked.launches(dataclasses.replace(analysis, inputs=inputs))
         whole = CommandList(
             [*backend.before_launch(), *commands(steps)],
             linked.frame_bytes,

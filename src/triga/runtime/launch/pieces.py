@@ -15,7 +15,7 @@ from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING, Failed, Failure, Op
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit
 
@@ -45,7 +45,7 @@ class Submission:
         plan, is_alone = self._plan, len(arrangement.cut.nodes) == 1
         pool = [*self._arrays, *(new(*extra) for extra in arrangement.extras)]
         keep_pace()
-        with guard:  # so that neither Ctrl-C nor another thread comes between two pieces
+        with monitor:  # so that neither Ctrl-C nor another thread comes between two pieces
             if any([section_of(array).storage.is_restricted for array in self._arrays]):  # noqa: C419
                 for operand in operands_of(plan, self._arrays):
                     check_access(plan.name, operand)
@@ -81,7 +81,7 @@ class Submission:
             job.siblings = siblings
             self.ops.append((op := submit(job, self._scope), piece.plan.work))
             self._jobs.append(job)
-            if piece.plan.first_survey.variant.checks:
+            if piece.plan.analysis.variant.checks:
                 self._risks.append(op)
         if len(self._risks) > risks:
             self._share_fate(earlier)

@@ -4,9 +4,9 @@ A kernel is `Compiled` for the types of its arguments. A `Case` adds what kinds 
 A `Plan` adds their shapes and the few scalars that decide which elements are touched, so it knows
 the boxes that are read and written. An `Executable` adds a device and where the arrays lie there.
 
-A case's first few plans are surveyed one by one, which takes milliseconds. If shapes or scalars go
-on changing, it surveys with formulas in their place. The footprints and command lists that come of
-that serve all the plans that pass their guards, so a further plan costs microseconds.
+A case's first few plans are analysed one by one, which takes milliseconds. If shapes or scalars go
+on changing, it analyses them with formulas in their place. The footprints and command lists that
+come of that serve all the plans that pass their guards, so a further plan costs microseconds.
 """
 
 from __future__ import annotations
@@ -35,12 +35,12 @@ from triga.runtime.memory.dtypes import is_tidy, native
 from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
-    from triga.compiler import Program, Specialisation, Survey
+    from triga.compiler import Analysis, Program, Specialisation
     from triga.runtime.launch.arrange import Arrangement
 
 EXACT_PLANS = 2  # of a case, before it turns to formulas
-_KEPT = 32  # surveys, and executables for each device: views may overlap in ever new ways
-_PLANS_FOR_A_SURVEY = 4  # with formulas, which takes as long as so many exact ones
+_KEPT = 32  # analyses, and executables for each device: views may overlap in ever new ways
+_PLANS_FOR_AN_ANALYSIS = 4  # with formulas, which takes as long as so many exact ones
 
 
 class Compiled:
@@ -64,7 +64,7 @@ class Compiled:
     ) -> Plan:
         """The plan for a part of a launch, which runs one of this kernel's phases."""
         phase = self._phases.get(spec) or self._phases.setdefault(spec, Compiled(spec.name, spec))
-        key, place = (spec, groups), (spec.survey_key(scalars), *[a.shape for a in arrays])
+        key, place = (spec, groups), (spec.scalar_key(scalars), *[a.shape for a in arrays])
         case = self._pieces.get(key) or keep(self._pieces, key, Case(phase, groups, arrays))
         return case.plans.get(place) or case.plan(place, arrays, scalars)
 
@@ -93,7 +93,7 @@ class Case:
     def __init__(self, compiled: Compiled, groups: Triple | None, arrays: Sequence[Any]) -> None:
         spec = compiled.spec
         self.compiled, self.groups = compiled, groups
-        self.is_current, self.deciders = spec.is_current, spec.survey_key
+        self.is_current, self.scalar_key = spec.is_current, spec.scalar_key
         self.uses_outer_arrays = bool(spec.outer_arrays or spec.tables)
         self.on_arrays = all(type(array) is Array for array in arrays)
         self.on_numpy = all(type(array) is np.ndarray for array in arrays)
@@ -109,18 +109,18 @@ class Case:
         self.executables: dict[Backend, list[Executable]] = {}
         self.latest: dict[Stream, Executable] = {}
         self.may_fail = True  # judging by the latest executable
-        self._general: dict[object, list[tuple[Survey, Callable[[Sequence[int]], Any]]]] = {}
-        self._surveys = 0
+        self._general: dict[object, list[tuple[Analysis, Callable[[Sequence[int]], Any]]]] = {}
+        self._analyses = 0
 
     def plan(self, place: object, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
         return keep(self.plans, place, Plan(self, arrays, scalars))
 
     def may_generalise(self) -> bool:
         """Formulas that are always pinned, as by an index `i * n + j`, would only cost time."""
-        self._surveys += (pays := self._surveys < 4 + self.plan_count // _PLANS_FOR_A_SURVEY)
+        self._analyses += (pays := self._analyses < 4 + self.plan_count // _PLANS_FOR_AN_ANALYSIS)
         return pays
 
-    def survey(self, layouts: Sequence[Layout], scalars: Sequence[Any]) -> Survey | None:
+    def analyse(self, layouts: Sequence[Layout], scalars: Sequence[Any]) -> Analysis | None:
         """Worked out from formulas, if that can be done."""
         spec, key = self.compiled.spec, tuple([layout[2:] for layout in layouts])
         steering = [scalar.key[0] for scalar in spec.steering]
@@ -144,7 +144,7 @@ class Case:
             for layout in layouts
         ]
         given = dict(enumerate(scalars)) | dict(zip(steering, take(len(steering)), strict=True))
-        general = spec.survey(layouts, list(given.values()), self.groups)
+        general = spec.analyse(layouts, list(given.values()), self.groups)
         work_out = guards.function(general.numbers())
         keep(self._general, key, [(general, work_out), *known][:_KEPT], _KEPT)
         return (found := work_out(numbers)) and general.with_numbers(*found)
@@ -172,16 +172,16 @@ class Plan:
             self.reaches = case.anywhere
 
     @functools.cached_property
-    def first_survey(self) -> Survey:
-        return self.survey(self.case.apart(self._shapes))
+    def analysis(self) -> Analysis:
+        return self.analyse(self.case.apart(self._shapes))
 
     @functools.cached_property
     def reads(self) -> list[tuple[Box, ...]]:
-        return list(map(boxes.simplify, self.first_survey.reads))
+        return list(map(boxes.simplify, self.analysis.reads))
 
     @functools.cached_property
     def writes(self) -> list[tuple[Box, ...]]:
-        return list(map(boxes.simplify, self.first_survey.writes))
+        return list(map(boxes.simplify, self.analysis.writes))
 
     @functools.cached_property
     def reaches(self) -> Sequence[Reach]:
@@ -197,7 +197,7 @@ class Plan:
 
     @functools.cached_property
     def work(self) -> int:
-        return self.first_survey.work
+        return self.analysis.work
 
     @functools.cached_property
     def nbytes(self) -> int:
@@ -218,7 +218,7 @@ class Plan:
         return {}
 
     @functools.cached_property
-    def _surveys(self) -> dict[tuple[Layout, ...], Survey]:
+    def _analyses(self) -> dict[tuple[Layout, ...], Analysis]:
         return {}
 
     @functools.cached_property
@@ -229,12 +229,12 @@ class Plan:
         for number in self.written:
             check_writable(self.compiled.labels[number], self.name, arrays[number])
 
-    def survey(self, layouts: tuple[Layout, ...]) -> Survey:
-        if known := self._surveys.get(layouts):
+    def analyse(self, layouts: tuple[Layout, ...]) -> Analysis:
+        if known := self._analyses.get(layouts):
             return known
-        found = self._is_general and self.case.survey(layouts, self.scalars)
-        survey = found or self.compiled.spec.survey(layouts, self.scalars, self.case.groups)
-        return keep(self._surveys, layouts, survey)
+        found = self._is_general and self.case.analyse(layouts, self.scalars)
+        analysis = found or self.compiled.spec.analyse(layouts, self.scalars, self.case.groups)
+        return keep(self._analyses, layouts, analysis)
 
     def run(
         self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]
@@ -276,10 +276,10 @@ class Plan:
         linker = Linker([view.placement() for view in views], scalars)
         linker.require_overlaps(layouts, self.written)
         if is_general:
-            survey = spec.survey(*linker.generalise(layouts, spec.steering), self.case.groups)
+            analysis = spec.analyse(*linker.generalise(layouts, spec.steering), self.case.groups)
         else:
             linker.require_strides()
-            survey = self.survey(layouts)
-        program = spec.program(survey, backend.target)
+            analysis = self.analyse(layouts)
+        program = spec.program(analysis, backend.target)
         code = self.compiled.code(backend, program)
-        return Executable(program, code, *linker.link(program, survey, backend, code), backend)
+        return Executable(program, code, *linker.link(program, analysis, backend, code), backend)

@@ -29,25 +29,25 @@ from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph, interrupts, timeline
 from triga.runtime.scheduler.graph import Action, Failed, Gate, Part, StoppedError
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scheduler.streams import Streams
 from triga.runtime.scheduler.verdicts import BATCH, failure_among
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, check_allowed, submit
 
-Launch: TypeAlias = Callable[[Plan, Scope, list[Any], list[Any]], Any]
+InPieces: TypeAlias = Callable[[Plan, Scope, list[Any], list[Any]], Any]
 
 interrupts.listen()  # every kernel loads this module before its first launch
 
 
 def launch(
-    plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any], in_pieces: Launch
+    plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any], in_pieces: InPieces
 ) -> Any:
     """`in_pieces` takes over a launch that is too large for the device."""
     case = plan.case
     if case.on_arrays and scope.may_lease:
         if admission.may_lease(scope.first, scope.cap):
-            with guard.lock:
+            with monitor.lock:
                 if (value := _under_leases(plan, scope, arrays, scalars)) is not NotImplemented:
                     return value
     elif case.on_numpy and scope.runs_in_place and (not timeline.logs or scope.task_stream):
@@ -107,8 +107,8 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
                 if plan.case.has_guests and outcome is not NotImplemented:
                     lane.stream.wait()  # their owners may free them as soon as the call returns
     except BaseException:
-        if watch.was_stopped and guard.is_on_main_thread():
-            with guard:  # at once, to hold back a second Ctrl-C
+        if watch.was_stopped and monitor.is_on_main_thread():
+            with monitor:  # at once, to hold back a second Ctrl-C
                 watch.was_stopped = False
                 _record_failure(plan, scope, arrays, StoppedError())
         raise
@@ -135,7 +135,7 @@ def _with_gates(
 ) -> Any:
     """For a launch that may fail, or follow a failure, or that other libraries' streams may see."""
     if lane.verdicts.load >= BATCH:
-        with guard:
+        with monitor:
             lane.seal()
             lane.make_room()
             lane.marker()
@@ -232,7 +232,7 @@ def take_arrays(
 
 
 def _as_job(
-    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], in_pieces: Launch
+    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], in_pieces: InPieces
 ) -> Any:
     node = scope.first
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
@@ -282,7 +282,7 @@ def check_recordable(
     plan: Plan, scope: Scope, node: Node, arrays: list[Any], scalars: list[Any], waits: bool
 ) -> None:
     """Raise now what would otherwise only be found at the first replay."""
-    program = plan.compiled.spec.program(plan.survey(layouts_at_rest(arrays)), node.backend.target)
+    program = plan.compiled.spec.program(plan.analyse(layouts_at_rest(arrays)), node.backend.target)
     packer(program.scalars, program.scalar_names)(scalars)
     if program.report_bytes:
         check_allowed(f"{plan.name}, which returns a value or prints,", scope)

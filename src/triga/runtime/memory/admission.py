@@ -2,7 +2,7 @@
 
 It never moves data, waits or evicts. Each change that it makes is sound by itself, whether or not
 the work then runs, so Ctrl-C need not be held back: at worst a copy is forgotten that was valid.
-The caller holds `guard.lock`.
+The caller holds `monitor.lock`.
 """
 
 from __future__ import annotations

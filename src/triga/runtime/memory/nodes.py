@@ -19,8 +19,8 @@ from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 from triga.ranks.place import place
 from triga.runtime.memory.pool import Memory
-from triga.runtime.scheduler.guard import guard
 from triga.runtime.scheduler.lanes import Workers
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scheduler.streams import Streams
 
 _NAME = re.compile(r"cpu|debug|(cuda|opencl|sim)(?::([0-9]+))?")
@@ -60,9 +60,9 @@ def host() -> Node:
 def node(kind: str, index: int, twin: int = 0) -> Node:
     check_usable(kind)
     if (kind, index, twin) not in opened:
-        with guard:
+        with monitor:
             if kind != "cpu":
-                host()  # now, since the threads that run tasks must never need the guard
+                host()  # now, since the threads that run tasks must never need the monitor
             if (kind, index, twin) not in opened:
                 opened[kind, index, twin] = _open(kind, index, twin)
     return opened[kind, index, twin]

@@ -16,7 +16,7 @@ from triga.runtime.memory import coherence
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand, Placed, Storage, Window, storage_over
 from triga.runtime.scheduler.graph import Op
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 
 
 def adopt(node: Node, memory: View, writable: bool) -> tuple[Storage, View]:
@@ -25,7 +25,7 @@ def adopt(node: Node, memory: View, writable: bool) -> tuple[Storage, View]:
     storage.read_only = not writable
     if 0 not in view.shape:
         storage.home, storage.sharers = storage.foreign, (True,)  # for as long as it exists
-        with guard:
+        with monitor:
             catch_up(storage)
     return storage, view
 

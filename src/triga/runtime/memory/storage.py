@@ -18,7 +18,7 @@ from triga.runtime.memory.lease import Lease, Use
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.views import Embedding, footprint
 from triga.runtime.scheduler.graph import DONE, Op
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 
 if TYPE_CHECKING:
     from triga.runtime.memory.nodes import Node
@@ -104,7 +104,7 @@ class Storage:
         """Take over the window and the lease of a like array that has died. Its values stay.
 
         To the device this is the same array again, so a loop that makes temporaries pays for
-        neither memory nor admission. The caller holds `guard.lock`.
+        neither memory nor admission. The caller holds `monitor.lock`.
         """
         orphans = node.memory.orphans
         for window, estate in tuple(orphans):
@@ -132,7 +132,7 @@ class Storage:
         return self.leased_regions
 
     def end_lease(self) -> None:
-        with guard:
+        with monitor:
             lease, self.lease = self.lease, None
             if lease:
                 lease.end(self.leased_regions)

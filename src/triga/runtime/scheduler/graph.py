@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 from triga.backends.base import Event
 from triga.backends.commands import Call, Command
 from triga.backends.cpu.watch import watch
-from triga.runtime.scheduler.guard import guard, is_ctrl_c
+from triga.runtime.scheduler.monitor import is_ctrl_c, monitor
 
 if TYPE_CHECKING:
     from triga.runtime.scheduler.timeline import Entry
@@ -204,7 +204,7 @@ DONE.issued = DONE.done = True
 
 
 def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
-    """Put an op in the graph, and start it if it is ready. The caller holds the guard."""
+    """Put an op in the graph, and start it if it is ready. The caller holds the monitor."""
     lane, action = op.lane, op.action
     if unsealed:
         seal()
@@ -307,16 +307,16 @@ def wait(ops: Iterable[Op]) -> None:
     unfinished = [op for op in ops if not op.done]
     if not unfinished:
         return
-    sleeper, handler = _Sleeper(), guard.handler()
+    sleeper, handler = _Sleeper(), monitor.handler()
     try:
-        with guard:
+        with monitor:
             seal()
             last = max(unfinished, key=lambda op: op.number)
             if last.issued:
                 last.lane.poll(last)
             add(Op(NOTHING, sleeper), set(), set(unfinished))
         while not sleeper.asleep.acquire(timeout=0.1):
-            guard.checkpoint()
+            monitor.checkpoint()
     except BaseException as error:
         if is_ctrl_c(error, handler):  # a timeout or SIGTERM leaves the work to go on
             abandon(unfinished)
@@ -355,7 +355,7 @@ def cancel(since: int, reason: str) -> None:
     """
     abandon(op for op in snapshot() if op.number >= since)
     failure = quiet_failure(reason)
-    with guard, _lock:
+    with monitor, _lock:
         for op in pending:
             if op.number >= since and op.waiting and op.action.cancellable:
                 op.failure = failure

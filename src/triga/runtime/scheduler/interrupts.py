@@ -12,27 +12,27 @@ import signal
 from triga.backends.cpu.watch import watch
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import GRACE_SECONDS, StoppedError
-from triga.runtime.scheduler.guard import call_midway, guard
+from triga.runtime.scheduler.monitor import call_midway, monitor
 
 
 def _ask_first() -> None:
     """A replay or a split launch can be long though each of its kernels is short."""
-    if guard.is_stopping(after=GRACE_SECONDS):
+    if monitor.is_stopping(after=GRACE_SECONDS):
         raise StoppedError
     if (op := graph.running.op) and op.grace and op.grace.is_over():
         raise StoppedError
 
 
 def _ask_midway() -> None:
-    if not guard.is_on_main_thread():
+    if not monitor.is_on_main_thread():
         if (op := graph.running.op) and op.grace:
             raise StoppedError
         return
     count, watch.sigints = watch.sigints, 0
-    if guard.is_holding:
+    if monitor.is_holding:
         if count:
-            guard.catch()
-        if guard.is_stopping():
+            monitor.catch()
+        if monitor.is_stopping():
             raise StoppedError
     elif callable(handler := signal.getsignal(signal.SIGINT)):
         watch.sigints = not call_midway(handler, is_repeated=count > 1)

@@ -1,4 +1,4 @@
-"""Finds how a loop lies on its arrays, by surveying single iterations of it.
+"""Finds how a loop lies on its arrays, by analysing single iterations of it.
 
 Looking at the boxes, and not at the index expressions, takes transposed, reversed and reshaped
 views in its stride, and group kernels too.

@@ -12,7 +12,7 @@ from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
 from triga.runtime.record import Spread
 from triga.runtime.scheduler.graph import Action
-from triga.runtime.scheduler.guard import guard
+from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.slabs.anchors import across_the_cut
 from triga.runtime.slabs.balance import balance_for
@@ -41,7 +41,7 @@ class Assignment(Spread):
     def __call__(self) -> None:
         jobs = self.jobs()
         keep_pace()
-        with guard:  # all or nothing, as on one device
+        with monitor:  # all or nothing, as on one device
             for job in (
                 jobs
                 if any(section_of(array).storage.is_restricted for array in self._arrays)

@@ -1,8 +1,9 @@
-"""The survey of one launch: what it reads and writes, and which variant of the kernel it needs.
+"""The analysis of one launch: what it reads and writes, and which variant of the kernel it needs.
 
-The runtime may give formulas in place of lengths, strides and scalars, to get a survey that serves
-many launches. So the analyses keep to arithmetic and comparisons on those where they can. Anything
-else, such as `range` or `hash`, is still right, but ties the survey to the launch at hand.
+The runtime may give formulas in place of lengths, strides and scalars, to get an analysis that
+serves many launches. So the analyses keep to arithmetic and comparisons on those where they can.
+Anything else, such as `range` or `hash`, is still right, but ties the analysis to the launch at
+hand.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ class Variant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Analysis:
     """`reads` and `writes` hold boxes for each array. A write that may not happen is a read too."""
 
     reads: tuple[tuple[Box, ...], ...]
@@ -73,33 +74,35 @@ class Survey:
         extents = tuple(map(tuple, self.extents.values()))
         return self.reads, self.writes, extents, tuple(self.inputs.values()), self.work
 
-    def with_numbers(self, reads: Any, writes: Any, extents: Any, inputs: Any, work: int) -> Survey:
+    def with_numbers(
+        self, reads: Any, writes: Any, extents: Any, inputs: Any, work: int
+    ) -> Analysis:
         extents = dict(zip(self.extents, map(Extent._make, extents), strict=True))
         inputs = dict(zip(self.inputs, inputs, strict=True))
-        return Survey(reads, writes, self.variant, extents, inputs, work)
+        return Analysis(reads, writes, self.variant, extents, inputs, work)
 
 
-class Surveyor:
-    def __init__(self, kernel: Translation, body: ir.Block, decisive: Sequence[ir.Input]) -> None:
+class Analyser:
+    def __init__(self, kernel: Translation, body: ir.Block, indexing: Sequence[ir.Input]) -> None:
         self.kernel, self.body = kernel, body
         self.updates: dict[ir.Store, Update] = find_updates(body)
-        self.decisive = decisive
-        self.sized = [scalar for scalar in sized_scalars(body) if scalar not in decisive]
+        self.indexing = indexing
+        self.sized = [scalar for scalar in sized_scalars(body) if scalar not in indexing]
         self._walks: dict[object, Walk] = {}
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
 
-    def survey(
+    def analyse(
         self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
-    ) -> Survey:
+    ) -> Analysis:
         self._require_apart(layouts)
         inputs = self._inputs(layouts, groups)
-        inputs |= {scalar: as_int(scalars[scalar.key[0]]) for scalar in self.decisive}
+        inputs |= {scalar: as_int(scalars[scalar.key[0]]) for scalar in self.indexing}
         magnitudes: dict[ir.Value, Interval] = {
             scalar: bounds_of_magnitude(magnitude(scalars[scalar.key[0]]), scalar.type)
             for scalar in self.sized
         }
-        # A launch is surveyed once for its boxes, and again where its arrays turn out to lie.
+        # A launch is analysed once for its boxes, and again where its arrays turn out to lie.
         known = [number for value, number in inputs.items() if not _is_stride(value)]
         is_exact = all(isinstance(number, int) for number in known)  # or else they are formulas
         key = (groups, *known, *magnitudes.values()) if is_exact else object()
@@ -146,7 +149,7 @@ class Surveyor:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one
         boxes = _boxes(walk, layouts)
-        return Survey(*boxes, variant, extents, inputs, walk.work + work)
+        return Analysis(*boxes, variant, extents, inputs, walk.work + work)
 
     def _walk(
         self, inputs: Mapping[ir.Value, int], magnitudes: Mapping[ir.Value, Interval]

@@ -1,4 +1,4 @@
-"""What the survey of a launch finds: boxes, checks, decisive scalars and atomic updates."""
+"""What the analysis of a launch finds: boxes, checks, indexing scalars and atomic updates."""
 
 import itertools
 
@@ -18,17 +18,17 @@ def in_range(name):
 
 @pytest.fixture
 def loop(tmp_path):
-    """Surveys `for i in tg.parallel(over):` around a body. All of its arrays hold N elements."""
+    """Analyses `for i in tg.parallel(over):` around a body. All of its arrays hold N elements."""
     paths = (tmp_path / f"loop{number}.py" for number in itertools.count())
 
-    def survey(body, over="n", *, c=1, **options):
+    def analyse(body, over="n", *, c=1, **options):
         lines = "".join(f"        {line}\n" for line in body.splitlines())
         source = f"def kernel(out, x, k, n, c):\n    for i in tg.parallel({over}):\n{lines}"
         function = define(next(paths), source, {"tg": tg, "np": np, "TABLE": np.array([3, 1, 2])})
         arrays = np.zeros(N), np.zeros(N), np.zeros(N, int)
         return Launch(function["kernel"], *arrays, N, c, **options)
 
-    return survey
+    return analyse
 
 
 def spans(boxes):
@@ -211,21 +211,21 @@ def test_a_tree_sum_needs_no_checks():
     assert Launch(block_sums, np.zeros(2), np.zeros(100), grid=(2, 96)).checks == {in_range("part")}
 
 
-def test_only_scalars_that_steer_indices_loops_and_branches_are_decisive():
+def test_only_scalars_that_steer_indices_loops_and_branches_are_indexing():
     def kernel(out, x, count, shift, limit, period, flag, seed, step, scale):
         for i in tg.parallel(count):
             if i < limit and flag:
                 out[i] = scale * x[i + shift] + tg.random.uniform(seed, (i, step)) + i % period
 
     launch = Launch(kernel, np.zeros(9), np.zeros(9), 8, 1, 5, 3, True, 42, 7, 0.5)
-    assert launch.decisive == {"count", "shift", "limit", "period", "flag"}
+    assert launch.indexing == {"count", "shift", "limit", "period", "flag"}
 
 
 def test_launches_that_prove_the_same_share_their_code():
     small, large = (np.zeros((n, n)) for n in (6, 90))
     launch = Launch(jacobi, small, small.copy())
-    assert launch.again(large, large.copy()).variant == launch.survey.variant
-    assert launch.again(large.T, large.copy()).variant != launch.survey.variant
+    assert launch.again(large, large.copy()).variant == launch.analysis.variant
+    assert launch.again(large.T, large.copy()).variant != launch.analysis.variant
 
 
 def test_only_a_short_axis_that_is_taken_whole_is_compiled_in():

@@ -48,7 +48,7 @@ def is_ctrl_c(error: BaseException, handler: object) -> bool:
     return is_theirs or isinstance(error, KeyboardInterrupt)
 
 
-class Guard:
+class Monitor:
     def __init__(self) -> None:
         self.reset()
 
@@ -152,5 +152,5 @@ class Guard:
             handler(_SIGINT, None)
 
 
-guard = Guard()
-os.register_at_fork(after_in_child=guard.reset)
+monitor = Monitor()
+os.register_at_fork(after_in_child=monitor.reset)

@@ -1,4 +1,4 @@
-"""A survey with formulas says what an exact one does, for all the launches that pass its guards."""
+"""An analysis with formulas says what an exact one does, wherever its guards hold."""
 
 import itertools
 import random
@@ -17,7 +17,7 @@ from triga.errors import CompileError
 from triga.runtime.launch.arguments import describe_array
 
 
-def surveyed(spec, arrays, scalars, groups, numbers):
+def analysed(spec, arrays, scalars, groups, numbers):
     """With these numbers for the arrays' lengths, and then for the scalars that steer."""
     numbers = iter(numbers)
     shapes = [tuple(itertools.islice(numbers, a.ndim)) for a in arrays]
@@ -26,8 +26,8 @@ def surveyed(spec, arrays, scalars, groups, numbers):
         for n, (a, shape) in enumerate(zip(arrays, shapes, strict=True))
     ]
     scalars = dict(enumerate(scalars)) | {s.key[0]: next(numbers) for s in spec.steering}
-    survey = spec.survey(layouts, list(scalars.values()), groups)
-    return survey.variant, survey.numbers()
+    analysis = spec.analyse(layouts, list(scalars.values()), groups)
+    return analysis.variant, analysis.numbers()
 
 
 def check(seed, folder):
@@ -45,7 +45,7 @@ def check(seed, folder):
     first = [*itertools.chain(*shapes), *(int(scalars[s.key[0]]) for s in spec.steering)]
     guards = Guards()
     formulas = list(itertools.starmap(guards.parameter, enumerate(first)))
-    variant, numbers = surveyed(spec, arrays, scalars, groups, formulas)
+    variant, numbers = analysed(spec, arrays, scalars, groups, formulas)
     work_out = guards.function(numbers)
     assert work_out(first)
 
@@ -53,7 +53,7 @@ def check(seed, folder):
     others += [[n + rng.choice([0, 0, 0, 1]) for n in first] for _ in range(20)]
     served = [other for other in others if other != first and work_out(other)]
     for other in [first, *rng.sample(served, min(len(served), 3))]:
-        exact, exact_numbers = surveyed(spec, arrays, scalars, groups, other)
+        exact, exact_numbers = analysed(spec, arrays, scalars, groups, other)
         assert exact == variant
         assert exact_numbers[2:] == work_out(other)[2:]
         for side, boxes in zip(exact_numbers[:2], work_out(other), strict=False):
