@@ -77,7 +77,7 @@ class Analysis:
     def with_numbers(
         self, reads: Any, writes: Any, extents: Any, inputs: Any, work: int
     ) -> Analysis:
-        extents = dict(zip(self.extents, map(Extent._make, extents), strict=True))
+        extents = dict(zip(self.extents, itertools.starmap(Extent, extents), strict=True))
         inputs = dict(zip(self.inputs, inputs, strict=True))
         return Analysis(reads, writes, self.variant, extents, inputs, work)
 
