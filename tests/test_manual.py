@@ -56,6 +56,13 @@ def test_the_debuggers_example_finds_its_race(run_examples):
         run_examples(ROOT / "docs" / "debugging.md")
 
 
+def test_the_architecture_shows_the_real_ir(run_examples):
+    page = ROOT / "docs" / "architecture.md"
+    names, text = run_examples(page), page.read_text(encoding="utf-8")
+    assert names["translated"].strip() in text
+    assert names["lowered"].strip() in text
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

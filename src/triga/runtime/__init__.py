@@ -6,5 +6,6 @@ on the device, `coherence` adds the copies that are needed, and `graph` orders t
 earlier work that it conflicts with. `lanes` and `streams` then run what is ready, in any order.
 
 So the *coherence state* always says what will hold once all pending work is done. It is only
-touched under `monitor`, and the threads that run work never look at it.
+touched under `monitor`, and the threads that run work never look at it. Small work on arrays
+that are on its device already needs no job: see `memory/lease.py`.
 """

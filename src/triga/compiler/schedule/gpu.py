@@ -65,8 +65,9 @@ def launches(
 def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
     size, across = group_size(schedule)[0], counts[-1]
     batch = (schedule.find(Batch) or Batch(1)).count
-    shift = max(across - 1, 1).bit_length()
-    if len(counts) == 1 or size % (1 << shift):
+    is_narrow = len(counts) > 1 and across <= size  # so that a group can take several rows
+    shift = max(across - 1, 1).bit_length() if is_narrow else 0
+    if not is_narrow or size % (1 << shift):
         shift = _ONE_ROW
     width, height = min(1 << shift, size), max(size >> shift, 1)
     if len(counts) == 1:

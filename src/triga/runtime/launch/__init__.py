@@ -1,7 +1,8 @@
 """From a call of a kernel to work on a device.
 
     arguments  takes the call apart
-    cases      finds the `plan` that its shapes and scalars need
+    plan       knows what a launch of such shapes and scalars touches
+    linking    makes its command list
     dispatch   sends it to a `single` device, or has it `split`
 
 A split launch is cut into *pieces* by `arrange`, and each is submitted as an ordinary job with its
