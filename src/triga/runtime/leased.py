@@ -20,20 +20,22 @@ _LARGEST_READ = 4 << 10  # bytes. A larger result is worth keeping on the host
 
 
 def copy(target: Section, source: Section) -> bool:
-    def on_host(to: Use, from_: Use) -> None:
-        to.host[...] = from_.host
+    return _do((target, source), (WRITE, READ), _copy_on_host, _queue_copy)
 
-    def queued(stream: Any, to: Use, from_: Use) -> None:
-        stream.copy(to.memory, from_.memory)
 
-    return _do([target, source], (WRITE, READ), on_host, queued)
+def _copy_on_host(target: Use, source: Use) -> None:
+    target.host[...] = source.host
+
+
+def _queue_copy(stream: Any, target: Use, source: Use) -> None:
+    stream.copy(target.memory, source.memory)
 
 
 def fill(target: Section, value: HostArray) -> bool:
-    def queued(stream: Any, to: Use) -> None:
-        stream.fill(to.memory, value.tobytes())
+    def queued(stream: Any, use: Use) -> None:
+        stream.fill(use.memory, value.tobytes())
 
-    return _do([target], (WRITE,), lambda to: to.host.fill(value), queued)
+    return _do([target], (WRITE,), lambda use: use.host.fill(value), queued)
 
 
 def read(result: HostArray, source: Section) -> bool:
@@ -61,7 +63,8 @@ def _do(
     node, first = scope.first, sections[0]
     if not scope.may_lease or not admission.may_lease(node, scope.cap):
         return False
-    if 0 in first.shape or (node.is_host and first.view.nbytes > SMALL_BYTES):
+    is_large = first.storage.nbytes > SMALL_BYTES and first.view.nbytes > SMALL_BYTES
+    if 0 in first.shape or (is_large and node.is_host):  # which threads and Ctrl-C would want
         return False
     with monitor.lock:
         uses = admission.admit_all(node, sections, reaches)

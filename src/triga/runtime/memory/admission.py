@@ -70,16 +70,17 @@ def may_lease(node: Node, cap: int | None) -> bool:
 def admit_all(
     node: Node, sections: Sequence[Section], reaches: Sequence[Reach]
 ) -> list[Use] | None:
-    for _ in range(2):  # one view of an array may cut the regions of another, but only once
-        uses = []
-        for section, reach in zip(sections, reaches, strict=True):
-            use = section.uses.get(reach)
+    for _ in range(3):  # one view of an array may cut the regions of another, but only once
+        uses, is_new = [], False
+        for number, section in enumerate(sections):
+            use = section.uses.get(reach := reaches[number])
             if use is None or use.lease.node is not node:
                 if (use := _admit(node, section, reach)) is None:
                     return None
                 keep(section.uses, reach, use, _MOST_USES)
+                is_new = True
             uses.append(use)
-        if all([use.lease.node for use in uses]):  # noqa: C419  # a list is quicker
+        if not is_new:
             return uses
     return None
 
