@@ -194,6 +194,21 @@ def test_short_arrays_that_a_helper_swaps_are_still_the_arguments():
 
 
 @tg.kernel
+def shuffles(a, b, c, flags):
+    for flag in flags:
+        for i in tg.parallel(len(a)):
+            a[i] = c[(i + 1) % len(c)] + 1
+        b, c = c, b
+        if a[0] > 1e9:
+            break
+        a, c = ordered(a, c, flag)
+
+
+def test_arrays_that_only_change_places_are_never_taken_for_one():
+    check(shuffles, *(whole_numbers(70, seed=n) for n in range(3)), np.array([1, 0, 1, 1], bool))
+
+
+@tg.kernel
 def eliminate(m):
     for k in range(len(m)):
         pivot = m[k, k]

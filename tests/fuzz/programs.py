@@ -206,6 +206,8 @@ class _TimeLoops(_Program):
     def time_kernel(self):
         self.shape = (self.rng.choice(LENGTHS[:-3]),)
         place, body = self.begin_serially(self.shape), []
+        # A variable that is one of several arguments cannot also be an array that the kernel made.
+        body += [f"{name} = {name}.copy()" for name in "uw" if name in self.arguments]
         self.grids = [f"g{k}" for k in range(self.rng.choice([2, 2, 3]))]
         for name in self.grids:
             length, seed = self.rng.choice([4, 4, 9, 66]), self.rng.randrange(1000)

@@ -10,6 +10,7 @@ other arrays that differ become a choice.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,8 @@ class Merge:
         self._numbers = NumberPatterns(context, self._slot, self._slots, repeats, parallel)
         self._choices = ChoicePatterns(context, self._slot, self._slots, repeats)
         self._before = context.frame.variables
-        self._older = _keys(context.readable()) if context.choices else set()
+        readable = context.readable() if context.choices else ()
+        self._older = [part for part in readable if isinstance(part, Choice)]
 
     def join(self, patterns: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
         """Patterns that also cover these values. One that already did is the same object."""
@@ -78,13 +80,17 @@ class Merge:
         if not any(map(self._choices.is_own, _parts(tuple(patterns.values())))):
             return False
         replaced = [old for name, old in self._before.items() if patterns.get(name, old) is not old]
-        kept = self._older - _keys(leaves(replaced))
+        kept = _keys(self._older) - _keys(leaves(replaced))
         kept |= {key for _, cases in paths for c in cases for key in c if isinstance(key, ir.Value)}
         found: list[Case] = []
         for values, cases in paths:
             pairs = (pair for name in patterns for pair in _paired(patterns[name], values[name]))
             brought = [pair for pair in pairs if self._choices.is_own(pair[0])]
-            found += self._choices.cases_of(brought, together(self.context.cases, cases), kept)
+            possible = together(self.context.cases, cases)
+            for older in self._older:  # an unrelated one would only multiply the cases
+                if not {*chain(*possible)}.isdisjoint(chain(*older.cases)):
+                    possible = together(possible, older.cases)
+            found += self._choices.cases_of(brought, possible, kept)
         return self._choices.relate(found)
 
     def widen(self, name: str, value: Any) -> Any:
