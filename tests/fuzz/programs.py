@@ -254,7 +254,8 @@ class _TimeLoops(_Program):
         rotated = [*self.grids[1:], self.grids[0]]
         forms = [f"{a}, {b} = {b}, {a}", f"{listed(self.grids)} = {listed(rotated)}"] * 2
         forms += [f"{a}, {b} = ordered({a}, {b}, {self.condition(scope, 0)})", f"kept = {a}"]
-        forms += [f"{a}, {b} = ({a}, {b}) if {a}[0] < {b}[1] else ({b}[::-1], {a})"]
+        turned = f"{b}[::-1]" if len(self.grids) == 2 else b  # or there are too many arrangements
+        forms += [f"{a}, {b} = ({a}, {b}) if {a}[0] < {b}[1] else ({turned}, {a})"]
         forms += [f"{a}, {b} = {b}[int(len({b}) > 3) :], {a}"]
         return [self.rng.choice(forms)]
 

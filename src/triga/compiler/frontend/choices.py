@@ -21,7 +21,7 @@ from triga.compiler.frontend.views import positions_of, with_positions
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import I64, Type
 
-_MOST_CASES = 500
+_MOST_CASES = 128  # beyond which a translation would take minutes
 
 
 class ChoicePatterns:
