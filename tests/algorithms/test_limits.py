@@ -30,6 +30,7 @@ def test_through_opencl(name, dtype, kibibytes, monkeypatch):
         tg.devices("cpu")[0],
         kind="opencl",
         is_gpu=True,
+        compute_units=1,
         max_group_size=256,
         local_memory=target.local_bytes,
     )
@@ -39,7 +40,7 @@ def test_through_opencl(name, dtype, kibibytes, monkeypatch):
         call = launcher._analyse(args, {})
         sources.append(call.compiled.spec.program(call.analysis, target).source)
 
-    monkeypatch.setattr(tg, "devices", lambda current: [gpu])
+    monkeypatch.setattr(tg, "hardware", lambda: (gpu,))
     monkeypatch.setattr(Launcher, "__call__", generate)
     CALLS[name](tg.zeros(5000, dtype))
     assert any("__local" in source for source in sources)

@@ -5,8 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from tests.algorithms.conftest import GPUS
 from tests.algorithms.support import LENGTHS, any_bits, assert_identical, dtypes
-from triga.algorithms import argsort, radix_buckets, radix_tiles, sort
+from triga.algorithms import argsort, merging, radix_buckets, radix_tiles, sort
 
 
 def orders(length, dtype):
@@ -26,6 +27,17 @@ def test_argsort_is_stable(device, dtype):
     for length in LENGTHS:
         for keys in orders(length, dtype):
             assert_identical(argsort(keys), np.argsort(keys, kind="stable"))
+
+
+@dtypes("f8")
+@pytest.mark.parametrize("most_merged", [0, 5000])
+@pytest.mark.parametrize("device", ["cpu-as-a-gpu", *GPUS], indirect=True)
+def test_short_vectors_by_either_way_of_a_gpu(device, dtype, most_merged, monkeypatch):
+    monkeypatch.setattr(merging, "KEYS_PER_UNIT", most_merged)
+    for length in (1, 7, 8, 9, 64, 513, 4099):
+        keys = any_bits(length, dtype)
+        keys[::3] = keys[0]
+        assert sort(keys).tobytes() == keys[np.argsort(keys, kind="stable")].tobytes()
 
 
 @dtypes("f4")

@@ -10,7 +10,6 @@ import numpy as np
 import triga as tg
 from triga.algorithms.hardware import Hardware, ceil_div
 from triga.algorithms.keys import Items, copy, ordinal
-from triga.algorithms.operands import Data
 
 TILE_BITS = 10
 TILE = 1 << TILE_BITS
@@ -22,11 +21,8 @@ def sort_into(target: Items, source: Items, device: Hardware) -> None:
     levels = (length - 1).bit_length()
     grid = ceil_div(length, TILE), device.group_size
     merge_in_tiles[grid](target, 0, TILE_BITS)
-    position = tg.full(2, TILE_BITS)  # kept on the device, so that the launches are all repeats
     for level in range(TILE_BITS, levels):
-        for _ in range(TILE_BITS, level + 1):
-            merge_across_tiles[grid](target, position)
-            advance(position)
+        merge_across_tiles(target, level, device.group_size)
         merge_in_tiles[grid](target, TILE_BITS, TILE_BITS + 1)
 
 
@@ -46,17 +42,16 @@ def order_pair(items: Items, pair: int, level: int, step: int) -> None:
 
 
 @tg.kernel(checked=False)
-def merge_across_tiles(items: Items, position: Data) -> None:
-    """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
-    for k in range(tg.local_id(0), TILE, tg.local_size(0)):
-        order_pair(items, tg.group_id(0) * TILE + k, position[0], position[1])
+def merge_across_tiles(items: Items, level: int, size: tg.Const[int]) -> None:
+    for step in range(level, TILE_BITS - 1, -1):
+        order_pairs[ceil_div(len(items.keys), TILE), size](items, level, step)
 
 
 @tg.kernel
-def advance(position: Data) -> None:
-    """To the next level and step that reach across tiles."""
-    level, step = position[0], position[1]
-    position[0], position[1] = (level, step - 1) if step > TILE_BITS else (level + 1, level + 1)
+def order_pairs(items: Items, level: int, step: int) -> None:
+    """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
+    for k in range(tg.local_id(0), TILE, tg.local_size(0)):
+        order_pair(items, tg.group_id(0) * TILE + k, level, step)
 
 
 @tg.kernel(checked=False)

@@ -5,6 +5,7 @@ A CPU wants a few long pieces for each thread, which are groups of one item.
 """
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -40,7 +41,12 @@ class Hardware(NamedTuple):
 
 def current() -> Hardware:
     """Of several devices, all run the kernels that suit the first accelerator."""
-    device = _leader(tg.hardware())
+    return _describe(tg.hardware())
+
+
+@functools.lru_cache(maxsize=16)
+def _describe(devices: tuple[tg.Hardware, ...]) -> Hardware:
+    device = _leader(devices)
     size = 1 << min(device.max_group_size or 1, 256).bit_length() - 1 if device.is_gpu else 1
     most = 48 << 10 if device.is_gpu else 512 << 10
     local_bytes, vector_bytes = min(device.local_memory or most, most), device.vector_bytes or 16

@@ -1,6 +1,7 @@
 """Checks what the caller passed, and lets the kernels see only `tg.Array`s."""
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,22 +17,26 @@ Dtype: TypeAlias = np.dtype[Any]
 Data: TypeAlias = NDArray[Any]
 
 NUMBERS, REALS = "biufc", "biuf"
+_WIDENED = {"b": np.int64, "i": np.int64, "u": np.uint64}
 
 
 def as_array(name: str, value: Any, kinds: str) -> Operand:
     """Check that an argument is an array whose dtype is of one of these kinds."""
+    if isinstance(value, tg.Array):
+        as_dtype(f"`{name}`", value.dtype, kinds)
+        return value
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError(f"`{name}` is a masked array: pass its `.compressed()` or `.filled(value)`")
-    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic | tg.Array):
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic):
         raise TypeError(f"`{name}` is another library's array: pass `tg.from_dlpack({name})`")
-    array = value if isinstance(value, tg.Array) else np.asarray(value)
+    array = np.asarray(value)
     as_dtype(f"`{name}`", array.dtype, kinds)
     return array
 
 
-def as_dtype(what: str, given: DTypeLike, kinds: str) -> Dtype:
+@functools.cache
+def as_dtype(what: str, dtype: Dtype, kinds: str) -> Dtype:
     """The same type in this machine's byte order."""
-    dtype = np.dtype(given)
     if dtype.kind not in kinds or dtype.char in "egG":
         others = ", float64, complex64 or complex128" if "c" in kinds else " or float64"
         raise TypeError(
@@ -60,10 +65,15 @@ def as_integer(name: str, value: Any) -> int:
 
 def sum_type(a: Operand, dtype: DTypeLike | None) -> Dtype:
     """As in NumPy, bools and short integers add up in 64 bits unless told otherwise."""
-    usual = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(a.dtype.kind, a.dtype)
-    wanted = as_dtype("the result", usual if dtype is None else dtype, NUMBERS)
-    if not np.can_cast(a.dtype, wanted, "same_kind") and {a.dtype.kind, wanted.kind} != {"i", "u"}:
-        raise TypeError(f"elements of {a.dtype} cannot be combined in {wanted}")
+    usual = _WIDENED.get(a.dtype.kind, a.dtype)
+    return _combined_in(a.dtype, np.dtype(usual if dtype is None else dtype))
+
+
+@functools.cache
+def _combined_in(given: Dtype, wanted: Dtype) -> Dtype:
+    wanted = as_dtype("the result", wanted, NUMBERS)
+    if not np.can_cast(given, wanted, "same_kind") and {given.kind, wanted.kind} != {"i", "u"}:
+        raise TypeError(f"elements of {given} cannot be combined in {wanted}")
     return wanted
 
 
@@ -71,9 +81,11 @@ def computed(
     fill: Callable[..., object], shape: int | tuple[int, ...], dtype: DTypeLike, *inputs: Operand
 ) -> Operand:
     """What `fill(out, *inputs)` writes. It is a `tg.Array` if any input is one."""
-    stays = any(isinstance(a, tg.Array) for a in inputs)
-    out: Operand = tg.empty(shape, dtype) if stays else np.empty(shape, dtype)
-    if out.size:
+    stay = [isinstance(a, tg.Array) for a in inputs]
+    out: Operand = tg.empty(shape, dtype) if any(stay) else np.empty(shape, dtype)
+    if all(stay) and out.size:
+        fill(out, *inputs)
+    elif out.size:
         with contextlib.ExitStack() as stack:
             fill(*[_opened(a, stack) for a in (out, *map(_read_only, inputs))])
     return out

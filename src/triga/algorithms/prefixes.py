@@ -30,18 +30,32 @@ def scan(a: Any, *, exclusive: bool = False, dtype: DTypeLike | None = None) -> 
 
 
 def scan_into(out: tg.Array, a: tg.Array, exclusive: bool, device: Hardware) -> None:
-    size = SERIAL_LANES if device.is_serial else device.group_size
-    tile = SERIAL_TILE if device.is_serial else size * RUN
-    tiles = ceil_div(len(a), tile)
-    ends = tg.empty(tiles, out.dtype)
-    if tiles > 1:
-        totals = tg.empty(tiles, out.dtype)
-        add_up_tiles[tiles, size](totals, a, tile // size)
-        scan_into(ends, totals, False, device)
-    if device.is_serial:
-        scan_serially[tiles, 1](out, a, ends, exclusive)
-    else:
+    tile = tile_of(device.group_size)
+    counts = [ceil_div(len(a), tile)]
+    while counts[-1] > 1 or len(counts) < 2:  # short vectors need no kernel of their own
+        counts.append(ceil_div(counts[-1], tile))
+    sums = tg.empty(2 * sum(counts), out.dtype)
+    scan_levels(out, a, sums, exclusive, len(counts), device.group_size)
+
+
+def tile_of(group_size: int) -> int:
+    return group_size * RUN if group_size > 1 else SERIAL_TILE
+
+
+@tg.kernel
+def scan_levels(
+    out: Data, a: Data, sums: Data, exclusive: bool, levels: tg.Const[int], size: tg.Const[int]
+) -> None:
+    """Each level takes the start of `sums`, for its tiles' totals and for the scan of those."""
+    tiles, adders = ceil_div(len(a), tile_of(size)), size if size > 1 else SERIAL_LANES
+    totals, ends = sums[:tiles], sums[tiles : 2 * tiles]
+    if levels > 1 and tiles > 1:
+        add_up_tiles[tiles, adders](totals, a, tile_of(size) // adders)
+        scan_levels(ends, totals, sums[2 * tiles :], False, levels - 1, size)
+    if size > 1:
         scan_tiles[tiles, size](out, a, ends, exclusive, RUN)
+    else:
+        scan_serially[tiles, 1](out, a, ends, exclusive)
 
 
 def nothing(like: Data) -> Any:

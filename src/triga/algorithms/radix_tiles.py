@@ -35,14 +35,29 @@ def sort_into(target: Items, source: Items, device: Hardware) -> None:
     run = min(room // RADIX, LONGEST_RUN[max(passes, 4)])
     groups, tiles = device.pieces(length, RADIX * run, PIECES_PER_UNIT)
     counts, totals = tg.empty((RADIX, groups), np.int64), tg.empty(RADIX, np.int64)
-    width, spare = WIDEST_LOAD // passes, spare_like(source, length)
+    spare = spare_like(source, length)
+    byte = tg.zeros((), np.int64)  # on the device, so that one plan serves every pass
     for done in range(passes):
         moved = target if (passes - done) % 2 else spare
-        byte = tg.full((), done)  # as an array, so that one plan serves the launches of every pass
-        count_digits[groups, RADIX](counts, source.keys, byte, tiles * run * RADIX // width, width)
-        scan_counts[RADIX, RADIX](counts, totals)
-        move_tiles[groups, RADIX](moved, source, (counts, totals), byte, tiles, run)
+        sort_by_byte(moved, source, (counts, totals), byte, tiles, run)
         source = moved
+
+
+@tg.kernel(checked=False, max_registers=128)
+def sort_by_byte(
+    target: Items,
+    source: Items,
+    sums: tuple[Data, Data],
+    byte: Data,
+    tiles: int,
+    run: tg.Const[int],
+) -> None:
+    """One pass. A loop over them here would compile the long `move_tiles` three times."""
+    groups, width = sums[0].shape[1], WIDEST_LOAD // source.keys.itemsize
+    count_digits[groups, RADIX](sums[0], source.keys, byte, tiles * run * RADIX // width, width)
+    scan_counts[RADIX, RADIX](*sums)
+    move_tiles[groups, RADIX](target, source, sums, byte, tiles, run)
+    byte[()] += 1
 
 
 def digit_at(byte: Data, keys: Data) -> Callable[[Any], np.uint8]:
@@ -50,7 +65,7 @@ def digit_at(byte: Data, keys: Data) -> Callable[[Any], np.uint8]:
     return lambda key: np.uint8(ordinal(key) >> shift)
 
 
-@tg.kernel(checked=False)
+@tg.kernel
 def count_digits(counts: Data, keys: Data, byte: Data, rows: int, width: tg.Const[int]) -> None:
     t, own, digit = tg.local_id(0), tg.local_array(RADIX, np.uint32), digit_at(byte, keys)
     own[t] = 0
@@ -60,7 +75,7 @@ def count_digits(counts: Data, keys: Data, byte: Data, rows: int, width: tg.Cons
     counts[t, tg.group_id(0)] = own[t]
 
 
-@tg.kernel(checked=False)
+@tg.kernel
 def scan_counts(counts: Data, totals: Data) -> None:
     """Each count of a digit becomes the sum of those before it, in earlier pieces."""
     t, row, total = tg.local_id(0), counts[tg.group_id(0)], np.int64(0)
@@ -96,7 +111,7 @@ def read_tile(keys: Data, start: int, first: int, run: int) -> list[Any]:
     return [keys[at + k * LANES] if at + k * LANES < len(keys) else last for k in range(run)]
 
 
-@tg.kernel(checked=False, max_registers=128)
+@tg.kernel
 def move_tiles(
     target: Items,
     source: Items,

@@ -1,5 +1,6 @@
 """`reduce`. Sums and extremes are the language's own reductions; other functions take a tree."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -8,8 +9,8 @@ from numpy.typing import DTypeLike
 
 import triga as tg
 from triga.algorithms import hardware
-from triga.algorithms.hardware import WIDEST_LOAD, ceil_div
-from triga.algorithms.operands import NUMBERS, REALS, Data, as_vector, computed, sum_type
+from triga.algorithms.hardware import WIDEST_LOAD, Hardware, ceil_div
+from triga.algorithms.operands import NUMBERS, REALS, Data, Dtype, as_vector, computed, sum_type
 
 _BUILT_IN = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 _SERIAL_RUN, _PARALLEL_RUN = 1 << 14, 8  # elements that one item combines, on a CPU and on a GPU
@@ -35,22 +36,21 @@ def reduce(
     widens = op in ("sum", np.add, np.multiply)
     kind = sum_type(values, values.dtype if dtype is None and not widens else dtype)
 
-    def fill(out: tg.Array, values: tg.Array) -> None:
-        if callable(op):
-            _by_tree(out, values, op)
-        else:
-            _by_loop(out, values, op)
-
-    result = computed(fill, (), kind, values)
+    result = computed(
+        functools.partial(_by_tree if callable(op) else _by_loop, op), (), kind, values
+    )
     return result if isinstance(result, tg.Array) else result[()]
 
 
-def _by_loop(out: tg.Array, a: tg.Array, op: str) -> None:
-    device, kind = hardware.current(), out.dtype
+def _by_loop(op: Any, out: tg.Array, a: tg.Array) -> None:
+    fold(out, a, *_manner(op, out.dtype, a.dtype, hardware.current()))
+
+
+@functools.cache
+def _manner(op: str, kind: Dtype, given: Dtype, device: Hardware) -> tuple[np.ufunc, type, int]:
     if op == "sum" and kind.char in "fF" and device.float64:
         kind = np.result_type(kind, np.float64)  # as exact as NumPy's sum by pairs, and no slower
-    width = 1 if device.is_serial else WIDEST_LOAD // a.dtype.itemsize
-    fold(out, a, _BUILT_IN[op], kind.type, width)
+    return _BUILT_IN[op], kind.type, 1 if device.is_serial else WIDEST_LOAD // given.itemsize
 
 
 @tg.kernel
@@ -65,7 +65,7 @@ def fold(out: Data, a: Data, op: Any, kind: Any, width: tg.Const[int]) -> None:
     out[()] = total
 
 
-def _by_tree(out: tg.Array, a: tg.Array, op: Callable[[Any, Any], Any]) -> None:
+def _by_tree(op: Any, out: tg.Array, a: tg.Array) -> None:
     device = hardware.current()
     run = _SERIAL_RUN if device.is_serial else _PARALLEL_RUN
     while True:

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 import triga as tg
-from triga.algorithms import bitonic, hardware, radix_buckets, radix_tiles
+from triga.algorithms import bitonic, hardware, merging, radix_buckets, radix_tiles
 from triga.algorithms.keys import Items, number
 from triga.algorithms.operands import REALS, Operand, as_array, as_dtype, computed
 
@@ -51,6 +51,8 @@ def _sort_into(target: Items, source: Items, method: Method) -> None:
     with hardware.one_device():
         if method == "radix" and device.is_serial:
             radix_buckets.sort_into(target, source, device)
+        elif method == "radix" and merging.suits(len(source.keys), device):
+            merging.sort_into(target, source)
         elif method == "radix" and radix_tiles.fits(device):
             radix_tiles.sort_into(target, source, device)
         else:  # which also serves a GPU whose groups are too small for the radix sort
