@@ -103,9 +103,10 @@ class _Flattener(Rewriter):
 
     def _run_if(self, taken: ir.Value, run: Sequence[ir.Statement]) -> None:
         block = ir.Block(tuple(run), tuple(value for s in run for value in s.defined))
-        if taken is ir.TRUE:
+        # Operations never trap. Out of the branch, they need no serial stage of their own.
+        if taken is ir.TRUE or all(isinstance(s, ir.Op) for s in run):
             self.inline(block)
-        elif run:
+        else:
             unseen = [None] * len(block.yields)
             self.bind(
                 block.yields, self.build.if_(taken, lambda: self.inline(block), lambda: unseen)
