@@ -110,3 +110,20 @@ def test_a_recording_is_batched_on_both_sides_of_a_task(compiled_device, jobs):
     step.replay(2)
     assert jobs == ["replay", "add_one", "replay"] * 2
     assert x.numpy().tolist() == [(34 * 16 + 1) * 2] * 4
+
+
+def test_a_kernel_that_fails_returns_no_value_after_checked_launches(compiled_device):
+    @tg.kernel
+    def total(x, places):
+        result = 0.0
+        for i in tg.parallel(len(x)):
+            result += x[places[i]]
+        return result
+
+    x, y, right, wrong = tg.full(4, 1.0), tg.zeros(4), tg.zeros(4, int), tg.full(4, 9)
+    for _ in range(3):
+        gather(y, x, right)
+    double(tg.zeros(4, int), wrong)
+    tg.wait()
+    with pytest.raises(IndexError):
+        total(y[:2], wrong)

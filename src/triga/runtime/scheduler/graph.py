@@ -72,6 +72,8 @@ NOTHING = Action()
 class Failed(Action):
     """Takes the place in the graph of work that has failed outside it."""
 
+    heeds_gate = True  # it does nothing anyway, and its caller needs the failure at once
+
     def __init__(self, error: BaseException) -> None:
         self._error = error
 
