@@ -5,6 +5,7 @@ import pytest
 
 import triga as tg
 from triga.runtime import submit
+from triga.runtime.memory import residence
 from triga.runtime.scheduler import verdicts
 
 
@@ -127,3 +128,16 @@ def test_a_kernel_that_fails_returns_no_value_after_checked_launches(compiled_de
     tg.wait()
     with pytest.raises(IndexError):
         total(y[:2], wrong)
+
+
+def test_a_new_array_never_takes_memory_that_was_evicted(compiled_device, monkeypatch):
+    """The garbage collector, or another thread, may drop an array while a job looks for room."""
+    with tg.on(None, memory=2 * 8000):
+        x, doomed, later = tg.full(1000, 1.0), [tg.zeros(1000)], tg.array(np.zeros(1000))
+        for _ in range(3):
+            double(doomed[0], x)
+        choose = residence._choose
+        monkeypatch.setattr(residence, "_choose", lambda *args: doomed.clear() or choose(*args))
+        double(later, x)
+        tg.empty(1000)[...] = 5
+        assert later.numpy().tolist() == [2] * 1000

@@ -87,6 +87,7 @@ class Memory:
             window.fence.append(window.node.lane.after_libraries())
         fence = [op for op in window.users + window.fence if not op.done]
         if window.is_leased:
+            window.is_leased = False
             fence.append(window.node.lane.marker())
         self._pool.setdefault(buffer.nbytes, deque()).append(Spare(buffer, fence))
         self.used -= buffer.nbytes

@@ -31,6 +31,7 @@ AN_ELEMENT = (
     "Use the view `a[i, ...]`, or assign with `a[i] = x`"
 )
 _LARGEST_REUSED = 4 << 20  # bytes. Work on more takes longer than finding memory for it
+_ORPHANS_TRIED = 8
 
 
 class Window:
@@ -90,7 +91,7 @@ class Storage:
     def __del__(self) -> None:
         # This runs at any moment, on any thread, so the freeing is left to the next job.
         lease, owned = self.lease, [w for some in self.windows.values() for w in some.values()]
-        window: Any = lease and lease.is_clean and lease.window
+        window: Any = lease and lease.node and lease.is_clean and lease.window
         is_alone = window and len(owned) + bool(self.host) == 1 and window is not self.foreign
         if is_alone and self.nbytes <= _LARGEST_REUSED and not window.is_lent:
             estate = self.own_view, lease, self.leased_regions, self.uses
@@ -107,9 +108,10 @@ class Storage:
         neither memory nor admission. The caller holds `monitor.lock`.
         """
         orphans = node.memory.orphans
-        for window, estate in tuple(orphans):
-            if estate and estate[0] is self.own_view and estate[1].node:
-                orphans.remove((window, estate))
+        for _ in range(min(len(orphans), _ORPHANS_TRIED)):
+            window, estate = orphan = orphans.pop()  # arrays may die, and join them, at any moment
+            # One that has been evicted since is no longer leased, and its memory is another's.
+            if estate and estate[0] is self.own_view and window.is_leased:
                 _, self.lease, self.leased_regions, self.uses = estate
                 estate[1].gates.clear()
                 window.storage = weakref.ref(self)
@@ -118,6 +120,7 @@ class Storage:
                 else:
                     self.windows[node] = {self.box: window}
                 return
+            orphans.appendleft(orphan)
 
     @functools.cached_property
     def leased_regions(self) -> Regions:
