@@ -6,6 +6,7 @@ import pytest
 import triga as tg
 from triga.runtime import submit
 from triga.runtime.memory import residence
+from triga.runtime.memory.section import section_of
 from triga.runtime.scheduler import verdicts
 
 
@@ -141,3 +142,13 @@ def test_a_new_array_never_takes_memory_that_was_evicted(compiled_device, monkey
         double(later, x)
         tg.empty(1000)[...] = 5
         assert later.numpy().tolist() == [2] * 1000
+
+
+def test_a_loop_of_new_arrays_and_slices_keeps_no_history(compiled_device):
+    x = tg.full(300, 1.0)
+    for n in range(299):
+        double(temporary := tg.zeros(2), x[n : n + 2])
+    for array in (temporary, x) if compiled_device != "sim" else ():
+        for windows in section_of(array).storage.windows.values():
+            assert all(len(w.fence) + len(w.users) < 40 for w in windows.values())
+    assert temporary.numpy().tolist() == [2, 2]

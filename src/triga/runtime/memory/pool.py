@@ -85,10 +85,11 @@ class Memory:
         buffer = window.view.buffer
         if window.is_lent:  # the library that let go of it may still have work pending
             window.fence.append(window.node.lane.after_libraries())
-        fence = [op for op in window.users + window.fence if not op.done]
         if window.is_leased:
             window.is_leased = False
-            fence.append(window.node.lane.marker())
+            window.users.append(window.node.lane.marker())
+        # A loop of temporary arrays brings the same marker every time.
+        fence = [op for op in dict.fromkeys(window.users + window.fence) if not op.done]
         self._pool.setdefault(buffer.nbytes, deque()).append(Spare(buffer, fence))
         self.used -= buffer.nbytes
         self.pooled += buffer.nbytes

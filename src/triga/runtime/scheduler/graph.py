@@ -273,6 +273,8 @@ def finish(op: Op) -> None:
 
 def remember(ops: list[Op], op: Op) -> None:
     """Append to a list of ops, and now and then drop those that are done."""
+    if ops and ops[-1] is op:  # as a marker is, for as long as leases come and go
+        return
     ops.append(op)
     if not len(ops) % 32:
         ops[:] = [op for op in ops if not op.done]
