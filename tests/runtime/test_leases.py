@@ -6,6 +6,7 @@ import pytest
 import triga as tg
 from triga.runtime import submit
 from triga.runtime.memory import residence
+from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
 from triga.runtime.scheduler import verdicts
 
@@ -152,3 +153,25 @@ def test_a_loop_of_new_arrays_and_slices_keeps_no_history(compiled_device):
         for windows in section_of(array).storage.windows.values():
             assert all(len(w.fence) + len(w.users) < 40 for w in windows.values())
     assert temporary.numpy().tolist() == [2, 2]
+
+
+def test_an_array_that_single_elements_cut_up_is_joined_again(compiled_device):
+    x, y = tg.array(np.arange(400.0)), tg.zeros(400)
+    for n in range(0, 400, 2):
+        double(y, x)
+        assert float(y[n]) == 2 * n
+    assert section_of(y).storage.regions.cuts < 100
+
+
+def test_a_step_visits_only_its_own_part_of_an_array_that_is_cut_up(compiled_device, monkeypatch):
+    @tg.kernel
+    def note(series, step):
+        for i in tg.parallel(2):
+            series[2 * step + i] = step
+
+    series, visited, cover = tg.zeros(400), [], Regions.cover
+    monkeypatch.setattr(Regions, "cover", lambda *a: visited.append(len(r := cover(*a))) or r)
+    for step in range(200):
+        note(series, step)
+        assert float(series[2 * step]) == step
+    assert max(visited) < 100

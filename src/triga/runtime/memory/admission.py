@@ -14,7 +14,7 @@ from triga.backends.cpu.watch import watch
 from triga.runtime.caches import keep
 from triga.runtime.memory import boxes, nodes
 from triga.runtime.memory.boxes import Box
-from triga.runtime.memory.coherence import SMALL_BYTES
+from triga.runtime.memory.coherence import FRAGMENTS, SMALL_BYTES
 from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.lease import Lease, Use
 from triga.runtime.memory.nodes import Node
@@ -114,6 +114,8 @@ def _extend_lease(
         return None
 
     regions, lease, cuts = storage.leased_regions, storage.lease, storage.leased_regions.cuts
+    if cuts > FRAGMENTS and (not is_exact or storage.box in writes):
+        return None  # visiting every region is slow, and a job that writes them all joins them
     read, written = regions.cover_all(reads, writes)
     if lease and (
         lease.node is not node or regions.cuts != cuts or len(lease.admitted) > _MOST_USES

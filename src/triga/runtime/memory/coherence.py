@@ -22,7 +22,7 @@ from triga.runtime.scheduler import graph, timeline
 from triga.runtime.scheduler.graph import DONE, Action, Op, remember
 
 SMALL_BYTES = 1 << 20  # a copy that is over before another thread could be woken to do it
-_FRAGMENTS = 64  # a write of everything heals an array that is in more regions than this
+FRAGMENTS = 64  # a write of everything heals an array that is in more regions than this
 
 
 class _Traffic:
@@ -128,7 +128,7 @@ def record_write(storage: Storage, window: Window, box: Box, op: Op, hazards: se
         region.readers.clear()
         region.copies.clear()
         region.copies[window] = region.writer = op
-    if len(regions) > _FRAGMENTS and box == storage.box:
+    if len(regions) > FRAGMENTS and box == storage.box:
         storage.declare_written(window, op)
 
 

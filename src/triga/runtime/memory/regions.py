@@ -48,8 +48,6 @@ class _Axis:
 
 
 class Regions:
-    cuts = 0  # how many have been made
-
     def __init__(self, box: Box) -> None:
         self._box = box
         self.reset()
@@ -62,6 +60,7 @@ class Regions:
             part = _Axis(list(span), [part])
         self._root: _Axis = part
         self._found = {self._box: [region]}
+        self.cuts = 0
         return region
 
     def cover(self, box: Box) -> list[Region]:
