@@ -16,7 +16,7 @@ demo: $(VENV)/.installed
 test: lint
 	-.ci/ensure-opencl $(VENV)  # without it, OpenCL's tests skip, or fail if CI=true
 	$(BIN)/python -m compileall -q src  # for the many processes that tests start
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal  # neighbouring tests share kernels
 
 test-gpu: $(VENV)/.installed-test
 	$(call install,cuda)

@@ -1,5 +1,6 @@
 """Fixtures for the whole suite: devices to run on, a private kernel cache, and outside data."""
 
+import gc
 import os
 import re
 import shutil
@@ -30,9 +31,16 @@ def pytest_addoption(parser):
 
 
 def is_slow(item):
-    if item.get_closest_marker("slow_on_pocl") and re.search(r"\[.*opencl(?!-gpu)", item.name):
-        return True
-    return item.get_closest_marker("slow") is not None
+    marks = [*item.iter_markers("slow")]
+    if re.search(r"\[.*opencl(?!-gpu)", item.name):
+        marks += item.iter_markers("slow_on_pocl")
+    return not all("but" in mark.kwargs and is_spared(item, mark.kwargs["but"]) for mark in marks)
+
+
+def is_spared(item, but):
+    """`but` maps parameters to the values that stand for the others. A GPU runs every case."""
+    is_chosen = all(item.callspec.params[name] in but[name] for name in but)
+    return is_chosen or item.get_closest_marker("gpu") is not None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,8 +56,20 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["TRIGA_CACHE_DIR"] = folder
     os.environ["TRIGA_DEVICES"] = "cpu"  # a test that names no device means the same everywhere
+    # With a worker on every core, BLAS's threads would only spin while they wait for one another.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A job that a shell starts in the background ignores Ctrl-C, which some tests send.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Hides what earlier files left alive from the garbage collector.
+
+    That is mostly the IR of cached kernels. Otherwise each full collection takes a second or more.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @cache
@@ -134,9 +154,11 @@ def mpiexec():
     def run(ranks, *arguments, timeout=120, env=None, cwd=None, options=()):
         local = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
         limits = {"UCX_TLS": "self,sm", "MPIEXEC_TIMEOUT": str(timeout)}
+        # There are more ranks than cores, so one that waits must sleep and not spin.
+        limits |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "MPIR_CVAR_POLLS_BEFORE_YIELD": "100"}
         return subprocess.run(
             [launcher, *local, *options, "-n", str(ranks), sys.executable, *map(str, arguments)],
-            env=os.environ | limits | {"OPENBLAS_NUM_THREADS": "1"} | (env or {}),
+            env=os.environ | limits | (env or {}),
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -38,6 +38,7 @@ def check_all(length, wrap=np.asarray, primes_below_200=46):
     assert (count_primes(200), largest_prime(200)) == (primes_below_200, 199)
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("name", ["cpu", "sim", "opencl"])
 def test_arrays_that_stay_on_their_devices(name, pytestconfig):
     with tg.on(need_device(name, pytestconfig)):
@@ -49,6 +50,13 @@ def test_arrays_that_stay_on_their_devices(name, pytestconfig):
 def test_several_devices(spec):
     with tg.on(spec, shares=[1, 2]):
         check_all(40_009, tg.array)
+
+
+def test_a_scan_and_a_sort_on_opencl(pytestconfig):
+    keys = small_integers(40_009, "f4")
+    with tg.on(need_device("opencl", pytestconfig)):
+        assert_identical(scan(keys), keys.cumsum())
+        assert_identical(sort(keys), np.sort(keys))
 
 
 def test_in_the_interpreter():

@@ -79,6 +79,7 @@ def test_the_wall_time_limit_stops_with_a_checkpoint_and_the_way_on(triga):
     assert (summary["stopped"], summary["t"]) == (None, hydro.run(DECK).t)
 
 
+@pytest.mark.slow(but={"number": [signal.SIGTERM]})
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_with_a_checkpoint(number):
     with start(DECK, "--output", "out", "--set", "nstepmax=1e9", "--set", "noutput=1e9") as run:

@@ -84,8 +84,14 @@ def test_a_stopped_transport_run_saves_its_steps(triga, signal_in, number):
 
 
 def test_a_signal_to_one_rank_stops_langevin_on_all(mpiexec):
-    stopped = mpiexec(2, "-c", SIGNALLING, *LANGEVIN, "--save", "parts")
+    stopped = mpiexec(2, "-c", SIGNALLING, *LANGEVIN)
     assert (stopped.returncode, stopped.stderr.count("stopped by SIGTERM")) == (143, 1)
+    assert 0 < Langevin.load("results/langevin.lime").steps < 30
+
+
+@pytest.mark.slow
+def test_ranks_that_were_stopped_go_on_to_the_same_end(mpiexec):
+    stopped = mpiexec(2, "-c", SIGNALLING, *LANGEVIN, "--save", "parts")
     for words in (way_on(stopped.stderr), [*LANGEVIN, "--save", "whole"]):
         assert mpiexec(2, "-m", "triga", *words).returncode == 0
     assert Path("parts").read_bytes() == Path("whole").read_bytes()

@@ -58,6 +58,7 @@ def test_a_full_disk_gives_one_line_and_leaves_the_old_file(triga, command, name
         assert everything() == before
 
 
+@pytest.mark.slow(but={"room": [100]})
 @pytest.mark.parametrize("room", [0, 100])
 @pytest.mark.parametrize("command", ["hydro deck.nml", "transport star.toml"])
 def test_a_full_disk_leaves_no_empty_file(triga, command, room):
@@ -96,16 +97,16 @@ def test_two_flags_cannot_name_one_file(triga, command):
     assert "both name a." in triga(*command.split(), status=2).stderr
 
 
-def test_hydro_on_ranks_with_their_own_disks(mpiexec):
+@pytest.mark.parametrize("folder", ["out", pytest.param("new", marks=pytest.mark.slow)])
+def test_hydro_on_ranks_with_their_own_disks(mpiexec, folder):
     def run(*flags):
         return mpiexec(2, "-c", ON_ITS_OWN_DISK, "hydro", "../deck.nml", *flags)
 
     for rank in range(2):
         Path(f"node{rank}/out").mkdir(parents=True)
-    for folder in ("out", "new"):
-        refused = run("--output", folder, "--set", "noutput=2")
-        assert refused.returncode == 2
-        assert refused.stderr.count(f"rank 1 does not see the folder {folder} of rank 0") == 1
+    refused = run("--output", folder, "--set", "noutput=2")
+    assert refused.returncode == 2
+    assert refused.stderr.count(f"rank 1 does not see the folder {folder} of rank 0") == 1
 
     done = run("--output", "out", "--overwrite", "--set", "chkpt=1")
     assert done.returncode == 0, done.stderr

@@ -40,6 +40,7 @@ def test_width_follows_the_address_and_the_strides(dtype, row, first, loads):
     assert widths(reverse_fours, tg.zeros((3, 80), dtype), a)[0] == loads
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.float32]})
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_one_kernel_serves_every_alignment(compiled_device, dtype):
     host = np.arange(3 * 72).astype(dtype).reshape(3, 72)

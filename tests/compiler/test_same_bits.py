@@ -69,6 +69,7 @@ def summarise(out, x, y, count):
     return total, dot
 
 
+@pytest.mark.slow_on_pocl
 @REALS
 def test_checked_proved_and_unchecked_variants(compiled_device, dtype):
     x, y = inputs(dtype, 40_009)  # enough for several chunks or groups

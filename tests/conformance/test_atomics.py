@@ -32,6 +32,8 @@ def operands(dtype, n):
     return np.random.default_rng(0).integers(0, 2**64, n, np.uint64).astype(dtype)
 
 
+@pytest.mark.slow(but={"dtype": [np.uint32, np.int64, np.float32, np.float64, np.int8]})
+@pytest.mark.slow_on_pocl(but={"dtype": [np.uint32, np.float64, np.int8]})
 @pytest.mark.parametrize("dtype", [*WORDS, np.int8, np.uint16])
 def test_results_and_old_values_in_global_memory(dtype):
     @tg.kernel
@@ -46,6 +48,7 @@ def test_results_and_old_values_in_global_memory(dtype):
     check(update, *arrays, operands(dtype, ODD), np.issubdtype(dtype, np.integer))
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.int64, np.float32]})
 @pytest.mark.parametrize("dtype", WORDS)
 def test_results_in_local_memory(dtype):
     @tg.kernel

@@ -109,6 +109,7 @@ def test_loops_and_returns_that_diverge():
     check_elementwise(each, np.arange(ODD), to=np.int64)
 
 
+@pytest.mark.slow_on_pocl
 def test_mandelbrot():
     @tg.kernel
     def mandelbrot(counts, limit):
@@ -165,6 +166,7 @@ def test_a_loop_over_four_axes_with_a_short_last_one():
         check(number, np.zeros(shape, np.int32))
 
 
+@pytest.mark.slow_on_pocl
 def test_serial_code_and_loops_run_in_order():
     @tg.kernel
     def phases(a, b, total, skip):
@@ -281,6 +283,7 @@ def noted(log, i):
     return False
 
 
+@pytest.mark.slow_on_pocl
 def test_a_loop_that_never_turns_still_runs_its_test():
     @tg.kernel
     def note(log):
@@ -347,6 +350,7 @@ def first_large_row(a):
     return row
 
 
+@pytest.mark.slow_on_pocl
 def test_a_carried_variable_that_leaves_its_loop_unchanged():
     @tg.kernel
     def leave(a, x, y):

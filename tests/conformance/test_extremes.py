@@ -77,6 +77,7 @@ def test_colliding_extremes(compiled_device, dtype, start):
     assert every_spelling.explain(*arguments).count("is atomic") == len(SPELLINGS)
 
 
+@pytest.mark.slow_on_pocl
 def test_continue_and_a_flag(compiled_device):
     @tg.kernel
     def relax(distance, reached, heads, offers):

@@ -63,6 +63,7 @@ def test_literals_and_python_scalars_keep_their_bits_and_stay_weak():
     check(weak, np.zeros((15, ODD)), a, 0.3, np.float64(0.3))
 
 
+@pytest.mark.slow_on_pocl
 def test_a_variable_takes_the_common_type_of_its_assignments():
     @tg.kernel
     def halves(a):
@@ -110,6 +111,7 @@ def test_a_store_converts_as_numpy_does():
     check(store, *arrays, np.linspace(-6.5, 6.5, ODD))
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.float32]})
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_numpy_functions(dtype):
     def functions(x, y):
@@ -176,6 +178,7 @@ def test_an_element_gets_the_same_bits_wherever_it_lies():
         np.testing.assert_array_equal(part, whole[start:stop])
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.complex128]})
 @pytest.mark.parametrize("dtype", COMPLEXES)
 def test_exact_complex_arithmetic(dtype):
     def operators(z, w):
@@ -190,6 +193,7 @@ def test_exact_complex_arithmetic(dtype):
     check_elementwise(operators, z, w, to=np.complex128)
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.complex64]})
 @pytest.mark.parametrize("dtype", COMPLEXES)
 def test_complex_functions_do_not_overflow_on_the_way(dtype):
     def functions(z, w, huge):

@@ -74,6 +74,7 @@ def twice(function, x):
     return function(function(x))
 
 
+@pytest.mark.slow_on_pocl
 def test_helpers_of_every_shape():
     def adder(amount):
         return lambda x: x + amount
@@ -95,6 +96,7 @@ def test_helpers_of_every_shape():
     check_elementwise(helpers, x, n)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_function_as_an_argument():
     @tg.kernel
     def apply(a, function):
@@ -105,6 +107,7 @@ def test_a_function_as_an_argument():
         check(apply, whole_numbers(ODD) / 4, function)
 
 
+@pytest.mark.slow_on_pocl
 def test_keyword_and_default_arguments_of_a_kernel():
     @tg.kernel
     def scale(a, factor=2.0, *, shift=0):
@@ -117,6 +120,7 @@ def test_keyword_and_default_arguments_of_a_kernel():
     assert a.tolist() == [7, 7, 7]
 
 
+@pytest.mark.slow_on_pocl
 def test_compile_time_parameters():
     @tg.kernel
     def power(a, order: tg.Const[int], scheme: "tg.Const", extra=None):
@@ -142,6 +146,7 @@ def scaled(x):
     return x * SCALE
 
 
+@pytest.mark.slow_on_pocl
 def test_globals_closures_tables_and_helpers_are_read_at_each_launch(monkeypatch):
     shift = 0.0
 
@@ -162,6 +167,7 @@ def test_globals_closures_tables_and_helpers_are_read_at_each_launch(monkeypatch
     assert evaluate(1) == 2
 
 
+@pytest.mark.slow_on_pocl
 def test_a_helper_that_is_edited_in_another_file(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -219,6 +225,7 @@ starts at the margin."""  # fmt: skip
 CELL = "import triga as tg\n@tg.kernel\ndef step(x):\n    return x + 1\n"
 
 
+@pytest.mark.slow_on_pocl
 def test_a_kernel_in_a_class_or_a_notebook_cell(monkeypatch):
     # This is how IPython keeps the source of its cells.
     name, namespace = "<ipython-input-1-0123abcd>", {"__name__": "__main__"}
@@ -247,6 +254,7 @@ def test_scalars_come_back_in_their_own_types():
     assert [(type(x), x) for x in echo(values)] == [(type(x), x) for x in values]
 
 
+@pytest.mark.slow_on_pocl(but={"options": [{"group_size": 32}]})
 @pytest.mark.parametrize("options", [{"checked": False}, {"fast_math": True}, {"group_size": 32}])
 def test_options_keep_the_answer(options):
     @tg.kernel(**options)
@@ -290,6 +298,7 @@ class Filler(NamedTuple):
         return Filler(self.count + 1)
 
 
+@pytest.mark.slow_on_pocl
 def test_parallel_loops_that_come_from_one_place_in_the_source():
     @tg.kernel
     def fill(a, b, c):
@@ -314,6 +323,7 @@ class Rotation(NamedTuple):
         return Rotation(*(self * other))
 
 
+@pytest.mark.slow_on_pocl
 def test_a_record_s_own_operator_comes_before_an_array_s():
     @tg.kernel
     def turn(r, v):

@@ -19,6 +19,7 @@ def triple(extent):
     return (*np.atleast_1d(extent), 1, 1)[:3]
 
 
+@pytest.mark.slow_on_pocl(but={"size": [(3, 2, 4)]})
 @pytest.mark.parametrize(("groups", "size"), [(3, 37), ((2, 3), (5, 4)), ((2, 1, 3), (3, 2, 4))])
 def test_positions(groups, size):
     @tg.kernel
@@ -84,6 +85,7 @@ def from_next_item(ring, x):
     return received
 
 
+@pytest.mark.slow_on_pocl(but={"size": [37]})
 @pytest.mark.parametrize("size", [1, 5, 37])
 def test_private_values_live_across_barriers_in_loops_branches_and_helpers(size):
     @tg.kernel
@@ -235,18 +237,15 @@ def collected(x, source):
     )  # fmt: skip
 
 
+@pytest.mark.slow_on_pocl(but={"size": [1, 33]})
+@pytest.mark.slow(but={"dtype": [np.float64, np.int8], "size": [1, 7, 32, 33, (5, 9), 70]})
 @pytest.mark.parametrize(
     ("dtype", "size"),
     [
         *[(np.float64, size) for size in (1, 7, 32, 33, (5, 9))],
         (np.int64, 70),
-        *[
-            pytest.param(*case, marks=pytest.mark.slow_on_pocl)
-            for case in [
-                *[(np.float64, size) for size in (100, 256, (3, 4, 5))],
-                *[(dtype, 70) for dtype in (np.int8, np.uint32, np.float32)],
-            ]
-        ],
+        *[(np.float64, size) for size in (100, 256, (3, 4, 5))],
+        *[(dtype, 70) for dtype in (np.int8, np.uint32, np.float32)],
     ],
 )
 def test_collectives(dtype, size):
@@ -313,6 +312,7 @@ def find_peers(out, a):
     out[2, t] = tg.subgroup.match(a[t] > 0)
 
 
+@pytest.mark.slow_on_pocl(but={"size": [45]})
 @pytest.mark.parametrize("size", [1, 45, 64])
 def test_match(device, size):
     a = np.random.default_rng(0).choice([0, 1, -1, 128, 256, 2**40], size)

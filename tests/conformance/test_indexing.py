@@ -49,6 +49,7 @@ def test_a_stencil_that_steps_off_either_end():
         difference(np.zeros(9), u, 1, ODD - 1)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_negative_literal_counts_from_the_end():
     @tg.kernel
     def ends(a, b):
@@ -77,6 +78,7 @@ def test_indices_of_every_integer_type_wrap_before_they_are_used():
         gather(np.zeros((4, ODD)), np.arange(256.0), *keys)
 
 
+@pytest.mark.slow_on_pocl(but={"shape": [(5, 16)]})
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (5, 16), (3, 67)])
 def test_periodic_indices(shape):
     @tg.kernel
@@ -92,6 +94,7 @@ def test_periodic_indices(shape):
         check(periodic, np.zeros((4, *shape)), whole_numbers(shape), shift)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_slice_that_numpy_would_clip():
     @tg.kernel
     def windows(out, a, start):
@@ -190,6 +193,7 @@ def test_an_empty_loop_runs_nothing(shape):
     assert total(np.zeros(shape), np.zeros(0)) == (2.5, 0)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_starred_index_may_stand_beside_slices():
     @tg.kernel
     def last_column(out, a):

@@ -18,6 +18,8 @@ from tests.conformance.oracle import (
 pytestmark = pytest.mark.usefixtures("device")
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.int8, np.int64, np.uint64]})
+@pytest.mark.slow(but={"dtype": [np.int8, np.uint16, np.int32, np.int64, np.uint64]})
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_every_operator_at_the_edges_of_a_type(dtype):
     def operators(x, y):
@@ -42,6 +44,7 @@ def test_division_rounds_as_python_does():
     assert divide(np.array([-9, 4, -7]), np.array([2.5])) == (-3, 3, -3, 3, -3, -3, -3.5, 2)
 
 
+@pytest.mark.slow_on_pocl
 def test_mixed_types_promote_as_numpy_does():
     def mixed(b, i8, u8, i16, u16, i32, u32, i64, u64):
         return (
@@ -78,6 +81,7 @@ def test_the_low_bits_of_python_ints_are_right_however_large_they_grow():
     check_elementwise(python, *combinations(edges(np.int64), edges(np.int64)), to=np.int64)
 
 
+@pytest.mark.slow_on_pocl
 def test_constant_expressions_may_be_wider():
     def wide(u):
         return u & (1 << 64) - 1, u / 2**64, u * 1e-30 * 10**30 > 5, 2**70 // 2**68 + u % 2
@@ -85,6 +89,7 @@ def test_constant_expressions_may_be_wider():
     check_elementwise(wide, edges(np.uint64))
 
 
+@pytest.mark.slow_on_pocl
 def test_loop_indices_shapes_and_scalar_arguments_are_weak():
     @tg.kernel
     def weak(out, a, python, numpy):

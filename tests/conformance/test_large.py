@@ -32,7 +32,7 @@ def test_more_iterations_than_32_bits_count(compiled_device):
     assert count(70_000) == (4_900_000_000, 4_899_999_999)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_an_array_longer_than_31_bits_index(compiled_device):
     @tg.kernel
     def fill(a, value):

@@ -36,6 +36,7 @@ def check_meetings(then, x, t):
     check(apply, np.zeros((7, ODD)), FLAGS, x, t)
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.usefixtures("device")
 class TestWherePathsMeet:
     def test_a_python_float_is_not_rounded_to_float32(self):
@@ -190,6 +191,7 @@ def last_square(n):
     return squares[0]
 
 
+@pytest.mark.slow_on_pocl(but={"last_good": [2**21 - 1, 62, 39]})
 @pytest.mark.parametrize(
     ("function", "last_good"),
     [
@@ -227,6 +229,7 @@ def test_an_overflow_names_its_line_and_the_cure():
     assert_mentions(caught, line_of(cube, "n**3"), "64 bits", "np.uint64")
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.usefixtures("device")
 def test_hashes_that_are_masked_afterwards():
     @tg.kernel

@@ -96,6 +96,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow_on_pocl(but={"kind": ["large"]})
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_works_as_an_argument_works_anywhere(device, kind, tmp_path):
     for read in ways_to_read(KINDS[kind](tmp_path)):

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("device")
 REFUSED = (tg.CompileError, ValueError)
 
 
+@pytest.mark.slow_on_pocl
 def test_subtraction_however_it_is_spelled():
     @tg.kernel
     def count_down(a):
@@ -118,6 +119,7 @@ def deposit(a, k, x):
     a[k] = a[k] + x
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.int8, np.int64]})
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
 def test_colliding_integer_updates(dtype):
     @tg.kernel
@@ -275,6 +277,7 @@ def test_a_running_value_cannot_be_read():
         prefix_sums(np.zeros(9))
 
 
+@pytest.mark.slow_on_pocl
 def test_an_extreme_written_with_if_goes_on_ignoring_nan():
     @tg.kernel
     def extremes(a):
@@ -317,6 +320,7 @@ def test_what_depends_on_the_order_of_iterations_is_refused():
             kernel(np.arange(9.0))
 
 
+@pytest.mark.slow_on_pocl
 def test_updates_by_way_of_temporaries_flags_and_conditionals():
     @tg.kernel
     def roundabout(cells, a):
@@ -336,6 +340,7 @@ def test_updates_by_way_of_temporaries_flags_and_conditionals():
     check(roundabout, np.zeros(2), whole_numbers(ODD))
 
 
+@pytest.mark.slow_on_pocl
 def test_updates_by_constants_that_fold_away():
     @tg.kernel
     def degenerate(cells, n, zero: tg.Const):
@@ -407,6 +412,7 @@ def twice_over(b, k, x):
     b[k[0]] += x[0]
 
 
+@pytest.mark.slow_on_pocl
 def test_colliding_updates_in_roundabout_spellings():
     spellings = (through_a_branch, through_a_conditional, through_a_loop, as_a_comparison)
     spellings += (
@@ -434,6 +440,7 @@ def test_colliding_updates_in_roundabout_spellings():
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_sentinel_need_not_fit_the_type_that_replaces_it():
     @tg.kernel
     def least(a):

@@ -13,6 +13,7 @@ PRIMES = np.array([2, 3, 5, 7, 11, 13, 17], np.uint8)
 OFFSETS = ((0, 1), (1, 0), (2, 2))
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.float32]})
 @pytest.mark.parametrize("dtype", [np.int8, np.float32])
 def test_vectors(dtype):
     def vectors(v, w):
@@ -30,6 +31,7 @@ def test_vectors(dtype):
     check_elementwise(vectors, v, w, signed_zeros=False)
 
 
+@pytest.mark.slow_on_pocl(but={"dtype": [np.float64]})
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64])
 def test_matrices(dtype):
     @tg.kernel
@@ -47,6 +49,7 @@ def test_matrices(dtype):
     check(matrices, np.zeros_like(a), whole_numbers((37, 3), dtype), np.zeros(37, dtype), a, b)
 
 
+@pytest.mark.slow_on_pocl
 def test_a_slice_over_a_short_axis_follows_its_length():
     @tg.kernel
     def norms(out, a):
@@ -156,6 +159,7 @@ def over_rows(body):
     check(rows, np.zeros(37), whole_numbers((37, 4)))
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize(
     "body",
     [second_name, slice_of_private, slice_of_argument, overlapping_assignment, swap_of_views],

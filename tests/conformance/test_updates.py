@@ -18,6 +18,8 @@ def tally(total, counts, peaks, x):
         peaks[i % 2] = x[i]
 
 
+@pytest.mark.slow(but={"type": [np.float32, np.int32]})
+@pytest.mark.slow_on_pocl(but={"grid": [(16, 64)]})
 @pytest.mark.parametrize("type", [np.float32, np.float64, np.int32])
 @pytest.mark.parametrize("grid", [(16, 64), (1024, 1), (1, 256)])
 def test_items_that_meet_at_an_element(device, type, grid):
@@ -182,6 +184,7 @@ def test_an_update_of_items_that_no_atomic_does_is_refused():
 
 @pytest.mark.usefixtures("compiled_device")
 class TestSumsIntoOneElement:
+    @pytest.mark.slow_on_pocl
     def test_in_a_loop(self):
         @tg.kernel
         def totals(alone, several, x, k):
@@ -206,6 +209,7 @@ class TestSumsIntoOneElement:
         total[MANY // 64, 64](out, np.broadcast_to(np.float32(0.1), MANY))
         assert out[0] == pytest.approx(0.1 * MANY, rel=1e-6)
 
+    @pytest.mark.slow_on_pocl(but={"type": [np.float32]})
     @pytest.mark.parametrize("type", [np.float32, np.complex64])
     def test_where_the_index_varies(self, type):
         @tg.kernel
@@ -220,6 +224,7 @@ class TestSumsIntoOneElement:
         assert columns == pytest.approx([1, 20_001] * 3, rel=1e-6)
         assert bins == pytest.approx(np.array([[0, 0, 0], [-20_000, 0, -40_000]]), rel=1e-6)
 
+    @pytest.mark.slow_on_pocl
     @pytest.mark.parametrize("wanted", [False, True])
     def test_where_the_index_varies_under_a_condition(self, wanted):
         @tg.kernel
@@ -244,6 +249,7 @@ class TestSumsIntoOneElement:
         sums[6250, 64](out, np.broadcast_to(np.float32(0.1), 400_000))
         assert out == pytest.approx(20_000, rel=1e-6)
 
+    @pytest.mark.slow_on_pocl
     def test_beside_other_reductions_and_into_its_own_input(self):
         @tg.kernel
         def moments(a, rows):

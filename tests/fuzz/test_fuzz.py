@@ -19,11 +19,13 @@ def check(seed, device, sort=None):
         pytest.fail(f"seed {seed}: {fault.kind}\n{fault.details}\n\n{text}", pytrace=False)
 
 
+@pytest.mark.slow(but={"seed": range(30)})
 @pytest.mark.parametrize("seed", range(60))
 def test_every_pass_keeps_what_python_gives(seed):
     check(seed, PASSES)
 
 
+@pytest.mark.slow(but={"seed": range(12)})
 @pytest.mark.parametrize("sort", MIXTURES)
 @pytest.mark.parametrize("seed", range(25))
 def test_no_value_is_lost_to_a_type(seed, sort):
@@ -35,6 +37,7 @@ def test_every_pass_keeps_the_turns_of_a_time_loop(seed):
     check(seed, PASSES, TIME)
 
 
+@pytest.mark.slow(but={"seed": range(1000, 1020)})
 @pytest.mark.parametrize("seed", range(1000, 1040))
 def test_the_cpu_agrees_with_the_interpreter(seed):
     check(seed, "cpu")

@@ -49,6 +49,7 @@ def test_toros_tubes(name, riemann):
     assert fine < min(0.005, 0.6 * coarse)
 
 
+@pytest.mark.slow_on_pocl
 def test_sod_along_each_axis(compiled_device):
     along_x, along_y = (Simulation(f"sod_{axis}", **HLLC) for axis in "xy")
     along_x.advance()
@@ -91,6 +92,7 @@ def test_a_closed_box_conserves_mass_and_energy(riemann):
     assert gas.totals() == pytest.approx(before, rel=1e-13)
 
 
+@pytest.mark.slow(but={"riemann": ["hllc"]})
 @each_solver
 def test_cold_streams_compress_fourfold(riemann):
     gas = tube((1, 1, 1e-6), (1, -1, 1e-6), 0.6, 200, gamma=5 / 3, riemann=riemann)
@@ -134,6 +136,7 @@ def test_the_quadrants_are_joined_by_single_shocks():
     assert exact.star(left, right, 1.4) == pytest.approx(right[[2, 1]], abs=2e-3)
 
 
+@pytest.mark.slow_on_pocl
 def test_gravity_conserves_mass_and_total_energy_between_walls(compiled_device):
     gas = Simulation("rayleigh_taylor", nx=16, **HLLC)
 
@@ -200,6 +203,7 @@ def test_float32_follows_float64(compiled_device):
     assert 0 < abs(single.density - double.density).max() < 1e-4
 
 
+@pytest.mark.slow(but={"riemann": ["hllc"]})
 @each_solver
 @pytest.mark.parametrize("scale", [1e-6, 1e12])
 def test_float32_has_room_for_other_units(riemann, scale):

@@ -25,6 +25,7 @@ def contents(gas):
     return gas.t, gas.nstep, gas._solver.u.numpy().tobytes()
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("step", [0, 1, 6, 7])
 @pytest.mark.parametrize(
     ("problem", "choices"),

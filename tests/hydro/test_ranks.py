@@ -20,7 +20,8 @@ WAVY = HERE / "cases" / "wavy.nml"
 @pytest.mark.parametrize(
     "plan",
     [
-        "cpu some 4",
+        "cpu some 2",
+        pytest.param("cpu some 4", marks=pytest.mark.slow),
         pytest.param("cpu all 2 3 4 6", marks=pytest.mark.slow),
         pytest.param("sim+sim all 2 3", marks=pytest.mark.slow),
         pytest.param("cuda some 2", marks=pytest.mark.gpu),

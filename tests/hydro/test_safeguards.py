@@ -105,6 +105,7 @@ def shock(mach, drift, axis, noise=1e-6, **settings):
     return Simulation(state if axis == "x" else state.mT, **box, **settings)
 
 
+@pytest.mark.slow(but={"drift": [0, 0.995]})
 @pytest.mark.parametrize("axis", "xy")
 @pytest.mark.parametrize("drift", [0, 0.8, 0.995, 1])
 @pytest.mark.parametrize("mach", [6, 100])

@@ -27,6 +27,7 @@ def test_every_case_is_here():
     assert len(list(CASES.glob("*.nml"))) == 14
 
 
+@pytest.mark.slow_on_pocl(but={"deck": [BLAST, CASES / "wavy.nml"]})
 @pytest.mark.filterwarnings("ignore:.*the deck raises smallr")
 @pytest.mark.parametrize("deck", sorted(CASES.glob("*.nml")), ids=lambda path: path.stem)
 def test_hydros_numbers(compiled_device, deck):
@@ -63,6 +64,7 @@ def test_a_grid_thinner_than_its_ghosts(side, ny):
     assert difference(thin.u, thick.u[:, :ny]) <= 1e-14
 
 
+@pytest.mark.slow_on_pocl
 def test_a_grid_taller_than_a_gpu_has_groups(compiled_device):
     tall, short = (hydro.run(BLAST, testcase=2, nx=4, ny=ny, nstepmax=2) for ny in (70_000, 1))
     assert difference(tall.u, np.broadcast_to(short.u, tall.u.shape)) <= 1e-14

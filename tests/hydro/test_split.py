@@ -60,6 +60,7 @@ def test_hydros_numbers_across_kinds_of_device(devices, deck):
     assert difference(result.u, expected["u"]) <= 1e-12
 
 
+@pytest.mark.slow(but={"kind": ["periodic"]})
 @pytest.mark.parametrize("kind", ["wall", "periodic"])
 def test_each_device_keeps_its_slab_and_only_halos_move(kind):
     nx, ny = 200, 600

@@ -142,6 +142,7 @@ def test_pivots_that_grow_are_reported_though_the_matrix_is_well_conditioned():
     assert "unstable" in complaints(linalg.solve, wilkinson)[0]
 
 
+@pytest.mark.slow_on_pocl
 def test_a_finite_matrix_whose_norm_overflows_is_factored(compiled_device):
     a = np.array([[1, 0], [1, 1]]) * 1e308
     lu, _ = linalg.lu_factor(a)

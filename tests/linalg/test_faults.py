@@ -25,6 +25,7 @@ def fails(function, a, *arguments, match, **options):
     tg.wait()  # nothing else has failed
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("index", [0, 39, 40, 75, 99])
 def test_not_positive_definite(compiled_device, index):
     a = positive(N)
@@ -47,6 +48,7 @@ def test_singular(compiled_device, index):
     fails(linalg.solve_triangular, np.triu(a), ONES, match=message)
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize(("i", "j"), [(50, 50), (70, 45), (99, 3)])
 @pytest.mark.parametrize("dense", [True, False])  # BLAS may skip a multiplication by zero

@@ -38,6 +38,7 @@ def residual(a, x, b):
     return np.linalg.norm(b - a @ x) / np.linalg.norm(b)
 
 
+@pytest.mark.slow_on_pocl(but={"method": [cg]})
 @pytest.mark.parametrize(("method", "wind"), [(cg, 0.0), (bicgstab, 0.3)])
 def test_a_users_kernel_is_an_operator(device, method, wind):
     diagonal, b = np.linspace(2.5, 4, 24), np.cos(np.arange(24.0))
@@ -180,6 +181,7 @@ BREAKDOWNS = {
 }
 
 
+@pytest.mark.slow(but={"dtype": [np.float32, np.complex128]})
 @pytest.mark.parametrize("case", BREAKDOWNS.values(), ids=range(len(BREAKDOWNS)))
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, as the operator meets infinity

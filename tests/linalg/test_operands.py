@@ -1,5 +1,6 @@
 """Whatever an array's kind, type and layout, the result is right and comes back in that kind."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -137,7 +138,8 @@ def test_scipys_blas_is_limited_though_numpys_is_used_first():
             import scipy.linalg
             found = threadpoolctl.threadpool_info()
         assert {blas["num_threads"] for blas in found if blas["user_api"] == "blas"} == {1}"""
-    subprocess.run([sys.executable, "-c", program], check=True)
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", program], env=env, check=True)
 
 
 @pytest.mark.gpu

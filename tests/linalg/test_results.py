@@ -28,10 +28,8 @@ def assert_product(c, a, b):
     assert (abs(np.asarray(c) - exact) <= 2 * (len(b) + 2) * eps(c) * (abs(a) @ abs(b))).all()
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    [*DTYPES[1:3], *(pytest.param(each, marks=pytest.mark.slow_on_pocl) for each in DTYPES[::3])],
-)
+@pytest.mark.slow_on_pocl(but={"dtype": [np.float64]})
+@pytest.mark.parametrize("dtype", DTYPES)
 class TestEveryDevice:
     """Tiles of 72 are large enough for the portable routines to halve them twice."""
 
@@ -53,6 +51,7 @@ class TestEveryDevice:
         assert_product(linalg.gemm(a, b, tile=72), a, b)
 
 
+@pytest.mark.slow(but={"dtype": [np.complex64]})
 @pytest.mark.parametrize(("n", "tile"), SIZES)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64])
@@ -77,6 +76,7 @@ class TestEveryShape:
             assert_product(linalg.gemm(a, b, tile=tile), a, b)
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("unit", [False, True])
 @pytest.mark.parametrize("order", "CF")
@@ -141,6 +141,7 @@ def test_the_default_tile(blas_devices):
     assert_solves(a, linalg.solve(a, b, "pos"), b)
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize(
     ("name", "log_det"),
     [("494_bus", 1628.406032607206), ("olm500", 2019.995916151217), ("west0479", 307.617596)],

@@ -59,6 +59,7 @@ def test_the_default_variant_moves_least_when_the_matrix_does_not_fit():
     assert moved[None] < moved["right-looking"] / 2
 
 
+@pytest.mark.slow_on_pocl
 def test_the_default_tile_fits_the_cap(compiled_device):
     a, b = positive(160), general(160, 3)
     with tg.on(None, memory=a.nbytes // 2), tg.trace() as t:
@@ -79,6 +80,7 @@ def test_every_device_takes_part(spec, factor, update):
     assert {task.device for task in t.tasks if task.name == update} == {d.spec for d in devices}
 
 
+@pytest.mark.slow_on_pocl
 def test_devices_of_different_kinds_share_one_matrix(compiled_device):
     a, b = positive(100), general(100, 50)
     with tg.on(f"{compiled_device}+sim"):

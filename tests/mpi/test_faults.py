@@ -122,9 +122,10 @@ def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
             "from mpi4py import MPI; from triga import mpi\nif MPI.COMM_WORLD.rank: mpi.Grid(8)",
             "Error: rank 0 exited while",
         ),
-        (
+        pytest.param(
             "from mpi4py import MPI; from triga import mpi\nif (w := mpi.world()).rank: w.recv()",
             "Error: rank 0 exited while",
+            marks=pytest.mark.slow,
         ),
         (
             "import os\nif os.environ['PMI_RANK'] == '1': from triga import mpi; mpi.Grid(8)",

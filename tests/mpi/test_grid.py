@@ -16,6 +16,7 @@ from triga.mpi.layout import Axis, cut
 HEAT = Path(__file__).parents[2] / "examples" / "heat.py"
 
 
+@pytest.mark.slow_on_pocl
 def test_one_rank(device):
     checks.check_everything()
 
@@ -29,7 +30,7 @@ def test_one_rank_needs_no_mpi4py():
     ("ranks", "specs", "threads"),
     [
         (2, ["cpu", "sim+sim", "debug"], "2"),
-        (3, ["cpu"], "1"),
+        pytest.param(3, ["cpu"], "1", marks=pytest.mark.slow),
         (4, ["cpu", "sim"], "1"),
         pytest.param(6, ["cpu", "cpu+sim", "opencl"], "1", marks=pytest.mark.slow),
         pytest.param(2, ["cuda", "cpu+cuda"], "2", marks=pytest.mark.gpu, id="cuda"),

@@ -101,6 +101,7 @@ def settle():
         pass
 
 
+@pytest.mark.slow(but={"count": [1, 3]})
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 @pytest.mark.parametrize(("memory", "failure_rate"), [(None, 0), (2640, 0), (2640, 0.03)])
@@ -117,6 +118,7 @@ def test_equals_the_sequential_result(policy, count, memory, failure_rate):
         settle()
 
 
+@pytest.mark.slow(but={"count": [2]})
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("count", [1, 2, 4])
 def test_device_faults_raise_or_leave_data_right(policy, count):

@@ -41,6 +41,7 @@ def exact_mean(r, chi=4.0):
     return (1 - lowest) / 4 * weights @ -np.expm1(-chi * (r * mu + g if r < 1 else 2 * g))
 
 
+@pytest.mark.slow(but={"zones": [75, 150, 300]})
 @pytest.mark.parametrize(
     ("zones", "angles", "error", "flux"),
     [

@@ -28,6 +28,7 @@ def check(zones, n, dense=False, dtype=np.float64, methods=("bicgstab", "direct"
         assert matrix.iterations <= (1 if method == "direct" else 3)
 
 
+@pytest.mark.slow_on_pocl
 def test_every_device(compiled_device):
     check(6, 37)
 

@@ -7,6 +7,7 @@ from tests.tridiagonal.support import error, scipy_solution, system
 from triga.linalg import BlockTridiagonal
 
 
+@pytest.mark.slow(but={"ranks": [3]})
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_ranks(mpiexec, pytestconfig, ranks):
     job = mpiexec(ranks, "-m", "tests.tridiagonal.ranks", cwd=pytestconfig.rootpath)
