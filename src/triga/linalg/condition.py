@@ -50,7 +50,7 @@ def estimate(norm: float, solved: NDArray[Any], solve: Solve, solve_adjoint: Sol
     most, best = limit(solved.dtype), 0.0
     scale = math.sqrt(norm)  # of right sides, so that the matrix's units alone overflow nothing
     for _ in range(MOST_ROUNDS):
-        gradient = np.abs(solve_adjoint(scale * _signs(solved))).max(axis=1)
+        gradient = _magnitudes(solve_adjoint(scale * _signs(solved))).max(axis=1)
         promised = scale * _largest_column(gradient[None])
         if promised <= LEAST_GAIN * best or promised > most:
             return max(best, promised)
@@ -85,8 +85,13 @@ def limit(dtype: Dtype) -> float:
 def _largest_column(a: NDArray[Any]) -> float:
     """Its 1-norm. A NaN comes of overflow, and counts as infinite."""
     with np.errstate(over="ignore"):
-        largest = float(np.abs(a).sum(axis=0, dtype=np.float64).max())
+        largest = float(_magnitudes(a).sum(axis=0, dtype=np.float64).max())
     return math.inf if math.isnan(largest) else largest
+
+
+def _magnitudes(a: NDArray[Any]) -> NDArray[Any]:
+    """Stored by columns, since NumPy is slow to reduce short rows along either axis."""
+    return np.asfortranarray(np.abs(a))
 
 
 def _signs(a: NDArray[Any]) -> NDArray[Any]:
