@@ -19,7 +19,7 @@ import numpy as np
 import triga as tg
 from triga import linalg
 from triga.linalg import condition
-from triga.linalg.factors import Factors
+from triga.linalg.factors import Cholesky, Factors
 
 
 def matrices(n, dtype):
@@ -34,7 +34,11 @@ def matrices(n, dtype):
 
 @contextlib.contextmanager
 def without_the_estimate():
-    with mock.patch.object(condition, "PROBES", 0), mock.patch.object(Factors, "_check_condition"):
+    with (
+        mock.patch.object(condition, "PROBES", 0),
+        mock.patch.object(Cholesky, "_start_bound", return_value=float),
+        mock.patch.object(Factors, "_check_condition"),
+    ):
         yield
 
 

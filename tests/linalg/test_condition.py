@@ -1,5 +1,6 @@
 """`solve` warns where SciPy does, and most matrices are cleared with no solve of their own."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -155,6 +156,20 @@ def test_an_ordinary_matrix_is_substituted_only_once(assume_a):
     with tg.trace() as t:
         assert_solves(a, linalg.solve(a, b, assume_a, tile=TILE), b)
     assert sum(task.name == "divide" for task in t.tasks) == 2 * 3
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+def test_an_ordinary_matrix_needs_no_task_after_the_first_wait(monkeypatch, assume_a):
+    a, b, calls = tg.array(positive(N)), tg.array(general(N, 1)), []
+
+    def note(owner, name):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: calls.append(name) or method(*args))
+
+    note(tg.Task, "__call__")
+    note(tg.Array, "numpy")
+    linalg.solve(a, b, assume_a, tile=TILE)
+    assert [name for name, _ in itertools.groupby(calls)] == ["__call__", "numpy"]
 
 
 def test_an_estimate_well_under_the_limit_takes_one_round():

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 import triga as tg
-from triga.linalg import blocks, operands, tasks, tiling
+from triga.linalg import blocks, operands, tiling
 from triga.linalg.factors import LU, Cholesky, Factors, Variant
 from triga.linalg.operands import Matrix
-from triga.linalg.pivots import Pivots
+from triga.linalg.pivots import Pivots, start_screening
 
 
 def cholesky(
@@ -58,8 +58,8 @@ def solve(
     dtype = operands.common_type(a, b)
     factors = Cholesky(len(a), dtype, tile) if assume_a == "pos" else LU(len(a), dtype, tile)
     x = factors.solve(a, b)
-    if not factors.has_warned:
-        _warn_unless_finite(x, factors.tile)
+    if not (factors.has_warned or factors.is_finite()):
+        _warn_not_finite(x)
     return x
 
 
@@ -83,11 +83,13 @@ def solve_triangular(
         operands.opened(x) as target,
     ):
         T, X = tg.Tiled(triangle, size), tg.Tiled(target, size)
-        pivots = _analysis_triangle(T, size, bool(lower), bool(unit_diagonal))
+        pivots = _screen_triangle(T, size, bool(lower), bool(unit_diagonal))
         operands.copy_tiles(X, tg.Tiled(source, size), np.ndindex(X.shape), b)
         blocks.substitute(X, T, lower=bool(lower), unit=bool(unit_diagonal))
+    is_finite = start_screening(x, size)
     pivots.check()
-    _warn_unless_finite(x, size)
+    if not is_finite():
+        _warn_not_finite(x)
     return x
 
 
@@ -121,21 +123,12 @@ def _factor(factors: Factors, a: Matrix, destination: Any) -> Any:
     return destination
 
 
-def _warn_unless_finite(x: Matrix, size: int) -> None:
-    if isinstance(x, np.ndarray):
-        is_finite = bool(np.isfinite(x).all())
-    else:
-        with operands.opened(x) as solution:
-            X, flags = tg.Tiled(solution, size), tg.zeros(solution.shape[1], np.int32)
-            for i, j in np.ndindex(X.shape):
-                tasks.flag_nonfinite(flags[j * size : (j + 1) * size], X[i, j], -size, size)
-        is_finite = not flags.numpy().any()
-    if not is_finite:
-        message = f"the solution has a NaN or an infinity: so has `b`, or {x.dtype} overflowed"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+def _warn_not_finite(x: Matrix) -> None:
+    message = f"the solution has a NaN or an infinity: so has `b`, or {x.dtype} overflowed"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _analysis_triangle(T: tg.Tiled, size: int, lower: bool, unit: bool) -> Pivots:
+def _screen_triangle(T: tg.Tiled, size: int, lower: bool, unit: bool) -> Pivots:
     pivots = Pivots(len(T.array), T.array.dtype)
     for j in range(len(T)):
         if not unit:

@@ -7,7 +7,7 @@ and a solve submits its substitutions.
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -24,6 +24,7 @@ PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past 
 
 class Factors(ABC):
     _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
+    is_finite: Callable[[], bool]  # of the solution, once there is one
 
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self.n, self.dtype = n, dtype
@@ -59,18 +60,23 @@ class Factors(ABC):
         """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
         return 0.0
 
-    def _is_cleared_without_norm(self, a: Matrix, solved: NDArray[Any]) -> bool:
-        """A shortcut for a factorisation whose `_norm` takes a further pass over the matrix."""
-        return False
+    def _start_bound(self, a: Matrix) -> Callable[[], float]:
+        """Submit what a cheap upper bound on the norm needs. The result waits, and gives it."""
+        return lambda: self._norm(a)
 
     def compute(self, factor: Matrix, a: Matrix) -> None:
         self._submit(factor, a)
         self._wait()
 
     def solve(self, a: Matrix, b: Matrix) -> Matrix:
-        """Factor a copy of `a`, which stays on the devices, use it, and warn if it is singular."""
+        """Factor a copy of `a`, which stays on the devices, use it, and warn if it is singular.
+
+        The checks are submitted before the first wait, so that the host does that, and works out
+        the bound, while the devices are still busy.
+        """
         x = operands.zeros(b.shape, self.dtype, a, b)
         self._submit(tg.zeros(a.shape, self.dtype), a)
+        bound = self._start_bound(a)
         with operands.opened(x) as target, operands.opened(b) as source:
             sides = source.shape[1]
             both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
@@ -79,9 +85,10 @@ class Factors(ABC):
             self._swap_rows(both)
             self._substitute(both, self.tile)
             self._copy(target, both[:, :sides], x)
+        self.is_finite = pivots.start_screening(x, self.tile)
         self._wait()
         if self.n:
-            self._check_condition(a, both[:, sides:])
+            self._check_condition(a, both[:, sides:], bound())
         return x
 
     def _submit(self, factor: Matrix, a: Matrix) -> None:
@@ -103,13 +110,13 @@ class Factors(ABC):
         tiles = tg.Tiled(target, self.tile)
         operands.copy_tiles(tiles, tg.Tiled(source, self.tile), np.ndindex(tiles.shape), origin)
 
-    def _check_condition(self, a: Matrix, probes: tg.Array) -> None:
-        solved = probes.numpy()
-        if self._is_cleared_without_norm(a, solved):
+    def _check_condition(self, a: Matrix, probes: tg.Array, bound: float) -> None:
+        pivot, solved = self._largest_pivot(), probes.numpy()
+        if condition.is_surely_regular(max(bound, pivot), solved):
             return
         norm = self._norm(a)
         # The factors are exact for a matrix that is off by ε times its norm or its largest pivot.
-        reach = max(norm, self._largest_pivot())
+        reach = max(norm, pivot)
         if condition.is_surely_regular(reach, solved):
             return
         # Swapping rows only reorders the columns of the inverse, so the estimate leaves it out.
@@ -159,16 +166,16 @@ class Cholesky(Factors):
         pivots.check_cholesky(self._info, self.tile)
 
     def pivots(self) -> NDArray[Any]:
-        return np.asarray(self._diagonal(self._factor) ** 2)
+        return _real(self._diagonal(self._factor)) ** 2
 
-    def _diagonal(self, a: Matrix) -> NDArray[np.float64]:
+    def _diagonal(self, a: Matrix) -> Matrix:
         if isinstance(a, np.ndarray):
-            return np.asarray(a.diagonal().real, np.float64)
+            return a.diagonal()
         found, size = tg.empty(self.n, self.dtype), self._reading_tile
         A = tg.Tiled(a, size)
         for k in range(len(A)):
             tasks.read_diagonal(found[k * size : (k + 1) * size], A[k, k])
-        return np.asarray(found.numpy().real, np.float64)
+        return found
 
     def _algorithm(self, A: tg.Tiled) -> Iterator[tg.Tiled]:
         if self._column_width:
@@ -180,10 +187,15 @@ class Cholesky(Factors):
             return blocks.right_looking(A, self._info)
         return blocks.left_looking(A, self._info, int(PANEL_SHARE * (self._room or 0)))
 
-    def _is_cleared_without_norm(self, a: Matrix, solved: NDArray[Any]) -> bool:
+    def _start_bound(self, a: Matrix) -> Callable[[], float]:
         """In a positive definite matrix, no |a[i, j]| is above √(a[i, i] a[j, j])."""
-        roots = np.sqrt(self._diagonal(a))
-        return condition.is_surely_regular(float(roots.max()) * float(roots.sum()), solved)
+        diagonal = self._diagonal(a)
+
+        def bound() -> float:
+            roots = np.sqrt(_real(diagonal))
+            return float(roots.max()) * float(roots.sum())
+
+        return bound
 
     def _norm(self, a: Matrix) -> float:
         with operands.opened_plain(a, self.dtype) as source, operands.where_it_lies(a):
@@ -191,7 +203,7 @@ class Cholesky(Factors):
             lower = ((i, j) for j in range(len(A)) for i in range(j, len(A)))
             parts = [norms.Part(i * size, j * size, A[i, j], i == j) for i, j in lower]
             rows, columns = norms.Sums(self.n, self.dtype, parts).of_rows_and_columns()
-            return float((rows - self._diagonal(a) + columns).max())
+            return float((rows - _real(self._diagonal(a)) + columns).max())
 
     def _swap_rows(self, x: tg.Array) -> None:
         """There is no pivoting."""
@@ -256,3 +268,7 @@ class LU(Factors):
 
     def _columns(self, a: tg.Array) -> Any:
         return tg.Tiled(a, (self.n, self._width))[0] if self.n else []
+
+
+def _real(a: Matrix) -> NDArray[np.float64]:
+    return np.asarray(np.asarray(a).real, np.float64)

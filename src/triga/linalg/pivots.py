@@ -1,5 +1,6 @@
 """Judges a factor by its pivots, which are all that has to come back from the devices for it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg import tasks
+from triga.linalg import operands, tasks
 
 
 def check_cholesky(info: tg.Tiled, tile: int) -> None:
@@ -49,6 +50,18 @@ class Pivots:
                 raise LinAlgError(f"the matrix is singular: pivot {index} is zero")
             raise not_finite(index)
         return diagonal
+
+
+def start_screening(x: operands.Matrix, size: int) -> Callable[[], bool]:
+    """Submit a search for NaN and infinities. The result waits, and says whether there is none."""
+    if isinstance(x, np.ndarray):
+        return lambda: bool(np.isfinite(x).all())
+    with operands.opened(x) as solution:
+        X, flags = tg.Tiled(solution, size), tg.zeros(solution.shape[1], np.int32)
+        for i, j in np.ndindex(X.shape):
+            tasks.flag_nonfinite(flags[j * size : (j + 1) * size], X[i, j], -size, size)
+    flags.prefetch("cpu")
+    return lambda: not flags.numpy().any()
 
 
 def not_finite(column: int) -> LinAlgError:
