@@ -7,7 +7,7 @@ import numpy as np
 from triga import lattice
 from triga.lattice import gauge
 from triga.lattice.formats.binary import spell_checksum
-from triga.lattice.gauge import analysis_of
+from triga.lattice.gauge import summary_of
 
 ANTIPERIODIC, KAPPA = (-1, -1, -1, -1), 0.12
 
@@ -28,7 +28,7 @@ def schur_norm_on_ones(field):
 MEASURES = {
     "plaquette": lambda field: field.plaquette(),
     "link_trace": lambda field: field.link_trace(),
-    "plaquette_ss_st_times3": lambda field: 3 * np.array(analysis_of(field)[:2]),
+    "plaquette_ss_st_times3": lambda field: 3 * np.array(summary_of(field)[:2]),
     "polyakov_re": lambda field: field.polyakov_loop().real,
     "norm_D_ones": norm_on_ones,
     "norm_D_ones_mu0p3": lambda field: norm_on_ones(field, mu=0.3),

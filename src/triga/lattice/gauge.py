@@ -24,7 +24,7 @@ NOISE = 0.4  # three standard deviations of a site's three plaquettes, for unrel
 HEADER_TOLERANCE = {4: 1e-5, 8: 1e-6}
 
 
-class Analysis(NamedTuple):
+class Summary(NamedTuple):
     spatial_plaquette: float
     temporal_plaquette: float
     link_trace: float
@@ -86,11 +86,11 @@ class Gauge(OnLattice):
 
     def plaquette(self) -> float:
         """The mean of Re tr P / 3 over all six planes."""
-        return analysis_of(self).plaquette
+        return summary_of(self).plaquette
 
     def link_trace(self) -> float:
         """The mean of Re tr U / 3."""
-        return analysis_of(self).link_trace
+        return summary_of(self).link_trace
 
     def polyakov_loop(self) -> complex:
         """The mean of tr L / 3 over space, where L is the product of the links round time."""
@@ -113,12 +113,12 @@ class Gauge(OnLattice):
         header = Header(
             format, self.dims, np.dtype(f">f{precision // 8}"), rows, labels=self._labels
         )
-        analysis = analysis_of(self)
-        if not math.isfinite(analysis.distance_from_su3):
+        summary = summary_of(self)
+        if not math.isfinite(summary.distance_from_su3):
             raise ValueError("the links hold NaN or infinity")
-        if rows == 2 and analysis.distance_from_su3 > ROUNDING:
+        if rows == 2 and summary.distance_from_su3 > ROUNDING:
             raise ValueError("these links are not in SU(3), so two rows cannot stand for them")
-        header = header._replace(plaquette=analysis.plaquette, link_trace=analysis.link_trace)
+        header = header._replace(plaquette=summary.plaquette, link_trace=summary.link_trace)
         formats.write(Path(path), header, self._lattice, np.asarray(self.links))
 
 
@@ -131,12 +131,12 @@ def field_of(gauge: Gauge) -> tg.Array:
     return u
 
 
-def analysis_of(gauge: Gauge, u: tg.Array | None = None) -> Analysis:
+def summary_of(gauge: Gauge, u: tg.Array | None = None) -> Summary:
     lattice, u = lattice_of(gauge), field_of(gauge) if u is None else u
     traces, worst = kernels.inspect(u, lattice.block)
     spatial, temporal, trace = lattice.mean([*kernels.sum_plaquettes(u, lattice.block), traces])
     worst = np.max(lattice.comm.allgather(worst))
-    return Analysis(float(spatial) / 9, float(temporal) / 9, float(trace) / 12, float(worst))
+    return Summary(float(spatial) / 9, float(temporal) / 9, float(trace) / 12, float(worst))
 
 
 def load(
@@ -157,42 +157,38 @@ def load(
 
 def read(
     path: Path, dims: Sequence[int] | None, verify: bool, comm: Any = None
-) -> tuple[Gauge, Header, Analysis]:
+) -> tuple[Gauge, Header, Summary]:
     with formats.naming(path):
         header, links = formats.read(path, dims, verify, comm)
         gauge = Gauge(links, header.dims, comm)
-        gauge._labels, analysis = header.labels, analysis_of(gauge)
+        gauge._labels, summary = header.labels, summary_of(gauge)
         if verify:
-            compare(header, analysis)
-    if analysis.distance_from_su3 > ROUNDING:
-        distance = f"{analysis.distance_from_su3:.2g}"
+            compare(header, summary)
+    if summary.distance_from_su3 > ROUNDING:
+        distance = f"{summary.distance_from_su3:.2g}"
         warnings.warn(f"{path}: not all links are in SU(3): one is {distance} away", stacklevel=3)
-    if (
-        dims is not None
-        and header.format in ("bridge", "ildg")
-        and looks_scrambled(analysis, gauge)
-    ):
+    if dims is not None and header.format in ("bridge", "ildg") and looks_scrambled(summary, gauge):
         warnings.warn(
-            f"{path}: its plaquettes are {analysis.spatial_plaquette:.4f} in space and "
-            f"{analysis.temporal_plaquette:.4f} in time, as if the sites were scrambled: are the "
+            f"{path}: its plaquettes are {summary.spatial_plaquette:.4f} in space and "
+            f"{summary.temporal_plaquette:.4f} in time, as if the sites were scrambled: are the "
             f"dimensions, {spell(header.dims)}, in the order x, y, z, t?",
             stacklevel=3,
         )
-    return gauge, header, analysis
+    return gauge, header, summary
 
 
-def looks_scrambled(analysis: Analysis, gauge: Gauge) -> bool:
+def looks_scrambled(summary: Summary, gauge: Gauge) -> bool:
     """Extents in the wrong order join links that are strangers, whose plaquettes average zero."""
-    least, most = sorted(map(abs, (analysis.spatial_plaquette, analysis.temporal_plaquette)))
+    least, most = sorted(map(abs, (summary.spatial_plaquette, summary.temporal_plaquette)))
     return least < max(NOISE / math.sqrt(math.prod(gauge.dims)), most / 4)
 
 
-def compare(header: Header, analysis: Analysis) -> None:
-    if not math.isfinite(analysis.distance_from_su3):
+def compare(header: Header, summary: Summary) -> None:
+    if not math.isfinite(summary.distance_from_su3):
         raise ValueError("its links hold NaN, infinity or huge numbers")
     for name, claimed, found in (
-        ("plaquette", header.plaquette, analysis.plaquette),
-        ("link trace", header.link_trace, analysis.link_trace),
+        ("plaquette", header.plaquette, summary.plaquette),
+        ("link trace", header.link_trace, summary.link_trace),
     ):
         tolerance = HEADER_TOLERANCE[header.real.itemsize]
         if claimed is not None and not abs(claimed - found) <= tolerance:

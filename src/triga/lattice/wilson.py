@@ -11,7 +11,7 @@ import numpy as np
 import triga as tg
 from triga.lattice.checkerboard import REALS, Checkerboard
 from triga.lattice.dirac import Dirac, Inverter, Quark
-from triga.lattice.gauge import ROUNDING, Gauge, analysis_of, field_of
+from triga.lattice.gauge import ROUNDING, Gauge, field_of, summary_of
 from triga.lattice.geometry import LINK_BYTES, OnLattice, lattice_of
 from triga.linalg import ConvergenceError
 from triga.linalg.iterative import Report
@@ -58,7 +58,7 @@ class Wilson(OnLattice):
         self._lattice.refuse_unless_it_fits(4 * LINK_BYTES + packed)
 
         self._u = field_of(gauge)
-        distance = analysis_of(gauge, self._u).distance_from_su3
+        distance = summary_of(gauge, self._u).distance_from_su3
         if not math.isfinite(distance):
             raise ValueError("the links hold NaN or infinity")
         self._is_su3 = distance <= ROUNDING

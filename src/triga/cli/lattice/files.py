@@ -27,7 +27,7 @@ def info(
     """Check a gauge file, and measure its plaquette, link trace and Polyakov loop."""
     with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
         with common.checking_input():
-            field, header, analysis = gauge.read(file, read_dims(dims), verify)
+            field, header, summary = gauge.read(file, read_dims(dims), verify)
         loop = field.polyakov_loop()
     checksum = spell_checksum(header.checksum) if header.checksum else None
     facts = {
@@ -38,19 +38,19 @@ def info(
         "rows": header.rows,
         "checksum": checksum,
         "verified": verify,
-        "plaquette": analysis.plaquette,
-        **analysis._asdict(),
+        "plaquette": summary.plaquette,
+        **summary._asdict(),
         "polyakov_loop": loop,
     }
     lines = {
         "Format": f"{header.format}, {header.rows} rows of {facts['precision']}-bit numbers",
         "Lattice": spell(header.dims),
         "Checksum": f"{checksum} ({'correct' if verify else 'unchecked'})" if checksum else "none",
-        "Plaquette": f"{analysis.plaquette:.12f} (space {analysis.spatial_plaquette:.12f}, "
-        f"time {analysis.temporal_plaquette:.12f})",
-        "Link trace": f"{analysis.link_trace:.12f}",
+        "Plaquette": f"{summary.plaquette:.12f} (space {summary.spatial_plaquette:.12f}, "
+        f"time {summary.temporal_plaquette:.12f})",
+        "Link trace": f"{summary.link_trace:.12f}",
         "Polyakov loop": f"{loop.real:.12f} {loop.imag:+.12f}i",
-        "From SU(3)": f"{analysis.distance_from_su3:.1e}",
+        "From SU(3)": f"{summary.distance_from_su3:.1e}",
     }
     common.report(facts, lines, as_json=as_json, quiet=quiet)
 
@@ -79,13 +79,13 @@ def convert(
             format = formats.format_for(output, format, precision, rows)
             common.check_apart({"--trace": trace, "OUTPUT": output})
             common.check_destination(output, overwrite=overwrite)
-            field, _, analysis = gauge.read(file, read_dims(dims), verify)
+            field, _, summary = gauge.read(file, read_dims(dims), verify)
         field.save(output, format, precision=precision, rows=rows)
     facts = {
         "file": str(output),
         "format": format,
         "dims": field.dims,
-        "plaquette": analysis.plaquette,
+        "plaquette": summary.plaquette,
     }
-    lines = {"Wrote": f"{output} ({format})", "Plaquette": f"{analysis.plaquette:.12f}"}
+    lines = {"Wrote": f"{output} ({format})", "Plaquette": f"{summary.plaquette:.12f}"}
     common.report(facts, lines, as_json=as_json, quiet=quiet)

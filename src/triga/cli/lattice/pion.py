@@ -63,7 +63,7 @@ def pion(
                 raise ValueError("--tol must lie between 0 and 1, and --maxiter be positive")
             common.check_apart({"--trace": trace, "--plot": plot})
             common.check_destination(plot, overwrite=overwrite)
-            field, _, analysis = gauge.read(file, read_dims(dims), verify)
+            field, _, summary = gauge.read(file, read_dims(dims), verify)
             dtype = np.complex64 if precision == "single" else np.complex128
             wilson = Wilson(field, **asdict(quark), dtype=dtype, reals=reals)
 
@@ -87,12 +87,12 @@ def pion(
     facts = {
         "file": str(file),
         "dims": field.dims,
-        "plaquette": analysis.plaquette,
+        "plaquette": summary.plaquette,
         **asdict(quark),
     }
     facts |= {"iterations": iterations, "residual": residual}
     lines = {
-        "Lattice": f"{spell(field.dims)}, plaquette {analysis.plaquette:.12f}",
+        "Lattice": f"{spell(field.dims)}, plaquette {summary.plaquette:.12f}",
         "Solves": f"{iterations:,} iterations of {method} in all, residual at most {residual:.1e}",
         "t": f"{'C(t)':22}effective mass",
     }
