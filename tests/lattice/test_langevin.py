@@ -7,7 +7,7 @@ import triga as tg
 from tests.lattice import oracle
 from triga.lattice import Gauge, Langevin
 from triga.lattice.gauge import summary_of
-from triga.lattice.langevin import kernels, summary
+from triga.lattice.langevin import analysis, kernels
 from triga.lattice.su3 import dagger, determinant, exponential, gaussian, inverse, traceless
 from triga.linalg import ConvergenceError
 
@@ -232,12 +232,12 @@ def test_errors_allow_for_autocorrelation():
     rho, n = 0.9, 200_000
     noise = np.random.default_rng(0).normal(size=(2, n))
     series = lfilter([np.sqrt(1 - rho**2)], [1, -rho], noise[0]) + 1j * noise[1]
-    _, error, time = summary.average(series, np.ones(n))
+    _, error, time = analysis.average(series, np.ones(n))
     assert time == pytest.approx((1 + rho) / (1 - rho) / 2, rel=0.1)
     assert error.real == pytest.approx(np.sqrt(19 / n), rel=0.05)
     assert error.imag == pytest.approx(np.sqrt(1 / n), rel=0.05)
-    assert summary.average(np.array([1.0, 4.0]), np.array([2.0, 1.0])).mean == 2
-    assert np.isnan(summary.average(np.ones(1), np.ones(1)).error)
+    assert analysis.average(np.array([1.0, 4.0]), np.array([2.0, 1.0])).mean == 2
+    assert np.isnan(analysis.average(np.ones(1), np.ones(1)).error)
 
 
 @pytest.mark.parametrize(
@@ -251,5 +251,5 @@ def test_errors_allow_for_autocorrelation():
     ids=["gaussian", "exponential", "power", "gaussian with a faint power"],
 )
 def test_only_a_power_law_in_the_drift_raises_a_doubt(draw, is_heavy):
-    counts, _ = np.histogram(draw(np.random.default_rng(0), 10**6), summary.DRIFT_EDGES)
-    assert any("histogram" in doubt for doubt in summary.doubts(counts, {}, 0)) == is_heavy
+    counts, _ = np.histogram(draw(np.random.default_rng(0), 10**6), analysis.DRIFT_EDGES)
+    assert any("histogram" in doubt for doubt in analysis.doubts(counts, {}, 0)) == is_heavy

@@ -18,12 +18,12 @@ from triga.lattice import links as link_kernels
 from triga.lattice.formats.binary import Links
 from triga.lattice.gauge import ROUNDING, Gauge, summary_of
 from triga.lattice.geometry import LINK_BYTES, Lattice, lattice_of
-from triga.lattice.langevin import checkpoint, kernels, summary
+from triga.lattice.langevin import analysis, checkpoint, kernels
+from triga.lattice.langevin.analysis import Average
 from triga.lattice.langevin.checkpoint import State
 from triga.lattice.langevin.kernels import BINS, PLAQUETTE, QUANTITIES, UNITARITY, Log
 from triga.lattice.langevin.quarks import Quarks
 from triga.lattice.langevin.settings import Settings
-from triga.lattice.langevin.summary import Average
 
 LONGEST_BATCH = 256
 GAUGE_BYTES, QUARK_BYTES = 13 * LINK_BYTES, 27 * LINK_BYTES  # for each site
@@ -136,15 +136,15 @@ class Langevin:
         kept = {name: column[self.settings.discard :] for name, column in self.history.items()}
         weights = kept["step"]
         names = [n for n in (*OF_THE_LINKS, *OF_THE_QUARKS) if n in kept and len(weights)]
-        averages = {name: summary.average(kept[name], weights) for name in names}
+        averages = {name: analysis.average(kept[name], weights) for name in names}
         physical = {name: each for name, each in averages.items() if name != "unitarity_norm"}
-        doubts = list(summary.doubts(self._counts, physical, len(weights)))
+        doubts = list(analysis.doubts(self._counts, physical, len(weights)))
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
-        if (norm := kept["unitarity_norm"].max(initial=0)) > summary.LARGEST_UNITARITY_NORM:
-            doubts.insert(0, summary.doubt_of_norm(norm))
+        if (norm := kept["unitarity_norm"].max(initial=0)) > analysis.LARGEST_UNITARITY_NORM:
+            doubts.insert(0, analysis.doubt_of_norm(norm))
             self._warn_of(norm)
-        return Results(averages, summary.DRIFT_EDGES.copy(), self._counts.copy(), doubts)
+        return Results(averages, analysis.DRIFT_EDGES.copy(), self._counts.copy(), doubts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint, whole or not at all. A run that has blown up is refused."""
@@ -203,10 +203,10 @@ class Langevin:
                 f"the links ran away to infinity by step {first + runaways[0] + 1:,}: try a "
                 "shorter step, a lower drift_limit or more cooling"
             )
-        if (norm := batch[:, UNITARITY].real.max(initial=0)) > summary.LARGEST_UNITARITY_NORM:
+        if (norm := batch[:, UNITARITY].real.max(initial=0)) > analysis.LARGEST_UNITARITY_NORM:
             self._warn_of(norm)
 
     def _warn_of(self, norm: float) -> None:
         if not self._has_warned:
-            warnings.warn(summary.doubt_of_norm(norm), stacklevel=4)
+            warnings.warn(analysis.doubt_of_norm(norm), stacklevel=4)
         self._has_warned = True
