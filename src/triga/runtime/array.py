@@ -18,7 +18,7 @@ from triga.backends.host import threads
 from triga.ranks import births
 from triga.runtime import dlpack, leased, scope
 from triga.runtime.caches import keep
-from triga.runtime.memory import capsules, nodes, outputs, sharing, views
+from triga.runtime.memory import capsules, nodes, outputs, views
 from triga.runtime.memory.coherence import Copy, Fill
 from triga.runtime.memory.dtypes import native
 from triga.runtime.memory.guest import Guest
@@ -469,7 +469,8 @@ def from_dlpack(source: Any) -> Array:
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"a {type(source).__name__} does not support DLPack: use tg.array")
     check_allowed("tg.from_dlpack()", scope.chosen.get(), waits=False)
-    return Array(*sharing.adopt(*capsules.open_capsule(source)))
+    guest = Guest(source)
+    return Array(guest.storage, guest.view)
 
 
 def stand_in(source: Any) -> Any:
@@ -478,6 +479,6 @@ def stand_in(source: Any) -> Any:
     if not guest.node.is_host:
         check_allowed("another library's array", scope.chosen.get(), waits=False)
         return _of(guest)
-    host = guest.memory.numpy()
+    host = guest.owned().numpy()
     host.flags.writeable = guest.is_writable
     return host

@@ -9,6 +9,7 @@ not marked as used, it calls its own deleter when it dies.
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -106,8 +107,8 @@ def check_stream(stream: Any, node: Node) -> None:
         raise ValueError(f"DLPack's stream is a CUDA stream as an int, or -1; not {stream!r}")
 
 
-def open_capsule(source: Any) -> tuple[Node, View, bool]:
-    """Where another library's array lies, and whether it may be written."""
+def open_capsule(source: Any) -> tuple[Node, View, bool, Any]:
+    """Where another library's array lies, whether it may be written, and what keeps it there."""
     kind, index = source.__dlpack_device__()
     if kind in (CPU, CUDA_PINNED):
         node, options = nodes.host(), {}
@@ -123,21 +124,23 @@ def open_capsule(source: Any) -> tuple[Node, View, bool]:
         capsule = source.__dlpack__(**options)
 
     tensor, flags = _contents(capsule)
-    what, dtype = type(source).__name__, _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
+    dtype = _DTYPES.get((tensor.code, tensor.bits, tensor.lanes))
     if dtype is None:
+        what = type(source).__name__
         raise TypeError(f"this {what} has dtype {source.dtype}; Triga supports {SUPPORTED}")
-    address, shape = (tensor.data or 0) + tensor.byte_offset, tuple(tensor.shape[: tensor.ndim])
+    address, count, steps = (tensor.data or 0) + tensor.byte_offset, tensor.ndim, tensor.strides
     if address % dtype.alignment:
-        raise BufferError(f"this {what} is not aligned: pass a copy")
-    if steps := tensor.strides:  # CuPy gives a negative one as if it were unsigned, so they wrap
-        size = dtype.itemsize
-        strides = tuple([(step * size + 2**63) % 2**64 - 2**63 for step in steps[: len(shape)]])
-    else:
-        strides = packed_strides(shape, dtype.itemsize)
-    start, stop = byte_span(shape, strides, dtype.itemsize)
-    buffer = Buffer(address + start, stop - start, capsule)
-    if node.is_host:
-        buffer.handle = np.asarray(hostmem.Described(buffer.as_bytes(), capsule))
+        raise BufferError(f"this {type(source).__name__} is not aligned: pass a copy")
+    view = _view(address, dtype, tuple(tensor.shape[:count]), tuple(steps[:count] if steps else ()))
     # Before version 1.0 DLPack could not say "read-only", and JAX still does not.
     is_read_only = flags.value & READ_ONLY or type(source).__module__.startswith("jax")
-    return node, View(buffer, -start, shape, strides, dtype), not is_read_only
+    return node, view, not is_read_only, capsule
+
+
+@functools.lru_cache(256)
+def _view(address: int, dtype: Any, shape: tuple[int, ...], steps: tuple[int, ...]) -> View:
+    # CuPy gives a negative step as if it were unsigned, so they wrap.
+    wrapped = tuple((step * dtype.itemsize + 2**63) % 2**64 - 2**63 for step in steps)
+    strides = wrapped or packed_strides(shape, dtype.itemsize)
+    start, stop = byte_span(shape, strides, dtype.itemsize)
+    return View(Buffer(address + start, stop - start), -start, shape, strides, dtype)
