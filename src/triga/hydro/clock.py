@@ -14,19 +14,19 @@ from triga.hydro.kernels import Array
 
 
 class Clock(NamedTuple):
-    """Arrays of shape ()."""
+    """Arrays of shape (), but for those with an element for the even step and for the odd one."""
 
     step: Array
     t: Array
     dt: Array  # the stable length for this pair of steps
-    ratio: Array  # Δt/Δx for the step under way, in the state's precision
-    fastest: Array  # signal on the grid
     until: Array  # the time to stop
+    ratios: Array  # Δt/Δx of the steps under way, in the state's precision
+    numbers: Array  # of those steps, from 1
 
     @classmethod
     def stopped(cls, dtype: DTypeLike) -> "Clock":
-        t, dt, fastest, until = (tg.zeros(()) for _ in range(4))
-        return cls(tg.zeros((), np.int64), t, dt, tg.zeros((), dtype), fastest, until)
+        t, dt, until = (tg.zeros(()) for _ in range(3))
+        return cls(tg.zeros((), np.int64), t, dt, until, tg.zeros(2, dtype), tg.zeros(2, np.int64))
 
 
 class Pace(NamedTuple):
@@ -35,15 +35,20 @@ class Pace(NamedTuple):
     dx: float
     reach: float  # how far the fastest signal may travel
     gravity: float
+    least_speed: float  # of signals, however still the grid is
     lands: bool  # whether steps are shortened to end on the time to stop
 
 
-@tg.kernel
-def find_fastest(fastest: Array, speeds: Array, least: float) -> None:
+def fastest_of(speeds: Array, least: float) -> float:
     found = least
     for j, stretch in tg.parallel(*speeds.shape):
         found = max(found, float(speeds[j, stretch]))
-    fastest[()] = found
+    return found
+
+
+@tg.kernel
+def find_fastest(fastest: Array, speeds: Array) -> None:
+    fastest[0, 0] = fastest_of(speeds, 0.0)
 
 
 def stable_length(fastest: float, pace: Pace) -> float:
@@ -54,18 +59,21 @@ def stable_length(fastest: float, pace: Pace) -> float:
 
 
 @tg.kernel
-def tick(clock: Clock, pace: Pace) -> None:
-    """Begins a step. A pair of steps share a length, which is halved for the first pair.
+def tick(clock: Clock, pace: Pace, speeds: Array, first: int, last: int) -> None:
+    """Begins the even step (0), the odd one (1), or both. A pair of steps share a length, which is
+    halved for the first pair.
 
     Their sweeps go in opposite orders, whose errors cancel only between equal steps. So where a
     pair must land on a time, both are shortened alike.
     """
-    step, left = clock.step[()], clock.until[()] - clock.t[()]
-    length = 0.0
-    if left > 0:
-        if step % 2 == 0:
-            clock.dt[()] = stable_length(clock.fastest[()], pace) * (1.0 if step > 0 else 0.5)
-        length = min(clock.dt[()], left / (2 - step % 2)) if pace.lands else clock.dt[()]
-        clock.t[()] = clock.until[()] if pace.lands and length == left else clock.t[()] + length
-        clock.step[()] = step + 1
-    clock.ratio[()] = length / pace.dx
+    fastest = fastest_of(speeds, pace.least_speed)
+    for parity in range(first, last + 1):
+        step, left = clock.step[()], clock.until[()] - clock.t[()]
+        length = 0.0
+        if left > 0:
+            if step % 2 == 0:
+                clock.dt[()] = stable_length(fastest, pace) * (1.0 if step > 0 else 0.5)
+            length = min(clock.dt[()], left / (2 - step % 2)) if pace.lands else clock.dt[()]
+            clock.t[()] = clock.until[()] if pace.lands and length == left else clock.t[()] + length
+            clock.step[()] = step + 1
+        clock.ratios[parity], clock.numbers[parity] = length / pace.dx, clock.step[()]

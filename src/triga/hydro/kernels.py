@@ -47,11 +47,24 @@ class Method(NamedTuple):
     safeguards: bool
 
 
+class Ends(NamedTuple):
+    """Along a sweep, `u` holds the cells from `low` up to `high`.
+
+    Beyond a wall or an outflow the ghosts are not stored, which saves the launches that would fill
+    them. A wall mirrors the cells beside it, and an outflow repeats the outermost.
+    """
+
+    low: int
+    high: int
+    is_wall: tuple[bool, bool]
+
+
 class Patch(NamedTuple):
     """A rectangle of cells to sweep. Its arrays are views that include a rim of ghosts."""
 
     out: Array
     u: Array
+    ends: Ends
     pull: Array | None  # g·Δx at each place along the sweep, if there is gravity that way
     faults: Array  # [j, kind]: the first unphysical cell of each kind, as step · nx + its column
     first_column: int  # in the whole grid, which is `nx` cells wide
@@ -70,9 +83,23 @@ def store(a: Array, axis: int, j: int, i: int, fields: Fields) -> None:
     a[0, j, i], a[1 + axis, j, i], a[2 - axis, j, i], a[3, j, i] = fields
 
 
-def read(patch: Patch, axis: int, j: int, i: int) -> Conserved:
-    """A cell in the sweep's units."""
-    cell = Conserved(*load(patch.u, axis, j, i))
+def load_or_ghost(patch: Patch, axis: int, j: int, i: int) -> Fields:
+    """A cell of `u`, or what stands for one beyond the grid."""
+    fields, k, (low, high, is_wall) = load(patch.u, axis, j, i), i if axis == X else j, patch.ends
+    if k < low or k >= high:
+        mirrors = is_wall[0] if k < low else is_wall[1]
+        image = 2 * (low if k < low else high) - 1 - k
+        k = max(min(image if mirrors else k, high - 1), low)
+        mass, normal, tangent, energy = load(patch.u, axis, *((j, k) if axis == X else (k, i)))
+        fields = mass, -normal if mirrors else normal, tangent, energy
+    return fields
+
+
+def read(patch: Patch, axis: int, j: int, i: int, is_inside: bool = False) -> Conserved:
+    """A cell or a ghost, in the sweep's units."""
+    cell = Conserved(
+        *(load(patch.u, axis, j, i) if is_inside else load_or_ghost(patch, axis, j, i))
+    )
     return cell if patch.units is None else converted(cell, patch.units.inward)
 
 
@@ -108,9 +135,9 @@ def faces(patch: Patch, k: int, cells: Stencil, volume: float, sags: Sags, metho
     return gravity.fallen((low, high), 0.5 * ratio * gravity.felt(pulls[1], sags))
 
 
-def midway(patch: Patch, axis: int, j: int, i: int) -> Conserved:
+def midway(patch: Patch, axis: int, j: int, i: int, is_inside: bool = False) -> Conserved:
     """A cell as fluxes find it, after half a step's fall."""
-    cell = read(patch, axis, j, i)
+    cell = read(patch, axis, j, i, is_inside)
     if patch.pull is None:
         return cell
     return gravity.kicked(cell, 0.5 * patch.ratio[()] * patch.pull[i if axis == X else j])
@@ -131,14 +158,15 @@ def update(
     patch: Patch, axis: int, j: int, i: int, through: Fluxes, sags: Sags, method: Method
 ) -> Conserved:
     """Writes a cell's new state, and returns it in the sweep's units."""
-    old, ratio, units = read(patch, axis, j, i), patch.ratio[()], patch.units
+    old, ratio, units = read(patch, axis, j, i, is_inside=True), patch.ratio[()], patch.units
     cell = updated(old, *through, ratio)
     if patch.pull is not None:
         gain = ratio * patch.pull[i if axis == X else j]
         mass_flux = 0.5 * (through[0].mass + through[1].mass)
         cell = gravity.pulled(cell, old.mass, mass_flux, gain, sags)
         if method.safeguards:
-            cell = gravity.paid_for(updated(midway(patch, axis, j, i), *through, ratio), cell)
+            fallen = midway(patch, axis, j, i, is_inside=True)
+            cell = gravity.paid_for(updated(fallen, *through, ratio), cell)
     if method.safeguards and units is not None:
         cell = positivity.representable(cell, units.least_mass, units.least_energy)
         if ratio == 0 or old.mass < 0:  # no step is taken, or the fault is not one of rounding
@@ -215,22 +243,6 @@ def sweep_y(patch: Patch, method: tg.Const[Method], rows: tg.Const[int]) -> None
                     update(patch, Y, j - 1, i, (inflow, outflow), sags_below, method)
                 inflow = outflow
             below, q, volume, left, sags_below = q, above, volume_above, high, sags
-
-
-def place(axis: int, line: int, k: int) -> tuple[int, int]:
-    """(j, i) of the `k`th cell in a line along an axis."""
-    return (line, k) if axis == X else (k, line)
-
-
-@tg.kernel
-def fill_ghosts(
-    ghosts: Array, cells: Array, axis: tg.Const[int], sources: tuple[int, int], sign: float
-) -> None:
-    """Each layer of a side's ghosts copies its source, a layer of `cells`. A wall's sign is -1."""
-    for line in tg.parallel(ghosts.shape[1 + axis]):
-        for layer, source in enumerate(sources):
-            mass, normal, tangent, energy = load(cells, axis, *place(axis, line, source))
-            store(ghosts, axis, *place(axis, line, layer), (mass, sign * normal, tangent, energy))
 
 
 @tg.kernel

@@ -1,7 +1,7 @@
 """One rank's arrays, and the launches that make a step of them.
 
-Before a sweep, the ghosts at both ends of its axis are filled: by a kernel at a wall or an
-outflow, and by an exchange where the grid goes on or wraps round. Cells that need nothing of other
+Before a sweep, an exchange fills the ghosts at the ends of its axis where the grid goes on or wraps
+round. At a wall or an outflow the sweep makes its own. Cells that need nothing of other
 ranks are swept while the exchange is under way, and the edges after it. Every cell goes through the
 same code wherever the cuts fall, and the time step is a maximum, so no cut changes a bit.
 """
@@ -19,9 +19,10 @@ from triga.hydro.block import Block
 from triga.hydro.clock import Clock, Pace, find_fastest, tick
 from triga.hydro.deck import OUTFLOW, WALL, Deck
 from triga.hydro.gas import Gas, conserved, signal_speed
-from triga.hydro.kernels import GHOSTS, Patch, X, Y
+from triga.hydro.kernels import GHOSTS, Ends, Patch, X, Y
 from triga.hydro.units import Units, converted
 
+EVEN, ODD = 0, 1
 NO_FAULT = np.iinfo(np.int64).max
 INSIDE = slice(GHOSTS, -GHOSTS)
 GHOST_LAYERS = slice(None, GHOSTS), slice(-GHOSTS, None)
@@ -37,36 +38,38 @@ class Stepper:
 
     def prepare(self, units: Units) -> None:
         """Records an even step and an odd one for the current devices, and gauges the state."""
-        deck, clock, u, spare = self.deck, self.clock, self.u, self._spare
+        deck = self.deck
         self.devices = tg.devices(current=True)
         self.tuning = tuning.GPU if any(device.is_gpu for device in self.devices) else tuning.CPU
         self._stretch = self.tuning.group_size - 2 * GHOSTS
         stretches = math.ceil(self.block.shape[1] / self._stretch)
-        self._speeds = tg.zeros((u.shape[1], stretches), deck.dtype)
+        self._speeds = tg.zeros((self.u.shape[1], stretches), deck.dtype)
         self._method = deck.method(units)
         conversion = units.conversion(deck.dtype, self._method.gas.least_density)
         self._conversion = conversion if deck.needs_units else None
         dx, *gravity = (each / units.speed for each in (deck.dx, deck.gravity_x, deck.gravity_y))
         self._pulls = [self._pull(axis, gravity[axis] * dx) for axis in (X, Y)]
-        pace = Pace(dx, deck.courant_factor * dx, max(map(abs, gravity)), deck.exact_times)
         least_speed = least_signal_speed(deck, units, self._method.gas)
+        reach, strongest = deck.courant_factor * dx, max(map(abs, gravity))
+        self._pace = Pace(dx, reach, strongest, least_speed, deck.exact_times)
 
-        clock.ratio[()] = 0
-        self._sweep(X, spare, u, gauging=True)
-        with tg.record() as even:
-            find_fastest(clock.fastest, self._speeds[INSIDE], least_speed)
-            self.block.grid.allreduce(clock.fastest, "max")
-            tick(clock, pace)
-            self._sweep(X, spare, u)
-            self._sweep(Y, u, spare)
-        with tg.record() as odd:
-            tick(clock, pace)
-            self._sweep(Y, spare, u)
-            self._sweep(X, u, spare, gauging=True)
-        with tg.record() as pair:
-            even.replay()
-            odd.replay()
-        self._recordings = even, odd, pair
+        self.clock.ratios[...] = 0
+        self._sweep(X, self._spare, self.u, EVEN, gauging=True)
+        self._recordings = self._record(EVEN), self._record(ODD), self._record(EVEN, ODD)
+
+    def _record(self, *parities: int) -> tg.Recording:
+        """A recording, and no time loop, since ranks exchange and devices share the sweeps."""
+        u, spare, speeds = self.u, self._spare, self._speeds[INSIDE]
+        with tg.record() as recording:
+            if EVEN in parities and self.block.comm.size > 1:
+                find_fastest(fastest := tg.empty((1, 1)), speeds)
+                self.block.grid.allreduce(speeds := fastest, "max")
+            tick(self.clock, self._pace, speeds, parities[0], parities[-1])
+            for parity in parities:
+                first, second = (X, Y) if parity == EVEN else (Y, X)
+                self._sweep(first, spare, u, parity)
+                self._sweep(second, u, spare, parity, gauging=second == X)
+        return recording
 
     def queue(self, first: int, count: int) -> None:
         """Queues steps, from the one of this number. Whole pairs go in a single call."""
@@ -80,13 +83,12 @@ class Stepper:
         """Frees the spare buffer. No step can follow."""
         del self._recordings, self._spare
 
-    def _sweep(self, axis: int, out: tg.Array, u: tg.Array, *, gauging: bool = False) -> None:
+    def _sweep(
+        self, axis: int, out: tg.Array, u: tg.Array, parity: int, *, gauging: bool = False
+    ) -> None:
         self.block.grid.exchange(u, axes=1 - axis, corners=False)
-        for end, side in self.block.outer_sides(axis):
-            if self.deck.boundary(side) in (WALL, OUTFLOW):
-                fill_ghosts(u, axis, end, is_wall=self.deck.boundary(side) == WALL)
         for cells in self._stages(axis):
-            patch = self._patch(axis, out, u, cells)
+            patch = self._patch(axis, out, u, cells, parity)
             if axis == X:
                 groups = math.ceil(len(cells) / self._stretch), self.block.shape[0]
                 speeds = self._speeds[:, cells.start // self._stretch :]
@@ -109,20 +111,30 @@ class Stepper:
             return [range(count)]
         return [cells for cells in (range(start, stop), range(start), range(stop, count)) if cells]
 
-    def _patch(self, axis: int, out: tg.Array, u: tg.Array, cells: range) -> Patch:
+    def _patch(self, axis: int, out: tg.Array, u: tg.Array, cells: range, parity: int) -> Patch:
         along = slice(cells.start, cells.stop + 2 * GHOSTS)
         part, pull = layers(axis, along, slice(None)), self._pulls[axis]
         return Patch(
             out=out[part],
             u=u[part],
+            ends=self._ends(axis, cells),
             pull=None if pull is None else pull[along],
             faults=self.faults[part[1]],
             first_column=self.block.columns.start + (cells.start if axis == X else 0),
             nx=self.deck.nx,
-            step=self.clock.step,
-            ratio=self.clock.ratio,
+            step=self.clock.numbers[parity, ...],
+            ratio=self.clock.ratios[parity, ...],
             units=self._conversion,
         )
+
+    def _ends(self, axis: int, cells: range) -> Ends:
+        kinds = {end: self.deck.boundary(side) for end, side in self.block.outer_sides(axis)}
+        low, high = 0, len(cells) + 2 * GHOSTS
+        if kinds.get(0) in (WALL, OUTFLOW):
+            low = max(low, GHOSTS - cells.start)
+        if kinds.get(1) in (WALL, OUTFLOW):
+            high = min(high, GHOSTS + self.block.shape[1 - axis] - cells.start)
+        return Ends(low, high, (kinds.get(0) == WALL, kinds.get(1) == WALL))
 
     def _allocate(self) -> tg.Array:
         """A buffer, in which the ghosts of inflows are set once and for all."""
@@ -149,15 +161,6 @@ class Stepper:
 
 def layers(axis: int, along: slice, across: slice = INSIDE) -> tuple[slice, slice, slice]:
     return (slice(None), across, along) if axis == X else (slice(None), along, across)
-
-
-def fill_ghosts(u: tg.Array, axis: int, end: int, *, is_wall: bool) -> None:
-    """A wall mirrors the cells beside it, and an outflow repeats the outermost."""
-    depth = min(GHOSTS, u.shape[2 - axis] - 2 * GHOSTS)  # a line may have but one cell
-    edge = slice(-GHOSTS - depth, -GHOSTS) if end else slice(GHOSTS, GHOSTS + depth)
-    ghosts, cells, last = u[layers(axis, GHOST_LAYERS[end])], u[layers(axis, edge)], depth - 1
-    sources, sign = ((last, 0), -1.0) if is_wall else ((end * last, end * last), 1.0)
-    kernels.fill_ghosts(ghosts, cells, axis, sources, sign)
 
 
 def least_signal_speed(deck: Deck, units: Units, gas: Gas) -> float:

@@ -12,13 +12,15 @@ class Tuning(NamedTuple):
 
     def rows(self, cells: int) -> int:
         """How far an item of the sweep along y marches. Each start costs it about a row extra."""
+        if cells < self.busy_items // 2:  # the device is mostly idle, so the longest march decides
+            return 1
         return next((rows for rows in (64, 16) if cells >= rows * self.busy_items), 4)
 
 
 CPU = Tuning(group_size=256, busy_items=1, batch_cell_steps=20_000_000)
 GPU = Tuning(group_size=128, busy_items=200_000, batch_cell_steps=2_000_000_000)
 
-LONGEST_BATCH = 256  # steps: on a small grid it is the launches that take the time
+LONGEST_BATCH = 1024  # steps: on a small grid it is the launches that take the time
 CACHE_LINE = 64  # bytes
 
 
