@@ -209,6 +209,23 @@ def test_arrays_that_only_change_places_are_never_taken_for_one():
 
 
 @tg.kernel
+def rescale(a, scale):
+    old = scale[0]
+    for i in tg.parallel(len(a)):
+        a[i] *= old
+    scale[0] = 3
+    return old
+
+
+def test_a_value_is_read_again_only_where_nothing_has_changed_it(device):
+    a = np.arange(2.0, 9.0)
+    assert check(rescale, a, np.array([5.0])) == 5
+    assert rescale.source("cuda", a, np.array([5.0])).count("__global__") == 2
+    assert rescale(a, a[:1]) == 2
+    assert a.tolist() == [3, 6, 8, 10, 12, 14, 16]
+
+
+@tg.kernel
 def eliminate(m):
     for k in range(len(m)):
         pivot = m[k, k]

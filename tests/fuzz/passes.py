@@ -75,7 +75,7 @@ class Steps:
         body = yield from self.apply(passes, body, "{} in lowering")
 
         self.name = "split_stages"
-        self.steps = split_stages(body, analyser.written | analysis.variant.aliased)
+        self.steps = split_stages(body, analysis.variant.aliased)
         stages = list(stages_in(self.steps))
         yield self.runner(partial(_run_unscheduled, self.steps))
         open_ended = analysis.variant.open_ended

@@ -22,6 +22,15 @@ def ordered(a, b, backwards):
     return a, b
 
 
+@tg.kernel
+def reverse_in_groups(target, source):
+    tile, t, i = tg.local_array(3, np.int32), tg.local_id(0), tg.global_id(0)
+    tile[t] = source[i % len(source)]
+    tg.barrier()
+    if i < len(target):
+        target[i] = tile[2 - t] // 2 + tg.num_groups(0)
+
+
 def swap(tile, t, x, source):
     tile[t] = x
     tg.barrier()

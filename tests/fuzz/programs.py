@@ -29,6 +29,7 @@ import numpy as np
 
 import triga as tg
 from tests.fuzz.prelude import BITS, STEPS, WEIGHTS, Box, Pair, ordered, sample, swap, whole
+from tests.fuzz.prelude import reverse_in_groups
 
 """
 # In characters. The C compiler takes seconds over the few programs that would be longer.
@@ -239,6 +240,8 @@ class _TimeLoops(_Program):
     def sweep(self, scope, place):
         (target, source), total = self.rng.sample(self.grids, 2), self.name("total")
         first = self.rng.choice(["0", "1", self.below(scope, 3)])
+        if self.chance(0.25):
+            return [f"reverse_in_groups[len({target}) // 3 + {first}, 3]({target}, {source})"]
         lines = [
             f"{total} = 0",
             f"for i in tg.parallel(range({first}, len({target}))):",
@@ -253,7 +256,8 @@ class _TimeLoops(_Program):
         a, b = self.rng.sample(self.grids, 2)
         rotated = [*self.grids[1:], self.grids[0]]
         forms = [f"{a}, {b} = {b}, {a}", f"{listed(self.grids)} = {listed(rotated)}"] * 2
-        forms += [f"{a}, {b} = ordered({a}, {b}, {self.condition(scope, 0)})", f"kept = {a}"]
+        forms += [f"{a}, {b} = ordered({a}, {b}, {self.condition(scope, 0)})"]
+        forms += [f"kept = {a}"] * (len(self.grids) == 2)
         turned = f"{b}[::-1]" if len(self.grids) == 2 else b  # or there are too many arrangements
         forms += [f"{a}, {b} = ({a}, {b}) if {a}[0] < {b}[1] else ({turned}, {a})"]
         forms += [f"{a}, {b} = {b}[int(len({b}) > 3) :], {a}"]

@@ -55,14 +55,13 @@ class Program:
         kernel: Translation,
         body: ir.Block,
         variant: Variant,
-        written: frozenset[int],
         options: Options,
         target: Target,
     ) -> None:
         self._kernel, self._target = kernel, target
         self.tag, self.fast_math = next(_tags), options.fast_math
         self.heeds_alignment = bool(variant.alignments)
-        self._steps = split_stages(body, written | variant.aliased)
+        self._steps = split_stages(body, variant.aliased)
         self.has_open_loop = any(loop.can_end for loop in _repeats_in(self._steps))
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []

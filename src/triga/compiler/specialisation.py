@@ -92,9 +92,7 @@ class Specialisation:
         if key not in self._programs:
             passes = pipeline.lowering(variant, self._analyser.updates, options, target)
             body = pipeline.run(passes, self._body)
-            self._programs[key] = Program(
-                self._kernel, body, variant, self.written, options, target
-            )
+            self._programs[key] = Program(self._kernel, body, variant, options, target)
         return self._programs[key]
 
     def divide(self, analysis: Analysis, aliased: frozenset[int]) -> Division:
@@ -102,8 +100,8 @@ class Specialisation:
         # A phase could not see that a later one masks its result, so the whole kernel decides.
         idle = frozenset(overflow_checks(self._body)) - analysis.variant.checks
         if (idle, aliased) not in self._divisions:
-            body, changing = prune(without_checks(self._body, idle)), self.written | aliased
-            self._divisions[idle, aliased] = Division(self._kernel, body, changing, self._phase)
+            body = prune(without_checks(self._body, idle))
+            self._divisions[idle, aliased] = Division(self._kernel, body, aliased, self._phase)
         return self._divisions[idle, aliased]
 
     def _phase(

@@ -2,6 +2,9 @@
 
 The scalars stay on the device, so the host can queue many iterations without waiting. Those that it
 queues beyond the last take steps of length zero, and change nothing that matters.
+
+Before its loop a kernel joins conditions with `&`, and chooses only between values that it has
+already worked out. With no branch there, the loop's own launch can do that work too.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -46,6 +49,10 @@ def like(vector: Array, scalar: Number) -> Number:
 
 def is_running(s: Scalars) -> Number:
     return s.progress[STATUS] == RUNNING
+
+
+def only_if(condition: Number, step: Number) -> Number:
+    return step if condition else step.dtype.type(0)
 
 
 def finish_iteration(s: Scalars, squared_norm: Number, can_go_on: Number) -> None:
@@ -105,8 +112,8 @@ def dot(total: Array, a: Array, b: Array) -> None:
 def cg_descend(s: Scalars, r: Array, q: Array) -> None:
     """Takes the curvature p·Ap, and leaves r·r."""
     rho, curvature = s.rho[()], s.sums[0]
-    is_sound = rho > 0 and curvature > 0 and np.isfinite(curvature)
-    alpha = rho / curvature if is_running(s) and is_sound else 0
+    is_sound = (rho > 0) & (curvature > 0) & np.isfinite(curvature)
+    alpha = only_if(is_running(s) & is_sound, rho / curvature)
     squares = s.sums.dtype.type(0)
     for i in tg.parallel(*r.shape):
         new = r[i] - like(r, alpha) * q[i]
@@ -122,7 +129,7 @@ def cg_descend(s: Scalars, r: Array, q: Array) -> None:
 def cg_turn(s: Scalars, x: Array, p: Array, z: Array) -> None:
     """Takes r·z and r·r. The step of x waited until here, where p is read anyway."""
     rho, alpha = s.sums[0], s.alpha[()]
-    beta = rho / s.rho[()] if is_running(s) else 0
+    beta = only_if(is_running(s), rho / s.rho[()])
     for i in tg.parallel(*x.shape):
         old = p[i]
         x[i] += like(x, alpha) * old
@@ -138,7 +145,7 @@ def cg_turn(s: Scalars, x: Array, p: Array, z: Array) -> None:
 def bicg_descend(s: Scalars, r: Array, v: Array) -> None:
     """Takes r̂·v."""
     ratio = s.rho[()] / s.sums[0]
-    alpha = ratio if is_running(s) and np.isfinite(ratio) else 0
+    alpha = only_if(is_running(s) & np.isfinite(ratio), ratio)
     for i in tg.parallel(*r.shape):
         r[i] -= like(r, alpha) * v[i]
     s.alpha[()] = alpha
@@ -197,8 +204,8 @@ def bicg_turn(s: Scalars, p: Array, r: Array, v: Array) -> None:
     rho, squares, omega = s.sums[0], s.sums[1].real, s.omega[()]
     length = np.sqrt(squares)
     is_lost = length * np.finfo(r.dtype).eps > 1
-    is_sound = omega != 0 and abs(rho) > np.finfo(s.sums.dtype).eps * length and not is_lost
-    beta = rho / s.rho[()] * (s.alpha[()] / omega) if is_running(s) and is_sound else 0
+    is_sound = (omega != 0) & (abs(rho) > np.finfo(s.sums.dtype).eps * length) & ~is_lost
+    beta = only_if(is_running(s) & is_sound, rho / s.rho[()] * (s.alpha[()] / omega))
     for i in tg.parallel(*p.shape):
         p[i] = r[i] + like(p, beta) * (p[i] - like(p, omega) * v[i])
     s.rho[()] = rho

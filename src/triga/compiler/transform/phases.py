@@ -54,15 +54,15 @@ class Accumulator(NamedTuple):
 
 
 class Division:
-    """A kernel's phases. `changing` numbers the arrays that it may write, through any name."""
+    """A kernel's phases. `aliased` numbers the arrays that it may write through another name."""
 
     def __init__(
-        self, kernel: Translation, body: ir.Block, changing: frozenset[int], compile: Compile
+        self, kernel: Translation, body: ir.Block, aliased: frozenset[int], compile: Compile
     ) -> None:
         for loop in ir.find(body, ir.Loop):
             if ir.holds_region(loop):
                 raise ValueError(f"the loop on line {loop.at.line} repeats parallel work")
-        stages = list(stages_in(split_stages(body, changing, with_versions=False)))
+        stages = list(stages_in(split_stages(body, aliased, with_versions=False)))
         if kernel.result and not (stages and stages[-1].region is None):
             stages.append(Stage(ir.Block()))  # to hand back a result that needs no computing
         self.compile = compile

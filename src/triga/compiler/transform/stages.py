@@ -106,11 +106,11 @@ def stages_in(steps: Iterable[Stage | Repeat]) -> Iterator[Stage]:
 
 
 def split_stages(
-    block: ir.Block, written: Collection[int], with_versions: bool = True
+    block: ir.Block, aliased: Collection[int], with_versions: bool = True
 ) -> list[Stage | Repeat]:
-    """`written` numbers the arrays that the kernel may change, through any name."""
+    """`aliased` numbers the arrays that the kernel may change through another name."""
     flat = flatten(block)
-    splitter = _Splitter(flat if with_versions else flat._replace(in_place_of={}), written)
+    splitter = _Splitter(flat if with_versions else flat._replace(in_place_of={}), aliased)
     while True:
         wanted, steps = len(splitter.kept), splitter.steps(flat.statements)
         # The end of a loop's body has to keep what its start wants, which is only now known.
@@ -123,13 +123,17 @@ _Cut: TypeAlias = list[ir.Region] | ir.Loop
 
 
 class _Splitter:
-    def __init__(self, flat: Flat, written: Collection[int]) -> None:
-        self.in_place_of, self.written = flat.in_place_of, written
+    def __init__(self, flat: Flat, aliased: Collection[int]) -> None:
+        self.in_place_of = flat.in_place_of
+        # What only the last run of serial code writes, every stage can read again as it starts.
+        last_run = self._cut(flat.statements)[0][-1]
+        earlier = ir.Block(tuple(flat.statements[: len(flat.statements) - len(last_run)]))
+        self.written = {*aliased, *(s.buffer.number for s in ir.find(earlier, ir.Store, ir.Atomic))}
         regions = ir.find(ir.Block(tuple(flat.statements)), ir.Parallel, ir.Groups)
         self.numbers = {region.id: 2 * n + 1 for n, region in enumerate(regions)}
         self.portable: dict[ir.Value, ir.Statement] = {}
         self.carried: set[ir.Value] = set()
-        self._find_portable(flat.statements)
+        self._find_portable(earlier.statements)
         self.slot = cache(lambda value: ir.Buffer("kept", "frame", value.type, 1))
         self.kept: set[ir.Value] = set()
 
