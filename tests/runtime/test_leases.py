@@ -8,7 +8,8 @@ from triga.runtime import submit
 from triga.runtime.memory import residence
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
-from triga.runtime.scheduler import verdicts
+from triga.runtime.scheduler import graph, verdicts
+from triga.runtime.scope import current
 
 
 @tg.kernel
@@ -175,3 +176,36 @@ def test_a_step_visits_only_its_own_part_of_an_array_that_is_cut_up(compiled_dev
         note(series, step)
         assert float(series[2 * step]) == step
     assert max(visited) < 100
+
+
+@tg.kernel
+def churn(a, steps):
+    for _ in range(steps):
+        for i in tg.parallel(len(a)):
+            a[i] = np.sin(a[i])
+
+
+@tg.kernel
+def churn_once(a):
+    for i in tg.parallel(len(a)):
+        a[i] = np.sin(a[i])
+
+
+@pytest.mark.parametrize("way", ["launches", "time loop", "replay"])
+def test_a_program_cannot_get_far_ahead_of_a_queue(compiled_device, way, monkeypatch):
+    lane, a = current().first.lane, tg.full(2000, 1.0)
+    if not lane.ordered:
+        pytest.skip("its work is not queued")
+    monkeypatch.setattr(graph, "WINDOW", 64)
+    monkeypatch.setattr(lane, "allowance", 0)
+    with tg.record() as step:
+        churn_once(a)
+    work = {
+        "launches": lambda count: [churn_once(a) for _ in range(count // 8)],
+        "time loop": lambda count: churn(a, count),
+        "replay": step.replay,
+    }[way]
+    work(3000)
+    passed = lane.stream.record()
+    work(3000)
+    assert passed.is_done()

@@ -13,7 +13,7 @@ enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
 enum { ADD, MUL, FLOORDIV, WITHIN, APART };
 enum { LAUNCH, CALL, REPEAT };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and Python raises */
-enum { MOST_TURNS_UNSEEN = 64, POLL_NANOSECONDS = 100000000 };
+enum { MOST_TURNS_UNSEEN = 64, MOST_TURNS_AHEAD = 2048, POLL_NANOSECONDS = 100000000 };
 #define LOOP_ENDED 0xffffffffu
 
 typedef struct {
@@ -206,7 +206,17 @@ static int poll(Execution *run, const RepeatCommand *loop) {
     return run->launch.is_stopped ? RAISED : outcome;
 }
 
+/* CUDA's driver holds back a host that is far ahead. OpenCL's queue would grow without end. */
+static int keep_pace(Execution *run) {
+    Queue *queue = run->queue;
+    if (!queue->driver || queue->driver->launch_graph || ++queue->turns_ahead < MOST_TURNS_AHEAD)
+        return FINISHED;
+    queue->turns_ahead = 0;
+    return checked(run, queue->driver->read(queue, &(char){0}, queue->scratch, 1), 0);
+}
+
 static int take_turn(Execution *run, const RepeatCommand *loop) {
+    if (keep_pace(run)) return RAISED;
     return execute(run, loop->body, (const i64 *)loop + loop->length);
 }
 

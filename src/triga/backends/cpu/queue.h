@@ -40,4 +40,5 @@ struct Queue {
     i64 landing_bytes;
     Queue *recorder; /* the stream on which graphs are captured */
     i64 has_switched_context;
+    i64 turns_ahead; /* of loops, since the host last let the device catch up */
 };

@@ -33,6 +33,7 @@ class Queue(ctypes.Structure):
         ("landing_bytes", ctypes.c_int64),
         ("recorder", ctypes.c_void_p),
         ("has_switched_context", ctypes.c_int64),
+        ("turns_ahead", ctypes.c_int64),
     )
 
 

@@ -63,8 +63,15 @@ READ_ANY, UPDATE_ANY = Whole(True, False, is_exact=False), Whole(True, True, is_
 
 
 def may_lease(node: Node, cap: int | None) -> bool:
+    """Asked before each piece of work, with no lock. It holds back a program that is far ahead."""
     is_over = cap and node.memory.used + node.memory.pooled > cap
-    return not (is_over or timeline.logs or nodes.lost or watch.is_midway)
+    if is_over or timeline.logs or nodes.lost or watch.is_midway:
+        return False
+    if not node.is_host:
+        node.lane.allowance -= 1
+        if node.lane.allowance < 0:
+            node.lane.keep_pace()
+    return True
 
 
 def admit_all(

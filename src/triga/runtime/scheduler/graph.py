@@ -86,6 +86,16 @@ class Lane:
     stream: Any = None
     ordered = False
     family: object = None  # ordered lanes of one family can wait for each other's events
+    allowance = WINDOW // 2  # of work under leases, which is not among the pending ops
+    _milestone: Op | None = None
+
+    def keep_pace(self) -> None:
+        """Renew the allowance, once the work before the last renewal is done."""
+        with monitor:
+            earlier, self._milestone = self._milestone, self.marker()
+            self.allowance = WINDOW // 2
+            self.seal()
+        wait([earlier or DONE])
 
     def start(self, op: Op, inline: bool) -> None:
         """Take an op that is ready. If `inline`, the calling thread may run it."""
