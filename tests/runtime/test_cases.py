@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from triga.backends.formulas import Guards
 from triga.compiler.analysis.launch import Analyser
 
 STEPS = 60
@@ -138,3 +139,12 @@ def test_a_split_is_spared_its_analyses_too(analyses):
                 analyses.clear()
     assert t.transfers == analyses == []
     assert traces.numpy()[:, -1].tolist() == list(range(STEPS))
+
+
+def test_a_chain_of_remainders_keeps_its_formulas_short():
+    guards = Guards()
+    value, modulus, expected = guards.parameter(0, 5), guards.parameter(1, 101), 5
+    for _ in range(14):
+        value, expected = (value + 70) % modulus, (expected + 70) % 101
+    assert len(repr(value)) < 10_000
+    assert guards.function((value,))([5, 101]) == (expected,)

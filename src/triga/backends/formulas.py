@@ -21,6 +21,7 @@ Number: TypeAlias = "int | Formula"
 Terms: TypeAlias = "tuple[tuple[Atom, int], ...]"
 
 LEAST, MOST = -(2**63), 2**63 - 1  # of the words that the executor computes with
+_LONGEST_ATOM = 1000  # in letters. Each `%` of a chain doubles the text, so the chain is pinned
 
 
 class Atom:
@@ -114,9 +115,10 @@ class Formula:
     def _atom(self, name: str, left: Number, right: Number) -> Any:
         value = getattr(operator, name)(value_of(left), value_of(right))
         left, right = in_words(left), in_words(right)
-        if not all(LEAST <= value_of(each) <= MOST for each in (left, right, value)):
-            return getattr(operator, name)(int(left), int(right))
         text = f"({left!r} {'*' if name == 'mul' else '//'} {right!r})"
+        fits = all(LEAST <= value_of(each) <= MOST for each in (left, right, value))
+        if not fits or len(text) > _LONGEST_ATOM:
+            return getattr(operator, name)(int(left), int(right))
         return self.guards.atom(text, name, left, right, value)
 
     def __mul__(self, other: Number) -> Any:
