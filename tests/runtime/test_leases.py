@@ -1,14 +1,18 @@
 """Arrays that stay on one device are used with no job, and behave just as any others do."""
 
+import signal
+
 import numpy as np
 import pytest
 
 import triga as tg
 from triga.runtime import submit
+from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import residence
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
 from triga.runtime.scheduler import graph, verdicts
+from triga.runtime.scheduler.streams import Streams
 from triga.runtime.scope import current
 
 
@@ -209,3 +213,28 @@ def test_a_program_cannot_get_far_ahead_of_a_queue(compiled_device, way, monkeyp
     passed = lane.stream.record()
     work(3000)
     assert passed.is_done()
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+def test_a_signal_handler_may_read_an_array_during_a_launch(
+    compiled_device, is_before, monkeypatch
+):
+    def run(*args):
+        if is_before:
+            signal.raise_signal(signal.SIGUSR1)
+        outcome = plain_run(*args)
+        if not is_before:
+            signal.raise_signal(signal.SIGUSR1)
+        return outcome
+
+    x, y, plain_run = tg.full(1000, 1.0), tg.zeros(1000), Plan.run
+    for _ in range(2):
+        double(y, x), double(x, y)
+    monkeypatch.setattr(Plan, "run", run)
+    monkeypatch.setattr(Streams, "poll", lambda *args: None)  # as if the queue were long
+    previous = signal.signal(signal.SIGUSR1, lambda *args: y.numpy())
+    try:
+        double(y, x)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert y.numpy().tolist() == [32] * 1000

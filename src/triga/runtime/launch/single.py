@@ -106,6 +106,9 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
                     outcome = _with_gates(plan, lane, placements, scalars, uses)
                 if plan.case.has_guests and outcome is not NotImplemented:
                     lane.stream.wait()  # their owners may free them as soon as the call returns
+                for use in uses:
+                    if not use.lease.node and outcome is not NotImplemented:
+                        use.note_late()
     except BaseException:
         if watch.was_stopped and monitor.is_on_main_thread():
             with monitor:  # at once, to hold back a second Ctrl-C

@@ -38,6 +38,13 @@ class Use:
     def host(self) -> HostArray:
         return self.memory.numpy()
 
+    def note_late(self) -> None:
+        """A signal handler used the array in the middle of a launch, and so ended the lease before
+        that was counted. Any copy that the handler made may lack the launch's writes."""
+        if storage := self.lease.window and self.lease.window.storage():
+            self.lease.admitted = {None: (list(self.reads), list(self.writes))}
+            self.lease.end(storage.regions)
+
 
 class Lease:
     """Its uses hold while it has a `node`. One with no `window` is for work that needs none."""
@@ -73,7 +80,7 @@ class Lease:
             remember(region.readers, marker)
         for region in parts(1):
             region.readers.clear()
-            region.copies[window] = region.writer = marker
+            region.copies, region.writer = {window: marker}, marker
         for old, gate in self.gates.items():
             for region in regions.cover(old.box):
                 if region.writer is marker:

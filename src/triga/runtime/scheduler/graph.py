@@ -107,6 +107,9 @@ class Lane:
     def poll(self, op: Op) -> None:
         """Give an issued op a moment to end, which is quicker than being woken."""
 
+    def lend_lock(self) -> None:
+        """If this thread holds the lane's lock, let others have it for a moment."""
+
     def is_behind(self, op: Op) -> bool:
         """Whether work that the caller does here and now is sure to follow an op that went well."""
         return op.done and not op.failure
@@ -331,6 +334,8 @@ def wait(ops: Iterable[Op]) -> None:
             add(Op(NOTHING, sleeper), set(), set(unfinished))
         while not sleeper.asleep.acquire(timeout=0.1):
             monitor.checkpoint()
+            for lane in {op.lane for op in snapshot()}:
+                lane.lend_lock()  # a signal handler may be waiting in the middle of a launch
     except BaseException as error:
         if is_ctrl_c(error, handler):  # a timeout or SIGTERM leaves the work to go on
             abandon(unfinished)

@@ -11,6 +11,7 @@ stands for them all. It gets its event only when the graph is next used.
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 import threading
 import time
@@ -75,6 +76,10 @@ class Streams(Lane):
                 self._retire_through(op, event)
             elif waited > _POLL_SECONDS:
                 time.sleep(0)  # other threads may need the GIL
+
+    def lend_lock(self) -> None:
+        with contextlib.suppress(RuntimeError):  # which says that it is not held
+            threading.Condition(self.lock).wait(0.05)
 
     def is_behind(self, op: Op) -> bool:
         return not op.failure and (op.done or (op.is_in_line and op.lane is self))
