@@ -9,6 +9,7 @@ import triga as tg
 from triga.runtime import submit
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import residence
+from triga.runtime.memory.pool import Memory
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
 from triga.runtime.scheduler import graph, verdicts
@@ -238,3 +239,20 @@ def test_a_signal_handler_may_read_an_array_during_a_launch(
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert y.numpy().tolist() == [32] * 1000
+
+
+def test_ctrl_c_leaves_the_pool_in_order(compiled_device, fresh_devices, monkeypatch):
+    def add(*args):
+        signal.raise_signal(signal.SIGINT)
+        plain_add(*args)
+
+    if compiled_device == "cpu":
+        pytest.skip("the host has no pool")
+    x = tg.full(77, 1.0)
+    double(tg.zeros(77), x)
+    used = tg.devices(current=True)[0].used_memory
+    y, plain_add = tg.zeros(77), Memory.add
+    monkeypatch.setattr(Memory, "add", add)
+    with pytest.raises(KeyboardInterrupt):
+        double(y, x)
+    assert tg.devices(current=True)[0].used_memory == used + 77 * 8

@@ -24,6 +24,7 @@ from triga.runtime.memory.storage import Storage, Window
 from triga.runtime.memory.views import footprint
 from triga.runtime.scheduler import timeline
 from triga.runtime.scheduler.graph import DONE
+from triga.runtime.scheduler.monitor import monitor
 
 _MOST_USES = 256  # of one lease, which a loop over ever new slices would grow without end
 _FEW_CUTS = 16
@@ -166,14 +167,17 @@ def _whole_window(node: Node, section: Section) -> Window | None:
         if window := present.get(storage.box):
             memory.touch(window)
         return window
-    memory.collect()
-    if storage.host or storage.windows or section.tile or not memory.has_spare(storage.nbytes):
+    if storage.host or storage.windows or section.tile:
         return None
-    buffer, fence = memory.take(storage.nbytes, memory.capacity)
-    window = Window.packed(storage, node, storage.box, buffer)
-    window.fence = fence
-    storage.windows[node] = {storage.box: window}
-    memory.add(window)
+    with monitor:  # Ctrl-C would leave the pool's accounts wrong
+        memory.collect()
+        if not memory.has_spare(storage.nbytes):
+            return None
+        buffer, fence = memory.take(storage.nbytes, memory.capacity)
+        window = Window.packed(storage, node, storage.box, buffer)
+        window.fence = fence
+        storage.windows[node] = {storage.box: window}
+        memory.add(window)
     return window
 
 
