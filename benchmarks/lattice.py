@@ -70,8 +70,9 @@ class Case:
         cg, nothing = self.cg, self.space.zeros()
         norm = self.space.norm(self.psi)
         vectors.begin(cg.scalars, cg.r.own, cg.d.own, self.psi.own, nothing.own, norm, 0.0)
-        cg.start()
-        rate = self._rate(cg.repeat, 4, most=50)
+        cg.start(setbacks=0)
+        status = cg.scalars.progress[vectors.STATUS, ...]
+        rate = self._rate(lambda n: cg.repeat(n, until=status), 4, most=50)
         assert cg.scalars.progress.numpy()[vectors.STATUS] == vectors.RUNNING
         return rate
 

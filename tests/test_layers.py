@@ -22,8 +22,9 @@ INNER_ORDERS = {
     "compiler": """signature ir diagnostics reports frontend analysis transform lower schedule emit
         limits pipeline program explain listing specialisation""",
     "backends": "formulas commands base cache host support cpu sim cuda opencl",
-    "runtime": """caches scheduler memory scope leased submit segment record slabs dlpack inputs
-        device_view array borrowing tiled launch trace_files trace kernel tune tasks task raw""",
+    "runtime": """caches scheduler memory scope leased submit segment slabs dlpack inputs
+        device_view array borrowing tiled launch trace_files trace kernel record tune tasks
+        task raw""",
 }
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))

@@ -85,18 +85,18 @@ def test_ctrl_c_stops_between_steps(monkeypatch):
     stopped, unbroken = (Simulation(ripple, nx=9, ny=8) for _ in range(2))
     replay = tg.Recording.replay
 
-    def interrupted(recording, n):
-        if stopped.nstep == 8:
+    def interrupted(recording, n, **options):
+        if stopped.nstep:
             monkeypatch.undo()
             signal.raise_signal(signal.SIGINT)
-        replay(recording, n)
+        replay(recording, n, **options)
 
     monkeypatch.setattr(tg.Recording, "replay", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        stopped.advance(steps=50)
-    assert 8 < stopped.nstep < 50
-    stopped.advance(steps=50 - stopped.nstep)
-    unbroken.advance(steps=50)
+        stopped.advance(steps=1100)  # more than one batch holds
+    assert 1 < stopped.nstep < 1100
+    stopped.advance(steps=1100 - stopped.nstep)
+    unbroken.advance(steps=1100)
     np.testing.assert_equal((stopped.t, state(stopped)), (unbroken.t, state(unbroken)))
 
 

@@ -152,3 +152,48 @@ def test_an_error_that_cannot_be_explained_leaves_the_device_working(compiled_de
     axpy(x, tg.full(4, 0.0))
     tg.wait()
     assert x.numpy().tolist() == [1] * 4
+
+
+@tg.kernel
+def count_to(count, done, last):
+    count[()] += 1
+    done[()] = count[()] >= last
+
+
+@pytest.mark.parametrize("with_task", [False, True])
+@pytest.mark.parametrize(("last", "most", "turns"), [(1, 9, 1), (7, 50, 7), (99, 6, 6), (3, 0, 0)])
+def test_a_replay_ends_on_a_flag(device, with_task, last, most, turns):
+    @tg.task
+    def look(count: tg.In):
+        seen.append(int(count))
+
+    count, done, seen = tg.zeros((), int), tg.zeros((), bool), []
+    older, newer, mark = tg.zeros(2, int), tg.zeros(2, int), tg.zeros((), int)
+    with tg.record() as step:
+        older[...] = newer  # which a turn too many would change
+        newer[...] = mark[...] = 0
+        count_to(count, done, last)
+        newer[1:] = mark[...] = count
+        if with_task:
+            with tg.on("cpu"):
+                look(count)
+    step.replay(most, until=done)
+    tg.wait()
+    assert (int(count), int(mark)) == (turns, turns)
+    assert (older.numpy().tolist(), newer.numpy().tolist()) == ([0, max(turns - 1, 0)], [0, turns])
+    assert seen == list(range(1, turns + 1)) * with_task
+
+
+def test_a_replay_with_a_flag_still_raises(compiled_device):
+    @tg.kernel
+    def read(out, a, count):
+        out[()] = a[count[()]]
+
+    count, done, out, a = tg.zeros((), int), tg.zeros((), bool), tg.zeros(()), tg.zeros(5)
+    with tg.record() as step:
+        count_to(count, done, 9)
+        read(out, a, count)
+    with pytest.raises(IndexError, match="index 5"):
+        step.replay(20, until=done)
+    with pytest.raises(TypeError, match="one element"):
+        step.replay(20, until=a)

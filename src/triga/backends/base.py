@@ -351,6 +351,11 @@ class QueuedBackend(Backend):
     def support(self) -> Any:
         """`support.c`, loaded."""
 
+    @property
+    def moving_group_size(self) -> int:
+        """For the copies of `support.c`."""
+        return 256
+
     @abstractmethod
     def peek(self, source: View) -> bytes:
         """Read a small packed view without waiting for any stream."""

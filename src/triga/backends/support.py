@@ -8,7 +8,8 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from triga.backends.base import View
+from triga.backends.base import NO_BUFFER, QueuedBackend, View
+from triga.backends.commands import STATUS, Launch, Pointer
 from triga.backends.host.threads import Piece
 
 GROUP_SIZE = 256
@@ -51,6 +52,16 @@ def moves(target: View, source: View | bytes) -> Iterator[tuple[int, bytes]]:
         from_ = offset + sum(i * axis[2] for i, axis in zip(index, outer, strict=True))
         move = _MOVE.pack(count, len(inner), word, to, from_, *columns, element)
         yield min(-(-count // GROUP_SIZE), _MAX_GROUPS), move
+
+
+def commands(backend: QueuedBackend, target: View, source: View | bytes) -> Iterator[Launch]:
+    """A copy or a fill that heeds a list's status block, as a stream's own does not."""
+    size = backend.moving_group_size, 1, 1
+    function = backend.function(backend.support, "triga_move_unless", size)
+    buffers = target.buffer, NO_BUFFER if isinstance(source, bytes) else source.buffer
+    pointers = [Pointer.in_slot(STATUS), *(buffer.as_bytes().pointer for buffer in buffers)]
+    for groups, move in moves(target, source):
+        yield Launch(function, (groups, 1, 1), size, pointers, memoryview(move).cast("q").tolist())
 
 
 def _target_pace(axis: tuple[int, int, int]) -> int:

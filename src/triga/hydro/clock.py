@@ -1,6 +1,7 @@
 """The clock, which lives on the device so that the host can queue steps without waiting.
 
-Steps that it queues beyond the time to stop get a length of zero, and change nothing.
+It ends the replay at the time to stop. Steps that are under way by then get a length of zero, and
+change nothing.
 """
 
 import math
@@ -20,13 +21,15 @@ class Clock(NamedTuple):
     t: Array
     dt: Array  # the stable length for this pair of steps
     until: Array  # the time to stop
+    is_due: Array  # whether it has come
     ratios: Array  # Δt/Δx of the steps under way, in the state's precision
     numbers: Array  # of those steps, from 1
 
     @classmethod
     def stopped(cls, dtype: DTypeLike) -> "Clock":
         t, dt, until = (tg.zeros(()) for _ in range(3))
-        return cls(tg.zeros((), np.int64), t, dt, until, tg.zeros(2, dtype), tg.zeros(2, np.int64))
+        step, is_due, numbers = tg.zeros((), np.int64), tg.zeros((), bool), tg.zeros(2, np.int64)
+        return cls(step, t, dt, until, is_due, tg.zeros(2, dtype), numbers)
 
 
 class Pace(NamedTuple):
@@ -77,3 +80,4 @@ def tick(clock: Clock, pace: Pace, speeds: Array, first: int, last: int) -> None
             clock.t[()] = clock.until[()] if pace.lands and length == left else clock.t[()] + length
             clock.step[()] = step + 1
         clock.ratios[parity], clock.numbers[parity] = length / pace.dx, clock.step[()]
+    clock.is_due[()] = not clock.t[()] < clock.until[()]

@@ -1,8 +1,7 @@
 """The time loop, which queues steps on the device in batches and looks at the clock in between.
 
 A run must stop, and take its snapshots, after the first step that reaches a given time. Only the
-device knows which step that will be. So a batch holds half of the steps that seem to be left, and
-the device itself cancels any that turn out to be too many.
+device knows which step that will be, so it is the device that ends a batch there.
 
 All ranks see the same clock and the same faults, so they take the same decisions.
 """
@@ -145,8 +144,7 @@ class Solver:
         """Takes at least one step, and as many more as fit in a fraction of a second."""
         self.require_sound()
         steps_left = (until - self.t) / self.dt if self.dt else 1
-        # Steps lengthen quickly at first, so a batch looks no further ahead than the run is old.
-        steps = min(most_steps, steps_left / 2, self.nstep, self._longest_batch)
+        steps = min(most_steps, steps_left + 1, self._longest_batch)
         self.is_sound = False
         self._run_steps(max(1, int(steps)), until)
         self._check_faults()

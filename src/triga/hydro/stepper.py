@@ -72,11 +72,11 @@ class Stepper:
         return recording
 
     def queue(self, first: int, count: int) -> None:
-        """Queues steps, from the one of this number. Whole pairs go in a single call."""
+        """Takes steps, from the one of this number, until the clock says to stop."""
         even, odd, pair = self._recordings
         pairs, last = divmod(count - first % 2, 2)
         odd.replay(first % 2)
-        pair.replay(pairs)
+        pair.replay(pairs, until=self.clock.is_due)
         even.replay(last)
 
     def release(self) -> None:

@@ -205,7 +205,7 @@ class Solver:
             target = max(0.9 * tol / residual, eps if len(methods) == 1 else SINGLE_GAIN)
             r, d = method.r.own, method.d.own
             vectors.begin(method.scalars, r, d, source.own, self._ax.own, residual * norm, target)
-            done, status = method.run(target, maxiter - iterations, setbacks)
+            done, status = method.run(maxiter - iterations, setbacks)
             # A round that broke down may have gone far astray. It counts only if it gained.
             left = method.space.norm(method.r) if status == vectors.BROKEN else 0.0
             met_nan = not math.isfinite(left)

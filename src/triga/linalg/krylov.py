@@ -1,4 +1,4 @@
-"""The iterations of CG and BiCGStab, which are recorded once and replayed in batches.
+"""The iterations of CG and BiCGStab, which are recorded once and replayed until they end.
 
 Each solves A d = r from d = 0, for an r of length one, and trusts its own running residual. The
 caller checks that against the true one.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
 
 Operator: TypeAlias = Callable[[tg.Array, tg.Array], object]
 
-BATCH_SECONDS = 0.01  # long enough to hide a look at the device
-SHORT_GPU_BATCH = 16  # on a GPU that others share, it is the looks that take the time
 LEAST_COSINE = 0.7  # for BiCGStab's ω, once a round has failed
 
 
@@ -48,7 +45,7 @@ class Space:
                     "halos included: make it with `grid.zeros` or `grid.scatter`"
                 )
             self._interior = (..., *grid.interior)
-        has_float64 = all(device.float64 for device in tg.devices(current=True))
+        has_float64 = all(device.float64 for device in tg.hardware())
         self.real = np.dtype(np.float64 if has_float64 else np.float32)  # of sums
         self._sizes = tg.zeros(2, self.real)
 
@@ -77,27 +74,6 @@ class Space:
         return math.sqrt(squares), largest
 
 
-class Pace:
-    """Guesses how many iterations to queue before the next look, as any beyond the last are wasted.
-
-    It remembers earlier solves, so a series of like ones needs only a few looks at each.
-    """
-
-    def __init__(self) -> None:
-        on_gpu = any(device.is_gpu for device in tg.devices(current=True))
-        self._always_affordable = SHORT_GPU_BATCH if on_gpu else 1
-        self._affordable, self._longest_solve, self._per_e_fold = 1, 1, math.inf
-
-    def note(self, done: int, residual: float, seconds_each: float) -> None:
-        self._affordable = max(int(BATCH_SECONDS / seconds_each), self._always_affordable)
-        self._longest_solve = max(self._longest_solve, done)
-        self._per_e_fold = done / -math.log(residual) if 0 < residual < 1 else math.inf
-
-    def batch(self, residual: float, target: float) -> int:
-        left = self._per_e_fold * math.log(residual / target) if residual > target else 0
-        return max(1, int(min(left / 2, self._longest_solve, self._affordable)))
-
-
 class Iteration(ABC):
     """A method, with its operators and its vectors."""
 
@@ -107,7 +83,6 @@ class Iteration(ABC):
     def __init__(self, space: Space, apply: Operator, sums: Dtype) -> None:
         self.space, self.apply = space, apply
         self.r, self.d, self.p = space.zeros(), space.zeros(), space.zeros()
-        self._pace = Pace()
         rho, alpha, omega = (tg.zeros((), sums) for _ in range(3))
         self.scalars = vectors.Scalars(
             tg.zeros(3, sums), rho, alpha, omega, tg.zeros((), space.real), tg.zeros(4, space.real)
@@ -121,27 +96,21 @@ class Iteration(ABC):
     def step(self) -> None:
         """Queues one iteration."""
 
-    def run(self, target: float, most: int, setbacks: int) -> tuple[int, int]:
-        """Iterates until the residual is down to `target`. Gives the count and the status."""
+    def run(self, most: int, setbacks: int) -> tuple[int, int]:
+        """Iterates until the residual is down to its target. Gives the count and the status."""
         self.start(setbacks)
-        status, done, residual = vectors.RUNNING, 0, 1.0
-        while status == vectors.RUNNING and done < most:
-            # Ranks must agree on their batches, and their sums pass through the host anyway.
-            wanted = 1 if self.space.is_spread else self._pace.batch(residual, target)
-            began = time.perf_counter()
-            self.repeat(batch := min(wanted, most - done))
-            progress = self.scalars.progress.numpy()
-            status, done = int(progress[vectors.STATUS]), int(progress[vectors.ITERATIONS])
-            residual = math.sqrt(progress[vectors.SQUARED_NORM])
-            self._pace.note(done, residual, (time.perf_counter() - began) / batch)
-        return done, status
+        self.repeat(most, until=self.scalars.progress[vectors.STATUS, ...])
+        progress = self.scalars.progress.numpy()
+        return int(progress[vectors.ITERATIONS]), int(progress[vectors.STATUS])
 
-    def repeat(self, times: int) -> None:
+    def repeat(self, times: int, until: tg.Array | None = None) -> None:
         if self._recording is not None:
-            self._recording.replay(times)
-        else:
-            for _ in range(times):
-                self.step()
+            self._recording.replay(times, until=until)
+            return
+        for _ in range(times):
+            self.step()
+            if until is not None and until:
+                break
 
     @functools.cached_property
     def _recording(self) -> tg.Recording | None:

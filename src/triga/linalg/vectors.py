@@ -1,7 +1,7 @@
 """The kernels of the Krylov methods. Each makes one pass over its vectors, of any shape.
 
-The scalars stay on the device, so the host can queue many iterations without waiting. Those that it
-queues beyond the last take steps of length zero, and change nothing that matters.
+The scalars stay on the device, which ends the iterations by itself. After a breakdown, what is left
+of that iteration takes steps of length zero.
 
 Before its loop a kernel joins conditions with `&`, and chooses only between values that it has
 already worked out. With no branch there, the loop's own launch can do that work too.

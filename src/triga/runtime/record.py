@@ -14,32 +14,18 @@ import contextlib
 import dataclasses
 import itertools
 import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+from triga.runtime.array import Array
 from triga.runtime.caches import keep
+from triga.runtime.kernel import kernel
 from triga.runtime.scheduler import timeline
 from triga.runtime.scope import Scope, chosen, current
 from triga.runtime.segment import Segment
-from triga.runtime.submit import Job, check_allowed, submit
+from triga.runtime.submit import Job, Spread, check_allowed, complete, submit
 
 _SEGMENTS = 64  # kept, as timing a spread cuts them differently for a while
-
-
-class Spread(ABC):
-    """Work that may go to several devices."""
-
-    @abstractmethod
-    def __call__(self) -> None:
-        """Submit it."""
-
-    @abstractmethod
-    def job(self) -> Job | None:
-        """All of it as one job, if that is how it would be submitted now."""
-
-    def count(self, times: int) -> None:
-        """Note that its job is being replayed."""
-        return
 
 
 Step = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
@@ -54,16 +40,24 @@ class Recording:
         self._steps: list[Step] = []
         self._state = "is still being made"
         self._segments: dict[tuple[int, ...], Segment] = {}  # by the identities of their jobs
+        self._ending: tuple[Array, Segment] | None = None  # for the last `until`
         self._runs: list[tuple[Segment | None, Sequence[Step]]] | None = None  # unless they vary
 
-    def replay(self, n: int = 1) -> None:
-        """Do the work `n` times, on the devices that it was recorded for, without waiting."""
+    def replay(self, n: int = 1, *, until: Array | None = None) -> None:
+        """Do the work `n` times, on the devices that it was recorded for, without waiting.
+
+        `until` is an array of one element. The replay then ends early, after the first turn that
+        leaves that other than zero, and the call waits to see it.
+        """
         if operator.index(n) < 0:
             raise ValueError(f"cannot replay {n} times")
         if self._state:
             raise RuntimeError(f"this recording {self._state}")
         here = chosen.get()
-        check_allowed("replay", here, waits=False)
+        check_allowed("replay", here, waits=until is not None)
+        if until is not None:
+            self._replay_until(n, until)
+            return
         if here is not None and here.recording is not None:
             here.recording += self._steps * n
             return
@@ -75,6 +69,32 @@ class Recording:
                 if len(runs) == 1 or not _submit_together(segment, steps, 1):
                     for step, scope in steps:
                         submit(step, scope) if isinstance(step, Job) else step()
+
+    def _replay_until(self, n: int, flag: Array) -> None:
+        if not isinstance(flag, Array) or flag.size != 1:
+            raise TypeError(f"`until` must be a tg.Array of one element, not {flag!r}")
+        if n and (segment := self._ending_on(flag)):
+            with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
+                return complete(segment.job(n), self._steps[0][1])
+        for _ in range(n):
+            self.replay()
+            if flag:
+                break
+        return None
+
+    def _ending_on(self, flag: Array) -> Segment | None:
+        """All of it as one list, which the device ends by itself."""
+        runs = self._cut()
+        if timeline.logs or runs is not self._runs or len(runs) != 1 or not runs[0][0]:
+            return None
+        if self._ending is None or self._ending[0] is not flag:
+            jobs, steps = list(runs[0][0].jobs), list[Step]()
+            scope = self._steps[0][1].alone(jobs[0].node)
+            with _choosing(dataclasses.replace(scope, recording=steps)):
+                _stop_if(flag.reshape(()))
+            jobs += [job for job, _ in steps if isinstance(job, Job)]
+            self._ending = flag, Segment(jobs, can_end=True)
+        return self._ending[1]
 
     def _cut(self) -> list[tuple[Segment | None, Sequence[Step]]]:
         """The steps in runs, each with its segment if it can be one."""
@@ -93,6 +113,22 @@ class Recording:
         if not any(isinstance(work, Spread) for work, _ in self._steps):
             self._runs = runs
         return runs
+
+
+@kernel
+def _stop_if(flag: Any) -> None:
+    if flag[()] != 0:
+        raise StopIteration
+
+
+@contextlib.contextmanager
+def _choosing(scope: Scope) -> Iterator[None]:
+    outer = chosen.get()
+    chosen.set(scope)
+    try:
+        yield
+    finally:
+        chosen.set(outer)
 
 
 def _setting(work: object, scope: Scope) -> object:
@@ -121,14 +157,12 @@ def record() -> Iterator[Recording]:
 
     Arrays, scalars, globals and devices are frozen as they were. A call that would wait raises.
     """
-    outer, recording = chosen.get(), Recording()
-    check_allowed("tg.record()", outer, waits=False)
-    chosen.set(dataclasses.replace(current(), recording=recording._steps))
+    check_allowed("tg.record()", chosen.get(), waits=False)
+    recording = Recording()
     try:
-        yield recording
+        with _choosing(dataclasses.replace(current(), recording=recording._steps)):
+            yield recording
         recording._state = ""
     except BaseException:
         recording._state = "was cut short by an exception"
         raise
-    finally:
-        chosen.set(outer)

@@ -8,15 +8,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from triga.backends.base import Backend, QueuedStream, View
+from triga.backends import support
+from triga.backends.base import Backend, QueuedBackend, QueuedStream, View
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Repeat
 from triga.backends.cpu.queue import STATUS_BYTES
 from triga.backends.cpu.watch import watch
 from triga.backends.formulas import Guards
 from triga.runtime.memory import boxes
 from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.coherence import Copy, Fill
 from triga.runtime.memory.storage import Operand, Storage
-from triga.runtime.scheduler.graph import Action, Gate
+from triga.runtime.scheduler.graph import Action, Gate, Part
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.submit import Job
 
@@ -26,8 +28,10 @@ _word = struct.Struct("q").pack
 
 
 class Segment:
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self._jobs = jobs
+    """With `can_end`, the last job ends the turns by failing, and that is no error."""
+
+    def __init__(self, jobs: Sequence[Job], can_end: bool = False) -> None:
+        self.jobs, self._can_end = jobs, can_end
         self._views: list[View] | None = None
         self._turn: _Turn | None = None
         self._places: dict[Operand, int] = {}
@@ -43,14 +47,14 @@ class Segment:
                 written.setdefault(operand.storage, set()).update(operand.writes)
 
     def job(self, times: int) -> Job:
-        node = self._jobs[0].node
+        node = self.jobs[0].node
 
         def bind(views: list[View]) -> Action:
             if self._turn is None or views != self._views:  # an array has moved
                 actions = [
-                    job.bind([views[self._places[o]] for o in job.operands]) for job in self._jobs
+                    job.bind([views[self._places[o]] for o in job.operands]) for job in self.jobs
                 ]
-                self._turn, self._views = _Turn(actions, node.backend), views
+                self._turn, self._views = _Turn(actions, node.backend, self._can_end), views
             return _Turns(self._turn, times)
 
         return Job("replay", node, self._operands, bind)
@@ -65,14 +69,15 @@ def _unless_written(operand: Operand, written: set[Box]) -> Operand:
 class _Turn:
     """A segment's commands, bound to where its arrays are now."""
 
-    def __init__(self, actions: Sequence[Action], backend: Backend) -> None:
+    def __init__(self, actions: Sequence[Action], backend: Backend, can_end: bool) -> None:
         from triga.backends.cpu.executor import assemble
 
         self._actions = actions  # which keep the code and the memory alive
-        parts = [action.part() for action in actions]
+        parts = [_part(action, backend) if can_end else action.part() for action in actions]
+        self.ending = parts[-1].fallible if can_end else {}
         self.fallible = {tag: program for part in parts for tag, program in part.fallible.items()}
         self.frame_bytes = max(part.frame_bytes for part in parts)
-        self.heeds_gate = backend.queued and all(part.heeds_gate for part in parts)
+        self.heeds_gate = backend.queued and not can_end and all(p.heeds_gate for p in parts)
         commands = [command for part in parts for command in part.commands]
         loop = Repeat(commands, Guards().parameter(FIRST_PARAMETER))
         whole = CommandList(
@@ -82,17 +87,25 @@ class _Turn:
         self.assembled = functools.cache(lambda has_gate: assemble(whole, backend))
 
 
+def _part(action: Action, backend: Backend) -> Part:
+    """A GPU is given turns that may lie beyond the end, so nothing in them may run regardless."""
+    if isinstance(action, Copy | Fill) and isinstance(backend, QueuedBackend):
+        source = action.source if isinstance(action, Copy) else action.element
+        return Part(list(support.commands(backend, action.target, source)))
+    return action.part()
+
+
 class _Turns(Action):
     cancellable = True
 
     def __init__(self, turn: _Turn, times: int) -> None:
         self._turn, self._times = turn, times
         self.heeds_gate = turn.heeds_gate
-        self.fallible = turn.fallible
+        self.fallible = {} if turn.ending else turn.fallible  # else it waits, and raises at once
 
     def run(self, stream: Any, gate: Gate | None) -> None:
         stream.reserve(self._turn.frame_bytes)
-        if gate is None:
+        if gate is None or self._turn.ending:
             self._repeat(stream, ())
             return
         (chain, serial), spare = gate, _spare_block(stream)
@@ -110,7 +123,9 @@ class _Turns(Action):
         while left:
             start = time.perf_counter()
             if answer := run(stream.queue, [], _word(turns), *status):
-                raise self.fallible[int.from_bytes(answer[8:12], "little")].error(answer)
+                if (tag := int.from_bytes(answer[8:12], "little")) in self._turn.ending:
+                    return
+                raise self._turn.fallible[tag].error(answer)
             left -= turns
             if watch.is_held and monitor.is_stopping():
                 break  # `replay` will raise, after a whole number of turns

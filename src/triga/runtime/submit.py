@@ -6,6 +6,7 @@ import dataclasses
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -41,6 +42,22 @@ class Job:
     is_traced: bool = True
     waits: bool = False  # the caller needs the outcome at once
     siblings: Siblings | None = None
+
+
+class Spread(ABC):
+    """Work that may go to several devices."""
+
+    @abstractmethod
+    def __call__(self) -> None:
+        """Submit it."""
+
+    @abstractmethod
+    def job(self) -> Job | None:
+        """All of it as one job, if that is how it would be submitted now."""
+
+    def count(self, times: int) -> None:
+        """Note that its job is being replayed."""
+        return
 
 
 def submit(job: Job, scope: Scope) -> Op:

@@ -18,11 +18,10 @@ from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
-from triga.runtime.record import Spread
 from triga.runtime.scheduler import graph
 from triga.runtime.scope import Scope
 from triga.runtime.slabs.balance import Balance, Timing, balance_for
-from triga.runtime.submit import Job
+from triga.runtime.submit import Job, Spread
 
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:

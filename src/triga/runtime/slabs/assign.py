@@ -10,14 +10,20 @@ from triga.backends.base import View
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
-from triga.runtime.record import Spread
 from triga.runtime.scheduler.graph import Action
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.slabs.anchors import across_the_cut
 from triga.runtime.slabs.balance import balance_for
 from triga.runtime.slabs.cut import LONG, axis_of
-from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit_or_leave_to_host
+from triga.runtime.submit import (
+    Job,
+    Siblings,
+    Spread,
+    check_access,
+    keep_pace,
+    submit_or_leave_to_host,
+)
 
 if TYPE_CHECKING:
     from triga.runtime.array import Array
