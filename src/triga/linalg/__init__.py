@@ -2,7 +2,7 @@
 
 To read it from the mathematics down: `blocks` has the algorithms, `tasks` what they do to tiles,
 and `portable`, `on_host` and `on_cuda` how each device does it. `dense` is the front door.
-`condition` says when a solution cannot be trusted.
+`condition` says when a solution cannot be trusted, and `few_sides` makes that cheap on a GPU.
 
 `iterative` solves with any operator instead, by the methods in `krylov` and kernels in `vectors`.
 `tridiagonal` builds on it.

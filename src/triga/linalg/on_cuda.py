@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import triga as tg
+from triga.linalg import few_sides
 from triga.linalg.blas import PREFIXES, Blas, Stored, address_of, by_columns
 from triga.linalg.portable import Tile
 
@@ -32,6 +33,7 @@ except (ImportError, RuntimeError) as error:
 # cuBLAS's four enums agree wherever BLAS uses one letter for two things.
 FLAGS = {"N": 0, "T": 1, "C": 2, "L": 0, "R": 1, "U": 1}
 TRSM_BLOCK, WIDE_PANEL = 128, 8192  # for a narrower panel, the extra calls cost more than they save
+FEW_SIDES, SMALL_TRIANGLE = range(2, 49), 1024  # up to that size, compiling is not worth the gain
 
 
 class Cuda(Blas):
@@ -49,8 +51,10 @@ class Cuda(Blas):
     def trsm(
         self, b: Tile, t: Tile, *, lower: bool, unit: bool = False, conjugate: bool = False
     ) -> None:
-        """cuBLAS is slow at a wide panel stored by columns, so there `gemm` does the most."""
-        if lower and len(t) > TRSM_BLOCK and b.shape[1] >= WIDE_PANEL and by_columns(b):
+        """cuBLAS is slow at a few sides, and at a wide panel stored by columns."""
+        if b.shape[1] in FEW_SIDES and len(t) > SMALL_TRIANGLE:
+            few_sides.substitute(b, t, lower=lower, unit=unit, conjugate=conjugate)
+        elif lower and len(t) > TRSM_BLOCK and b.shape[1] >= WIDE_PANEL and by_columns(b):
             self._trsm_by_halves(b, t, TRSM_BLOCK, lower, unit, conjugate)
         else:
             super().trsm(b, t, lower=lower, unit=unit, conjugate=conjugate)
