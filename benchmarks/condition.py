@@ -36,7 +36,7 @@ def matrices(n, dtype):
 def without_the_estimate():
     with (
         mock.patch.object(condition, "PROBES", 0),
-        mock.patch.object(Cholesky, "_start_bound", return_value=float),
+        mock.patch.object(Cholesky, "_start_bound"),
         mock.patch.object(Factors, "_check_condition"),
     ):
         yield

@@ -172,6 +172,40 @@ def test_an_ordinary_matrix_needs_no_task_after_the_first_wait(monkeypatch, assu
     assert [name for name, _ in itertools.groupby(calls)] == ["__call__", "numpy"]
 
 
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_an_ordinary_matrix_is_cleared_by_a_few_numbers(compiled_device, dtype):
+    a, b = positive(N, dtype, condition=2), general(N, 1, dtype)
+    A, B = tg.array(a).copy(), tg.array(b).copy()
+    tg.wait()
+    with tg.trace() as t:
+        x = linalg.solve(A, B, "pos", tile=N)
+    assert_solves(a, x, b)
+    assert len(t.transfers) <= 2  # the pivots' verdict, and the norms
+    assert t.bytes_to_device + t.bytes_to_host < 100
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_probes_are_uniform_and_no_two_tiles_are_alike(compiled_device, dtype):
+    probes = tg.empty((2000, condition.PROBES), dtype)
+    condition.draw_probes(tg.Tiled(probes, (1000, 4)))
+    drawn = probes.numpy()
+    assert not drawn.imag.any()
+    counts, _ = np.histogram(drawn.real, 10, (-1, 1))
+    assert counts.sum() == drawn.size
+    np.testing.assert_allclose(counts, drawn.size / 10, rtol=0.1)
+    halves = np.hstack([drawn[:1000], drawn[1000:]]).real
+    np.testing.assert_allclose(np.corrcoef(halves.T), np.eye(2 * condition.PROBES), atol=0.15)
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+def test_the_bound_takes_a_matrix_of_integers(compiled_device, dtype):
+    x = linalg.solve(tg.array(np.eye(3, dtype=dtype)), np.ones(3), "pos")
+    np.testing.assert_array_equal(x.numpy(), 1)
+
+
 def test_an_estimate_well_under_the_limit_takes_one_round():
     a = with_condition(0.2, np.float32, "gen")
     with tg.trace() as t:

@@ -67,6 +67,17 @@ def test_magnitudes(routines, n, lower):
     np.testing.assert_allclose(sums, [expected.sum(axis=1), expected.sum(axis=0)])
 
 
+@pytest.mark.parametrize("routines", [PORTABLE, HOST], ids=["portable", "host"])
+def test_column_norms_and_roots(routines):
+    a, norms, roots = general(300, 3, complex), np.ones(3), np.array([1.0, 2.5])
+    a[7, 1], a[:2, 2] = np.inf, 1e308
+    routines.add_column_norms(norms, a)
+    np.testing.assert_allclose(norms, [1 + abs(a[:, 0]).sum(), np.nan, np.inf])
+    routines.add_roots(roots, np.diag([4, 9, 1 + 5j]))
+    routines.add_roots(roots, np.eye(300))
+    assert roots.tolist() == [307, 3]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_magnitudes_compile_for_cuda(nvrtc, dtype):
     a = general(5, dtype=dtype)

@@ -9,7 +9,7 @@ Why the probes are enough: let c be the column of A⁻¹ with the largest 1-norm
 its signs. For a probe g, ‖A⁻¹ g‖ ≥ |sᴴ A⁻¹ g|, and in that sum one element of g is multiplied by
 ‖c‖. That element is uniform between -1 and 1. So whatever the others are, the chance that ‖A⁻¹ g‖
 is below ‖A⁻¹‖ / MARGIN is at most 1 / MARGIN, and the chance that it is so for every probe is at
-most 2⁻³². This assumes only that the matrix was not built from the probes, whose seed is fixed.
+most 2⁻³². This assumes only that the matrix was not built from the probes: their seeds are fixed.
 """
 
 import math
@@ -20,6 +20,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+import triga as tg
+from triga.linalg import tasks
 from triga.linalg.operands import Dtype
 
 PROBES, MARGIN = 7, 24  # with one right side they make 8 columns, which fill a vector register
@@ -30,13 +32,14 @@ LEAST_GAIN = 1.001  # a smaller one comes of rounding, and is not worth another 
 Solve: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-def probes(n: int, dtype: Dtype) -> NDArray[Any]:
-    return np.random.default_rng(0).uniform(-1, 1, (n, PROBES)).astype(dtype)
+def draw_probes(probes: tg.Tiled) -> None:
+    for seed, index in enumerate(np.ndindex(probes.shape)):
+        tasks.draw_uniform(probes[index], seed)
 
 
-def is_surely_regular(norm: float, solved: NDArray[Any]) -> bool:
-    """Judges by ‖A‖, or anything above it, and the solutions for the probes."""
-    return norm * MARGIN * _largest_column(solved) < limit(solved.dtype)
+def is_surely_regular(norm: float, solved_norms: NDArray[Any]) -> bool:
+    """Judges by ‖A‖, or anything above it, and the 1-norms of the solutions for the probes."""
+    return norm * MARGIN * float(solved_norms.max()) < limit(solved_norms.dtype)
 
 
 def estimate(norm: float, solved: NDArray[Any], solve: Solve, solve_adjoint: Solve) -> float:

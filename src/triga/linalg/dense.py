@@ -58,7 +58,7 @@ def solve(
     dtype = operands.common_type(a, b)
     factors = Cholesky(len(a), dtype, tile) if assume_a == "pos" else LU(len(a), dtype, tile)
     x = factors.solve(a, b)
-    if not (factors.has_warned or factors.is_finite()):
+    if not (factors.has_warned or factors.is_finite):
         _warn_not_finite(x)
     return x
 

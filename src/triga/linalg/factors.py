@@ -7,7 +7,7 @@ and a solve submits its substitutions.
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -24,7 +24,7 @@ PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past 
 
 class Factors(ABC):
     _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
-    is_finite: Callable[[], bool]  # of the solution, once there is one
+    is_finite: bool  # of the solution, once there is one
 
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self.n, self.dtype = n, dtype
@@ -60,9 +60,12 @@ class Factors(ABC):
         """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
         return 0.0
 
-    def _start_bound(self, a: Matrix) -> Callable[[], float]:
-        """Submit what a cheap upper bound on the norm needs. The result waits, and gives it."""
-        return lambda: self._norm(a)
+    def _start_bound(self, a: Matrix, roots: tg.Array) -> None:  # noqa: B027
+        """Submit what `_bound` needs, which is two numbers at most."""
+
+    def _bound(self, a: Matrix, roots: NDArray[Any]) -> float:
+        """A cheap upper bound on the norm."""
+        return self._norm(a)
 
     def compute(self, factor: Matrix, a: Matrix) -> None:
         self._submit(factor, a)
@@ -71,24 +74,31 @@ class Factors(ABC):
     def solve(self, a: Matrix, b: Matrix) -> Matrix:
         """Factor a copy of `a`, which stays on the devices, use it, and warn if it is singular.
 
-        The checks are submitted before the first wait, so that the host does that, and works out
-        the bound, while the devices are still busy.
+        The checks are submitted before the first wait, while the devices are still busy.
         """
         x = operands.zeros(b.shape, self.dtype, a, b)
         self._submit(tg.zeros(a.shape, self.dtype), a)
-        bound = self._start_bound(a)
         with operands.opened(x) as target, operands.opened(b) as source:
             sides = source.shape[1]
             both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
             self._copy(both[:, :sides], source, b)
-            both[:, sides:] = condition.probes(self.n, self.dtype)
+            with operands.where_it_lies(b):  # so that a tile is uploaded whole, or not at all
+                condition.draw_probes(tg.Tiled(both[:, sides:], self._reading_tile))
             self._swap_rows(both)
             self._substitute(both, self.tile)
+            summary = self._start_summary(a, both) if isinstance(x, tg.Array) else None
             self._copy(target, both[:, :sides], x)
-        self.is_finite = pivots.start_screening(x, self.tile)
         self._wait()
+        solved = both[:, sides:]
+        if summary is None:  # the solutions have come to the host anyway
+            self.is_finite = bool(np.isfinite(x).all())
+            numbers = np.zeros(condition.PROBES + 2, np.finfo(self.dtype).dtype)
+            tasks.add_column_norms.py_func(numbers, solved.numpy())
+        else:
+            of_sides, numbers = np.split(summary.numpy(), [sides])
+            self.is_finite = not np.isnan(of_sides).any()
         if self.n:
-            self._check_condition(a, both[:, sides:], bound())
+            self._check_condition(a, solved, numbers[:-2], self._bound(a, numbers[-2:]))
         return x
 
     def _submit(self, factor: Matrix, a: Matrix) -> None:
@@ -110,18 +120,31 @@ class Factors(ABC):
         tiles = tg.Tiled(target, self.tile)
         operands.copy_tiles(tiles, tg.Tiled(source, self.tile), np.ndindex(tiles.shape), origin)
 
-    def _check_condition(self, a: Matrix, probes: tg.Array, bound: float) -> None:
-        pivot, solved = self._largest_pivot(), probes.numpy()
-        if condition.is_surely_regular(max(bound, pivot), solved):
+    def _start_summary(self, a: Matrix, x: tg.Array) -> tg.Array:
+        """All that the host needs: the 1-norm of each column of x, and two numbers for `_bound`."""
+        summary = tg.zeros(x.shape[1] + 2, np.finfo(self.dtype).dtype)
+        self._start_bound(a, summary[-2:])
+        X = tg.Tiled(x, (self._reading_tile, self.tile))
+        for i, j in reversed(list(np.ndindex(X.shape))):  # the last rows are solved first
+            # The last slice runs on over those two numbers, so that one transfer brings both.
+            tasks.add_column_norms(summary[j * self.tile : (j + 1) * self.tile], X[i, j])
+        summary.prefetch("cpu")
+        return summary
+
+    def _check_condition(
+        self, a: Matrix, solved: tg.Array, solved_norms: NDArray[Any], bound: float
+    ) -> None:
+        pivot = self._largest_pivot()
+        if condition.is_surely_regular(max(bound, pivot), solved_norms):
             return
         norm = self._norm(a)
         # The factors are exact for a matrix that is off by ε times its norm or its largest pivot.
         reach = max(norm, pivot)
-        if condition.is_surely_regular(reach, solved):
+        if condition.is_surely_regular(reach, solved_norms):
             return
         # Swapping rows only reorders the columns of the inverse, so the estimate leaves it out.
         adjoint = functools.partial(self._divide, adjoint=True)
-        worst = condition.estimate(reach, solved, self._divide, adjoint)
+        worst = condition.estimate(reach, solved.numpy(), self._divide, adjoint)
         growth = reach / norm if reach > norm else 1.0
         condition.warn_if_singular(worst / growth, self.dtype, stacklevel=4, growth=growth)
         self.has_warned = worst > condition.limit(self.dtype)
@@ -187,15 +210,17 @@ class Cholesky(Factors):
             return blocks.right_looking(A, self._info)
         return blocks.left_looking(A, self._info, int(PANEL_SHARE * (self._room or 0)))
 
-    def _start_bound(self, a: Matrix) -> Callable[[], float]:
+    def _start_bound(self, a: Matrix, roots: tg.Array) -> None:
+        if isinstance(a, tg.Array):
+            A = tg.Tiled(a, self._reading_tile)
+            for k in range(len(A)):
+                tasks.add_roots(roots, A[k, k])
+
+    def _bound(self, a: Matrix, roots: NDArray[Any]) -> float:
         """In a positive definite matrix, no |a[i, j]| is above √(a[i, i] a[j, j])."""
-        diagonal = self._diagonal(a)
-
-        def bound() -> float:
-            roots = np.sqrt(_real(diagonal))
-            return float(roots.max()) * float(roots.sum())
-
-        return bound
+        if isinstance(a, np.ndarray):
+            tasks.add_roots.py_func(roots, a)
+        return float(roots[0]) * float(roots[1])
 
     def _norm(self, a: Matrix) -> float:
         with operands.opened_plain(a, self.dtype) as source, operands.where_it_lies(a):

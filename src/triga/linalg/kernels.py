@@ -203,3 +203,30 @@ def add_magnitudes(
         for i in range(j + lane if lower else lane, rows, LANES):
             down += magnitude(a[i, j], by_column)
         tg.atomic.add(by_column, j, down)
+
+
+@tg.kernel(checked=False)
+def add_column_norms(norms: NDArray[Any], a: NDArray[Any]) -> None:
+    j, total = tg.group_id(0), norms.dtype.type(0)
+    for i in range(tg.local_id(0), len(a), GROUP):
+        total += magnitude(a[i, j], norms)
+    total = tg.group.sum(total)
+    if tg.local_id(0) == 0:
+        norms[j] += total
+
+
+@tg.kernel(checked=False)
+def add_roots(roots: NDArray[Any], a: NDArray[Any]) -> None:
+    total = largest = roots.dtype.type(0)
+    for i in range(tg.local_id(0), len(a), GROUP):
+        root = np.sqrt(magnitude(a[i, i].real, roots))
+        total, largest = total + root, max(largest, root)
+    total, largest = tg.group.sum(total), tg.group.max(largest)
+    if tg.local_id(0) == 0:
+        roots[0], roots[1] = roots[0] + total, max(roots[1], largest)
+
+
+@tg.kernel(checked=False)
+def draw_uniform(a: NDArray[Any], seed: int) -> None:
+    for i, j in tg.parallel(a.shape[0], a.shape[1]):
+        a[i, j] = 2 * tg.random.uniform(seed, (i, j)) - 1

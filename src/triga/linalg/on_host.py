@@ -88,6 +88,19 @@ class Host(Blas):
             rows, columns = np.nonzero(~np.isfinite(np.tril(a) if lower else a))
             by_row[rows] = by_column[columns] = np.nan
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def add_column_norms(self, norms: Tile, a: Tile) -> None:
+        norms += np.einsum("ij->j", np.abs(a))  # `sum` is slow over short rows
+        if not np.isfinite(norms).all():
+            norms[~np.isfinite(a).all(axis=0)] = np.nan
+
+    def add_roots(self, roots: Tile, a: Tile) -> None:
+        found = np.sqrt(np.abs(a.diagonal().real.astype(np.float64)))
+        roots[...] = roots[0] + found.sum(), max(roots[1], found.max())
+
+    def draw_uniform(self, a: Tile, seed: int) -> None:
+        a[...] = np.random.default_rng(seed).uniform(-1, 1, a.shape)
+
 
 @contextlib.contextmanager
 def _stored_like(matrix: Tile, sides: Tile, conjugate: bool) -> Iterator[Tile]:

@@ -73,6 +73,15 @@ class Routines:
     def add_magnitudes(self, by_row: Tile, by_column: Tile, a: Tile, lower: bool) -> None:
         kernels.add_magnitudes(by_row, by_column, a, lower)
 
+    def add_column_norms(self, norms: Tile, a: Tile) -> None:
+        kernels.add_column_norms[a.shape[1], GROUP](norms, a)
+
+    def add_roots(self, roots: Tile, a: Tile) -> None:
+        kernels.add_roots[1, GROUP](roots, a)
+
+    def draw_uniform(self, a: Tile, seed: int) -> None:
+        kernels.draw_uniform(a, seed)
+
     def _trsm_by_halves(
         self, b: Tile, t: Tile, block: int, lower: bool, unit: bool, conjugate: bool
     ) -> None:

@@ -151,3 +151,21 @@ def add_magnitudes(sums: tg.InOut, a: tg.In, lower: bool) -> None:
     An element that is not finite counts as NaN, which tells it from a sum that overflows.
     """
     routines(a).add_magnitudes(sums[: len(a)], sums[len(a) :], a, lower)
+
+
+@everywhere()
+def add_column_norms(norms: tg.InOut, a: tg.In) -> None:
+    """The same for the columns alone. `norms` may be longer than it need be."""
+    routines(a).add_column_norms(norms[: a.shape[1]], a)
+
+
+@everywhere()
+def add_roots(roots: tg.InOut, a: tg.In) -> None:
+    """Bring up to date the sum and the largest of the square roots of a diagonal."""
+    routines(a).add_roots(roots, a)
+
+
+@everywhere()
+def draw_uniform(a: tg.Out, seed: int) -> None:
+    """a ← independent random numbers between -1 and 1."""
+    routines(a).draw_uniform(a, seed)
