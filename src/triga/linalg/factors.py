@@ -81,24 +81,28 @@ class Factors(ABC):
         with operands.opened(x) as target, operands.opened(b) as source:
             sides = source.shape[1]
             both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
+            probes = both[:, sides:]
             self._copy(both[:, :sides], source, b)
-            with operands.where_it_lies(b):  # so that a tile is uploaded whole, or not at all
-                condition.draw_probes(tg.Tiled(both[:, sides:], self._reading_tile))
+            if isinstance(b, tg.Array):
+                condition.draw_probes(tg.Tiled(probes, self._reading_tile))
+            else:  # beside the sides, so that a tile is uploaded in one piece
+                drawn = np.empty(probes.shape, self.dtype)
+                tasks.draw_uniform.py_func(drawn, 0)
+                probes[...] = drawn
             self._swap_rows(both)
             self._substitute(both, self.tile)
             summary = self._start_summary(a, both) if isinstance(x, tg.Array) else None
             self._copy(target, both[:, :sides], x)
         self._wait()
-        solved = both[:, sides:]
         if summary is None:  # the solutions have come to the host anyway
             self.is_finite = bool(np.isfinite(x).all())
             numbers = np.zeros(condition.PROBES + 2, np.finfo(self.dtype).dtype)
-            tasks.add_column_norms.py_func(numbers, solved.numpy())
+            tasks.add_column_norms.py_func(numbers, probes.numpy())
         else:
             of_sides, numbers = np.split(summary.numpy(), [sides])
             self.is_finite = not np.isnan(of_sides).any()
         if self.n:
-            self._check_condition(a, solved, numbers[:-2], self._bound(a, numbers[-2:]))
+            self._check_condition(a, probes, numbers[:-2], self._bound(a, numbers[-2:]))
         return x
 
     def _submit(self, factor: Matrix, a: Matrix) -> None:
