@@ -8,7 +8,7 @@ import pytest
 import triga as tg
 from triga.runtime import submit
 from triga.runtime.launch.plan import Plan
-from triga.runtime.memory import residence
+from triga.runtime.memory import coherence, residence
 from triga.runtime.memory.pool import Memory
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
@@ -256,3 +256,13 @@ def test_ctrl_c_leaves_the_pool_in_order(compiled_device, fresh_devices, monkeyp
     with pytest.raises(KeyboardInterrupt):
         double(y, x)
     assert tg.devices(current=True)[0].used_memory == used + 77 * 8
+
+
+def test_a_leased_array_that_is_in_use_is_not_evicted(compiled_device, fresh_devices):
+    with tg.on(None, memory=8 * (1000 + 3 * 10)):
+        hot, cold = tg.full(1000, 1.0), [tg.array(np.ones(10)) for _ in range(12)]
+        churn_once(hot)
+        before = coherence.traffic.nbytes
+        for array in cold:
+            churn_once(array), churn_once(hot)
+    assert coherence.traffic.nbytes - before < 8 * 1000

@@ -11,7 +11,7 @@ from triga.backends.base import HostArray
 from triga.runtime.memory import admission
 from triga.runtime.memory.admission import READ, WRITE, Reach
 from triga.runtime.memory.coherence import SMALL_BYTES
-from triga.runtime.memory.lease import Use
+from triga.runtime.memory.lease import Use, note_done
 from triga.runtime.memory.section import Section
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import current
@@ -78,4 +78,5 @@ def _do(
         with node.lane.lock:
             node.lane.marker()
             queued(node.lane.stream, *uses)
+            note_done(uses, node)
         return True

@@ -23,7 +23,7 @@ from triga.runtime.launch.layouts import layouts_at_rest
 from triga.runtime.launch.linking import packer
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import admission, residence
-from triga.runtime.memory.lease import Use
+from triga.runtime.memory.lease import Use, note_done
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
@@ -106,9 +106,8 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
                     outcome = _with_gates(plan, lane, placements, scalars, uses)
                 if plan.case.has_guests and outcome is not NotImplemented:
                     lane.stream.wait()  # their owners may free them as soon as the call returns
-                for use in uses:
-                    if not use.lease.node and outcome is not NotImplemented:
-                        use.note_late()
+                if outcome is not NotImplemented:
+                    note_done(uses, node)
     except BaseException:
         if watch.was_stopped and monitor.is_on_main_thread():
             with monitor:  # at once, to hold back a second Ctrl-C

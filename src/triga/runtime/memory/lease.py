@@ -38,13 +38,6 @@ class Use:
     def host(self) -> HostArray:
         return self.memory.numpy()
 
-    def note_late(self) -> None:
-        """A signal handler used the array in the middle of a launch, and so ended the lease before
-        that was counted. Any copy that the handler made may lack the launch's writes."""
-        if storage := self.lease.window and self.lease.window.storage():
-            self.lease.admitted = {None: (list(self.reads), list(self.writes))}
-            self.lease.end(storage.regions)
-
 
 class Lease:
     """Its uses hold while it has a `node`. One with no `window` is for work that needs none."""
@@ -85,3 +78,17 @@ class Lease:
             for region in regions.cover(old.box):
                 if region.writer is marker:
                     region.copies[window] = region.writer = lane.marker(gate)
+
+
+def note_done(uses: Sequence[Use], node: Node) -> None:
+    """Work has just been queued under these uses, so their windows are the last to be evicted."""
+    windows = node.memory.windows
+    for use in uses:
+        lease, window = use.lease, use.lease.window
+        if window and window in windows:
+            windows.move_to_end(window)
+        # A signal handler used the array in the middle of the work, and so ended the lease before
+        # that was counted. Any copy that the handler made may lack the work's writes.
+        if not lease.node and window and (storage := window.storage()):
+            lease.admitted = {None: (list(use.reads), list(use.writes))}
+            lease.end(storage.regions)
