@@ -1,6 +1,8 @@
 """Arrays that stay on one device are used with no job, and behave just as any others do."""
 
 import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -266,3 +268,19 @@ def test_a_leased_array_that_is_in_use_is_not_evicted(compiled_device, fresh_dev
         for array in cold:
             churn_once(array), churn_once(hot)
     assert coherence.traffic.nbytes - before < 8 * 1000
+
+
+def test_threads_may_read_and_write_their_own_slices_of_one_array():
+    def work(own):
+        for n in range(1500):
+            part = own[n % 13 : 14 + n % 17]
+            part[...] = n
+            assert part.numpy()[0] == n
+
+    shared, interval = tg.zeros((4, 32)), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with tg.on("cpu"), ThreadPoolExecutor(4) as threads:
+            list(threads.map(work, shared))
+    finally:
+        sys.setswitchinterval(interval)

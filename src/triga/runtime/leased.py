@@ -47,8 +47,7 @@ def read(result: HostArray, source: Section) -> bool:
     storage, lease = source.storage, source.storage.lease
     if not lease or result.nbytes > _LARGEST_READ or storage.foreign:
         return False
-    is_written = any([writes for _, writes in lease.admitted.values()])  # noqa: C419
-    if storage.windows and not (is_written and source.view.is_packed):
+    if storage.windows and not (lease.has_writes and source.view.is_packed):
         return False
     return _do([source], (READ,), lambda from_: np.copyto(result, from_.host), queued)
 

@@ -141,7 +141,7 @@ def _extend_lease(
             lease.gates[region] = gate
     for region in written:
         region.copies = {window: region.copies[window]}
-        region.writer = region.writer or DONE
+        region.writer, lease.has_writes = region.writer or DONE, True
     lease.admitted[(reads, writes), is_exact] = read, written
     return lease
 

@@ -43,6 +43,7 @@ class Lease:
     """Its uses hold while it has a `node`. One with no `window` is for work that needs none."""
 
     is_clean = False  # no part of the array has failed, or may have, apart from its `gates`
+    has_writes = False
     is_shared = False  # with another library, whose streams must be kept in order
 
     def __init__(self, node: Node, window: Window | None) -> None:
