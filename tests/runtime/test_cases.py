@@ -6,6 +6,7 @@ import pytest
 import triga as tg
 from triga.backends.formulas import Guards
 from triga.compiler.analysis.launch import Analyser
+from triga.runtime.launch.linking import Linker
 
 STEPS = 60
 
@@ -148,3 +149,18 @@ def test_a_chain_of_remainders_keeps_its_formulas_short():
         value, expected = (value + 70) % modulus, (expected + 70) % 101
     assert len(repr(value)) < 10_000
     assert guards.function((value,))([5, 101]) == (expected,)
+
+
+def test_each_way_that_two_columns_overlap_is_linked_once(monkeypatch):
+    @tg.kernel
+    def add(out, x):
+        for i in tg.parallel(len(out)):
+            out[i] += x[i]
+
+    matrix, links, link = np.ones((5, 50)), [], Linker.link
+    monkeypatch.setattr(Linker, "link", lambda *args: links.append(1) or link(*args))
+    with tg.on("cpu"):
+        for column in [*range(1, 50)] * 3:
+            add(matrix[:, 0], matrix[:, column])
+    assert len(links) == 49
+    assert matrix[:, 0].tolist() == [1 + 3 * 49] * 5

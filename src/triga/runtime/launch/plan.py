@@ -225,6 +225,11 @@ class Plan:
     def _executables(self) -> dict[Backend, list[Executable]]:
         return {}
 
+    @functools.cached_property
+    def _by_layouts(self) -> dict[object, Executable]:
+        """More than are worth trying in turn: each pair of a matrix's columns needs its own."""
+        return {}
+
     def check_writes(self, arrays: Sequence[Any]) -> None:
         for number in self.written:
             check_writable(self.compiled.labels[number], self.name, arrays[number])
@@ -261,18 +266,29 @@ class Plan:
             if executable.run(0, arrays, executable.pack(scalars)) is None:
                 break
         else:
-            is_general = self._is_general and case.may_generalise()
-            executable = self._link(backend, list(map(view_of, sources)), scalars, is_general)
-            known = shared if is_general else own
-            known[:] = [executable, *known][:_KEPT]
+            views = list(map(view_of, sources))
+            layouts = layouts_of(views)
+            older = self._by_layouts.get((backend, layouts))
+            if older and older.run(0, arrays, older.pack(scalars)) is None:
+                executable = older
+            else:
+                is_general = self._is_general and case.may_generalise()
+                executable = self._link(backend, views, layouts, scalars, is_general)
+                known = shared if is_general else own
+                known[:] = [keep(self._by_layouts, (backend, layouts), executable), *known][:_KEPT]
         for user in (self, case) if executable in shared else (self,):
             user.latest[stream], user.may_fail = executable, bool(executable.fallible)
         return executable
 
     def _link(
-        self, backend: Backend, views: Sequence[View], scalars: list[Any], is_general: bool
+        self,
+        backend: Backend,
+        views: Sequence[View],
+        layouts: tuple[Layout, ...],
+        scalars: list[Any],
+        is_general: bool,
     ) -> Executable:
-        spec, layouts = self.compiled.spec, layouts_of(views)
+        spec = self.compiled.spec
         linker = Linker([view.placement() for view in views], scalars)
         linker.require_overlaps(layouts, self.written)
         if is_general:
