@@ -134,6 +134,20 @@ def test_nothing_runs_after_a_loop_that_was_stopped(flags):
     assert out[0] == 0
 
 
+def test_a_refusal_after_ctrl_c_is_not_taken_for_a_stop(flags):
+    @tg.kernel
+    def copy(out, x):
+        for i in tg.parallel(len(out)):
+            out[i] = x[i]
+
+    a = tg.zeros(4)
+    with stopped(flags):
+        spin(np.zeros(1), flags)
+    with pytest.raises(ValueError, match="depend on each other"):
+        copy(a[1:], a[:3])
+    assert a.numpy().tolist() == [0] * 4
+
+
 @pytest.mark.parametrize("is_repeat", [False, True])
 def test_a_stopped_kernel_spoils_only_its_outputs(flags, is_repeat):
     out, other, theirs = tg.zeros(1), tg.full(4, 1.0), shared(flags)

@@ -312,7 +312,6 @@ static int run_on_host(Execution *run, char *answer) {
 static int run_on_device(Execution *run, char *answer) {
     Queue *queue = run->queue;
     const Driver *driver = queue->driver;
-    if (is_main(run->launch.caller)) python->was_stopped = 0;
     run->launch.thread_state = python->release_gil();
     int outcome = checked(run, driver->enter(queue), 0);
     if (!outcome) {

@@ -41,7 +41,7 @@ static struct Python {
     int64_t header_bytes;
     void *ask_first, *ask_midway;
     uintptr_t main_thread;
-    volatile int sigints, is_held, all_ask, is_midway, was_stopped;
+    volatile int sigints, is_held, all_ask, is_midway;
 } *python;
 
 typedef struct Launch {
@@ -85,7 +85,6 @@ static void ask_if_due(Launch *launch) {
         python->is_midway = 1;
         if (is_new || python->is_held) launch->is_stopped = !python->call(python->ask_midway);
         python->is_midway = was_midway;
-        python->was_stopped = launch->is_stopped;
     }
     python->release_gil();
 }
@@ -145,7 +144,6 @@ static int may_begin(Launch *launch) {
 
 static void begin_launch(Launch *launch) {
     pthread_t watcher;
-    if (is_main(launch->caller)) python->was_stopped = 0;
     launch->thread_state = python->release_gil();
     pthread_mutex_lock(&watch_mutex);
     launch->next = launches;

@@ -46,8 +46,6 @@ class Watch(ctypes.Structure):
         ("all_ask", ctypes.c_int),
         # Python code is running in the middle of a launch.
         ("is_midway", ctypes.c_int),
-        # The latest launch was stopped.
-        ("was_stopped", ctypes.c_int),
     )
 
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from triga.backends.base import Stream, View
 from triga.backends.commands import Bound
-from triga.backends.cpu.watch import watch
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
@@ -108,10 +107,9 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
                     lane.stream.wait()  # their owners may free them as soon as the call returns
                 if outcome is not NotImplemented:
                     note_done(uses, node)
-    except BaseException:
-        if watch.was_stopped and monitor.is_on_main_thread():
-            with monitor:  # at once, to hold back a second Ctrl-C
-                watch.was_stopped = False
+    except BaseException as stop:
+        with monitor:  # at once, to hold back a second Ctrl-C
+            if interrupts.has_cut_short(stop):
                 _record_failure(plan, scope, arrays, StoppedError())
         raise
     if outcome is None or outcome is NotImplemented:

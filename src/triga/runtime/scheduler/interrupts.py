@@ -8,6 +8,7 @@ within a moment is never stopped, so the usual loop of short steps leaves its ar
 from __future__ import annotations
 
 import signal
+import traceback
 
 from triga.backends.cpu.watch import watch
 from triga.runtime.scheduler import graph
@@ -36,6 +37,12 @@ def _ask_midway() -> None:
             raise StoppedError
     elif callable(handler := signal.getsignal(signal.SIGINT)):
         watch.sigints = not call_midway(handler, is_repeated=count > 1)
+
+
+def has_cut_short(error: BaseException) -> bool:
+    """Whether an exception stopped a launch that had begun, and so left its outputs unfinished."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code is _ask_midway.__code__ for frame, _ in frames)
 
 
 def listen() -> None:
