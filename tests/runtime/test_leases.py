@@ -10,7 +10,7 @@ import pytest
 import triga as tg
 from triga.runtime import submit
 from triga.runtime.launch.plan import Plan
-from triga.runtime.memory import coherence, residence
+from triga.runtime.memory import coherence, nodes, residence
 from triga.runtime.memory.pool import Memory
 from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
@@ -284,3 +284,15 @@ def test_threads_may_read_and_write_their_own_slices_of_one_array():
             list(threads.map(work, shared))
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_a_forked_child_makes_no_array_on_a_device_that_it_has_lost(compiled_device, monkeypatch):
+    x = tg.full(4, 1.0)
+    for _ in range(3):
+        double(tg.empty(4), x)
+    if (node := current().first).lane.ordered:
+        monkeypatch.setattr(nodes, "lost", {node.kind})
+    a = tg.empty(4)
+    with tg.on("cpu"):
+        a[:2] = 1
+        assert a.numpy()[:2].tolist() == [1, 1]

@@ -408,7 +408,7 @@ def new(shape: Any, dtype: DTypeLike, first: bytes | None, may_inherit: bool = F
         lengths = tuple(map(operator.index, shape if is_many else [shape]))
     storage = Storage(lengths, _checked(lengths, np.dtype(dtype)), first)
     here = scope.settled() if may_inherit else None
-    if here and here.may_lease and monitor.lock.acquire(False):
+    if here and here.may_lease and not nodes.lost and monitor.lock.acquire(False):
         try:
             storage.inherit(here.first)
         finally:
