@@ -26,11 +26,12 @@ if TYPE_CHECKING:
 class HostStream(Stream):
     """It has no state, so any number of threads may share one."""
 
-    backend: CpuBackend
+    def __init__(self, backend: CpuBackend) -> None:
+        super().__init__(backend)
+        self._queue = Queue(owner=self, is_parallel=backend.parallel)
 
     @functools.cached_property
     def queue(self) -> int:
-        self._queue = Queue(owner=self, is_parallel=self.backend.parallel)
         return ctypes.addressof(self._queue)
 
     def copy(self, target: View, source: View) -> None:
