@@ -76,6 +76,7 @@ class _Turn:
         parts = [_part(action, backend) if can_end else action.part() for action in actions]
         self.ending = parts[-1].fallible if can_end else {}
         self.fallible = {tag: program for part in parts for tag, program in part.fallible.items()}
+        self.first_turns = 1  # of a replay's first run, by what earlier ones have shown
         self.frame_bytes = max(part.frame_bytes for part in parts)
         self.heeds_gate = backend.queued and not can_end and all(p.heeds_gate for p in parts)
         commands = [command for part in parts for command in part.commands]
@@ -119,9 +120,10 @@ class _Turns(Action):
                 stream.inherit_failure(chain.block, block, 0, serial)
 
     def _repeat(self, stream: Any, status: tuple[Any, ...]) -> None:
-        run, left, turns = self._turn.assembled(bool(status)), self._times, 1
+        run, left, turns = self._turn.assembled(bool(status)), self._times, self._turn.first_turns
+        self._turn.first_turns = 1
         while left:
-            start = time.perf_counter()
+            start, turns = time.perf_counter(), min(turns, left)
             if answer := run(stream.queue, [], _word(turns), *status):
                 if (tag := int.from_bytes(answer[8:12], "little")) in self._turn.ending:
                     return
@@ -130,7 +132,9 @@ class _Turns(Action):
             if watch.is_held and monitor.is_stopping():
                 break  # `replay` will raise, after a whole number of turns
             is_quick = time.perf_counter() - start < _MOMENT
-            turns = min(2 * turns if is_quick else turns // 2 or 1, left, _MOST_TURNS)
+            turns = min(2 * turns if is_quick else turns // 2 or 1, _MOST_TURNS)
+            # Turns past an end are not free, so no more than this replay has really taken.
+            self._turn.first_turns = min(turns, self._times - left, _MOST_TURNS // 4)
 
 
 @functools.cache
