@@ -116,10 +116,8 @@ class Program:
             inputs[schedule.nest.stage.pieces] = 0
         else:
             chunks = cpu.count_chunks(schedule, extent) if region else 1
-            name, grids = (
-                entry_name(stage),
-                [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})],
-            )
+            name = entry_name(stage)
+            grids = [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})]
             if stream := schedule.find(Stream):
                 inputs[cpu.STREAMING] = self._footprint(analysis) > stream.least_bytes
         for groups, position in grids:

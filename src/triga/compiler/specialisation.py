@@ -65,10 +65,7 @@ class Specialisation:
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._analyser.written
         self.indexing = tuple(scalar.key[0] for scalar in indexing)
-        self.steering = [
-            *self._analyser.indexing,
-            *self._analyser.sized,
-        ]  # all that an analysis sees
+        self.steering = [*indexing, *self._analyser.sized]  # all that an analysis sees
         self.scalar_key = _key_of(self.indexing, [s.key[0] for s in self._analyser.sized])
         self.is_current = kernel.captures.are_current
 

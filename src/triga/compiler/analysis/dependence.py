@@ -56,14 +56,13 @@ class Dependences:
             elif update.owns_loads:
                 self.updates[store] = update._replace(name=None)
         owned = {load for u in self.updates.values() if u.owns_loads for load in u.loads}
-        by_memory: dict[object, list[Touch]] = defaultdict(list)
-        self.by_memory = by_memory
+        self.by_memory: dict[object, list[Touch]] = defaultdict(list)
         for touch in touches:
             if touch.access not in owned:
-                by_memory[self._memory(touch.access.buffer)].append(touch)
+                self.by_memory[self._memory(touch.access.buffer)].append(touch)
         self.close_calls = [
             (write, other)
-            for group in by_memory.values()
+            for group in self.by_memory.values()
             for write in group
             if isinstance(write.access, ir.Store)
             for other in group

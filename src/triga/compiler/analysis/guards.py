@@ -24,7 +24,7 @@ class Order(NamedTuple):
 
 class Implications:
     def __init__(self, block: ir.Block) -> None:
-        self._choices: dict[ir.Value, tuple[ir.Value, ...]] = {
+        self.choices: dict[ir.Value, tuple[ir.Value, ...]] = {
             result: (branch.condition, *sides)
             for branch in ir.find(block, ir.If)
             for result, sides in ir.joins(branch)
@@ -40,8 +40,8 @@ class Implications:
         elif is_op(condition, "and" if holds else "or"):
             for part in condition.args:
                 yield from self.orders(part, holds)
-        elif condition in self._choices:
-            test, yes, no = self._choices[condition]
+        elif condition in self.choices:
+            test, yes, no = self.choices[condition]
             for taken, side, other in ((True, yes, no), (False, no, yes)):
                 if (not taken if other is test else known(other)) == (not holds):
                     yield from self.orders(test, taken)

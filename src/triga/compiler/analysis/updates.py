@@ -58,9 +58,6 @@ class _Finder:
         tests = (op for op in ir.find(loop.body, ir.Op) if op.name in FITS.values())
         self.uses.subtract(v for s in (*tests, *overflow_checks(loop.body)) for v in s.operands)
         self.merges = ir.merges(loop.body)
-        self.conditions: dict[ir.Value, ir.Value] = {
-            result: s.condition for s in ir.find(loop.body, ir.If) for result in s.results
-        }
         self.written = {write.buffer for write in ir.find(loop.body, ir.Store, ir.Atomic)}
         self.numbers: dict[object, object] = {}
         self.found: dict[ir.Store, Update] = {}
@@ -126,8 +123,8 @@ class _Finder:
             return value.name, value.args
         if isinstance(value, ir.Load) and value.buffer not in self.written:
             return value.buffer, value.index
-        if value in self.conditions:
-            return "select", (self.conditions[value], *self.merges[value])
+        if value in self.implications.choices:
+            return "select", self.implications.choices[value]
         return value, ()
 
     def _same_place(self, a: ir.Access, b: ir.Access) -> bool:

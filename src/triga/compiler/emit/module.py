@@ -39,11 +39,8 @@ class Module:
         variant: Variant,
         reported: Sequence[ir.Buffer],
     ) -> None:
-        self.unit, self.spelling, self.on_cpu = (
-            unit,
-            unit.spelling,
-            not unit.prelude.target.has_groups,
-        )
+        self.unit, self.spelling = unit, unit.spelling
+        self.on_cpu = not unit.prelude.target.has_groups
         self.functions, self.arrays, self.aliased = functions, arrays, variant.aliased
         self.alignments = variant.alignments
         used = [value for function in functions for value in _inputs(function.body)]
@@ -153,10 +150,8 @@ class Module:
             return f"{pointer}{name} = ({pointer})(frame + {self.offsets[buffer]});"
         if buffer.space == "private":
             return f"{element} {name}[{buffer.size}];"
-        storage, length = (
-            self.spelling.storage.get("local", ""),
-            padded_bytes(buffer) // buffer.type.itemsize,
-        )
+        storage = self.spelling.storage.get("local", "")
+        length = padded_bytes(buffer) // buffer.type.itemsize
         alignment = 64 if self.on_cpu else 16
         return f"{storage}{element} {name}[{length}] __attribute__((aligned({alignment})));"
 

@@ -300,9 +300,6 @@ def _is_worth_unrolling(loop: ir.Loop, span: ir.Span) -> bool:
 
 def direction(step: ir.Value) -> int:
     """The sign of a loop's step, or zero if it is not known."""
-    number = (
-        known(step.args[1])
-        if is_op(step, "max") and (known(step.args[1]) or 0) > 0
-        else known(step)
-    )
+    has_positive_floor = is_op(step, "max") and (known(step.args[1]) or 0) > 0
+    number = 1 if has_positive_floor else known(step)
     return 0 if number is None else 1 if number > 0 else -1

@@ -133,9 +133,8 @@ class VectorEmitter(Emitter):
         match name:
             case "select":
                 return self.blend(args[0], type, args[1], args[2])
-            case "cast" if (
-                type.kind == "f" and source.itemsize < 4
-            ):  # in one step, GCC goes lane by lane
+            # In one step, GCC goes lane by lane.
+            case "cast" if type.kind == "f" and source.itemsize < 4:
                 return f"CONVERT(CONVERT({args[0]}, i32v), {self.type_of(op)})"
             case "cast" if (source, type) == (F32, F64):
                 return f"{self.use('vdouble', type)}({args[0]})"

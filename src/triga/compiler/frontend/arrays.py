@@ -24,9 +24,8 @@ from triga.compiler.frontend.values import (
     is_static,
     items_of,
     kind_of,
-    number,
 )
-from triga.compiler.frontend.views import Grid, Picked, grid, map_grids
+from triga.compiler.frontend.views import Grid, Picked, grid, load, map_grids
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import BOOL, F64, Type
 
@@ -78,10 +77,6 @@ def result(context: Context, items: Grid) -> Any:
     return items[()] if items.ndim == 0 else from_grid(context, items)
 
 
-def load(context: Context, element: View) -> Any:
-    return number(context.build.load(element.buffer, *element.origin), weak=False)
-
-
 def read(context: Context, value: Any) -> Grid:
     """The numbers in an array, a nest of tuples or a single number."""
     if isinstance(value, View):
@@ -96,6 +91,10 @@ def read(context: Context, value: Any) -> Grid:
         return np.stack(rows) if rows else grid((0,), [])
     conversions.require_number(context, value)
     return grid((), [value])
+
+
+def as_view(context: Context, value: Any) -> View:
+    return value if isinstance(value, View) else from_grid(context, read(context, value))
 
 
 def as_array(context: Context, value: Any) -> Any:
@@ -203,16 +202,12 @@ def update(context: Context, ufunc: np.ufunc, target: View, other: Any) -> None:
             f"NumPy does not put a result of {type} back into an array of {target.dtype}.",
             "Assign it to a new name, or convert it with `.astype(...)`.",
         )
-    assign(
-        context,
-        target,
-        value if isinstance(value, View) else from_grid(context, read(context, value)),
-    )
+    assign(context, target, as_view(context, value))
 
 
 def reduce(context: Context, ufunc: np.ufunc, value: Any, axis: Any, widen: bool = True) -> Any:
     """`ufunc.reduce`. With `widen`, small integers add up in 64 bits, as in `np.sum`."""
-    view = value if isinstance(value, View) else from_grid(context, read(context, value))
+    view = as_view(context, value)
     type = ufunc.reduce(np.ones(1, view.dtype)).dtype if widen else view.dtype
     items = read(context, view)
     if axis is None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from triga.compiler.frontend import arithmetic, arrays, conversions, library, mixed, series, views
 from triga.compiler.frontend.alternatives import alternatives_of
+from triga.compiler.frontend.arrays import as_view
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.python_functions import operate, single, truth
 from triga.compiler.frontend.registry import builtin, helper, methods
@@ -44,12 +45,6 @@ def as_shape(context: Context, value: Any) -> tuple[int, ...]:
     return shape
 
 
-def _view(context: Context, value: Any) -> View:
-    return (
-        value if isinstance(value, View) else arrays.from_grid(context, arrays.read(context, value))
-    )
-
-
 @builtin(np.full)
 def _full(context: Context, shape: Any, fill_value: Any, dtype: Any = None) -> View:
     kind = conversions.require_number(context, conversions.widened(context, fill_value))
@@ -59,7 +54,7 @@ def _full(context: Context, shape: Any, fill_value: Any, dtype: Any = None) -> V
 
 @builtin(np.full_like)
 def _full_like(context: Context, a: Any, fill_value: Any, dtype: Any = None) -> View:
-    like = _view(context, a)
+    like = as_view(context, a)
     shape = views.static_shape(context, like)
     return _full(context, shape, fill_value, like.dtype if dtype is None else dtype)
 
@@ -107,7 +102,7 @@ for _function in (np.eye, np.identity, np.arange):
 
 def _joining(function: Callable[..., Any]) -> Callable[..., View]:
     def handler(context: Context, parts: Any, /, axis: Any = 0) -> View:
-        grids = [arrays.read(context, _view(context, p)) for p in series.unpack(context, parts)]
+        grids = [arrays.read(context, as_view(context, p)) for p in series.unpack(context, parts)]
         try:
             items = function(grids, axis=context.static_int(axis, "An axis"))
         except ValueError as error:
@@ -135,7 +130,7 @@ builtin(np.any, method="any")(_reduction(np.logical_or))
 
 @builtin(np.mean, method="mean")
 def _mean(context: Context, a: Any, axis: Any = None) -> Any:
-    view = _view(context, a)
+    view = as_view(context, a)
     terms = view if view.dtype.kind in "fc" else _array(context, view, F64)
     total, shape = arrays.reduce(context, np.add, terms, axis), views.static_shape(context, view)
     count = np.prod(shape) if axis is None else shape[context.static_int(axis, "An axis")]
@@ -144,7 +139,7 @@ def _mean(context: Context, a: Any, axis: Any = None) -> Any:
 
 @builtin(np.trace, method="trace")
 def _trace(context: Context, a: Any) -> Any:
-    items = arrays.read(context, _view(context, a))
+    items = arrays.read(context, as_view(context, a))
     if items.ndim != 2:
         context.refuse("A trace is taken of a matrix.", "Index the other axes first.")
     return arrays.reduce(context, np.add, list(items.diagonal()), None)
@@ -152,7 +147,7 @@ def _trace(context: Context, a: Any) -> Any:
 
 @builtin(np.dot, method="dot")
 def _dot(context: Context, a: Any, b: Any) -> Any:
-    left, right = _view(context, a), _view(context, b)
+    left, right = as_view(context, a), as_view(context, b)
     if max(left.ndim, right.ndim) > 2:
         context.refuse(
             "`dot` takes vectors and matrices in a kernel.", "Use `@` for stacks of them."
@@ -174,7 +169,7 @@ def _outer(context: Context, a: Any, b: Any) -> Any:
 
 @builtin(method="flatten")
 def _flatten(context: Context, a: Any) -> View:
-    view = _view(context, a)
+    view = as_view(context, a)
     return arrays.from_grid(context, arrays.read(context, view).reshape(-1), view.dtype)
 
 
@@ -182,13 +177,13 @@ def _flatten(context: Context, a: Any) -> View:
 def _reshape(context: Context, a: Any, *shape: Any) -> View:
     given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
     lengths = tuple(context.static_int(length, "The shape of an array") for length in given)
-    return views.reshaped(context, _view(context, a), lengths)
+    return views.reshaped(context, as_view(context, a), lengths)
 
 
 @builtin(np.ravel, method="ravel")
 def _ravel(context: Context, a: Any) -> View:
     """NumPy gives a view of a contiguous array, and a copy of any other."""
-    view = _view(context, a)
+    view = as_view(context, a)
     if view.buffer.space != "argument" and views.is_contiguous(context, view):
         return _reshape(context, view, -1)
     copy = _flatten(context, view)
@@ -201,7 +196,7 @@ def _ravel(context: Context, a: Any) -> View:
 def _transpose(context: Context, a: Any, *axes: Any) -> View:
     given = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
     order = [context.static_int(axis, "An axis") for axis in given]
-    return views.transposed(context, _view(context, a), order or None)
+    return views.transposed(context, as_view(context, a), order or None)
 
 
 @builtin(method="conj conjugate")
@@ -262,7 +257,7 @@ helper(np.linalg.norm, library.norm)
 
 @builtin(np.cross)
 def _cross(context: Context, a: Any, b: Any) -> Any:
-    left, right = _view(context, a), _view(context, b)
+    left, right = as_view(context, a), as_view(context, b)
     if {views.static_shape(context, side) for side in (left, right)} != {(3,)}:
         context.refuse("`cross` takes two vectors of three elements.", "Cross one row at a time.")
     return context.call(library.cross, left, right)

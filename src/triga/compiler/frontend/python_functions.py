@@ -34,6 +34,7 @@ from triga.compiler.frontend.values import (
     own_method,
     python_type,
 )
+from triga.compiler.frontend.views import load
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import BOOL, C128, F64, I64
 
@@ -102,7 +103,7 @@ def single(context: Context, value: Any) -> Any:
             "An array stands where one number is needed.",
             "Pick an element, or use `.any()`, `.all()` or `.sum()`.",
         )
-    return arrays.load(context, value) if isinstance(value, View) else value
+    return load(context, value) if isinstance(value, View) else value
 
 
 for _ufunc, _function in [*arithmetic.OPERATORS.items(), (np.matmul, operator.matmul)]:

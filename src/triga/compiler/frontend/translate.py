@@ -66,37 +66,30 @@ def translate(
     options: Options,
     describe_array: DescribeArray,
 ) -> Translation:
-    new = functools.partial(_Translator, function, shapes, options, describe_array)
-    translator = new()
+    def attempt(translator: _Translator) -> Translation:
+        try:
+            return translator.translate(function, arguments, group_size)
+        except UndecidedError as undecided:
+            raise refusal(
+                undecided.at,
+                "This statement both chooses between arrays and uses the one that it chose.",
+                "Assign that array to a variable first.",
+            ) from None
+        except NotConstantError as wanting:
+            raise wanting.args[0] from None
+        except RecursionError:
+            at, advice = translator.build.at, "Flatten its longest chain of `elif`s."
+            raise refusal(at, "This kernel is nested too deeply.", advice) from None
+
+    translator = _Translator(function, shapes, options, describe_array)
     try:
-        return _translated(translator, function, arguments, group_size)
+        return attempt(translator)
     except CompileError:
         if not translator.has_copied_arguments:
             raise
-    translator = new()
+    translator = _Translator(function, shapes, options, describe_array)
     translator.copies_arguments = False
-    return _translated(translator, function, arguments, group_size)
-
-
-def _translated(
-    translator: _Translator,
-    function: FunctionType,
-    arguments: Sequence[Argument],
-    size: Triple | None,
-) -> Translation:
-    try:
-        return translator.translate(function, arguments, size)
-    except UndecidedError as undecided:
-        raise refusal(
-            undecided.at,
-            "This statement both chooses between arrays and uses the one that it chose.",
-            "Assign that array to a variable first.",
-        ) from None
-    except NotConstantError as wanting:
-        raise wanting.args[0] from None
-    except RecursionError:
-        advice = "Flatten its longest chain of `elif`s."
-        raise refusal(translator.build.at, "This kernel is nested too deeply.", advice) from None
+    return attempt(translator)
 
 
 @dataclass

@@ -97,6 +97,10 @@ def elements(context: Context, view: View) -> Grid:
     return grid(lengths, (View(view.buffer, place, ()) for place in places))
 
 
+def load(context: Context, element: View) -> Any:
+    return number(context.build.load(element.buffer, *element.origin), weak=False)
+
+
 def transposed(context: Context, view: View, order: Sequence[int] | None) -> View:
     order = range(view.ndim)[::-1] if order is None else order
     if sorted(axis + view.ndim * (axis < 0) for axis in order) != list(range(view.ndim)):
@@ -256,7 +260,8 @@ def _pick(context: Context, view: View, parts: list[Any], text: str) -> Picked:
     for part in parts:
         if isinstance(part, View | list | tuple):
             if isinstance(part, View):
-                picks, outline = _read_indices(context, part), static_shape(context, part)
+                picks = [load(context, element) for element in elements(context, part).flat]
+                outline = static_shape(context, part)
             else:
                 picks, outline = list(part), (len(part),)
             form.append(np.arange(len(picks)).reshape(outline))
@@ -287,8 +292,3 @@ def _pick(context: Context, view: View, parts: list[Any], text: str) -> Picked:
         return locate(context, source, key, text)
 
     return Picked(view, map_grids(element, *chosen))
-
-
-def _read_indices(context: Context, view: View) -> list[Any]:
-    build = context.build
-    return [number(build.load(e.buffer, *e.origin), False) for e in elements(context, view).flat]

@@ -1,9 +1,13 @@
-"""The base of every pass: copy a block through a builder, overriding what should change."""
+"""The base of every pass: copy a block through a builder, changing what should change.
+
+A pass that only replaces some statements gives a `Rule`. One that needs more overrides methods.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
@@ -11,13 +15,15 @@ from triga.compiler.ir.folding import known
 from triga.compiler.ir.nodes import Block, Value, Variable
 
 NOWHERE = ir.Location("", 0)
+# Does what `Rewriter.rewrite` does, or gives None for a statement that is to be copied as it is.
+Rule: TypeAlias = Callable[["Rewriter", ir.Statement], Values | None]
 
 
 class Rewriter:
     """`mapping` takes each old value to its new one. Values that it lacks stand for themselves."""
 
-    def __init__(self, build: Builder | None = None) -> None:
-        self.build = build or Builder(NOWHERE)
+    def __init__(self, build: Builder | None = None, rule: Rule | None = None) -> None:
+        self.build, self._rule = build or Builder(NOWHERE), rule
         self.mapping: dict[Value, Value] = {}
 
     def run(self, block: Block) -> Block:
@@ -48,7 +54,8 @@ class Rewriter:
 
     def visit(self, statement: ir.Statement) -> None:
         self.build.at = statement.at
-        self.bind(statement.defined, self.rewrite(statement))
+        news = self._rule(self, statement) if self._rule else None
+        self.bind(statement.defined, self.rewrite(statement) if news is None else news)
 
     def rewrite(self, statement: ir.Statement) -> Values:
         """Emit the new form of a statement, and give the values that replace those it defined."""

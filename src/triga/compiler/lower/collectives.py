@@ -26,7 +26,14 @@ class Collectives:
         self._scratch = cache(lambda type, size, _: ir.Buffer("exchange", "local", type, size))
 
     def expand(self, block: ir.Block) -> ir.Block:
-        return _Expander(self).run(block) if ir.find(block, ir.Collective) else block
+        return Rewriter(rule=self._spell_out).run(block) if ir.find(block, ir.Collective) else block
+
+    def _spell_out(self, copy: Rewriter, s: ir.Statement) -> Values | None:
+        if not isinstance(s, ir.Collective):
+            return None
+        if s.name in ("scan", "broadcast", "shuffle", "ballot", "match"):
+            return [getattr(self, s.name)(copy.build, *copy.values(s.args))]
+        return self.reduce(copy.build, [s.name], copy.values(s.args))
 
     def _buffers(self, values: Values, size: int) -> list[ir.Buffer]:
         return [self._scratch(value.type, size, n) for n, value in enumerate(values)]
@@ -200,16 +207,3 @@ def _load(build: Builder, buffers: Sequence[ir.Buffer], at: ir.Value) -> Values:
 def _store(build: Builder, buffers: Sequence[ir.Buffer], at: ir.Value, values: Values) -> None:
     for buffer, value in zip(buffers, values, strict=True):
         build.store(buffer, [at], value)
-
-
-class _Expander(Rewriter):
-    def __init__(self, collectives: Collectives) -> None:
-        super().__init__()
-        self.collectives = collectives
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        if not isinstance(s, ir.Collective):
-            return super().rewrite(s)
-        if s.name in ("scan", "broadcast", "shuffle", "ballot", "match"):
-            return [getattr(self.collectives, s.name)(self.build, *self.values(s.args))]
-        return self.collectives.reduce(self.build, [s.name], self.values(s.args))

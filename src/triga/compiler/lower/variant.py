@@ -107,13 +107,12 @@ class _Specialiser(Rewriter):
 
 def narrow_scalars(block: ir.Block) -> ir.Block:
     """Have the host round a Python float that is used as a float32, for devices with no float64."""
-    return _Narrower().run(block)
 
-
-class _Narrower(Rewriter):
-    def rewrite(self, s: ir.Statement) -> Values:
+    def narrow(_: Rewriter, s: ir.Statement) -> Values | None:
         match s:
             case ir.Op(name="cast", args=[ir.Input() as given]) if s.type == F32:
                 if given.type == F64:
                     return [ir.input_(given.name, *given.key, type=F32)]
-        return super().rewrite(s)
+        return None
+
+    return Rewriter(rule=narrow).run(block)

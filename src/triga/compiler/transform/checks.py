@@ -7,7 +7,6 @@ from collections.abc import Collection
 from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Ranges
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Values
 from triga.compiler.ir.rewriter import Rewriter
 
 
@@ -16,13 +15,6 @@ def drop_masked_checks(block: ir.Block) -> ir.Block:
 
 
 def without_checks(block: ir.Block, checks: Collection[ir.Check]) -> ir.Block:
-    return _Dropper(checks).run(block) if checks else block
-
-
-class _Dropper(Rewriter):
-    def __init__(self, checks: Collection[ir.Check]) -> None:
-        super().__init__()
-        self.checks = checks
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        return () if s in self.checks else super().rewrite(s)
+    if not checks:
+        return block
+    return Rewriter(rule=lambda _, s: () if s in checks else None).run(block)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
@@ -29,7 +30,7 @@ def restrict(
     changing = {write.buffer for write in ir.find(body, ir.Store, ir.Atomic)}
     if aliased or ir.find(body, ir.Barrier, ir.Collective, ir.Fence):
         return None
-    body = _LoadsOnce(changing).run(body)
+    body = Rewriter(rule=partial(_load_once, changing)).run(body)
     key = next(s.index[axis] for s in ir.accesses(body) if s.buffer.number == array)
     region = next(iter(ir.find(body, ir.Parallel, ir.Groups)), None)
     inner = region.body if region else body
@@ -86,22 +87,16 @@ def _path_to(value: ir.Value, block: ir.Block) -> list[tuple[ir.Block, int]]:
     return []
 
 
-class _LoadsOnce(Rewriter):
+def _load_once(changing: Collection[ir.Buffer], copy: Rewriter, s: ir.Statement) -> Values | None:
     """Makes each use of `row[s]` the same value, so that one guard bounds them all."""
-
-    def __init__(self, changing: Collection[ir.Buffer]) -> None:
-        super().__init__()
-        self.changing = changing
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        if not isinstance(s, ir.Load) or s.buffer in self.changing or s.type.kind not in "iu":
-            return super().rewrite(s)
-        key = s.buffer, *self.index(s)
-        for draft in self.build.drafts:
-            if key in draft.computed:
-                return [draft.computed[key]]
-        (self.build.draft.computed[key],) = loaded = super().rewrite(s)
-        return loaded
+    if not isinstance(s, ir.Load) or s.buffer in changing or s.type.kind not in "iu":
+        return None
+    key = s.buffer, *copy.index(s)
+    for draft in copy.build.drafts:
+        if key in draft.computed:
+            return [draft.computed[key]]
+    (copy.build.draft.computed[key],) = loaded = copy.rewrite(s)
+    return loaded
 
 
 class _Guard(Rewriter):

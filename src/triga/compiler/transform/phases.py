@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from triga.compiler.analysis.updates import find_updates
@@ -103,9 +104,10 @@ class Phase:
     def __init__(self, division: Division, kernel: Translation, body: ir.Block) -> None:
         self._inputs, self._specialise = division.inputs, division.compile
         self._kernel, self._body = kernel, body
-        self._forms: dict[object, Specialisation | None] = {}
+        self.along, self.owning = cache(self._along), cache(self._owning)
+        self.merger = cache(self._merger)
         self.region = next(iter(ir.find(body, ir.Parallel, ir.Groups)), None)
-        self.line = (self.region or next(iter(body.statements), None) or _NOTHING).at.line
+        self.line = (self.region or body.statements[0]).at.line if body.statements else 0
         self.returns = kernel.result is not None
         self.accumulators = _accumulators(body)
         self.whole = self._compile(body)
@@ -113,60 +115,41 @@ class Phase:
         if isinstance(self.region, ir.Parallel):
             self.axes = range(len(self.region.counts))
 
-    def along(self, axis: int) -> Specialisation:
+    def _along(self, axis: int) -> Specialisation:
         """The iterations, or groups, from `first` to `stop` along an axis."""
-        narrow = _Narrower(axis, self._inputs)
-        form = self._form(("along", axis), lambda: narrow.run(self._body))
-        assert form is not None
-        return form
+        return self._compile(_Narrower(axis, self._inputs).run(self._body))
 
-    def owning(
+    def _owning(
         self, array: int, axis: int, aliased: frozenset[int], alike: bool
     ) -> Specialisation | None:
         """The work whose index along an array's axis is from `first` to `stop`, if it can be told.
 
         Unless the devices are `alike` they may round differently, so no float may decide that.
         """
-        body, bounds = self._body, self._inputs[:2]
-        return self._form(
-            ("owning", array, axis, alike),
-            lambda: ownership.restrict(body, array, axis, bounds, aliased, alike),
-        )
+        body = ownership.restrict(self._body, array, axis, self._inputs[:2], aliased, alike)
+        return None if body is None else self._compile(body)
 
-    def merger(self, array: int) -> Specialisation:
+    def _merger(self, array: int) -> Specialisation:
         """A kernel that folds a device's share of an accumulator into the total."""
-        key, buffer = ("merger", array), self._kernel.arrays[array]
-        if key not in self._forms:
-            access = next(s for s in ir.accesses(self._body) if s.buffer is buffer)
-            arrays = replace(buffer, number=0), replace(buffer, name="share", number=1)
-            body = _merge(*arrays, access, self.accumulators[array].operation)
-            kernel = replace(
-                self._kernel,
-                name=f"{self._kernel.name} (merge)",
-                arrays=arrays,
-                scalar_names=(),
-                fixed_extents={},
-                kept_apart=frozenset(),
-                result=None,
-                result_buffer=None,
-            )
-            self._forms[key] = self._specialise(kernel, body, ())
-        form = self._forms[key]
-        assert form is not None
-        return form
-
-    def _form(self, key: object, make: Callable[[], ir.Block | None]) -> Specialisation | None:
-        if key not in self._forms:
-            body = make()
-            self._forms[key] = None if body is None else self._compile(body)
-        return self._forms[key]
+        buffer = self._kernel.arrays[array]
+        access = next(s for s in ir.accesses(self._body) if s.buffer is buffer)
+        arrays = replace(buffer, number=0), replace(buffer, name="share", number=1)
+        body = _merge(*arrays, access, self.accumulators[array].operation)
+        kernel = replace(
+            self._kernel,
+            name=f"{self._kernel.name} (merge)",
+            arrays=arrays,
+            scalar_names=(),
+            fixed_extents={},
+            kept_apart=frozenset(),
+            result=None,
+            result_buffer=None,
+        )
+        return self._specialise(kernel, body, ())
 
     def _compile(self, body: ir.Block) -> Specialisation:
         verify(body := prune(body))
         return self._specialise(self._kernel, body, self._inputs)
-
-
-_NOTHING = ir.Statement(at=NOWHERE)
 
 
 class _Spiller(Rewriter):
