@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 from numpy.typing import NDArray
+from rich.filesize import decimal
 
 import triga as tg
 from triga.cli import common
@@ -181,8 +182,6 @@ def write_solution(path: Path, x: NDArray[Any]) -> None:
 
 
 def for_people(facts: dict[str, Any]) -> dict[str, str]:
-    from rich.filesize import decimal
-
     sign = complex(*facts["det_sign"]) if "complex" in facts["dtype"] else facts["det_sign"]
     sides = f"{facts['right_hand_sides']:,} right-hand side" + "s" * (facts["right_hand_sides"] > 1)
     sent, fetched = decimal(facts["bytes_to_device"]), decimal(facts["bytes_to_host"])

@@ -33,17 +33,13 @@ _BINARY: dict[Operator, tuple[Function, np.ufunc]] = {
     ast.BitXor: (operator.xor, np.bitwise_xor),
     ast.MatMult: (operator.matmul, np.matmul),
 }
-_UNARY: dict[Operator, Function] = {
+UNARY: dict[Operator, Function] = {
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
     ast.Invert: operator.invert,
     ast.Not: operator.not_,
 }
 _WEAK = (bool, int, float, complex)
-
-
-def unary(kind: Operator, operand: Any) -> Any:
-    return _UNARY[kind](operand)
 
 
 def binary(kind: Operator, left: Any, right: Any) -> Any:

@@ -44,7 +44,7 @@ def iterate(line: Line, value: Any) -> Any:
 
 
 def unary(line: Line, operator: Operator, operand: Any) -> Any:
-    return arithmetic.unary(operator, read(line, operand))
+    return arithmetic.UNARY[operator](read(line, operand))
 
 
 def binary(line: Line, operator: Operator, left: Any, right: Any) -> Any:

@@ -7,7 +7,7 @@ tables of `checkerboard`. `gauge`, `wilson` and `spectrum` are the front door, a
 """
 
 from triga.lattice.gauge import Gauge, load
-from triga.lattice.langevin import Langevin
+from triga.lattice.langevin.run import Langevin
 from triga.lattice.spectrum import effective_mass, pion, propagator
 from triga.lattice.wilson import Wilson
 

@@ -40,9 +40,9 @@ class Face(NamedTuple):
 
 
 class Checkerboard:
-    def __init__(self, lattice: Lattice, order: Order | None = None) -> None:
+    def __init__(self, lattice: Lattice) -> None:
         on_gpu = any(device.is_gpu for device in tg.devices(current=True))
-        order = order or (GPU_ORDER if on_gpu else CPU_ORDER)
+        order = GPU_ORDER if on_gpu else CPU_ORDER
         self.lattice, block = lattice, lattice.block
         self.sites = block.extent[3] // 2  # in a line
         extent, halo = np.array(block.extent[:3]), np.array(block.halo[:3])

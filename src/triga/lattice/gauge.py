@@ -15,7 +15,7 @@ import numpy as np
 import triga as tg
 from triga.lattice import formats
 from triga.lattice import links as kernels
-from triga.lattice.formats import Header
+from triga.lattice.formats.binary import Header
 from triga.lattice.geometry import LINK_BYTES, Lattice, OnLattice, lattice_of, spell
 
 ROUNDING = 1e-4  # the farthest from SU(3) that storing a link can explain

@@ -108,10 +108,8 @@ def streaming(medium: Medium, mesh: Mesh, i: int, s: int, g: int, j: int) -> Ste
     below, above = downwind_share(medium, mesh, i - 1, s, g), downwind_share(medium, mesh, i, s, g)
     if mu < 0:
         below, above = 1 - below, 1 - above
-    through_inner, through_outer = (
-        mu * inner_area / mesh.volume[i],
-        mu * outer_area / mesh.volume[i],
-    )
+    through_inner = mu * inner_area / mesh.volume[i]
+    through_outer = mu * outer_area / mesh.volume[i]
     turning = (outer_area - inner_area) / (2 * mesh.volume[i] * mesh.weight[j])
     return Stencil(
         inner=-through_inner * (1 - below),

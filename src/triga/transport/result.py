@@ -8,10 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.transport.mesh import Geometry
-from triga.transport.rates import SPECIES
-from triga.transport.units import KM
-
 Values = NDArray[np.float64]
 
 
@@ -57,40 +53,3 @@ class Result:
     density: Values = field(metadata=dataset("g/cm^3", "zone"))
     temperature: Values = field(metadata=dataset("MeV", "zone"))
     chemical_potential: Values = field(metadata=dataset("MeV", "zone"))
-
-
-def gather(
-    geometry: Geometry,
-    matter: Values,
-    f: Values,
-    moments: list[Values],
-    spectrum: Values,
-    steps: list[Step],
-    seconds: dict[str, float],
-) -> Result:
-    species = SPECIES[: f.shape[1]]
-    return Result(
-        species=species,
-        newton_residuals=[step.residuals for step in steps],
-        linear_iterations=[step.iterations for step in steps],
-        seconds=dict(seconds),
-        time=np.array([step.t for step in steps]),
-        luminosity=np.reshape([step.luminosity for step in steps], (-1, len(species))),
-        number_luminosity=np.reshape(
-            [step.number_luminosity for step in steps], (-1, len(species))
-        ),
-        spectrum=spectrum,
-        f=f,
-        J=moments[0],
-        H=moments[1],
-        K=moments[2],
-        radius=geometry.radius / KM,
-        radius_edges=geometry.faces / KM,
-        energy=geometry.energy,
-        energy_edges=geometry.energy_edges,
-        mu=geometry.mu,
-        mu_weights=geometry.weight,
-        density=matter[:, 1],
-        temperature=matter[:, 2],
-        chemical_potential=matter[:, 3],
-    )

@@ -25,7 +25,7 @@ from triga.transport.kernels import Equations, Medium
 from triga.transport.mesh import Geometry
 from triga.transport.problem import Problem
 from triga.transport.rates import MODELS, SPECIES, Rate, Rates
-from triga.transport.result import Result, Step, gather
+from triga.transport.result import Result, Step
 from triga.transport.units import ERG_PER_MEV, KM, LIGHT_SPEED, STATE_DENSITY
 
 STAGES = "rates", "collisions", "jacobian", "preconditioner", "solve", "control"
@@ -141,14 +141,30 @@ class Solver:
             kernels.moment(self._mean, self._bins, tg.array(geometry.weight * geometry.mu**power))
             moments.append(self.system.joined(self._mean[1:-1]))
         per_mev = ERG_PER_MEV * geometry.energy / np.diff(geometry.energy_edges)
-        return gather(
-            geometry,
-            self.matter,
-            self.system.joined(self._bins[1:-1]),
-            moments,
-            self._through_surface(self._spectrum) * per_mev,
-            self.steps,
-            self.seconds,
+        steps, species = self.steps, SPECIES[: self.problem.grid.species]
+        by_step = -1, len(species)
+        return Result(
+            species=species,
+            newton_residuals=[step.residuals for step in steps],
+            linear_iterations=[step.iterations for step in steps],
+            seconds=dict(self.seconds),
+            time=np.array([step.t for step in steps]),
+            luminosity=np.reshape([step.luminosity for step in steps], by_step),
+            number_luminosity=np.reshape([step.number_luminosity for step in steps], by_step),
+            spectrum=self._through_surface(self._spectrum) * per_mev,
+            f=self.system.joined(self._bins[1:-1]),
+            J=moments[0],
+            H=moments[1],
+            K=moments[2],
+            radius=geometry.radius / KM,
+            radius_edges=geometry.faces / KM,
+            energy=geometry.energy,
+            energy_edges=geometry.energy_edges,
+            mu=geometry.mu,
+            mu_weights=geometry.weight,
+            density=self.matter[:, 1],
+            temperature=self.matter[:, 2],
+            chemical_potential=self.matter[:, 3],
         )
 
     def _start(self) -> None:

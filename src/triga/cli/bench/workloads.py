@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 import triga as tg
+from triga import linalg
 from triga.cli.bench.timing import Workload
+from triga.hydro.deck import Deck
+from triga.hydro.solver import Solver
 
 HYDRO_STEPS = 6
 
@@ -85,8 +88,6 @@ def matmul(size: int) -> Workload:
 
 
 def cholesky(size: int) -> Workload:
-    from triga import linalg
-
     a = random(size, size)
     strengthen_diagonal(a)
     return computing(lambda: linalg.cholesky(a), size**3 / 3)
@@ -94,9 +95,6 @@ def cholesky(size: int) -> Workload:
 
 def hydro(size: int) -> Workload:
     """Each of a step's two sweeps reads and writes four fields."""
-    from triga.hydro.deck import Deck
-    from triga.hydro.solver import Solver
-
     solver = Solver(Deck(nx=size // 2, ny=size // 2, dx=0.05, testcase=1, courant_factor=0.8))
 
     def step() -> None:

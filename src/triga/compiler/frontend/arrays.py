@@ -205,10 +205,10 @@ def update(context: Context, ufunc: np.ufunc, target: View, other: Any) -> None:
     assign(context, target, as_view(context, value))
 
 
-def reduce(context: Context, ufunc: np.ufunc, value: Any, axis: Any, widen: bool = True) -> Any:
-    """`ufunc.reduce`. With `widen`, small integers add up in 64 bits, as in `np.sum`."""
+def reduce(context: Context, ufunc: np.ufunc, value: Any, axis: Any) -> Any:
+    """`ufunc.reduce`. Small integers add up in 64 bits, as in `np.sum`."""
     view = as_view(context, value)
-    type = ufunc.reduce(np.ones(1, view.dtype)).dtype if widen else view.dtype
+    type = ufunc.reduce(np.ones(1, view.dtype)).dtype
     items = read(context, view)
     if axis is None:
         items = items.reshape(-1)

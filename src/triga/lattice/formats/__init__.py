@@ -15,17 +15,6 @@ from triga.lattice.formats import binary, bridge, lime, milc, nersc
 from triga.lattice.formats.binary import Header, Links
 from triga.lattice.geometry import LINK_BYTES, Four, Lattice, check_dims, spell
 
-__all__ = [
-    "Header",
-    "format_for",
-    "lattice_for",
-    "naming",
-    "read",
-    "require_one_file",
-    "size_of",
-    "write",
-]
-
 CHECKSUMS = {"nersc": binary.NERSC, "ildg": binary.SCIDAC, "milc": binary.MILC}
 FRAMES = {"nersc": nersc.frame, "ildg": lime.frame}
 

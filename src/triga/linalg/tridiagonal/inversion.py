@@ -43,10 +43,8 @@ def invert_with_lapack(inverses: tg.Out, blocks: tg.In) -> None:
     _, strips, n, width = inverses.shape
     lu, columns = np.empty((n, n), inverses.dtype), np.empty((n, strips * width), inverses.dtype)
     swaps, info = np.empty(n, np.int32), np.zeros(1, np.int32)
-    factors, solution = (
-        (address_of(lu), n, address_of(swaps)),
-        (address_of(columns), strips * width),
-    )
+    factors = address_of(lu), n, address_of(swaps)
+    solution = address_of(columns), strips * width
     for inverse, block in zip(inverses, blocks, strict=True):
         with np.errstate(all="ignore"):
             lu[...] = block

@@ -68,12 +68,8 @@ class Jacobi(Method):
         x[...] = self._spare[...] = 0
         turn(0, self._weights[:2])
         both = self._weights[1:3]
-        with tg.record() as two_turns:
-            turn(1, both)
-            turn(2, both)
-        two_turns.replay((self.sweeps - 1) // 2)
-        if self.sweeps % 2 == 0:
-            turn(1, both)
+        for number in range(1, self.sweeps):
+            turn(number, both)
         turn(self.sweeps, self._weights[2:])
 
     def advice(self) -> str:
