@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -296,3 +296,17 @@ def test_a_forked_child_makes_no_array_on_a_device_that_it_has_lost(compiled_dev
     with tg.on("cpu"):
         a[:2] = 1
         assert a.numpy()[:2].tolist() == [1, 1]
+
+
+def test_opencl_queues_no_transfer_during_a_launch(compiled_device):
+    if compiled_device != "opencl":
+        pytest.skip("other devices allow it")
+    node, a = current().first, tg.array(np.ones(4))
+    a.prefetch()
+    tg.wait()
+    view = section_of(a).storage.windows[node][((0, 4),)].view
+    with ThreadPoolExecutor(2) as threads, node.lane.lock:
+        upload = threads.submit(node.backend.upload, view, np.ones(4))
+        download = threads.submit(node.backend.download, np.ones(4), view)
+        assert not wait([upload, download], timeout=0.1).done
+    assert upload.result() is download.result() is None

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
@@ -338,6 +339,10 @@ class QueuedBackend(Backend):
     queued = True
     has_graphs: ClassVar[bool] = False
     shares_events: ClassVar[bool] = False  # whether its streams can wait for its siblings' events
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self.lock = threading.RLock()  # held by whoever puts work on its streams
 
     @abstractmethod
     def stream(self, urgent: bool = False) -> QueuedStream: ...

@@ -1,7 +1,8 @@
 """Any vendor's OpenCL 1.2 device, through PyOpenCL.
 
 OpenCL leaves it undefined what happens when two queues change one buffer, even in different places.
-So all work and all transfers go through a single queue, in order.
+So all work and all transfers go through a single queue, in order. Transfers also take the lock
+while they are queued: PoCL crashes if two threads queue work on one buffer at the same moment.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import itertools
 import math
 import struct
 import sys
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -195,7 +195,6 @@ class OpenclStream(DeviceStream):
         self._cl = _library()
         profiling = self._cl.command_queue_properties.PROFILING_ENABLE
         self.handle: Any = self._cl.CommandQueue(backend.context, properties=profiling)
-        self._lock = threading.Lock()  # transfers launch kernels too, from threads of their own
 
     def make_queue(self) -> Queue:
         # PyOpenCL may bring an OpenCL library of its own, so look among those that it has loaded.
@@ -275,10 +274,9 @@ class OpenclStream(DeviceStream):
     def _launch(self, kernel: Any, groups: Triple, size: Triple, arguments: Sequence[Any]) -> None:
         extent = groups[0] * size[0], groups[1] * size[1], groups[2] * size[2]
         try:
-            with self._lock:
-                for number, argument in enumerate(arguments):
-                    kernel.set_arg(number, argument)
-                self._cl.enqueue_nd_range_kernel(self.handle, kernel, extent, size)
+            for number, argument in enumerate(arguments):
+                kernel.set_arg(number, argument)
+            self._cl.enqueue_nd_range_kernel(self.handle, kernel, extent, size)
         except self._cl.Error as error:
             raise DeviceError(
                 f"{self.backend.spec} cannot launch {kernel.function_name} "
@@ -396,32 +394,38 @@ class OpenclBackend(QueuedBackend):
 
     @_failures("copy to the device")
     def upload(self, target: View, source: HostArray) -> None:
-        queue = self._stream.handle
         for piece in threads.pieces(target.shape, target.dtype.itemsize, _PIECE_BYTES):
             part = support.piece_of(target, piece)
             packed = part if part.is_packed else self.scratch_like(part)
             content = np.ascontiguousarray(source[piece], part.dtype)
-            self._cl.enqueue_copy(queue, packed.buffer.handle, content, dst_offset=packed.offset)
-            if packed is not part:
-                self._stream.copy(part, packed)
+            with self.lock:
+                sent = self._start_copy(packed.buffer.handle, content, dst_offset=packed.offset)
+                if packed is not part:
+                    self._stream.copy(part, packed)
+            sent.wait()
         self._stream.record().wait()
 
     @_failures("copy from the device")
     def download(self, target: HostArray, source: View) -> None:
-        queue = self._stream.handle
         for piece in threads.pieces(source.shape, source.dtype.itemsize, _PIECE_BYTES):
-            packed = part = support.piece_of(source, piece)
-            if not part.is_packed:
-                packed = self.scratch_like(part)
-                self._stream.copy(packed, part)
+            part = support.piece_of(source, piece)
+            packed = part if part.is_packed else self.scratch_like(part)
             landing = target[piece]
             content = landing if landing.flags.c_contiguous else np.empty(part.shape, part.dtype)
-            self._cl.enqueue_copy(queue, content, packed.buffer.handle, src_offset=packed.offset)
+            with self.lock:
+                if packed is not part:
+                    self._stream.copy(packed, part)
+                fetched = self._start_copy(content, packed.buffer.handle, src_offset=packed.offset)
+            fetched.wait()
             if content is not landing:
                 threads.copy(landing, content)
 
     def peek(self, source: View) -> bytes:
         return self._peeker.read(source)
+
+    def _start_copy(self, target: Any, source: Any, **offset: int) -> Any:
+        queue = self._stream.handle
+        return self._cl.enqueue_copy(queue, target, source, is_blocking=False, **offset)
 
 
 BACKEND = OpenclBackend

@@ -48,7 +48,7 @@ class Streams(Lane):
         self._name = name
         self._backend = backend
         self.family = backend.kind if backend.shares_events else None
-        self.lock = threading.RLock()
+        self.lock = backend.lock
         self._issuer = Pool(f"{name} issuer", 1, self._issue)
         self._ordinary = [self._open(f"stream {n}", False) for n in range(backend.stream_count)]
         self._urgent = [self._open(f"urgent {n}", True) for n in range(backend.stream_count - 1)]
