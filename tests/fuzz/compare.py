@@ -34,6 +34,7 @@ FAIR_ERRORS = (
     "too close to a float to compare",
     "is a function that only one path makes",
     "Another name may or may not see this write",
+    "a kernel can return only whole arguments",
     "would miss a write to the first",  # The same, of arguments that overlap.
 )
 

@@ -310,3 +310,16 @@ def test_opencl_queues_no_transfer_during_a_launch(compiled_device):
         download = threads.submit(node.backend.download, np.ones(4), view)
         assert not wait([upload, download], timeout=0.1).done
     assert upload.result() is download.result() is None
+
+
+def test_an_element_of_a_leased_array_is_still_a_read_only_copy(compiled_device):
+    x, y, elements = tg.array(np.arange(8.0)), tg.empty(8), []
+    for turn in range(8):
+        for _ in range(2):
+            double(y, x)
+        float(y[0])  # whose memory the next may take
+        elements.append(y[turn])
+        y[...] = -1
+        with pytest.raises(ValueError, match="read-only copy"):
+            elements[-1][...] = 5
+    assert list(map(float, elements)) == [2 * turn for turn in range(8)]

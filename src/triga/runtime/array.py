@@ -19,6 +19,7 @@ from triga.ranks import births
 from triga.runtime import dlpack, leased, scope
 from triga.runtime.caches import keep
 from triga.runtime.memory import capsules, nodes, outputs, views
+from triga.runtime.memory.admission import WRITE
 from triga.runtime.memory.coherence import Copy, Fill
 from triga.runtime.memory.dtypes import native
 from triga.runtime.memory.guest import Guest
@@ -267,18 +268,21 @@ class Array(HasSection):
         """What this view of one element holds now, copied without a wait or a transfer."""
         here = scope.current()
         check_allowed("indexing a tg.Array", here, waits=False)
-        is_recorded = here.recording is not None  # and so its contents may be anywhere by then
-        source = self._section.whole("r", wants_whole=is_recorded)
-        with monitor:
-            node = here.owner(self._section.tile) if is_recorded else source.holder()
-            content = None if is_recorded else source.peek()
-        copied = new((), self.dtype, content)
-        if content is None:
-            operands = [copied._section.whole("w"), source]
-            job = Job("reading an element", node, operands, _copy, is_traced=False)
-            submit_or_leave_to_host(job, here)
-        copied._section.storage.is_element = True
-        return Array(copied._section.storage, copied._section.view, self._section.tile)
+        copied = new((), self.dtype, None, may_inherit=True)._section
+        if not leased.copy_element(copied, self._section):
+            is_recorded = here.recording is not None  # and so its contents may be anywhere by then
+            source = self._section.whole("r", wants_whole=is_recorded)
+            with monitor:
+                node = here.owner(self._section.tile) if is_recorded else source.holder()
+                content = None if is_recorded else source.peek()
+            copied = new((), self.dtype, content)._section
+            if content is None:
+                operands = [copied.whole("w"), source]
+                job = Job("reading an element", node, operands, _copy, is_traced=False)
+                submit_or_leave_to_host(job, here)
+        copied.storage.is_element = True
+        copied.uses.pop(WRITE, None)
+        return Array(copied.storage, copied.view, self._section.tile)
 
     def _on_host(self, name: str, mode: Mode, bind: Any) -> None:
         complete(

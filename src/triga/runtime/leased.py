@@ -9,7 +9,7 @@ import numpy as np
 
 from triga.backends.base import HostArray
 from triga.runtime.memory import admission
-from triga.runtime.memory.admission import READ, WRITE, Reach
+from triga.runtime.memory.admission import READ, READ_ANY, WRITE, Reach
 from triga.runtime.memory.coherence import SMALL_BYTES
 from triga.runtime.memory.lease import Use, note_done
 from triga.runtime.memory.section import Section
@@ -29,6 +29,12 @@ def _copy_on_host(target: Use, source: Use) -> None:
 
 def _queue_copy(stream: Any, target: Use, source: Use) -> None:
     stream.copy(target.memory, source.memory)
+
+
+def copy_element(target: Section, source: Section) -> bool:
+    """The lease is on all of the source, which ever new elements would cut into many regions."""
+    is_at_hand = source.storage.lease and not source.storage.foreign
+    return bool(is_at_hand) and _do((target, source), (WRITE, READ_ANY), _copy_on_host, _queue_copy)
 
 
 def fill(target: Section, value: HostArray) -> bool:

@@ -89,9 +89,9 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
         if lease.gates or lease.is_shared:
             is_plain = False
 
-    lane = node.lane
+    lane: Any = node.lane
     try:
-        if not isinstance(lane, Streams):
+        if node.is_host:
             outcome = plan.run(lane.stream, placements, scalars, uses)
         else:
             with lane.lock:

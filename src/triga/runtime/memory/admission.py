@@ -102,6 +102,8 @@ def _admit(node: Node, section: Section, reach: Reach) -> Use | None:
     reads, writes = reach.footprint(section)
     if not reads and not writes:
         return Use(Lease(node, None), section.view)
+    if writes and (storage.read_only or storage.is_element):
+        return None
     lease, key = storage.lease, ((reads, writes), reach.is_exact)
     if not lease or lease.node is not node or key not in lease.admitted:
         with node.lane.lock:
@@ -115,8 +117,6 @@ def _extend_lease(
     node: Node, section: Section, reads: Boxes, writes: Boxes, is_exact: bool
 ) -> Lease | None:
     storage = section.storage
-    if writes and (storage.read_only or storage.is_element):
-        return None
     window = _whole_window(node, section)
     if window is None or storage.home not in (None, window):
         return None
