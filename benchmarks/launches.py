@@ -53,9 +53,9 @@ def small_calls(out, x, places, empty):
         double(out, x)
 
     # More lengths than any cache of plans holds.
-    wide, sources = empty(64 * N), empty(64 * N)
+    wide, sources = empty(2 * N), empty(2 * N)
     sources[...] = 1.0
-    views = itertools.cycle([(wide[:n], sources[:n]) for n in range(N, 3 * N)])
+    views = itertools.cycle([(wide[:n], sources[:n]) for n in range(2, 2 * N)])
     return {
         "A repeated launch": lambda: double(out, x),
         "With an index check": lambda: gather(out, x, places),

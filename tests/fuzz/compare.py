@@ -35,6 +35,7 @@ FAIR_ERRORS = (
     "is a function that only one path makes",
     "Another name may or may not see this write",
     "a kernel can return only whole arguments",
+    "one of several arrays on",
     "would miss a write to the first",  # The same, of arguments that overlap.
 )
 

@@ -33,6 +33,8 @@ def objection_to(value: object) -> str | None:
 
 @functools.lru_cache(maxsize=256)
 def _objection(kind: type) -> str | None:
+    if kind in _BASES:  # and so `np.ma` need not be loaded, which takes 10 ms
+        return None
     if issubclass(kind, np.ma.MaskedArray):
         return "a masked array, and its mask would be ignored: use `.filled()`"
     base = next(base for base in _BASES if issubclass(kind, base))

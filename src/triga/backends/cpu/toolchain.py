@@ -71,9 +71,18 @@ class Toolchain:
         self.name = shlex.join(words)
         self.is_zig = any("zig" in Path(word).name for word in words[:split])
 
-        definitions = sorted(self._run(["-dM", "-E", "-x", "c", os.devnull]).splitlines())
-        self._macros = {line.split()[1] for line in definitions if line.startswith("#define ")}
-        self._identity = (*self._command, *definitions, *platform.libc_ver(), *_processor())
+    @functools.cached_property
+    def _definitions(self) -> list[str]:
+        """Asked for late, so that the first build can do it in the background."""
+        return sorted(self._run(["-dM", "-E", "-x", "c", os.devnull]).splitlines())
+
+    @functools.cached_property
+    def _macros(self) -> set[str]:
+        return {line.split()[1] for line in self._definitions if line.startswith("#define ")}
+
+    @functools.cached_property
+    def _identity(self) -> tuple[str, ...]:
+        return *self._command, *self._definitions, *platform.libc_ver(), *_processor()
 
     @property
     def vector_bytes(self) -> int:
