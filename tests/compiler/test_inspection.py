@@ -176,3 +176,14 @@ def test_proved_checks_leave_no_code():
 
 def test_the_group_size_of_a_loop_is_an_option():
     assert "__launch_bounds__(96 " in Launch(scale, np.zeros(9), group_size=96).source(CUDA)
+
+
+def test_a_gpu_launch_that_is_skipped_only_reads_the_status():
+    @tg.kernel
+    def clear(a):
+        for i in tg.parallel(len(a)):
+            a[i] = 0
+
+    source = clear.source("cuda", np.zeros(9))
+    assert "!clean" in source
+    assert "atomic" not in source

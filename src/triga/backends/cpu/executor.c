@@ -206,17 +206,15 @@ static int poll(Execution *run, const RepeatCommand *loop) {
     return run->launch.is_stopped ? RAISED : outcome;
 }
 
-/* CUDA's driver holds back a host that is far ahead. OpenCL's queue would grow without end. */
-static int keep_pace(Execution *run) {
+/* Lets the device catch up now and then, or its queue might grow without end. */
+static int keep_pace(Execution *run, i64 turns) {
     Queue *queue = run->queue;
-    if (!queue->driver || queue->driver->launch_graph || ++queue->turns_ahead < MOST_TURNS_AHEAD)
-        return FINISHED;
+    if (!queue->driver || (queue->turns_ahead += turns) < MOST_TURNS_AHEAD) return FINISHED;
     queue->turns_ahead = 0;
     return checked(run, queue->driver->read(queue, &(char){0}, queue->scratch, 1), 0);
 }
 
 static int take_turn(Execution *run, const RepeatCommand *loop) {
-    if (keep_pace(run)) return RAISED;
     return execute(run, loop->body, (const i64 *)loop + loop->length);
 }
 
@@ -263,13 +261,14 @@ static int repeat(Execution *run, const RepeatCommand *loop) {
                 outcome = find_graph(run, loop, loop->can_end ? turn : turns, &graph);
             if (outcome || is_over) return outcome;
         }
-        if (graph && loop->graph_turns <= turns - turn) {
+        int takes_graph = graph && loop->graph_turns <= turns - turn;
+        i64 taken = takes_graph ? loop->graph_turns : 1;
+        if (keep_pace(run, taken)) return RAISED;
+        if (takes_graph)
             outcome = checked(run, driver->launch_graph(run->queue, graph), 0);
-            turn += loop->graph_turns;
-        } else {
+        else
             outcome = take_turn(run, loop);
-            turn++;
-        }
+        turn += taken;
     }
     return outcome || !loop->can_end ? outcome : look(run, &is_over);
 }

@@ -160,7 +160,8 @@ class Module:
         text = words + input_name(value)
         if value.name == "clean":
             # Launches that share a block depend only on those with serial numbers up to their own.
-            text = "!status || !*(volatile GLOBAL u32 *)status || status[1] >> 32 > (u64)tag >> 32"
+            # Only earlier launches matter, so the read is not volatile, and the caches serve it.
+            text = "!status || !*(GLOBAL u32 *)status || status[1] >> 32 > (u64)tag >> 32"
         elif value.name == "address":
             array = self.unit.buffer_name(self.arrays[value.key[0]])
             text = f"(i64)((u64){array} / sizeof *{array})"

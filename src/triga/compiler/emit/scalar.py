@@ -192,6 +192,9 @@ class Emitter:
         return f"{name}(({pointer})&{element}, {', '.join(operands)})"
 
     def fail(self, check: ir.Check, saved: Sequence[str]) -> None:
+        if check.fault is ir.EARLIER_FAULT:  # an atomic by every item would take milliseconds
+            self.line("return;")
+            return
         faults, types = self.unit.faults, tuple(value.type for value in check.saved)
         number = faults.setdefault((check.fault, types), len(faults))
         number = LOOP_ENDED - 1 if check.fault is ir.END_OF_LOOP else number

@@ -69,6 +69,8 @@ class Fault:
 
 # No error: a stage reports it to say that the serial loop around the stages is over.
 END_OF_LOOP = Fault("the end of a loop", lambda _: AssertionError("a loop ended"), implicit=False)
+# Nor is this: a stage leaves, since the status block is set already.
+EARLIER_FAULT = Fault("nothing has failed", lambda _: AssertionError("never recorded"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,6 @@ from triga.compiler.transform.stages import Stage, product, unravel
 
 # Whether no stage or launch that this one depends on has failed. If one has, it does nothing.
 CLEAN = ir.input_("clean", type=BOOL)
-_EARLIER_FAULT = ir.Fault("nothing has failed", lambda saved: AssertionError("never recorded"))
 _ROW_SHIFT = ir.input_("row_shift")
 _ONE_ROW = 30  # a shift that puts all of a group's items in its first row
 
@@ -102,7 +101,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
     if not may_return and any(map(synchronises, body.statements)):
         body = contain_failures(body, CLEAN)
     elif body.statements:
-        gate = ir.Check(CLEAN, _EARLIER_FAULT, (), at=body.statements[0].at)
+        gate = ir.Check(CLEAN, ir.EARLIER_FAULT, (), at=body.statements[0].at)
         body = ir.Block((gate, *body.statements))
     return collectives.expand(body)
 

@@ -11,7 +11,7 @@ import numpy as np
 from triga.runtime.array import Array, lend
 from triga.runtime.launch.arguments import replace_arrays
 from triga.runtime.memory.section import section_of
-from triga.runtime.memory.storage import AN_ELEMENT, Mode
+from triga.runtime.memory.storage import AN_ELEMENT, Mode, Storage
 from triga.runtime.scope import Scope
 from triga.runtime.submit import check_allowed
 
@@ -42,13 +42,23 @@ def run_kernel(
         except ValueError as error:
             if "read-only" in str(error) and any(s.is_element for s in storages if s):
                 error.add_note(f"An argument is {AN_ELEMENT}")
+            if "read-only" in str(error) and any(_is_on_a_gpu(s) for s in storages if s):
+                error.add_note("The debugger cannot write to an array that is shared on a GPU")
             raise
         if result is not None:
             check_allowed(f"{function.__name__}, which returns a value,", scope)
         return result
 
-    modes: list[Mode] = ["r" if s and (s.read_only or s.is_element) else "rw" for s in storages]
+    modes: list[Mode] = ["r" if s and _is_only_read(s) else "rw" for s in storages]
     return run_on_host(function.__name__, found, modes, run, scope)
+
+
+def _is_only_read(storage: Storage) -> bool:
+    return storage.read_only or storage.is_element or _is_on_a_gpu(storage)
+
+
+def _is_on_a_gpu(storage: Storage) -> bool:
+    return bool(storage.sharers and storage.home and not storage.home.node.is_host)
 
 
 def _copy_to_host(array: Any) -> Any:
