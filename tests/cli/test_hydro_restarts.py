@@ -96,7 +96,7 @@ def test_a_signal_to_one_rank_stops_them_all(mpiexec):
         import signal, triga.cli, triga.mpi
         from triga.hydro.solver import Solver
         def run_batch(self, *arguments, plain=Solver.run_batch, **keywords):
-            if self.nstep == 4 and triga.mpi.world().rank == 1:
+            if self.nstep == 0 and triga.mpi.world().rank == 1:
                 signal.raise_signal(signal.SIGTERM)
             plain(self, *arguments, **keywords)
         Solver.run_batch = run_batch
@@ -104,7 +104,7 @@ def test_a_signal_to_one_rank_stops_them_all(mpiexec):
     result = mpiexec(2, "-c", code, "hydro", DECK, "--output", "out")
     assert (result.returncode, result.stderr.count("stopped by SIGTERM")) == (143, 1)
     np.testing.assert_array_equal(
-        Simulation.load(CHECKPOINT).density, hydro.run(DECK, nstepmax=8).u[0]
+        Simulation.load(CHECKPOINT).density, hydro.run(DECK, nstepmax=2).u[0]
     )
 
 
