@@ -107,6 +107,7 @@ class _Assembler:
         self._slots = [0] * (self._starts[-1] + commands.scalar_count)
         self._known: dict[object, int] = {}  # the slot of each constant, and of each step
         self._bound: Sequence[int] | None = None
+        self._made: dict[object, list[int]] = {}
         self._steps: list[int] = []
         self._code: list[int] = []
         self._graph_fields: list[int] = []
@@ -162,9 +163,7 @@ class _Assembler:
     def _add(self, commands: Sequence[Command]) -> None:
         for command in commands:
             if isinstance(command, Bound):
-                self._bound = command.parameters
-                self._add(command.body)
-                self._bound = None
+                self._add_bound(command)
                 continue
             start = len(self._code)
             if isinstance(command, Launch):
@@ -174,6 +173,17 @@ class _Assembler:
             else:
                 self._repeat(command)
             self._code[start + 1] = len(self._code) - start
+
+    def _add_bound(self, bound: Bound) -> None:
+        """A long recording repeats a few launches, so their words are made once."""
+        if words := self._made.get(key := (id(bound.body), *bound.parameters)):
+            self._code += words
+            return
+        start, graphs, self._bound = len(self._code), len(self._graph_fields), bound.parameters
+        self._add(bound.body)
+        self._bound = None
+        if len(self._graph_fields) == graphs:  # each loop needs a graph of its own
+            self._made[key] = self._code[start:]
 
     def _launch(self, launch: Launch) -> None:
         function, groups, size, pointers, words = launch

@@ -26,7 +26,7 @@ from triga.runtime.borrowing import check_writable
 from triga.runtime.caches import keep
 from triga.runtime.launch.arguments import flatten
 from triga.runtime.launch.executable import Executable, Outcome
-from triga.runtime.launch.layouts import layouts_of, view_of
+from triga.runtime.launch.layouts import layouts_at_rest, layouts_of, view_of
 from triga.runtime.launch.linking import Linker
 from triga.runtime.memory import boxes
 from triga.runtime.memory.admission import READ_ANY, UPDATE_ANY, Reach
@@ -240,6 +240,20 @@ class Plan:
         found = self._is_general and self.case.analyse(layouts, self.scalars)
         analysis = found or self.compiled.spec.analyse(layouts, self.scalars, self.case.groups)
         return keep(self._analyses, layouts, analysis)
+
+    def program_at_rest(self, backend: Backend, arrays: Sequence[Array]) -> Program:
+        """The code for arrays that have no places on the device yet."""
+        storages = [section_of(array).storage for array in arrays]
+        key = backend, *map(storages.index, storages), *[section_of(a).view for a in arrays]
+        return self._programs.get(key) or keep(
+            self._programs,
+            key,
+            self.compiled.spec.program(self.analyse(layouts_at_rest(arrays)), backend.target),
+        )
+
+    @functools.cached_property
+    def _programs(self) -> dict[object, Program]:
+        return {}
 
     def run(
         self, stream: Stream, arrays: list[Any], scalars: list[Any], sources: Sequence[Any]

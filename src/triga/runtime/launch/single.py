@@ -18,7 +18,6 @@ from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
 from triga.runtime.launch.executable import NO_STATUS, Outcome
-from triga.runtime.launch.layouts import layouts_at_rest
 from triga.runtime.launch.linking import packer
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import admission, residence
@@ -282,8 +281,9 @@ def check_recordable(
     plan: Plan, scope: Scope, node: Node, arrays: list[Any], scalars: list[Any], waits: bool
 ) -> None:
     """Raise now what would otherwise only be found at the first replay."""
-    program = plan.compiled.spec.program(plan.analyse(layouts_at_rest(arrays)), node.backend.target)
-    packer(program.scalars, program.scalar_names)(scalars)
+    program = plan.program_at_rest(node.backend, arrays)
+    if scalars:
+        packer(program.scalars, program.scalar_names)(scalars)
     if program.report_bytes:
         check_allowed(f"{plan.name}, which returns a value or prints,", scope)
     check_allowed(plan.name, scope, waits)
