@@ -377,8 +377,7 @@ def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[Host
 
     operands = [array._section.whole(mode) for array, mode in zip(arrays, modes, strict=True)]
     for operand in operands:
-        home = operand.storage.home
-        if operand.writes and operand.storage.sharers and home and not home.node.is_host:
+        if operand.writes and operand.storage.is_shared_on_gpu:
             raise RuntimeError(f"{name} cannot write on the host to an array shared on a GPU")
     acquire(Job(name, nodes.host(), operands, bind, is_traced=False), scope.current())
     for host, mode in zip(lent, modes, strict=True):

@@ -105,10 +105,8 @@ class Launcher:
         from triga.runtime.launch.plan import Case, Plan
         from triga.runtime.launch.split import explain
 
-        scope, (compiled, analysis, groups, arrays, scalars) = (
-            current(),
-            self._analyse(args, kwargs),
-        )
+        scope = current()
+        compiled, analysis, groups, arrays, scalars = self._analyse(args, kwargs)
         lines = [compiled.spec.explain(analysis, scope.first.backend.target)]
         if scope.splits or not (scope.first.is_host or scope.task_stream):
             plan = Plan(Case(compiled, groups, arrays), arrays, scalars)

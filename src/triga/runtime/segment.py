@@ -11,7 +11,7 @@ from typing import Any
 from triga.backends import support
 from triga.backends.base import Backend, QueuedBackend, QueuedStream, View
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Repeat
-from triga.backends.cpu.queue import STATUS_BYTES
+from triga.backends.cpu.queue import STATUS_BYTES, failed_tag
 from triga.backends.cpu.watch import watch
 from triga.backends.formulas import Guards
 from triga.runtime.memory import boxes
@@ -125,7 +125,7 @@ class _Turns(Action):
         while left:
             start, turns = time.perf_counter(), min(turns, left)
             if answer := run(stream.queue, [], _word(turns), *status):
-                if (tag := int.from_bytes(answer[8:12], "little")) in self._turn.ending:
+                if (tag := failed_tag(answer)) in self._turn.ending:
                     return
                 raise self._turn.fallible[tag].error(answer)
             left -= turns

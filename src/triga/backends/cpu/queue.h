@@ -1,4 +1,4 @@
-/* A stream, as the executor sees it. `executor.py` declares the same struct. */
+/* A stream, as the executor sees it. `queue.py` declares the same struct. */
 #include <stdint.h>
 
 typedef int64_t i64;

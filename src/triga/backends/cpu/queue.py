@@ -20,6 +20,11 @@ STATUS_BYTES = 256
 _ONE = 1, 1, 1
 
 
+def failed_tag(status: bytes) -> int:
+    """The tag of the program whose failure a status block holds."""
+    return int.from_bytes(status[8:12], "little")
+
+
 class Queue(ctypes.Structure):
     _fields_ = (
         ("driver", ctypes.c_void_p),

@@ -42,7 +42,7 @@ def run_kernel(
         except ValueError as error:
             if "read-only" in str(error) and any(s.is_element for s in storages if s):
                 error.add_note(f"An argument is {AN_ELEMENT}")
-            if "read-only" in str(error) and any(_is_on_a_gpu(s) for s in storages if s):
+            if "read-only" in str(error) and any(s.is_shared_on_gpu for s in storages if s):
                 error.add_note("The debugger cannot write to an array that is shared on a GPU")
             raise
         if result is not None:
@@ -54,11 +54,7 @@ def run_kernel(
 
 
 def _is_only_read(storage: Storage) -> bool:
-    return storage.read_only or storage.is_element or _is_on_a_gpu(storage)
-
-
-def _is_on_a_gpu(storage: Storage) -> bool:
-    return bool(storage.sharers and storage.home and not storage.home.node.is_host)
+    return storage.read_only or storage.is_element or storage.is_shared_on_gpu
 
 
 def _copy_to_host(array: Any) -> Any:

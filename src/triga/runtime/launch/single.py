@@ -102,9 +102,9 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
                     return _under_leases(plan, scope, arrays, scalars)
                 else:
                     outcome = _with_gates(plan, lane, placements, scalars, uses)
-                if plan.case.has_guests and outcome is not NotImplemented:
-                    lane.stream.wait()  # their owners may free them as soon as the call returns
                 if outcome is not NotImplemented:
+                    if plan.case.has_guests:
+                        lane.stream.wait()  # their owners may free them as soon as the call returns
                     note_done(uses, node)
     except BaseException as stop:
         with monitor:  # at once, to hold back a second Ctrl-C

@@ -1,8 +1,8 @@
 """Decides whether work can start at once under leases, or must go through the graph.
 
 It never moves data, waits or evicts. Each change that it makes is sound by itself, whether or not
-the work then runs, so Ctrl-C need not be held back: at worst a copy is forgotten that was valid.
-The caller holds `monitor.lock`.
+the work then runs, so Ctrl-C is held back only over the pool's accounts. Elsewhere, at worst a copy
+is forgotten that was valid. The caller holds `monitor.lock`.
 """
 
 from __future__ import annotations

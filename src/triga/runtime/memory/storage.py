@@ -145,6 +145,10 @@ class Storage:
     def is_restricted(self) -> bool:
         return bool(self.maps or self.spoilt) or self.read_only or self.retired
 
+    @property
+    def is_shared_on_gpu(self) -> bool:
+        return bool(self.sharers and self.home and not self.home.node.is_host)
+
     @functools.cached_property
     def notional(self) -> Buffer:
         """Stands for the array's memory, wherever that may be."""

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import Buffer, QueuedBackend, QueuedStream, View
-from triga.backends.cpu.queue import STATUS_BYTES
+from triga.backends.cpu.queue import STATUS_BYTES, failed_tag
 from triga.runtime.scheduler.graph import Failure, Gate, Op
 
 _RING = 4096  # blocks
@@ -174,7 +174,7 @@ class Verdicts:
 
 def _own(chain: Chain) -> Failure | None:
     try:
-        error = chain.programs[int.from_bytes(chain.content[8:12], "little")].error(chain.content)
+        error = chain.programs[failed_tag(chain.content)].error(chain.content)
     except Exception as trouble:  # the chain's ops must still finish, or all waits would hang
         error = trouble
     if chain.owner is None:
