@@ -251,12 +251,18 @@ class Span(NamedTuple):
     step: Value
 
 
+# Names one loop or region through all the passes that copy it. Its location would not do, since
+# inlining and unrolling can make several of one line.
+RegionId: TypeAlias = Hashable
+
+
 @dataclass(frozen=True, eq=False)
 class Loop(Statement):
     """Repeats `body` while the span, if any, lasts and `head` yields true.
 
     `carried` start as `initial`, take the body's yields after each turn, and end as `results`.
-    The body sees the values of the head.
+    The body sees the values of the head. If `reductions` is not None, the loop was written as a
+    parallel one, and they are named as those of a `Parallel` are.
     """
 
     span: Span | None
@@ -265,6 +271,8 @@ class Loop(Statement):
     head: Block
     body: Block
     results: tuple[Variable, ...]
+    reductions: tuple[str, ...] | None = None
+    id: RegionId = field(default_factory=object, kw_only=True)
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -277,11 +285,6 @@ class Loop(Statement):
     @property
     def defined(self) -> tuple[Value, ...]:
         return self.results
-
-
-# Names one region through all the passes that copy it. Its location would not do, since inlining
-# and unrolling can make several regions of one line.
-RegionId: TypeAlias = Hashable
 
 
 @dataclass(frozen=True, eq=False)

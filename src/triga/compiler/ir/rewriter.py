@@ -123,7 +123,11 @@ class Rewriter:
             with self.build.inside(Draft()) as body:
                 yields = self.inline(loop.body)
         self.build.at = loop.at
-        return self.build.loop(span, carried, initial, head.close(going_on), body.close(yields))
+        results = tuple(Variable(value.type, value.name) for value in carried)
+        parts = span, carried, tuple(initial), head.close(going_on), body.close(yields), results
+        reductions = None if loop.reductions is None else self.reductions(loop)
+        self.build.emit(ir.Loop(*parts, reductions, at=loop.at, id=loop.id))
+        return results
 
     def rewrite_parallel(self, loop: ir.Parallel) -> Values:
         counts, initial = tuple(self.values(loop.counts)), tuple(self.values(loop.initial))
@@ -133,5 +137,5 @@ class Rewriter:
         self.build.emit(ir.Parallel(*parts, at=loop.at, id=loop.id))
         return results
 
-    def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
-        return loop.reductions
+    def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:
+        return loop.reductions or ()

@@ -57,9 +57,9 @@ class _Splitter(Rewriter):
     def buffer(self, old: ir.Buffer) -> ir.Buffer:
         return self.halved(old) if old.type.kind == "c" else old
 
-    def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
+    def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:
         names: list[str] = []
-        for name, carried in zip(loop.reductions, loop.carried, strict=True):
+        for name, carried in zip(loop.reductions or (), loop.carried, strict=True):
             pair = ["mul.real", "mul.imag"] if name == "mul" else [name, name]
             names += pair if _is_complex(carried) else [name]
         return tuple(names)

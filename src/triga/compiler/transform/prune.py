@@ -72,5 +72,5 @@ def _trim(s: ir.Statement, live: set[object]) -> ir.Statement:
         results=some(s.results),
     )
     if isinstance(loop, ir.Loop):
-        return replace(loop, head=_filter(loop.head, live, loop.head.yields))
-    return replace(loop, reductions=some(loop.reductions))
+        loop = replace(loop, head=_filter(loop.head, live, loop.head.yields))
+    return replace(loop, reductions=some(loop.reductions)) if loop.reductions else loop

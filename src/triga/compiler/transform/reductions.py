@@ -63,7 +63,8 @@ class _Marker(Rewriter):
                 self.build.check(is_exact, self.faults[carried], ())
         return results
 
-    def reductions(self, loop: ir.Parallel) -> tuple[str, ...]:
+    def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:
+        assert isinstance(loop, ir.Parallel)
         unchanged = {"b": "or"}
         families = self.chains[loop].families if loop.carried else {}
         return tuple(
