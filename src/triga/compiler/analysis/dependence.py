@@ -8,24 +8,21 @@ Barriers may order the items of a group, so of a group kernel only the first que
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from triga.compiler.analysis.digits import equal_digits
-from triga.compiler.analysis.ranges import Interval, hull
+from triga.compiler.analysis.meetings import Meetings
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.diagnostics import refusal, source_line
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.affine import Affine, Terms, term, weighted_sum
+from triga.compiler.ir.affine import weighted_sum
 from triga.compiler.signature import Layout
 
 Pins: TypeAlias = dict[ir.Value, int]
 
 _MOST_ITERATIONS_FOLLOWED = 48
-_DIVISIONS = ("floordiv", "shr", "mod", "and")  # the second of each pair for powers of two
 
 
 class _Meeting(NamedTuple):
@@ -41,17 +38,16 @@ class Dependences:
         layouts: Sequence[Layout],
         updates: Mapping[ir.Store, Update],
     ) -> None:
-        self.loop, self.walk, self.layouts = loop, walk, layouts
+        self.loop, self.walk = loop, walk
         self.counts = walk.extents[loop].counts
         self.counts += loop.size if isinstance(loop, ir.Groups) else ()
         self.counters, self.varying = loop.counters, ir.varying_in(loop)
-        self._turns: dict[ir.Value, ir.Variable] = {}
-        self._invented: dict[ir.Value, Interval] = {}  # unknowns that the kernel does not have
+        self.meetings = Meetings(walk, layouts, self.counters, self.counts, self.varying)
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
         touches = [t for t in walk.touches if t.region is loop and t.access.buffer not in own]
         self.updates: dict[ir.Store, Update] = {}
         for store, update in updates.items():
-            if not any(self._may_share(store.buffer, other) for other in update.crossed):
+            if not any(self.meetings.may_share(store.buffer, other) for other in update.crossed):
                 self.updates[store] = update
             elif update.owns_loads:
                 self.updates[store] = update._replace(name=None)
@@ -59,32 +55,16 @@ class Dependences:
         self.by_memory: dict[object, list[Touch]] = defaultdict(list)
         for touch in touches:
             if touch.access not in owned:
-                self.by_memory[self._memory(touch.access.buffer)].append(touch)
+                self.by_memory[self.meetings.memory(touch.access.buffer)].append(touch)
         self.close_calls = [
             (write, other)
             for group in self.by_memory.values()
             for write in group
             if isinstance(write.access, ir.Store)
             for other in group
-            if self._would_matter(write.access, other.access) and self._may_meet(write, other)
+            if self._would_matter(write.access, other.access)
+            and self.meetings.may_meet(write, other)
         ]
-
-    def _memory(self, buffer: ir.Buffer) -> object:
-        return self.layouts[buffer.number].memory if buffer.space == "argument" else buffer
-
-    def _may_share(self, a: ir.Buffer, b: ir.Buffer) -> bool:
-        """Whether two arrays may have a byte in common. Two columns of one matrix do not."""
-        if a is b or self._memory(a) != self._memory(b):
-            return a is b
-        first, second = self._layout(a), self._layout(b)
-        period = math.gcd(*first.strides, *second.strides)
-        gap = (second.offset - first.offset) % period if period else 0
-        return not a.type.itemsize <= gap <= period - b.type.itemsize
-
-    def _layout(self, buffer: ir.Buffer) -> Layout:
-        if buffer.space == "argument":
-            return self.layouts[buffer.number]
-        return Layout((buffer.size,), (buffer.type.itemsize,), -1)
 
     def _would_matter(self, write: ir.Store, other: ir.Access) -> bool:
         """Of colliding plain stores one wins, and whoever uses atomics has chosen an order."""
@@ -128,7 +108,7 @@ class Dependences:
             and write.access in sums
             and write.access.buffer.type.kind in "fc"
             and all(ir.is_invariant(position, self.varying) for position in write.access.index)
-            and not any(o.access not in sums and self._may_overlap(write, o) for o in group)
+            and not any(o.access not in sums and self.meetings.may_overlap(write, o) for o in group)
         }
 
     def accumulators(self, atomic: Collection[ir.Store]) -> set[ir.Buffer]:
@@ -139,96 +119,6 @@ class Dependences:
 
     def _sums(self, atomic: Collection[ir.Store]) -> set[ir.Store]:
         return {s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads}
-
-    def _may_overlap(self, a: Touch, b: Touch) -> bool:
-        if a is b:
-            return True
-        (a_low, a_high), (b_low, b_high) = self._bytes(a), self._bytes(b)
-        is_near = a_low <= b_high and b_low <= a_high
-        return is_near and self._may_share(a.access.buffer, b.access.buffer)
-
-    def _may_meet(self, a: Touch, b: Touch) -> bool:
-        if max(self.counts) == 1 or not self._may_overlap(a, b):
-            return False
-        buffers = a.access.buffer, b.access.buffer
-        first, second = map(self._layout, buffers)
-        if first[1:4] != second[1:4] or buffers[0].type.itemsize != buffers[1].type.itemsize:
-            return True
-        if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
-            return True
-        told_apart = {counter for counter, _ in a.singled_out & b.singled_out}
-        facts = {key: hull(a.facts[key], b.facts[key]) for key in a.facts if key in b.facts}
-        for mine, theirs in zip(a.position, b.position, strict=True):
-            if mine.high < theirs.low or theirs.high < mine.low:
-                return False
-            forms = mine.form, theirs.form
-            told_apart |= self._determined(*forms) | self._guarded(*forms, facts)
-        while joined := self._dividends(told_apart) - told_apart:
-            told_apart |= joined
-        pairs = zip(self.counters, self.counts, strict=True)
-        return any(count > 1 and counter not in told_apart for counter, count in pairs)
-
-    def _determined(self, a: Affine, b: Affine) -> set[ir.Value]:
-        """The unknowns on which two iterations must agree for these indices to be equal."""
-        found = equal_digits(a, b, self._bounds, self.varying)
-        if not self.walk.strided.keys().isdisjoint(unknown for unknown, _ in a.terms | b.terms):
-            found |= equal_digits(self._by_turns(a), self._by_turns(b), self._bounds, self.varying)
-        return found
-
-    def _guarded(self, a: Affine, b: Affine, facts: Mapping[Terms, Interval]) -> set[ir.Value]:
-        """The same, taking a guarded sum as one digit, such as `j` in `if j < n: a[i*n + j]`."""
-        sums: dict[ir.Value, Affine] = {}
-        for terms in sorted(facts, key=len, reverse=True):
-            unknown, coefficient = next(iter(terms))
-            weight = dict(a.terms).get(unknown, 0) // coefficient
-            part = {(each, weight * c) for each, c in terms}
-            if weight > 0 and part <= a.terms & b.terms:
-                digit = ir.Variable(unknown.type)
-                sums[digit], self._invented[digit] = Affine(terms), facts[terms]
-                self.varying.add(digit)
-                a, b = (i._replace(terms=i.terms - part | {(digit, weight)}) for i in (a, b))
-        found = self._determined(a, b) if sums else set()
-        return found.union(*(self._determined(sums[d], sums[d]) for d in sums.keys() & found))
-
-    def _dividends(self, equal: Collection[ir.Value]) -> set[ir.Value]:
-        """What else must agree, as `k` does if `k // n` and `k % n` both do."""
-        quotients, remainders = set(), set()
-        for op in (value for value in equal if isinstance(value, ir.Op) and len(value.args) == 2):
-            if (
-                op.name in _DIVISIONS
-                and (n := self.walk.ranges.estimate(op.args[1]).point or 0) > 0
-            ):
-                divisor = {"shr": 1 << min(n, 64), "and": n + 1}.get(op.name, n)
-                if op.name in ("floordiv", "shr"):
-                    quotients.add((op.args[0], divisor))
-                elif op.name == "mod" or divisor.bit_count() == 1:
-                    remainders.add((op.args[0], divisor))
-        wholes = [
-            self.walk.ranges.estimate(dividend).form for dividend, _ in quotients & remainders
-        ]
-        return set().union(*(self._determined(whole, whole) for whole in wholes))
-
-    def _by_turns(self, index: Affine) -> Affine:
-        """With `i` of `range(start, n, step)` spelled `start + step * turn`."""
-        parts = [(index, 1)]
-        for unknown, weight in index.terms:
-            if (stride := self.walk.strided.get(unknown)) and unknown in self.varying:
-                turn = self._turns.setdefault(unknown, ir.Variable(unknown.type))
-                self._invented[turn] = 0, stride.last_turn
-                self.varying.add(turn)
-                parts += [(term(unknown), -weight), (term(turn), weight * stride.step)]
-                parts.append((self._by_turns(stride.start), weight))
-        return weighted_sum(parts)
-
-    def _bounds(self, unknown: ir.Value) -> Interval:
-        return self._invented.get(unknown) or self.walk.ranges.estimate(unknown)[1:]
-
-    def _bytes(self, touch: Touch) -> Interval:
-        layout = self._layout(touch.access.buffer)
-        pairs = zip(touch.position, layout.strides, strict=True)
-        ends = [sorted((index.low * stride, index.high * stride)) for index, stride in pairs]
-        last = layout.offset + touch.access.buffer.type.itemsize - 1
-        return layout.offset + sum(low for low, _ in ends), last + sum(high for _, high in ends)
 
     def suspects(self) -> list[tuple[Touch, Touch]]:
         """The close calls that no atomic would settle."""
@@ -272,7 +162,10 @@ class Dependences:
                     or any(i.form.terms for i in touch.position)
                 ):
                     continue
-                place = (touch.turn, self._memory(touch.access.buffer)), self._bytes(touch)[0]
+                place = (
+                    (touch.turn, self.meetings.memory(touch.access.buffer)),
+                    self.meetings.bytes(touch)[0],
+                )
                 for met, when in seen[place]:
                     if when != iteration and (touch.access, met.access) in conflicts:
                         raise _dependence_error(kernel, touch, met)
@@ -294,7 +187,7 @@ class Dependences:
 
     def _solve(self, touch: Touch, address: int) -> Pins | None:
         """Values of the counters that bring an access to an address, as digits are found."""
-        layout = self._layout(touch.access.buffer)
+        layout = self.meetings.layout(touch.access.buffer)
         forms = (index.form for index in touch.position)
         terms, offset = weighted_sum(zip(forms, layout.strides, strict=True))
         if not all(unknown in self.walk.dense for unknown, _ in terms):
@@ -310,15 +203,6 @@ class Dependences:
             pins[unknown] = origins[unknown] + (steps if weight > 0 else -steps)
             address -= steps * abs(weight)
         return pins if address == 0 else None
-
-
-def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Buffer) -> bool:
-    reach = buffer.type.itemsize
-    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
-        if length > 1 and stride < reach:
-            return True
-        reach += stride * (length - 1)
-    return False
 
 
 def _refuse_shared_scratch(write: ir.Access) -> None:
