@@ -143,9 +143,8 @@ def groups(*statements):
 @pytest.mark.parametrize(
     "nest",
     [
-        parallel_loop(serial_loop(parallel_loop())),
         parallel_loop(serial_loop(groups())),
-        parallel_loop(parallel_loop()),
+        parallel_loop(parallel_loop(groups())),
         groups(parallel_loop()),
         groups(branch(groups())),
     ],

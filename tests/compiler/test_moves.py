@@ -7,8 +7,8 @@ import pytest
 
 import triga as tg
 from tests.compiler.support import CUDA, C, Launch
-from triga.compiler.schedule import heuristics
 from triga.compiler.schedule.apply import apply
+from triga.compiler.schedule.heuristics import binding
 from triga.compiler.schedule.moves import Batch, Chunk, Group, Peel, Stream, StrideGrid, Vectorise
 
 
@@ -91,7 +91,7 @@ def test_the_nests_of_a_program_share_their_vectors():
 def test_other_schedules_give_the_same_answer_on_the_cpu(monkeypatch, moves, lane_bytes):
     if lane_bytes:
         moves += (Vectorise(tg.devices("cpu")[0].vector_bytes // lane_bytes, lane_bytes),)
-    monkeypatch.setattr(heuristics, "_on_a_cpu", lambda *_: moves)
+    monkeypatch.setattr(binding, "_on_a_cpu", lambda *_: moves)
     kernel, out, x = tg.kernel(roll), np.zeros(101), np.arange(101.0)
     kernel(out, x)
     np.testing.assert_array_equal(out, np.roll(x, -1))

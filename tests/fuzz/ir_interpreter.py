@@ -36,7 +36,7 @@ class _StoppedError(Exception):
 class Machine:
     """The memory and the inputs of one launch.
 
-    Set `has_flat_addresses` for IR to which a variant has been applied.
+    Set `has_flat_addresses` once they are flattened.
     """
 
     def __init__(self, arrays, scalars, groups, has_flat_addresses=False, operations=OPERATIONS):

@@ -18,6 +18,7 @@ from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
+from triga.compiler.lower.addresses import flatten_addresses
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu, moves
@@ -48,7 +49,7 @@ class Steps:
         self.function, self.arguments, self.rng = function, arguments, random.Random(seed)
         self.groups, self.size = launch or (None, None)
         self.name = "translate"
-        self.has_variant = False
+        self.has_variant = self.is_flat = False
         self.operations = OPERATIONS
         self.has_only_short_floats = True
 
@@ -71,7 +72,8 @@ class Steps:
         self.analysis = analysis = analyser.analyse(layouts_of(arrays), scalars, self.groups)
         options = Options(fast_math=self.has_only_short_floats and self.rng.random() < 0.5)
         target = Target("c", fma=self.rng.random() < 0.8, float64=self.rng.random() < 0.8)
-        passes = pipeline.lowering(analysis.variant, analyser.updates, options, target)
+        passes = pipeline.specialising(analysis.variant, analyser.updates, target)
+        passes += pipeline.lowering(analysis.variant, options, target)
         body = yield from self.apply(passes, body, "{} in lowering")
 
         self.name = "split_stages"
@@ -88,6 +90,7 @@ class Steps:
             self.name = label.format(function.__name__)
             before, block = block, pipeline.run([each], block)
             self.has_variant |= function is apply_variant
+            self.is_flat |= function is flatten_addresses
             if block is not before:
                 yield self.runner(partial(Machine.run, block=block))
         return block
@@ -157,7 +160,7 @@ class Steps:
     def runner(self, run, observe=None):
         def launch(*arguments):
             arrays, scalars = _arrays_and_scalars(arguments)
-            machine = Machine(arrays, scalars, self.groups, self.has_variant, self.operations)
+            machine = Machine(arrays, scalars, self.groups, self.is_flat, self.operations)
             machine.observe = observe or machine.observe
             run(machine)
             if machine.error is not None:

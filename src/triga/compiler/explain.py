@@ -10,11 +10,18 @@ from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.operations import WRAPPING
 from triga.compiler.program import Program
+from triga.compiler.schedule.loops.nest import Remark
 
 _MOST_BOXES_SHOWN = 8
 
 
-def explain(kernel: Translation, body: ir.Block, analysis: Analysis, program: Program) -> str:
+def explain(
+    kernel: Translation,
+    body: ir.Block,
+    analysis: Analysis,
+    program: Program,
+    remarks: Sequence[Remark],
+) -> str:
     lines = [f"kernel {kernel.name}"]
     for array, reads, writes in zip(kernel.arrays, analysis.reads, analysis.writes, strict=True):
         uses = [
@@ -23,7 +30,8 @@ def explain(kernel: Translation, body: ir.Block, analysis: Analysis, program: Pr
             if boxes
         ]
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
-    regions = ir.find(body, ir.Parallel, ir.Groups)
+    lines += dict.fromkeys(f"  line {at.line}: {what}, as {why}" for at, what, why in remarks)
+    regions = ir.regions(body)
     # The versions of a loop for swapped arrays mostly have the same said of them.
     for _, said in dict.fromkeys((r.at, tuple(_region(r, analysis, program))) for r in regions):
         lines += said

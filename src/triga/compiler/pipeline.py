@@ -20,6 +20,7 @@ from triga.compiler.analysis.variance import check_barriers
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.verifier import verify
+from triga.compiler.lower.addresses import flatten_addresses
 from triga.compiler.lower.complex_parts import split_complex
 from triga.compiler.lower.expand import as_stored, expand
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
@@ -46,12 +47,20 @@ def preparing(kernel: Translation) -> list[Pass]:
     ]
 
 
-def lowering(
-    variant: Variant, updates: Mapping[ir.Store, Update], options: Options, target: Target
+def specialising(
+    variant: Variant, updates: Mapping[ir.Store, Update], target: Target
 ) -> list[Pass]:
     return [
         partial(apply_variant, variant=variant, updates=updates),  # while updates are still whole
         partial(gather_totals, summed=variant.summed, target=target),  # which are atomics by now
+        prune,  # so that what only checks needed stands in the way of no move
+    ]
+
+
+def lowering(variant: Variant, options: Options, target: Target) -> list[Pass]:
+    """After the loops are reshaped, which needs an index for each axis."""
+    return [
+        partial(flatten_addresses, strides=variant.strides),
         partial(widen_sums, widened=variant.widened, target=target),
         split_complex,  # which wants flat addresses
         *([relax_arithmetic] if options.fast_math else []),

@@ -18,7 +18,8 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.apply import apply
-from triga.compiler.schedule.heuristics import propose
+from triga.compiler.schedule.choices import Choices
+from triga.compiler.schedule.heuristics.binding import propose
 from triga.compiler.schedule.moves import Stream, Vectorise
 from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Options, Target, Triple
@@ -48,7 +49,10 @@ class StageLoop(NamedTuple):
 
 
 class Program:
-    """`report_bytes` at the start of the frame hold the result and what was printed."""
+    """`report_bytes` at the start of the frame hold the result and what was printed.
+
+    If moves have made other regions than the analysis saw, `reshaped` is the kernel with those.
+    """
 
     def __init__(
         self,
@@ -57,8 +61,9 @@ class Program:
         variant: Variant,
         options: Options,
         target: Target,
+        reshaped: ir.Block | None = None,
     ) -> None:
-        self._kernel, self._target = kernel, target
+        self._kernel, self._target, self._reshaped = kernel, target, reshaped
         self.tag, self.fast_math = next(_tags), options.fast_math
         self.heeds_alignment = bool(variant.alignments)
         self._steps = split_stages(body, variant.aliased)
@@ -68,7 +73,8 @@ class Program:
         for stage in stages_in(self._steps):
             open_ended = any(region.id in variant.open_ended for region in stage.regions)
             nests.append(Nest(stage, open_ended))
-        self.schedules = propose(nests, options, target)
+        self.choices = Choices(options.choices)
+        self.schedules = propose(nests, options, target, self.choices)
         functions, finishing = [], pipeline.finishing()
         for number, block in enumerate(apply(self.schedules, target)):
             name, block = function_name(kernel.name, number), pipeline.run(finishing, block)
@@ -95,6 +101,7 @@ class Program:
         self.scalars, self.scalar_names = self._module.scalars, kernel.scalar_names
 
     def launches(self, analysis: Analysis) -> list[StageCall | StageLoop]:
+        analysis = analysis.of_reshaped(self._reshaped) if self._reshaped else analysis
         inputs, numbers = dict(analysis.inputs), itertools.count()
 
         def of(steps: Sequence[Stage | Repeat]) -> Iterator[StageCall | StageLoop]:

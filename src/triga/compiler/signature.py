@@ -77,6 +77,7 @@ class Options:
     fast_math: bool = False
     group_size: int | None = None
     max_registers: int | None = None
+    choices: tuple[tuple[str, bool | int | str], ...] = ()  # of schedules, as `tg.tune` made them
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from triga.compiler import pipeline
 from triga.compiler.analysis.launch import Analyser, Analysis, Variant
@@ -17,6 +17,9 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.listing import Step, listing, steps
 from triga.compiler.program import Program
 from triga.compiler.schedule.apply import apply
+from triga.compiler.schedule.choices import Choices, Setting
+from triga.compiler.schedule.loops.nest import Remark
+from triga.compiler.schedule.reshape import Reshaper
 from triga.compiler.signature import (
     Argument,
     DescribeArray,
@@ -47,6 +50,16 @@ def specialise(
     return Specialisation(kernel, body, options, indexing_scalars(body))
 
 
+class _Scheduled(NamedTuple):
+    """A program, with the reshaped kernel that it came from and the analysis of that."""
+
+    program: Program
+    body: ir.Block
+    analysis: Analysis
+    remarks: Sequence[Remark]
+    choices: Choices
+
+
 class Specialisation:
     """`written` numbers the arrays that it may write, and `indexing` the scalars that an analysis
     knows exactly. `scalar_key(scalars)` is equal for launches that one analysis serves.
@@ -61,7 +74,8 @@ class Specialisation:
         self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
         self.prints = bool(kernel.messages)
         self._analyser = Analyser(kernel, body, indexing)
-        self._programs: dict[tuple[Variant, Target], Program] = {}
+        self._reshapers: dict[tuple[Variant, Target], Reshaper] = {}
+        self._programs: dict[tuple[ir.Block, Variant], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)
         self.written = self._analyser.written
         self.indexing = tuple(scalar.key[0] for scalar in indexing)
@@ -82,15 +96,31 @@ class Specialisation:
         return self._analyser.analyse(layouts, scalars, groups)
 
     def program(self, analysis: Analysis, target: Target) -> Program:
+        return self._scheduled(analysis, target).program
+
+    def choices(self, analysis: Analysis, target: Target) -> dict[str, tuple[Setting, ...]]:
+        """The decisions that `Options.choices` could change: what was picked, then the others."""
+        scheduled = self._scheduled(analysis, target)
+        return scheduled.choices.open | scheduled.program.choices.open
+
+    def _scheduled(self, analysis: Analysis, target: Target) -> _Scheduled:
         variant, options = analysis.variant, self._options
         if not target.has_groups:  # a CPU's vectors need no alignment
             variant = variant._replace(alignments=())
-        key = variant, target
-        if key not in self._programs:
-            passes = pipeline.lowering(variant, self._analyser.updates, options, target)
+        if (variant, target) not in self._reshapers:
+            passes = pipeline.specialising(variant, self._analyser.updates, target)
             body = pipeline.run(passes, self._body)
-            self._programs[key] = Program(self._kernel, body, variant, options, target)
-        return self._programs[key]
+            self._reshapers[variant, target] = Reshaper(body, variant, target)
+        reshaper, choices = self._reshapers[variant, target], Choices(options.choices)
+        body, remarks = reshaper.reshape(analysis.inputs, choices)
+        reshaped = None if body is reshaper.body else body
+        if reshaped:
+            analysis = analysis.of_reshaped(reshaped)
+            variant = variant._replace(open_ended=analysis.variant.open_ended)
+        if (key := (body, variant)) not in self._programs:
+            lowered = pipeline.run(pipeline.lowering(variant, options, target), body)
+            self._programs[key] = Program(self._kernel, lowered, variant, options, target, reshaped)
+        return _Scheduled(self._programs[key], body, analysis, remarks, choices)
 
     def divide(self, analysis: Analysis, aliased: frozenset[int]) -> Division:
         """The kernel in phases, for a launch in which these arrays overlap others."""
@@ -113,7 +143,8 @@ class Specialisation:
         )
 
     def explain(self, analysis: Analysis, target: Target) -> str:
-        return explain(self._kernel, self._body, analysis, self.program(analysis, target))
+        program, body, analysis, remarks, _ = self._scheduled(analysis, target)
+        return explain(self._kernel, body, analysis, program, remarks)
 
     def show(self, analysis: Analysis, target: Target, after: str) -> str:
         return listing(self._steps(analysis, target), after)
@@ -121,9 +152,12 @@ class Specialisation:
     def _steps(self, analysis: Analysis, target: Target) -> Iterator[Step]:
         yield "translate", self._kernel.body
         yield from steps(pipeline.preparing(self._kernel), self._kernel.body)
-        passes = pipeline.lowering(analysis.variant, self._analyser.updates, self._options, target)
+        passes = pipeline.specialising(analysis.variant, self._analyser.updates, target)
         yield from steps(passes, self._body)
-        yield "schedule", (stages := apply(self.program(analysis, target).schedules, target))
+        program, body, *_ = self._scheduled(analysis, target)
+        yield "reshape", body
+        yield from steps(pipeline.lowering(analysis.variant, self._options, target), body)
+        yield "schedule", (stages := apply(program.schedules, target))
         yield from steps(pipeline.finishing(), stages)
 
 

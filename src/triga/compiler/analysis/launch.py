@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -80,6 +80,14 @@ class Analysis:
         extents = dict(zip(self.extents, itertools.starmap(Extent, extents), strict=True))
         inputs = dict(zip(self.inputs, inputs, strict=True))
         return Analysis(reads, writes, self.variant, extents, inputs, work)
+
+    def of_reshaped(self, body: ir.Block) -> Analysis:
+        """With the extents of the regions that moves have made of the kernel's own."""
+        found = {region.id: e for region, e in Walk(body, self.inputs, {}).extents.items()}
+        open_ended = frozenset(id for id, extent in found.items() if not extent.is_exact)
+        added = {id: self.extents[id] for sums in self.variant.widened for id in sums.loops}
+        variant = self.variant._replace(open_ended=open_ended)
+        return replace(self, variant=variant, extents=found | added)
 
 
 class Analyser:

@@ -25,6 +25,8 @@ Interval: TypeAlias = tuple[int, int]
 
 # Bounds the work, and the depth of recursion, that one question may cost.
 _STEPS, _DEPTH = 4000, 60
+# The cheaper divisions, which stand only where they agree with Python's.
+_DIVISIONS = {"quot": "floordiv", "quot32": "floordiv", "rem": "mod", "rem32": "mod", "wrap": "mod"}
 
 
 class Estimate(NamedTuple):
@@ -286,14 +288,14 @@ def _period(name: str, right: Estimate) -> int | None:
     """The `n` of `x % n`, or of `x & (n - 1)` where `n` is a power of two."""
     if right.point is None or right.low <= 0:
         return None
-    return right.low if name == "mod" else None if right.low & right.low + 1 else right.low + 1
+    return right.low if name != "and" else None if right.low & right.low + 1 else right.low + 1
 
 
 def _interval(name: str, a: Estimate, b: Estimate) -> Interval | None:
     """Of the operations that are not sums."""
     corners = [(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
     ends: list[int] = []
-    match name:
+    match _DIVISIONS.get(name, name):
         case "mul":
             ends = [x * y for x, y in corners]
         case "floordiv" if b.low > 0 or b.high < 0:

@@ -119,6 +119,8 @@ class Walk:
                 self._first_turns(s, guards)
             case ir.Loop():
                 return self._loop(s, guards)
+            case ir.Parallel() if self._region:
+                return self._nested(s, guards)
             case ir.Parallel() | ir.Groups():
                 self._parallel(s, guards)
         return 0
@@ -378,6 +380,16 @@ class Walk:
         if self._noting:
             self.extents[region] = Extent(counts, is_exact, work + 2)
             self.repeats |= {region: math.prod(self._loops)} if self._loops else {}
+
+    def _nested(self, loop: ir.Parallel, guards: Guards) -> int:
+        """Only moves nest parallel loops, and of what they make only the work is wanted."""
+        turns = 1
+        for counter, count in zip(loop.counters, loop.counts, strict=True):
+            _, low, high = self.ranges.estimate(count)
+            self.ranges.bounds[counter] = 0, max(high - 1, 0)
+            turns *= high if low == high else _TURNS_IF_UNKNOWN
+        with self.ranges.scope():
+            return turns * ((self._block(loop.body, guards | OPAQUE) or 0) + 2)
 
     def _bound_totals(self, loop: ir.Parallel, iterations: int) -> None:
         """A total that cannot overflow, in any order of its terms, is added up plainly."""

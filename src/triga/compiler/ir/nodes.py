@@ -398,6 +398,15 @@ def accesses(block: Block) -> list[Access]:
     return find(block, Load, Store, Atomic)
 
 
+def regions(block: Block) -> Iterator[Region]:
+    """Those that stand in no other."""
+    for s in block.statements:
+        if isinstance(s, Parallel | Groups):
+            yield s
+        else:
+            yield from (region for inner in s.blocks for region in regions(inner))
+
+
 def contains(statement: Statement, *kinds: type[Statement]) -> bool:
     """Whether a statement is, or holds, one of these kinds."""
     return any(isinstance(inner, kinds) for inner in walk(Block((statement,))))

@@ -18,11 +18,12 @@ def verify(block: ir.Block) -> None:
     regions = ir.find(block, ir.Parallel, ir.Groups)
     if len({region.id for region in regions}) < len(regions):
         raise InvalidIRError("two regions have one identity")
-    # `stages` knows regions in serial branches and loops, and in nothing else.
+    # Regions stand in serial branches and loops, and parallel loops in each other too.
     for owner in regions:
         for s in ir.find(owner.body, ir.Parallel, ir.Groups):
-            kinds = f"{type(s).__name__} from {s.at} inside {type(owner).__name__}"
-            raise InvalidIRError(f"no schedule knows the nesting of {kinds}")
+            if isinstance(owner, ir.Groups) or isinstance(s, ir.Groups):
+                kinds = f"{type(s).__name__} from {s.at} inside {type(owner).__name__}"
+                raise InvalidIRError(f"no schedule knows the nesting of {kinds}")
 
 
 def _verify_block(block: ir.Block, outer: set[ir.Value]) -> set[ir.Value]:

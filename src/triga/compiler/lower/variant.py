@@ -1,4 +1,4 @@
-"""Applies what the analysis of a launch proved, and gives every access one flat address."""
+"""Applies what the analysis of a launch proved."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from triga.compiler.analysis.updates import Update
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Values
-from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import F32, F64
 
@@ -88,21 +87,6 @@ class _Specialiser(Rewriter):
             args[position] = self._change(value.args[position], update)
         name = update.name if value.name in ("min", "max") else value.name
         return self.build.op(name, *args, type=value.type)
-
-    def index(self, access: ir.Access) -> Values:
-        positions, number = self.values(access.index), access.buffer.number
-        if access.buffer.space != "argument":
-            return positions
-        # Constant parts are added last, where the compilers fold them into the instruction.
-        address: ir.Value = ir.ZERO
-        displacement = 0
-        for axis, position in enumerate(positions):
-            stride = self.variant.strides[number][axis]
-            if stride is not None and is_op(position, "add") and (shift := known(position.args[1])):
-                position, displacement = position.args[0], displacement + shift * stride
-            scale = ir.input_("stride", number, axis) if stride is None else stride
-            address = self.build.op("add", address, self.build.op("mul", position, scale))
-        return [self.build.op("add", address, displacement)]
 
 
 def narrow_scalars(block: ir.Block) -> ir.Block:

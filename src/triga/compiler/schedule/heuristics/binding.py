@@ -1,4 +1,4 @@
-"""Proposes a schedule for each nest. All policy is here, and no choice here can be unsound."""
+"""Proposes how each stage's iterations are bound to threads and lanes, or to groups and items."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from triga.compiler.analysis.variance import Variance
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.schedule import moves
+from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.moves import Move, Schedule
 from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Options, Target
@@ -21,42 +22,52 @@ WORK_PER_CHUNK = 120_000
 # A larger body gains too little from an unmasked copy to be compiled twice.
 LARGEST_COPIED_BODY = 600
 
-DEFAULT_GROUP_SIZE = 256
+DEFAULT_GROUP_SIZE, GROUP_SIZES = 256, (64, 128, 256, 512)
 BATCH, LARGEST_BATCHED_BODY = 4, 96
 GROUPS_PER_UNIT = 12
 
 
-def propose(nests: Sequence[Nest], options: Options, target: Target) -> list[Schedule]:
+def propose(
+    nests: Sequence[Nest], options: Options, target: Target, choices: Choices
+) -> list[Schedule]:
     if target.has_groups:
-        return [Schedule(nest, tuple(_on_a_gpu(nest, options, target))) for nest in nests]
+        return [Schedule(nest, tuple(_on_a_gpu(nest, options, target, choices))) for nest in nests]
     vectors = _vectors([nest for nest in nests if not nest.has_lone_items], target)
-    return [Schedule(nest, tuple(_on_a_cpu(nest, vectors, target))) for nest in nests]
+    return [Schedule(nest, tuple(_on_a_cpu(nest, vectors, target, choices))) for nest in nests]
 
 
-def _on_a_gpu(nest: Nest, options: Options, target: Target) -> Iterator[Move]:
-    if (loop := nest.loop) or nest.stage.partials:
-        size = (loop and options.group_size) or DEFAULT_GROUP_SIZE
-        yield moves.Group(min(size, target.max_group_size, target.max_group_shape[0]))
-    if (
-        loop
-        and is_small(loop.body, LARGEST_BATCHED_BODY)
-        and not ir.contains(loop, ir.Loop, ir.Atomic)
-    ):
-        yield moves.Batch(BATCH)
+def _on_a_gpu(nest: Nest, options: Options, target: Target, choices: Choices) -> Iterator[Move]:
+    largest = min(target.max_group_size, target.max_group_shape[0])
+    size = min(DEFAULT_GROUP_SIZE, largest)
+    if loop := nest.loop:
+        if options.group_size:
+            size = min(options.group_size, largest)
+        else:
+            size = choices.pick(loop.at, "group", size, [n for n in GROUP_SIZES if n <= largest])
+        yield moves.Group(size)
+        is_short = is_small(loop.body, LARGEST_BATCHED_BODY)
+        batch = BATCH if is_short and not ir.contains(loop, ir.Loop, ir.Atomic) else 1
+        batches = (1, 2, 4, 8) if is_small(loop.body, LARGEST_COPIED_BODY) else ()
+        if (batch := choices.pick(loop.at, "batch", batch, batches)) > 1:
+            yield moves.Batch(batch)
+    elif nest.stage.partials:
+        yield moves.Group(size)
     if nest.needs_bounded_grid:
         yield moves.StrideGrid(min(MOST_PIECES, GROUPS_PER_UNIT * target.compute_units))
 
 
-def _on_a_cpu(nest: Nest, vectors: Move, target: Target) -> Iterator[Move]:
+def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> Iterator[Move]:
     if nest.stage.region:
         yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
         yield moves.Chunk(1 if nest.has_lone_items else WORK_PER_CHUNK, most)
-    is_short = nest.loop is not None and is_small(nest.loop.body, LARGEST_COPIED_BODY)
-    if is_short or nest.edges:
-        yield moves.Peel()
-    if is_short and (stream := moves.Stream(target.cache_bytes * 3 // 2)).is_legal(nest, target):
-        yield stream
+    if loop := nest.loop:
+        is_short = is_small(loop.body, LARGEST_COPIED_BODY)
+        if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):
+            yield moves.Peel()
+        stream = moves.Stream(target.cache_bytes * 3 // 2)
+        if is_short and stream.is_legal(nest, target) and choices.whether(loop.at, "stream", True):
+            yield stream
 
 
 def _vectors(nests: Sequence[Nest], target: Target) -> Move:

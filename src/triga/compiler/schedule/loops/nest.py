@@ -1,0 +1,72 @@
+"""A loop nest as the moves see it, and what a move is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from triga.compiler.analysis.launch import Variant
+from triga.compiler.analysis.strides import Strides
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.signature import Target
+
+
+@dataclass(frozen=True, eq=False)
+class LoopNest:
+    """An outermost parallel loop, with the facts that hold for every launch of its variant."""
+
+    loop: ir.Parallel
+    variant: Variant
+    target: Target
+
+    @cached_property
+    def strides(self) -> Strides:
+        return Strides(self.loop.body, self.variant.strides)
+
+    @cached_property
+    def varying(self) -> set[ir.Value]:
+        return ir.varying_in(self.loop)
+
+    @cached_property
+    def accesses(self) -> list[ir.Access]:
+        """Those to memory that outlives an iteration."""
+        return [s for s in ir.accesses(self.loop.body) if s.buffer.space in ("argument", "frame")]
+
+    @cached_property
+    def written(self) -> set[ir.Buffer]:
+        return {s.buffer for s in ir.find(self.loop.body, ir.Store, ir.Atomic)}
+
+    def is_read_only(self, buffer: ir.Buffer) -> bool:
+        """Whether nothing in the nest changes it, under any name."""
+        is_aliased = buffer.space == "argument" and buffer.number in self.variant.aliased
+        return buffer not in self.written and not is_aliased
+
+
+class LoopMove(ABC):
+    """A frozen value, whose `str` is what `explain` prints."""
+
+    @abstractmethod
+    def is_legal(self, nest: LoopNest) -> bool: ...
+
+    @abstractmethod
+    def apply(self, nest: LoopNest, build: Builder) -> Values:
+        """Emit what replaces the loop, and give the values that replace its results.
+
+        The region that does the loop's work keeps its id. Any other is `(loop.id, "some name")`.
+        """
+
+
+class Proposal(NamedTuple):
+    move: LoopMove
+    why: str
+
+
+class Remark(NamedTuple):
+    """What was done with a loop, or was not, for `explain`."""
+
+    at: ir.Location
+    what: str
+    why: str

@@ -1,0 +1,49 @@
+"""How long loops are in one launch. Only heuristics ask, so an answer may be rough."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from triga.compiler.analysis.ranges import Ranges, hull
+from triga.compiler.ir import nodes as ir
+
+_UNBOUNDED = 2**31 - 1  # a bound from here on only reflects the type of an element
+
+
+class Sizes:
+    """The inputs may be formulas, so that each comparison of an answer becomes a guard."""
+
+    def __init__(self, body: ir.Block, inputs: Mapping[ir.Value, int]) -> None:
+        self._body, self._inputs = body, inputs
+
+    def of(self, count: ir.Value) -> int | None:
+        """The greatest value of an integer, or None if only the data bound it."""
+        _, low, high = self._ranges.estimate(count)
+        return high if low == high or high < _UNBOUNDED else None
+
+    def turns(self, span: ir.Span) -> int | None:
+        step = self._ranges.estimate(span.step)
+        ends = (span.stop, span.start) if step.high > 0 else (span.start, span.stop)
+        _, low, high = self._ranges.difference(*ends)
+        if low != high and high >= _UNBOUNDED:
+            return None
+        return -(-max(high, 0) // max(step.low, -step.high, 1))
+
+    def extent(self, array: ir.Buffer, axis: int) -> int:
+        if array.space != "argument":
+            return array.size
+        return self._inputs[ir.input_("extent", array.number, axis)]
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        ranges = Ranges()
+        ranges.bounds = {key: (value, value) for key, value in self._inputs.items()}
+        for s in ir.walk(self._body):
+            if isinstance(s, ir.Parallel):
+                for counter, count in zip(s.counters, s.counts, strict=True):
+                    ranges.bounds[counter] = 0, max(ranges.estimate(count).high - 1, 0)
+            elif isinstance(s, ir.Loop) and s.span:
+                ends = map(ranges.estimate, (s.span.start, s.span.stop))
+                ranges.bounds[s.span.counter] = hull(*ends)
+        return ranges

@@ -1,0 +1,73 @@
+"""Rewrites a kernel's loop nests for one launch, by the moves that the heuristics propose.
+
+Heuristics look at sizes, so they are asked again for each analysis. What their moves make is kept,
+and launches that get the same moves get the very same block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from triga.compiler.analysis.launch import Variant
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.verifier import verify
+from triga.compiler.schedule.choices import Choices
+from triga.compiler.schedule.heuristics import lanes
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
+from triga.compiler.schedule.loops.sizes import Sizes
+from triga.compiler.signature import Target
+from triga.compiler.transform.prune import prune
+
+Heuristic: TypeAlias = Callable[[LoopNest, Sizes, Choices], Proposal | None]
+
+
+def heuristics(target: Target) -> list[Heuristic]:
+    """Each is asked once about each nest, those that earlier moves made included."""
+    return [lanes.reorder]
+
+
+class Reshaped(NamedTuple):
+    body: ir.Block
+    remarks: Sequence[Remark]
+
+
+class Reshaper:
+    """For one variant of a kernel, on one target."""
+
+    def __init__(self, body: ir.Block, variant: Variant, target: Target) -> None:
+        self.body, self._variant, self._target = body, variant, target
+        self._nests, self._moved = cache(self._find_nests), cache(_moved)
+
+    def reshape(self, inputs: Mapping[ir.Value, int], choices: Choices) -> Reshaped:
+        body, sizes = self.body, Sizes(self.body, inputs)
+        remarks: list[Remark] = []
+        for heuristic in heuristics(self._target):
+            found = [(n, each) for n in self._nests(body) if (each := heuristic(n, sizes, choices))]
+            if found:
+                body = self._moved(body, tuple((nest, move) for nest, (move, _) in found))
+                remarks += [Remark(nest.loop.at, str(move), why) for nest, (move, why) in found]
+                sizes = Sizes(body, inputs)
+        return Reshaped(body, remarks)
+
+    def _find_nests(self, body: ir.Block) -> list[LoopNest]:
+        loops = (region for region in ir.regions(body) if isinstance(region, ir.Parallel))
+        return [LoopNest(loop, self._variant, self._target) for loop in loops]
+
+
+def _moved(body: ir.Block, moves: Sequence[tuple[LoopNest, LoopMove]]) -> ir.Block:
+    replacements: dict[ir.Statement, ir.Block] = {}
+    for nest, move in moves:
+        if not move.is_legal(nest):
+            raise ValueError(f"{move!r} is not legal for this nest and target")
+        build = Builder(nest.loop.at)
+        replacements[nest.loop] = build.draft.close(move.apply(nest, build))
+
+    def splice(copy: Rewriter, s: ir.Statement) -> Values | None:
+        return copy.inline(replacements.pop(s)) if s in replacements else None
+
+    verify(moved := prune(Rewriter(rule=splice).run(body)))
+    return moved
