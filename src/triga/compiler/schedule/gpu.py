@@ -91,7 +91,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         copy.inline(stage.body)
         copy.build.at = region.at
         if isinstance(region, ir.Groups):
-            stage.branch(copy, lambda one: _groups(copy, schedule.of_version(one)))
+            stage.branch(copy, lambda one: _groups(copy, schedule.of_version(one), target))
         else:
             totals = stage.branch(copy, lambda one: _Grid(copy, schedule.of_version(one)).emit())
             if stage.partials:
@@ -106,7 +106,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
     return collectives.expand(body)
 
 
-def _groups(copy: Rewriter, schedule: Schedule) -> Values:
+def _groups(copy: Rewriter, schedule: Schedule, target: Target) -> Values:
     build, region = copy.build, schedule.nest.stage.region
     assert isinstance(region, ir.Groups)
     counts = copy.values(region.counts)
@@ -124,7 +124,15 @@ def _groups(copy: Rewriter, schedule: Schedule) -> Values:
         return build.for_(ids[0], product(build, counts), grid[0], (), turn)
     # The grid is too large if a branch is not taken, or if another version needs more groups.
     tests = (build.op("lt", ids[d], counts[d]) for d in range(3) if counts[d] is not grid[d])
-    return build.if_(build.all(tests), lambda: run_group(ids))
+    is_wanted = build.all(tests)
+
+    def run_once() -> None:
+        run_group(ids)
+        # After a barrier that a group may skip, PoCL can send all items the way of the first one.
+        if is_wanted is not ir.TRUE and not target.returns_before_barriers and synchronises(region):
+            build.barrier()
+
+    return build.if_(is_wanted, run_once)
 
 
 def _serial(copy: Rewriter, stage: Stage, size: int, collectives: Collectives) -> None:
