@@ -10,8 +10,10 @@ The comparison is exact, for floats too. Three rules in the generator make that 
 - A variable keeps one type on all paths, so Python's dynamic types are the compiler's static ones.
 - Iterations meet only through updates whose order cannot matter.
 
-The programs of `mixtures` break the second rule on purpose, and are judged more loosely.
+The programs of `mixtures` break the second rule on purpose, and are judged more loosely. Those
+of `nests` are for the schedules. Every program gets a random one of those that are legal for it.
 
     python -m tests.fuzz --seeds 0:1000 --devices passes,cpu,opencl --output failures
+    python -m tests.fuzz --sort large-nest --devices cpu,opencl,cuda-ir
     python -m tests.fuzz failures/123.py
 """

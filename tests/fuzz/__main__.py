@@ -8,8 +8,9 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from tests.fuzz.compare import PASSES
+from tests.fuzz.compare import CUDA_IR, PASSES
 from tests.fuzz.mixtures import MIXTURES
+from tests.fuzz.nests import NESTS
 from tests.fuzz.programs import SORTS, TIME, generate
 from tests.fuzz.sandbox import Sandbox
 from tests.fuzz.shrink import shrink
@@ -19,9 +20,11 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help="programs to run, in place of seeds")
     parser.add_argument("--seeds", default="0:100", metavar="A:B", help="from A up to B")
-    parser.add_argument("--devices", default=PASSES, help=f"or `{PASSES}`, separated by commas")
     parser.add_argument(
-        "--sort", choices=[*SORTS, TIME, *MIXTURES], help="write programs of this sort only"
+        "--devices", default=PASSES, help=f"or `{PASSES}` or `{CUDA_IR}`, separated by commas"
+    )
+    parser.add_argument(
+        "--sort", choices=[*SORTS, TIME, *MIXTURES, *NESTS], help="write programs of this sort only"
     )
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="for failures")
     parser.add_argument("--shrink", type=int, default=150, metavar="N", help="tries per failure")

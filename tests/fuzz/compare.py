@@ -1,23 +1,28 @@
 """Runs a program in Python and as a kernel, and says how the two disagree."""
 
+import ast
 import dataclasses
 import math
 import runpy
 import tempfile
 import traceback
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import triga as tg
 from tests.fuzz.mixtures import MIXTURES
+from tests.fuzz.nests import NESTS
 from tests.fuzz.passes import Steps
+from tests.fuzz.schedules import as_on_cuda, at_random
 from triga.debug import interpret
 
-# In place of a device: the IR after each step of the compiler.
-PASSES = "passes"
+# In place of a device: the IR after each step of the compiler, and as CUDA would be given it.
+PASSES, CUDA_IR = "passes", "cuda-ir"
 
 # The error that a program with each hazard may raise.
 MEANT = {
@@ -51,18 +56,22 @@ def find_fault(text, devices):
         path = Path(folder, "program.py")
         path.write_text(text)
         module = runpy.run_path(str(path))
-        program = (_Mixture if module["HAZARD"] in MIXTURES else _Program)(module)
+        judges = dict.fromkeys(MIXTURES, _Mixture) | dict.fromkeys(NESTS, _Nest)
+        seed = zlib.crc32(ast.unparse(ast.parse(text).body[-1]).encode())  # which shrinking keeps
+        program = judges.get(module["HAZARD"], _Program)(module, seed)
         if not program.is_valid():
             return Fault("invalid program", _describe(program.expected))
         for device in devices:
-            where, fault = program.after_each_step() if device == PASSES else program.on(device)
+            with at_random(program.seed):
+                where, fault = program.on(device)
             if fault:
                 return Fault(f"{where}: {fault.kind}", fault.details)
     return None
 
 
 class _Program:
-    def __init__(self, module):
+    def __init__(self, module, seed):
+        self.seed = seed
         self.function, self.launch = module["kernel"], module["LAUNCH"]
         self.arguments, self.hazard = module["arguments"], module["HAZARD"]
         self.fair_errors = [*FAIR_ERRORS, *["before it is set"] * (self.hazard == "unset")]
@@ -77,14 +86,20 @@ class _Program:
         return type(self.expected) in (dict, OverflowError, MEANT.get(self.hazard))
 
     def on(self, device):
+        if device == PASSES:
+            return self.after_each_step()
+        if device == CUDA_IR:
+            run = partial(as_on_cuda, self.function, self.launch, (1, 3, 132)[self.seed % 3])
+            return device, self.judge(self.outcome(run))
         with tg.on(device):
             kernel = tg.kernel(self.function)
-            return device, self.judge(self.outcome(kernel[self.launch] if self.launch else kernel))
+            return device, self.judge_launches(kernel[self.launch] if self.launch else kernel)
+
+    def judge_launches(self, kernel):
+        return self.judge(self.outcome(kernel))
 
     def after_each_step(self):
-        arguments = self.arguments()
-        seed = zlib.crc32(arguments[0].tobytes())  # which shrinking leaves as it is
-        steps = Steps(self.function, arguments, self.launch, seed)
+        steps = Steps(self.function, self.arguments(), self.launch, self.seed)
         try:
             for run in steps:
                 outcome = self.outcome(run)
@@ -157,6 +172,72 @@ class _Mixture(_Program):
     def agree(self, given, right):
         has_floats = self.hazard == "reals" and float in (type(given), type(right))
         return math.isclose(given, right, rel_tol=1e-5) if has_floats else given == right
+
+
+class _Nest(_Program):
+    """The kernel leaves what plain Python does, in the memory between an array's elements too."""
+
+    def in_python(self, *arguments):
+        with np.errstate(over="raise"):
+            return self.function(*arguments)
+
+    def outcome(self, run):
+        arguments = self.arguments()
+        try:
+            result = run(*arguments)
+        except Exception as error:
+            return error
+        named = zip(self.function.__code__.co_varnames, arguments, strict=False)
+        arrays = {name: a for name, a in named if isinstance(a, np.ndarray)}
+        around = {f"{name}.base": a.base for name, a in arrays.items() if a.base is not None}
+        return arrays | around | {"result": np.array(() if result is None else result, float)}
+
+    def is_valid(self):
+        return isinstance(self.expected, dict | IndexError | OverflowError | FloatingPointError)
+
+    def is_exact(self):
+        """Whether the values stayed so small that no grouping of a sum can round or wrap."""
+        if not isinstance(self.expected, dict):
+            return isinstance(self.expected, IndexError)
+        limit = 2**17 if self.arguments()[0].itemsize == 4 else 2**40
+        return not any((abs(values) > limit).any() for values in self.expected.values())
+
+    def may_conflict(self):
+        """The generator takes the arguments to be apart when it calls a loop parallel."""
+        arrays = [a for a in self.arguments() if isinstance(a, np.ndarray) and a.base is not None]
+        overlap = len({id(a.base) for a in arrays}) < len(arrays)
+        return not self.is_serial and (overlap or any(0 in a.strides for a in arrays))
+
+    def depends_on_order(self):
+        forwards = tg.parallel
+        with mock.patch.object(tg, "parallel", lambda *extents: [*forwards(*extents)][::-1]):
+            return _difference(self.outcome(self.in_python), self.expected)
+
+    def judge(self, actual):
+        if not (fault := _difference(actual, self.expected)):
+            return None
+        if "inside another parallel" in str(actual) or "is not a reduction" in str(actual):
+            return None
+        if not isinstance(actual, dict | IndexError | OverflowError):
+            is_refusal = isinstance(actual, ValueError) or "race for" in str(actual)
+            return None if is_refusal and self.may_conflict() else fault
+        is_defined = self.is_exact() and not (self.may_conflict() and self.depends_on_order())
+        return fault if is_defined else None
+
+    def judge_launches(self, kernel):
+        """With smaller sizes too, if any are arguments: later launches share an analysis."""
+        given, first = self.arguments, self.expected
+        fault = self.judge(self.outcome(kernel))
+        for less in (1, 2, 3) if any(map(np.isscalar, given())) else ():
+            self.arguments = lambda less=less: [_less(a, less) for a in given()]
+            self.expected = self.outcome(self.in_python)
+            fault = fault or self.judge(self.outcome(kernel))
+        self.arguments, self.expected = given, first
+        return fault
+
+
+def _less(argument, by):
+    return max(argument - by, 0) if np.isscalar(argument) else argument
 
 
 def _parts(name, value):

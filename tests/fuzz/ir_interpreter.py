@@ -5,7 +5,7 @@ Every value is an array with an element for each lane, and `active` marks the la
 conditions around a statement. Serial code, and a parallel loop that is not yet scheduled, have one.
 
 What a device would get wrong in silence is an `UndefinedError` here: an access out of bounds, a
-barrier that only some items reach, or items that share local memory with no barrier between them.
+barrier that only some items reach, or items that share memory with no barrier between them.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import component
 
-MOST_TURNS = 1000  # of one loop, far more than a generated program takes
+MOST_TURNS = 1000  # of a loop with no counter, far more than a generated program takes
 RUBBISH = 0x55  # fills memory that nothing has written
 
 
@@ -43,6 +43,7 @@ class Machine:
         self.arrays, self.scalars, self.groups = arrays, scalars, groups
         self.has_flat_addresses, self.operations = has_flat_addresses, operations
         self.frame = {}
+        self.watches_all_memory = False  # for races, and not only the local memory
         self.error = None  # That of the first check to fail.
         self.end_of_loop = ir.END_OF_LOOP.make(())
 
@@ -61,11 +62,19 @@ class Machine:
     def run_groups(self, block, groups, size, inputs=()):
         """Run a block for every item of every group."""
         z, y, x = np.unravel_index(np.arange(math.prod(size)), size[::-1])
+        visits = _Visits("groups")
         for group in itertools.product(*map(range, groups)):
             ids = {ir.input_("local_id", d): each for d, each in enumerate((x, y, z))}
             ids |= {ir.input_("group_id", d): each for d, each in enumerate(group)}
             ids[ir.input_("clean", type=np.dtype(bool))] = self.error is None
-            self._run(_Items(self, len(x), ids | dict(inputs)), block)
+            self._run(_Items(self, len(x), ids | dict(inputs), group, visits), block)
+
+    def outcome(self, kernel):
+        """Give what the kernel returned, or raise its error."""
+        if self.error is not None:
+            raise self.error
+        report = bytes(self.frame.get(kernel.result_buffer, b""))
+        return kernel.result and kernel.result.read(report, 0, self.arrays)
 
     def _run(self, lanes, block):
         try:
@@ -215,7 +224,7 @@ class _Lanes:
 
     def run_loop(self, s, active):
         carried = self.each(s.initial)
-        for turn in range(MOST_TURNS):
+        for turn in range(MOST_TURNS**2 if s.span else MOST_TURNS):
             self.bind(s.carried, carried)
             if s.span:
                 start, stop, step = self.each(s.span[1:])
@@ -255,28 +264,55 @@ class _Lanes:
 class _Items(_Lanes):
     """The items of a group. A device does not keep them in step, except at barriers."""
 
-    def __init__(self, machine, count, inputs):
+    def __init__(self, machine, count, inputs, group, visits_of_groups):
         super().__init__(machine, count, {})
         self.values = {value: np.full(count, given, value.type) for value, given in inputs.items()}
-        self.visits = defaultdict(set)  # To each local element, since the last barrier.
+        self.group, self.visits_of_groups = group, visits_of_groups
+        self.visits = _Visits("items")  # since the last barrier
 
     def place(self, access, active):
         memory, positions = super().place(access, active)
-        if access.buffer.space == "local" and self.machine.error is None:
-            for item, position in zip(np.flatnonzero(active), positions, strict=True):
-                visits, kind = self.visits[access.buffer, position], type(access)
-                if any(who != item and (how is not kind or how is ir.Store) for who, how in visits):
-                    raise UndefinedError(f"items race for `{access.buffer.name}`")
-                visits.add((item, kind))
+        space = access.buffer.space
+        is_global = self.machine.watches_all_memory and space in ("argument", "frame")
+        if (is_global or space == "local") and self.machine.error is None:
+            addresses = (memory.ctypes.data + positions.astype(int) * memory.itemsize).tolist()
+            self.visits.add(access, addresses, np.flatnonzero(active).tolist())
+            if is_global:
+                self.visits_of_groups.add(access, addresses, itertools.repeat(self.group))
         return memory, positions
 
     def run_barrier(self, s, active):
         _require_all(active)
-        self.visits.clear()
+        self.visits = _Visits("items")
 
     def run_collective(self, s, active):
         _require_all(active)
         return [collective(s.name, *self.each(s.args))]
+
+
+class _Visits:
+    """Who has accessed each element, and how, while nothing orders them."""
+
+    SEVERAL = object()
+
+    def __init__(self, visitors):
+        self.visitors, self.by_kind = visitors, defaultdict(dict)
+
+    def add(self, access, addresses, visitors):
+        own, rivals = self.by_kind[type(access)], [self.by_kind[k] for k in _races_with(access)]
+        for address, who in zip(addresses, visitors, strict=False):
+            for others in rivals:
+                if others.get(address, who) != who:
+                    raise UndefinedError(f"{self.visitors} race for `{access.buffer.name}`")
+            own[address] = who if own.get(address, who) == who else self.SEVERAL
+
+
+def _races_with(access):
+    """In global memory, one of several stores is kept, and a read beside atomics may be stale."""
+    if access.buffer.space != "local":
+        return (ir.Load, ir.Atomic) if isinstance(access, ir.Store) else (ir.Store,)
+    kinds = ir.Load, ir.Store, ir.Atomic
+    return [kind for kind in kinds if kind is ir.Store or kind is not type(access)]
 
 
 def _computed_from(values, block):
@@ -308,7 +344,7 @@ def _rubbish(length, type):
 
 
 def _require_within(positions, length, buffer):
-    if not all(0 <= position < length for position in positions.tolist()):
+    if len(positions) and not 0 <= positions.min() <= positions.max() < length:
         raise UndefinedError(f"`{buffer.name}`, of length {length}, is accessed at {positions}")
 
 

@@ -4,11 +4,12 @@ The first step whose outcome is not Python's is the guilty one.
 """
 
 import random
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tests.compiler.support import describe, layouts_of
+from tests.compiler.support import CUDA, OPENCL, C, describe, layouts_of
 from tests.fuzz.ir_interpreter import MOST_TURNS, Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
 from triga.compiler import pipeline
@@ -23,8 +24,10 @@ from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_add
 from triga.compiler.lower.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu, moves
 from triga.compiler.schedule.apply import apply
+from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.nest import Nest
-from triga.compiler.signature import Options, Target
+from triga.compiler.schedule.reshape import Reshaper
+from triga.compiler.signature import Options
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.stages import Repeat, split_stages, stages_in
@@ -71,18 +74,21 @@ class Steps:
         analyser = Analyser(kernel, body, indexing_scalars(body))
         self.analysis = analysis = analyser.analyse(layouts_of(arrays), scalars, self.groups)
         options = Options(fast_math=self.has_only_short_floats and self.rng.random() < 0.5)
-        target = Target("c", fma=self.rng.random() < 0.8, float64=self.rng.random() < 0.8)
+        target = self.rng.choice([C, C, CUDA, OPENCL])
+        target = replace(target, fma=self.rng.random() < 0.8, float64=self.rng.random() < 0.8)
         passes = pipeline.specialising(analysis.variant, analyser.updates, target)
-        passes += pipeline.lowering(analysis.variant, options, target)
+        body = yield from self.apply(passes, body, "{} in specialising")
+        body = yield from self.reshape(body, target)
+        passes = pipeline.lowering(analysis.variant, options, target)
         body = yield from self.apply(passes, body, "{} in lowering")
 
         self.name = "split_stages"
         self.steps = split_stages(body, analysis.variant.aliased)
         stages = list(stages_in(self.steps))
         yield self.runner(partial(_run_unscheduled, self.steps))
-        open_ended = analysis.variant.open_ended
+        open_ended = self.analysis.variant.open_ended
         nests = [Nest(s, any(region.id in open_ended for region in s.regions)) for s in stages]
-        yield from self.rng.choice([self.on_the_cpu, self.on_a_gpu])(nests)
+        yield from (self.on_a_gpu if target.has_groups else self.on_the_cpu)(nests, target)
 
     def apply(self, passes, block, label):
         for each in passes:
@@ -95,6 +101,17 @@ class Steps:
                 yield self.runner(partial(Machine.run, block=block))
         return block
 
+    def reshape(self, body, target):
+        self.name, analysis = "reshape", self.analysis
+        moved, remarks = Reshaper(body, analysis.variant, target).reshape(
+            analysis.inputs, Choices()
+        )
+        if moved is not body:
+            self.name = f"reshape by {[what for _, what, _ in remarks]}"
+            self.analysis = analysis.of_reshaped(moved)
+            yield self.runner(partial(Machine.run, block=moved))
+        return moved
+
     def schedules(self, nests, target, always, sometimes):
         """Any legal moves must give the answer, whether or not a heuristic would propose them."""
         schedules = []
@@ -105,10 +122,10 @@ class Steps:
         self.name = f"schedule for {target.dialect} by {[each.moves for each in schedules]}"
         return schedules
 
-    def on_the_cpu(self, nests):
+    def on_the_cpu(self, nests, target):
         stages = [nest.stage for nest in nests]
         lanes = 1 if any(nest.has_lone_items for nest in nests) else self.rng.choice([1, 2, 4, 8])
-        target = Target("c", has_groups=False, vector_bytes=8 * lanes)
+        target = replace(target, vector_bytes=8 * lanes)
         schedules = self.schedules(
             nests, target, lambda _: [moves.Vectorise(lanes)], [moves.Peel(), moves.Stream(0)]
         )
@@ -126,9 +143,8 @@ class Steps:
 
         yield from self.finish(apply(schedules, target), run)
 
-    def on_a_gpu(self, nests):
-        dialect, size = self.rng.choice(["cuda", "opencl"]), self.rng.choice([2, 4, 32])
-        target = Target(dialect, has_shuffles=dialect == "cuda")
+    def on_a_gpu(self, nests, target):
+        size = self.rng.choice([2, 4, 32])
         stride = moves.StrideGrid(self.rng.choice([1, 3, 12]))
         schedules = self.schedules(
             nests,
@@ -163,10 +179,7 @@ class Steps:
             machine = Machine(arrays, scalars, self.groups, self.is_flat, self.operations)
             machine.observe = observe or machine.observe
             run(machine)
-            if machine.error is not None:
-                raise machine.error
-            report = bytes(machine.frame.get(self.kernel.result_buffer, b""))
-            return self.kernel.result and self.kernel.result.read(report, 0, arrays)
+            return machine.outcome(self.kernel)
 
         return launch
 

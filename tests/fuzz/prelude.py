@@ -65,3 +65,36 @@ def sample(kind, shape, step, seed):
     is_extreme = rng.random(shape) < rng.choice([0, 0.05, 0.3])
     values = np.where(is_extreme, rng.choice(np.array(extreme, kind), shape), ordinary.astype(kind))
     return values[..., ::step]
+
+
+def memory(size, kind, has_nans, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(-3, 4, size).astype(kind)
+    if has_nans:
+        values[rng.random(size) < rng.choice([0, 0.02, 0.3])] = np.nan
+    return values
+
+
+def view(memory, shape, order, steps, offset):
+    """An array whose axes lie in memory in this `order`, with a step along each. 0 repeats."""
+    strides, stride, start = [0] * len(shape), memory.itemsize, offset * memory.itemsize
+    for axis in reversed(order):
+        strides[axis], length = stride * steps[axis], max(shape[axis], 1)
+        start -= min(strides[axis], 0) * (length - 1)
+        stride *= abs(steps[axis]) * length or 1
+    return np.ndarray(shape, memory.dtype, memory, start, strides)
+
+
+def places(size, limit, seed):
+    return np.random.default_rng(seed).integers(0, limit, size, np.int32)
+
+
+def shuffled(size, seed):
+    return np.random.default_rng(seed).permutation(size)
+
+
+def row_starts(rows, total, seed):
+    """Of rows that share so many elements. Some are empty, and a few may be long."""
+    rng = np.random.default_rng(seed)
+    weights = np.append(0, rng.random(rows) ** rng.choice([0, 1, 30])).cumsum()
+    return (total * weights / (weights[-1] or 1)).astype(np.int32)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tests.fuzz.effects import BINS, Effects
 from tests.fuzz.mixtures import MIXTURES
+from tests.fuzz.nests import NESTS, Nest
 from tests.fuzz.statements import Place, indented, listed
 from tests.fuzz.values import (
     FLOATS,
@@ -32,6 +33,13 @@ from tests.fuzz.prelude import BITS, STEPS, WEIGHTS, Box, Pair, ordered, sample,
 from tests.fuzz.prelude import reverse_in_groups
 
 """
+NEST_IMPORTS = """\
+import numpy as np
+
+import triga as tg
+from tests.fuzz.prelude import memory, places, row_starts, shuffled, view
+
+"""
 # In characters. The C compiler takes seconds over the few programs that would be longer.
 LONGEST = [1200, 1500, 1500, 2000, 2000, 3500]
 LENGTHS = [1, 2, 3, 3, 4, 5, 5, 7, 7, 9, 9, 15, 16, 17, 19, 33, 67]
@@ -43,13 +51,18 @@ TIME = "time"  # One more sort: parallel loops in serial ones, with arrays that 
 
 
 def generate(seed, sort=None):
-    """A program of one of the `SORTS` or, if asked for by name, of `TIME` or the `MIXTURES`."""
+    """A program of one of the `SORTS` or, if asked for, of `TIME`, `MIXTURES` or `NESTS`."""
     rng = random.Random(seed)
     hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
     longest = len(IMPORTS) + rng.choice(LONGEST) * (2 if sort == TIME else 1)
     for attempt in itertools.count():
         rng = random.Random(f"{seed} {attempt}")
-        if sort in MIXTURES:
+        if sort in NESTS:
+            nest = Nest(rng, NESTS[sort])
+            text = _module([], *nest.parts(), None, sort)
+            if not nest.is_modest():
+                continue
+        elif sort in MIXTURES:
             text = _module(*MIXTURES[sort](rng).parts(), None, sort)
         else:
             text = (_TimeLoops if sort == TIME else _Program)(rng, hazard).text(sort or drawn)
@@ -59,10 +72,10 @@ def generate(seed, sort=None):
 
 def _module(helpers, arguments, body, launch, hazard):
     lines = [
-        IMPORTS,
+        NEST_IMPORTS if hazard in NESTS else IMPORTS,
         *(line for helper in helpers for line in [*helper, "\n"]),
         f"def kernel({listed(arguments)}):",
-        *indented(["n = a0.shape[-1]", *body]),
+        *indented(["n = a0.shape[-1]"] * (hazard not in NESTS) + body),
         f"\n\nLAUNCH, HAZARD = {launch}, {hazard!r}\n\n",
         "def arguments():",
         "    return (",

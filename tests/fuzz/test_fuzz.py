@@ -1,10 +1,14 @@
 """A quick run of the random kernels, and proof that the comparison can fail."""
 
+import numpy as np
 import pytest
 
-from tests.fuzz.compare import PASSES, Fault, find_fault
+import triga as tg
+from tests.fuzz.compare import CUDA_IR, PASSES, Fault, find_fault
+from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.programs import TIME, generate
+from tests.fuzz.schedules import as_on_cuda
 from tests.fuzz.shrink import shrink
 from triga.compiler import pipeline
 from triga.compiler.ir import nodes as ir
@@ -49,6 +53,33 @@ def test_the_cpu_agrees_with_the_interpreter(seed):
 )
 def test_every_device_agrees_with_the_interpreter(compiled_device, seed):
     check(seed, compiled_device, ["loop", "group", "loop", "group", "serial"][seed % 5])
+
+
+@pytest.mark.slow(but={"seed": range(12)})
+@pytest.mark.parametrize("seed", range(100))
+def test_every_pass_keeps_what_a_nest_gives(seed):
+    check(seed, PASSES, "nest")
+
+
+@pytest.mark.slow(but={"seed": range(100, 120)})
+@pytest.mark.parametrize("seed", range(100, 200))
+def test_a_nest_is_right_and_has_no_race_as_scheduled_for_cuda(seed):
+    check(seed, CUDA_IR, "nest")
+
+
+@pytest.mark.slow(but={"seed": range(200, 203)})
+@pytest.mark.parametrize("seed", range(200, 240))
+def test_every_device_agrees_with_python_on_a_nest(compiled_device, seed):
+    check(seed, compiled_device, "large-nest")
+
+
+@pytest.mark.parametrize(("groups", "size", "who"), [(2, 1, "groups"), (1, 2, "items")])
+def test_a_race_is_noticed(groups, size, who):
+    def pass_on(a):
+        a[tg.global_id(0) + 1] = a[tg.global_id(0)]
+
+    with pytest.raises(UndefinedError, match=f"{who} race for `a`"):
+        as_on_cuda(pass_on, (groups, size), 1, np.zeros(3))
 
 
 def test_a_wrong_pass_is_named(monkeypatch):
