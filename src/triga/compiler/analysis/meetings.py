@@ -1,21 +1,27 @@
 """Whether two accesses may reach one element in different iterations of a loop.
 
-The answer errs on one side only: "no" is a proof, and "yes" means that none was found.
+The answer errs on one side only: "no" is a proof, and "yes" means that none was found. Most pairs
+are told apart at once by their digits. For the others, all that is known of two iterations is set
+down as linear constraints, which must then have no solution.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property, partial
 
+from triga.compiler.analysis.constraints import Linear, System, has_no_solution
 from triga.compiler.analysis.digits import equal_digits
-from triga.compiler.analysis.ranges import Interval, hull
+from triga.compiler.analysis.iteration import Iteration, unequal
+from triga.compiler.analysis.ranges import Interval
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.affine import Affine, Terms, term, weighted_sum
 from triga.compiler.signature import Layout
 
-_DIVISIONS = ("floordiv", "shr", "mod", "and")  # the second of each pair for powers of two
+# A loop that has defeated the constraints so often is given up on, as the pairs may be thousands.
+_MOST_FAILURES = 100
+_DEEPEST = 30
 
 
 class Meetings:
@@ -35,8 +41,10 @@ class Meetings:
     ) -> None:
         self.walk, self.layouts = walk, layouts
         self.counters, self.counts, self.varying = counters, counts, {*varying, *counters}
-        self._turns: dict[ir.Value, ir.Variable] = {}
-        self._invented: dict[ir.Value, Interval] = {}  # unknowns that the kernel does not have
+        self._numbers: dict[Hashable, int] = {}  # of the unknowns
+        self._same: dict[ir.Value, bool] = {}
+        self._iterations: dict[tuple[ir.Access, int], Iteration] = {}
+        self._failures = 0
 
     def memory(self, buffer: ir.Buffer) -> object:
         return self.layouts[buffer.number].memory if buffer.space == "argument" else buffer
@@ -66,80 +74,84 @@ class Meetings:
         """Whether `a`, in one iteration, may have a byte in common with `b` in another."""
         if max(self.counts) <= 1 or not self.may_overlap(a, b):
             return False
-        buffers = a.access.buffer, b.access.buffer
-        first, second = map(self.layout, buffers)
-        if first[1:4] != second[1:4] or buffers[0].type.itemsize != buffers[1].type.itemsize:
-            return True
-        if _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, buffers[0]):
-            return True
-        told_apart = {counter for counter, _ in a.singled_out & b.singled_out}
-        facts = {key: hull(a.facts[key], b.facts[key]) for key in a.facts if key in b.facts}
+        if self.are_alike(a.access.buffer, b.access.buffer) and self._differ_in_digits(a, b):
+            return False
+        may_meet = self._failures >= _MOST_FAILURES or not has_no_solution(self._meeting(a, b))
+        self._failures += may_meet
+        return may_meet
+
+    def are_alike(self, a: ir.Buffer, b: ir.Buffer) -> bool:
+        """Whether elements of the two arrays overlap only if their indices are equal."""
+        first, second = self.layout(a), self.layout(b)
+        if first[1:4] != second[1:4] or a.type.itemsize != b.type.itemsize:
+            return False
+        return not _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, a)
+
+    def _differ_in_digits(self, a: Touch, b: Touch) -> bool:
+        told_apart: set[ir.Value] = set()
         for mine, theirs in zip(a.position, b.position, strict=True):
             if mine.high < theirs.low or theirs.high < mine.low:
-                return False
-            forms = mine.form, theirs.form
-            told_apart |= self._determined(*forms) | self._guarded(*forms, facts)
-        while joined := self._dividends(told_apart) - told_apart:
-            told_apart |= joined
-        # A counter of this loop starts at the same value in both, so its turn decides it.
-        told_apart |= {c for c in self.counters if self._turns.get(c) in told_apart}
+                return True
+            told_apart |= equal_digits(mine.form, theirs.form, self._bounds, self.varying)
         pairs = zip(self.counters, self.counts, strict=True)
-        return any(count > 1 and counter not in told_apart for counter, count in pairs)
-
-    def _determined(self, a: Affine, b: Affine) -> set[ir.Value]:
-        """The unknowns on which two iterations must agree for these indices to be equal."""
-        found = equal_digits(a, b, self._bounds, self.varying)
-        if not self.walk.strided.keys().isdisjoint(unknown for unknown, _ in a.terms | b.terms):
-            found |= equal_digits(self._by_turns(a), self._by_turns(b), self._bounds, self.varying)
-        return found
-
-    def _guarded(self, a: Affine, b: Affine, facts: Mapping[Terms, Interval]) -> set[ir.Value]:
-        """The same, taking a guarded sum as one digit, such as `j` in `if j < n: a[i*n + j]`."""
-        sums: dict[ir.Value, Affine] = {}
-        for terms in sorted(facts, key=len, reverse=True):
-            unknown, coefficient = next(iter(terms))
-            weight = dict(a.terms).get(unknown, 0) // coefficient
-            part = {(each, weight * c) for each, c in terms}
-            if weight > 0 and part <= a.terms & b.terms:
-                digit = ir.Variable(unknown.type)
-                sums[digit], self._invented[digit] = Affine(terms), facts[terms]
-                self.varying.add(digit)
-                a, b = (i._replace(terms=i.terms - part | {(digit, weight)}) for i in (a, b))
-        found = self._determined(a, b) if sums else set()
-        return found.union(*(self._determined(sums[d], sums[d]) for d in sums.keys() & found))
-
-    def _dividends(self, equal: Collection[ir.Value]) -> set[ir.Value]:
-        """What else must agree, as `k` does if `k // n` and `k % n` both do."""
-        quotients, remainders = set(), set()
-        for op in (value for value in equal if isinstance(value, ir.Op) and len(value.args) == 2):
-            if (
-                op.name in _DIVISIONS
-                and (n := self.walk.ranges.estimate(op.args[1]).point or 0) > 0
-            ):
-                divisor = {"shr": 1 << min(n, 64), "and": n + 1}.get(op.name, n)
-                if op.name in ("floordiv", "shr"):
-                    quotients.add((op.args[0], divisor))
-                elif op.name == "mod" or divisor.bit_count() == 1:
-                    remainders.add((op.args[0], divisor))
-        wholes = [
-            self.walk.ranges.estimate(dividend).form for dividend, _ in quotients & remainders
-        ]
-        return set().union(*(self._determined(whole, whole) for whole in wholes))
-
-    def _by_turns(self, index: Affine) -> Affine:
-        """With `i` of `range(start, n, step)` spelled `start + step * turn`."""
-        parts = [(index, 1)]
-        for unknown, weight in index.terms:
-            if (stride := self.walk.strided.get(unknown)) and unknown in self.varying:
-                turn = self._turns.setdefault(unknown, ir.Variable(unknown.type))
-                self._invented[turn] = 0, stride.last_turn
-                self.varying.add(turn)
-                parts += [(term(unknown), -weight), (term(turn), weight * stride.step)]
-                parts.append((self._by_turns(stride.start), weight))
-        return weighted_sum(parts)
+        return all(counter in told_apart or count <= 1 for counter, count in pairs)
 
     def _bounds(self, unknown: ir.Value) -> Interval:
-        return self._invented.get(unknown) or self.walk.ranges.estimate(unknown)[1:]
+        return self.walk.ranges.estimate(unknown)[1:]
+
+    def _meeting(self, a: Touch, b: Touch) -> System:
+        """Its solutions include every pair of iterations in which the two accesses meet."""
+        one, other = self._iteration(a, 0), self._iteration(b, 1)
+        differing = [case for c in self.counters for case in unequal(one.value(c), other.value(c))]
+        meeting = System(alternatives=[differing])
+        if self.are_alike(a.access.buffer, b.access.buffer):
+            indices = zip(a.access.index, b.access.index, strict=True)
+            meeting.zeros += [
+                one.value(mine).minus(other.value(theirs)) for mine, theirs in indices
+            ]
+        else:
+            gap = self._address(a.access, one).minus(self._address(b.access, other))
+            meeting.naturals.append(gap.plus(a.access.buffer.type.itemsize - 1))
+            meeting.naturals.append(gap.times(-1).plus(b.access.buffer.type.itemsize - 1))
+        return meeting.joined(one.system).joined(other.system)
+
+    def _address(self, access: ir.Access, iteration: Iteration) -> Linear:
+        layout = self.layout(access.buffer)
+        address = Linear(offset=layout.offset)
+        for index, stride in zip(access.index, layout.strides, strict=True):
+            address = address.plus(iteration.value(index), int(stride))
+        return address
+
+    def _iteration(self, touch: Touch, side: int) -> Iteration:
+        if (key := (touch.access, side)) not in self._iterations:
+            self._iterations[key] = Iteration(self.walk, System(), partial(self._unknown, side))
+            self._iterations[key].reach(touch)
+        return self._iterations[key]
+
+    def _unknown(self, side: int, value: ir.Value, role: Hashable) -> Linear:
+        key = value, role, None if self._is_same(value) else side
+        return Linear(((self._numbers.setdefault(key, len(self._numbers)), 1),))
+
+    def _is_same(self, value: ir.Value, depth: int = 0) -> bool:
+        """In both iterations, as is whatever they compute from such values and constant memory."""
+        if value not in self._same:
+            operands = value.operands if isinstance(value, ir.Op | ir.Load) else None
+            if isinstance(value, ir.Load) and not self._is_constant(value.buffer):
+                operands = None
+            self._same[value] = value not in self.varying or (
+                operands is not None
+                and depth < _DEEPEST
+                and all(self._is_same(operand, depth + 1) for operand in operands)
+            )
+        return self._same[value]
+
+    def _is_constant(self, buffer: ir.Buffer) -> bool:
+        return buffer.space in ("argument", "table") and self.memory(buffer) not in self._written
+
+    @cached_property
+    def _written(self) -> set[object]:
+        accesses = (touch.access for touch in self.walk.touches)
+        return {self.memory(s.buffer) for s in accesses if not isinstance(s, ir.Load)}
 
     def bytes(self, touch: Touch) -> Interval:
         layout = self.layout(touch.access.buffer)

@@ -71,10 +71,6 @@ class Ranges:
             self._facts = facts
             self.forget()
 
-    def facts(self) -> dict[Terms, Interval]:
-        """Those that hold here. Each is there with both signs."""
-        return dict(self._facts)
-
     def forget(self) -> None:
         self._cache = {}
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from triga.compiler.analysis.growth import Chain, Growth, reach
 from triga.compiler.analysis.ranges import Estimate, Interval, Ranges, hull
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.affine import Affine, Terms
+from triga.compiler.ir.affine import Terms
 from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import OPERATIONS, WRAPPING
 from triga.compiler.ir.types import I64, is_integer, limits
@@ -19,6 +19,7 @@ from triga.compiler.ir.types import I64, is_integer, limits
 # condition that is any less plain. With no guards at all, the statement is sure to run.
 Guards: TypeAlias = frozenset[Terms | None]
 OPAQUE: Guards = frozenset({None})
+Compound: TypeAlias = ir.If | ir.Loop | ir.Region
 
 _TURNS_IF_UNKNOWN = 64
 # No serial loop is taken to turn more often than this, which at 4 GHz would take half a year.
@@ -33,17 +34,8 @@ class Touch(NamedTuple):
     guards: Guards
     region: ir.Region | None
     stretches: tuple[list[Interval], ...]  # of each index, which is tighter than its estimate
-    singled_out: frozenset[tuple[ir.Value, int]]  # the counters that guards leave one value
-    facts: Mapping[Terms, Interval]  # that hold where it writes
+    around: tuple[tuple[Compound, ir.Block], ...]  # the blocks that it is in, outermost first
     turn: tuple[int, ...]  # of each loop around its region, if the walk follows single turns
-
-
-class Stride(NamedTuple):
-    """A counter is `start + step * turn`, for a turn from zero to `last_turn`."""
-
-    start: Affine
-    step: int
-    last_turn: int
 
 
 class Extent(NamedTuple):
@@ -76,9 +68,10 @@ class Walk:
         self.extents: dict[ir.Region, Extent] = {}
         self.repeats: dict[ir.Region, int] = {}  # about how often those in serial loops run
         self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
-        self.strided: dict[ir.Value, Stride] = {}  # counters that start where another value says
+        self.steps: dict[ir.Value, int] = {}  # carried integers that gain so much at every turn
         self._growths: dict[ir.Value, Growth] = {}  # of the results of serial loops
         self._region: ir.Region | None = None
+        self._around: list[tuple[Compound, ir.Block]] = []
         self._noting = True
         self._loops: list[int] = []  # the turns of each open one, or the turn that is followed
         self.work = self._block(block, frozenset()) or 0  # of the serial code
@@ -91,6 +84,12 @@ class Walk:
             if cost is None:
                 return None
             work += cost
+        return work
+
+    def _within(self, owner: Compound, block: ir.Block, guards: Guards) -> int | None:
+        self._around.append((owner, block))
+        work = self._block(block, guards)
+        self._around.pop()
         return work
 
     def _statement(self, s: ir.Statement, guards: Guards) -> int | None:
@@ -128,18 +127,8 @@ class Walk:
     def _touch(self, access: ir.Access, guards: Guards) -> None:
         index = tuple(map(self.ranges.estimate, access.index))
         stretches = tuple(map(self.ranges.stretches, access.index))
-        is_store = isinstance(access, ir.Store)
-        alone = frozenset(self._singled_out() if is_store and guards else ())
-        facts = self.ranges.facts() if is_store else {}
-        turn = tuple(self._loops)
-        self.touches.append(
-            Touch(access, index, guards, self._region, stretches, alone, facts, turn)
-        )
-
-    def _singled_out(self) -> list[tuple[ir.Value, int]]:
-        counters = self._region.counters if self._region else ()
-        points = ((counter, self.ranges.estimate(counter).point) for counter in counters)
-        return [(counter, point) for counter, point in points if point is not None]
+        around, turn = tuple(self._around), tuple(self._loops)
+        self.touches.append(Touch(access, index, guards, self._region, stretches, around, turn))
 
     def _division(self, op: ir.Op) -> None:
         value, divisor = map(self.ranges.estimate, op.args)
@@ -181,7 +170,8 @@ class Walk:
         for holds, side in ((True, branch.then), (False, branch.otherwise)):
             inner = guards if is_sure else guards | self._guards_of(branch.condition, holds)
             with ranges.scope():
-                work = self._block(side, inner) if ranges.assume(branch.condition, holds) else None
+                is_possible = ranges.assume(branch.condition, holds)
+                work = self._within(branch, side, inner) if is_possible else None
                 if work is not None:
                     works.append(work)
                     outcomes.append(self._intervals(side.yields))
@@ -294,35 +284,32 @@ class Walk:
         ranges = self.ranges
         pairs = zip(loop.carried, bounds, strict=True)
         ranges.bounds.update({value: pair for value, pair in pairs if is_integer(value.type)})
-        starts = self._starts(loop)
         with ranges.scope():
             turns, plain = self._enter(loop.span) if loop.span else (_TURNS_IF_UNKNOWN, False)
             guards |= frozenset() if plain and loop.head.yields == (ir.TRUE,) else OPAQUE
             with self._inside(turns):
-                head = self._block(loop.head, guards) if turns else None
+                head = self._within(loop, loop.head, guards) if turns else None
                 if head is None or not ranges.assume(loop.head.yields[0]):
                     return 0, None
-                body = self._block(loop.body, guards)
+                body = self._within(loop, loop.body, guards)
             if body is None:
                 return 0, None
-            for n, start in starts.items():  # as of `i` in `while i < n: ...; i += step`
-                step = ranges.difference(loop.body.yields[n], loop.carried[n]).form
-                if step.offset and not step.terms:
-                    last_turn = (bounds[n][1] - bounds[n][0]) // abs(step.offset)
-                    self.strided[loop.carried[n]] = Stride(start.form, step.offset, last_turn)
+            if self._noting:
+                self._note_steps(loop)
             return turns * (head + body + 2), self._intervals(loop.body.yields)
 
-    def _starts(self, loop: ir.Loop) -> dict[int, Estimate]:
-        """The first values of the integers that a loop carries, by their positions."""
-        initial = enumerate(loop.initial if self._noting and self._region else ())
-        return {n: self.ranges.estimate(value) for n, value in initial if is_integer(value.type)}
+    def _note_steps(self, loop: ir.Loop) -> None:
+        """As of `i` in `while i < n: ...; i += step`."""
+        for carried, yielded in zip(loop.carried, loop.body.yields, strict=True):
+            if is_integer(carried.type):
+                step = self.ranges.difference(yielded, carried).form
+                self.steps |= {} if step.terms else {carried: step.offset}
 
     def _enter(self, span: ir.Span) -> tuple[int, bool]:
         """Bound a counter. Gives about how many turns it takes, and whether that is sure."""
         ranges, counter = self.ranges, span.counter
         start, stop, step = map(ranges.estimate, span[1:])
         ranges.bounds[counter] = hull(start, stop)
-        self.strided.pop(counter, None)
         ranges.forget()
         if None not in (start.point, stop.point) and step.point:
             origin, turns = start.low, -((start.low - stop.low) // step.low)
@@ -336,14 +323,6 @@ class Walk:
             if turns > ends[1] - ends[0]:
                 self.dense[counter] = ends
             return turns, True
-        if step.point and start.point is None:
-            stops = [span.stop]
-            if is_op(span.stop, "min" if step.low > 0 else "max"):
-                stops += span.stop.args
-            ways = (ranges.difference(end, span.start) for end in stops)
-            way = min(way.high if step.low > 0 else -way.low for way in ways)
-            last_turn = max(way - 1, 0) // abs(step.low)
-            self.strided[counter] = Stride(start.form, step.low, last_turn)
         if step.low > 0 or step.high < 0:
             first, middle, last = (span.start, counter, span.stop)[:: 1 if step.low > 0 else -1]
             above = ranges.assume_order(first, middle, strictly=step.high < 0)
@@ -370,7 +349,7 @@ class Walk:
             if not is_exact:
                 for pair in zip(counters, region.counts, strict=False):
                     ranges.assume_order(*pair, strictly=True)
-            work = self._block(region.body, guards if is_exact else guards | OPAQUE) or 0
+            work = self._within(region, region.body, guards if is_exact else guards | OPAQUE) or 0
         self._region = None
         counts = tuple(high for _, high in sizes)
         if isinstance(region, ir.Groups):
