@@ -1,10 +1,16 @@
 """`tg.tune` finds the quickest choice, leaves the arguments alone, and remembers."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import triga as tg
+from tests.conformance.oracle import line_of
 from triga.backends import sim
+from triga.compiler.specialisation import Specialisation
+from triga.runtime import tune
+from triga.runtime.memory.section import section_of
 
 
 def fresh_kernel():
@@ -41,6 +47,81 @@ def test_no_transfer_is_timed_and_a_later_run_launches_nothing(monkeypatch, tmp_
         assert tg.tune(fresh_kernel(), out, x, turns=[300_000, 1]) == first
     assert steps.count("launch") == timed > 0
     assert steps.count("upload") == 2
+
+
+def fresh_nest():
+    @tg.kernel
+    def add(out, a):
+        for i, j, k in tg.parallel(*out.shape):
+            out[i, j, k] += a[i, j, k]
+
+    return add
+
+
+@pytest.fixture
+def timed(monkeypatch, tmp_path):
+    """The choices of every trial, in turn. Nothing runs: the clock is `timed.cost`."""
+
+    def seconds(trial, operands):
+        timed.trials.append({name.split()[0]: value for name, value in trial.choice.items()})
+        timed.operands = operands.args
+        return timed.cost(timed.trials[-1])
+
+    timed = SimpleNamespace(trials=[], cost=lambda choice: 1.0)
+    monkeypatch.setenv("TRIGA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tune._Trial, "seconds", seconds)
+    return timed
+
+
+def test_a_search_adds_up_its_gains_and_a_later_run_times_nothing(timed):
+    add, out, a = fresh_nest(), np.zeros((40, 40, 40)), np.ones((40, 40, 40))
+    untuned = add.explain(out, a), add.source("c", out, a)
+    # The second gain shows only once the first is made.
+    timed.cost = lambda c: 1 - 0.3 * (c.get("peel") is False) * (1 + (c.get("lanes") == 0))
+    line = line_of(add, "tg.parallel")
+    best = tg.tune(add, out, a)
+    assert best == {f"peel on {line}": False, f"lanes on {line}": 0}
+    assert add.explain(out, a) != untuned[0]
+    assert add.source("c", out, a) != untuned[1]
+    timed.trials.clear()
+    assert tg.tune(fresh_nest(), out, a) == best
+    assert not timed.trials
+    for shape in (40, 40, 40), (1, 3, 70):
+        add(out := np.ones(shape), np.ones(shape))
+        assert (out == 2).all()
+
+
+def test_a_gain_within_the_noise_leaves_the_compilers_schedule(timed):
+    timed.cost = lambda choice: 0.99 if choice else 1
+    assert tg.tune(fresh_nest(), *np.zeros((2, 9, 9, 9))) == {}
+    assert any(timed.trials)
+
+
+def test_a_search_starts_no_trial_once_its_time_is_up(timed, monkeypatch):
+    monkeypatch.setattr(tune, "_SEARCH_SECONDS", 0)
+    assert tg.tune(fresh_nest(), *np.zeros((2, 9, 9, 9))) == {}
+    assert not timed.trials
+
+
+def test_a_decision_that_changes_nothing_is_not_timed(timed, monkeypatch):
+    monkeypatch.setattr(Specialisation, "choices", lambda *_: {"idle on line 1": (1, 2, 3)})
+    assert tg.tune(fresh_nest(), *np.zeros((2, 9, 9, 9))) == {}
+    assert not timed.trials
+
+
+def test_the_copies_have_their_axes_in_the_same_order(timed):
+    out, a = np.zeros((5, 6, 7)).transpose(1, 2, 0), tg.zeros((5, 7, 6)).T
+    tg.tune(fresh_nest(), out, a)
+    assert [section_of(copy).view.strides for copy in timed.operands] == [out.strides, (8, 48, 336)]
+
+
+@pytest.mark.slow_on_pocl
+def test_a_real_search_leaves_the_arguments_and_a_right_kernel(device, monkeypatch):
+    monkeypatch.setattr(tune, "_SEARCH_SECONDS", 0.5)
+    add, out, a = fresh_nest(), tg.zeros((3, 5, 33)), np.arange(495.0).reshape(33, 5, 3).T
+    tg.tune(add, out, a)
+    add(out, a)
+    assert (out.numpy() == a).all()
 
 
 def test_the_group_size_reaches_the_generated_code():

@@ -7,7 +7,7 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from triga.errors import DeviceError
@@ -133,6 +133,11 @@ class Launcher:
 def parts_of(launcher: Launcher) -> tuple[Definition, Grid | None, tuple[Any, ...]]:
     """What a launcher was made from, for those who make another in its place."""
     return launcher._definition, launcher._grid, launcher._bound
+
+
+def analysed(launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call:
+    """What the compiler makes of a call, which does not run."""
+    return launcher._analyse(tuple(args), kwargs)
 
 
 class Kernel(Launcher):

@@ -1,31 +1,45 @@
-"""`tg.tune`: times a kernel under each combination of some choices, and keeps the quickest."""
+"""`tg.tune`: times a kernel under other schedules, or given choices, and keeps the quickest."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import json
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from triga.backends import cache
 from triga.errors import DeviceError
 from triga.runtime.array import Array, array, empty
-from triga.runtime.kernel import Launcher, kernel, parts_of
+from triga.runtime.kernel import Launcher, analysed, kernel, parts_of
 from triga.runtime.launch.arguments import replace_arrays
 from triga.runtime.launch.definition import Definition
+from triga.runtime.memory import views
+from triga.runtime.memory.section import section_of
 from triga.runtime.scope import current
 from triga.runtime.submit import wait
+
+if TYPE_CHECKING:
+    from triga.compiler import Analysis
+    from triga.compiler.signature import Target
+    from triga.compiler.specialisation import Specialisation
 
 Choice: TypeAlias = dict[str, Any]
 
 _OPTIONS = "group_size", "max_registers"
-_FORMAT = "tuning 1"
+_FORMAT = "tuning 2"  # JSON: the number of the best combination, or the decisions of a schedule
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 50, 0.05
+_SEARCH_SECONDS = 20.0
+_HOPELESS = 3.0  # times the quickest: more than noise explains
+_LEAST_GAIN = 0.03  # a schedule that gains less may only have been lucky
 
 
 class Tuned:
-    """Stands in for a kernel: it has a group size of its own, and defaults for some constants."""
+    """Stands in for a kernel: it has options of its own, and defaults for some constants."""
 
     def __init__(self, original: Definition, choice: Choice) -> None:
         options = dict(original.options)
@@ -35,6 +49,8 @@ class Tuned:
             options["group_size"] = size
         self._twin, _, _ = parts_of(kernel(original.function, **options))
         self._names = original.parameters.names
+        # The name of a schedule's decision says where it is made, so it is no identifier.
+        self._twin.options["choices"] = tuple(c for c in choice.items() if not c[0].isidentifier())
         self._defaults = {name: value for name, value in choice.items() if name in self._names}
 
     def __call__(
@@ -50,11 +66,15 @@ class Tuned:
 def tune(
     k: Launcher, /, *args: Any, grid: Callable[..., Any] | None = None, **choices: Any
 ) -> dict[str, Any]:
-    """Time `k(*args)` under every combination of choices, and return the quickest as a dict.
+    """Find the quickest way to run `k(*args)`, and return what was chosen as a dict.
 
-    A choice is a list of values for `group_size`, `max_registers` or a parameter annotated
-    `tg.Const`. Other keywords go to the kernel. For a group kernel, pass `k[groups, size]`, or a
-    function `grid` that takes the choices by name and gives `(groups, size)`.
+    With no choices, this searches the schedules of the kernel's loops for about 20 seconds at
+    most. The dict names the decisions that beat the compiler's own, so it may be empty.
+
+    Otherwise it times every combination of the choices. A choice is a list of values for
+    `group_size`, `max_registers` or a parameter annotated `tg.Const`. Other keywords go to the
+    kernel. For a group kernel, pass `k[groups, size]`, or a function `grid` that takes the choices
+    by name and gives `(groups, size)`.
 
     The arguments are left as they were. From then on, launches on the current device take the
     winner for whatever they leave out. It is kept on disk, so the same call in a later run times
@@ -76,14 +96,21 @@ def tune(
     scope = current()
     winner = trials[0]
     if not scope.debug:  # where only the interpreter would be timed
-        source = next(_fitting(trials, _Trial.source))[1]
+        number, code = next(_fitting(trials, _Trial.code))
         operands = _Operands(k, args, keywords)
         devices = [(node.kind, node.backend.facts.name) for node in scope.nodes]
-        key = _FORMAT, source, repr((devices, operands.shapes, lists, [t.grid for t in trials]))
-        entry = cache.fetch(key, ".tuning", lambda: b"%d" % _race(trials, operands))
-        winner = trials[int(entry.data)]
+        choices_to_make = lists or trials[number].open_choices(), [t.grid for t in trials]
+        key = _FORMAT, *code, repr((devices, operands.layouts, choices_to_make))
+        if lists:
+            winner = trials[_remembered(key, lambda: _race(trials, operands))]
+        else:
+            winner = winner.changed(_remembered(key, lambda: _search(trials[0], operands)))
     definition.tuned[scope.first] = winner.tuned
     return dict(winner.choice)
+
+
+def _remembered(key: tuple[str, ...], find: Callable[[], Any]) -> Any:
+    return json.loads(cache.fetch(key, ".tuning", lambda: json.dumps(find()).encode()).data)
 
 
 def _sort_out(definition: Definition, given: Choice) -> tuple[dict[str, list[Any]], Choice]:
@@ -119,12 +146,24 @@ class _Trial:
         k = k if grid is None else k[grid(**choice)]
         definition, self.grid, _ = parts_of(k)
         self.choice, self.tuned = choice, Tuned(definition, choice)
-        self._args, self._keywords = args, keywords
+        self._kernel, self._args, self._keywords = k, args, keywords
         self._launcher, self._constants = self.tuned(k, (), {})
 
-    def source(self) -> str:
-        spec = current().first.backend.spec
-        return self._launcher.source(spec, *self._args, **self._keywords, **self._constants)
+    def changed(self, changes: Choice) -> _Trial:
+        return _Trial(self._kernel, self.choice | changes, None, self._args, self._keywords)
+
+    def code(self) -> tuple[str, str]:
+        """Its source, and its schedule, which also says how that is launched."""
+        spec, analysis, target = self._analysed()
+        return spec.program(analysis, target).source, spec.explain(analysis, target)
+
+    def open_choices(self) -> Mapping[str, Sequence[Any]]:
+        spec, analysis, target = self._analysed()
+        return spec.choices(analysis, target)
+
+    def _analysed(self) -> tuple[Specialisation, Analysis, Target]:
+        call = analysed(self._launcher, self._args, self._keywords | self._constants)
+        return call.compiled.spec, call.analysis, current().first.backend.target
 
     def seconds(self, operands: _Operands) -> float:
         operands.restore()
@@ -136,7 +175,10 @@ class _Trial:
 
 
 class _Operands:
-    """Copies of the arguments, which every trial finds on the device as the caller gave them."""
+    """Copies of the arguments, which every trial finds on the device as the caller gave them.
+
+    A copy has its axes in the original's order, on which the best schedule depends.
+    """
 
     def __init__(self, k: Launcher, args: Sequence[Any], keywords: Choice) -> None:
         self._pairs: dict[int, tuple[Any, Array]] = {}
@@ -151,7 +193,7 @@ class _Operands:
         self.keywords = {
             n: replace_arrays(n, value, self._room_for) for n, value in keywords.items()
         }
-        self.shapes = [copy.shape for _, copy in self._pairs.values()]
+        self.layouts = [(a.shape, section_of(a).view.strides) for _, a in self._pairs.values()]
 
     def restore(self) -> None:
         self._originals = self._originals or [
@@ -162,7 +204,15 @@ class _Operands:
             copy[...] = original
 
     def _room_for(self, name: str, given: Any) -> Array:
-        return self._pairs.setdefault(id(given), (given, empty(given.shape, given.dtype)))[1]
+        return self._pairs.setdefault(id(given), (given, _empty_like(given)))[1]
+
+
+def _empty_like(given: Any) -> Array:
+    from triga.runtime.launch.layouts import view_of
+
+    order = np.argsort([-abs(stride) for stride in view_of(given).strides], kind="stable")
+    packed = section_of(empty([given.shape[axis] for axis in order], given.dtype))
+    return Array(packed.storage, views.transpose(packed.view, np.argsort(order).tolist()))
 
 
 def _fitting(
@@ -179,12 +229,52 @@ def _fitting(
         raise refusals[0]
 
 
-def _race(trials: Sequence[_Trial], operands: _Operands) -> int:
-    """Rounds go through all the trials in turn, so that a passing load favours none."""
+def _search(start: _Trial, operands: _Operands) -> Choice:
+    """Greedy: try the alternatives to one decision, keep the quickest, and go on to the next.
+
+    A gain may open new decisions, and reopens the earlier ones. Each has had a turn before
+    any has a second.
+    """
+    deadline = time.perf_counter() + _SEARCH_SECONDS
+    best, decisions, seen = start, start.open_choices(), {start.code()}
+    history: list[str] = []
+    settled: set[str] = set()  # since the latest gain
+
+    def rivals(name: str) -> Iterator[_Trial]:
+        for value in decisions[name][1:]:
+            if time.perf_counter() < deadline:
+                with contextlib.suppress(DeviceError):
+                    rival = best.changed({name: value})
+                    if (code := rival.code()) not in seen:
+                        seen.add(code)
+                        rival.seconds(operands)  # which compiles it, before the deadline is seen
+                        yield rival
+
+    while waiting := [name for name in decisions if name not in settled]:
+        history.append(name := min(waiting, key=history.count))
+        field = [best, *rivals(name)]
+        if len(field) > 1 and (number := _race(field, operands, head_start=_LEAST_GAIN)):
+            best, decisions, settled = field[number], field[number].open_choices(), set()
+        settled.add(name)
+    changes, code = dict(best.choice), best.code()
+    for name in best.choice:  # which a later gain may have undone
+        others = {other: value for other, value in changes.items() if other != name}
+        changes = others if start.changed(others).code() == code else changes
+    return changes
+
+
+def _race(trials: Sequence[_Trial], operands: _Operands, head_start: float = 0.0) -> int:
+    """Rounds go through all the trials in turn, so that a passing load favours none.
+
+    The first has a `head_start`, as a part of its time.
+    """
     best = {number: math.inf for number, _ in _fitting(trials, lambda t: t.seconds(operands))}
     deadline = time.perf_counter() + _SECONDS_EACH * len(best)
-    for done in range(_MOST_ROUNDS if len(best) > 1 else 0):
-        if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+    for done in range(_MOST_ROUNDS):
+        if len(best) == 1 or (done >= _FEWEST_ROUNDS and time.perf_counter() > deadline):
             break
         best = {number: min(best[number], trials[number].seconds(operands)) for number in best}
-    return min(best, key=best.__getitem__)
+        if done:
+            limit = _HOPELESS * min(best.values())
+            best = {number: seconds for number, seconds in best.items() if seconds <= limit}
+    return min(best, key=lambda number: best[number] * (1 - head_start * (number == 0)))
