@@ -232,8 +232,10 @@ LOOPS = {
     "for i in «tg.parallel(n)»: break": "The iterations of a parallel loop run in any order, so",
     "«sum(tg.parallel(n))»": "`tg.parallel` can only be the whole subject of a `for` statement.",
     "for i in tg.parallel(n): y = a[i]\nreturn «y»": "`y` was set by the iterations of a parallel",
-    "for i in tg.parallel(n): x += a[i]; «b[i]» = x": "`x` passes from one iteration of a parallel"
+    "for i in tg.parallel(n): «x += x»; b[i] = x": "`x` passes from one iteration of a parallel"
     " loop to the next, or out of the loop, and is not a reduction.\nUpdate it only by one of + -",
+    "for i in tg.parallel(n):\n  if «a[i] > x»: x, n = b[i], i\nreturn n": "`x` passes from one"
+    "\nTo keep the position",
     "for i in tg.parallel(n): x = «2 * x + a[i]»\nreturn x": "`x` passes from one iteration",
     "f = True\nfor i in tg.parallel(n):\n  «while f: f = f and a[i] > 0»": "`f` passes from one",
     "for i in tg.parallel(n): x = «a[i]»\nreturn x": "`x` passes from one iteration",

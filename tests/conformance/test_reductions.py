@@ -265,16 +265,16 @@ def test_red_black_sweeps_work_in_place():
     check(relax, whole_numbers((9, 37)), 1)
 
 
-def test_a_running_value_cannot_be_read():
+def test_a_recurrence_is_refused():
     @tg.kernel
-    def prefix_sums(out):
+    def recurrence(out):
         s = 0
         for i in tg.parallel(len(out)):
-            s += i
+            s = 2 * s + i
             out[i] = s
 
     with pytest.raises(REFUSED):
-        prefix_sums(np.zeros(9))
+        recurrence(np.zeros(9))
 
 
 @pytest.mark.slow_on_pocl
@@ -307,15 +307,14 @@ def test_what_depends_on_the_order_of_iterations_is_refused():
         return -1
 
     @tg.kernel
-    def argmax(a):
-        best, where = 0.0, -1
+    def overwrites(a):
+        where = -1
         for i in tg.parallel(len(a)):
-            if a[i] > best:
-                best = a[i]
+            if a[i] > 0:
                 where = i
         return where
 
-    for kernel in breaks, returns, argmax:
+    for kernel in breaks, returns, overwrites:
         with pytest.raises(REFUSED):
             kernel(np.arange(9.0))
 

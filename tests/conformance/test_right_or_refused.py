@@ -162,17 +162,6 @@ def position_of_a_colliding_maximum(a, n):
             a[2 + i * i % 2] = i
 
 
-def store_behind_a_short_circuit(a, n):
-    def mark(i):
-        a[i] = 1
-        return i == n
-
-    found = False
-    for i in tg.parallel(len(a)):
-        found = found or mark(i)
-    return found
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -186,7 +175,6 @@ def store_behind_a_short_circuit(a, n):
         (position_of_a_colliding_maximum, "use a second loop"),
         (lambda a, n: dataclasses.replace(a[0], x=1), "fields to replace, not a float64"),
         (lambda a, n: dataclasses.replace(a, x=1), "not a 1-dimensional array"),
-        (store_behind_a_short_circuit, "not a reduction"),
         (lambda a, n: np.cross(np.eye(3), np.eye(3)), "two vectors"),
         (lambda a, n: np.round(n, -1), "integers to tens"),
         (lambda a, n: np.round(1j * n), "complex"),

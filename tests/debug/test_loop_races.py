@@ -8,7 +8,6 @@ import pytest
 
 import triga.language as tg
 from tests.debug.support import assert_mentions, line_of, run
-from triga.errors import CompileError
 
 
 def test_a_race_through_an_index_array_names_both_lines_and_iterations():
@@ -187,10 +186,10 @@ def test_arrays_inside_records_are_watched_and_named():
 
 
 def test_a_variable_carried_between_iterations():
-    def prefix_sums(out):
+    def recurrence(out):
         s = 0
         for i in tg.parallel(len(out)):
-            s += i
+            s = 2 * s + i
             out[i] = s
 
     def last_index(out):
@@ -200,7 +199,7 @@ def test_a_variable_carried_between_iterations():
         return found
 
     with pytest.raises(ValueError, match=r"race.*`s`"):
-        run(prefix_sums, np.zeros(3))
+        run(recurrence, np.zeros(3))
     with pytest.raises(ValueError, match="race") as caught:
         run(last_index, np.zeros(3))
     assert_mentions(caught, line_of(last_index, "found = i"), line_of(last_index, "return"))
@@ -229,16 +228,43 @@ def test_an_outer_name_may_be_reused_as_a_private_one():
     assert out.tolist() == [0, 2, 4, 6, 8]
 
 
-def test_nested_parallel_loops_are_refused():
-    def directly(out):
-        for _ in tg.parallel(2):
-            for i in tg.parallel(2):
-                out[i] = 1
+def test_nested_loops_race_at_either_level():
+    def ragged(out, a, starts, inner_shift, outer_shift):
+        for i in tg.parallel(len(out)):
+            total = 0.0
+            for k in tg.parallel(range(starts[i], starts[i + 1])):
+                a[k] = 2 * a[k + inner_shift]
+            for k in tg.parallel(range(starts[i], starts[i + 1])):
+                total += a[starts[i + 1] - 1 - (k - starts[i]) + outer_shift]
+            out[i] = total
 
-    def through_helper(out):
-        for _ in tg.parallel(2):
-            copy(out, out)
+    out, starts = np.zeros(3), np.array([0, 2, 2, 5])
+    run(ragged, out, np.arange(6.0), starts, 0, 0)
+    assert out.tolist() == [2, 0, 18]
+    with pytest.raises(ValueError, match=r"iteration 0 of iteration 0 reads `a.1.`"):
+        run(ragged, out, np.ones(6), starts, 1, 0)
+    with pytest.raises(ValueError, match=r"iteration 0 reads `a.2.`.* iteration 2 writes"):
+        run(ragged, out, np.ones(6), starts, 0, 1)
 
-    for kernel in directly, through_helper:
-        with pytest.raises(CompileError, match="parallel loop cannot be inside"):
-            run(kernel, np.zeros(2))
+
+def test_a_helper_may_hold_the_inner_loop():
+    def rows(out, a):
+        for i in tg.parallel(len(out)):
+            copy(out[i], a[i])
+
+    a = np.arange(6.0).reshape(2, 3)
+    run(rows, a, a)
+    with pytest.raises(ValueError, match="race"):
+        run(rows, a, a[::-1])
+
+
+def test_a_variable_carried_between_inner_iterations():
+    def last_of_each_row(out, a):
+        for i in tg.parallel(len(a)):
+            last = 0.0
+            for j in tg.parallel(a.shape[1]):
+                last = a[i, j]
+            out[i] = last
+
+    with pytest.raises(ValueError, match=r"race.*`last`"):
+        run(last_of_each_row, np.zeros(2), np.ones((2, 2)))

@@ -17,7 +17,7 @@ import numpy as np
 from tests.fuzz.ir_operations import OPERATIONS, collective
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.items import with_local_ids
-from triga.compiler.ir.operations import identity
+from triga.compiler.ir.operations import SELECTING, identity, runs_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import component
 
@@ -250,8 +250,7 @@ class _Lanes:
             self.bind(s.counters, np.array(position)[:, None])
             self.bind(s.carried, self.each(identities) or totals)
             shares = self.block(s.body, active)
-            pairs = zip(s.reductions, totals, shares, strict=False)
-            totals = [OPERATIONS[name](total, share) for name, total, share in pairs] or shares
+            totals = _combine(s.reductions, totals, shares) or shares
         return totals
 
     def run_groups(self, s, active):
@@ -351,3 +350,18 @@ def _require_within(positions, length, buffer):
 def _require_all(active):
     if not active.all():
         raise UndefinedError("only some items reach a barrier or a collective")
+
+
+def _combine(reductions, totals, shares):
+    joined = []
+    for run in runs_of(reductions):
+        names, old, new = reductions[run], totals[run], shares[run]
+        if names[0] not in SELECTING:
+            joined.append(OPERATIONS[names[0]](*old, *new))
+            continue
+        wins = False
+        for name, a, b in reversed([*zip(names, old, new, strict=True)]):
+            if name != "with":
+                wins = (b > a if name in ("argmax", "last") else b < a) | (a == b) & wins
+        joined += _choose(wins, new, old)
+    return joined

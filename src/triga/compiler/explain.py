@@ -8,9 +8,9 @@ from triga.compiler.analysis.launch import Analysis, Box
 from triga.compiler.diagnostics import source_line
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.operations import WRAPPING
 from triga.compiler.program import Program
 from triga.compiler.schedule.loops.nest import Remark
+from triga.compiler.transform.reductions import describe_reductions
 
 _MOST_BOXES_SHOWN = 8
 
@@ -62,8 +62,7 @@ def _region(region: ir.Region, analysis: Analysis, program: Program) -> Iterator
     own = (s for s in program.schedules if region.id in [r.id for r in s.nest.stage.regions])
     yield ", ".join([f"{where}: {what} over {size}", *(str(m) for s in own for m in s.moves)])
     if isinstance(region, ir.Parallel):
-        for carried, name in zip(region.carried, region.reductions, strict=True):
-            yield f"{where}: {carried.name} is a reduction ({WRAPPING.get(name, name)})"
+        yield from (f"{where}: {phrase}" for phrase in describe_reductions(region))
 
 
 def _by_line(notes: Sequence[tuple[ir.Location, str]]) -> list[str]:

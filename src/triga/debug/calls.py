@@ -115,16 +115,14 @@ def _extreme(of_variable: bool, choose: Function, *values: Any) -> Any:
 
 def _parallel(*extents: Any) -> Iterator[Any]:
     memory = running_memory.get()
-    if memory.actor is not None:
-        where = "a group kernel" if memory.actor.group else "another parallel loop"
-        raise CompileError(f"a parallel loop cannot be inside {where}. Write it with range().")
-    try:
+    if memory.actor is not None and memory.actor.group:
+        raise CompileError(
+            "a parallel loop cannot be inside a group kernel. Write it with range()."
+        )
+    with memory.parallel_loop() as outer:
         for position in language.parallel(*extents):
-            memory.actor = Actor("iteration", position)
+            memory.actor = Actor("iteration", f"{position} of {outer}" if outer else position)
             yield position
-    finally:
-        memory.actor = None
-        memory.forget()
 
 
 def _launch(function: Function, grid: Any, /, *arguments: Any, **keywords: Any) -> None:

@@ -164,7 +164,7 @@ def refuse_carried(line: Line, value: Any) -> Any:
         raise ValueError(
             f"race: `{value.name}` is read on {line}, and may hold what any iteration assigned on "
             f"{value.assigned_on}. A parallel loop may update an outer variable only as a "
-            "reduction, whose value it cannot read."
+            "reduction or a scan."
         )
     return value
 

@@ -8,13 +8,17 @@ address, so a kernel that uses fences may hide a race, but no correct one is acc
 Going by address catches arguments that overlap. For each address and kind of access it is enough
 to keep three: the first, which stands for the groups that have finished, and the last two made by
 different actors, of which at least one is not the actor now asking.
+
+Parallel loops that nest each have a history of their own. To the outer one, all that an inner one
+does is the work of one iteration.
 """
 
 from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -88,6 +92,9 @@ class Access(NamedTuple):
         return f"{self.actor} {self.kind} `{self.shared.element_at(address)}` on {self.line}"
 
 
+History: TypeAlias = dict[int, dict[Kind, list[Access]]]
+
+
 class Memory:
     """The arrays of one launch that several actors can reach, and the history of each address."""
 
@@ -103,7 +110,8 @@ class Memory:
         self._offered_nan: set[int] = set()
         self._clock = 0
         self._shared: dict[int, Shared] = {}
-        self._history: dict[int, dict[Kind, list[Access]]] = {}
+        self._history: History = {}
+        self._around: list[tuple[Actor, History]] = []  # Of the loops around the innermost one.
         self._unset_read: tuple[Access, int] | None = None
         for name, array in arguments:
             self._shared.setdefault(id(array), Shared(name, array, None))
@@ -148,6 +156,21 @@ class Memory:
         for address in range(shared.start, shared.stop, shared.grain):
             self._history.pop(address, None)
 
+    @contextmanager
+    def parallel_loop(self) -> Iterator[Actor | None]:
+        """Gives the iteration that the loop stands in, if there is one."""
+        if outer := self.actor:
+            self._around.append((outer, self._history))
+            self._history = {}
+        try:
+            yield outer
+        finally:
+            if outer:
+                self.actor, self._history = self._around.pop()
+            else:
+                self.actor = None
+                self.forget()
+
     def forget(self) -> None:
         """Note the end of a parallel loop, which orders everything."""
         self._history.clear()
@@ -176,7 +199,9 @@ class Memory:
         may_collide = kind is Kind.WRITE and (same_value or self.in_parallel_loop)
         for start in _selected_addresses(shared, array, index):
             for address in range(start, start + array.itemsize, shared.grain):
-                self._record(access, address, may_collide)
+                for actor, history in self._around:
+                    self._record(history, access._replace(actor=actor), address, may_collide)
+                self._record(self._history, access, address, may_collide)
 
     def nan_wins_at(self, array: Array, index: Any) -> bool:
         """Whether an element that was just updated has met both a NaN and several iterations."""
@@ -186,7 +211,8 @@ class Memory:
             if offered:
                 self._offered_nan.add(address)
             if address in self._offered_nan:
-                return self._history[address][Kind.UPDATE][0].actor is not self.actor
+                actor, history = self._around[0] if self._around else (self.actor, self._history)
+                return history[address][Kind.UPDATE][0].actor is not actor
         return False
 
     def report_unset_read(self) -> None:
@@ -198,8 +224,8 @@ class Memory:
                 f"there since the array was made on {access.shared.allocated_on}"
             )
 
-    def _record(self, access: Access, address: int, may_collide: bool) -> None:
-        history = self._history.setdefault(address, {})
+    def _record(self, whole: History, access: Access, address: int, may_collide: bool) -> None:
+        history = whole.setdefault(address, {})
         for kind in _CLASHES[access.kind]:
             for earlier in history.get(kind, ()):
                 if not (may_collide and kind is Kind.WRITE) and not _ordered(earlier, access):

@@ -41,11 +41,10 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: FunctionType, definition: source.Definition) -> None:
         self.function = function
         self.hooks: list[object] = []
-        self.in_parallel_loop = False
         self.updates = updates.Updates(definition, self.resolve)
         self.in_updates: dict[ast.AST, ast.expr] = {}  # Each node of an update, and its target.
         self.mark_updates(definition, lambda target: isinstance(target, ast.Subscript))
-        self.outer_names: set[str] = set()  # Assigned so far, outside parallel loops.
+        self.outer_names: set[str] = set()  # Assigned so far, but not in a closed parallel loop.
         self.carried_names: set[str] = set()  # Assigned there and in a parallel loop too.
 
     def mark_updates(self, within: ast.AST, is_shared: Callable[[ast.expr], bool]) -> None:
@@ -101,11 +100,6 @@ class _Rewriter(ast.NodeTransformer):
 
     def parallel_loop(self, node: ast.For) -> list[ast.stmt]:
         """Wipe the loop's private variables before each iteration, and after the last."""
-        if self.in_parallel_loop:
-            raise CompileError(
-                f"{self.line(node)}: a parallel loop cannot be inside another parallel loop. "
-                "Write the inner one with range(), or give one tg.parallel all the ranges."
-            )
         if jump := _jump_out_of(node.body):
             raise CompileError(
                 f"{self.line(jump)}: iterations run in any order, so none can `break` or `return`. "
@@ -114,14 +108,13 @@ class _Rewriter(ast.NodeTransformer):
         outer_names, node.iter = set(self.outer_names), self.visit(node.iter)
         reductions = self.updates.accumulators(node) & outer_names
         self.mark_updates(node, lambda target: ast.unparse(target) in reductions)
-        indices = updates.assigned_names([node.target])
+        kept = {*reductions, *updates.assigned_names([node.target])}
+        kept |= (self.updates.scanned(node) | updates.selected(node, outer_names)) & outer_names
         wipes: list[ast.stmt] = []
         for name, number in updates.assigned_names(node.body).items():
-            if name not in reductions and name not in indices:
+            if name not in kept:
                 wipes += self.wipe(name, number, node.iter)
-        self.in_parallel_loop = True
         node.body = [*wipes, *self.block(node.body)]
-        self.in_parallel_loop = False
         self.outer_names = outer_names
         return [node, *wipes]
 

@@ -20,6 +20,7 @@ FAMILIES: dict[type[ast.AST], str] = {
     ast.And: "and",
     ast.Or: "or",
 }
+_ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 _CALLS = (
     (min, "min"),
     (max, "max"),
@@ -96,6 +97,18 @@ class Updates:
 
     def accumulators(self, loop: ast.For | ast.While) -> set[str]:
         """The variables that a loop assigns, and reads only in order to update them."""
+        others = self._other_mentions(loop, lambda value: True)
+        return set(assigned_names(loop.body)) - {name.id for name in others}
+
+    def scanned(self, loop: ast.For) -> set[str]:
+        """The variables that a loop assigns only by updating them. It may read them anywhere."""
+        others = self._other_mentions(loop, lambda value: isinstance(value, ast.Call))
+        return set(assigned_names(loop.body)) - set(assigned_names(others))
+
+    def _other_mentions(
+        self, loop: ast.For | ast.While, may_hide_update: Callable[[ast.expr], bool]
+    ) -> list[ast.Name]:
+        """The mentions of variables that are no part of their own updates."""
         parts = [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]
         nodes = [node for part in parts for node in ast.walk(part)]
         updating: set[ast.AST] = set()
@@ -108,13 +121,35 @@ class Updates:
                 case ast.If() if isinstance(loop, ast.For):
                     updating.update(_conditional_extreme(node))
                 case ast.Assign():
-                    for target, value in _assigned_pairs(node):
+                    for targets, value in _assigned_pairs(node):
                         # A helper may hide the operator, so any use of the old value counts.
-                        uses = {n for n in ast.walk(value) if _same_name(n, target)}
-                        if old := uses.union(self.paths.get(target, ())):
-                            updating |= {target, *old}
-        used = {node.id for node in nodes if isinstance(node, ast.Name) and node not in updating}
-        return set(assigned_names(loop.body)) - used
+                        inner = [*ast.walk(value)] if may_hide_update(value) else []
+                        for target in targets.elts if isinstance(targets, ast.Tuple) else [targets]:
+                            uses = {n for n in inner if _same_name(n, target)}
+                            if old := uses.union(self.paths.get(target, ())):
+                                updating |= {target, *old}
+        return [node for node in nodes if isinstance(node, ast.Name) and node not in updating]
+
+
+def selected(loop: ast.For, outer_names: set[str]) -> set[str]:
+    """The `best` and `where` of `if x > best: best, where = x, i`, however that is spelled.
+
+    One is compared before it is assigned, and the others are never read.
+    """
+    assigned = {name: n for name, n in assigned_names(loop.body).items() if name in outer_names}
+    keys = {
+        name.id
+        for test in ast.walk(loop)
+        if isinstance(test, ast.Compare) and isinstance(test.ops[0], _ORDERINGS)
+        for name in _names_read(test)
+        if test.lineno <= assigned.get(name.id, 0)
+    }
+    return keys and keys | (set(assigned) - {name.id for name in _names_read(*loop.body)})
+
+
+def _names_read(*nodes: ast.AST) -> Iterator[ast.Name]:
+    every = (inner for node in nodes for inner in ast.walk(node))
+    return (n for n in every if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
 
 
 def _assigned_pairs(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -19,10 +19,15 @@ _KEEPING_LEFT = {"max": "larger", "min": "smaller", "larger": "larger", "smaller
 class NoReductionError(Exception):
     """Its text is a phrase that says what stands in the way."""
 
-    def __init__(self, carried: ir.Variable, at: ir.Location, why: str = "is no reduction") -> None:
-        self.name = f"`{carried.name}`" if carried.name.isidentifier() else carried.name
-        self.at = at
-        super().__init__(f"{self.name or 'a value that it carries'} {why}")
+    def __init__(
+        self, carried: ir.Variable, at: ir.Location, why: str = "is no reduction", hint: str = ""
+    ) -> None:
+        self.carried, self.at, self.hint = carried, at, hint
+        super().__init__(f"{name_of(carried)} {why}")
+
+
+def name_of(carried: ir.Variable) -> str:
+    return f"`{carried.name}`" if carried.name.isidentifier() else carried.name or "a value"
 
 
 def family_of(op: ir.Op, position: int) -> str | None:
@@ -43,7 +48,7 @@ def _faithful_family_of(op: ir.Op, position: int) -> str | None:
     return None if op.name == "mul" and op.type.kind in "fc" else family_of(op, position)
 
 
-def can_speculate(branch: ir.If) -> bool:
+def can_speculate(branch: ir.Statement) -> bool:
     """Whether nothing would show if a side ran that the serial loop skips.
 
     An index that comes from memory counts even with no check on it, since `checked=False` promises
@@ -77,23 +82,25 @@ class Chains:
     code, which would pass for reads of its values.
     """
 
-    def __init__(self, loop: ir.Loop | ir.Parallel) -> None:
-        self.loop, self.is_faithful = loop, isinstance(loop, ir.Loop)
-        self.source: dict[ir.Value, ir.Variable] = {value: value for value in loop.carried}
+    def __init__(self, loop: ir.Loop | ir.Parallel, followed: Sequence[ir.Variable]) -> None:
+        self.loop, self.followed, self.is_faithful = loop, followed, isinstance(loop, ir.Loop)
+        self.source: dict[ir.Value, ir.Variable] = {value: value for value in followed}
         self.families: dict[ir.Variable, str] = {}
         # Folding leaves a constant in place of `found or True` and of `mask & 0`.
         self.constants: list[tuple[ir.Variable, ir.Value, ir.Location]] = []
         self.overflows: dict[ir.Check, ir.Variable] = {}
         self._follow(loop.body)
         for carried, value in zip(loop.carried, loop.body.yields, strict=True):
-            if self.source.get(value) is not carried:
+            if carried not in followed and value in self.source:
+                raise NoReductionError(self.source[value], getattr(value, "at", loop.at))
+            if carried in followed and self.source.get(value) is not carried:
                 self.constants.append((carried, value, getattr(value, "at", loop.at)))
         for carried, value, at in self.constants:
             absorbed = families_absorbed_by(value)
             if not absorbed or self.families.setdefault(carried, absorbed[0]) not in absorbed:
                 raise NoReductionError(carried, at)
 
-    def name_of(self, carried: ir.Variable) -> str:
+    def operation_of(self, carried: ir.Variable) -> str:
         """Any operation will do for a value that the loop leaves as it is."""
         return self.families.get(carried) or ("or" if carried.type.kind == "b" else "add")
 

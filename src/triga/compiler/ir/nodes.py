@@ -262,7 +262,8 @@ class Loop(Statement):
 
     `carried` start as `initial`, take the body's yields after each turn, and end as `results`.
     The body sees the values of the head. If `reductions` is not None, the loop was written as a
-    parallel one, and they are named as those of a `Parallel` are.
+    parallel one, and they are named as those of a `Parallel` are. One that `regroups` was written
+    as a parallel loop too, but holds a scan: its turns keep their order, and its sums need not.
     """
 
     span: Span | None
@@ -273,6 +274,7 @@ class Loop(Statement):
     results: tuple[Variable, ...]
     reductions: tuple[str, ...] | None = None
     id: RegionId = field(default_factory=object, kw_only=True)
+    regroups: bool = field(default=False, kw_only=True)
 
     @property
     def operands(self) -> tuple[Value, ...]:

@@ -6,6 +6,7 @@ of some operations, but it must be right for those that it does not know.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -190,6 +191,19 @@ COMPARISONS = frozenset(
     n for n, each in OPERATIONS.items() if each.types is PREDICATE and each.sign
 )
 REDUCTIONS = frozenset(each.reduction for each in OPERATIONS.values() if each.reduction)
+# A selection is a run of reductions that are joined together: its key, if it has one; the place of
+# an iteration in the serial order, which breaks ties; and any companions. Each starts from this.
+SELECTING = {"argmax": -np.inf, "argmin": np.inf, "first": np.inf, "last": -1, "with": 0}
+
+
+def runs_of(reductions: Sequence[str]) -> list[slice]:
+    """The stretches of a loop's reductions that cannot be joined, or kept, without each other."""
+    starts = [
+        n
+        for n, name in enumerate(reductions)
+        if name not in ("with", "mul.imag") and not (n and reductions[n - 1].startswith("arg"))
+    ]
+    return [slice(*ends) for ends in itertools.pairwise([*starts, len(reductions)])]
 
 
 def fold(build: Builder, op: Op) -> Value | None:
@@ -215,7 +229,8 @@ def fold(build: Builder, op: Op) -> Value | None:
 
 def identity(name: str, type: Type) -> Constant:
     """The value that a reduction starts from. A complex product is two: `mul.real`, `mul.imag`."""
-    value = 0 if name == "mul.imag" else OPERATIONS[name.removesuffix(".real")].identity
+    parts = SELECTING | {"mul.real": 1, "mul.imag": 0}
+    value = parts[name] if name in parts else OPERATIONS[name].identity
     assert value is not None
     if type.kind not in "fc" and abs(value) == np.inf:
         return constant(limits(type)[value > 0], type)

@@ -126,7 +126,7 @@ class Rewriter:
         results = tuple(Variable(value.type, value.name) for value in carried)
         parts = span, carried, tuple(initial), head.close(going_on), body.close(yields), results
         reductions = None if loop.reductions is None else self.reductions(loop)
-        self.build.emit(ir.Loop(*parts, reductions, at=loop.at, id=loop.id))
+        self.build.emit(ir.Loop(*parts, reductions, at=loop.at, id=loop.id, regroups=loop.regroups))
         return results
 
     def rewrite_parallel(self, loop: ir.Parallel) -> Values:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import runs_of
 
 Item = TypeVar("Item")
 
 
-def prune(block: ir.Block) -> ir.Block:
+def prune(block: ir.Block, unwanted: Collection[object] = ()) -> ir.Block:
+    """The `unwanted` statements go too, unless something needs their values."""
     needs: dict[object, list[object]] = defaultdict(list)
     pending: list[object] = list(block.yields)
     _scan(block, None, needs, pending)
+    pending = [root for root in pending if root not in unwanted]
     live: set[object] = set()
     while pending:
         if (node := pending.pop()) not in live:
@@ -33,6 +36,8 @@ def _scan(
             needs[s] += ir.controls(s)
             for variable, sources in ir.joins(s):
                 needs[variable] += [s, *sources]
+            if isinstance(s, ir.Loop | ir.Parallel) and s.reductions:
+                _tie_runs(s.carried, s.reductions, needs)
         else:
             needs[s] += s.operands
             if isinstance(s, ir.Load | ir.Atomic):
@@ -43,6 +48,17 @@ def _scan(
                 roots.append(s)
         for inner in s.blocks:
             _scan(inner, s, needs, roots)
+
+
+def _tie_runs(
+    carried: Sequence[ir.Value], reductions: Sequence[str], needs: dict[object, list[object]]
+) -> None:
+    """Partial results are joined by a selection's key and place, or by both parts of a product."""
+    for run in runs_of(reductions):
+        pairs = zip(carried[run], reductions[run], strict=True)
+        deciding = [value for value, name in pairs if name != "with"]
+        for value in carried[run]:
+            needs[value] += deciding
 
 
 def _filter(block: ir.Block, live: set[object], yields: Sequence[ir.Value]) -> ir.Block:

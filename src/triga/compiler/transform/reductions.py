@@ -6,29 +6,121 @@ No partial total of Python ints can tell whether the whole overflows. So its che
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import TypeVar
 
-from triga.compiler.analysis.reductions import Chains, NoReductionError
+from triga.compiler.analysis.carries import Carries, sort_carried
+from triga.compiler.analysis.reductions import Chains, NoReductionError, name_of
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
-from triga.compiler.ir.operations import OPERATIONS, WRAPPING
+from triga.compiler.ir.operations import SELECTING, WRAPPING, identity, runs_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64, OVERFLOWED, U64
+from triga.compiler.transform import selections
 from triga.compiler.transform.prune import prune
+from triga.compiler.transform.scans import find_scan
+
+AnyLoop = TypeVar("AnyLoop", ir.Loop, ir.Parallel)
+
+_NAN_WINS = {"max": "maximum", "min": "minimum"}  # in the reductions of `tg.parallel`
 
 
 def combine(build: Builder, reductions: Sequence[str], left: Values, right: Values) -> Values:
     """Join two sets of partial results."""
-    joined = []
-    for n, name in enumerate(reductions):
-        if name == "mul.real":
-            (a, b), (c, d) = left[n : n + 2], right[n : n + 2]
+    joined: list[ir.Value] = []
+    for run in runs_of(reductions):
+        name = reductions[run][0]
+        if name in SELECTING:
+            joined += selections.better_of(build, reductions[run], left[run], right[run])
+        elif name == "mul.real":
+            (a, b), (c, d) = left[run], right[run]
             joined.append(build.op("sub", build.op("mul", a, c), build.op("mul", b, d)))
             joined.append(build.op("add", build.op("mul", a, d), build.op("mul", b, c)))
-        elif name != "mul.imag":
-            joined.append(build.op(name, left[n], right[n]))
+        else:
+            joined.append(build.op(name, *left[run], *right[run]))
     return joined
+
+
+def describe_reductions(loop: ir.Parallel) -> Iterator[str]:
+    """A phrase for each, for `explain`."""
+    for run in runs_of(loop.reductions):
+        name = loop.reductions[run][0]
+        first, *companions = [value.name for value in loop.carried[run] if value.name] or ["it"]
+        also = f", with {', '.join(companions)}" if companions else ""
+        yield f"{first} is a reduction ({WRAPPING.get(name, name)}){also}"
+
+
+class Reducer:
+    """Copies a loop's body so that it carries `variables`, which are the reductions `names`.
+
+    First come the plain ones, and then a run for each selection. `floors` has, for some selections,
+    a key that their `best` is known to have reached.
+    """
+
+    def __init__(
+        self,
+        build: Builder,
+        loop: ir.Loop | ir.Parallel,
+        carries: Carries,
+        floors: Mapping[ir.Variable, ir.Value] | None = None,
+    ) -> None:
+        self.copy = selections.Offers(build, carries.selections, isinstance(loop, ir.Parallel))
+        self._loop, self._selections, self._floors = loop, carries.selections, floors or {}
+        self._plain = plain = [*carries.plain]
+        self._starts = dict(zip(loop.carried, loop.initial, strict=True))
+        self._ends = dict(zip(loop.carried, loop.body.yields, strict=True))
+        self.names = (
+            *carries.plain.values(),
+            *(name for each in self._selections for name in selections.names_of(each)),
+        )
+        self.variables = (
+            *(ir.Variable(value.type, value.name) for value in plain),
+            *(value for each in self._selections for value in selections.variables_of(each)),
+        )
+        self.identities = [*map(identity, self.names, (value.type for value in self.variables))]
+        self.initial = (*(self._starts[value] for value in plain), *self.identities[len(plain) :])
+
+    def turn(self, so_far: Values, place: ir.Value) -> Values:
+        """One iteration, whose counters are bound. `place` counts them in the serial order."""
+        copy, count = self.copy, len(self._plain)
+        copy.bind(self._plain, so_far[:count])
+        for each in self._selections:
+            copy.start(each, self._floors.get(each.members[0]))
+        copy.inline(self._loop.body)
+        copy.build.at, offers = self._loop.at, list[ir.Value]()
+        for each in self._selections:
+            offers += copy.candidate(each, [self._ends[value] for value in each.members], place)
+        winners = combine(copy.build, self.names[count:], so_far[count:], offers)
+        return [*copy.values(self._ends[value] for value in self._plain), *winners]
+
+    def conclude(self, totals: Values) -> dict[ir.Value, ir.Value]:
+        """What the loop leaves in each of the values that it carried."""
+        ends = dict[ir.Value, ir.Value](zip(self._plain, totals, strict=False))
+        winners, runs = totals[len(ends) :], runs_of(self.names[len(ends) :])
+        for each, run in zip(self._selections, runs, strict=True):
+            initial = [self._starts[value] for value in each.members]
+            members = selections.conclude(self.copy.build, each, initial, winners[run])
+            ends.update(zip(each.members, members, strict=True))
+        return ends
+
+    def emit(self, counts: Values, enter: Callable[[Values], None]) -> Values:
+        """The parallel loop, and the old one's results. `enter` binds the old counters."""
+        build, loop = self.copy.build, self._loop
+        counters = tuple(ir.Variable(I64) for _ in counts)
+        with build.inside(Draft(repeats=True)) as body:
+            enter(counters)
+            place: ir.Value = counters[0]
+            for counter, count in zip(counters[1:], counts[1:], strict=True):
+                place = build.multiply_add(place, count, counter)
+            yields = self.turn(self.variables, place)
+        results = tuple(ir.Variable(value.type, value.name) for value in self.variables)
+        parts = counters, tuple(counts), self.variables, self.initial, body.close(yields), results
+        build.emit(ir.Parallel(*parts, self.names, at=loop.at, id=loop.id))
+        ends = self.conclude(results)
+        return [ends[value] for value in loop.carried]
 
 
 def why_serial(loop: ir.Loop) -> str | None:
@@ -39,7 +131,7 @@ def why_serial(loop: ir.Loop) -> str | None:
         return "it may end early"
     try:
         if loop.reductions is None and loop.carried:
-            Chains(pruned(loop))
+            sort_carried(pruned(loop))
     except NoReductionError as error:
         return str(error)
     return None
@@ -50,31 +142,26 @@ def as_parallel(build: Builder, loop: ir.Loop) -> Values | None:
 
     The caller vouches that its turns do not depend on each other through memory.
     """
-    if why_serial(loop):
+    if loop.span is None or why_serial(loop):
         return None
-    names = loop.reductions
-    if names is None:
-        chains = Chains(loop := pruned(loop))
-        names = tuple(map(chains.name_of, loop.carried))
-    assert loop.span is not None
-    copy, counter, build.at = Rewriter(build), ir.Variable(I64, loop.span.counter.name), loop.at
-    count, carried = count_turns(build, loop.span), copy.fresh(loop.carried)
-    with build.inside(Draft(repeats=True)) as body:
-        copy.bind(
-            [loop.span.counter], [build.multiply_add(counter, loop.span.step, loop.span.start)]
-        )
-        copy.inline(loop.head)
-        yields = copy.inline(loop.body)
-    results, build.at = copy.fresh(loop.results), loop.at
-    parts = (counter,), (count,), carried, loop.initial, body.close(yields), results, names
-    build.emit(ir.Parallel(*parts, at=loop.at, id=loop.id))
-    return results
+    span = loop.span
+    if loop.reductions is None:
+        carries = sort_carried(loop := pruned(loop))
+    else:
+        carries = Carries(dict(zip(loop.carried, loop.reductions, strict=True)), ())
+    reducer, build.at = Reducer(build, loop, carries), loop.at
+
+    def enter(counters: Values) -> None:
+        reducer.copy.bind([span.counter], [build.multiply_add(counters[0], span.step, span.start)])
+        reducer.copy.inline(loop.head)
+
+    return reducer.emit([count_turns(build, span)], enter)
 
 
-def pruned(loop: ir.Loop) -> ir.Loop:
+def pruned(loop: AnyLoop) -> AnyLoop:
     """The loop with no dead code. It keeps all that it carries."""
     kept = prune(ir.Block((loop,), loop.results)).statements
-    return kept[0] if kept and isinstance(kept[0], ir.Loop) else loop
+    return kept[0] if kept and isinstance(kept[0], type(loop)) else loop
 
 
 def count_turns(build: Builder, span: ir.Span) -> ir.Value:
@@ -94,18 +181,95 @@ def count_turns(build: Builder, span: ir.Span) -> ir.Value:
 
 
 def find_reductions(block: ir.Block) -> ir.Block:
+    """Refuses a parallel loop that carries anything but reductions, selections and scans."""
     try:
-        chains = {loop: Chains(loop) for loop in ir.find(block, ir.Parallel) if loop.carried}
-    except NoReductionError as error:
-        name = error.name if error.name.startswith("`") else error.name.capitalize()
-        raise refusal(
-            error.at,
-            f"{name} passes from one iteration of a parallel loop to the next, or out of the loop,"
-            " and is not a reduction.",
-            "Update it only by one of + - * & | ^ min max and or, without reading it otherwise in"
-            " the loop. Or give the loop's own temporary another name, or use `range`.",
-        ) from None
+        chains = _chains_in(block)
+    except NoReductionError:
+        chains = _chains_in(block := prune(_Untangler().run(block)))
     return prune(_Marker(chains).run(block)) if chains else block
+
+
+def _chains_in(block: ir.Block) -> dict[ir.Parallel, Chains]:
+    def plain(loop: ir.Parallel) -> list[ir.Variable]:
+        pairs = zip_longest(loop.carried, loop.reductions)
+        return [value for value, name in pairs if name not in SELECTING]
+
+    loops = ir.find(block, ir.Parallel)
+    return {loop: Chains(loop, plain(loop)) for loop in loops if loop.carried}
+
+
+class _Untangler(Rewriter):
+    """From the inside out, makes selections commute, and makes loops with scans serial.
+
+    A serial loop is a right way to run a parallel one. So a scan needs no more of the analyses, and
+    its schedule is one of the moves.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.around: list[ir.Parallel] = []
+
+    def rewrite_parallel(self, loop: ir.Parallel) -> Values:
+        self.around.append(loop)
+        with self.build.inside(Draft()) as draft:
+            results = super().rewrite_parallel(loop)
+        floors = [self._floor(value) for value in loop.carried]
+        self.around.pop()
+        new = draft.statements[-1]
+        assert isinstance(new, ir.Parallel)
+        try:
+            carries = sort_carried(new := pruned(new))
+        except NoReductionError as error:
+            if scan := find_scan(new):
+                return _in_order(self.build, new, Chains(new, [*scan.others.plain]))
+            raise _refusal(error) from None
+        if not carries.selections:
+            self.build.emit(new)
+            return results
+        known = {value: floor for value, floor in zip(new.carried, floors, strict=True) if floor}
+        reducer = Reducer(self.build, new, carries, known)
+        return reducer.emit(new.counts, partial(reducer.copy.bind, new.counters))
+
+    def _floor(self, value: ir.Value) -> ir.Value | None:
+        """What a value was before the outermost loop, if it comes from there unchanged."""
+        for loop in self.around[::-1]:
+            pairs = zip(loop.carried, loop.initial, strict=True)
+            value = next((initial for carried, initial in pairs if carried is value), value)
+        return None if value in ir.varying_in(self.around[0]) else self.value(value)
+
+
+def _in_order(build: Builder, loop: ir.Parallel, plain: Chains) -> Values:
+    def keep_nan(copy: Rewriter, s: ir.Statement) -> Values | None:
+        if isinstance(s, ir.Op) and s in plain.source and s.name in _NAN_WINS:
+            return [build.op(_NAN_WINS[s.name], *copy.values(s.args))]
+        return None
+
+    copy = Rewriter(build, keep_nan)
+
+    def axis(number: int, initial: Values) -> Values:
+        if number == len(loop.counters):
+            copy.bind(loop.carried, initial)
+            return copy.inline(loop.body)
+        span = ir.Span(copy.fresh([loop.counters[number]])[0], ir.ZERO, loop.counts[number], ir.ONE)
+        carried, results = copy.fresh(loop.carried), copy.fresh(loop.results)
+        with build.inside(Draft(repeats=True)) as draft:
+            body = draft.close(axis(number + 1, carried))
+        parts = span, carried, tuple(initial), ir.Block((), (ir.TRUE,)), body, results
+        return build.emit(ir.Loop(*parts, at=loop.at, regroups=True)).results
+
+    return axis(0, loop.initial)
+
+
+def _refusal(error: NoReductionError) -> Exception:
+    name = name_of(error.carried)
+    return refusal(
+        error.at,
+        f"{name[0].upper()}{name[1:]} passes from one iteration of a parallel loop to the next, or"
+        " out of the loop, and is not a reduction.",
+        error.hint
+        or "Update it only by one of + - * & | ^ min max and or, with operands that do not depend"
+        " on a running value. Or give the loop's own temporary another name, or use `range`.",
+    )
 
 
 class _Marker(Rewriter):
@@ -122,7 +286,7 @@ class _Marker(Rewriter):
         if s in self.overflows:
             return ()
         if isinstance(s, ir.Op) and s in self.sources:
-            name = (s.name in ("min", "max") and OPERATIONS[s.name].reduction) or s.name
+            name = _NAN_WINS.get(s.name, s.name)
             return [self.build.op(self._exact(name, self.sources[s]), *self.values(s.args))]
         return super().rewrite(s)
 
@@ -141,5 +305,8 @@ class _Marker(Rewriter):
     def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:
         if not (isinstance(loop, ir.Parallel) and loop.carried):
             return super().reductions(loop)
-        name_of = self.chains[loop].name_of
-        return tuple(self._exact(name_of(each), self.sources[each]) for each in loop.carried)
+        chains = self.chains[loop]
+        return tuple(
+            given if given in SELECTING else self._exact(chains.operation_of(v), self.sources[v])
+            for v, given in zip_longest(loop.carried, loop.reductions)
+        )
