@@ -1,6 +1,7 @@
 """What the IR's operations and collectives compute, on arrays with an element for each lane."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -93,9 +94,9 @@ def collective(name, values, other=None):
     def lanes_where(holds):
         return (holds & (subgroup[:, None] == subgroup)) @ (1 << lane)
 
+    if name.startswith("scan."):
+        return np.array([*itertools.accumulate(values, OPERATIONS[name[5:]])], values.dtype)
     match name:
-        case "scan":
-            return np.cumsum(values, dtype=values.dtype)
         case "broadcast":
             return values[other]
         case "shuffle":

@@ -46,7 +46,7 @@ class Variance:
             elif isinstance(s, ir.Atomic):
                 strides[s] = None
             elif isinstance(s, ir.Collective):
-                is_own = s.name in ("scan", "shuffle", "ballot", "match")
+                is_own = s.name.startswith(("scan.", "shuffle", "ballot", "match"))
                 strides[s] = None if is_own or not self.is_uniform(*s.args[1:]) else 0
             elif isinstance(s, ir.If):
                 self._visit(s.then)

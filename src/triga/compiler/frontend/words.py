@@ -158,11 +158,11 @@ def _collective(context: Context, name: str, x: Any, *source: ir.Value) -> Any:
             context, lambda item: _collective(context, name, item, *source), x
         )
     type, weak = conversions.require_number(context, x)
-    if (type, weak) == (I64, True) and name in ("add", "scan"):
+    if (type, weak) == (I64, True) and name in ("add", "scan.add"):
         overflow.require_summable(
             context, conversions.index(context, x), math.prod(_group(context).size)
         )
-    if type == BOOL and name in ("add", "scan"):
+    if type == BOOL and name in ("add", "scan.add"):
         type, weak = I64, True
     if type == BOOL:
         name = {"maximum": "or", "minimum": "and"}.get(name, name)
@@ -176,7 +176,7 @@ def _collective(context: Context, name: str, x: Any, *source: ir.Value) -> Any:
 builtin(language.group.sum)(lambda context, x: _collective(context, "add", x))
 builtin(language.group.min)(lambda context, x: _collective(context, "minimum", x))
 builtin(language.group.max)(lambda context, x: _collective(context, "maximum", x))
-builtin(language.group.scan)(lambda context, x: _collective(context, "scan", x))
+builtin(language.group.scan)(lambda context, x: _collective(context, "scan.add", x))
 
 
 def _existing(context: Context, given: Any, count: ir.Value, message: str) -> ir.Value:

@@ -177,8 +177,8 @@ class Atomic(Statement, Value):
 
 @dataclass(frozen=True, eq=False)
 class Collective(Statement, Value):
-    """An exchange among a group: a reduction's operation, or "scan", "broadcast", "shuffle",
-    "ballot" or "match"."""
+    """An exchange among a group: a reduction's operation, its scan such as "scan.add", or
+    "broadcast", "shuffle", "ballot" or "match"."""
 
     name: str
     args: tuple[Value, ...]

@@ -31,7 +31,9 @@ class Collectives:
     def _spell_out(self, copy: Rewriter, s: ir.Statement) -> Values | None:
         if not isinstance(s, ir.Collective):
             return None
-        if s.name in ("scan", "broadcast", "shuffle", "ballot", "match"):
+        if s.name.startswith("scan."):
+            return [self.scan(copy.build, s.name.removeprefix("scan."), copy.value(s.args[0]))]
+        if s.name in ("broadcast", "shuffle", "ballot", "match"):
             return [getattr(self, s.name)(copy.build, *copy.values(s.args))]
         return self.reduce(copy.build, [s.name], copy.values(s.args))
 
@@ -83,21 +85,21 @@ class Collectives:
         build.barrier()
         return buffers
 
-    def scan(self, build: Builder, value: ir.Value) -> ir.Value:
-        """Scan runs of items, then add to each the totals of the runs before its own."""
-        item, zero = flat_id(build, self.size), operations.identity("add", value.type)
+    def scan(self, build: Builder, name: str, value: ir.Value) -> ir.Value:
+        """Scan runs of items, then join to each the totals of the runs before its own."""
+        item, zero = flat_id(build, self.size), operations.identity(name, value.type)
         length = self.items if self.is_serial else SUBGROUP
         if self.has_warps:
             for distance in (1, 2, 4, 8, 16):
                 below = self.shuffle(build, value, build.op("sub", item, distance))
                 exists = build.op("le", distance, build.op("mod", item, SUBGROUP))
-                value = build.op("select", exists, build.op("add", below, value), value)
+                value = build.op("select", exists, build.op(name, below, value), value)
             (buffer,), spacing = self._publish_for_warp(build, [value], lane=SUBGROUP - 1), 1
         else:
             (buffer,), spacing = self._publish(build, [value]), length
 
             def accumulate(at: ir.Value, so_far: Values) -> Values:
-                total = build.op("add", so_far[0], build.load(buffer, at))
+                total = build.op(name, so_far[0], build.load(buffer, at))
                 build.store(buffer, [at], total)
                 return [total]
 
@@ -115,11 +117,11 @@ class Collectives:
             def add_if_earlier(run: ir.Value, so_far: Values) -> Values:
                 total = build.load(buffer, build.multiply_add(run, spacing, spacing - 1))
                 term = build.op("select", build.op("lt", run, own), total, zero)
-                return [build.op("add", so_far[0], term)]
+                return [build.op(name, so_far[0], term)]
 
             # Every item takes all the turns, as a loop of a known length needs fewer registers.
             (before,) = build.for_(0, (self.items - 1) // length, 1, [zero], add_if_earlier)
-            value = build.op("add", before, value)
+            value = build.op(name, before, value)
         build.barrier()
         return value
 
