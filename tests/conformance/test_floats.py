@@ -97,6 +97,16 @@ def test_conversions_to_and_from_integers():
     check_elementwise(converted, *combinations(np.concatenate([x, -x[1:]]), n, u))
 
 
+def test_conversions_on_both_sides_of_32_bits():
+    def converted(x, n):
+        return int(x), int(np.float32(x)), int(float(n))
+
+    x = np.array([0.5, 7.5, 2.0**31 - 0.5, 2.0**31, 2.0**31 + 1.5, 2.0**32, 2.0**62])
+    n = np.array([1, 2**31, 2**32 - 1, 2**32, 2**53 + 3, 2**62 + 513])
+    both = (np.concatenate([each, -each]) for each in (x, n))
+    check_elementwise(converted, *combinations(*both), to=np.int64)
+
+
 def test_a_store_converts_as_numpy_does():
     @tg.kernel
     def store(small, flags, single, x):

@@ -15,6 +15,7 @@ from functools import cache
 from triga.compiler.analysis.variance import Variance
 from triga.compiler.emit.records import CACHE_LINE, Record, find_records
 from triga.compiler.emit.scalar import Emitter, Unit, direction
+from triga.compiler.emit.stencils import trailing_loads
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import constant_difference
 from triga.compiler.ir.folding import is_op, known
@@ -49,6 +50,7 @@ class VectorEmitter(Emitter):
         # The rows that are prefetched, while in a loop that moves along by whole vectors.
         self._rows: list[tuple[int, ir.Value]] | None = None
         self._records: dict[ir.Statement, Record] = {}
+        self._trailing: set[ir.Load] = set()
         self._ahead: dict[ir.Statement, str] = {}  # a pointer for each record's first access
         self._only_reads = False  # whether that loop writes nothing
         self._partners: dict[ir.Statement, ir.Store] = {}
@@ -138,6 +140,11 @@ class VectorEmitter(Emitter):
                 return f"CONVERT(CONVERT({args[0]}, i32v), {self.type_of(op)})"
             case "cast" if (source, type) == (F32, F64):
                 return f"{self.use('vdouble', type)}({args[0]})"
+            case "cast" if (source, type) == (I64, F64):
+                return f"{self.use('from_long', type)}({args[0]})"
+            case "cast" if source.kind == "f" and type == I64:
+                wide = args[0] if source == F64 else f"{self.use('vdouble', F64)}({args[0]})"
+                return f"{self.use('to_long', F64)}({wide})"
             case "cast":
                 return f"CONVERT({args[0]}, {self.type_of(op)})"
             case "bitcast":
@@ -227,6 +234,7 @@ class VectorEmitter(Emitter):
         self._rows = [] if loop.span and known(loop.span.step) == self.lanes else None
         if self._rows is not None:
             self._records |= find_records(loop, self.stride)
+            self._trailing |= trailing_loads(loop)
         super().loop(loop)
         self._rows, self._only_reads = outer
 
@@ -238,7 +246,7 @@ class VectorEmitter(Emitter):
         (index,), buffer = access.index, access.buffer
         if self._rows is None or buffer.space != "argument" or self.stride(index) != 1:
             return
-        if self._may_stream(access):
+        if self._may_stream(access) or access in self._trailing:
             return
         if record := self._records.get(access):
             self._prefetch_next(record, access)

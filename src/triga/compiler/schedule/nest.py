@@ -47,7 +47,7 @@ class Nest:
     @cached_property
     def edges(self) -> list[Edge]:
         ops = ir.find(self.loop.body, ir.Op) if self.loop else ()
-        edges = (edge for op in ops for edge in _as_edges(op))
+        edges = (edge for op in ops for edge in _as_edges(op) if op in self._addressing)
         return [
             e for e in edges if (self._slopes.get(e.operand), self._slopes.get(e.bound)) == (1, 0)
         ]
@@ -60,6 +60,15 @@ class Nest:
         stores = (s for s in body.statements if isinstance(s, ir.Store))
         fresh = (s for s in stores if s.buffer.space == "argument" and s.buffer.number not in read)
         return next((s for s in fresh if self._slopes.get(s.index[0]) == 1), None)
+
+    @cached_property
+    def _addressing(self) -> set[ir.Value]:
+        """What goes into addresses. Any other clamp is as quick in a vector as it is left out."""
+        assert self.loop is not None
+        found = {position for access in ir.accesses(self.loop.body) for position in access.index}
+        for op in reversed(ir.find(self.loop.body, ir.Op)):
+            found.update(op.args if op in found else ())
+        return found
 
     @cached_property
     def _slopes(self) -> dict[ir.Value, int | None]:

@@ -65,6 +65,12 @@ INLINE ${T}v $NAME(mask m, ${T}v a, ${T}v b) {
 // @ vdouble
 INLINE f64v $NAME(f32v a) { return CONVERT(a, f64v); }
 
+// @ from_long
+INLINE f64v $NAME(i64v a) { return CONVERT(a, f64v); }
+
+// @ to_long
+INLINE i64v $NAME(f64v a) { return CONVERT(a, i64v); }
+
 // @ vmax
 INLINE ${T}v $NAME(${T}v a, ${T}v b) { return @select($T)(@compare($T lt)(a, b), b, a); }
 

@@ -78,6 +78,21 @@ INLINE ${T}v $NAME(${T}v a) { ${T}v x; __asm__("vround$P %2, %1, %0" : "=x"(x) :
 // GCC before 13 would convert each half by itself, and join them.
 INLINE f64v $NAME(f32v a) { f64v x; __asm__("vcvtps2pd %1, %0" : "=v"(x) : "v"(a)); return x; }
 
+// @ from_long | avx2
+// AVX2 has no such instruction. Each half becomes the digits of a double, and only their sum rounds.
+INLINE f64v $NAME(i64v a) {
+    u64v high = (u64v)a >> 32 ^ 0x4530000080000000, low = ((u64v)a & 0xffffffff) | 0x4330000000000000;
+    return ((f64v)high - (0x1p84 + 0x1p63 + 0x1p52)) + (f64v)low;
+}
+
+// @ to_long | avx2
+// It has one for 32 bits, which gives their least value for whatever does not fit.
+INLINE i64v $NAME(f64v a) {
+    i64v x;
+    __asm__("vpmovsxdq %1, %0" : "=x"(x) : "x"(__builtin_ia32_cvttpd2dq256(a)));
+    return SELDOM(__builtin_ia32_movmskpd256((f64v)(x == -0x80000000LL))) ? CONVERT(a, i64v) : x;
+}
+
 // @ wide_product | avx512/avx2
 INLINE u64v $NAME(u64v a, u64v b) { u64v x; __asm__("vpmuludq %1, %2, %0" : "=v"(x) : "v"(a), "v"(b)); return x; }
 
