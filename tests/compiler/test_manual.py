@@ -18,7 +18,7 @@ def test_the_examples(tmp_path, capsys):
         path = tmp_path / f"example{number}.py"
         try:
             names = define(path, code, names)
-        except (tg.CompileError, IndexError) as error:
+        except (tg.CompileError, IndexError, ValueError) as error:
             print(f"{type(error).__name__}: {error}".replace(str(path), "example.py"))
         printed = capsys.readouterr().out
         assert doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS), printed

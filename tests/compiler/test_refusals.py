@@ -240,7 +240,7 @@ LOOPS = {
     "f = True\nfor i in tg.parallel(n):\n  «while f: f = f and a[i] > 0»": "`f` passes from one",
     "for i in tg.parallel(n): x = «a[i]»\nreturn x": "`x` passes from one iteration",
     "v = np.zeros(2)\nfor i in tg.parallel(n): v[0] = «a[i]»\nreturn v": "An array's element",
-    "for i in tg.parallel(n): «z[k[i]] *= 2j»": "Several iterations may meet at this element",
+    "for i in tg.parallel(n): «z[0] *= 2j»": "Several iterations may meet at this element",
     "«tg.barrier()»": "This has a meaning only in a group kernel, and the launch gave no groups.",
     "«tg.atomic.add(a[0], 0, 1)»": "An atomic updates an argument or a local array, not a float64.",
     "«tg.atomic.add(np.zeros(2), 0, 1)»": "An atomic updates an argument or a local array, not an",

@@ -172,7 +172,6 @@ def position_of_a_colliding_maximum(a, n):
         (one_load_stored_again_and_again, "no atomic does this update"),
         (one_load_stored_twice_and_seen, "no atomic does this update"),
         (old_value_of_a_colliding_update, "take that from `tg.atomic`"),
-        (position_of_a_colliding_maximum, "use a second loop"),
         (lambda a, n: dataclasses.replace(a[0], x=1), "fields to replace, not a float64"),
         (lambda a, n: dataclasses.replace(a, x=1), "not a 1-dimensional array"),
         (lambda a, n: np.cross(np.eye(3), np.eye(3)), "two vectors"),
@@ -194,6 +193,11 @@ def position_of_a_colliding_maximum(a, n):
 def test_refused(function, message):
     with pytest.raises(tg.CompileError, match=message):
         tg.kernel(function)(np.arange(10.0), 5)
+
+
+def test_a_conflict_under_a_condition_on_the_data_raises():
+    with pytest.raises(ValueError, match="depend on each other"):
+        tg.kernel(position_of_a_colliding_maximum)(np.arange(10.0), 5)
 
 
 def test_a_chosen_view_cannot_miss_a_write_through_another_argument():

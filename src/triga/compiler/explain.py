@@ -39,8 +39,13 @@ def explain(
     for store in analysis.variant.atomic:
         how = "a reduction" if store.at in analysis.variant.summed else "atomic"
         notes.append((store.at, f"this update is {how}"))
+    for transaction in analysis.variant.transactions:
+        stores = (s for s in transaction.accesses if isinstance(s, ir.Store))
+        notes += [(store.at, "this update is atomic, by compare-and-swap") for store in stores]
     lines += _by_line(notes)
     checks = [(check.at, f"checks that {check.fault.summary}") for check in analysis.variant.checks]
+    for access, _ in (pair for watch in analysis.variant.watches for pair in watch.roles):
+        checks.append((access.at, f"checks that no iterations conflict in `{access.buffer.name}`"))
     return "\n".join([*lines, *(_by_line(checks) or ["  no checks remain"])])
 
 

@@ -23,6 +23,7 @@ from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.addresses import flatten_addresses
 from triga.compiler.lower.complex_parts import split_complex
 from triga.compiler.lower.expand import as_stored, expand
+from triga.compiler.lower.marks import spell_out_marks
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.totals import gather_totals, widen_sums
 from triga.compiler.lower.variant import apply_variant, fix_extents, narrow_scalars
@@ -51,7 +52,8 @@ def specialising(
     variant: Variant, updates: Mapping[ir.Store, Update], target: Target
 ) -> list[Pass]:
     return [
-        partial(apply_variant, variant=variant, updates=updates),  # while updates are still whole
+        # While updates are still whole.
+        partial(apply_variant, variant=variant, updates=updates, target=target),
         partial(gather_totals, summed=variant.summed, target=target),  # which are atomics by now
         prune,  # so that what only checks needed stands in the way of no move
     ]
@@ -75,7 +77,7 @@ def lowering(variant: Variant, options: Options, target: Target) -> list[Pass]:
 
 def finishing() -> list[Pass]:
     """After scheduling, which divides and shifts too."""
-    return [partial(expand, in_memory=cache(as_stored)), prune]
+    return [spell_out_marks, partial(expand, in_memory=cache(as_stored)), prune]
 
 
 def run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:

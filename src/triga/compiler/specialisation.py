@@ -73,7 +73,7 @@ class Specialisation:
         self.name = kernel.name
         self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
         self.prints = bool(kernel.messages)
-        self._analyser = Analyser(kernel, body, indexing)
+        self._analyser = Analyser(kernel, body, indexing, options.checked)
         self._reshapers: dict[tuple[Variant, Target], Reshaper] = {}
         self._programs: dict[tuple[ir.Block, Variant], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)

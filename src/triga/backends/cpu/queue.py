@@ -77,7 +77,7 @@ class DeviceStream(QueuedStream):
     def reserve(self, frame_bytes: int) -> None:
         queue, needed = Queue.from_address(self.queue), STATUS_BYTES + frame_bytes
         if needed > queue.scratch_bytes:
-            scratch = self.backend.allocate(1 << max(needed - 1, 1 << 15).bit_length())
+            scratch = self.backend.allocate(max(needed, 2 * queue.scratch_bytes, 1 << 16))
             self.clear(scratch)
             # Outgrown ones stay, since queued work may use them. They sum to less than this one.
             self._scratches.append(scratch)

@@ -1,28 +1,40 @@
-"""Whether the iterations of a parallel loop, or the items of a group kernel, meet in memory.
+"""What is to be done where the iterations of a parallel loop may meet in memory.
 
-Two questions are asked, and each errs on its own safe side. An update is made atomic unless its
-iterations *cannot* meet. A loop is refused only if two of them *do*: the proof is a pair of
-iterations, found by sampling and by solving for addresses, and then followed through their guards.
-Barriers may order the items of a group, so of a group kernel only the first question is asked.
+Each access has a *role*. Iterations may share an element if they only read it, only store to it, or
+only update it in one way, which is then made atomic. Any other pair of accesses that may meet is a
+*suspect*. A loop is refused if two of its iterations are shown to conflict: the proof is found by
+sampling and by solving for addresses, and is then followed through its guards. The suspects that
+remain are made transactions if they can be, and are otherwise watched as the kernel runs.
+
+Barriers may order the items of a group, so in a group kernel only the atomics are looked for.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.meetings import Meetings
+from triga.compiler.analysis.transactions import Transaction
 from triga.compiler.analysis.updates import Update
 from triga.compiler.analysis.walk import Touch, Walk
-from triga.compiler.diagnostics import refusal, source_line
+from triga.compiler.analysis.watches import READS, STORES, Role, Watch, dependence_error, plan_watch
+from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import weighted_sum
 from triga.compiler.signature import Layout
 
 Pins: TypeAlias = dict[ir.Value, int]
+Pair: TypeAlias = tuple[Touch, Touch]
 
 _MOST_ITERATIONS_FOLLOWED = 48
+# The atomics that keep an extreme, and which. They differ only over NaN.
+_EXTREMES = {
+    **dict.fromkeys(["maximum", "larger", "fmax", "unless_less"], "maximum"),
+    **dict.fromkeys(["minimum", "smaller", "fmin", "unless_more"], "minimum"),
+}
 
 
 class _Meeting(NamedTuple):
@@ -44,92 +56,131 @@ class Dependences:
         self.counters, self.varying = loop.counters, ir.varying_in(loop)
         self.meetings = Meetings(walk, layouts, self.counters, self.counts, self.varying)
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
-        touches = [t for t in walk.touches if t.region is loop and t.access.buffer not in own]
+        self.touches = {touch.access: touch for touch in walk.touches if touch.region is loop}
         self.updates: dict[ir.Store, Update] = {}
         for store, update in updates.items():
             if not any(self.meetings.may_share(store.buffer, other) for other in update.crossed):
                 self.updates[store] = update
             elif update.owns_loads:
                 self.updates[store] = update._replace(name=None)
-        owned = {load for u in self.updates.values() if u.owns_loads for load in u.loads}
+        self.roles: dict[ir.Access, Role | None] = {}
+        for store, update in self.updates.items():
+            if update.name:
+                self._cast(store, update, _EXTREMES.get(update.name, update.name))
         self.by_memory: dict[object, list[Touch]] = defaultdict(list)
-        for touch in touches:
-            if touch.access not in owned:
-                self.by_memory[self.meetings.memory(touch.access.buffer)].append(touch)
-        self.close_calls = [
-            (write, other)
-            for group in self.by_memory.values()
-            for write in group
-            if isinstance(write.access, ir.Store)
-            for other in group
-            if self._would_matter(write.access, other.access)
-            and self.meetings.may_meet(write, other)
-        ]
+        for access, touch in self.touches.items():
+            if access.buffer not in own:
+                self.by_memory[self.meetings.memory(access.buffer)].append(touch)
 
-    def _would_matter(self, write: ir.Store, other: ir.Access) -> bool:
-        """Of colliding plain stores one wins, and whoever uses atomics has chosen an order."""
-        if isinstance(self.loop, ir.Groups):
-            return write in self.updates and (other in self.updates or isinstance(other, ir.Atomic))
-        return isinstance(other, ir.Load) or write in self.updates
+    def _cast(self, store: ir.Store, update: Update, family: str) -> None:
+        """Give an update its roles. An extreme only ever moves one way, so a stale value of it may
+        decide whether to try, and set flags. Any other load that is looked at is a plain read."""
+        self.roles[store] = Role(True, family)
+        for load in update.loads:
+            if update.owns_loads and update.path:
+                self.roles.setdefault(load, None)  # it is part of the store
+            elif family in _EXTREMES and update.only_flags:
+                self.roles.setdefault(load, Role(False, family))
+            else:
+                self.roles[load] = READS
+
+    def _role(self, access: ir.Access) -> Role | None:
+        """Whoever uses atomics has chosen an order, so those have none."""
+        plain = READS if isinstance(access, ir.Load) else STORES
+        return None if isinstance(access, ir.Atomic) else self.roles.get(access, plain)
 
     def atomic_updates(self) -> set[ir.Store]:
         stores = {
             write.access
-            for write, other in self.close_calls
-            if not isinstance(other.access, ir.Load) and isinstance(write.access, ir.Store)
+            for group in self.by_memory.values()
+            for write in group
+            if isinstance(write.access, ir.Store) and self._may_be_atomic(write.access)
+            if any(
+                self._would_disturb(other.access) and self.meetings.may_meet(write, other)
+                for other in (write, *(other for other in group if other is not write))
+            )
         }
-        if isinstance(self.loop, ir.Groups):
-            # No atomic can be had for these, and the kernel may well keep its items apart.
-            is_ordered = bool(ir.find(self.loop.body, ir.Barrier, ir.Fence))
-            stores -= {
-                store
-                for store, update in self.updates.items()
-                if update.name is None and (is_ordered or not update.owns_loads)
-            }
         for store in stores:
             if self.updates[store].name is None:
-                raise refusal(
-                    store.at,
-                    "Several iterations may meet at this element, and no atomic does this update.",
-                    "Update one element in each statement, by an operand of the array's type. To"
-                    " store its old value too, take that from `tg.atomic`. For the position of an"
-                    " extreme, use a second loop. Or loop with `range`.",
-                )
+                raise _no_atomic(store)
         return stores
+
+    def _may_be_atomic(self, store: ir.Store) -> bool:
+        """If no atomic does an update, a loop has other ways, and groups may be keeping order."""
+        if (update := self.updates.get(store)) is None or update.name:
+            return update is not None
+        is_free = isinstance(self.loop, ir.Groups) and update.owns_loads
+        return is_free and not ir.find(self.loop.body, ir.Barrier, ir.Fence)
+
+    def _would_disturb(self, other: ir.Access) -> bool:
+        if isinstance(self.loop, ir.Groups):
+            return other in self.updates or isinstance(other, ir.Atomic)
+        return not isinstance(other, ir.Load)
 
     def totals(self, atomic: Collection[ir.Store]) -> set[ir.Store]:
         """The atomic sums of floats into one element that nothing else in the region touches."""
-        sums = self._sums(atomic)
+        parts = self._parts_of_sums(atomic)
         return {
             write.access
             for group in self.by_memory.values()
             for write in group
             if isinstance(write.access, ir.Store)
-            and write.access in sums
+            and write.access in parts
             and write.access.buffer.type.kind in "fc"
             and all(ir.is_invariant(position, self.varying) for position in write.access.index)
-            and not any(o.access not in sums and self.meetings.may_overlap(write, o) for o in group)
+            and not any(
+                o.access not in parts and self.meetings.may_overlap(write, o) for o in group
+            )
         }
 
     def accumulators(self, atomic: Collection[ir.Store]) -> set[ir.Buffer]:
         """The arrays in whose memory the region does nothing but atomic sums."""
-        sums = self._sums(atomic)
-        groups = (g for g in self.by_memory.values() if all(t.access in sums for t in g))
+        parts = self._parts_of_sums(atomic)
+        groups = (g for g in self.by_memory.values() if all(t.access in parts for t in g))
         return {touch.access.buffer for group in groups for touch in group}
 
-    def _sums(self, atomic: Collection[ir.Store]) -> set[ir.Store]:
-        return {s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads}
+    def _parts_of_sums(self, atomic: Collection[ir.Store]) -> set[ir.Access]:
+        sums = [s for s in atomic if self.updates[s].name == "add" and self.updates[s].owns_loads]
+        return {*sums, *(load for store in sums for load in self.updates[store].loads)}
 
-    def suspects(self) -> list[tuple[Touch, Touch]]:
-        """The close calls that no atomic would settle."""
-        return [
-            pair
-            for pair in self.close_calls
-            if pair[1].access not in self.updates and not isinstance(pair[1].access, ir.Atomic)
-        ]
+    @cached_property
+    def suspects(self) -> list[Pair]:
+        """Each is a write and an access that may conflict with it."""
+        pairs = []
+        for group in self.by_memory.values() if isinstance(self.loop, ir.Parallel) else ():
+            cast = [(touch, role) for touch in group if (role := self._role(touch.access))]
+            for n, (write, role) in enumerate(cast):
+                for m, (other, its) in enumerate(cast) if role.writes else ():
+                    is_new = m > n or not its.writes
+                    if is_new and role.clashes(its) and self.meetings.may_meet(write, other):
+                        pairs.append((write, other))
+        return pairs
+
+    def remedies(
+        self, transactions: Mapping[ir.Access, Transaction], kernel: str
+    ) -> Iterator[Transaction | Watch]:
+        """The suspects in one memory all become transactions, or else are all watched."""
+        for group in self.by_memory.values():
+            own = {touch.access for touch in group}
+            pairs = [pair for pair in self.suspects if pair[0].access in own]
+            touches = {touch.access: touch for pair in pairs for touch in pair}
+            if all(self._is_settled(pair, transactions) for pair in pairs):
+                yield from (transactions[access] for access in touches)
+            elif not ir.find(self.loop.body, ir.Fence):  # which orders iterations by hand
+                cast = [(touch, role) for s, touch in touches.items() if (role := self._role(s))]
+                yield plan_watch(kernel, self.loop, cast, self.meetings)
+
+    def _is_settled(self, pair: Pair, transactions: Mapping[ir.Access, Transaction]) -> bool:
+        one, other = (transactions.get(touch.access) for touch in pair)
+        if not (one and other and one.formula == other.formula):
+            return False
+        if pair[0].access.buffer.type != pair[1].access.buffer.type:
+            return False
+        apart = ([*map(self.touches.get, both)] for both in (*one.apart, *other.apart))
+        return not any(a and b and self.meetings.may_overlap(a, b) for a, b in apart)
 
     def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
-        pairs = self.suspects()
+        pairs = self.suspects
         # A counter that is read back, as in `out[n[0]] = x; n[0] += 1`, is at fault under any
         # condition that more than one iteration may pass.
         counters: set[ir.Access] = set()
@@ -168,12 +219,20 @@ class Dependences:
                 )
                 for met, when in seen[place]:
                     if when != iteration and (touch.access, met.access) in conflicts:
-                        raise _dependence_error(kernel, touch, met)
+                        raise self._refusal(kernel, touch, met)
                 seen[place].append(_Meeting(touch, iteration))
                 for partner in general.values() if is_sample else ():
                     if (touch.access, partner.access) in conflicts:
                         solution = self._solve(partner, place[1])
                         queue += [(pins | solution, False)] if solution is not None else []
+
+    def _refusal(self, kernel: str, *touches: Touch) -> Exception:
+        write, other = sorted(touches, key=lambda touch: isinstance(touch.access, ir.Load))
+        update = self.updates.get(write.access) if isinstance(write.access, ir.Store) else None
+        if update and not update.name and other.access in update.loads:
+            return _no_atomic(write.access)
+        sides = (([t.access], [index.low for index in t.position]) for t in (write, other))
+        return dependence_error(kernel, *sides)
 
     def _samples(self) -> Iterator[Pins]:
         """The two ends and the middle of the loop, and a step from each along every axis."""
@@ -214,15 +273,11 @@ def _refuse_shared_scratch(write: ir.Access) -> None:
         )
 
 
-def _dependence_error(kernel: str, *touches: Touch) -> ValueError:
-    ordered = sorted(touches, key=lambda touch: isinstance(touch.access, ir.Load))
-    lines = [f"The iterations of a parallel loop in kernel `{kernel}` depend on each other."]
-    for who, (access, index, *_) in zip(("One", "Another"), ordered, strict=True):
-        verb = "reads" if isinstance(access, ir.Load) else "writes"
-        element = f"{access.buffer.name}[{', '.join(str(i.low) for i in index) or '()'}]"
-        lines.append(f'  {who} {verb} {element} in file "{access.at.file}", line {access.at.line}')
-        lines.append(f"    {source_line(access.at).strip()}")
-    names = dict.fromkeys(f"`{touch.access.buffer.name}`" for touch in ordered)
-    if len(names) > 1:
-        lines.append(f"The arguments {' and '.join(names)} overlap in memory.")
-    return ValueError("\n".join([*lines, "Write to a separate array, or loop with `range`."]))
+def _no_atomic(store: ir.Access) -> Exception:
+    return refusal(
+        store.at,
+        "Several iterations may meet at this element, and no atomic does this update.",
+        "Update one element in each statement, by an operand of the array's type. To store its old"
+        " value too, take that from `tg.atomic`. For the position of an extreme, use a second loop."
+        " Or loop with `range`.",
+    )

@@ -12,15 +12,17 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from triga.compiler.analysis.dependence import Dependences
 from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Estimate, Interval
 from triga.compiler.analysis.scalars import as_int, bounds_of_magnitude, magnitude, sized_scalars
+from triga.compiler.analysis.transactions import Transaction, find_transactions
 from triga.compiler.analysis.updates import Update, find_updates
 from triga.compiler.analysis.walk import Extent, Touch, Walk
+from triga.compiler.analysis.watches import Watch
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import F32, component
@@ -52,6 +54,8 @@ class Variant(NamedTuple):
     atomic: frozenset[ir.Store]
     summed: frozenset[ir.Location]  # of those, the sums into one element, which become reductions
     widened: frozenset[WideSums]  # where the other float32 sums are kept in float64
+    transactions: frozenset[Transaction]  # the updates that are tried until they are undisturbed
+    watches: tuple[Watch, ...]  # the conflicts that are looked for as the kernel runs
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
     aliased: frozenset[int]  # arrays that overlap another, one of the two being written
     open_ended: frozenset[ir.RegionId]  # parallel loops whose extent only the device knows
@@ -91,8 +95,15 @@ class Analysis:
 
 
 class Analyser:
-    def __init__(self, kernel: Translation, body: ir.Block, indexing: Sequence[ir.Input]) -> None:
-        self.kernel, self.body = kernel, body
+    def __init__(
+        self,
+        kernel: Translation,
+        body: ir.Block,
+        indexing: Sequence[ir.Input],
+        checked: bool = True,
+    ) -> None:
+        self.kernel, self.body, self.checked = kernel, body, checked
+        self._transactions = cache(find_transactions)
         self.updates: dict[ir.Store, Update] = find_updates(body)
         self.indexing = indexing
         self.sized = [scalar for scalar in sized_scalars(body) if scalar not in indexing]
@@ -118,6 +129,7 @@ class Analyser:
         atomic: set[ir.Store] = set()
         totals: set[ir.Store] = set()
         widened: set[WideSums] = set()
+        remedies: list[Transaction | Watch] = []
         for region, extent in walk.extents.items():
             dependences = Dependences(region, walk, layouts, self.updates)
             atomic |= (updates := dependences.atomic_updates())
@@ -128,10 +140,14 @@ class Analyser:
                     addresses = _addresses(array, layouts[array.number])
                     if _is_worth_widening(len(addresses), extent):
                         widened.add(WideSums(region.id, array, addresses))
-            if isinstance(region, ir.Parallel):
+            if isinstance(region, ir.Parallel) and dependences.suspects:
                 dependences.refuse_if_proved(
                     partial(Walk, self.body, inputs, magnitudes), self.kernel.name
                 )
+                remedies += dependences.remedies(self._transactions(region), self.kernel.name)
+        transactions = frozenset(each for each in remedies if isinstance(each, Transaction))
+        watches = tuple(each for each in remedies if isinstance(each, Watch) and self.checked)
+        atomic -= {access for each in transactions for access in each.accesses}
         strides = tuple(map(self._fixed_strides, self.kernel.arrays, layouts))
         variant = Variant(
             frozenset(walk.unproved),
@@ -140,6 +156,8 @@ class Analyser:
             # Unrolled copies of a statement share its location.
             frozenset({store.at for store in totals} - {store.at for store in atomic - totals}),
             frozenset(widened),
+            transactions,
+            watches,
             strides,
             self._aliased(layouts),
             frozenset(region.id for region, extent in walk.extents.items() if not extent.is_exact),
@@ -153,6 +171,7 @@ class Analyser:
         )
         for sums in widened:
             extents |= dict.fromkeys(sums.loops, Extent((len(sums.addresses),), True, 8))
+        extents |= {watch.clearing: Extent((watch.cells,), True, 4) for watch in watches}
         if len(self._walks) >= _WALKS_KEPT:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one

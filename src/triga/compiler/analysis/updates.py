@@ -9,15 +9,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from triga.compiler.analysis.guards import Guard, Implications, consequences
 from triga.compiler.analysis.overflow import overflow_checks
+from triga.compiler.analysis.places import Places, differ
 from triga.compiler.analysis.reductions import families_absorbed_by, family_of
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.affine import constant_difference
 from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.operations import FITS
 from triga.compiler.ir.types import BOOL
@@ -40,6 +41,7 @@ class Update(NamedTuple):
     crossed: frozenset[ir.Buffer]  # other arrays, written between the load and the store
     overwrites: tuple[ir.Store, ...]  # earlier stores that it undoes if their indices are equal
     owns_loads: bool = True  # nothing else looks at what was loaded
+    only_flags: bool = True  # or else more than flags depends on that
 
     @property
     def has_control_flow(self) -> bool:
@@ -58,11 +60,13 @@ class _Finder:
         tests = (op for op in ir.find(loop.body, ir.Op) if op.name in FITS.values())
         self.uses.subtract(v for s in (*tests, *overflow_checks(loop.body)) for v in s.operands)
         self.merges = ir.merges(loop.body)
-        self.written = {write.buffer for write in ir.find(loop.body, ir.Store, ir.Atomic)}
-        self.numbers: dict[object, object] = {}
         self.found: dict[ir.Store, Update] = {}
         self.tangled: set[ir.Store] = set()  # with another write to the same array on the way
         self.body, self.implications = loop.body, Implications(loop.body)
+        self.places = Places(loop.body, self.implications)
+        names = loop.reductions if isinstance(loop, ir.Parallel) else ()
+        pairs = zip(loop.body.yields, names, strict=False)
+        self.totals = tuple(value for value, name in pairs if name not in ("and", "or"))
         self._scan(loop.body, {}, ())
 
     def updates(self) -> dict[ir.Store, Update]:
@@ -91,13 +95,15 @@ class _Finder:
         """The load of an atomic update may be stale, so nothing but flags may be stored from it."""
         writes, is_yielded = consequences(self.body, update.loads)
         others = [write for write in writes if write is not store]
-        only_flags = all(
-            write.buffer.space == "private"
-            or (isinstance(write, ir.Store) and isinstance(write.value, ir.Constant))
-            for write in others
+        shared = [write for write in others if write.buffer.space != "private"]
+        name = update.name if all(map(_sets_a_flag, shared)) else None
+        is_counted = (
+            is_yielded and consequences(replace(self.body, yields=self.totals), update.loads)[1]
         )
-        name = update.name if only_flags else None
-        return update._replace(name=name, owns_loads=not others and not is_yielded)
+        only_flags = all(map(_sets_a_flag, others)) and not is_counted
+        return update._replace(
+            name=name, owns_loads=not others and not is_yielded, only_flags=only_flags
+        )
 
     def _is_owned(self, loads: Sequence[ir.Load], stores: Collection[ir.Store]) -> bool:
         """Whether the values on the paths from loads to stores are used by those paths alone."""
@@ -109,27 +115,6 @@ class _Finder:
             if len(sources := self._sources(value)) > 1 or isinstance(value, ir.Op):
                 own[sources[position]] += 1
         return all(self.uses[value] <= own[value] for value in (*loads, *(v for v, _ in steps)))
-
-    def _number(self, value: ir.Value, depth: int = 0) -> object:
-        """The same for values that are sure to be equal, such as two loads of one index array."""
-        if value not in self.numbers:
-            what, operands = self._recipe(value) if depth < _LONGEST_PATH else (value, ())
-            key = what, value.type, *(self._number(operand, depth + 1) for operand in operands)
-            self.numbers[value] = self.numbers.setdefault(key, value)
-        return self.numbers[value]
-
-    def _recipe(self, value: ir.Value) -> tuple[object, Sequence[ir.Value]]:
-        if isinstance(value, ir.Op):
-            return value.name, value.args
-        if isinstance(value, ir.Load) and value.buffer not in self.written:
-            return value.buffer, value.index
-        if value in self.implications.choices:
-            return "select", self.implications.choices[value]
-        return value, ()
-
-    def _same_place(self, a: ir.Access, b: ir.Access) -> bool:
-        pairs = zip(map(self._number, a.index), map(self._number, b.index), strict=False)
-        return a.buffer is b.buffer and all(mine is theirs for mine, theirs in pairs)
 
     def _sources(self, value: ir.Value) -> Sequence[ir.Value]:
         return value.args if isinstance(value, ir.Op) else self.merges.get(value, ())
@@ -155,13 +140,13 @@ class _Finder:
 
     def _cross(self, write: ir.Store | ir.Atomic, crossings: Crossings) -> None:
         for load in crossings:
-            if load.buffer is not write.buffer or not _differ(load, write):
+            if not differ(load, write):
                 crossings[load] += (write,)
 
     def _consider(
         self, store: ir.Store, crossings: Crossings, block: ir.Block, guards: Guards
     ) -> None:
-        loads = [load for load in crossings if self._same_place(load, store)]
+        loads = [load for load in crossings if self.places.of(load) == self.places.of(store)]
         if not loads:
             return
         path: Path = {}
@@ -206,7 +191,7 @@ class _Finder:
             lesser, greater, offered = bare
             names = _EXTREMES[order.or_nan] if load.type.kind == "f" else ("maximum", "minimum")
             for held, other, name in zip((lesser, greater), (greater, lesser), names, strict=True):
-                if held is load and self._number(other) is self._number(offered):
+                if held is load and self.places.number(other) is self.places.number(offered):
                     return frozenset({name})
         return None
 
@@ -243,8 +228,8 @@ class _Finder:
         return None
 
 
-def _differ(a: ir.Access, b: ir.Access) -> bool:
-    return any(map(constant_difference, a.index, b.index))
+def _sets_a_flag(write: ir.Store | ir.Atomic) -> bool:
+    return isinstance(write, ir.Store) and isinstance(write.value, ir.Constant)
 
 
 def _stores_before(store: ir.Store, block: ir.Block) -> list[ir.Store]:

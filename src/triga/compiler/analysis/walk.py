@@ -254,7 +254,7 @@ class Walk:
 
     def _with_growth(self, loop: ir.Loop, bounds: list[Interval]) -> list[Interval]:
         """Take back the widening of those values that only grow by so much at each turn."""
-        ranges, tighter, turns = self.ranges, list(bounds), self._most_turns(loop.span)
+        ranges, tighter, turns = self.ranges, list(bounds), self.most_turns(loop.span)
         for n, carried in enumerate(loop.carried):
             chain = Chain(carried, ranges, self._growths)
             growth = carried.type == I64 and chain.growth(
@@ -269,7 +269,7 @@ class Walk:
                 ranges.forget()
         return tighter
 
-    def _most_turns(self, span: ir.Span | None) -> int:
+    def most_turns(self, span: ir.Span | None) -> int:
         if span is None:
             return _MOST_TURNS
         start, stop, step = map(self.ranges.estimate, span[1:])

@@ -164,6 +164,9 @@ OPERATIONS: dict[str, Operation] = {
     "imag": Operation(1, np.imag, PART, simplify=folding.part),
     "complex": Operation(2, complex, FROM_PARTS),
 
+    # Stands for a search for conflicts, until `lower.marks` spells that out.
+    "unopposed": Operation(3, types=ANY),
+
     "add_fits": _fits(operator.add, commutes=True),
     "sub_fits": _fits(operator.sub),
     "mul_fits": _fits(operator.mul, commutes=True),

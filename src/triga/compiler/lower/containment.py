@@ -16,9 +16,11 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
+from triga.compiler.lower.marks import spell_out_marks
 
 
 def contain_failures(block: ir.Block, ok_at_first: ir.Value) -> ir.Block:
+    block = spell_out_marks(block)  # as an item that has failed must leave none
     container = _Container(can_fail=bool(ir.find(block, ir.Check)))
     container.build.declare(container.flag)
     container.set_ok(ok_at_first)

@@ -6,12 +6,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from triga.compiler.analysis.launch import Variant
+from triga.compiler.analysis.transactions import Transaction
 from triga.compiler.analysis.updates import Update
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import F32, F64
+from triga.compiler.lower.marks import Marker
+from triga.compiler.lower.transactions import Attempt
+from triga.compiler.signature import Target
+from triga.compiler.transform.promote import promote
 
 
 def fix_extents(block: ir.Block, extents: Mapping[tuple[int, ...], int]) -> ir.Block:
@@ -23,16 +28,24 @@ def fix_extents(block: ir.Block, extents: Mapping[tuple[int, ...], int]) -> ir.B
 
 
 def apply_variant(
-    block: ir.Block, variant: Variant, updates: Mapping[ir.Store, Update]
+    block: ir.Block, variant: Variant, updates: Mapping[ir.Store, Update], target: Target
 ) -> ir.Block:
-    return _Specialiser(variant, updates).run(block)
+    specialiser = _Specialiser(variant, updates, target)
+    specialiser.marker.start()
+    return promote(specialiser.run(block), only=specialiser.variables)
 
 
 class _Specialiser(Rewriter):
-    def __init__(self, variant: Variant, updates: Mapping[ir.Store, Update]) -> None:
+    def __init__(
+        self, variant: Variant, updates: Mapping[ir.Store, Update], target: Target
+    ) -> None:
         super().__init__()
         self.variant, self.updates = variant, updates
         self.cheaper = dict(variant.cheaper)
+        self.marker = Marker(self, variant.watches, target)
+        self.put_off = {s: each for each in variant.transactions for s in each.statements}
+        self.attempts: dict[ir.Statement, Attempt] = {}
+        self.variables: set[ir.Buffer] = set()
         # A path through branches or loops is not copied. It starts from the identity instead.
         self.restarted: dict[ir.Value, str] = {}
         self.overwritten_at: dict[ir.Statement, list[tuple[ir.Value, ...]]] = defaultdict(list)
@@ -43,8 +56,39 @@ class _Specialiser(Rewriter):
                 for earlier in update.overwrites:
                     self.overwritten_at[earlier].append(update.loads[0].index)
 
+    def inline(self, block: ir.Block) -> list[ir.Value]:
+        for s in block.statements:
+            if (transaction := self.put_off.get(s)) is None:
+                self.visit(s)
+            elif s is transaction.statements[-1]:
+                self._transact(transaction)
+        return self.values(block.yields)
+
+    def _transact(self, transaction: Transaction) -> None:
+        self.build.at = transaction.statements[-1].at
+        attempt = Attempt(self.build, transaction)
+        self.variables.update(attempt.variables)
+        self.attempts |= dict.fromkeys(transaction.accesses, attempt)
+
+        def statements() -> None:
+            for s in transaction.statements:
+                self.visit(s)
+
+        attempt.repeat(statements)
+
     def rewrite(self, s: ir.Statement) -> Values:
-        if isinstance(s, ir.Check) and s not in self.variant.checks:
+        if isinstance(s, ir.Parallel):
+            self.marker.enter(s)
+        if isinstance(s, ir.Loop):
+            s = self.marker.unless_waiting(s)
+        if isinstance(s, ir.Load | ir.Store):
+            self.marker.mark(s)
+        if isinstance(s, ir.Load) and s in self.attempts:
+            return [self.attempts[s].load(self.index(s))]
+        if isinstance(s, ir.Store) and s in self.attempts:
+            self.attempts[s].store(self.index(s), self.value(s.value))
+            return ()
+        if isinstance(s, ir.Check) and s not in self.variant.checks and s not in self.marker.added:
             return ()
         if isinstance(s, ir.Op) and s in self.cheaper:
             return [self.build.op(self.cheaper[s], *self.values(s.args))]

@@ -106,7 +106,8 @@ class _Arranger:
         self.axes: dict[int, int] = {}
         self.partials = 0  # how many pieces the last loop had, each with its part of the sums
         # This also refuses, as one device would, arguments whose overlap makes a dependence.
-        self.aliased = plan.analyse(layouts_at_rest(arrays)).variant.aliased
+        variant = plan.analyse(layouts_at_rest(arrays)).variant
+        self.aliased, self.is_watched = variant.aliased, bool(variant.watches)
 
     def run(self) -> Arrangement:
         cut, operands = self.cut, self._operands(self.plan)
@@ -144,6 +145,8 @@ class _Arranger:
                 raise UnsplittableError(f"`{name}` is shared with another library")
         if spec.prints:
             raise UnsplittableError("it prints")
+        if self.is_watched:  # pieces could not see each other's marks
+            raise UnsplittableError("it checks as it runs that its iterations do not conflict")
         division = spec.divide(self.plan.analysis, self.aliased)
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
