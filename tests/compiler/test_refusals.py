@@ -227,8 +227,6 @@ PATHS = {
 }
 
 LOOPS = {
-    "for _ in tg.parallel(n):\n  for i in «tg.parallel(n)»: pass": "A parallel loop cannot stand"
-    " inside",
     "for i in «tg.parallel(n)»: break": "The iterations of a parallel loop run in any order, so",
     "«sum(tg.parallel(n))»": "`tg.parallel` can only be the whole subject of a `for` statement.",
     "for i in tg.parallel(n): y = a[i]\nreturn «y»": "`y` was set by the iterations of a parallel",

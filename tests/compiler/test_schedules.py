@@ -120,14 +120,14 @@ def test_ragged_rows_are_walked_without_vectors_unless_they_compute():
         for row in tg.parallel(len(out)):
             total = 0.0
             for k in range(starts[row], starts[row + 1]):
-                total += f(values[k])
+                total = f(values[k]) - total  # no reduction, so the lanes cannot share a row
             out[row] = total
             whole += total
         return whole
 
     out, starts, values = np.zeros(5), np.array([0, 3, 3, 4, 9, 10]), np.arange(10.0)
-    assert sum_rows(out, starts, values, float) == 45
-    assert out.tolist() == [3, 0, 3, 30, 9]
+    assert sum_rows(out, starts, values, float) == 19
+    assert out.tolist() == [1, 0, 3, 6, 9]
     assert "as scalar code" in sum_rows.explain(out, starts, values, float)
     assert "vectorised" in sum_rows.explain(out, starts, values, np.exp)
     with pytest.raises(IndexError, match="index 10 is out of range"):

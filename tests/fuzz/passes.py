@@ -87,7 +87,8 @@ class Steps:
         stages = list(stages_in(self.steps))
         yield self.runner(partial(_run_unscheduled, self.steps))
         open_ended = self.analysis.variant.open_ended
-        nests = [Nest(s, any(region.id in open_ended for region in s.regions)) for s in stages]
+        aliased = analysis.variant.aliased
+        nests = [Nest(s, any(r.id in open_ended for r in s.regions), aliased) for s in stages]
         yield from (self.on_a_gpu if target.has_groups else self.on_the_cpu)(nests, target)
 
     def apply(self, passes, block, label):
@@ -149,7 +150,7 @@ class Steps:
         schedules = self.schedules(
             nests,
             target,
-            lambda nest: [moves.Group(size), *[stride] * nest.needs_bounded_grid],
+            lambda nest: [moves.Group(max(size, nest.team)), *[stride] * nest.needs_bounded_grid],
             [moves.Batch(self.rng.choice([2, 4])), stride],
         )
 

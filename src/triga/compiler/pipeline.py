@@ -32,6 +32,7 @@ from triga.compiler.transform.checks import drop_masked_checks
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import find_reductions
+from triga.compiler.transform.serialise import serialise_inner_loops
 
 Pass: TypeAlias = Callable[[ir.Block], ir.Block]
 
@@ -44,6 +45,7 @@ def preparing(kernel: Translation) -> list[Pass]:
         promote,  # so that the elements of small arrays can be reductions
         prune,  # so that a temporary which nobody reads afterwards is no dependence
         find_reductions,
+        serialise_inner_loops,  # which by now have the names of their reductions
         check_barriers,
     ]
 

@@ -72,7 +72,7 @@ class Program:
         nests = []
         for stage in stages_in(self._steps):
             open_ended = any(region.id in variant.open_ended for region in stage.regions)
-            nests.append(Nest(stage, open_ended))
+            nests.append(Nest(stage, open_ended, variant.aliased))
         self.choices = Choices(options.choices)
         self.schedules = propose(nests, options, target, self.choices)
         functions, finishing = [], pipeline.finishing()

@@ -16,6 +16,8 @@ from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from triga.compiler.analysis.dependence import Dependences
+from triga.compiler.analysis.independence import Recurrences, counted_loops
+from triga.compiler.analysis.meetings import overlaps_itself
 from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Estimate, Interval
 from triga.compiler.analysis.scalars import as_int, bounds_of_magnitude, magnitude, sized_scalars
@@ -57,9 +59,10 @@ class Variant(NamedTuple):
     transactions: frozenset[Transaction]  # the updates that are tried until they are undisturbed
     watches: tuple[Watch, ...]  # the conflicts that are looked for as the kernel runs
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
-    aliased: frozenset[int]  # arrays that overlap another, one of the two being written
+    aliased: frozenset[int]  # arrays that overlap another or themselves, and may be written
     open_ended: frozenset[ir.RegionId]  # parallel loops whose extent only the device knows
     alignments: tuple[int, ...]  # bytes that divide each array's address and its other strides
+    recurrences: frozenset[Recurrences]  # of each serial loop that might run in parallel
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class Analyser:
         self.kernel, self.body, self.checked = kernel, body, checked
         self._transactions = cache(find_transactions)
         self.updates: dict[ir.Store, Update] = find_updates(body)
-        self.indexing = indexing
+        self.indexing, self._loops = indexing, list(counted_loops(body))
         self.sized = [scalar for scalar in sized_scalars(body) if scalar not in indexing]
         self._walks: dict[object, Walk] = {}
         writes = ir.find(body, ir.Store, ir.Atomic)
@@ -149,6 +152,7 @@ class Analyser:
         watches = tuple(each for each in remedies if isinstance(each, Watch) and self.checked)
         atomic -= {access for each in transactions for access in each.accesses}
         strides = tuple(map(self._fixed_strides, self.kernel.arrays, layouts))
+        updated = {store: self.updates[store] for store in atomic}
         variant = Variant(
             frozenset(walk.unproved),
             frozenset(walk.cheaper.items()),
@@ -162,6 +166,7 @@ class Analyser:
             self._aliased(layouts),
             frozenset(region.id for region, extent in walk.extents.items() if not extent.is_exact),
             tuple(map(_alignment, layouts, strides)),
+            frozenset(loop.recurrences(walk, layouts, updated) for loop in self._loops),
         )
         extents = {region.id: extent for region, extent in walk.extents.items()}
         work = sum(
@@ -226,6 +231,11 @@ class Analyser:
     def _aliased(self, layouts: Sequence[Layout]) -> frozenset[int]:
         labels = [layout.memory for layout in layouts]
         shared = {labels[number] for number in self.written if labels.count(labels[number]) > 1}
+        shared |= {
+            labels[n]
+            for n in self.written
+            if overlaps_itself(*layouts[n][:2], self.kernel.arrays[n])
+        }
         return frozenset(number for number, label in enumerate(labels) if label in shared)
 
 

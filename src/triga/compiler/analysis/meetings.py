@@ -85,7 +85,7 @@ class Meetings:
         first, second = self.layout(a), self.layout(b)
         if first[1:4] != second[1:4] or a.type.itemsize != b.type.itemsize:
             return False
-        return not _overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, a)
+        return not overlaps_itself(tuple(map(max, first.shape, second.shape)), first.strides, a)
 
     def _differ_in_digits(self, a: Touch, b: Touch) -> bool:
         told_apart: set[ir.Value] = set()
@@ -161,7 +161,7 @@ class Meetings:
         return layout.offset + sum(low for low, _ in ends), last + sum(high for _, high in ends)
 
 
-def _overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Buffer) -> bool:
+def overlaps_itself(shape: Sequence[int], strides: Sequence[int], buffer: ir.Buffer) -> bool:
     reach = buffer.type.itemsize
     for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
         if length > 1 and stride < reach:

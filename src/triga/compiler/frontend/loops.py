@@ -173,10 +173,10 @@ class LoopTranslator:
 
     def _parallel(self, ranges: tuple[Range, ...]) -> None:
         context, build = self.context, self.context.build
-        if not context.is_serial:
+        if context.group:
             context.refuse(
-                "A parallel loop cannot stand inside another parallel loop.",
-                "Give one `tg.parallel` all the ranges, or use `range` for the inner loop.",
+                "A parallel loop cannot stand in a group kernel, whose items are parallel already.",
+                "Loop with `range`, or launch more items.",
             )
         counts = tuple(series.length_of(context, span) for span in ranges)
         counters = tuple(ir.Variable(I64) for _ in ranges)
@@ -193,11 +193,11 @@ class LoopTranslator:
                     "Use `continue`, or record what was found in a reduction such as `min`.",
                 )
 
-        context.is_serial = False
+        was_serial, context.is_serial = context.is_serial, False
         try:
             carried = self._carry(lambda: ir.TRUE, body, parallel=True)
         finally:
-            context.is_serial = True
+            context.is_serial = was_serial
         assert carried is not None
         slots, initial = tuple(carried.slots), tuple(carried.initial)
         results = tuple(ir.Variable(slot.type, slot.name) for slot in slots)

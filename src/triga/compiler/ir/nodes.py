@@ -14,7 +14,7 @@ Nodes compare by identity.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 from weakref import WeakValueDictionary
@@ -294,6 +294,8 @@ class Parallel(Statement):
     """Runs `body` in any order for all `counters` from zero up to `counts`.
 
     It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
+    Where a schedule has left parallel loops inside it, a `team` of so many items of a GPU, or the
+    lanes of a CPU's vector, runs each iteration and shares out those loops.
     """
 
     counters: tuple[Variable, ...]
@@ -304,6 +306,11 @@ class Parallel(Statement):
     results: tuple[Variable, ...]
     reductions: tuple[str, ...] = ()
     id: RegionId = field(default_factory=object, kw_only=True)
+    team: int = field(default=1, kw_only=True)
+
+    def with_axes(self, axes: Sequence[int]) -> Parallel:
+        counters = tuple(self.counters[axis] for axis in axes)
+        return replace(self, counters=counters, counts=tuple(self.counts[axis] for axis in axes))
 
     @property
     def operands(self) -> tuple[Value, ...]:

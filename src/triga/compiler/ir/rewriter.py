@@ -5,7 +5,7 @@ A pass that only replaces some statements gives a `Rule`. One that needs more ov
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -42,6 +42,13 @@ class Rewriter:
         news = tuple(Variable(old.type, old.name) for old in olds)
         self.bind(olds, news)
         return news
+
+    def recompute(self, old: Value, inside: Collection[Value]) -> Value:
+        """Emit here the operations among `inside` that lead to a value, which is invariant."""
+        if isinstance(old, ir.Op) and old in inside:
+            args = (self.recompute(arg, inside) for arg in old.args)
+            return self.build.op(old.name, *args, type=old.type)
+        return self.value(old)
 
     def buffer(self, old: ir.Buffer) -> ir.Buffer:
         return old
@@ -134,7 +141,7 @@ class Rewriter:
         counters, carried = self.fresh(loop.counters), self.fresh(loop.carried)
         body, results = self.repeated(loop.body), self.fresh(loop.results)
         parts = counters, counts, carried, initial, body, results, self.reductions(loop)
-        self.build.emit(ir.Parallel(*parts, at=loop.at, id=loop.id))
+        self.build.emit(ir.Parallel(*parts, at=loop.at, id=loop.id, team=loop.team))
         return results
 
     def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:

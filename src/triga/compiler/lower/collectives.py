@@ -10,6 +10,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.items import SUBGROUP, flat_id
+from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, U32, U64, Type, unsigned
 from triga.compiler.signature import Target, Triple
@@ -46,6 +47,36 @@ class Collectives:
         build.barrier()
         return buffers
 
+    def reduce_teams(
+        self, build: Builder, names: Sequence[str], values: Values, width: int
+    ) -> Values:
+        """Over each run of `width` items, which all get the very same totals."""
+        if width > SUBGROUP:
+            return self.reduce(build, names, values)
+        first = build.op("and", flat_id(build, self.size), -width)
+        if self.has_warps:
+            values = self._butterfly(build, names, values, width)
+            is_symmetric = all(name in OPERATIONS and OPERATIONS[name].commutes for name in names)
+            return values if is_symmetric else [self.shuffle(build, v, first) for v in values]
+        buffers = self._publish(build, values)
+
+        def turn(n: ir.Value, so_far: Values) -> Values:
+            return combine(build, names, so_far, _load(build, buffers, build.op("add", first, n)))
+
+        totals = build.for_(1, width, 1, _load(build, buffers, first), turn)
+        build.barrier()
+        return totals
+
+    def _butterfly(
+        self, build: Builder, names: Sequence[str], values: Values, width: int
+    ) -> Values:
+        for level in reversed(range(width.bit_length() - 1)):
+            partner = build.op("xor", flat_id(build, self.size), 1 << level)
+            values = combine(
+                build, names, values, [self.shuffle(build, v, partner) for v in values]
+            )
+        return values
+
     def reduce(self, build: Builder, names: Sequence[str], values: Values) -> Values:
         item, starts = flat_id(build, self.size), min(self.items, SUBGROUP)
 
@@ -57,11 +88,7 @@ class Collectives:
             return build.for_(second, stop, step, _load(build, buffers, first), turn)
 
         if self.has_warps:
-            for distance in (16, 8, 4, 2, 1):
-                partner = build.op("xor", item, distance)
-                values = combine(
-                    build, names, values, [self.shuffle(build, v, partner) for v in values]
-                )
+            values = self._butterfly(build, names, values, SUBGROUP)
             buffers = self._publish_for_warp(build, values, lane=0)
             totals = fold(ir.ZERO, self.items // SUBGROUP, 1)
         else:

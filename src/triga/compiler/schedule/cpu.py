@@ -14,12 +14,14 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.items import with_local_ids
+from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
 from triga.compiler.lower.collectives import Collectives
 from triga.compiler.schedule.moves import Chunk, Peel, Schedule, Stream, Vectorise
 from triga.compiler.signature import Target
 from triga.compiler.transform.reductions import combine
+from triga.compiler.transform.serialise import as_serial
 from triga.compiler.transform.stages import Stage, product, unravel
 
 CHUNK = ir.input_("chunk")
@@ -38,6 +40,8 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
     stage, region = schedule.nest.stage, schedule.nest.stage.region
     lanes = (schedule.find(Vectorise) or Vectorise(1)).lanes
     copy = _Alone() if schedule.nest.has_lone_items else _PerLane(lanes)
+    if schedule.nest.inner:
+        copy = _AroundLanes(schedule, lanes)
     build = copy.build
     if region is None:
         if stage.partials:
@@ -52,7 +56,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         assert isinstance(copy, _PerLane)
         shares = stage.branch(copy, lambda one: _Rows(copy, schedule.of_version(one)).emit())
         if stage.partials:
-            stage.partials.store(build, CHUNK, _across_lanes(copy, region, shares))
+            stage.partials.store(build, CHUNK, _across_lanes(copy, region, region.initial, shares))
     return build.draft.close()
 
 
@@ -80,8 +84,10 @@ def _share(copy: Rewriter, total: ir.Value, stage: Stage) -> list[ir.Value]:
     return [build.op("quot", build.op("mul", total, end), stage.pieces) for end in ends]
 
 
-def _across_lanes(copy: _PerLane, loop: ir.Parallel, shares: Values) -> Values:
+def _across_lanes(copy: _PerLane, loop: ir.Parallel, initial: Values, shares: Values) -> Values:
     build = copy.build
+    if copy.lanes == 1:
+        return combine(build, loop.reductions, initial, shares)
     buffers = [ir.Buffer("lanes", "local", share.type, copy.lanes) for share in shares]
     for buffer, share in zip(buffers, shares, strict=True):
         build.store(buffer, [copy.lane], share)
@@ -89,7 +95,7 @@ def _across_lanes(copy: _PerLane, loop: ir.Parallel, shares: Values) -> Values:
     def turn(lane: ir.Value, so_far: Values) -> Values:
         return combine(build, loop.reductions, so_far, [build.load(b, lane) for b in buffers])
 
-    return build.for_(0, copy.lanes, 1, loop.initial, turn)
+    return build.for_(0, copy.lanes, 1, initial, turn) if shares else ()
 
 
 class _Alone(Rewriter):
@@ -100,21 +106,26 @@ class _Alone(Rewriter):
 
 
 class _PerLane(Rewriter):
-    """Gives each lane its own column of every private array."""
+    """Gives each lane its own column of every private array, but those of the code `around` it."""
 
-    def __init__(self, lanes: int) -> None:
-        super().__init__()
-        self.lanes = lanes
+    def __init__(self, lanes: int, around: _PerLane | None = None) -> None:
+        super().__init__(around.build if around else None)
+        self.lanes, self.around = lanes, around
+        self.mapping = around.mapping if around else {}
+        self.declared: set[ir.Buffer] = set()
         self.lane = LANE if lanes > 1 else ir.ZERO
         self.shortcuts: dict[ir.Statement, ir.Value] = {}
         self._widened = cache(lambda old: replace(old, space="local", size=old.size * lanes))
 
     def buffer(self, old: ir.Buffer) -> ir.Buffer:
+        if self.around and old not in self.declared:
+            return self.around.buffer(old)
         return self._widened(old) if old.space == "private" else old
 
     def index(self, access: ir.Access) -> Values:
         (position,) = self.values(access.index)
         is_private = access.buffer.space == "private"
+        is_private &= not self.around or access.buffer in self.declared
         return [
             self.build.multiply_add(position, self.lanes, self.lane) if is_private else position
         ]
@@ -122,7 +133,45 @@ class _PerLane(Rewriter):
     def rewrite(self, s: ir.Statement) -> Values:
         if s in self.shortcuts:
             return [self.value(self.shortcuts[s])]
-        return () if isinstance(s, ir.Declare) else super().rewrite(s)
+        if isinstance(s, ir.Declare):
+            self.declared.add(s.buffer)
+            return ()
+        return super().rewrite(s)
+
+
+class _AroundLanes(_PerLane):
+    """Scalar code, in which each inner parallel loop runs in vectors of `width` lanes."""
+
+    def __init__(self, schedule: Schedule, width: int) -> None:
+        super().__init__(1)
+        self.schedule, self.width = schedule, width
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if isinstance(s, ir.Atomic) and self.width > 1:  # or else each lane would make it
+            self.build.if_(
+                self.build.op("eq", LANE, 0), lambda: super(_AroundLanes, self).rewrite(s)[:0]
+            )
+            return [ir.constant(0, s.type)]  # which nothing reads
+        return super().rewrite(s)
+
+    def rewrite_parallel(self, loop: ir.Parallel) -> Values:
+        build, count = self.build, self.value(loop.counts[-1])
+        outer = self.schedule.nest.loop
+        is_ragged = outer and not ir.is_invariant(loop.counts[-1], ir.definitions(outer.body))
+        if not (is_ragged and loop.carried) or ir.find(loop.body, ir.Declare):
+            return self._in_vectors(loop)
+        # Joining the lanes' results would take longer than a short row does.
+        is_short = build.op("lt", count, 2 * self.width)
+        return build.if_(
+            is_short, lambda: self.rewrite(as_serial(loop)), lambda: self._in_vectors(loop)
+        )
+
+    def _in_vectors(self, loop: ir.Parallel) -> Values:
+        copy = _PerLane(self.width, around=self)
+        pairs = zip(loop.reductions, loop.carried, strict=True)
+        own = replace(loop, initial=tuple(identity(name, value.type) for name, value in pairs))
+        shares = _Rows(copy, self.schedule.of_version(Stage(ir.Block(), own))).emit_all()
+        return _across_lanes(copy, loop, self.values(loop.initial), shares)
 
 
 class _Rows:
@@ -168,6 +217,21 @@ class _Rows:
         )
         return build.for_(next(rows), next(rows), 1, self.loop.initial, row)
 
+    def emit_all(self) -> Values:
+        """Every row whole, for a loop that one thread runs alone."""
+        build = self.build
+
+        def row(number: ir.Value, values: Values) -> Values:
+            self.copy.bind(self.loop.counters[:-1], unravel(build, number, self.outer))
+            is_whole = (known(self.inner) or 1) % self.lanes == 0
+            if self.schedule.nest.edges or is_whole or not self.schedule.find(Peel):
+                return self._row(ir.ZERO, self.inner, values)
+            end = build.op("and", self.inner, -self.lanes)
+            values = build.for_(0, end, self.lanes, values, self._iterate)
+            return self._masked(end, self.inner, values)
+
+        return build.for_(0, product(build, self.outer), 1, self.loop.initial, row)
+
     def _iterate(self, base: ir.Value, values: Values) -> Values:
         counter = self.build.op("add", base, self.copy.lane)
         self.copy.bind((self.loop.counters[-1], *self.loop.carried), [counter, *values])
@@ -182,9 +246,13 @@ class _Rows:
 
     def _row(self, start: ir.Value, stop: ir.Value, values: Values) -> Values:
         build, lanes = self.build, self.lanes
-        if not self.schedule.find(Peel):
-            if (known(self.inner) or 1) % lanes == 0:  # no vector is ever partly filled
-                return build.for_(start, stop, lanes, values, self._iterate)
+        is_peeled, edges = self.schedule.find(Peel), self.schedule.nest.edges
+        is_whole = (known(self.inner) or 1) % lanes == 0  # no vector is ever partly filled
+        if is_whole and (
+            not is_peeled or (self.copy.around and not edges) or self.schedule.nest.inner
+        ):
+            return build.for_(start, stop, lanes, values, self._iterate)
+        if not is_peeled:
             return build.for_(
                 start, stop, lanes, values, lambda at, so_far: self._masked(at, stop, so_far)
             )

@@ -20,6 +20,7 @@ from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.collectives import Collectives
 from triga.compiler.lower.containment import contain_failures
 from triga.compiler.schedule.moves import Batch, Group, Schedule, StrideGrid
+from triga.compiler.schedule.teams import Team
 from triga.compiler.signature import Target, Triple
 from triga.compiler.transform.stages import Stage, product, unravel
 
@@ -69,7 +70,9 @@ def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
     if not is_narrow or size % (1 << shift):
         shift = _ONE_ROW
     width, height = min(1 << shift, size), max(size >> shift, 1)
-    if len(counts) == 1:
+    if schedule.nest.inner:
+        grid, shift = [-(-math.prod(counts) // (size // schedule.nest.team)), 1, 1], _ONE_ROW
+    elif len(counts) == 1:
         grid = [-(-across // (width * batch)), 1, 1]
     else:
         down = -(-counts[-2] // (height * batch))
@@ -93,7 +96,9 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         if isinstance(region, ir.Groups):
             stage.branch(copy, lambda one: _groups(copy, schedule.of_version(one), target))
         else:
-            totals = stage.branch(copy, lambda one: _Grid(copy, schedule.of_version(one)).emit())
+            totals = stage.branch(
+                copy, lambda one: _Grid(copy, schedule.of_version(one), collectives).emit()
+            )
             if stage.partials:
                 _leave_partials(copy.build, stage, collectives, totals)
     body = copy.build.draft.close()
@@ -158,17 +163,20 @@ def _leave_partials(build: Builder, stage: Stage, collectives: Collectives, shar
 
 
 class _Grid:
-    def __init__(self, copy: Rewriter, schedule: Schedule) -> None:
+    def __init__(self, copy: Rewriter, schedule: Schedule, collectives: Collectives) -> None:
         loop = schedule.nest.loop
         assert loop is not None
         self.copy, self.build, self.loop = copy, copy.build, loop
         self.size, self.strides = group_size(schedule)[0], schedule.find(StrideGrid)
         self.batch = (schedule.find(Batch) or Batch(1)).count
         self.counts = copy.values(loop.counts)
+        self.nest, self.collectives = schedule.nest, collectives
 
     def emit(self) -> Values:
         build, counts, item = self.build, self.counts, ir.input_("local_id", 0)
         initial = self.copy.values(self.loop.initial)
+        if self.nest.inner:
+            return self._in_teams(initial)
         if len(counts) == 1:
             return self._over(
                 *(0, ir.constant(self.size * self.batch), item, counts[0], initial),
@@ -195,6 +203,28 @@ class _Grid:
         if len(counts) == 2:
             return plane(ir.ZERO, initial)
         return self._over(2, ir.ONE, ir.ZERO, product(build, counts[:-2]), initial, plane)
+
+    def _in_teams(self, initial: Values) -> Values:
+        build, teams, total = (
+            self.build,
+            self.size // self.loop.team,
+            product(self.build, self.counts),
+        )
+        team = Team(self.copy, self.loop, self.collectives, self.batch, self.nest.aliased)
+
+        def turn(first: ir.Value, totals: Values) -> Values:
+            row = (
+                first
+                if teams == 1
+                else build.op("add", first, build.op("quot", team.item, team.width))
+            )
+            exists = ir.TRUE if teams == 1 else build.op("lt", row, total)
+            totals = team.iterate(unravel(build, row, self.counts), exists, totals)
+            if not self.collectives.has_warps and any(map(synchronises, build.draft.statements)):
+                build.barrier()  # see `_groups`
+            return totals
+
+        return self._over(0, ir.constant(teams), ir.ZERO, total, initial, turn)
 
     def _over(
         self,

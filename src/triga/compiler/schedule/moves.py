@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Target
 from triga.compiler.transform.stages import MOST_PIECES, Stage
@@ -114,14 +115,16 @@ class Group(Move):
     """Runs a loop, or the joining of its partial results, in a GPU's groups of `size` items.
 
     Larger groups leave fewer partial results, and fewer registers to an item. It regroups
-    reductions. It is not legal for a group kernel, whose size the caller chose.
+    reductions. It is not legal for a group kernel, whose size the caller chose. A group holds
+    whole teams, and only one if that is wider than a subgroup.
     """
 
     size: int
 
     def is_legal(self, nest: Nest, target: Target) -> bool:
         fits = 0 < self.size <= min(target.max_group_size, target.max_group_shape[0])
-        return target.has_groups and bool(nest.loop or nest.stage.partials) and fits
+        holds_teams = self.size == nest.team if nest.team > SUBGROUP else self.size % nest.team == 0
+        return target.has_groups and bool(nest.loop or nest.stage.partials) and fits and holds_teams
 
     def __str__(self) -> str:
         return f"in groups of {self.size} items"
@@ -129,7 +132,8 @@ class Group(Move):
 
 @dataclass(frozen=True)
 class Batch(Move):
-    """Gives each GPU item `count` iterations of any loop at once, in straight code.
+    """Gives each GPU item `count` iterations at once, in straight code: of the inner loops, if a
+    team shares those, and otherwise of the outer one.
 
     More loads are then in flight, and the rows of a stencil share theirs. It costs registers and
     `count` more copies of the body, and regroups reductions.

@@ -29,10 +29,20 @@ class Nest:
 
     stage: Stage
     is_open_ended: bool  # only the device knows its extent
+    aliased: frozenset[int] = frozenset()
 
     @property
     def loop(self) -> ir.Parallel | None:
         return self.stage.region if isinstance(self.stage.region, ir.Parallel) else None
+
+    @cached_property
+    def inner(self) -> list[ir.Parallel]:
+        """The loops that get the lanes, if it is not the outer one."""
+        return ir.find(self.loop.body, ir.Parallel) if self.loop else []
+
+    @property
+    def team(self) -> int:
+        return self.loop.team if self.loop and self.inner else 1
 
     @property
     def has_lone_items(self) -> bool:
@@ -46,7 +56,7 @@ class Nest:
 
     @cached_property
     def edges(self) -> list[Edge]:
-        ops = ir.find(self.loop.body, ir.Op) if self.loop else ()
+        ops = ir.find(self.loop.body, ir.Op) if self.loop and not self.inner else ()
         edges = (edge for op in ops for edge in _as_edges(op) if op in self._addressing)
         return [
             e for e in edges if (self._slopes.get(e.operand), self._slopes.get(e.bound)) == (1, 0)
@@ -55,7 +65,7 @@ class Nest:
     @cached_property
     def output(self) -> ir.Store | None:
         """The first store that fills the rows of an array which the loop never reads."""
-        body = self.loop.body if self.loop else ir.Block()
+        body = self.loop.body if self.loop and not self.inner else ir.Block()
         read = {s.buffer.number for s in ir.find(body, ir.Load, ir.Atomic)}
         stores = (s for s in body.statements if isinstance(s, ir.Store))
         fresh = (s for s in stores if s.buffer.space == "argument" and s.buffer.number not in read)

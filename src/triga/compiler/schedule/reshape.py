@@ -7,7 +7,7 @@ and launches that get the same moves get the very same block.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.launch import Variant
@@ -17,6 +17,7 @@ from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics import lanes
+from triga.compiler.schedule.loops.expose import expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.signature import Target
@@ -27,7 +28,14 @@ Heuristic: TypeAlias = Callable[[LoopNest, Sizes, Choices], Proposal | None]
 
 def heuristics(target: Target) -> list[Heuristic]:
     """Each is asked once about each nest, those that earlier moves made included."""
-    return [lanes.reorder]
+    return [
+        lanes.serialise,
+        lanes.reorder,
+        lanes.split,
+        lanes.unnest,
+        lanes.place_lanes,
+        lanes.balance,
+    ]
 
 
 class Reshaped(NamedTuple):
@@ -40,34 +48,49 @@ class Reshaper:
 
     def __init__(self, body: ir.Block, variant: Variant, target: Target) -> None:
         self.body, self._variant, self._target = body, variant, target
-        self._nests, self._moved = cache(self._find_nests), cache(_moved)
+        self._nests, self._moved = cache(self._find_nests), cache(self._move)
+        self._exposed = cache(partial(expose, body, variant))
+        counted = {each.loop for each in variant.recurrences}
+        self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
+        self._final: dict[ir.Block, set[ir.RegionId]] = {}
 
     def reshape(self, inputs: Mapping[ir.Value, int], choices: Choices) -> Reshaped:
-        body, sizes = self.body, Sizes(self.body, inputs)
-        remarks: list[Remark] = []
+        sizes = Sizes(self.body, inputs)
+        wanted = (loop.id for loop in self._loops if lanes.is_worth_exposing(loop, sizes, choices))
+        body, remarks = self._exposed(frozenset(wanted))
+        sizes = sizes if body is self.body else Sizes(body, inputs)
         for heuristic in heuristics(self._target):
             found = [(n, each) for n in self._nests(body) if (each := heuristic(n, sizes, choices))]
             if found:
                 body = self._moved(body, tuple((nest, move) for nest, (move, _) in found))
-                remarks += [Remark(nest.loop.at, str(move), why) for nest, (move, why) in found]
+                remarks = [
+                    *remarks,
+                    *(Remark(n.loop.at, str(move), why) for n, (move, why) in found),
+                ]
                 sizes = Sizes(body, inputs)
         return Reshaped(body, remarks)
 
     def _find_nests(self, body: ir.Block) -> list[LoopNest]:
-        loops = (region for region in ir.regions(body) if isinstance(region, ir.Parallel))
-        return [LoopNest(loop, self._variant, self._target) for loop in loops]
+        repeated = {s for loop in ir.find(body, ir.Loop) for s in ir.regions(ir.Block((loop,)))}
+        return [
+            LoopNest(loop, self._variant, self._target, loop in repeated)
+            for loop in ir.regions(body)
+            if isinstance(loop, ir.Parallel) and loop.id not in self._final.get(body, ())
+        ]
 
+    def _move(self, body: ir.Block, moves: Sequence[tuple[LoopNest, LoopMove]]) -> ir.Block:
+        replacements: dict[ir.Statement, ir.Block] = {}
+        final = set(self._final.get(body, ()))
+        for nest, move in moves:
+            if not move.is_legal(nest):
+                raise ValueError(f"{move!r} is not legal for this nest and target")
+            build = Builder(nest.loop.at)
+            replacements[nest.loop] = made = build.draft.close(move.apply(nest, build))
+            final.update(region.id for region in ir.regions(made) if move.is_final)
 
-def _moved(body: ir.Block, moves: Sequence[tuple[LoopNest, LoopMove]]) -> ir.Block:
-    replacements: dict[ir.Statement, ir.Block] = {}
-    for nest, move in moves:
-        if not move.is_legal(nest):
-            raise ValueError(f"{move!r} is not legal for this nest and target")
-        build = Builder(nest.loop.at)
-        replacements[nest.loop] = build.draft.close(move.apply(nest, build))
+        def splice(copy: Rewriter, s: ir.Statement) -> Values | None:
+            return copy.inline(replacements.pop(s)) if s in replacements else None
 
-    def splice(copy: Rewriter, s: ir.Statement) -> Values | None:
-        return copy.inline(replacements.pop(s)) if s in replacements else None
-
-    verify(moved := prune(Rewriter(rule=splice).run(body)))
-    return moved
+        verify(moved := prune(Rewriter(rule=splice).run(body)))
+        self._final[moved] = final
+        return moved

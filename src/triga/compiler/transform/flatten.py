@@ -130,7 +130,8 @@ def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
     def outline(loop: ir.Region) -> object:
         if isinstance(loop, ir.Groups):
             return loop.at, loop.size
-        return loop.at, len(loop.counts), loop.reductions, [value.type for value in loop.carried]
+        types = [value.type for value in loop.carried]
+        return loop.at, len(loop.counts), loop.team, loop.reductions, types
 
     return outline(a) == outline(b)
 

@@ -19,6 +19,11 @@ def prune(block: ir.Block, unwanted: Collection[object] = ()) -> ir.Block:
     pending: list[object] = list(block.yields)
     _scan(block, None, needs, pending)
     pending = [root for root in pending if root not in unwanted]
+    # In a part of a kernel, an array that was declared outside it may be read afterwards.
+    arrays = {node for node in needs if isinstance(node, ir.Buffer) and node.space == "private"}
+    pending += arrays - {
+        s.buffer for node in arrays for s in needs[node] if isinstance(s, ir.Declare)
+    }
     live: set[object] = set()
     while pending:
         if (node := pending.pop()) not in live:

@@ -202,9 +202,8 @@ class _Splitter:
         conditions = tuple(self.in_place_of[region.id] for region in regions[1:])
         block = self._self_contained(ir.Block(tuple(regions), conditions))
         lead = ir.Block(tuple(s for s in block.statements if not isinstance(s, ir.Region)))
-        versions = tuple(zip(block.yields, ir.find(block, ir.Parallel, ir.Groups)[1:], strict=True))
-        first, pieces = block.statements[len(lead.statements)], self.numbers[regions[0].id]
-        assert isinstance(first, ir.Region)
+        (first, *others), pieces = ir.regions(block), self.numbers[regions[0].id]
+        versions = tuple(zip(block.yields, others, strict=True))
         return Stage(lead, first, partials, ir.input_("pieces", pieces), versions)
 
     def _serial(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from triga.compiler.analysis.variance import Variance
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.schedule import moves
 from triga.compiler.schedule.choices import Choices
@@ -40,13 +41,14 @@ def _on_a_gpu(nest: Nest, options: Options, target: Target, choices: Choices) ->
     largest = min(target.max_group_size, target.max_group_shape[0])
     size = min(DEFAULT_GROUP_SIZE, largest)
     if loop := nest.loop:
-        if options.group_size:
+        if nest.inner:
+            size = nest.team if nest.team > SUBGROUP else max(size - size % nest.team, nest.team)
+        elif options.group_size:
             size = min(options.group_size, largest)
         else:
             size = choices.pick(loop.at, "group", size, [n for n in GROUP_SIZES if n <= largest])
         yield moves.Group(size)
-        is_short = is_small(loop.body, LARGEST_BATCHED_BODY)
-        batch = BATCH if is_short and not ir.contains(loop, ir.Loop, ir.Atomic) else 1
+        batch = BATCH if all(map(_is_worth_batching, nest.inner or [loop])) else 1
         batches = (1, 2, 4, 8) if is_small(loop.body, LARGEST_COPIED_BODY) else ()
         if (batch := choices.pick(loop.at, "batch", batch, batches)) > 1:
             yield moves.Batch(batch)
@@ -56,13 +58,17 @@ def _on_a_gpu(nest: Nest, options: Options, target: Target, choices: Choices) ->
         yield moves.StrideGrid(min(MOST_PIECES, GROUPS_PER_UNIT * target.compute_units))
 
 
+def _is_worth_batching(loop: ir.Parallel) -> bool:
+    return is_small(loop.body, LARGEST_BATCHED_BODY) and not ir.contains(loop, ir.Loop, ir.Atomic)
+
+
 def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> Iterator[Move]:
     if nest.stage.region:
         yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
         yield moves.Chunk(1 if nest.has_lone_items else WORK_PER_CHUNK, most)
     if loop := nest.loop:
-        is_short = is_small(loop.body, LARGEST_COPIED_BODY)
+        is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
         if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):
             yield moves.Peel()
         stream = moves.Stream(target.cache_bytes * 3 // 2)
@@ -73,7 +79,8 @@ def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> It
 def _vectors(nests: Sequence[Nest], target: Target) -> Move:
     """Lanes of four bytes, which doubles their number, if no wider value would fill a vector."""
     lane_bytes, walk_rows = 4, True
-    for region in (region for nest in nests for region in nest.stage.regions):
+    regions = (each for nest in nests for outer in nest.stage.regions for each in _innermost(outer))
+    for region in regions:
         seeds: dict[ir.Value, int | None] = (
             {region.counters[-1]: 1, **dict.fromkeys(region.carried)}
             if isinstance(region, ir.Parallel)
@@ -87,6 +94,10 @@ def _vectors(nests: Sequence[Nest], target: Target) -> Move:
             lane_bytes = 8
         walk_rows = walk_rows and isinstance(region, ir.Parallel) and _walks_rows(body, variance)
     return moves.Vectorise(1 if walk_rows else target.vector_bytes // lane_bytes, lane_bytes)
+
+
+def _innermost(region: ir.Region) -> list[ir.Region]:
+    return list(ir.regions(region.body)) or [region]
 
 
 def _walks_rows(body: ir.Block, variance: Variance) -> bool:

@@ -1,32 +1,57 @@
-"""Which loop of a nest gets the lanes: the one along which memory lies."""
+"""Which loop of a nest gets the lanes: the one along which memory lies, if it fills the device."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+import math
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.schedule.choices import Choices
+from triga.compiler.schedule.heuristics.costs import Costs, traffic
+from triga.compiler.schedule.loops.balance import Balance
+from triga.compiler.schedule.loops.lanes import InnerLanes, OuterLanes, Serialise, Unnest
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.order import Reorder
 from triga.compiler.schedule.loops.sizes import Sizes
+from triga.compiler.schedule.loops.splitting import SplitReduction
+from triga.compiler.signature import Target
 
-LINE_BYTES = 64
 SHORTEST_ROW = 8  # that is worth giving the lanes to
+FEWEST_EXPOSED, FEWEST_FOR_A_LAUNCH = 16, 128  # iterations of a `range` nest
+ITEMS_PER_UNIT = 2048  # that keep a GPU's memory busy
+PIECES_FOR_THREADS = 64  # enough for a large CPU. Sums must not depend on the real number
+TURNS_PER_ITEM = 8  # of a team, which make up for joining its reductions
+WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+LONG_ROW = 2**16  # that is worth a launch of its own
+FEWEST_BALANCED = 2**21  # elements of ragged rows, which make up for the further launches
+
+_IDLE = "the outer loop alone would leave much of the device idle"
 
 
-def traffic(nest: LoopNest, accesses: Iterable[ir.Access], counter: ir.Value) -> int:
-    """The bytes that move for each lane, if the lanes lie along a counter.
+def is_worth_exposing(loop: ir.Loop, sizes: Sizes, choices: Choices) -> bool:
+    """A nest of a few turns is left exactly as it was written."""
+    spans = [each.span for each in ir.find(ir.Block((loop,)), ir.Loop) if each.span]
+    counts = [count for each in ir.find(loop.body, ir.Parallel) for count in each.counts]
+    lengths = [*map(sizes.turns, spans), *map(sizes.of, counts)]
+    turns = math.prod(FEWEST_EXPOSED if length is None else max(length, 1) for length in lengths)
+    return choices.whether(loop.at, "parallel", turns >= FEWEST_EXPOSED)
 
-    A store counts twice, as its line is read and written. Lanes that update one element take turns.
-    """
-    total = 0
-    for access in accesses:
-        distance = nest.strides.distance(access, counter)
-        if distance is None or (distance == 0 and isinstance(access, ir.Atomic)):
-            distance = LINE_BYTES
-        moved = min(distance * access.buffer.type.itemsize, LINE_BYTES)
-        total += moved if isinstance(access, ir.Load) else 2 * moved
-    return total
+
+def serialise(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    """A `range` loop that is short had better stay in the serial code around it."""
+    loop = nest.loop
+    if not any(each.loop == loop.id for each in nest.variant.recurrences):
+        return None
+    costs = Costs(nest, sizes)
+    if None in costs.counts:
+        is_short, why = nest.is_repeated, "it is in a serial loop, and its length is in the data"
+    else:
+        inner = (costs.turns(s) for s in ir.find(loop.body, ir.Loop, ir.Parallel))
+        is_short = costs.iterations * max(inner, default=1) < FEWEST_FOR_A_LAUNCH
+        why = "it is too short for a launch of its own"
+    if Serialise().is_legal(nest) and choices.whether(loop.at, "serial", is_short):
+        return Proposal(Serialise(), why)
+    return None
 
 
 def reorder(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
@@ -49,3 +74,113 @@ def reorder(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     others = sorted((axis for axis in axes if axis != last), key=reach, reverse=True)
     why = f"lanes along axis {last} move {costs[last]} bytes each, and along the last {costs[-1]}"
     return Proposal(Reorder((*others, last)), why)
+
+
+def split(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    """Where the outer loop is too short to fill the device, an inner one must help."""
+    if not nest.inner or None in (costs := Costs(nest, sizes)).counts:
+        return None
+    loop, inner, target = nest.loop, nest.inner[0], nest.target
+    along_inner = min(traffic(nest, ir.accesses(inner.body), each) for each in inner.counters)
+    is_narrow = (costs.counts[-1] or 0) < SHORTEST_ROW
+    in_teams = is_narrow or along_inner < traffic(nest, ir.accesses(inner.body), loop.counters[-1])
+    if target.has_groups:
+        wanted = target.compute_units * (16 if in_teams else 2 * ITEMS_PER_UNIT)
+        enough, shortest = wanted // 8 if in_teams else wanted // 4, 4096 if in_teams else 16
+    else:
+        wanted = PIECES_FOR_THREADS * (1 if in_teams else 512)
+        enough, shortest = wanted // 4, 16384 if in_teams else 256
+    length, others = costs.length(inner, 0), costs.turns(inner) // max(costs.length(inner, 0), 1)
+    while shortest > 1 and others > 1:
+        shortest, others = shortest // 2, others // 2
+    is_starved = costs.iterations < enough and length >= 4 * shortest
+
+    room = 1 << (wanted - 1).bit_length()
+    is_large = costs.iterations * costs.turns(inner) >= LONG_ROW
+    move = SplitReduction(room, shortest if is_starved else 1)
+    is_legal = costs.iterations <= room and move.is_legal(nest)
+    if is_legal and choices.whether(loop.at, "split", is_starved and is_large):
+        return Proposal(move, _IDLE)
+    return None
+
+
+def unnest(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    if not Unnest().is_legal(nest):
+        return None
+    costs, target = Costs(nest, sizes), nest.target
+    few = target.compute_units // 8 if target.has_groups else PIECES_FOR_THREADS // 8
+    is_starved = costs.iterations < few and max(map(costs.turns, nest.inner)) >= 4 * LONG_ROW
+    if choices.whether(nest.loop.at, "unnest", is_starved):
+        return Proposal(Unnest(), _IDLE)
+    return None
+
+
+def place_lanes(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    """Every nest that still has inner parallel loops gets one of two moves."""
+    if not nest.inner:
+        return None
+    loop, target, costs = nest.loop, nest.target, Costs(nest, sizes)
+    width = _width(nest, costs)
+    if target.has_groups:
+        width = choices.pick(loop.at, "team", width, [n for n in WIDTHS if n <= _widest(target)])
+    inner_cost, shared = costs.in_team(loop.body, width)
+    outer_cost = costs.in_lanes(loop.body, loop.counters[-1])
+    if target.has_groups:  # with too few items, each takes as long as if there were enough
+        enough = target.compute_units * ITEMS_PER_UNIT // 4
+        outer_cost *= max(costs.iterations, enough)
+        inner_cost *= max(costs.iterations, enough // width)
+    elif (row := costs.counts[-1]) and row < width:
+        outer_cost = outer_cost * width // row
+    move = InnerLanes(width, tuple((inner.id, axis) for inner, axis in shared.items()))
+    if not move.is_legal(nest):
+        return Proposal(OuterLanes(), "a team could not share the inner loops")
+    in_teams = choices.whether(loop.at, "teams", inner_cost < outer_cost or _is_ragged(nest, costs))
+    if in_teams:
+        return Proposal(move, "memory lies along those, or the outer loop is short")
+    return Proposal(OuterLanes(), "a team would be no quicker")
+
+
+def _widest(target: Target) -> int:
+    return min(target.max_group_size, target.max_group_shape[0])
+
+
+def _width(nest: LoopNest, costs: Costs) -> int:
+    """Narrow teams spend less on joining, and wide ones keep fewer rows in the cache at once."""
+    target, loops = nest.target, ir.find(nest.loop.body, ir.Parallel)
+    if not target.has_groups:
+        return target.vector_bytes // 8
+    longest = max(costs.length(loop, axis) for loop in loops for axis in range(len(loop.counts)))
+    most = min(_widest(target), 1024 if len(nest.inner) > 1 or costs.iterations < 1024 else 256)
+    width, items = 2, target.compute_units * ITEMS_PER_UNIT
+    while 2 * width <= most and (
+        2 * width * TURNS_PER_ITEM <= longest
+        or (width < longest and width * costs.iterations < items // 2)
+    ):
+        width *= 2
+    return width
+
+
+def _is_ragged(nest: LoopNest, costs: Costs) -> bool:
+    """Whether it is a large nest, on a GPU, in which some rows may be far longer than the rest."""
+    inner = nest.inner[0]
+    is_large = costs.iterations * costs.turns(inner) >= FEWEST_BALANCED
+    return nest.target.has_groups and costs.sizes.of(inner.counts[-1]) is None and is_large
+
+
+def balance(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    loop, widest = nest.loop, _widest(nest.target)
+    if loop.team == 1 or ir.is_invariant(nest.inner[0].counts[-1], nest.varying):
+        return None
+    costs, widths = Costs(nest, sizes), [loop.team]
+    widths += [n for n in (32, 1 << widest.bit_length() - 1) if n >= 4 * loop.team]
+    patience = choices.pick(loop.at, "turns of a team", 32, [1, 16, 64, 128])
+    classes = tuple((narrow * patience, wide) for narrow, wide in itertools.pairwise(widths))
+    if not classes:
+        return None
+    most, room = costs.iterations * costs.turns(nest.inner[0]) // classes[0][0], 2**12
+    while room < min(most, 2**22):
+        room *= 4
+    move = Balance(classes, room)
+    if move.is_legal(nest) and choices.whether(loop.at, "balance", _is_ragged(nest, costs)):
+        return Proposal(move, "the lengths of its rows are in the data")
+    return None

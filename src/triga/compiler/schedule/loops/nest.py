@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from triga.compiler.analysis.effects import Effects
 from triga.compiler.analysis.launch import Variant
 from triga.compiler.analysis.strides import Strides
 from triga.compiler.ir import nodes as ir
@@ -21,6 +22,7 @@ class LoopNest:
     loop: ir.Parallel
     variant: Variant
     target: Target
+    is_repeated: bool = False  # by a serial loop around it
 
     @cached_property
     def strides(self) -> Strides:
@@ -36,17 +38,27 @@ class LoopNest:
         return [s for s in ir.accesses(self.loop.body) if s.buffer.space in ("argument", "frame")]
 
     @cached_property
+    def inner(self) -> list[ir.Parallel]:
+        """The parallel loops in it that stand in no further one."""
+        return [loop for loop in ir.regions(self.loop.body) if isinstance(loop, ir.Parallel)]
+
+    @cached_property
+    def effects(self) -> Effects:
+        return Effects(self.loop.body, self.variant.aliased)
+
+    @property
     def written(self) -> set[ir.Buffer]:
-        return {s.buffer for s in ir.find(self.loop.body, ir.Store, ir.Atomic)}
+        return self.effects.written
 
     def is_read_only(self, buffer: ir.Buffer) -> bool:
         """Whether nothing in the nest changes it, under any name."""
-        is_aliased = buffer.space == "argument" and buffer.number in self.variant.aliased
-        return buffer not in self.written and not is_aliased
+        return self.effects.is_read_only(buffer)
 
 
 class LoopMove(ABC):
     """A frozen value, whose `str` is what `explain` prints."""
+
+    is_final: ClassVar[bool] = False  # no further move is proposed for the regions that it makes
 
     @abstractmethod
     def is_legal(self, nest: LoopNest) -> bool: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
@@ -21,9 +21,7 @@ class Reorder(LoopMove):
         return sorted(self.axes) == list(range(len(nest.loop.counters)))
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
-        counters = tuple(nest.loop.counters[axis] for axis in self.axes)
-        counts = tuple(nest.loop.counts[axis] for axis in self.axes)
-        return build.emit(replace(nest.loop, counters=counters, counts=counts)).results
+        return build.emit(nest.loop.with_axes(self.axes)).results
 
     def __str__(self) -> str:
         return f"axes in the order {', '.join(map(str, self.axes))}"

@@ -1,4 +1,4 @@
-"""How long loops are in one launch. Only heuristics ask, so an answer may be rough."""
+"""How long loops may be in one launch, for the heuristics. Each answer is a true upper bound."""
 
 from __future__ import annotations
 

@@ -1,0 +1,138 @@
+"""Brings out all the parallelism of a kernel, in nests that are as nearly perfect as can be.
+
+It works from the innermost loop outwards, and settles whatever a rule makes by the same rules. The
+ways of writing one computation then meet in one form: its independent axes in one parallel loop,
+and its reductions in loops inside that. Nothing here looks at sizes or at the target.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from triga.compiler.analysis.independence import Recurrences
+from triga.compiler.analysis.launch import Variant
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Draft, Values
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.verifier import verify
+from triga.compiler.schedule.loops import fusion, holding, perfect
+from triga.compiler.schedule.loops.nest import Remark
+from triga.compiler.transform.prune import prune
+from triga.compiler.transform.reductions import why_serial
+
+
+def expose(
+    body: ir.Block, variant: Variant, wanted: Collection[ir.RegionId]
+) -> tuple[ir.Block, list[Remark]]:
+    """Of the serial loops, only those `wanted` are changed."""
+    if not wanted and len(ir.find(body, ir.Parallel, ir.Atomic)) < 2:
+        return body, []
+    exposer = _Exposer(variant, wanted)
+    exposed = exposer.run(body)
+    if exposer.has_changed:
+        verify(body := prune(exposed))
+    return body, list(exposer.remarks.values())
+
+
+class _Exposer(Rewriter):
+    def __init__(self, variant: Variant, wanted: Collection[ir.RegionId]) -> None:
+        super().__init__()
+        self.variant, self.wanted = variant, wanted
+        self.recurrences = {each.loop: each for each in variant.recurrences}
+        self.widened = {sums.region for sums in variant.widened}
+        self.remarks: dict[object, Remark] = {}  # the last word on each loop, and each other move
+        self.has_changed = False
+        self.depth = 0  # of parallel loops around the statement
+
+    def rewrite(self, s: ir.Statement) -> Values:
+        if not isinstance(s, ir.Loop | ir.Parallel):
+            return super().rewrite(s)
+        self.depth += isinstance(s, ir.Parallel)
+        with self.build.inside(Draft()) as draft:
+            super().rewrite(s)
+        self.depth -= isinstance(s, ir.Parallel)
+        loop, self.build.at = _pruned(*draft.statements), s.at
+        better = self._serial(loop) if isinstance(loop, ir.Loop) else self._parallel(loop)
+        if better is not None:
+            self.has_changed = True
+            return self.inline(better)
+        if isinstance(loop, ir.Parallel) and self._fuse(loop):
+            return loop.results
+        return self.build.emit(loop).results
+
+    def _say(self, loop: ir.Statement, what: str, why: str, key: object = None) -> None:
+        self.remarks[key or (loop.at, what)] = Remark(loop.at, what, why)
+
+    def _serial(self, loop: ir.Loop) -> ir.Block | None:
+        if loop.id not in self.wanted:
+            return None
+        recurrences = self.recurrences[loop.id]
+        reason = self._obstacle(loop, recurrences)
+        if not reason and (parallel := holding.parallel_holding(loop, recurrences.elements)):
+            why = (
+                "its turns meet only in reductions"
+                if recurrences.elements
+                else "its turns are independent"
+            )
+            self._say(loop, "may run in parallel", why, loop.id)
+            return parallel
+        if self._sweeps_an_axis(loop) and (sunk := perfect.sink(loop, self.variant.aliased)):
+            written = frozenset(s.buffer for s in ir.find(loop.body, ir.Store))
+            written -= {s.buffer for s in ir.find(loop.body, ir.Declare)}
+            self.recurrences[loop.id] = Recurrences(loop.id, frozenset(), written)
+            self._say(loop, "goes inside its inner loop", "that keeps to the same elements")
+            return sunk
+        reason = reason or why_serial(loop) or "an element of it is no reduction"
+        self._say(loop, "stays serial", reason, loop.id)
+        return None
+
+    def _obstacle(self, loop: ir.Loop, recurrences: Recurrences) -> str | None:
+        if recurrences.arrays:
+            names = " and ".join(sorted({f"`{array.name}`" for array in recurrences.arrays}))
+            return f"its turns may depend on each other through {names}"
+        inside = list(ir.walk(loop.body))
+        if any(isinstance(s, ir.Check) and not s.fault.implicit for s in inside):
+            return None if loop.reductions is not None else "the first turn to raise must win"
+        in_frame = any(s.buffer.space == "frame" for s in ir.accesses(loop.body))
+        has_stages = any(isinstance(s, ir.Parallel) and s.id in self.widened for s in inside)
+        return "its turns share scratch memory" if in_frame or has_stages else None
+
+    def _sweeps_an_axis(self, loop: ir.Loop) -> bool:
+        """A time loop may be very long, and must stay where Ctrl-C can end it."""
+        moving = {*ir.bound_inside(loop), *ir.find(loop.body, ir.Op)}
+        indices = (index for s in ir.accesses(loop.body) for index in s.index)
+        return not all(ir.is_invariant(index, moving) for index in indices)
+
+    def _parallel(self, loop: ir.Parallel) -> ir.Block | None:
+        aliased = self.variant.aliased
+        widened = {sums.array for sums in self.variant.widened if sums.region == loop.id}
+        if better := holding.accumulate(loop, widened, aliased, is_inner=self.depth > 0):
+            self._say(loop, "updates become a reduction", "an axis keeps to one element")
+        elif better := perfect.collapse(loop, aliased):
+            self._say(loop, "collapsed with its inner loop", "the nest is rectangular")
+        elif better := perfect.distribute(loop, aliased):
+            self._say(loop, "distributed over its body", "that makes an inner nest perfect")
+        return better
+
+    def _fuse(self, loop: ir.Parallel) -> bool:
+        """Join a loop to the last one that was emitted, if only arithmetic has come since."""
+        statements = self.build.draft.statements
+        first = next((s for s in reversed(statements) if not isinstance(s, ir.Op)), None)
+        if not isinstance(first, ir.Parallel):
+            return False
+        between = ir.Block(tuple(statements[statements.index(first) + 1 :]))
+        if any(value in first.results for value in ir.uses(between)):
+            return False
+        if fused := fusion.fuse(first, loop, self.variant.aliased):
+            statements.remove(first)
+            self.build.emit(fused)
+            self.has_changed = True
+            self._say(loop, f"fused with line {first.at.line}", "the two use the same elements")
+        return fused is not None
+
+
+def _pruned(loop: ir.Statement) -> ir.Loop | ir.Parallel:
+    """With no dead code in the way of a rule."""
+    (loop,) = prune(ir.Block((loop,), loop.defined)).statements or (loop,)
+    assert isinstance(loop, ir.Loop | ir.Parallel)
+    return loop

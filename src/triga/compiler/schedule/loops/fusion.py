@@ -1,0 +1,57 @@
+"""Fuses neighbouring parallel loops, so that an element is fetched once for both."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from triga.compiler.analysis.effects import Effects, is_one_to_one
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Draft
+from triga.compiler.ir.rewriter import Rewriter
+
+_MOST_ACCESSES = 64  # beyond which a body would run short of registers
+
+
+def fuse(first: ir.Parallel, second: ir.Parallel, aliased: Collection[int]) -> ir.Parallel | None:
+    """One loop with the results of both, if they have the same extent and an array in common.
+
+    That is sound if what one writes, the other reaches only in the same iteration. Loops that may
+    raise are left apart, since the first must have finished before the second does anything. So
+    are those that sum floats, as the grouping of a sum must not depend on whether checks remain.
+    """
+    both = ir.Block((first, second))
+    if (
+        first.counts != second.counts
+        or ir.find(both, ir.Check, ir.Atomic, ir.Fence)
+        or any(value in first.results for value in ir.uses(ir.Block((second,))))
+        or any(value.type.kind in "fc" for value in first.carried + second.carried)
+        or len(ir.accesses(both)) > _MOST_ACCESSES
+        # A nest has its own best order, which a body of two would lose.
+        or any(ir.find(loop.body, ir.Loop, ir.Parallel) for loop in (first, second))
+    ):
+        return None
+    effects = Effects(both, aliased)
+    arrays = [{s.buffer for s in ir.accesses(loop.body)} for loop in (first, second)]
+    if not (common := arrays[0] & arrays[1]) or any(map(effects.is_aliased, effects.written)):
+        return None
+
+    copy = Rewriter(Builder(first.at))
+    copy.bind(second.counters, first.counters)
+    with copy.build.inside(Draft(repeats=True)) as draft:
+        yields = copy.inline(first.body) + copy.inline(second.body)
+    fused = replace(
+        first,
+        carried=first.carried + second.carried,
+        initial=first.initial + second.initial,
+        body=draft.close(yields),
+        results=first.results + second.results,
+        reductions=first.reductions + second.reductions,
+    )
+    for buffer in common & effects.written:
+        index, *others = {
+            tuple(copy.values(s.index)) for s in ir.accesses(both) if s.buffer is buffer
+        }
+        if others or not is_one_to_one(index, fused):
+            return None
+    return fused
