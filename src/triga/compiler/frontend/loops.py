@@ -173,11 +173,6 @@ class LoopTranslator:
 
     def _parallel(self, ranges: tuple[Range, ...]) -> None:
         context, build = self.context, self.context.build
-        if context.group:
-            context.refuse(
-                "A parallel loop cannot stand in a group kernel, whose items are parallel already.",
-                "Loop with `range`, or launch more items.",
-            )
         counts = tuple(series.length_of(context, span) for span in ranges)
         counters = tuple(ir.Variable(I64) for _ in ranges)
 
