@@ -1,7 +1,9 @@
 """Which accesses are proved never to meet in different iterations of a loop."""
 
+import contextlib
 import itertools
 import random
+import textwrap
 from collections import defaultdict
 
 import numpy as np
@@ -10,6 +12,63 @@ import pytest
 import triga as tg
 from tests.compiler.support import Launch, define
 from triga.compiler.analysis.constraints import Linear, System, has_no_solution
+
+INSIDE = "for i, j in tg.parallel(range(1, n - 1), range(1, n - 1)):"
+RELAX = "u[i, j] = u[i - 1, j] + u[i, j + 1]"
+BUTTERFLY = "a[i], a[i + h] = a[i] + a[i + h], a[i] - a[i + h]"
+# Each is proved with the first text in place of `?`, and has a conflict with the second.
+PROOFS = [
+    (f"{INSIDE}\n if (i + j) % ? == 0: {RELAX}", "2", "1"),
+    (f"{INSIDE}\n if (i ? j) & 1: {RELAX}", "^", "|"),
+    (f"{INSIDE}\n if (i + j) % 2 == k[?]: {RELAX}", "0", "i"),
+    (f"for t in range(99):\n {INSIDE}\n  if (i + j) % 2 ? t % 2: continue\n  {RELAX}", "!=", "<"),
+    (f"for i in tg.parallel(range(1, n)):\n for j in range(?, n - 1, 2): {RELAX}", "i % 2", "0"),
+    ("for i in tg.parallel(n):\n if i % 2 == 0: a[i] = a[(i + 1) % ?]", "n", "(n - 1)"),
+    ("for i in tg.parallel(range(k[0], k[1], ?)): a[i] = a[i - 1]", "2", "1"),
+    ("for i, j in tg.parallel(n, n):\n if j ? i: u[i, j], u[j, i] = u[j, i], u[i, j]", "<=", "!="),
+    ("for i in tg.parallel(n):\n for j in range(i + ?): u[i, j] = u[j, i]", "1", "2"),
+    ("for i in tg.parallel(n // 2 + ?): a[i], a[n - 1 - i] = a[n - 1 - i], a[i]", "0", "1"),
+    ("for p in range(n):\n for i in tg.parallel(n):\n  if i != ?: a[i] -= a[p]", "p", "p // 2"),
+    ("for i in tg.parallel(n):\n j = i ^ 4\n if j ? i: a[i], a[j] = a[j], a[i]", ">", "!="),
+    ("for t in range(99):\n for j in tg.parallel(n): u[? % 2, j] = u[t % 2, 0]", "(t + 1)", "t"),
+    (
+        "p, q = 0, 1\nfor t in range(99):\n for j in tg.parallel(n): u[q, j] = u[p, 0]\n p, q = ?",
+        *("q, p", "q, min(q + 1, 7)"),
+    ),
+    (
+        f"h = 1\nwhile h < n:\n for t in tg.parallel(n // 2):\n  i = t // h * 2 * h + t % ?\n"
+        f"  {BUTTERFLY}\n h *= 2",
+        *("h", "min(h, 16)"),
+    ),
+]
+
+
+@pytest.mark.parametrize(("body", "harmless", "conflicting"), PROOFS)
+def test_what_is_proved_costs_nothing(tmp_path, body, harmless, conflicting):
+    def variant(name, text):
+        lines = textwrap.indent(body.replace("?", text), " ")
+        kernel = define(tmp_path / name, f"def kernel(u, a, k, n):\n{lines}\n", {"tg": tg})[
+            "kernel"
+        ]
+        return Launch(
+            kernel, np.zeros((64, 64)), np.zeros(99), np.zeros(64, int), 64
+        ).analysis.variant
+
+    proved = variant("harmless.py", harmless)
+    assert not any([proved.watches, proved.transactions, proved.atomic])
+    with contextlib.suppress(ValueError):
+        assert variant("conflicting.py", conflicting).watches
+
+
+def test_interleaved_views_are_told_apart():
+    def copy(out, x):
+        for i in tg.parallel(len(out)):
+            out[i] = x[4 * i + 1]
+
+    whole = np.zeros(100)
+    assert not Launch(copy, whole[:40:2], whole).analysis.variant.watches
+    with pytest.raises(ValueError, match="depend on each other"):
+        Launch(copy, whole[1:41:2], whole)
 
 
 def test_constraints_are_said_to_have_no_solution_only_if_they_have_none():
@@ -40,7 +99,13 @@ NUMBERS = [
     *["{0} + {1}", "{0} - {1}", "{0} + {c}", "{c} * {0}", "{c} * {0} + {1}", "4 * {0} + {1}"],
     *["{0} // {c}", "{0} % {c}", "{0} & {c}", "{0} ^ {c}", "({0} ^ {1}) & 1", "{0} >> 1"],
     *["min({0}, {1})", "max({0}, {1})", "{0} if {test} else {1}", "int(np.int8({0} % 7) * 60)"],
-    *["{0} if {test} else int(k[i]) + {1}", "int(k[0]) + {0}"],
+    *[
+        "{0} if {test} else int(k[i]) + {1}",
+        "int(k[0]) + {0}",
+        "{0} * h",
+        "{0} // h",
+        "{0} % h + h",
+    ],
 ]
 
 
@@ -63,8 +128,8 @@ def random_kernel(rng):
         form = rng.choice(["{}", "{}", "{} and {}", "{} or {}", "not ({} or {})"])
         return form.format(comparison(), comparison())
 
-    lines = ["def kernel(a, k, visit):", " for t in range(2):", "  for i, j in tg.parallel(4, 3):"]
-    lines.append("   visit(t, i, j)")
+    lines = ["def kernel(a, k, visit):", " h = 1", " for t in range(3):"]
+    lines += ["  for i, j in tg.parallel(4, 3):", "   visit(t, i, j)"]
     for _ in range(2):
         names, indent = ["i", "j"], "   "
         for name in "pq"[: rng.randrange(3)]:
@@ -79,7 +144,7 @@ def random_kernel(rng):
             names, indent = names + [name] * (header is not headers[0]), indent + " "
         row, column = rng.choice(["i", "i", "3 * i"]), rng.choice(["j", "j", number(names, 1)])
         lines.append(f"{indent}a[{row} + {number(names, 2)} + 300, {column} + 300] += 1")
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, f"  h = {rng.choice(['3 - h', '2 * h % 5', 'h + t'])}", ""])
 
 
 class Visited:

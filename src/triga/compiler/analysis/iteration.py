@@ -6,11 +6,12 @@ may allow more than the kernel can do, but never less.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from triga.compiler.analysis.constraints import Linear, System
-from triga.compiler.analysis.walk import Touch, Walk
+from triga.compiler.analysis.ranges import Ranges
+from triga.compiler.analysis.walk import Touch
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import summands, term
 from triga.compiler.ir.folding import is_op
@@ -30,7 +31,8 @@ class Iteration:
     an alternative describes its values afresh.
     """
 
-    walk: Walk
+    ranges: Ranges
+    steps: Mapping[ir.Value, int]  # as a walk found them
     system: System
     unknown: Callable[[ir.Value, Hashable], Linear]
     described: dict[ir.Value, Linear] = field(default_factory=dict)
@@ -58,7 +60,7 @@ class Iteration:
             self._stride(loop.span.counter, start, step)
             self._order(*((counter.plus(1), stop) if step > 0 else (stop.plus(1), counter)))
         for carried, initial in zip(loop.carried, loop.initial, strict=True):
-            if step := self.walk.steps.get(carried):
+            if step := self.steps.get(carried):
                 self._stride(carried, self.value(initial), int(step))
 
     def _stride(self, counter: ir.Value, start: Linear, step: int) -> None:
@@ -67,7 +69,7 @@ class Iteration:
         self._equal(self.value(counter), start.plus(turn, step))
 
     def assume(self, condition: ir.Value, holds: bool) -> None:
-        ranges = self.walk.ranges
+        ranges = self.ranges
         condition = ranges.same.get(condition, condition)
         if (truth := ranges.truth(condition)) is not None:
             self._order(Linear(offset=int(truth != holds)), Linear())
@@ -98,7 +100,7 @@ class Iteration:
             self.system.alternatives.append(unequal(left, right))
 
     def value(self, value: ir.Value) -> Linear:
-        ranges = self.walk.ranges
+        ranges = self.ranges
         value = ranges.same.get(value, value)
         if value not in self.described:
             form, low, high = ranges.estimate(value)
@@ -130,7 +132,7 @@ class Iteration:
         return total
 
     def _number(self, value: ir.Value) -> int | None:
-        point = self.walk.ranges.estimate(value).point
+        point = self.ranges.estimate(value).point
         return None if point is None else int(point)
 
     def _define(self, value: ir.Value, own: Linear) -> None:
@@ -172,7 +174,7 @@ class Iteration:
 
     def _sides(self, value: ir.Value) -> Iterator[tuple[Iteration, ir.Value]]:
         """If a condition chooses the value: each case, and what it is there."""
-        choice = value.args if is_op(value, "select") else self.walk.ranges.branches.get(value)
+        choice = value.args if is_op(value, "select") else self.ranges.branches.get(value)
         if choice:
             for case, holds, side in zip(self._cases(), (True, False), choice[1:], strict=False):
                 case.assume(choice[0], holds)

@@ -14,7 +14,8 @@ from functools import cached_property, partial
 from triga.compiler.analysis.constraints import Linear, System, has_no_solution
 from triga.compiler.analysis.digits import equal_digits
 from triga.compiler.analysis.iteration import Iteration, unequal
-from triga.compiler.analysis.ranges import Interval
+from triga.compiler.analysis.ranges import Interval, Ranges
+from triga.compiler.analysis.states import states_around
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.ir import nodes as ir
 from triga.compiler.signature import Layout
@@ -43,7 +44,7 @@ class Meetings:
         self.counters, self.counts, self.varying = counters, counts, {*varying, *counters}
         self._numbers: dict[Hashable, int] = {}  # of the unknowns
         self._same: dict[ir.Value, bool] = {}
-        self._iterations: dict[tuple[ir.Access, int], Iteration] = {}
+        self._iterations: dict[tuple[ir.Access, int, Ranges], Iteration] = {}
         self._failures = 0
 
     def memory(self, buffer: ir.Buffer) -> object:
@@ -76,9 +77,18 @@ class Meetings:
             return False
         if self.are_alike(a.access.buffer, b.access.buffer) and self._differ_in_digits(a, b):
             return False
-        may_meet = self._failures >= _MOST_FAILURES or not has_no_solution(self._meeting(a, b))
+        may_meet = self._failures >= _MOST_FAILURES or not self._is_ruled_out(a, b)
         self._failures += may_meet
         return may_meet
+
+    def _is_ruled_out(self, a: Touch, b: Touch) -> bool:
+        ranges = self.walk.ranges
+        if has_no_solution(self._meeting(a, b, ranges)):
+            return True
+        states = states_around((a, b), ranges, self.varying)
+        return bool(states) and all(
+            has_no_solution(self._meeting(a, b, ranges.given(state))) for state in states
+        )
 
     def are_alike(self, a: ir.Buffer, b: ir.Buffer) -> bool:
         """Whether elements of the two arrays overlap only if their indices are equal."""
@@ -99,9 +109,9 @@ class Meetings:
     def _bounds(self, unknown: ir.Value) -> Interval:
         return self.walk.ranges.estimate(unknown)[1:]
 
-    def _meeting(self, a: Touch, b: Touch) -> System:
+    def _meeting(self, a: Touch, b: Touch, ranges: Ranges) -> System:
         """Its solutions include every pair of iterations in which the two accesses meet."""
-        one, other = self._iteration(a, 0), self._iteration(b, 1)
+        one, other = self._iteration(a, 0, ranges), self._iteration(b, 1, ranges)
         differing = [case for c in self.counters for case in unequal(one.value(c), other.value(c))]
         meeting = System(alternatives=[differing])
         if self.are_alike(a.access.buffer, b.access.buffer):
@@ -122,9 +132,10 @@ class Meetings:
             address = address.plus(iteration.value(index), int(stride))
         return address
 
-    def _iteration(self, touch: Touch, side: int) -> Iteration:
-        if (key := (touch.access, side)) not in self._iterations:
-            self._iterations[key] = Iteration(self.walk, System(), partial(self._unknown, side))
+    def _iteration(self, touch: Touch, side: int, ranges: Ranges) -> Iteration:
+        if (key := (touch.access, side, ranges)) not in self._iterations:
+            unknown = partial(self._unknown, side)
+            self._iterations[key] = Iteration(ranges, self.walk.steps, System(), unknown)
             self._iterations[key].reach(touch)
         return self._iterations[key]
 

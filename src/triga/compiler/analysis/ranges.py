@@ -10,7 +10,7 @@ from the facts that hold where they are wanted.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple, TypeAlias
@@ -70,6 +70,13 @@ class Ranges:
         finally:
             self._facts = facts
             self.forget()
+
+    def given(self, points: Mapping[ir.Value, int]) -> Ranges:
+        """A copy for the case that some variables have just these values."""
+        copy = Ranges()
+        copy.same, copy.branches = self.same, self.branches
+        copy.bounds = self.bounds | {value: (point, point) for value, point in points.items()}
+        return copy
 
     def forget(self) -> None:
         self._cache = {}
