@@ -80,7 +80,11 @@ class Program:
             name, block = function_name(kernel.name, number), pipeline.run(finishing, block)
             if target.has_groups:
                 size = gpu.group_size(self.schedules[number])
-                functions.append(Function(name, block, size, False, options.max_registers))
+                region = nests[number].stage.region
+                wanted = region.registers if isinstance(region, ir.Groups) else None
+                functions.append(
+                    Function(name, block, size, False, options.max_registers or wanted)
+                )
             else:
                 lanes = (self.schedules[number].find(Vectorise) or Vectorise(1)).lanes
                 functions.append(Function(name, block, (1, 1, 1), lanes > 1))

@@ -336,6 +336,7 @@ class Groups(Statement):
     counts: tuple[Value, ...]
     size: Triple
     body: Block
+    registers: int | None = None  # the most that an item should have, so that more groups fit
     id: RegionId = field(default_factory=object, kw_only=True)
 
     @property

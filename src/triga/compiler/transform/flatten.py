@@ -129,7 +129,8 @@ class _Flattener(Rewriter):
 def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
     def outline(loop: ir.Region) -> object:
         if isinstance(loop, ir.Groups):
-            return loop.at, loop.size
+            local = {s.buffer for s in ir.accesses(loop.body) if s.buffer.space == "local"}
+            return loop.at, loop.size, {(buffer.type, buffer.size) for buffer in local}
         types = [value.type for value in loop.carried]
         return loop.at, len(loop.counts), loop.team, loop.reductions, types
 

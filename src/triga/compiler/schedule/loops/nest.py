@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -13,6 +13,7 @@ from triga.compiler.analysis.strides import Strides
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.signature import Target
+from triga.compiler.transform.serialise import serialised
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,12 @@ class LoopNest:
     def inner(self) -> list[ir.Parallel]:
         """The parallel loops in it that stand in no further one."""
         return [loop for loop in ir.regions(self.loop.body) if isinstance(loop, ir.Parallel)]
+
+    @cached_property
+    def serial(self) -> LoopNest:
+        """The same, with serial loops for the parallel ones in it."""
+        loop = replace(self.loop, body=serialised(self.loop.body))
+        return replace(self, loop=loop) if self.inner else self
 
     @cached_property
     def effects(self) -> Effects:

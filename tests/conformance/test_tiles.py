@@ -1,0 +1,175 @@
+"""Loops that a GPU runs in tiles, on extents that no tile divides."""
+
+import copy
+import inspect
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.conformance.oracle import assert_same, whole_numbers
+from tests.conftest import COMPILED, need_device
+
+MOVES = {
+    "march": "marched",
+    "transpose": "turned round",
+    "contract": "in registers",
+    "local updates": "updated in local",
+}
+
+
+@pytest.fixture(params=COMPILED[COMPILED.index("opencl") :])
+def compiled_device(request):
+    """Only those that have groups."""
+    with tg.on(need_device(request.param, request.config)):
+        yield
+
+
+def with_choices(function, **settings):
+    lines, first = inspect.getsourcelines(function)
+    places = range(first, first + len(lines))
+    named = {name if name in MOVES else f"tile {name}": value for name, value in settings.items()}
+    choices = [(f"{name} on line {n}", value) for name, value in named.items() for n in places]
+    return tg.Kernel(function, choices=tuple(choices))
+
+
+def check(function, move, cases, **settings):
+    """The move is made, and gives what Python does."""
+    kernel = with_choices(function, **dict.fromkeys(MOVES, False) | {move: True}, **settings)
+    assert MOVES[move] in kernel.explain(*cases[0])
+    for args in cases:
+        expected = copy.deepcopy(args)
+        function(*expected)
+        kernel(*args)
+        assert_same(args, expected)
+
+
+def arrays(*shapes, dtype=np.float64):
+    return tuple(whole_numbers(shape, dtype, seed=n) for n, shape in enumerate(shapes))
+
+
+def wave(u, now, speed):
+    for i, j, k in tg.parallel(*[range(2, n - 2) for n in u.shape]):
+        around = now[i - 2, j, k] + 2 * now[i + 2, j, k] + 3 * now[i + 1, j, k] - now[i, j, k]
+        beside = now[i, j - 2, k] - now[i, j + 1, k] + now[i - 1, j, k + 1] * now[i, j, k - 2]
+        u[i, j, k] = speed[j, k] * (around + beside) - u[i, j, k] + min(i, j, k)
+
+
+def periodic(out, u):
+    n = len(u)
+    for i, j in tg.parallel(n, u.shape[1] - 1):
+        out[i, j] = u[(i - 1) % n, j] - 2 * u[(i + 1) % n, j] + u[n - 1 - i, j + 1] * u[i, j]
+        out[i, j] += u[i // 2, j]
+
+
+@pytest.mark.parametrize(("rows", "columns", "width"), [(1, 1, 32), (2, 4, 16)])
+def test_marching_in_three_dimensions(compiled_device, rows, columns, width):
+    shapes = (15, 41, 13), (6, 7, 76), (5, 5, 5)
+    cases = [arrays(shape, shape, shape[1:], dtype=np.float32) for shape in shapes]
+    check(wave, "march", cases, steps=8, rows=rows, columns=columns, width=width)
+
+
+def test_marching_with_indices_that_wrap_and_go_back(compiled_device):
+    cases = [arrays(shape, shape) for shape in [(19, 520), (2, 4)]]
+    check(periodic, "march", cases, steps=8, columns=2)
+
+
+def blend(b, a, c):
+    for i, j in tg.parallel(*b.shape):
+        b[i, j] += a[j, i] * c[i, j] - a[j + 1, i]
+
+
+def permute(out, a):
+    for i, j, k in tg.parallel(*a.shape):
+        out[k, i, j] = a[i, j, k]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.complex128])
+def test_transposing_beside_arrays_that_lie_straight(compiled_device, dtype):
+    cases = [arrays((m, n), (n + 1, m), (m, n), dtype=dtype) for m, n in [(45, 67), (3, 2)]]
+    check(blend, "transpose", cases)
+
+
+def test_permuting_three_axes(compiled_device):
+    check(permute, "transpose", [arrays((37, 3, 70), (3, 70, 37), dtype=np.float32)], side=64)
+
+
+def product(c, a, b):
+    for i, j in tg.parallel(*c.shape):
+        s = c[i, j]
+        c[i, j] = 0
+        for k in range(a.shape[1]):
+            s += a[i, k] * b[k, j]
+        c[i, j] += 2 * s + i
+
+
+def nearest(best, where, x, y, scale):
+    for n, i, j in tg.parallel(*best.shape):
+        least, at = np.float32(np.inf), -1
+        for k in range(x.shape[2] - 1, n, -2):
+            if (gap := abs(x[n, i, k] - y[j, k]) * scale[k] + y[j, k - 1]) < least:
+                least, at = gap, k
+        best[n, i, j], where[n, i, j] = least, at
+
+
+def gathered(c, a, b, rows):
+    for i, j in tg.parallel(*c.shape):
+        s, row = 0.0, rows[i]
+        for k in range(a.shape[1]):
+            s += a[row, k] * b[k, j]
+        c[i, j] = s
+
+
+@pytest.mark.parametrize(("order", "rows", "columns"), [("C", 4, 2), ("F", 1, 4)])
+def test_products(compiled_device, order, rows, columns):
+    sizes = (67, 35, 37), (3, 70, 5), (5, 4, 16)
+    cases = [arrays((m, n), (m, k), (k, n)) for m, n, k in sizes]
+    cases = [(c, a.copy(order), b.copy(order)) for c, a, b in cases]
+    check(product, "contract", cases, rows=rows, columns=columns)
+
+
+def test_a_contraction_with_a_batch_two_results_and_a_backward_loop(compiled_device):
+    best, x, y, scale = arrays((2, 9, 35), (2, 9, 71), (35, 71), 71, dtype=np.float32)
+    case = best, np.zeros(best.shape, np.int64), x, y, scale
+    check(nearest, "contract", [case], rows=2, columns=2)
+
+
+def test_a_contraction_keeps_its_checks(compiled_device):
+    c, a, b = arrays((19, 21), (7, 37), (37, 21))
+    rows = whole_numbers(19, np.int64, 0, 7)
+    check(gathered, "contract", [(c, a, b, rows)], rows=2, columns=2)
+    rows[17] = 1 << 40
+    with pytest.raises(IndexError, match=str(1 << 40)):
+        with_choices(gathered, contract=True, rows=2, columns=2)(c, a, b, rows)
+
+
+def tally(counts, largest, labels, weights):
+    for i, j in tg.parallel(*labels.shape):
+        counts[labels[i, j] % 3, labels[i, j] // 3] += weights[i, j]
+        if weights[i, j] > 0:
+            largest[labels[i, j]] = max(largest[labels[i, j]], np.float32(j))
+
+
+def test_updates_in_local_memory(compiled_device):
+    cases = []
+    for shape in (3, 1301), (2, 5):
+        labels, weights = whole_numbers(shape, np.int32, 0, 38), whole_numbers(shape, np.int64)
+        weights *= 2**31 - 1  # so that sums carry from one half to the other, both ways
+        cases.append((*arrays((3, 13), dtype=np.int64), np.ones(41, np.float32), labels, weights))
+    check(tally, "local updates", cases, columns=1024, batch=4)
+
+
+def histogram(counts, labels):
+    for i in tg.parallel(len(labels)):
+        counts[labels[i]] += 1
+
+
+def test_local_updates_keep_their_checks_and_their_precision(compiled_device):
+    counts, labels = np.array([2**24, 0, 0], np.float32), np.zeros(2**18, np.uint8)
+    kernel = tg.kernel(histogram)
+    assert MOVES["local updates"] in kernel.explain(counts, labels)
+    kernel(counts, labels)
+    assert counts.tolist() == [2**24 + 2**18, 0, 0]
+    labels[77777] = 3
+    with pytest.raises(IndexError):
+        kernel(counts, labels)
