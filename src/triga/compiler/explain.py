@@ -36,9 +36,11 @@ def explain(
     for _, said in dict.fromkeys((r.at, tuple(_region(r, analysis, program))) for r in regions):
         lines += said
     notes = list(program.notes)
+    remaining = {s.at for s in ir.find(body, ir.Atomic) if not s.buffer.is_divided}
     for store in analysis.variant.atomic:
         how = "a reduction" if store.at in analysis.variant.summed else "atomic"
-        notes.append((store.at, f"this update is {how}"))
+        if how != "atomic" or store.at in remaining:
+            notes.append((store.at, f"this update is {how}"))
     for transaction in analysis.variant.transactions:
         stores = (s for s in transaction.accesses if isinstance(s, ir.Store))
         notes += [(store.at, "this update is atomic, by compare-and-swap") for store in stores]

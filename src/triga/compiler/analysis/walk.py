@@ -104,7 +104,7 @@ class Walk:
             case ir.Load() | ir.Store() | ir.Atomic():
                 if self._noting and s.buffer.space in ("argument", "private"):
                     self._touch(s, guards)
-                return 100 if isinstance(s, ir.Atomic) else 4
+                return 100 if isinstance(s, ir.Atomic) else 0 if ir.is_scalar_read(s) else 4
             case ir.Check() if s.fault.is_overflow:  # which may be dropped, so it is not assumed
                 if self._noting and self.pins is None and not ranges.proves(s.condition):
                     self.unproved.add(s)
@@ -378,7 +378,8 @@ class Walk:
             origins = loop.initial[n], ir.ZERO  # each partial total starts from nothing
             if growth and (found := reach(growth._replace(origins=origins), self.ranges)):
                 self.ranges.bounds[loop.results[n]] = found
-                self.cheaper |= {op: WRAPPING[op.name] for op in growth.sums if self._noting}
+                exact = (op for op in growth.sums if op.name in WRAPPING and self._noting)
+                self.cheaper |= {op: WRAPPING[op.name] for op in exact}
 
 
 def _limits(loop: ir.Loop) -> list[Interval]:

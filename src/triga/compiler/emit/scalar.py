@@ -180,7 +180,7 @@ class Emitter:
         return f"{self.unit.buffer_name(access.buffer)}[{self.text(access.index[0])}]"
 
     def atomic(self, s: ir.Atomic, element: str, operands: Sequence[str]) -> str:
-        where = "local" if s.buffer.space == "local" else "global"
+        where = "local" if s.buffer.space == "local" or s.buffer.is_divided else "global"
         short = {"maximum": "max", "minimum": "min", "exchange": "exch"}.get(s.name, s.name)
         result = _EXCHANGES[s.name] if s.name in _EXCHANGES else OPERATIONS[s.name].atomic
         if s.name in ("add", "mul") and s.type.kind != "f":

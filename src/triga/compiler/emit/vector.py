@@ -323,7 +323,8 @@ class VectorEmitter(Emitter):
             self._lane_by_lane(f"{self._element_in_lane(store)} = {self.in_lane(store.value)};")
 
     def _atomic_in_lanes(self, s: ir.Atomic) -> None:
-        self.unit.notes[s.at, "this update is atomic"] = None
+        if not s.buffer.is_divided:
+            self.unit.notes[s.at, "this update is atomic"] = None
         call = self.atomic(s, self._element_in_lane(s), list(map(self.in_lane, s.args)))
         if self._uses[s]:
             self.define(s, "{0}")

@@ -51,6 +51,7 @@ class Buffer:
     size: int = 0
     number: int = -1  # of an argument
     data: np.ndarray[Any, Any] | None = None  # of a table
+    is_divided: bool = False  # among a CPU's threads, so that an update need not be atomic
 
 
 @dataclass(frozen=True, eq=False)
@@ -295,7 +296,8 @@ class Parallel(Statement):
 
     It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
     Where a schedule has left parallel loops inside it, a `team` of so many items of a GPU, or the
-    lanes of a CPU's vector, runs each iteration and shares out those loops.
+    lanes of a CPU's vector, runs each iteration and shares out those loops. If a schedule
+    has made it `is_coarse`, each iteration is scalar code, with enough work for a CPU's thread.
     """
 
     counters: tuple[Variable, ...]
@@ -307,6 +309,7 @@ class Parallel(Statement):
     reductions: tuple[str, ...] = ()
     id: RegionId = field(default_factory=object, kw_only=True)
     team: int = field(default=1, kw_only=True)
+    is_coarse: bool = field(default=False, kw_only=True)
 
     def with_axes(self, axes: Sequence[int]) -> Parallel:
         counters = tuple(self.counters[axis] for axis in axes)
@@ -406,6 +409,11 @@ def find(block: Block, *kinds: type[Statement]) -> list[Any]:
 
 def accesses(block: Block) -> list[Access]:
     return find(block, Load, Store, Atomic)
+
+
+def is_scalar_read(s: Statement) -> bool:
+    """Of the frame. A check for conflicts makes one, so no estimate of work may count it."""
+    return isinstance(s, Load) and s.buffer.space == "frame" and s.index == (ZERO,)
 
 
 def regions(block: Block) -> Iterator[Region]:

@@ -138,7 +138,7 @@ class Marker:
             # The mask keeps the grains within reach distinct, and any address inside the cells.
             grain = build.op("and", build.op("add", first, part), watch.reach - 1)
             # The load shows the moves that this loop must follow the clearing.
-            operands = build.load(fault.cells, ir.ZERO), grain, ir.constant(fault.own)
+            operands = build.load(fault.cells, ir.ZERO), grain, ir.constant(fault.own), number
             is_free = build.op("unopposed", *operands, type=BOOL)
             build.check(is_free, fault, [grain, number, self._first, *index])
 

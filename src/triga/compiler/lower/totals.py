@@ -137,9 +137,10 @@ class _Widener(Rewriter):
             wide, position = self.wide[sums], build.op("sub", *self.index(s), sums.addresses.start)
             build.atomic("add", wide, [position], build.cast(self.value(s.args[0]), wide.type))
             return [identity("add", s.type)]  # which nothing reads
-        if not isinstance(s, ir.Parallel | ir.Groups):
+        if self.open or not isinstance(s, ir.Parallel | ir.Groups):
             return super().rewrite(s)
-        self.open = {sums.array: sums for sums in self.wide if sums.region == s.id}
+        atomic = {update.buffer for update in ir.find(s.body, ir.Atomic)}  # a move may leave none
+        self.open = {w.array: w for w in self.wide if w.region == s.id and w.array in atomic}
         for sums in self.open.values():
             self._at_each_address(sums, self._clear, sums.loops[0], s.at)
         results = super().rewrite(s)

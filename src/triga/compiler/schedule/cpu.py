@@ -158,7 +158,7 @@ class _AroundLanes(_PerLane):
         build, count = self.build, self.value(loop.counts[-1])
         outer = self.schedule.nest.loop
         is_ragged = outer and not ir.is_invariant(loop.counts[-1], ir.definitions(outer.body))
-        if not (is_ragged and loop.carried) or ir.find(loop.body, ir.Declare):
+        if not (is_ragged and loop.carried) or ir.find(loop.body, ir.Declare, ir.Atomic):
             return self._in_vectors(loop)
         # Joining the lanes' results would take longer than a short row does.
         is_short = build.op("lt", count, 2 * self.width)

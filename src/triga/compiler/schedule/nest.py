@@ -45,6 +45,15 @@ class Nest:
         return self.loop.team if self.loop and self.inner else 1
 
     @property
+    def is_coarse(self) -> bool:
+        """Whether each iteration, or group, is a piece of work for one of a CPU's threads."""
+        return self.loop.is_coarse if self.loop else self.has_lone_items
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.is_coarse and not self.inner
+
+    @property
     def has_lone_items(self) -> bool:
         """Groups of one item are plain scalar code, each a piece of work for one thread."""
         return isinstance(self.stage.region, ir.Groups) and self.stage.region.size == (1, 1, 1)

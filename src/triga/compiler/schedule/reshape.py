@@ -16,7 +16,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
-from triga.compiler.schedule.heuristics import lanes, reuse
+from triga.compiler.schedule.heuristics import caches, contention, lanes, registers, reuse
 from triga.compiler.schedule.loops.expose import expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.sizes import Sizes
@@ -29,12 +29,20 @@ Heuristic: TypeAlias = Callable[[LoopNest, Sizes, Choices], Proposal | None]
 def heuristics(target: Target) -> list[Heuristic]:
     """Each is asked once about each nest, those that earlier moves made included."""
     tiles = [reuse.contract, reuse.transpose, reuse.march, reuse.update_locally]
+    on_a_cpu = (
+        contention.privatise,
+        registers.jam,
+        caches.transpose,
+        caches.strips,
+        caches.short_rows,
+    )
     return [
         lanes.serialise,
         lanes.reorder,
         *(tiles if target.has_groups else []),
         lanes.split,
         lanes.unnest,
+        *(() if target.has_groups else on_a_cpu),
         lanes.place_lanes,
         lanes.balance,
     ]

@@ -132,7 +132,10 @@ def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
             local = {s.buffer for s in ir.accesses(loop.body) if s.buffer.space == "local"}
             return loop.at, loop.size, {(buffer.type, buffer.size) for buffer in local}
         types = [value.type for value in loop.carried]
-        return loop.at, len(loop.counts), loop.team, loop.reductions, types
+        # Each array of a tile takes stack, unless the versions have it in common.
+        tiles = {s.buffer for s in ir.find(loop.body, ir.Declare)} if loop.is_coarse else None
+        form = len(loop.counts), loop.team, tiles, not ir.find(loop.body, ir.Parallel)
+        return loop.at, form, loop.reductions, types
 
     return outline(a) == outline(b)
 

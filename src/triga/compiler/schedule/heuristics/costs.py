@@ -7,7 +7,7 @@ nothing here, so that a kernel gets the same schedule with `checked=False`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.operations import OPERATIONS
@@ -15,6 +15,7 @@ from triga.compiler.schedule.loops.nest import LoopNest
 from triga.compiler.schedule.loops.sizes import Sizes
 
 LINE_BYTES = 64
+FIRST_CACHE_BYTES, SECOND_CACHE_BYTES = 32 << 10, 512 << 10  # which nearly every core has at least
 TURNS_IF_UNKNOWN = 16
 JOIN = 8  # for each step in which a team joins a reduction
 
@@ -63,6 +64,18 @@ class Costs:
         turns = loop.span and self.sizes.turns(loop.span)
         return TURNS_IF_UNKNOWN if turns is None else turns
 
+    def runs(self, block: ir.Block, times: int = 1) -> Iterator[tuple[ir.Statement, int]]:
+        """Every statement, with about how often it runs."""
+        for s in block.statements:
+            yield s, times
+            repeats = self.turns(s) if isinstance(s, ir.Loop | ir.Parallel) else 1
+            for inner in s.blocks:
+                yield from self.runs(inner, times * repeats)
+
+    def work(self, block: ir.Block) -> int:
+        """Leaving aside the bytes that move."""
+        return sum(work_of(s) * times for s, times in self.runs(block))
+
     def in_lanes(self, block: ir.Block, counter: ir.Value) -> int:
         """If each lane has its own value of a counter, and runs all the loops in the block."""
         total = 0
@@ -70,7 +83,7 @@ class Costs:
             inside = sum(self.in_lanes(inner, counter) for inner in s.blocks)
             if isinstance(s, ir.Loop | ir.Parallel):
                 inside = self.turns(s) * (inside + 1)
-            total += inside + _work(s)
+            total += inside + work_of(s)
             if isinstance(s, ir.Access) and s.buffer.space in ("argument", "frame"):
                 total += traffic(self.nest, [s], counter)
         return total
@@ -89,7 +102,7 @@ class Costs:
                 axis = min(axes, key=lambda axis: self._shared(s, axis, width))
                 if (own := self._shared(s, axis, width)) <= cost or not within:
                     cost, within = own, {s: axis}
-            total += cost + width * _work(s)
+            total += cost + width * work_of(s)
             shared |= within
         return total, shared
 
@@ -100,7 +113,7 @@ class Costs:
         return slots * (self.in_lanes(loop.body, loop.counters[axis]) + 1) + joining
 
 
-def _work(s: ir.Statement) -> int:
+def work_of(s: ir.Statement) -> int:
     if isinstance(s, ir.Op):
         return OPERATIONS[s.name].cost if s.type.kind in "fc" else 0
-    return 2 if isinstance(s, ir.Access) else 0
+    return 2 if isinstance(s, ir.Access) and not ir.is_scalar_read(s) else 0

@@ -85,7 +85,7 @@ def fused(nest: LoopNest) -> LoopNest:
     nest = nest.serial
     if not nest.target.fma:
         return nest
-    block = prune(fuse_multiply_adds(ir.Block((nest.loop,)), fast_math=False))
+    block = prune(fuse_multiply_adds(ir.Block((nest.loop,), nest.loop.results), fast_math=False))
     (loop,) = block.statements
     assert isinstance(loop, ir.Parallel)
     return replace(nest, loop=loop)

@@ -1,0 +1,172 @@
+"""What the moves that cut a CPU's loop into tiles have in common.
+
+Each makes a parallel loop over the tiles, which threads run as scalar code. Its private arrays
+belong to one tile, and the parallel loops inside it run in vector lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import I64, Type
+from triga.compiler.schedule.loops.nest import LoopNest
+
+# Takes an iteration's place and the values that are carried, and gives the next ones.
+Turn: TypeAlias = Callable[[ir.Value, Values], Values | None]
+
+
+@cache
+def scratch(name: str, type: Type, size: int, number: int = 0) -> ir.Buffer:
+    """Nests that ask for the same array share it, or each version of a loop would take stack."""
+    return ir.Buffer(name, "private", type, size)
+
+
+def parallel(
+    build: Builder,
+    counts: Values,
+    body: Callable[[Values, Values], Values | None],
+    like: ir.Parallel | None = None,
+    **changes: Any,
+) -> Values:
+    """A parallel loop, whose body maps the counters and the carried values to the next ones.
+
+    It has the identity, the reductions and their initial values of the loop that it is `like`.
+    """
+    like = like or ir.Parallel((), (), (), (), ir.Block(), (), at=build.at)
+    counters, at = tuple(ir.Variable(I64) for _ in counts), build.at
+    carried, results = tuple(map(replace, like.carried)), tuple(map(replace, like.results))
+    with build.inside(Draft(repeats=True)) as draft:
+        block = draft.close(body(counters, carried) or ())
+    build.at = at
+    loop = replace(like, counters=counters, counts=tuple(counts), carried=carried, body=block)
+    return build.emit(replace(loop, results=results, **changes)).results
+
+
+def in_lanes(
+    build: Builder,
+    count: ir.Value,
+    turn: Turn,
+    initial: Values = (),
+    like: ir.Parallel | None = None,
+) -> Values:
+    """An inner loop. It goes on with the reductions of the one that it is `like`."""
+
+    def body(counters: Values, carried: Values) -> Values | None:
+        return turn(counters[0], carried)
+
+    return parallel(build, [count], body, like, initial=tuple(initial), id=object())
+
+
+def can_be_scalar(nest: LoopNest) -> bool:
+    """Scalar code among vectors cannot see what an atomic gave."""
+    return set(ir.find(nest.loop.body, ir.Atomic)).isdisjoint(ir.uses(nest.loop.body))
+
+
+class Recipes:
+    """The values among some statements that an iteration can work out again, at any later time.
+
+    They are the operations, and the loads of what the nest never writes. Whoever repeats a load
+    must know that the checks before it have passed.
+    """
+
+    def __init__(self, nest: LoopNest, statements: Iterable[ir.Statement]) -> None:
+        self._varying = nest.varying
+        self.statements: dict[object, ir.Statement] = {
+            s: s
+            for s in statements
+            if isinstance(s, ir.Op) or (isinstance(s, ir.Load) and nest.is_read_only(s.buffer))
+        }
+
+    def needs(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """These values, and all of the nest's that go into them."""
+        found: set[ir.Value] = set()
+        pending = list(values)
+        while pending:
+            if (value := pending.pop()) in self._varying and value not in found:
+                found.add(value)
+                pending += self.statements[value].operands if value in self.statements else ()
+        return found
+
+    def sources(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """What they come from in the end: counters, and values that cannot be had again."""
+        return {value for value in self.needs(values) if value not in self.statements}
+
+    def steps(self, values: Iterable[ir.Value]) -> list[ir.Statement]:
+        needed = self.needs(values)
+        return [s for value, s in self.statements.items() if value in needed]
+
+    def work_out(self, copy: Rewriter, values: Sequence[ir.Value]) -> list[ir.Value]:
+        """Their sources must be bound."""
+        return copy.inline(ir.Block(tuple(self.steps(values)), tuple(values)))
+
+
+class Cut(NamedTuple):
+    """An axis in pieces of at most `length`, as even as multiples of `unit` can be."""
+
+    axis: int
+    length: int
+    unit: int = 1
+
+
+class Tile:
+    """A row of it lies along the nest's last axis. `across` is the other axis that is cut."""
+
+    def __init__(
+        self, loop: ir.Parallel, build: Builder, places: Values, across: Cut | None, along: Cut
+    ) -> None:
+        self.loop, self.build, self._places = loop, build, places
+        self._axes = across and across.axis, along.axis
+        self._top, self.height = self._piece(across) if across else (ir.ZERO, ir.ONE)
+        self._left, self.width = self._piece(along)
+
+    def _piece(self, cut: Cut) -> tuple[ir.Value, ir.Value]:
+        build, count = self.build, self.loop.counts[cut.axis]
+        even = build.op("quot", build.op("sub", count, 1), build.ceil_div(count, cut.length))
+        length = build.multiply_add(build.op("quot", even, cut.unit), cut.unit, cut.unit)
+        start = build.op("mul", self._places[cut.axis], length)
+        return start, build.op("min", length, build.op("sub", count, start))
+
+    def iteration(self, row: ir.Value, column: ir.Value) -> Rewriter:
+        """A copier of the nest's statements, for one iteration in the tile."""
+        copy, counters = Rewriter(self.build), self.loop.counters
+        copy.bind(counters, self._places)
+        for axis, start, place in zip(
+            self._axes, (self._top, self._left), (row, column), strict=True
+        ):
+            if axis is not None:
+                copy.mapping[counters[axis]] = self.build.op("add", start, place)
+        return copy
+
+    def sweep(
+        self, turn: Callable[[ir.Value, ir.Value, Values], Values | None], initial: Values = ()
+    ) -> Values:
+        """Go through the tile row by row, carrying the nest's reductions or none."""
+        build, like = self.build, self.loop if initial else None
+
+        def along(row: ir.Value, so_far: Values) -> Values:
+            return in_lanes(build, self.width, lambda j, own: turn(row, j, own), so_far, like)
+
+        return build.for_(0, self.height, 1, initial, along)
+
+
+def over_tiles(
+    loop: ir.Parallel,
+    build: Builder,
+    across: Cut | None,
+    along: Cut,
+    run: Callable[[Tile, Values], Values],
+) -> Values:
+    counts = list(loop.counts)
+    for cut in filter(None, (across, along)):
+        counts[cut.axis] = build.ceil_div(counts[cut.axis], cut.length)
+
+    def body(places: Values, carried: Values) -> Values:
+        return run(Tile(loop, build, places, across, along), carried)
+
+    return parallel(build, counts, body, loop, is_coarse=True)
