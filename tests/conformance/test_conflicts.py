@@ -98,6 +98,7 @@ def test_threads_lose_no_update(compiled_device):
     assert a.tolist() == [100_000] * 3
 
 
+@pytest.mark.slow_on_pocl
 def test_an_error_inside_an_update_is_raised(compiled_device):
     @tg.kernel
     def look_up(state, k, table):
@@ -205,6 +206,7 @@ def test_only_a_real_conflict_raises(device, function, harmless, conflicting):
     check(kernel, a, harmless)
 
 
+@pytest.mark.slow_on_pocl
 def test_updates_of_two_kinds_may_not_meet(compiled_device):
     kernel = tg.kernel(summed_and_scaled)
     check(kernel, np.ones(ODD), OWN % 2)
@@ -212,6 +214,7 @@ def test_updates_of_two_kinds_may_not_meet(compiled_device):
         kernel(np.ones(ODD), OWN // 2)
 
 
+@pytest.mark.slow_on_pocl
 def test_the_error_names_both_lines_and_the_element(compiled_device):
     @tg.kernel
     def smooth(u, rows):
@@ -239,6 +242,7 @@ def solve_by_levels(x, levels, order, starts, columns, values):
                 x[row] -= values[k] * x[columns[k]]
 
 
+@pytest.mark.slow_on_pocl
 def test_a_triangular_solve_by_levels(device):
     rng = np.random.default_rng(2)
     rows = [rng.integers(0, row, min(row, 2)) if row else OWN[:0] for row in range(ODD)]
@@ -288,6 +292,7 @@ def test_a_few_iterations_need_little_memory_for_a_large_array(compiled_device):
     assert launch.compiled.program(launch.analysis, CUDA).frame_bytes < 2**20
 
 
+@pytest.mark.slow_on_pocl
 def test_an_iteration_that_waits_for_another_raises(compiled_device):
     @tg.kernel
     def relay(done):
@@ -300,6 +305,7 @@ def test_an_iteration_that_waits_for_another_raises(compiled_device):
         relay(OWN == 0)
 
 
+@pytest.mark.slow_on_pocl
 def test_extremes_may_still_set_flags_and_stores_collide(device):
     @tg.kernel
     def relax(best, last, k, x):
@@ -314,6 +320,7 @@ def test_extremes_may_still_set_flags_and_stores_collide(device):
     check(relax, np.zeros(18), np.zeros(9), OWN % 9, whole_numbers(ODD))
 
 
+@pytest.mark.slow_on_pocl
 def test_an_unchecked_kernel_has_no_check_and_the_same_bits(compiled_device):
     def total(a, k):
         sum = np.float32(0)
@@ -327,6 +334,39 @@ def test_an_unchecked_kernel_has_no_check_and_the_same_bits(compiled_device):
     assert "conflict" in checked.explain(a, k)
     assert "conflict" not in unchecked.explain(a, k)
     assert checked(a.copy(), k) == unchecked(a.copy(), k)
+
+
+@pytest.mark.slow_on_pocl
+def test_a_check_leaves_the_sums_of_inner_loops_as_they_are(compiled_device):
+    def project(x, a, rows):
+        for n in tg.parallel(len(rows)):
+            total = np.float32(0)
+            for j in range(a.shape[1]):
+                total += a[n, j] * x[j]
+            x[rows[n]] = total
+
+    a = np.random.default_rng(5).random((40, 3000), np.float32)
+    checked, unchecked = np.ones((2, 4000), np.float32)
+    tg.kernel(project)(checked, a, 3000 + OWN[:40])
+    tg.kernel(project, checked=False)(unchecked, a, 3000 + OWN[:40])
+    assert np.array_equal(checked, unchecked)
+    with pytest.raises(ValueError, match=CONFLICT):
+        tg.kernel(project)(checked, a, 2999 + OWN[:40])
+
+
+@pytest.mark.slow_on_pocl
+def test_a_loop_around_a_checked_one_keeps_its_turns_apart(compiled_device):
+    @tg.kernel
+    def gather_rows(a, k):
+        for row in range(len(a)):
+            for i in tg.parallel(k.shape[1]):
+                a[row, i] += a[row, k[row, i]]
+
+    a, k = whole_numbers((300, 2 * ODD)), np.tile(BEYOND, (300, 1))
+    check(gather_rows, a, k)
+    k[200, 5] = 6
+    with pytest.raises(ValueError, match=r"a\[200, 6\]"):
+        gather_rows(a, k)
 
 
 def test_a_launch_over_several_devices_runs_whole():

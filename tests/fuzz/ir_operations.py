@@ -71,7 +71,7 @@ OPERATIONS = {name: o.evaluate for name, o in operations.OPERATIONS.items() if o
     "quot32": _divide_as(32, np.floor_divide),
     "rem32": _divide_as(32, np.remainder),
     "wrap": lambda a, period: np.where(a < 0, a + period, np.where(a < period, a, a - period)),
-    "unopposed": lambda cell, *_: np.full(cell.shape, True),  # Random kernels have no conflicts.
+    "unopposed": lambda place, *_: np.full(place.shape, True),  # Random kernels have no conflicts.
     "pow": np.power,
     "fmod": np.fmod,
     "shl_fits": _fits(lambda a, count: a << np.where(count < 0, 64, np.minimum(count, 64))),

@@ -31,7 +31,8 @@ def explain(
         ]
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
     lines += dict.fromkeys(f"  line {at.line}: {what}, as {why}" for at, what, why in remarks)
-    regions = ir.regions(body)
+    clearing = {watch.clearing for watch in analysis.variant.watches}
+    regions = (region for region in ir.regions(body) if region.id not in clearing)
     # The versions of a loop for swapped arrays mostly have the same said of them.
     for _, said in dict.fromkeys((r.at, tuple(_region(r, analysis, program))) for r in regions):
         lines += said

@@ -290,14 +290,14 @@ class VectorEmitter(Emitter):
             return f"{self.use('load', type)}({first}, {self.mask})"
         if stride == 2 and self.mask is None:
             return f"{self.use('load_evens', type)}({first})"
-        self.unit.notes[load.at, f"`{load.buffer.name}` is gathered"] = None
+        self._note(load, f"`{load.buffer.name}` is gathered")
         if stride and self.mask is None:
             return f"{self.use('load_spaced', type)}({first}, {stride})"
         at = self.vector(index)
         gathered = f"{self.use('gather', type)}({base}, {at}, {self.on})"
         if stride or not self.is_nearly_linear(index):
             return gathered
-        self.unit.notes.pop((load.at, f"`{load.buffer.name}` is gathered"))
+        self.unit.notes.pop((load.at, f"`{load.buffer.name}` is gathered"), None)
         run = f"{self.use('load', type)}({base} + {at}[0], {self.on})"
         return f"{self.use('is_run')}({at}, {self.on}) ? {run} : {gathered}"
 
@@ -323,13 +323,16 @@ class VectorEmitter(Emitter):
             self._lane_by_lane(f"{self._element_in_lane(store)} = {self.in_lane(store.value)};")
 
     def _atomic_in_lanes(self, s: ir.Atomic) -> None:
-        if not s.buffer.is_divided:
-            self.unit.notes[s.at, "this update is atomic"] = None
+        self._note(s, "this update is atomic")
         call = self.atomic(s, self._element_in_lane(s), list(map(self.in_lane, s.args)))
         if self._uses[s]:
             self.define(s, "{0}")
             call = f"{self.names[s]}[l] = {call}"
         self._lane_by_lane(f"{call};")
+
+    def _note(self, access: ir.Access, text: str) -> None:
+        if access.buffer.space != "frame":  # which is mostly the compiler's own
+            self.unit.notes[access.at, text] = None
 
     def _lane_by_lane(self, statement: str) -> None:
         every = f"for (int l = 0; l < {self.lanes}; l++)"

@@ -165,7 +165,7 @@ OPERATIONS: dict[str, Operation] = {
     "complex": Operation(2, complex, FROM_PARTS),
 
     # Stands for a search for conflicts, until `lower.marks` spells that out.
-    "unopposed": Operation(4, types=ANY),
+    "unopposed": Operation(3, types=ANY),
 
     "add_fits": _fits(operator.add, commutes=True),
     "sub_fits": _fits(operator.sub),

@@ -137,9 +137,9 @@ class Marker:
         for part in range(array.type.itemsize // watch.grain):
             # The mask keeps the grains within reach distinct, and any address inside the cells.
             grain = build.op("and", build.op("add", first, part), watch.reach - 1)
-            # The load shows the moves that this loop must follow the clearing.
-            operands = build.load(fault.cells, ir.ZERO), grain, ir.constant(fault.own), number
-            is_free = build.op("unopposed", *operands, type=BOOL)
+            # A builder drops a repeated check, so the operands are all that tells marks apart.
+            line = list(self._faults.values()).index(fault)
+            is_free = build.op("unopposed", grain, number, line, type=BOOL)
             build.check(is_free, fault, [grain, number, self._first, *index])
 
     def _fault(self, watch: Watch, access: ir.Access) -> _Conflict:
