@@ -273,6 +273,14 @@ def _partials_of(loop: ir.Parallel, number: int) -> Partials:
     return Partials(loop.reductions, buffers, ir.input_("pieces", number), totals)
 
 
+def ravel(build: Builder, indices: Values, counts: Values) -> ir.Value:
+    """The flat position of some indices, the last running fastest."""
+    position: ir.Value = ir.ZERO
+    for index, count in zip(indices, counts, strict=True):
+        position = build.multiply_add(position, count, index)
+    return position
+
+
 def unravel(build: Builder, position: ir.Value, counts: Values) -> list[ir.Value]:
     """The indices of a flat position, the last running fastest."""
     indices: list[ir.Value] = []

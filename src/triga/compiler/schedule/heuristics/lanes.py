@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from triga.compiler.ir import nodes as ir
@@ -13,7 +12,7 @@ from triga.compiler.schedule.loops.lanes import InnerLanes, OuterLanes, Serialis
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.order import Reorder
 from triga.compiler.schedule.loops.sizes import Sizes
-from triga.compiler.schedule.loops.splitting import SplitReduction
+from triga.compiler.schedule.loops.splitting import Split
 from triga.compiler.signature import Target
 
 SHORTEST_ROW = 8  # that is worth giving the lanes to
@@ -82,7 +81,7 @@ def split(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
         return None
     loop, inner, target = nest.loop, nest.inner[0], nest.target
     along_inner = min(traffic(nest, ir.accesses(inner.body), each) for each in inner.counters)
-    is_narrow = (costs.counts[-1] or 0) < SHORTEST_ROW
+    is_narrow = (costs.counts[-1] or 0) < SHORTEST_ROW and not target.has_groups
     in_teams = is_narrow or along_inner < traffic(nest, ir.accesses(inner.body), loop.counters[-1])
     if target.has_groups:
         wanted = target.compute_units * (16 if in_teams else 2 * ITEMS_PER_UNIT)
@@ -97,7 +96,7 @@ def split(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
 
     room = 1 << (wanted - 1).bit_length()
     is_large = costs.iterations * costs.turns(inner) >= LONG_ROW
-    move = SplitReduction(room, shortest if is_starved else 1)
+    move = Split(room, shortest if is_starved else 1, target.has_groups and not in_teams)
     is_legal = costs.iterations <= room and move.is_legal(nest)
     if is_legal and choices.whether(loop.at, "split", is_starved and is_large):
         return Proposal(move, _IDLE)
@@ -164,23 +163,22 @@ def _is_ragged(nest: LoopNest, costs: Costs) -> bool:
     """Whether it is a large nest, on a GPU, in which some rows may be far longer than the rest."""
     inner = nest.inner[0]
     is_large = costs.iterations * costs.turns(inner) >= FEWEST_BALANCED
-    return nest.target.has_groups and costs.sizes.of(inner.counts[-1]) is None and is_large
+    return nest.target.has_groups and costs.sizes.of(inner.counts[0]) is None and is_large
 
 
 def balance(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
-    loop, widest = nest.loop, _widest(nest.target)
-    if loop.team == 1 or ir.is_invariant(nest.inner[0].counts[-1], nest.varying):
+    loop = nest.loop
+    if loop.team == 1 or ir.is_invariant(nest.inner[0].counts[0], nest.varying):
         return None
-    costs, widths = Costs(nest, sizes), [loop.team]
-    widths += [n for n in (32, 1 << widest.bit_length() - 1) if n >= 4 * loop.team]
-    patience = choices.pick(loop.at, "turns of a team", 32, [1, 16, 64, 128])
-    classes = tuple((narrow * patience, wide) for narrow, wide in itertools.pairwise(widths))
-    if not classes:
+    if not Balance(1, 1, 1).is_legal(nest):
         return None
-    most, room = costs.iterations * costs.turns(nest.inner[0]) // classes[0][0], 2**12
+    costs = Costs(nest, sizes)
+    if not choices.whether(loop.at, "balance", _is_ragged(nest, costs)):
+        return None
+    longest = loop.team * choices.pick(loop.at, "turns of a team", 32, [1, 16, 64])
+    length = choices.pick(loop.at, "piece", 512, [3, 256, 1024, 2048])
+    # Rounding each row up to whole pieces at most doubles their number.
+    most, room = 2 * costs.iterations * costs.turns(nest.inner[0]) // min(longest, length), 2**12
     while room < min(most, 2**22):
-        room *= 4
-    move = Balance(classes, room)
-    if move.is_legal(nest) and choices.whether(loop.at, "balance", _is_ragged(nest, costs)):
-        return Proposal(move, "the lengths of its rows are in the data")
-    return None
+        room *= 2
+    return Proposal(Balance(longest, length, room), "the lengths of its rows are in the data")
