@@ -293,7 +293,7 @@ def test_a_piece_shares_its_rows_addresses_as_well_as_the_whole_loop():
     u = field(41, 9)
     call = jacobi._analyse((u.copy(), u), {})
     spec = call.compiled.spec
-    piece = spec.divide(call.analysis, frozenset()).phases[0].along(0)
+    piece = spec.divide(call.analysis).phases[0].along(0)
     layouts, target = layouts_at_rest([u.copy(), u]), Target("cuda")
     sources = [
         each.program(each.analyse(layouts, Place(3, 30), None), target).source

@@ -18,7 +18,10 @@ from triga.compiler.listing import Step, listing, steps
 from triga.compiler.program import Program
 from triga.compiler.schedule.apply import apply
 from triga.compiler.schedule.choices import Choices, Setting
+from triga.compiler.schedule.heuristics.lanes import is_worth_splitting
+from triga.compiler.schedule.loops.expose import outermost_in_parallel
 from triga.compiler.schedule.loops.nest import Remark
+from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.schedule.reshape import Reshaper
 from triga.compiler.signature import (
     Argument,
@@ -122,14 +125,17 @@ class Specialisation:
             self._programs[key] = Program(self._kernel, lowered, variant, options, target, reshaped)
         return _Scheduled(self._programs[key], body, analysis, remarks, choices)
 
-    def divide(self, analysis: Analysis, aliased: frozenset[int]) -> Division:
-        """The kernel in phases, for a launch in which these arrays overlap others."""
+    def divide(self, analysis: Analysis) -> Division:
+        """The kernel in phases, for a launch with this analysis."""
+        variant, sizes = analysis.variant, Sizes(self._body, analysis.inputs)
         # A phase could not see that a later one masks its result, so the whole kernel decides.
-        idle = frozenset(overflow_checks(self._body)) - analysis.variant.checks
-        if (idle, aliased) not in self._divisions:
-            body = prune(without_checks(self._body, idle))
-            self._divisions[idle, aliased] = Division(self._kernel, body, aliased, self._phase)
-        return self._divisions[idle, aliased]
+        idle = frozenset(overflow_checks(self._body)) - variant.checks
+        loops = (s for s in self._body.statements if isinstance(s, ir.Loop))
+        long = frozenset(loop.id for loop in loops if is_worth_splitting(loop, sizes))
+        if (key := (idle, variant.aliased, variant.recurrences, long)) not in self._divisions:
+            body = outermost_in_parallel(prune(without_checks(self._body, idle)), variant, long)
+            self._divisions[key] = Division(self._kernel, body, variant.aliased, self._phase)
+        return self._divisions[key]
 
     def _phase(
         self, kernel: Translation, body: ir.Block, place: Sequence[ir.Input]

@@ -13,7 +13,7 @@ from typing import Any
 
 from triga.compiler.analysis.variance import synchronises
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Draft, Values
+from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.marks import spell_out_marks
@@ -25,6 +25,15 @@ def contain_failures(block: ir.Block, ok_at_first: ir.Value) -> ir.Block:
     container.build.declare(container.flag)
     container.set_ok(ok_at_first)
     return container.run(block)
+
+
+def fail_together(build: Builder) -> None:
+    """From here on, all of a group's items have failed if one has.
+
+    That is needed where items go on with a value that another has checked.
+    """
+    build.barrier()
+    build.emit(ir.Check(ir.FALSE, ir.EARLIER_FAULT, (), at=build.at))
 
 
 def _is_plain(s: ir.Statement) -> bool:
@@ -73,6 +82,9 @@ class _Container(Rewriter):
 
     def rewrite(self, s: ir.Statement) -> Values:
         build, copy = self.build, super().rewrite
+        if isinstance(s, ir.Check) and s.fault is ir.EARLIER_FAULT:
+            self.still(ir.TRUE, together=True)
+            return ()
         if isinstance(s, ir.Check):
             ok, condition = self.ok(), self.value(s.condition)
             passed = build.op("or", build.op("not", ok), condition)

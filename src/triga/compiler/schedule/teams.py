@@ -22,6 +22,7 @@ from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.collectives import Collectives
+from triga.compiler.lower.containment import fail_together
 from triga.compiler.transform.reductions import combine
 from triga.compiler.transform.stages import product, unravel
 
@@ -48,6 +49,7 @@ class Team(Rewriter):
         self.active: ir.Value = ir.TRUE
         self._effects, self._uses = Effects(loop.body, aliased), Counter(ir.uses(loop.body))
         self._handed_on = self._find_handed_on()
+        self._may_have_failed_apart = False  # some items, in the part that was just emitted
 
     def iterate(self, indices: Values, exists: ir.Value, totals: Values) -> Values:
         """One iteration, whose share of the outer reductions goes to the first item's totals."""
@@ -69,6 +71,9 @@ class Team(Rewriter):
                 is_leaf = not holds_region or isinstance(part[0], ir.Parallel)
                 if is_leaf and not self._handed_on.isdisjoint(self._changing(part)):
                     self.build.barrier()
+                if self._may_have_failed_apart and part[-1] is not self.loop.body.statements[-1]:
+                    fail_together(self.build)
+                self._may_have_failed_apart = False
         return self.values(block.yields)
 
     def _changing(self, statements: Sequence[ir.Statement]) -> set[object]:
@@ -111,6 +116,7 @@ class Team(Rewriter):
             leads = self.build.op("and", self.active, self.build.op("eq", self.lane, 0))
             wanted = self._guarded(own, leads)
             self.bind(wanted, [self._from_first(self.value(value)) for value in wanted])
+            self._may_have_failed_apart = bool(ir.find(ir.Block(tuple(own)), ir.Check))
 
     def _guarded(self, statements: Sequence[ir.Statement], condition: ir.Value) -> list[ir.Value]:
         """Gives those of their values that are used elsewhere."""
@@ -159,6 +165,9 @@ class Team(Rewriter):
         else:
             totals = self._row(loop, [], count, totals)
         build.at = loop.at
+        # No check is dropped on the strength of what is known about a float.
+        if any(value.type.kind not in "fc" for value in loop.carried):
+            self._may_have_failed_apart = bool(ir.find(loop.body, ir.Check))
         if loop.carried:
             totals = self.collectives.reduce_teams(build, loop.reductions, totals, self.width)
         return combine(build, loop.reductions, self.values(loop.initial), totals)

@@ -106,8 +106,8 @@ class _Arranger:
         self.axes: dict[int, int] = {}
         self.partials = 0  # how many pieces the last loop had, each with its part of the sums
         # This also refuses, as one device would, arguments whose overlap makes a dependence.
-        variant = plan.analyse(layouts_at_rest(arrays)).variant
-        self.aliased, self.is_watched = variant.aliased, bool(variant.watches)
+        self.analysis = plan.analyse(layouts_at_rest(arrays))
+        self.aliased = self.analysis.variant.aliased
 
     def run(self) -> Arrangement:
         cut, operands = self.cut, self._operands(self.plan)
@@ -145,9 +145,9 @@ class _Arranger:
                 raise UnsplittableError(f"`{name}` is shared with another library")
         if spec.prints:
             raise UnsplittableError("it prints")
-        if self.is_watched:  # pieces could not see each other's marks
+        if self.analysis.variant.watches:  # pieces could not see each other's marks
             raise UnsplittableError("it checks as it runs that its iterations do not conflict")
-        division = spec.divide(self.plan.analysis, self.aliased)
+        division = spec.divide(self.analysis)
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
         for phase in division.phases:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.schedule.choices import Choices
@@ -29,11 +29,24 @@ _IDLE = "the outer loop alone would leave much of the device idle"
 
 def is_worth_exposing(loop: ir.Loop, sizes: Sizes, choices: Choices) -> bool:
     """A nest of a few turns is left exactly as it was written."""
+    return choices.whether(loop.at, "parallel", _has_turns(loop, sizes, FEWEST_EXPOSED))
+
+
+def is_worth_splitting(loop: ir.Loop, sizes: Sizes) -> bool:
+    """Between devices."""
+    is_bounded = loop.span is not None and sizes.turns(loop.span) is not None
+    return is_bounded and _has_turns(loop, sizes, FEWEST_FOR_A_LAUNCH)
+
+
+def _has_turns(loop: ir.Loop, sizes: Sizes, fewest: int) -> bool:
+    """Whether the product of all the lengths in a nest may reach a number."""
     spans = [each.span for each in ir.find(ir.Block((loop,)), ir.Loop) if each.span]
     counts = [count for each in ir.find(loop.body, ir.Parallel) for count in each.counts]
-    lengths = [*map(sizes.turns, spans), *map(sizes.of, counts)]
-    turns = math.prod(FEWEST_EXPOSED if length is None else max(length, 1) for length in lengths)
-    return choices.whether(loop.at, "parallel", turns >= FEWEST_EXPOSED)
+    turns = 1
+    for length in itertools.chain(map(sizes.turns, spans), map(sizes.of, counts)):
+        if length is None or length >= fewest or (turns := turns * max(length, 1)) >= fewest:
+            return True
+    return False
 
 
 def serialise(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:

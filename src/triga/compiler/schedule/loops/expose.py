@@ -19,6 +19,7 @@ from triga.compiler.schedule.loops import fusion, holding, perfect
 from triga.compiler.schedule.loops.nest import Remark
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import why_serial
+from triga.compiler.transform.serialise import serialise_inner_loops
 
 
 def expose(
@@ -34,12 +35,26 @@ def expose(
     return body, list(exposer.remarks.values())
 
 
+def outermost_in_parallel(
+    body: ir.Block, variant: Variant, wanted: Collection[ir.RegionId]
+) -> ir.Block:
+    """The kernel as if those of these loops that are independent had been written as parallel."""
+    recurrences = {each.loop: each for each in variant.recurrences if not each.elements}
+
+    def rule(copy: Rewriter, s: ir.Statement) -> Values | None:
+        if not (isinstance(s, ir.Loop) and s.id in wanted and s.id in recurrences):
+            return None
+        made = not _obstacle(s, recurrences[s.id], variant) and holding.parallel_holding(s, ())
+        return copy.inline(made) if made else None
+
+    return serialise_inner_loops(Rewriter(rule=rule).run(body)) if wanted else body
+
+
 class _Exposer(Rewriter):
     def __init__(self, variant: Variant, wanted: Collection[ir.RegionId]) -> None:
         super().__init__()
         self.variant, self.wanted = variant, wanted
         self.recurrences = {each.loop: each for each in variant.recurrences}
-        self.widened = {sums.region for sums in variant.widened}
         self.remarks: dict[object, Remark] = {}  # the last word on each loop, and each other move
         self.has_changed = False
         self.depth = 0  # of parallel loops around the statement
@@ -67,14 +82,11 @@ class _Exposer(Rewriter):
         if loop.id not in self.wanted:
             return None
         recurrences = self.recurrences[loop.id]
-        reason = self._obstacle(loop, recurrences)
+        reason = _obstacle(loop, recurrences, self.variant)
         if not reason and (parallel := holding.parallel_holding(loop, recurrences.elements)):
-            why = (
-                "its turns meet only in reductions"
-                if recurrences.elements
-                else "its turns are independent"
-            )
-            self._say(loop, "may run in parallel", why, loop.id)
+            is_reduction = recurrences.elements or loop.carried
+            how = "meet only in reductions" if is_reduction else "are independent"
+            self._say(loop, "may run in parallel", f"its turns {how}", loop.id)
             return parallel
         if self._sweeps_an_axis(loop) and (sunk := perfect.sink(loop, self.variant.aliased)):
             written = frozenset(s.buffer for s in ir.find(loop.body, ir.Store))
@@ -85,17 +97,6 @@ class _Exposer(Rewriter):
         reason = reason or why_serial(loop) or "an element of it is no reduction"
         self._say(loop, "stays serial", reason, loop.id)
         return None
-
-    def _obstacle(self, loop: ir.Loop, recurrences: Recurrences) -> str | None:
-        if recurrences.arrays:
-            names = " and ".join(sorted({f"`{array.name}`" for array in recurrences.arrays}))
-            return f"its turns may depend on each other through {names}"
-        inside = list(ir.walk(loop.body))
-        if any(isinstance(s, ir.Check) and not s.fault.implicit for s in inside):
-            return None if loop.reductions is not None else "the first turn to raise must win"
-        in_frame = any(s.buffer.space == "frame" for s in ir.accesses(loop.body))
-        has_stages = any(isinstance(s, ir.Parallel) and s.id in self.widened for s in inside)
-        return "its turns share scratch memory" if in_frame or has_stages else None
 
     def _sweeps_an_axis(self, loop: ir.Loop) -> bool:
         """A time loop may be very long, and must stay where Ctrl-C can end it."""
@@ -129,6 +130,21 @@ class _Exposer(Rewriter):
             self.has_changed = True
             self._say(loop, f"fused with line {first.at.line}", "the two use the same elements")
         return fused is not None
+
+
+def _obstacle(loop: ir.Loop, recurrences: Recurrences, variant: Variant) -> str | None:
+    """What keeps a loop serial, leaving aside the values that it carries."""
+    if recurrences.arrays:
+        names = " and ".join(sorted({f"`{array.name}`" for array in recurrences.arrays}))
+        return f"its turns may depend on each other through {names}"
+    raises = any(not check.fault.implicit for check in ir.find(loop.body, ir.Check))
+    if raises and loop.reductions is None:
+        return "the first turn to raise must win"
+    widened = {sums.region for sums in variant.widened}
+    has_stages = any(inner.id in widened for inner in ir.regions(loop.body))
+    if has_stages or any(s.buffer.space == "frame" for s in ir.accesses(loop.body)):
+        return "its turns share scratch memory"
+    return None
 
 
 def _pruned(loop: ir.Statement) -> ir.Loop | ir.Parallel:

@@ -42,6 +42,7 @@ class Pieces:
             and mine.isdisjoint(earlier)
             and not any(map(nest.effects.is_aliased, mine))
             and not ir.find(before, ir.Declare)
+            and ir.find(before, ir.Check) == ir.find(_repeatable(nest), ir.Check)
             and not any(sums.array in mine for sums in nest.variant.widened)
         )
 
