@@ -19,6 +19,19 @@ def test_stencils(team, kernel):
     assert len(devices_of(check(kernel, field(41, 9), field(41, 9, seed=1)))) == team
 
 
+def test_range_loops_that_are_independent(team):
+    @tg.kernel
+    def row_sums(out, u):
+        whole = 0.0
+        for i in range(len(u)):
+            for j in tg.parallel(u.shape[1]):
+                out[i] += u[i, j]
+                whole += u[i, j]
+        return whole
+
+    assert len(devices_of(check(row_sums, field(41), field(41, 9)))) == team
+
+
 @tg.kernel
 def normalise(u, size):
     assert len(u) > 0

@@ -1,0 +1,243 @@
+"""Loop nests in any order, with or without `tg.parallel`, under each way to give out the lanes."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.conformance.oracle import check, whole_numbers
+
+
+def scheduled(function, **decisions):
+    """A kernel in which these decisions are made alike on every line."""
+    lines, first = inspect.getsourcelines(function)
+    choices = [
+        (f"{name.replace('_', ' ')} on line {line}", value)
+        for name, value in decisions.items()
+        for line in range(first, first + len(lines))
+    ]
+    return tg.Kernel(function, choices=tuple(choices))
+
+
+def arrays(*shapes):
+    return [whole_numbers(shape, np.float64, seed=n) for n, shape in enumerate(shapes)]
+
+
+def check_and_explain(kernel, *args):
+    check(kernel, *args)
+    return kernel.explain(*args)
+
+
+def product_kij(c, a, b):
+    for k in range(a.shape[1]):
+        for i in range(a.shape[0]):
+            for j in range(b.shape[1]):
+                c[i, j] += a[i, k] * b[k, j]
+
+
+def product_with_clearing(c, a, b):
+    for i in tg.parallel(len(c)):
+        for j in range(c.shape[1]):
+            c[i, j] = 0
+        for k in range(a.shape[1]):
+            scale = a[i, k]
+            for j in range(c.shape[1]):
+                c[i, j] += scale * b[k, j]
+
+
+def product_of_updates(c, a, b):
+    for k, j, i in tg.parallel(a.shape[1], c.shape[1], len(c)):
+        c[i, j] += a[i, k] * b[k, j]
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("function", [product_kij, product_with_clearing, product_of_updates])
+def test_every_order_of_a_product_gets_both_axes_in_parallel(compiled_device, function):
+    said = check_and_explain(tg.kernel(function), *arrays((19, 35), (19, 17), (17, 35)))
+    assert "over 19 x 35" in said or "tile" in said
+
+
+@pytest.mark.slow_on_pocl
+def test_the_lanes_follow_the_layout(compiled_device):
+    @tg.kernel
+    def differences(out, u):
+        for i in range(1, u.shape[0]):
+            for j in range(1, u.shape[1]):
+                out[i, j] = u[i - 1, j] - u[i, j - 1]
+
+    out, u = arrays((20, 30), (20, 30))
+    assert "over 19 x 29" in check_and_explain(differences, out, u)
+    assert "over 29 x 19" in check_and_explain(differences, *map(np.asfortranarray, (out, u)))
+
+
+def centre_rows(out, tops, a):
+    whole = 0.0
+    for i in tg.parallel(len(a)):
+        top, count = a[i, 0], 0
+        for j in range(a.shape[1]):
+            top = max(top, a[i, j])
+            count += a[i, j] > 0
+        tops[i] += top
+        if count > 3:
+            for j in range(a.shape[1]):
+                out[i, j] = a[i, j] - tops[i]
+            for j in tg.parallel(a.shape[1] - 1):
+                whole += out[i, j + 1] * out[i, j]
+    return whole
+
+
+@pytest.mark.parametrize("team", [4, 64])
+def test_a_team_shares_rows_and_hands_on_what_it_writes(compiled_device, team):
+    out, tops, a = arrays((11, 75), 11, (11, 75))
+    a[3] = -1
+    kernel = scheduled(centre_rows, teams=True, team=team)
+    assert "share the inner loops" in check_and_explain(kernel, out, tops, a)
+
+
+def row_and_column_sums(rows, columns, a):
+    for i, j in tg.parallel(*a.shape):
+        rows[i] += a[i, j]
+        columns[j] += a[i, j]
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("teams", [False, True])
+def test_updates_of_one_element_are_summed_in_pieces(compiled_device, teams):
+    kernel = scheduled(row_and_column_sums, split=True, teams=teams)
+    assert "pieces" in check_and_explain(kernel, *arrays(5, 77, (5, 77)))
+    check(kernel, *arrays(5, 0, (5, 0)))
+
+
+def sparse_product(y, starts, columns, values, x):
+    for row in tg.parallel(len(y)):
+        total = y[row]
+        for k in tg.parallel(range(starts[row], starts[row + 1])):
+            total += values[k] * x[columns[k]]
+        y[row] = 2 * total
+
+
+def ragged(*lengths):
+    starts = np.cumsum([0, *lengths], dtype=np.int32)
+    y, values, x = arrays(len(lengths), starts[-1], 9)
+    return y, starts, np.arange(starts[-1]) % 9, values, x
+
+
+def test_ragged_rows_of_any_length(compiled_device):
+    kernel = scheduled(sparse_product, teams=True, team=2, balance=True, piece=3)
+    check(kernel, *ragged(0, 3, 700, 1, 64, 65, 0, 200))
+    check(kernel, *ragged(7000, 5, 7000))  # more pieces than their list has room for
+    y, starts, columns, values, x = ragged(2, 300, 4)
+    columns[250] = 9
+    with pytest.raises(IndexError, match="index 9 is out of range for `x`"):
+        kernel(y, starts, columns, values, x)
+
+
+def test_no_item_of_a_team_goes_on_with_an_index_that_another_has_refused(compiled_device):
+    def fill(out, rows):
+        for i in tg.parallel(len(rows)):
+            rows[i] += 1
+            out[rows[i], 0] = 1
+            row = rows[i]
+            out[row, 1] = 1
+            for j in range(2, out.shape[1]):
+                out[row, j] = j
+
+    kernel = scheduled(fill, teams=True, team=8)
+    with pytest.raises(IndexError, match="out of range for `out`"):
+        kernel(np.zeros((4, 40)), np.array([0, 1, 2**40]))
+
+
+@pytest.mark.slow_on_pocl
+def test_a_short_outer_loop_runs_around_long_inner_ones(compiled_device):
+    def normalise(a):
+        for i in tg.parallel(len(a)):
+            total = 0.0
+            for j in range(a.shape[1]):
+                total += a[i, j]
+            for j in range(a.shape[1]):
+                a[i, j] -= total
+
+    kernel = scheduled(normalise, split=False, unnest=True)
+    assert "serially around" in check_and_explain(kernel, *arrays((3, 200)))
+
+
+def test_parallel_loops_nest_with_extents_from_the_outer_iteration(device):
+    @tg.kernel
+    def triangle(a):
+        pairs = 0
+        for i in tg.parallel(len(a)):
+            for j in tg.parallel(i):
+                for k in tg.parallel(range(j, i)):
+                    pairs += 1
+                    a[i, j] += k
+        return pairs
+
+    check(triangle, *arrays((21, 21)))
+
+
+@pytest.mark.slow_on_pocl
+def test_a_forward_substitution_sums_each_row_in_parallel(compiled_device):
+    @tg.kernel
+    def solve(x, lower):
+        for i in range(len(x)):
+            for j in range(i):
+                x[i] -= lower[i, j] * x[j]
+
+    lower = np.eye(150, k=-1) + np.eye(150, k=-70)
+    said = check_and_explain(solve, *arrays(150), lower)
+    assert "stays serial, as its turns may depend on each other through `x`" in said
+    assert "meet only in reductions" in said
+
+
+def shift(out, a):
+    for i in range(len(a)):
+        out[i] = a[i] + 1
+
+
+def test_a_range_loop_is_parallel_only_while_its_arrays_are_apart(compiled_device):
+    kernel, a = tg.kernel(shift), np.zeros(301)
+    assert "may run in parallel" in check_and_explain(kernel, np.zeros(300), a[:-1])
+    kernel(a[1:], a[:-1])
+    assert a.tolist() == list(range(301))
+
+
+def test_a_compensated_sum_keeps_its_order(compiled_device):
+    @tg.kernel
+    def kahan(a):
+        total = lost = 0.0
+        for x in a:
+            term = x - lost
+            more = total + term
+            lost, total = (more - total) - term, more
+        return total
+
+    check(kahan, np.random.default_rng(0).standard_normal(500) * 10.0 ** (np.arange(500) % 17))
+
+
+def test_the_first_turn_of_a_range_loop_to_raise_wins(compiled_device):
+    @tg.kernel
+    def roots(out, a):
+        for i in range(len(a)):
+            if a[i] < 0:
+                raise ValueError(f"element {i} is negative")
+            out[i] = np.sqrt(a[i])
+
+    out, a = np.zeros(1000), np.where(np.arange(1000) < 500, 4.0, -1.0)
+    with pytest.raises(ValueError, match="element 500 "):
+        roots(out, a)
+
+
+@pytest.mark.slow_on_pocl
+def test_loops_are_fused_only_where_each_iteration_keeps_to_its_elements(compiled_device):
+    @tg.kernel
+    def steps(x, v, out):
+        n = len(x)
+        for i in tg.parallel(n):
+            v[i] += x[i]
+        for i in tg.parallel(n):
+            x[i] += 2 * v[i]
+        for i in tg.parallel(n):
+            out[i] = x[n - 1 - i]
+
+    assert check_and_explain(steps, *arrays(300, 300, 300)).count("fused with") == 1
