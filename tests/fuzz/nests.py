@@ -82,6 +82,7 @@ class Nest:
         self.zero = rng.choice([f"{self.kind}(0)", "0.0" if self.is_float else "0"])
         self.parallelism = rng.choice([0, 0, 0.4, 0.7, 1])
         self.oddness = rng.choice([0, 0.05, 0.15, 0.3])  # the moves fire most on plain nests
+        self.is_in_place = self.chance(0.15)  # in one or two matrices, as an elimination works
         self.arrays, self.tables, self.sizes, self.log, self.names = [], {}, {}, [], 0
 
     def draw(self, weights):
@@ -374,10 +375,13 @@ class Nest:
     def array_for(self, scope, axes, is_written):
         """An old array or a new one, and the counters to index it with."""
         named = {counter.name: counter for counter in scope.counters}
+        if self.is_in_place and len(axes) > 2:
+            axes = self.rng.sample(axes, 2)
         old = [a for a in self.arrays if len(a.axes) == len(axes)]
-        if old and self.chance(0.15 + self.oddness + 0.15 * (not is_written)):
+        reuse = 0.85 if self.is_in_place else 0.15 + self.oddness + 0.15 * (not is_written)
+        if old and self.chance(reuse):
             array = self.rng.choice(old)
-            if self.chance(0.7) and named.keys() >= set(array.axes):
+            if self.chance(0.4 if self.is_in_place else 0.7) and named.keys() >= set(array.axes):
                 axes = [named[name] for name in array.axes]
             array.is_written |= is_written
             return array, axes
