@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import math
+import re
 import runpy
 import tempfile
 import traceback
@@ -86,6 +87,7 @@ class _Program:
         return type(self.expected) in (dict, OverflowError, MEANT.get(self.hazard))
 
     def on(self, device):
+        self.device = device
         if device == PASSES:
             return self.after_each_step()
         if device == CUDA_IR:
@@ -199,14 +201,18 @@ class _Nest(_Program):
         """Whether the values stayed so small that no grouping of a sum can round or wrap."""
         if not isinstance(self.expected, dict):
             return isinstance(self.expected, IndexError)
-        limit = 2**17 if self.arguments()[0].itemsize == 4 else 2**40
+        memories = [values for name, values in self.expected.items() if name.endswith(".base")]
+        limit = 2**17 if any(a.itemsize == 4 for a in memories) else 2**40
         return not any((abs(values) > limit).any() for values in self.expected.values())
 
     def may_conflict(self):
         """The generator takes the arguments to be apart when it calls a loop parallel."""
         arrays = [a for a in self.arguments() if isinstance(a, np.ndarray) and a.base is not None]
         overlap = len({id(a.base) for a in arrays}) < len(arrays)
-        return not self.is_serial and (overlap or any(0 in a.strides for a in arrays))
+        return not self.is_serial and (overlap or self.hazard == "conflict")
+
+    def has_race(self):
+        return isinstance(self.outcome(super().in_python), ValueError)
 
     def depends_on_order(self):
         forwards = tg.parallel
@@ -214,15 +220,27 @@ class _Nest(_Program):
             return _difference(self.outcome(self.in_python), self.expected)
 
     def judge(self, actual):
-        if not (fault := _difference(actual, self.expected)):
+        fault = _difference(actual, self.expected)
+        if isinstance(actual, dict | IndexError | OverflowError) and not self.is_exact():
             return None
-        if "inside another parallel" in str(actual) or "is not a reduction" in str(actual):
+        return self.judge_conflicts(actual, fault) if self.may_conflict() else fault
+
+    def judge_conflicts(self, actual, fault):
+        """The debugger says whether iterations conflict. Only real devices check that as they run."""
+        if isinstance(actual, ValueError) or "race for" in str(actual):
+            return None if self.has_race() or isinstance(self.expected, IndexError) else fault
+        if not isinstance(actual, dict) or not (fault or self.depends_on_order()):
+            return fault
+        if not self.has_race():  # One of several stores is kept.
+            return None if self.depends_on_order() else fault
+        if self.device in (PASSES, CUDA_IR):
             return None
-        if not isinstance(actual, dict | IndexError | OverflowError):
-            is_refusal = isinstance(actual, ValueError) or "race for" in str(actual)
-            return None if is_refusal and self.may_conflict() else fault
-        is_defined = self.is_exact() and not (self.may_conflict() and self.depends_on_order())
-        return fault if is_defined else None
+        is_retried = "compare-and-swap" in tg.kernel(self.function).explain(*self.arguments())
+        return (
+            None
+            if is_retried
+            else Fault("missed conflict", _describe(self.outcome(super().in_python)))
+        )
 
     def judge_launches(self, kernel):
         """With smaller sizes too, if any are arguments: later launches share an analysis."""
@@ -252,8 +270,9 @@ def _parts(name, value):
 
 def _difference(actual, expected):
     if type(actual) is not type(expected):
-        if isinstance(actual, Exception):
-            return Fault(type(actual).__name__, _describe(actual))
+        if isinstance(actual, Exception):  # With its gist, so that shrinking keeps to one error.
+            gist = re.sub(r"`.*?`|\d+|\n.*", "", str(actual)).strip()[:40]
+            return Fault(f"{type(actual).__name__} ({gist})", _describe(actual))
         return Fault("missed error", _describe(expected))
     for name, right in expected.items() if isinstance(expected, dict) else ():
         given = actual.get(name)

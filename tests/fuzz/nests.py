@@ -12,7 +12,8 @@ from typing import NamedTuple
 from tests.fuzz.statements import indented, listed
 
 # The most iterations of an innermost loop. The interpreter of the IR is too slow for the second.
-NESTS = {"nest": 100, "large-nest": 40_000}
+# In the third, any loop may be parallel, so that the kernel must notice its conflicts.
+NESTS = {"nest": 100, "large-nest": 40_000, "conflict": 400}
 SIZES = [2, 3, 3, 4, 5, 5, 7, 8, 9, 16, 17, 31, 32, 33, 37, 64, 67, 130, 257, 1025, 4099, 20011]
 HAZARDS = {None: 70, "index": 8, "overlap": 14, "nan": 8}
 KINDS = {"np.float64": 8, "np.float32": 6, "np.int64": 3, "np.int32": 3}
@@ -49,7 +50,7 @@ class Index(NamedTuple):
 
 class Access(NamedTuple):
     name: str
-    how: str  # "make", "read", "write", "position" or one of the `UPDATES`
+    how: str  # "make", "read", "write", "position", "scan" or one of the `UPDATES`
     index: tuple = ()
 
 
@@ -75,14 +76,14 @@ class Scope:
 
 
 class Nest:
-    def __init__(self, rng, most_turns):
-        self.rng, self.most_turns = rng, most_turns
+    def __init__(self, rng, sort):
+        self.rng, self.most_turns, self.is_reckless = rng, NESTS[sort], sort == "conflict"
         self.hazard, self.kind = self.draw(HAZARDS), self.draw(KINDS)
         self.is_float = "float" in self.kind
         self.zero = rng.choice([f"{self.kind}(0)", "0.0" if self.is_float else "0"])
-        self.parallelism = rng.choice([0, 0, 0.4, 0.7, 1])
+        self.parallelism = rng.choice([0, 0] * (not self.is_reckless) + [0.4, 0.7, 1])
         self.oddness = rng.choice([0, 0.05, 0.15, 0.3])  # the moves fire most on plain nests
-        self.is_in_place = self.chance(0.15)  # in one or two matrices, as an elimination works
+        self.is_in_place = self.chance(0.15 + self.is_reckless / 2)  # as an elimination works
         self.arrays, self.tables, self.sizes, self.log, self.names = [], {}, {}, [], 0
 
     def draw(self, weights):
@@ -130,7 +131,11 @@ class Nest:
             if turn and self.chance(0.3):  # Otherwise the loops match, and might be fused.
                 counters = self.counters(scope, self.rng.randint(1, depth))
             forms = {self.loops: 10, self.reduction: 6, self.position: 1, self.scan: 1.5}
-            forms |= {self.recurrence: 8 * self.oddness, self.scratch: 4 * self.oddness}
+            forms |= {
+                self.compaction: 0.5,
+                self.recurrence: 8 * self.oddness,
+                self.scratch: 4 * self.oddness,
+            }
             lines += self.draw(forms)(scope, counters, depth - len(counters))
         return lines + (self.statement(scope) if self.is_odd() else [])
 
@@ -196,12 +201,16 @@ class Nest:
     def is_independent(self, counter, log):
         """Whether each thing that the loop changes is private, a reduction, or kept apart."""
         # NaN wins a parallel minimum or maximum, where Python's answer depends on the order.
-        reductions = [{"+"}] + [{"min"}, {"max"}, {"position"}] * (self.hazard != "nan")
+        reductions = [{"+"}, {"position"}] + [{"min"}, {"max"}] * (self.hazard != "nan")
+        # What a scan adds may not depend on its running value, through an array either.
+        changed = {access.name for access in log if access.index and access.how != "read"}
+        reductions += [{"scan"}] * all(a.name not in changed for a in log if a.how == "read")
         for name in {access.name for access in log if access.how != "read"}:
             accesses = [access for access in log if access.name == name]
             hows = {access.how for access in accesses}
             axes = map(set, zip(*(access.index for access in accesses), strict=False))
             is_apart = any(len(one) == 1 and counter.name in one.pop().separates for one in axes)
+            is_apart |= self.is_reckless and self.hazard != "nan" and bool(accesses[0].index)
             if not ("make" in hows or hows in reductions or is_apart):
                 return False
         return True
@@ -235,15 +244,14 @@ class Nest:
         return start + self.carrying(scope, counters, depth, duty, name)
 
     def position(self, scope, counters, depth):
-        (best, start), (where, nowhere) = (
-            self.variable(scope, "best"),
-            self.variable(scope, "at", "-1"),
-        )
+        best, start = self.variable(scope, "best")
+        where, nowhere = self.variable(scope, "at", "-1")
+        beats = self.rng.choice([">", ">", "<", ">=", "<="])
 
         def duty(inner):
             self.log += [Access(best, "position"), Access(where, "position")]
             place = self.index(inner, self.rng.choice(inner.counters[len(scope.counters) :])).text
-            x, beats = self.name("x"), self.rng.choice([">", ">", "<", ">=", "<="])
+            x = self.name("x")
             test = f"if {x} {beats} {best}:"
             return [f"{x} = {self.expression(inner)}", test, f"    {best}, {where} = {x}, {place}"]
 
@@ -253,9 +261,25 @@ class Nest:
         (name, start), how = self.variable(scope, "run"), self.draw({"+": 4, "max": 1})
 
         def duty(inner):
-            self.log += [Access(name, how), Access(name, "read")]
+            self.log.append(Access(name, "scan"))
             steps = [self.update(name, how, self.expression(inner)), self.statement(inner, name)]
             return [line for step in self.rng.sample(steps, 2) for line in step]
+
+        return start + self.carrying(scope, counters, depth, duty, name)
+
+    def compaction(self, scope, counters, depth):
+        name, start = self.variable(scope, "count", "0")
+
+        def duty(inner):
+            self.log.append(Access(name, "scan"))
+            within = inner.counters[len(scope.counters) :]
+            place = Index(name, inner.turns // scope.turns, frozenset(c.name for c in within))
+            index = [*(_moved(counter, 0) for counter in scope.counters), place]
+            self.arrays.append(
+                Array(self.name("out"), tuple(i.text for i in index), [0] * len(index), True)
+            )
+            store = f"{self.element(self.arrays[-1], index, 'write')} = {self.expression(inner)}"
+            return [f"if {self.condition(inner)}:", *indented([store, f"{name} += 1"])]
 
         return start + self.carrying(scope, counters, depth, duty, name)
 
@@ -449,7 +473,7 @@ class Nest:
         values = f"{self.kind}, {self.hazard == 'nan' and self.is_float}"
         arguments, shared = {}, None
         for array in self.arrays:
-            order, steps = self.layout(array, usual, array in sharing)
+            order, steps = self.layout(array, usual)
             room, offset = _room(array, steps), 0
             memory = f"memory({room}, {values}, {self.rng.randrange(1000)})"
             if array in sharing:
@@ -459,11 +483,11 @@ class Nest:
             arguments[array.name] = f"view({memory}, {array.shape}, {order}, {steps}, {offset})"
         return arguments
 
-    def layout(self, array, usual, is_shared):
+    def layout(self, array, usual):
         """The axes from the slowest to the fastest, and the step along each."""
         axes = list(range(len(array.shape)))
         order = {"C": axes, "Fortran": axes[::-1]}.get(usual) or self.rng.sample(axes, len(axes))
-        steps = [-1, -1, 2, -2] + [0] * (is_shared or not array.is_written)
+        steps = [-1, -1, 2, -2] + [0] * (not array.is_written)
         return order, [self.rng.choice(steps) if self.is_odd() else 1 for _ in axes]
 
 

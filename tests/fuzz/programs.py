@@ -58,7 +58,7 @@ def generate(seed, sort=None):
     for attempt in itertools.count():
         rng = random.Random(f"{seed} {attempt}")
         if sort in NESTS:
-            nest = Nest(rng, NESTS[sort])
+            nest = Nest(rng, sort)
             text = _module([], *nest.parts(), None, sort)
             if not nest.is_modest():
                 continue

@@ -10,19 +10,23 @@ from triga.compiler.program import StageLoop
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.signature import Target
 
+# Without these, most loops of a small nest stay serial, and no further move is open to them.
+EAGER = {"parallel": True, "serial": False}
+
 
 def at_random(seed):
     """In this context, heuristics get any of the values that they call legal. Some seeds leave all.
 
     A decision does not depend on its line, so that shrinking a program keeps its schedule.
     """
-    pick, boldness = Choices.pick, random.Random(seed).choice([0, 0.3, 0.6, 1])
+    pick, rng = Choices.pick, random.Random(seed)
+    boldness, settled = rng.choice([0, 0.3, 0.6, 0.6, 1, 1]), rng.choice([{}, EAGER, EAGER])
 
     def pick_at_random(choices, at, name, default, among):
         among = list(among)
         rng = random.Random(f"{seed} {name} {default} {among}")
         picked = rng.choice([default, *among]) if rng.random() < boldness else default
-        return pick(choices, at, name, picked, [default, *among])
+        return pick(choices, at, name, settled.get(name, picked), [default, *among])
 
     return mock.patch.object(Choices, "pick", pick_at_random)
 
