@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 
 import triga as tg
+from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS
 from tests.fuzz.passes import Steps
@@ -226,8 +227,8 @@ class _Nest(_Program):
         return self.judge_conflicts(actual, fault) if self.may_conflict() else fault
 
     def judge_conflicts(self, actual, fault):
-        """The debugger says whether iterations conflict. Only real devices check that as they run."""
-        if isinstance(actual, ValueError) or "race for" in str(actual):
+        """The debugger says whether iterations conflict. The IR's interpreter cannot."""
+        if isinstance(actual, ValueError | UndefinedError):
             return None if self.has_race() or isinstance(self.expected, IndexError) else fault
         if not isinstance(actual, dict) or not (fault or self.depends_on_order()):
             return fault

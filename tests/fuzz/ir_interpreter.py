@@ -238,14 +238,18 @@ class _Lanes:
         raise UndefinedError("a loop never ends")
 
     def run_parallel(self, s, active):
-        """Last iteration first. Once its reductions are known, each starts from the identity."""
+        """Last iteration first, and with each reduction starting from its identity.
+
+        Until those are known, what it carries may be a position or a scan, so it runs in order.
+        """
         totals = self.each(s.initial)
         if not s.reductions:
             self.running = _computed_from(set(s.carried), s.body)
         identities = [
             identity(name, v.type) for name, v in zip(s.reductions, s.carried, strict=False)
         ]
-        counts = [range(count[0])[::-1] for count in self.each(s.counts)]
+        order = 1 if s.carried and not s.reductions else -1
+        counts = [range(count[0])[::order] for count in self.each(s.counts)]
         for position in itertools.product(*counts):
             self.bind(s.counters, np.array(position)[:, None])
             self.bind(s.carried, self.each(identities) or totals)

@@ -20,6 +20,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.addresses import flatten_addresses
+from triga.compiler.lower.expand import expand
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu, moves
@@ -168,9 +169,11 @@ class Steps:
 
     def finish(self, blocks, run):
         yield self.runner(partial(run, blocks))
-        schedule, self.operations = self.name, C_OPERATIONS
+        schedule = self.name
         for each in pipeline.finishing():
-            self.name = f"{getattr(each, 'func', each).__name__} after {schedule}"
+            function = getattr(each, "func", each)
+            self.name = f"{function.__name__} after {schedule}"
+            self.operations = C_OPERATIONS if function is expand else self.operations
             blocks = [pipeline.run([each], block) for block in blocks]
             yield self.runner(partial(run, blocks))
 

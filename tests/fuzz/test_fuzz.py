@@ -73,6 +73,12 @@ def test_every_device_agrees_with_python_on_a_nest(compiled_device, seed):
     check(seed, compiled_device, "large-nest")
 
 
+@pytest.mark.slow(but={"seed": range(4)})
+@pytest.mark.parametrize("seed", range(60))
+def test_a_nest_raises_just_where_the_debugger_sees_a_conflict(seed):
+    check(seed, "cpu", "conflict")
+
+
 @pytest.mark.parametrize(("groups", "size", "who"), [(2, 1, "groups"), (1, 2, "items")])
 def test_a_race_is_noticed(groups, size, who):
     def pass_on(a):
