@@ -273,3 +273,16 @@ class TestSumsIntoOneElement:
         check(guarded, np.zeros(2), np.zeros(ODD), 2**40)
         with pytest.raises(IndexError):
             guarded(np.zeros(2), np.ones(ODD), 2**40)
+
+
+def test_a_sum_into_one_element_from_nested_parallel_loops(device):
+    @tg.kernel
+    def add_up(out, a):
+        positives = 0
+        for i in tg.parallel(len(a)):
+            for j in tg.parallel(i + 1):
+                out[0] += a[i, j]
+                positives += int(a[i, j] > 0)
+        return positives
+
+    check(add_up, np.ones(1, np.float32), whole_numbers((37, 37), np.float32))

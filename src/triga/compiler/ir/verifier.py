@@ -72,6 +72,8 @@ def _is_well_typed(statement: ir.Statement) -> bool:
         case ir.Loop() | ir.Parallel():
             if isinstance(statement, ir.Loop) and _types(statement.head.yields) != [BOOL]:
                 return False
+            if statement.reductions and len(statement.reductions) != len(statement.carried):
+                return False
             stages = statement.initial, statement.body.yields, statement.results
             return all(_types(stage) == _types(statement.carried) for stage in stages)
     return True

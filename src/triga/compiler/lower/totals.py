@@ -33,7 +33,7 @@ def gather_totals(block: ir.Block, summed: Collection[ir.Location], target: Targ
     if not summed:
         return block
     gatherer = _Gatherer(summed, is_wide=target.float64 and target.atomics64)
-    return promote(gatherer.run(block), only=gatherer.declared)
+    return promote(gatherer.run(block), only=gatherer.declared, reduction="add")
 
 
 class _Gatherer(Rewriter):

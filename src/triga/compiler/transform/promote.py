@@ -16,14 +16,18 @@ from triga.compiler.ir.rewriter import Rewriter
 Cell: TypeAlias = tuple[ir.Buffer, ir.Value]
 
 
-def promote(block: ir.Block, only: Collection[ir.Buffer] | None = None) -> ir.Block:
+def promote(
+    block: ir.Block, only: Collection[ir.Buffer] | None = None, reduction: str | None = None
+) -> ir.Block:
+    """A serial loop that was written as a parallel one names its reductions. If it gains cells,
+    each is the `reduction`; with none given, the loop becomes an ordinary one."""
     promoted = {s.buffer for s in ir.find(block, ir.Declare) if only is None or s.buffer in only}
     for s in ir.walk(block):
         if isinstance(s, ir.Access) and not isinstance(s.index[0] if s.index else 0, ir.Constant):
             promoted.discard(s.buffer)
         if isinstance(s, ir.Loop):  # a head has no way to yield them
             promoted -= {buffer for buffer, _ in _stored_cells([s.head])}
-    return _Promoter(promoted).run(block) if promoted else block
+    return _Promoter(promoted, reduction).run(block) if promoted else block
 
 
 def _stored_cells(blocks: Sequence[ir.Block]) -> list[Cell]:
@@ -37,9 +41,9 @@ def _stored_cells(blocks: Sequence[ir.Block]) -> list[Cell]:
 class _Promoter(Rewriter):
     """Gives each cell a variable, whose entry in `mapping` follows the stores."""
 
-    def __init__(self, promoted: set[ir.Buffer]) -> None:
+    def __init__(self, promoted: set[ir.Buffer], reduction: str | None) -> None:
         super().__init__()
-        self.promoted = promoted
+        self.promoted, self.reduction = promoted, reduction
         self.cells: dict[Cell, ir.Variable] = {}
 
     def variable(self, buffer: ir.Buffer, index: ir.Value) -> ir.Variable:
@@ -83,6 +87,9 @@ class _Promoter(Rewriter):
             body=_also_yielding(loop.body, cells),
             results=(*loop.results, *(replace(cell) for cell in cells)),
         )
+        if cells and isinstance(wider, ir.Loop) and wider.reductions is not None:
+            names = (*wider.reductions, *[self.reduction] * len(cells)) if self.reduction else None
+            wider = replace(wider, reductions=names)
         return super().rewrite(wider)
 
 
