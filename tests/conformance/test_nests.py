@@ -202,6 +202,19 @@ def test_a_range_loop_is_parallel_only_while_its_arrays_are_apart(compiled_devic
     assert a.tolist() == list(range(301))
 
 
+@pytest.mark.slow_on_pocl
+def test_range_loops_count_in_parallel_but_keep_the_order_of_floats(compiled_device):
+    def histogram(counts, image):
+        for i in range(image.shape[0]):
+            for j in range(image.shape[1]):
+                counts[image[i, j]] += 2
+                counts[0] -= 1
+
+    kernel, image = scheduled(histogram, atomics=True), np.arange(600).reshape(20, 30) ** 2 % 7
+    assert "stays serial" not in check_and_explain(kernel, np.zeros(7, np.int32), image)
+    assert "stays serial" in check_and_explain(kernel, np.zeros(7), image)
+
+
 def test_a_compensated_sum_keeps_its_order(compiled_device):
     @tg.kernel
     def kahan(a):

@@ -17,7 +17,7 @@ from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics import caches, contention, lanes, registers, reuse
-from triga.compiler.schedule.loops.expose import expose
+from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.signature import Target
@@ -62,12 +62,18 @@ class Reshaper:
         self._exposed = cache(partial(expose, body, variant))
         counted = {each.loop for each in variant.recurrences}
         self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
+        self._counting = list(counting_loops(body, variant))
         self._final: dict[ir.Block, set[ir.RegionId]] = {}
 
     def reshape(self, inputs: Mapping[ir.Value, int], choices: Choices) -> Reshaped:
         sizes = Sizes(self.body, inputs)
         wanted = (loop.id for loop in self._loops if lanes.is_worth_exposing(loop, sizes, choices))
-        body, remarks = self._exposed(frozenset(wanted))
+        counting = (
+            loop
+            for loop, own in self._counting
+            if lanes.is_worth_atomics(loop, own.arrays, self._variant, self._target, sizes, choices)
+        )
+        body, remarks = self._exposed(frozenset(wanted), tuple(counting))
         sizes = sizes if body is self.body else Sizes(body, inputs)
         for heuristic in heuristics(self._target):
             found = [(n, each) for n in self._nests(body) if (each := heuristic(n, sizes, choices))]

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Collection
 
+from triga.compiler.analysis.launch import Variant
 from triga.compiler.ir import nodes as ir
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics.costs import Costs, traffic
@@ -21,6 +24,7 @@ ITEMS_PER_UNIT = 2048  # that keep a GPU's memory busy
 PIECES_FOR_THREADS = 64  # enough for a large CPU. Sums must not depend on the real number
 TURNS_PER_ITEM = 8  # of a team, which make up for joining its reductions
 WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+FEWEST_COUNTED, MOST_COUNTERS = 2**17, 2**17  # for a CPU's threads to count in copies
 LONG_ROW = 2**16  # that is worth a launch of its own
 FEWEST_BALANCED = 2**21  # elements of ragged rows, which make up for the further launches
 
@@ -30,6 +34,22 @@ _IDLE = "the outer loop alone would leave much of the device idle"
 def is_worth_exposing(loop: ir.Loop, sizes: Sizes, choices: Choices) -> bool:
     """A nest of a few turns is left exactly as it was written."""
     return choices.whether(loop.at, "parallel", _has_turns(loop, sizes, FEWEST_EXPOSED))
+
+
+def is_worth_atomics(
+    loop: ir.Loop,
+    arrays: Collection[ir.Buffer],
+    variant: Variant,
+    target: Target,
+    sizes: Sizes,
+    choices: Choices,
+) -> bool:
+    """On a CPU they are slower than a serial loop, unless each thread can have its own copy."""
+    axes = ((array, range(len(variant.strides[array.number]))) for array in arrays)
+    elements = sum(math.prod(sizes.extent(array, axis) for axis in each) for array, each in axes)
+    fewest = FEWEST_FOR_A_LAUNCH if target.has_groups else max(FEWEST_COUNTED, 32 * elements)
+    pays = _has_turns(loop, sizes, fewest) and (target.has_groups or elements <= MOST_COUNTERS)
+    return target.atomics64 and choices.whether(loop.at, "atomics", pays)
 
 
 def is_worth_splitting(loop: ir.Loop, sizes: Sizes) -> bool:

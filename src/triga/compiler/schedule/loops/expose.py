@@ -7,7 +7,7 @@ and its reductions in loops inside that. Nothing here looks at sizes or at the t
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from triga.compiler.analysis.independence import Recurrences
 from triga.compiler.analysis.launch import Variant
@@ -16,6 +16,7 @@ from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.loops import fusion, holding, perfect
+from triga.compiler.schedule.loops.counting import counts_in, made_atomic
 from triga.compiler.schedule.loops.nest import Remark
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import why_serial
@@ -23,16 +24,41 @@ from triga.compiler.transform.serialise import serialise_inner_loops
 
 
 def expose(
-    body: ir.Block, variant: Variant, wanted: Collection[ir.RegionId]
+    body: ir.Block,
+    variant: Variant,
+    wanted: Collection[ir.RegionId],
+    counting: Collection[ir.Loop] = (),
 ) -> tuple[ir.Block, list[Remark]]:
-    """Of the serial loops, only those `wanted` are changed."""
+    """Of the serial loops, only those `wanted` are changed. Those `counting` get atomics."""
     if not wanted and len(ir.find(body, ir.Parallel, ir.Atomic)) < 2:
         return body, []
     exposer = _Exposer(variant, wanted)
-    exposed = exposer.run(body)
+    exposed = exposer.run(exposer.with_atomics(body, counting))
     if exposer.has_changed:
         verify(body := prune(exposed))
     return body, list(exposer.remarks.values())
+
+
+def counting_loops(block: ir.Block, variant: Variant) -> Iterator[tuple[ir.Loop, Recurrences]]:
+    """The outermost loops that nothing but updates of integers keeps serial."""
+    recurrences = {each.loop: each for each in variant.recurrences}
+    for s in block.statements:
+        if isinstance(s, ir.Loop) and (own := recurrences.get(s.id)):
+            if not own.arrays:
+                continue
+            rest = own._replace(arrays=frozenset())
+            is_apart = all(
+                a.space == "argument" and a.number not in variant.aliased for a in own.arrays
+            )
+            if (
+                is_apart
+                and counts_in(s, own.arrays)
+                and not (_obstacle(s, rest, variant) or why_serial(s))
+            ):
+                yield s, own
+                continue
+        for inner in () if isinstance(s, ir.Region) else s.blocks:
+            yield from counting_loops(inner, variant)
 
 
 def outermost_in_parallel(
@@ -58,6 +84,17 @@ class _Exposer(Rewriter):
         self.remarks: dict[object, Remark] = {}  # the last word on each loop, and each other move
         self.has_changed = False
         self.depth = 0  # of parallel loops around the statement
+
+    def with_atomics(self, body: ir.Block, loops: Collection[ir.Loop]) -> ir.Block:
+        updates: dict[ir.Store, ir.Load] = {}
+        for loop in loops:
+            counted = self.recurrences[loop.id].arrays
+            updates |= counts_in(loop, counted) or {}
+            for inner in ir.find(ir.Block((loop,)), ir.Loop):
+                if own := self.recurrences.get(inner.id):
+                    rest = own.arrays - counted, own.elements - counted
+                    self.recurrences[inner.id] = Recurrences(inner.id, *rest)
+        return prune(made_atomic(body, updates)) if updates else body
 
     def rewrite(self, s: ir.Statement) -> Values:
         if not isinstance(s, ir.Loop | ir.Parallel):
