@@ -7,6 +7,7 @@ import pytest
 
 import triga as tg
 from tests.compiler.support import define
+from tests.conformance.oracle import scheduled
 
 
 def widths(kernel, *args):
@@ -37,7 +38,8 @@ def reverse_fours(out, a):
 )
 def test_width_follows_the_address_and_the_strides(dtype, row, first, loads):
     a = tg.zeros((3, row), dtype)[:, first:]
-    assert widths(reverse_fours, tg.zeros((3, 80), dtype), a)[0] == loads
+    kernel = scheduled(reverse_fours.py_func, batch=1)
+    assert widths(kernel, tg.zeros((3, 80), dtype), a)[0] == loads
 
 
 @pytest.mark.slow_on_pocl(but={"dtype": [np.float32]})

@@ -33,6 +33,17 @@ def check(kernel, *args, rtol=0.0):
     return actual
 
 
+def scheduled(function, **decisions):
+    """A kernel in which these decisions are made alike on every line."""
+    lines, first = inspect.getsourcelines(function)
+    choices = [
+        (f"{name.replace('_', ' ')} on line {line}", value)
+        for name, value in decisions.items()
+        for line in range(first, first + len(lines))
+    ]
+    return tg.Kernel(function, choices=tuple(choices))
+
+
 def assert_same(actual, expected, rtol=0.0, where=""):
     if hasattr(expected, "__dataclass_fields__"):
         assert type(actual) is type(expected), where

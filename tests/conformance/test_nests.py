@@ -1,23 +1,10 @@
 """Loop nests in any order, with or without `tg.parallel`, under each way to give out the lanes."""
 
-import inspect
-
 import numpy as np
 import pytest
 
 import triga as tg
-from tests.conformance.oracle import check, whole_numbers
-
-
-def scheduled(function, **decisions):
-    """A kernel in which these decisions are made alike on every line."""
-    lines, first = inspect.getsourcelines(function)
-    choices = [
-        (f"{name.replace('_', ' ')} on line {line}", value)
-        for name, value in decisions.items()
-        for line in range(first, first + len(lines))
-    ]
-    return tg.Kernel(function, choices=tuple(choices))
+from tests.conformance.oracle import check, scheduled, whole_numbers
 
 
 def arrays(*shapes):
