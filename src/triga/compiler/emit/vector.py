@@ -23,6 +23,7 @@ from triga.compiler.ir.operations import CALL, COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
 
 PREFETCH_BYTES = 2048
+_LONGEST_ADDRESS = 1000  # in letters
 
 
 def _symbols(name: str, type: Type, lanes: int) -> list[str]:
@@ -46,7 +47,7 @@ class VectorEmitter(Emitter):
         self.variance = Variance(block, {ir.input_("lane"): 1})
         self.stride = self.variance.stride
         self.mask: str | None = None  # while all lanes are on
-        self.is_nearly_linear = cache(self._is_nearly_linear)
+        self.is_nearly_linear, self.spacing = cache(self._is_nearly_linear), cache(self._spacing)
         # The rows that are prefetched, while in a loop that moves along by whole vectors.
         self._rows: list[tuple[int, ir.Value]] | None = None
         self._records: dict[ir.Statement, Record] = {}
@@ -271,7 +272,34 @@ class VectorEmitter(Emitter):
             self.line(f"{self.use('prefetch_here')}({self._ahead[first]}, {offset});")
 
     def _element_in_lane(self, access: ir.Access) -> str:
-        return f"{self.unit.buffer_name(access.buffer)}[{self.in_lane(access.index[0])}]"
+        spacing = self.spacing(access.index[0])
+        place = "{} + {} * l".format(*spacing) if spacing else self.in_lane(access.index[0])
+        return f"{self.unit.buffer_name(access.buffer)}[{place}]"
+
+    def _spacing(self, value: ir.Value) -> tuple[str, str] | None:
+        """The first lane's value and the step to the next, if all steps are equal.
+
+        That holds for a linear value times a stride that only the launch knows. Such an address is
+        quicker to work out for each lane than to take out of a vector.
+        """
+        if (stride := self.stride(value)) is not None:
+            return self.text(value), f"(i64){stride}"
+        if not is_op(value, "add", "sub", "mul") or value.type != I64:
+            return None
+        left, right = map(self.spacing, value.args)
+        if not (left and right) or sum(map(len, (*left, *right))) > _LONGEST_ADDRESS:
+            return None
+        sign = OPERATIONS[value.name].sign
+        first = f"({left[0]} {sign} {right[0]})"
+        if value.name != "mul":
+            return first, f"({left[1]} {sign} {right[1]})"
+        if self.variance.is_uniform(value.args[1]):
+            return first, f"({left[1]} * {right[0]})"
+        return (
+            (first, f"({left[0]} * {right[1]})")
+            if self.variance.is_uniform(value.args[0])
+            else None
+        )
 
     def _is_nearly_linear(self, value: ir.Value) -> bool:
         """Whether it is linear but for wraps and clamps, and so usually a plain run."""
@@ -291,8 +319,8 @@ class VectorEmitter(Emitter):
         if stride == 2 and self.mask is None:
             return f"{self.use('load_evens', type)}({first})"
         self._note(load, f"`{load.buffer.name}` is gathered")
-        if stride and self.mask is None:
-            return f"{self.use('load_spaced', type)}({first}, {stride})"
+        if self.mask is None and (spacing := self.spacing(index)):
+            return f"{self.use('load_spaced', type)}({base} + {spacing[0]}, {spacing[1]})"
         at = self.vector(index)
         gathered = f"{self.use('gather', type)}({base}, {at}, {self.on})"
         if stride or not self.is_nearly_linear(index):
@@ -328,14 +356,14 @@ class VectorEmitter(Emitter):
         if self._uses[s]:
             self.define(s, "{0}")
             call = f"{self.names[s]}[l] = {call}"
-        self._lane_by_lane(f"{call};")
+        self._lane_by_lane(f"{call};", s.buffer.is_divided or s.buffer.space == "local")
 
     def _note(self, access: ir.Access, text: str) -> None:
         if access.buffer.space != "frame":  # which is mostly the compiler's own
             self.unit.notes[access.at, text] = None
 
-    def _lane_by_lane(self, statement: str) -> None:
-        every = f"for (int l = 0; l < {self.lanes}; l++)"
+    def _lane_by_lane(self, statement: str, is_short: bool = True) -> None:
+        every = f"{'UNROLLED ' * is_short}for (int l = 0; l < {self.lanes}; l++)"
         self.line(f"{f'EACH_LANE({self.lanes_on(self.mask)})' if self.mask else every} {statement}")
 
     def _masked_branch(self, branch: ir.If) -> None:

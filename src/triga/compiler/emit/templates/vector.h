@@ -8,6 +8,7 @@ VECTOR(i8); VECTOR(i16); VECTOR(i32); VECTOR(i64); VECTOR(f32);
 VECTOR(u8); VECTOR(u16); VECTOR(u32); VECTOR(u64); VECTOR(f64);
 #define CONVERT __builtin_convertvector
 #define EACH_LANE(m) for (u32 rest = (m), l; rest && (l = __builtin_ctz(rest), 1); rest &= rest - 1)
+#define UNROLLED _Pragma("GCC unroll 16")
 #ifndef __has_builtin
 #define __has_builtin(name) 0
 #endif

@@ -40,12 +40,16 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
     staged = tuple(load for load in stageable(nest) if load in crossed[axis])[:MOST_STAGED]
     costs, size = Costs(nest, sizes), sum(s.buffer.type.itemsize for s in crossed[axis])
     is_large = costs.iterations * size > SECOND_CACHE_BYTES
-    pays = is_large and min(costs.counts[axis] or 0, costs.counts[-1] or 0) >= SHORTEST_SIDE
+    rows, columns = costs.counts[axis] or 0, costs.counts[-1] or 0
+    pays = is_large and rows > 1 and columns >= SHORTEST_SIDE
+    staged = staged if rows >= SHORTEST_SIDE or not pays else ()
     if not choices.whether(loop.at, "transpose", pays and not ir.find(loop.body, ir.Loop)):
         return None
     # Tall tiles read long runs. What is not staged must find all its lines in the cache again.
     height = choices.pick(loop.at, "tile rows", 256 if staged else 32, (4, 32, 64, 128, 256))
-    width = choices.pick(loop.at, "tile columns", 32, (4, 16))
+    width = choices.pick(
+        loop.at, "tile columns", 256 if pays and rows < SHORTEST_SIDE else 32, (4, 16)
+    )
     why = f"`{crossed[axis][0].buffer.name}` lies along axis {axis}, and the lanes along the last"
     staged = staged[: 2 if any(load.type.itemsize > 8 for load in staged) else None]
     return Proposal(Transpose(axis, height, width, staged), why)
