@@ -159,10 +159,9 @@ def test_strips():
     check_with({"strips": True, "strip rows": 3}, "in strips of 3", smooth, *arrays)
 
 
-@pytest.mark.parametrize("in_lanes", [False, True])
-def test_short_rows(in_lanes):
+def test_short_rows():
     arrays = numbers(4099, 3), numbers(4099, 3), numbers(4099)
-    check_with({"a row to a lane": in_lanes}, "a row would not fill", drift, *arrays)
+    check_with({}, "a row would not fill", drift, *arrays)
 
 
 class TestPrivatise:

@@ -297,7 +297,7 @@ class Parallel(Statement):
     It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
     Where a schedule has left parallel loops inside it, a `team` of so many items of a GPU, or the
     lanes of a CPU's vector, runs each iteration and shares out those loops. If a schedule
-    has made it `is_coarse`, each iteration is scalar code, with enough work for a CPU's thread.
+    has made it `is_coarse`, each iteration is enough work for a CPU's thread.
     """
 
     counters: tuple[Variable, ...]

@@ -53,7 +53,7 @@ class Vectorise(Move):
 
     def is_legal(self, nest: Nest, target: Target) -> bool:
         fills = self.lane_bytes in (4, 8) and self.lanes * self.lane_bytes == target.vector_bytes
-        return not target.has_groups and (self.lanes == 1 or (fills and not nest.is_scalar))
+        return not target.has_groups and (self.lanes == 1 or (fills and not nest.has_lone_items))
 
     def __str__(self) -> str:
         return f"vectorised in {self.lanes} lanes" if self.lanes > 1 else "as scalar code"

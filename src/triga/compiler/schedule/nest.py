@@ -50,10 +50,6 @@ class Nest:
         return self.loop.is_coarse if self.loop else self.has_lone_items
 
     @property
-    def is_scalar(self) -> bool:
-        return self.is_coarse and not self.inner
-
-    @property
     def has_lone_items(self) -> bool:
         """Groups of one item are plain scalar code, each a piece of work for one thread."""
         return isinstance(self.stage.region, ir.Groups) and self.stage.region.size == (1, 1, 1)

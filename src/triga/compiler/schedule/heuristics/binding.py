@@ -33,7 +33,7 @@ def propose(
 ) -> list[Schedule]:
     if target.has_groups:
         return [Schedule(nest, tuple(_on_a_gpu(nest, options, target, choices))) for nest in nests]
-    vectors = _vectors([nest for nest in nests if not nest.is_scalar], target)
+    vectors = _vectors([nest for nest in nests if not nest.has_lone_items], target)
     return [Schedule(nest, tuple(_on_a_cpu(nest, vectors, target, choices))) for nest in nests]
 
 
@@ -64,10 +64,10 @@ def _is_worth_batching(loop: ir.Parallel) -> bool:
 
 def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> Iterator[Move]:
     if nest.stage.region:
-        yield moves.Vectorise(1) if nest.is_scalar else vectors
+        yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
         yield moves.Chunk(1 if nest.is_coarse else WORK_PER_CHUNK, most)
-    if (loop := nest.loop) and not nest.is_scalar:
+    if loop := nest.loop:
         is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
         if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):
             yield moves.Peel()

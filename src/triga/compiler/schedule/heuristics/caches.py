@@ -1,4 +1,4 @@
-"""When a CPU should go through a loop in another order than row by row, or without vectors."""
+"""When a CPU should go through a loop in another order than row by row."""
 
 from __future__ import annotations
 
@@ -19,8 +19,7 @@ SHORTEST_SIDE = 16  # of a loop that is worth tiling
 # A core's share of all the caches, on a processor that has many cores.
 SHARED_CACHE_BYTES = 2 << 20
 HEAVY_WORK = 160  # in one iteration, which hides the wait for memory
-FEWEST_SHORT_ROWS, ROWS_PER_BLOCK = 1 << 12, 1 << 12
-WORK_FOR_LANES = 6  # for each access, from which on vectors make up for gathering
+FEWEST_IN_SHORT_ROWS = 1 << 13  # iterations
 
 
 def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
@@ -80,17 +79,14 @@ def strips(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
 
 def short_rows(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     loop = nest.loop
-    if not ShortRows(None).is_legal(nest):
+    if not ShortRows(0).is_legal(nest):
         return None
     costs = Costs(nest, sizes)
-    height, width = (count or 0 for count in costs.counts[-2:])
+    *counts, width = (count or 0 for count in costs.counts)
+    axis = max((n for n, count in enumerate(counts) if count >= SHORTEST_SIDE), default=0)
     widest = max([4, *(access.buffer.type.itemsize for access in nest.accesses)])
     lanes = nest.target.vector_bytes // min(widest, 8)
-    pays = height >= FEWEST_SHORT_ROWS and 0 < width < min(lanes, 8)
-    if not choices.whether(loop.at, "short rows", pays):
+    is_many = costs.iterations >= FEWEST_IN_SHORT_ROWS and counts[axis] >= SHORTEST_SIDE
+    if not choices.whether(loop.at, "short rows", is_many and 0 < width < min(lanes, 8)):
         return None
-    is_heavy = costs.work(loop.body) >= WORK_FOR_LANES * len(nest.accesses)
-    move = ShortRows(ROWS_PER_BLOCK)
-    if not move.is_legal(nest) or choices.whether(loop.at, "a row to a lane", is_heavy):
-        move = ShortRows(None)
-    return Proposal(move, "a row would not fill a vector")
+    return Proposal(ShortRows(axis), "a row would not fill a vector")

@@ -15,7 +15,7 @@ from triga.compiler.schedule.loops.jam import Jam, Parts
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.sizes import Sizes
 
-LEAST_WORK = 1 << 23  # below which the longer compilation would take thousands of calls to repay
+LEAST_WORK = 1 << 21  # below which the longer compilation would take thousands of calls to repay
 LARGEST_PATCH = 192  # in additions, for each turn. The processor overlaps longer turns by itself
 CHAINS = 8  # of sums, which keep two adders busy while each addition takes four cycles
 STREAMS = 8  # the rows that a processor fetches ahead at once

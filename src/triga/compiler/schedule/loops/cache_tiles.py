@@ -63,11 +63,6 @@ def in_lanes(
     return parallel(build, [count], body, like, initial=tuple(initial), id=object())
 
 
-def can_be_scalar(nest: LoopNest) -> bool:
-    """Scalar code among vectors cannot see what an atomic gave."""
-    return set(ir.find(nest.loop.body, ir.Atomic)).isdisjoint(ir.uses(nest.loop.body))
-
-
 class Recipes:
     """The values among some statements that an iteration can work out again, at any later time.
 

@@ -10,7 +10,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.operations import REDUCTIONS, identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import C128, F64, Type, unsigned
-from triga.compiler.schedule.loops.cache_tiles import can_be_scalar, in_lanes, parallel
+from triga.compiler.schedule.loops.cache_tiles import in_lanes, parallel
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.transform.serialise import serialised
 from triga.compiler.transform.stages import product, unravel
@@ -72,7 +72,9 @@ class Privatise(LoopMove):
     is_final = True
 
     def is_legal(self, nest: LoopNest) -> bool:
-        can_run = not nest.target.has_groups and (self.has_lanes or can_be_scalar(nest))
+        # Scalar code among vectors cannot see what an atomic gave.
+        is_blind = set(ir.find(nest.loop.body, ir.Atomic)).isdisjoint(ir.uses(nest.loop.body))
+        can_run = not nest.target.has_groups and (self.has_lanes or is_blind)
         return can_run and self.shares > 0 and set(self.arrays) <= set(updated(nest))
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
