@@ -104,7 +104,7 @@ class Walk:
             case ir.Load() | ir.Store() | ir.Atomic():
                 if self._noting and s.buffer.space in ("argument", "private"):
                     self._touch(s, guards)
-                return 100 if isinstance(s, ir.Atomic) else 0 if ir.is_scalar_read(s) else 4
+                return 100 if isinstance(s, ir.Atomic) else 4
             case ir.Check() if s.fault.is_overflow:  # which may be dropped, so it is not assumed
                 if self._noting and self.pins is None and not ranges.proves(s.condition):
                     self.unproved.add(s)

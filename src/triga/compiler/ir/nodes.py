@@ -411,11 +411,6 @@ def accesses(block: Block) -> list[Access]:
     return find(block, Load, Store, Atomic)
 
 
-def is_scalar_read(s: Statement) -> bool:
-    """Of the frame. A check for conflicts makes one, so no estimate of work may count it."""
-    return isinstance(s, Load) and s.buffer.space == "frame" and s.index == (ZERO,)
-
-
 def regions(block: Block) -> Iterator[Region]:
     """Those that stand in no other."""
     for s in block.statements:

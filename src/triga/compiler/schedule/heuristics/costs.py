@@ -116,4 +116,4 @@ class Costs:
 def work_of(s: ir.Statement) -> int:
     if isinstance(s, ir.Op):
         return OPERATIONS[s.name].cost if s.type.kind in "fc" else 0
-    return 2 if isinstance(s, ir.Access) and not ir.is_scalar_read(s) else 0
+    return 2 if isinstance(s, ir.Access) else 0

@@ -36,8 +36,7 @@ class LoopNest:
     @cached_property
     def accesses(self) -> list[ir.Access]:
         """Those to memory that outlives an iteration."""
-        found = (s for s in ir.accesses(self.loop.body) if not ir.is_scalar_read(s))
-        return [s for s in found if s.buffer.space in ("argument", "frame")]
+        return [s for s in ir.accesses(self.loop.body) if s.buffer.space in ("argument", "frame")]
 
     @cached_property
     def inner(self) -> list[ir.Parallel]:
