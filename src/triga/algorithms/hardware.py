@@ -21,7 +21,6 @@ class Hardware(NamedTuple):
     units: int
     group_size: int  # 1 on the CPU
     local_bytes: int
-    vector_bytes: int
     float64: bool
 
     @property
@@ -49,10 +48,10 @@ def _describe(devices: tuple[tg.Hardware, ...]) -> Hardware:
     device = _leader(devices)
     size = 1 << min(device.max_group_size or 1, 256).bit_length() - 1 if device.is_gpu else 1
     most = 48 << 10 if device.is_gpu else 512 << 10
-    local_bytes, vector_bytes = min(device.local_memory or most, most), device.vector_bytes or 16
+    local_bytes = min(device.local_memory or most, most)
     if device.is_gpu and device.kind == "opencl":
         local_bytes -= _EMULATION_BYTES
-    return Hardware(device.compute_units, size, local_bytes, vector_bytes, device.float64)
+    return Hardware(device.compute_units, size, local_bytes, device.float64)
 
 
 def one_device() -> contextlib.AbstractContextManager[object]:

@@ -1,8 +1,8 @@
-"""`matmul`. A group computes one block of the product, from slabs of the factors that it copies to
-local memory, and each item keeps a small patch of the block in registers.
+"""`matmul`. On a CPU it is three plain loops, which the compiler tiles.
 
-The two kernels differ in what is scarce. A GPU has registers for the whole block, and fetches the
-next slabs while it works. A CPU keeps the block in its cache, and goes over it patch by patch.
+On a GPU, a group computes one block of the product, from slabs of the factors that it copies to
+local memory. Each item keeps a small patch of the block in registers, and fetches the next slabs
+while it works.
 """
 
 from typing import Any
@@ -15,7 +15,6 @@ from triga.algorithms.hardware import Hardware, ceil_div
 from triga.algorithms.operands import NUMBERS, Data, Operand, as_array, as_dtype, computed
 
 SIDE = 16  # of a GPU's square of items
-PATCH_ROWS = 6  # on a CPU, where the patch and one row of a slab must fit the vector registers
 
 
 def matmul(a: Any, b: Any) -> Operand:
@@ -53,7 +52,7 @@ def _multiply(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
     elif device.group_size == SIDE * SIDE:
         _on_gpu(c, a, b, device)
     else:
-        _on_cpu(c, a, b, device)
+        multiply(c, a, b)
 
 
 def _on_gpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
@@ -68,17 +67,14 @@ def _on_gpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
     kernel[groups, SIDE * SIDE](c, a, b, patch, depth)
 
 
-def _on_cpu(c: tg.Array, a: tg.Array, b: tg.Array, device: Hardware) -> None:
-    lanes = max(device.vector_bytes // max(c.dtype.itemsize, 4), 2)
-    vectors = 4 if device.vector_bytes == 64 else 2
-    rows, columns, depth = 32 * PATCH_ROWS, 256, 128
-    while (rows * columns + (rows + columns) * depth) * c.dtype.itemsize > device.local_bytes:
-        if columns > rows:
-            columns //= 2
-        else:
-            rows, depth = rows // 2, depth // 2
-    groups = ceil_div(c.shape[1], columns), ceil_div(c.shape[0], rows)
-    multiply_in_cache[groups, lanes](c, a, b, rows, columns, depth, vectors)
+@tg.kernel
+def multiply(c: Data, a: Data, b: Data) -> None:
+    kind = c.dtype.type
+    for i, j in tg.parallel(*c.shape):
+        total = kind(0)
+        for k in range(a.shape[1]):
+            total += kind(a[i, k]) * kind(b[k, j])
+        c[i, j] = total
 
 
 def element(a: Data, i: int, j: int, kind: Any) -> Any:
@@ -156,57 +152,3 @@ def multiply_in_registers(
 
 # With narrow elements, two groups fit one compute unit, and work while the other waits.
 multiply_two_at_once = tg.kernel(multiply_in_registers, max_registers=128)
-
-
-def read_across(a: Data, i: int, j: int, kind: Any) -> Any:
-    """The group reads a row from (i, j) on. It needs no mask unless it passes an edge."""
-    if i < a.shape[0] and j + tg.local_size(0) <= a.shape[1]:
-        return kind(a[i, j + tg.local_id(0)])
-    return element(a, i, j + tg.local_id(0), kind)
-
-
-@tg.kernel(checked=False)
-def multiply_in_cache(
-    c: Data,
-    a: Data,
-    b: Data,
-    rows: tg.Const[int],
-    columns: tg.Const[int],
-    depth: tg.Const[int],
-    vectors: tg.Const[int],
-) -> None:
-    """The group is one vector, so each item has one column in each of the patch's `vectors`."""
-    t, lanes, kind = tg.local_id(0), tg.local_size(0), c.dtype.type
-    top, left, width = tg.group_id(1) * rows, tg.group_id(0) * columns, vectors * lanes
-    a_slab = tg.local_array((rows, depth), kind)
-    b_slab = tg.local_array((columns // width, depth, vectors, lanes), kind)
-    block = tg.local_array((columns // width, rows, vectors, lanes), kind)
-    height = min(rows, ceil_div(c.shape[0] - top, PATCH_ROWS) * PATCH_ROWS)
-    strips = ceil_div(min(columns, c.shape[1] - left), width)
-
-    for start in range(0, a.shape[1], depth):
-        deep = min(depth, a.shape[1] - start)
-        for i in range(height):
-            for k in range(0, deep, lanes):
-                a_slab[i, k + t] = read_across(a, top + i, start + k, kind)
-        for k in range(deep):
-            for strip in range(strips):
-                for v in range(vectors):
-                    j = left + strip * width + v * lanes
-                    b_slab[strip, k, v, t] = read_across(b, start + k, j, kind)
-        tg.barrier()
-        for strip in range(strips):
-            for i in range(0, height, PATCH_ROWS):
-                sums = np.zeros((PATCH_ROWS, vectors), kind)
-                for k in range(deep):
-                    sums += np.outer(a_slab[i : i + PATCH_ROWS, k], b_slab[strip, k, :, t])
-                patch = block[strip, i : i + PATCH_ROWS, :, t]
-                patch[...] = patch + sums if start else sums
-        tg.barrier()
-
-    for i in range(min(rows, c.shape[0] - top)):
-        for strip in range(strips):
-            for v in range(vectors):
-                j = left + strip * width + v * lanes + t
-                if j < c.shape[1]:
-                    c[top + i, j] = block[strip, i, v, t]

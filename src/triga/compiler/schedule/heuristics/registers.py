@@ -44,7 +44,7 @@ def jam(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
         tile = min(tile[0], 2 * rows), min(tile[1], 2 * vectors * plan.lanes)
     if not plan.fits(*tile, depth):
         return None
-    move = Jam(plan.parts.axis, plan.lanes, (rows, vectors), tile, depth, packs)
+    move = Jam(plan.parts.axis, plan.lanes, (rows, vectors), tile, plan.fewest(), depth, packs)
     return Proposal(move, plan.why())
 
 
@@ -159,16 +159,16 @@ class _Plan:
         return size <= SECOND_CACHE_BYTES
 
     def tile(self, rows: int, columns: int, depth: int) -> tuple[int, int]:
-        """The largest that fits the cache and leaves the threads enough tiles."""
+        """The largest that fits the cache."""
         height, width = (32 * rows, 256) if self.has_rows else (1, PAGE_BYTES // self.itemsize)
-        total = self.costs.iterations
-        while height > rows or width > columns:
-            tiles = total // max(min(height, self.height) * min(width, self.width), 1)
-            is_small = height * width <= 16 * rows * columns
-            if self.fits(height, width, depth) and (tiles >= FEWEST_TILES or is_small):
-                break
+        while not self.fits(height, width, depth) and (height > rows or width > columns):
             if width > columns and (width > height or height == rows):
                 width //= 2
             else:
                 height //= 2
         return height, max(width, columns)
+
+    def fewest(self) -> int:
+        """The tiles along each of their axes that leave enough for the threads."""
+        others = self.costs.iterations // max(self.height * self.width, 1)
+        return 1 if others >= FEWEST_TILES else 4 if self.has_rows else FEWEST_TILES

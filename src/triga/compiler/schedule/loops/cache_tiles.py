@@ -6,7 +6,7 @@ belong to one tile, and the parallel loops inside it run in vector lanes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -102,40 +102,42 @@ class Recipes:
 
 
 class Cut(NamedTuple):
-    """An axis in pieces of at most `length`, as even as multiples of `unit` can be."""
+    """An axis in pieces of at most `longest`, as even as multiples of `unit` can be.
+
+    So that threads can share a small loop, there are `fewest` pieces if each still has four units.
+    """
 
     axis: int
-    length: int
-    unit: int = 1
+    longest: int
+    unit: int
+    fewest: int = 1
+
+    def length(self, build: Builder, count: ir.Value) -> ir.Value:
+        wanted = build.op("min", build.op("quot", count, 4 * self.unit), self.fewest)
+        pieces = build.op("max", build.ceil_div(count, self.longest), build.op("max", wanted, 1))
+        even = build.op("quot", build.op("max", build.op("sub", count, 1), 0), pieces)
+        return build.multiply_add(build.op("quot", even, self.unit), self.unit, self.unit)
 
 
 class Tile:
-    """A row of it lies along the nest's last axis. `across` is the other axis that is cut."""
+    """A row of it lies along the nest's last axis. One other axis may be cut too."""
 
     def __init__(
-        self, loop: ir.Parallel, build: Builder, places: Values, across: Cut | None, along: Cut
+        self, loop: ir.Parallel, build: Builder, places: Values, lengths: Mapping[int, ir.Value]
     ) -> None:
-        self.loop, self.build, self._places = loop, build, places
-        self._axes = across and across.axis, along.axis
-        self._top, self.height = self._piece(across) if across else (ir.ZERO, ir.ONE)
-        self._left, self.width = self._piece(along)
-
-    def _piece(self, cut: Cut) -> tuple[ir.Value, ir.Value]:
-        build, count = self.build, self.loop.counts[cut.axis]
-        even = build.op("quot", build.op("sub", count, 1), build.ceil_div(count, cut.length))
-        length = build.multiply_add(build.op("quot", even, cut.unit), cut.unit, cut.unit)
-        start = build.op("mul", self._places[cut.axis], length)
-        return start, build.op("min", length, build.op("sub", count, start))
+        self.loop, self.build, self._corner, self._axes = loop, build, list(places), sorted(lengths)
+        sides: list[ir.Value] = [ir.ONE]
+        for axis in self._axes:
+            self._corner[axis] = start = build.op("mul", places[axis], lengths[axis])
+            sides.append(build.op("min", lengths[axis], build.op("sub", loop.counts[axis], start)))
+        self.height, self.width = sides[-2:]
 
     def iteration(self, row: ir.Value, column: ir.Value) -> Rewriter:
         """A copier of the nest's statements, for one iteration in the tile."""
         copy, counters = Rewriter(self.build), self.loop.counters
-        copy.bind(counters, self._places)
-        for axis, start, place in zip(
-            self._axes, (self._top, self._left), (row, column), strict=True
-        ):
-            if axis is not None:
-                copy.mapping[counters[axis]] = self.build.op("add", start, place)
+        copy.bind(counters, self._corner)
+        for axis, place in zip(self._axes[::-1], (column, row), strict=False):
+            copy.mapping[counters[axis]] = self.build.op("add", self._corner[axis], place)
         return copy
 
     def sweep(
@@ -151,17 +153,16 @@ class Tile:
 
 
 def over_tiles(
-    loop: ir.Parallel,
-    build: Builder,
-    across: Cut | None,
-    along: Cut,
-    run: Callable[[Tile, Values], Values],
+    loop: ir.Parallel, build: Builder, cuts: Iterable[Cut], run: Callable[[Tile, Values], Values]
 ) -> Values:
     counts = list(loop.counts)
-    for cut in filter(None, (across, along)):
-        counts[cut.axis] = build.ceil_div(counts[cut.axis], cut.length)
+    lengths = {cut.axis: cut.length(build, counts[cut.axis]) for cut in cuts}
+    for axis, length in lengths.items():
+        counts[axis] = build.op(
+            "quot", build.op("add", counts[axis], build.op("sub", length, 1)), length
+        )
 
     def body(places: Values, carried: Values) -> Values:
-        return run(Tile(loop, build, places, across, along), carried)
+        return run(Tile(loop, build, places, lengths), carried)
 
     return parallel(build, counts, body, loop, is_coarse=True)

@@ -57,7 +57,7 @@ class Transpose(LoopMove):
     def apply(self, nest: LoopNest, build: Builder) -> Values:
         across = Cut(self.axis, self.height, min(self.height, _LINE))
         along = Cut(len(nest.loop.counts) - 1, self.width, min(self.width, _LINE))
-        return over_tiles(nest.loop, build, across, along, partial(self._run, nest))
+        return over_tiles(nest.loop, build, [across, along], partial(self._run, nest))
 
     def _run(self, nest: LoopNest, tile: Tile, carried: Values) -> Values:
         loop, build, pitch = nest.loop, tile.build, self.height + _PADDING

@@ -113,6 +113,7 @@ class Jam(LoopMove):
     wait for each other, and they share their loads. The patches of a `tile`, of so many rows and
     columns, each take `depth` turns before any goes on, so that what they share stays in the cache.
     With `packs`, that is first copied to where it lies together. Rows lie along `axis`.
+    Tiles are smaller where an axis would have less than the `fewest` of them.
 
     It costs a copy of the inner loop for each part of a patch, and regroups only the reductions of
     the parallel loop itself.
@@ -122,6 +123,7 @@ class Jam(LoopMove):
     lanes: int
     patch: tuple[int, int]
     tile: tuple[int, int]
+    fewest: int
     depth: int
     packs: bool
     is_final = True
@@ -139,17 +141,17 @@ class Jam(LoopMove):
     def apply(self, nest: LoopNest, build: Builder) -> Values:
         (rows, vectors), (height, width) = self.patch, self.tile
         nest = fused(nest)
-        across = None if self.axis is None else Cut(self.axis, height, rows)
-        along = Cut(len(nest.loop.counts) - 1, width, vectors * self.lanes)
+        cuts = [Cut(len(nest.loop.counts) - 1, width, vectors * self.lanes, self.fewest)]
+        cuts += [] if self.axis is None else [Cut(self.axis, height, rows, self.fewest)]
 
         def run(tile: Tile, carried: Values) -> Values:
             return _Jammer(self, Parts(nest, self.axis), tile).emit(carried)
 
-        return over_tiles(nest.loop, build, across, along, run)
+        return over_tiles(nest.loop, build, cuts, run)
 
     def __str__(self) -> str:
         patch = f"{self.patch[0]} x {self.patch[1] * self.lanes}"
-        tiles = f"in tiles of {self.tile[0]} x {self.tile[1]}, {self.depth} turns at a time"
+        tiles = f"in tiles of up to {self.tile[0]} x {self.tile[1]}, {self.depth} turns at a time"
         return f"{patch} iterations share inner loops, {tiles}"
 
 
