@@ -15,7 +15,7 @@ from triga.compiler.analysis.constraints import Linear, System, has_no_solution
 from triga.compiler.analysis.digits import equal_digits
 from triga.compiler.analysis.iteration import Iteration, unequal
 from triga.compiler.analysis.ranges import Interval, Ranges
-from triga.compiler.analysis.states import states_around
+from triga.compiler.analysis.states import sources, states_around
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.ir import nodes as ir
 from triga.compiler.signature import Layout
@@ -77,9 +77,18 @@ class Meetings:
             return False
         if self.are_alike(a.access.buffer, b.access.buffer) and self._differ_in_digits(a, b):
             return False
+        if a is b and not self._follows_a_counter(a):  # as in a scatter, where no proof can be had
+            return True
         may_meet = self._failures >= _MOST_FAILURES or not self._is_ruled_out(a, b)
         self._failures += may_meet
         return may_meet
+
+    def _follows_a_counter(self, touch: Touch) -> bool:
+        """Whether its index, or a condition or a loop around it, is computed from one."""
+        ranges, owners = self.walk.ranges, [owner for owner, _ in touch.around]
+        around = (value for owner in owners for value in (*owner.operands, *ir.controls(owner)))
+        joins = ranges.branches | {value: (same,) for value, same in ranges.same.items()}
+        return not sources([*touch.access.index, *around], joins).isdisjoint(self.counters)
 
     def _is_ruled_out(self, a: Touch, b: Touch) -> bool:
         ranges = self.walk.ranges

@@ -27,10 +27,10 @@ def states_around(touches: Sequence[Touch], ranges: Ranges, varying: set[ir.Valu
     joins = dict(join for loop in loops for join in ir.joins(loop))
     roots = [value for touch in touches for value in touch.access.index]
     roots += [value for owner in owners if owner not in loops for value in ir.controls(owner)]
-    used = _sources(roots, joins) if loops else set()
+    used = sources(roots, joins) if loops else set()
     # A counter is linear as it is, unless it goes into a shift or into a carried value.
     shifts = (value.args[1] for value in used if is_op(value, "shl", "shr"))
-    wanted, states = _sources([*shifts, *used.intersection(joins)], joins), [State()]
+    wanted, states = sources([*shifts, *used.intersection(joins)], joins), [State()]
     for loop in (loop for loop in loops if not wanted.isdisjoint(ir.bound_inside(loop))):
         inner: list[State] = []
         for outer in states:
@@ -41,9 +41,10 @@ def states_around(touches: Sequence[Touch], ranges: Ranges, varying: set[ir.Valu
     return [state for state in states if state]
 
 
-def _sources(
+def sources(
     roots: Iterable[ir.Value], joins: Mapping[ir.Value, Sequence[ir.Value]]
 ) -> set[ir.Value]:
+    """Some integers and all that they are computed from, stopping at loads."""
     found, pending = set(), list(roots)
     while pending:
         if (value := pending.pop()) not in found and value.type.kind in "iub":
