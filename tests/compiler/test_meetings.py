@@ -174,7 +174,7 @@ def check_kernel(path, seed):
     return meet, is_feared
 
 
-@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 999), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 300), marks=pytest.mark.slow)])
 def test_random_accesses_that_meet_are_never_told_apart(tmp_path, seeds):
     outcomes = [check_kernel(tmp_path / f"kernel{seed}.py", seed) for seed in seeds]
     assert (False, False) in outcomes

@@ -236,6 +236,7 @@ def test_a_shared_counter_cannot_be_read_back_but_one_iteration_may_own_an_eleme
 
     arguments = np.zeros(9), np.zeros(1, int), np.arange(1.0, 10.0)
     check(compact, *arguments, True)
+    check(compact, *arguments[:2], np.arange(5.0), False)
     with pytest.raises(ValueError, match="depend on each other"):
         compact(*arguments, False)
 

@@ -181,18 +181,11 @@ class Dependences:
 
     def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
         pairs = self.suspects
-        # A counter that is read back, as in `out[n[0]] = x; n[0] += 1`, is at fault under any
-        # condition that more than one iteration may pass.
-        counters: set[ir.Access] = set()
-        for write, other in (pair for pair in pairs if isinstance(pair[1].access, ir.Load)):
-            if write.access not in self.updates:
+        for write, other in pairs:
+            if isinstance(other.access, ir.Load) and write.access not in self.updates:
                 _refuse_shared_scratch(write.access)
-            elif other.position == write.position and not any(i.form.terms for i in write.position):
-                counters |= {write.access, other.access}
         # In a serial loop, an extent that changes may still be exact in each turn.
-        if not pairs or not (
-            self.walk.extents[self.loop].is_exact or self.loop in self.walk.repeats
-        ):
+        if not (self.walk.extents[self.loop].is_exact or self.loop in self.walk.repeats):
             return
         conflicts = {(a.access, b.access) for pair in pairs for a, b in (pair, pair[::-1])}
         general = {touch.access: touch for pair in pairs for touch in pair}
@@ -206,10 +199,9 @@ class Dependences:
             tried.add(key)
             iteration = tuple(pins[counter] for counter in self.counters)
             for touch in follow(pins).touches:
-                is_sure = not touch.guards or touch.access in counters
                 if (
                     touch.access not in general
-                    or not is_sure
+                    or touch.guards
                     or any(i.form.terms for i in touch.position)
                 ):
                     continue
