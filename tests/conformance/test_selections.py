@@ -169,6 +169,29 @@ def test_an_integer_key_is_never_rounded_in_silence(device):
             argmin(a + 2**60, math.inf)
 
 
+@LOOPS
+@pytest.mark.slow_on_pocl
+def test_a_test_that_a_nan_passes(device, over):
+    @tg.kernel
+    def nearest(a, allowed, best):
+        where = -1
+        for i in over(len(a)):
+            if a[i] >= best or not allowed[i]:
+                continue
+            best, where = a[i], i
+        return best, where
+
+    a, allowed = whole_numbers(700), np.arange(700) % 7 > 0
+    a[350] = np.nan
+    check(nearest, a, allowed, 5.0)
+    for args in (a, allowed | True, 5.0), (a, allowed, np.nan):
+        if over is range or device == "debug":
+            check(nearest, *args)
+        else:
+            with pytest.raises(ValueError, match="has become NaN"):
+                nearest(*args)
+
+
 def near_misses(over):
     def another_key(a, out):
         best, where = 0.0, -1

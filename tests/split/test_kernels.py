@@ -53,6 +53,28 @@ def test_reductions_combine_and_feed_the_next_loop(team):
 
 
 @tg.kernel
+def extremes_and_ranks(u, ranks):
+    first, last = (-np.inf, -1, -1), (np.inf, -1, -1)
+    for i, j in tg.parallel(*u.shape):
+        if u[i, j] > first[0]:
+            first = u[i, j], i, j
+        if u[i, j] <= last[0]:
+            last = u[i, j], i, j
+    count = 0
+    for i in tg.parallel(len(u)):
+        count += u[i, 0] == first[0]
+        ranks[i] = count
+    return first, last
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_ties_between_devices_go_as_in_a_serial_loop_and_a_scan_runs_whole(team, order):
+    u = np.array(field(41, 9) % 5, order=order)
+    u[0] = u[-1] = np.nan
+    assert len(devices_of(check(extremes_and_ranks, u, np.zeros(41, int)))) == team
+
+
+@tg.kernel
 def block_sums(sums, x):
     part = tg.local_array(8, np.float64)
     t, i = tg.local_id(0), tg.global_id(0)

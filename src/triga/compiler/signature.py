@@ -96,6 +96,7 @@ class Target:
     vector_bytes: int = 16
     cache_bytes: int = 1 << 30
     vector_functions: frozenset[str] = frozenset()
+    threads: int = 1  # which may decide nothing that changes a bit of a result
 
     # With groups.
     compute_units: int = 1
@@ -103,4 +104,5 @@ class Target:
     max_group_shape: Triple = (1024, 1024, 64)
     max_groups: Triple = (2**31 - 1, 65535, 65535)
     local_bytes: int = 48 * 1024
+    barriers_are_cheap: bool = True  # unlike where a CPU runs the items of a group in turn
     returns_before_barriers: bool = True  # a whole group may; PoCL then loses later stores

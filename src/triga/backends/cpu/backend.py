@@ -77,7 +77,9 @@ class CpuBackend(Backend):
 
         sharers = place().ranks if self.parallel else os.cpu_count() or 1
         whole = toolchain.current().target
-        return dataclasses.replace(whole, cache_bytes=whole.cache_bytes // sharers)
+        return dataclasses.replace(
+            whole, cache_bytes=whole.cache_bytes // sharers, threads=self.facts.compute_units
+        )
 
     def free_memory(self) -> int:
         return hostmem.free_bytes()

@@ -9,6 +9,9 @@ and of equal keys the first, or with `>=` the last. That can be found in any ord
 - nothing else depends on a comparison, be it a key, a store or another carried value.
 
 A value that is just overwritten, as in `if a[i] > 0: last = i`, is a selection with no key.
+
+After `if x <= best: continue`, a NaN replaces `best`, and is replaced by whatever comes next. No
+ranking of the keys does that. So such a `range` loop is no selection, and a parallel one checks.
 """
 
 from __future__ import annotations
@@ -24,11 +27,7 @@ from triga.compiler.ir.folding import is_op
 State: TypeAlias = tuple[ir.Value, ...]  # the members' values at some point of an iteration
 
 _EXTREMES = {"larger": "argmax", "max": "argmax", "smaller": "argmin", "min": "argmin"}
-_NAN_HINT = (
-    "A NaN would pass this test, and then so would the next value. Ask whether the key is better,"
-    " as in `if x > best:` or `if not x > best: continue`."
-)
-_COMPANION_HINT = (
+_HINT = (
     "To keep the position of an extreme, write `if x > best: best, where = x, i`. Set `best` to the"
     " very value that was compared, set all its companions with it, and let nothing else in the"
     " loop depend on them or on the comparison."
@@ -40,6 +39,7 @@ class Selection(NamedTuple):
     kind: str | None  # "argmax" or "argmin"
     is_strict: bool  # so that the first of equal keys stays
     keys: tuple[ir.Value, ...]
+    open_to_nan: tuple[ir.Value, ...]  # `best`, after each test that a NaN passes
     # The values that the last member passes through, with the choice that each operation makes.
     links: Mapping[ir.Value, Choice | None]
 
@@ -60,6 +60,7 @@ class _Matcher:
         self._trace((best, *others))
         self.comparisons = [v for v, of in self.sources.items() if v in of and is_op(v, "lt", "le")]
         self.keys: dict[ir.Value, ir.Value] = {}  # of the comparisons that have been accounted for
+        self.open_to_nan: list[ir.Value] = []
         self.rules: set[tuple[str | None, bool]] = set()
         self.states: set[State] = {self.members}
 
@@ -74,11 +75,12 @@ class _Matcher:
         last = self.members[-1]
         links = {v: self._choice(v, last) for v, sources in self.sources.items() if last in sources}
         kind, is_strict = next(iter(self.rules), (None, False))
-        return Selection(self.members, kind, is_strict, tuple(self.keys.values()), links)
+        keys = tuple(self.keys.values())
+        return Selection(self.members, kind, is_strict, keys, tuple(self.open_to_nan), links)
 
-    def _refuse(self, hint: str = _COMPANION_HINT) -> NoReturn:
+    def _refuse(self) -> NoReturn:
         if self.comparisons:
-            raise NoReductionError(self.best, self.comparisons[0].at, hint=hint)
+            raise NoReductionError(self.best, self.comparisons[0].at, hint=_HINT)
         raise NoReductionError(self.best, self.loop.at)
 
     def _trace(self, members: tuple[ir.Variable, ...]) -> None:
@@ -161,7 +163,9 @@ class _Matcher:
             before = losing.resolve_all(state)
             if before[0] is best and key not in self.sources:
                 if not wins_if and key.type.kind == "f":
-                    self._refuse(_NAN_HINT)
+                    if twins or isinstance(self.loop, ir.Loop):
+                        self._refuse()
+                    self.open_to_nan.append(state[0])
                 winning = Path(self.body, dict.fromkeys(twins, key)).assuming(comparison, wins_if)
                 self._require_all_or_none(state, before, key, winning)
                 self.keys[comparison] = key

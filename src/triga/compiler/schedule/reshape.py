@@ -16,7 +16,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
-from triga.compiler.schedule.heuristics import caches, contention, lanes, registers, reuse
+from triga.compiler.schedule.heuristics import caches, contention, lanes, registers, reuse, scans
 from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.sizes import Sizes
@@ -63,6 +63,7 @@ class Reshaper:
         counted = {each.loop for each in variant.recurrences}
         self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
         self._counting = list(counting_loops(body, variant))
+        self._scans = scans.Scans(self._loops, variant, target)
         self._final: dict[ir.Block, set[ir.RegionId]] = {}
 
     def reshape(self, inputs: Mapping[ir.Value, int], choices: Choices) -> Reshaped:
@@ -75,6 +76,9 @@ class Reshaper:
         )
         body, remarks = self._exposed(frozenset(wanted), tuple(counting))
         sizes = sizes if body is self.body else Sizes(body, inputs)
+        blocked, said = self._scans.reshape(body, sizes, choices)
+        remarks = [*(each for each in remarks if each.at not in said), *said.values()]
+        body, sizes = blocked, sizes if blocked is body else Sizes(blocked, inputs)
         for heuristic in heuristics(self._target):
             found = [(n, each) for n in self._nests(body) if (each := heuristic(n, sizes, choices))]
             if found:

@@ -22,6 +22,7 @@ from triga.compiler.ir.types import I64, OVERFLOWED, U64
 from triga.compiler.transform import selections
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.scans import find_scan
+from triga.compiler.transform.serialise import as_serial
 
 AnyLoop = TypeVar("AnyLoop", ir.Loop, ir.Parallel)
 
@@ -102,6 +103,10 @@ class Reducer:
         winners, runs = totals[len(ends) :], runs_of(self.names[len(ends) :])
         for each, run in zip(self._selections, runs, strict=True):
             initial = [self._starts[value] for value in each.members]
+            if each.open_to_nan:
+                selections.require_number(
+                    self.copy.build, self._floors.get(each.members[0], initial[0])
+                )
             members = selections.conclude(self.copy.build, each, initial, winners[run])
             ends.update(zip(each.members, members, strict=True))
         return ends
@@ -244,20 +249,7 @@ def _in_order(build: Builder, loop: ir.Parallel, plain: Chains) -> Values:
             return [build.op(_NAN_WINS[s.name], *copy.values(s.args))]
         return None
 
-    copy = Rewriter(build, keep_nan)
-
-    def axis(number: int, initial: Values) -> Values:
-        if number == len(loop.counters):
-            copy.bind(loop.carried, initial)
-            return copy.inline(loop.body)
-        span = ir.Span(copy.fresh([loop.counters[number]])[0], ir.ZERO, loop.counts[number], ir.ONE)
-        carried, results = copy.fresh(loop.carried), copy.fresh(loop.results)
-        with build.inside(Draft(repeats=True)) as draft:
-            body = draft.close(axis(number + 1, carried))
-        parts = span, carried, tuple(initial), ir.Block((), (ir.TRUE,)), body, results
-        return build.emit(ir.Loop(*parts, at=loop.at, regroups=True)).results
-
-    return axis(0, loop.initial)
+    return Rewriter(build, keep_nan).rewrite(as_serial(loop, holds_scan=True))
 
 
 def _refusal(error: NoReductionError) -> Exception:

@@ -10,7 +10,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 
 
-def as_serial(loop: ir.Parallel) -> ir.Loop:
+def as_serial(loop: ir.Parallel, holds_scan: bool = False) -> ir.Loop:
     """A loop for each axis, with the same results. They remember that they were parallel."""
 
     def along(axis: int, initial: Values, results: tuple[ir.Variable, ...]) -> ir.Loop:
@@ -21,7 +21,11 @@ def as_serial(loop: ir.Parallel) -> ir.Loop:
             body = ir.Block((inner,), inner.results)
         span = ir.Span(loop.counters[axis], ir.ZERO, loop.counts[axis], ir.ONE)
         parts = span, carried, tuple(initial), ir.Block((), (ir.TRUE,)), body, results
-        return ir.Loop(*parts, loop.reductions, at=loop.at, id=(loop.id, axis) if axis else loop.id)
+        id, reductions = (
+            (loop.id, axis) if axis else loop.id,
+            None if holds_scan else loop.reductions,
+        )
+        return ir.Loop(*parts, reductions, at=loop.at, id=id, regroups=holds_scan)
 
     return along(0, loop.initial, loop.results)
 
