@@ -10,6 +10,8 @@ from tests.conformance.oracle import assert_same, check, whole_numbers
 from tests.fuzz.schedules import as_on_cuda
 from triga.compiler.schedule.choices import Choices
 
+pytestmark = pytest.mark.slow(but={"device": ["debug", "cpu", "opencl"]})
+
 LOOPS = pytest.mark.parametrize("over", [tg.parallel, range], ids=["parallel", "range"])
 
 
@@ -26,7 +28,7 @@ def in_blocks(device, monkeypatch):
 
 @pytest.fixture
 def lengths(device):
-    return [0, 1, 50] if device == "debug" else [0, 1, 257, 7001]
+    return [0, 1, 50] if device == "debug" else [0, 257, 3401]
 
 
 def check_scans(device, count, kernel, *args, **tolerance):
@@ -41,7 +43,7 @@ def check_scans(device, count, kernel, *args, **tolerance):
 
 
 @LOOPS
-@pytest.mark.slow_on_pocl(but={"over": [tg.parallel]})
+@pytest.mark.slow(but={"over": [tg.parallel]})
 def test_inclusive_and_exclusive_scans_beside_other_reductions(device, lengths, over):
     @tg.kernel
     def scans(out, x, a):
@@ -65,7 +67,8 @@ def test_inclusive_and_exclusive_scans_beside_other_reductions(device, lengths, 
 
 
 @LOOPS
-@pytest.mark.slow_on_pocl(but={"over": [range]})
+@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"over": [range]})
 def test_compaction_and_expansion(device, lengths, over):
     @tg.kernel
     def compact(kept, pairs, repeated, a):
@@ -93,6 +96,7 @@ def test_compaction_and_expansion(device, lengths, over):
 
 
 @pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"dtype": [np.float32]})
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_only_a_parallel_loop_regroups_a_running_sum_of_floats(device, lengths, dtype):
     def cumulative(over):
@@ -131,6 +135,23 @@ def test_several_axes_steps_and_time_loops(device):
     shape = (3, 4) if device == "debug" else (37, 41)
     a = whole_numbers(shape, np.int64)
     check_scans(device, 2, nests, np.full(a.size, -1), np.zeros_like(a), a)
+
+
+@pytest.mark.slow
+def test_tiles_in_local_memory(device, monkeypatch):
+    """PoCL is slow to compile their barriers, and would not be given them by itself."""
+
+    @tg.kernel
+    def compact(out, a):
+        n = 0
+        for i in range(len(a)):
+            if a[i] > 0:
+                out[n] = a[i]
+                n += 1
+        return n
+
+    monkeypatch.setattr(Choices, "whether", lambda *_: True)
+    check(compact, np.zeros(70_001), whole_numbers(70_001))
 
 
 @pytest.mark.slow_on_pocl

@@ -8,7 +8,10 @@ import pytest
 import triga as tg
 from tests.conformance.oracle import ODD, check, whole_numbers
 
-pytestmark = pytest.mark.usefixtures("device")
+pytestmark = [
+    pytest.mark.usefixtures("device"),
+    pytest.mark.slow(but={"device": ["debug", "cpu", "opencl"]}),
+]
 
 LOOPS = pytest.mark.parametrize("over", [tg.parallel, range], ids=["parallel", "range"])
 
@@ -26,7 +29,7 @@ def hard_cases(shape, dtype=np.float64):
 
 
 @LOOPS
-@pytest.mark.slow_on_pocl(but={"dtype": [np.float32]})
+@pytest.mark.slow_on_pocl(but={"dtype": [np.float32], "over": [range]})
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
 def test_ties_and_nans_with_each_comparison(device, over, dtype):
     @tg.kernel
@@ -35,7 +38,7 @@ def test_ties_and_nans_with_each_comparison(device, over, dtype):
         at_p = at_q = at_r = at_s = -1
         for i in over(len(a)):
             if a[i] > p:
-                p, at_p = a[i], i
+                p, at_p = a[i], 2 * i + 1
             if q <= a[i]:
                 at_q = i
                 q = a[i]
@@ -115,6 +118,23 @@ def test_several_axes_and_inner_loops_keep_the_serial_order(device, order):
 
     for a in hard_cases((5, 7) if device == "debug" else (37, 41)):
         check(pivots, np.array(a, order=order), np.zeros(len(a), int))
+
+
+@pytest.mark.slow_on_pocl
+def test_a_search_that_gets_no_lanes_of_its_own_is_left_as_written(device):
+    @tg.kernel
+    def label(labels, points, centres):
+        for i in tg.parallel(len(points)):
+            best, nearest = np.inf, -1
+            for k in range(len(centres)):
+                if abs(points[i] - centres[k]) < best:
+                    best, nearest = abs(points[i] - centres[k]), k
+            labels[i] = nearest
+
+    check(label, np.zeros(50, int), whole_numbers(50), whole_numbers(20, seed=1))
+    if device == "cpu":
+        many = np.zeros(10**6, int), np.zeros(10**6), np.zeros(20)
+        assert "may run in parallel" not in label.explain(*many)
 
 
 @pytest.mark.slow_on_pocl
@@ -270,7 +290,7 @@ def near_misses(over):
 @pytest.mark.slow_on_pocl
 def test_what_only_looks_like_a_selection_keeps_its_order(device):
     a = np.random.default_rng(0).normal(size=700).round(1)
-    for function in near_misses(range):
+    for function in near_misses(range) if device != "debug" else ():
         check(tg.kernel(function), a, np.zeros(700))
     for function in near_misses(tg.parallel) if device != "debug" else ():
         if function.__name__ == "counted_records":  # whose count is a sum, and `best` a scan

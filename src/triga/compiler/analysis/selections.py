@@ -55,10 +55,11 @@ class _Matcher:
         self.yielded = dict(zip(loop.carried, loop.body.yields, strict=True))
         # What each value depends on: members, and comparisons, behind which `best` is hidden.
         self.sources: dict[ir.Value, frozenset[ir.Value]] = {}
+        self.spellings: dict[object, list[ir.Op]] = {}  # of each comparison, or of its opposite
         self._trace((best,))
         others = [v for v in loop.carried if v is not best and self.yielded[v] in self.sources]
         self._trace((best, *others))
-        self.comparisons = [v for v, of in self.sources.items() if v in of and is_op(v, "lt", "le")]
+        self.comparisons = [first for first, *_ in self.spellings.values()]
         self.keys: dict[ir.Value, ir.Value] = {}  # of the comparisons that have been accounted for
         self.open_to_nan: list[ir.Value] = []
         self.rules: set[tuple[str | None, bool]] = set()
@@ -93,7 +94,9 @@ class _Matcher:
                 for value, operands in flows or [(value, s.operands) for value in s.defined]:
                     found = self._sources_of(operands)
                     if is_op(value, "lt", "le") and not found.isdisjoint(members):
-                        found = frozenset([value])
+                        alike = self.spellings.setdefault(_question(value), [])
+                        alike += [value] * (value not in alike)
+                        found = frozenset(alike[:1])
                     if found:
                         self.sources[value] = found
 
@@ -159,19 +162,24 @@ class _Matcher:
             kind = "argmax" if (best is low) == wins_if else "argmin"
             is_strict = (comparison.name == "lt") == wins_if
             twins = [v for v in self.sources if _is_extreme(v, kind, is_strict, best, key)]
-            losing = Path(self.body, dict.fromkeys(twins, best)).assuming(comparison, not wins_if)
+            losing = self._path(comparison, not wins_if, dict.fromkeys(twins, best))
             before = losing.resolve_all(state)
             if before[0] is best and key not in self.sources:
                 if not wins_if and key.type.kind == "f":
                     if twins or isinstance(self.loop, ir.Loop):
                         self._refuse()
                     self.open_to_nan.append(state[0])
-                winning = Path(self.body, dict.fromkeys(twins, key)).assuming(comparison, wins_if)
+                winning = self._path(comparison, wins_if, dict.fromkeys(twins, key))
                 self._require_all_or_none(state, before, key, winning)
                 self.keys[comparison] = key
                 self.rules.add((kind, is_strict))
                 return before
         return self._refuse()
+
+    def _path(self, comparison: ir.Op, holds: bool, given: dict[ir.Value, ir.Value]) -> Path:
+        for each in self.spellings[_question(comparison)]:
+            given[each] = ir.TRUE if holds == (each.name == comparison.name) else ir.FALSE
+        return Path(self.body, given)
 
     def _require_all_or_none(self, state: State, before: State, key: ir.Value, path: Path) -> None:
         state = path.resolve_all(state)
@@ -197,6 +205,12 @@ class _Matcher:
                     return True
                 pending += self.body.choice(value) or ir.free_values(ir.Block((owner,)))
         return False
+
+
+def _question(comparison: ir.Op) -> object:
+    """Of integers, `b <= a` is what folding makes of `not a < b`."""
+    is_opposite = comparison.name == "le" and comparison.args[0].type.kind != "f"
+    return ("lt", comparison.args[::-1]) if is_opposite else (comparison.name, comparison.args)
 
 
 def _is_extreme(value: ir.Value, kind: str, is_strict: bool, best: ir.Value, key: ir.Value) -> bool:

@@ -74,8 +74,23 @@ class Reshaper:
             for loop, own in self._counting
             if lanes.is_worth_atomics(loop, own.arrays, self._variant, self._target, sizes, choices)
         )
-        body, remarks = self._exposed(frozenset(wanted), tuple(counting))
-        sizes = sizes if body is self.body else Sizes(body, inputs)
+        exposing = frozenset(wanted), tuple(counting)
+        reshaped = self._reshape(*exposing, inputs, choices)
+        # Keeping a position in any order takes work, which is wasted if the loop ends up serial.
+        idle = _selecting(self._exposed(*exposing)[0]) - _selecting(reshaped.body)
+        if unwanted := {loop.id for loop in self._loops if loop.at in idle}:
+            return self._reshape(exposing[0] - unwanted, exposing[1], inputs, choices)
+        return reshaped
+
+    def _reshape(
+        self,
+        wanted: frozenset[ir.RegionId],
+        counting: tuple[ir.Loop, ...],
+        inputs: Mapping[ir.Value, int],
+        choices: Choices,
+    ) -> Reshaped:
+        body, remarks = self._exposed(wanted, counting)
+        sizes = Sizes(body, inputs)
         blocked, said = self._scans.reshape(body, sizes, choices)
         remarks = [*(each for each in remarks if each.at not in said), *said.values()]
         body, sizes = blocked, sizes if blocked is body else Sizes(blocked, inputs)
@@ -114,3 +129,7 @@ class Reshaper:
         verify(moved := prune(Rewriter(rule=splice).run(body)))
         self._final[moved] = final
         return moved
+
+
+def _selecting(body: ir.Block) -> set[ir.Location]:
+    return {loop.at for loop in ir.find(body, ir.Parallel) if "with" in loop.reductions}
