@@ -14,7 +14,7 @@ CALLS = {
     "argsort": argsort,
     "scan": scan,
     "histogram": lambda a: histogram(a, 7000, (0, 1)),
-    "matmul": lambda a: matmul(a.reshape(-1, 1), a.reshape(1, -1)),
+    "matmul": lambda a: matmul(a.reshape(-1, 4), a.reshape(4, -1)),
 }
 USUAL = [("sort", "i8", 48), ("argsort", "f4", 48), ("argsort", "f8", 32)]
 EVERY = [(name, dtype, size) for name in CALLS for dtype in ("u1", "f4", "f8") for size in (32, 48)]

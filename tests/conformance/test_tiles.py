@@ -1,12 +1,14 @@
 """Loops that a GPU runs in tiles, on extents that no tile divides."""
 
 import copy
+import dataclasses
 import inspect
 
 import numpy as np
 import pytest
 
 import triga as tg
+from tests.compiler.support import CUDA, Launch
 from tests.conformance.oracle import assert_same, whole_numbers
 from tests.conftest import COMPILED, need_device
 
@@ -28,7 +30,10 @@ def compiled_device(request):
 def with_choices(function, **settings):
     lines, first = inspect.getsourcelines(function)
     places = range(first, first + len(lines))
-    named = {name if name in MOVES else f"tile {name}": value for name, value in settings.items()}
+    named = {
+        name if name in (*MOVES, "unroll") else f"tile {name}": value
+        for name, value in settings.items()
+    }
     choices = [(f"{name} on line {n}", value) for name, value in named.items() for n in places]
     return tg.Kernel(function, choices=tuple(choices))
 
@@ -72,6 +77,23 @@ def test_marching_in_three_dimensions(compiled_device, rows, columns, width):
 def test_marching_with_indices_that_wrap_and_go_back(compiled_device):
     cases = [arrays(shape, shape) for shape in [(19, 520), (2, 4)]]
     check(periodic, "march", cases, steps=8, columns=2)
+
+
+def convolve(out, image, weights):
+    reach = weights.shape[1] // 2
+    for i, j in tg.parallel(*out.shape):
+        total = 0.0
+        for p in range(len(weights)):
+            for q in range(j + reach, j - reach - 1, -1):
+                total += weights[p, q - j + reach] * image[i + p, min(max(q, 0), out.shape[1] - 1)]
+        out[i, j] = total
+
+
+def test_convolutions_of_several_sizes(compiled_device):
+    """From the third on, one analysis would serve them all if nothing held their lengths."""
+    sizes = (11, 3, 3), (9, 3, 3), (10, 3, 3), (10, 2, 3), (10, 3, 1)
+    cases = [arrays((n, 131), (n + 2, 131), (rows, columns)) for n, rows, columns in sizes]
+    check(convolve, "march", cases, unroll=True)
 
 
 def blend(b, a, c):
@@ -173,3 +195,44 @@ def test_local_updates_keep_their_checks_and_their_precision(compiled_device):
     labels[77777] = 3
     with pytest.raises(IndexError):
         kernel(counts, labels)
+
+
+def shared_product(out, u):
+    for i, j in tg.parallel(len(u) - 1, u.shape[1]):
+        out[i, j] = (0.1 * u[i, 0] + u[i, j]) / u[i + 1, j]
+
+
+def test_iterations_that_share_a_product_round_as_they_would_alone(compiled_device):
+    u = np.random.default_rng(0).random((9, 40))
+    plain, marched = np.zeros_like(u), np.zeros_like(u)
+    tg.kernel(shared_product)(plain, u)
+    with_choices(shared_product, march=True, columns=2)(marched, u)
+    assert_same(marched, plain)
+
+
+def wide(out, u):
+    for i, j, k in tg.parallel(*[range(2, n - 2) for n in u.shape]):
+        out[i, j, k] = (
+            u[i - 2, j, k] + u[i - 1, j, k] + u[i, j, k] + u[i + 1, j, k] + u[i + 2, j, k]
+        )
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "move"),
+    [
+        (product, [(900, 700), (900, 50), (50, 700)], "contract"),
+        (product, [(40, 40), (40, 10**5), (10**5, 40)], None),
+        (product, [(10**6, 3), (10**6, 3), (3, 3)], None),
+        (blend, [(2000, 1000), (1001, 2000), (2000, 1000)], "transpose"),
+        (blend, [(10**6, 3), (4, 10**6), (10**6, 3)], None),
+        (wide, [(200, 200, 200)] * 2, "march"),
+        (wide, [(30, 30, 30)] * 2, None),
+        (convolve, [(2000, 2000), (2006, 2000), (7, 7)], "march"),
+        (convolve, [(2000, 2000), (2030, 2000), (31, 31)], None),
+    ],
+)
+def test_moves_are_made_only_where_they_pay(function, shapes, move):
+    said = Launch(function, *map(np.empty, shapes)).explain(
+        dataclasses.replace(CUDA, compute_units=100)
+    )
+    assert [name for name, words in MOVES.items() if words in said] == [move] * bool(move)

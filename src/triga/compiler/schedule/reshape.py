@@ -28,7 +28,7 @@ Heuristic: TypeAlias = Callable[[LoopNest, Sizes, Choices], Proposal | None]
 
 def heuristics(target: Target) -> list[Heuristic]:
     """Each is asked once about each nest, those that earlier moves made included."""
-    tiles = [reuse.contract, reuse.transpose, reuse.march, reuse.update_locally]
+    tiles = [reuse.contract, reuse.transpose, reuse.unroll, reuse.march, reuse.update_locally]
     on_a_cpu = (
         contention.privatise,
         registers.jam,

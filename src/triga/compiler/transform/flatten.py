@@ -130,7 +130,7 @@ def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
     def outline(loop: ir.Region) -> object:
         if isinstance(loop, ir.Groups):
             local = {s.buffer for s in ir.accesses(loop.body) if s.buffer.space == "local"}
-            return loop.at, loop.size, {(buffer.type, buffer.size) for buffer in local}
+            return loop.at, loop.size, {(b.name, b.type, b.size) for b in local}
         types = [value.type for value in loop.carried]
         # Each array of a tile takes stack, unless the versions have it in common.
         tiles = {s.buffer for s in ir.find(loop.body, ir.Declare)} if loop.is_coarse else None

@@ -14,7 +14,7 @@ from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.types import BOOL
 from triga.compiler.schedule.choices import Choices
-from triga.compiler.schedule.heuristics.binding import BATCH
+from triga.compiler.schedule.heuristics.binding import BATCH, LARGEST_BATCHED_BODY
 from triga.compiler.schedule.heuristics.costs import traffic
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.contract import SIDE, Contract, Contraction, contraction
@@ -24,14 +24,18 @@ from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.schedule.loops.tiles import ITEMS
 from triga.compiler.schedule.loops.transpose import Transpose
+from triga.compiler.schedule.loops.unroll import Unroll
 from triga.compiler.signature import WIDEST_ACCESS
 from triga.compiler.transform.stages import is_small
 
-LARGEST_BODY = 320  # operations. One that is larger needs the registers for itself
+LARGEST_BODY = 450  # operations. One that is larger needs the registers for itself
 LEAST_WORK = 2**20  # iterations or turns, below which the launch itself takes most of the time
+MOST_KEPT = 200  # registers, from one step of a march to the next
+MOST_UNROLLED = 16  # turns of one loop
 FEWEST_CONTENDED = 2**17  # updates
 LINE_BYTES = 128
-REGISTERS_FOR_TWO = 128  # that leave room for two groups on a compute unit
+MOST_HELD = 160  # registers, for the sums and the factors of one turn of a contraction
+REGISTERS_FOR_TWO = 128  # groups on a compute unit
 
 Tiling = TypeVar("Tiling", Contract, March, Transpose, UpdateLocally)
 
@@ -52,10 +56,15 @@ def contract(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     if not (move := next((move for move in moves if move.is_legal(nest)), None)):
         return None
     loads = ir.find(found.loop.body, ir.Load)
+    short, long = sorted(axes, key=counts.__getitem__)
+    # With few rows or columns there is little to share, but a tile also turns its factors round.
+    own = [load for load in loads if nest.strides.slope(load, counters[long]) != 0]
+    is_turned = traffic(nest, own, found.span.counter) < traffic(nest, own, counters[long])
     pays = (
         all(any(nest.strides.slope(load, counters[axis]) == 0 for axis in axes) for load in loads)
         and len(ir.find(nest.loop.body, ir.Loop)) == 1
-        and min(turns, counts[down], counts[across]) >= 8
+        and turns >= 2
+        and (counts[short] >= 8 or (is_turned and turns >= 64))
         and counts[down] * counts[across] >= ITEMS
         and math.prod(counts) * turns >= 4 * LEAST_WORK
         and 4 * _groups(counts, move.lengths) >= nest.target.compute_units
@@ -64,6 +73,7 @@ def contract(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
         return None
     sides = (1, 2, 4, 8)
     move = _varied(move, nest, choices, rows=sides, columns=sides, depth=(4, 8, 16, 32))
+    # Such a patch needs only a few more registers than leave room for two groups.
     needed = move.rows * move.columns * _words(found.loop.carried)
     if 32 < needed <= 64 and _words(found.factors) == 2:
         move = replace(move, registers=REGISTERS_FOR_TWO)
@@ -79,7 +89,8 @@ def _contractions(
     while True:
         patch = move.rows * move.columns
         is_starved = 2 * _groups(counts, move.lengths) < 3 * nest.target.compute_units
-        is_heavy = patch * words > 128 or patch * work > 512 or patch * rest > 4096
+        held = patch * words + sum(move.patch[a] * _words([f]) for f, a in found.factors.items())
+        is_heavy = held > MOST_HELD or patch * work > 512 or patch * rest > 4096
         overhanging = [a for a, n in move.lengths.items() if n > SIDE and 2 * counts[a] <= n]
         if patch == 1 or not (overhanging or is_heavy or (is_starved and patch > 4)):
             depths = sorted((16, 8, 4), key=lambda n: -n if 2 * n <= turns else n)
@@ -104,15 +115,47 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
         return None
     counts, staged = _counts(nest, sizes), move.staged(nest)
     shortest = min(counts[move.down], counts[across])
-    is_large = counts[move.down] >= 16 and counts[across] >= 32 and math.prod(counts) >= LEAST_WORK
-    pays = is_large and not ir.find(loop.body, ir.Loop, ir.Parallel)
+    covered = _groups(counts, {move.down: move.side, across: move.side}) * move.side**2
+    pays = (
+        counts[across] >= move.side
+        and math.prod(counts) >= LEAST_WORK
+        and 3 * covered <= 5 * math.prod(counts)
+        and not ir.find(loop.body, ir.Loop, ir.Parallel)
+    )
     if not choices.whether(loop.at, "transpose", pays):
         return None
+    # Narrow elements need a larger tile to keep as many bytes in flight.
     if _words(early) == 1 and shortest >= 256 and is_small(loop.body, 32):
         move = replace(move, side=64) if replace(move, side=64).is_legal(nest) else move
     names = ", ".join(dict.fromkeys(load.buffer.name for load in staged))
     why = f"memory lies along axis {move.down} for {names}, and along axis {across} for the rest"
     return Proposal(_varied(move, nest, choices, side=(16, 32, 64)), why)
+
+
+def unroll(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    """For short loops that slide over an array, so that neighbours load the same elements."""
+    if not ir.find(nest.loop.body, ir.Loop, ir.Parallel) or _work(nest.loop.body) > LARGEST_BODY:
+        return None
+    body, slope = nest.serial.loop.body, nest.serial.strides.slope
+    loops, loads = ir.find(body, ir.Loop), ir.find(body, ir.Load)
+    moving = [i for s in loads for i in s.index if any(slope(i, c) for c in nest.loop.counters)]
+    if not any(slope(index, s.span.counter) for index in moving for s in loops if s.span):
+        return None
+    turns, copies = [], dict.fromkeys(ir.walk(body), 1)
+    for loop in loops:
+        count = loop.span and sizes.exact_turns(loop.span)
+        if count is None or not 0 < count <= MOST_UNROLLED:
+            return None
+        turns.append((loop.id, int(count)))
+        copies |= {s: copies[s] * int(count) for s in ir.walk(loop.body)}
+    work = sum(copies[s] * _work(ir.Block((s,))) for s in copies if not s.blocks)
+    if work > 4 * LARGEST_BODY or not (move := Unroll(tuple(turns))).is_legal(nest):
+        return None
+    fits = sum(copies[s] * _words([s]) for s in loads) <= MOST_KEPT
+    is_large = math.prod(_counts(nest, sizes)) >= LEAST_WORK
+    if choices.whether(nest.loop.at, "unroll", fits and is_large):
+        return Proposal(move, "neighbouring iterations can then share their loads")
+    return None
 
 
 def march(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
@@ -136,9 +179,9 @@ def march(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     # Without it, a batch of rows and the cache serve a stencil that is small, or flat and short.
     pays = (
         saved[first] >= 4
-        and (reach > BATCH or not is_flat)
+        and (reach > BATCH or not is_flat or 3 * len(nest.accesses) > LARGEST_BATCHED_BODY)
         and not ir.find(loop.body, ir.Loop, ir.Parallel)
-        and _kept(move, nest) <= 96
+        and _kept(move, nest) <= MOST_KEPT
         and counts[last] >= 64
         and counts[move.along] >= 8
         and (move.down is None or counts[move.down] >= 8)
@@ -148,17 +191,7 @@ def march(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     if not choices.whether(loop.at, "march", pays):
         return None
     sides, steps, widths = (1, 2, 4), (4, 8, 16, 32, 64), (16, 32, 64, 128)
-    move = _varied(
-        move,
-        nest,
-        choices,
-        items=(256,),
-        steps=steps,
-        rows=sides,
-        columns=sides,
-        width=widths,
-        registers=(128,),
-    )
+    move = _varied(move, nest, choices, steps=steps, rows=sides, columns=sides, width=widths)
     start, size = _start_of_output(nest)
     if move.columns * size < WIDEST_ACCESS:  # wider rows lose little on the lines at their ends
         move = replace(move, margin=start % (LINE_BYTES // size) // move.columns * move.columns)
@@ -168,11 +201,13 @@ def march(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
 def _with_patch(move: March, nest: LoopNest, length: int, is_flat: bool) -> March:
     """Columns, if one access takes them all and none are left over. Then rows, if there is room."""
     start, size = _start_of_output(nest)
-    alignment = min(nest.variant.alignments[s.buffer.number] for s in tiles.early_loads(nest))
+    wide = (s for s in tiles.early_loads(nest) if nest.strides.distance(s, nest.loop.counters[-1]))
+    alignment = min((nest.variant.alignments[s.buffer.number] for s in wide), default=1)
     for columns in (4, 2):
         is_aligned = is_flat or (start % columns == 0 and alignment >= columns * size)
-        if columns * size <= WIDEST_ACCESS and is_aligned and length % columns == 0:
-            move = replace(move, columns=columns)
+        is_even = columns * size <= WIDEST_ACCESS and is_aligned and length % columns == 0
+        if is_even and _kept(wider := replace(move, columns=columns), nest) <= MOST_KEPT:
+            move = wider
             break
     if move.down is None:
         return move
@@ -183,7 +218,8 @@ def _with_patch(move: March, nest: LoopNest, length: int, is_flat: bool) -> Marc
 
 def _kept(move: March, nest: LoopNest) -> int:
     """The registers that hold elements from one step to the next."""
-    return sum(max(window) * _words([window[0][0].load]) for window in move.windows(nest))
+    windows = move.windows(nest)
+    return sum((max(w) or move.is_fixed(nest, w)) * _words([w[0][0].load]) for w in windows)
 
 
 def _start_of_output(nest: LoopNest) -> tuple[int, int]:
@@ -270,6 +306,6 @@ def _words(values: Iterable[ir.Value]) -> int:
 
 
 def _work(block: ir.Block) -> int:
-    """Without comparisons, so that it is the same with and without checks."""
+    """Of the code, whatever its loops' turns. It is the same with and without checks."""
     ops = (op for op in ir.find(block, ir.Op) if op.type != BOOL)
     return len(ir.accesses(block)) + sum(OPERATIONS[op.name].cost for op in ops)

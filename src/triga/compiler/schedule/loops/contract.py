@@ -94,9 +94,8 @@ class Contract(LoopMove):
         return self.lengths[axis] + _run(factor)
 
     def is_legal(self, nest: LoopNest) -> bool:
-        if not (
-            tiles.can_tile(nest) and (found := contraction(nest.serial, self.down, self.across))
-        ):
+        found = contraction(nest.serial, self.down, self.across)
+        if not (found and tiles.can_tile(nest)):
             return False
         row = sum(self.pitch(s, axis) * s.type.itemsize for s, axis in found.factors.items())
         is_even = all(length * self.depth % ITEMS == 0 for length in self.lengths.values())
@@ -106,7 +105,8 @@ class Contract(LoopMove):
         def run(tile: Tile) -> None:
             _Item(self, tile).run()
 
-        return tiles.emit_groups(tiles.fused(nest), build, self.lengths, run, self.registers)
+        nest = tiles.fused(nest)
+        return tiles.emit_groups(nest, build, self.lengths, run, registers=self.registers)
 
     def __str__(self) -> str:
         tile, patch = f"{SIDE * self.rows} x {SIDE * self.columns}", f"{self.rows} x {self.columns}"

@@ -53,30 +53,28 @@ class March(LoopMove):
     columns: int
     width: int
     margin: int = 0
-    items: int = MARCHING_ITEMS
-    registers: int = 0
 
     def is_legal(self, nest: LoopNest) -> bool:
         is_plain = tiles.can_tile(nest) and not ir.find(nest.loop.body, ir.Check)
-        is_flat = self.down is not None or (self.rows, self.width) == (1, self.items)
+        has_rows = self.down is not None or (self.rows, self.width) == (1, MARCHING_ITEMS)
         are_apart = len({self.along, self.down, len(nest.loop.counters) - 1}) == 3
-        is_even = self.items % self.width == self.margin % self.columns == 0
-        return is_plain and is_flat and are_apart and is_even
+        is_even = MARCHING_ITEMS % self.width == self.margin % self.columns == 0
+        return is_plain and has_rows and are_apart and is_even
 
     @property
     def places(self) -> list[Place]:
         return list(itertools.product(range(self.rows), range(self.columns)))
 
     def windows(self, nest: LoopNest) -> list[Window]:
-        """Each takes one load at each step."""
+        """Each takes at most one load at each step."""
         counters = nest.loop.counters
 
         @cache
         def names(step: int, place: Place) -> _Names:
             shift: dict[ir.Value, int] = {counters[self.along]: step, counters[-1]: place[1]}
-            return _Names(
-                nest, shift | ({} if self.down is None else {counters[self.down]: place[0]})
-            )
+            if self.down is not None:
+                shift[counters[self.down]] = place[0]
+            return _Names(nest, shift)
 
         reads: dict[Hashable, list[Read]] = {}
         for place, load in itertools.product(self.places, tiles.early_loads(nest)):
@@ -96,25 +94,22 @@ class March(LoopMove):
             windows.setdefault(first, {}).setdefault(lag, []).extend(same)
         return list(windows.values())
 
+    def is_fixed(self, nest: LoopNest, window: Window) -> bool:
+        """Whether it is the same at every step, and so is loaded only once."""
+        return nest.strides.slope(window[0][0].load, nest.loop.counters[self.along]) == 0
+
     def lengths(self, nest: LoopNest) -> dict[int, int]:
         lengths = {len(nest.loop.counters) - 1: self.width * self.columns}
         if self.down is not None:
-            lengths[self.down] = self.items // self.width * self.rows
+            lengths[self.down] = MARCHING_ITEMS // self.width * self.rows
         return lengths | {self.along: self.steps}
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
         def run(tile: Tile) -> None:
             _Item(self, tile).run()
 
-        return tiles.emit_groups(
-            tiles.fused(nest),
-            build,
-            self.lengths(nest),
-            run,
-            self.registers or None,
-            self.margin,
-            self.items,
-        )
+        lengths, margin = self.lengths(nest), self.margin
+        return tiles.emit_groups(tiles.fused(nest), build, lengths, run, MARCHING_ITEMS, margin)
 
     def __str__(self) -> str:
         patch = f"patches of {self.rows} x {self.columns}"
@@ -167,19 +162,16 @@ class _Item:
     def run(self) -> None:
         build, tile = self.build, self.tile
         narrow, fits = narrowed(tile.nest.loop, build)
-        quick = _Item(
-            self.move, Tile(replace(tile.nest, loop=narrow), build, tile.corner, tile.item)
-        )
+        nest = replace(tile.nest, loop=narrow)
+        march = _Item(self.move, Tile(nest, build, tile.corner, tile.item)).march
         is_whole = tile.holds(self._offsets(ir.ZERO, *self.move.places[-1]))
         is_inside = build.op("le", 0, tile.position(self.across, self.left))
         is_inside = build.op("and", is_inside, tile.holds(self._offsets(ir.ZERO, 0, 0)))
-        either = partial(build.if_, build.op("and", is_whole, fits), quick.march, self._one_by_one)
-        build.if_(
-            is_inside, quick.march if len(self.move.places) == 1 and fits is ir.TRUE else either
-        )
+        can_march = build.op("and", is_whole, fits) if len(self.move.places) > 1 else fits
+        build.if_(is_inside, partial(build.if_, can_march, march, self._one_by_one))
 
     def _one_by_one(self) -> None:
-        """For a patch that hangs over the edge of the loop."""
+        """For a patch that hangs over the edge of the loop, or whose integers are not narrow."""
         move, build = self.move, self.build
 
         def turn(number: ir.Value, _: Values) -> None:
@@ -195,6 +187,13 @@ class _Item:
     def march(self) -> None:
         move, build, windows = self.move, self.build, self.move.windows(self.tile.nest)
         last = build.op("sub", self.steps, 1)
+        fixed = [window for window in windows if move.is_fixed(self.tile.nest, window)]
+        windows = [window for window in windows if window not in fixed]
+        lasting: dict[Place, dict[ir.Value, ir.Value]] = {place: {} for place in move.places}
+        for window in fixed:
+            for read in window[0]:
+                lasting[read.place][read.load] = self._load(read, ir.ZERO)
+
         # The longest windows of an array fetch from memory, so they load a step ahead. The others
         # mostly find in the cache what a neighbour fetched.
         longest: Counter[ir.Buffer] = Counter()
@@ -206,13 +205,12 @@ class _Item:
         def filled(window: Window, age: int) -> ir.Value:
             """By the read that will want it first, unless the march is over by then."""
             lag = min(lag for lag in window if lag >= age)
-            return self._load(
-                window[lag][0], build.op("min", last, lag - age) if lag > age else ir.ZERO
-            )
+            step = build.op("min", last, lag - age) if lag > age else ir.ZERO
+            return self._load(window[lag][0], step)
 
         def turn(step: ir.Value, kept: Values) -> Values:
             held, following = dict(zip(slots, kept, strict=True)), build.op("add", step, 1)
-            given: dict[Place, dict[ir.Value, ir.Value]] = {place: {} for place in move.places}
+            given = {place: dict(values) for place, values in lasting.items()}
             for n, window in enumerate(windows):
                 at = build.op("min", following, last) if leads[n] else step
                 held[n, -leads[n]] = self._load(window[0][0], at)

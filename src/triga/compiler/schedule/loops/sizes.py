@@ -30,6 +30,11 @@ class Sizes:
             return None
         return -(-max(high, 0) // max(step.low, -step.high, 1))
 
+    def exact_turns(self, span: ir.Span) -> int | None:
+        """If the loop always takes the same number."""
+        step, way = self._ranges.estimate(span.step), self._ranges.difference(span.stop, span.start)
+        return None if step.point is None or way.point is None else self.turns(span)
+
     def extent(self, array: ir.Buffer, axis: int) -> int:
         if array.space != "argument":
             return array.size

@@ -40,7 +40,7 @@ def local_room(target: Target) -> int:
 @cache
 def local_buffer(number: int, type: Type, size: int) -> ir.Buffer:
     """The versions of a loop for swapped arrays run as one stage, and so must share theirs."""
-    return ir.Buffer("tile", "local", type, size)
+    return ir.Buffer(f"tile_{number}", "local", type, size)
 
 
 def unaffected_loads(nest: LoopNest, statements: Iterable[ir.Statement]) -> set[ir.Load]:
@@ -166,9 +166,9 @@ def emit_groups(
     build: Builder,
     lengths: Mapping[int, int],
     body: Callable[[Tile], None],
-    registers: int | None = None,
-    margin: int = 0,
     items: int = ITEMS,
+    margin: int = 0,
+    registers: int | None = None,
 ) -> Values:
     """A group for each tile with these lengths on some axes.
 
