@@ -14,8 +14,6 @@ import triga as tg
 
 SMALL = 32  # triangles up to this size are not halved again
 
-LANES = 64  # iterations that share the sum of one row or column
-
 # In a product, a group of SIDE × SIDE items makes a square of BLOCK × BLOCK elements.
 SIDE, SHARE, DEPTH = 16, 4, 8
 GROUP, BLOCK = SIDE * SIDE, SIDE * SHARE
@@ -191,39 +189,27 @@ def magnitude(z: Any, sums: NDArray[Any]) -> Any:
 def add_magnitudes(
     by_row: NDArray[Any], by_column: NDArray[Any], a: NDArray[Any], lower: bool
 ) -> None:
-    """In both nests, neighbouring iterations read neighbouring elements of a row."""
-    rows, columns = a.shape
-    for i, lane in tg.parallel(rows, LANES):
-        across = by_row.dtype.type(0)
-        for j in range(lane, i + 1 if lower else columns, LANES):
-            across += magnitude(a[i, j], by_row)
-        tg.atomic.add(by_row, i, across)
-    for lane, j in tg.parallel(LANES, columns):
-        down = by_column.dtype.type(0)
-        for i in range(j + lane if lower else lane, rows, LANES):
-            down += magnitude(a[i, j], by_column)
-        tg.atomic.add(by_column, j, down)
+    for i, j in tg.parallel(*a.shape):
+        if j <= i or not lower:
+            by_row[i] += magnitude(a[i, j], by_row)
+    for i, j in tg.parallel(*a.shape):
+        if j <= i or not lower:
+            by_column[j] += magnitude(a[i, j], by_column)
 
 
 @tg.kernel(checked=False)
 def add_column_norms(norms: NDArray[Any], a: NDArray[Any]) -> None:
-    j, total = tg.group_id(0), norms.dtype.type(0)
-    for i in range(tg.local_id(0), len(a), GROUP):
-        total += magnitude(a[i, j], norms)
-    total = tg.group.sum(total)
-    if tg.local_id(0) == 0:
-        norms[j] += total
+    for i, j in tg.parallel(*a.shape):
+        norms[j] += magnitude(a[i, j], norms)
 
 
 @tg.kernel(checked=False)
 def add_roots(roots: NDArray[Any], a: NDArray[Any]) -> None:
-    total = largest = roots.dtype.type(0)
-    for i in range(tg.local_id(0), len(a), GROUP):
+    total, largest = roots[0], roots[1]
+    for i in tg.parallel(len(a)):
         root = np.sqrt(magnitude(a[i, i].real, roots))
         total, largest = total + root, max(largest, root)
-    total, largest = tg.group.sum(total), tg.group.max(largest)
-    if tg.local_id(0) == 0:
-        roots[0], roots[1] = roots[0] + total, max(roots[1], largest)
+    roots[0], roots[1] = total, largest
 
 
 @tg.kernel(checked=False)

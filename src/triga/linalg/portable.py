@@ -74,10 +74,10 @@ class Routines:
         kernels.add_magnitudes(by_row, by_column, a, lower)
 
     def add_column_norms(self, norms: Tile, a: Tile) -> None:
-        kernels.add_column_norms[a.shape[1], GROUP](norms, a)
+        kernels.add_column_norms(norms, a)
 
     def add_roots(self, roots: Tile, a: Tile) -> None:
-        kernels.add_roots[1, GROUP](roots, a)
+        kernels.add_roots(roots, a)
 
     def draw_uniform(self, a: Tile, seed: int) -> None:
         kernels.draw_uniform(a, seed)
