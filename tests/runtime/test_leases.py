@@ -11,8 +11,8 @@ import triga as tg
 from triga.runtime import submit
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence, nodes, residence
+from triga.runtime.memory.fragments import Fragments
 from triga.runtime.memory.pool import Memory
-from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.section import section_of
 from triga.runtime.scheduler import graph, verdicts
 from triga.runtime.scheduler.streams import Streams
@@ -168,7 +168,7 @@ def test_an_array_that_single_elements_cut_up_is_joined_again(compiled_device):
     for n in range(0, 400, 2):
         double(y, x)
         assert float(y[n]) == 2 * n
-    assert section_of(y).storage.regions.cuts < 100
+    assert section_of(y).storage.fragments.cuts < 100
 
 
 def test_a_step_visits_only_its_own_part_of_an_array_that_is_cut_up(compiled_device, monkeypatch):
@@ -177,8 +177,8 @@ def test_a_step_visits_only_its_own_part_of_an_array_that_is_cut_up(compiled_dev
         for i in tg.parallel(2):
             series[2 * step + i] = step
 
-    series, visited, cover = tg.zeros(400), [], Regions.cover
-    monkeypatch.setattr(Regions, "cover", lambda *a: visited.append(len(r := cover(*a))) or r)
+    series, visited, cover = tg.zeros(400), [], Fragments.cover
+    monkeypatch.setattr(Fragments, "cover", lambda *a: visited.append(len(r := cover(*a))) or r)
     for step in range(200):
         note(series, step)
         assert float(series[2 * step]) == step

@@ -11,7 +11,7 @@ from tests.split.support import devices_of, field, jacobi, on_the_cpu, sweeps
 from triga.backends.sim import disturb
 from triga.runtime.memory import nodes
 from triga.runtime.scope import Scope
-from triga.runtime.slabs.balance import Balance, Timing
+from triga.runtime.slabs.balance import Balancer, Timing
 
 GIGA = 10**9
 
@@ -23,19 +23,19 @@ class Rehearsal:
         self.nodes = nodes.resolve("+".join(["sim"] * count))
         self.plan = SimpleNamespace(compiled="kernel", work=work, nbytes=nbytes, numpy_bytes=0)
         self.plan.case = SimpleNamespace(on_numpy=False)
-        self.balance = Balance(Scope(self.nodes, cap=cap), self.plan)
+        self.balancer = Balancer(Scope(self.nodes, cap=cap), self.plan)
 
     def run(self, launches, speeds, traffic=0):
         """Gives the shares at each launch."""
-        balance, plan, history = self.balance, self.plan, []
+        balancer, plan, history = self.balancer, self.plan, []
         for _ in range(launches):
-            balance.count(plan)
-            shares = dict(zip(balance.cut.nodes, balance.cut.shares, strict=True))
+            balancer.count(plan)
+            shares = dict(zip(balancer.cut.nodes, balancer.cut.shares, strict=True))
             history.append(tuple(round(shares.get(node, 0), 2) for node in self.nodes))
-            if balance.wants_timing(plan):
+            if balancer.wants_timing(plan):
                 rates = dict(zip(self.nodes, speeds() if callable(speeds) else speeds, strict=True))
                 pieces = [self.piece(n, plan.work * part, rates[n]) for n, part in shares.items()]
-                balance.note(plan, Timing(pieces, traffic))
+                balancer.note(plan, Timing(pieces, traffic))
         return history
 
     def piece(self, node, work, rate):

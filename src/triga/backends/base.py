@@ -1,10 +1,10 @@
 """The contract between the runtime and a device.
 
-A `Backend` is one opened device. It compiles text, hands out `Buffer`s, and moves bytes to and from
-the host. Work is put on one of its `Stream`s, which run what they are given in order. Kernels get
-there as command lists, through the executor. A back end keeps no account of what depends on what,
-pools no memory and makes no decisions: all of that is the same for every device, so the runtime
-does it once.
+A `Backend` is one opened device. It compiles text, hands out `DeviceBuffer`s, and moves bytes to
+and from the host. Work is put on one of its `Stream`s, which run what they are given in order.
+Kernels get there as command lists, through the executor. A back end keeps no account of what
+depends on what, pools no memory and makes no decisions: all of that is the same for every device,
+so the runtime does it once.
 
 Back ends come in two sorts. On a `queued` one (CUDA, OpenCL) a stream's methods return at once, and
 `Event`s tell when the work has ended. On the others (the CPU, `sim`) they return when the work is
@@ -50,7 +50,7 @@ class Facts(NamedTuple):
     float64: bool
 
 
-class Buffer:
+class DeviceBuffer:
     """A run of bytes on a device. `handle` is the back end's own object, or the memory's owner."""
 
     __slots__ = ("address", "handle", "memory", "nbytes")
@@ -61,17 +61,17 @@ class Buffer:
         self.handle = handle
         self.memory = memory  # tells apart buffers that have no addresses, as OpenCL's have none
 
-    def as_bytes(self) -> View:
-        return View(self, 0, (self.nbytes,), (1,), np.dtype(np.uint8))
+    def as_bytes(self) -> MemoryView:
+        return MemoryView(self, 0, (self.nbytes,), (1,), np.dtype(np.uint8))
 
 
-NO_BUFFER = Buffer(0, 0)
+NO_BUFFER = DeviceBuffer(0, 0)
 
 
-class View(NamedTuple):
+class MemoryView(NamedTuple):
     """An array in a buffer. `offset` leads to element (0, ..., 0), which may lie outside it."""
 
-    buffer: Buffer
+    buffer: DeviceBuffer
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -119,8 +119,8 @@ class RawGrid(NamedTuple):
     shared_bytes: int  # CUDA's dynamic shared memory, for each group
 
 
-def packed_view(buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
-    return View(buffer, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
+def packed_view(buffer: DeviceBuffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> MemoryView:
+    return MemoryView(buffer, 0, shape, packed_strides(shape, dtype.itemsize), dtype)
 
 
 def in_whole_words(nbytes: int) -> int:
@@ -184,21 +184,21 @@ class Stream(ABC):
         return
 
     @abstractmethod
-    def copy(self, target: View, source: View) -> None:
+    def copy(self, target: MemoryView, source: MemoryView) -> None:
         """Copy between views of one shape and dtype. The source is on a device within reach."""
 
     @abstractmethod
-    def fill(self, target: View, element: bytes) -> None: ...
+    def fill(self, target: MemoryView, element: bytes) -> None: ...
 
 
 class QueuedStream(Stream):
     """A stream whose work runs while the host does something else."""
 
     @abstractmethod
-    def clear(self, buffer: Buffer) -> None: ...
+    def clear(self, buffer: DeviceBuffer) -> None: ...
 
     @abstractmethod
-    def read(self, source: View) -> bytes:
+    def read(self, source: MemoryView) -> bytes:
         """Wait for the stream, and return the contents of a packed view."""
 
     @abstractmethod
@@ -217,12 +217,12 @@ class QueuedStream(Stream):
         """Run `triga_inherit_failure` on two status blocks, each given as a packed `Pointer`."""
 
     @abstractmethod
-    def restore(self, target: View, source: View, differed: Buffer) -> None:
+    def restore(self, target: MemoryView, source: MemoryView, differed: DeviceBuffer) -> None:
         """Make one view the same as another, bit for bit, and set a flag if it was not."""
 
     @abstractmethod
     def launch_raw(
-        self, code: Any, name: str, grid: RawGrid, arguments: Sequence[View | bytes]
+        self, code: Any, name: str, grid: RawGrid, arguments: Sequence[MemoryView | bytes]
     ) -> None:
         """Launch a hand-written kernel, which takes plain pointers and scalars."""
 
@@ -304,22 +304,22 @@ class Backend(ABC):
         return ()
 
     @abstractmethod
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         """Return a new buffer, or raise `OutOfMemoryError`."""
 
     @abstractmethod
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: DeviceBuffer) -> None:
         """Give back a buffer that no work uses any longer."""
 
     @abstractmethod
     def stream(self, urgent: bool = False) -> Stream: ...
 
     @abstractmethod
-    def upload(self, target: View, source: HostArray) -> None:
+    def upload(self, target: MemoryView, source: HostArray) -> None:
         """Copy from the host, beside the streams' work, and return when the data has arrived."""
 
     @abstractmethod
-    def download(self, target: HostArray, source: View) -> None:
+    def download(self, target: HostArray, source: MemoryView) -> None:
         """The reverse of `upload`."""
 
     def reaches(self, other: Backend) -> bool:
@@ -362,7 +362,7 @@ class QueuedBackend(Backend):
         return 256
 
     @abstractmethod
-    def peek(self, source: View) -> bytes:
+    def peek(self, source: MemoryView) -> bytes:
         """Read a small packed view without waiting for any stream."""
 
     def free_graph(self, graph: int) -> None:

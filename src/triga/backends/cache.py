@@ -22,7 +22,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _WRITES_PER_TRIM = 64
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     data: bytes
     path: Path | None  # of a file that starts with `data`; None if the cache could not hold it
 
@@ -53,16 +53,16 @@ def clear() -> None:
         path.unlink(missing_ok=True)
 
 
-def fetch(ingredients: tuple[str, ...], suffix: str, build: Callable[[], bytes]) -> Entry:
+def fetch(ingredients: tuple[str, ...], suffix: str, build: Callable[[], bytes]) -> CacheEntry:
     """Return what `build` makes of these ingredients, calling it only on a miss."""
     place = folder()
     if not _is_private(place):
-        return Entry(build(), None)
+        return CacheEntry(build(), None)
     path = place / (hashlib.sha256(repr(ingredients).encode()).hexdigest()[:40] + suffix)
     if (data := _read(path)) is not None:
-        return Entry(data, path)
+        return CacheEntry(data, path)
     data = build()
-    return Entry(data, path if _write(path, data) else None)
+    return CacheEntry(data, path if _write(path, data) else None)
 
 
 def _is_private(place: Path) -> bool:

@@ -23,14 +23,14 @@ import numpy as np
 from triga.backends import support
 from triga.backends.base import (
     NO_BUFFER,
-    Buffer,
+    DeviceBuffer,
     Event,
     Facts,
     HostArray,
+    MemoryView,
     OutOfMemoryError,
     QueuedBackend,
     RawGrid,
-    View,
     in_whole_words,
     packed_view,
 )
@@ -110,13 +110,15 @@ def _failures(doing: str) -> Iterator[None]:
 def _can_build(device: Any) -> bool:
     """An old PoCL lists a processor that is newer than it, and then fails to compile for it."""
     try:
-        Program(_library().Context([device]), "__kernel void probe(__global int *x) { *x = 1; }")
+        BuiltProgram(
+            _library().Context([device]), "__kernel void probe(__global int *x) { *x = 1; }"
+        )
     except (DeviceError, _library().Error):
         return False
     return True
 
 
-class Program:
+class BuiltProgram:
     def __init__(self, context: Any, source: str, flags: Sequence[str] = ()) -> None:
         cl = _library()
         self._context, self._source = context, source
@@ -140,7 +142,9 @@ class Program:
         """A kernel that calls this one, and takes an offset in bytes after each array."""
         if (name, is_array) not in self._kernels:
             cl = _library()
-            described = Program(self._context, self._source, ["-cl-kernel-arg-info"]).kernel(name)
+            described = BuiltProgram(self._context, self._source, ["-cl-kernel-arg-info"]).kernel(
+                name
+            )
             parameters, arguments = [], []
             for n, has_offset in enumerate(is_array):
                 kind = described.get_arg_info(n, cl.kernel_arg_info.TYPE_NAME)
@@ -155,16 +159,16 @@ class Program:
                     arguments.append(f"triga_{n}")
             call = f"{name}({', '.join(arguments)});"
             caller = f"__kernel void {name}_at({', '.join(parameters)}) {{ {call} }}"
-            program = Program(self._context, f"{self._source}\n{caller}\n")
+            program = BuiltProgram(self._context, f"{self._source}\n{caller}\n")
             self._kernels[name, is_array] = program.kernel(f"{name}_at")
         return self._kernels[name, is_array]
 
-    def check_parameters(self, name: str, arguments: Sequence[View | bytes]) -> None:
+    def check_parameters(self, name: str, arguments: Sequence[MemoryView | bytes]) -> None:
         if (expected := self.kernel(name).num_args) != len(arguments):
             raise TypeError(f"{name} takes {expected} arguments, not {len(arguments)}")
 
 
-def _overlap(one: View, two: View) -> bool:
+def _overlap(one: MemoryView, two: MemoryView) -> bool:
     """For packed views."""
     stop = min(one.offset + one.nbytes, two.offset + two.nbytes)
     return one.buffer is two.buffer and max(one.offset, two.offset) < stop
@@ -207,45 +211,51 @@ class OpenclStream(DeviceStream):
         kind = OutOfMemoryError if status == codes.MEM_OBJECT_ALLOCATION_FAILURE else DeviceError
         raise kind(f"{self.backend.spec} cannot {doing}: {codes.to_string(status, 'error %d')}")
 
-    def launch_raw(self, code: Program, name: str, grid: RawGrid, arguments: Sequence[Any]) -> None:
+    def launch_raw(
+        self, code: BuiltProgram, name: str, grid: RawGrid, arguments: Sequence[Any]
+    ) -> None:
         """OpenCL has no pointers into the middle of a buffer.
 
         So such a view is copied to a buffer of its own, which also aligns it for any vector type.
         Views that partly overlap must see each other's writes, and stay where they are.
         """
-        views = {view for view in arguments if isinstance(view, View)}
+        views = {view for view in arguments if isinstance(view, MemoryView)}
         if any(_overlap(*pair) for pair in itertools.combinations(views, 2)):
             values = [
                 part
                 for a in arguments
-                for part in ((a.buffer.handle, _word(a.offset)) if isinstance(a, View) else (a,))
+                for part in (
+                    (a.buffer.handle, _word(a.offset)) if isinstance(a, MemoryView) else (a,)
+                )
             ]
-            kernel = code.with_offsets(name, tuple(isinstance(a, View) for a in arguments))
+            kernel = code.with_offsets(name, tuple(isinstance(a, MemoryView) for a in arguments))
             self._launch(kernel, grid.groups, grid.size, values)
             return
         moved = {v: self.backend.scratch_like(v) for v in views if v.offset and v.nbytes}
         for view, scratch in moved.items():
             self.copy(scratch, view)
-        values = [moved.get(a, a).buffer.handle if isinstance(a, View) else a for a in arguments]
+        values = [
+            moved.get(a, a).buffer.handle if isinstance(a, MemoryView) else a for a in arguments
+        ]
         self._launch(code.kernel(name), grid.groups, grid.size, values)
         for view, scratch in moved.items():
             self.copy(view, scratch)
 
-    def copy(self, target: View, source: View) -> None:
+    def copy(self, target: MemoryView, source: MemoryView) -> None:
         self._move(target, source, source.buffer)
 
-    def fill(self, target: View, element: bytes) -> None:
+    def fill(self, target: MemoryView, element: bytes) -> None:
         self._move(target, element, NO_BUFFER)
 
-    def restore(self, target: View, source: View, differed: Buffer) -> None:
+    def restore(self, target: MemoryView, source: MemoryView, differed: DeviceBuffer) -> None:
         self._move(target, source, source.buffer, differed)
 
     @_failures("clear memory")
-    def clear(self, buffer: Buffer) -> None:
+    def clear(self, buffer: DeviceBuffer) -> None:
         self._cl.enqueue_fill_buffer(self.handle, buffer.handle, np.uint8(0), 0, buffer.nbytes)
 
     @_failures("read a result")
-    def read(self, source: View) -> bytes:
+    def read(self, source: MemoryView) -> bytes:
         content = np.empty(source.nbytes, np.uint8)
         self._cl.enqueue_copy(self.handle, content, source.buffer.handle, src_offset=source.offset)
         return content.tobytes()
@@ -260,10 +270,10 @@ class OpenclStream(DeviceStream):
 
     def _move(
         self,
-        target: View,
-        source: View | bytes,
-        source_buffer: Buffer,
-        differed: Buffer = NO_BUFFER,
+        target: MemoryView,
+        source: MemoryView | bytes,
+        source_buffer: DeviceBuffer,
+        differed: DeviceBuffer = NO_BUFFER,
     ) -> None:
         kernel = self.backend.support.kernel("triga_move")
         size = self.backend.moving_group_size, 1, 1
@@ -342,7 +352,7 @@ class OpenclBackend(QueuedBackend):
         )
 
     @functools.cached_property
-    def support(self) -> Program:
+    def support(self) -> BuiltProgram:
         return self.load_raw(support.source_text())
 
     @functools.cached_property
@@ -358,20 +368,20 @@ class OpenclBackend(QueuedBackend):
 
     def load(
         self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()
-    ) -> Program:
+    ) -> BuiltProgram:
         exact = (
             self.device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         )
         flags = ["-cl-fp32-correctly-rounded-divide-sqrt"] if exact and not fast_math else []
-        return Program(self.context, source, flags)
+        return BuiltProgram(self.context, source, flags)
 
-    def function(self, code: Program, name: str, size: Triple) -> int:
+    def function(self, code: BuiltProgram, name: str, size: Triple) -> int:
         return int(code.kernel(name).int_ptr)
 
-    def load_raw(self, source: str) -> Program:
-        return Program(self.context, source)
+    def load_raw(self, source: str) -> BuiltProgram:
+        return BuiltProgram(self.context, source)
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         try:
             flags = self._cl.mem_flags.READ_WRITE
             handle = self._cl.Buffer(self.context, flags, in_whole_words(nbytes))
@@ -380,13 +390,13 @@ class OpenclBackend(QueuedBackend):
                 f"{self.spec} cannot allocate {nbytes:,} bytes; "
                 f"its largest buffer holds {self.largest_buffer:,}"
             ) from None
-        return Buffer(0, nbytes, handle, handle.int_ptr)
+        return DeviceBuffer(0, nbytes, handle, handle.int_ptr)
 
-    def scratch_like(self, view: View) -> View:
+    def scratch_like(self, view: MemoryView) -> MemoryView:
         """A packed array that is freed when nothing refers to it and the queue is done with it."""
         return packed_view(self.allocate(view.nbytes), view.shape, view.dtype)
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: DeviceBuffer) -> None:
         buffer.handle.release()
         buffer.handle = None
 
@@ -394,7 +404,7 @@ class OpenclBackend(QueuedBackend):
         return self._stream
 
     @_failures("copy to the device")
-    def upload(self, target: View, source: HostArray) -> None:
+    def upload(self, target: MemoryView, source: HostArray) -> None:
         for piece in threads.pieces(target.shape, target.dtype.itemsize, _PIECE_BYTES):
             part = support.piece_of(target, piece)
             packed = part if part.is_packed else self.scratch_like(part)
@@ -407,7 +417,7 @@ class OpenclBackend(QueuedBackend):
         self._stream.record().wait()
 
     @_failures("copy from the device")
-    def download(self, target: HostArray, source: View) -> None:
+    def download(self, target: HostArray, source: MemoryView) -> None:
         for piece in threads.pieces(source.shape, source.dtype.itemsize, _PIECE_BYTES):
             part = support.piece_of(source, piece)
             packed = part if part.is_packed else self.scratch_like(part)
@@ -421,7 +431,7 @@ class OpenclBackend(QueuedBackend):
             if content is not landing:
                 threads.copy(landing, content)
 
-    def peek(self, source: View) -> bytes:
+    def peek(self, source: MemoryView) -> bytes:
         return self._peeker.read(source)
 
     def _start_copy(self, target: Any, source: Any, **offset: int) -> Any:

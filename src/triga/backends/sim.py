@@ -10,21 +10,21 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
-from triga.backends.base import Backend, Buffer, HostArray, View
+from triga.backends.base import Backend, DeviceBuffer, HostArray, MemoryView
 from triga.backends.commands import Call, Command
 from triga.backends.cpu.backend import CpuBackend, HostStream
 
-Step: TypeAlias = Literal["allocate", "upload", "download", "copy", "launch", "task"]
-Disturbance: TypeAlias = Callable[[str, Step], object]
+Activity: TypeAlias = Literal["allocate", "upload", "download", "copy", "launch", "task"]
+Disturbance: TypeAlias = Callable[[str, Activity], object]
 
 _disturbances: list[Disturbance] = []
 
 
 @contextlib.contextmanager
 def disturb(disturbance: Disturbance) -> Iterator[None]:
-    """Call `disturbance(device, step)` before all that a `sim` device does, on the thread doing it.
+    """Call `disturbance(device, activity)` before all that a `sim` device does, on the same thread.
 
-    It may sleep, to delay the step, or raise, to fail it. An allocation fails by `MemoryError`.
+    It may sleep, to delay the activity, or raise, to fail it. An allocation fails by `MemoryError`.
     """
     _disturbances.append(disturbance)
     try:
@@ -33,13 +33,13 @@ def disturb(disturbance: Disturbance) -> Iterator[None]:
         _disturbances.remove(disturbance)
 
 
-def _before(backend: Backend, step: Step) -> None:
+def _before(backend: Backend, activity: Activity) -> None:
     for disturbance in tuple(_disturbances):
-        disturbance(backend.spec, step)
+        disturbance(backend.spec, activity)
 
 
 class SimStream(HostStream):
-    def copy(self, target: View, source: View) -> None:
+    def copy(self, target: MemoryView, source: MemoryView) -> None:
         _before(self.backend, "copy")
         super().copy(target, source)
 
@@ -52,7 +52,7 @@ class SimBackend(CpuBackend):
     def count(cls) -> int:
         return 1024
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         _before(self, "allocate")
         buffer = super().allocate(nbytes)
         buffer.handle.fill(0xFF)  # NaN or -1, so that a missing copy shows
@@ -61,11 +61,11 @@ class SimBackend(CpuBackend):
     def stream(self, urgent: bool = False) -> SimStream:
         return SimStream(self)
 
-    def upload(self, target: View, source: HostArray) -> None:
+    def upload(self, target: MemoryView, source: HostArray) -> None:
         _before(self, "upload")
         super().upload(target, source)
 
-    def download(self, target: HostArray, source: View) -> None:
+    def download(self, target: HostArray, source: MemoryView) -> None:
         _before(self, "download")
         super().download(target, source)
 

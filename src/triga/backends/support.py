@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from triga.backends.base import NO_BUFFER, QueuedBackend, View
+from triga.backends.base import NO_BUFFER, MemoryView, QueuedBackend
 from triga.backends.commands import STATUS, Launch, Pointer
 from triga.backends.host.threads import Piece
 
@@ -22,7 +22,7 @@ def source_text() -> str:
     return Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
 
 
-def moves(target: View, source: View | bytes) -> Iterator[tuple[int, bytes]]:
+def moves(target: MemoryView, source: MemoryView | bytes) -> Iterator[tuple[int, bytes]]:
     """The number of groups and the `Move` of each launch. Bytes are an element to fill with."""
     # A complex number is only aligned as its halves are, so they get an axis of their own.
     word = target.dtype.alignment
@@ -54,7 +54,9 @@ def moves(target: View, source: View | bytes) -> Iterator[tuple[int, bytes]]:
         yield min(-(-count // GROUP_SIZE), _MAX_GROUPS), move
 
 
-def commands(backend: QueuedBackend, target: View, source: View | bytes) -> Iterator[Launch]:
+def commands(
+    backend: QueuedBackend, target: MemoryView, source: MemoryView | bytes
+) -> Iterator[Launch]:
     """A copy or a fill that heeds a list's status block, as a stream's own does not."""
     size = backend.moving_group_size, 1, 1
     function = backend.function(backend.support, "triga_move_unless", size)
@@ -68,7 +70,7 @@ def _target_pace(axis: tuple[int, int, int]) -> int:
     return abs(axis[1])
 
 
-def piece_of(view: View, piece: Piece) -> View:
+def piece_of(view: MemoryView, piece: Piece) -> MemoryView:
     offset = sum(part.start * stride for part, stride in zip(piece, view.strides, strict=True))
     shape = tuple(part.stop - part.start for part in piece)
     return view._replace(offset=view.offset + offset, shape=shape)

@@ -14,7 +14,7 @@ from triga import language
 from triga.debug import arithmetic
 from triga.debug.arithmetic import Function
 from triga.debug.groups import run_groups
-from triga.debug.hooks import Indexer, Launch, iterate, read, read_all, running_memory
+from triga.debug.hooks import GroupCall, Indexer, iterate, read, read_all, running_memory
 from triga.debug.memory import Actor, Array, Kind
 from triga.debug.source import Line
 from triga.errors import CompileError
@@ -37,7 +37,7 @@ def is_atomic(function: object) -> bool:
 
 def callee(line: Line, rewrite: Rewrite, updated: ast.expr | None, function: Any) -> Any:
     """What to call in place of `function`. The call itself is made from the user's frame."""
-    if isinstance(function, Launch):
+    if isinstance(function, GroupCall):
         return functools.partial(
             _launch, callee(line, rewrite, None, function.function), function.grid
         )

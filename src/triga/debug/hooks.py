@@ -60,7 +60,7 @@ def augment(line: Line, operator: Operator, reduces: bool, old: Any, operand: An
     return old
 
 
-class Launch(NamedTuple):
+class GroupCall(NamedTuple):
     """`kernel[groups, size]`, in another kernel."""
 
     function: Any
@@ -81,7 +81,7 @@ class Indexer:
         self.check(index)
         value = self.container[index]
         if hasattr(self.container, "py_func"):
-            return Launch(self.container.py_func, index)
+            return GroupCall(self.container.py_func, index)
         if not isinstance(self.container, np.ndarray):
             return value
         is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, self.container)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from triga.backends.base import HostArray, Stream, View
+from triga.backends.base import HostArray, MemoryView, Stream
 from triga.backends.host import threads
 from triga.ranks import births
 from triga.runtime import dlpack, leased, scope
@@ -58,7 +58,9 @@ class Array(HasSection):
     __module__ = "triga"
     __array_ufunc__ = None  # NumPy's operators would fetch it to the host, silently, every time
 
-    def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None = None) -> None:
+    def __init__(
+        self, storage: Storage, view: MemoryView, tile: tuple[int, ...] | None = None
+    ) -> None:
         if not isinstance(storage, Storage):
             raise TypeError("make a tg.Array with tg.array, tg.zeros, tg.empty or tg.full")
         if len(view.shape) > MOST_AXES:
@@ -325,15 +327,15 @@ class _HostCopy(Action):
         threads.copy(self.target, self.source)
 
 
-def _nothing(views: list[View]) -> Action:
+def _nothing(views: list[MemoryView]) -> Action:
     return NOTHING
 
 
-def _copy(views: list[View]) -> Action:
+def _copy(views: list[MemoryView]) -> Action:
     return Copy(*views)
 
 
-def _convert(views: list[View]) -> Action:
+def _convert(views: list[MemoryView]) -> Action:
     return _HostCopy(views[0].numpy(), views[1].numpy())
 
 
@@ -371,7 +373,7 @@ def lend(name: str, arrays: Sequence[Array], modes: Sequence[Mode]) -> list[Host
     """Wait until the caller may use these arrays on the host, and return their memory there."""
     lent: list[HostArray] = []
 
-    def bind(views: list[View]) -> Action:
+    def bind(views: list[MemoryView]) -> Action:
         lent[:] = [view.numpy() for view in views]
         return NOTHING
 

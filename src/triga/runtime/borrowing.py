@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, HostArray, View, byte_span
+from triga.backends.base import NO_BUFFER, HostArray, MemoryView, byte_span
 from triga.backends.host import hostmem
 from triga.runtime import scope
 from triga.runtime.array import Array
@@ -62,7 +62,7 @@ def borrow(host: HostArray) -> Iterator[Array]:
 def _retire(storage: Storage) -> None:
     with monitor:
         storage.retired = True
-        storage.regions.reset()
+        storage.fragments.reset()
         for windows in storage.windows.values():
             for window in [w for w in windows.values() if not residence.is_pinned(w)]:
                 residence.evict(window)
@@ -104,7 +104,7 @@ def check_writable(what: str, user: str, array: Any) -> None:
         raise ValueError(f"{user} writes to {what}, which is read-only")
 
 
-def repeats_elements(array: HostArray | View) -> bool:
+def repeats_elements(array: HostArray | MemoryView) -> bool:
     """Whether two indices lead to the same bytes, as after broadcasting or `as_strided`."""
     if 0 in array.shape:
         return False
@@ -154,7 +154,7 @@ class Loan:
             if number in self._scratch:
                 span = self._scratch[number]
                 offset = hostmem.address_of(value) - hostmem.address_of(span)
-                view = View(NO_BUFFER, offset, value.shape, value.strides, value.dtype)
+                view = MemoryView(NO_BUFFER, offset, value.shape, value.strides, value.dtype)
                 value = Array(section_of(spans[id(span)]).storage, view)
             elif isinstance(value, np.ndarray):
                 value = _adopted(value)
@@ -171,7 +171,7 @@ class Loan:
                 complete(job, scope.current())
         finally:
             with monitor:
-                users = [op for number in mine for op in operands[number].storage.users()]
+                users = [future for number in mine for future in operands[number].storage.users()]
             graph.wait(users)
             self.copy_back()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import View, packed_view
+from triga.backends.base import MemoryView, packed_view
 from triga.backends.host import hostmem
 from triga.runtime.inputs import Visit
 from triga.runtime.memory import capsules, nodes, views
@@ -23,7 +23,7 @@ class DeviceView:
 
     __slots__ = ("_input", "_visit", "memory")
 
-    def __init__(self, view: View, visit: Visit, input_number: int | None) -> None:
+    def __init__(self, view: MemoryView, visit: Visit, input_number: int | None) -> None:
         self.memory = view
         self._visit = visit
         self._input = input_number  # of the argument that this is a view of, if that is an `In`

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from triga.backends.base import View
+from triga.backends.base import MemoryView
 from triga.runtime import scope
 from triga.runtime.memory import capsules, nodes, views
 from triga.runtime.memory.nodes import Node
@@ -36,7 +36,7 @@ def destination(
     return node, bool(copy or storage.sharers)
 
 
-def export(storage: Storage, view: View, node: Node, max_version: Any, is_copy: bool) -> Any:
+def export(storage: Storage, view: MemoryView, node: Node, max_version: Any, is_copy: bool) -> Any:
     """Waits for the contents, so that they are ready on whatever stream the consumer names."""
     if storage.is_element:  # a consumer may ignore "read-only", and its write would be lost
         raise BufferError(f"cannot share this array: it is {AN_ELEMENT}")

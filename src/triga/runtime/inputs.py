@@ -16,7 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, HostArray, OutOfMemoryError, QueuedStream, View, packed_view
+from triga.backends.base import (
+    DeviceBuffer,
+    HostArray,
+    MemoryView,
+    OutOfMemoryError,
+    QueuedStream,
+    packed_view,
+)
 from triga.backends.host import hostmem
 from triga.runtime.memory.nodes import Node
 
@@ -25,7 +32,7 @@ _FLAG_BYTES = 4
 _DEFAULT_STREAMS = 0, 1  # CUDA itself keeps a task's stream in order with this, under either name
 
 # By stream and size. A stream's work is in order, so its next task can use them at once.
-_spare: defaultdict[tuple[QueuedStream, int], list[Buffer]] = defaultdict(list)
+_spare: defaultdict[tuple[QueuedStream, int], list[DeviceBuffer]] = defaultdict(list)
 
 
 def _is_explained(number: int, values: Sequence[Any], modes: Sequence[str | None]) -> bool:
@@ -34,13 +41,13 @@ def _is_explained(number: int, values: Sequence[Any], modes: Sequence[str | None
     return any(_overlap(values[number], output) for output in outputs)
 
 
-def _overlap(one: View, two: View) -> bool:
+def _overlap(one: MemoryView, two: MemoryView) -> bool:
     if not one.buffer.address and one.buffer is not two.buffer:  # OpenCL has no addresses
         return False
     return hostmem.overlap(_outline(one), _outline(two))
 
 
-def _outline(view: View) -> HostArray:
+def _outline(view: MemoryView) -> HostArray:
     """An array with the layout of a view on a device. Its elements must never be read."""
     shifted = view._replace(offset=view.offset + hostmem.ALIGNMENT)  # NumPy takes 0 for "none"
     return np.asarray(hostmem.Described(shifted, None))
@@ -63,8 +70,8 @@ class Visit:
     ) -> None:
         self.node, self.stream = node, stream
         self._views, self._modes, self._checked = views, modes, checked
-        self._copies: dict[int, View | None] = {}  # by argument; None if there is no need
-        self._flags: dict[int, Buffer] = {}
+        self._copies: dict[int, MemoryView | None] = {}  # by argument; None if there is no need
+        self._flags: dict[int, DeviceBuffer] = {}
         self._has_strayed = False  # onto a stream that the task's own does not follow
 
     def watch(self, number: int) -> None:
@@ -82,7 +89,7 @@ class Visit:
         self.stream.lead(others)
         self._has_strayed |= bool(others)
 
-    def download(self, view: View) -> HostArray:
+    def download(self, view: MemoryView) -> HostArray:
         """What a view holds once the body's work so far is done."""
         content = np.empty(view.shape, view.dtype)
         self._gather()
@@ -116,7 +123,7 @@ class Visit:
         if self._has_strayed:
             self.stream.wait_for_device()
 
-    def _take(self, nbytes: int) -> Buffer:
+    def _take(self, nbytes: int) -> DeviceBuffer:
         if nbytes <= _LARGEST_KEPT:
             nbytes = 1 << (nbytes - 1).bit_length()
             if spare := _spare[self.stream, nbytes]:
@@ -129,7 +136,7 @@ class Visit:
                 "a tg.In alone: pass smaller tiles, or use @tg.task(checked=False)"
             ) from None
 
-    def _give_back(self, buffer: Buffer) -> None:
+    def _give_back(self, buffer: DeviceBuffer) -> None:
         if buffer.nbytes <= _LARGEST_KEPT:
             _spare[self.stream, buffer.nbytes].append(buffer)
         else:

@@ -32,7 +32,7 @@ def _queue_copy(stream: Any, target: Use, source: Use) -> None:
 
 
 def copy_element(target: Section, source: Section) -> bool:
-    """The lease is on all of the source, which ever new elements would cut into many regions."""
+    """The lease is on all of the source, which ever new elements would cut into many fragments."""
     is_at_hand = source.storage.lease and not source.storage.foreign
     return bool(is_at_hand) and _do((target, source), (WRITE, READ_ANY), _copy_on_host, _queue_copy)
 

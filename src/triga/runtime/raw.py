@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import QueuedStream, RawGrid, View
+from triga.backends.base import MemoryView, QueuedStream, RawGrid
 from triga.errors import CompileError, DeviceError
 from triga.runtime.array import Array
 from triga.runtime.kernel import parse_grid
@@ -126,7 +126,7 @@ class _RawLaunch(Action):
     cancellable = True
 
     def __init__(
-        self, code: Any, name: str, grid: RawGrid, slots: list[Any], views: list[View]
+        self, code: Any, name: str, grid: RawGrid, slots: list[Any], views: list[MemoryView]
     ) -> None:
         if not all(view.is_packed or not view.nbytes for view in views):
             raise ValueError(f"an argument of {name} has gaps in its memory: pass a copy")

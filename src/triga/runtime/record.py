@@ -28,7 +28,7 @@ from triga.runtime.submit import Job, Spread, check_allowed, complete, submit
 _SEGMENTS = 64  # kept, as timing a spread cuts them differently for a while
 
 
-Step = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
+Recorded = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
 
 
 class Recording:
@@ -37,11 +37,13 @@ class Recording:
     __module__ = "triga"
 
     def __init__(self) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[Recorded] = []
         self._state = "is still being made"
         self._segments: dict[tuple[int, ...], Segment] = {}  # by the identities of their jobs
         self._ending: tuple[Array, Segment] | None = None  # for the last `until`
-        self._runs: list[tuple[Segment | None, Sequence[Step]]] | None = None  # unless they vary
+        self._runs: list[tuple[Segment | None, Sequence[Recorded]]] | None = (
+            None  # unless they vary
+        )
 
     def replay(self, n: int = 1, *, until: Array | None = None) -> None:
         """Do the work `n` times, on the devices that it was recorded for, without waiting.
@@ -88,7 +90,7 @@ class Recording:
         if timeline.logs or runs is not self._runs or len(runs) != 1 or not runs[0][0]:
             return None
         if self._ending is None or self._ending[0] is not flag:
-            jobs, steps = list(runs[0][0].jobs), list[Step]()
+            jobs, steps = list(runs[0][0].jobs), list[Recorded]()
             scope = self._steps[0][1].alone(jobs[0].node)
             with _choosing(dataclasses.replace(scope, recording=steps)):
                 _stop_if(flag.reshape(()))
@@ -96,11 +98,11 @@ class Recording:
             self._ending = flag, Segment(jobs, can_end=True)
         return self._ending[1]
 
-    def _cut(self) -> list[tuple[Segment | None, Sequence[Step]]]:
+    def _cut(self) -> list[tuple[Segment | None, Sequence[Recorded]]]:
         """The steps in runs, each with its segment if it can be one."""
         if self._runs is not None:
             return self._runs
-        runs: list[tuple[Segment | None, Sequence[Step]]] = []
+        runs: list[tuple[Segment | None, Sequence[Recorded]]] = []
         now = [(work.job() if isinstance(work, Spread) else work, s) for work, s in self._steps]
         for setting, run in itertools.groupby(range(len(now)), lambda n: _setting(*now[n])):
             numbers = list(run)
@@ -138,7 +140,7 @@ def _setting(work: object, scope: Scope) -> object:
     )
 
 
-def _submit_together(segment: Segment | None, steps: Sequence[Step], times: int) -> bool:
+def _submit_together(segment: Segment | None, steps: Sequence[Recorded], times: int) -> bool:
     if segment is None:
         return False
     try:

@@ -23,8 +23,8 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.scheduler.monitor import monitor
 
 if TYPE_CHECKING:
-    from triga.runtime.record import Step
-    from triga.runtime.slabs.balance import Balance
+    from triga.runtime.record import Recorded
+    from triga.runtime.slabs.balance import Balancer
 
 Policy: TypeAlias = Literal["basic", "write-through", "write-invalidate", "write-back"]
 
@@ -66,10 +66,10 @@ class Scope:
     cap: int | None = None
     policy: Policy = "write-back"
     debug: bool = False
-    recording: list[Step] | None = None  # what a `tg.record` block has captured so far
+    recording: list[Recorded] | None = None  # what a `tg.record` block has captured so far
     task_stream: Stream | None = None  # set in the body of a task
     # For arrays of each size; and under None, the one that was used last.
-    balances: dict[int | None, Balance] = dataclasses.field(default_factory=dict)
+    balancers: dict[int | None, Balancer] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.splits = len(self.nodes) > 1
@@ -98,7 +98,7 @@ class Scope:
     def alone(self, node: Node) -> Scope:
         """The same settings, for one of the devices."""
         if node not in self._alone:
-            scope = dataclasses.replace(self, nodes=(node,), shares=None, balances={})
+            scope = dataclasses.replace(self, nodes=(node,), shares=None, balancers={})
             scope.owners = self.owners  # the policies still ask whose each tile is
             self._alone[node] = scope
         return self._alone[node]

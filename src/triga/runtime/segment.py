@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from triga.backends import support
-from triga.backends.base import Backend, QueuedBackend, QueuedStream, View
+from triga.backends.base import Backend, MemoryView, QueuedBackend, QueuedStream
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Repeat
 from triga.backends.cpu.queue import STATUS_BYTES, failed_tag
-from triga.backends.cpu.watch import watch
+from triga.backends.cpu.watchdog import watchdog
 from triga.backends.formulas import Guards
 from triga.runtime.memory import boxes
 from triga.runtime.memory.boxes import Box
@@ -32,7 +32,7 @@ class Segment:
 
     def __init__(self, jobs: Sequence[Job], can_end: bool = False) -> None:
         self.jobs, self._can_end = jobs, can_end
-        self._views: list[View] | None = None
+        self._views: list[MemoryView] | None = None
         self._turn: _Turn | None = None
         self._places: dict[Operand, int] = {}
         self._operands: list[Operand] = []
@@ -49,7 +49,7 @@ class Segment:
     def job(self, times: int) -> Job:
         node = self.jobs[0].node
 
-        def bind(views: list[View]) -> Action:
+        def bind(views: list[MemoryView]) -> Action:
             if self._turn is None or views != self._views:  # an array has moved
                 actions = [
                     job.bind([views[self._places[o]] for o in job.operands]) for job in self.jobs
@@ -116,7 +116,7 @@ class _Turns(Action):
         try:
             self._repeat(stream, (block, 0))
         finally:
-            if self.fallible:  # otherwise the chain is another op's
+            if self.fallible:  # otherwise the chain is another future's
                 stream.inherit_failure(chain.block, block, 0, serial)
 
     def _repeat(self, stream: Any, status: tuple[Any, ...]) -> None:
@@ -129,7 +129,7 @@ class _Turns(Action):
                     return
                 raise self._turn.fallible[tag].error(answer)
             left -= turns
-            if watch.is_held and monitor.is_stopping():
+            if watchdog.is_held and monitor.is_stopping():
                 break  # `replay` will raise, after a whole number of turns
             is_quick = time.perf_counter() - start < _MOMENT
             turns = min(2 * turns if is_quick else turns // 2 or 1, _MOST_TURNS)
@@ -138,5 +138,5 @@ class _Turns(Action):
 
 
 @functools.cache
-def _spare_block(stream: QueuedStream) -> View:
+def _spare_block(stream: QueuedStream) -> MemoryView:
     return stream.backend.allocate(STATUS_BYTES).as_bytes()

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from triga.backends.base import View
+from triga.backends.base import MemoryView
 from triga.runtime.memory import coherence, nodes, residence, sharing
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand, Placed
 from triga.runtime.scheduler import ending, graph, timeline
-from triga.runtime.scheduler.graph import Action, Failure, Op, remember
+from triga.runtime.scheduler.graph import Action, Failure, Future, remember
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope, chosen
 
@@ -27,7 +27,7 @@ _last_turn = 0.0
 class Siblings(NamedTuple):
     """What ties a piece of a split launch to the others."""
 
-    after: Sequence[Op]  # if one of these fails, so does the piece
+    after: Sequence[Future]  # if one of these fails, so does the piece
     failures: list[Failure]
     is_timed: bool
 
@@ -37,7 +37,7 @@ class Job:
     name: str
     node: Node
     operands: Sequence[Operand]
-    bind: Callable[[list[View]], Action]  # given each operand's view on the device
+    bind: Callable[[list[MemoryView]], Action]  # given each operand's view on the device
     is_task: bool = False  # a Python body: it gets a thread, and cannot join a CUDA graph
     is_traced: bool = True
     waits: bool = False  # the caller needs the outcome at once
@@ -60,8 +60,8 @@ class Spread(ABC):
         return
 
 
-def submit(job: Job, scope: Scope) -> Op:
-    """Start a job, or record it. Return its op, which is done already if nothing was started."""
+def submit(job: Job, scope: Scope) -> Future:
+    """Start a job, or record it. Return its future, which is done if nothing was started."""
     if scope.recording is not None or scope.task_stream is not None:
         check_allowed(job.name, scope, job.waits)
         if scope.recording is not None:
@@ -72,12 +72,12 @@ def submit(job: Job, scope: Scope) -> Op:
     if job.waits and job.node.is_host:
         _await_small_inputs(job.operands)
     with monitor:
-        op, unseen = _enter(job, scope)
+        future, unseen = _enter(job, scope)
     if unseen:
         graph.wait(unseen)
-    elif not op.issued and (op.lane.ordered or job.siblings):
+    elif not future.issued and (future.lane.ordered or job.siblings):
         _give_way()
-    return op
+    return future
 
 
 def keep_pace() -> None:
@@ -97,10 +97,10 @@ def _give_way() -> None:
 def complete(job: Job, scope: Scope) -> None:
     """Do a job, wait for it, and raise its error or that of anything that it depends on."""
     job.waits = True
-    op = submit(job, scope)
-    graph.wait([op])
-    if op.failure:
-        op.failure.throw()
+    future = submit(job, scope)
+    graph.wait([future])
+    if future.failure:
+        future.failure.throw()
 
 
 def acquire(job: Job, scope: Scope) -> None:
@@ -124,8 +124,8 @@ def check_allowed(name: str, scope: Scope | None, waits: bool = True) -> None:
         )
 
 
-def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
-    """Return the job's op, and any that must end before other libraries may see its results."""
+def _enter(job: Job, scope: Scope) -> tuple[Future, set[Future] | None]:
+    """Return the job's future, and any that must end before other libraries may see its results."""
     node = job.node
     if nodes.lost:
         nodes.check_usable(node.kind)
@@ -151,19 +151,21 @@ def _enter(job: Job, scope: Scope) -> tuple[Op, set[Op] | None]:
         placed = residence.find_windows(job.name, node, operands, scope.cap, bool(job.siblings))
     if is_shared:
         sharing.check_apart(job.name, placed)
-    op = Op(job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane)
-    _add(op, job, placed)
+    future = Future(
+        job.bind([operand.view_in(placed.get(operand)) for operand in job.operands]), node.lane
+    )
+    _add(future, job, placed)
     if scope.policy != "write-back" and not node.is_host and job.is_traced:
         _apply_policy(scope, node, placed)
     if is_shared:
-        return op, {late for operand in operands for late in sharing.send_home(operand, op)}
-    return op, None
+        return future, {late for operand in operands for late in sharing.send_home(operand, future)}
+    return future, None
 
 
-def _add(op: Op, job: Job, placed: Placed) -> None:
+def _add(future: Future, job: Job, placed: Placed) -> None:
     node = job.node
-    inputs: set[Op] = set()
-    others: set[Op] = set()
+    inputs: set[Future] = set()
+    others: set[Future] = set()
     for operand, window in placed.items():
         for box in operand.reads:
             coherence.fetch(operand.storage, window, box, inputs, job.waits)
@@ -172,26 +174,26 @@ def _add(op: Op, job: Job, placed: Placed) -> None:
             for box in operand.writes:
                 coherence.preserve(operand.storage, window, box, job.waits)
     if timeline.logs and job.is_traced:
-        op.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
+        future.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
     if siblings := job.siblings:
         inputs.update(siblings.after)
-        op.sibling_failures = siblings.failures
-        if siblings.is_timed and op.entry is None:
-            op.entry = timeline.Entry(job.name, node)
+        future.sibling_failures = siblings.failures
+        if siblings.is_timed and future.entry is None:
+            future.entry = timeline.Entry(job.name, node)
 
     for operand, window in placed.items():
         for box in operand.keeps:
-            coherence.record_read(operand.storage, box, op)
+            coherence.record_read(operand.storage, box, future)
         if window.fence:
             window.fence = [earlier for earlier in window.fence if not earlier.done]
             others.update(window.fence)
         if not node.is_host:
-            remember(window.users, op)
+            remember(window.users, future)
     for operand, window in placed.items():
         for box in operand.writes:
-            coherence.record_write(operand.storage, window, box, op, others)
-    others.discard(op)
-    graph.add(op, inputs, others, node.is_inline and not (node.is_host and job.is_task))
+            coherence.record_write(operand.storage, window, box, future, others)
+    others.discard(future)
+    graph.add(future, inputs, others, node.is_inline and not (node.is_host and job.is_task))
 
 
 def check_access(name: str, operand: Operand) -> None:
@@ -208,11 +210,11 @@ def check_access(name: str, operand: Operand) -> None:
 
 def _parents(operands: Iterable[Operand]) -> set[timeline.Entry]:
     return {
-        region.writer.entry
+        fragment.writer.entry
         for operand in operands
         for box in operand.reads
-        for region in operand.storage.regions.cover(box)
-        if region.writer and region.writer.entry
+        for fragment in operand.storage.fragments.cover(box)
+        if fragment.writer and fragment.writer.entry
     }
 
 
@@ -241,11 +243,11 @@ def _await_small_inputs(operands: Sequence[Operand]) -> None:
         if operand.storage.windows and operand.embedding.view.nbytes <= coherence.SMALL_BYTES
     ]
     if small:
-        makers: list[Op] = []
+        makers: list[Future] = []
         with monitor:
             for operand in small:
                 for box in operand.reads:
-                    makers += [r.writer for r in operand.storage.regions.cover(box) if r.writer]
+                    makers += [r.writer for r in operand.storage.fragments.cover(box) if r.writer]
         graph.wait(makers)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, get_args, overload
 
 import numpy as np
 
-from triga.backends.base import QueuedStream, Stream, View
+from triga.backends.base import MemoryView, QueuedStream, Stream
 from triga.language.subclasses import objection_to
 from triga.runtime.array import Array, stand_in
 from triga.runtime.borrowing import Loan, check_numpy, check_writable
@@ -252,7 +252,7 @@ class _Call(Action):
         args: Sequence[Any],
         modes: Modes,
         held: Values | None,
-        views: list[View],
+        views: list[MemoryView],
     ) -> None:
         self.priority = task._priority
         self._task, self._node, self._modes, self._held = task, node, modes, held
@@ -345,12 +345,12 @@ def run_job(
     job = make(operands)
     job.waits = waits
     check_allowed(job.name, scope, waits)
-    op = submit(job, scope)
+    future = submit(job, scope)
     if waits:
         loan.settle(operands)
-        graph.wait([op])
-        if op.failure:
-            op.failure.throw()
+        graph.wait([future])
+        if future.failure:
+            future.failure.throw()
 
 
 def _mode(annotation: Any, function: Callable[..., Any]) -> Mode | None:

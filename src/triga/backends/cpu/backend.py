@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from triga.backends.base import Backend, Buffer, Facts, HostArray, Stream, View
+from triga.backends.base import Backend, DeviceBuffer, Facts, HostArray, MemoryView, Stream
 from triga.backends.cpu.queue import Queue
 from triga.backends.host import hostmem, threads
 from triga.errors import DeviceError
@@ -34,10 +34,10 @@ class HostStream(Stream):
     def queue(self) -> int:
         return ctypes.addressof(self._queue)
 
-    def copy(self, target: View, source: View) -> None:
+    def copy(self, target: MemoryView, source: MemoryView) -> None:
         threads.copy(target.numpy(), source.numpy())
 
-    def fill(self, target: View, element: bytes) -> None:
+    def fill(self, target: MemoryView, element: bytes) -> None:
         value = np.frombuffer(element, target.dtype)[0]
         threads.copy(target.numpy(), np.broadcast_to(value, target.shape))
 
@@ -95,19 +95,19 @@ class CpuBackend(Backend):
     def function(self, code: Any, name: str, size: Triple) -> int:
         return ctypes.addressof(ctypes.c_char.in_dll(code, name))
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         return hostmem.allocate(nbytes)
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: DeviceBuffer) -> None:
         buffer.handle = None
 
     def stream(self, urgent: bool = False) -> HostStream:
         return HostStream(self)
 
-    def upload(self, target: View, source: HostArray) -> None:
+    def upload(self, target: MemoryView, source: HostArray) -> None:
         threads.copy(target.numpy(), source)
 
-    def download(self, target: HostArray, source: View) -> None:
+    def download(self, target: HostArray, source: MemoryView) -> None:
         threads.copy(target, source.numpy())
 
 

@@ -4,7 +4,7 @@
  * constants into fresh slots, adds the parameters, works out the formulas and tests the guards, and
  * only then starts on the commands. So a list that does not fit has changed nothing.
  *
- * This file is compiled after `queue.h`, `watch.c` and `team.c`.
+ * This file is compiled after `queue.h`, `watchdog.c` and `team.c`.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +22,7 @@ typedef struct {
     i64 rest[]; /* each array's dimensions, the slots, the steps and the commands */
 } List;
 
-typedef struct { i64 operation, target, left, right; } Step;
+typedef struct { i64 operation, target, left, right; } Instruction;
 
 typedef struct {
     i64 kind, length, function, groups[3], size[3], pointer_count, word_count;
@@ -98,8 +98,8 @@ static int are_apart(const i64 *a, const i64 *b) {
 
 /* Returns whether the guards hold. Formulas are exact, so one that overflows fails too. */
 static int bind(const List *list, i64 *slots) {
-    const Step *step = (const Step *)(list->rest + list->array_count + list->slot_count);
-    for (const Step *end = step + list->step_count; step < end; step++) {
+    const Instruction *step = (const Instruction *)(list->rest + list->array_count + list->slot_count);
+    for (const Instruction *end = step + list->step_count; step < end; step++) {
         i64 a = slots[step->left], b = slots[step->right], *target = slots + step->target;
         switch (step->operation) {
             case ADD: if (__builtin_add_overflow(a, b, target)) return 0; break;

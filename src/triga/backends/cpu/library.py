@@ -1,4 +1,4 @@
-"""Builds and loads the C part of the runtime: the executor, the CPU's threads, and their watch."""
+"""Builds and loads the C part of the runtime: the executor, the CPU's threads and the watchdog."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from triga.backends.cpu import toolchain
-from triga.backends.cpu.watch import watch
+from triga.backends.cpu.watchdog import watchdog
 from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 
-_FILES = "queue.h", "watch.c", "team.c", "executor.c"
+_FILES = "queue.h", "watchdog.c", "team.c", "executor.c"
 # The first kernel waits for this build, and more optimisation would gain it nothing.
 _PLAIN = "-Og", "-pthread"
 _OPENMP = *_PLAIN, "-fopenmp"
@@ -43,7 +43,7 @@ class Library:
             if os.getpid() != _FIRST_PROCESS:
                 library.triga_forget_threads()
             library.triga_set_threads(thread_count())
-        _SetPython(("triga_set_python", library))(ctypes.byref(watch))
+        _SetPython(("triga_set_python", library))(ctypes.byref(watchdog))
         os.register_at_fork(after_in_child=library.triga_forget_threads)
         return ctypes.addressof(ctypes.c_char.in_dll(library, "triga_run"))
 

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from triga.backends.base import Buffer, QueuedBackend, QueuedStream
+from triga.backends.base import DeviceBuffer, QueuedBackend, QueuedStream
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Launch, Pointer
 from triga.errors import DeviceError
 
@@ -49,7 +49,7 @@ class DeviceStream(QueuedStream):
 
     def __init__(self, backend: QueuedBackend) -> None:
         super().__init__(backend)
-        self._scratches: list[Buffer] = []
+        self._scratches: list[DeviceBuffer] = []
 
     @abstractmethod
     def make_queue(self) -> Queue:

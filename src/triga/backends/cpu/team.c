@@ -7,7 +7,7 @@
  * The threads are OpenMP's where this file is built with it. Otherwise, and in a forked child,
  * where OpenMP hangs, they are a few POSIX threads of our own.
  *
- * This file is compiled after `watch.c`, which explains how a launch is stopped.
+ * This file is compiled after `watchdog.c`, which explains how a launch is stopped.
  */
 #ifdef _OPENMP
 #include <omp.h>

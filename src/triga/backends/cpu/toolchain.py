@@ -116,7 +116,7 @@ class Toolchain:
             except OSError as error:
                 raise DeviceError(f"cannot load what `{self.name}` built: {error}") from None
 
-    def build(self, source: str, flags: Sequence[str] = ()) -> cache.Entry:
+    def build(self, source: str, flags: Sequence[str] = ()) -> cache.CacheEntry:
         def compile_library() -> bytes:
             with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
                 text, library = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from triga.backends import support
 from triga.backends.base import (
     Backend,
-    Buffer,
+    DeviceBuffer,
     Facts,
     HostArray,
+    MemoryView,
     QueuedBackend,
-    View,
     in_whole_words,
 )
 from triga.backends.cuda import nvrtc
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _STUB_LIBRARY, _PEER_ACCESS_ALREADY_ENABLED = 34, 704
 
 
-class Module:
+class LoadedModule:
     """Compiled code, loaded on one GPU."""
 
     def __init__(self, context: Context, image: bytes) -> None:
@@ -58,8 +58,8 @@ class Module:
             )
         return function
 
-    def check_parameters(self, name: str, arguments: Sequence[View | bytes]) -> None:
-        sizes = [8 if isinstance(argument, View) else len(argument) for argument in arguments]
+    def check_parameters(self, name: str, arguments: Sequence[MemoryView | bytes]) -> None:
+        sizes = [8 if isinstance(argument, MemoryView) else len(argument) for argument in arguments]
         function = self.function(name)
         expected: list[int] = []
         with self._context as cu:
@@ -83,7 +83,7 @@ class CudaBackend(QueuedBackend):
         self.context = Context(self._device)
         self._architecture = _architecture(index)
         self._peers = {index: True}
-        self._modules: dict[tuple[str, tuple[str, ...]], Module] = {}
+        self._modules: dict[tuple[str, tuple[str, ...]], LoadedModule] = {}
         self._staging = Staging(self)
         self._peeker = CudaStream(self, urgent=True, apart=True)
         self._peek_lock = threading.Lock()
@@ -146,7 +146,7 @@ class CudaBackend(QueuedBackend):
         )
 
     @functools.cached_property
-    def support(self) -> Module:
+    def support(self) -> LoadedModule:
         module = self.load_raw(support.source_text())
         module.function("triga_move")  # nothing may be loaded while a graph is being captured
         return module
@@ -167,39 +167,41 @@ class CudaBackend(QueuedBackend):
         check(result)
         return int(result[1])
 
-    def load(self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()) -> Module:
+    def load(
+        self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()
+    ) -> LoadedModule:
         # The compiler fuses multiply-adds itself. A later flag overrides what fast math implies.
         flags = ("--use_fast_math", "--fmad=false") if fast_math else ("--fmad=false",)
         return self._module(source, flags)
 
-    def function(self, code: Module, name: str, size: Triple) -> int:
+    def function(self, code: LoadedModule, name: str, size: Triple) -> int:
         return int(code.function(name, size))
 
-    def load_raw(self, source: str) -> Module:
+    def load_raw(self, source: str) -> LoadedModule:
         return self._module(source, ())
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         with self.context as cu:
-            return Buffer(int(check(cu.cuMemAlloc(in_whole_words(nbytes)))), nbytes)
+            return DeviceBuffer(int(check(cu.cuMemAlloc(in_whole_words(nbytes)))), nbytes)
 
     def allocate_pinned(self, nbytes: int) -> int:
         with self.context as cu:
             return int(check(cu.cuMemHostAlloc(nbytes, 0)))
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: DeviceBuffer) -> None:
         with self.context as cu:
             check(cu.cuMemFree(buffer.address))
 
     def stream(self, urgent: bool = False) -> CudaStream:
         return CudaStream(self, urgent)
 
-    def upload(self, target: View, source: HostArray) -> None:
+    def upload(self, target: MemoryView, source: HostArray) -> None:
         self._staging.upload(target, source)
 
-    def download(self, target: HostArray, source: View) -> None:
+    def download(self, target: HostArray, source: MemoryView) -> None:
         self._staging.download(target, source)
 
-    def peek(self, source: View) -> bytes:
+    def peek(self, source: MemoryView) -> bytes:
         with self._peek_lock:
             return self._peeker.read(source)
 
@@ -224,11 +226,11 @@ class CudaBackend(QueuedBackend):
     def after_task(self) -> None:
         self.context.__exit__()
 
-    def _module(self, source: str, flags: tuple[str, ...]) -> Module:
+    def _module(self, source: str, flags: tuple[str, ...]) -> LoadedModule:
         # Unloading a module waits for the whole GPU, so each is loaded once and kept.
         if (source, flags) not in self._modules:
             image = nvrtc.compile_image(source, self._architecture, flags)
-            self._modules[source, flags] = Module(self.context, image)
+            self._modules[source, flags] = LoadedModule(self.context, image)
         return self._modules[source, flags]
 
     def _ask(self, name: str) -> int:

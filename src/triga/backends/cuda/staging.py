@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from triga.backends.base import Buffer, Event, HostArray, View, packed_strides
+from triga.backends.base import DeviceBuffer, Event, HostArray, MemoryView, packed_strides
 from triga.backends.cuda.driver import check
 from triga.backends.cuda.stream import CudaStream
 from triga.backends.host import threads
@@ -37,23 +37,23 @@ class Slot:
 
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
-        self._twin: Buffer | None = None
+        self._twin: DeviceBuffer | None = None
         self.address = backend.allocate_pinned(SLOT_BYTES)
         self._bytes = memoryview((ctypes.c_char * SLOT_BYTES).from_address(self.address))
         self.crossed: Event | None = None
         self.copying: Copying | None = None
 
-    def on_host(self, like: View) -> HostArray:
+    def on_host(self, like: MemoryView) -> HostArray:
         """Wait until this slot is free, and return it as an array."""
         self.settle()
         return np.ndarray(like.shape, like.dtype, self._bytes)
 
-    def on_device(self, like: View) -> View:
+    def on_device(self, like: MemoryView) -> MemoryView:
         if like.is_packed:
             return like
         self._twin = self._twin or self._backend.allocate(SLOT_BYTES)
         strides = packed_strides(like.shape, like.dtype.itemsize)
-        return View(self._twin, 0, like.shape, strides, like.dtype)
+        return MemoryView(self._twin, 0, like.shape, strides, like.dtype)
 
     def settle(self) -> None:
         """Wait for the bus or the threads, whichever has this slot."""
@@ -65,7 +65,7 @@ class Slot:
 
 class Turn(NamedTuple):
     piece: Piece
-    part: View
+    part: MemoryView
     slot: Slot
 
 
@@ -77,7 +77,7 @@ class Staging:
         self._outward = CudaStream(backend, urgent=True, apart=True)
         self._streams_lock = threading.Lock()
 
-    def upload(self, target: View, source: HostArray) -> None:
+    def upload(self, target: MemoryView, source: HostArray) -> None:
         with self._cut(target) as turns:
             for ahead, turn in itertools.zip_longest(turns, [None, *turns]):
                 if ahead:
@@ -87,7 +87,7 @@ class Staging:
                     turn.slot.settle()
                     self._send(turn.slot, turn.part)
 
-    def download(self, target: HostArray, source: View) -> None:
+    def download(self, target: HostArray, source: MemoryView) -> None:
         with self._cut(source) as turns:
             for turn in turns[:_SLOTS]:
                 self._receive(turn.slot, turn.part)
@@ -98,7 +98,7 @@ class Staging:
                     refill.slot.settle()
                     self._receive(refill.slot, refill.part)
 
-    def _send(self, slot: Slot, part: View) -> None:
+    def _send(self, slot: Slot, part: MemoryView) -> None:
         packed, stream = slot.on_device(part), self._inward
         with self._streams_lock, self._backend.context as cu:
             check(cu.cuMemcpyHtoDAsync(packed.address, slot.address, part.nbytes, stream.raw))
@@ -106,7 +106,7 @@ class Staging:
                 stream.copy(part, packed)
             slot.crossed = self._backend.context.record(stream.raw, spin=part.nbytes <= _SPIN_BYTES)
 
-    def _receive(self, slot: Slot, part: View) -> None:
+    def _receive(self, slot: Slot, part: MemoryView) -> None:
         packed, stream = slot.on_device(part), self._outward
         with self._streams_lock, self._backend.context as cu:
             if packed is not part:
@@ -115,7 +115,7 @@ class Staging:
             slot.crossed = self._backend.context.record(stream.raw, spin=part.nbytes <= _SPIN_BYTES)
 
     @contextlib.contextmanager
-    def _cut(self, view: View) -> Iterator[list[Turn]]:
+    def _cut(self, view: MemoryView) -> Iterator[list[Turn]]:
         """Cut a view into pieces, which take turns in a few slots. Leaving waits for them all."""
         pieces = list(threads.pieces(view.shape, view.dtype.itemsize, SLOT_BYTES))
         slots = [self._take() for _ in pieces[:_SLOTS]]

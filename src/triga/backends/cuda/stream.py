@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from triga.backends import support
-from triga.backends.base import NO_BUFFER, Buffer, Event, RawGrid, View
+from triga.backends.base import NO_BUFFER, DeviceBuffer, Event, MemoryView, RawGrid
 from triga.backends.cpu.queue import DeviceStream, Queue, connect
 from triga.backends.cuda.driver import CudaEvent, check, check_status
 from triga.errors import DeviceError
 
 if TYPE_CHECKING:
-    from triga.backends.cuda.backend import CudaBackend, Module
+    from triga.backends.cuda.backend import CudaBackend, LoadedModule
     from triga.compiler.signature import Triple
 
 _PARAMETER_BYTES = 32 << 10  # CUDA's own limit
@@ -66,12 +66,14 @@ class CudaStream(DeviceStream):
     def refuse(self, status: int, group_size: int) -> None:
         check_status(status)
 
-    def launch_raw(self, code: Module, name: str, grid: RawGrid, arguments: Sequence[Any]) -> None:
-        values = [_word(a.address) if isinstance(a, View) else a for a in arguments]
+    def launch_raw(
+        self, code: LoadedModule, name: str, grid: RawGrid, arguments: Sequence[Any]
+    ) -> None:
+        values = [_word(a.address) if isinstance(a, MemoryView) else a for a in arguments]
         block = b"".join(value.ljust(8, b"\0") for value in values)
         self._launch(self._call(code, name, *grid), block)
 
-    def allow_shared_memory(self, code: Module, name: str, nbytes: int) -> None:
+    def allow_shared_memory(self, code: LoadedModule, name: str, nbytes: int) -> None:
         function = code.function(name)
         with self._context as cu:
             of_function, of_device = cu.CUfunction_attribute, cu.CUdevice_attribute
@@ -117,27 +119,27 @@ class CudaStream(DeviceStream):
         with self._context as cu:
             check(cu.cuCtxSynchronize())
 
-    def copy(self, target: View, source: View) -> None:
+    def copy(self, target: MemoryView, source: MemoryView) -> None:
         if target.is_packed and source.is_packed:
             with self._context as cu:
                 check(cu.cuMemcpyAsync(target.address, source.address, target.nbytes, self.raw))
         else:
             self._move(target, source, source.buffer.address)
 
-    def fill(self, target: View, element: bytes) -> None:
+    def fill(self, target: MemoryView, element: bytes) -> None:
         if target.is_packed and not any(element):
-            self.clear(Buffer(target.address, target.nbytes))
+            self.clear(DeviceBuffer(target.address, target.nbytes))
         else:
             self._move(target, element, 0)
 
-    def restore(self, target: View, source: View, differed: Buffer) -> None:
+    def restore(self, target: MemoryView, source: MemoryView, differed: DeviceBuffer) -> None:
         self._move(target, source, source.buffer.address, differed)
 
-    def clear(self, buffer: Buffer) -> None:
+    def clear(self, buffer: DeviceBuffer) -> None:
         with self._context as cu:
             check(cu.cuMemsetD8Async(buffer.address, 0, buffer.nbytes, self.raw))
 
-    def read(self, source: View) -> bytes:
+    def read(self, source: MemoryView) -> bytes:
         nbytes = source.nbytes
         if nbytes <= _PINNED_BYTES:
             landing = self._pinned
@@ -161,7 +163,11 @@ class CudaStream(DeviceStream):
         return self.backend.allocate_pinned(_PINNED_BYTES)
 
     def _move(
-        self, target: View, source: View | bytes, source_address: int, differed: Buffer = NO_BUFFER
+        self,
+        target: MemoryView,
+        source: MemoryView | bytes,
+        source_address: int,
+        differed: DeviceBuffer = NO_BUFFER,
     ) -> None:
         pointers = _word(target.buffer.address) + _word(source_address) + _word(differed.address)
         for groups, move in support.moves(target, source):
@@ -169,7 +175,7 @@ class CudaStream(DeviceStream):
             self._launch(self._call(self.backend.support, "triga_move", *grid), pointers + move)
 
     def _call(
-        self, code: Module, name: str, groups: Triple, size: Triple, shared_bytes: int = 0
+        self, code: LoadedModule, name: str, groups: Triple, size: Triple, shared_bytes: int = 0
     ) -> tuple[Any, ...]:
         """The arguments of `cuLaunchKernel`."""
         function = code.function(name, size)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, HostArray, OutOfMemoryError, View, byte_span
+from triga.backends.base import DeviceBuffer, HostArray, MemoryView, OutOfMemoryError, byte_span
 from triga.backends.host import cgroups
 
 ALIGNMENT = 64
@@ -35,19 +35,19 @@ def overlap(one: HostArray, two: HostArray) -> bool:
         return True
 
 
-def allocate(nbytes: int, zeroed: bool = False) -> Buffer:
+def allocate(nbytes: int, zeroed: bool = False) -> DeviceBuffer:
     try:
         block = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise OutOfMemoryError(f"the host cannot allocate {nbytes:,} bytes") from None
     start = -address_of(block) % ALIGNMENT
-    return Buffer(address_of(block) + start, nbytes, block[start : start + nbytes])
+    return DeviceBuffer(address_of(block) + start, nbytes, block[start : start + nbytes])
 
 
 class Described:
     """Memory that NumPy can make an array of, and the owner that keeps it alive."""
 
-    def __init__(self, view: View, owner: object, writable: bool = True) -> None:
+    def __init__(self, view: MemoryView, owner: object, writable: bool = True) -> None:
         self.owner = owner
         self.__array_interface__: dict[str, Any] = {
             "version": 3,
@@ -58,12 +58,12 @@ class Described:
         }
 
 
-def view_of(array: HostArray) -> View:
+def view_of(array: HostArray) -> MemoryView:
     """Describe a NumPy array, whatever its strides, as a view of the bytes that it spans."""
     start, stop = byte_span(array.shape, array.strides, array.itemsize)
-    buffer = Buffer(address_of(array) + start, stop - start)
+    buffer = DeviceBuffer(address_of(array) + start, stop - start)
     buffer.handle = np.asarray(Described(buffer.as_bytes(), array))
-    return View(buffer, -start, array.shape, array.strides, array.dtype)
+    return MemoryView(buffer, -start, array.shape, array.strides, array.dtype)
 
 
 def total_bytes() -> int:

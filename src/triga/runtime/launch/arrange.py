@@ -35,7 +35,7 @@ from triga.runtime.memory.storage import Operand
 from triga.runtime.slabs import fitting
 from triga.runtime.slabs.anchors import Anchor, across_the_cut, find_anchors
 from triga.runtime.slabs.balance import are_alike
-from triga.runtime.slabs.cut import LONG, Cut, Span, axis_of
+from triga.runtime.slabs.cut import LONG, Cut, Portion, axis_of
 from triga.runtime.slabs.fitting import Room, UnsplittableError, doublings, fit, touched_bytes
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Piece(NamedTuple):
     part: tuple[slice, ...] | None = None  # of each array, if it does not take them whole
 
 
-class Step(NamedTuple):
+class Wave(NamedTuple):
     """The pieces of one phase, and what `explain` says of them."""
 
     pieces: list[Piece]
@@ -72,7 +72,7 @@ class Extra(NamedTuple):
 
 
 class Arrangement(NamedTuple):
-    steps: list[Step]
+    waves: list[Wave]
     extras: list[Extra]
     cut: Cut  # which may have moved a little, to suit this kernel
     axes: dict[int, int]  # the arrays that it cuts along another axis than before
@@ -115,20 +115,20 @@ class _Arranger:
             return self._whole(cut, cut.lead)
         fitting.check_host_has_room(self.plan.name, cut.nodes, self.cap, operands)
         try:
-            steps = list(self._steps())
+            waves = list(self._waves())
         except (UnsplittableError, CompileError, ValueError) as error:
             return self._whole(cut, cut.lead, str(error).splitlines()[0].rstrip("."))
-        used = {piece.node for step in steps for piece in step.pieces} or {cut.lead}
-        if len(used) == 1 and all(len(step.pieces) == 1 for step in steps):
+        used = {piece.node for wave in waves for piece in wave.pieces} or {cut.lead}
+        if len(used) == 1 and all(len(wave.pieces) == 1 for wave in waves):
             (node,) = used
             if residence.fits(node, operands, self.cap):
                 return self._whole(cut, node)
-        self._refuse_what_a_device_cannot_run(steps)
-        return Arrangement(steps, self.extras, self.cut, self.axes)
+        self._refuse_what_a_device_cannot_run(waves)
+        return Arrangement(waves, self.extras, self.cut, self.axes)
 
-    def _refuse_what_a_device_cannot_run(self, steps: Sequence[Step]) -> None:
+    def _refuse_what_a_device_cannot_run(self, waves: Sequence[Wave]) -> None:
         """Now, before any piece has changed an array."""
-        pieces = (piece for step in steps for piece in step.pieces if piece.place is not None)
+        pieces = (piece for wave in waves for piece in wave.pieces if piece.place is not None)
         layouts = layouts_at_rest(self.arrays)
         for node, plan, *_ in {(p.node, p.plan.compiled): p for p in pieces}.values():
             plan.compiled.spec.program(plan.analyse(layouts), node.backend.target)
@@ -136,9 +136,9 @@ class _Arranger:
     def _whole(self, cut: Cut, node: Node, refusal: str = "") -> Arrangement:
         piece = Piece(node, self.plan, range(self.given), ())
         story = f"runs whole on {node.name}" + f", because {refusal}" * bool(refusal)
-        return Arrangement([Step([piece], story)], [], cut, {}, refusal)
+        return Arrangement([Wave([piece], story)], [], cut, {}, refusal)
 
-    def _steps(self) -> Iterator[Step]:
+    def _waves(self) -> Iterator[Wave]:
         spec = self.plan.compiled.spec
         for name, array in zip(spec.array_names, self.arrays, strict=True):
             if section_of(array).storage.home is not None:
@@ -154,15 +154,15 @@ class _Arranger:
             whole, place = self._plan(phase.whole, Place(total=self.partials))
             if not (any(whole.writes) or whole.analysis.variant.checks or phase.returns):
                 continue
-            step = self._by_owner(phase, whole) or self._by_counter(phase, whole)
-            step = step or self._in_one_place(phase, whole, place)
+            wave = self._by_owner(phase, whole) or self._by_counter(phase, whole)
+            wave = wave or self._in_one_place(phase, whole, place)
             if phase.region:
-                self.partials = sum(piece.place is not None for piece in step.pieces)
+                self.partials = sum(piece.place is not None for piece in wave.pieces)
             subject = "the loop" if phase.region else "serial code"
             subject = subject if self.plan.case.groups is None else "the grid"
-            yield step._replace(story=f"line {phase.line}: {subject} {step.story}")
+            yield wave._replace(story=f"line {phase.line}: {subject} {wave.story}")
 
-    def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Step:
+    def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Wave:
         operands = self._operands(whole)
         node = self.cut.holder(operands[: self.given])
         if not node.is_host:
@@ -171,9 +171,9 @@ class _Arranger:
                 node = nodes.host()
             elif room.needed > limit:
                 raise UnsplittableError(f"line {phase.line} cannot be cut to fit {node.name}")
-        return Step([Piece(node, whole, range(len(self.arrays)), place)], f"runs on {node.name}")
+        return Wave([Piece(node, whole, range(len(self.arrays)), place)], f"runs on {node.name}")
 
-    def _by_owner(self, phase: Phase, whole: Plan) -> Step | None:
+    def _by_owner(self, phase: Phase, whole: Plan) -> Wave | None:
         operands = self._operands(whole)[: self.given]
         sizes = [touched_bytes(operand) for operand in operands]
         if not any(sizes) or phase.returns:
@@ -194,17 +194,17 @@ class _Arranger:
             return self._plan(spec, Place(*ends, piece, self.partials))
 
         touches = self._toucher(make)
-        spans = self.cut.follow(
+        portions = self.cut.follow(
             track, section_of(array).storage.view.shape[axis_of(section_of(array).storage)]
         )
         middle = track.count // 2
         if 2 * touched_bytes(touches(middle, middle + 1)[number]) > sizes[number]:
             return None
-        spans = self._fitted(spans, make)
-        story = f"goes to the owner of each element of `{name}`: {_describe(spans)}"
-        return Step(self._pieces(phase, spans, make, ()), story)
+        portions = self._fitted(portions, make)
+        story = f"goes to the owner of each element of `{name}`: {_describe(portions)}"
+        return Wave(self._pieces(phase, portions, make, ()), story)
 
-    def _by_counter(self, phase: Phase, whole: Plan) -> Step | None:
+    def _by_counter(self, phase: Phase, whole: Plan) -> Wave | None:
         extent = whole.analysis.extents.get(phase.region.id) if phase.region else None
         if extent is None:
             return None
@@ -259,11 +259,11 @@ class _Arranger:
 
     def _along(
         self, phase: Phase, whole: Plan, axis: int, count: int, make: Make, anchors: list[Anchor]
-    ) -> Step:
-        cut, spans = self.cut, self.cut.evenly(count)
+    ) -> Wave:
+        cut, portions = self.cut, self.cut.evenly(count)
         if anchors:
             cut = cut.respecting(anchors[0].grain)
-            spans = cut.follow(anchors[0].track, anchors[0].length)
+            portions = cut.follow(anchors[0].track, anchors[0].length)
         moving = {anchor.number for anchor in anchors}
         # An update that never collides must round as it does on one device, so it gets no copy.
         colliding = {store.buffer.number for store in whole.analysis.variant.atomic}
@@ -277,38 +277,46 @@ class _Arranger:
         ]
         try:
             shared = [number for number in mergeable if number not in moving]
-            spans = self._with_seams(spans, make, shared)
+            portions = self._with_seams(portions, make, shared)
         except UnsplittableError:  # an index such as `i % 7` only seems to move
             shared = mergeable
-            spans = self._with_seams(spans, make, shared)
-        spans = self._fitted(spans, make)
+            portions = self._with_seams(portions, make, shared)
+        portions = self._fitted(portions, make)
         self.cut = cut
         for anchor in anchors:
             if not anchor.crosses_the_cut and 2 * anchor.nbytes > anchor.storage.view.nbytes:
                 self.axes[anchor.number] = anchor.axis
         what = "axis" if self.plan.case.groups is None else "dimension"
-        story = f"is split along {what} {axis}: {_describe(spans)}"
-        return Step(self._pieces(phase, spans, make, shared), story)
+        story = f"is split along {what} {axis}: {_describe(portions)}"
+        return Wave(self._pieces(phase, portions, make, shared), story)
 
-    def _with_seams(self, spans: list[Span], make: Make, shared: Collection[int]) -> list[Span]:
+    def _with_seams(
+        self, portions: list[Portion], make: Make, shared: Collection[int]
+    ) -> list[Portion]:
         """Leave as few iterations for later as keep the devices out of each other's way."""
 
-        def cores(width: int) -> list[Span]:
-            kept = (span._replace(stop=span.stop - width) for span in spans)
-            return [span for span in kept if span.first < span.stop]
+        def cores(width: int) -> list[Portion]:
+            kept = (portion._replace(stop=portion.stop - width) for portion in portions)
+            return [portion for portion in kept if portion.first < portion.stop]
 
-        name = self._clash(spans, make, shared)
+        name = self._clash(portions, make, shared)
         if name is None:
-            return spans
-        widths = list(doublings(max(span.stop - span.first for span in spans) // 4))
+            return portions
+        widths = list(doublings(max(portion.stop - portion.first for portion in portions) // 4))
         if not widths or self._clash(cores(widths[-1]), make, shared) or len(cores(widths[-1])) < 2:
             raise UnsplittableError(f"any part of its loop may write what another uses of `{name}`")
         width = next(width for width in widths if not self._clash(cores(width), make, shared))
-        return cores(width) + [Span(n, max(first, stop - width), stop) for n, first, stop in spans]
+        return cores(width) + [
+            Portion(n, max(first, stop - width), stop) for n, first, stop in portions
+        ]
 
-    def _clash(self, spans: Sequence[Span], make: Make, shared: Collection[int]) -> str | None:
+    def _clash(
+        self, portions: Sequence[Portion], make: Make, shared: Collection[int]
+    ) -> str | None:
         """The name of an array in which one of these pieces would meet another."""
-        plans = [make(span.first, span.stop, piece)[0] for piece, span in enumerate(spans)]
+        plans = [
+            make(portion.first, portion.stop, piece)[0] for piece, portion in enumerate(portions)
+        ]
         for mine, theirs in itertools.permutations(map(self._operands, plans), 2):
             for number, operand in enumerate(mine):
                 rivals = (other for other in theirs if other.storage is operand.storage)
@@ -317,18 +325,20 @@ class _Arranger:
                     return plans[0].compiled.spec.array_names[number]
         return None
 
-    def _fitted(self, spans: Sequence[Span], make: Make) -> list[Span]:
-        fitted = [piece for span in spans for piece in fit(span, self.cap, self._toucher(make))]
+    def _fitted(self, portions: Sequence[Portion], make: Make) -> list[Portion]:
+        fitted = [
+            piece for portion in portions for piece in fit(portion, self.cap, self._toucher(make))
+        ]
         if len(fitted) > MOST_PIECES:
             raise UnsplittableError(f"it would take more than {MOST_PIECES} pieces to fit")
         return fitted
 
     def _pieces(
-        self, phase: Phase, spans: Sequence[Span], make: Make, shared: Sequence[int]
+        self, phase: Phase, portions: Sequence[Portion], make: Make, shared: Sequence[int]
     ) -> list[Piece]:
         """The home device updates the `shared` arrays themselves, and the others their own."""
-        used = dict.fromkeys(span.node for span in spans)
-        home = self.cut.lead if self.cut.lead in used else spans[0].node
+        used = dict.fromkeys(portion.node for portion in portions)
+        home = self.cut.lead if self.cut.lead in used else portions[0].node
         arrays = {node: list(range(len(self.arrays))) for node in used}
         merges = []
         for node, number in itertools.product(used, shared):
@@ -339,7 +349,7 @@ class _Arranger:
                 self.extras.append(Extra(array.shape, array.dtype, element))
                 merges.append(self._merge(phase, home, number, own))
         pieces = []
-        for number, (node, first, stop) in enumerate(spans):
+        for number, (node, first, stop) in enumerate(portions):
             plan, place = make(first, stop, number)
             pieces.append(Piece(node, plan, arrays[node], place))
         # The host goes last, as it may run its piece on the calling thread.
@@ -372,9 +382,9 @@ class _Arranger:
         return lambda first, stop: self._operands(make(first, stop, 0)[0])
 
 
-def _describe(spans: Sequence[Span]) -> str:
+def _describe(portions: Sequence[Portion]) -> str:
     words = []
-    for node, run in itertools.groupby(spans, key=lambda span: span.node):
+    for node, run in itertools.groupby(portions, key=lambda portion: portion.node):
         parts = list(run)
         slabs = f" in {len(parts)} slabs" * (len(parts) > 1)
         words.append(f"{parts[0].first}:{parts[-1].stop} on {node.name}{slabs}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import View
+from triga.backends.base import MemoryView
 from triga.backends.host import hostmem
 from triga.compiler.signature import WIDEST_ACCESS, Layout
 from triga.runtime.device_view import DeviceView
@@ -17,11 +17,11 @@ from triga.runtime.memory.lease import Use
 from triga.runtime.memory.section import section_of
 
 
-def view_of(array: Any) -> View:
+def view_of(array: Any) -> MemoryView:
     """Where any kind of array lies before it is moved. All windows of a storage count as one."""
     if isinstance(array, np.ndarray):
         return hostmem.view_of(array if is_tidy(array) else np.empty_like(array))
-    if isinstance(array, View):
+    if isinstance(array, MemoryView):
         return array
     if isinstance(array, DeviceView | Use):
         return array.memory
@@ -29,7 +29,7 @@ def view_of(array: Any) -> View:
     return section.view._replace(buffer=section.storage.notional)
 
 
-def layouts_of(views: Sequence[View]) -> tuple[Layout, ...]:
+def layouts_of(views: Sequence[MemoryView]) -> tuple[Layout, ...]:
     """Label views by the memory that they are in: those whose bytes may overlap get one label."""
     spans = []
     for number, view in enumerate(views):
@@ -55,7 +55,7 @@ def layouts_at_rest(arrays: Sequence[Any]) -> tuple[Layout, ...]:
     return layouts_of([view_of(array) for array in arrays])
 
 
-def _layout(view: View, label: int, offset: int) -> Layout:
+def _layout(view: MemoryView, label: int, offset: int) -> Layout:
     strides = view.strides
     if min(view.shape, default=2) < 2:  # NumPy lets such an axis have any stride at all
         strides = tuple(

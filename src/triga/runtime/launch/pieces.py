@@ -14,7 +14,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import NOTHING, Failed, Failure, Op
+from triga.runtime.scheduler.graph import NOTHING, Failed, Failure, Future
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit
@@ -36,9 +36,9 @@ def _is_on(node: Node, operand: Operand) -> bool:
 class Submission:
     def __init__(self, plan: Plan, scope: Scope, arrays: list[Array], is_timed: bool) -> None:
         self._plan, self._scope, self._arrays, self._is_timed = plan, scope, arrays, is_timed
-        self.ops: list[tuple[Op, int]] = []  # each with its work
+        self.futures: list[tuple[Future, int]] = []  # each with its work
         self._jobs: list[Job] = []
-        self._risks: list[Op] = []  # if one of these fails, the phases after it must not run
+        self._risks: list[Future] = []  # if one of these fails, the phases after it must not run
         self._failures: list[Failure] = []
 
     def submit(self, arrangement: Arrangement, scalars: list[Any]) -> None:
@@ -50,11 +50,11 @@ class Submission:
                 for operand in operands_of(plan, self._arrays):
                     check_access(plan.name, operand)
             try:
-                for step in arrangement.steps:
+                for wave in arrangement.waves:
                     jobs = [
-                        job_for(p, pool, scalars, is_alone and p.plan is plan) for p in step.pieces
+                        job_for(p, pool, scalars, is_alone and p.plan is plan) for p in wave.pieces
                     ]
-                    self._submit_step(step.pieces, jobs)
+                    self._submit_wave(wave.pieces, jobs)
             except BaseException as error:
                 self._spoil(error)
                 raise
@@ -64,29 +64,29 @@ class Submission:
         bind: Any = self._jobs[-1].bind if self._jobs else None
         if not (waits or (bind and bind.action.executable.program.report_bytes)):
             return None
-        graph.wait(op for op, _ in self.ops)
+        graph.wait(future for future, _ in self.futures)
         value = bind and finish(bind.action, given)
-        for op, _ in self.ops:
-            if op.failure:
-                op.failure.throw()
+        for future, _ in self.futures:
+            if future.failure:
+                future.failure.throw()
         return value
 
     def has_raised(self, error: BaseException) -> bool:
-        return any(op.failure and op.failure.error is error for op, _ in self.ops)
+        return any(future.failure and future.failure.error is error for future, _ in self.futures)
 
-    def _submit_step(self, pieces: Sequence[Piece], jobs: Sequence[Job]) -> None:
+    def _submit_wave(self, pieces: Sequence[Piece], jobs: Sequence[Job]) -> None:
         earlier, risks = list(self._jobs), len(self._risks)
         siblings = Siblings((*self._risks, *self._send_halos(jobs)), self._failures, self._is_timed)
         for piece, job in zip(pieces, jobs, strict=True):
             job.siblings = siblings
-            self.ops.append((op := submit(job, self._scope), piece.plan.work))
+            self.futures.append((future := submit(job, self._scope), piece.plan.work))
             self._jobs.append(job)
             if piece.plan.analysis.variant.checks:
-                self._risks.append(op)
+                self._risks.append(future)
         if len(self._risks) > risks:
             self._share_fate(earlier)
 
-    def _send_halos(self, jobs: Sequence[Job]) -> list[Op]:
+    def _send_halos(self, jobs: Sequence[Job]) -> list[Future]:
         """A device with one queue must send its halos before it starts, or others would wait."""
         firsts = {job.node: job for job in reversed(jobs)}
         if len(firsts) == 1 or not any(node.backend.has_one_queue for node in firsts):
@@ -106,7 +106,7 @@ class Submission:
                 node = job.node if is_there else nodes.host()
                 self._mark(node, [o.with_boxes(o.writes, o.writes) for o in written])
 
-    def _mark(self, node: Node, operands: list[Operand]) -> Op:
+    def _mark(self, node: Node, operands: list[Operand]) -> Future:
         """A job that does nothing with its operands, but follows the risks so far."""
         siblings = Siblings(tuple(self._risks), self._failures, False)
         job = Job(self._plan.name, node, operands, lambda _: NOTHING, is_traced=False)
@@ -115,7 +115,7 @@ class Submission:
 
     def _spoil(self, cause: BaseException) -> None:
         """Half a launch must not pass for a whole one, or for none."""
-        if not self.ops:
+        if not self.futures:
             return
         error = RuntimeError(f"{self._plan.name} was cut short by {cause!r} when partly done")
         graph.unreported.pop(failure := Failure(error))  # the caller is getting the cause

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from triga.backends.base import Backend, Stream, View, packed_strides
+from triga.backends.base import Backend, MemoryView, Stream, packed_strides
 from triga.backends.formulas import Guards
 from triga.compiler.signature import Layout, Triple
 from triga.runtime.array import Array
@@ -185,7 +185,7 @@ class Plan:
 
     @functools.cached_property
     def reaches(self) -> Sequence[Reach]:
-        """What to lease. Ever new boxes would cut an array into ever more regions, so a plan from
+        """What to lease. Ever new boxes would cut an array into ever more fragments, so a plan from
         formulas asks for all of it, until that fails."""
         return list(map(Reach, self.reads, self.writes))
 
@@ -297,7 +297,7 @@ class Plan:
     def _link(
         self,
         backend: Backend,
-        views: Sequence[View],
+        views: Sequence[MemoryView],
         layouts: tuple[Layout, ...],
         scalars: list[Any],
         is_general: bool,

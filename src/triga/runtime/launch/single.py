@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from triga.backends.base import Stream, View
+from triga.backends.base import MemoryView, Stream
 from triga.backends.commands import Bound
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
@@ -141,7 +141,7 @@ def _with_gates(
     stream, gates, is_shared = lane.stream, [], False
     for use in uses:
         if known := use.lease.gates:
-            gates += [known[region] for region in use.reads if region in known]
+            gates += [known[fragment] for fragment in use.reads if fragment in known]
         is_shared |= use.lease.is_shared
     executable = plan.latest.get(stream) or plan.executable(stream, placements, scalars, uses)
     waits = executable.waits or plan.case.has_guests
@@ -162,23 +162,25 @@ def _with_gates(
         stream.reserve(executable.program.frame_bytes)
     for use in uses:
         if gate:
-            for region in use.writes:
-                use.lease.gates[region] = gate
+            for fragment in use.writes:
+                use.lease.gates[fragment] = gate
         else:  # those of its inputs are all clear, and need not be looked at again
-            for region in (*use.reads, *use.writes):
-                use.lease.gates.pop(region, None)
+            for fragment in (*use.reads, *use.writes):
+                use.lease.gates.pop(fragment, None)
     if others:
         stream.lead(others)
     return outcome
 
 
 class KernelAction(Action):
-    """A launch as an op. It makes itself, once the job's arrays have their places."""
+    """A launch as a future. It makes itself, once the job's arrays have their places."""
 
     cancellable = True
     outcome: Outcome | None = None
 
-    def __init__(self, plan: Plan, stream: Stream, views: list[View], scalars: list[Any]) -> None:
+    def __init__(
+        self, plan: Plan, stream: Stream, views: list[MemoryView], scalars: list[Any]
+    ) -> None:
         self._views = views  # which keep the memory alive
         self._placements = [view.placement().pack() for view in views]
         # Now, as a refusal belongs to the call and not to a later wait.
@@ -209,7 +211,7 @@ class Binder:
     def __init__(self, plan: Plan, node: Node, scalars: list[Any]) -> None:
         self._plan, self._stream, self._scalars = plan, node.lane.stream, scalars
 
-    def __call__(self, views: list[View]) -> KernelAction:
+    def __call__(self, views: list[MemoryView]) -> KernelAction:
         self.action = KernelAction(self._plan, self._stream, views, self._scalars)
         return self.action
 
@@ -244,12 +246,12 @@ def _as_job(
         submit(job, scope)
         return None
     try:
-        op = submit(job, scope)
+        future = submit(job, scope)
     except MemoryError:
         if residence.fits(node, job.operands, scope.cap):
             raise
-        op = None
-    if op is None:
+        future = None
+    if future is None:
         return in_pieces(plan, scope, given, scalars)
     action = bind.action
     if not waits and not action.executable.program.report_bytes:
@@ -258,12 +260,12 @@ def _as_job(
     try:
         if loan is not None:
             loan.settle(job.operands)
-        if waits or not op.issued:  # a kernel with a report has ended by the time it is issued
-            graph.wait([op])
+        if waits or not future.issued:  # a kernel with a report has ended by the time it is issued
+            graph.wait([future])
     finally:
         value = finish(action, given)  # after a failure too, for what it printed
-    if op.failure:
-        op.failure.throw()
+    if future.failure:
+        future.failure.throw()
     return value
 
 

@@ -20,7 +20,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.scheduler import graph
 from triga.runtime.scope import Scope
-from triga.runtime.slabs.balance import Balance, Timing, balance_for
+from triga.runtime.slabs.balance import Balancer, Timing, balancer_for
 from triga.runtime.submit import Job, Spread
 
 
@@ -32,38 +32,38 @@ def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
         )
     if scope.recording is not None:
         return in_pieces(plan, scope, arrays, scalars)
-    balance = balance_for(scope, arrays, plan)
-    balance.count(plan)
-    if balance.alone and not balance.wants_timing(plan):
-        return single.launch(plan, scope.alone(balance.alone), arrays, scalars, in_pieces)
+    balancer = balancer_for(scope, arrays, plan)
+    balancer.count(plan)
+    if balancer.alone and not balancer.wants_timing(plan):
+        return single.launch(plan, scope.alone(balancer.alone), arrays, scalars, in_pieces)
     return in_pieces(plan, scope, arrays, scalars)
 
 
 def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
     start = time.thread_time()
     loan, arrays, waits = single.take_arrays(plan, given, on_host=False)
-    balance = balance_for(scope, arrays, plan)
+    balancer = balancer_for(scope, arrays, plan)
     if scope.recording is not None:
-        single.check_recordable(plan, scope, balance.cut.lead, arrays, scalars, waits)
+        single.check_recordable(plan, scope, balancer.cut.lead, arrays, scalars, waits)
         scope.record(_Recorded(plan, scope, arrays, scalars))
-        _arranged(plan, scope, balance, arrays, scalars)  # to warn now, and to settle the cut
+        _arranged(plan, scope, balancer, arrays, scalars)  # to warn now, and to settle the cut
         return None
 
-    arrangement = _arranged(plan, scope, balance, arrays, scalars)
+    arrangement = _arranged(plan, scope, balancer, arrays, scalars)
     planning = time.thread_time() - start
-    is_timed, moved = balance.wants_timing(plan), coherence.traffic.nbytes
+    is_timed, moved = balancer.wants_timing(plan), coherence.traffic.nbytes
     pieces = Submission(plan, scope, arrays, is_timed)
     try:
         pieces.submit(arrangement, scalars)
     except BaseException:
-        graph.abandon(op for op, _ in pieces.ops)
+        graph.abandon(future for future, _ in pieces.futures)
         if loan is not None:
             with contextlib.suppress(Exception):  # nothing may touch the caller's arrays later
                 loan.settle(single.operands_of(plan, arrays))
         raise
     if is_timed:
         traffic = max(coherence.traffic.nbytes - moved - plan.numpy_bytes, 0)
-        balance.note(plan, Timing(pieces.ops, traffic, planning))
+        balancer.note(plan, Timing(pieces.futures, traffic, planning))
     try:
         if loan is not None:
             loan.settle(single.operands_of(plan, arrays))
@@ -74,18 +74,18 @@ def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) ->
 
 
 def _arranged(
-    plan: Plan, scope: Scope, balance: Balance, arrays: Sequence[Array], scalars: Sequence[Any]
+    plan: Plan, scope: Scope, balancer: Balancer, arrays: Sequence[Array], scalars: Sequence[Any]
 ) -> Arrangement:
-    cut = balance.cut
+    cut = balancer.cut
     arrangement = arrange(plan, arrays, scalars, cut, scope.cap)
-    if balance.cut is cut:
-        balance.cut = arrangement.cut
+    if balancer.cut is cut:
+        balancer.cut = arrangement.cut
     for number, axis in arrangement.axes.items():
         section_of(arrays[number]).storage.cut_axis = axis
     if arrangement.refusal and len(cut.nodes) > 1 and not plan.compiled.has_warned:
         plan.compiled.has_warned = True
         warnings.warn(
-            f"kernel `{plan.name}` cannot be split: it {arrangement.steps[0].story}",
+            f"kernel `{plan.name}` cannot be split: it {arrangement.waves[0].story}",
             RuntimeWarning,
             stacklevel=_depth_of_caller(),
         )
@@ -114,13 +114,13 @@ def explain(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> l
     if scope.splits and _has_tiles(given):
         return [f"runs whole on {_tile_owner(plan, scope, given).name}, as it works on tiles"]
     _, arrays, _ = single.take_arrays(plan, given, on_host=False)
-    balance = balance_for(scope, arrays, plan)
-    arrangement = arrange(plan, arrays, scalars, balance.cut, scope.cap)
-    stories = [step.story for step in arrangement.steps]
-    is_whole = [piece.plan for step in arrangement.steps for piece in step.pieces] == [plan]
+    balancer = balancer_for(scope, arrays, plan)
+    arrangement = arrange(plan, arrays, scalars, balancer.cut, scope.cap)
+    stories = [wave.story for wave in arrangement.waves]
+    is_whole = [piece.plan for wave in arrangement.waves for piece in wave.pieces] == [plan]
     if arrangement.refusal or not is_whole:
         return stories
-    if balance.alone and not balance.is_fixed:
+    if balancer.alone and not balancer.is_fixed:
         return [f"{stories[0]}, because the other devices would not pay"]
     return stories if scope.splits else []
 
@@ -135,13 +135,13 @@ class _Recorded(Spread):
         launch(self._plan, self._scope, self._arrays, self._scalars)
 
     def job(self) -> Job | None:
-        balance = balance_for(self._scope, self._arrays, self._plan)
-        if not balance.alone or balance.is_timing or balance.wants_timing(self._plan):
+        balancer = balancer_for(self._scope, self._arrays, self._plan)
+        if not balancer.alone or balancer.is_timing or balancer.wants_timing(self._plan):
             return None
-        return self._on(balance.alone)
+        return self._on(balancer.alone)
 
     def count(self, times: int) -> None:
-        balance_for(self._scope, self._arrays, self._plan).count(self._plan, times)
+        balancer_for(self._scope, self._arrays, self._plan).count(self._plan, times)
 
     def _job(self, node: Node) -> Job:
         whole = Piece(node, self._plan, range(len(self._arrays)), ())

@@ -1,1 +1,1 @@
-"""Where the elements of each array are, region by region, and what moves them between devices."""
+"""Where each fragment of each array is, and what moves it between devices."""

@@ -10,15 +10,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from triga.backends.cpu.watch import watch
+from triga.backends.cpu.watchdog import watchdog
 from triga.runtime.caches import keep
 from triga.runtime.memory import boxes, nodes
 from triga.runtime.memory.boxes import Box
-from triga.runtime.memory.coherence import FRAGMENTS, SMALL_BYTES
+from triga.runtime.memory.coherence import MOST_FRAGMENTS, SMALL_BYTES
+from triga.runtime.memory.fragments import Fragment
 from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.lease import Lease, Use
 from triga.runtime.memory.nodes import Node
-from triga.runtime.memory.regions import Region
 from triga.runtime.memory.section import Section
 from triga.runtime.memory.storage import Storage, Window
 from triga.runtime.memory.views import footprint
@@ -66,7 +66,7 @@ READ_ANY, UPDATE_ANY = Whole(True, False, is_exact=False), Whole(True, True, is_
 def may_lease(node: Node, cap: int | None) -> bool:
     """Asked before each piece of work, with no lock. It holds back a program that is far ahead."""
     is_over = cap and node.memory.used + node.memory.pooled > cap
-    if is_over or timeline.logs or nodes.lost or watch.is_midway:
+    if is_over or timeline.logs or nodes.lost or watchdog.is_midway:
         return False
     if not node.is_host:
         node.lane.allowance -= 1
@@ -78,7 +78,7 @@ def may_lease(node: Node, cap: int | None) -> bool:
 def admit_all(
     node: Node, sections: Sequence[Section], reaches: Sequence[Reach]
 ) -> list[Use] | None:
-    for _ in range(3):  # one view of an array may cut the regions of another, but only once
+    for _ in range(3):  # one view of an array may cut the fragments of another, but only once
         uses, is_new = [], False
         for number, section in enumerate(sections):
             use = section.uses.get(reach := reaches[number])
@@ -121,39 +121,39 @@ def _extend_lease(
     if window is None or storage.home not in (None, window):
         return None
 
-    regions, lease, cuts = storage.leased_regions, storage.lease, storage.leased_regions.cuts
-    if cuts > FRAGMENTS and (not is_exact or storage.box in writes):
-        return None  # visiting every region is slow, and a job that writes them all joins them
-    read, written = regions.cover_all(reads, writes)
+    fragments, lease, cuts = storage.leased_fragments, storage.lease, storage.leased_fragments.cuts
+    if cuts > MOST_FRAGMENTS and (not is_exact or storage.box in writes):
+        return None  # visiting every fragment is slow, and a job that writes them all joins them
+    read, written = fragments.cover_all(reads, writes)
     if lease and (
-        lease.node is not node or regions.cuts != cuts or len(lease.admitted) > _MOST_USES
+        lease.node is not node or fragments.cuts != cuts or len(lease.admitted) > _MOST_USES
     ):
         storage.end_lease()
     if not _is_ready(storage, window, read, written, is_exact):
         return None
 
     lease = storage.lease = storage.lease or _start_lease(storage, window)
-    leased = {region for pair in lease.admitted.values() for side in pair for region in side}
-    for region in (*read, *written):
-        if window not in region.copies:
-            _begin(storage, window, region)
-        elif region not in leased and (gate := region.copies[window].gate):
-            lease.gates[region] = gate
-    for region in written:
-        region.copies = {window: region.copies[window]}
-        region.writer, lease.has_writes = region.writer or DONE, True
+    leased = {fragment for pair in lease.admitted.values() for side in pair for fragment in side}
+    for fragment in (*read, *written):
+        if window not in fragment.copies:
+            _begin(storage, window, fragment)
+        elif fragment not in leased and (gate := fragment.copies[window].gate):
+            lease.gates[fragment] = gate
+    for fragment in written:
+        fragment.copies = {window: fragment.copies[window]}
+        fragment.writer, lease.has_writes = fragment.writer or DONE, True
     lease.admitted[(reads, writes), is_exact] = read, written
     return lease
 
 
 def _start_lease(storage: Storage, window: Window) -> Lease:
-    node, regions = window.node, storage.leased_regions
+    node, fragments = window.node, storage.leased_fragments
     lease, window.is_leased = Lease(node, window), True
     lease.is_shared = storage.home is not None and node.backend.queued
-    lease.is_clean = regions.cuts < _FEW_CUTS and all(
+    lease.is_clean = fragments.cuts < _FEW_CUTS and all(
         node.lane.is_behind(maker) and not maker.gate
-        for region in regions.cover(storage.box)
-        for maker in region.copies.values()
+        for fragment in fragments.cover(storage.box)
+        for maker in fragment.copies.values()
     )
     return lease
 
@@ -182,31 +182,31 @@ def _whole_window(node: Node, section: Section) -> Window | None:
 
 
 def _is_ready(
-    storage: Storage, window: Window, read: list[Region], written: list[Region], is_exact: bool
+    storage: Storage, window: Window, read: list[Fragment], written: list[Fragment], is_exact: bool
 ) -> bool:
     lane = window.node.lane
     earlier = list(window.fence)
-    for region in (*read, *written):
-        if maker := region.copies.get(window):
+    for fragment in (*read, *written):
+        if maker := fragment.copies.get(window):
             if not lane.is_behind(maker):
                 return False
-        elif region.writer or (_needs_filling(storage, window) and storage.nbytes > SMALL_BYTES):
+        elif fragment.writer or (_needs_filling(storage, window) and storage.nbytes > SMALL_BYTES):
             return False
-    for region in written:
-        if not is_exact and len(region.copies) > 1:  # copies would be lost that stay valid
+    for fragment in written:
+        if not is_exact and len(fragment.copies) > 1:  # copies would be lost that stay valid
             return False
-        earlier += *region.readers, *region.copies.values()
-    return all([op.done or lane.is_behind(op) for op in earlier])  # noqa: C419
+        earlier += *fragment.readers, *fragment.copies.values()
+    return all([future.done or lane.is_behind(future) for future in earlier])  # noqa: C419
 
 
 def _needs_filling(storage: Storage, window: Window) -> bool:
     return storage.first is not None and window is not storage.blank
 
 
-def _begin(storage: Storage, window: Window, region: Region) -> None:
-    """Give a region that was never written its first value."""
+def _begin(storage: Storage, window: Window, fragment: Fragment) -> None:
+    """Give a fragment that was never written its first value."""
     lane, maker = window.node.lane, DONE
     if storage.first is not None and _needs_filling(storage, window):
         maker = lane.marker()
-        lane.stream.fill(window.part(region.box), storage.first)
-    region.copies[window] = maker
+        lane.stream.fill(window.part(fragment.box), storage.first)
+    fragment.copies[window] = maker

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, View, byte_span, packed_strides
+from triga.backends.base import DeviceBuffer, MemoryView, byte_span, packed_strides
 from triga.backends.host import hostmem
 from triga.runtime.memory import nodes
 from triga.runtime.memory.dtypes import DTYPES, SUPPORTED
@@ -71,7 +71,9 @@ def device_of(node: Node) -> tuple[int, int]:
     raise BufferError(f"memory on {node.name} cannot be shared by DLPack: use `.buffer`")
 
 
-def capsule_of(view: View, node: Node, owner: object, max_version: Any, flags: int = 0) -> Any:
+def capsule_of(
+    view: MemoryView, node: Node, owner: object, max_version: Any, flags: int = 0
+) -> Any:
     device = device_of(node)
     if 0 in view.shape:
         carrier = np.empty(view.shape, view.dtype)
@@ -90,7 +92,7 @@ def capsule_of(view: View, node: Node, owner: object, max_version: Any, flags: i
 class Sharer:
     """Lives as long as another library can see an array."""
 
-    def __init__(self, memory: Storage | Buffer) -> None:
+    def __init__(self, memory: Storage | DeviceBuffer) -> None:
         self.memory = memory
 
 
@@ -107,7 +109,7 @@ def check_stream(stream: Any, node: Node) -> None:
         raise ValueError(f"DLPack's stream is a CUDA stream as an int, or -1; not {stream!r}")
 
 
-def open_capsule(source: Any) -> tuple[Node, View, bool, Any]:
+def open_capsule(source: Any) -> tuple[Node, MemoryView, bool, Any]:
     """Where another library's array lies, whether it may be written, and what keeps it there."""
     kind, index = source.__dlpack_device__()
     if kind in (CPU, CUDA_PINNED):
@@ -138,9 +140,9 @@ def open_capsule(source: Any) -> tuple[Node, View, bool, Any]:
 
 
 @functools.lru_cache(256)
-def _view(address: int, dtype: Any, shape: tuple[int, ...], steps: tuple[int, ...]) -> View:
+def _view(address: int, dtype: Any, shape: tuple[int, ...], steps: tuple[int, ...]) -> MemoryView:
     # CuPy gives a negative step as if it were unsigned, so they wrap.
     wrapped = tuple((step * dtype.itemsize + 2**63) % 2**64 - 2**63 for step in steps)
     strides = wrapped or packed_strides(shape, dtype.itemsize)
     start, stop = byte_span(shape, strides, dtype.itemsize)
-    return View(Buffer(address + start, stop - start), -start, shape, strides, dtype)
+    return MemoryView(DeviceBuffer(address + start, stop - start), -start, shape, strides, dtype)

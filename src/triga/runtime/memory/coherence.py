@@ -1,9 +1,9 @@
-"""Which copies of a region are valid, and the transfers that make more of them.
+"""Which copies of a fragment are valid, and the transfers that make more of them.
 
 A read makes the reader's window valid, by a copy from the nearest one that is. A write waits for
-the region's readers and leaves only the writer's window valid. Every valid copy comes with the op
-that makes it so, and that is all the history there is: a failed op stays there, and fails whatever
-reads the region, until a write replaces it.
+the fragment's readers and leaves only the writer's window valid. Every valid copy comes with the
+future that makes it so, and that is all the history there is: a failed future stays there, and
+fails whatever reads the fragment, until a write replaces it.
 """
 
 from __future__ import annotations
@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Backend, Stream, View
+from triga.backends.base import Backend, MemoryView, Stream
 from triga.runtime.memory import boxes, nodes
 from triga.runtime.memory.boxes import Box
-from triga.runtime.memory.regions import Region
+from triga.runtime.memory.fragments import Fragment
 from triga.runtime.memory.storage import Storage, Window
 from triga.runtime.scheduler import graph, timeline
-from triga.runtime.scheduler.graph import DONE, Action, Op, remember
+from triga.runtime.scheduler.graph import DONE, Action, Future, remember
 
 SMALL_BYTES = 1 << 20  # a copy that is over before another thread could be woken to do it
-FRAGMENTS = 64  # a write of everything heals an array that is in more regions than this
+MOST_FRAGMENTS = 64  # a write of everything heals an array that is in more fragments than this
 
 
 class _Traffic:
@@ -35,7 +35,7 @@ traffic = _Traffic()
 class Copy(Action):
     """A copy that a device's own stream can do."""
 
-    def __init__(self, target: View, source: View) -> None:
+    def __init__(self, target: MemoryView, source: MemoryView) -> None:
         self.target, self.source = target, source
 
     def run(self, stream: Stream, gate: object) -> None:
@@ -43,7 +43,7 @@ class Copy(Action):
 
 
 class Fill(Action):
-    def __init__(self, target: View, element: bytes) -> None:
+    def __init__(self, target: MemoryView, element: bytes) -> None:
         self.target, self.element = target, element
 
     def run(self, stream: Stream, gate: object) -> None:
@@ -51,7 +51,7 @@ class Fill(Action):
 
 
 class _BlankIfLost(Action):
-    def __init__(self, target: View, maker: Op) -> None:
+    def __init__(self, target: MemoryView, maker: Future) -> None:
         self.target, self.maker = target, maker
 
     def run(self, stream: Stream, gate: object) -> None:
@@ -64,7 +64,9 @@ class _BlankIfLost(Action):
 class Transfer(Action):
     """A copy between the host and a device."""
 
-    def __init__(self, backend: Backend, target: View, source: View, inward: bool) -> None:
+    def __init__(
+        self, backend: Backend, target: MemoryView, source: MemoryView, inward: bool
+    ) -> None:
         self.backend, self.target, self.source, self.inward = backend, target, source, inward
 
     def run(self, stream: Any, gate: object) -> None:
@@ -74,16 +76,18 @@ class Transfer(Action):
             self.backend.download(self.target.numpy(), self.source)
 
 
-def fetch(storage: Storage, window: Window, box: Box, makers: set[Op], hurry: bool = False) -> None:
-    """Make a window valid in a box, and add the ops that a reader must follow to `makers`.
+def fetch(
+    storage: Storage, window: Window, box: Box, makers: set[Future], hurry: bool = False
+) -> None:
+    """Make a window valid in a box, and add the futures that a reader must follow to `makers`.
 
     With `hurry`, the caller is about to wait, and may as well do small transfers itself.
     """
     stale = []
-    for region in storage.regions.cover(box):
-        maker = region.copies.get(window)
-        if maker is None or (maker.failure and maker.done and _can_retry(region)):
-            stale.append(region)
+    for fragment in storage.fragments.cover(box):
+        maker = fragment.copies.get(window)
+        if maker is None or (maker.failure and maker.done and _can_retry(fragment)):
+            stale.append(fragment)
         elif maker.failure or not maker.done:
             makers.add(maker)
     if stale:
@@ -97,86 +101,90 @@ def preserve(storage: Storage, window: Window, box: Box, hurry: bool) -> None:
     become NaN or -1, or whatever the window held before would pass for a result.
     """
     fetch(storage, window, box, set(), hurry)
-    for part, maker in [(r.box, r.copies[window]) for r in storage.regions.cover(box)]:
+    for part, maker in [(r.box, r.copies[window]) for r in storage.fragments.cover(box)]:
         if maker.failure or not maker.issued:
-            op = Op(_BlankIfLost(window.part(part), maker), window.node.lane)
+            future = Future(_BlankIfLost(window.part(part), maker), window.node.lane)
             earlier = {*window.fence}
-            record_write(storage, window, part, op, earlier)
-            _use(window, op)
-            graph.add(op, set(), earlier, window.node.is_inline)
+            record_write(storage, window, part, future, earlier)
+            _use(window, future)
+            graph.add(future, set(), earlier, window.node.is_inline)
 
 
 def record_spoilt(storage: Storage, box: Box) -> None:
     """Make a box fail whatever reads it. The task that spoilt it has an error of its own."""
-    host, earlier = storage.on_host(), set[Op]()
-    op = Op(graph.NOTHING, host.node.lane)
-    op.failure = graph.quiet_failure("a task wrote to this array through a tg.In: overwrite it")
-    record_write(storage, host, box, op, earlier)
-    graph.add(op, set(), earlier, inline=True)
+    host, earlier = storage.on_host(), set[Future]()
+    future = Future(graph.NOTHING, host.node.lane)
+    future.failure = graph.quiet_failure("a task wrote to this array through a tg.In: overwrite it")
+    record_write(storage, host, box, future, earlier)
+    graph.add(future, set(), earlier, inline=True)
 
 
-def record_read(storage: Storage, box: Box, op: Op) -> None:
-    for region in storage.regions.cover(box):
-        remember(region.readers, op)
+def record_read(storage: Storage, box: Box, future: Future) -> None:
+    for fragment in storage.fragments.cover(box):
+        remember(fragment.readers, future)
 
 
-def record_write(storage: Storage, window: Window, box: Box, op: Op, hazards: set[Op]) -> None:
-    """Make an op the writer of a box, and add the ops that it must follow to `hazards`."""
-    regions = storage.regions.cover(box)
-    for region in regions:
-        hazards.update(region.readers, region.copies.values())
-        region.readers.clear()
-        region.copies.clear()
-        region.copies[window] = region.writer = op
-    if len(regions) > FRAGMENTS and box == storage.box:
-        storage.declare_written(window, op)
+def record_write(
+    storage: Storage, window: Window, box: Box, future: Future, hazards: set[Future]
+) -> None:
+    """Make a future the writer of a box, and add the futures that it must follow to `hazards`."""
+    fragments = storage.fragments.cover(box)
+    for fragment in fragments:
+        hazards.update(fragment.readers, fragment.copies.values())
+        fragment.readers.clear()
+        fragment.copies.clear()
+        fragment.copies[window] = fragment.writer = future
+    if len(fragments) > MOST_FRAGMENTS and box == storage.box:
+        storage.declare_written(window, future)
 
 
 def abandon(storage: Storage, window: Window) -> None:
     """Stop counting on a window, after sending to the host whatever only it holds."""
     dirty = [
-        region
-        for region in storage.regions.cover(window.box)
-        if window in region.copies and region.writer and not _has_spare(region, window)
+        fragment
+        for fragment in storage.fragments.cover(window.box)
+        if window in fragment.copies and fragment.writer and not _has_spare(fragment, window)
     ]
     if dirty:
         refresh(storage, storage.on_host(), dirty)
-    for region in storage.regions.cover(window.box):
-        region.copies.pop(window, None)
+    for fragment in storage.fragments.cover(window.box):
+        fragment.copies.pop(window, None)
 
 
-def _has_spare(region: Region, window: Window) -> bool:
-    return any(other is not window and not op.failure for other, op in region.copies.items())
+def _has_spare(fragment: Fragment, window: Window) -> bool:
+    return any(
+        other is not window and not future.failure for other, future in fragment.copies.items()
+    )
 
 
-def _can_retry(region: Region) -> bool:
+def _can_retry(fragment: Fragment) -> bool:
     """Whether it was only a copy that failed, while the data is still good somewhere."""
-    return region.writer is None or any(not op.failure for op in region.copies.values())
+    return fragment.writer is None or any(not future.failure for future in fragment.copies.values())
 
 
 def refresh(
-    storage: Storage, window: Window, stale: Iterable[Region], hurry: bool = False
-) -> list[Op]:
-    """Copy regions into a window, in as few transfers as their histories allow."""
-    batches: dict[tuple[Window | None, Op], list[Box]] = {}
-    for region in stale:
-        source, maker = _nearest(region, window) if region.writer else (None, DONE)
+    storage: Storage, window: Window, stale: Iterable[Fragment], hurry: bool = False
+) -> list[Future]:
+    """Copy fragments into a window, in as few transfers as their histories allow."""
+    batches: dict[tuple[Window | None, Future], list[Box]] = {}
+    for fragment in stale:
+        source, maker = _nearest(fragment, window) if fragment.writer else (None, DONE)
         # Good data must not share a transfer with data that may turn out to be lost.
         maker = DONE if maker.done and not maker.failure else maker
-        batches.setdefault((source, maker), []).append(region.box)
+        batches.setdefault((source, maker), []).append(fragment.box)
 
-    ops = []
+    futures = []
     for (source, maker), batch in batches.items():
         for box in boxes.join(batch):
             if source is None:
-                ops.append(_begin(storage, window, box))
+                futures.append(_begin(storage, window, box))
             elif source is window:  # it holds a failure, and so does every other copy
-                ops.append(maker)
+                futures.append(maker)
             elif _distance(source, window) == _THROUGH_HOST:
-                ops += _relay(storage, window, box, hurry)
+                futures += _relay(storage, window, box, hurry)
             else:
-                ops.append(_copy(storage, window, source, box, maker, hurry))
-    return ops
+                futures.append(_copy(storage, window, source, box, maker, hurry))
+    return futures
 
 
 _SAME_DEVICE, _PEER, _BUS, _THROUGH_HOST = range(4)
@@ -190,59 +198,61 @@ def _distance(source: Window, target: Window) -> int:
     return _PEER if target.node.backend.reaches(source.node.backend) else _THROUGH_HOST
 
 
-def _nearest(region: Region, target: Window) -> tuple[Window, Op]:
-    def cost(copy: tuple[Window, Op]) -> tuple[bool, int]:
+def _nearest(fragment: Fragment, target: Window) -> tuple[Window, Future]:
+    def cost(copy: tuple[Window, Future]) -> tuple[bool, int]:
         # A failure that is still pending will be met again; it is no reason to look elsewhere.
         return copy[1].done and copy[1].failure is not None, _distance(copy[0], target)
 
-    return min(region.copies.items(), key=cost)
+    return min(fragment.copies.items(), key=cost)
 
 
-def _relay(storage: Storage, window: Window, box: Box, hurry: bool) -> list[Op]:
+def _relay(storage: Storage, window: Window, box: Box, hurry: bool) -> list[Future]:
     host = storage.on_host()
     fetch(storage, host, box, set(), hurry)
-    parts = [(region.box, region.copies[host]) for region in storage.regions.cover(box)]
+    parts = [(fragment.box, fragment.copies[host]) for fragment in storage.fragments.cover(box)]
     return [_copy(storage, window, host, part, maker, hurry) for part, maker in parts]
 
 
-def _begin(storage: Storage, window: Window, box: Box) -> Op:
+def _begin(storage: Storage, window: Window, box: Box) -> Future:
     """Give a box that was never written its first value, which needs no transfer."""
     if storage.first is None or window is storage.blank:
-        for region in storage.regions.cover(box):
-            region.copies[window] = DONE
+        for fragment in storage.fragments.cover(box):
+            fragment.copies[window] = DONE
         return DONE
-    op = Op(Fill(window.part(box), storage.first), window.node.lane)
-    for region in storage.regions.cover(box):
-        region.copies[window] = op
-    _use(window, op)
-    graph.add(op, set(), set(window.fence), window.node.is_inline)
-    return op
+    future = Future(Fill(window.part(box), storage.first), window.node.lane)
+    for fragment in storage.fragments.cover(box):
+        fragment.copies[window] = future
+    _use(window, future)
+    graph.add(future, set(), set(window.fence), window.node.is_inline)
+    return future
 
 
-def _copy(storage: Storage, window: Window, source: Window, box: Box, maker: Op, hurry: bool) -> Op:
+def _copy(
+    storage: Storage, window: Window, source: Window, box: Box, maker: Future, hurry: bool
+) -> Future:
     to, from_ = window.node, source.node
     nodes.check_usable(from_.kind)
     views = window.part(box), source.part(box)
     if from_.is_host or to.is_host:
         device, lane = (to, to.inward) if from_.is_host else (from_, from_.outward)
-        op = Op(Transfer(device.backend, *views, inward=from_.is_host), lane)
+        future = Future(Transfer(device.backend, *views, inward=from_.is_host), lane)
         inline = hurry and device.is_inline and views[0].nbytes <= SMALL_BYTES
     else:
-        op, inline = Op(Copy(*views), to.lane), to.is_inline
+        future, inline = Future(Copy(*views), to.lane), to.is_inline
     if to is not from_:
         traffic.nbytes += views[0].nbytes
         if timeline.logs:
-            op.entry = timeline.note(timeline.Entry("copy", to, from_, views[0].nbytes))
+            future.entry = timeline.note(timeline.Entry("copy", to, from_, views[0].nbytes))
 
-    for region in storage.regions.cover(box):
-        region.copies[window] = op
-        remember(region.readers, op)
-    _use(window, op)
-    _use(source, op)
-    graph.add(op, {maker}, {*window.fence, *source.fence}, inline)
-    return op
+    for fragment in storage.fragments.cover(box):
+        fragment.copies[window] = future
+        remember(fragment.readers, future)
+    _use(window, future)
+    _use(source, future)
+    graph.add(future, {maker}, {*window.fence, *source.fence}, inline)
+    return future
 
 
-def _use(window: Window, op: Op) -> None:
+def _use(window: Window, future: Future) -> None:
     if not window.node.is_host:
-        remember(window.users, op)
+        remember(window.users, future)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, View
+from triga.backends.base import DeviceBuffer, MemoryView
 from triga.backends.host import hostmem
 from triga.runtime.memory import capsules, sharing
 from triga.runtime.memory.lease import Use
@@ -28,15 +28,15 @@ class Guest(Section):
         self.kind = self.dtype, len(self.shape), Guest
         self.uses, self._operands = _uses(self.node, self.memory, self.is_writable), {}
 
-    def owned(self) -> View:
+    def owned(self) -> MemoryView:
         """Its memory, in a view that keeps that alive."""
-        buffer = Buffer(self.memory.buffer.address, self.memory.buffer.nbytes, self._capsule)
+        buffer = DeviceBuffer(self.memory.buffer.address, self.memory.buffer.nbytes, self._capsule)
         if self.node.is_host:
             buffer.handle = np.asarray(hostmem.Described(buffer.as_bytes(), self._capsule))
         return self.memory._replace(buffer=buffer)
 
     @functools.cached_property
-    def _stored(self) -> tuple[Storage, View]:
+    def _stored(self) -> tuple[Storage, MemoryView]:
         return sharing.adopt(self.node, self.owned(), self.is_writable)
 
     storage = property(lambda self: self._stored[0])
@@ -44,6 +44,6 @@ class Guest(Section):
 
 
 @functools.lru_cache(256)
-def _uses(node: Node, memory: View, is_writable: bool) -> dict[object, Use]:
+def _uses(node: Node, memory: MemoryView, is_writable: bool) -> dict[object, Use]:
     """They hold only addresses, so they serve any array that comes to lie in the same place."""
     return {}

@@ -1,13 +1,13 @@
-"""An array that one device may work on at once, with no op in the graph for each launch.
+"""An array that one device may work on at once, with no future in the graph for each launch.
 
-Suppose that the regions which a launch touches are valid in a window, that this is the only copy of
-those that it writes, and that all earlier work on them is done or is ahead on the device's stream.
-Then making the launch changes none of that. So it can be checked once, as a `Use`, and holds for
-any number of launches. `admission.py` does the checking.
+Suppose that the fragments which a launch touches are valid in a window, that this is the only copy
+of those that it writes, and that all earlier work on them is done or is ahead on the device's
+stream. Then making the launch changes none of that. So it can be checked once, as a `Use`, and
+holds for any number of launches. `admission.py` does the checking.
 
-All other work on an array starts by asking for its regions. That ends the lease, and writes into
-them one marker that stands for all the launches. Only failures need more: `gates` follows, region
-by region, the launches that may turn out to have failed.
+All other work on an array starts by asking for its fragments. That ends the lease, and writes into
+them one marker that stands for all the launches. Only failures need more: `gates` follows, fragment
+by fragment, the launches that may turn out to have failed.
 """
 
 from __future__ import annotations
@@ -16,20 +16,24 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from triga.runtime.memory.regions import Region, Regions
+from triga.runtime.memory.fragments import Fragment, Fragments
 from triga.runtime.scheduler.graph import DONE, Gate, remember
 
 if TYPE_CHECKING:
-    from triga.backends.base import HostArray, View
+    from triga.backends.base import HostArray, MemoryView
     from triga.runtime.memory.nodes import Node
     from triga.runtime.memory.storage import Window
 
 
 class Use:
-    """Some regions of a leased array, seen through one view."""
+    """Some fragments of a leased array, seen through one view."""
 
     def __init__(
-        self, lease: Lease, view: View, reads: Sequence[Region] = (), writes: Sequence[Region] = ()
+        self,
+        lease: Lease,
+        view: MemoryView,
+        reads: Sequence[Fragment] = (),
+        writes: Sequence[Fragment] = (),
     ) -> None:
         self.lease, self.memory, self.placement = lease, view, view.placement().pack()
         self.reads, self.writes = reads, writes
@@ -49,14 +53,14 @@ class Lease:
     def __init__(self, node: Node, window: Window | None) -> None:
         self.node: Node | None = node
         self.window = window
-        self.admitted: dict[object, tuple[list[Region], list[Region]]] = {}  # read, and written
-        self.gates: dict[Region, Gate] = {}
+        self.admitted: dict[object, tuple[list[Fragment], list[Fragment]]] = {}  # read, and written
+        self.gates: dict[Fragment, Gate] = {}
 
     def revoke(self) -> None:
         """Have every use checked again. This needs no lock."""
         self.node = None
 
-    def end(self, regions: Regions) -> None:
+    def end(self, fragments: Fragments) -> None:
         self.revoke()
         window = self.window
         assert window is not None
@@ -64,21 +68,21 @@ class Lease:
         if (marker := lane.marker()) is DONE:
             return
 
-        def parts(side: int) -> list[Region]:
-            """A region may have been cut since a use was given it."""
-            boxes = {region.box for pair in self.admitted.values() for region in pair[side]}
-            return [part for box in boxes for part in regions.cover(box)]
+        def parts(side: int) -> list[Fragment]:
+            """A fragment may have been cut since a use was given it."""
+            boxes = {fragment.box for pair in self.admitted.values() for fragment in pair[side]}
+            return [part for box in boxes for part in fragments.cover(box)]
 
         remember(window.users, marker)
-        for region in parts(0):
-            remember(region.readers, marker)
-        for region in parts(1):
-            region.readers.clear()
-            region.copies, region.writer = {window: marker}, marker
+        for fragment in parts(0):
+            remember(fragment.readers, marker)
+        for fragment in parts(1):
+            fragment.readers.clear()
+            fragment.copies, fragment.writer = {window: marker}, marker
         for old, gate in self.gates.items():
-            for region in regions.cover(old.box):
-                if region.writer is marker:
-                    region.copies[window] = region.writer = lane.marker(gate)
+            for fragment in fragments.cover(old.box):
+                if fragment.writer is marker:
+                    fragment.copies[window] = fragment.writer = lane.marker(gate)
 
 
 def note_done(uses: Sequence[Use], node: Node) -> None:
@@ -92,4 +96,4 @@ def note_done(uses: Sequence[Use], node: Node) -> None:
         # that was counted. Any copy that the handler made may lack the work's writes.
         if not lease.node and window and (storage := window.storage()):
             lease.admitted = {None: (list(use.reads), list(use.writes))}
-            lease.end(storage.regions)
+            lease.end(storage.fragments)

@@ -10,9 +10,9 @@ import contextlib
 from collections import OrderedDict, deque
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from triga.backends.base import Backend, Buffer
+from triga.backends.base import Backend, DeviceBuffer
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import Op
+from triga.runtime.scheduler.graph import Future
 
 if TYPE_CHECKING:
     from triga.runtime.memory.storage import Window
@@ -23,8 +23,8 @@ _HOST_ORPHANS = 8
 
 
 class Spare(NamedTuple):
-    buffer: Buffer
-    fence: list[Op]
+    buffer: DeviceBuffer
+    fence: list[Future]
 
 
 class Memory:
@@ -89,7 +89,7 @@ class Memory:
             window.is_leased = False
             window.users.append(window.node.lane.marker())
         # A loop of temporary arrays brings the same marker every time.
-        fence = [op for op in dict.fromkeys(window.users + window.fence) if not op.done]
+        fence = [future for future in dict.fromkeys(window.users + window.fence) if not future.done]
         self._pool.setdefault(buffer.nbytes, deque()).append(Spare(buffer, fence))
         self.used -= buffer.nbytes
         self.pooled += buffer.nbytes
@@ -112,7 +112,9 @@ class Memory:
             self._backend.free(self._pop(size).buffer)
 
     def _last_user(self, size: int) -> int:
-        return max((op.number for op in self._pool[size][0].fence if not op.done), default=0)
+        return max(
+            (future.number for future in self._pool[size][0].fence if not future.done), default=0
+        )
 
     def _pop(self, nbytes: int) -> Spare:
         spare = self._pool[nbytes].popleft()

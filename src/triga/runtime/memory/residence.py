@@ -17,7 +17,7 @@ from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand, Placed, Storage, Window
 from triga.runtime.scheduler import graph, timeline
-from triga.runtime.scheduler.graph import NOTHING, Op
+from triga.runtime.scheduler.graph import NOTHING, Future
 
 Wish: TypeAlias = tuple[Storage, Box]
 
@@ -33,9 +33,11 @@ def find_windows(
         # The usual case in a long run: every array is there already, whole or as a slab.
         with contextlib.suppress(KeyError):
             if is_piece:
-                placed = {op: _only_window(node, op) for op in operands}
+                placed = {future: _only_window(node, future) for future in operands}
             else:
-                placed = {op: op.storage.windows[node][op.storage.box] for op in operands}
+                placed = {
+                    future: future.storage.windows[node][future.storage.box] for future in operands
+                }
             for window in placed.values():
                 memory.touch(window)
             return placed
@@ -143,8 +145,11 @@ def _needs(node: Node, operands: Sequence[Operand]) -> list[Wish]:
             box = boxes.hull([box, *met])
         others.append(box)
     return [
-        (op.storage, next(box for box in merged[op.storage] if boxes.overlap(box, op.needs or ())))
-        for op in operands
+        (
+            future.storage,
+            next(box for box in merged[future.storage] if boxes.overlap(box, future.needs or ())),
+        )
+        for future in operands
     ]
 
 
@@ -215,7 +220,7 @@ def _absorb_slabs(storage: Storage, window: Window, keep: set[Window]) -> None:
     """Move into a new window what the slabs inside it hold, and give their memory up."""
     for old in list(storage.windows[window.node].values()):
         if old.is_slab and old not in keep and boxes.contains(window.box, old.box):
-            held = [r.box for r in storage.regions.cover(old.box) if r.writer and old in r.copies]
+            held = [r.box for r in storage.fragments.cover(old.box) if r.writer and old in r.copies]
             for box in boxes.join(held):
                 coherence.fetch(storage, window, box, set())
             evict(old)
@@ -239,8 +244,8 @@ def _allocate(node: Node, storage: Storage, box: Box, limit: int, keep: set[Wind
                 f"hold {format_bytes(memory.used)} of its {format_bytes(limit)}{refusal}"
             )
     window = Window.packed(storage, node, box, buffer)
-    if len(fence) > _LONGEST_FENCE:  # or every op on this window would wait for each of them
-        barrier = Op(NOTHING, node.lane)
+    if len(fence) > _LONGEST_FENCE:  # or every future on this window would wait for each of them
+        barrier = Future(NOTHING, node.lane)
         graph.add(barrier, set(), set(fence), node.is_inline)
         fence = [barrier]
     window.fence = fence

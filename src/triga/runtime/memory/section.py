@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Callable
 
-from triga.backends.base import View
+from triga.backends.base import MemoryView
 from triga.runtime.memory import boxes, views
 from triga.runtime.memory.boxes import Box
 from triga.runtime.memory.lease import Use
@@ -22,7 +22,7 @@ class Section:
     is_guest = False
     original: object = None  # a guest's own array
 
-    def __init__(self, storage: Storage, view: View, tile: tuple[int, ...] | None) -> None:
+    def __init__(self, storage: Storage, view: MemoryView, tile: tuple[int, ...] | None) -> None:
         self.storage, self.view, self.tile = storage, view, tile
         self.shape, self.dtype = shape, dtype = view.shape, view.dtype
         self.kind: object = dtype, len(shape), storage.is_element  # for a kernel's case
@@ -34,10 +34,10 @@ class Section:
     def embedding(self) -> views.Embedding:
         return views.embed(self.view, self.storage.view)
 
-    def view_in(self, window: View) -> View:
+    def view_in(self, window: MemoryView) -> MemoryView:
         if window.strides != self.storage.view.strides:
             return self.embedding.within(window)
-        return View(window.buffer, window.offset + self.view.offset, *self.view[2:])
+        return MemoryView(window.buffer, window.offset + self.view.offset, *self.view[2:])
 
     def operand(
         self, reads: tuple[Box, ...], writes: tuple[Box, ...], wants_whole: bool

@@ -11,15 +11,15 @@ the default stream. With any other, events do.
 
 from __future__ import annotations
 
-from triga.backends.base import View
+from triga.backends.base import MemoryView
 from triga.runtime.memory import coherence
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand, Placed, Storage, Window, storage_over
-from triga.runtime.scheduler.graph import Op
+from triga.runtime.scheduler.graph import Future
 from triga.runtime.scheduler.monitor import monitor
 
 
-def adopt(node: Node, memory: View, writable: bool) -> tuple[Storage, View]:
+def adopt(node: Node, memory: MemoryView, writable: bool) -> tuple[Storage, MemoryView]:
     """A storage over another library's memory, and the view of it that `memory` is."""
     storage, view = storage_over(node, memory)
     storage.read_only = not writable
@@ -35,27 +35,29 @@ def catch_up(storage: Storage) -> None:
     home = storage.home
     if home is None:
         return
-    for region in storage.regions.cover(storage.box):
-        if home in region.copies:
-            region.copies = {home: region.copies[home]}
+    for fragment in storage.fragments.cover(storage.box):
+        if home in fragment.copies:
+            fragment.copies = {home: fragment.copies[home]}
     if home.node.backend.queued:
         # The first stream follows the other library's work. Transfers and tasks follow this.
         marker = home.node.lane.after_libraries()
-        home.fence = [*(op for op in home.fence if not op.done), marker]
+        home.fence = [*(future for future in home.fence if not future.done), marker]
     if not storage.sharers:
         storage.home = None
 
 
-def send_home(operand: Operand, op: Op) -> set[Op]:
-    """Return the ops to wait for before the other library may look."""
-    storage, unseen = operand.storage, {op}
+def send_home(operand: Operand, future: Future) -> set[Future]:
+    """Return the futures to wait for before the other library may look."""
+    storage, unseen = operand.storage, {future}
     if storage.home is None:
         return set()
     for box in operand.writes:
         coherence.fetch(storage, storage.home, box, unseen)
     lane = storage.home.node.lane
-    queued = {op for op in unseen if op.issued and op.lane is lane}
-    for stream in {op.queue.stream for op in queued if op.queue and not op.done}:
+    queued = {future for future in unseen if future.issued and future.lane is lane}
+    for stream in {
+        future.backlog.stream for future in queued if future.backlog and not future.done
+    }:
         stream.lead(stream.library_streams())
     return unseen - queued
 

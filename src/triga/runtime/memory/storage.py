@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, Buffer, View, packed_strides, packed_view
+from triga.backends.base import NO_BUFFER, DeviceBuffer, MemoryView, packed_strides, packed_view
 from triga.backends.host import hostmem
 from triga.runtime.memory import boxes, nodes, views
 from triga.runtime.memory.boxes import Box
+from triga.runtime.memory.fragments import Fragments
 from triga.runtime.memory.lease import Lease, Use
-from triga.runtime.memory.regions import Regions
 from triga.runtime.memory.views import Embedding, footprint
-from triga.runtime.scheduler.graph import DONE, Op
+from triga.runtime.scheduler.graph import DONE, Future
 from triga.runtime.scheduler.monitor import monitor
 
 if TYPE_CHECKING:
@@ -35,32 +35,35 @@ _ORPHANS_TRIED = 8
 
 
 class Window:
-    """Room for one box of an array, in one memory. The regions say which parts of it are valid."""
+    """Room for one box of an array, in one memory. The fragments say which parts are valid."""
 
     is_slab = False  # it was made for a piece of a split launch
     is_lent = False  # to code that may have kept it: by DLPack, or on the host to any job
     is_leased = False  # so its `users` lack the latest
 
-    def __init__(self, storage: Storage, node: Node, box: Box, view: View) -> None:
+    def __init__(self, storage: Storage, node: Node, box: Box, view: MemoryView) -> None:
         self.storage = weakref.ref(storage)  # or a device's cache would keep dead arrays alive
         self.node = node
         self.box = box
         self.view = view  # of the whole array, so most of it may lie outside the buffer
-        self.fence: list[Op] = []  # ops that must end before anything touches this memory
-        self.users: list[Op] = []  # ops that must end before it is given to anything else
+        self.fence: list[Future] = []  # futures that must end before anything touches this memory
+        self.users: list[Future] = []  # futures that must end before it is given to anything else
 
     @classmethod
-    def packed(cls, storage: Storage, node: Node, box: Box, buffer: Buffer) -> Window:
+    def packed(cls, storage: Storage, node: Node, box: Box, buffer: DeviceBuffer) -> Window:
         strides = packed_strides(boxes.extent(box), storage.view.dtype.itemsize)
         offset = -sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
         return cls(
-            storage, node, box, View(buffer, offset, storage.view.shape, strides, storage.dtype)
+            storage,
+            node,
+            box,
+            MemoryView(buffer, offset, storage.view.shape, strides, storage.dtype),
         )
 
-    def part(self, box: Box) -> View:
+    def part(self, box: Box) -> MemoryView:
         view = self.view
         offset = view.offset + sum(map(operator.mul, (start for start, _ in box), view.strides))
-        return View(view.buffer, offset, boxes.extent(box), view.strides, view.dtype)
+        return MemoryView(view.buffer, offset, boxes.extent(box), view.strides, view.dtype)
 
 
 class Storage:
@@ -95,7 +98,7 @@ class Storage:
         window: Any = lease and lease.node and lease.is_clean and lease.window
         is_alone = window and len(owned) + bool(self.host) == 1 and window is not self.foreign
         if is_alone and self.nbytes <= _LARGEST_REUSED and not window.is_lent:
-            estate = self.own_view, lease, self.leased_regions, self.uses
+            estate = self.own_view, lease, self.leased_fragments, self.uses
             window.node.memory.orphans.append((window, estate))
             return
         for window in owned:
@@ -113,7 +116,7 @@ class Storage:
             window, estate = orphan = orphans.pop()  # arrays may die, and join them, at any moment
             # One that has been evicted since is no longer leased, and its memory is another's.
             if estate and estate[0] is self.own_view and window.is_leased:
-                _, self.lease, self.leased_regions, self.uses = estate
+                _, self.lease, self.leased_fragments, self.uses = estate
                 estate[1].gates.clear()
                 window.storage = weakref.ref(self)
                 if node.is_host:
@@ -124,22 +127,22 @@ class Storage:
             orphans.appendleft(orphan)
 
     @functools.cached_property
-    def leased_regions(self) -> Regions:
+    def leased_fragments(self) -> Fragments:
         """They may lack what a lease has done."""
-        return Regions(self.box)
+        return Fragments(self.box)
 
     @property
-    def regions(self) -> Regions:
+    def fragments(self) -> Fragments:
         """Whoever asks is about to schedule work, so they are first brought up to date."""
         if self.lease:
             self.end_lease()
-        return self.leased_regions
+        return self.leased_fragments
 
     def end_lease(self) -> None:
         with monitor:
             lease, self.lease = self.lease, None
             if lease:
-                lease.end(self.leased_regions)
+                lease.end(self.leased_fragments)
 
     @property
     def is_restricted(self) -> bool:
@@ -150,9 +153,9 @@ class Storage:
         return bool(self.sharers and self.home and not self.home.node.is_host)
 
     @functools.cached_property
-    def notional(self) -> Buffer:
+    def notional(self) -> DeviceBuffer:
         """Stands for the array's memory, wherever that may be."""
-        return Buffer(0, self.nbytes, memory=id(self))
+        return DeviceBuffer(0, self.nbytes, memory=id(self))
 
     def on_host(self) -> Window:
         if self.host is None:
@@ -162,7 +165,7 @@ class Storage:
             self.blank = self.host if zeroed else None
         return self.host
 
-    def adopt(self, node: Node, view: View) -> Window:
+    def adopt(self, node: Node, view: MemoryView) -> Window:
         """Take existing memory as the window that holds the array's contents."""
         window = self.foreign = Window(self, node, self.box, view)
         if node.is_host:
@@ -172,20 +175,24 @@ class Storage:
         self.declare_written(window)
         return window
 
-    def declare_written(self, window: Window, op: Op = DONE) -> None:
-        region = self.regions.reset()
-        region.copies[window] = region.writer = op
+    def declare_written(self, window: Window, future: Future = DONE) -> None:
+        fragment = self.fragments.reset()
+        fragment.copies[window] = fragment.writer = future
 
-    def users(self) -> list[Op]:
-        """The ops that must end before nothing reads or writes any copy."""
-        regions = self.regions.cover(self.box) if self.view.nbytes else []
-        return [op for region in regions for op in (*region.readers, *region.copies.values())]
+    def users(self) -> list[Future]:
+        """The futures that must end before nothing reads or writes any copy."""
+        fragments = self.fragments.cover(self.box) if self.view.nbytes else []
+        return [
+            future
+            for fragment in fragments
+            for future in (*fragment.readers, *fragment.copies.values())
+        ]
 
 
 class Operand:
     """The boxes of a storage that a job reads and writes through one view."""
 
-    _last: tuple[Window | None, View]  # the window that it was last in, and its view there
+    _last: tuple[Window | None, MemoryView]  # the window that it was last in, and its view there
     may_skip = False  # the job need not write every element, so the old ones must be in place
 
     def __init__(
@@ -204,7 +211,7 @@ class Operand:
         self.reads, self.writes, self.keeps, self.needs = footprint(embedding, reads, writes)
         self._last = None, embedding.view
 
-    def view_in(self, window: Window | None) -> View:
+    def view_in(self, window: Window | None) -> MemoryView:
         """An operand that touches nothing has no window, and its view has no buffer."""
         if window is not self._last[0] and window is not None:
             self._last = window, self.embedding.within(window.view)
@@ -225,24 +232,26 @@ class Operand:
         storage = self.storage
         if storage.home is not None:
             return storage.home.node
-        region = storage.regions.cover(self.reads[0])[0]
-        is_on_host = region.writer is None or storage.host in region.copies
-        return nodes.host() if is_on_host else next(iter(region.copies)).node
+        fragment = storage.fragments.cover(self.reads[0])[0]
+        is_on_host = fragment.writer is None or storage.host in fragment.copies
+        return nodes.host() if is_on_host else next(iter(fragment.copies)).node
 
     def peek(self) -> bytes | None:
         """What it reads, if that is ready on the host and nothing else has a say in the array."""
         storage, host = self.storage, self.storage.host
         if host is None or storage.home is not None or storage.is_restricted:
             return None
-        makers = [r.copies.get(host) for box in self.reads for r in storage.regions.cover(box)]
+        makers = [r.copies.get(host) for box in self.reads for r in storage.fragments.cover(box)]
         is_ready = all(maker and maker.done and not maker.failure for maker in makers)
         return self.view_in(host).numpy().tobytes() if is_ready else None
 
     def is_away(self) -> bool:
         """Whether the host lacks some of what it writes, in an array that is not shared."""
         storage = self.storage
-        regions = [region for box in self.writes for region in storage.regions.cover(box)]
-        return not storage.home and any(r.writer and storage.host not in r.copies for r in regions)
+        fragments = [fragment for box in self.writes for fragment in storage.fragments.cover(box)]
+        return not storage.home and any(
+            r.writer and storage.host not in r.copies for r in fragments
+        )
 
     def conflicts_with(self, other: Operand) -> bool:
         return any(
@@ -254,13 +263,15 @@ class Operand:
 
 
 @functools.lru_cache(1024)
-def _outline(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[View, View, int, Box]:
+def _outline(
+    shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[MemoryView, MemoryView, int, Box]:
     """A storage has at least one axis, so its view may differ from its array's own."""
     stored, own = (packed_view(NO_BUFFER, lengths, dtype) for lengths in (shape or (1,), shape))
     return stored, own, own.nbytes, boxes.whole(stored.shape)
 
 
-def storage_over(node: Node, memory: View) -> tuple[Storage, View]:
+def storage_over(node: Node, memory: MemoryView) -> tuple[Storage, MemoryView]:
     """A storage whose contents are in existing memory, and the view of it that `memory` is."""
     # It takes the axes in the order that they have there, and a broadcast one just once.
     axes = range(len(memory.shape))
@@ -271,7 +282,7 @@ def storage_over(node: Node, memory: View) -> tuple[Storage, View]:
     storage = Storage(stored.shape, memory.dtype, None)
     storage.adopt(node, stored)
     strides = [storage.view.strides[order.index(a)] if memory.strides[a] else 0 for a in axes]
-    return storage, View(NO_BUFFER, 0, memory.shape, tuple(strides), memory.dtype)
+    return storage, MemoryView(NO_BUFFER, 0, memory.shape, tuple(strides), memory.dtype)
 
 
 Placed: TypeAlias = dict[Operand, Window]

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triga.backends.base import View, byte_span, packed_strides
+from triga.backends.base import MemoryView, byte_span, packed_strides
 from triga.runtime.memory.boxes import Box, hull, simplify, volume, whole
 
 _REMEMBERED = 1024
 
 
-def select(view: View, key: Any) -> View:
+def select(view: MemoryView, key: Any) -> MemoryView:
     """NumPy's basic indexing."""
     parts = list(key) if isinstance(key, tuple) else [key]
     used = sum(part is not None and part is not Ellipsis for part in parts)
@@ -42,7 +42,7 @@ def select(view: View, key: Any) -> View:
             strides.append(stride * chosen.step if len(chosen) > 1 else stride)
         else:
             offset += position_on_axis(part, axis, length) * stride
-    return View(view.buffer, offset, tuple(shape), tuple(strides), view.dtype)
+    return MemoryView(view.buffer, offset, tuple(shape), tuple(strides), view.dtype)
 
 
 def position_on_axis(index: Any, axis: int, length: int) -> int:
@@ -56,15 +56,15 @@ def position_on_axis(index: Any, axis: int, length: int) -> int:
     return int(index) % length
 
 
-def transpose(view: View, order: Sequence[int] | None = None) -> View:
+def transpose(view: MemoryView, order: Sequence[int] | None = None) -> MemoryView:
     buffer, offset, shape, strides, dtype = view
     if order is None:
-        return View(buffer, offset, shape[::-1], strides[::-1], dtype)
+        return MemoryView(buffer, offset, shape[::-1], strides[::-1], dtype)
     shape, strides = (tuple(values[axis] for axis in order) for values in (shape, strides))
-    return View(buffer, offset, shape, strides, dtype)
+    return MemoryView(buffer, offset, shape, strides, dtype)
 
 
-def reshape(view: View, wanted: Sequence[int]) -> View:
+def reshape(view: MemoryView, wanted: Sequence[int]) -> MemoryView:
     shape, size = [operator.index(length) for length in wanted], math.prod(view.shape)
     if shape.count(-1) == 1 and math.prod(shape) < 0:
         shape[shape.index(-1)] = size // -math.prod(shape)
@@ -77,7 +77,7 @@ def reshape(view: View, wanted: Sequence[int]) -> View:
     return view._replace(shape=tuple(shape), strides=packed_strides(shape, view.dtype.itemsize))
 
 
-def broadcast(view: View, shape: tuple[int, ...]) -> View:
+def broadcast(view: MemoryView, shape: tuple[int, ...]) -> MemoryView:
     while len(view.shape) > len(shape) and view.shape[0] == 1:
         view = select(view, 0)
     padded = select(view, (None,) * (len(shape) - len(view.shape)))
@@ -105,7 +105,7 @@ class Embedding:
     After some reshapes an axis wraps from row to row. Such a view needs windows of whole rows.
     """
 
-    def __init__(self, view: View, storage: View) -> None:
+    def __init__(self, view: MemoryView, storage: MemoryView) -> None:
         self.view = view
         self._storage = storage
         self._origin = self._unravel(view.offset)
@@ -130,17 +130,17 @@ class Embedding:
             return everything  # a part might start between two of the view's elements
         return (box[0], *everything[1:]) if self.wraps else box
 
-    def within(self, window: View) -> View:
+    def within(self, window: MemoryView) -> MemoryView:
         """This view of a window, which is given as a view of the whole storage."""
         view = self.view
         if window.strides == self._storage.strides:
-            return View(window.buffer, window.offset + view.offset, *view[2:])
+            return MemoryView(window.buffer, window.offset + view.offset, *view[2:])
         offset = window.offset + sum(map(operator.mul, self._origin, window.strides))
         strides = [
             step * window.strides[axis] if step else stride
             for (axis, step), stride in zip(self._steps, view.strides, strict=True)
         ]
-        return View(window.buffer, offset, view.shape, tuple(strides), view.dtype)
+        return MemoryView(window.buffer, offset, view.shape, tuple(strides), view.dtype)
 
     def _step(self, length: int, stride: int) -> tuple[int, int]:
         """The storage's axis that one of the view's runs along, and in what steps."""

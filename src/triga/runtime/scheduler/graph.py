@@ -1,13 +1,14 @@
 """The graph of pending work.
 
-An `Op` is a kernel, a task or a copy. It has `inputs`, whose data it reads, and other predecessors
-that must merely be out of its way. If an input failed, the op does nothing and takes on that error.
-It still waits for all its predecessors, so whoever follows it may take them all to be done.
+A `Future` is a kernel, a task or a copy. It has `inputs`, whose data it reads, and other
+predecessors that must merely be out of its way. If an input failed, the future does nothing and
+takes on that error. It still waits for all its predecessors, so whoever follows it may take them
+all to be done.
 
-Each op belongs to a `Lane`. Most lanes are threads, and start an op once its predecessors are
-*done*. A GPU's lane is `ordered`: the device can keep order itself, so an op starts as soon as its
-predecessors in that lane are *issued*, and the host is not involved between the two. CUDA can do
-the same from one GPU to another.
+Each future belongs to a `Lane`. Most lanes are threads, and start a future once its predecessors
+are *done*. A GPU's lane is `ordered`: the device can keep order itself, so a future starts as soon
+as its predecessors in that lane are *issued*, and the host is not involved between the two. CUDA
+can do the same from one GPU to another.
 """
 
 from __future__ import annotations
@@ -24,16 +25,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from triga.backends.base import Event
 from triga.backends.commands import Call, Command
-from triga.backends.cpu.watch import watch
+from triga.backends.cpu.watchdog import watchdog
 from triga.runtime.scheduler.monitor import is_ctrl_c, monitor
 
 if TYPE_CHECKING:
     from triga.runtime.scheduler.timeline import Entry
 
-# The launches of a `verdicts.Chain`, up to the one with this serial number.
+# The launches of a `verdicts.LaunchChain`, up to the one with this serial number.
 Gate: TypeAlias = tuple[Any, int]
 
-WINDOW = 8192  # pending ops; a program that gets this far ahead waits for half of them
+WINDOW = 8192  # pending futures; a program that gets this far ahead waits for half of them
 GRACE_SECONDS = 0.4  # that a launch of many short kernels may still run after Ctrl-C
 
 
@@ -45,7 +46,7 @@ class Part(NamedTuple):
 
 
 class Action:
-    """What an op does."""
+    """What a future does."""
 
     __slots__ = ()
     priority = 0
@@ -82,12 +83,12 @@ class Failed(Action):
 
 
 class Lane:
-    lock: Any = contextlib.nullcontext()  # held while its stream, or its ops' gates, are used
+    lock: Any = contextlib.nullcontext()  # held while its stream, or its futures' gates, are used
     stream: Any = None
     ordered = False
     family: object = None  # ordered lanes of one family can wait for each other's events
-    allowance = WINDOW // 2  # of work under leases, which is not among the pending ops
-    _milestone: Op | None = None
+    allowance = WINDOW // 2  # of work under leases, which is not among the pending futures
+    _milestone: Future | None = None
 
     def keep_pace(self) -> None:
         """Renew the allowance, once the work before the last renewal is done."""
@@ -97,32 +98,32 @@ class Lane:
             self.seal()
         wait([earlier or DONE])
 
-    def start(self, op: Op, inline: bool) -> None:
-        """Take an op that is ready. If `inline`, the calling thread may run it."""
+    def start(self, future: Future, inline: bool) -> None:
+        """Take a future that is ready. If `inline`, the calling thread may run it."""
         raise NotImplementedError
 
-    def watch(self, op: Op) -> None:
-        """Someone needs to hear when this issued op is done."""
+    def watch(self, future: Future) -> None:
+        """Someone needs to hear when this issued future is done."""
 
-    def poll(self, op: Op) -> None:
-        """Give an issued op a moment to end, which is quicker than being woken."""
+    def poll(self, future: Future) -> None:
+        """Give an issued future a moment to end, which is quicker than being woken."""
 
     def lend_lock(self) -> None:
         """If this thread holds the lane's lock, let others have it for a moment."""
 
-    def is_behind(self, op: Op) -> bool:
-        """Whether work that the caller does here and now is sure to follow an op that went well."""
-        return op.done and not op.failure
+    def is_behind(self, future: Future) -> bool:
+        """Whether what the caller does here and now is sure to follow a future that went well."""
+        return future.done and not future.failure
 
-    def marker(self, gate: Gate | None = None) -> Op:
-        """An op that stands for all that was done here under leases, and fails if the gate has."""
+    def marker(self, gate: Gate | None = None) -> Future:
+        """It stands for all that was done here under leases, and fails if the gate has."""
         return DONE
 
     def seal(self) -> None:
         """Let the markers end, after the work so far."""
 
-    def after_libraries(self) -> Op:
-        """An op that follows what other libraries have put on their current streams so far."""
+    def after_libraries(self) -> Future:
+        """A future that follows what other libraries have put on their current streams so far."""
         return DONE
 
 
@@ -144,7 +145,7 @@ class Grace:
 
 
 class Failure:
-    """An error, which every op that depends on the failed one shares."""
+    """An error, which every future that depends on the failed one shares."""
 
     def __init__(self, error: BaseException) -> None:
         if not isinstance(error, Exception):  # raised later, these would seem to be new
@@ -160,8 +161,8 @@ class Failure:
         raise self.error.with_traceback(self.traceback)
 
 
-class Op:
-    # Most ops never set most of these, so the class holds their first values. Thousands of ops
+class Future:
+    # Most futures never set most of these, so the class holds their first values. Thousands
     # may be pending, and each list or set of theirs is work for Python's garbage collector.
     issued = done = False
     may_have_failed = False  # or been skipped, in a way that only the device knows
@@ -169,14 +170,14 @@ class Op:
     sibling_failures: list[Failure] | None = None  # shared by the pieces of one launch
     grace: Grace | None = None  # see `abandon`
     entry: Entry | None = None
-    inputs: Collection[Op] = ()
-    predecessors: Collection[Op] = ()  # the inputs among them; none if all were done already
-    successors: Sequence[Op] = ()  # these wait until this op is done
-    followers: Sequence[Op] = ()  # these only until it is issued
+    inputs: Collection[Future] = ()
+    predecessors: Collection[Future] = ()  # the inputs among them; none if all were done already
+    successors: Sequence[Future] = ()  # these wait until this future is done
+    followers: Sequence[Future] = ()  # these only until it is issued
     waiting = 0
 
-    # In an ordered lane: where the op was put, and which launches tell if it failed.
-    queue: Any = None
+    # In an ordered lane: where the future was put, and which launches tell if it failed.
+    backlog: Any = None
     is_in_line = False  # it is on the first stream, and only its gate can still fail it
     event: Event | None = None
     turn = 0  # the number of its event, in the order of recording
@@ -197,41 +198,41 @@ class Op:
         self.failure = failures[0]
 
     def inherited_failure(self) -> Failure | None:
-        for op in self.inputs:
-            if op.failure is not None:
-                return op.failure
+        for future in self.inputs:
+            if future.failure is not None:
+                return future.failure
         return None
 
 
 class _Running(threading.local):
-    op: Op | None = None
+    future: Future | None = None
 
 
 running = _Running()
 _numbers = itertools.count()
 _lock, _failing = threading.Lock(), threading.Lock()
-pending: dict[Op, None] = {}  # in the order of submission
+pending: dict[Future, None] = {}  # in the order of submission
 unreported: dict[Failure, None] = {}
 unsealed: dict[Lane, None] = {}  # lanes whose markers have no event yet
 
-DONE = Op(NOTHING, Lane())
+DONE = Future(NOTHING, Lane())
 DONE.issued = DONE.done = True
 
 
-def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
-    """Put an op in the graph, and start it if it is ready. The caller holds the monitor."""
-    lane, action = op.lane, op.action
+def add(future: Future, inputs: set[Future], others: set[Future], inline: bool = False) -> None:
+    """Put a future in the graph, and start it if it is ready. The caller holds the monitor."""
+    lane, action = future.lane, future.action
     if unsealed:
         seal()
     others |= inputs
-    op.inputs = inputs or ()
-    op.may_have_failed = bool(action.fallible)
+    future.inputs = inputs or ()
+    future.may_have_failed = bool(action.fallible)
     with _lock:
-        pending[op] = None
+        pending[future] = None
         for earlier in others:
             if earlier.done:
                 continue
-            op.predecessors = others
+            future.predecessors = others
             inherits_failure = earlier.may_have_failed and earlier in inputs
             if earlier.lane is lane:
                 can_follow = lane.ordered and (action.heeds_gate or not inherits_failure)
@@ -242,18 +243,18 @@ def add(op: Op, inputs: set[Op], others: set[Op], inline: bool = False) -> None:
                     and not inherits_failure
                 )
             if can_follow:
-                op.may_have_failed |= inherits_failure
+                future.may_have_failed |= inherits_failure
                 if earlier.issued:
                     continue
-                earlier.followers = _appended(earlier.followers, op)
+                earlier.followers = _appended(earlier.followers, future)
             else:
-                earlier.successors = _appended(earlier.successors, op)
+                earlier.successors = _appended(earlier.successors, future)
                 if earlier.issued and len(earlier.successors) == 1:
                     earlier.lane.watch(earlier)
-            op.waiting += 1
-        if op.waiting:
+            future.waiting += 1
+        if future.waiting:
             return
-    lane.start(op, inline)
+    lane.start(future, inline)
 
 
 def seal() -> None:
@@ -261,51 +262,51 @@ def seal() -> None:
         lane.seal()
 
 
-def mark_issued(op: Op) -> None:
+def mark_issued(future: Future) -> None:
     with _lock:
-        op.issued = True
-        ready, op.followers = _release(op.followers), ()
-        if op.successors:
-            op.lane.watch(op)
+        future.issued = True
+        ready, future.followers = _release(future.followers), ()
+        if future.successors:
+            future.lane.watch(future)
     for later in ready:
         later.lane.start(later, False)
 
 
-def finish(op: Op) -> None:
+def finish(future: Future) -> None:
     # Held in a local, so that whatever dies with the action dies outside the lock.
-    action, op.action = op.action, NOTHING
-    op.inputs = op.predecessors = ()
+    action, future.action = future.action, NOTHING
+    future.inputs = future.predecessors = ()
     with _lock:
-        op.issued = op.done = True
-        pending.pop(op, None)
-        ready, op.successors = _release(op.successors), ()
+        future.issued = future.done = True
+        pending.pop(future, None)
+        ready, future.successors = _release(future.successors), ()
     for later in ready:
         later.lane.start(later, False)
     del action
 
 
-def remember(ops: list[Op], op: Op) -> None:
-    """Append to a list of ops, and now and then drop those that are done."""
-    if ops and ops[-1] is op:  # as a marker is, for as long as leases come and go
+def remember(futures: list[Future], future: Future) -> None:
+    """Append to a list of futures, and now and then drop those that are done."""
+    if futures and futures[-1] is future:  # as a marker is, for as long as leases come and go
         return
-    ops.append(op)
-    if not len(ops) % 32:
-        ops[:] = [op for op in ops if not op.done]
+    futures.append(future)
+    if not len(futures) % 32:
+        futures[:] = [future for future in futures if not future.done]
 
 
-def _appended(waiters: Sequence[Op], op: Op) -> list[Op]:
+def _appended(waiters: Sequence[Future], future: Future) -> list[Future]:
     if not isinstance(waiters, list):
-        return [op]
-    waiters.append(op)
+        return [future]
+    waiters.append(future)
     return waiters
 
 
-def _release(waiters: Sequence[Op]) -> list[Op]:
+def _release(waiters: Sequence[Future]) -> list[Future]:
     ready = []
-    for op in waiters:
-        op.waiting -= 1
-        if not op.waiting:
-            ready.append(op)
+    for future in waiters:
+        future.waiting -= 1
+        if not future.waiting:
+            ready.append(future)
     return ready
 
 
@@ -314,27 +315,27 @@ class _Sleeper(Lane):
         self.asleep = threading.Lock()
         self.asleep.acquire()
 
-    def start(self, op: Op, inline: bool) -> None:
-        finish(op)
+    def start(self, future: Future, inline: bool) -> None:
+        finish(future)
         self.asleep.release()
 
 
-def wait(ops: Iterable[Op]) -> None:
-    """Wait until these ops are done, whether or not they succeed."""
-    unfinished = [op for op in ops if not op.done]
+def wait(futures: Iterable[Future]) -> None:
+    """Wait until these futures are done, whether or not they succeed."""
+    unfinished = [future for future in futures if not future.done]
     if not unfinished:
         return
     sleeper, handler = _Sleeper(), monitor.handler()
     try:
         with monitor:
             seal()
-            last = max(unfinished, key=lambda op: op.number)
+            last = max(unfinished, key=lambda future: future.number)
             if last.issued:
                 last.lane.poll(last)
-            add(Op(NOTHING, sleeper), set(), set(unfinished))
+            add(Future(NOTHING, sleeper), set(), set(unfinished))
         while not sleeper.asleep.acquire(timeout=0.1):
             monitor.checkpoint()
-            for lane in {op.lane for op in snapshot()}:
+            for lane in {future.lane for future in snapshot()}:
                 lane.lend_lock()  # a signal handler may be waiting in the middle of a launch
     except BaseException as error:
         if is_ctrl_c(error, handler):  # a timeout or SIGTERM leaves the work to go on
@@ -342,27 +343,27 @@ def wait(ops: Iterable[Op]) -> None:
         raise
 
 
-def abandon(ops: Iterable[Op]) -> None:
-    """Stop the CPU's kernels among these ops and all that they wait for, if they prove long."""
-    reached = set(ops)
-    lanes: set[Lane] = set()  # an op also waits for the threads that earlier ones occupy
+def abandon(futures: Iterable[Future]) -> None:
+    """Stop the CPU's kernels among these futures and all that they wait for, if they prove long."""
+    reached = set(futures)
+    lanes: set[Lane] = set()  # a future also waits for the threads that earlier ones occupy
     graces: dict[int, Grace] = {}  # one for all the pieces of a launch
     everything = snapshot()
-    for op in reversed(everything):
-        if op in reached or op.lane in lanes:
-            lanes.add(op.lane)
-            reached.update(op.predecessors)
-            graces[_launch_of(op)] = Grace()
-    for op in everything:
-        op.grace = op.grace or graces.get(_launch_of(op))
-    watch.all_ask = True
+    for future in reversed(everything):
+        if future in reached or future.lane in lanes:
+            lanes.add(future.lane)
+            reached.update(future.predecessors)
+            graces[_launch_of(future)] = Grace()
+    for future in everything:
+        future.grace = future.grace or graces.get(_launch_of(future))
+    watchdog.all_ask = True
 
 
-def _launch_of(op: Op) -> int:
-    return id(op if op.sibling_failures is None else op.sibling_failures)
+def _launch_of(future: Future) -> int:
+    return id(future if future.sibling_failures is None else future.sibling_failures)
 
 
-def snapshot() -> list[Op]:
+def snapshot() -> list[Future]:
     with _lock:
         return list(pending)
 
@@ -372,12 +373,12 @@ def cancel(since: int, reason: str) -> None:
 
     Those that have started are abandoned.
     """
-    abandon(op for op in snapshot() if op.number >= since)
+    abandon(future for future in snapshot() if future.number >= since)
     failure = quiet_failure(reason)
     with monitor, _lock:
-        for op in pending:
-            if op.number >= since and op.waiting and op.action.cancellable:
-                op.failure = failure
+        for future in pending:
+            if future.number >= since and future.waiting and future.action.cancellable:
+                future.failure = failure
 
 
 def quiet_failure(reason: str) -> Failure:

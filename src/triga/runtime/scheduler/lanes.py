@@ -1,4 +1,4 @@
-"""Lanes whose ops run on host threads: the CPU's work, `sim`'s, and every device's transfers."""
+"""Lanes that run on host threads: the CPU's work, `sim`'s, and every device's transfers."""
 
 from __future__ import annotations
 
@@ -12,24 +12,24 @@ from queue import SimpleQueue
 
 from triga.backends.base import Backend
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import Lane, Op
+from triga.runtime.scheduler.graph import Future, Lane
 
 
 class Pool:
-    """Threads that take ops by priority, and then in program order. They start on first use."""
+    """Threads that take futures by priority, and then in program order. They start on first use."""
 
-    def __init__(self, name: str, size: int, serve: Callable[[Op], None]) -> None:
+    def __init__(self, name: str, size: int, serve: Callable[[Future], None]) -> None:
         self._name, self._size, self._serve = name, size, serve
         self.reset()
         _pools.add(self)
 
     def reset(self) -> None:
-        self._ready: list[tuple[float, int, Op]] = []
+        self._ready: list[tuple[float, int, Future]] = []
         self._tickets: SimpleQueue[None] = SimpleQueue()
         self._unstarted = threading.Lock()
 
-    def put(self, op: Op, priority: float) -> None:
-        heapq.heappush(self._ready, (-priority, op.number, op))  # atomic, as is the pop
+    def put(self, future: Future, priority: float) -> None:
+        heapq.heappush(self._ready, (-priority, future.number, future))  # atomic, as is the pop
         self._tickets.put(None)
         if self._unstarted.acquire(blocking=False):
             for number in range(self._size):
@@ -47,28 +47,28 @@ class Workers(Lane):
         self._pool = Pool(name, size, self._run)
         self.stream = backend and backend.stream()  # a lane of transfers has none
 
-    def start(self, op: Op, inline: bool) -> None:
+    def start(self, future: Future, inline: bool) -> None:
         if inline:
-            self._run(op)
+            self._run(future)
             return
         # Work that several others wait for is likely to be on the critical path.
-        fans_out = self.stream is not None and len(op.successors) > 1
-        self._pool.put(op, op.action.priority + fans_out / 2)
+        fans_out = self.stream is not None and len(future.successors) > 1
+        self._pool.put(future, future.action.priority + fans_out / 2)
 
-    def _run(self, op: Op) -> None:
-        op.failure = op.failure or op.inherited_failure()
-        if op.failure is None:
-            if entry := op.entry:
+    def _run(self, future: Future) -> None:
+        future.failure = future.failure or future.inherited_failure()
+        if future.failure is None:
+            if entry := future.entry:
                 entry.track, entry.start = threading.current_thread().name, time.perf_counter()
-            graph.running.op = op
+            graph.running.future = future
             try:
-                op.action.run(self.stream, None)
+                future.action.run(self.stream, None)
             except BaseException as error:
-                op.fail(error)
-            graph.running.op = None
+                future.fail(error)
+            graph.running.future = None
             if entry:
                 entry.end = time.perf_counter()
-        graph.finish(op)
+        graph.finish(future)
 
 
 def _after_fork() -> None:

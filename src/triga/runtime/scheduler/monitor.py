@@ -13,7 +13,7 @@ from signal import SIGINT
 from types import FrameType
 from typing import TypeAlias
 
-from triga.backends.cpu.watch import watch
+from triga.backends.cpu.watchdog import watchdog
 
 Handler: TypeAlias = Callable[[int, FrameType | None], object]
 
@@ -29,7 +29,7 @@ class PutOff(BaseException):
 
 def call_midway(handler: Handler, is_repeated: bool) -> bool:
     """Call a SIGINT handler in the middle of a launch. False if it must be called again after."""
-    was_midway, watch.is_midway = watch.is_midway, True
+    was_midway, watchdog.is_midway = watchdog.is_midway, True
     try:
         handler(_SIGINT, sys._getframe())
     except PutOff:
@@ -37,7 +37,7 @@ def call_midway(handler: Handler, is_repeated: bool) -> bool:
             raise KeyboardInterrupt from None
         return False
     finally:
-        watch.is_midway = was_midway
+        watchdog.is_midway = was_midway
     return True
 
 
@@ -54,10 +54,10 @@ class Monitor:
 
     def reset(self) -> None:
         self.lock = threading.RLock()
-        self._main = watch.main_thread = threading.main_thread().ident
+        self._main = watchdog.main_thread = threading.main_thread().ident
         self._depth = 0
         self._handler: Handler | None = None  # the program's, while `catch` stands in for it
-        watch.is_held = False
+        watchdog.is_held = False
         self._held_since = 0.0
         self._is_put_off = False  # the handler is owed a call, which cannot be made midway
         self._raised: BaseException | None = None  # by the handler, midway
@@ -66,7 +66,7 @@ class Monitor:
         if threading.get_ident() != self._main:
             self.lock.acquire()
             return
-        if watch.is_midway:
+        if watchdog.is_midway:
             raise PutOff("a signal handler cannot use a tg.Array in the middle of a kernel")
         if not self._depth and callable(_signal.getsignal(_SIGINT)):
             self._handler = _signal.signal(_SIGINT, self.catch)
@@ -91,8 +91,8 @@ class Monitor:
         return self._depth > 0
 
     def catch(self, *signal_and_frame: object) -> None:
-        if not watch.is_held:
-            watch.is_held, self._held_since = True, time.monotonic()
+        if not watchdog.is_held:
+            watchdog.is_held, self._held_since = True, time.monotonic()
 
     def checkpoint(self) -> None:
         """Let a held-back Ctrl-C through. For long waits, at a point where the state is sound."""
@@ -105,14 +105,14 @@ class Monitor:
         Only the program's handler knows, so it is called now. If it raises, the answer is yes, and
         its exception is raised again when the state is in order.
         """
-        if not (watch.is_held and self.is_on_main_thread()):
+        if not (watchdog.is_held and self.is_on_main_thread()):
             return False
         if self._raised is None and self._handler and time.monotonic() >= self._held_since + after:
             self._consult(self._handler)
         return self._raised is not None
 
     def _consult(self, handler: Handler) -> None:
-        watch.is_held = False
+        watchdog.is_held = False
         try:
             _signal.signal(_SIGINT, handler)  # which it may look at, or replace
             try:
@@ -121,7 +121,7 @@ class Monitor:
                 is_ours = callable(_signal.getsignal(_SIGINT))
                 self._handler = _signal.signal(_SIGINT, self.catch) if is_ours else None
         except BaseException as error:
-            watch.is_held, self._raised = True, error
+            watchdog.is_held, self._raised = True, error
 
     def _wait_for_lock(self) -> None:
         """Another thread has it, perhaps for all of a long kernel."""
@@ -140,12 +140,12 @@ class Monitor:
                 if handler:
                     _signal.signal(_SIGINT, handler)
             finally:
-                if watch.is_held or self._is_put_off:
+                if watchdog.is_held or self._is_put_off:
                     self._deliver(handler)
 
     def _deliver(self, handler: Handler | None) -> None:
-        is_owed, raised = watch.is_held or self._is_put_off, self._raised
-        watch.is_held, self._is_put_off, self._raised = False, False, None
+        is_owed, raised = watchdog.is_held or self._is_put_off, self._raised
+        watchdog.is_held, self._is_put_off, self._raised = False, False, None
         if raised is not None:
             raise raised
         if is_owed and handler:

@@ -4,7 +4,7 @@ Kernels go on the first stream. Tasks spread over a few, so that small ones fill
 ones leave, and those with a priority get streams that the hardware serves first. Nothing asks
 whether issued work has ended until someone needs to know.
 
-Launches on leased arrays go straight to the first stream, with no op of their own. A *marker*
+Launches on leased arrays go straight to the first stream, with no future of their own. A *marker*
 stands for them all. It gets its event only when the graph is next used.
 """
 
@@ -21,7 +21,7 @@ from queue import SimpleQueue
 
 from triga.backends.base import Event, QueuedBackend, QueuedStream
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import Failure, Gate, Lane, Op
+from triga.runtime.scheduler.graph import Failure, Future, Gate, Lane
 from triga.runtime.scheduler.lanes import Pool
 from triga.runtime.scheduler.verdicts import BATCH, Verdicts, failure_among
 
@@ -29,15 +29,15 @@ from triga.runtime.scheduler.verdicts import BATCH, Verdicts, failure_among
 _POLL_SECONDS, _GPU_POLL_SECONDS = 200e-6, 2e-3
 
 
-class Queue:
-    """A stream, and its ops that are not yet known to be done."""
+class Backlog:
+    """A stream, and its futures that are not yet known to be done."""
 
     def __init__(self, name: str, stream: QueuedStream) -> None:
         self.name = name
         self.stream = stream
-        self.ops: deque[Op] = deque()
-        self.follows: Counter[Queue] = Counter()  # the last turn of each that it has waited for
-        self.wanted: SimpleQueue[Op] = SimpleQueue()
+        self.futures: deque[Future] = deque()
+        self.follows: Counter[Backlog] = Counter()  # the last turn of each that it has waited for
+        self.wanted: SimpleQueue[Future] = SimpleQueue()
 
 
 class Streams(Lane):
@@ -55,25 +55,25 @@ class Streams(Lane):
         self._first = self._ordinary[0]
         self._turns = itertools.count()
         self._events = itertools.count(1)
-        self.markers: dict[Gate | None, Op] = {}  # that have no event yet
+        self.markers: dict[Gate | None, Future] = {}  # that have no event yet
         self.stream = self._first.stream
         self.verdicts = Verdicts(backend, self.stream)
 
-    def start(self, op: Op, inline: bool) -> None:
+    def start(self, future: Future, inline: bool) -> None:
         if inline:
-            self._issue(op)
+            self._issue(future)
         else:
-            self._issuer.put(op, op.action.priority)
+            self._issuer.put(future, future.action.priority)
 
-    def watch(self, op: Op) -> None:
-        op.queue.wanted.put(op)
+    def watch(self, future: Future) -> None:
+        future.backlog.wanted.put(future)
 
-    def poll(self, op: Op) -> None:
+    def poll(self, future: Future) -> None:
         start = time.perf_counter()
         patience = _GPU_POLL_SECONDS if self._backend.facts.is_gpu else _POLL_SECONDS
-        while (event := op.event) and (waited := time.perf_counter() - start) < patience:
+        while (event := future.event) and (waited := time.perf_counter() - start) < patience:
             if event.is_done():
-                self._retire_through(op, event)
+                self._retire_through(future, event)
             elif waited > _POLL_SECONDS:
                 time.sleep(0)  # other threads may need the GIL
 
@@ -81,37 +81,41 @@ class Streams(Lane):
         with contextlib.suppress(RuntimeError):  # which says that it is not held
             threading.Condition(self.lock).wait(0.05)
 
-    def is_behind(self, op: Op) -> bool:
-        return not op.failure and (op.done or (op.is_in_line and op.lane is self))
+    def is_behind(self, future: Future) -> bool:
+        return not future.failure and (future.done or (future.is_in_line and future.lane is self))
 
-    def marker(self, gate: Gate | None = None) -> Op:
+    def marker(self, gate: Gate | None = None) -> Future:
         with self.lock:
-            if (op := self.markers.get(gate)) is None:
-                op = Op(graph.NOTHING, self)
-                op.queue, op.gate, op.may_have_failed = self._first, gate, gate is not None
-                op.issued = op.is_in_line = True
+            if (future := self.markers.get(gate)) is None:
+                future = Future(graph.NOTHING, self)
+                future.backlog, future.gate, future.may_have_failed = (
+                    self._first,
+                    gate,
+                    gate is not None,
+                )
+                future.issued = future.is_in_line = True
                 graph.unsealed[self] = None  # in an order that Ctrl-C may cut short
-                self.markers[gate] = op
-                graph.pending[op] = None
-            return op
+                self.markers[gate] = future
+                graph.pending[future] = None
+            return future
 
     def seal(self) -> None:
         with self.lock:
-            ops, self.markers = list(self.markers.values()), {}
+            futures, self.markers = list(self.markers.values()), {}
             graph.unsealed.pop(self, None)
-            if ops:
-                self._end(ops, self._first)
+            if futures:
+                self._end(futures, self._first)
 
     def make_room(self) -> None:
         """Read verdicts, so that their status blocks can be used again."""
         self._retire_finished(self._first)
-        while self.verdicts.is_full and (event := self._first.ops[0].event):
-            self._retire_through(self._first.ops[0], event)
+        while self.verdicts.is_full and (event := self._first.futures[0].event):
+            self._retire_through(self._first.futures[0], event)
         self.verdicts.load = 0
 
-    def after_libraries(self) -> Op:
+    def after_libraries(self) -> Future:
         self.stream.follow(self.stream.library_streams())
-        marker = Op(graph.NOTHING, self)
+        marker = Future(graph.NOTHING, self)
         graph.add(marker, set(), set(), inline=True)
         return marker
 
@@ -123,122 +127,133 @@ class Streams(Lane):
             time.sleep(0)
         return event
 
-    def _open(self, name: str, urgent: bool) -> Queue:
-        queue = Queue(f"{self._name} {name}", self._backend.stream(urgent))
-        threading.Thread(target=self._watch, args=(queue,), name=queue.name, daemon=True).start()
-        return queue
+    def _open(self, name: str, urgent: bool) -> Backlog:
+        backlog = Backlog(f"{self._name} {name}", self._backend.stream(urgent))
+        threading.Thread(
+            target=self._watch, args=(backlog,), name=backlog.name, daemon=True
+        ).start()
+        return backlog
 
-    def _issue(self, op: Op) -> None:
+    def _issue(self, future: Future) -> None:
         with self.lock:
-            queue = op.queue = self._choose(op)
+            backlog = future.backlog = self._choose(future)
             try:
-                self._enqueue(op, queue)
+                self._enqueue(future, backlog)
             except BaseException as error:
-                op.fail(error)
-            op.may_have_failed = op.gate is not None
-            op.is_in_line = not op.action.takes_any_stream and all(map(self.is_behind, op.inputs))
-            self._end([op], queue)
-            graph.mark_issued(op)
+                future.fail(error)
+            future.may_have_failed = future.gate is not None
+            future.is_in_line = not future.action.takes_any_stream and all(
+                map(self.is_behind, future.inputs)
+            )
+            self._end([future], backlog)
+            graph.mark_issued(future)
 
-    def _choose(self, op: Op) -> Queue:
-        if not op.action.takes_any_stream:
+    def _choose(self, future: Future) -> Backlog:
+        if not future.action.takes_any_stream:
             return self._first
-        queues = self._urgent if op.action.priority > 0 and self._urgent else self._ordinary
-        for queue in queues:
-            if queue.ops and queue.ops[-1] in op.predecessors:
-                return queue
-        return queues[next(self._turns) % len(queues)]
+        backlogs = self._urgent if future.action.priority > 0 and self._urgent else self._ordinary
+        for backlog in backlogs:
+            if backlog.futures and backlog.futures[-1] in future.predecessors:
+                return backlog
+        return backlogs[next(self._turns) % len(backlogs)]
 
-    def _enqueue(self, op: Op, queue: Queue) -> None:
-        stream = queue.stream
-        for earlier in op.predecessors:
-            other, event = earlier.queue, earlier.event  # which it loses when it is done
-            if event is None or other is queue:
+    def _enqueue(self, future: Future, backlog: Backlog) -> None:
+        stream = backlog.stream
+        for earlier in future.predecessors:
+            other, event = earlier.backlog, earlier.event  # which it loses when it is done
+            if event is None or other is backlog:
                 continue
-            if earlier.turn > queue.follows[other]:
+            if earlier.turn > backlog.follows[other]:
                 stream.wait_for(event)
-                queue.follows[other] = earlier.turn
+                backlog.follows[other] = earlier.turn
             if earlier.lane is not self:
-                op.awaited = [*op.awaited, event]
+                future.awaited = [*future.awaited, event]
 
         if self.verdicts.load >= BATCH:
             self.make_room()
-        gates = [earlier.gate for earlier in op.inputs if earlier.gate is not None]
-        if gates and not op.action.fallible:  # it gains from having none
+        gates = [earlier.gate for earlier in future.inputs if earlier.gate is not None]
+        if gates and not future.action.fallible:  # it gains from having none
             self._retire_finished(self._first)
-        op.failure = op.failure or op.inherited_failure() or failure_among(gates)
-        if op.failure is not None:
+        future.failure = future.failure or future.inherited_failure() or failure_among(gates)
+        if future.failure is not None:
             return
 
-        op.gate = self.verdicts.gate_after(gates, op.action.fallible, op)
-        if op.entry:
-            op.entry.track, op.entry.started = queue.name, stream.record(timed=True)
-        op.action.run(stream, op.gate)
+        future.gate = self.verdicts.gate_after(gates, future.action.fallible, future)
+        if future.entry:
+            future.entry.track, future.entry.started = backlog.name, stream.record(timed=True)
+        future.action.run(stream, future.gate)
 
-    def _end(self, ops: list[Op], queue: Queue) -> None:
-        """Give ops the event that tells when they are done."""
+    def _end(self, futures: list[Future], backlog: Backlog) -> None:
+        """Give futures the event that tells when they are done."""
         event: Event
         try:
-            event = queue.stream.record(timed=ops[0].entry is not None)
+            event = backlog.stream.record(timed=futures[0].entry is not None)
         except Exception as error:
             event = _Broken(error)
         turn = next(self._events)
-        for op in ops:
-            op.event, op.turn = event, turn
-            if op.entry:
-                op.entry.ended = event
-        queue.ops += ops
-        if queue is self._first:
+        for future in futures:
+            future.event, future.turn = event, turn
+            if future.entry:
+                future.entry.ended = event
+        backlog.futures += futures
+        if backlog is self._first:
             self.verdicts.close(turn)
 
-    def _watch(self, queue: Queue) -> None:
+    def _watch(self, backlog: Backlog) -> None:
         while True:
-            self._see_through(queue.wanted.get())
+            self._see_through(backlog.wanted.get())
 
-    def _see_through(self, op: Op) -> None:
-        # One at a time, since an earlier op may come to be wanted while this one is waited for.
-        while not op.done:
+    def _see_through(self, future: Future) -> None:
+        # One at a time, since an earlier future may come to be wanted while this one is waited for.
+        while not future.done:
             with self.lock:
-                oldest = op.queue.ops[0] if op.queue.ops else op
+                oldest = future.backlog.futures[0] if future.backlog.futures else future
             if event := oldest.event:
                 self._retire_through(oldest, event)
             with self.lock:
-                self._retire_finished(op.queue)
+                self._retire_finished(future.backlog)
 
-    def _retire_finished(self, queue: Queue) -> None:
-        def is_running(op: Op) -> bool:
-            return not (op.event and op.event.is_done())
+    def _retire_finished(self, backlog: Backlog) -> None:
+        def is_running(future: Future) -> bool:
+            return not (future.event and future.event.is_done())
 
-        if queue.ops and not is_running(queue.ops[0]):
-            last = queue.ops[bisect.bisect(queue.ops, False, lo=1, key=is_running) - 1]
+        if backlog.futures and not is_running(backlog.futures[0]):
+            last = backlog.futures[bisect.bisect(backlog.futures, False, lo=1, key=is_running) - 1]
             if last.event:
                 self._retire_through(last, last.event)
 
-    def _retire_through(self, last: Op, event: Event) -> None:
-        """Wait for an op's event, then finish that op and those before it on its stream."""
+    def _retire_through(self, last: Future, event: Event) -> None:
+        """Wait for a future's event, then finish that future and those before it on its stream."""
         fault = _fault_in([event])
         with self.lock:
-            ended: list[Op] = []
+            ended: list[Future] = []
             while not last.done and last not in ended[-1:]:
-                ended.append(last.queue.ops.popleft())
-            for op in ended:
-                op.failure = op.failure or op.inherited_failure() or fault or _fault_in(op.awaited)
-                if op.queue is self._first:
-                    self.verdicts.settle(op.turn, last.turn, fault)
-                op.failure = op.failure or failure_among([op.gate] if op.gate else [])
+                ended.append(last.backlog.futures.popleft())
+            for future in ended:
+                future.failure = (
+                    future.failure
+                    or future.inherited_failure()
+                    or fault
+                    or _fault_in(future.awaited)
+                )
+                if future.backlog is self._first:
+                    self.verdicts.settle(future.turn, last.turn, fault)
+                future.failure = future.failure or failure_among(
+                    [future.gate] if future.gate else []
+                )
                 if not fault:
-                    _conclude(op)
-                op.event = op.gate = None
-                op.awaited = ()
-                graph.finish(op)
+                    _conclude(future)
+                future.event = future.gate = None
+                future.awaited = ()
+                graph.finish(future)
 
 
-def _conclude(op: Op) -> None:
+def _conclude(future: Future) -> None:
     try:
-        op.action.conclude()
+        future.action.conclude()
     except Exception as error:
-        if op.failure is None:
-            op.fail(error)
+        if future.failure is None:
+            future.fail(error)
 
 
 def _fault_in(events: Sequence[Event]) -> Failure | None:

@@ -22,9 +22,9 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import Buffer, QueuedBackend, QueuedStream, View
+from triga.backends.base import DeviceBuffer, MemoryView, QueuedBackend, QueuedStream
 from triga.backends.cpu.queue import STATUS_BYTES, failed_tag
-from triga.runtime.scheduler.graph import Failure, Gate, Op
+from triga.runtime.scheduler.graph import Failure, Future, Gate
 
 _RING = 4096  # blocks
 BATCH = 512  # the load at which the open chains must be closed, and the closed ones read
@@ -33,13 +33,13 @@ _BYTE = np.dtype(np.uint8)
 _pointer = struct.Struct("2q").pack
 
 
-class Chain:
+class LaunchChain:
     # Most chains never set these.
     turn = 0  # of the event that closed it
     is_settled = False
     content = b""  # of its block, if that holds a failure
     failure: Failure | None = None
-    owner: Op | None = None  # if it is a single op's
+    owner: Future | None = None  # if it is a single future's
     inherited: Mapping[int, list[Gate]] = {}  # by the serial number that waits for them
 
     def __init__(self, place: int, block: bytes, programs: Mapping[int, Any]) -> None:
@@ -65,9 +65,9 @@ class Verdicts:
 
     def __init__(self, backend: QueuedBackend, stream: QueuedStream) -> None:
         self._backend, self._stream = backend, stream
-        self._open: list[Chain] = []
-        self._unread: deque[Chain] = deque()
-        self._unsettled: deque[Chain] = deque()
+        self._open: list[LaunchChain] = []
+        self._unread: deque[LaunchChain] = deque()
+        self._unsettled: deque[LaunchChain] = deque()
         self._count = self._serial = 0
         self.load = 0  # chains and inheritances, since its lane last made room
 
@@ -76,10 +76,10 @@ class Verdicts:
         return len(self._unread) > _RING - 2 * BATCH
 
     def gate_after(
-        self, gates: Iterable[Gate], programs: Mapping[int, Any], owner: Op | None = None
+        self, gates: Iterable[Gate], programs: Mapping[int, Any], owner: Future | None = None
     ) -> Gate | None:
         """For a launch that depends on these gates, and in which these programs can fail."""
-        latest: dict[Chain, int] = {}
+        latest: dict[LaunchChain, int] = {}
         for chain, serial in gates:
             if not chain.is_settled and serial > latest.get(chain, 0):
                 latest[chain] = serial
@@ -131,14 +131,14 @@ class Verdicts:
             chain.inherited, chain.owner = {}, None
 
     @functools.cached_property
-    def _ring(self) -> Buffer:
+    def _ring(self) -> DeviceBuffer:
         ring = self._backend.allocate(_RING * STATUS_BYTES)
         self._stream.clear(ring)
         return ring
 
-    def _start(self, programs: Mapping[int, Any]) -> Chain:
+    def _start(self, programs: Mapping[int, Any]) -> LaunchChain:
         ring, place = self._ring, self._count % _RING * STATUS_BYTES
-        chain = Chain(place, _pointer(ring.memory, ring.address + place), programs)
+        chain = LaunchChain(place, _pointer(ring.memory, ring.address + place), programs)
         self._count += 1
         self.load += 1
         self._open.append(chain)
@@ -160,7 +160,7 @@ class Verdicts:
         for chain in chains if fault else ():
             chain.failure, chain.content = fault, b""
 
-    def _keep_failures(self, chains: Iterable[Chain], content: bytes, start: int) -> None:
+    def _keep_failures(self, chains: Iterable[LaunchChain], content: bytes, start: int) -> None:
         for chain in chains:
             block = content[chain.place - start : chain.place - start + STATUS_BYTES]
             if any(block[:4]):
@@ -168,14 +168,14 @@ class Verdicts:
                 # The launches that look at it are ahead, on this stream, of any that will write it.
                 self._stream.fill(self._blocks(chain.place, chain.place + STATUS_BYTES), b"\0")
 
-    def _blocks(self, start: int, stop: int) -> View:
-        return View(self._ring, start, (stop - start,), (1,), _BYTE)
+    def _blocks(self, start: int, stop: int) -> MemoryView:
+        return MemoryView(self._ring, start, (stop - start,), (1,), _BYTE)
 
 
-def _own(chain: Chain) -> Failure | None:
+def _own(chain: LaunchChain) -> Failure | None:
     try:
         error = chain.programs[failed_tag(chain.content)].error(chain.content)
-    except Exception as trouble:  # the chain's ops must still finish, or all waits would hang
+    except Exception as trouble:  # the chain's futures must still finish, or all waits would hang
         error = trouble
     if chain.owner is None:
         return Failure(error)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from triga.backends.base import View
+from triga.backends.base import MemoryView
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
@@ -14,7 +14,7 @@ from triga.runtime.scheduler.graph import Action
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.slabs.anchors import across_the_cut
-from triga.runtime.slabs.balance import balance_for
+from triga.runtime.slabs.balance import balancer_for
 from triga.runtime.slabs.cut import LONG, axis_of
 from triga.runtime.submit import (
     Job,
@@ -37,7 +37,7 @@ class Assignment(Spread):
         name: str,
         arrays: Sequence[Array],
         modes: Sequence[Mode],
-        bind: Callable[[list[View]], Action],
+        bind: Callable[[list[MemoryView]], Action],
         scope: Scope,
     ) -> None:
         self._name, self._arrays, self._modes, self._bind = name, arrays, modes, bind
@@ -59,22 +59,24 @@ class Assignment(Spread):
                 submit_or_leave_to_host(job, self._scope)
 
     def job(self) -> Job | None:
-        node = balance_for(self._scope, self._arrays[:1]).alone
+        node = balancer_for(self._scope, self._arrays[:1]).alone
         return self._on(node) if node else None
 
     def jobs(self) -> list[Job]:
         target = self._arrays[0]
-        balance = balance_for(self._scope, [target])
-        if balance.alone or any(section_of(array).storage.home for array in self._arrays):
-            return [self._whole(balance.cut.lead)]
+        balancer = balancer_for(self._scope, [target])
+        if balancer.alone or any(section_of(array).storage.home for array in self._arrays):
+            return [self._whole(balancer.cut.lead)]
         length = section_of(target).storage.view.shape[axis_of(section_of(target).storage)]
         if length < LONG or not (across := across_the_cut(target)):
-            return [self._job(balance.cut.holder([section_of(target).whole("r")]), self._arrays)]
+            return [self._job(balancer.cut.holder([section_of(target).whole("r")]), self._arrays)]
         before, track = (slice(None),) * across[0], across[1]
-        spans = sorted(balance.cut.follow(track, length), key=lambda span: span.node.is_host)
+        portions = sorted(
+            balancer.cut.follow(track, length), key=lambda portion: portion.node.is_host
+        )
         return [
             self._job(node, [array[*before, first:stop] for array in self._arrays])
-            for node, first, stop in spans
+            for node, first, stop in portions
         ]
 
     def _whole(self, node: Node) -> Job:

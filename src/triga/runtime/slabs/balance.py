@@ -20,7 +20,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.residence import limit_of
 from triga.runtime.memory.section import HasSection, section_of
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import Op
+from triga.runtime.scheduler.graph import Future
 from triga.runtime.slabs.cut import LONG, Cut, natural_axis
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ _MEMORY_SECONDS = 60.0  # after this, an idle device may have another trial
 class Timing(NamedTuple):
     """The pieces of a timed launch, each with its work, and what it cost to split it."""
 
-    pieces: list[tuple[Op, int]]
+    pieces: list[tuple[Future, int]]
     traffic: int  # bytes
     planning: float = 0.0  # seconds
 
@@ -92,7 +92,7 @@ class _Usage:
         return facts.compute_units * (_MULTIPROCESSOR_RATE if facts.is_gpu else _CORE_RATE)
 
 
-class Balance:
+class Balancer:
     """The cut of all arrays of about one length, within one `tg.on` block."""
 
     def __init__(self, scope: Scope, plan: Plan | None) -> None:
@@ -170,16 +170,18 @@ class Balance:
         while self._pending:
             deadline, usage, (pieces, traffic, planning) = self._pending[0]
             if self._launches >= deadline:
-                graph.wait(op for op, _ in pieces)
-            elif not all(op.done or (op.event and op.event.is_done()) for op, _ in pieces):
+                graph.wait(future for future, _ in pieces)
+            elif not all(
+                future.done or (future.event and future.event.is_done()) for future, _ in pieces
+            ):
                 break
             self._pending.popleft()
             work: dict[Node, float] = defaultdict(float)
             seconds: dict[Node, float] = defaultdict(float)
-            for op, amount in pieces:
-                if op.entry and not op.failure:
-                    work[op.entry.node] += amount
-                    seconds[op.entry.node] += op.entry.seconds
+            for future, amount in pieces:
+                if future.entry and not future.failure:
+                    work[future.entry.node] += amount
+                    seconds[future.entry.node] += future.entry.seconds
             for node in work:
                 if work[node] and seconds[node] > 0:
                     usage.rates[node].append(work[node] / seconds[node])
@@ -273,19 +275,19 @@ def are_alike(nodes: Sequence[Node]) -> bool:
     return len({(node.kind, node.backend.facts.name) for node in nodes}) == 1
 
 
-def balance_for(scope: Scope, arrays: Sequence[Any], plan: Plan | None = None) -> Balance:
+def balancer_for(scope: Scope, arrays: Sequence[Any], plan: Plan | None = None) -> Balancer:
     """Small work on short arrays, such as a clock's, goes along with the work before it."""
     shapes = [
         section_of(a).storage.view.shape if isinstance(a, HasSection) else a.shape for a in arrays
     ]
     size = max(map(_size, shapes), default=(0, 0))[1]
-    balances = scope.balances
+    balancers = scope.balancers
     is_minor = not size and (plan is None or plan.work < _HEAVY_SECONDS * _CORE_RATE)
-    if is_minor and None in balances:
-        return balances[None]
-    balance = balances.get(size) or balances.setdefault(size, Balance(scope, plan))
-    balances[None] = balance
-    return balance
+    if is_minor and None in balancers:
+        return balancers[None]
+    balancer = balancers.get(size) or balancers.setdefault(size, Balancer(scope, plan))
+    balancers[None] = balancer
+    return balancer
 
 
 @functools.lru_cache(maxsize=1024)

@@ -23,7 +23,7 @@ _GRAINS_PER_SLAB = 4  # with fewer, the shares would suffer
 Extent: TypeAlias = tuple[int, int]
 
 
-class Span(NamedTuple):
+class Portion(NamedTuple):
     """The iterations, along one axis of a loop, that a device runs."""
 
     node: Node
@@ -52,20 +52,20 @@ class Cut(NamedTuple):
         pairs = zip(self.nodes, self.shares, strict=True)
         return max(pairs, key=lambda pair: (not pair[0].is_host, pair[1]))[0]
 
-    def evenly(self, count: int) -> list[Span]:
-        return self._spans([round(count * part) for part in self._parts()], count)
+    def evenly(self, count: int) -> list[Portion]:
+        return self._portions([round(count * part) for part in self._parts()], count)
 
-    def slabs(self, length: int) -> list[Span]:
+    def slabs(self, length: int) -> list[Portion]:
         """Each device's part of an array's axis."""
-        return self._spans(self._edges(length), length)
+        return self._portions(self._edges(length), length)
 
-    def follow(self, track: Track, length: int) -> list[Span]:
+    def follow(self, track: Track, length: int) -> list[Portion]:
         """Give each iteration to the device that has the middle of what it touches."""
         edges = [track.crossing(edge) for edge in self._edges(length)]
         if track.pace > 0:
-            return self._spans(sorted(edges), track.count)
-        mirrored = self._spans(sorted(track.count - edge for edge in edges), track.count)
-        return [Span(node, track.count - b, track.count - a) for node, a, b in mirrored[::-1]]
+            return self._portions(sorted(edges), track.count)
+        mirrored = self._portions(sorted(track.count - edge for edge in edges), track.count)
+        return [Portion(node, track.count - b, track.count - a) for node, a, b in mirrored[::-1]]
 
     def respecting(self, grain: Grain) -> Cut:
         """Cut between blocks, or the rows of one would change devices with every launch."""
@@ -98,9 +98,9 @@ class Cut(NamedTuple):
         edges = (offset + size * round((length * part - offset) / size) for part in self._parts())
         return [min(max(edge, 0), length) for edge in edges]
 
-    def _spans(self, edges: Sequence[int], count: int) -> list[Span]:
+    def _portions(self, edges: Sequence[int], count: int) -> list[Portion]:
         ends = itertools.pairwise([0, *(min(edge, count) for edge in edges), count])
-        return [Span(node, a, b) for node, (a, b) in zip(self.nodes, ends, strict=True) if a < b]
+        return [Portion(node, a, b) for node, (a, b) in zip(self.nodes, ends, strict=True) if a < b]
 
 
 class Track:

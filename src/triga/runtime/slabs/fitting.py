@@ -17,7 +17,7 @@ from triga.backends.host import hostmem
 from triga.runtime.memory import boxes, nodes, residence
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.storage import Operand
-from triga.runtime.slabs.cut import Span
+from triga.runtime.slabs.cut import Portion
 
 _IN_FLIGHT = 3  # pieces: one arriving, one running and one leaving
 
@@ -51,11 +51,13 @@ def touched_bytes(operand: Operand) -> int:
     return math.prod(lengths) * operand.storage.dtype.itemsize if lengths else 0
 
 
-def fit(span: Span, cap: int | None, touches: Callable[[int, int], list[Operand]]) -> list[Span]:
+def fit(
+    portion: Portion, cap: int | None, touches: Callable[[int, int], list[Operand]]
+) -> list[Portion]:
     """`touches(first, stop)` gives the operands of those iterations."""
-    node, first, stop = span
+    node, first, stop = portion
     if node.is_host:
-        return [span]
+        return [portion]
     limit = residence.room_on(node, cap)
 
     def room(first: int, stop: int) -> Room:
@@ -66,19 +68,19 @@ def fit(span: Span, cap: int | None, touches: Callable[[int, int], list[Operand]
         for width in doublings((stop - first - 1) // 2):
             for a, b in (first + width, stop), (first, stop - width), (first + width, stop - width):
                 if not room(a, b).is_wasteful(limit):
-                    ends = Span(nodes.host(), first, a), Span(nodes.host(), b, stop)
-                    middle = fit(Span(node, a, b), cap, touches)
+                    ends = Portion(nodes.host(), first, a), Portion(nodes.host(), b, stop)
+                    middle = fit(Portion(node, a, b), cap, touches)
                     return middle + [end for end in ends if end.first < end.stop]
         if whole.is_for_the_host(limit):
-            return [Span(nodes.host(), first, stop)]
+            return [Portion(nodes.host(), first, stop)]
     if whole.needed <= limit:
-        return [span]
+        return [portion]
 
     centre = (first + stop) // 2
     least = room(centre, centre + 1)
     if least.needed > limit:
         if least.is_for_the_host(limit):
-            return [Span(nodes.host(), first, stop)]
+            return [Portion(nodes.host(), first, stop)]
         raise UnsplittableError(
             f"one iteration needs {residence.format_bytes(least.needed)} on {node.name}"
         )
@@ -86,7 +88,7 @@ def fit(span: Span, cap: int | None, touches: Callable[[int, int], list[Operand]
     count = min(max(-(-(whole.needed - least.needed) // spare), 2), stop - first)
     length = -(-(stop - first) // count)
     edges = itertools.pairwise([*range(first, stop, length), stop])
-    return [piece for a, b in edges for piece in fit(Span(node, a, b), cap, touches)]
+    return [piece for a, b in edges for piece in fit(Portion(node, a, b), cap, touches)]
 
 
 def check_host_has_room(

@@ -1,8 +1,8 @@
 """An array's index space, cut into boxes that each have one history.
 
 The first axis is cut into slabs, each slab is cut along the second axis, and so on. Cuts are made
-wherever an access starts or stops, so tiles and halos come to be regions of their own, and a lookup
-is a bisection on each axis.
+wherever an access starts or stops, so tiles and halos come to be fragments of their own, and a
+lookup is a bisection on each axis.
 """
 
 from __future__ import annotations
@@ -14,28 +14,28 @@ from triga.runtime.memory.boxes import Box
 
 if TYPE_CHECKING:
     from triga.runtime.memory.storage import Window
-    from triga.runtime.scheduler.graph import Op
+    from triga.runtime.scheduler.graph import Future
 
 _REMEMBERED = 1 << 16
 
 
-class Region:
+class Fragment:
     __slots__ = ("box", "copies", "readers", "writer")
 
     def __init__(self, box: Box) -> None:
         self.box = box
-        self.copies: dict[Window, Op] = {}  # each valid copy, and the op that makes it so
-        self.writer: Op | None = None  # None while the region holds what the array began with
-        self.readers: list[Op] = []  # of any copy, since the last write
+        self.copies: dict[Window, Future] = {}  # each valid copy, and the future that makes it so
+        self.writer: Future | None = None  # None while the fragment holds what the array began with
+        self.readers: list[Future] = []  # of any copy, since the last write
 
-    def narrowed(self, axis: int, span: tuple[int, int]) -> Region:
-        part = Region((*self.box[:axis], span, *self.box[axis + 1 :]))
+    def narrowed(self, axis: int, span: tuple[int, int]) -> Fragment:
+        part = Fragment((*self.box[:axis], span, *self.box[axis + 1 :]))
         part.copies, part.writer, part.readers = dict(self.copies), self.writer, list(self.readers)
         return part
 
 
 class _Axis:
-    """Part `i` runs from `cuts[i]` to `cuts[i + 1]`. It is a `Region` on the last axis."""
+    """Part `i` runs from `cuts[i]` to `cuts[i + 1]`. It is a `Fragment` on the last axis."""
 
     __slots__ = ("cuts", "parts")
 
@@ -47,24 +47,24 @@ class _Axis:
         return _Axis(list(self.cuts), [part.narrowed(axis, span) for part in self.parts])
 
 
-class Regions:
+class Fragments:
     def __init__(self, box: Box) -> None:
         self._box = box
         self.reset()
 
-    def reset(self) -> Region:
-        """Forget every cut, and return the one region that remains."""
-        region = Region(self._box)
-        part: Any = region
+    def reset(self) -> Fragment:
+        """Forget every cut, and return the one fragment that remains."""
+        fragment = Fragment(self._box)
+        part: Any = fragment
         for span in reversed(self._box):
             part = _Axis(list(span), [part])
         self._root: _Axis = part
-        self._found = {self._box: [region]}
+        self._found = {self._box: [fragment]}
         self.cuts = 0
-        return region
+        return fragment
 
-    def cover(self, box: Box) -> list[Region]:
-        """The regions that make up exactly this box. They are good until the next call."""
+    def cover(self, box: Box) -> list[Fragment]:
+        """The fragments that make up exactly this box. They are good until the next call."""
         found = self._found.get(box)
         if found is None:
             parts: list[Any] = [self._root]
@@ -83,11 +83,11 @@ class Regions:
 
     def cover_all(
         self, reads: tuple[Box, ...], writes: tuple[Box, ...]
-    ) -> tuple[list[Region], list[Region]]:
+    ) -> tuple[list[Fragment], list[Fragment]]:
         """Those of two sets of boxes. They are good for as long as `cuts` stays the same."""
         cuts = self.cuts
-        read = [region for box in reads for region in self.cover(box)]
-        written = [region for box in writes for region in self.cover(box)]
+        read = [fragment for box in reads for fragment in self.cover(box)]
+        written = [fragment for box in writes for fragment in self.cover(box)]
         return (read, written) if cuts == self.cuts else self.cover_all(reads, writes)
 
     def _cut(self, level: _Axis, axis: int, at: int) -> int:

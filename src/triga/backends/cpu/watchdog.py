@@ -1,4 +1,4 @@
-"""Python's side of `watch.c`, through which a long launch on the CPU asks whether to stop."""
+"""Python's side of `watchdog.c`, through which a long launch on the CPU asks whether to stop."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _FUNCTIONS = (
 )
 
 
-class Watch(ctypes.Structure):
+class WatchdogState(ctypes.Structure):
     """What Python and the C code share. All flags but `all_ask` concern the main thread alone."""
 
     _fields_ = (
@@ -50,5 +50,5 @@ class Watch(ctypes.Structure):
 
 
 _addresses = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p) for name in _FUNCTIONS]
-watch = Watch(*_addresses, bytes, None, False, object.__basicsize__)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))  # C threads read it while Python shuts down
+watchdog = WatchdogState(*_addresses, bytes, None, False, object.__basicsize__)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(watchdog))  # C threads read it while Python shuts down

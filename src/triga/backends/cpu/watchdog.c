@@ -21,7 +21,7 @@
 /* SIGURG is ignored by default and hardly used. We borrow it only while some launch is long. */
 enum { NUDGE = SIGURG, TICK_NANOSECONDS = 200000000, IDLE_TICKS = 10 };
 
-/* As `watch.py` declares and explains it. */
+/* As `watchdog.py` declares and explains it. */
 static struct Python {
     void *(*release_gil)(void);
     void (*take_gil)(void *thread_state);
