@@ -212,8 +212,10 @@ class _Nest(_Program):
         overlap = len({id(a.base) for a in arrays}) < len(arrays)
         return not self.is_serial and (overlap or self.hazard == "conflict")
 
-    def has_race(self):
-        return isinstance(self.outcome(super().in_python), ValueError)
+    def race(self):
+        """The debugger's report of one, if any."""
+        outcome = self.outcome(super().in_python)
+        return str(outcome) if isinstance(outcome, ValueError) else None
 
     def depends_on_order(self):
         forwards = tg.parallel
@@ -229,19 +231,16 @@ class _Nest(_Program):
     def judge_conflicts(self, actual, fault):
         """The debugger says whether iterations conflict. The IR's interpreter cannot."""
         if isinstance(actual, ValueError | UndefinedError):
-            return None if self.has_race() or isinstance(self.expected, IndexError) else fault
+            return None if self.race() or isinstance(self.expected, IndexError) else fault
         if not isinstance(actual, dict) or not (fault or self.depends_on_order()):
             return fault
-        if not self.has_race():  # One of several stores is kept.
+        if not (race := self.race()):  # One of several stores is kept.
             return None if self.depends_on_order() else fault
-        if self.device in (PASSES, CUDA_IR):
+        # An inner loop that may conflict stays serial, and so gives Python's answer.
+        if self.device in (PASSES, CUDA_IR) or (" of iteration " in race and not fault):
             return None
         is_retried = "compare-and-swap" in tg.kernel(self.function).explain(*self.arguments())
-        return (
-            None
-            if is_retried
-            else Fault("missed conflict", _describe(self.outcome(super().in_python)))
-        )
+        return None if is_retried else Fault("missed conflict", race)
 
     def judge_launches(self, kernel):
         """With smaller sizes too, if any are arguments: later launches share an analysis."""

@@ -236,10 +236,11 @@ class Nest:
 
     def reduction(self, scope, counters, depth):
         (name, start), how = self.variable(scope, "total"), self.draw({"+": 6, "max": 1, "min": 1})
+        form = self.rng.choice(UPDATES[how])  # `max` and `if` treat NaN differently
 
         def duty(inner):
             self.log.append(Access(name, how))
-            return self.update(name, how, self.expression(inner))
+            return [form.format(name, self.expression(inner))]
 
         return start + self.carrying(scope, counters, depth, duty, name)
 

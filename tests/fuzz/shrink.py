@@ -37,11 +37,15 @@ def _changes(block):
         if getattr(statement, "name", None) != "kernel":
             yield block, statement, []
         inner = [getattr(statement, field, []) for field in ("body", "orelse")]
-        if not isinstance(statement, ast.FunctionDef):
+        if not (isinstance(statement, ast.FunctionDef) or _guards_a_position(statement)):
             yield from ((block, statement, each) for each in inner if each)
         for each in inner:
             if statement in block:
                 yield from _changes(each)
+
+
+def _guards_a_position(statement):
+    return isinstance(statement, ast.If) and " best" in ast.unparse(statement.test)
 
 
 def _is_vital(statement):
