@@ -17,6 +17,8 @@ NESTS = {"nest": 100, "large-nest": 40_000, "conflict": 400}
 SIZES = [2, 3, 3, 4, 5, 5, 7, 8, 9, 16, 17, 31, 32, 33, 37, 64, 67, 130, 257, 1025, 4099, 20011]
 HAZARDS = {None: 70, "index": 8, "overlap": 14, "nan": 8}
 KINDS = {"np.float64": 8, "np.float32": 6, "np.int64": 3, "np.int32": 3}
+# Some moves need a nest of just the right shape, which chance alone would seldom write.
+THEMES = {None: 8, "stencil": 2, "contraction": 2, "scatter": 1, "ragged": 1, "in place": 2}
 COUNTERS = "ijklm"
 UPDATES = {
     "+": ["{0} += {1}", "{0} += {1}", "{0} += {1}", "{0} -= {1}", "{0} = {1} + {0}"],
@@ -83,14 +85,16 @@ class Nest:
         self.zero = rng.choice([f"{self.kind}(0)", "0.0" if self.is_float else "0"])
         self.parallelism = rng.choice([0, 0] * (not self.is_reckless) + [0.4, 0.7, 1])
         self.oddness = rng.choice([0, 0.05, 0.15, 0.3])  # the moves fire most on plain nests
-        self.is_in_place = self.chance(0.15 + self.is_reckless / 2)  # as an elimination works
+        self.theme = self.draw(THEMES | {"in place": 20} if self.is_reckless else THEMES)
+        self.is_in_place = self.theme == "in place"  # as an elimination works
         self.arrays, self.tables, self.sizes, self.log, self.names = [], {}, {}, [], 0
 
     def draw(self, weights):
         return self.rng.choices(list(weights), weights.values())[0]
 
-    def chance(self, probability):
-        return self.rng.random() < probability
+    def chance(self, probability, *themes):
+        """It is nearly certain in a nest with one of these themes."""
+        return self.rng.random() < (0.9 if themes and self.theme in themes else probability)
 
     def is_odd(self, times=1):
         return self.chance(times * self.oddness)
@@ -102,7 +106,8 @@ class Nest:
     def parts(self):
         """The kernel's arguments, by name, and its body."""
         scope = Scope()
-        body = self.block(scope, self.draw({1: 2, 2: 8, 3: 7, 4: 1}))
+        depth = self.draw({1: 2, 2: 8, 3: 7, 4: 1})
+        body = self.block(scope, max(depth, 3) if self.theme == "contraction" else depth)
         arguments, sizes = self.array_arguments() | self.tables, []
         by_argument = self.chance(0.3)
         for name, size in self.sizes.items():
@@ -117,7 +122,8 @@ class Nest:
 
     def is_modest(self):
         """An array with a long axis for each of several ragged loops could fill the memory."""
-        return all(_room(a, [1] * len(a.shape)) < 10 * self.most_turns + 9999 for a in self.arrays)
+        sizes = [_room(array, [1] * len(array.shape)) for array in self.arrays]
+        return 0 < max(sizes, default=0) < 10 * self.most_turns + 9999
 
     # Loops.
 
@@ -136,19 +142,24 @@ class Nest:
                 self.recurrence: 8 * self.oddness,
                 self.scratch: 4 * self.oddness,
             }
+            if self.chance(0, "stencil", "contraction", "scatter"):
+                is_sum = self.theme == "contraction" and depth == len(counters)
+                forms = {self.reduction if is_sum else self.loops: 1}
             lines += self.draw(forms)(scope, counters, depth - len(counters))
         return lines + (self.statement(scope) if self.is_odd() else [])
 
     def counters(self, scope, depth):
         """For one or more loops that stand directly in each other."""
-        outer = len(scope.counters)
-        for left in range(depth, depth - self.rng.randint(1, depth), -1):
+        outer, count = len(scope.counters), self.rng.randint(1, depth)
+        if self.chance(0, "contraction"):
+            count = max(depth - 1, 1)
+        for left in range(depth, depth - count, -1):
             scope = replace(scope, counters=(*scope.counters, self.counter(scope, left)))
         return scope.counters[outer:]
 
     def counter(self, scope, loops_left):
         name, room = COUNTERS[len(scope.counters)], self.most_turns // scope.turns
-        if scope.counters and self.chance(0.06 + self.oddness / 2):
+        if scope.counters and self.chance(0.06 + self.oddness / 2, "ragged"):
             return self.dependent_counter(name, self.rng.choice(scope.counters), room)
         share = room ** (1 / loops_left) * self.rng.choice([1, 1, 2, 4, 100])
         fitting = [size for size in (1, *SIZES) if size <= max(min(share, room), 2)]
@@ -319,13 +330,13 @@ class Nest:
     def statement(self, scope, value=None):
         """A store or an update, of an element that may be another iteration's too."""
         axes = self.order(scope.counters)
-        is_shared = self.chance(0.3) and value is None
+        is_shared = self.chance(0.3 * (self.theme != "stencil"), "scatter") and value is None
         if is_shared or self.is_odd(0.5):
             axes = axes[: self.rng.randint(0, len(axes) - 1)] if self.chance(0.3) and axes else axes
             axes = self.without_one(axes)
         array, axes = self.array_for(scope, axes, is_written=True)
         index = self.indices(scope, array, axes)
-        if is_shared and scope.counters and self.chance(0.25):
+        if is_shared and scope.counters and self.chance(0.25, "scatter"):
             index[0] = self.looked_up(self.rng.choice(scope.counters), may_repeat=True)
         how = self.draw({"+": 8, "max": 1, "min": 1}) if is_shared or self.chance(0.2) else "write"
         target, value = self.element(array, index, how), value or self.expression(scope)
@@ -344,7 +355,10 @@ class Nest:
         return self.rng.choice([f"{i} < {j}", f"({i} + {j}) % 2 == 0", f"{i} > 1", f"{i} == 2"])
 
     def expression(self, scope, depth=2):
-        if depth == 0 or not scope.counters or self.chance(0.25):
+        if depth == 2 and scope.counters and self.chance(0.5, "stencil", "contraction"):
+            is_stencil = self.chance(0.3 * (self.theme != "contraction"), "stencil")
+            return self.stencil(scope) if is_stencil else self.contraction(scope)
+        if depth == 0 or not scope.counters or self.chance(0.25 * depth):
             if scope.values and self.chance(0.3):
                 name = self.rng.choice(scope.values)
                 self.log.append(Access(name, "read"))
@@ -352,8 +366,6 @@ class Nest:
             if scope.counters and self.is_odd(0.5):
                 return f"{self.kind}({self.rng.choice(scope.counters).name} % 5)"
             return self.load(scope)
-        if depth == 2 and self.chance(0.65):
-            return self.rng.choice([self.contraction, self.contraction, self.stencil])(scope)
         forms = [
             "({} + {})",
             "({} - {})",

@@ -26,6 +26,8 @@ def at_random(seed):
         among = list(among)
         rng = random.Random(f"{seed} {name} {default} {among}")
         picked = rng.choice([default, *among]) if rng.random() < boldness else default
+        if settled and isinstance(default, bool) and name != "unnest" and rng.random() < 0.5:
+            picked = True  # Few moves pay at these sizes.
         return pick(choices, at, name, settled.get(name, picked), [default, *among])
 
     return mock.patch.object(Choices, "pick", pick_at_random)
