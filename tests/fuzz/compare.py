@@ -41,6 +41,7 @@ FAIR_ERRORS = (
     "too close to a float to compare",
     "is a function that only one path makes",
     "Another name may or may not see this write",
+    "both chooses between arrays and uses the one",
     "a kernel can return only whole arguments",
     "one of several arrays on",
     "would miss a write to the first",  # The same, of arguments that overlap.

@@ -48,11 +48,11 @@ def as_on_cuda(function, grid, units, *arguments):
             if not isinstance(call, StageLoop):
                 words = dict(zip(module.words, call.words, strict=True))
                 machine.run_groups(bodies[call.name], call.groups, call.size, words)
-            elif machine.error is None:
+            else:  # The stage before a loop may have ended it already.
                 for _ in range(machine.evaluate(call.turns) if call.turns else MOST_TURNS):
                     if machine.error is None:
                         run(call.body)
-                if machine.error is machine.end_of_loop:
+                if call.can_end and machine.error is machine.end_of_loop:
                     machine.error = None
 
     run(program.launches(launch.analysis))
