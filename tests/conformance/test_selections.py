@@ -138,6 +138,28 @@ def test_a_search_that_gets_no_lanes_of_its_own_is_left_as_written(device):
 
 
 @pytest.mark.slow_on_pocl
+def test_ragged_parallel_loops_inside_another():
+    @tg.kernel
+    def search(out, a, starts):
+        best, row, at, count = -np.inf, -1, -1, 0
+        for i in tg.parallel(len(out)):
+            least, where = np.inf, -1
+            for j in tg.parallel(range(starts[i], starts[i + 1])):
+                if a[j] >= best:
+                    best, row, at = a[j], i, j
+                if a[j] < least:
+                    least, where = a[j], j
+                count += int(a[j] > 0) * j
+            out[i] = where
+        return best, row, at, count
+
+    starts = np.cumsum([0, *whole_numbers(30, np.int64, 0, 200)])
+    a = whole_numbers(starts[-1])
+    a[::7] = np.nan
+    check(search, np.zeros(30, int), a, starts)
+
+
+@pytest.mark.slow_on_pocl
 def test_the_last_value_of_a_range_loop():
     @tg.kernel
     def lasts(a, out):
