@@ -139,6 +139,9 @@ class _Program:
     def judge(self, actual):
         if self.is_fair(actual) or isinstance(self.expected, OverflowError):
             return None  # An int too large for NumPy may be one that the kernel never needs.
+        return self.difference(actual)
+
+    def difference(self, actual):
         if self.is_serial and type(actual) is type(self.expected) is AssertionError:
             return _difference({"message": actual.args[0]}, {"message": self.expected.args[0]})
         return _difference(actual, self.expected)
@@ -194,15 +197,15 @@ class _Nest(_Program):
         named = zip(self.function.__code__.co_varnames, arguments, strict=False)
         arrays = {name: a for name, a in named if isinstance(a, np.ndarray)}
         around = {f"{name}.base": a.base for name, a in arrays.items() if a.base is not None}
-        return arrays | around | {"result": np.array(() if result is None else result, float)}
+        return arrays | around | {"result": np.array(() if result is None else result, complex)}
 
     def is_valid(self):
-        return isinstance(self.expected, dict | IndexError | OverflowError | FloatingPointError)
+        return isinstance(self.expected, dict | IndexError | AssertionError | ArithmeticError)
 
     def is_exact(self):
         """Whether the values stayed so small that no grouping of a sum can round or wrap."""
         if not isinstance(self.expected, dict):
-            return isinstance(self.expected, IndexError)
+            return not isinstance(self.expected, ArithmeticError)
         memories = [values for name, values in self.expected.items() if name.endswith(".base")]
         limit = 2**17 if any(a.itemsize == 4 for a in memories) else 2**40
         return not any((abs(values) > limit).any() for values in self.expected.values())
@@ -224,7 +227,7 @@ class _Nest(_Program):
             return _difference(self.outcome(self.in_python), self.expected)
 
     def judge(self, actual):
-        fault = _difference(actual, self.expected)
+        fault = self.difference(actual)
         if isinstance(actual, dict | IndexError | OverflowError) and not self.is_exact():
             return None
         return self.judge_conflicts(actual, fault) if self.may_conflict() else fault
@@ -232,7 +235,7 @@ class _Nest(_Program):
     def judge_conflicts(self, actual, fault):
         """The debugger says whether iterations conflict. The IR's interpreter cannot."""
         if isinstance(actual, ValueError | UndefinedError):
-            return None if self.race() or isinstance(self.expected, IndexError) else fault
+            return None if self.race() or isinstance(self.expected, Exception) else fault
         if not isinstance(actual, dict) or not (fault or self.depends_on_order()):
             return fault
         if not (race := self.race()):  # One of several stores is kept.

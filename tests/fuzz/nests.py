@@ -6,6 +6,7 @@ iterations cannot conflict. The data are small whole numbers, so any grouping of
 """
 
 import math
+import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from tests.fuzz.statements import indented, listed
 # In the third, any loop may be parallel, so that the kernel must notice its conflicts.
 NESTS = {"nest": 100, "large-nest": 40_000, "conflict": 400}
 SIZES = [2, 3, 3, 4, 5, 5, 7, 8, 9, 16, 17, 31, 32, 33, 37, 64, 67, 130, 257, 1025, 4099, 20011]
-HAZARDS = {None: 70, "index": 8, "overlap": 14, "nan": 8}
-KINDS = {"np.float64": 8, "np.float32": 6, "np.int64": 3, "np.int32": 3}
+HAZARDS = {None: 70, "index": 8, "overlap": 14, "nan": 8, "raise": 5, "mixed types": 10}
+KINDS = {"np.float64": 8, "np.float32": 6, "np.int64": 3, "np.int32": 3, "np.complex128": 5}
 # Some moves need a nest of just the right shape, which chance alone would seldom write.
 THEMES = {None: 8, "stencil": 2, "contraction": 2, "scatter": 1, "ragged": 1, "in place": 2}
 COUNTERS = "ijklm"
@@ -120,8 +121,10 @@ class Nest:
                 arguments[name] = size
         return arguments, sizes + body + [f"return {listed(scope.values)}"] * bool(scope.values)
 
-    def is_modest(self):
-        """An array with a long axis for each of several ragged loops could fill the memory."""
+    def is_usable(self, text):
+        """Complex numbers have no order. An array for several ragged loops may fill the memory."""
+        if "complex" in self.kind and re.search(r"max|min|abs|[<>]|\) % 7", text):
+            return False
         sizes = [_room(array, [1] * len(array.shape)) for array in self.arrays]
         return 0 < max(sizes, default=0) < 10 * self.most_turns + 9999
 
@@ -194,6 +197,10 @@ class Nest:
             lines = [f"if {self.condition(inner)}:", *indented(lines)]
         elif self.is_odd(0.5):
             lines = [f"if {self.condition(inner)}:", "    continue", *lines]
+        if self.hazard == "raise" and self.chance(0.5):
+            where = " ".join(f"{{{counter.name}}}" for counter in inner.counters)
+            test = f"{self.load(inner)} < 3 or {self.condition(inner)}"
+            lines.insert(self.rng.choice([0, len(lines)]), f'assert {test}, f"{where}"')
         if breaks := self.is_odd(0.2):
             lines += [f"if {self.condition(inner)}:", "    break"]
         joined = []  # the counters of the `tg.parallel` that is being gathered
@@ -483,9 +490,12 @@ class Nest:
             written = [array for array in self.arrays if array.is_written] or self.arrays
             sharing = [self.rng.choice(written), self.rng.choice(self.arrays)]
         usual = self.rng.choice(["C", "C", "Fortran", None])
-        values = f"{self.kind}, {self.hazard == 'nan' and self.is_float}"
         arguments, shared = {}, None
         for array in self.arrays:
+            is_mixed = self.hazard == "mixed types" and "complex" not in self.kind
+            # A store that may not fit an integer has a check, and so is no plain update.
+            kind = self.rng.choice([*KINDS][: 4 - 2 * array.is_written]) if is_mixed else self.kind
+            values = f"{kind}, {self.hazard == 'nan' and self.is_float}"
             order, steps = self.layout(array, usual)
             room, offset = _room(array, steps), 0
             memory = f"memory({room}, {values}, {self.rng.randrange(1000)})"

@@ -70,6 +70,8 @@ def sample(kind, shape, step, seed):
 def memory(size, kind, has_nans, seed):
     rng = np.random.default_rng(seed)
     values = rng.integers(-3, 4, size).astype(kind)
+    if values.dtype.kind == "c":
+        values.imag = rng.integers(-2, 3, size)
     if has_nans:
         values[rng.random(size) < rng.choice([0, 0.02, 0.3])] = np.nan
     return values

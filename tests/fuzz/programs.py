@@ -60,7 +60,7 @@ def generate(seed, sort=None):
         if sort in NESTS:
             nest = Nest(rng, sort)
             text = _module([], *nest.parts(), None, sort)
-            if not nest.is_modest():
+            if not nest.is_usable(text):
                 continue
         elif sort in MIXTURES:
             text = _module(*MIXTURES[sort](rng).parts(), None, sort)
