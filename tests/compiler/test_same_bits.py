@@ -86,3 +86,18 @@ def test_checked_proved_and_unchecked_variants(compiled_device, dtype):
         assert dot == pytest.approx(x.astype(float) @ y, rel=1e-4)
         answers.add((total.tobytes(), dot.tobytes(), out.tobytes()))
     assert len(answers) == 1
+
+
+def test_a_sum_over_tiles_is_grouped_alike_with_and_without_checks():
+    def flip(out, a, weights, kinds):
+        total = 0.0
+        for i, j in tg.parallel(*out.shape):
+            total += weights[kinds[j]] * out[i, j]
+            out[i, j] = a[j, i]
+        return total
+
+    out, a = np.random.default_rng(0).random((2, 600, 600))
+    rest = a, a[0, :5], np.arange(600) % 5
+    twins = [tg.kernel(flip, checked=checked) for checked in (True, False)]
+    assert all("in tiles of" in kernel.explain(out, *rest) for kernel in twins)
+    assert len({kernel(out.copy(), *rest) for kernel in twins}) == 1

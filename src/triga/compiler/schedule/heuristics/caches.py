@@ -45,7 +45,9 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
     if not choices.whether(loop.at, "transpose", pays and not ir.find(loop.body, ir.Loop)):
         return None
     # Tall tiles read long runs. What is not staged must find all its lines in the cache again.
-    height = choices.pick(loop.at, "tile rows", 256 if staged else 32, (4, 32, 64, 128, 256))
+    # Checks limit what is staged, and they must not change how a sum is grouped.
+    is_tall = staged and not any(value.type.kind in "fc" for value in loop.carried)
+    height = choices.pick(loop.at, "tile rows", 256 if is_tall else 32, (4, 32, 64, 128, 256))
     width = choices.pick(
         loop.at, "tile columns", 256 if pays and rows < SHORTEST_SIDE else 32, (4, 16)
     )
