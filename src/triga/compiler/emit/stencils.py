@@ -27,7 +27,10 @@ def trailing_loads(loop: ir.Loop) -> set[ir.Load]:
         stencils[load.buffer, *order][load] = tuple(shifts[axis] for axis in order)
     trailing: set[ir.Load] = set()
     for stencil in stencils.values():
-        if len(rows := set(stencil.values())) > MOST_ROWS_PREFETCHED:
+        rows = set(stencil.values())
+        # Rows along one axis alone may be the unrolled turns of a loop, and so all be new.
+        spread = sum(len(set(shifts)) > 1 for shifts in zip(*rows, strict=True))
+        if len(rows) > MOST_ROWS_PREFETCHED and spread > 1:
             behind = {a for a in rows for b in rows if a != b and all(map(operator.le, a, b))}
             trailing.update(load for load, row in stencil.items() if row in behind)
     return trailing
