@@ -7,6 +7,7 @@ import pytest
 
 import triga as tg
 from triga.compiler import Specialisation
+from triga.compiler.schedule.heuristics import binding
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +18,7 @@ def no_cache(monkeypatch):
         return program(self, analysis, replace(target, cache_bytes=0))
 
     monkeypatch.setattr(Specialisation, "program", with_no_cache)
+    monkeypatch.setattr(binding, "SHORTEST_STREAMED_ROW", 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.uint8])

@@ -129,8 +129,10 @@ class Program:
             chunks = cpu.count_chunks(schedule, extent) if region else 1
             name = entry_name(stage)
             grids = [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})]
-            if stream := schedule.find(Stream):
-                inputs[cpu.STREAMING] = self._footprint(analysis) > stream.least_bytes
+            if (stream := schedule.find(Stream)) and (output := schedule.nest.output):
+                row_bytes = extent.counts[-1] * output.buffer.type.itemsize if extent else 0
+                is_large = self._footprint(analysis) > stream.least_bytes
+                inputs[cpu.STREAMING] = is_large and row_bytes >= stream.least_row_bytes
         for groups, position in grids:
             inputs |= position
             yield StageCall(

@@ -98,10 +98,12 @@ class Stream(Move):
 
     That saves reading each line before it is overwritten, but the next kernel finds none of it in
     the cache. Vectors are aligned to the output, so it is not legal with reductions: their grouping
-    would depend on where an array happens to lie.
+    would depend on where an array happens to lie. A line at either end of a row is written partly
+    past the cache and partly through it, which is very slow, so rows need `least_row_bytes`.
     """
 
     least_bytes: int
+    least_row_bytes: int = 0
 
     def is_legal(self, nest: Nest, target: Target) -> bool:
         return not (target.has_groups or nest.stage.partials) and nest.output is not None

@@ -22,6 +22,7 @@ MOST_CHUNKS, CHUNKS_IF_UNKNOWN = 1024, 128
 WORK_PER_CHUNK = 120_000
 # A larger body gains too little from an unmasked copy to be compiled twice.
 LARGEST_COPIED_BODY = 600
+SHORTEST_STREAMED_ROW = 3 << 10  # in bytes
 
 DEFAULT_GROUP_SIZE, GROUP_SIZES = 256, (64, 128, 256, 512)
 BATCH, LARGEST_BATCHED_BODY = 4, 96
@@ -71,7 +72,7 @@ def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> It
         is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
         if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):
             yield moves.Peel()
-        stream = moves.Stream(target.cache_bytes * 3 // 2)
+        stream = moves.Stream(target.cache_bytes * 3 // 2, SHORTEST_STREAMED_ROW)
         if is_short and stream.is_legal(nest, target) and choices.whether(loop.at, "stream", True):
             yield stream
 
