@@ -269,6 +269,8 @@ class Emitter:
                 return self.unit.reinterpret(args[0], op.args[0].type, type)
             case "not":
                 return f"!{args[0]}" if type == BOOL else f"{narrow}~{args[0]}"
+            case "and" if bound := _as_bound(op):
+                return "(u64){} < (u64){}".format(*map(self.text, bound.args))
             case "neg" if type.kind == "f":
                 return f"-{args[0]}"
             case "neg":
@@ -288,6 +290,14 @@ class Emitter:
             return f"{wrapping}({', '.join(args)})"
         text = f"{args[0]} {operation.sign} {args[1]}"
         return f"{narrow}({text})" if narrow else text
+
+
+def _as_bound(both: ir.Op) -> ir.Op | None:
+    """The second half of `0 <= i and i < extent`, which does for both if it is unsigned."""
+    above, below = both.args
+    if not (is_op(above, "le") and is_op(below, "lt")) or above.args != (ir.ZERO, below.args[0]):
+        return None
+    return below if isinstance(below.args[1], ir.Input) and below.args[1].name == "extent" else None
 
 
 def _is_worth_unrolling(loop: ir.Loop, span: ir.Span) -> bool:

@@ -121,19 +121,14 @@ class _Plan:
         # A quarter of the registers is left for what is loaded.
         registers = 24 if self.nest.target.vector_bytes == 64 else 12
         most = min(registers // max(sums, 1), LARGEST_PATCH // max(turn, 1)) if sums else 1
+        across = self.width // self.lanes
         if self.can_stack and most >= 2:
-            vectors = 4 if most >= 24 else 2 if most >= 6 else 1
-            vectors = max(
-                (n for n in (1, 2, vectors) if n <= vectors and n * self.lanes <= self.width),
-                default=1,
-            )
-            return next(
-                (n for n in (6, 4, 3, 2) if n * vectors <= most and n <= self.height), 1
-            ), vectors
-        most = min(most, -(-CHAINS // max(sums, 1)), LARGEST_PATCH // 3 // max(turn, 1))
-        return 1, max(
-            (n for n in (2, 4, 8) if n <= most and n * self.lanes <= self.width), default=1
-        )
+            vectors = _largest((2, 4), min(most // 6 if most >= 12 else most // 3, across))
+            return _largest((2, 3, 4, 6), min(most // vectors, self.height)), vectors
+        if self.walks_columns() and 2 * self.width * self.itemsize > PAGE_BYTES:
+            most = min(most, 2)  # memory is quickest if each of the rows gives one line at a time
+        chains = -(-CHAINS // max(sums, 1))
+        return 1, _largest((2, 4, 8), min(most, chains, LARGEST_PATCH // 3 // max(turn, 1), across))
 
     def should_pack(self) -> bool:
         is_gathered = any(along != 1 for _, along, _ in self.moving)
@@ -160,7 +155,7 @@ class _Plan:
 
     def tile(self, rows: int, columns: int, depth: int) -> tuple[int, int]:
         """The largest that fits the cache."""
-        height, width = (32 * rows, 256) if self.has_rows else (1, PAGE_BYTES // self.itemsize)
+        height, width = (32 * rows, 256) if self.has_rows else (1, 4 * PAGE_BYTES // self.itemsize)
         while not self.fits(height, width, depth) and (height > rows or width > columns):
             if width > columns and (width > height or height == rows):
                 width //= 2
@@ -172,3 +167,7 @@ class _Plan:
         """The tiles along each of their axes that leave enough for the threads."""
         others = self.costs.iterations // max(self.height * self.width, 1)
         return 1 if others >= FEWEST_TILES else 4 if self.has_rows else FEWEST_TILES
+
+
+def _largest(sizes: tuple[int, ...], most: int) -> int:
+    return max((size for size in sizes if size <= most), default=1)
