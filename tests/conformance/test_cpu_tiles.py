@@ -217,7 +217,7 @@ class TestPrivatise:
         (product, [(203, 301), (203, 131), (131, 301)], "6 x 8 iterations"),
         (column_sums, [(1501,), (2003, 1501)], "8 turns at a time"),
         (transpose, [(515, 301), (301, 515)], "in tiles"),
-        (smooth, [(7, 301, 515)] * 2, "in strips"),
+        (smooth, [(7, 521, 523)] * 2, "in strips"),
     ],
 )
 def test_large_arrays_get_a_move_and_small_ones_do_not(function, shapes, phrase):

@@ -24,6 +24,7 @@ from triga.compiler.transform.reductions import combine
 from triga.compiler.transform.serialise import as_serial
 from triga.compiler.transform.stages import Stage, product, unravel
 
+LINE_BYTES = 64
 CHUNK = ir.input_("chunk")
 # Whether this launch's arrays are too large for the cache, so that outputs had better bypass it.
 STREAMING = ir.input_("streaming")
@@ -184,11 +185,11 @@ class _Rows:
         self.copy, self.build, self.loop, self.lanes = copy, copy.build, loop, copy.lanes
         self.schedule, self.inside = schedule, ir.definitions(loop.body)
         *self.outer, self.inner = copy.values(loop.counts)
+        self.output = schedule.nest.output if schedule.find(Stream) else None
 
     def emit(self) -> Values:
         build, stage = self.build, self.schedule.nest.stage
-        output = self.schedule.find(Stream) and self.schedule.nest.output
-        slack = build.op("mul", STREAMING, self.lanes - 1) if output else ir.ZERO
+        slack = build.op("mul", STREAMING, self.lanes - 1) if self.output else ir.ZERO
         per_row = build.op("max", build.ceil_div(build.op("add", self.inner, slack), self.lanes), 1)
         first, last = _share(self.copy, build.op("mul", per_row, product(build, self.outer)), stage)
 
@@ -196,11 +197,7 @@ class _Rows:
             self.copy.bind(self.loop.counters[:-1], unravel(build, number, self.outer))
             before = build.op("mul", number, per_row)
             # Only aligned vectors can bypass the cache, so the first may start before the row.
-            back: ir.Value = ir.ZERO
-            if output:
-                origin = ir.input_("address", output.buffer.number)
-                place = build.op("add", origin, self._at_start(output.index[0]))
-                back = build.op("neg", build.op("and", place, slack))
+            back = build.op("neg", build.op("and", self._output_address(), slack))
             start, stop = (
                 build.multiply_add(
                     build.op("max", build.op("sub", end, before), 0), self.lanes, back
@@ -247,7 +244,8 @@ class _Rows:
     def _row(self, start: ir.Value, stop: ir.Value, values: Values) -> Values:
         build, lanes = self.build, self.lanes
         is_peeled, edges = self.schedule.find(Peel), self.schedule.nest.edges
-        is_whole = (known(self.inner) or 1) % lanes == 0  # no vector is ever partly filled
+        # Whether no vector is ever partly filled.
+        is_whole = (known(self.inner) or 1) % lanes == 0 and not self.output
         if is_whole and (
             not is_peeled or (self.copy.around and not edges) or self.schedule.nest.inner
         ):
@@ -256,7 +254,7 @@ class _Rows:
             return build.for_(
                 start, stop, lanes, values, lambda at, so_far: self._masked(at, stop, so_far)
             )
-        lowest, end = self._plain_stretch(stop)
+        lowest, end = self._whole_lines(*self._plain_stretch(stop))
         base, *carried = variables = [ir.Variable(value.type) for value in (start, *values)]
         with build.inside(Draft(repeats=True)) as head:
             going_on = build.op("lt", base, stop)
@@ -290,6 +288,23 @@ class _Rows:
                 past = build.op("add", limit, int(kind != "wrap"))
                 stop = build.op("min", stop, build.op("sub", past, offset))
         return lowest, stop
+
+    def _output_address(self) -> ir.Value:
+        """Of this row's start, counted in elements."""
+        if self.output is None:
+            return ir.ZERO
+        origin = ir.input_("address", self.output.buffer.number)
+        return self.build.op("add", origin, self._at_start(self.output.index[0]))
+
+    def _whole_lines(self, low: ir.Value, high: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Only the fast body streams. A line that both bodies wrote to would be very slow."""
+        if self.output is None:
+            return low, high
+        build, address = self.build, self._output_address()
+        slack = build.op("mul", STREAMING, LINE_BYTES // self.output.buffer.type.itemsize - 1)
+        ahead = build.op("and", build.op("neg", build.op("add", address, low)), slack)
+        behind = build.op("and", build.op("add", address, high), slack)
+        return build.op("add", low, ahead), build.op("sub", high, behind)
 
     def _at_start(self, value: ir.Value) -> ir.Value:
         if value is self.loop.counters[-1]:

@@ -98,8 +98,8 @@ class Stream(Move):
 
     That saves reading each line before it is overwritten, but the next kernel finds none of it in
     the cache. Vectors are aligned to the output, so it is not legal with reductions: their grouping
-    would depend on where an array happens to lie. A line at either end of a row is written partly
-    past the cache and partly through it, which is very slow, so rows need `least_row_bytes`.
+    would depend on where an array happens to lie. The lines at the ends of a row go through the
+    cache, a vector at a time, so rows need `least_row_bytes`.
     """
 
     least_bytes: int

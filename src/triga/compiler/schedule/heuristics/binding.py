@@ -22,7 +22,7 @@ MOST_CHUNKS, CHUNKS_IF_UNKNOWN = 1024, 128
 WORK_PER_CHUNK = 120_000
 # A larger body gains too little from an unmasked copy to be compiled twice.
 LARGEST_COPIED_BODY = 600
-SHORTEST_STREAMED_ROW = 3 << 10  # in bytes
+SHORTEST_STREAMED_ROW = 1536  # in bytes
 
 DEFAULT_GROUP_SIZE, GROUP_SIZES = 256, (64, 128, 256, 512)
 BATCH, LARGEST_BATCHED_BODY = 4, 96

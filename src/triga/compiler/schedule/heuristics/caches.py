@@ -17,7 +17,7 @@ from triga.compiler.schedule.loops.strips import Strips
 MOST_STAGED = 4
 SHORTEST_SIDE = 16  # of a loop that is worth tiling
 # A core's share of all the caches, on a processor that has many cores.
-SHARED_CACHE_BYTES = 2 << 20
+SHARED_CACHE_BYTES = 4 << 20
 HEAVY_WORK = 160  # in one iteration, which hides the wait for memory
 FEWEST_IN_SHORT_ROWS = 1 << 13  # iterations
 
