@@ -74,12 +74,13 @@ def centre_rows(out, tops, a):
     return whole
 
 
-@pytest.mark.parametrize("team", [4, 64])
-def test_a_team_shares_rows_and_hands_on_what_it_writes(compiled_device, team):
+@pytest.mark.parametrize(("team", "abreast"), [(4, False), (64, False), (8, True)])
+def test_a_team_shares_rows_and_hands_on_what_it_writes(compiled_device, team, abreast):
     out, tops, a = arrays((11, 75), 11, (11, 75))
     a[3] = -1
-    kernel = scheduled(centre_rows, teams=True, team=team)
-    assert "share the inner loops" in check_and_explain(kernel, out, tops, a)
+    kernel = scheduled(centre_rows, teams=True, team=team, abreast=abreast)
+    said = check_and_explain(kernel, out, tops, a)
+    assert "share the inner loops" in said or not tg.devices(current=True)[0].is_gpu
 
 
 def row_and_column_sums(rows, columns, a):
@@ -175,6 +176,54 @@ def test_a_forward_substitution_sums_each_row_in_parallel(compiled_device):
     said = check_and_explain(solve, *arrays(150), lower)
     assert "stays serial, as its turns may depend on each other through `x`" in said
     assert "meet only in reductions" in said
+
+
+def there_and_back(y, t, a, x):
+    for i in range(a.shape[0]):
+        t[i] = 0.0
+        for j in range(a.shape[1]):
+            t[i] += a[i, j] * x[j]
+        for j in range(a.shape[1]):
+            y[j] += a[i, j] * t[i]
+
+
+def reads_before_it_stores(y, t, a, x):
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            y[j] += a[i, j] * t[i]
+        t[i] = x[0]
+
+
+@pytest.mark.slow_on_pocl
+def test_a_loop_is_separated_if_only_a_part_of_it_recurs(compiled_device):
+    args = arrays(30, 20, (20, 30), 30)
+    assert "separated in two" in check_and_explain(tg.kernel(there_and_back), *args)
+    assert "separated in two" not in check_and_explain(tg.kernel(reads_before_it_stores), *args)
+
+
+@pytest.mark.slow_on_pocl
+def test_a_recurrence_along_each_row_goes_inside_the_loop_over_rows(compiled_device):
+    @tg.kernel
+    def sweep(a, reach: tg.Const):
+        for j in range(1, a.shape[1]):
+            for i in range(1, a.shape[0]):
+                a[i, j] -= a[i - reach, j - 1]
+
+    assert "goes inside" in check_and_explain(sweep, *arrays((40, 30)), 0)
+    assert "goes inside" not in check_and_explain(sweep, *arrays((40, 30)), 1)
+
+
+def test_an_element_that_an_inner_loop_picks_is_no_reduction(compiled_device):
+    @tg.kernel
+    def decay(c, a):
+        for k in range(len(a)):
+            for j in tg.parallel(len(c)):
+                m = 0
+                while m < c.shape[1]:
+                    c[j, m] = a[k] - c[j, m]
+                    m += 1
+
+    check(decay, *arrays((3, 2), 300))
 
 
 def shift(out, a):

@@ -17,6 +17,7 @@ from triga.compiler.analysis.launch import Analyser
 from triga.compiler.analysis.scalars import indexing_scalars
 from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.items import group_for
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.addresses import flatten_addresses
@@ -151,7 +152,10 @@ class Steps:
         schedules = self.schedules(
             nests,
             target,
-            lambda nest: [moves.Group(max(size, nest.team)), *[stride] * nest.needs_bounded_grid],
+            lambda nest: [
+                moves.Group(group_for(nest.team, size)),
+                *[stride] * nest.needs_bounded_grid,
+            ],
             [moves.Batch(self.rng.choice([2, 4])), stride],
         )
 

@@ -347,8 +347,7 @@ class OpenclBackend(QueuedBackend):
             # Many devices count a launch's items in 32 bits. Larger grids go in several launches.
             max_groups=((2**31 - 1) // device.max_work_group_size, 65535, 65535),
             local_bytes=device.local_mem_size,
-            barriers_are_cheap=self.facts.is_gpu,
-            returns_before_barriers=self.facts.is_gpu,
+            runs_items_together=self.facts.is_gpu,
         )
 
     @functools.cached_property

@@ -104,5 +104,6 @@ class Target:
     max_group_shape: Triple = (1024, 1024, 64)
     max_groups: Triple = (2**31 - 1, 65535, 65535)
     local_bytes: int = 48 * 1024
-    barriers_are_cheap: bool = True  # unlike where a CPU runs the items of a group in turn
-    returns_before_barriers: bool = True  # a whole group may; PoCL then loses later stores
+    # A CPU's OpenCL runs the items of a group in turn. Barriers are then slow, and PoCL has been
+    # seen to compile wrongly those that a group may skip, by a branch, a loop or an early return.
+    runs_items_together: bool = True

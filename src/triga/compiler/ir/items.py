@@ -17,6 +17,23 @@ def flat_id(build: Builder, size: Triple, ids: Values = LOCAL_IDS) -> ir.Value:
     return build.multiply_add(build.multiply_add(z, size[1], y), size[0], x)
 
 
+def group_for(team: ir.Team, wanted: int) -> int:
+    """The size of a group that holds whole teams, as near to the wanted size as may be.
+
+    Only neighbours within a subgroup can join their results whatever else the group holds.
+    """
+    if team.width > SUBGROUP or team.spacing > 1:
+        return team.width * team.spacing
+    return max(wanted - wanted % team.width, team.width)
+
+
+def place_in(team: ir.Team, build: Builder, item: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """An item's team among those of its group, its lane in that, and the team's first item."""
+    period = team.spacing if team.spacing > 1 else team.width
+    high, low = build.op("shr", item, period.bit_length() - 1), build.op("and", item, period - 1)
+    return (low, high, low) if team.spacing > 1 else (high, low, build.op("sub", item, low))
+
+
 def with_local_ids(groups: ir.Groups) -> ir.Block:
     """The body of a group, in which the hardware tells the items apart."""
     copy = Rewriter(Builder(groups.at))

@@ -290,14 +290,20 @@ class Loop(Statement):
         return self.results
 
 
+class Team(NamedTuple):
+    """The lanes of a CPU's vector, or `width` items of a GPU's group that are `spacing` apart."""
+
+    width: int = 1
+    spacing: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Parallel(Statement):
     """Runs `body` in any order for all `counters` from zero up to `counts`.
 
     It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
-    Where a schedule has left parallel loops inside it, a `team` of so many items of a GPU, or the
-    lanes of a CPU's vector, runs each iteration and shares out those loops. If a schedule
-    has made it `is_coarse`, each iteration is enough work for a CPU's thread.
+    Where a schedule has left parallel loops inside it, a `team` runs each iteration and shares out
+    those loops. If it `is_coarse`, each iteration is enough work for a CPU's thread.
     """
 
     counters: tuple[Variable, ...]
@@ -308,7 +314,7 @@ class Parallel(Statement):
     results: tuple[Variable, ...]
     reductions: tuple[str, ...] = ()
     id: RegionId = field(default_factory=object, kw_only=True)
-    team: int = field(default=1, kw_only=True)
+    team: Team = field(default=Team(), kw_only=True)
     is_coarse: bool = field(default=False, kw_only=True)
 
     def with_axes(self, axes: Sequence[int]) -> Parallel:

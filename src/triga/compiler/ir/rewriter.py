@@ -148,3 +148,16 @@ class Rewriter:
 
     def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:
         return loop.reductions or ()
+
+
+def renaming(copy: Rewriter) -> Rewriter:
+    """A rewriter that goes on from another, and gives each loop an identity of its own."""
+
+    def rename(copy: Rewriter, s: ir.Statement) -> Values | None:
+        return (
+            copy.rewrite(replace(s, id=object())) if isinstance(s, ir.Loop | ir.Parallel) else None
+        )
+
+    renamer = Rewriter(copy.build, rename)
+    renamer.mapping = copy.mapping
+    return renamer

@@ -9,7 +9,7 @@ from functools import cache
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Builder, Values
-from triga.compiler.ir.items import SUBGROUP, flat_id
+from triga.compiler.ir.items import SUBGROUP, flat_id, place_in
 from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, U32, U64, Type, unsigned
@@ -48,22 +48,23 @@ class Collectives:
         return buffers
 
     def reduce_teams(
-        self, build: Builder, names: Sequence[str], values: Values, width: int
+        self, build: Builder, names: Sequence[str], values: Values, team: ir.Team
     ) -> Values:
-        """Over each run of `width` items, which all get the very same totals."""
-        if width > SUBGROUP:
+        """Over the items of each team, which all get the very same totals."""
+        if team.width > SUBGROUP:
             return self.reduce(build, names, values)
-        first = build.op("and", flat_id(build, self.size), -width)
-        if self.has_warps:
-            values = self._butterfly(build, names, values, width)
+        *_, first = place_in(team, build, flat_id(build, self.size))
+        if self.has_warps and team.spacing == 1:
+            values = self._butterfly(build, names, values, team.width)
             is_symmetric = all(name in OPERATIONS and OPERATIONS[name].commutes for name in names)
             return values if is_symmetric else [self.shuffle(build, v, first) for v in values]
         buffers = self._publish(build, values)
 
-        def turn(n: ir.Value, so_far: Values) -> Values:
-            return combine(build, names, so_far, _load(build, buffers, build.op("add", first, n)))
+        def turn(lane: ir.Value, so_far: Values) -> Values:
+            shares = _load(build, buffers, build.multiply_add(lane, team.spacing, first))
+            return combine(build, names, so_far, shares)
 
-        totals = build.for_(1, width, 1, _load(build, buffers, first), turn)
+        totals = build.for_(1, team.width, 1, _load(build, buffers, first), turn)
         build.barrier()
         return totals
 

@@ -20,7 +20,7 @@ from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.collectives import Collectives
 from triga.compiler.lower.containment import contain_failures
 from triga.compiler.schedule.moves import Batch, Group, Schedule, StrideGrid
-from triga.compiler.schedule.teams import Team
+from triga.compiler.schedule.teams import TeamCode
 from triga.compiler.signature import Target, Triple
 from triga.compiler.transform.stages import Stage, product, unravel
 
@@ -71,7 +71,7 @@ def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
         shift = _ONE_ROW
     width, height = min(1 << shift, size), max(size >> shift, 1)
     if schedule.nest.inner:
-        grid, shift = [-(-math.prod(counts) // (size // schedule.nest.team)), 1, 1], _ONE_ROW
+        grid, shift = [-(-math.prod(counts) // (size // schedule.nest.team.width)), 1, 1], _ONE_ROW
     elif len(counts) == 1:
         grid = [-(-across // (width * batch)), 1, 1]
     else:
@@ -102,7 +102,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
             if stage.partials:
                 _leave_partials(copy.build, stage, collectives, totals)
     body = copy.build.draft.close()
-    may_return = target.returns_before_barriers and not ir.find(body, ir.Check)
+    may_return = target.runs_items_together and not ir.find(body, ir.Check)
     if not may_return and any(map(synchronises, body.statements)):
         body = contain_failures(body, CLEAN)
     elif body.statements:
@@ -134,7 +134,7 @@ def _groups(copy: Rewriter, schedule: Schedule, target: Target) -> Values:
     def run_once() -> None:
         run_group(ids)
         # After a barrier that a group may skip, PoCL can send all items the way of the first one.
-        if is_wanted is not ir.TRUE and not target.returns_before_barriers and synchronises(region):
+        if is_wanted is not ir.TRUE and not target.runs_items_together and synchronises(region):
             build.barrier()
 
     return build.if_(is_wanted, run_once)
@@ -205,24 +205,14 @@ class _Grid:
         return self._over(2, ir.ONE, ir.ZERO, product(build, counts[:-2]), initial, plane)
 
     def _in_teams(self, initial: Values) -> Values:
-        build, teams, total = (
-            self.build,
-            self.size // self.loop.team,
-            product(self.build, self.counts),
-        )
-        team = Team(self.copy, self.loop, self.collectives, self.batch, self.nest.aliased)
+        build, teams = self.build, self.size // self.loop.team.width
+        total = product(build, self.counts)
+        team = TeamCode(self.copy, self.loop, self.collectives, self.batch, self.nest.aliased)
 
         def turn(first: ir.Value, totals: Values) -> Values:
-            row = (
-                first
-                if teams == 1
-                else build.op("add", first, build.op("quot", team.item, team.width))
-            )
+            row = build.op("add", first, team.number)
             exists = ir.TRUE if teams == 1 else build.op("lt", row, total)
-            totals = team.iterate(unravel(build, row, self.counts), exists, totals)
-            if not self.collectives.has_warps and any(map(synchronises, build.draft.statements)):
-                build.barrier()  # see `_groups`
-            return totals
+            return team.iterate(unravel(build, row, self.counts), exists, totals)
 
         return self._over(0, ir.constant(teams), ir.ZERO, total, initial, turn)
 

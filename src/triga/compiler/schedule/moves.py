@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from triga.compiler.ir.items import SUBGROUP
+from triga.compiler.ir.items import group_for
 from triga.compiler.schedule.nest import Nest
 from triga.compiler.signature import Target
 from triga.compiler.transform.stages import MOST_PIECES, Stage
@@ -118,14 +118,14 @@ class Group(Move):
 
     Larger groups leave fewer partial results, and fewer registers to an item. It regroups
     reductions. It is not legal for a group kernel, whose size the caller chose. A group holds
-    whole teams, and only one if that is wider than a subgroup.
+    whole teams.
     """
 
     size: int
 
     def is_legal(self, nest: Nest, target: Target) -> bool:
         fits = 0 < self.size <= min(target.max_group_size, target.max_group_shape[0])
-        holds_teams = self.size == nest.team if nest.team > SUBGROUP else self.size % nest.team == 0
+        holds_teams = self.size == group_for(nest.team, self.size)
         return target.has_groups and bool(nest.loop or nest.stage.partials) and fits and holds_teams
 
     def __str__(self) -> str:

@@ -41,8 +41,8 @@ class Nest:
         return ir.find(self.loop.body, ir.Parallel) if self.loop else []
 
     @property
-    def team(self) -> int:
-        return self.loop.team if self.loop and self.inner else 1
+    def team(self) -> ir.Team:
+        return self.loop.team if self.loop and self.inner else ir.Team()
 
     @property
     def is_coarse(self) -> bool:

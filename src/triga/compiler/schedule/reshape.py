@@ -59,7 +59,7 @@ class Reshaper:
     def __init__(self, body: ir.Block, variant: Variant, target: Target) -> None:
         self.body, self._variant, self._target = body, variant, target
         self._nests, self._moved = cache(self._find_nests), cache(self._move)
-        self._exposed = cache(partial(expose, body, variant))
+        self._exposed = cache(partial(expose, body, variant, target))
         counted = {each.loop for each in variant.recurrences}
         self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
         self._counting = list(counting_loops(body, variant))

@@ -18,7 +18,7 @@ from functools import partial
 from triga.compiler.analysis.effects import Effects
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
-from triga.compiler.ir.items import SUBGROUP
+from triga.compiler.ir.items import SUBGROUP, place_in
 from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.collectives import Collectives
@@ -27,7 +27,7 @@ from triga.compiler.transform.reductions import combine
 from triga.compiler.transform.stages import product, unravel
 
 
-class Team(Rewriter):
+class TeamCode(Rewriter):
     def __init__(
         self,
         outer: Rewriter,
@@ -43,9 +43,12 @@ class Team(Rewriter):
             collectives,
             batch,
         )
-        self.width, self.is_group = loop.team, loop.team == collectives.items
-        self.item = ir.input_("local_id", 0)
-        self.lane = self.item if self.is_group else self.build.op("and", self.item, self.width - 1)
+        self.width, self.is_group = loop.team.width, loop.team.width == collectives.items
+        item = ir.input_("local_id", 0)
+        places = (
+            (ir.ZERO, item, ir.ZERO) if self.is_group else place_in(loop.team, self.build, item)
+        )
+        self.number, self.lane, self.first = places
         self.active: ir.Value = ir.TRUE
         self._effects, self._uses = Effects(loop.body, aliased), Counter(ir.uses(loop.body))
         self._handed_on = self._find_handed_on()
@@ -133,11 +136,9 @@ class Team(Rewriter):
         return copy
 
     def _from_first(self, value: ir.Value) -> ir.Value:
-        if self.width > SUBGROUP:
-            return self.build.collective("broadcast", value, ir.ZERO)
-        return self.collectives.shuffle(
-            self.build, value, self.build.op("sub", self.item, self.lane)
-        )
+        if self.width > SUBGROUP or self.loop.team.spacing > 1:
+            return self.build.collective("broadcast", value, self.first)
+        return self.collectives.shuffle(self.build, value, self.first)
 
     def rewrite_if(self, branch: ir.If) -> Values:
         if self.is_group:
@@ -169,7 +170,7 @@ class Team(Rewriter):
         if any(value.type.kind not in "fc" for value in loop.carried):
             self._may_have_failed_apart = bool(ir.find(loop.body, ir.Check))
         if loop.carried:
-            totals = self.collectives.reduce_teams(build, loop.reductions, totals, self.width)
+            totals = self.collectives.reduce_teams(build, loop.reductions, totals, self.loop.team)
         return combine(build, loop.reductions, self.values(loop.initial), totals)
 
     def _row(self, loop: ir.Parallel, outer: Values, count: ir.Value, totals: Values) -> Values:

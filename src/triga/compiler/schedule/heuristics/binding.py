@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from triga.compiler.analysis.variance import Variance
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.items import SUBGROUP
+from triga.compiler.ir.items import group_for
 from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.schedule import moves
 from triga.compiler.schedule.choices import Choices
@@ -43,7 +43,7 @@ def _on_a_gpu(nest: Nest, options: Options, target: Target, choices: Choices) ->
     size = min(DEFAULT_GROUP_SIZE, largest)
     if loop := nest.loop:
         if nest.inner:
-            size = nest.team if nest.team > SUBGROUP else max(size - size % nest.team, nest.team)
+            size = group_for(nest.team, size)
         elif options.group_size:
             size = min(options.group_size, largest)
         else:

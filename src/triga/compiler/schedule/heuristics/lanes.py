@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from triga.compiler.analysis.launch import Variant
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics.costs import Costs, traffic
 from triga.compiler.schedule.loops.balance import Balance
@@ -25,6 +26,7 @@ PIECES_FOR_THREADS = 64  # enough for a large CPU. Sums must not depend on the r
 TURNS_PER_ITEM = 8  # of a team, which make up for joining its reductions
 WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 FEWEST_COUNTED, MOST_COUNTERS = 2**17, 2**17  # for a CPU's threads to count in copies
+FEWEST_ABREAST = 512  # iterations, for teams that stand a subgroup to a group
 LONG_ROW = 2**16  # that is worth a launch of its own
 FEWEST_BALANCED = 2**21  # elements of ragged rows, which make up for the further launches
 
@@ -125,6 +127,8 @@ def split(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     length, others = costs.length(inner, 0), costs.turns(inner) // max(costs.length(inner, 0), 1)
     while shortest > 1 and others > 1:
         shortest, others = shortest // 2, others // 2
+    if target.has_groups and len(nest.inner) > 1 and not in_teams:
+        enough = FEWEST_ABREAST  # as teams that stand abreast share all the inner loops
     is_starved = costs.iterations < enough and length >= 4 * shortest
 
     room = 1 << (wanted - 1).bit_length()
@@ -157,23 +161,37 @@ def place_lanes(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | No
         width = choices.pick(loop.at, "team", width, [n for n in WIDTHS if n <= _widest(target)])
     inner_cost, shared = costs.in_team(loop.body, width)
     outer_cost = costs.in_lanes(loop.body, loop.counters[-1])
-    if target.has_groups:  # with too few items, each takes as long as if there were enough
+    team = ir.Team(width)
+    why = "memory lies along those" if inner_cost < outer_cost else _IDLE
+    if target.has_groups:
         enough = target.compute_units * ITEMS_PER_UNIT // 4
+        is_idle = costs.iterations < enough // 2 and width >= 4
+        is_broad = (costs.counts[-1] or 0) >= SUBGROUP and costs.iterations >= FEWEST_ABREAST
+        if choices.whether(loop.at, "abreast", is_idle and is_broad and outer_cost < inner_cost):
+            team = ir.Team(min(width, 16, _widest(target) // SUBGROUP or 1), SUBGROUP)
+            inner_cost = min(inner_cost, outer_cost + costs.work(_around(nest)) * team.width)
+        # With too few items, each takes as long as if there were enough.
         outer_cost *= max(costs.iterations, enough)
-        inner_cost *= max(costs.iterations, enough // width)
+        inner_cost *= max(costs.iterations, enough // team.width)
     elif (row := costs.counts[-1]) and row < width:
         outer_cost = outer_cost * width // row
-    move = InnerLanes(width, tuple((inner.id, axis) for inner, axis in shared.items()))
+    move = InnerLanes(team, tuple((inner.id, axis) for inner, axis in shared.items()))
     if not move.is_legal(nest):
         return Proposal(OuterLanes(), "a team could not share the inner loops")
-    in_teams = choices.whether(loop.at, "teams", inner_cost < outer_cost or _is_ragged(nest, costs))
-    if in_teams:
-        return Proposal(move, "memory lies along those, or the outer loop is short")
+    if choices.whether(loop.at, "teams", inner_cost < outer_cost or _is_ragged(nest, costs)):
+        return Proposal(move, why)
     return Proposal(OuterLanes(), "a team would be no quicker")
 
 
+def _around(nest: LoopNest) -> ir.Block:
+    """The code outside the inner parallel loops."""
+    return ir.Block(tuple(s for s in nest.loop.body.statements if not ir.holds_region(s)))
+
+
 def _widest(target: Target) -> int:
-    return min(target.max_group_size, target.max_group_shape[0])
+    return min(
+        target.max_group_size, target.max_group_shape[0], 1024 if target.has_shuffles else 256
+    )
 
 
 def _width(nest: LoopNest, costs: Costs) -> int:
@@ -201,14 +219,14 @@ def _is_ragged(nest: LoopNest, costs: Costs) -> bool:
 
 def balance(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     loop = nest.loop
-    if loop.team == 1 or ir.is_invariant(nest.inner[0].counts[0], nest.varying):
+    if loop.team.width == 1 or ir.is_invariant(nest.inner[0].counts[0], nest.varying):
         return None
     if not Balance(1, 1, 1).is_legal(nest):
         return None
     costs = Costs(nest, sizes)
     if not choices.whether(loop.at, "balance", _is_ragged(nest, costs)):
         return None
-    longest = loop.team * choices.pick(loop.at, "turns of a team", 32, [1, 16, 64])
+    longest = loop.team.width * choices.pick(loop.at, "turns of a team", 32, [1, 16, 64])
     length = choices.pick(loop.at, "piece", 512, [3, 256, 1024, 2048])
     # Rounding each row up to whole pieces at most doubles their number.
     most, room = 2 * costs.iterations * costs.turns(nest.inner[0]) // min(longest, length), 2**12

@@ -72,7 +72,7 @@ class Scans:
         turns = loop.span and sizes.turns(loop.span)
         lengths = (s.span and sizes.turns(s.span) for s in ir.find(loop.body, ir.Loop))
         inner = max((TURNS_IF_UNKNOWN if n is None else n for n in lengths), default=1)
-        on_a_gpu = target.has_groups and target.barriers_are_cheap
+        on_a_gpu = target.has_groups and target.runs_items_together
         if turns is None:
             pays, why = on_a_gpu and not is_repeated, "its length is in the data"
         elif inner > turns and ir.holds_region(source):

@@ -38,7 +38,7 @@ class Balance(LoopMove):
             target.has_groups
             and target.atomics64
             and min(target.max_group_size, target.max_group_shape[0]) >= SUBGROUP
-            and loop.team > 1
+            and loop.team != ir.Team()
             and not loop.carried
             and Pieces.are_legal(nest)
             and not any(sums.region == loop.id for sums in nest.variant.widened)
@@ -73,7 +73,7 @@ class _Balancer:
         build.emit(replace(loop, body=body.close()))
         pieces, rows = (build.load(counter, ir.ZERO) for counter in counters)
         self._for_each(pieces, self._run, "pieces", SUBGROUP)
-        self._for_each(rows, self._finish, "rows", max(loop.team, SUBGROUP))
+        self._for_each(rows, self._finish, "rows", max(loop.team.width, SUBGROUP))
 
     def _length(self, copy: Rewriter, row: ir.Value | None = None) -> ir.Value:
         if row is not None:
@@ -102,13 +102,13 @@ class _Balancer:
         return [fits]
 
     def _for_each(
-        self, count: ir.Value, action: Callable[[ir.Value], None], name: str, team: int
+        self, count: ir.Value, action: Callable[[ir.Value], None], name: str, width: int
     ) -> None:
         build, loop, place = self.build, self.loop, ir.Variable(I64)
         with build.inside(Draft(repeats=True)) as body:
             action(place)
         parts = (place,), (build.op("min", count, self.move.room),), (), (), body.close(), ()
-        build.emit(ir.Parallel(*parts, at=loop.at, id=(loop.id, name), team=team))
+        build.emit(ir.Parallel(*parts, at=loop.at, id=(loop.id, name), team=ir.Team(width)))
 
     def _run(self, piece: ir.Value) -> None:
         build, each = self.build, self.move.length

@@ -2,7 +2,7 @@
 
 It works from the innermost loop outwards, and settles whatever a rule makes by the same rules. The
 ways of writing one computation then meet in one form: its independent axes in one parallel loop,
-and its reductions in loops inside that. Nothing here looks at sizes or at the target.
+and its reductions in loops inside that. Nothing here looks at sizes.
 """
 
 from __future__ import annotations
@@ -11,13 +11,15 @@ from collections.abc import Collection, Iterator
 
 from triga.compiler.analysis.independence import Recurrences
 from triga.compiler.analysis.launch import Variant
+from triga.compiler.analysis.strides import Strides
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Draft, Values
-from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.rewriter import Rewriter, renaming
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.loops import fusion, holding, perfect
 from triga.compiler.schedule.loops.counting import counts_in, made_atomic
 from triga.compiler.schedule.loops.nest import Remark
+from triga.compiler.signature import Target
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import why_serial
 from triga.compiler.transform.serialise import serialise_inner_loops
@@ -26,13 +28,14 @@ from triga.compiler.transform.serialise import serialise_inner_loops
 def expose(
     body: ir.Block,
     variant: Variant,
+    target: Target,
     wanted: Collection[ir.RegionId],
     counting: Collection[ir.Loop] = (),
 ) -> tuple[ir.Block, list[Remark]]:
     """Of the serial loops, only those `wanted` are changed. Those `counting` get atomics."""
     if not wanted and len(ir.find(body, ir.Parallel, ir.Atomic)) < 2:
         return body, []
-    exposer = _Exposer(variant, wanted)
+    exposer = _Exposer(variant, target, wanted)
     exposed = exposer.run(exposer.with_atomics(body, counting))
     if exposer.has_changed:
         verify(body := prune(exposed))
@@ -77,9 +80,9 @@ def outermost_in_parallel(
 
 
 class _Exposer(Rewriter):
-    def __init__(self, variant: Variant, wanted: Collection[ir.RegionId]) -> None:
+    def __init__(self, variant: Variant, target: Target, wanted: Collection[ir.RegionId]) -> None:
         super().__init__()
-        self.variant, self.wanted = variant, wanted
+        self.variant, self.target, self.wanted = variant, target, wanted
         self.recurrences = {each.loop: each for each in variant.recurrences}
         self.remarks: dict[object, Remark] = {}  # the last word on each loop, and each other move
         self.has_changed = False
@@ -125,21 +128,47 @@ class _Exposer(Rewriter):
             how = "meet only in reductions" if is_reduction else "are independent"
             self._say(loop, "may run in parallel", f"its turns {how}", loop.id)
             return parallel
-        if self._sweeps_an_axis(loop) and (sunk := perfect.sink(loop, self.variant.aliased)):
-            written = frozenset(s.buffer for s in ir.find(loop.body, ir.Store))
-            written -= {s.buffer for s in ir.find(loop.body, ir.Declare)}
-            self.recurrences[loop.id] = Recurrences(loop.id, frozenset(), written)
-            self._say(loop, "goes inside its inner loop", "that keeps to the same elements")
+        if sunk := self._sink(loop):
             return sunk
+        if separated := self._separate(loop, recurrences):
+            return separated
         reason = reason or why_serial(loop) or "an element of it is no reduction"
         self._say(loop, "stays serial", reason, loop.id)
         return None
 
-    def _sweeps_an_axis(self, loop: ir.Loop) -> bool:
-        """A time loop may be very long, and must stay where Ctrl-C can end it."""
-        moving = {*ir.bound_inside(loop), *ir.find(loop.body, ir.Op)}
-        indices = (index for s in ir.accesses(loop.body) for index in s.index)
-        return not all(ir.is_invariant(index, moving) for index in indices)
+    def _sink(self, loop: ir.Loop) -> ir.Block | None:
+        if not (loop.span and (sunk := perfect.sink(loop, self.variant.aliased))):
+            return None
+        counter, strides = loop.span.counter, Strides(loop.body, self.variant.strides)
+        own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
+        distances = {s: strides.distance(s, counter) for s in ir.accesses(loop.body)}
+        if not any(distances[s] for s in distances if s.buffer.space == "argument"):
+            return None  # A time loop may be very long, and must stay where Ctrl-C can end it.
+        written = frozenset(s.buffer for s in ir.find(loop.body, ir.Store)) - own
+        changing = [s for s in distances if s.buffer in written]
+        (inner,) = ir.regions(sunk)
+        varying = ir.definitions(inner.body)
+        is_fixed = all(ir.is_invariant(index, varying) for s in changing for index in s.index)
+        if is_fixed and len({(s.buffer, s.index) for s in changing}) == len(written):
+            self.recurrences[loop.id] = Recurrences(loop.id, frozenset(), written)
+        elif not (self.target.has_groups or any(distances[s] == 1 for s in changing)):
+            return None  # A CPU had better stream through rows than walk down columns.
+        self._say(loop, "goes inside its inner loop", "each iteration of that has its own elements")
+        return sunk
+
+    def _separate(self, loop: ir.Loop, recurrences: Recurrences) -> ir.Block | None:
+        """If one part can then run in parallel, and the other can sink."""
+        if _obstacle(loop, recurrences._replace(arrays=frozenset()), self.variant):
+            return None
+        if not (parts := perfect.separate(loop, recurrences, self.variant.aliased)):
+            return None
+        first = holding.parallel_holding(parts[0], recurrences.elements)
+        if not (first and (second := self._sink(parts[1]))):
+            return None
+        self._say(loop, "separated in two", "only some of its stores depend on other turns")
+        return ir.Block(
+            renaming(Rewriter(Builder(loop.at))).run(first).statements + second.statements
+        )
 
     def _parallel(self, loop: ir.Parallel) -> ir.Block | None:
         aliased = self.variant.aliased

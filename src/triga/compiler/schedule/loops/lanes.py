@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,8 @@ from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.transform.serialise import as_serial, serialised
+
+_BROADCAST_BYTES = 48  # a number of each type, for the first item to tell the others
 
 
 @dataclass(frozen=True)
@@ -60,19 +63,21 @@ class OuterLanes(LoopMove):
 
 @dataclass(frozen=True)
 class InnerLanes(LoopMove):
-    """Gives each iteration a team of `width` lanes, which share out some of its inner loops.
+    """Gives each iteration a team of lanes, which share out some of its inner loops.
 
     `shared` has those loops, each with the axis that gets the lanes. The team joins their
     reductions, which regroups them. All other code takes as long for a team as for one lane.
+    Teams that are spaced out stand abreast, so that neighbouring items still differ in the outer
+    loop's counter.
     """
 
-    width: int
+    team: ir.Team
     shared: tuple[tuple[ir.RegionId, int], ...]
 
     def is_legal(self, nest: LoopNest) -> bool:
         loops = [s for s in ir.find(nest.loop.body, ir.Parallel) if s.id in dict(self.shared)]
         inside = {s for loop in loops for s in ir.walk(loop.body)}
-        if not loops or not inside.isdisjoint(loops) or self.width.bit_count() != 1:
+        if not loops or not inside.isdisjoint(loops) or math.prod(self.team).bit_count() != 1:
             return False
         used = set(ir.uses(nest.loop.body))
         if any(s in used and s not in inside for s in ir.find(nest.loop.body, ir.Atomic)):
@@ -89,9 +94,17 @@ class InnerLanes(LoopMove):
         own = {s.buffer for s in ir.find(nest.loop.body, ir.Declare) if s not in inside}
         if any(isinstance(s, ir.Access) and s.buffer in own for s in inside):
             return False
-        if self.width > min(nest.target.max_group_size, nest.target.max_group_shape[0]):
+        target, (width, spacing) = nest.target, self.team
+        is_too_wide = width * spacing > min(target.max_group_size, target.max_group_shape[0])
+        if is_too_wide or (spacing > 1 and width > SUBGROUP) or not target.runs_items_together:
             return False
-        return self.width > SUBGROUP or all(
+        # Where a team joins its results in local memory, each item has room for all of them.
+        carried = (v for loop in ir.find(nest.loop.body, ir.Parallel) for v in loop.carried)
+        by_shuffles = target.has_shuffles and spacing == 1
+        room = sum(v.type.itemsize for v in (*carried, *nest.loop.carried)) + _BROADCAST_BYTES
+        if not by_shuffles and room * max(width * spacing, 256) > target.local_bytes:
+            return False
+        return width > SUBGROUP or all(
             ir.is_invariant(value, nest.varying) for loop in around for value in ir.controls(loop)
         )
 
@@ -106,10 +119,11 @@ class InnerLanes(LoopMove):
             order = sorted(range(len(s.counters)), key=lambda axis: axis == lanes[s.id])
             return copy.rewrite(s.with_axes(order))
 
-        return Rewriter(build, rule).rewrite(replace(nest.loop, team=self.width))
+        return Rewriter(build, rule).rewrite(replace(nest.loop, team=self.team))
 
     def __str__(self) -> str:
-        return f"teams of {self.width} lanes share the inner loops"
+        abreast = f", {self.team.spacing} abreast," * (self.team.spacing > 1)
+        return f"teams of {self.team.width} lanes{abreast} share the inner loops"
 
 
 def _is_counted(loop: ir.Loop) -> bool:

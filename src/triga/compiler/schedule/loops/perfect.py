@@ -10,10 +10,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from triga.compiler.analysis.effects import Effects, is_one_to_one
+from triga.compiler.analysis.independence import Recurrences
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
 from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.transform.prune import prune
 
 _LONGEST_PREAMBLE = 48  # that is worth running again in each inner iteration
 
@@ -40,8 +42,8 @@ def collapse(loop: ir.Parallel, aliased: Collection[int]) -> ir.Block | None:
 def sink(loop: ir.Loop, aliased: Collection[int]) -> ir.Block | None:
     """Moves a serial loop into the parallel one that is its body.
 
-    That is sound if each iteration of the parallel loop keeps to elements of its own, the same in
-    every turn: nothing else ever sees them.
+    That is sound if each iteration of the parallel loop keeps to elements of its own, such as one
+    column, in all the turns: nothing else ever sees them.
     """
     inner = _only_inner(loop, aliased)
     if not inner or not loop.span or loop.head.yields != (ir.TRUE,) or loop.carried + inner.carried:
@@ -52,20 +54,51 @@ def sink(loop: ir.Loop, aliased: Collection[int]) -> ir.Block | None:
     own = {s.buffer for s in ir.find(body, ir.Declare)}
     changing = [s for s in ir.accesses(body) if not effects.is_read_only(s.buffer)]
     moving = {loop.span.counter, *ir.definitions(body)}
-    indices: dict[ir.Buffer, tuple[ir.Value, ...]] = {}
-    for s in (s for s in changing if s.buffer not in own):
-        if (
-            isinstance(s, ir.Atomic)
-            or effects.is_aliased(s.buffer)
-            or indices.setdefault(s.buffer, s.index) != s.index
-            or not all(ir.is_invariant(index, moving) for index in s.index)
-            or not is_one_to_one(s.index, inner)
-        ):
+    for buffer in {s.buffer for s in changing} - own:
+        accesses = [s for s in changing if s.buffer is buffer]
+        axes = (set(indices) for indices in zip(*(s.index for s in accesses), strict=True))
+        fixed = [i for axis in axes if len(axis) == 1 for i in axis if ir.is_invariant(i, moving)]
+        is_plain = not any(isinstance(s, ir.Atomic) for s in accesses)
+        if effects.is_aliased(buffer) or not (is_plain and is_one_to_one(fixed, inner)):
             return None
     build = Builder(loop.at)
     counts, serial = _counts_outside(build, loop, inner), replace(loop, body=body)
     build.emit(replace(inner, counts=counts, body=ir.Block((serial,))))
     return build.draft.close()
+
+
+def separate(
+    loop: ir.Loop, recurrences: Recurrences, aliased: Collection[int]
+) -> tuple[ir.Loop, ir.Loop] | None:
+    """Two loops in place of one. The second makes the stores through which turns depend on each
+    other, and the first makes the rest.
+
+    The second may read what the first stores in the same turn, if it did so afterwards anyway.
+    """
+    effects, stores = Effects(loop.body, aliased), ir.find(loop.body, ir.Store)
+    later = {s for s in stores if s.buffer in recurrences.arrays}
+    earlier = {s for s in stores if s.buffer.space == "argument"} - later
+    if (
+        loop.carried
+        or not earlier
+        or ir.find(loop.body, ir.Atomic)
+        or any(map(effects.is_aliased, effects.written))
+    ):
+        return None
+    own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
+    if any(buffer.space != "argument" for buffer in effects.written - own):
+        return None
+    first, second = (prune(ir.Block((loop,)), unwanted) for unwanted in (later, earlier))
+    if any(s.buffer in recurrences.arrays for s in ir.accesses(first)):
+        return None
+    handed_on = {s for s in ir.find(second, ir.Load) if s.buffer in {e.buffer for e in earlier}}
+    order = [set(ir.walk(ir.Block((s,)))) for s in loop.body.statements]
+    last_store = max(n for n, part in enumerate(order) if part & earlier)
+    is_early = any(part & handed_on for part in order[: last_store + 1])
+    if is_early or any(load.buffer in recurrences.elements for load in handed_on):
+        return None
+    loops = [s for s in (*first.statements, *second.statements) if isinstance(s, ir.Loop)]
+    return (loops[0], loops[1]) if len(loops) == 2 else None
 
 
 def distribute(loop: ir.Parallel, aliased: Collection[int]) -> ir.Block | None:

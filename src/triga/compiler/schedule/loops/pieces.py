@@ -12,7 +12,7 @@ from dataclasses import replace
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.operations import identity
-from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.rewriter import Rewriter, renaming
 from triga.compiler.ir.types import I64
 from triga.compiler.schedule.loops.nest import LoopNest
 from triga.compiler.transform.reductions import combine
@@ -62,7 +62,7 @@ class Pieces:
             body=shift.run(inner.body),
         )
         for buffer, share in zip(
-            self._partials, _renaming(copy).rewrite(replace(piece, id=object())), strict=True
+            self._partials, renaming(copy).rewrite(replace(piece, id=object())), strict=True
         ):
             copy.build.store(buffer, [place], share)
 
@@ -70,7 +70,7 @@ class Pieces:
         self, copy: Rewriter, count: ir.Value, place: Callable[[ir.Value], ir.Value]
     ) -> Values:
         """Emit the body of the nest, in which the inner loop only joins so many pieces."""
-        copy, build, inner = _renaming(copy), copy.build, self.inner
+        copy, build, inner = renaming(copy), copy.build, self.inner
         for s in self.nest.loop.body.statements:
             if s is not inner:
                 copy.visit(s)
@@ -83,17 +83,6 @@ class Pieces:
                 parts = (piece,), (count,), carried, initial, joined, results, inner.reductions
                 build.emit(ir.Parallel(*parts, at=inner.at))
         return copy.values(self.nest.loop.body.yields)
-
-
-def _renaming(copy: Rewriter) -> Rewriter:
-    """One that goes on from there, and makes each parallel loop a region of its own."""
-
-    def rename(copy: Rewriter, s: ir.Statement) -> Values | None:
-        return copy.rewrite(replace(s, id=object())) if isinstance(s, ir.Parallel) else None
-
-    renamer = Rewriter(copy.build, rename)
-    renamer.mapping = copy.mapping
-    return renamer
 
 
 def _before(nest: LoopNest) -> ir.Block:
