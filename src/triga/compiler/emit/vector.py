@@ -359,7 +359,7 @@ class VectorEmitter(Emitter):
         self._lane_by_lane(f"{call};", s.buffer.is_divided or s.buffer.space == "local")
 
     def _note(self, access: ir.Access, text: str) -> None:
-        if access.buffer.space != "frame":  # which is mostly the compiler's own
+        if access.buffer.space != "frame" and not access.buffer.is_divided:  # the compiler's own
             self.unit.notes[access.at, text] = None
 
     def _lane_by_lane(self, statement: str, is_short: bool = True) -> None:

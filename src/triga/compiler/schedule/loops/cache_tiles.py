@@ -24,7 +24,7 @@ Turn: TypeAlias = Callable[[ir.Value, Values], Values | None]
 @cache
 def scratch(name: str, type: Type, size: int, number: int = 0) -> ir.Buffer:
     """Nests that ask for the same array share it, or each version of a loop would take stack."""
-    return ir.Buffer(name, "private", type, size)
+    return ir.Buffer(name, "private", type, size, is_divided=True)
 
 
 def parallel(
