@@ -216,9 +216,17 @@ class QueuedStream(Stream):
     def inherit_failure(self, status: bytes, earlier: bytes, latest: int, serial: int) -> None:
         """Run `triga_inherit_failure` on two status blocks, each given as a packed `Pointer`."""
 
+    def copy(self, target: MemoryView, source: MemoryView) -> None:
+        self.move(target, source)
+
+    def fill(self, target: MemoryView, element: bytes) -> None:
+        self.move(target, element)
+
     @abstractmethod
-    def restore(self, target: MemoryView, source: MemoryView, differed: DeviceBuffer) -> None:
-        """Make one view the same as another, bit for bit, and set a flag if it was not."""
+    def move(
+        self, target: MemoryView, source: MemoryView | bytes, differed: DeviceBuffer = NO_BUFFER
+    ) -> None:
+        """Copy or fill by `triga_move`. If that changes any bit, it sets the flag `differed`."""
 
     @abstractmethod
     def launch_raw(

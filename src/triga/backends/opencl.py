@@ -241,15 +241,6 @@ class OpenclStream(DeviceStream):
         for view, scratch in moved.items():
             self.copy(view, scratch)
 
-    def copy(self, target: MemoryView, source: MemoryView) -> None:
-        self._move(target, source, source.buffer)
-
-    def fill(self, target: MemoryView, element: bytes) -> None:
-        self._move(target, element, NO_BUFFER)
-
-    def restore(self, target: MemoryView, source: MemoryView, differed: DeviceBuffer) -> None:
-        self._move(target, source, source.buffer, differed)
-
     @_failures("clear memory")
     def clear(self, buffer: DeviceBuffer) -> None:
         self._cl.enqueue_fill_buffer(self.handle, buffer.handle, np.uint8(0), 0, buffer.nbytes)
@@ -268,18 +259,15 @@ class OpenclStream(DeviceStream):
     def wait_for(self, event: Event) -> None:
         """There is one queue, and it keeps its order."""
 
-    def _move(
-        self,
-        target: MemoryView,
-        source: MemoryView | bytes,
-        source_buffer: DeviceBuffer,
-        differed: DeviceBuffer = NO_BUFFER,
+    def move(
+        self, target: MemoryView, source: MemoryView | bytes, differed: DeviceBuffer = NO_BUFFER
     ) -> None:
         kernel = self.backend.support.kernel("triga_move")
         size = self.backend.moving_group_size, 1, 1
+        buffers = NO_BUFFER, *support.buffers_of(target, source, differed)
+        pointers = [half for buffer in buffers for half in (buffer.handle, _word(0))]
         for groups, move in support.moves(target, source):
-            buffers = target.buffer.handle, source_buffer.handle, differed.handle
-            self._launch(kernel, (groups, 1, 1), size, (*buffers, move))
+            self._launch(kernel, (groups, 1, 1), size, (*pointers, move))
 
     def _launch(self, kernel: Any, groups: Triple, size: Triple, arguments: Sequence[Any]) -> None:
         extent = groups[0] * size[0], groups[1] * size[1], groups[2] * size[2]

@@ -5,16 +5,14 @@
 #define GLOBAL __global
 #define FIRST get_global_id(0)
 #define STEP get_global_size(0)
-#define FUNCTION static void
 #define POINTER(name) __global char *name, long name##_offset
-#define AT(name) (__global Index *)(name + name##_offset)
+#define AT(name) (name ? (__global Index *)(name + name##_offset) : 0)
 typedef long Index;
 #else
 #define KERNEL extern "C" __global__ void
 #define GLOBAL
 #define FIRST (blockIdx.x * (long long)blockDim.x + threadIdx.x)
 #define STEP (gridDim.x * (long long)blockDim.x)
-#define FUNCTION static __device__ __forceinline__ void
 #define POINTER(name) Index *name
 #define AT(name) name
 typedef long long Index;
@@ -38,8 +36,13 @@ typedef struct {
 } while (0)
 
 /* Copies a strided array. With no source, it fills the target with `move.element`.
-   Given `differed`, it writes only the words that differ, and sets that flag if there are any. */
-FUNCTION move_words(GLOBAL char *target, GLOBAL const char *source, GLOBAL int *differed, Move move) {
+   Given `flag`, it writes only the words that differ, and sets that if there are any.
+   Given `status`, as a command is, it does nothing once that block is set. */
+KERNEL triga_move(POINTER(status), POINTER(into), POINTER(out_of), POINTER(flag), Move move) {
+    if (status && *AT(status)) return;
+    GLOBAL char *target = (GLOBAL char *)AT(into);
+    GLOBAL const char *source = (GLOBAL const char *)AT(out_of);
+    GLOBAL int *differed = (GLOBAL int *)AT(flag);
     for (Index word = FIRST; word < move.count; word += STEP) {
         Index rest = word, to = move.target_offset, from = move.source_offset;
         for (int axis = 0; axis < move.axes; axis++) {
@@ -54,16 +57,6 @@ FUNCTION move_words(GLOBAL char *target, GLOBAL const char *source, GLOBAL int *
         else if (move.word_bytes == 2) MOVE_WORD(short);
         else MOVE_WORD(char);
     }
-}
-
-KERNEL triga_move(GLOBAL char *target, GLOBAL const char *source, GLOBAL int *differed, Move move) {
-    move_words(target, source, differed, move);
-}
-
-/* The same as a command, which like any kernel does nothing once its status block is set. */
-KERNEL triga_move_unless(POINTER(status), POINTER(target), POINTER(source), Move move) {
-    GLOBAL char *from = source ? (GLOBAL char *)AT(source) : 0;
-    if (!*AT(status)) move_words((GLOBAL char *)AT(target), from, 0, move);
 }
 
 /* Gives a clean status block the failure in another, unless that came after the launch `latest`.

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from triga.backends.base import NO_BUFFER, MemoryView, QueuedBackend
+from triga.backends.base import NO_BUFFER, DeviceBuffer, MemoryView, QueuedBackend
 from triga.backends.commands import STATUS, Launch, Pointer
 from triga.backends.host.threads import Piece
 
@@ -54,13 +54,20 @@ def moves(target: MemoryView, source: MemoryView | bytes) -> Iterator[tuple[int,
         yield min(-(-count // GROUP_SIZE), _MAX_GROUPS), move
 
 
+def buffers_of(
+    target: MemoryView, source: MemoryView | bytes, differed: DeviceBuffer
+) -> tuple[DeviceBuffer, ...]:
+    """What `triga_move` takes after its status block."""
+    return target.buffer, NO_BUFFER if isinstance(source, bytes) else source.buffer, differed
+
+
 def commands(
     backend: QueuedBackend, target: MemoryView, source: MemoryView | bytes
 ) -> Iterator[Launch]:
     """A copy or a fill that heeds a list's status block, as a stream's own does not."""
     size = backend.moving_group_size, 1, 1
-    function = backend.function(backend.support, "triga_move_unless", size)
-    buffers = target.buffer, NO_BUFFER if isinstance(source, bytes) else source.buffer
+    function = backend.function(backend.support, "triga_move", size)
+    buffers = buffers_of(target, source, NO_BUFFER)
     pointers = [Pointer.in_slot(STATUS), *(buffer.as_bytes().pointer for buffer in buffers)]
     for groups, move in moves(target, source):
         yield Launch(function, (groups, 1, 1), size, pointers, memoryview(move).cast("q").tolist())

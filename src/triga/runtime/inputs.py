@@ -105,7 +105,7 @@ class Visit:
             if copy is not None:
                 flag = self._flags[number] = self._take(_FLAG_BYTES)
                 self.stream.clear(flag)
-                self.stream.restore(self._views[number], copy, flag)
+                self.stream.move(self._views[number], copy, flag)
                 self._give_back(copy.buffer)
 
     def changed_inputs(self) -> list[int]:

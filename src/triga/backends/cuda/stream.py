@@ -124,16 +124,22 @@ class CudaStream(DeviceStream):
             with self._context as cu:
                 check(cu.cuMemcpyAsync(target.address, source.address, target.nbytes, self.raw))
         else:
-            self._move(target, source, source.buffer.address)
+            self.move(target, source)
 
     def fill(self, target: MemoryView, element: bytes) -> None:
         if target.is_packed and not any(element):
             self.clear(DeviceBuffer(target.address, target.nbytes))
         else:
-            self._move(target, element, 0)
+            self.move(target, element)
 
-    def restore(self, target: MemoryView, source: MemoryView, differed: DeviceBuffer) -> None:
-        self._move(target, source, source.buffer.address, differed)
+    def move(
+        self, target: MemoryView, source: MemoryView | bytes, differed: DeviceBuffer = NO_BUFFER
+    ) -> None:
+        into, out_of, flag = support.buffers_of(target, source, differed)
+        pointers = struct.pack("4q", 0, into.address, out_of.address, flag.address)
+        for groups, move in support.moves(target, source):
+            grid = (groups, 1, 1), (support.GROUP_SIZE, 1, 1)
+            self._launch(self._call(self.backend.support, "triga_move", *grid), pointers + move)
 
     def clear(self, buffer: DeviceBuffer) -> None:
         with self._context as cu:
@@ -161,18 +167,6 @@ class CudaStream(DeviceStream):
     @functools.cached_property
     def _pinned(self) -> int:
         return self.backend.allocate_pinned(_PINNED_BYTES)
-
-    def _move(
-        self,
-        target: MemoryView,
-        source: MemoryView | bytes,
-        source_address: int,
-        differed: DeviceBuffer = NO_BUFFER,
-    ) -> None:
-        pointers = _word(target.buffer.address) + _word(source_address) + _word(differed.address)
-        for groups, move in support.moves(target, source):
-            grid = (groups, 1, 1), (support.GROUP_SIZE, 1, 1)
-            self._launch(self._call(self.backend.support, "triga_move", *grid), pointers + move)
 
     def _call(
         self, code: LoadedModule, name: str, groups: Triple, size: Triple, shared_bytes: int = 0
