@@ -1,8 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import triga as tg
 from tests.runtime.test_launches import axpy, gather, total
+from triga.backends.sim import disturb
 from triga.compiler.program import Program
 
 
@@ -182,6 +185,22 @@ def test_a_replay_ends_on_a_flag(device, with_task, last, most, turns):
     assert (int(count), int(mark)) == (turns, turns)
     assert (older.numpy().tolist(), newer.numpy().tolist()) == ([0, max(turns - 1, 0)], [0, turns])
     assert seen == list(range(1, turns + 1)) * with_task
+
+
+def test_a_replay_with_a_flag_is_not_begun_again_after_a_memory_error():
+    launches = itertools.count()
+
+    def fail_once(device, activity):
+        if activity == "launch" and next(launches) == 4:
+            raise MemoryError("in the third turn")
+
+    count, done = tg.zeros((), int), tg.zeros((), bool)
+    with tg.on("sim"):
+        with tg.record() as step:
+            count_to(count, done, 9)
+        with disturb(fail_once), pytest.raises(MemoryError, match="third turn"):
+            step.replay(20, until=done)
+    assert next(launches) == 5
 
 
 def test_a_replay_with_a_flag_still_raises(compiled_device):

@@ -20,10 +20,11 @@ from typing import Any
 from triga.runtime.array import Array
 from triga.runtime.caches import keep
 from triga.runtime.kernel import kernel
-from triga.runtime.scheduler import timeline
+from triga.runtime.scheduler import graph, timeline
+from triga.runtime.scheduler.graph import Future
 from triga.runtime.scope import Scope, chosen, current
 from triga.runtime.segment import Segment
-from triga.runtime.submit import Job, Spread, check_allowed, complete, submit
+from triga.runtime.submit import Job, Spread, check_allowed, submit
 
 _SEGMENTS = 64  # kept, as timing a spread cuts them differently for a while
 
@@ -75,14 +76,13 @@ class Recording:
     def _replay_until(self, n: int, flag: Array) -> None:
         if not isinstance(flag, Array) or flag.size != 1:
             raise TypeError(f"`until` must be a tg.Array of one element, not {flag!r}")
-        if n and (segment := self._ending_on(flag)):
-            with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
-                return complete(segment.job(n), self._steps[0][1])
+        if n and (future := _submit_together(self._ending_on(flag), self._steps, n, waits=True)):
+            graph.result(future)
+            return
         for _ in range(n):
             self.replay()
             if flag:
                 break
-        return None
 
     def _ending_on(self, flag: Array) -> Segment | None:
         """All of it as one list, which the device ends by itself."""
@@ -140,17 +140,20 @@ def _setting(work: object, scope: Scope) -> object:
     )
 
 
-def _submit_together(segment: Segment | None, steps: Sequence[Recorded], times: int) -> bool:
+def _submit_together(
+    segment: Segment | None, steps: Sequence[Recorded], times: int, waits: bool = False
+) -> Future | None:
+    """None if the steps must be submitted one by one."""
     if segment is None:
-        return False
+        return None
     try:
-        submit(segment.job(times), steps[0][1])
+        future = submit(segment.job(times, waits), steps[0][1])
     except MemoryError:  # one at a time, the jobs may still fit
-        return False
+        return None
     for work, _ in steps:
         if isinstance(work, Spread):
             work.count(times)
-    return True
+    return future
 
 
 @contextlib.contextmanager

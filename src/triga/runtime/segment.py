@@ -46,7 +46,7 @@ class Segment:
             for operand in job.operands:
                 written.setdefault(operand.storage, set()).update(operand.writes)
 
-    def job(self, times: int) -> Job:
+    def job(self, times: int, waits: bool) -> Job:
         node = self.jobs[0].node
 
         def bind(views: list[MemoryView]) -> Action:
@@ -57,7 +57,7 @@ class Segment:
                 self._turn, self._views = _Turn(actions, node.backend, self._can_end), views
             return _Turns(self._turn, times)
 
-        return Job("replay", node, self._operands, bind)
+        return Job("replay", node, self._operands, bind, waits=waits)
 
 
 def _unless_written(operand: Operand, written: set[Box]) -> Operand:

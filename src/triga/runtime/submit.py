@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import threading
 import time
@@ -67,7 +66,7 @@ def submit(job: Job, scope: Scope) -> Future:
         if scope.recording is not None:
             scope.record(job)
         return graph.DONE
-    if len(graph.pending) > graph.WINDOW and not job.siblings:
+    if not job.siblings:
         keep_pace()
     if job.waits and job.node.is_host:
         _await_small_inputs(job.operands)
@@ -97,10 +96,7 @@ def _give_way() -> None:
 def complete(job: Job, scope: Scope) -> None:
     """Do a job, wait for it, and raise its error or that of anything that it depends on."""
     job.waits = True
-    future = submit(job, scope)
-    graph.wait([future])
-    if future.failure:
-        future.failure.throw()
+    graph.result(submit(job, scope))
 
 
 def acquire(job: Job, scope: Scope) -> None:
@@ -108,6 +104,13 @@ def acquire(job: Job, scope: Scope) -> None:
     if any(operand.reads and operand.writes for operand in job.operands):
         complete(replace(job, operands=[o.with_boxes(o.reads, ()) for o in job.operands]), scope)
     complete(job, scope)
+
+
+def submit_or_leave_to_host(job: Job, here: Scope) -> None:
+    try:
+        submit(job, here)
+    except MemoryError:  # the host can do it just as well
+        submit(replace(job, node=nodes.host()), here)
 
 
 def check_allowed(name: str, scope: Scope | None, waits: bool = True) -> None:
@@ -287,10 +290,3 @@ _forking: set[Any] = set()
 os.register_at_fork(
     before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_forking.clear
 )
-
-
-def submit_or_leave_to_host(job: Job, here: Scope) -> None:
-    try:
-        submit(job, here)
-    except MemoryError:  # the host can do it just as well
-        submit(dataclasses.replace(job, node=nodes.host()), here)

@@ -343,6 +343,13 @@ def wait(futures: Iterable[Future]) -> None:
         raise
 
 
+def result(future: Future) -> None:
+    """Wait for it, and raise its error or that of anything that it depends on."""
+    wait([future])
+    if future.failure:
+        future.failure.throw()
+
+
 def abandon(futures: Iterable[Future]) -> None:
     """Stop the CPU's kernels among these futures and all that they wait for, if they prove long."""
     reached = set(futures)
