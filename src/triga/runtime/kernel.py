@@ -73,7 +73,7 @@ class Launcher:
         for case in cases:
             place = case.scalar_key(scalars), *sizes
             plan = case.plans.get(place)
-            if (plan or case.compiled.spec.fits([a.shape for a in arrays])) and case.is_current():
+            if (plan or case.fits(arrays)) and case.is_current():
                 break
         else:
             case, plan = definition.case(key, self._grid, args, arrays), None

@@ -102,15 +102,19 @@ class Case:
         self.itemsizes = [native(array.dtype).itemsize for array in arrays]
         self.in_numpy = [type(array) is np.ndarray for array in arrays]
         self.anywhere = [UPDATE_ANY if n in spec.written else READ_ANY for n in range(len(arrays))]
+        self._takes_any_shape = spec.fits([(-1,) * len(array.shape) for array in arrays])
         self.plans: dict[object, Plan] = {}
         self.plan_count = 0
 
         # What has come of formulas.
         self.executables: dict[Backend, list[Executable]] = {}
         self.latest: dict[Stream, Executable] = {}
-        self.may_fail = True  # judging by the latest executable
         self._general: dict[object, list[tuple[Analysis, Callable[[Sequence[int]], Any]]]] = {}
         self._analyses = 0
+
+    def fits(self, arrays: Sequence[Any]) -> bool:
+        """Whether arrays have the lengths that were compiled in, of which there are seldom any."""
+        return self._takes_any_shape or self.compiled.spec.fits([a.shape for a in arrays])
 
     def plan(self, place: object, arrays: Sequence[Any], scalars: Sequence[Any]) -> Plan:
         return keep(self.plans, place, Plan(self, arrays, scalars))
@@ -164,7 +168,7 @@ class Plan:
         self.case, self.compiled, self.scalars = case, case.compiled, scalars
         self.name, self.written = case.compiled.name, case.compiled.spec.written
         self._shapes = [array.shape for array in arrays]
-        self.latest, self.may_fail = case.latest.copy(), case.may_fail
+        self.latest = case.latest.copy()  # the executable that last served on each stream
         self.check_writes(arrays)
         case.plan_count += 1
         self._is_general = case.plan_count > EXACT_PLANS
@@ -290,8 +294,9 @@ class Plan:
                 executable = self._link(backend, views, layouts, scalars, is_general)
                 known = shared if is_general else own
                 known[:] = [keep(self._by_layouts, (backend, layouts), executable), *known][:_KEPT]
-        for user in (self, case) if executable in shared else (self,):
-            user.latest[stream], user.may_fail = executable, bool(executable.fallible)
+        self.latest[stream] = executable
+        if executable in shared:
+            case.latest[stream] = executable
         return executable
 
     def _link(

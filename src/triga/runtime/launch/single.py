@@ -1,14 +1,9 @@
-"""A planned launch, on any one device and with any kind of array.
-
-Every launch binds its plan's command list to where the arrays lie, and runs it. What differs is how
-much must be settled first. NumPy's arrays on the CPU, and a task's own arguments, are in place
-already. So are arrays that the device has leased. Any others are fetched and ordered by a job.
-"""
+"""A planned launch on one device, in each of the ways that `dispatch` chooses between."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +20,7 @@ from triga.runtime.memory.lease import Use, note_done
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
-from triga.runtime.scheduler import graph, interrupts, timeline
+from triga.runtime.scheduler import graph, interrupts
 from triga.runtime.scheduler.graph import Action, Failed, Gate, Part, StoppedError
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scheduler.streams import Streams
@@ -33,37 +28,20 @@ from triga.runtime.scheduler.verdicts import BATCH, failure_among
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, check_allowed, submit
 
-InPieces: TypeAlias = Callable[[Plan, Scope, list[Any], list[Any]], Any]
-
 interrupts.listen()  # every kernel loads this module before its first launch
 
 
-def launch(
-    plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any], in_pieces: InPieces
-) -> Any:
-    """`in_pieces` takes over a launch that is too large for the device."""
-    case = plan.case
-    if case.on_arrays and scope.may_lease:
-        if admission.may_lease(scope.first, scope.cap):
-            with monitor.lock:
-                if (value := _under_leases(plan, scope, arrays, scalars)) is not NotImplemented:
-                    return value
-    elif case.on_numpy and scope.runs_in_place and (not timeline.logs or scope.task_stream):
-        if case.is_tidy:
-            outcome = plan.run(scope.first.lane.stream, arrays, scalars, arrays)
-            return outcome and outcome.result(arrays)
-        loan = Loan(arrays, plan.written, plan.compiled.labels, share_memory=True)
-        try:
-            outcome = plan.run(scope.first.lane.stream, loan.tidied, scalars, loan.tidied)
-            return outcome and outcome.result(loan.tidied)
-        finally:
-            loan.copy_back()
-    if scope.task_stream is not None:
-        return _in_task(plan, scope, scope.task_stream, arrays, scalars)
-    return _as_job(plan, scope, arrays, scalars, in_pieces)
+def on_tidied_copies(plan: Plan, stream: Stream, arrays: list[Any], scalars: list[Any]) -> Any:
+    """For NumPy's arrays on the CPU, if some are misaligned or in the other byte order."""
+    loan = Loan(arrays, plan.written, plan.compiled.labels, share_memory=True)
+    try:
+        outcome = plan.run(stream, loan.tidied, scalars, loan.tidied)
+        return outcome and outcome.result(loan.tidied)
+    finally:
+        loan.copy_back()
 
 
-def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalars: Any) -> Any:
+def in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalars: Any) -> Any:
     for label, array in zip(plan.compiled.labels, arrays, strict=True):
         if type(array) is not (np.ndarray if scope.first.is_host else DeviceView):
             raise TypeError(
@@ -76,11 +54,13 @@ def _in_task(plan: Plan, scope: Scope, stream: Stream, arrays: list[Any], scalar
     return outcome and outcome.result(arrays)
 
 
-def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
-    """The kernel's value, or `NotImplemented` if it needs a job."""
-    node, placements, uses, is_plain = scope.first, [], [], True
-    for number, reach in enumerate(plan.reaches):
-        use = section_of(arrays[number]).uses.get(reach)
+def under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    """The kernel's value, or `NotImplemented` if it needs a job. `monitor.lock` is held."""
+    node, reaches, is_plain = scope.first, plan.reaches, True
+    placements: list[bytes] = []
+    uses: list[Use] = []
+    for array in arrays:
+        use = section_of(array).uses.get(reaches[len(uses)])
         if use is None or (lease := use.lease).node is not node:
             return _admit(plan, scope, arrays, scalars)
         uses.append(use)
@@ -96,10 +76,11 @@ def _under_leases(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any
             with lane.lock:
                 if not lane.markers:
                     lane.marker()
-                if is_plain and not plan.may_fail:
+                latest = plan.latest.get(lane.stream)
+                if is_plain and latest and not latest.fallible:
                     outcome = plan.run(lane.stream, placements, scalars, uses)
                 elif plan.narrow():  # a failure must reach just what depends on it
-                    return _under_leases(plan, scope, arrays, scalars)
+                    return under_leases(plan, scope, arrays, scalars)
                 else:
                     outcome = _with_gates(plan, lane, placements, scalars, uses)
                 if outcome is not NotImplemented:
@@ -126,7 +107,7 @@ def _admit(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> A
     plan.check_writes(arrays)
     if admission.admit_all(scope.first, sections, plan.reaches) is None and not plan.narrow():
         return NotImplemented
-    return _under_leases(plan, scope, arrays, scalars)
+    return under_leases(plan, scope, arrays, scalars)
 
 
 def _with_gates(
@@ -232,16 +213,15 @@ def take_arrays(
     return loan, arrays, waits
 
 
-def _as_job(
-    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], in_pieces: InPieces
-) -> Any:
+def as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
+    """The kernel's value, or `NotImplemented` if it is too large for the device."""
     node = scope.first
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
     bind = Binder(plan, node, scalars)
     job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits)
     if scope.recording is not None:
         if not residence.fits(node, job.operands, scope.cap):
-            return in_pieces(plan, scope, given, scalars)
+            return NotImplemented
         check_recordable(plan, scope, node, arrays, scalars, waits)
         submit(job, scope)
         return None
@@ -250,9 +230,7 @@ def _as_job(
     except MemoryError:
         if residence.fits(node, job.operands, scope.cap):
             raise
-        future = None
-    if future is None:
-        return in_pieces(plan, scope, given, scalars)
+        return NotImplemented
     action = bind.action
     if not waits and not action.executable.program.report_bytes:
         return None

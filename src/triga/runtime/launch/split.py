@@ -1,4 +1,4 @@
-"""Submits a launch's pieces, or hands it whole to the one device that has all the work."""
+"""Submits a launch's pieces, unless one device has all the work."""
 
 from __future__ import annotations
 
@@ -24,19 +24,15 @@ from triga.runtime.slabs.balance import Balancer, Timing, balancer_for
 from triga.runtime.submit import Job, Spread
 
 
-def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
-    """Launch under several devices."""
+def sole_device(plan: Plan, scope: Scope, arrays: list[Any]) -> Node | None:
+    """Of several devices, the one that is to have all of a launch, if any is."""
     if _has_tiles(arrays):
-        return single.launch(
-            plan, scope.alone(_tile_owner(plan, scope, arrays)), arrays, scalars, in_pieces
-        )
+        return _tile_owner(plan, scope, arrays)
     if scope.recording is not None:
-        return in_pieces(plan, scope, arrays, scalars)
+        return None
     balancer = balancer_for(scope, arrays, plan)
     balancer.count(plan)
-    if balancer.alone and not balancer.wants_timing(plan):
-        return single.launch(plan, scope.alone(balancer.alone), arrays, scalars, in_pieces)
-    return in_pieces(plan, scope, arrays, scalars)
+    return balancer.alone if balancer.alone and not balancer.wants_timing(plan) else None
 
 
 def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
@@ -132,7 +128,10 @@ class _Recorded(Spread):
         self._on = functools.cache(self._job)
 
     def __call__(self) -> None:
-        launch(self._plan, self._scope, self._arrays, self._scalars)
+        plan, scope, arrays, scalars = self._plan, self._scope, self._arrays, self._scalars
+        node = sole_device(plan, scope, arrays)
+        if not node or single.as_job(plan, scope.alone(node), arrays, scalars) is NotImplemented:
+            in_pieces(plan, scope, arrays, scalars)
 
     def job(self) -> Job | None:
         balancer = balancer_for(self._scope, self._arrays, self._plan)

@@ -46,15 +46,14 @@ class Use:
 class Lease:
     """Its uses hold while it has a `node`. One with no `window` is for work that needs none."""
 
-    is_clean = False  # no part of the array has failed, or may have, apart from its `gates`
-    has_writes = False
-    is_shared = False  # with another library, whose streams must be kept in order
-
     def __init__(self, node: Node, window: Window | None) -> None:
         self.node: Node | None = node
         self.window = window
         self.admitted: dict[object, tuple[list[Fragment], list[Fragment]]] = {}  # read, and written
         self.gates: dict[Fragment, Gate] = {}
+        self.is_clean = False  # no part of the array has failed, or may have, but for its `gates`
+        self.has_writes = False
+        self.is_shared = False  # with another library, whose streams must be kept in order
 
     def revoke(self) -> None:
         """Have every use checked again. This needs no lock."""

@@ -94,7 +94,10 @@ class Storage:
     def __del__(self) -> None:
         # This runs at any moment, on any thread, so the freeing is left to the next job.
         # Another thread may be evicting from it meanwhile, hence the copy.
-        lease, owned = self.lease, [w for some in self.windows.values() for w in [*some.values()]]
+        lease = self.lease
+        owned: list[Window] = []
+        for some in self.windows.values():
+            owned += some.values()
         window: Any = lease and lease.node and lease.is_clean and lease.window
         is_alone = window and len(owned) + bool(self.host) == 1 and window is not self.foreign
         if is_alone and self.nbytes <= _LARGEST_REUSED and not window.is_lent:
