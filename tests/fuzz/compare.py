@@ -240,8 +240,10 @@ class _Nest(_Program):
             return fault
         if not (race := self.race()):  # One of several stores is kept.
             return None if self.depends_on_order() else fault
-        # An inner loop that may conflict stays serial, and so gives Python's answer.
-        if self.device in (PASSES, CUDA_IR) or (" of iteration " in race and not fault):
+        # An inner loop or a scan that may conflict stays serial, and so gives Python's answer.
+        has_scan = any(n.startswith(("run", "count")) for n in self.function.__code__.co_varnames)
+        may_be_serial = has_scan or " of iteration " in race
+        if self.device in (PASSES, CUDA_IR) or (may_be_serial and not fault):
             return None
         is_retried = "compare-and-swap" in tg.kernel(self.function).explain(*self.arguments())
         return None if is_retried else Fault("missed conflict", race)

@@ -20,6 +20,7 @@ HAZARDS = {None: 70, "index": 8, "overlap": 14, "nan": 8, "raise": 5, "mixed typ
 KINDS = {"np.float64": 8, "np.float32": 6, "np.int64": 3, "np.int32": 3, "np.complex128": 5}
 # Some moves need a nest of just the right shape, which chance alone would seldom write.
 THEMES = {None: 8, "stencil": 2, "contraction": 2, "scatter": 1, "ragged": 1, "in place": 2}
+THEMES |= {"sweep": 2, "several sums": 2}
 COUNTERS = "ijklm"
 UPDATES = {
     "+": ["{0} += {1}", "{0} += {1}", "{0} += {1}", "{0} -= {1}", "{0} = {1} + {0}"],
@@ -330,14 +331,17 @@ class Nest:
             name, lines = self.variable(scope, "t", self.expression(scope))
             scope.values.append(name)
         lines += [line for duty in scope.duties for line in duty(scope)]
-        for _ in range((not scope.duties) + self.chance(0.1 + self.oddness)):
+        for _ in range((not scope.duties) + self.chance(0.1 + self.oddness, "several sums")):
             lines += self.statement(scope)
         return lines
 
     def statement(self, scope, value=None):
         """A store or an update, of an element that may be another iteration's too."""
         axes = self.order(scope.counters)
-        is_shared = self.chance(0.3 * (self.theme != "stencil"), "scatter") and value is None
+        is_shared = (
+            self.chance(0.3 * (self.theme != "stencil"), "scatter", "several sums")
+            and value is None
+        )
         if is_shared or self.is_odd(0.5):
             axes = axes[: self.rng.randint(0, len(axes) - 1)] if self.chance(0.3) and axes else axes
             axes = self.without_one(axes)
@@ -349,7 +353,7 @@ class Nest:
         target, value = self.element(array, index, how), value or self.expression(scope)
         if how != "write":
             return self.update(target, how, value)
-        if axes and self.chance(0.05 + self.oddness):  # A sweep, a wavefront or a shift in place.
+        if axes and self.chance(0.05 + self.oddness, "sweep"):  # or a wavefront, or a shift
             value = f"{self.element(array, self.shifted(axes), 'read')} + {value}"
         return [f"{target} = {value}"]
 
