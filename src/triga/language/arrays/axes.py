@@ -1,0 +1,87 @@
+"""What the library's functions share: axes, index tuples, dtypes and `out=`.
+
+An axis is a compile-time value, since it says which entry of an index tuple is meant. The entries
+themselves, and the lengths in a shape, may be known only at run time.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from triga.language.arrays.primitives import Array, Index, Number, static
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list)
+
+
+def as_tuple(value: Any) -> Index:
+    """Of a shape or of axes, for which one integer may stand."""
+    return tuple(value) if is_sequence(value) or np.ndim(value) > 0 else (value,)
+
+
+def checked_axis(axis: Any, ndim: int) -> int:
+    """The same axis, counted from the front."""
+    known: int = static(axis, "An axis")
+    if not -ndim <= known < ndim:
+        raise np.exceptions.AxisError(known, ndim)
+    return known % ndim
+
+
+def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Of one axis, of several, or of None, which stands for all."""
+    if axis is None:
+        return tuple(range(ndim))
+    axes = tuple([checked_axis(each, ndim) for each in as_tuple(axis)])
+    if any(each in axes[:n] for n, each in enumerate(axes)):
+        raise ValueError("repeated axis")
+    return axes
+
+
+def array_and_axis(a: Any, axis: Any) -> tuple[Array, int]:
+    """For a function that works on the flattened array if its axis is None."""
+    a = np.asarray(a)
+    if axis is None:
+        return (a if a.ndim == 1 else a.ravel()), 0
+    return (a if a.ndim else a[None]), checked_axis(axis, max(a.ndim, 1))
+
+
+def replaced(index: Index, axis: int, entry: Any) -> Index:
+    return (*index[:axis], entry, *index[axis + 1 :])
+
+
+def inserted(index: Index, axis: int, entry: Any) -> Index:
+    return (*index[:axis], entry, *index[axis:])
+
+
+def removed(index: Index, axis: int) -> Index:
+    return (*index[:axis], *index[axis + 1 :])
+
+
+def along(axis: int, key: Any) -> Index:
+    """The subscript that applies an integer, a slice or None to one axis."""
+    return (*(slice(None),) * axis, key)
+
+
+def unravelled(position: Number, shape: Index) -> Index:
+    """The index of the element at a position in C order."""
+    if len(shape) <= 1:
+        return (position,) * len(shape)
+    return (*unravelled(position // shape[-1], shape[:-1]), position % shape[-1])
+
+
+def inexact(dtype: Any) -> Any:
+    """The dtype of a mean or a quotient."""
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+
+
+def delivered(result: Any, out: Array) -> Any:
+    """The result, or else the caller's `out=` array with the result in it."""
+    if out is None:
+        return result
+    if out.shape != np.shape(result):
+        raise ValueError(f"`out` has shape {out.shape}, but the result has {np.shape(result)}")
+    np.copyto(out, result)
+    return out
