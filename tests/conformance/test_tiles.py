@@ -2,14 +2,13 @@
 
 import copy
 import dataclasses
-import inspect
 
 import numpy as np
 import pytest
 
 import triga as tg
 from tests.compiler.support import CUDA, Launch
-from tests.conformance.oracle import assert_same, whole_numbers
+from tests.conformance.oracle import assert_same, scheduled, whole_numbers
 from tests.conftest import COMPILED, need_device
 
 MOVES = {
@@ -27,20 +26,9 @@ def compiled_device(request):
         yield
 
 
-def with_choices(function, **settings):
-    lines, first = inspect.getsourcelines(function)
-    places = range(first, first + len(lines))
-    named = {
-        name if name in (*MOVES, "unroll") else f"tile {name}": value
-        for name, value in settings.items()
-    }
-    choices = [(f"{name} on line {n}", value) for name, value in named.items() for n in places]
-    return tg.Kernel(function, choices=tuple(choices))
-
-
 def check(function, move, cases, **settings):
     """The move is made, and gives what Python does."""
-    kernel = with_choices(function, **dict.fromkeys(MOVES, False) | {move: True}, **settings)
+    kernel = scheduled(function, **dict.fromkeys(MOVES, False) | {move: True}, **settings)
     assert MOVES[move] in kernel.explain(*cases[0])
     for args in cases:
         expected = copy.deepcopy(args)
@@ -71,12 +59,14 @@ def periodic(out, u):
 def test_marching_in_three_dimensions(compiled_device, rows, columns, width):
     shapes = (15, 41, 13), (6, 7, 76), (5, 5, 5)
     cases = [arrays(shape, shape, shape[1:], dtype=np.float32) for shape in shapes]
-    check(wave, "march", cases, steps=8, rows=rows, columns=columns, width=width)
+    check(
+        wave, "march", cases, tile_steps=8, tile_rows=rows, tile_columns=columns, tile_width=width
+    )
 
 
 def test_marching_with_indices_that_wrap_and_go_back(compiled_device):
     cases = [arrays(shape, shape) for shape in [(19, 520), (2, 4)]]
-    check(periodic, "march", cases, steps=8, columns=2)
+    check(periodic, "march", cases, tile_steps=8, tile_columns=2)
 
 
 def convolve(out, image, weights):
@@ -113,7 +103,7 @@ def test_transposing_beside_arrays_that_lie_straight(compiled_device, dtype):
 
 
 def test_permuting_three_axes(compiled_device):
-    check(permute, "transpose", [arrays((37, 3, 70), (3, 70, 37), dtype=np.float32)], side=64)
+    check(permute, "transpose", [arrays((37, 3, 70), (3, 70, 37), dtype=np.float32)], tile_side=64)
 
 
 def product(c, a, b):
@@ -147,22 +137,22 @@ def test_products(compiled_device, order, rows, columns):
     sizes = (67, 35, 37), (3, 70, 5), (5, 4, 16)
     cases = [arrays((m, n), (m, k), (k, n)) for m, n, k in sizes]
     cases = [(c, a.copy(order), b.copy(order)) for c, a, b in cases]
-    check(product, "contract", cases, rows=rows, columns=columns)
+    check(product, "contract", cases, tile_rows=rows, tile_columns=columns)
 
 
 def test_a_contraction_with_a_batch_two_results_and_a_backward_loop(compiled_device):
     best, x, y, scale = arrays((2, 9, 35), (2, 9, 71), (35, 71), 71, dtype=np.float32)
     case = best, np.zeros(best.shape, np.int64), x, y, scale
-    check(nearest, "contract", [case], rows=2, columns=2)
+    check(nearest, "contract", [case], tile_rows=2, tile_columns=2)
 
 
 def test_a_contraction_keeps_its_checks(compiled_device):
     c, a, b = arrays((19, 21), (7, 37), (37, 21))
     rows = whole_numbers(19, np.int64, 0, 7)
-    check(gathered, "contract", [(c, a, b, rows)], rows=2, columns=2)
+    check(gathered, "contract", [(c, a, b, rows)], tile_rows=2, tile_columns=2)
     rows[17] = 1 << 40
     with pytest.raises(IndexError, match=str(1 << 40)):
-        with_choices(gathered, contract=True, rows=2, columns=2)(c, a, b, rows)
+        scheduled(gathered, contract=True, tile_rows=2, tile_columns=2)(c, a, b, rows)
 
 
 def tally(counts, largest, labels, weights):
@@ -178,7 +168,7 @@ def test_updates_in_local_memory(compiled_device):
         labels, weights = whole_numbers(shape, np.int32, 0, 38), whole_numbers(shape, np.int64)
         weights *= 2**31 - 1  # so that sums carry from one half to the other, both ways
         cases.append((*arrays((3, 13), dtype=np.int64), np.ones(41, np.float32), labels, weights))
-    check(tally, "local updates", cases, columns=1024, batch=4)
+    check(tally, "local updates", cases, tile_columns=1024, tile_batch=4)
 
 
 def histogram(counts, labels):
@@ -206,7 +196,7 @@ def test_iterations_that_share_a_product_round_as_they_would_alone(compiled_devi
     u = np.random.default_rng(0).random((9, 40))
     plain, marched = np.zeros_like(u), np.zeros_like(u)
     tg.kernel(shared_product)(plain, u)
-    with_choices(shared_product, march=True, columns=2)(marched, u)
+    scheduled(shared_product, march=True, tile_columns=2)(marched, u)
     assert_same(marched, plain)
 
 

@@ -27,8 +27,8 @@ from triga.compiler.lower.variant import apply_variant, narrow_scalars
 from triga.compiler.schedule import cpu, gpu, moves
 from triga.compiler.schedule.apply import apply
 from triga.compiler.schedule.choices import Choices
-from triga.compiler.schedule.nest import Nest
 from triga.compiler.schedule.reshape import Reshaper
+from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Options
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
@@ -90,7 +90,7 @@ class Steps:
         yield self.runner(partial(_run_unscheduled, self.steps))
         open_ended = self.analysis.variant.open_ended
         aliased = analysis.variant.aliased
-        nests = [Nest(s, any(r.id in open_ended for r in s.regions), aliased) for s in stages]
+        nests = [StageNest(s, any(r.id in open_ended for r in s.regions), aliased) for s in stages]
         yield from (self.on_a_gpu if target.has_groups else self.on_the_cpu)(nests, target)
 
     def apply(self, passes, block, label):

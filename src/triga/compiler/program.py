@@ -21,7 +21,7 @@ from triga.compiler.schedule.apply import apply
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics.binding import propose
 from triga.compiler.schedule.moves import Stream, Vectorise
-from triga.compiler.schedule.nest import Nest
+from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Options, Target, Triple
 from triga.compiler.transform.stages import Repeat, Stage, split_stages, stages_in
 
@@ -72,7 +72,7 @@ class Program:
         nests = []
         for stage in stages_in(self._steps):
             open_ended = any(region.id in variant.open_ended for region in stage.regions)
-            nests.append(Nest(stage, open_ended, variant.aliased))
+            nests.append(StageNest(stage, open_ended, variant.aliased))
         self.choices = Choices(options.choices)
         self.schedules = propose(nests, options, target, self.choices)
         functions, finishing = [], pipeline.finishing()

@@ -24,7 +24,7 @@ from triga.compiler.analysis.reductions import NoReductionError, can_speculate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op
 
-State: TypeAlias = tuple[ir.Value, ...]  # the members' values at some point of an iteration
+Snapshot: TypeAlias = tuple[ir.Value, ...]  # the members' values at some point of an iteration
 
 _EXTREMES = {"larger": "argmax", "max": "argmax", "smaller": "argmin", "min": "argmin"}
 _HINT = (
@@ -63,7 +63,7 @@ class _Matcher:
         self.keys: dict[ir.Value, ir.Value] = {}  # of the comparisons that have been accounted for
         self.open_to_nan: list[ir.Value] = []
         self.rules: set[tuple[str | None, bool]] = set()
-        self.states: set[State] = {self.members}
+        self.states: set[Snapshot] = {self.members}
 
     def selection(self) -> Selection:
         is_last_value = isinstance(self.loop, ir.Loop) and len(self.members) == 1
@@ -119,7 +119,7 @@ class _Matcher:
             for inner in s.blocks:
                 self._require_unseen(inner, is_conditional or bool(steering))
 
-    def _follow(self, state: State) -> None:
+    def _follow(self, state: Snapshot) -> None:
         """Go back from a state to the one that the iteration began with."""
         if state in self.states or not (self.comparisons or state[0] in self.sources):
             return
@@ -141,7 +141,7 @@ class _Matcher:
                 self._refuse()
             self._follow(self._before(deciding[0], state))
 
-    def _condition(self, state: State) -> ir.Value:
+    def _condition(self, state: Snapshot) -> ir.Value:
         """What decided on these values. `best` is asked last, as its choice may be a `larger`."""
         choices = map(self._choice, state[::-1], self.members[::-1])
         return (next(filter(None, choices), None) or self._refuse())[0]
@@ -154,7 +154,7 @@ class _Matcher:
             return (right, left, ir.FALSE) if value.name == "and" else (right, ir.TRUE, left)
         return choice
 
-    def _before(self, comparison: ir.Op, state: State) -> State:
+    def _before(self, comparison: ir.Op, state: Snapshot) -> Snapshot:
         """The state that a comparison started from, given the one that it led to."""
         low, high = comparison.args
         best, key = (low, high) if low in self.sources else (high, low)
@@ -181,7 +181,9 @@ class _Matcher:
             given[each] = ir.TRUE if holds == (each.name == comparison.name) else ir.FALSE
         return Path(self.body, given)
 
-    def _require_all_or_none(self, state: State, before: State, key: ir.Value, path: Path) -> None:
+    def _require_all_or_none(
+        self, state: Snapshot, before: Snapshot, key: ir.Value, path: Path
+    ) -> None:
         state = path.resolve_all(state)
         kept = [new is old for new, old in zip(state, path.resolve_all(before), strict=True)]
         if all(kept):

@@ -28,7 +28,7 @@ _LONGEST_PATH = 64
 _EXTREMES = {False: ("larger", "smaller"), True: ("unless_less", "unless_more")}
 
 # For each value between a load and a store, which of its sources lead back to the load.
-Path: TypeAlias = dict[ir.Value, tuple[int, ...]]
+Steps: TypeAlias = dict[ir.Value, tuple[int, ...]]
 # For each load, the writes since then that may have reached its element.
 Crossings: TypeAlias = dict[ir.Load, tuple[ir.Store | ir.Atomic, ...]]
 Guards: TypeAlias = tuple[Guard, ...]
@@ -37,7 +37,7 @@ Guards: TypeAlias = tuple[Guard, ...]
 class Update(NamedTuple):
     loads: tuple[ir.Load, ...]  # several, if each side of a branch has its own
     name: str | None  # of the atomic that can replace it, if there is one
-    path: Path  # empty for `if x > a[k]: a[k] = x`
+    path: Steps  # empty for `if x > a[k]: a[k] = x`
     crossed: frozenset[ir.Buffer]  # other arrays, written between the load and the store
     overwrites: tuple[ir.Store, ...]  # earlier stores that it undoes if their indices are equal
     owns_loads: bool = True  # nothing else looks at what was loaded
@@ -149,7 +149,7 @@ class _Finder:
         loads = [load for load in crossings if self.places.of(load) == self.places.of(store)]
         if not loads:
             return
-        path: Path = {}
+        path: Steps = {}
         names = self._families(store.value, path, dict.fromkeys(loads, frozenset()), 0)
         if names is None:
             kept = ((load, self._extreme_kept(guards, load, store.value)) for load in loads[::-1])
@@ -196,7 +196,7 @@ class _Finder:
         return None
 
     def _families(
-        self, value: ir.Value, path: Path, found: dict[ir.Value, frozenset[str] | None], depth: int
+        self, value: ir.Value, path: Steps, found: dict[ir.Value, frozenset[str] | None], depth: int
     ) -> frozenset[str] | None:
         """Those of the operations on the way from the load to a value. None if there is no way."""
         sources = self._sources(value)

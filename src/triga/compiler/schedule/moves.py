@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from triga.compiler.ir.items import group_for
-from triga.compiler.schedule.nest import Nest
+from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Target
 from triga.compiler.transform.stages import MOST_PIECES, Stage
 
@@ -20,7 +20,7 @@ class Move(ABC):
     """Its `str` is what `explain` prints."""
 
     @abstractmethod
-    def is_legal(self, nest: Nest, target: Target) -> bool: ...
+    def is_legal(self, nest: StageNest, target: Target) -> bool: ...
 
 
 Kind = TypeVar("Kind", bound=Move)
@@ -28,7 +28,7 @@ Kind = TypeVar("Kind", bound=Move)
 
 @dataclass(frozen=True)
 class Schedule:
-    nest: Nest
+    nest: StageNest
     moves: tuple[Move, ...] = ()
 
     def of_version(self, stage: Stage) -> Schedule:
@@ -51,7 +51,7 @@ class Vectorise(Move):
     lanes: int
     lane_bytes: int = 8  # of a mask
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         fills = self.lane_bytes in (4, 8) and self.lanes * self.lane_bytes == target.vector_bytes
         return not target.has_groups and (self.lanes == 1 or (fills and not nest.has_lone_items))
 
@@ -70,7 +70,7 @@ class Chunk(Move):
     work: int
     most: int
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         return not target.has_groups and self.work > 0 and 0 < self.most <= MOST_PIECES
 
     def __str__(self) -> str:
@@ -85,7 +85,7 @@ class Peel(Move):
     any loop on a CPU, as each row works out where its `edges` do nothing.
     """
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         return not target.has_groups and nest.loop is not None
 
     def __str__(self) -> str:
@@ -105,7 +105,7 @@ class Stream(Move):
     least_bytes: int
     least_row_bytes: int = 0
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         return not (target.has_groups or nest.stage.partials) and nest.output is not None
 
     def __str__(self) -> str:
@@ -123,7 +123,7 @@ class Group(Move):
 
     size: int
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         fits = 0 < self.size <= min(target.max_group_size, target.max_group_shape[0])
         holds_teams = self.size == group_for(nest.team, self.size)
         return target.has_groups and bool(nest.loop or nest.stage.partials) and fits and holds_teams
@@ -143,7 +143,7 @@ class Batch(Move):
 
     count: int
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         return target.has_groups and nest.loop is not None and self.count > 0
 
     def __str__(self) -> str:
@@ -160,7 +160,7 @@ class StrideGrid(Move):
 
     most: int
 
-    def is_legal(self, nest: Nest, target: Target) -> bool:
+    def is_legal(self, nest: StageNest, target: Target) -> bool:
         can_stride = nest.loop is not None or nest.is_open_ended
         return target.has_groups and can_stride and 0 < self.most <= MOST_PIECES
 

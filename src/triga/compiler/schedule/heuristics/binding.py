@@ -11,7 +11,7 @@ from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.schedule import moves
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.moves import Move, Schedule
-from triga.compiler.schedule.nest import Nest
+from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Options, Target
 from triga.compiler.transform.checks import without_checks
 from triga.compiler.transform.prune import prune
@@ -30,7 +30,7 @@ GROUPS_PER_UNIT = 12
 
 
 def propose(
-    nests: Sequence[Nest], options: Options, target: Target, choices: Choices
+    nests: Sequence[StageNest], options: Options, target: Target, choices: Choices
 ) -> list[Schedule]:
     if target.has_groups:
         return [Schedule(nest, tuple(_on_a_gpu(nest, options, target, choices))) for nest in nests]
@@ -38,7 +38,9 @@ def propose(
     return [Schedule(nest, tuple(_on_a_cpu(nest, vectors, target, choices))) for nest in nests]
 
 
-def _on_a_gpu(nest: Nest, options: Options, target: Target, choices: Choices) -> Iterator[Move]:
+def _on_a_gpu(
+    nest: StageNest, options: Options, target: Target, choices: Choices
+) -> Iterator[Move]:
     largest = min(target.max_group_size, target.max_group_shape[0])
     size = min(DEFAULT_GROUP_SIZE, largest)
     if loop := nest.loop:
@@ -63,7 +65,7 @@ def _is_worth_batching(loop: ir.Parallel) -> bool:
     return is_small(loop.body, LARGEST_BATCHED_BODY) and not ir.contains(loop, ir.Loop, ir.Atomic)
 
 
-def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> Iterator[Move]:
+def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) -> Iterator[Move]:
     if nest.stage.region:
         yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
@@ -77,7 +79,7 @@ def _on_a_cpu(nest: Nest, vectors: Move, target: Target, choices: Choices) -> It
             yield stream
 
 
-def _vectors(nests: Sequence[Nest], target: Target) -> Move:
+def _vectors(nests: Sequence[StageNest], target: Target) -> Move:
     """Lanes of four bytes, which doubles their number, if no wider value would fill a vector."""
     lane_bytes, walk_rows = 4, True
     regions = (each for nest in nests for outer in nest.stage.regions for each in _innermost(outer))

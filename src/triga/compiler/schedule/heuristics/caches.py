@@ -8,7 +8,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics.costs import LINE_BYTES, SECOND_CACHE_BYTES, Costs
-from triga.compiler.schedule.loops.cache_transpose import Transpose, stageable
+from triga.compiler.schedule.loops.cache_transpose import CacheTranspose, stageable
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.short_rows import ShortRows
 from triga.compiler.schedule.loops.sizes import Sizes
@@ -53,7 +53,7 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
     )
     why = f"`{crossed[axis][0].buffer.name}` lies along axis {axis}, and the lanes along the last"
     staged = staged[: 2 if any(load.type.itemsize > 8 for load in staged) else None]
-    return Proposal(Transpose(axis, height, width, staged), why)
+    return Proposal(CacheTranspose(axis, height, width, staged), why)
 
 
 def strips(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:

@@ -18,12 +18,12 @@ from triga.compiler.schedule.heuristics.binding import BATCH, LARGEST_BATCHED_BO
 from triga.compiler.schedule.heuristics.costs import traffic
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.contract import SIDE, Contract, Contraction, contraction
+from triga.compiler.schedule.loops.local_transpose import LocalTranspose
 from triga.compiler.schedule.loops.local_updates import UpdateLocally, accumulators
 from triga.compiler.schedule.loops.march import MARCHING_ITEMS, March
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.schedule.loops.tiles import ITEMS
-from triga.compiler.schedule.loops.transpose import Transpose
 from triga.compiler.schedule.loops.unroll import Unroll
 from triga.compiler.signature import WIDEST_ACCESS
 from triga.compiler.transform.stages import is_small
@@ -37,7 +37,7 @@ LINE_BYTES = 128
 MOST_HELD = 160  # registers, for the sums and the factors of one turn of a contraction
 REGISTERS_FOR_TWO = 128  # groups on a compute unit
 
-Tiling = TypeVar("Tiling", Contract, March, Transpose, UpdateLocally)
+Tiling = TypeVar("Tiling", Contract, March, LocalTranspose, UpdateLocally)
 
 
 def contract(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
@@ -109,7 +109,7 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
     axes, early = range(len(loop.counts))[::-1], tiles.early_loads(nest)
     others = [s for s in nest.accesses if s not in early]
     across = min(axes, key=lambda axis: traffic(nest, others, loop.counters[axis]))
-    moves = (Transpose(down, across, 32) for down in axes if down != across)
+    moves = (LocalTranspose(down, across, 32) for down in axes if down != across)
     move = max(moves, key=lambda move: len(move.staged(nest)))
     if not move.is_legal(nest):
         return None

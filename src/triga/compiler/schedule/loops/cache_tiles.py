@@ -119,7 +119,7 @@ class Cut(NamedTuple):
         return build.multiply_add(build.op("quot", even, self.unit), self.unit, self.unit)
 
 
-class Tile:
+class CacheTile:
     """A row of it lies along the nest's last axis. One other axis may be cut too."""
 
     def __init__(
@@ -153,7 +153,10 @@ class Tile:
 
 
 def over_tiles(
-    loop: ir.Parallel, build: Builder, cuts: Iterable[Cut], run: Callable[[Tile, Values], Values]
+    loop: ir.Parallel,
+    build: Builder,
+    cuts: Iterable[Cut],
+    run: Callable[[CacheTile, Values], Values],
 ) -> Values:
     counts = list(loop.counts)
     lengths = {cut.axis: cut.length(build, counts[cut.axis]) for cut in cuts}
@@ -163,6 +166,6 @@ def over_tiles(
         )
 
     def body(places: Values, carried: Values) -> Values:
-        return run(Tile(loop, build, places, lengths), carried)
+        return run(CacheTile(loop, build, places, lengths), carried)
 
     return parallel(build, counts, body, loop, is_coarse=True)

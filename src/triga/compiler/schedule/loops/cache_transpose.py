@@ -8,9 +8,9 @@ from functools import partial
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.schedule.loops.cache_tiles import (
+    CacheTile,
     Cut,
     Recipes,
-    Tile,
     in_lanes,
     over_tiles,
     scratch,
@@ -34,7 +34,7 @@ def stageable(nest: LoopNest) -> list[ir.Load]:
 
 
 @dataclass(frozen=True)
-class Transpose(LoopMove):
+class CacheTranspose(LoopMove):
     """Cuts the last axis and another into tiles, so that a line of the cache which one row
     touches is still there for the next.
 
@@ -59,7 +59,7 @@ class Transpose(LoopMove):
         along = Cut(len(nest.loop.counts) - 1, self.width, min(self.width, _LINE))
         return over_tiles(nest.loop, build, [across, along], partial(self._run, nest))
 
-    def _run(self, nest: LoopNest, tile: Tile, carried: Values) -> Values:
+    def _run(self, nest: LoopNest, tile: CacheTile, carried: Values) -> Values:
         loop, build, pitch = nest.loop, tile.build, self.height + _PADDING
         recipes = Recipes(nest, loop.body.statements)
         copies = {

@@ -14,7 +14,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
-from triga.compiler.schedule.loops.tiles import ITEMS, Iteration, Tile
+from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile, IterationCopier
 from triga.compiler.signature import WIDEST_ACCESS
 
 SIDE = 16  # of a group's square of items
@@ -102,7 +102,7 @@ class Contract(LoopMove):
         return is_even and 2 * self.depth * row <= tiles.local_room(nest.target)
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
-        def run(tile: Tile) -> None:
+        def run(tile: GroupTile) -> None:
             _Item(self, tile).run()
 
         nest = tiles.fused(nest)
@@ -126,7 +126,7 @@ class _Share(NamedTuple):
     offset: ir.Value
 
 
-class _Ahead(Iteration):
+class _Ahead(IterationCopier):
     """Leaves the stores until the whole iteration is run, with its inner loop's results."""
 
     def rewrite(self, statement: ir.Statement) -> Values:
@@ -134,7 +134,7 @@ class _Ahead(Iteration):
 
 
 class _Item:
-    def __init__(self, move: Contract, tile: Tile) -> None:
+    def __init__(self, move: Contract, tile: GroupTile) -> None:
         found = contraction(tile.nest, move.down, move.across)
         assert found is not None
         self.move, self.tile, self.build, self.nest = move, tile, tile.build, tile.nest
@@ -262,7 +262,7 @@ class _Item:
     ) -> Values:
         following: list[ir.Value] = []
         for n, own in enumerate(self._of_each(sums)):
-            copy = Iteration(self.nest, self.build, self.patch[n].mapping)
+            copy = IterationCopier(self.nest, self.build, self.patch[n].mapping)
             copy.bind(ir.bound_inside(self.loop), [self._counter(turn), *own])
             copy.mapping.update(staged[n].items() if staged else ())
             following += copy.inline(self.loop.body)

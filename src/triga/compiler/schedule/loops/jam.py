@@ -26,9 +26,9 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.schedule.loops.cache_tiles import (
+    CacheTile,
     Cut,
     Recipes,
-    Tile,
     in_lanes,
     over_tiles,
     scratch,
@@ -144,7 +144,7 @@ class Jam(LoopMove):
         cuts = [Cut(len(nest.loop.counts) - 1, width, vectors * self.lanes, self.fewest)]
         cuts += [] if self.axis is None else [Cut(self.axis, height, rows, self.fewest)]
 
-        def run(tile: Tile, carried: Values) -> Values:
+        def run(tile: CacheTile, carried: Values) -> Values:
             return _Jammer(self, Parts(nest, self.axis), tile).emit(carried)
 
         return over_tiles(nest.loop, build, cuts, run)
@@ -158,7 +158,7 @@ class Jam(LoopMove):
 class _Jammer:
     """Emits one tile."""
 
-    def __init__(self, move: Jam, parts: Parts, tile: Tile) -> None:
+    def __init__(self, move: Jam, parts: Parts, tile: CacheTile) -> None:
         self.move, self.parts, self.tile, self.build = move, parts, tile, tile.build
         self.strip = move.patch[1] * move.lanes  # the columns of a patch
         self.pitch = move.tile[1] + self.strip  # so that rows do not fall in one set of the cache

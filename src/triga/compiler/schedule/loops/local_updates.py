@@ -13,7 +13,7 @@ from triga.compiler.ir.operations import OPERATIONS, identity
 from triga.compiler.ir.types import C128, F64, U32, Type
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
-from triga.compiler.schedule.loops.tiles import ITEMS, Iteration, Tile
+from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile, IterationCopier
 from triga.compiler.transform.stages import unravel
 
 
@@ -65,7 +65,7 @@ class UpdateLocally(LoopMove):
         lengths = dict(zip(axes, (self.columns, self.rows), strict=False))
         return tiles.emit_groups(tiles.fused(nest), build, lengths, partial(self._run, lengths))
 
-    def _run(self, lengths: dict[int, int], tile: Tile) -> None:
+    def _run(self, lengths: dict[int, int], tile: GroupTile) -> None:
         build, nest, updates = tile.build, tile.nest, accumulators(tile.nest)
         copies = {
             array: _Copy(tile, n, updates[array][0], size, self.replicas)
@@ -124,7 +124,7 @@ class _Copy:
     of 64-bit integers is kept as two halves."""
 
     def __init__(
-        self, tile: Tile, number: int, update: ir.Atomic, size: int, replicas: int
+        self, tile: GroupTile, number: int, update: ir.Atomic, size: int, replicas: int
     ) -> None:
         self.replicas, self.own = replicas, tile.build.op("rem", tile.item, replicas)
         self.build, self.name, self.array, self.size = tile.build, update.name, update.buffer, size
@@ -183,7 +183,7 @@ class _Copy:
         build.if_(build.op("ne", total, identity(self.name, type)), update)
 
 
-class _Redirected(Iteration):
+class _Redirected(IterationCopier):
     def __init__(
         self,
         nest: LoopNest,

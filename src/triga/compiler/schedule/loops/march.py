@@ -16,7 +16,7 @@ from triga.compiler.ir.types import I64
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.narrow import narrowed
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
-from triga.compiler.schedule.loops.tiles import Tile
+from triga.compiler.schedule.loops.tiles import GroupTile
 
 MARCHING_ITEMS = 128  # in a group. Small ones fill a compute unit, whatever registers they need
 _LONGEST_GAP = 4  # steps between two uses of an element, for which it is still kept
@@ -105,7 +105,7 @@ class March(LoopMove):
         return lengths | {self.along: self.steps}
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
-        def run(tile: Tile) -> None:
+        def run(tile: GroupTile) -> None:
             _Item(self, tile).run()
 
         lengths, margin = self.lengths(nest), self.margin
@@ -144,7 +144,7 @@ class _Names:
 
 
 class _Item:
-    def __init__(self, move: March, tile: Tile) -> None:
+    def __init__(self, move: March, tile: GroupTile) -> None:
         self.move, self.tile, self.build = move, tile, tile.build
         build, counts = tile.build, tile.nest.loop.counts
         self.across = len(counts) - 1
@@ -163,7 +163,7 @@ class _Item:
         build, tile = self.build, self.tile
         narrow, fits = narrowed(tile.nest.loop, build)
         nest = replace(tile.nest, loop=narrow)
-        march = _Item(self.move, Tile(nest, build, tile.corner, tile.item)).march
+        march = _Item(self.move, GroupTile(nest, build, tile.corner, tile.item)).march
         is_whole = tile.holds(self._offsets(ir.ZERO, *self.move.places[-1]))
         is_inside = build.op("le", 0, tile.position(self.across, self.left))
         is_inside = build.op("and", is_inside, tile.holds(self._offsets(ir.ZERO, 0, 0)))

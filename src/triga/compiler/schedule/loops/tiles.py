@@ -91,7 +91,7 @@ def fused(nest: LoopNest) -> LoopNest:
     return replace(nest, loop=loop)
 
 
-class Iteration(Rewriter):
+class IterationCopier(Rewriter):
     """Copies the statements of one iteration, apart from those whose values it was given."""
 
     def __init__(self, nest: LoopNest, build: Builder, given: Mapping[ir.Value, ir.Value]) -> None:
@@ -122,7 +122,7 @@ def _load_if_inside(build: Builder, array: ir.Buffer, index: Values) -> ir.Value
     return build.if_(build.all(tests), lambda: [build.load(array, *index)], lambda: [None])[0]
 
 
-class Tile:
+class GroupTile:
     """One group's part of a loop, as one of its items sees it."""
 
     def __init__(
@@ -138,7 +138,9 @@ class Tile:
         room = self.build.op("sub", self.nest.loop.counts[axis], self.corner[axis])
         return self.build.op("min", room, most)
 
-    def iteration(self, offsets: Mapping[int, ir.Value | int], clamped: bool = False) -> Iteration:
+    def iteration(
+        self, offsets: Mapping[int, ir.Value | int], clamped: bool = False
+    ) -> IterationCopier:
         """At these offsets from the corner or, if `clamped`, the nearest inside the loop."""
         build, loop, position = self.build, self.nest.loop, dict(self.corner)
         for axis, offset in offsets.items():
@@ -146,7 +148,9 @@ class Tile:
             if clamped:
                 last = build.op("sub", loop.counts[axis], 1)
                 position[axis] = build.op("min", position[axis], last)
-        return Iteration(self.nest, build, {loop.counters[a]: at for a, at in position.items()})
+        return IterationCopier(
+            self.nest, build, {loop.counters[a]: at for a, at in position.items()}
+        )
 
     def holds(self, offsets: Mapping[int, ir.Value | int]) -> ir.Value:
         build, counts = self.build, self.nest.loop.counts
@@ -165,7 +169,7 @@ def emit_groups(
     nest: LoopNest,
     build: Builder,
     lengths: Mapping[int, int],
-    body: Callable[[Tile], None],
+    body: Callable[[GroupTile], None],
     items: int = ITEMS,
     margin: int = 0,
     registers: int | None = None,
@@ -187,7 +191,7 @@ def emit_groups(
             axis: build.multiply_add(number, lengths.get(axis, 1), -margins[axis])
             for axis, number in zip(axes, numbers, strict=False)
         }
-        body(Tile(nest, build, corner, ids[3]))
+        body(GroupTile(nest, build, corner, ids[3]))
     size = items, 1, 1
     build.emit(ir.Groups(ids, grid, size, draft.close(), registers, at=loop.at, id=loop.id))
     return ()

@@ -24,7 +24,7 @@ class Edge(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Nest:
+class StageNest:
     """A *row* of a parallel loop is the iterations that differ only in the last counter."""
 
     stage: Stage

@@ -9,13 +9,13 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
-from triga.compiler.schedule.loops.tiles import ITEMS, Tile
+from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile
 
 _SECTOR = 32  # the bytes that a GPU fetches at the least
 
 
 @dataclass(frozen=True)
-class Transpose(LoopMove):
+class LocalTranspose(LoopMove):
     """Runs square tiles with the lanes `across`, but loads with the lanes `down` what lies so.
 
     Both kinds of array then move in whole lines. It costs a barrier, and a tile of local memory for
@@ -47,7 +47,7 @@ class Transpose(LoopMove):
         lengths = dict.fromkeys([self.across, self.down], self.side)
         return tiles.emit_groups(tiles.fused(nest), build, lengths, self._run)
 
-    def _run(self, tile: Tile) -> None:
+    def _run(self, tile: GroupTile) -> None:
         build, pitch = tile.build, self.side + 1  # so that a column lies across all the banks
         buffers = {
             load: tiles.local_buffer(n, load.type, self.side * pitch)
