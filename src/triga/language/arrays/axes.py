@@ -6,11 +6,12 @@ themselves, and the lengths in a shape, may be known only at run time.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.primitives import Array, Index, Number, static
+from triga.language.arrays.primitives import Array, Index, Number, static, tabulate
 
 
 def is_sequence(value: Any) -> bool:
@@ -20,6 +21,30 @@ def is_sequence(value: Any) -> bool:
 def as_tuple(value: Any) -> Index:
     """Of a shape or of axes, for which one integer may stand."""
     return tuple(value) if is_sequence(value) or np.ndim(value) > 0 else (value,)
+
+
+def operand(value: Any) -> Any:
+    """An array for a sequence. A number stays as it is, so that Python's own stay weak."""
+    return np.asarray(value) if is_sequence(value) else value
+
+
+def dtype_of(value: Any) -> Any:
+    return np.result_type(operand(value))
+
+
+def converted(value: Any, dtype: Any) -> Any:
+    """A number or an array in this dtype, which is copied only if it has another."""
+    if isinstance(value, np.ndarray) or is_sequence(value):
+        return np.asarray(value, dtype)
+    return np.dtype(dtype).type(value)
+
+
+def mapped(function: Callable[[Number], Number], a: Any, dtype: Any) -> Any:
+    """A function of a number, applied as a ufunc would be."""
+    a = operand(a)
+    if np.ndim(a) == 0:
+        return function(a[()] if isinstance(a, np.ndarray) else a)
+    return tabulate(a.shape, lambda index: function(a[index]), dtype)
 
 
 def checked_axis(axis: Any, ndim: int) -> int:

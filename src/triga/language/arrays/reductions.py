@@ -1,0 +1,239 @@
+"""Extremes and their positions, running totals, and the methods of ufuncs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from triga.language.arrays.axes import (
+    array_and_axis,
+    checked_axes,
+    converted,
+    delivered,
+    dtype_of,
+    inserted,
+    removed,
+)
+from triga.language.arrays.primitives import Array, Index, Number, static, tabulate
+from triga.language.arrays.registry import implements
+from triga.language.loops import parallel
+
+# What the compiler reduces by itself.
+REDUCTIONS = (
+    (np.add, np.sum),
+    (np.multiply, np.prod),
+    (np.minimum, np.min),
+    (np.maximum, np.max),
+    (np.logical_and, np.all),
+    (np.logical_or, np.any),
+)
+# Those whose running value may be worked out in blocks.
+SCANS = (np.add, np.multiply, np.minimum, np.maximum)
+
+
+def _of_each_line(
+    function: Callable[[Array], Number], a: Any, axis: Any, keepdims: Any, dtype: Any
+) -> Any:
+    """Applies a function of a vector along one axis, or to the flattened array."""
+    lines, chosen = array_and_axis(a, axis)
+    if lines.ndim == 1:
+        result = function(lines)
+        return np.full((1,) * np.ndim(a), result) if static(keepdims, "`keepdims`") else result
+    shape = removed(lines.shape, chosen)
+    result = tabulate(shape, lambda at: function(lines[inserted(at, chosen, slice(None))]), dtype)
+    return np.expand_dims(result, chosen) if static(keepdims, "`keepdims`") else result
+
+
+def _position_of_extreme(a: Any, axis: Any, keepdims: Any, beats: np.ufunc) -> Any:
+    """That of the first NaN if there is one, and otherwise that of the first of the best."""
+
+    def search(line: Array) -> Number:
+        best, position, first_nan = line[0], 0, len(line)
+        for i in range(len(line)):
+            x = line[i]
+            if beats(x, best):
+                best, position = x, i
+            if line.dtype.kind == "f":
+                first_nan = min(first_nan, i if x != x else len(line))
+        return np.int64(first_nan if first_nan < len(line) else position)
+
+    if (np.size(a) if axis is None else _length(a, axis)) == 0:
+        raise ValueError("an empty sequence has no extreme")
+    return _of_each_line(search, a, axis, keepdims, np.int64)
+
+
+def _length(a: Any, axis: Any) -> Number:
+    lines, axis = array_and_axis(a, axis)
+    return lines.shape[axis]
+
+
+@implements("numpy.argmax", "ndarray.argmax")
+def argmax(a: Any, axis: Any = None, out: Array = None, *, keepdims: Any = False) -> Any:
+    return delivered(_position_of_extreme(a, axis, keepdims, np.greater), out)
+
+
+@implements("numpy.argmin", "ndarray.argmin")
+def argmin(a: Any, axis: Any = None, out: Array = None, *, keepdims: Any = False) -> Any:
+    return delivered(_position_of_extreme(a, axis, keepdims, np.less), out)
+
+
+def _without_nan(a: Any, substitute: Number) -> Array:
+    a = np.asarray(a)
+    return np.where(np.isnan(a), substitute, a) if a.dtype.kind in "fc" else a
+
+
+def _require_a_number(a: Any, axis: Any) -> None:
+    if dtype_of(a).kind == "f" and np.any(np.all(np.isnan(np.asarray(a)), axis=axis)):
+        raise ValueError("a slice holds nothing but NaN")
+
+
+@implements("numpy.nanargmax")
+def nanargmax(a: Any, axis: Any = None, out: Array = None, *, keepdims: Any = False) -> Any:
+    _require_a_number(a, axis)
+    return argmax(_without_nan(a, -math.inf), axis, out, keepdims=keepdims)
+
+
+@implements("numpy.nanargmin")
+def nanargmin(a: Any, axis: Any = None, out: Array = None, *, keepdims: Any = False) -> Any:
+    _require_a_number(a, axis)
+    return argmin(_without_nan(a, math.inf), axis, out, keepdims=keepdims)
+
+
+@implements("numpy.nanmax")
+def nanmax(a: Any, axis: Any = None, out: Array = None, keepdims: Any = False) -> Any:
+    return reduce(np.fmax, a, axis, None, out, keepdims)
+
+
+@implements("numpy.nanmin")
+def nanmin(a: Any, axis: Any = None, out: Array = None, keepdims: Any = False) -> Any:
+    return reduce(np.fmin, a, axis, None, out, keepdims)
+
+
+@implements("numpy.nansum")
+def nansum(
+    a: Any, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: Any = False
+) -> Any:
+    return reduce(np.add, _without_nan(a, 0), axis, dtype, out, keepdims)
+
+
+@implements("numpy.nanprod")
+def nanprod(
+    a: Any, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: Any = False
+) -> Any:
+    return reduce(np.multiply, _without_nan(a, 1), axis, dtype, out, keepdims)
+
+
+@implements("numpy.ptp")
+def ptp(a: Any, axis: Any = None, out: Array = None, keepdims: Any = False) -> Any:
+    highest = np.max(a, axis=axis, keepdims=keepdims)
+    return delivered(highest - np.min(a, axis=axis, keepdims=keepdims), out)
+
+
+@implements("numpy.count_nonzero")
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return np.sum(np.asarray(a, np.bool_), axis=axis, keepdims=keepdims)
+
+
+def _running_dtype(ufunc: np.ufunc, a: Array, dtype: Any) -> Any:
+    """Sums and products of narrow integers are widened."""
+    if dtype is not None:
+        return np.dtype(dtype)
+    if ufunc in (np.add, np.multiply) and a.dtype.kind in "biu":
+        return np.dtype(np.uint64 if a.dtype.kind == "u" else np.int64)
+    return dtype_of(ufunc(a.dtype.type(1), a.dtype.type(1)))
+
+
+@implements("ufunc.reduce")
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Array = None,
+    keepdims: Any = False,
+    initial: Number = None,
+) -> Any:
+    a = np.asarray(array)
+    dtype = _running_dtype(ufunc, a, dtype)
+    a = converted(a, dtype)
+    for known, function in REDUCTIONS if initial is None else ():
+        if ufunc is known:
+            return delivered(converted(function(a, axis=axis, keepdims=keepdims), dtype), out)
+    axes = checked_axes(axis, a.ndim)
+    if len(axes) != 1 and ufunc.identity is None and ufunc not in (*SCANS, np.fmin, np.fmax):
+        raise ValueError(f"`{ufunc.__name__}` depends on the order, so it takes only one axis")
+    neutral = initial if initial is not None else ufunc.identity
+    if neutral is None and any(a.shape[n] == 0 for n in axes):
+        raise ValueError(f"`{ufunc.__name__}` has no identity, so it cannot reduce nothing")
+
+    def total(index: Index) -> Number:
+        terms = last[(*index, ...)]
+        if neutral is not None:
+            return _folded(ufunc, np.asarray(neutral).astype(dtype)[()], terms)
+        # With several axes the first term comes twice, which an extreme does not mind.
+        return _folded(ufunc, terms[(0,) * terms.ndim], terms[1:] if terms.ndim == 1 else terms)
+
+    last = np.moveaxis(a, axes, tuple(range(a.ndim - len(axes), a.ndim)))
+    shape = last.shape[: a.ndim - len(axes)]
+    result = tabulate(shape, total, dtype) if shape else total(())
+    return delivered(
+        np.expand_dims(result, axes) if static(keepdims, "`keepdims`") else result, out
+    )
+
+
+def _folded(ufunc: np.ufunc, total: Number, terms: Any) -> Number:
+    """In order. The compiler runs these loops in parallel where the ufunc lets it."""
+    if np.ndim(terms) == 0:
+        return ufunc(total, terms)
+    for i in range(len(terms)):
+        total = _folded(ufunc, total, terms[i])
+    return total
+
+
+@implements("ufunc.accumulate")
+def accumulate(
+    ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Array = None
+) -> Array:
+    a, axis = array_and_axis(array, axis)
+    dtype = _running_dtype(ufunc, a, dtype)
+    result = np.empty(a.shape, dtype)
+
+    def scan(others: Index, loop: Any) -> None:
+        first = inserted(others, axis, 0)
+        total = converted(a[first], dtype)
+        result[first] = total
+        for i in loop(range(1, a.shape[axis])):
+            total = ufunc(total, converted(a[inserted(others, axis, i)], dtype))
+            result[inserted(others, axis, i)] = total
+
+    if a.shape[axis] > 0:
+        if a.ndim == 1:
+            scan((), parallel if ufunc in SCANS else lambda turns: turns)
+        else:
+            for others in parallel(*removed(a.shape, axis)):
+                scan(others if a.ndim > 2 else (others,), lambda turns: turns)
+    return delivered(result, out)
+
+
+@implements("numpy.cumsum", "ndarray.cumsum")
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
+    return accumulate(np.add, a, axis, dtype, out)
+
+
+@implements("numpy.cumprod", "ndarray.cumprod")
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
+    return accumulate(np.multiply, a, axis, dtype, out)
+
+
+@implements("numpy.nancumsum")
+def nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
+    return accumulate(np.add, _without_nan(a, 0), axis, dtype, out)
+
+
+@implements("ufunc.outer")
+def outer(ufunc: np.ufunc, A: Any, B: Any, /, **keywords: Any) -> Any:
+    a, b = np.asarray(A), np.asarray(B)
+    return ufunc(a[(..., *(None,) * b.ndim)], b, **keywords)
