@@ -97,6 +97,11 @@ def unravelled(position: Number, shape: Index) -> Index:
     return (*unravelled(position // shape[-1], shape[:-1]), position % shape[-1])
 
 
+def ravelled(index: Index, shape: Index) -> Number:
+    """The position in C order. Entries of the index beyond the shape's axes do not count."""
+    return ravelled(index, shape[:-1]) * shape[-1] + index[len(shape) - 1] if shape else 0
+
+
 def inexact(dtype: Any) -> Any:
     """The dtype of a mean or a quotient."""
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)

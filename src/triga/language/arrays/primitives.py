@@ -38,6 +38,24 @@ def static(value: Any, what: str) -> Any:
     return value
 
 
+def is_known(value: Any) -> bool:
+    """Whether an integer is known at compile time. It may pick a way, but never an answer."""
+    return True
+
+
+def at_compile_time(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Python itself runs this call, on compile-time values. The kernel raises its ValueError."""
+    return function(*arguments)
+
+
+def routine(name: str, *arrays: Array) -> range:
+    """For a loop of one turn, whose body does in place what a device's library routine would.
+
+    The arrays must be whole new ones, and the body must leave nothing else behind.
+    """
+    return range(1)
+
+
 def refuse(problem: str, advice: str) -> NoReturn:
     """The kernel does not compile, if translation gets here."""
     raise CompileError(f"{problem}\n{advice}")

@@ -1,0 +1,67 @@
+"""The norms of vectors and of matrices, but for those that need singular values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from triga.language.arrays.axes import checked_axes, inexact
+from triga.language.arrays.primitives import Array, refuse, static
+from triga.language.arrays.registry import implements
+
+
+@implements("numpy.linalg.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = np.asarray(x)
+    x, axes = np.asarray(x, inexact(x.dtype)), checked_axes(axis, x.ndim)
+    if ord is None and (axis is None or len(axes) in (1, 2)):
+        kept = _euclidean(x, axes)
+    elif len(axes) == 1:
+        kept = _of_vectors(x, ord, axes)
+    elif len(axes) == 2:
+        kept = _of_matrices(x, ord, axes)
+    else:
+        raise ValueError("Improper number of dimensions to norm.")
+    if static(keepdims, "`keepdims`"):
+        return kept
+    return np.asarray(kept)[tuple([0 if n in axes else slice(None) for n in range(x.ndim)])]
+
+
+def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
+    squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+    return np.sqrt(np.sum(squares, axis=axes, keepdims=True))
+
+
+def _of_vectors(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    real = np.finfo(x.dtype).dtype
+    if ord == 2:
+        return _euclidean(x, axes)
+    if ord == 1:
+        return np.abs(x).sum(axis=axes, keepdims=True)
+    if ord == 0:
+        return (x != 0).sum(axis=axes, keepdims=True).astype(real)
+    if ord == np.inf:
+        return np.abs(x).max(axis=axes, keepdims=True, initial=0)
+    if ord == -np.inf:
+        return np.abs(x).min(axis=axes, keepdims=True)
+    return (np.abs(x) ** real.type(ord)).sum(axis=axes, keepdims=True) ** real.type(1 / ord)
+
+
+def _of_matrices(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
+    if ord in ("fro", "f"):
+        return _euclidean(x, axes)
+    if ord == "nuc" or ord in (2, -2):
+        refuse(
+            "This norm of a matrix needs its singular values, which kernels do not have.",
+            "Compute it before the launch, or use a compile-time `ord` of 1, np.inf or 'fro'.",
+        )
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ValueError("Invalid norm order for matrices.")
+    summed, other = axes if ord in (1, -1) else axes[::-1]
+    sums = np.abs(x).sum(axis=summed, keepdims=True)
+    if ord > 0:
+        return sums.max(axis=other, keepdims=True, initial=0)
+    return sums.min(axis=other, keepdims=True)
