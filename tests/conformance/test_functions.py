@@ -5,6 +5,7 @@ import importlib
 import linecache
 import math
 import sys
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -330,3 +331,49 @@ def test_a_record_s_own_operator_comes_before_an_array_s():
         return r * v, v * r, r @ r
 
     check(turn, Rotation(0.0, 1.0), np.array([2.0, 3.0]))
+
+
+def test_a_function_may_change_the_lists_that_it_makes():
+    @tg.kernel
+    def corners(a, x):
+        keys, found = [slice(None)] * a.ndim, []
+        for axis in range(a.ndim):
+            keys[axis] = 1
+            if x > 0:
+                keys[axis] += 1
+            found.append(np.sum(a[tuple(keys)]))
+        rows = [a[0], a[1]]
+        rows[-1] *= 2
+        found.extend(keys)
+        found.insert(0, len(found))
+        found.reverse()
+        return tuple(found)
+
+    for x in 1.5, -1.5:
+        check(corners, whole_numbers((3, 4)), x)
+
+
+def test_errstate_is_idle_and_a_warning_reaches_the_caller():
+    @tg.kernel
+    def ratio(a):
+        with np.errstate(divide="ignore"):
+            if a[1] != 0:
+                return a[0] / a[1]
+            warnings.warn(f"nothing divides {a[0]}", RuntimeWarning, stacklevel=2)
+        return a[0] / a[1]
+
+    assert ratio(np.array([1.0, 2.0])) == 0.5
+    with pytest.warns(RuntimeWarning, match="nothing divides 1.0"):
+        assert ratio(np.array([1.0, 0.0])) == np.inf
+
+
+def test_optional_integers_are_compiled_in_where_the_code_depends_on_them():
+    @tg.kernel
+    def ends(a, count=1, *, both=False):
+        firsts = tuple([a[i] for i in range(count)])
+        return (firsts, a[-1]) if both else firsts
+
+    a = np.arange(5.0)
+    assert ends(a) == (0.0,)
+    assert ends(a, 2, both=True) == ((0.0, 1.0), 4.0)
+    assert ends(a, 3) == (0.0, 1.0, 2.0)

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from triga.errors import DeviceError
+from triga.errors import CompileError, DeviceError
 from triga.runtime.launch.arguments import flatten
 from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
@@ -51,6 +51,7 @@ class Launcher:
         if definition.tuned and (tuned := definition.tuned.get(current().first)):
             launcher, kwargs = tuned(self, args, kwargs)
             return launcher(*args, **kwargs)
+        given = args
         if kwargs or self._bound or len(args) != definition.plain_count:
             args = definition.arrange(self._bound + args, kwargs)
         scope = current()
@@ -76,8 +77,13 @@ class Launcher:
             if (plan or case.fits(arrays)) and case.is_current():
                 break
         else:
-            case, plan = definition.case(key, self._grid, args, arrays), None
-            place = case.scalar_key(scalars), *sizes
+            try:
+                case, plan = definition.case(key, self._grid, args, arrays), None
+                place = case.scalar_key(scalars), *sizes
+            except CompileError:
+                if not definition.compile_in_settings(args):
+                    raise
+                return self(*given, **kwargs)
         if case.uses_outer_arrays:
             case.compiled.add_outer_arrays(arrays)
         return definition.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
@@ -123,7 +129,12 @@ class Launcher:
         arrays: list[Any] = []
         scalars: list[Any] = []
         flatten(values, [], [], arrays, scalars)
-        compiled = self._definition.specialise(self._grid, values, arrays)
+        try:
+            compiled = self._definition.specialise(self._grid, values, arrays)
+        except CompileError:
+            if not self._definition.compile_in_settings(values):
+                raise
+            return self._analyse(args, kwargs)
         compiled.add_outer_arrays(arrays)
         groups = self._grid and self._grid[0]
         analysis = compiled.spec.analyse(layouts_at_rest(arrays), scalars, groups)

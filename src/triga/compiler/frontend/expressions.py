@@ -224,7 +224,9 @@ class Expressions(Calls):
         if member is UNSET or not fields or name.startswith("__"):
             self.refuse(
                 f"In a kernel, {describe(record)} has no `.{name}`.",
-                f"Its fields are {', '.join(fields)}." if fields else "Its length cannot change.",
+                f"Its fields are {', '.join(fields)}."
+                if fields
+                else "Only a list that this function has made, and not yet passed on, can change.",
             )
         return adopt(self, self.captures.attribute(type(record), name))
 

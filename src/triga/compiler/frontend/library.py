@@ -47,6 +47,23 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return raised if high is None else np.minimum(raised, high)
 
 
+def with_item(value: Any, items: Any, position: Any) -> Any:
+    if isinstance(items, np.ndarray):  # as `[1, 2] * x` may be
+        items[position] = value
+        return items
+    if not -len(items) <= position < len(items):
+        raise IndexError("list assignment index out of range")
+    return [*items[:position], value, *items[position % len(items) + 1 :]]
+
+
+LIST_METHODS: dict[str, Callable[..., list[Any]]] = {
+    "append": lambda items, item: [*items, item],
+    "extend": lambda items, others: [*items, *others],
+    "insert": lambda items, position, item: [*items[:position], item, *items[position:]],
+    "reverse": lambda items: items[::-1],
+}
+
+
 def integer_power(base: Any, exponent: Any) -> Any:
     result = type(base)(1)
     while exponent > 0:

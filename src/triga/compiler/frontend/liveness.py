@@ -88,6 +88,8 @@ class Liveness:
                 return sides | names_read(test)
             case ast.For() | ast.While():
                 return self._loop(statement, live, at_jump)
+            case ast.With(items=items, body=body):
+                return self._block(body, live, at_jump) | names_read(*items)
         return live | names_read(statement)
 
     def _loop(self, loop: ast.For | ast.While, live: Names, at_jump: Names) -> Names:

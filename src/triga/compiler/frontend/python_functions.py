@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import math
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -265,6 +266,12 @@ def _print(
         print(*items, sep=sep, end=end, flush=flush)
 
     exports.emit_print(context, Deferred(show, (sep, end, flush, *args)))
+
+
+@builtin(warnings.warn)
+def _warn(context: Context, message: Any, category: Any = None, stacklevel: Any = 1) -> None:
+    """As a line is printed: by Python, once the kernel has ended."""
+    exports.emit_print(context, Deferred(warnings.warn, (message, category, stacklevel)))
 
 
 @builtin(breakpoint)

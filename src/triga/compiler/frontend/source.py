@@ -12,6 +12,8 @@ from types import CodeType, FunctionType
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
+from triga.compiler.frontend.lists import rebind_lists
+
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _found: dict[str, WeakKeyDictionary[CodeType, Definition]] = {}
@@ -45,7 +47,10 @@ def _read(function: FunctionType) -> Definition:
     try:
         nodes = [node for node in _definitions(text) if _starts_as(node, code)]
         if nodes and _is_unchanged(code, text):
-            return _innermost_around(nodes, code)
+            found = _innermost_around(nodes, code)
+            if isinstance(found, ast.FunctionDef):
+                rebind_lists(found)
+            return found
     except SyntaxError:
         pass
     raise NoSourceError(

@@ -6,6 +6,8 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from triga.compiler.frontend import arithmetic, arrays, conversions, exports, series, views
 from triga.compiler.frontend.control import (
     LOOPING,
@@ -27,7 +29,6 @@ from triga.compiler.ir import nodes as ir
 
 _ADVICE = {
     "Try": "Test for the case with `if`.",
-    "With": "Do it around the launch.",
     "Import": "Import it at the top of the module.",
     "ImportFrom": "Import it at the top of the module.",
     "Global": "A kernel can read globals. To hand a value back, return it or store it in an array.",
@@ -145,7 +146,7 @@ class Statements(Expressions):
         if not isinstance(owner, View):
             self.refuse(
                 f"A kernel cannot change an item of {describe(owner)}.",
-                "Use a small array, such as `np.zeros(3)`.",
+                "Use an array, or a list that this function has made and not yet passed on.",
             )
         return views.locate(self, owner, self.index_of(target.slice), ast.unparse(target.value))
 
@@ -180,7 +181,7 @@ class Statements(Expressions):
         if operator := arithmetic.OPERATORS.get(ufunc):
             self.require_ordinary(old, f"__i{operator.__name__.rstrip('_')}__")
         if isinstance(old, list):
-            self.refuse("A list cannot change in a kernel.", "Use a tuple or a small array.")
+            self.refuse("In a kernel `+=` does not change a list.", "Use `.append` or `.extend`.")
         if isinstance(old, View):
             arrays.update(self, ufunc, old, other)
             if isinstance(place, views.Picked):
@@ -240,6 +241,23 @@ class Statements(Expressions):
             lambda: self.run(node.body),
             lambda: self.run(node.orelse),
             live,
+        )
+
+    def _run_with(self, node: ast.With) -> None:
+        for item in node.items:
+            if item.optional_vars or not self._only_sets_warnings(item.context_expr):
+                self.refuse(
+                    "In a kernel, `with` takes only an `np.errstate` that ignores or warns.",
+                    "Do anything else around the launch.",
+                )
+        self.run(node.body)
+
+    def _only_sets_warnings(self, manager: ast.expr) -> bool:
+        """Which is idle here, since a kernel's floats never warn."""
+        return (
+            isinstance(manager, ast.Call)
+            and self.evaluate(manager.func) is np.errstate
+            and all(self.evaluate(k.value) in ("ignore", "warn", None) for k in manager.keywords)
         )
 
     def _run_for(self, node: ast.For) -> None:

@@ -28,6 +28,11 @@ Grid: TypeAlias = "tuple[Triple, Triple]"
 _SPECIALISATIONS = 32  # kept for one list of argument types
 
 
+def _is_setting(value: Any) -> bool:
+    items = value if type(value) is tuple and value else (value,)
+    return all(type(item) in (bool, int) for item in items)
+
+
 class Definition:
     def __init__(self, function: FunctionType, options: dict[str, Any]) -> None:
         self.function = function
@@ -45,6 +50,7 @@ class Definition:
             for number, parameter in enumerate(self.parameters.all)
             if is_const(parameter.annotation, function.__globals__)
         ]
+        self.settings: list[int] = []  # see `compile_in_settings`
         self.plain_count = -1 if self.constants else self.parameters.count
         self.cases: dict[tuple[Any, ...], list[Case]] = {}  # the latest first
         self._compiled: dict[Hashable, list[Compiled]] = {}
@@ -56,7 +62,22 @@ class Definition:
         values = list(args)
         for number in self.constants:
             values[number] = ConstValue(values[number])
+        for number in self.settings:
+            if _is_setting(values[number]):
+                values[number] = ConstValue(values[number])
         return tuple(values)
+
+    def compile_in_settings(self, values: Sequence[Any]) -> bool:
+        """After a refusal, whether the call is worth another try.
+
+        In a function that was written for NumPy, an optional parameter such as `axis=0` or
+        `keepdims=False` often decides what the code is. From now on such are taken as `tg.Const`.
+        """
+        optional = [n for n, p in enumerate(self.parameters.all) if p.default is not p.empty]
+        if not any(_is_setting(values[number]) for number in optional):
+            return False
+        self.settings, self.plain_count = optional, -1
+        return True
 
     def case(
         self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any]
