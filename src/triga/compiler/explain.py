@@ -68,7 +68,9 @@ def _region(region: ir.Region, analysis: Analysis, program: Program) -> Iterator
         " x ".join(map(str, extent.counts)) if extent.is_exact else "an extent found on the device"
     )
     own = (s for s in program.schedules if region.id in [r.id for r in s.nest.stage.regions])
-    yield ", ".join([f"{where}: {what} over {size}", *(str(m) for s in own for m in s.moves)])
+    is_chain = isinstance(region, ir.Parallel) and region.is_chain
+    what = "a chain of small loops" if is_chain else f"{what} over {size}"
+    yield ", ".join([f"{where}: {what}", *(str(m) for s in own for m in s.moves)])
     if isinstance(region, ir.Parallel):
         yield from (f"{where}: {phrase}" for phrase in describe_reductions(region))
 

@@ -303,7 +303,8 @@ class Parallel(Statement):
 
     It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
     Where a schedule has left parallel loops inside it, a `team` runs each iteration and shares out
-    those loops. If it `is_coarse`, each iteration is enough work for a CPU's thread.
+    those loops. If it `is_coarse`, each iteration is enough work for a CPU's thread. If it
+    `is_chain`, its one iteration is a stretch of the kernel's serial code.
     """
 
     counters: tuple[Variable, ...]
@@ -316,6 +317,7 @@ class Parallel(Statement):
     id: RegionId = field(default_factory=object, kw_only=True)
     team: Team = field(default=Team(), kw_only=True)
     is_coarse: bool = field(default=False, kw_only=True)
+    is_chain: bool = field(default=False, kw_only=True)
 
     def with_axes(self, axes: Sequence[int]) -> Parallel:
         counters = tuple(self.counters[axis] for axis in axes)

@@ -17,6 +17,8 @@ from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics import caches, contention, lanes, registers, reuse, scans
+from triga.compiler.schedule.heuristics.chains import Chains
+from triga.compiler.schedule.loops.chains import chained
 from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.sizes import Sizes
@@ -64,6 +66,8 @@ class Reshaper:
         self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
         self._counting = list(counting_loops(body, variant))
         self._scans = scans.Scans(self._loops, variant, target)
+        self._chains = cache(partial(Chains, variant=variant, target=target))
+        self._chained = cache(partial(chained, has_groups=target.has_groups))
         self._final: dict[ir.Block, set[ir.RegionId]] = {}
 
     def reshape(self, inputs: Mapping[ir.Value, int], choices: Choices) -> Reshaped:
@@ -103,6 +107,10 @@ class Reshaper:
                     *(Remark(n.loop.at, str(move), why) for n, (move, why) in found),
                 ]
                 sizes = Sizes(body, inputs)
+        if links := tuple(self._chains(body).propose(sizes, choices)):
+            why = "its parallel loops are too small for a launch each"
+            body = self._chained(body, links)
+            remarks = [*remarks, *(Remark(each.at, str(each), why) for each in links)]
         return Reshaped(body, remarks)
 
     def _find_nests(self, body: ir.Block) -> list[LoopNest]:

@@ -167,7 +167,8 @@ class TeamCode(Rewriter):
             totals = self._row(loop, [], count, totals)
         build.at = loop.at
         # No check is dropped on the strength of what is known about a float.
-        if any(value.type.kind not in "fc" for value in loop.carried):
+        # In a chain, nothing after a loop that has failed may run.
+        if self.loop.is_chain or any(value.type.kind not in "fc" for value in loop.carried):
             self._may_have_failed_apart = bool(ir.find(loop.body, ir.Check))
         if loop.carried:
             totals = self.collectives.reduce_teams(build, loop.reductions, totals, self.loop.team)

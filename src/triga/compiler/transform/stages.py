@@ -281,11 +281,13 @@ def ravel(build: Builder, indices: Values, counts: Values) -> ir.Value:
     return position
 
 
-def unravel(build: Builder, position: ir.Value, counts: Values) -> list[ir.Value]:
+def unravel(
+    build: Builder, position: ir.Value, counts: Values, division: str = "quot"
+) -> list[ir.Value]:
     """The indices of a flat position, the last running fastest."""
     indices: list[ir.Value] = []
     for count in counts[:0:-1]:
-        rest = build.op("quot", position, count)
+        rest = build.op(division, position, count)
         indices.append(build.op("sub", position, build.op("mul", rest, count)))
         position = rest
     return [position, *indices[::-1]] if counts else []

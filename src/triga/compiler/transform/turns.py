@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL, I64, limits
 
+_DEEPEST = 32
 _ON_THE_HOST = {
     **{name: name for name in ("add", "sub", "mul", "neg", "floordiv", "quot", "min", "max")},
     **{name: name for name in ("select", "lt", "le", "eq", "ne", "and", "or", "not", "cast")},
@@ -21,32 +24,40 @@ def is_within(build: Builder, span: ir.Span, counter: ir.Value) -> ir.Value:
     return build.op("select", build.op("lt", 0, span.step), ahead, behind)
 
 
-def turns_of(loop: ir.Loop) -> tuple[ir.Value | None, bool]:
-    """The most turns, if the launch's arguments tell, and whether the loop may take fewer."""
-    if loop.span is None:
-        return None, True
-    build, (_, start, stop, step) = Builder(loop.at), loop.span
-    is_known = _for_the_host(loop.head.yields[0]) is not None
-    starts = build.all([is_within(build, loop.span, start), *loop.head.yields[:is_known]])
+def count_turns(build: Builder, span: ir.Span) -> ir.Value:
+    _, start, stop, step = span
     forward = build.op("lt", 0, step)
     gap = build.op("select", forward, build.op("sub", stop, start), build.op("sub", start, stop))
     stride = build.op("max", build.op("max", step, build.op("neg", step)), 1)
     turns = build.op("add", build.op("floordiv", build.op("sub", gap, 1), stride), 1)
     turns = build.op("select", build.op("lt", gap, 0), limits(I64)[1], turns)  # the gap wrapped
-    most = _for_the_host(build.op("select", starts, turns, 0))
+    return build.op("select", is_within(build, span, start), turns, 0)
+
+
+def turns_of(loop: ir.Loop) -> tuple[ir.Value | None, bool]:
+    """The most turns, if the launch's arguments tell, and whether the loop may take fewer."""
+    if loop.span is None:
+        return None, True
+    build, is_known = Builder(loop.at), _for_the_host(loop.head.yields[0]) is not None
+    starts = build.all(loop.head.yields[:is_known])
+    most = _for_the_host(build.op("select", starts, count_turns(build, loop.span), 0))
     return most, most is None or not is_known
 
 
-def _for_the_host(value: ir.Value, depth: int = 12) -> ir.Value | None:
+def _for_the_host(value: ir.Value) -> ir.Value | None:
     """The same value in the operations that the host has, or None."""
-    if isinstance(value, ir.Constant | ir.Input):
-        return value if value.type.kind in "iub" else None
-    if not (depth and isinstance(value, ir.Op) and value.type in (I64, BOOL)):
-        return None
-    name, operands = _ON_THE_HOST.get(value.name), value.args
-    if value.name == "shr" and known(operands[1]) in range(63):
-        name, operands = "floordiv", (operands[0], ir.constant(1 << known(operands[1])))
-    args = tuple(new for old in operands if (new := _for_the_host(old, depth - 1)))
-    return (
-        ir.Op(value.type, name, args, at=value.at) if name and len(args) == len(operands) else None
-    )
+
+    @cache
+    def of(value: ir.Value, depth: int) -> ir.Value | None:
+        if isinstance(value, ir.Constant | ir.Input):
+            return value if value.type.kind in "iub" else None
+        if not (depth and isinstance(value, ir.Op) and value.type in (I64, BOOL)):
+            return None
+        name, operands = _ON_THE_HOST.get(value.name), value.args
+        if value.name == "shr" and known(operands[1]) in range(63):
+            name, operands = "floordiv", (operands[0], ir.constant(1 << known(operands[1])))
+        args = tuple(new for old in operands if (new := of(old, depth - 1)))
+        is_whole = len(args) == len(operands)
+        return ir.Op(value.type, name, args, at=value.at) if name and is_whole else None
+
+    return of(value, _DEEPEST)

@@ -69,7 +69,8 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
     if nest.stage.region:
         yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
-        yield moves.Chunk(1 if nest.is_coarse else WORK_PER_CHUNK, most)
+        if not (nest.loop and nest.loop.is_chain):
+            yield moves.Chunk(1 if nest.is_coarse else WORK_PER_CHUNK, most)
     if loop := nest.loop:
         is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
         if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):

@@ -158,7 +158,9 @@ def place_lanes(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | No
     loop, target, costs = nest.loop, nest.target, Costs(nest, sizes)
     width = _width(nest, costs)
     if target.has_groups:
-        width = choices.pick(loop.at, "team", width, [n for n in WIDTHS if n <= _widest(target)])
+        width = choices.pick(
+            loop.at, "team", width, [n for n in WIDTHS if n <= widest_team(target)]
+        )
     inner_cost, shared = costs.in_team(loop.body, width)
     outer_cost = costs.in_lanes(loop.body, loop.counters[-1])
     team = ir.Team(width)
@@ -168,7 +170,7 @@ def place_lanes(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | No
         is_idle = costs.iterations < enough // 2 and width >= 4
         is_broad = (costs.counts[-1] or 0) >= SUBGROUP and costs.iterations >= FEWEST_ABREAST
         if choices.whether(loop.at, "abreast", is_idle and is_broad and outer_cost < inner_cost):
-            team = ir.Team(min(width, 16, _widest(target) // SUBGROUP or 1), SUBGROUP)
+            team = ir.Team(min(width, 16, widest_team(target) // SUBGROUP or 1), SUBGROUP)
             inner_cost = min(inner_cost, outer_cost + costs.work(_around(nest)) * team.width)
         # With too few items, each takes as long as if there were enough.
         outer_cost *= max(costs.iterations, enough)
@@ -188,7 +190,7 @@ def _around(nest: LoopNest) -> ir.Block:
     return ir.Block(tuple(s for s in nest.loop.body.statements if not ir.holds_region(s)))
 
 
-def _widest(target: Target) -> int:
+def widest_team(target: Target) -> int:
     return min(
         target.max_group_size, target.max_group_shape[0], 1024 if target.has_shuffles else 256
     )
@@ -200,7 +202,7 @@ def _width(nest: LoopNest, costs: Costs) -> int:
     if not target.has_groups:
         return target.vector_bytes // 8
     longest = max(costs.length(loop, axis) for loop in loops for axis in range(len(loop.counts)))
-    most = min(_widest(target), 1024 if len(nest.inner) > 1 or costs.iterations < 1024 else 256)
+    most = min(widest_team(target), 1024 if len(nest.inner) > 1 or costs.iterations < 1024 else 256)
     width, items = 2, target.compute_units * ITEMS_PER_UNIT
     while 2 * width <= most and (
         2 * width * TURNS_PER_ITEM <= longest
