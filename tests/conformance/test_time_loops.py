@@ -10,6 +10,13 @@ import pytest
 
 import triga as tg
 from tests.conformance.oracle import assert_mentions, assert_same, check, line_of, whole_numbers
+from triga.compiler.schedule.heuristics import chains
+
+
+@pytest.fixture(autouse=True)
+def _a_launch_for_each_loop(monkeypatch):
+    """These small arrays stand for large ones. `test_chains.py` has the other way."""
+    monkeypatch.setattr(chains, "LARGEST_LINK", 0)
 
 
 @tg.kernel
@@ -72,6 +79,10 @@ def test_a_recording_goes_on_after_a_loop_has_ended(compiled_device):
 
 
 def test_ctrl_c_ends_a_loop_that_would_not_end(compiled_device):
+    interrupt(relax)
+
+
+def interrupt(relax):
     u, v = tg.zeros(9), tg.zeros(9)
     relax(u, v, 1.0)
     tg.wait()

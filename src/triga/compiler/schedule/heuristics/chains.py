@@ -62,7 +62,8 @@ class Chains:
     def _work(self, s: ir.Statement, sizes: Sizes) -> int | None:
         """None if only the data bound it. A length that varies is taken at half its greatest."""
         parts = [self._work(inner, sizes) for block in s.blocks for inner in block.statements]
-        lengths, bounds = [], ()
+        lengths: list[int | None] = []
+        bounds: Sequence[ir.Value] = ()
         if isinstance(s, ir.Loop):
             lengths, bounds = [s.span and sizes.turns(s.span)], s.span[1:] if s.span else ()
         elif isinstance(s, ir.Parallel):

@@ -26,9 +26,9 @@ from triga.compiler.transform.turns import count_turns
 class Chain:
     """Of neighbouring statements, each of which `can_join`.
 
-    The team shares the loops in `shared`, none of which may hold another, and the rest run in order.
-    The proposer vouches that none has 2**32 iterations. With a `burst`, the one statement is a loop,
-    and a launch takes so many of its turns: a GPU can be stopped only between two launches.
+    The team shares the loops in `shared`, none of which may hold another. The rest run in order.
+    The proposer vouches that none has 2**32 iterations. With a `burst`, the one statement is a
+    loop, and a launch takes so many of its turns: a GPU can be stopped only between two launches.
     """
 
     statements: tuple[ir.Statement, ...]
@@ -114,8 +114,8 @@ class _Chainer(Rewriter):
             is_whole = build.op("eq", taken, chain.burst)
         head = ir.Block((), (ir.TRUE if loop.head.yields == (ir.TRUE,) else goes_on,))
         initial = [*self.values(loop.initial), ir.TRUE]
-        ends = build.loop(span, (*carried, goes_on), initial, head, body.close([*ends, is_whole]))
-        return ends[:-1]
+        turn = body.close([*ends, is_whole])
+        return build.loop(span, (*carried, goes_on), initial, head, turn)[:-1]
 
 
 def _burst(loop: ir.Loop, initial: Values, bursts: ir.Span | None, length: int) -> ir.Block:
