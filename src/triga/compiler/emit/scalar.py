@@ -236,6 +236,7 @@ class Emitter:
             counter, start, _, step = self.names[span.counter], *map(self.text, span[1:])
             header = f"for ({counter} = {start}; {self.lasts(span)}; {counter} += {step})"
             header = self.spelling.unroll * _is_worth_unrolling(loop, span) + header
+            header = '_Pragma("GCC unroll 4") ' * _only_counts(loop, span) + header
         with self.braces(header):
             self.block(loop.head)
             if loop.head.yields[0] is not ir.TRUE:
@@ -309,6 +310,14 @@ def _is_worth_unrolling(loop: ir.Loop, span: ir.Span) -> bool:
     loads = [s for s in body if not isinstance(s, ir.Op)]
     reads_tile = all(isinstance(s, ir.Load) and s.buffer.space == "local" for s in loads)
     return bool(loads) and reads_tile and turns <= 32 and turns * len(body) <= _LARGEST_UNROLLED
+
+
+def _only_counts(loop: ir.Loop, span: ir.Span) -> bool:
+    """A CPU's loop that does so little to a thread's own copy that its own branch matters."""
+    body = loop.body.statements
+    stores = [s.buffer for s in body if isinstance(s, ir.Store)]
+    is_short = len(body) <= 16 and known(span.step) == 1 and not any(s.blocks for s in body)
+    return is_short and any(buffer.space == "frame" and buffer.is_divided for buffer in stores)
 
 
 def direction(step: ir.Value) -> int:

@@ -23,6 +23,7 @@ from triga.compiler.ir.operations import CALL, COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
 
 PREFETCH_BYTES = 2048
+_LIGHT_WORK = 4  # operations on vectors, for each load
 _LONGEST_ADDRESS = 1000  # in letters
 
 
@@ -53,7 +54,7 @@ class VectorEmitter(Emitter):
         self._records: dict[ir.Statement, Record] = {}
         self._trailing: set[ir.Load] = set()
         self._ahead: dict[ir.Statement, str] = {}  # a pointer for each record's first access
-        self._only_reads = False  # whether that loop writes nothing
+        self._loop: ir.Loop | None = None  # the innermost around the statement
         self._partners: dict[ir.Statement, ir.Store] = {}
         self._write_only: set[int] = set()
         if ir.input_("streaming") in ir.uses(block):
@@ -230,14 +231,13 @@ class VectorEmitter(Emitter):
                 super().statement(s)
 
     def loop(self, loop: ir.Loop) -> None:
-        outer = self._rows, self._only_reads
-        self._only_reads = not any(ir.find(loop.body, ir.Store, ir.Atomic))
+        outer, self._loop = (self._rows, self._loop), loop
         self._rows = [] if loop.span and known(loop.span.step) == self.lanes else None
         if self._rows is not None:
             self._records |= find_records(loop, self.stride)
             self._trailing |= trailing_loads(loop)
         super().loop(loop)
-        self._rows, self._only_reads = outer
+        self._rows, self._loop = outer
 
     def _may_stream(self, access: ir.Access) -> bool:
         return self._rows is not None and access.buffer.number in self._write_only
@@ -256,8 +256,23 @@ class VectorEmitter(Emitter):
         if all(constant_difference(index, other) is None for other in rows):
             self._rows.append((buffer.number, index))
             ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
-            ask = self.use("prefetch_for_reduction") if self._only_reads else "__builtin_prefetch"
+            ask = self.use("prefetch_for_reduction") if self._only_reads() else "__builtin_prefetch"
             self.line(f"{ask}({self.unit.buffer_name(buffer)} + ({ahead}));")
+
+    def _only_reads(self) -> bool:
+        """Whether the loop is so light that the processor runs far ahead with its loads."""
+        assert self._loop is not None
+        body = self._loop.body
+        work = sum(self.stride(op) is None for op in ir.find(body, ir.Op))
+        is_light = work <= _LIGHT_WORK * len(ir.find(body, ir.Load))
+        return is_light and not ir.find(body, ir.Store, ir.Atomic)
+
+    def _prefetch_end(self, address: str) -> None:
+        """A streamed row's last line goes through the cache, and all later stores wait for it."""
+        assert self._loop and self._loop.span
+        counter, start, stop, _ = map(self.text, self._loop.span)
+        with self.braces(f"if (SELDOM({counter} == {start}) && streaming)"):
+            self.line(f"__builtin_prefetch({address} + {stop} - {start});")
 
     def _prefetch_next(self, record: Record, access: ir.Access) -> None:
         """Each turn asks for as much of the next record as it takes of this one."""
@@ -337,6 +352,7 @@ class VectorEmitter(Emitter):
                 values = f"{self.vector(partner.value)}, {self.vector(store.value)}"
                 self.line(f"{self.use('store_pairs', type)}({first} - 1, {values});")
         elif stride == 1 and self.mask is None and self._may_stream(store):
+            self._prefetch_end(first)
             self.line(
                 f"{self.use('stream', type)}({first}, {self.vector(store.value)}, streaming);"
             )

@@ -14,7 +14,7 @@ VECTOR(u8); VECTOR(u16); VECTOR(u32); VECTOR(u64); VECTOR(f64);
 #endif
 
 // @ prefetch_for_reduction
-// Zen's own prefetcher keeps up with a loop that only reads, and asking costs it a tenth.
+// Zen's own prefetcher keeps up with a loop that does little but read, and asking costs it a tenth.
 INLINE void $NAME(const void *address) {
 #ifndef __SSE4A__
     __builtin_prefetch(address);

@@ -48,9 +48,9 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
     # Checks limit what is staged, and they must not change how a sum is grouped.
     is_tall = staged and not any(value.type.kind in "fc" for value in loop.carried)
     height = choices.pick(loop.at, "tile rows", 256 if is_tall else 32, (4, 32, 64, 128, 256))
-    width = choices.pick(
-        loop.at, "tile columns", 256 if pays and rows < SHORTEST_SIDE else 32, (4, 16)
-    )
+    width = 64 if is_tall and sum(load.type.itemsize for load in staged) <= 8 else 32
+    width = 256 if pays and rows < SHORTEST_SIDE else width
+    width = choices.pick(loop.at, "tile columns", width, (4, 16, 32, 64))
     why = f"`{crossed[axis][0].buffer.name}` lies along axis {axis}, and the lanes along the last"
     staged = staged[: 2 if any(load.type.itemsize > 8 for load in staged) else None]
     return Proposal(CacheTranspose(axis, height, width, staged), why)
