@@ -226,6 +226,41 @@ def test_an_element_that_an_inner_loop_picks_is_no_reduction(compiled_device):
     check(decay, *arrays((3, 2), 300))
 
 
+def highest_above(out, x, place):
+    for i in range(len(x)):
+        if x[i] > 2:
+            out[place] = np.fmax(out[place], x[i])
+
+
+def highest_by_label(out, x, labels):
+    for i in tg.parallel(len(x)):
+        out[labels[i]] = np.fmax(out[labels[i]], x[i])
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_an_element_that_no_turn_updates_is_not_touched(compiled_device, fast_math):
+    kernel, x = tg.kernel(highest_above, fast_math=fast_math), np.linspace(0, 1, 300)
+    assert "only in reductions" in check_and_explain(kernel, np.zeros(1), x, 2**40)
+    check(kernel, np.zeros(1), 4 * x, 0)
+
+
+def test_copies_of_an_array_may_start_from_nan(compiled_device):
+    kernel = scheduled(highest_by_label, privatise=True, local_updates=True)
+    check(kernel, np.array([np.nan, 0, 1e3, np.nan]), *arrays(600), np.arange(600) % 3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_zeros_that_are_added_to_an_element_change_its_sign(compiled_device, dtype):
+    @tg.kernel
+    def add_up(out, x):
+        for i in range(len(x)):
+            out[0] += x[i]
+
+    out = -np.zeros(1, dtype)
+    add_up(out, np.zeros(300, dtype))
+    assert not np.signbit([out.real, out.imag]).any()
+
+
 def shift(out, a):
     for i in range(len(a)):
         out[i] = a[i] + 1

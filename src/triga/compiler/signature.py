@@ -107,3 +107,8 @@ class Target:
     # A CPU's OpenCL runs the items of a group in turn. Barriers are then slow, and PoCL has been
     # seen to compile wrongly those that a group may skip, by a branch, a loop or an early return.
     runs_items_together: bool = True
+
+    @property
+    def widest_group(self) -> int:
+        """The most items in a group that has one dimension."""
+        return min(self.max_group_size, self.max_group_shape[0])

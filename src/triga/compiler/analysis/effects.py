@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
+from triga.compiler.ir.operations import REDUCTIONS
 
 
 class Effects:
@@ -30,6 +31,23 @@ class Effects:
             or (isinstance(s, ir.Load) and self.is_read_only(s.buffer))
             for s in ir.walk(ir.Block((statement,)))
         )
+
+
+def accumulators(block: ir.Block, aliased: Collection[int]) -> dict[ir.Buffer, str]:
+    """The arguments that only get atomics of one reduction, each with the name of that.
+
+    Nothing in the block can tell when their updates happen, so those may be put off and grouped.
+    """
+    used, ways = set(ir.uses(block)), dict[ir.Buffer, set[str]]()
+    for s in () if ir.find(block, ir.Fence) else ir.accesses(block):
+        name = s.name if isinstance(s, ir.Atomic) and s not in used else "seen"
+        ways.setdefault(s.buffer, set()).add(name)
+    return {
+        array: name
+        for array, (name, *others) in ways.items()
+        if name in REDUCTIONS and not others
+        if array.space == "argument" and array.number not in aliased
+    }
 
 
 def is_one_to_one(index: Iterable[ir.Value], loop: ir.Parallel) -> bool:

@@ -269,7 +269,8 @@ class VectorEmitter(Emitter):
 
     def _prefetch_end(self, address: str) -> None:
         """A streamed row's last line goes through the cache, and all later stores wait for it."""
-        assert self._loop and self._loop.span
+        assert self._loop is not None
+        assert self._loop.span is not None
         counter, start, stop, _ = map(self.text, self._loop.span)
         with self.braces(f"if (SELDOM({counter} == {start}) && streaming)"):
             self.line(f"__builtin_prefetch({address} + {stop} - {start});")

@@ -124,7 +124,7 @@ class Group(Move):
     size: int
 
     def is_legal(self, nest: StageNest, target: Target) -> bool:
-        fits = 0 < self.size <= min(target.max_group_size, target.max_group_shape[0])
+        fits = 0 < self.size <= target.widest_group
         holds_teams = self.size == group_for(nest.team, self.size)
         return target.has_groups and bool(nest.loop or nest.stage.partials) and fits and holds_teams
 

@@ -18,7 +18,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.operations import SELECTING, WRAPPING, identity, runs_of
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import I64, OVERFLOWED, U64
+from triga.compiler.ir.types import I64, OVERFLOWED, U64, unsigned
 from triga.compiler.transform import selections
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.scans import find_scan
@@ -43,6 +43,21 @@ def combine(build: Builder, reductions: Sequence[str], left: Values, right: Valu
         else:
             joined.append(build.op(name, *left[run], *right[run]))
     return joined
+
+
+def has_terms(build: Builder, name: str, total: ir.Value) -> ir.Value:
+    """Whether a total has left its identity. That may be a NaN or -0.0, so bits are compared."""
+    pair: Values = total, identity(name, total.type)
+    if total.type.kind == "c":
+        parts = ([build.op(part, each) for each in pair] for part in ("real", "imag"))
+        return build.op("or", *(_differ(build, each) for each in parts))
+    return _differ(build, pair)
+
+
+def _differ(build: Builder, pair: Values) -> ir.Value:
+    if pair[0].type.kind == "f":
+        pair = [build.op("bitcast", value, type=unsigned(value.type)) for value in pair]
+    return build.op("ne", *pair)
 
 
 def describe_reductions(loop: ir.Parallel) -> Iterator[str]:

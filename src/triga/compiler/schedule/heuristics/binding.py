@@ -41,7 +41,7 @@ def propose(
 def _on_a_gpu(
     nest: StageNest, options: Options, target: Target, choices: Choices
 ) -> Iterator[Move]:
-    largest = min(target.max_group_size, target.max_group_shape[0])
+    largest = target.widest_group
     size = min(DEFAULT_GROUP_SIZE, largest)
     if loop := nest.loop:
         if nest.inner:

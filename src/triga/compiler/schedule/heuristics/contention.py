@@ -8,7 +8,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics.costs import Costs
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
-from triga.compiler.schedule.loops.privatise import GAP, Privatise, capacity, type_of_copy, updated
+from triga.compiler.schedule.loops.privatise import GAP, Privatise, capacity, type_of_copy
 from triga.compiler.schedule.loops.sizes import Sizes
 
 SHARES = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -21,7 +21,7 @@ WORK_FOR_LANES = 24  # beside each update, from which on vectors make up for tak
 
 
 def privatise(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
-    loop, names = nest.loop, updated(nest)
+    loop, names = nest.loop, nest.accumulators
     shapes = {a: range(len(nest.variant.strides[a.number])) for a in names}
     lengths = {a: math.prod(sizes.extent(a, axis) for axis in shapes[a]) + GAP for a in names}
 

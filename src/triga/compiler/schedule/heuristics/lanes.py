@@ -191,9 +191,7 @@ def _around(nest: LoopNest) -> ir.Block:
 
 
 def widest_team(target: Target) -> int:
-    return min(
-        target.max_group_size, target.max_group_shape[0], 1024 if target.has_shuffles else 256
-    )
+    return min(target.widest_group, 1024 if target.has_shuffles else 256)
 
 
 def _width(nest: LoopNest, costs: Costs) -> int:

@@ -19,7 +19,7 @@ from triga.compiler.schedule.heuristics.costs import traffic
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.contract import SIDE, Contract, Contraction, contraction
 from triga.compiler.schedule.loops.local_transpose import LocalTranspose
-from triga.compiler.schedule.loops.local_updates import UpdateLocally, accumulators
+from triga.compiler.schedule.loops.local_updates import UpdateLocally, local_updates
 from triga.compiler.schedule.loops.march import MARCHING_ITEMS, March
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.sizes import Sizes
@@ -33,7 +33,7 @@ LEAST_WORK = 2**20  # iterations or turns, below which the launch itself takes m
 MOST_KEPT = 200  # registers, from one step of a march to the next
 MOST_UNROLLED = 16  # turns of one loop
 FEWEST_CONTENDED = 2**17  # updates
-LINE_BYTES = 128
+GPU_LINE_BYTES = 128
 MOST_HELD = 160  # registers, for the sums and the factors of one turn of a contraction
 REGISTERS_FOR_TWO = 128  # groups on a compute unit
 
@@ -194,7 +194,7 @@ def march(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     move = _varied(move, nest, choices, steps=steps, rows=sides, columns=sides, width=widths)
     start, size = _start_of_output(nest)
     if move.columns * size < WIDEST_ACCESS:  # wider rows lose little on the lines at their ends
-        move = replace(move, margin=start % (LINE_BYTES // size) // move.columns * move.columns)
+        move = replace(move, margin=start % (GPU_LINE_BYTES // size) // move.columns * move.columns)
     return Proposal(move, f"that saves {saved[first]} loads in each iteration")
 
 
@@ -240,7 +240,7 @@ def update_locally(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal |
     counts, move, updates = _counts(nest, sizes), UpdateLocally((), 1, ITEMS, 1, 1), 0
     inner = ir.find(nest.serial.loop.body, ir.Loop)
     turns = math.prod(sizes.turns(s.span) or 1 for s in inner if s.span)
-    for array, own in accumulators(nest).items():
+    for array, own in local_updates(nest).items():
         if any(nest.strides.distance(s, loop.counters[-1]) is None for s in own):
             extents = (sizes.extent(array, axis) for axis in range(len(own[0].index)))
             size = _power_of_two(math.prod(extents), 32, 2**15)

@@ -117,7 +117,7 @@ def _in_tiles(
 
 
 def _group_size(target: Target) -> int:
-    return min(DEFAULT_GROUP_SIZE, target.max_group_size, target.max_group_shape[0])
+    return min(DEFAULT_GROUP_SIZE, target.widest_group)
 
 
 def _runs_that_fit(scan: ScanLoop, target: Target) -> list[int]:

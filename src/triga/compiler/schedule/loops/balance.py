@@ -37,7 +37,7 @@ class Balance(LoopMove):
         return (
             target.has_groups
             and target.atomics64
-            and min(target.max_group_size, target.max_group_shape[0]) >= SUBGROUP
+            and target.widest_group >= SUBGROUP
             and loop.team != ir.Team()
             and not loop.carried
             and Pieces.are_legal(nest)

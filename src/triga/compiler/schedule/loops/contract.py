@@ -13,7 +13,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.schedule.loops import tiles
-from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, is_counted
 from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile, IterationCopier
 from triga.compiler.signature import WIDEST_ACCESS
 
@@ -37,13 +37,11 @@ def contraction(nest: LoopNest, down: int, across: int) -> Contraction | None:
     """The first loop in the nest, if it has factors on both axes and can run before all writes."""
     statements, slope = nest.loop.body.statements, nest.strides.slope
     loop = next((s for s in statements if isinstance(s, ir.Loop)), None)
-    if not (loop and (span := loop.span) and known(span.step)) or loop.head.statements:
+    if not (loop and is_counted(loop) and (span := loop.span) and known(span.step)):
         return None
     before = statements[: statements.index(loop)]
     head = ir.Block((*before, loop))
-    if loop.head.yields[0] is not ir.TRUE or ir.contains(loop, ir.Store):
-        return None
-    if ir.find(head, ir.Atomic, ir.Declare, ir.Fence):
+    if ir.contains(loop, ir.Store) or ir.find(head, ir.Atomic, ir.Declare, ir.Fence):
         return None
     if tiles.unaffected_loads(nest, head.statements) != set(ir.find(head, ir.Load)):
         return None

@@ -11,13 +11,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from triga.compiler.analysis.effects import accumulators
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.operations import REDUCTIONS, identity
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import C128, F64, Type
 from triga.compiler.transform.promote import promote
-from triga.compiler.transform.reductions import as_parallel
+from triga.compiler.transform.reductions import as_parallel, has_terms
 
 Element: TypeAlias = tuple[ir.Buffer, tuple[ir.Value, ...]]
 
@@ -72,7 +73,7 @@ def accumulate(
 
     Each element then gets one atomic in place of many. Sums into `widened` are held in float64.
     """
-    atomics = [s for s in _deferrable(loop) if s.buffer.number not in aliased]
+    atomics = _deferrable(loop, aliased)
     varying, inside = ir.varying_in(loop), ir.definitions(loop.body) | {*loop.carried}
     followed = (
         {counter for counter in loop.counters if not _is_fixed(s, {counter, *inside})}
@@ -127,22 +128,12 @@ def _type_of(array: ir.Buffer, widened: Collection[ir.Buffer]) -> Type:
     return array.type if array not in widened else C128 if array.type.kind == "c" else F64
 
 
-def _deferrable(loop: ir.Parallel) -> list[ir.Atomic]:
-    """The atomics on arguments that see nothing else but more of their kind."""
-    if ir.find(loop.body, ir.Fence):
-        return []
-    used = set(ir.uses(loop.body))
+def _deferrable(loop: ir.Parallel, aliased: Collection[int]) -> list[ir.Atomic]:
+    """The updates of accumulators, but for those in an inner parallel loop or in a loop's test."""
+    arrays = accumulators(loop.body, aliased)
     nested = {s for inner in ir.find(loop.body, ir.Parallel) for s in ir.accesses(inner.body)}
-    tests = {s for inner in ir.find(loop.body, ir.Loop) for s in ir.accesses(inner.head)}
-    kinds: dict[ir.Buffer, set[str | None]] = {}
-    for s in ir.accesses(loop.body):
-        name = s.name if isinstance(s, ir.Atomic) and s not in used else None
-        kinds.setdefault(s.buffer, set()).add(name if name in REDUCTIONS else None)
-    return [
-        s
-        for s in ir.find(loop.body, ir.Atomic)
-        if s.buffer.space == "argument" and kinds[s.buffer] == {s.name} and s not in nested | tests
-    ]
+    nested |= {s for inner in ir.find(loop.body, ir.Loop) for s in ir.accesses(inner.head)}
+    return [s for s in ir.find(loop.body, ir.Atomic) if s.buffer in arrays and s not in nested]
 
 
 def _with_cells(
@@ -183,4 +174,4 @@ def _hand_over(build: Builder, name: str, to: Element, total: ir.Value, is_atomi
         else:
             build.store(buffer, index, build.op(name, build.load(buffer, *index), change))
 
-    build.if_(build.op("ne", total, identity(name, total.type)), update)
+    build.if_(has_terms(build, name, total), update)

@@ -19,7 +19,6 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeGuard
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
@@ -33,7 +32,7 @@ from triga.compiler.schedule.loops.cache_tiles import (
     over_tiles,
     scratch,
 )
-from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, is_counted
 from triga.compiler.schedule.loops.tiles import fused
 
 
@@ -48,7 +47,7 @@ class Parts:
         self.row, self.column = None if axis is None else counters[axis], counters[-1]
         self._fixed = set(counters) - {self.row, self.column}
         self.recipes = Recipes(nest, self.body.statements)
-        self.loops = [s for s in self.body.statements if _is_counted(s) and self._is_shared(s)]
+        self.loops = [s for s in self.body.statements if is_counted(s) and self._is_shared(s)]
 
     def _is_shared(self, loop: ir.Loop) -> bool:
         assert loop.span is not None
@@ -368,11 +367,6 @@ class _Block:
                 build.store(kept[result], [place], copy.value(result))
 
 
-def _is_counted(s: ir.Statement) -> TypeGuard[ir.Loop]:
-    is_loop = isinstance(s, ir.Loop) and s.span is not None
-    return is_loop and not s.blocks[0].statements and s.blocks[0].yields == (ir.TRUE,)
-
-
 def _gather(copies: Sequence[Rewriter], olds: Values) -> list[ir.Value]:
     return [value for copy in copies for value in copy.values(olds)]
 
@@ -390,7 +384,7 @@ def _together(
     Between loops they go one by one, so that few values wait in registers.
     """
     statements = block.statements
-    loop = next(filter(_is_counted, statements), None)
+    loop = next(filter(is_counted, statements), None)
     cut = statements.index(loop) if loop else len(statements)
     for n, copy in enumerate(copies):
         if start:

@@ -10,7 +10,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, is_counted
 from triga.compiler.transform.serialise import as_serial, serialised
 
 _BROADCAST_BYTES = 48  # a number of each type, for the first item to tell the others
@@ -83,7 +83,7 @@ class InnerLanes(LoopMove):
         if any(s in used and s not in inside for s in ir.find(nest.loop.body, ir.Atomic)):
             return False
         around = list(_loops_around(nest.loop.body, loops))
-        if any(isinstance(s, ir.Loop) and not _is_counted(s) for s in around):
+        if any(isinstance(s, ir.Loop) and not is_counted(s) for s in around):
             return False
         return not nest.target.has_groups or self._is_legal_on_a_gpu(nest, inside, around)
 
@@ -95,7 +95,7 @@ class InnerLanes(LoopMove):
         if any(isinstance(s, ir.Access) and s.buffer in own for s in inside):
             return False
         target, (width, spacing) = nest.target, self.team
-        is_too_wide = width * spacing > min(target.max_group_size, target.max_group_shape[0])
+        is_too_wide = width * spacing > target.widest_group
         if is_too_wide or (spacing > 1 and width > SUBGROUP) or not target.runs_items_together:
             return False
         # Where a team joins its results in local memory, each item has room for all of them.
@@ -124,10 +124,6 @@ class InnerLanes(LoopMove):
     def __str__(self) -> str:
         abreast = f", {self.team.spacing} abreast," * (self.team.spacing > 1)
         return f"teams of {self.team.width} lanes{abreast} share the inner loops"
-
-
-def _is_counted(loop: ir.Loop) -> bool:
-    return loop.span is not None and loop.head.yields == (ir.TRUE,) and not loop.head.statements
 
 
 def _loops_around(

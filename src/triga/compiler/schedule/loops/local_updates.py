@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
-from triga.compiler.ir.operations import OPERATIONS, identity
+from triga.compiler.ir.operations import identity
 from triga.compiler.ir.types import C128, F64, U32, Type
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile, IterationCopier
+from triga.compiler.transform.reductions import has_terms
 from triga.compiler.transform.stages import unravel
 
 
-def accumulators(nest: LoopNest) -> dict[ir.Buffer, list[ir.Atomic]]:
-    """The arrays that are only updated, all by one operation, with nobody looking at the result."""
-    used = set(ir.uses(nest.loop.body))
-    updates: dict[ir.Buffer, list[ir.Atomic]] = defaultdict(list)
-    seen = {s.buffer for s in nest.accesses if not isinstance(s, ir.Atomic) or s in used}
-    for s in ir.find(nest.loop.body, ir.Atomic):
-        if s.buffer.space == "argument" and s.buffer.number not in nest.variant.aliased:
-            start = OPERATIONS[s.name].identity if s.name in OPERATIONS else None
-            # An element that still equals the identity must be known to be untouched.
-            if start is None or start != start or s.type.itemsize < 4:
-                seen.add(s.buffer)
-            updates[s.buffer].append(s)
-    alike = {array for array, own in updates.items() if len({s.name for s in own}) == 1}
-    return {array: own for array, own in updates.items() if array in alike - seen}
+def local_updates(nest: LoopNest) -> dict[ir.Buffer, list[ir.Atomic]]:
+    """The accumulators that local memory can stand in for, with their updates."""
+    updates = ir.find(nest.loop.body, ir.Atomic)
+    return {
+        array: [s for s in updates if s.buffer is array]
+        for array in nest.accumulators
+        if array.type.itemsize >= 4
+    }
 
 
 @dataclass(frozen=True)
@@ -50,12 +44,12 @@ class UpdateLocally(LoopMove):
     replicas: int
 
     def is_legal(self, nest: LoopNest) -> bool:
-        if not tiles.can_tile(nest) or ir.find(nest.loop.body, ir.Fence):
+        if not tiles.can_tile(nest):
             return False
         needed = self.replicas * sum(
             size * _type_of_copy(nest, array).itemsize for array, size in self.sizes
         )
-        is_known = accumulators(nest).keys() >= dict(self.sizes).keys()
+        is_known = local_updates(nest).keys() >= dict(self.sizes).keys()
         has_rows = self.rows == 1 or len(nest.loop.counts) > 1
         is_even = self.columns % (self.batch * ITEMS) == 0
         return is_known and has_rows and is_even and 0 < needed <= tiles.local_room(nest.target)
@@ -66,7 +60,7 @@ class UpdateLocally(LoopMove):
         return tiles.emit_groups(tiles.fused(nest), build, lengths, partial(self._run, lengths))
 
     def _run(self, lengths: dict[int, int], tile: GroupTile) -> None:
-        build, nest, updates = tile.build, tile.nest, accumulators(tile.nest)
+        build, nest, updates = tile.build, tile.nest, local_updates(tile.nest)
         copies = {
             array: _Copy(tile, n, updates[array][0], size, self.replicas)
             for n, (array, size) in enumerate(self.sizes)
@@ -180,7 +174,7 @@ class _Copy:
         def update() -> None:
             build.atomic(self.name, self.array, unravel(build, place, self.extents), total)
 
-        build.if_(build.op("ne", total, identity(self.name, type)), update)
+        build.if_(has_terms(build, self.name, total), update)
 
 
 class _Redirected(IterationCopier):

@@ -7,11 +7,12 @@ from functools import cache, partial
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
-from triga.compiler.ir.operations import REDUCTIONS, identity
+from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import C128, F64, Type, unsigned
+from triga.compiler.ir.types import C128, F64, Type
 from triga.compiler.schedule.loops.cache_tiles import in_lanes, parallel
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
+from triga.compiler.transform.reductions import has_terms
 from triga.compiler.transform.serialise import serialised
 from triga.compiler.transform.stages import product, unravel
 
@@ -19,23 +20,6 @@ from triga.compiler.transform.stages import product, unravel
 # that from one launch to the next.
 ROOM_BYTES = 28 << 20
 GAP = 128  # elements after each copy, so that no two threads write to one line of the cache
-
-
-def updated(nest: LoopNest) -> dict[ir.Buffer, str]:
-    """The arguments which the nest only updates, atomically and in one way, with that way."""
-    body, ways = nest.loop.body, dict[ir.Buffer, set[str | None]]()
-    used = set(ir.uses(body))
-    for s in () if ir.find(body, ir.Fence) else nest.accesses:
-        is_blind = isinstance(s, ir.Atomic) and s not in used and s.name in REDUCTIONS
-        ways.setdefault(s.buffer, set()).add(
-            s.name if isinstance(s, ir.Atomic) and is_blind else None
-        )
-    return {
-        array: name
-        for array, (name, *others) in ways.items()
-        if name and not others
-        if array.space == "argument" and array.number not in nest.variant.aliased
-    }
 
 
 def type_of_copy(array: ir.Buffer, name: str) -> Type:
@@ -75,15 +59,15 @@ class Privatise(LoopMove):
         # Scalar code among vectors cannot see what an atomic gave.
         is_blind = set(ir.find(nest.loop.body, ir.Atomic)).isdisjoint(ir.uses(nest.loop.body))
         can_run = not nest.target.has_groups and (self.has_lanes or is_blind)
-        return can_run and self.shares > 0 and set(self.arrays) <= set(updated(nest))
+        return can_run and self.shares > 0 and set(self.arrays) <= set(nest.accumulators)
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
         # Scalar code leaves the lanes to those innermost loops that update nothing.
         def is_serial(inner: ir.Parallel) -> bool:
             return self.has_lanes or bool(ir.find(inner.body, ir.Atomic, ir.Parallel))
 
-        loop, names = replace(nest.loop, body=serialised(nest.loop.body, is_serial)), updated(nest)
-        copies = {}
+        loop = replace(nest.loop, body=serialised(nest.loop.body, is_serial))
+        copies, names = {}, nest.accumulators
         for n, array in enumerate(self.arrays):
             type, axes = type_of_copy(array, names[array]), len(nest.variant.strides[array.number])
             room = _room(type, capacity(len(self.arrays), type), n)
@@ -187,7 +171,4 @@ class _Copies:
             )
 
         (total,) = build.for_(0, shares, 1, [nothing], take)
-        pair: Values = total, nothing
-        if total.type.kind == "f":  # nothing may be a NaN, or a negative zero
-            pair = [build.op("bitcast", value, type=unsigned(total.type)) for value in pair]
-        build.if_(build.op("ne", *pair), hand_over)
+        build.if_(has_terms(build, self.name, total), hand_over)

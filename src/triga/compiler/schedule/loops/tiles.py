@@ -29,7 +29,7 @@ _KEPT_FOR_COLLECTIVES = 2048  # bytes of local memory, through which a group agr
 def can_tile(nest: LoopNest) -> bool:
     """Groups hand on no reductions."""
     target, loop = nest.target, nest.loop
-    has_room = target.has_groups and min(target.max_group_size, target.max_group_shape[0]) >= ITEMS
+    has_room = target.has_groups and target.widest_group >= ITEMS
     return has_room and not loop.carried
 
 
