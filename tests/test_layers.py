@@ -12,16 +12,17 @@ import triga as tg
 SOURCE = Path(__file__).parents[1] / "src"
 HELPERS = ["files", "interrupts"]  # public, and below everything
 RANKS = "ranks"  # private, and shared by the core and `mpi`
+VENDOR = "vendor"  # private too, and shared by the core and `linalg`
 CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
 SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport"]
-ORDER = [*HELPERS, RANKS, *CORE, PUBLIC_API, *SOLVERS, "cli", "__main__"]
+ORDER = [*HELPERS, RANKS, CORE[0], VENDOR, *CORE[1:], PUBLIC_API, *SOLVERS, "cli", "__main__"]
 
 # Inside these packages too, each module or folder imports only those before it.
 INNER_ORDERS = {
     "compiler": """signature ir diagnostics reports frontend analysis transform lower schedule emit
         limits pipeline program explain listing specialisation""",
-    "backends": "formulas commands base cache host support cpu sim cuda opencl",
+    "backends": "formulas commands base cache host support routines cpu sim cuda opencl",
     "runtime": """caches scheduler memory scope leased submit segment slabs dlpack inputs
         device_view array borrowing tiled launch trace_files trace kernel record tune tasks
         task raw""",

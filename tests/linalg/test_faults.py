@@ -11,6 +11,7 @@ from scipy.linalg import LinAlgWarning
 import triga as tg
 from tests.linalg.support import assert_cholesky, general, positive
 from triga import linalg
+from triga.vendor import cuda
 
 N, TILE = 100, 40
 ONES = np.ones(N)
@@ -112,6 +113,8 @@ def test_a_failed_device_spares_the_input_and_the_next_call():
 def test_missing_cuda_libraries_are_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "triga.linalg.on_cuda", raising=False)
     monkeypatch.setitem(sys.modules, "nvmath.bindings", None)
+    monkeypatch.setattr(cuda, "bindings", cuda.bindings.__wrapped__)
+    monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
     with pytest.raises(tg.DeviceError, match=r"pip install 'triga\[cuda\]'"):
         __import__("triga.linalg.on_cuda")
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import triga as tg
 from tests.linalg.support import assert_cholesky, assert_lu, assert_solves, general, positive
 from triga import linalg
-from triga.linalg import on_host
+from triga.vendor import host
 
 VIEWS = {
     "transposed": lambda a: a[:40, :40].T,
@@ -117,12 +117,12 @@ def test_blas_has_one_thread_in_a_task_and_the_programs_setting_outside(monkeypa
     def counts():
         return {blas["num_threads"] for blas in threadpool_info() if blas["user_api"] == "blas"}
 
-    def spy(name, routine=on_host._routine):
+    def spy(name, routine=host._routine):
         return lambda *arguments: (inside.update(counts()), routine(name)(*arguments))
 
     a, inside = positive(40), set()
     linalg.cholesky(a)
-    monkeypatch.setattr(on_host, "_routine", spy)
+    monkeypatch.setattr(host, "_routine", spy)
     for wanted in (2, 1, 2):
         with threadpool_limits(wanted, "blas"):
             assert_cholesky(a, linalg.cholesky(a, 16))
@@ -133,8 +133,8 @@ def test_blas_has_one_thread_in_a_task_and_the_programs_setting_outside(monkeypa
 def test_scipys_blas_is_limited_though_numpys_is_used_first():
     program = """if True:
         import threadpoolctl
-        from triga.linalg import on_host
-        with on_host._one_thread:
+        from triga.vendor import host
+        with host.threads.at_most(1):
             import scipy.linalg
             found = threadpoolctl.threadpool_info()
         assert {blas["num_threads"] for blas in found if blas["user_api"] == "blas"} == {1}"""

@@ -10,7 +10,7 @@ import triga as tg
 from tests.linalg.support import DTYPES, assert_cholesky, assert_lu, assert_solves, positive
 from triga import linalg
 
-workspace = pytest.importorskip("triga.linalg.workspace")
+workspace = pytest.importorskip("triga.vendor.workspace")
 
 
 @pytest.fixture

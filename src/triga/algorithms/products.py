@@ -37,7 +37,7 @@ def _matrix_at(a: tg.Array, index: tuple[int, ...]) -> tg.Array:
     return a[tuple(position % length for position, length in own)]
 
 
-@tg.kernel
+@tg.kernel(libraries=False)
 def multiply(c: Data, a: Data, b: Data) -> None:
     kind = c.dtype.type
     for i, j in tg.parallel(*c.shape):

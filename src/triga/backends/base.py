@@ -183,6 +183,10 @@ class Stream(ABC):
         """Make room for a list's frame. The executor turns down a list that would have none."""
         return
 
+    def run_routine(self, request: int) -> None:
+        """Start a routine that the target has. The request lies at this address on the host."""
+        raise NotImplementedError
+
     @abstractmethod
     def copy(self, target: MemoryView, source: MemoryView) -> None:
         """Copy between views of one shape and dtype. The source is on a device within reach."""

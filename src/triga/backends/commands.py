@@ -67,6 +67,16 @@ class Call(NamedTuple):
     function: Callable[[Any], object]
 
 
+class Routine(NamedTuple):
+    """A launch that may leave a request, at this offset in the frame, for a library's routine.
+
+    The executor waits for the launch, and hands any request to the stream's `run_routine`.
+    """
+
+    launch: Launch
+    request: int
+
+
 class Repeat(NamedTuple):
     """With `can_end`, a launch may end it early by putting `LOOP_ENDED` in the status block.
 
@@ -85,7 +95,7 @@ class Bound(NamedTuple):
     parameters: Sequence[int]
 
 
-Command: TypeAlias = Launch | Call | Repeat | Bound
+Command: TypeAlias = Launch | Call | Routine | Repeat | Bound
 
 
 class CommandList(NamedTuple):

@@ -8,6 +8,7 @@ from triga.compiler.analysis.launch import Analysis, Box
 from triga.compiler.diagnostics import source_line
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.requests import makes_request
 from triga.compiler.program import Program
 from triga.compiler.schedule.loops.nest import Remark
 from triga.compiler.transform.reductions import describe_reductions
@@ -32,7 +33,7 @@ def explain(
         lines.append(f"  {array.name}: {'; '.join(uses) or 'not touched'}")
     lines += dict.fromkeys(f"  line {at.line}: {what}, as {why}" for at, what, why in remarks)
     clearing = {watch.clearing for watch in analysis.variant.watches}
-    regions = (region for region in ir.regions(body) if region.id not in clearing)
+    regions = (r for r in ir.regions(body) if r.id not in clearing and not makes_request(r.body))
     # The versions of a loop for swapped arrays mostly have the same said of them.
     for _, said in dict.fromkeys((r.at, tuple(_region(r, analysis, program))) for r in regions):
         lines += said

@@ -15,6 +15,7 @@ from triga.compiler.emit.scalar import Unit
 from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.requests import REQUEST, arrays_requested, makes_request
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.apply import apply
@@ -31,13 +32,15 @@ _tags = itertools.count(1)
 class StageCall(NamedTuple):
     """One function to start. Its last parameter is `words` and then the program's `scalars`.
 
-    On the CPU, the first count of groups is the number of chunks.
+    On the CPU, the first count of groups is the number of chunks. If the stage may ask for a
+    library's routine, `request` is the place for that in the frame.
     """
 
     name: str
     groups: Triple
     size: Triple
     words: Sequence[int]
+    request: int | None = None
 
 
 class StageLoop(NamedTuple):
@@ -66,7 +69,7 @@ class Program:
         self._kernel, self._target, self._reshaped = kernel, target, reshaped
         self.tag, self.fast_math = next(_tags), options.fast_math
         self.heeds_alignment = bool(variant.alignments)
-        self._steps = split_stages(body, variant.aliased)
+        self._steps = split_stages(body, variant.aliased | arrays_requested(body))
         self.has_open_loop = any(loop.can_end for loop in _repeats_in(self._steps))
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []
@@ -133,11 +136,12 @@ class Program:
                 row_bytes = extent.counts[-1] * output.buffer.type.itemsize if extent else 0
                 is_large = self._footprint(analysis) > stream.least_bytes
                 inputs[cpu.STREAMING] = is_large and row_bytes >= stream.least_row_bytes
+        may_ask = REQUEST in self._module.offsets and makes_request(function.body)
+        request = self._module.offsets[REQUEST] if may_ask else None
         for groups, position in grids:
             inputs |= position
-            yield StageCall(
-                name, groups, function.size, [inputs.get(w, 0) for w in self._module.words]
-            )
+            words = [inputs.get(word, 0) for word in self._module.words]
+            yield StageCall(name, groups, function.size, words, request)
 
     def _footprint(self, analysis: Analysis) -> int:
         """Roughly the bytes that a launch touches: the largest box of each array."""

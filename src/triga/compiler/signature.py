@@ -77,7 +77,12 @@ class Options:
     fast_math: bool = False
     group_size: int | None = None
     max_registers: int | None = None
+    libraries: bool = True
     choices: tuple[tuple[str, bool | int | str], ...] = ()  # of schedules, as `tg.tune` made them
+
+
+def no_routines(name: str) -> bool:
+    return False
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,8 @@ class Target:
     fma: bool = True
     float64: bool = True
     atomics64: bool = True
+    # Of those in `ir.requests`. It may have to load a library, so it is asked only about a use.
+    has_routine: Callable[[str], bool] = no_routines
 
     # Without groups: the width of a vector register, this device's part of the last-level caches,
     # and the symbols that the system's libmvec exports.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from triga.compiler.signature import (
     Options,
     Target,
     Triple,
+    no_routines,
 )
 from triga.compiler.transform.checks import without_checks
 from triga.compiler.transform.phases import Division
@@ -110,6 +112,8 @@ class Specialisation:
         variant, options = analysis.variant, self._options
         if not target.has_groups:  # a CPU's vectors need no alignment
             variant = variant._replace(alignments=())
+        if not options.libraries:
+            target = replace(target, has_routine=no_routines)
         if (variant, target) not in self._reshapers:
             passes = pipeline.specialising(variant, self._analyser.updates, target)
             body = pipeline.run(passes, self._body)

@@ -8,24 +8,12 @@ of one that is stored as the output is, which it is wherever the algorithms use 
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from triga.linalg.portable import Routines, Tile
-
-PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}  # from NumPy's letter for a type to BLAS's
-
-
-class Address(int):
-    """An argument that is a pointer, and not a count."""
-
-
-class Stored(NamedTuple):
-    """A matrix as BLAS takes it."""
-
-    address: Address
-    leading: int  # elements from one column to the next
+from triga.vendor import Address, Stored
 
 
 def address_of(a: Tile) -> Address:

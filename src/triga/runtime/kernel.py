@@ -203,6 +203,7 @@ def kernel(
     fast_math: bool = ...,
     group_size: int | None = ...,
     max_registers: int | None = ...,
+    libraries: bool = ...,
 ) -> Kernel: ...
 @overload
 def kernel(
@@ -211,6 +212,7 @@ def kernel(
     fast_math: bool = ...,
     group_size: int | None = ...,
     max_registers: int | None = ...,
+    libraries: bool = ...,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -220,12 +222,14 @@ def kernel(
     fast_math: bool = False,
     group_size: int | None = None,
     max_registers: int | None = None,
+    libraries: bool = True,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Mark a function as a kernel. It is compiled when first called, for the types it is given.
 
     `checked=False` drops the index checks that cannot be proved away. `fast_math=True` allows
     quicker and less exact arithmetic. On a GPU, loops run in groups of `group_size` items.
     On CUDA an item gets at most `max_registers`, so that more groups can run at once.
+    `libraries=False` keeps large products, factorisations and FFTs in the kernel's own code.
     """
     if group_size is not None:
         (group_size, _, _) = _triple("group_size", [group_size], least=1)
@@ -237,6 +241,7 @@ def kernel(
         fast_math=fast_math,
         group_size=group_size,
         max_registers=max_registers and int(max_registers),
+        libraries=libraries,
     )
     return make if function is None else make(function)
 

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from triga.compiler.signature import Target, Triple
 
 
+def _has_routine(name: str) -> bool:
+    return True  # SciPy has them all
+
+
 class HostStream(Stream):
     """It has no state, so any number of threads may share one."""
 
@@ -33,6 +37,11 @@ class HostStream(Stream):
     @functools.cached_property
     def queue(self) -> int:
         return ctypes.addressof(self._queue)
+
+    def run_routine(self, request: int) -> None:
+        from triga.backends import routines
+
+        routines.run_on_host(request, self.backend.facts.compute_units)
 
     def copy(self, target: MemoryView, source: MemoryView) -> None:
         threads.copy(target.numpy(), source.numpy())
@@ -78,7 +87,10 @@ class CpuBackend(Backend):
         sharers = place().ranks if self.parallel else os.cpu_count() or 1
         whole = toolchain.current().target
         return dataclasses.replace(
-            whole, cache_bytes=whole.cache_bytes // sharers, threads=self.facts.compute_units
+            whole,
+            cache_bytes=whole.cache_bytes // sharers,
+            threads=self.facts.compute_units,
+            has_routine=_has_routine,
         )
 
     def free_memory(self) -> int:

@@ -11,9 +11,10 @@
 
 enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
 enum { ADD, MUL, FLOORDIV, WITHIN, APART };
-enum { LAUNCH, CALL, REPEAT };
+enum { LAUNCH, CALL, REPEAT, ROUTINE };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and Python raises */
 enum { MOST_TURNS_UNSEEN = 64, MOST_TURNS_AHEAD = 2048, POLL_NANOSECONDS = 100000000 };
+enum { REQUEST_WORDS = 26 }; /* as `requests.py` lays them out. The first is zero for none */
 #define LOOP_ENDED 0xffffffffu
 
 typedef struct {
@@ -30,6 +31,8 @@ typedef struct {
 } LaunchCommand;
 
 typedef struct { i64 kind, length, function; } CallCommand;
+
+typedef struct { i64 kind, length, request; i64 launch[]; } RoutineCommand;
 
 typedef struct {
     i64 kind, length, turns, can_end;
@@ -165,15 +168,30 @@ static int launch(Execution *run, const LaunchCommand *command) {
     return checked(run, driver->launch(run->queue, &kernel), &kernel);
 }
 
-static int call(Execution *run, const CallCommand *command) {
+/* It calls the function with the stream, or else hands the stream the request. */
+static int call(Execution *run, void *function, const i64 *request) {
     Post *post = pthread_getspecific(post_key);
     pthread_setspecific(post_key, 0); /* nothing may jump out of Python */
     pthread_cleanup_push(unlist, &run->launch); /* at exit, Python ends a daemon thread here */
     python->take_gil(run->launch.thread_state);
     pthread_cleanup_pop(0);
-    int outcome = finish_in_python(run, python->call_with((void *)command->function, run->queue->owner, 0));
+    void *stream = run->queue->owner;
+    int outcome = finish_in_python(run, function ? python->call_with(function, stream, 0)
+                                                 : python->call_method(stream, "run_routine", "L", (i64)request));
     pthread_setspecific(post_key, post);
     return outcome;
+}
+
+static int routine(Execution *run, const RoutineCommand *command) {
+    Queue *queue = run->queue;
+    const Driver *driver = queue->driver;
+    Pointer place = {run->slots[FRAME], run->slots[FRAME + 1] + command->request};
+    i64 copy[REQUEST_WORDS], *request = driver ? copy : (i64 *)place.address;
+    *request = 0;
+    int outcome = driver ? checked(run, driver->clear(queue, place, 8), 0) : FINISHED;
+    if (!outcome) outcome = launch(run, (const LaunchCommand *)command->launch);
+    if (!outcome && driver) outcome = checked(run, driver->read(queue, copy, place, sizeof copy), 0);
+    return outcome || !*request ? outcome : call(run, 0, request);
 }
 
 /* Waits for the status block, and tells whether the loop is over. A clean end clears the block. */
@@ -277,7 +295,8 @@ static int execute(Execution *run, const i64 *command, const i64 *end) {
     int outcome = FINISHED;
     for (; command < end && !outcome; command += command[1]) {
         if (*command == LAUNCH) outcome = launch(run, (const LaunchCommand *)command);
-        if (*command == CALL) outcome = call(run, (const CallCommand *)command);
+        if (*command == CALL) outcome = call(run, (void *)((const CallCommand *)command)->function, 0);
+        if (*command == ROUTINE) outcome = routine(run, (const RoutineCommand *)command);
         if (*command == REPEAT) outcome = repeat(run, (const RepeatCommand *)command);
     }
     return outcome;

@@ -19,12 +19,13 @@ from triga.backends.commands import (
     CommandList,
     Launch,
     Repeat,
+    Routine,
 )
 from triga.backends.cpu import library
 from triga.backends.formulas import LEAST, MOST, Atom, Formula, Number, value_of
 
 _ADD, _MUL, _FLOORDIV, _WITHIN, _APART = range(5)
-_LAUNCH, _CALL, _REPEAT = range(3)
+_LAUNCH, _CALL, _REPEAT, _ROUTINE = range(4)
 # A graph that serves one call holds several turns, and is made only if many launches will follow.
 _LAUNCHES_IN_A_GRAPH, _LAUNCHES_FOR_A_GRAPH = 16, 256
 
@@ -170,6 +171,9 @@ class _Assembler:
                 self._launch(command)
             elif isinstance(command, Call):
                 self._code += _CALL, 0, id(command.function)
+            elif isinstance(command, Routine):
+                self._code += _ROUTINE, 0, command.request
+                self._add([command.launch])
             else:
                 self._repeat(command)
             self._code[start + 1] = len(self._code) - start
@@ -195,7 +199,7 @@ class _Assembler:
         body, is_replayed = list(_unbound(loop.body)), self._list.is_replayed
         only_launches = all(isinstance(command, Launch) for command in body)
         self._code += _REPEAT, 0, self._slot(loop.turns), loop.can_end, only_launches
-        if not self._has_graphs or not body or any(isinstance(c, Repeat) for c in body):
+        if not self._has_graphs or not body or any(isinstance(c, Repeat | Routine) for c in body):
             self._code += 0, 0, 0
         else:
             together = 1 if is_replayed else -(-_LAUNCHES_IN_A_GRAPH // len(body))

@@ -24,6 +24,7 @@ from triga.backends.cuda.driver import NO_DEVICE, Context, check, driver
 from triga.backends.cuda.staging import Staging
 from triga.backends.cuda.stream import CudaStream
 from triga.errors import DeviceError
+from triga.vendor.cuda import bindings
 
 if TYPE_CHECKING:
     from triga.compiler.signature import Target, Triple
@@ -143,6 +144,7 @@ class CudaBackend(QueuedBackend):
             max_group_shape=triple("MAX_BLOCK_DIM"),
             max_groups=triple("MAX_GRID_DIM"),
             local_bytes=self._ask("MAX_SHARED_MEMORY_PER_BLOCK"),
+            has_routine=_has_routine,
         )
 
     @functools.cached_property
@@ -235,6 +237,10 @@ class CudaBackend(QueuedBackend):
 
     def _ask(self, name: str) -> int:
         return _attribute(self.index, name)
+
+
+def _has_routine(name: str) -> bool:
+    return bindings({"gemm": "cublas", "fft": "cufft"}.get(name, "cusolver")) is not None
 
 
 def _check_toolkit(architecture: int) -> None:

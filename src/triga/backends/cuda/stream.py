@@ -15,6 +15,7 @@ from triga.backends.base import NO_BUFFER, DeviceBuffer, Event, MemoryView, RawG
 from triga.backends.cpu.queue import DeviceStream, Queue, connect
 from triga.backends.cuda.driver import CudaEvent, check, check_status
 from triga.errors import DeviceError
+from triga.vendor.cuda import Handles
 
 if TYPE_CHECKING:
     from triga.backends.cuda.backend import CudaBackend, LoadedModule
@@ -65,6 +66,16 @@ class CudaStream(DeviceStream):
 
     def refuse(self, status: int, group_size: int) -> None:
         check_status(status)
+
+    def run_routine(self, request: int) -> None:
+        from triga.backends import routines
+
+        with self._context:
+            routines.run_on_cuda(request, self._handles)
+
+    @functools.cached_property
+    def _handles(self) -> Handles:
+        return Handles(int(self.raw))
 
     def launch_raw(
         self, code: LoadedModule, name: str, grid: RawGrid, arguments: Sequence[Any]

@@ -16,13 +16,21 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
-from triga.compiler.schedule.heuristics import caches, contention, lanes, registers, reuse, scans
+from triga.compiler.schedule.heuristics import (
+    caches,
+    contention,
+    lanes,
+    libraries,
+    registers,
+    reuse,
+    scans,
+)
 from triga.compiler.schedule.heuristics.chains import Chains
 from triga.compiler.schedule.loops.chains import chained
 from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.sizes import Sizes
-from triga.compiler.signature import Target
+from triga.compiler.signature import Target, no_routines
 from triga.compiler.transform.prune import prune
 
 Heuristic: TypeAlias = Callable[[LoopNest, Sizes, Choices], Proposal | None]
@@ -39,6 +47,7 @@ def heuristics(target: Target) -> list[Heuristic]:
         caches.short_rows,
     )
     return [
+        *([] if target.has_routine is no_routines else [libraries.gemm]),
         lanes.serialise,
         lanes.reorder,
         *(tiles if target.has_groups else []),

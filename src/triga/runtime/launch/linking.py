@@ -23,6 +23,7 @@ from triga.backends.commands import (
     Placement,
     Pointer,
     Repeat,
+    Routine,
 )
 from triga.backends.formulas import Formula, Guards, Number, hold, in_words, value_of
 from triga.compiler import Analysis, Program, program
@@ -115,9 +116,9 @@ class Linker:
                     yield Repeat(list(commands(step.body)), turns, step.can_end)
                 else:
                     function = backend.function(code, step.name, step.size)
-                    yield Launch(
-                        function, step.groups, step.size, pointers, [*step.words, *scalars]
-                    )
+                    words: list[Number] = [*step.words, *scalars]
+                    launch = Launch(function, step.groups, step.size, pointers, words)
+                    yield launch if step.request is None else Routine(launch, step.request)
 
         steps = linked.launches(dataclasses.replace(analysis, inputs=inputs))
         whole = CommandList(

@@ -22,6 +22,10 @@ class Sizes:
         _, low, high = self._ranges.estimate(count)
         return high if low == high or high < _UNBOUNDED else None
 
+    def exact(self, value: ir.Value) -> int | None:
+        """An integer that the launch alone decides."""
+        return self._ranges.estimate(value).point
+
     def turns(self, span: ir.Span) -> int | None:
         step = self._ranges.estimate(span.step)
         ends = (span.stop, span.start) if step.high > 0 else (span.start, span.stop)

@@ -1,0 +1,99 @@
+"""How a kernel asks the host to call a library's routine.
+
+A region of one item writes the routine's name and operands into the frame. The executor clears
+that place before the stage and reads it afterwards. So a call may stand in a branch or a time loop,
+its operands may be worked out on the device, and after a failure it is not made.
+
+No access shows what the routine reads and writes. That is safe only because requests are made
+after the analysis, in place of code that did the same, and because stages keep their order.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.types import C128, I64, Type, component
+
+ROUTINES = "", "gemm", "potrf", "getrf", "gesv", "fft"
+_FORMAT = struct.Struct("3q2d21q")  # as long as `executor.c` takes it to be
+REQUEST = ir.Buffer("request", "frame", I64, _FORMAT.size // 8)
+
+
+class Operand(NamedTuple):
+    """A stack of matrices within an argument. Its strides count as `stride` inputs do."""
+
+    array: ir.Buffer
+    first: Values  # the index of its first element
+    shape: Values
+    strides: Values
+
+
+class Stack(NamedTuple):
+    """An operand as the host gets it. Its strides count elements."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Request(NamedTuple):
+    """`dtype` is the first operand's. A product is scaled by `alpha`, and stored or added."""
+
+    name: str
+    dtype: Type
+    adds: bool
+    alpha: complex
+    operands: Sequence[Stack]
+
+
+def strides_of(array: ir.Buffer, ndim: int) -> list[ir.Value]:
+    return [ir.input_("stride", array.number, axis) for axis in range(ndim)]
+
+
+def emit_request(
+    build: Builder,
+    id: ir.RegionId,
+    name: str,
+    operands: Sequence[Operand],
+    alpha: ir.Value = ir.ONE,
+    adds: bool = False,
+) -> None:
+    with build.inside(Draft(repeats=True)) as draft:
+        header = ROUTINES.index(name), ord(operands[0].array.type.char), adds
+        words: list[ir.Value] = [ir.constant(each) for each in header]
+        parts = (build.op(part, build.cast(alpha, C128)) for part in ("real", "imag"))
+        words += [build.op("bitcast", part, type=I64) for part in parts]
+        for array, first, shape, strides in operands:
+            unit = component(array.type).itemsize
+            start: ir.Value = ir.input_("address", array.number)
+            for index, stride in zip(first, strides_of(array, len(first)), strict=True):
+                start = build.multiply_add(index, stride, start)
+            words += [build.op("mul", start, unit), *shape]
+            words += [build.op("quot", each, array.type.itemsize // unit) for each in strides]
+        for place, word in enumerate(words):
+            build.store(REQUEST, [ir.constant(place)], word)
+    counters = tuple(ir.Variable(I64) for _ in range(6))
+    build.emit(ir.Groups(counters, (ir.ONE,) * 3, (1, 1, 1), draft.close(), at=build.at, id=id))
+
+
+def read_request(words: bytes) -> Request:
+    """It has three operands, of which a routine looks at those that it takes."""
+    number, letter, adds, real, imag, *rest = _FORMAT.unpack(words)
+    each = (tuple(rest[start : start + 7]) for start in range(0, len(rest), 7))
+    stacks = [Stack(own[0], own[1:4], own[4:]) for own in each]
+    return Request(ROUTINES[number], np.dtype(chr(letter)), bool(adds), complex(real, imag), stacks)
+
+
+def makes_request(block: ir.Block) -> bool:
+    return any(store.buffer is REQUEST for store in ir.find(block, ir.Store))
+
+
+def arrays_requested(block: ir.Block) -> set[int]:
+    """The numbers of the arguments that routines are given, and so may change."""
+    return {v.key[0] for v in ir.uses(block) if isinstance(v, ir.Input) and v.name == "address"}

@@ -1,0 +1,121 @@
+"""When a device's library is quicker than the kernel's own code, and can take its strides."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import Type, component
+from triga.compiler.schedule.choices import Choices
+from triga.compiler.schedule.loops.gemm import Gemm, product_in
+from triga.compiler.schedule.loops.nest import LoopNest, Proposal
+from triga.compiler.schedule.loops.products import Product
+from triga.compiler.schedule.loops.sizes import Sizes
+
+LONGEST = 2**31 - 1  # BLAS counts in 32 bits
+# Real multiply-adds in one call. A GPU's own tiles come closer to cuBLAS in single precision.
+FEWEST_ON_A_CPU, FEWEST_ON_A_GPU = 2**26, {4: 2**28, 8: 2**27}
+FEWEST_OFFERED = 2**18  # to `tg.tune`
+# A CPU's BLAS copies both factors first, which a thin product does not repay.
+SHORTEST_ON_A_CPU, SHORTEST_ON_A_GPU, SHORTEST_SUM = 64, 4, 32
+
+
+class _Axis(NamedTuple):
+    """One counter, or several that count as one. Its strides are the target's and the factors'."""
+
+    numbers: tuple[int, ...]
+    most: int
+    is_exact: bool
+    strides: tuple[int, ...]
+
+
+def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    if not (found := product_in(nest)):
+        return None
+    type, target, counts = found.store.buffer.type, nest.target, found.counts(Rewriter())
+    lengths = [sizes.of(count) or 0 for count in counts]
+    work = math.prod(lengths) * (4 if type.kind == "c" else 1)
+    if work < FEWEST_OFFERED or not (axes := _axes(found, lengths, sizes)):
+        return None
+    outer = sorted(axes[: len(found.loop.counters)], key=lambda axis: abs(axis.strides[0]))
+    if not (grouped := _grouped(outer, axes[len(outer) :])):
+        return None
+    stack, rows, columns, depth = grouped
+    if found.needs_terms and not all(axis.is_exact for axis in axes[len(outer) :]):
+        return None
+    if not all(is_aligned(nest, access.buffer.number, type) for access in found.accesses):
+        return None
+    fewest = FEWEST_ON_A_GPU[component(type).itemsize] if target.has_groups else FEWEST_ON_A_CPU
+    pays = (
+        work >= fewest * (1 if target.has_groups else stack.most)
+        and min(rows.most, columns.most) >= (SHORTEST_ON_A_GPU if target.has_groups else SHORTEST_ON_A_CPU)
+        and depth.most >= SHORTEST_SUM
+    )
+    if not (choices.whether(nest.loop.at, "library", pays) and target.has_routine("gemm")):
+        return None
+    order = sorted(outer, key=lambda axis: (axis.most > 1, -axis.strides[0]))
+    groups = stack.numbers, rows.numbers, columns.numbers, depth.numbers
+    move = Gemm(*groups, tuple(each.numbers[0] for each in order))
+    return Proposal(move, "it is a large product of matrices")
+
+
+def is_aligned(nest: LoopNest, array: int, type: Type) -> bool:
+    """CUDA's libraries load a complex number whole."""
+    return not nest.target.has_groups or nest.variant.alignments[array] >= type.itemsize
+
+
+def _axes(found: Product, lengths: Sequence[int], sizes: Sizes) -> list[_Axis] | None:
+    copy, axes = Rewriter(), []
+    type = found.store.buffer.type
+    parts = type.itemsize // component(type).itemsize
+    for n, (counter, count) in enumerate(zip(found.counters, found.counts(copy), strict=True)):
+        strides = []
+        for access in found.accesses:
+            stride = sizes.exact(found.stride(copy, access, counter)) if lengths[n] > 1 else 0
+            if stride is None or stride < 0 or stride % parts:
+                return None
+            strides.append(stride // parts)
+        axes.append(_Axis((n,), lengths[n], sizes.exact(count) is not None, tuple(strides)))
+    return axes
+
+
+def _grouped(outer: Sequence[_Axis], inner: Sequence[_Axis]) -> tuple[_Axis, ...] | None:
+    """The stack, the rows, the columns and the depth. `outer` is in the target's order."""
+    long = [axis for axis in outer if axis.most > 1]
+    pairs = itertools.pairwise(long)
+    if any(not a.strides[0] or b.strides[0] < a.most * a.strides[0] for a, b in pairs):
+        return None  # iterations would meet in the target
+    rows, _ = _merged([axis for axis in long if axis.strides[1] and not axis.strides[2]])
+    columns, _ = _merged([axis for axis in long if axis.strides[2] and not axis.strides[1]])
+    taken = rows.numbers + columns.numbers
+    others = [axis for axis in outer if axis.numbers[0] not in taken]
+    stack, is_one_stack = _merged(others)
+    depth, is_one_sum = _merged(sorted(inner, key=lambda axis: axis.strides[1]))
+    matrices = (rows, columns), (rows, depth), (depth, columns)
+    can_take = all(_suits_blas(n, *sides) for n, sides in enumerate(matrices))
+    is_short = max(each.most for each in (stack, rows, columns, depth)) <= LONGEST
+    is_fit = can_take and is_one_stack and is_one_sum and is_short
+    return (stack, rows, columns, depth) if is_fit else None
+
+
+def _merged(axes: Sequence[_Axis]) -> tuple[_Axis, bool]:
+    """As many as go on where the one before them ends, and whether those are all."""
+    whole = _Axis((), 1, True, (0, 0, 0))
+    for axis in sorted(axes, key=lambda axis: axis.most <= 1):
+        goes_on = whole.is_exact and axis.strides == tuple(whole.most * s for s in whole.strides)
+        if whole.numbers and axis.most > 1 and not goes_on:
+            return whole, False
+        strides = whole.strides if whole.numbers else axis.strides
+        whole = _Axis(axis.numbers + whole.numbers, whole.most * axis.most, axis.is_exact, strides)
+    return whole, True
+
+
+def _suits_blas(operand: int, *sides: _Axis) -> bool:
+    """Its elements are adjacent along one side, and its lines along that do not overlap."""
+    return any(
+        near.strides[operand] == 1 and near.most <= far.strides[operand] <= LONGEST
+        for near, far in (sides, sides[::-1])
+    )
