@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from triga.compiler.ir.affine import form_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import Type, component
 from triga.compiler.schedule.choices import Choices
@@ -35,8 +36,8 @@ class _Axis(NamedTuple):
 def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     if not (found := product_in(nest)):
         return None
-    type, target, counts = found.store.buffer.type, nest.target, found.counts(Rewriter())
-    lengths = [sizes.of(count) or 0 for count in counts]
+    type, target = found.store.buffer.type, nest.target
+    lengths = list(_lengths(found, sizes))
     work = math.prod(lengths) * (4 if type.kind == "c" else 1)
     if work < FEWEST_OFFERED or not (axes := _axes(found, lengths, sizes)):
         return None
@@ -49,9 +50,10 @@ def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     if not all(is_aligned(nest, access.buffer.number, type) for access in found.accesses):
         return None
     fewest = FEWEST_ON_A_GPU[component(type).itemsize] if target.has_groups else FEWEST_ON_A_CPU
+    shortest = SHORTEST_ON_A_GPU if target.has_groups else SHORTEST_ON_A_CPU
     pays = (
         work >= fewest * (1 if target.has_groups else stack.most)
-        and min(rows.most, columns.most) >= (SHORTEST_ON_A_GPU if target.has_groups else SHORTEST_ON_A_CPU)
+        and min(rows.most, columns.most) >= shortest
         and depth.most >= SHORTEST_SUM
     )
     if not (choices.whether(nest.loop.at, "library", pays) and target.has_routine("gemm")):
@@ -65,6 +67,22 @@ def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
 def is_aligned(nest: LoopNest, array: int, type: Type) -> bool:
     """CUDA's libraries load a complex number whole."""
     return not nest.target.has_groups or nest.variant.alignments[array] >= type.itemsize
+
+
+def _lengths(found: Product, sizes: Sizes) -> Iterator[int]:
+    """The most turns of each counter. No call is made unless all its indices are in range."""
+    for counter, count in zip(found.counters, found.counts(Rewriter()), strict=True):
+        if (exact := sizes.exact(count)) is not None:
+            yield exact
+            continue
+        bounds = [
+            sizes.extent(access.buffer, axis)
+            for access in found.accesses
+            for axis, index in enumerate(access.index)
+            if (counter, 1) in form_of(index).terms
+        ]
+        most = sizes.of(count)  # if only the data tell, it may be short, and no move seems to pay
+        yield 0 if most is None else min([most, *bounds])
 
 
 def _axes(found: Product, lengths: Sequence[int], sizes: Sizes) -> list[_Axis] | None:

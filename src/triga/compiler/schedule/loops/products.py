@@ -100,9 +100,10 @@ def find_product(written: ir.Parallel, aliased: Collection[int]) -> Product | No
     if not all(isinstance(s, kinds) for s in ir.walk(loop.body)) or not _are_one_sum(sums, varying):
         return None
     (store,), (total,), (carried,) = stores, sums[-1].body.yields, sums[-1].carried
-    if not (is_op(total, "add") and total.args.count(carried) == 1):
+    if not (is_op(total, "add", "sub") and carried in total.args[: 1 + (total.name == "add")]):
         return None
     factors = _factors(total.args[total.args[0] is carried], varying)
+    factors += [ir.constant(-1, total.type)] * (total.name == "sub")
     loads = [each for each in factors if isinstance(each, ir.Load) and each in varying]
     scales = [each for each in factors if ir.is_invariant(each, varying)]
     if len(loads) != 2 or len(scales) + 2 != len(factors):
@@ -192,6 +193,8 @@ def _are_one_sum(sums: Sequence[ir.Loop], varying: Collection[ir.Value]) -> bool
 
 
 def _factors(term: ir.Value, varying: Collection[ir.Value]) -> list[ir.Value]:
+    if is_op(term, "neg"):
+        return [ir.constant(-1, term.type), *_factors(term.args[0], varying)]
     if is_op(term, "mul") and not ir.is_invariant(term, varying):
         return [factor for arg in term.args for factor in _factors(arg, varying)]
     return [term]
