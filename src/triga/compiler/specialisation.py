@@ -5,15 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from triga.compiler import pipeline
 from triga.compiler.analysis.launch import Analyser, Analysis, Variant
 from triga.compiler.analysis.overflow import overflow_checks
-from triga.compiler.analysis.scalars import indexing_scalars, magnitude
+from triga.compiler.analysis.scalars import indexing_scalars, magnitude, sized_scalars
 from triga.compiler.explain import explain
-from triga.compiler.frontend.translate import Translation, translate
+from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.listing import Step, listing, steps
 from triga.compiler.program import Program
@@ -25,8 +24,6 @@ from triga.compiler.schedule.loops.nest import Remark
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.schedule.reshape import Reshaper
 from triga.compiler.signature import (
-    Argument,
-    DescribeArray,
     Layout,
     Options,
     Target,
@@ -36,23 +33,6 @@ from triga.compiler.signature import (
 from triga.compiler.transform.checks import without_checks
 from triga.compiler.transform.phases import Division
 from triga.compiler.transform.prune import prune
-
-
-def specialise(
-    function: FunctionType,
-    arguments: Sequence[Argument],
-    shapes: Sequence[tuple[int, ...]],
-    group_size: Triple | None,
-    options: Options,
-    describe_array: DescribeArray,
-) -> Specialisation:
-    """Compile a function, given an argument for each parameter and a shape for each array.
-
-    With a `group_size` it is a group kernel, and without one a loop kernel.
-    """
-    kernel = translate(function, arguments, shapes, group_size, options, describe_array)
-    body = pipeline.run(pipeline.preparing(kernel), kernel.body)
-    return Specialisation(kernel, body, options, indexing_scalars(body))
 
 
 class _Scheduled(NamedTuple):
@@ -65,27 +45,26 @@ class _Scheduled(NamedTuple):
     choices: Choices
 
 
-class Specialisation:
-    """`written` numbers the arrays that it may write, and `indexing` the scalars that an analysis
-    knows exactly. `scalar_key(scalars)` is equal for launches that one analysis serves.
-    `is_current()` says whether its globals, closures and helpers are unchanged."""
+class Translated:
+    """`written` numbers the arrays that it may write. `scalar_key(scalars)` is equal for launches
+    that one analysis serves, which knows the `indexing` scalars exactly and the `sized` ones
+    roughly. `is_current()` says whether its globals, closures and helpers are unchanged."""
 
     def __init__(
         self, kernel: Translation, body: ir.Block, options: Options, indexing: Sequence[ir.Input]
     ) -> None:
         self._kernel, self._body, self._options = kernel, body, options
-        self._divisions: dict[object, Division] = {}
         self.name = kernel.name
         self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
         self.prints = bool(kernel.messages)
-        self._analyser = Analyser(kernel, body, indexing, options.checked)
-        self._reshapers: dict[tuple[Variant, Target], Reshaper] = {}
-        self._programs: dict[tuple[ir.Block, Variant], Program] = {}
         self.array_names = tuple(array.name for array in kernel.arrays)
-        self.written = self._analyser.written
+        writes = ir.find(body, ir.Store, ir.Atomic)
+        self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
+        self._indexing = indexing
+        self._sized = [scalar for scalar in sized_scalars(body) if scalar not in indexing]
         self.indexing = tuple(scalar.key[0] for scalar in indexing)
-        self.steering = [*indexing, *self._analyser.sized]  # all that an analysis sees
-        self.scalar_key = _key_of(self.indexing, [s.key[0] for s in self._analyser.sized])
+        self.steering = [*indexing, *self._sized]  # all that an analysis sees
+        self.scalar_key = _key_of(self.indexing, [scalar.key[0] for scalar in self._sized])
         self.is_current = kernel.captures.are_current
 
     def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -93,6 +72,19 @@ class Specialisation:
         extents = self._kernel.fixed_extents.items()
         given = len(shapes)  # the outer arrays' shapes are watched as globals are
         return all(shapes[n][axis] == length for (n, axis), length in extents if n < given)
+
+
+class Specialisation(Translated):
+    def __init__(
+        self, kernel: Translation, body: ir.Block, options: Options, indexing: Sequence[ir.Input]
+    ) -> None:
+        super().__init__(kernel, body, options, indexing)
+        self._divisions: dict[object, Division] = {}
+        self._analyser = Analyser(
+            kernel, body, indexing, self._sized, self.written, options.checked
+        )
+        self._reshapers: dict[tuple[Variant, Target], Reshaper] = {}
+        self._programs: dict[tuple[ir.Block, Variant], Program] = {}
 
     def analyse(
         self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
@@ -147,7 +139,7 @@ class Specialisation:
         # Pieces are planned once for all the launches that the whole kernel's analysis stands for,
         # so they may rely on no scalar that it does not.
         used = set(ir.uses(body))
-        indexing = [s for s in indexing_scalars(body) if s in self._analyser.indexing]
+        indexing = [s for s in indexing_scalars(body) if s in self._indexing]
         return Specialisation(
             kernel, body, self._options, indexing + [s for s in place if s in used]
         )

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from triga.errors import CompileError, DeviceError
-from triga.runtime.launch.arguments import flatten
+from triga.runtime.launch.arguments import add_outer_arrays, flatten
 from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
 from triga.runtime.scope import Device, current
@@ -85,8 +85,8 @@ class Launcher:
                     raise
                 return self(*given, **kwargs)
         if case.uses_outer_arrays:
-            case.compiled.add_outer_arrays(arrays)
-        return definition.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
+            add_outer_arrays(case.compiled.spec, arrays)
+        return case.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
 
     def __getitem__(self, grid: Any) -> Launcher:
         if self._grid is not None:
@@ -130,12 +130,13 @@ class Launcher:
         scalars: list[Any] = []
         flatten(values, [], [], arrays, scalars)
         try:
-            compiled = self._definition.specialise(self._grid, values, arrays)
+            translated = self._definition.specialise(self._grid, values, arrays)
         except CompileError:
             if not self._definition.compile_in_settings(values):
                 raise
             return self._analyse(args, kwargs)
-        compiled.add_outer_arrays(arrays)
+        add_outer_arrays(translated.spec, arrays)
+        compiled = translated.completed(arrays, scalars)
         groups = self._grid and self._grid[0]
         analysis = compiled.spec.analyse(layouts_at_rest(arrays), scalars, groups)
         return _Call(compiled, analysis, groups, arrays, scalars)

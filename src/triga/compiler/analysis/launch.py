@@ -20,7 +20,7 @@ from triga.compiler.analysis.independence import Recurrences, counted_loops
 from triga.compiler.analysis.meetings import overlaps_itself
 from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Estimate, Interval
-from triga.compiler.analysis.scalars import as_int, bounds_of_magnitude, magnitude, sized_scalars
+from triga.compiler.analysis.scalars import exact_values, rough_values
 from triga.compiler.analysis.transactions import Transaction, find_transactions
 from triga.compiler.analysis.updates import Update, find_updates
 from triga.compiler.analysis.walk import Extent, Touch, Walk
@@ -103,27 +103,24 @@ class Analyser:
         kernel: Translation,
         body: ir.Block,
         indexing: Sequence[ir.Input],
+        sized: Sequence[ir.Input],
+        written: frozenset[int],
         checked: bool = True,
     ) -> None:
         self.kernel, self.body, self.checked = kernel, body, checked
         self._transactions = cache(find_transactions)
         self.updates: dict[ir.Store, Update] = find_updates(body)
         self.indexing, self._loops = indexing, list(counted_loops(body))
-        self.sized = [scalar for scalar in sized_scalars(body) if scalar not in indexing]
+        self.sized, self.written = sized, written
         self._walks: dict[object, Walk] = {}
-        writes = ir.find(body, ir.Store, ir.Atomic)
-        self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")
 
     def analyse(
         self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
     ) -> Analysis:
         self._require_apart(layouts)
         inputs = self._inputs(layouts, groups)
-        inputs |= {scalar: as_int(scalars[scalar.key[0]]) for scalar in self.indexing}
-        magnitudes: dict[ir.Value, Interval] = {
-            scalar: bounds_of_magnitude(magnitude(scalars[scalar.key[0]]), scalar.type)
-            for scalar in self.sized
-        }
+        inputs |= exact_values(self.indexing, scalars)
+        magnitudes = rough_values(self.sized, scalars)
         # A launch is analysed once for its boxes, and again where its arrays turn out to lie.
         known = [number for value, number in inputs.items() if not _is_stride(value)]
         is_exact = all(isinstance(number, int) for number in known)  # or else they are formulas

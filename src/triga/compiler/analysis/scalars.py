@@ -37,6 +37,14 @@ def bounds_of_magnitude(size: int, type: Type) -> Interval:
     return low, high
 
 
+def exact_values(indexing: Iterable[ir.Input], scalars: Sequence[Any]) -> dict[ir.Value, int]:
+    return {scalar: as_int(scalars[scalar.key[0]]) for scalar in indexing}
+
+
+def rough_values(sized: Iterable[ir.Input], scalars: Sequence[Any]) -> dict[ir.Value, Interval]:
+    return {s: bounds_of_magnitude(magnitude(scalars[s.key[0]]), s.type) for s in sized}
+
+
 def sized_scalars(body: ir.Block) -> list[ir.Input]:
     """The scalar arguments that go into Python ints which could overflow."""
     totals = [op for op in ir.find(body, ir.Op) if op.name in WRAPPING]
@@ -61,6 +69,8 @@ def indexing_scalars(body: ir.Block) -> list[ir.Input]:
             steering += s.span or ()
         elif isinstance(s, ir.Region):
             steering += (*s.counters, *s.counts)
+        elif isinstance(s, ir.Allocate):
+            steering += s.lengths
     regions = ir.find(body, ir.Parallel, ir.Groups)
     raced = {s.buffer for region in regions for s in ir.find(region.body, ir.Store)}
     for access in ir.find(body, ir.Load, ir.Store, ir.Atomic):

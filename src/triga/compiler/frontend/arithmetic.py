@@ -201,8 +201,13 @@ def loop_types(context: Context, ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tu
 @cache
 def _resolve(ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> tuple[Type, ...]:
     alone = all(kind.weak for kind in kinds)
-    given = [k.type if alone or not k.weak or k.type == BOOL else type(k.sample()) for k in kinds]
+    given = [kind.type if alone else as_resolved(kind) for kind in kinds]
     return tuple(ufunc.resolve_dtypes((*given, *[None] * ufunc.nout)))
+
+
+def as_resolved(kind: Kind) -> Any:
+    """As `resolve_dtypes` takes it."""
+    return type(kind.sample()) if kind.weak and kind.type != BOOL else kind.type
 
 
 def weaken(value: Any) -> Any:

@@ -8,18 +8,19 @@ import dataclasses
 import functools
 import inspect
 import math
+import sys
 from abc import abstractmethod
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arrays, conversions, exports, mixed, registry, words  # noqa: F401
+from triga.compiler.frontend import arrays, conversions, exports, mixed, registry, storage, words  # noqa: F401
 from triga.compiler.frontend.arithmetic import COMPARISONS
 from triga.compiler.frontend.context import Closure, Context, Frame
 from triga.compiler.frontend.control import NOT_JUMPED
 from triga.compiler.frontend.liveness import liveness_of
-from triga.compiler.frontend.numpy_functions import Handled
+from triga.compiler.frontend.numpy_functions import Handled, as_dtype
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import single
 from triga.compiler.frontend.source import Definition, NoSourceError, definition_of
@@ -38,8 +39,10 @@ from triga.compiler.frontend.values import (
     kind_of,
     make_record,
 )
+from triga.language.arrays import implementation_of, names_by_identity
 
 DEEPEST_CALL = 40
+_LIBRARY = ("triga.compiler.frontend.library", "triga.language.random", "triga.language.arrays")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Functions that only ever see dtypes and constants, and so run at compile time.
@@ -48,7 +51,21 @@ _ON_CONSTANTS = (int, float, complex, round, pow, sorted, format, issubclass, *_
 
 
 def is_library(function: FunctionType) -> bool:
-    return function.__module__ in ("triga.compiler.frontend.library", "triga.language.random")
+    return (function.__module__ or "").startswith(_LIBRARY)
+
+
+def library_function(function: Any) -> Any:
+    """What stands for one of NumPy's or SciPy's objects, if anything does."""
+    name = getattr(function, "__name__", "")
+    if name and getattr(sys.modules.get("scipy.special"), name, None) is function:
+        return implementation_of(f"scipy.special.{name}")
+    return implementation_of(names_by_identity().get(id(function), ""))
+
+
+def _is_foreign(function: Any) -> bool:
+    """So that a call of a user's own helper does not load the library."""
+    module = function.__module__ or "" if isinstance(function, FunctionType) else "numpy"
+    return module.startswith(("numpy", "scipy"))
 
 
 def _is_machinery(function: FunctionType) -> bool:
@@ -76,7 +93,10 @@ class Calls(Context):
         if handler := registry.handler_of(function):
             return registry.invoke(self, handler, function.__name__, *args, **keywords)
         if isinstance(function, np.ufunc):
-            return self._call_ufunc(function, args, keywords)
+            is_scalar = not function.signature and getattr(np, function.__name__, 0) is function
+            if not is_scalar and (written := library_function(function)):
+                return self.call_helper(written, args, keywords)
+            return self._call_ufunc(function, *args, **keywords)
         if isinstance(function, type):
             return self._construct(function, args, keywords)
         if isinstance(function, MethodType):
@@ -92,13 +112,15 @@ class Calls(Context):
                 *(args, tuple(values)),
             )
         plain = getattr(function, "py_func", function)
+        if _is_foreign(function) and (written := library_function(function)):
+            return self.call_helper(written, args, keywords)
         if isinstance(plain, FunctionType) and not _is_machinery(plain):
             return self.call_helper(plain, args, keywords)
         name = f"`{function.__name__}`" if hasattr(function, "__name__") else describe(function)
         return self.refuse(
             f"A kernel cannot call {name}.",
-            "It can call plain Python functions, `math`, and NumPy's functions of scalars and small"
-            " arrays. Compute anything else before the launch, and pass it in.",
+            "It can call plain Python functions, `math`, and the functions of NumPy that the manual"
+            " lists. Compute anything else before the launch, and pass it in.",
         )
 
     def _call_now(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -117,17 +139,34 @@ class Calls(Context):
                 return UNSET
             self.refuse(f"Python refuses this call: {error}.", "Check its arguments.")
 
-    def _call_ufunc(self, ufunc: np.ufunc, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if keywords or len(args) != ufunc.nin:
+    def _call_ufunc(
+        self,
+        ufunc: np.ufunc,
+        *args: Any,
+        out: Any = None,
+        where: Any = True,
+        dtype: Any = None,
+        **others: Any,
+    ) -> Any:
+        if len(args) == ufunc.nin + 1 and out is None:
+            args, out = args[:-1], args[-1]
+        if others or len(args) != ufunc.nin or (ufunc.nout > 1 and out is not None):
             self.refuse(
-                f"In a kernel `{ufunc.__name__}` takes {counted(ufunc.nin, 'operand')} and nothing"
-                " else.",
+                f"In a kernel `{ufunc.__name__}` takes {counted(ufunc.nin, 'operand')}, and then"
+                " only `out`, `where` and `dtype`.",
                 "Assign its result, or convert it, yourself.",
             )
         if getattr(np, ufunc.__name__, None) is not ufunc:
             self.refuse(f"Kernels do not have `{ufunc.__name__}`.", "Write it as a helper.")
-        function = functools.partial(arrays.apply_ufunc, self, ufunc)
-        return mixed.apply(self, function, *args, compares=ufunc in COMPARISONS)
+        if dtype is not None:
+            args = arrays.for_result_type(self, ufunc, args, as_dtype(self, dtype))
+        where = where if where is True else storage.as_operand(self, where)
+        function = functools.partial(arrays.apply_ufunc, self, ufunc, where=where)
+        result = mixed.apply(self, function, *args, compares=ufunc in COMPARISONS)
+        if out is None:
+            return result
+        arrays.deliver(self, place := arrays.as_output(self, out), result, where)
+        return place
 
     def _construct(self, kind: type, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if issubclass(kind, np.number | np.bool_) and len(args) == 1 and not keywords:

@@ -71,9 +71,7 @@ class ChoicePatterns:
         return {self._form(value): with_positions(value, positions)}
 
     def _form(self, view: View) -> int:
-        """A number for all that is compiled in of a view: its array, and how its axes run."""
-        forms, form = self._context.forms, (view.buffer, *(axis[:2] for axis in view.axes))
-        return forms.setdefault(form, len(forms))
+        return self._context.forms.setdefault(view.form, len(self._context.forms))
 
     def _hoisted(self, value: ir.Value) -> ir.Value | None:
         """The value at the top of the kernel, where analyses know it, if arguments decide it."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
 from numbers import Number
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple, NoReturn
@@ -21,6 +24,7 @@ from triga.compiler.frontend.values import (
     Case,
     Choice,
     Function,
+    Masked,
     Scalar,
     Series,
     StandIn,
@@ -127,10 +131,17 @@ class Context(ABC):
         self.twins: dict[ir.Buffer, set[ir.Buffer]] = {}
         # Pairs of arguments: one is written while a copy stands in for a view of the other.
         self.kept_apart: set[tuple[ir.Buffer, ir.Buffer]] = set()
-        self.assigned: list[ir.Buffer] = []  # the private arrays, each time that one is changed
+        self.assigned: list[ir.Buffer] = []  # the kernel's own arrays, each time that one changes
+        self.changes: Counter[ir.Buffer | None] = Counter()  # to each of those, and to all others
+        # The usual lengths of slices such as `a[i : i + 3]`, with what checks that one is whole.
+        self.windows: dict[ir.Value, tuple[int, Callable[[], object]]] = {}
+        self.broadcast_from: dict[ir.Value, frozenset[ir.Value]] = {}  # the lengths behind each
+        self.masks: dict[Hashable, tuple[View, View]] = {}  # copies, with their true positions
+        self.masked: dict[View, Masked] = {}
         self.messages: list[Message] = []
         self.unused_results: set[ir.Location] = set()  # calls that stand as statements
         self.is_serial = True  # so not in a parallel loop or a group kernel
+        self.is_iteration = False  # of one that the user wrote, whose small arrays are unrolled
         self.choices = 0  # how many have been made
         self.forms: dict[Hashable, int] = {}  # that number the options of choices
         self.cases: list[Case] = [{}]  # that the branches around this place leave possible
@@ -240,33 +251,67 @@ class Context(ABC):
         return self.fix(value.value, what) if isinstance(value, Scalar) else int(value)
 
     def fix(self, value: ir.Value, what: str) -> int:
-        def settle(value: ir.Value) -> ir.Value:
-            if isinstance(value, ir.Op):
-                return self.build.op(value.name, *map(settle, value.args), type=value.type)
-            if isinstance(value, ir.Input) and value.name == "extent":
-                return ir.constant(self._fix_extent(value, what))
-            return value if isinstance(value, ir.Constant) else unknown()
-
-        def unknown() -> NoReturn:
-            self.refuse_unknown(
-                f"{what} must be known at compile time.",
-                "Use a literal, a global, or a parameter annotated `tg.Const`.",
-            )
-
-        settled = settle(value)
-        return int(settled.value) if isinstance(settled, ir.Constant) else unknown()
-
-    def _fix_extent(self, extent: ir.Input, what: str) -> int:
-        array, axis = extent.key
-        length = self.shapes[array][axis]
-        if length > LONGEST_FIXED_AXIS:
+        (settled,), extents = self._settle([value])
+        if settled is None and self.windows:
+            (settled,), extents = self._settle([value], with_windows=True)
+        if settled is not None:
+            self.fixed_extents |= extents
+            return settled
+        if (longest := max(extents.values(), default=0)) > LONGEST_FIXED_AXIS:
             self.refuse(
-                f"{what} must be known at compile time, but comes from an axis of {length:,}"
+                f"{what} must be known at compile time, but comes from an axis of {longest:,}"
                 f" elements, and only those of at most {LONGEST_FIXED_AXIS} are compiled in.",
                 "Loop over that axis with `range` or `tg.parallel`.",
             )
-        self.fixed_extents[extent.key] = length
-        return length
+        return self.refuse_unknown(
+            f"{what} must be known at compile time.",
+            "Use a literal, a global, or a parameter annotated `tg.Const`.",
+        )
+
+    def fix_if_small(self, lengths: Sequence[ir.Value], most: int) -> tuple[ir.Value, ...]:
+        """As constants, if short axes decide them all and they come to at most so many elements."""
+        if all(isinstance(length, ir.Constant) for length in lengths):
+            return tuple(lengths)
+        settled, extents = self._settle(lengths)
+        numbers = [number for number in settled if number is not None]
+        is_fixed = extents.keys() <= self.fixed_extents.keys()
+        if len(numbers) < len(lengths) or not (is_fixed or math.prod(numbers) <= most):
+            return tuple(lengths)
+        self.fixed_extents |= extents
+        return tuple(map(ir.constant, numbers))
+
+    def _settle(
+        self, values: Sequence[ir.Value], with_windows: bool = False
+    ) -> tuple[list[int | None], dict[tuple[int, ...], int]]:
+        """Each as a number if that can be, and the lengths of the axes that were looked at."""
+        extents: dict[tuple[int, ...], int] = {}
+
+        @cache
+        def settle(value: ir.Value) -> ir.Value | None:
+            if with_windows and value in self.windows:
+                length, require_whole = self.windows[value]
+                require_whole()
+                return ir.constant(length)
+            if isinstance(value, ir.Op):
+                args = [settled for arg in value.args if (settled := settle(arg))]
+                is_whole = len(args) == len(value.args)
+                return self.build.op(value.name, *args, type=value.type) if is_whole else None
+            if isinstance(value, ir.Input) and value.name == "extent":
+                extents[value.key] = length = self.shapes[value.key[0]][value.key[1]]
+                return ir.constant(length) if length <= LONGEST_FIXED_AXIS else None
+            return value if isinstance(value, ir.Constant) else None
+
+        found = (settle(value) for value in values)
+        return [int(v.value) if isinstance(v, ir.Constant) else None for v in found], extents
+
+    @contextmanager
+    def in_region(self, is_iteration: bool) -> Iterator[None]:
+        outer = self.is_serial, self.is_iteration
+        self.is_serial, self.is_iteration = False, self.is_iteration or is_iteration
+        try:
+            yield
+        finally:
+            self.is_serial, self.is_iteration = outer
 
     @contextmanager
     def holding(self, value: Any) -> Iterator[None]:

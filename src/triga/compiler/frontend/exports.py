@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from triga.compiler.frontend import arrays
+from triga.compiler.frontend import storage, tabulation, views
 from triga.compiler.frontend.alternatives import is_held
-from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.context import Context, Unreachable
 from triga.compiler.frontend.values import (
     Choice,
     Deferred,
@@ -38,14 +38,16 @@ LOG = ir.Buffer("log", "frame", U64, LOG_WORDS)
 
 
 class Export:
-    def __init__(self, context: Context, value: Any, arguments: Sequence[View] = ()) -> None:
-        """`arguments` are the arrays that may be handed back as they are."""
-        self._context, self._arguments = context, arguments
+    def __init__(self, context: Context, value: Any, is_result: bool = False) -> None:
+        """A result may hold whole arguments, and the temporaries that it lists as `returned`."""
+        self._context, self._is_result = context, is_result
+        self._arguments = context.arguments if is_result else ()
+        self.returned: list[ir.Buffer] = []
         self.saved: list[ir.Value] = []
         self.rebuild = self._plan(value)
 
     def _plan(self, value: Any) -> Rebuild:
-        if isinstance(value, Choice) and self._arguments:
+        if isinstance(value, Choice) and self._is_result:
             return self._plan_choice(value)
         value = self._context.usable(value)
         if is_static(value):
@@ -55,7 +57,10 @@ class Export:
         if isinstance(value, View):
             if value in self._arguments:
                 return lambda saved, given: given[value.buffer.number]
-            items, dtype = arrays.read(self._context, value), value.dtype
+            settled = storage.settled(self._context, value.shape)
+            if self._is_result and storage.private_shape(self._context, settled) is None:
+                return self._plan_temporary(value)
+            items, dtype = storage.read(self._context, value), value.dtype
             shape, flat = items.shape, self._plan(list(items.flat))
             return lambda saved, given: np.array(flat(saved, given), dtype).reshape(shape)
         if isinstance(value, Deferred):
@@ -64,18 +69,36 @@ class Export:
         if (fields := items_of(value)) is None:
             self._context.refuse(
                 f"A kernel cannot hand {describe(value)} to Python.",
-                "Give numbers, small arrays, or tuples and records of them.",
+                "Give numbers, arrays, or tuples and records of them.",
             )
         kind, parts = type(value), [self._plan(field) for field in fields]
         return lambda saved, given: make_record(kind, [part(saved, given) for part in parts])
 
+    def _plan_temporary(self, view: View | Choice) -> Rebuild:
+        """The launch has it after its other arrays, perhaps with room to spare."""
+        if not (
+            isinstance(view, View) and view.buffer.space == "temporary" and views.is_aligned(view)
+        ):
+            view = tabulation.copy_of_any(self._context, view)
+        if view.buffer not in self.returned:
+            self.returned.append(view.buffer)
+        place = len(self._arguments) + self.returned.index(view.buffer)
+        shape = self._plan(tuple(map(number, view.shape)))
+
+        def rebuild(saved: Sequence[Any], given: Sequence[Any]) -> Any:
+            array, lengths = given[place], shape(saved, given)
+            return array if array.shape == lengths else array[tuple(map(slice, lengths))].copy()
+
+        return rebuild
+
     def _plan_choice(self, choice: Choice) -> Rebuild:
         if any(view not in self._arguments for view in choice.options.values()):
-            self._context.refuse(
-                "Of several arrays that a branch or a loop chose between, a kernel can return only"
-                " whole arguments.",
-                "Return the `.copy()` of a small array, or a flag that says which it is.",
-            )
+            if len({(view.ndim, view.dtype) for view in choice.options.values()}) > 1:
+                self._context.refuse(
+                    "The arrays that a branch or a loop chose between here differ in type.",
+                    "Give them one dtype and one number of axes.",
+                )
+            return self._plan_temporary(choice)
         selector = self._plan(number(choice.selector))
         options = {form: self._plan(view) for form, view in choice.options.items()}
         return lambda saved, given: options[selector(saved, given)](saved, given)
@@ -134,7 +157,11 @@ def emit_raise(context: Context, unless: ir.Value, exception: Any) -> None:
         error.add_note(f"raised {place}")
         return error
 
-    context.check(unless, ir.Fault("nothing is raised", make, implicit=False), export.saved)
+    # NumPy's own errors need not come in order, and so keep no loop serial.
+    fault = ir.Fault("nothing is raised", make, implicit=context.frame.is_library)
+    context.build.check(unless, fault, export.saved)
+    if unless is ir.FALSE:
+        raise Unreachable
 
 
 def emit_print(context: Context, call: Deferred) -> None:

@@ -16,9 +16,10 @@ import numpy as np
 
 from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend import arrays, conversions, exports, launches, numpy_functions, series
-from triga.compiler.frontend.calls import Calls, Keywords
+from triga.compiler.frontend.calls import Calls, Keywords, library_function
 from triga.compiler.frontend.context import Closure, Frame
 from triga.compiler.frontend.control import NOT_JUMPED, branch
+from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
 from triga.compiler.frontend.numpy_functions import Handled
 from triga.compiler.frontend.outer_arrays import adopt
@@ -44,10 +45,10 @@ from triga.compiler.frontend.values import (
     map_items,
     number,
 )
-from triga.compiler.frontend.views import Literal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL
+from triga.language.arrays import implementation_of
 
 UFUNCS: dict[type, np.ufunc] = {
     ast.Add: np.add,
@@ -194,6 +195,8 @@ class Expressions(Calls):
             return getattr(owner, name)
         if items_of(owner) is not None:
             return self._record_attribute(owner, name)
+        if isinstance(owner, np.ufunc) and (method := implementation_of(f"ufunc.{name}")):
+            return Method(method, owner)
         if isinstance(owner, StandIn):
             value = UNSET
         elif self._is_stable(owner):
@@ -208,7 +211,7 @@ class Expressions(Calls):
     def _is_stable(owner: Any) -> bool:
         if isinstance(owner, ModuleType):
             return owner.__name__.partition(".")[0] in _STABLE_MODULES
-        return isinstance(owner, np.dtype | np.finfo | np.iinfo | str)
+        return isinstance(owner, np.dtype | np.finfo | np.iinfo | np.ufunc | str)
 
     def _record_attribute(self, record: Any, name: str) -> Any:
         fields = field_names(type(record))
@@ -271,6 +274,8 @@ class Expressions(Calls):
             return Method(Method(Handled(launches.launch, "a launch"), owner), key)
         self.require_ordinary(owner, "__getitem__")
         if not isinstance(owner, tuple | list | str):
+            if function := library_function(owner):
+                return self.call(function, key)
             self.refuse(f"{describe_first(owner)} cannot be indexed.", "Index an array.")
         if isinstance(key, slice):
             ends = (key.start, key.stop, key.step)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from triga.compiler.frontend import arrays, conversions
+from triga.compiler.frontend import conversions, storage
 from triga.compiler.frontend.context import Context, Group, Unreachable
 from triga.compiler.frontend.values import describe, items_of
 from triga.compiler.ir import nodes as ir
@@ -21,9 +21,9 @@ def run_groups(
     """Translate `body` as the code of each item."""
     build, at = context.build, context.build.at
     counters = tuple(ir.Variable(I64) for _ in range(6))
-    context.group, context.is_serial = Group(counters, tuple(counts), size, []), False
+    context.group, draft = Group(counters, tuple(counts), size, []), Draft(repeats=True)
     try:
-        with build.inside(Draft(repeats=True)) as draft, suppress(Unreachable):
+        with context.in_region(is_iteration=True), build.inside(draft), suppress(Unreachable):
             if (result := body()) is not None:
                 context.refuse(
                     "A group kernel runs once for each item, so it cannot return"
@@ -31,7 +31,7 @@ def run_groups(
                     "Store its results in an array.",
                 )
     finally:
-        context.group, context.is_serial, build.at = None, True, at
+        context.group, build.at = None, at
     build.emit(ir.Groups(counters, tuple(counts), size, draft.close(), at=at))
 
 
@@ -43,7 +43,7 @@ def launch(context: Context, kernel: Any, grid: Any, /, *args: Any, **keywords: 
             "Move the launch out of the parallel loop or the group kernel around it.",
         )
     counts, size = _grid(context, grid)
-    for source in arrays.copied_sources(context):
+    for source in storage.copied_sources(context):
         context.refuse(
             f"A view of `{source.name}` would miss what this launch writes, since a branch, a loop,"
             " `.real` or `.imag` made it a copy.",
@@ -53,11 +53,11 @@ def launch(context: Context, kernel: Any, grid: Any, /, *args: Any, **keywords: 
         context.has_skipped_launch = True
         run_groups(context, counts, size, context.build.fence)  # as it may write anything
         return
-    older, first = set(context.births), len(context.assigned)
+    older, first = {b for b in context.births if b.space == "private"}, len(context.assigned)
     run_groups(context, counts, size, lambda: context.call(kernel, *args, **keywords))
     if not older.isdisjoint(context.assigned[first:]):
         context.refuse(
-            "A group kernel cannot write to an array that its caller made.",
+            "A group kernel cannot write to a small array that its caller made.",
             "Make that array outside the kernel, and pass it in.",
         )
 

@@ -42,11 +42,6 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return a == b or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
-def clip(x: Any, low: Any, high: Any) -> Any:
-    raised = x if low is None else np.maximum(x, low)
-    return raised if high is None else np.minimum(raised, high)
-
-
 def with_item(value: Any, items: Any, position: Any) -> Any:
     if isinstance(items, np.ndarray):  # as `[1, 2] * x` may be
         items[position] = value
@@ -258,45 +253,6 @@ def complex_tan(z: Any) -> Any:
 def popcount(x: Any) -> Any:
     """The number of bits that are set. The compiler knows this one by itself."""
     return type(x)(np.bitwise_count(x))
-
-
-def argmax(values: Any) -> Any:
-    best, where = values[0], np.int64(0)
-    for position in range(1, len(values)):
-        if best == best and not values[position] <= best:
-            best, where = values[position], np.int64(position)
-    return where
-
-
-def argmin(values: Any) -> Any:
-    best, where = values[0], np.int64(0)
-    for position in range(1, len(values)):
-        if best == best and not values[position] >= best:
-            best, where = values[position], np.int64(position)
-    return where
-
-
-def round_to(x: Any, decimals: Any = 0) -> Any:
-    if isinstance(x, np.ndarray):
-        floating = np.issubdtype(x.dtype, np.floating)
-    else:
-        floating = isinstance(x, float | np.floating)
-    if not floating or decimals == 0:
-        return np.rint(x) if floating else np.positive(x)
-    scale = 10.0 ** abs(decimals)
-    return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
-
-
-def cross(a: Any, b: Any) -> Any:
-    (ax, ay, az), (bx, by, bz) = a, b
-    return np.array([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
-
-
-def norm(a: Any) -> Any:
-    if np.issubdtype(a.dtype, np.complexfloating):
-        return np.sqrt((a.real * a.real + a.imag * a.imag).sum())
-    real = a if np.issubdtype(a.dtype, np.floating) else a.astype(np.float64)
-    return np.sqrt((real * real).sum())
 
 
 UFUNCS: dict[str, Callable[..., Any]] = {

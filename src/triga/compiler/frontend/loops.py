@@ -188,11 +188,8 @@ class LoopTranslator:
                     "Use `continue`, or record what was found in a reduction such as `min`.",
                 )
 
-        was_serial, context.is_serial = context.is_serial, False
-        try:
+        with context.in_region(is_iteration=True):
             carried = self._carry(lambda: ir.TRUE, body, parallel=True)
-        finally:
-            context.is_serial = was_serial
         assert carried is not None
         slots, initial = tuple(carried.slots), tuple(carried.initial)
         results = tuple(ir.Variable(slot.type, slot.name) for slot in slots)

@@ -3,8 +3,8 @@
 A *pattern* is an ordinary value in which fresh IR variables, the *slots*, replace the parts that
 differ between paths. `join` widens a pattern to cover another value, `conform` converts what one
 path brings to the pattern's slots, and `instantiate` puts the results of the branch or loop in
-their place. Small arrays that differ are copied into a buffer of the pattern's own. In serial code,
-other arrays that differ become a choice.
+their place. Arrays that differ are copied into a buffer of the pattern's own. But in serial code,
+large ones that were all there before the paths parted become a choice.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arrays, conversions, views
+from triga.compiler.frontend import conversions, storage, tabulation, views
 from triga.compiler.frontend.alternatives import alternatives_of
 from triga.compiler.frontend.choices import ChoicePatterns
 from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context, NotConstantError
@@ -40,7 +40,7 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.frontend.views import positions_of, with_positions
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import is_integer
+from triga.compiler.ir.types import I64, Type, is_integer
 from triga.errors import CompileError
 
 # The name under which the value of a conditional expression is merged.
@@ -120,6 +120,8 @@ class Merge:
             return self._join_views(a, b)
         if self._can_choose(a, b):
             return self._choices.join(a, b)
+        if self.context.is_serial and isinstance(a, View | Choice) and isinstance(b, View | Choice):
+            return self._large_copy(a, b)
         mine, theirs = items_of(a), items_of(b)
         if mine is not None and theirs is not None and len(mine) == len(theirs):
             if type(a) is type(b):
@@ -148,7 +150,11 @@ class Merge:
                 value if is_set is value.is_set and inner is value.value else Maybe(is_set, inner)
             )
         if isinstance(value, View):
-            if self.context.births.get(value.buffer, -1) >= self.first_birth:
+            # A temporary outlasts its branch, but the next turn of a loop would overwrite it.
+            lasts = (
+                value.buffer.space == "temporary" and self.context.is_serial and not self.repeats
+            )
+            if self.context.births.get(value.buffer, -1) >= self.first_birth and not lasts:
                 return self._copy(value, value, anew=True)
             positions = (
                 p if isinstance(p, ir.Constant | ir.Input) else self._slot(p.type)
@@ -157,6 +163,8 @@ class Merge:
             return with_positions(value, list(positions))
         if self._can_choose(value):
             return self._choices.join(value)
+        if isinstance(value, Choice) and self.context.is_serial:
+            return self._large_copy(value, value)
         if isinstance(value, StandIn | slice) and not isinstance(value, Unusable):
             return self._unusable(f"{describe(value)} that only one path makes", "Make it earlier.")
         return map_items(value, self._alone)
@@ -167,14 +175,17 @@ class Merge:
         return slot
 
     def _join_views(self, a: View, b: View) -> Any:
-        alike = [axis[:2] for axis in a.axes] == [axis[:2] for axis in b.axes]
-        if a.buffer is b.buffer and alike and a.buffer not in self._copies:
+        if a.form == b.form and a.buffer not in self._copies:
             return self._join_positions(a, b)
-        context = self.context
-        if not (self._can_choose(a, b) and "argument" in (a.buffer.space, b.buffer.space)):
+        context, spaces = self.context, {a.buffer.space, b.buffer.space}
+        if not (self._can_choose(a, b) and spaces & {"argument", "temporary"}):
             return self._copy(a, b)
-        fixed = dict(context.fixed_extents)
-        if context.copies_arguments and isinstance(copy := self._copy(a, b), View):
+        fixed, may_copy = dict(context.fixed_extents), "temporary" not in spaces
+        if (
+            may_copy
+            and context.copies_arguments
+            and isinstance(copy := self._small_copy(a, b), View)
+        ):
             context.has_copied_arguments = True
             return copy
         context.fixed_extents = fixed  # as no copy relies on the lengths after all
@@ -194,6 +205,44 @@ class Merge:
         return with_positions(a, list(map(position, positions_of(a), positions_of(b))))
 
     def _copy(self, a: View, b: View, anew: bool = False) -> Any:
+        context = self.context
+        if context.is_serial:
+            shapes = {
+                storage.private_shape(context, storage.settled(context, v.shape)) for v in (a, b)
+            }
+            if None in shapes or len(shapes) > 1:
+                return self._large_copy(a, b, anew)
+        return self._small_copy(a, b, anew)
+
+    def _large_copy(self, a: View | Choice, b: View | Choice, anew: bool = False) -> Any:
+        arrays = [leaf for leaf in leaves((a, b)) if isinstance(leaf, View)]
+        if len(ndims := sorted({array.ndim for array in arrays})) > 1:
+            return self._unusable(
+                f"an array of {ndims[0]} axes on one path and {ndims[1]} on another"
+            )
+        if isinstance(type := self._common_type(arrays), Unusable):
+            return type
+        if self._is_large_copy(a) and arrays[0].dtype == type and not anew:
+            return a
+        copy = storage.new_temporary(
+            self.context, tuple(self._slot(I64) for _ in arrays[0].axes), type
+        )
+        self._copies.add(copy.buffer)
+        return copy
+
+    def _is_large_copy(self, pattern: Any) -> bool:
+        is_copy = isinstance(pattern, View) and pattern.buffer in self._copies
+        return is_copy and pattern.buffer.space == "temporary"
+
+    def _common_type(self, arrays: Sequence[View]) -> Type | Unusable:
+        types = [array.dtype for array in arrays]
+        if all(map(is_integer, types)) and not is_integer(np.result_type(*types)):
+            return self._unusable(
+                f"an array of {types[0]} on one path and of {types[-1]} on another"
+            )
+        return np.result_type(*types)
+
+    def _small_copy(self, a: View, b: View, anew: bool = False) -> Any:
         try:
             shapes = [views.static_shape(self.context, view) for view in (a, b)]
         except (CompileError, NotConstantError):
@@ -206,12 +255,11 @@ class Merge:
             )
         if shapes[0] != shapes[1]:
             return self._unusable(f"of shape {shapes[0]} on one path and {shapes[1]} on another")
-        type = np.result_type(a.dtype, b.dtype)
-        if is_integer(a.dtype) and is_integer(b.dtype) and not is_integer(type):
-            return self._unusable(f"an array of {a.dtype} on one path and of {b.dtype} on another")
+        if isinstance(type := self._common_type([a, b]), Unusable):
+            return type
         if a.buffer in self._copies and a.dtype == type and not anew:
             return a
-        copy = arrays.new_buffer(self.context, shapes[0], type)
+        copy = storage.new_private(self.context, shapes[0], type)
         self._copies.add(copy.buffer)
         return copy
 
@@ -221,7 +269,7 @@ class Merge:
 
     def declare_copies(self, patterns: Mapping[str, Any]) -> None:
         for part in _parts(tuple(patterns.values())):
-            if isinstance(part, View) and part.buffer in self._copies:
+            if isinstance(part, View) and part.buffer in self._copies and part.buffer.size:
                 self.context.build.declare(part.buffer)
 
     def conform(
@@ -230,24 +278,54 @@ class Merge:
         """Emit what brings one path's values to the patterns, and give the slots' values."""
         filled: dict[ir.Value, ir.Value] = {}
         copies: list[tuple[View, View]] = []
+        large: list[tuple[View, View | Choice]] = []
         for pattern, value in (pair for n in patterns for pair in _paired(patterns[n], values[n])):
             if isinstance(pattern, Scalar) and pattern.value in self._slots:
                 filled.update(self._numbers.conform(pattern, value))
-            elif isinstance(pattern, View) and pattern.buffer in self._copies:
-                copies += [(pattern, value)] * (value is not pattern)
+            elif self._is_large_copy(pattern) and value is not pattern:
+                large.append((pattern, value))
+            elif (
+                isinstance(pattern, View)
+                and pattern.buffer in self._copies
+                and value is not pattern
+            ):
+                copies.append((pattern, value))
             elif isinstance(pattern, View):
                 filled.update(zip(positions_of(pattern), positions_of(value), strict=True))
             elif self._choices.is_own(pattern):
                 filled.update(self._choices.conform(pattern, value))
         # Two arrays may be swapped, so all are read before any is written.
-        contents = [arrays.read(self.context, source) for _, source in copies]
+        contents = [storage.read(self.context, source) for _, source in copies]
+        filled |= self._fill_large_copies(large)
         for (copy, source), items in zip(copies, contents, strict=True):
-            shared = source.buffer.space != "private" or self.context.references(source.buffer) > 1
-            arrays.mark_twins(self.context, source.buffer, copy.buffer, shared)
+            self._mark_twins(source, copy)
             for position, item in enumerate(items.flat):
                 value = conversions.operand(self.context, item, copy.dtype)
                 self.context.build.store(copy.buffer, [ir.constant(position)], value)
         return [filled.get(slot) for slot in self.slots(patterns)]
+
+    def _fill_large_copies(
+        self, pairs: Sequence[tuple[View, View | Choice]]
+    ) -> dict[ir.Value, ir.Value]:
+        """Gives their lengths. Sources that are about to be overwritten are set aside and copied
+        first, in which case a later pass can often do without setting them aside."""
+        context, early, late = self.context, [], []
+        for copy, source in pairs:
+            self._mark_twins(source, copy)
+            if any(isinstance(v, View) and v.buffer in self._copies for v in leaves(source)):
+                early.append((copy, tabulation.copy_of_any(context, source)))
+            else:
+                late.append((copy, source))
+        filled: dict[ir.Value, ir.Value] = {}
+        for copy, source in (*early, *late):
+            lengths = tabulation.copy_into(context, copy.buffer, source)
+            filled.update(zip(copy.shape, lengths, strict=True))
+        return filled
+
+    def _mark_twins(self, source: View | Choice, copy: View) -> None:
+        for buffer in {leaf.buffer for leaf in leaves(source) if isinstance(leaf, View)}:
+            shared = buffer.space not in storage.OWN_SPACES or self.context.references(buffer) > 1
+            storage.mark_twins(self.context, buffer, copy.buffer, shared)
 
     def instantiate(
         self, patterns: Mapping[str, Any], results: Sequence[ir.Value]

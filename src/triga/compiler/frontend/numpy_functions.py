@@ -1,32 +1,49 @@
-"""NumPy's functions other than ufuncs, and the attributes and methods of arrays and scalars."""
+"""The functions of NumPy's that the compiler knows by itself, other than ufuncs and `reshaping`;
+the primitives on which `language.arrays` builds the rest; and the attributes of arrays."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, library, mixed, series, views
+from triga.compiler.frontend import (
+    arithmetic,
+    arrays,
+    broadcasting,
+    conversions,
+    library,
+    masks,
+    mixed,
+    reducing,
+    registry,
+    storage,
+    tabulation,
+    views,
+)
 from triga.compiler.frontend.alternatives import alternatives_of
-from triga.compiler.frontend.arrays import as_view
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.python_functions import operate, single, truth
-from triga.compiler.frontend.registry import builtin, helper, methods
+from triga.compiler.frontend.registry import builtin, methods
+from triga.compiler.frontend.reshaping import as_shape, lengths_of
+from triga.compiler.frontend.storage import as_view
 from triga.compiler.frontend.values import (
     Kind,
     Method,
+    Scalar,
     View,
     describe,
     is_number,
     is_static,
     kind_of,
+    map_items,
     number,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import BOOL, F64, Type
+from triga.language.arrays import implementation_of, primitives
 
 
 def as_dtype(context: Context, value: Any) -> Type:
@@ -37,166 +54,177 @@ def as_dtype(context: Context, value: Any) -> Type:
     return conversions.supported(context, type)
 
 
-def as_shape(context: Context, value: Any) -> tuple[int, ...]:
-    lengths = value if isinstance(value, tuple | list) else [value]
-    shape = tuple(context.static_int(length, "The shape of an array") for length in lengths)
-    if any(length < 0 for length in shape):
-        context.refuse(f"{shape} is not a shape.", "No length may be negative.")
-    return shape
+def _dtype_or(context: Context, value: Any, default: Type | None) -> Any:
+    return default if value is None else as_dtype(context, value)
 
 
+def _on_numbers(context: Context, function: Any) -> tabulation.Element:
+    return lambda index: single(context, context.call(function, tuple(map(number, index))))
+
+
+@builtin(primitives.tabulate)
+def _tabulate(context: Context, shape: Any, element: Any, dtype: Any) -> View:
+    lengths, type = lengths_of(context, shape), as_dtype(context, dtype)
+    return tabulation.tabulate(context, lengths, _on_numbers(context, element), type)
+
+
+@builtin(primitives.fold)
+def _fold(context: Context, ufunc: Any, shape: Any, term: Any, dtype: Any) -> Any:
+    lengths, type = lengths_of(context, shape), as_dtype(context, dtype)
+    return tabulation.fold(context, ufunc, lengths, _on_numbers(context, term), type)
+
+
+@builtin(primitives.static)
+def _static(context: Context, value: Any, what: str) -> Any:
+    if not isinstance(value, Scalar):
+        return map_items(context.usable(value), lambda item: _static(context, item, what))
+    if value.value.type == BOOL:
+        return bool(context.fix(value.value, what))
+    return context.static_int(value, what)
+
+
+builtin(primitives.refuse)(Context.refuse)
+
+
+# A kernel chooses the layouts of its own arrays, so `order` says nothing.
 @builtin(np.full)
-def _full(context: Context, shape: Any, fill_value: Any, dtype: Any = None) -> View:
-    kind = conversions.require_number(context, conversions.widened(context, fill_value))
-    type = kind.type if dtype is None else as_dtype(context, dtype)
-    return arrays.filled(context, as_shape(context, shape), fill_value, type)
+def _full(
+    context: Context, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C"
+) -> View:
+    lengths, value = as_shape(context, shape), storage.as_operand(context, fill_value)
+    broadcasting.require_fit(context, broadcasting.shape_of(value), lengths)
+    element = functools.partial(broadcasting.item, context, value, lengths)
+    return tabulation.tabulate(context, lengths, element, _dtype_or(context, dtype, None))
+
+
+@builtin(np.empty, np.ndarray)
+def _empty(context: Context, shape: Any, dtype: Any = None, order: Any = "C") -> View:
+    lengths = as_shape(context, shape)
+    if storage.private_shape(context, lengths) is not None:
+        return _full(context, shape, 0.0, dtype)
+    return storage.new_array(context, lengths, _dtype_or(context, dtype, F64))
+
+
+def _like(context: Context, a: Any, dtype: Any, shape: Any) -> dict[str, Any]:
+    like = as_view(context, a)
+    return {
+        "shape": views.shape(context, like) if shape is None else shape,
+        "dtype": like.dtype if dtype is None else dtype,
+    }
 
 
 @builtin(np.full_like)
-def _full_like(context: Context, a: Any, fill_value: Any, dtype: Any = None) -> View:
-    like = as_view(context, a)
-    shape = views.static_shape(context, like)
-    return _full(context, shape, fill_value, like.dtype if dtype is None else dtype)
+def _full_like(
+    context: Context, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+) -> View:
+    return _full(context, fill_value=fill_value, **_like(context, a, dtype, shape))
 
 
-builtin(np.zeros, np.empty)(lambda context, shape, dtype=None: _full(context, shape, 0.0, dtype))
-builtin(np.ones)(lambda context, shape, dtype=None: _full(context, shape, 1.0, dtype))
-builtin(np.ones_like)(lambda context, a, dtype=None: _full_like(context, a, 1, dtype))
-builtin(np.zeros_like, np.empty_like)(
-    lambda context, a, dtype=None: _full_like(context, a, 0, dtype)
+@builtin(np.empty_like)
+def _empty_like(
+    context: Context, prototype: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> View:
+    return _empty(context, **_like(context, prototype, dtype, shape))
+
+
+def _register_filled(new: Any, like: Any, value: float) -> None:
+    builtin(new)(lambda context, shape, dtype=None, order="C": _full(context, shape, value, dtype))
+    builtin(like)(
+        lambda context, a, dtype=None, order="K", *, shape=None: _full_like(
+            context, a, int(value), dtype, shape=shape
+        )
+    )
+
+
+_register_filled(np.zeros, np.zeros_like, 0.0)
+_register_filled(np.ones, np.ones_like, 1.0)
+
+
+@builtin(np.array)
+def _array(
+    context: Context,
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    ndmin: Any = 0,
+) -> View:
+    view = as_view(context, object, _dtype_or(context, dtype, None))
+    type = _dtype_or(context, dtype, view.dtype)
+    if type != view.dtype or (view is object and _static(context, copy, "`copy`")):
+        view = tabulation.copy(context, view, type)
+    spare = context.static_int(ndmin, "`ndmin`") - view.ndim
+    return (
+        View(view.buffer, view.origin, (views.NEW_AXIS,) * spare + view.axes) if spare > 0 else view
+    )
+
+
+builtin(np.copy, method="copy")(lambda context, a, order="K": _array(context, a))
+builtin(method="astype")(
+    lambda context, a, dtype, order="K", *, copy=True: _array(context, a, dtype, copy=copy)
 )
+builtin(np.asarray)(
+    lambda context, a, dtype=None, order=None: _array(context, a, dtype, copy=False)
+)
+builtin(np.shape)(
+    lambda context, a: () if is_number(a) else views.shape(context, as_view(context, a))
+)
+builtin(np.ndim)(lambda context, a: 0 if is_number(a) or a is None else as_view(context, a).ndim)
+builtin(np.flatnonzero)(lambda context, a: masks.true_positions(context, as_view(context, a)))
 
 
-@builtin(np.array, np.copy, method="copy astype")
-def _array(context: Context, object: Any, dtype: Any = None) -> Any:
-    type = None if dtype is None else as_dtype(context, dtype)
-    if type is None and isinstance(object, View):
-        type = object.dtype
-    return arrays.from_grid(context, arrays.read(context, object), type)
+@builtin(np.size)
+def _size(context: Context, a: Any, axis: Any = None) -> Any:
+    shape = context.call(np.shape, a)
+    if axis is not None:
+        return shape[views.axis_of(context, axis, len(shape))]
+    return functools.reduce(functools.partial(operate, context, np.multiply), shape, 1)
 
 
-@builtin(np.asarray)
-def _asarray(context: Context, a: Any, dtype: Any = None) -> Any:
-    same = isinstance(a, View) and (dtype is None or as_dtype(context, dtype) == a.dtype)
-    return a if same else _array(context, a, dtype)
+def _register_reduction(ufunc: np.ufunc, *functions: Any, method: str) -> None:
+    def typed(
+        context: Context,
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        type, keeps = _dtype_or(context, dtype, None), _static(context, keepdims, "`keepdims`")
+        where = where if where is True else storage.as_operand(context, where)
+        total = reducing.reduce(context, ufunc, a, axis, type, keeps, initial, where)
+        if out is None:
+            return total
+        shapes = broadcasting.shape_of(out), broadcasting.shape_of(total)
+        fits = [context.build.op("eq", *pair) for pair in zip(*shapes, strict=False)]
+        fits.append(ir.constant(len(shapes[0]) == len(shapes[1]), BOOL))
+        broadcasting.require_shapes(context, fits, "`out` has shape {}, and not {}", *shapes)
+        arrays.assign(context, arrays.as_output(context, out), as_view(context, total))
+        return out
+
+    def untyped(context: Context, a: Any, axis: Any = None, *args: Any, **keywords: Any) -> Any:
+        return registry.invoke(context, typed, method, a, axis, None, *args, **keywords)
+
+    builtin(*functions, method=method)(typed if ufunc in (np.add, np.multiply) else untyped)
 
 
-def _constant_array(function: Callable[..., Any]) -> Callable[..., View]:
-    def handler(context: Context, *args: Any, dtype: Any = None) -> View:
-        sizes = [context.static_int(arg, "The size of an array") for arg in args]
-        spans = max([0, *sizes]) - min([0, *sizes])
-        context.spend(0, expected=spans if function is np.arange else math.prod((sizes * 2)[:2]))
-        given = {} if dtype is None else {"dtype": as_dtype(context, dtype)}
-        try:
-            data = function(*sizes, **given)
-        except (TypeError, ValueError, ZeroDivisionError) as error:
-            context.refuse(f"NumPy refuses these arguments: {error}.", "Check them.")
-        return arrays.from_grid(context, views.grid(data.shape, data.flat), data.dtype)
-
-    return handler
-
-
-for _function in (np.eye, np.identity, np.arange):
-    builtin(_function)(_constant_array(_function))
-
-
-def _joining(function: Callable[..., Any]) -> Callable[..., View]:
-    def handler(context: Context, parts: Any, /, axis: Any = 0) -> View:
-        grids = [arrays.read(context, as_view(context, p)) for p in series.unpack(context, parts)]
-        try:
-            items = function(grids, axis=context.static_int(axis, "An axis"))
-        except ValueError as error:
-            context.refuse(f"NumPy cannot join these arrays: {error}.", "Make their shapes agree.")
-        return arrays.from_grid(context, items)
-
-    return handler
-
-
-builtin(np.stack)(_joining(np.stack))
-builtin(np.concatenate)(_joining(np.concatenate))
-
-
-def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda context, a, axis=None: arrays.reduce(context, ufunc, a, axis)
-
-
-builtin(np.sum, method="sum")(_reduction(np.add))
-builtin(np.prod, method="prod")(_reduction(np.multiply))
-builtin(np.min, np.amin, method="min")(_reduction(np.minimum))
-builtin(np.max, np.amax, method="max")(_reduction(np.maximum))
-builtin(np.all, method="all")(_reduction(np.logical_and))
-builtin(np.any, method="any")(_reduction(np.logical_or))
-
-
-@builtin(np.mean, method="mean")
-def _mean(context: Context, a: Any, axis: Any = None) -> Any:
-    view = as_view(context, a)
-    terms = view if view.dtype.kind in "fc" else _array(context, view, F64)
-    total, shape = arrays.reduce(context, np.add, terms, axis), views.static_shape(context, view)
-    count = np.prod(shape) if axis is None else shape[context.static_int(axis, "An axis")]
-    return operate(context, np.divide, total, int(count))
-
-
-@builtin(np.trace, method="trace")
-def _trace(context: Context, a: Any) -> Any:
-    items = arrays.read(context, as_view(context, a))
-    if items.ndim != 2:
-        context.refuse("A trace is taken of a matrix.", "Index the other axes first.")
-    return arrays.reduce(context, np.add, list(items.diagonal()), None)
+_register_reduction(np.add, np.sum, method="sum")
+_register_reduction(np.multiply, np.prod, method="prod")
+_register_reduction(np.minimum, np.min, np.amin, method="min")
+_register_reduction(np.maximum, np.max, np.amax, method="max")
+_register_reduction(np.logical_and, np.all, method="all")
+_register_reduction(np.logical_or, np.any, method="any")
 
 
 @builtin(np.dot, method="dot")
 def _dot(context: Context, a: Any, b: Any) -> Any:
     left, right = as_view(context, a), as_view(context, b)
-    if max(left.ndim, right.ndim) > 2:
-        context.refuse(
-            "`dot` takes vectors and matrices in a kernel.", "Use `@` for stacks of them."
-        )
+    if left.ndim > 1 and right.ndim > 2:
+        return context.call(np.tensordot, left, right, ((-1,), (-2,)))
     return operate(context, np.matmul if left.ndim and right.ndim else np.multiply, left, right)
-
-
-@builtin(np.vdot)
-def _vdot(context: Context, a: Any, b: Any) -> Any:
-    left = arrays.apply_ufunc(context, np.conjugate, _flatten(context, a))
-    return arrays.matmul(context, left, _flatten(context, b))
-
-
-@builtin(np.outer)
-def _outer(context: Context, a: Any, b: Any) -> Any:
-    column = views.reshaped(context, _flatten(context, a), (-1, 1))
-    return arrays.apply_ufunc(context, np.multiply, column, _flatten(context, b))
-
-
-@builtin(method="flatten")
-def _flatten(context: Context, a: Any) -> View:
-    view = as_view(context, a)
-    return arrays.from_grid(context, arrays.read(context, view).reshape(-1), view.dtype)
-
-
-@builtin(np.reshape, method="reshape")
-def _reshape(context: Context, a: Any, *shape: Any) -> View:
-    given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-    lengths = tuple(context.static_int(length, "The shape of an array") for length in given)
-    return views.reshaped(context, as_view(context, a), lengths)
-
-
-@builtin(np.ravel, method="ravel")
-def _ravel(context: Context, a: Any) -> View:
-    """NumPy gives a view of a contiguous array, and a copy of any other."""
-    view = as_view(context, a)
-    if view.buffer.space != "argument" and views.is_contiguous(context, view):
-        return _reshape(context, view, -1)
-    copy = _flatten(context, view)
-    if view.buffer.space == "argument":  # whose strides only the launch knows
-        arrays.mark_twins(context, view.buffer, copy.buffer, shared=True)
-    return copy
-
-
-@builtin(np.transpose, method="transpose")
-def _transpose(context: Context, a: Any, *axes: Any) -> View:
-    given = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
-    order = [context.static_int(axis, "An axis") for axis in given]
-    return views.transposed(context, as_view(context, a), order or None)
 
 
 @builtin(method="conj conjugate")
@@ -214,7 +242,10 @@ def _fill(context: Context, a: View, value: Any) -> None:
 
 
 @builtin(np.where)
-def _where(context: Context, condition: Any, x: Any, y: Any, /) -> Any:
+def _where(context: Context, condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    if x is None and y is None:
+        return context.call(np.nonzero, condition)
+
     def choose(test: Any, yes: Any, no: Any) -> Any:
         type = np.result_type(*(conversions.require_number(context, v).sample() for v in (yes, no)))
         sides = (conversions.operand(context, side, type) for side in (yes, no))
@@ -230,11 +261,9 @@ def _part(context: Context, name: str, value: Any) -> Any:
     if isinstance(value, View):
         if name == "real" and value.dtype.kind != "c":
             return value
-        items = views.map_grids(
-            functools.partial(_part, context, name), arrays.read(context, value)
-        )
-        copy = arrays.from_grid(context, items)
-        arrays.mark_twins(context, value.buffer, copy.buffer, shared=True)
+        parts = arrays.elementwise(context, functools.partial(_part, context, name), value)
+        copy = as_view(context, parts)
+        storage.mark_twins(context, value.buffer, copy.buffer, shared=True)
         return copy
     kind = conversions.require_number(context, value)
     if kind.type.kind == "c" and alternatives_of(value):
@@ -248,30 +277,6 @@ def _part(context: Context, name: str, value: Any) -> Any:
 
 builtin(np.real)(lambda context, val: _part(context, "real", val))
 builtin(np.imag)(lambda context, val: _part(context, "imag", val))
-helper(np.clip, library.clip, method="clip")
-helper(np.argmin, library.argmin, method="argmin")
-helper(np.argmax, library.argmax, method="argmax")
-helper(np.angle, library.angle)
-helper(np.linalg.norm, library.norm)
-
-
-@builtin(np.cross)
-def _cross(context: Context, a: Any, b: Any) -> Any:
-    left, right = as_view(context, a), as_view(context, b)
-    if {views.static_shape(context, side) for side in (left, right)} != {(3,)}:
-        context.refuse("`cross` takes two vectors of three elements.", "Cross one row at a time.")
-    return context.call(library.cross, left, right)
-
-
-@builtin(np.round, method="round")
-def _round(context: Context, a: Any, decimals: Any = 0) -> Any:
-    a = arrays.as_array(context, a)
-    type = a.dtype if isinstance(a, View) else conversions.require_number(context, a).type
-    if type.kind == "c":
-        context.refuse("Kernels do not round complex numbers.", "Round `.real` and `.imag`.")
-    if type.kind != "f" and context.static_int(decimals, "The number of decimals") < 0:
-        context.refuse("Kernels do not round integers to tens.", "Use `//` and `*`.")
-    return context.call(library.round_to, a, decimals)
 
 
 def _reinterpret(context: Context, value: Any, dtype: Any) -> Any:
@@ -313,13 +318,15 @@ def attribute(context: Context, owner: Any, name: str) -> Any:
             case "real" | "imag":
                 return _part(context, name, owner)
             case "size":
-                return functools.reduce(functools.partial(operate, context, np.multiply), shape, 1)
+                return _size(context, owner)
             case "T":
                 return views.transposed(context, owner, None) if shape else owner
             case "shape" | "ndim" | "dtype" | "itemsize":
                 return {"shape": shape, "ndim": len(shape), "dtype": type}.get(name, type.itemsize)
         if handler := (methods if isinstance(owner, View) else _NUMBER_METHODS).get(name):
             return Method(Handled(handler, name), owner)
+        if function := implementation_of(f"ndarray.{name}"):
+            return Method(function, owner)
     return context.refuse(
         f"In a kernel, {describe(owner)} has no `.{name}`.",
         "The manual's page on the language lists what it has.",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, mixed, overflow, views
+from triga.compiler.frontend import arithmetic, arrays, conversions, mixed, overflow, storage, views
 from triga.compiler.frontend.alternatives import (
     alternatives_of,
     is_modest_literal,
@@ -130,7 +130,7 @@ def look_up(context: Context, items: tuple[Any, ...] | list[Any], position: Any,
         data = np.array([conversions.as_kind(context, item, kind) for item in items], kind.type)
         view = views.whole(ir.Buffer("table", "table", kind.type, len(data), data=data), data.shape)
     else:
-        view = arrays.from_grid(context, arrays.read(context, items), kind.type)
+        view = storage.from_grid(context, storage.read(context, items), kind.type)
     item = arrays.subscript(context, view, position, text)
     if not (kind.weak and isinstance(item, Scalar)):
         return arithmetic.weaken(item) if kind.weak else item

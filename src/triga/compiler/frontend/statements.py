@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, exports, series, views
+from triga.compiler.frontend import (
+    arithmetic,
+    arrays,
+    conversions,
+    exports,
+    picking,
+    reshaping,
+    series,
+    storage,
+)
 from triga.compiler.frontend.control import (
     LOOPING,
     PENDING,
@@ -117,11 +126,24 @@ class Statements(Expressions):
                     with self.holding(value):
                         place = self._place(target)
                     arrays.assign(self, place, self.usable(value))
+                case ast.Attribute(value=ast.Name() as name, attr="shape"):
+                    self._reshape(name, value)
                 case _:
                     self.refuse(
                         "A kernel can assign only to its variables and to elements of arrays.",
                         "Records are frozen: make a new one, as with `record._replace(x=1)`.",
                     )
+
+    def _reshape(self, name: ast.Name, shape: Any) -> None:
+        """`a.shape = shape`, which changes the array under all of its names."""
+        array = self.evaluate(name)
+        is_own = isinstance(array, View) and array.buffer.space in storage.OWN_SPACES
+        if not is_own or sum(leaf is array for leaf in self.readable()) > 1:
+            self.refuse(
+                "A kernel can set the shape only of an array that it made, and that has one name.",
+                "Write `a = a.reshape(...)`.",
+            )
+        self.assign(name, reshaping.reshape(self, array, shape))
 
     def _unpack(self, targets: list[ast.expr], items: list[Any]) -> None:
         star = next(
@@ -141,14 +163,14 @@ class Statements(Expressions):
             with self.holding(items[position + 1 :]):
                 self.assign(target, items[position])
 
-    def _place(self, target: ast.Subscript) -> View | views.Picked:
+    def _place(self, target: ast.Subscript) -> View | picking.Picked:
         owner = self.usable(self.evaluate(target.value))
         if not isinstance(owner, View):
             self.refuse(
                 f"A kernel cannot change an item of {describe(owner)}.",
                 "Use an array, or a list that this function has made and not yet passed on.",
             )
-        return views.locate(self, owner, self.index_of(target.slice), ast.unparse(target.value))
+        return picking.locate(self, owner, self.index_of(target.slice), ast.unparse(target.value))
 
     def _run_assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
@@ -183,9 +205,7 @@ class Statements(Expressions):
         if isinstance(old, list):
             self.refuse("In a kernel `+=` does not change a list.", "Use `.append` or `.extend`.")
         if isinstance(old, View):
-            arrays.update(self, ufunc, old, other)
-            if isinstance(place, views.Picked):
-                arrays.assign(self, place, old)
+            arrays.deliver(self, place or old, arrays.apply_ufunc(self, ufunc, old, other))
         elif place is None:
             self.assign(target, operate(self, ufunc, old, other))
         else:
@@ -285,7 +305,7 @@ class Statements(Expressions):
             branch(self, completed, lambda: self.run(node.orelse), lambda: None, live)
 
 
-def _waits_for_group(operand: list[ir.Statement], place: View | views.Picked) -> bool:
+def _waits_for_group(operand: list[ir.Statement], place: View | picking.Picked) -> bool:
     """Whether the operand of an update has a barrier, and leaves the array itself alone."""
     code = ir.Block(tuple(operand))
     buffer = (place if isinstance(place, View) else place.view).buffer

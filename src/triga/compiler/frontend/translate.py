@@ -56,6 +56,7 @@ class Translation:
     messages: tuple[Message, ...]
     outer_arrays: tuple[Any, ...]  # the last of `arrays`, which the kernel found for itself
     tables: tuple[np.ndarray[Any, Any], ...]
+    returned: tuple[ir.Buffer, ...] = ()  # the temporaries that are part of the result
 
 
 def translate(
@@ -142,10 +143,11 @@ class _Translator(Statements):
             tuple(self.messages),
             tuple(self.outer_arrays),
             tuple(self.tables),
+            tuple(export.returned) if export else (),
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:
-        export = Export(self, result, self.arguments)
+        export = Export(self, result, is_result=True)
         buffer = ir.Buffer("result", "frame", U64, max(len(export.saved), 1))
         export.store(buffer, ir.ZERO)
         return export, buffer

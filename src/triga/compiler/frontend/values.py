@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL, C128, F64, I64, Type
 
 PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64, complex: C128}
@@ -48,7 +49,7 @@ class Axis(NamedTuple):
     """One axis of a view: each step along it moves `step` along an axis of the buffer."""
 
     along: int
-    step: int
+    step: ir.Value
     length: ir.Value
 
 
@@ -67,6 +68,22 @@ class View(StandIn):
     @property
     def ndim(self) -> int:
         return len(self.axes)
+
+    @property
+    def shape(self) -> tuple[ir.Value, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def form(self) -> Hashable:
+        """All that is compiled in: its array, and how its axes run."""
+        return self.buffer, *((axis.along, known(axis.step)) for axis in self.axes)
+
+
+class Masked(NamedTuple):
+    """What `full[mask]` was made from. Nothing ever writes to either."""
+
+    full: View
+    mask: View
 
 
 # One way that things may be together: the options of choices, by their keys, and the truths of

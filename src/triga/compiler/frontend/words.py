@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from triga import language
-from triga.compiler.frontend import arrays, conversions, overflow, series, views
+from triga.compiler.frontend import arrays, conversions, overflow, picking, series, storage, views
 from triga.compiler.frontend.context import Context, Group
-from triga.compiler.frontend.numpy_functions import as_dtype, as_shape
+from triga.compiler.frontend.numpy_functions import as_dtype
 from triga.compiler.frontend.python_functions import truth
 from triga.compiler.frontend.registry import builtin
+from triga.compiler.frontend.reshaping import as_shape
 from triga.compiler.frontend.values import (
     ParallelRanges,
     Range,
@@ -82,7 +83,8 @@ _position(
 @builtin(language.local_array)
 def _local_array(context: Context, shape: Any, dtype: Any) -> View:
     """Launches share their buffers, since the versions of one may become a single function."""
-    own, lengths = _group(context).local_arrays, as_shape(context, shape)
+    own, what = _group(context).local_arrays, "The shape of a local array"
+    lengths = [context.fix(length, what) for length in as_shape(context, shape)]
     new = ir.Buffer("local", "local", as_dtype(context, dtype), max(math.prod(lengths), 1))
     own.append(context.local_arrays.setdefault((len(own), new.type, new.size), new))
     return views.whole(own[-1], lengths)
@@ -102,7 +104,7 @@ def _fence(context: Context) -> None:
 
 
 def _require_no_copies(context: Context) -> None:
-    for source in arrays.copied_sources(context):
+    for source in storage.copied_sources(context):
         context.refuse(
             f"A view of `{source.name}` would miss what other items write before here, since a"
             " branch, a loop, `.real` or `.imag` made it a copy.",
@@ -119,8 +121,8 @@ def _atomic(context: Context, name: str, kinds: str, a: Any, index: Any, *operan
         )
     if a.dtype.kind not in kinds:
         context.refuse(f"There is no such atomic for {a.dtype}.", "Use an array of another type.")
-    arrays.require_writable(context, a)
-    place = views.locate(context, a, index, a.buffer.name)
+    storage.require_writable(context, a)
+    place = picking.locate(context, a, index, a.buffer.name)
     if not isinstance(place, View) or place.axes:
         context.refuse("An atomic updates one element.", f"Give an index for all {a.ndim} axes.")
     values = [conversions.stored(context, operand, a.dtype) for operand in operands]

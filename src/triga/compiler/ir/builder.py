@@ -48,7 +48,7 @@ class Builder:
         self.drafts = [Draft()]
         self.emitted = 0  # statements so far, those of abandoned drafts included
         self._loaded: set[tuple[Buffer, tuple[Value, ...]]] = set()
-        self.writes = 0  # the same, of those that may change memory other than private
+        self.writes = 0  # the same, of those that may change memory other than the kernel's own
 
     @property
     def draft(self) -> Draft:
@@ -87,7 +87,7 @@ class Builder:
         if type is None:
             type = OPERATIONS[name].types.result(common)
         key = name, values, type
-        result = self._recall(key) or fold(self, op := ir.Op(type, name, values, at=self.at))
+        result = self.recall(key) or fold(self, op := ir.Op(type, name, values, at=self.at))
         if result is None:
             result = self.draft.computed[key] = self.emit(op)
         return result
@@ -107,10 +107,13 @@ class Builder:
     def ceil_div(self, count: Value, divisor: int) -> Value:
         return self.op("floordiv", self.op("add", count, divisor - 1), divisor)
 
-    def _recall(self, key: object) -> Value | None:
+    def recall(self, key: object, in_this_turn: bool = False) -> Value | None:
+        """What was noted under a key, in a draft that is still open."""
         for draft in reversed(self.drafts):
             if key in draft.computed:
                 return draft.computed[key]
+            if draft.repeats and in_this_turn:
+                break
         return None
 
     def load(self, buffer: Buffer, *index: Value) -> Value:
@@ -136,6 +139,9 @@ class Builder:
         if isinstance(value, ir.Load) and self._content(buffer, index) is value:
             return  # as is left of `a[k] += 0`, which must not pass for a dependence
         self.emit(ir.Store(buffer, index, value, at=self.at))
+        if buffer.space == "temporary":
+            self._forget(buffer)
+            return
         if buffer.space != "private":
             self._forget_shared_memory()
             # Reading back a result must not make its array an input. An update is read afresh,
@@ -153,6 +159,10 @@ class Builder:
         if _position(index) >= 0:
             self.draft.contents.setdefault(buffer, {})[index] = value
 
+    def _forget(self, buffer: Buffer) -> None:
+        for draft in self.drafts:
+            draft.contents.pop(buffer, None)
+
     def _forget_shared_memory(self) -> None:
         # Any two arguments may turn out to overlap.
         self.writes += 1
@@ -161,8 +171,7 @@ class Builder:
 
     def atomic(self, name: str, buffer: Buffer, index: Values, *args: Value) -> Value:
         self._forget_shared_memory()
-        for draft in self.drafts:
-            draft.contents.pop(buffer, None)
+        self._forget(buffer)
         return self.emit(ir.Atomic(buffer.type, name, buffer, tuple(index), args, at=self.at))
 
     def collective(self, name: str, *args: Value, type: Type | None = None) -> Value:
@@ -180,13 +189,16 @@ class Builder:
 
     def declare(self, buffer: Buffer) -> Buffer:
         self.emit(ir.Declare(buffer, at=self.at))
-        for draft in self.drafts:
-            draft.contents.pop(buffer, None)
+        self._forget(buffer)
         return buffer
+
+    def allocate(self, buffer: Buffer, lengths: Values) -> None:
+        self.emit(ir.Allocate(buffer, tuple(lengths), at=self.at))
+        self._forget(buffer)
 
     def check(self, condition: Value, fault: ir.Fault, saved: Values, stops: bool = True) -> None:
         key = "checked", condition, fault.implicit, tuple(saved) if fault.is_overflow else None
-        if condition is not TRUE and self._recall(key) is None:
+        if condition is not TRUE and self.recall(key) is None:
             self.emit(ir.Check(condition, fault, tuple(saved), stops, at=self.at))
             self.draft.computed[key] = TRUE
 

@@ -35,14 +35,15 @@ class Location(NamedTuple):
     caller: Location | None = None
 
 
-Space: TypeAlias = Literal["argument", "table", "frame", "local", "private"]
+Space: TypeAlias = Literal["argument", "table", "frame", "local", "private", "temporary"]
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Memory. Arguments have an index for each axis; all other buffers are flat.
+    """Memory. Arguments and temporaries have an index for each axis; all other buffers are flat.
 
-    The frame is scratch memory that all the stages of one launch share.
+    The frame is scratch memory that all the stages of one launch share. A temporary is an array of
+    any size that the kernel makes. Only `compiler.arrays` sees one, and makes it something else.
     """
 
     name: str
@@ -208,6 +209,18 @@ class Declare(Statement):
     """The birth of a private array."""
 
     buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate(Statement):
+    """From here on a temporary has these lengths, and its elements are unset."""
+
+    buffer: Buffer
+    lengths: tuple[Value, ...]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.lengths
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,6 +50,8 @@ class _Printer:
             operands = operands[len(statement.index) :]
         if isinstance(statement, ir.Declare):
             words.append(f"{statement.buffer.name}[{statement.buffer.size}]")
+        if isinstance(statement, ir.Allocate):
+            words.append(statement.buffer.name)
         if isinstance(statement, ir.Check):
             words.append(f"<{statement.fault.summary}>")
         if isinstance(statement, ir.Parallel) and statement.reductions:

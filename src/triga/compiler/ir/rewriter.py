@@ -86,6 +86,8 @@ class Rewriter:
                 build.check(condition, statement.fault, saved, statement.stops)
             case ir.Declare():
                 build.declare(self.buffer(statement.buffer))
+            case ir.Allocate():
+                build.allocate(self.buffer(statement.buffer), values(statement.lengths))
             case ir.Barrier():
                 build.barrier()
             case ir.Fence():

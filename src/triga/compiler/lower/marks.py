@@ -25,10 +25,10 @@ from triga.compiler.analysis.watches import Role, Watch, dependence_error
 from triga.compiler.diagnostics import source_line
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.positions import product
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, I64, U32, component, limits
 from triga.compiler.signature import Target
-from triga.compiler.transform.stages import product
 
 # Each site takes two bits from the iteration's number. Further lines share sites.
 _MOST_SITES = {I64: 8, U32: 3}

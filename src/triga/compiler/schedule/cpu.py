@@ -15,6 +15,7 @@ from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.items import with_local_ids
 from triga.compiler.ir.operations import identity
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
 from triga.compiler.lower.collectives import Collectives
@@ -22,7 +23,7 @@ from triga.compiler.schedule.moves import Chunk, Peel, Schedule, Stream, Vectori
 from triga.compiler.signature import Target
 from triga.compiler.transform.reductions import combine
 from triga.compiler.transform.serialise import as_serial
-from triga.compiler.transform.stages import Stage, product, unravel
+from triga.compiler.transform.stages import Stage
 
 LINE_BYTES = 64
 CHUNK = ir.input_("chunk")

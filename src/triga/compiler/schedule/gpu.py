@@ -15,6 +15,7 @@ from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.items import LOCAL_IDS
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.collectives import Collectives
@@ -22,7 +23,7 @@ from triga.compiler.lower.containment import contain_failures
 from triga.compiler.schedule.moves import Batch, Group, Schedule, StrideGrid
 from triga.compiler.schedule.teams import TeamCode
 from triga.compiler.signature import Target, Triple
-from triga.compiler.transform.stages import Stage, product, unravel
+from triga.compiler.transform.stages import Stage
 
 # Whether no stage or launch that this one depends on has failed. If one has, it does nothing.
 CLEAN = ir.input_("clean", type=BOOL)

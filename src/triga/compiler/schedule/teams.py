@@ -20,11 +20,11 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
 from triga.compiler.ir.items import SUBGROUP, place_in
 from triga.compiler.ir.operations import identity
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.collectives import Collectives
 from triga.compiler.lower.containment import fail_together
 from triga.compiler.transform.reductions import combine
-from triga.compiler.transform.stages import product, unravel
 
 
 class TeamCode(Rewriter):

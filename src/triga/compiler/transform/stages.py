@@ -273,32 +273,5 @@ def _partials_of(loop: ir.Parallel, number: int) -> Partials:
     return Partials(loop.reductions, buffers, ir.input_("pieces", number), totals)
 
 
-def ravel(build: Builder, indices: Values, counts: Values) -> ir.Value:
-    """The flat position of some indices, the last running fastest."""
-    position: ir.Value = ir.ZERO
-    for index, count in zip(indices, counts, strict=True):
-        position = build.multiply_add(position, count, index)
-    return position
-
-
-def unravel(
-    build: Builder, position: ir.Value, counts: Values, division: str = "quot"
-) -> list[ir.Value]:
-    """The indices of a flat position, the last running fastest."""
-    indices: list[ir.Value] = []
-    for count in counts[:0:-1]:
-        rest = build.op(division, position, count)
-        indices.append(build.op("sub", position, build.op("mul", rest, count)))
-        position = rest
-    return [position, *indices[::-1]] if counts else []
-
-
-def product(build: Builder, counts: Values) -> ir.Value:
-    total: ir.Value = ir.ONE
-    for count in counts:
-        total = build.op("mul", total, count)
-    return total
-
-
 def is_small(block: ir.Block, limit: int) -> bool:
     return sum(1 for _ in ir.walk(block)) <= limit

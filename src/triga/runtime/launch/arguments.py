@@ -27,6 +27,7 @@ from triga.runtime.memory.dtypes import SUPPORTED, native
 from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
+    from triga.compiler import Translated
     from triga.compiler.signature import Argument
 
 _PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
@@ -117,6 +118,19 @@ def flatten(
             flatten((plain,), key, sizes, arrays, scalars)
         else:
             key.append((ConstValue, constant_key(value)) if _is_constant(value) else kind)
+
+
+def add_outer_arrays(spec: Translated, arrays: list[Any]) -> None:
+    """Complete a call's arrays with those that the kernel reads from globals."""
+    for number in spec.written if spec.tables else ():
+        is_numpy = type(arrays[number]) is np.ndarray
+        if is_numpy and any(np.may_share_memory(arrays[number], t) for t in spec.tables):
+            raise ValueError(
+                f"{spec.name} writes to `{spec.array_names[number]}`, and reads the same memory"
+                " as a global array, which is compiled in and would miss the writes: pass that"
+                " array as an argument too"
+            )
+    flatten(spec.outer_arrays, [], [], arrays, [])
 
 
 def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:

@@ -12,6 +12,7 @@ from triga.runtime.caches import keep
 from triga.runtime.launch.arguments import (
     ConstValue,
     Parameters,
+    add_outer_arrays,
     describe,
     describe_array,
     identify,
@@ -20,7 +21,8 @@ from triga.runtime.memory.nodes import Node
 
 if TYPE_CHECKING:
     from triga.compiler.signature import Triple
-    from triga.runtime.launch.plan import Case, Compiled
+    from triga.runtime.launch.plan import Compiled
+    from triga.runtime.launch.temporaries import CompiledArrays
     from triga.runtime.tune import Tuned
 
 Grid: TypeAlias = "tuple[Triple, Triple]"
@@ -52,8 +54,8 @@ class Definition:
         ]
         self.settings: list[int] = []  # see `compile_in_settings`
         self.plain_count = -1 if self.constants else self.parameters.count
-        self.cases: dict[tuple[Any, ...], list[Case]] = {}  # the latest first
-        self._compiled: dict[Hashable, list[Compiled]] = {}
+        self.cases: dict[tuple[Any, ...], list[Any]] = {}  # `Case`s or `ArrayCase`s, latest first
+        self._compiled: dict[Hashable, list[Compiled | CompiledArrays]] = {}
         self.tuned: dict[Node, Tuned] = {}  # what stands in for it on each device
 
     def arrange(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -81,26 +83,30 @@ class Definition:
 
     def case(
         self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any]
-    ) -> Case:
+    ) -> Any:
         from triga.backends.cpu import library
 
         library.warm_up()  # in the background, while the compiler is loaded
         from triga.runtime.launch.dispatch import launch
         from triga.runtime.launch.plan import Case
 
-        self.launch = launch
         compiled = self.specialise(grid, values, arrays)
         everything = list(arrays)
-        compiled.add_outer_arrays(everything)
-        case = Case(compiled, grid and grid[0], everything)
+        add_outer_arrays(compiled.spec, everything)
+        case = compiled.case(grid and grid[0], everything)
+        if isinstance(case, Case):
+            case.launch = launch
         known = self.cases.get(tuple(key), [])
         keep(self.cases, tuple(key), [case, *known][:_SPECIALISATIONS])
         return case
 
-    def specialise(self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]) -> Compiled:
-        from triga.compiler import specialise
+    def specialise(
+        self, grid: Grid | None, values: Sequence[Any], arrays: list[Any]
+    ) -> Compiled | CompiledArrays:
+        from triga.compiler import ArrayProgram, specialise
         from triga.compiler.signature import Options
         from triga.runtime.launch.plan import Compiled
+        from triga.runtime.launch.temporaries import CompiledArrays
 
         remaining = iter(arrays)
         named = zip(self.parameters.names, values, strict=True)
@@ -113,6 +119,9 @@ class Definition:
                 return compiled
         options = Options(**self.options)
         spec = specialise(self.function, arguments, shapes, size, options, describe_array)
-        compiled = Compiled(self.function.__name__, spec)
+        name = self.function.__name__
+        compiled = (
+            CompiledArrays(name, spec) if isinstance(spec, ArrayProgram) else Compiled(name, spec)
+        )
         keep(self._compiled, identity, [compiled, *known][:_SPECIALISATIONS])
         return compiled

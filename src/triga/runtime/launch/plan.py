@@ -24,7 +24,6 @@ from triga.compiler.signature import Layout, Triple
 from triga.runtime.array import Array
 from triga.runtime.borrowing import check_writable
 from triga.runtime.caches import keep
-from triga.runtime.launch.arguments import flatten
 from triga.runtime.launch.executable import Executable, Outcome
 from triga.runtime.launch.layouts import layouts_at_rest, layouts_of, view_of
 from triga.runtime.launch.linking import Linker
@@ -68,18 +67,11 @@ class Compiled:
         case = self._pieces.get(key) or keep(self._pieces, key, Case(phase, groups, arrays))
         return case.plans.get(place) or case.plan(place, arrays, scalars)
 
-    def add_outer_arrays(self, arrays: list[Any]) -> None:
-        """Complete a call's arrays with those that the kernel reads from globals."""
-        spec = self.spec
-        for number in spec.written if spec.tables else ():
-            is_numpy = type(arrays[number]) is np.ndarray
-            if is_numpy and any(np.may_share_memory(arrays[number], t) for t in spec.tables):
-                raise ValueError(
-                    f"{self.name} writes to `{spec.array_names[number]}`, and reads the same memory"
-                    " as a global array, which is compiled in and would miss the writes: pass that"
-                    " array as an argument too"
-                )
-        flatten(spec.outer_arrays, [], [], arrays, [])
+    def case(self, groups: Triple | None, arrays: Sequence[Any]) -> Case:
+        return Case(self, groups, arrays)
+
+    def completed(self, arrays: list[Any], scalars: Sequence[Any]) -> Compiled:
+        return self
 
     def code(self, backend: Backend, program: Program) -> Any:
         key = backend, id(program)
@@ -90,6 +82,8 @@ class Compiled:
 
 
 class Case:
+    launch: Callable[..., Any]  # runs one of its plans
+
     def __init__(self, compiled: Compiled, groups: Triple | None, arrays: Sequence[Any]) -> None:
         spec = compiled.spec
         self.compiled, self.groups = compiled, groups

@@ -9,11 +9,11 @@ from typing import ClassVar
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.items import SUBGROUP
+from triga.compiler.ir.positions import ravel, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I32, I64
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.pieces import Pieces
-from triga.compiler.transform.stages import ravel, unravel
 
 _NO_ROW = -1
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL, I64
 from triga.compiler.ir.verifier import verify
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.serialise import as_serial
-from triga.compiler.transform.stages import product, unravel
 from triga.compiler.transform.turns import count_turns
 
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.folding import known
+from triga.compiler.ir.positions import product
 from triga.compiler.ir.requests import Operand, emit_request
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.products import Product, find_product
 from triga.compiler.transform.prune import prune
-from triga.compiler.transform.stages import product
 
 Axes = tuple[int, ...]
 

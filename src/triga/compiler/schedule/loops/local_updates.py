@@ -9,12 +9,12 @@ from functools import partial
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.operations import identity
+from triga.compiler.ir.positions import unravel
 from triga.compiler.ir.types import C128, F64, U32, Type
 from triga.compiler.schedule.loops import tiles
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile, IterationCopier
 from triga.compiler.transform.reductions import has_terms
-from triga.compiler.transform.stages import unravel
 
 
 def local_updates(nest: LoopNest) -> dict[ir.Buffer, list[ir.Atomic]]:

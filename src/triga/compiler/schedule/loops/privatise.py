@@ -8,13 +8,13 @@ from functools import cache, partial
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.operations import identity
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import C128, F64, Type
 from triga.compiler.schedule.loops.cache_tiles import in_lanes, parallel
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.transform.reductions import has_terms
 from triga.compiler.transform.serialise import serialised
-from triga.compiler.transform.stages import product, unravel
 
 # For all the copies. Only what is used gets memory, and with less than 32 MiB the C library keeps
 # that from one launch to the next.

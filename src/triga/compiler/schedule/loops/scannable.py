@@ -15,13 +15,13 @@ from triga.compiler.analysis.paths import dependents
 from triga.compiler.analysis.reductions import name_of
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.transform.forwarding import forward
 from triga.compiler.transform.reductions import count_turns, pruned
 from triga.compiler.transform.scans import find_scan
 from triga.compiler.transform.serialise import serialised
-from triga.compiler.transform.stages import product, unravel
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.positions import product, ravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.pieces import Pieces
-from triga.compiler.transform.stages import product, ravel
 
 _ALIGNMENT = 32  # of a piece's start, so that its accesses are as well aligned as the row's
 

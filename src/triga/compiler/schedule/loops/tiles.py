@@ -14,13 +14,13 @@ from functools import cache
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64, Type
 from triga.compiler.lower.multiply_adds import fuse_multiply_adds
 from triga.compiler.schedule.loops.nest import LoopNest
 from triga.compiler.signature import Target
 from triga.compiler.transform.prune import prune
-from triga.compiler.transform.stages import product, unravel
 
 ITEMS = 256  # in a group
 _KEPT_FOR_COLLECTIVES = 2048  # bytes of local memory, through which a group agrees on a failure

@@ -1,0 +1,135 @@
+"""The way into the compiler, and the kernels that have temporaries to be rid of first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from triga.compiler import pipeline
+from triga.compiler.analysis.ranges import Interval
+from triga.compiler.analysis.scalars import exact_values, indexing_scalars, rough_values
+from triga.compiler.arrays.inlining import inline_temporaries
+from triga.compiler.arrays.placement import Placement, Room
+from triga.compiler.arrays.shapes import (
+    Dimension,
+    Settled,
+    ShapeWalk,
+    equal_extents,
+    renamed,
+    settle,
+)
+from triga.compiler.frontend.translate import Translation, translate
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import Type
+from triga.compiler.ir.verifier import verify
+from triga.compiler.lower.variant import fix_extents
+from triga.compiler.signature import Argument, DescribeArray, Options, Triple
+from triga.compiler.specialisation import Specialisation, Translated
+from triga.compiler.transform.checks import drop_masked_checks
+
+# A bound on a temporary is taken for its size if it is below this, or a few times the arguments'.
+_MODEST_ELEMENTS, _TIMES_THE_ARGUMENTS = 2**22, 4
+_LEAST_GUESS, _LEAST_GUESSED_LENGTH = 2**12, 16
+
+
+def specialise(
+    function: FunctionType,
+    arguments: Sequence[Argument],
+    shapes: Sequence[tuple[int, ...]],
+    group_size: Triple | None,
+    options: Options,
+    describe_array: DescribeArray,
+) -> Specialisation | ArrayProgram:
+    """Compile a function, given an argument for each parameter and a shape for each array.
+
+    With a `group_size` it is a group kernel, and without one a loop kernel.
+    """
+    kernel = translate(function, arguments, shapes, group_size, options, describe_array)
+    return (ArrayProgram if ir.find(kernel.body, ir.Allocate) else _prepared)(kernel, options)
+
+
+def _prepared(kernel: Translation, options: Options) -> Specialisation:
+    body = pipeline.run(pipeline.preparing(kernel), kernel.body)
+    return Specialisation(kernel, body, options, indexing_scalars(body))
+
+
+class Shaped(NamedTuple):
+    """A kernel for one launch, and the arrays that the launch must add to its own.
+
+    If it `guesses` their shapes, it may end in a `RoomError`, and must then be run again.
+    """
+
+    spec: Specialisation
+    shapes: list[tuple[int, ...]]
+    dtypes: list[Type]
+    guesses: bool
+
+
+class ArrayProgram(Translated):
+    """The first `results` of its further arrays are returned."""
+
+    def __init__(self, kernel: Translation, options: Options) -> None:
+        body = fix_extents(drop_masked_checks(kernel.body), kernel.fixed_extents)
+        super().__init__(kernel, body, options, indexing_scalars(body))
+        self.results = len(kernel.returned)
+        self._renamed = cache(lambda renaming: renamed(body, renaming))
+        self._placed, self._specialised = cache(self._place), cache(self._specialise)
+
+    def shaped(
+        self, shapes: Sequence[tuple[int, ...]], scalars: Sequence[Any], may_overlap: bool
+    ) -> Shaped:
+        extents: dict[ir.Value, int] = {
+            ir.input_("extent", number, axis): length
+            for number, shape in enumerate(shapes)
+            for axis, length in enumerate(shape)
+        }
+        exact = extents | exact_values(self._indexing, scalars)
+        body = self._renamed(equal_extents(extents))
+        walk = ShapeWalk(body, exact, rough_values(self._sized, scalars))
+        placement = self._placed(body, walk.settled, may_overlap)
+        given = sum(map(math.prod, shapes))
+        bounds = [_bounds(room, walk.lengths) for room in placement.rooms]
+        guessed = tuple(n for n, each in enumerate(bounds) if _is_loose(each, given))
+        sizes = [
+            _guess(each, given) if n in guessed else tuple(high for _, high in each)
+            for n, each in enumerate(bounds)
+        ]
+        dtypes = [room.buffer.type for room in placement.rooms]
+        return Shaped(self._specialised(placement, guessed), sizes, dtypes, bool(guessed))
+
+    def _place(self, body: ir.Block, settled: Settled, may_overlap: bool) -> Placement:
+        returned = self._kernel.returned
+        verify(body := inline_temporaries(settle(body, settled), returned, may_overlap))
+        return Placement(body, returned, len(self._kernel.arrays))
+
+    def _specialise(self, placement: Placement, guessed: tuple[int, ...]) -> Specialisation:
+        arrays = (*self._kernel.arrays, *(room.buffer for room in placement.rooms))
+        kernel = replace(self._kernel, body=placement.body(guessed), arrays=arrays)
+        return _prepared(kernel, self._options)
+
+
+def _bounds(room: Room, lengths: Mapping[Dimension, Interval]) -> list[Interval]:
+    """Of each of its axes. A dimension that no path reaches needs nothing."""
+
+    def bound(factors: Sequence[Dimension], end: int) -> int:
+        return math.prod(max(lengths.get(factor, (0, 0))[end], 0) for factor in factors)
+
+    axes = zip(*room.needs, strict=True)
+    return [(max(bound(f, 0) for f in axis), max(bound(f, 1) for f in axis)) for axis in axes]
+
+
+def _is_loose(bounds: Sequence[Interval], given: int) -> bool:
+    least, most = (math.prod(ends[side] for ends in bounds) for side in (0, 1))
+    return most > max(least, _MODEST_ELEMENTS, _TIMES_THE_ARGUMENTS * given)
+
+
+def _guess(bounds: Sequence[Interval], given: int) -> tuple[int, ...]:
+    """About as many elements as the arguments have."""
+    certain = [high for low, high in bounds if low == high]
+    room = max(given, _LEAST_GUESS) / math.prod(certain)
+    length = max(round(room ** (1 / (len(bounds) - len(certain)))), _LEAST_GUESSED_LENGTH)
+    return tuple(min(max(length, low), high) for low, high in bounds)

@@ -1,0 +1,8 @@
+"""Turns a kernel that makes temporaries into one that has only arguments.
+
+    shapes     settles, for one launch's sizes, what slices clip and what is broadcast
+    inlining   works out a temporary's elements where they are read, if that is legal and pays
+    placement  makes the others private arrays, or further arguments that the launch provides
+
+From there on it is a kernel of loop nests like any other.
+"""

@@ -1,0 +1,167 @@
+"""Launches of a kernel that makes arrays. Those that it stores are made here, as more arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from triga.backends.base import MemoryView
+from triga.compiler import ArrayProgram, RoomError, Shaped, Specialisation
+from triga.compiler.signature import Triple
+from triga.runtime.array import Array, empty
+from triga.runtime.caches import keep
+from triga.runtime.device_view import DeviceView
+from triga.runtime.launch.dispatch import launch
+from triga.runtime.launch.layouts import layouts_of, view_of
+from triga.runtime.launch.plan import Case, Compiled, Plan
+from triga.runtime.memory.guest import Guest
+from triga.runtime.memory.section import section_of
+from triga.runtime.scope import Scope
+from triga.runtime.submit import check_allowed, wait
+
+
+class CompiledArrays:
+    """An array program, with all the kernels that it has been turned into."""
+
+    def __init__(self, name: str, spec: ArrayProgram) -> None:
+        self.name, self.spec = name, spec
+        self._compiled: dict[Specialisation, Compiled] = {}
+
+    def compiled(self, spec: Specialisation) -> Compiled:
+        return self._compiled.get(spec) or keep(self._compiled, spec, Compiled(self.name, spec))
+
+    def case(self, groups: Triple | None, arrays: Sequence[Any]) -> ArrayCase:
+        return ArrayCase(self, arrays)
+
+    def completed(self, arrays: list[Any], scalars: Sequence[Any]) -> Compiled:
+        """Add the temporaries to a call that is only looked at."""
+        overlap = _may_overlap(arrays, self.spec.written)
+        shaped = self.spec.shaped([array.shape for array in arrays], scalars, overlap)
+        arrays += map(empty, shaped.shapes, shaped.dtypes)
+        return self.compiled(shaped.spec)
+
+
+class ArrayCase:
+    """Stands where a `Case` does. Its plans lead to those of the kernel with its temporaries."""
+
+    def __init__(self, compiled: CompiledArrays, arrays: Sequence[Any]) -> None:
+        self.compiled, spec = compiled, compiled.spec
+        self.is_current, self.scalar_key = spec.is_current, spec.scalar_key
+        self.uses_outer_arrays = bool(spec.outer_arrays or spec.tables)
+        given = arrays[: len(arrays) - len(spec.outer_arrays)]
+        self._has_arrays = any(type(array) is Array for array in given)
+        self._all_numpy = all(type(array) is np.ndarray for array in arrays)
+        self._is_in_gpu_task = any(type(array) is DeviceView for array in arrays)
+        self.plans: dict[object, _Ways] = {}
+        self._cases: dict[object, Case] = {}
+
+    def fits(self, arrays: Sequence[Any]) -> bool:
+        return self.compiled.spec.fits([array.shape for array in arrays])
+
+    def plan(self, place: object, arrays: Sequence[Any], scalars: Sequence[Any]) -> _Ways:
+        return keep(self.plans, place, _Ways())
+
+    def launch(self, ways: _Ways, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+        spec = self.compiled.spec
+        overlap = _may_overlap(arrays, spec.written)
+        if (shaped := ways.shaped.get(overlap)) is None:
+            shapes = [array.shape for array in arrays]
+            shaped = ways.shaped[overlap] = spec.shaped(shapes, scalars, overlap)
+        if not shaped.guesses:
+            return self._launch(ways, shaped, scope, arrays, scalars)
+
+        check_allowed(f"{spec.name}, whose arrays take their sizes from its data,", scope)
+        saved = {number: arrays[number].copy() for number in spec.written}
+        while True:
+            try:
+                with (
+                    _printing_unless(RoomError) if shaped.spec.prints else contextlib.nullcontext()
+                ):
+                    value = self._launch(ways, shaped, scope, arrays, scalars)
+                    if value is None and self._has_arrays:
+                        wait()
+                    return value
+            except RoomError as error:
+                old = shaped.shapes[error.room]
+                pairs = zip(error.shape, old, strict=True)
+                shaped.shapes[error.room] = tuple(
+                    max(n, 2 * had) if n > had else had for n, had in pairs
+                )
+                ways.plans.clear()
+            for number, contents in saved.items():
+                arrays[number][...] = contents
+
+    def _launch(
+        self, ways: _Ways, shaped: Shaped, scope: Scope, given: list[Any], scalars: list[Any]
+    ) -> Any:
+        if shaped.shapes and self._is_in_gpu_task:
+            raise TypeError(
+                f"{self.compiled.name} makes arrays that have to be stored, which a kernel in a"
+                " task on a GPU cannot: give the task an `Out` for each"
+            )
+        on_host, arrays = self._all_numpy and scope.runs_in_place, given.copy()
+        results = 0 if self._has_arrays else self.compiled.spec.results
+        for number, kind in enumerate(zip(shaped.shapes, shaped.dtypes, strict=True)):
+            arrays.append(np.empty(*kind) if on_host or number < results else empty(*kind))
+        if (plan := ways.plans.get(key := (shaped.spec, on_host))) is None:
+            compiled = self.compiled.compiled(shaped.spec)
+            case = self._cases.get(key) or keep(self._cases, key, Case(compiled, None, arrays))
+            plan = ways.plans[key] = Plan(case, arrays, scalars)
+        return launch(plan, scope, arrays, scalars)
+
+
+class _Ways:
+    """For one set of shapes: by whether the arguments overlap, and by where the launch runs."""
+
+    def __init__(self) -> None:
+        self.shaped: dict[bool, Shaped] = {}
+        self.plans: dict[object, Plan] = {}
+
+
+@contextlib.contextmanager
+def _printing_unless(kind: type[Exception]) -> Iterator[None]:
+    text = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(text):
+            yield
+    except kind:
+        text.truncate(0)
+        raise
+    finally:
+        sys.stdout.write(text.getvalue())
+
+
+def _may_overlap(arrays: Sequence[Any], written: frozenset[int]) -> bool:
+    """Whether an array that is written may share memory with another."""
+    for number in written:
+        one = arrays[number]
+        for position, other in enumerate(arrays):
+            if position != number and _may_share(one, other):
+                return True
+    return False
+
+
+def _may_share(one: Any, other: Any) -> bool:
+    if type(one) is type(other) is np.ndarray:
+        return bool(np.may_share_memory(one, other))
+    if type(one) is type(other) is Array and section_of(one).storage is section_of(other).storage:
+        views: list[Any] = [view_of(one), view_of(other)]
+    elif None in (views := [_shared_memory(one), _shared_memory(other)]):
+        return False
+    first, second = layouts_of(views)
+    return first.memory == second.memory
+
+
+def _shared_memory(array: Any) -> MemoryView | None:
+    """Where an array lies, if that is memory which other arrays could have too."""
+    if type(array) is not Array:
+        return view_of(array)
+    if isinstance(section := section_of(array), Guest):
+        return section.memory
+    window = section.storage.home or section.storage.foreign
+    return window.view if window else None
