@@ -93,7 +93,7 @@ def counted_loops(block: ir.Block, is_in_region: bool = False) -> Iterator[Count
     for s in block.statements:
         if isinstance(s, ir.Groups):
             continue
-        is_counted = isinstance(s, ir.Loop) and s.head.yields == (ir.TRUE,)
+        is_counted = isinstance(s, ir.Loop) and s.head.yields == (ir.TRUE,) and not s.routine
         if is_counted and isinstance(s, ir.Loop) and s.span and not ir.contains(s, ir.Groups):
             yield CountedLoop(s, s.span.counter, is_in_region)
         for inner in s.blocks:

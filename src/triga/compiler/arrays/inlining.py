@@ -54,6 +54,7 @@ class _Definition:
 
 def inline_temporaries(block: ir.Block, kept: Collection[ir.Buffer], may_overlap: bool) -> ir.Block:
     """The `kept` ones are stored in any case. Unless arguments `may_overlap`, each is apart."""
+    kept = {*kept, *ir.routine_arrays(block)}
     while True:
         block = _without_unread(block, kept)
         outline = Outline(block)

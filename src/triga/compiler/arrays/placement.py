@@ -57,6 +57,7 @@ class Placement:
         self._block, self._outline, self._first = block, Outline(block), first_number
         self._places: dict[ir.Buffer, _Place] = {}
         self.rooms: list[Room] = []
+        self._for_routines = ir.routine_arrays(block)  # whose addresses a library may need
         for buffer in dict.fromkeys([*returned, *self._outline.temporaries()]):
             self._place(buffer, buffer in returned)
 
@@ -72,6 +73,7 @@ class Placement:
         is_plain = len(births) == 1 and all(outline.precedes(birth, use) for use in uses)
         numbers = [known(length) for length in lengths]
         size = math.inf if None in numbers else math.prod(numbers)
+        size = math.inf if buffer in self._for_routines else size
         if is_plain and not is_returned and size <= LARGEST_PRIVATE_ARRAY:
             private = replace(buffer, space="private", size=max(int(size), 1))
             self._places[buffer] = _Place(private, flattened=lengths)

@@ -14,6 +14,7 @@ from triga.compiler.frontend import (
     arrays,
     broadcasting,
     conversions,
+    exports,
     library,
     masks,
     mixed,
@@ -24,12 +25,13 @@ from triga.compiler.frontend import (
     views,
 )
 from triga.compiler.frontend.alternatives import alternatives_of
-from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.context import Context, Unreachable
 from triga.compiler.frontend.python_functions import operate, single, truth
 from triga.compiler.frontend.registry import builtin, methods
 from triga.compiler.frontend.reshaping import as_shape, lengths_of
 from triga.compiler.frontend.storage import as_view
 from triga.compiler.frontend.values import (
+    Deferred,
     Kind,
     Method,
     Scalar,
@@ -42,7 +44,8 @@ from triga.compiler.frontend.values import (
     number,
 )
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import BOOL, F64, Type
+from triga.compiler.ir.builder import Draft
+from triga.compiler.ir.types import BOOL, F64, I64, Type
 from triga.language.arrays import implementation_of, primitives
 
 
@@ -84,6 +87,38 @@ def _static(context: Context, value: Any, what: str) -> Any:
 
 
 builtin(primitives.refuse)(Context.refuse)
+
+
+@builtin(primitives.is_known)
+def _is_known(context: Context, value: Any, up_to: int = -1) -> bool:
+    (settled,) = context.fix_if_small([conversions.index(context, value)], up_to)
+    return isinstance(settled, ir.Constant)
+
+
+@builtin(primitives.at_compile_time)
+def _at_compile_time(context: Context, function: Any, *arguments: Any) -> Any:
+    if not is_static(arguments):
+        context.refuse_unknown(
+            "Subscripts must be known at compile time.", "Use literals, globals or `tg.Const`s."
+        )
+    try:
+        return function(*arguments)
+    except ValueError as error:
+        exports.emit_raise(context, ir.FALSE, Deferred(ValueError, error.args))
+        raise Unreachable from None
+
+
+@builtin(primitives.routine)
+def _routine(context: Context, name: str, portable: Any, *operands: View) -> None:
+    if not context.is_serial or any(each.buffer.space != "temporary" for each in operands):
+        context.call(portable, *operands)
+        return
+    build, at = context.build, context.build.at
+    with build.inside(Draft(repeats=True)) as draft:
+        context.call(portable, *operands)
+    mark = ir.Routine(name, *zip(*((each.buffer, each.shape) for each in operands), strict=True))
+    span, head = ir.Span(ir.Variable(I64), ir.ZERO, ir.ONE, ir.ONE), ir.Block((), (ir.TRUE,))
+    build.emit(ir.Loop(span, (), (), head, draft.close(), (), at=at, routine=mark))
 
 
 # A kernel chooses the layouts of its own arrays, so `order` says nothing.

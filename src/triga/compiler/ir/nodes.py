@@ -270,6 +270,14 @@ class Span(NamedTuple):
 RegionId: TypeAlias = Hashable
 
 
+class Routine(NamedTuple):
+    """What a library could do in place of some code, on whole temporaries of these shapes."""
+
+    name: str
+    arrays: tuple[Buffer, ...]
+    shapes: tuple[tuple[Value, ...], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Loop(Statement):
     """Repeats `body` while the span, if any, lasts and `head` yields true.
@@ -278,6 +286,7 @@ class Loop(Statement):
     The body sees the values of the head. If `reductions` is not None, the loop was written as a
     parallel one, and they are named as those of a `Parallel` are. One that `regroups` was written
     as a parallel loop too, but holds a scan: its turns keep their order, and its sums need not.
+    One that is marked with a `routine` has a single turn, and only shows where that code is.
     """
 
     span: Span | None
@@ -289,10 +298,12 @@ class Loop(Statement):
     reductions: tuple[str, ...] | None = None
     id: RegionId = field(default_factory=object, kw_only=True)
     regroups: bool = field(default=False, kw_only=True)
+    routine: Routine | None = field(default=None, kw_only=True)
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        return (*(self.span[1:] if self.span else ()), *self.initial)
+        lengths = sum(self.routine.shapes, ()) if self.routine else ()
+        return (*(self.span[1:] if self.span else ()), *lengths, *self.initial)
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -439,6 +450,10 @@ def regions(block: Block) -> Iterator[Region]:
             yield s
         else:
             yield from (region for inner in s.blocks for region in regions(inner))
+
+
+def routine_arrays(block: Block) -> set[Buffer]:
+    return {array for s in find(block, Loop) if s.routine for array in s.routine.arrays}
 
 
 def contains(statement: Statement, *kinds: type[Statement]) -> bool:

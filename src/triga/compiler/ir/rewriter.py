@@ -135,7 +135,12 @@ class Rewriter:
         results = tuple(Variable(value.type, value.name) for value in carried)
         parts = span, carried, tuple(initial), head.close(going_on), body.close(yields), results
         reductions = None if loop.reductions is None else self.reductions(loop)
-        self.build.emit(ir.Loop(*parts, reductions, at=loop.at, id=loop.id, regroups=loop.regroups))
+        new = ir.Loop(*parts, reductions, at=loop.at, id=loop.id, regroups=loop.regroups)
+        if loop.routine:
+            name, arrays, shapes = loop.routine
+            shapes = tuple(tuple(self.values(shape)) for shape in shapes)
+            new = replace(new, routine=ir.Routine(name, tuple(map(self.buffer, arrays)), shapes))
+        self.build.emit(new)
         return results
 
     def rewrite_parallel(self, loop: ir.Parallel) -> Values:

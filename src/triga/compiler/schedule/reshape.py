@@ -29,6 +29,7 @@ from triga.compiler.schedule.heuristics.chains import Chains
 from triga.compiler.schedule.loops.chains import chained
 from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
+from triga.compiler.schedule.loops.routines import without_marks
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.signature import Target, no_routines
 from triga.compiler.transform.prune import prune
@@ -78,9 +79,19 @@ class Reshaper:
         self._chains = cache(partial(Chains, variant=variant, target=target))
         self._chained = cache(partial(chained, has_groups=target.has_groups))
         self._final: dict[ir.Block, set[ir.RegionId]] = {}
+        self._marked = [loop for loop in ir.find(body, ir.Loop) if loop.routine]
+        self._unmarked = cache(self._without_marks)
+
+    def _without_marks(self, called: frozenset[ir.RegionId]) -> Reshaper:
+        body = without_marks(self.body, called, [len(each) for each in self._variant.strides])
+        return Reshaper(body, self._variant, self._target)
 
     def reshape(self, inputs: Mapping[ir.Value, int], choices: Choices) -> Reshaped:
         sizes = Sizes(self.body, inputs)
+        if self._marked:
+            called = [s for s in self._marked if libraries.calls(s, self._target, sizes, choices)]
+            body, said = self._unmarked(frozenset(s.id for s in called)).reshape(inputs, choices)
+            return Reshaped(body, [*map(libraries.remark_on, called), *said])
         wanted = (loop.id for loop in self._loops if lanes.is_worth_exposing(loop, sizes, choices))
         counting = (
             loop

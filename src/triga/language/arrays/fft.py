@@ -39,19 +39,20 @@ def _along(a: Any, n: Any, axis: Any, norm: Any, is_inverse: bool, is_real: bool
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
 
     def source(index: Index) -> Number:
-        k = min(index[1], n - index[1]) if from_half else index[1]
+        _, row, place = index
+        k = min(place, n - place) if from_half else place
         value = dtype.type(0)
         if k < given:
-            value = dtype.type(a[inserted(unravelled(index[0], others), axis, k)])
+            value = dtype.type(a[inserted(unravelled(row, others), axis, k)])
         if from_half and (k == 0 or 2 * k == n):
             value = dtype.type(value.real)
-        return np.conjugate(value) if is_inverse and k == index[1] else value
+        return np.conjugate(value) if is_inverse and k == place else value
 
-    rows = tabulate((math.prod(others), n), source, dtype)
+    rows = tabulate((1, math.prod(others), n), source, dtype)
     transform_rows(rows)
 
     def result(index: Index) -> Number:
-        value = rows[ravelled(removed(index, axis), others), index[axis]]
+        value = rows[0, ravelled(removed(index, axis), others), index[axis]]
         value = value.real if from_half else np.conjugate(value) if is_inverse else value
         if norm == "ortho":
             return value * (1 / np.sqrt(real.type(n)))

@@ -13,13 +13,12 @@ LONGEST_SUMMED = 16  # a row that is so short is transformed by the definition, 
 
 
 def transform_rows(x: Array) -> None:
-    """In place."""
-    n = x.shape[1]
+    """In place, in a stack of one matrix."""
+    n = x.shape[2]
     if is_known(n) and n <= LONGEST_SUMMED:
-        x[...] = tabulate(x.shape, lambda index: _summed(x[index[0]], index[1]), x.dtype)
+        x[...] = tabulate(x.shape, lambda index: _summed(x[index[:2]], index[2]), x.dtype)
         return
-    for _ in routine("fft", x):
-        _of_any_length(x)
+    routine("fft", _of_any_length, x)
 
 
 def _root(k: Number, n: Number, dtype: Any) -> Number:
@@ -34,15 +33,16 @@ def _summed(row: Array, k: Number) -> Number:
     return fold(np.add, (n,), lambda j: row[j] * _root(j[0] * k % n, n, row.dtype), row.dtype)
 
 
-def _of_any_length(x: Array) -> None:
+def _of_any_length(stack: Array) -> None:
     """A length that is no power of two takes Bluestein's way.
 
     Since 2jk = j² + k² - (k - j)², the transform is a convolution with a chirp, and that can be
     padded to a power of two. The chirp is one more row, so the passes are compiled only once.
     """
-    rows, n = x.shape
-    is_padded = n & (n - 1) != 0
-    size = 1 << (2 * n - 2).bit_length() if is_padded else n
+    x, (_, rows, n) = stack[0], stack.shape
+    bits = _bit_length(n - 1)
+    is_padded = int(n != 1 << bits)
+    size = 1 << bits + is_padded
     chirp = tabulate((n,), lambda k: _root(k[0] * k[0] % (2 * n), 2 * n, x.dtype), x.dtype)
 
     def start(index: Index) -> Number:
@@ -62,9 +62,17 @@ def _of_any_length(x: Array) -> None:
     for turn in range(1 + is_padded):
         if turn:
             w[...] = np.conjugate(w * w[-1]) * (1 / np.finfo(x.dtype).dtype.type(size))
-        for done in range(size.bit_length() - 1):
+        for done in range(bits + is_padded):
             w[...] = _doubled(w, roots, done)
     x[...] = tabulate(x.shape, finish, x.dtype)
+
+
+def _bit_length(n: Number) -> Number:
+    """By comparisons, which let a launch work out the sizes that follow from it."""
+    bits = 0
+    for more in 32, 16, 8, 4, 2, 1:
+        bits += more * int(n >= 1 << bits + more - 1)
+    return bits
 
 
 def _doubled(w: Array, roots: Array, done: Number) -> Array:

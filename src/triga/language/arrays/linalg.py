@@ -105,10 +105,8 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Array:
     stack, dtype = a.shape[:-2], inexact(a.dtype)
     # The transpose of an upper factor is the lower factor of the transpose.
     w = _by_columns(a.transpose((*range(a.ndim - 2), -1, -2)) if is_upper else a, dtype)
-    failed = np.zeros((len(w), 1), np.int32)
-    for _ in routine("potrf", w, failed):
-        for s in range(len(w)):
-            _cholesky(w[s], failed[s])
+    failed = np.zeros(w.shape[:2], np.int32)
+    routine("potrf", _for_each(_cholesky), w, failed)
     if failed.any():
         raise np.linalg.LinAlgError("Matrix is not positive definite")
 
@@ -134,28 +132,33 @@ def _is_small(n: Number) -> bool:
     return is_known(n) and n <= LARGEST_IN_REGISTERS
 
 
+def _for_each(function: Any) -> Any:
+    """The same function, for stacks."""
+
+    def on_stacks(*stacks: Array) -> None:
+        for s in range(len(stacks[0])):
+            function(*[stack[s] for stack in stacks])
+
+    return on_stacks
+
+
 def _factorised(a: Array) -> tuple[Array, Array]:
     w = _by_columns(a, a.dtype)
     pivots = np.empty(w.shape[:2], np.int32)
-    for _ in routine("getrf", w, pivots):
-        for s in range(len(w)):
-            _eliminate(w[s], pivots[s], None)
+    routine("getrf", _for_each(_eliminate), w, pivots)
     return w, pivots
 
 
 def _solved(a: Array, b: Array, dtype: Any) -> Array:
     w, x = _by_columns(a, dtype), _by_columns(b, dtype)
     pivots = np.empty(w.shape[:2], np.int32)
-    for _ in routine("gesv", w, pivots, x):
-        for s in range(len(w)):
-            _eliminate(w[s], pivots[s], x[s])
-            _substitute(w[s], x[s])
+    routine("gesv", _for_each(_solve), w, pivots, x)
     if fold(np.logical_or, w.shape[:2], lambda i: w[i[0], i[1], i[1]] == 0, np.bool_):
         raise np.linalg.LinAlgError("Singular matrix")
     return x
 
 
-def _eliminate(w: Array, pivots: Array, x: Array) -> None:
+def _eliminate(w: Array, pivots: Array, x: Array = None) -> None:
     """Gaussian elimination with partial pivoting, of `w` and of any right-hand sides `x`.
 
     It leaves the upper factor, and in `pivots` the row, from one, that each row was swapped with.
@@ -192,7 +195,8 @@ def _swap_rows(w: Array, first: Number, k: Number, p: Number) -> None:
             w[j, k], w[j, p] = w[j, p], w[j, k]
 
 
-def _substitute(w: Array, x: Array) -> None:
+def _solve(w: Array, pivots: Array, x: Array) -> None:
+    _eliminate(w, pivots, x)
     for k in range(len(w) - 1, -1, -1):
         for j in range(len(x)):
             x[j, k] /= w[k, k]
@@ -211,7 +215,7 @@ def _cholesky(w: Array, failed: Array) -> None:
                 total += w[j, i] * np.conjugate(w[j, k])
             w[k, i] -= total
         pivot = w[k, k].real
-        failed[0] |= pivot <= 0
+        failed[k] = pivot <= 0
         w[k, k] = np.sqrt(abs(pivot))
         for i in range(k + 1, n):
             w[k, i] /= np.sqrt(abs(pivot))

@@ -38,8 +38,11 @@ def static(value: Any, what: str) -> Any:
     return value
 
 
-def is_known(value: Any) -> bool:
-    """Whether an integer is known at compile time. It may pick a way, but never an answer."""
+def is_known(value: Any, up_to: int = -1) -> bool:
+    """Whether an integer is known at compile time. It may pick a way, but never an answer.
+
+    The length of an argument's axis is compiled in, if it is at most `up_to`.
+    """
     return True
 
 
@@ -48,12 +51,12 @@ def at_compile_time(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def routine(name: str, *arrays: Array) -> range:
-    """For a loop of one turn, whose body does in place what a device's library routine would.
+def routine(name: str, portable: Callable[..., None], *arrays: Array) -> None:
+    """Calls a function, or else the routine of a device's library that does the same in place.
 
-    The arrays must be whole new ones, and the body must leave nothing else behind.
+    The arrays must be whole new ones, and the function must change nothing else.
     """
-    return range(1)
+    portable(*arrays)
 
 
 def refuse(problem: str, advice: str) -> NoReturn:

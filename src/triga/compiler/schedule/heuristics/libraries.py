@@ -7,14 +7,16 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import Type, component
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.loops.gemm import Gemm, product_in
-from triga.compiler.schedule.loops.nest import LoopNest, Proposal
+from triga.compiler.schedule.loops.nest import LoopNest, Proposal, Remark
 from triga.compiler.schedule.loops.products import Product
 from triga.compiler.schedule.loops.sizes import Sizes
+from triga.compiler.signature import Target, no_routines
 
 LONGEST = 2**31 - 1  # BLAS counts in 32 bits
 # Real multiply-adds in one call. A GPU's own tiles come closer to cuBLAS in single precision.
@@ -22,6 +24,7 @@ FEWEST_ON_A_CPU, FEWEST_ON_A_GPU = 2**26, {4: 2**28, 8: 2**27}
 FEWEST_OFFERED = 2**18  # to `tg.tune`
 # A CPU's BLAS copies both factors first, which a thin product does not repay.
 SHORTEST_ON_A_CPU, SHORTEST_ON_A_GPU, SHORTEST_SUM = 64, 4, 32
+SMALLEST_FACTORISED, FEWEST_TRANSFORMED = 32, 512
 
 
 class _Axis(NamedTuple):
@@ -31,6 +34,27 @@ class _Axis(NamedTuple):
     most: int
     is_exact: bool
     strides: tuple[int, ...]
+
+
+def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool:
+    """For a marked loop. A stack of matrices takes a call for each."""
+    assert loop.routine is not None
+    name, _, shapes = loop.routine
+    count, rows, n = (sizes.of(length) or 0 for length in shapes[0])
+    if target.has_routine is no_routines or max(rows, n) > LONGEST:
+        return False
+    if name == "fft":
+        pays = rows * n >= FEWEST_TRANSFORMED
+    elif target.has_groups:  # whose own code takes all the matrices at once
+        pays = n >= SMALLEST_FACTORISED and 8 * count <= n
+    else:
+        pays = n >= SMALLEST_FACTORISED
+    return choices.whether(loop.at, "library", pays) and target.has_routine(name)
+
+
+def remark_on(loop: ir.Loop) -> Remark:
+    assert loop.routine is not None
+    return Remark(loop.at, f"done by the library's {loop.routine.name}", "its arrays are large")
 
 
 def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:

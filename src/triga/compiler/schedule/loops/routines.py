@@ -1,0 +1,39 @@
+"""Hands the body of a marked loop to a library, or else takes the mark away."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.positions import product
+from triga.compiler.ir.requests import Operand, emit_request, strides_of
+from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.transform.prune import prune
+
+
+def without_marks(body: ir.Block, called: Collection[ir.RegionId], ndims: list[int]) -> ir.Block:
+    """The loops that are `called` become requests. `ndims` are those of the arguments."""
+
+    def rule(copy: Rewriter, s: ir.Statement) -> Values | None:
+        if not (isinstance(s, ir.Loop) and s.routine):
+            return None
+        if s.id not in called:
+            return copy.inline(s.body)
+        operands = [
+            _operand(copy.build, array, ndims[array.number], copy.values(shape))
+            for array, shape in zip(s.routine.arrays, s.routine.shapes, strict=True)
+        ]
+        emit_request(copy.build, s.id, s.routine.name, operands)
+        return ()
+
+    return prune(Rewriter(rule=rule).run(body))
+
+
+def _operand(build: Builder, array: ir.Buffer, ndim: int, shape: Values) -> Operand:
+    """A temporary keeps its axes, or else lies packed along a single one."""
+    strides = strides_of(array, ndim)
+    if ndim < len(shape):
+        strides = [product(build, [*shape[axis + 1 :], *strides]) for axis in range(len(shape))]
+    missing = 3 - len(shape)
+    return Operand(array, (), [*shape, *[ir.ONE] * missing], [*strides, *[ir.ZERO] * missing])
