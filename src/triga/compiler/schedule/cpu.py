@@ -19,7 +19,7 @@ from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.lower.barriers import LANE, cut_at_barriers
 from triga.compiler.lower.collectives import Collectives
-from triga.compiler.schedule.moves import Chunk, Peel, Schedule, Stream, Vectorise
+from triga.compiler.schedule.moves import Batch, Chunk, Peel, Schedule, Stream, Vectorise
 from triga.compiler.signature import Target
 from triga.compiler.transform.reductions import combine
 from triga.compiler.transform.serialise import as_serial
@@ -36,6 +36,11 @@ def count_chunks(schedule: Schedule, extent: Extent | None) -> int:
         return 0
     chunk, iterations = schedule.find(Chunk) or Chunk(1, most=1), math.prod(extent.counts)
     return max(1, min(iterations * extent.work // chunk.work, iterations, chunk.most))
+
+
+def sums_floats(loop: ir.Parallel) -> bool:
+    """And has no other reductions."""
+    return {*loop.reductions} == {"add"} and all(value.type.kind == "f" for value in loop.carried)
 
 
 def code(schedule: Schedule, target: Target) -> ir.Block:
@@ -221,14 +226,35 @@ class _Rows:
 
         def row(number: ir.Value, values: Values) -> Values:
             self.copy.bind(self.loop.counters[:-1], unravel(build, number, self.outer))
+            start: ir.Value = ir.ZERO
+            if (batch := self.schedule.find(Batch)) and sums_floats(self.loop):
+                start, values = self._in_batches(batch.count, values)
             is_whole = (known(self.inner) or 1) % self.lanes == 0
             if self.schedule.nest.edges or is_whole or not self.schedule.find(Peel):
-                return self._row(ir.ZERO, self.inner, values)
+                return self._row(start, self.inner, values)
             end = build.op("and", self.inner, -self.lanes)
-            values = build.for_(0, end, self.lanes, values, self._iterate)
+            values = build.for_(start, end, self.lanes, values, self._iterate)
             return self._masked(end, self.inner, values)
 
         return build.for_(0, product(build, self.outer), 1, self.loop.initial, row)
+
+    def _in_batches(self, count: int, values: Values) -> tuple[ir.Value, Values]:
+        """Each vector of a batch has sums of its own. Gives where the batches end, too."""
+        build, size, reach = self.build, len(values), count * self.lanes
+        end = build.op("mul", build.op("quot", self.inner, reach), reach)
+
+        def turn(base: ir.Value, sums: Values) -> Values:
+            starts = (build.op("add", base, n * self.lanes) for n in range(count))
+            own = (self._iterate(at, sums[n * size :][:size]) for n, at in enumerate(starts))
+            return [value for each in own for value in each]
+
+        sums = build.for_(0, end, reach, [*values, *self.loop.initial * (count - 1)], turn)
+        while len(sums) > size:
+            sums = [
+                *sums[2 * size :],
+                *combine(build, self.loop.reductions, sums[:size], sums[size : 2 * size]),
+            ]
+        return end, sums
 
     def _iterate(self, base: ir.Value, values: Values) -> Values:
         counter = self.build.op("add", base, self.copy.lane)

@@ -134,17 +134,18 @@ class Group(Move):
 
 @dataclass(frozen=True)
 class Batch(Move):
-    """Gives each GPU item `count` iterations at once, in straight code: of the inner loops, if a
-    team shares those, and otherwise of the outer one.
+    """Gives each item or lane `count` iterations at once, in straight code: of the inner loops, if
+    a team shares those, and otherwise of the outer one.
 
     More loads are then in flight, and the rows of a stencil share theirs. It costs registers and
-    `count` more copies of the body, and regroups reductions.
+    `count` more copies of the body, and regroups reductions. On a CPU it is for the inner loops
+    that sum floats, whose additions then need not wait for each other.
     """
 
     count: int
 
     def is_legal(self, nest: StageNest, target: Target) -> bool:
-        return target.has_groups and nest.loop is not None and self.count > 0
+        return bool(nest.loop if target.has_groups else nest.inner) and self.count > 0
 
     def __str__(self) -> str:
         return f"{self.count} iterations at a time"

@@ -10,6 +10,8 @@ from triga.compiler.ir.items import group_for
 from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.schedule import moves
 from triga.compiler.schedule.choices import Choices
+from triga.compiler.schedule.cpu import sums_floats
+from triga.compiler.schedule.heuristics.costs import work_of
 from triga.compiler.schedule.moves import Move, Schedule
 from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Options, Target
@@ -23,6 +25,7 @@ WORK_PER_CHUNK = 120_000
 # A larger body gains too little from an unmasked copy to be compiled twice.
 LARGEST_COPIED_BODY = 600
 SHORTEST_STREAMED_ROW = 1536  # in bytes
+LIGHT_WORK = 16
 
 DEFAULT_GROUP_SIZE, GROUP_SIZES = 256, (64, 128, 256, 512)
 BATCH, LARGEST_BATCHED_BODY = 4, 96
@@ -75,9 +78,18 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
         is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
         if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):
             yield moves.Peel()
+        sums = [inner for inner in nest.inner if loop.is_chain and sums_floats(inner)]
+        if sums and all(map(_waits_for_its_sum, sums)):
+            if (batch := choices.pick(loop.at, "batch", BATCH, (1, 2, 8))) > 1:
+                yield moves.Batch(batch)
         stream = moves.Stream(target.cache_bytes * 3 // 2, SHORTEST_STREAMED_ROW)
         if is_short and stream.is_legal(nest, target) and choices.whether(loop.at, "stream", True):
             yield stream
+
+
+def _waits_for_its_sum(loop: ir.Parallel) -> bool:
+    """Whether an iteration has less to do than one addition takes."""
+    return sum(map(work_of, ir.walk(loop.body))) <= LIGHT_WORK and not ir.contains(loop, ir.Loop)
 
 
 def _vectors(nests: Sequence[StageNest], target: Target) -> Move:
