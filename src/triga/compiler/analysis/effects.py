@@ -50,6 +50,19 @@ def accumulators(block: ir.Block, aliased: Collection[int]) -> dict[ir.Buffer, s
     }
 
 
+def are_private(
+    accesses: Iterable[ir.Access], loop: ir.Parallel, moving: Collection[ir.Value]
+) -> bool:
+    """Whether each iteration keeps to elements of its own in one array, such as a column.
+
+    That is so if the indices on which all the accesses agree tell the iterations apart. Those that
+    depend on a `moving` value do not count.
+    """
+    axes = (set(indices) for indices in zip(*(s.index for s in accesses), strict=True))
+    fixed = [i for axis in axes if len(axis) == 1 for i in axis if ir.is_invariant(i, moving)]
+    return is_one_to_one(fixed, loop)
+
+
 def is_one_to_one(index: Iterable[ir.Value], loop: ir.Parallel) -> bool:
     """Whether each iteration has its own element: every counter is all that moves one index.
 

@@ -25,7 +25,7 @@ from triga.compiler.schedule.heuristics import (
     reuse,
     scans,
 )
-from triga.compiler.schedule.heuristics.chains import Chains
+from triga.compiler.schedule.heuristics.chains import Chains, small_regions
 from triga.compiler.schedule.loops.chains import chained
 from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
@@ -76,7 +76,6 @@ class Reshaper:
         self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
         self._counting = list(counting_loops(body, variant))
         self._scans = scans.Scans(self._loops, variant, target)
-        self._chains = cache(partial(Chains, variant=variant, target=target))
         self._chained = cache(partial(chained, has_groups=target.has_groups))
         self._final: dict[ir.Block, set[ir.RegionId]] = {}
         self._marked = [loop for loop in ir.find(body, ir.Loop) if loop.routine]
@@ -118,6 +117,7 @@ class Reshaper:
         blocked, said = self._scans.reshape(body, sizes, choices)
         remarks = [*(each for each in remarks if each.at not in said), *said.values()]
         body, sizes = blocked, sizes if blocked is body else Sizes(blocked, inputs)
+        small = small_regions(body, self._variant, self._target, sizes, choices)
         for heuristic in heuristics(self._target):
             found = [(n, each) for n in self._nests(body) if (each := heuristic(n, sizes, choices))]
             if found:
@@ -127,7 +127,9 @@ class Reshaper:
                     *(Remark(n.loop.at, str(move), why) for n, (move, why) in found),
                 ]
                 sizes = Sizes(body, inputs)
-        if links := tuple(self._chains(body).propose(sizes, choices)):
+        if links := tuple(
+            Chains(body, small, self._variant, self._target, sizes, choices).propose()
+        ):
             why = "its parallel loops are too small for a launch each"
             body = self._chained(body, links)
             remarks = [*remarks, *(Remark(each.at, str(each), why) for each in links)]

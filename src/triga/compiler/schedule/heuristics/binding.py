@@ -80,8 +80,8 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
             yield moves.Peel()
         sums = [inner for inner in nest.inner if loop.is_chain and sums_floats(inner)]
         if sums and all(map(_waits_for_its_sum, sums)):
-            if (batch := choices.pick(loop.at, "batch", BATCH, (1, 2, 8))) > 1:
-                yield moves.Batch(batch)
+            batch = choices.pick(loop.at, "batch", BATCH, (1, 2, 8))
+            yield from [moves.Batch(batch)] * (batch > 1)
         stream = moves.Stream(target.cache_bytes * 3 // 2, SHORTEST_STREAMED_ROW)
         if is_short and stream.is_legal(nest, target) and choices.whether(loop.at, "stream", True):
             yield stream

@@ -16,6 +16,7 @@ from triga.compiler.schedule.loops.nest import LoopNest, Proposal
 from triga.compiler.schedule.loops.sizes import Sizes
 
 LEAST_WORK = 1 << 21  # below which the longer compilation would take thousands of calls to repay
+REPEATS = 64  # that a serial loop round a nest is taken to make
 LARGEST_PATCH = 192  # in additions, for each turn. The processor overlaps longer turns by itself
 CHAINS = 8  # of sums, which keep two adders busy while each addition takes four cycles
 STREAMS = 8  # the rows that a processor fetches ahead at once
@@ -95,7 +96,8 @@ class _Plan:
     def pays(self) -> bool:
         costs = self.costs
         total, inside = costs.work(self.parts.body), costs.work(self.inner)
-        if costs.iterations * total < LEAST_WORK or self.width < 2 * self.lanes:
+        least = LEAST_WORK // (REPEATS if self.nest.is_repeated else 1)
+        if costs.iterations * total < least or self.width < 2 * self.lanes:
             return False
         if 2 * inside < total or ir.find(self.inner, ir.Atomic):
             return False

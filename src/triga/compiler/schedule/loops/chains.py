@@ -8,7 +8,7 @@ team joins each region's reductions, which regroups them.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from triga.compiler.ir import nodes as ir
@@ -44,10 +44,10 @@ class Chain:
         return "runs as one stage" + f" for every {self.burst} turns" * bool(self.burst)
 
 
-def can_join(statement: ir.Statement, used: Counter[ir.Value]) -> bool:
+def can_join(statement: ir.Statement, used: Collection[ir.Value]) -> bool:
     """A team has no way to hand round the result of an atomic. The compiler's own need none."""
     atomics = (s for s in _serial_code([statement]) if isinstance(s, ir.Atomic))
-    is_read = any(used[s] and not _is_counter(s) for s in atomics)
+    is_read = any(s in used and not _is_counter(s) for s in atomics)
     return not (is_read or ir.contains(statement, ir.Groups))
 
 

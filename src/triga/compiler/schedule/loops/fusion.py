@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from triga.compiler.analysis.effects import Effects, is_one_to_one
+from triga.compiler.analysis.effects import Effects, are_private
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft
 from triga.compiler.ir.rewriter import Rewriter
@@ -48,10 +48,7 @@ def fuse(first: ir.Parallel, second: ir.Parallel, aliased: Collection[int]) -> i
         results=first.results + second.results,
         reductions=first.reductions + second.reductions,
     )
-    for buffer in common & effects.written:
-        index, *others = {
-            tuple(copy.values(s.index)) for s in ir.accesses(both) if s.buffer is buffer
-        }
-        if others or not is_one_to_one(index, fused):
-            return None
-    return fused
+    # The new body may have lost a load, whose element then still counts.
+    places = [replace(s, index=tuple(copy.values(s.index))) for s in ir.accesses(both)]
+    shared = ([s for s in places if s.buffer is buffer] for buffer in common & effects.written)
+    return fused if all(are_private(accesses, fused, ()) for accesses in shared) else None

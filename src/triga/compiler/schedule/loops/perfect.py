@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from triga.compiler.analysis.effects import Effects, is_one_to_one
+from triga.compiler.analysis.effects import Effects, are_private
 from triga.compiler.analysis.independence import Recurrences
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
@@ -56,10 +56,8 @@ def sink(loop: ir.Loop, aliased: Collection[int]) -> ir.Block | None:
     moving = {loop.span.counter, *ir.definitions(body)}
     for buffer in {s.buffer for s in changing} - own:
         accesses = [s for s in changing if s.buffer is buffer]
-        axes = (set(indices) for indices in zip(*(s.index for s in accesses), strict=True))
-        fixed = [i for axis in axes if len(axis) == 1 for i in axis if ir.is_invariant(i, moving)]
         is_plain = not any(isinstance(s, ir.Atomic) for s in accesses)
-        if effects.is_aliased(buffer) or not (is_plain and is_one_to_one(fixed, inner)):
+        if effects.is_aliased(buffer) or not (is_plain and are_private(accesses, inner, moving)):
             return None
     build = Builder(loop.at)
     counts, serial = _counts_outside(build, loop, inner), replace(loop, body=body)
