@@ -132,3 +132,22 @@ def test_a_group_meets_wherever_a_step_needs_another(nvrtc):
     for function, *arguments in cases:
         check_as_on_cuda(function, *arguments)
         assert nvrtc(tg.kernel(function).source("cuda", *arguments))
+
+
+def filters(y, z, x):
+    for j in range(3, x.shape[1]):
+        for i in tg.parallel(len(x)):
+            y[i, j] = (x[i, j] + y[i, j - 1] - 2 * y[i, j - 2]) % 11
+        for i in tg.parallel(len(x)):
+            z[i, j] += y[i, j - 1] + (z[i, j - 3] if x[i, j] > 0 else y[i, j - 2])
+            z[i, j] = (z[i, j] + z[i, j - 1]) % 13
+
+
+def test_sweeps_fuse_and_carry_their_last_elements(compiled_device):
+    kernel = tg.kernel(filters)
+    for shape in (9, 40), (9, 4), (9, 3):
+        check(kernel, *(whole_numbers(shape, np.int64, seed=n) for n in range(3)))
+    arrays = [np.zeros((9, 40), np.int64) for _ in range(3)]
+    assert "goes inside its inner loop" in kernel.explain(*arrays)
+    lowered = kernel.ir(*arrays, after="forward_recurrences")
+    assert lowered[lowered.index("for ") :].count("load y") == 0

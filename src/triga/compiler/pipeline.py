@@ -29,6 +29,7 @@ from triga.compiler.lower.totals import gather_totals, widen_sums
 from triga.compiler.lower.variant import apply_variant, fix_extents, narrow_scalars
 from triga.compiler.signature import Options, Target
 from triga.compiler.transform.checks import drop_masked_checks
+from triga.compiler.transform.forwarding import forward_recurrences
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import find_reductions
@@ -64,6 +65,7 @@ def specialising(
 def lowering(variant: Variant, options: Options, target: Target) -> list[Pass]:
     """After the loops are reshaped, which needs an index for each axis."""
     return [
+        partial(forward_recurrences, aliased=variant.aliased),
         partial(flatten_addresses, strides=variant.strides),
         partial(widen_sums, widened=variant.widened, target=target),
         split_complex,  # which wants flat addresses

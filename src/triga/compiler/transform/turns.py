@@ -24,7 +24,8 @@ def is_within(build: Builder, span: ir.Span, counter: ir.Value) -> ir.Value:
     return build.op("select", build.op("lt", 0, span.step), ahead, behind)
 
 
-def count_turns(build: Builder, span: ir.Span) -> ir.Value:
+def most_turns(build: Builder, span: ir.Span) -> ir.Value:
+    """In operations that the host has. A length beyond an int64 counts as the greatest."""
     _, start, stop, step = span
     forward = build.op("lt", 0, step)
     gap = build.op("select", forward, build.op("sub", stop, start), build.op("sub", start, stop))
@@ -40,7 +41,7 @@ def turns_of(loop: ir.Loop) -> tuple[ir.Value | None, bool]:
         return None, True
     build, is_known = Builder(loop.at), _for_the_host(loop.head.yields[0]) is not None
     starts = build.all(loop.head.yields[:is_known])
-    most = _for_the_host(build.op("select", starts, count_turns(build, loop.span), 0))
+    most = _for_the_host(build.op("select", starts, most_turns(build, loop.span), 0))
     return most, most is None or not is_known
 
 

@@ -19,7 +19,7 @@ from triga.compiler.ir.types import BOOL, I64
 from triga.compiler.ir.verifier import verify
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.serialise import as_serial
-from triga.compiler.transform.turns import count_turns
+from triga.compiler.transform.turns import most_turns
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _Chainer(Rewriter):
         build.at, first, goes_on = loop.at, ir.Variable(I64), ir.Variable(BOOL)
         carried = tuple(ir.Variable(value.type) for value in loop.carried)
         if loop.span:
-            turns = count_turns(build, ir.Span(first, *self.values(loop.span[1:])))
+            turns = most_turns(build, ir.Span(first, *self.values(loop.span[1:])))
             span = ir.Span(first, ir.ZERO, turns, ir.constant(chain.burst))
         with build.inside(Draft(repeats=True)) as body:
             *ends, taken = self._stage(chain, _burst(loop, carried, span, chain.burst))

@@ -18,7 +18,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
-from triga.compiler.transform.forwarding import forward
+from triga.compiler.transform.forwarding import forward, lags_in
 from triga.compiler.transform.reductions import count_turns, pruned
 from triga.compiler.transform.scans import find_scan
 from triga.compiler.transform.serialise import serialised
@@ -70,9 +70,10 @@ def as_scan(source: ir.Loop, variant: Variant, collapsed: bool) -> ScanLoop | st
         if effects.is_aliased(array):
             return None
         if not is_filled_in_order(loop, array):
-            if (forwarded := forward(build, loop, array)) is None:
+            lags = lags_in(loop, array) or {}
+            if {*lags.values()} - {0} != {1}:
                 return None
-            loop = forwarded
+            loop = forward(build, loop, {load: 1 for load, lag in lags.items() if lag})
     if not (found := find_scan(loop := pruned(loop))):
         return None
     totals = found.running.loop
