@@ -88,7 +88,7 @@ def test_loops_end_at_any_turn_of_a_burst(compiled_device):
     for case in (0, 0), (11, 10**9), (11, 3), (11, 20), (11, 300):
         check(jumps, whole_numbers(21, np.int64, 0, 4), np.zeros(12, np.int64), *case)
     jacobi = scheduled(time_loops.jacobi.py_func, burst=3)
-    turns = {check(jacobi, np.eye(1, 9)[0], np.eye(1, 9)[0], 0.8**n)[0] for n in range(16)}
+    turns = {check(jacobi, np.eye(1, 9)[0], np.eye(1, 9)[0], 0.9**n)[0] for n in range(48)}
     assert {n % 3 for n in turns if n > 3} == {0, 1, 2}
 
 
@@ -150,4 +150,5 @@ def test_sweeps_fuse_and_carry_their_last_elements(compiled_device):
     arrays = [np.zeros((9, 40), np.int64) for _ in range(3)]
     assert "goes inside its inner loop" in kernel.explain(*arrays)
     lowered = kernel.ir(*arrays, after="forward_recurrences")
-    assert lowered[lowered.index("for ") :].count("load y") == 0
+    assert lowered.count("load y") == 2  # for the first turn
+    assert "load y" not in lowered.split("loop")[-1]

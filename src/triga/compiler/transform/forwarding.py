@@ -70,7 +70,9 @@ def lags_in(loop: ir.Loop, array: ir.Buffer) -> dict[ir.Load, int | None] | None
     slopes = [_slope(index, loop.span.counter, varying) for index in stores[0].index]
     if None in slopes or not any(slopes) or not step or array.space != "argument":
         return None
-    lags = {tuple(-n * step * (slope or 0) for slope in slopes): n for n in range(_LONGEST_LAG + 1)}
+    lags: dict[tuple[int | None, ...], int] = {
+        tuple(-n * step * (slope or 0) for slope in slopes): n for n in range(_LONGEST_LAG + 1)
+    }
     loads = (s for s in accesses if isinstance(s, ir.Load))
     return {s: lags.get((*map(constant_difference, s.index, stores[0].index),)) for s in loads}
 
