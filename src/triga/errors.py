@@ -11,3 +11,12 @@ class DeviceError(RuntimeError):
     """A device is missing, or cannot do what was asked of it."""
 
     __module__ = "triga"
+
+
+class ClipError(Exception):
+    """No error of the user's: a launch may clip the slices at these places in a kernel, which has
+    to be translated again."""
+
+    def __init__(self, places: frozenset[object]) -> None:
+        super().__init__(places)
+        self.places = places

@@ -4,7 +4,7 @@ import inspect
 
 import numpy as np
 
-from triga.compiler import specialise
+from triga.compiler import ArrayProgram, specialise
 from triga.compiler.signature import (
     ArrayArgument,
     ConstantArgument,
@@ -56,6 +56,12 @@ class Launch:
             Options(**options),
             describe_array,
         )
+        if isinstance(self.compiled, ArrayProgram):
+            shaped = self.compiled.shaped(
+                [a.shape for a in arrays], [*self.scalars.values()], False
+            )
+            self.compiled = shaped.spec
+            arrays += map(np.empty, shaped.shapes, shaped.dtypes)
         self.analysis = self.again(*arrays)
 
     def again(self, *arrays):

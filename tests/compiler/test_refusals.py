@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from scipy.special import erf
 
 import triga as tg
 from tests.compiler.support import CUDA, OPENCL, C, Launch, define, line_of
@@ -58,7 +57,6 @@ GLOBALS = {
     "tg": tg,
     "math": math,
     "replace": replace,
-    "erf": erf,
     "twice": twice,
     "Point": Point,
     "Validated": Validated,
@@ -118,13 +116,12 @@ EXPRESSIONS = {
     "«np.sqroot»": "The module `numpy` has no `.sqroot`.",
     "«Point(x, x).z»": "In a kernel, a Point has no `.z`.\nIts fields are x, y.",
     "«[1].append»(2)": "In a kernel, a list of 1 has no `.append`.\nOnly a list that this",
-    "«a.sort»()": "In a kernel, a 1-dimensional array has no `.sort`.",
+    "«a.tobytes»()": "In a kernel, a 1-dimensional array has no `.tobytes`.",
     "«x.dtype»": "In a kernel, a float has no `.dtype`.",
     "«x[0]»": "A float cannot be indexed.",
     "«a is b»": "`is` can only compare with None or a constant.",
     "«(x, x) - 1»": "This operator does not work on a tuple of 2 and an int.",
     "if «m»: pass": "An array stands where one number is needed.",
-    "«np.full(3, (1, 2))»": "A number is needed here, not a tuple of 2.",
     "for i in «n»: pass": "A kernel cannot loop over or unpack an int.",
     "«[j for j in range(n)]»": "The number of items here must be known at compile time.",
     "«[j for j in range(3) if j < n]»": "The condition of a comprehension must be known at compile",
@@ -142,11 +139,10 @@ EXPRESSIONS = {
 
 CALLS = {
     "«open('f')»": "A kernel cannot call `open`.",
-    "«np.sort(m)»": "A kernel cannot call `sort`.",
+    "«np.linalg.svd(m)»": "A kernel cannot call `svd`.",
     "«x(1)»": "A kernel cannot call a float.",
     "«math.factorial(-1)»": "Python refuses this call: factorial() not defined for negative",
-    "«np.sin(a, out=b)»": "In a kernel `sin` takes 1 operand",
-    "«erf(x)»": "Kernels do not have `erf`.",
+    "«np.sin(a, subok=False)»": "In a kernel `sin` takes 1 operand",
     "«dict()»": "A kernel cannot make a `dict`.",
     "«Validated(x)»": "A kernel cannot make a `Validated`.",
     "«Point(x)»": "These are not the fields of `Point`.\nGive x, y.",
@@ -156,7 +152,6 @@ CALLS = {
     "«twice(1, x=2)»": "This call does not fit: `x` is given twice.",
     "«twice(1, y=2)»": "This call does not fit: there is no parameter `y`.",
     "«twice(**Point(x, x))»": "`**` can only pass on a function's own `**` parameter.",
-    "«np.zeros(3, order='F')»": "This call of `zeros` does not fit: got an unexpected keyword",
     "«math.erf(x, x)»": "This function takes 1 argument",
     "«isinstance(x, 3)»": "`isinstance` needs a class to compare with.",
     "«max(())»": "`max` of nothing has no value.",
@@ -180,48 +175,35 @@ NUMBERS = {
     "«np.sqrt(np.int8(n))»": "NumPy gives this the type float16, which kernels do not have.",
     "«n * 2**64»": "This integer of 65 bits does not fit int64.",
     "«a[0].view(np.int32)»": "The bits of float64 cannot be seen as int32.",
-    "«np.round(z[0])»": "Kernels do not round complex numbers.",
-    "«np.round(k[0], -1)»": "Kernels do not round integers to tens.",
 }
 
 ARRAYS = {
     "«a[x]»": "An index must be an integer, not a float.\nDivide with `//`",
     "«a[0, 0]»": "There are too many indices for an array of 1 dimension",
-    "«a[::0]»": "The step of a slice cannot be zero.",
-    "«a[::n]»": "The step of a slice must be known at compile time.",
-    "«m[m > 0]»": "A list of indices must be flat, and hold integers.",
-    "«m[[0, 1], [0, 1, 2]]»": "These lists of indices differ in length.",
-    "«a.sum()»": "The shape of an array that is computed with as a whole must be known at compile"
+    "«print(a)»": "The shape of this array must be known at compile"
     " time, but comes from an axis of 100 elements, and only those of at most 64 are compiled in.",
-    "«np.zeros(n)»": "The shape of an array must be known at compile time.\nUse a literal",
-    "«np.zeros(2.5)»": "The shape of an array must be an integer, not a float.",
-    "«np.zeros((2, -1))»": "(2, -1) is not a shape.",
-    "«np.zeros(4097)»": "An array made in a kernel holds at most 4,096 elements, and this one",
+    "«np.zeros(2.5)»": "The length of an axis must be an integer, not a float.",
     "«np.zeros(3, x)»": "A dtype is needed here, not a float.",
-    "«np.arange(1, 5, 0)»": "NumPy refuses these arguments",
     "«np.array([[1, 2], [3]])»": "The rows of this array differ in shape.",
-    "«np.stack((m, m[0]))»": "NumPy cannot join these arrays",
-    "«m[0]» = (1, 2)": "A value of shape (2,) does not fit a place of shape (3,).",
-    "«m + a[:2]»": "The shapes (3, 3) and (2,) do not broadcast together.",
+    "«np.broadcast_to(x, 3)[:]» = 1": "A broadcast array is read-only, as in NumPy.",
+    "«a[a]»": "An array of indices must hold integers or bools, not float64.",
+    "«m.sum((0, 0))»": "An axis is named twice.",
+    "«m.reshape(-1, -1)»": "Only one length of a new shape can be -1.",
+    "«m.ravel('K')»": "Kernels do not have the order 'K' here.",
+    "«np.sin(a, out=x)»": "`out` must be an array, not a float.",
+    "«a.shape» = 10, 10": "A kernel can set the shape only of an array that it made",
     "«k[:2] += 0.5»": "NumPy does not put a result of float64 back into an array of int64.",
     "«m.sum(axis=2)»": "An array of 2 dimensions has no axis 2.",
-    "«a[:0].max()»": "An empty array has no maximum.",
-    "«m @ a[:2]»": "Arrays of shapes (3, 3) and (2,) have no matrix product.",
-    "«a[:0] @ a[:0]»": "These matrices are empty.",
-    "«np.dot(m[None], m)»": "`dot` takes vectors and matrices in a kernel.",
-    "«np.trace(m[0])»": "A trace is taken of a matrix.",
+    "«np.trace(m[0])»": "An array of 1 dimension has no axis 1.",
     "«m.transpose(0, 0)»": "(0, 0) is no order of 2 axes.",
-    "«m.reshape(4)»": "An array of shape (3, 3) cannot take (4,).",
-    "«m.T.reshape(9)»": "Only an array that is packed in order can be reshaped in a kernel.",
     "«TABLE[0]» = 1": "A global array is a read-only table in a kernel.",
-    "«np.cross(m, m)»": "`cross` takes two vectors of three elements.",
 }
 
 PATHS = {
     "y = x if n else (x, x); «y» + 1": "This value is a float on one path and a tuple of 2 on",
     "y = None\nif n: y = x\n«y» + 1": "`y` is a float on one path and None on another.",
     "f = abs\nif n: f = max\n«f»(x)": "`f` is a function on one path and another",
-    "v = a[:2] + 1\nif n: v = a[:3] + 1\n«v»[0]": "`v` is of shape (3,) on one path and (2,) on",
+    "v = a + 1\nif n: v = m + 1\n«v»[0]": "`v` is an array of 1 axes on one path and 2 on another.",
     "for i in tg.parallel(n):\n  v = a\n  if i: v = b\n  «v»[0]": "`v` is a different array on"
     " different paths.",
     "if n: r = range(n)\n«r»": "`r` is a range that only one path makes.",
@@ -256,7 +238,7 @@ GROUPS = {
     "for i in «tg.parallel(n)»: pass": "This kernel has a parallel loop, but was launched with `[",
     "«tg.local_id(3)»": "A dimension is 0, 1 or 2, not 3.",
     "«tg.local_id(n)»": "A dimension must be known at compile time.",
-    "«tg.local_array(n, float)»": "The shape of an array must be known at compile time.",
+    "«tg.local_array(n, float)»": "The shape of a local array must be known at compile time.",
     "«tg.group.max(z[0])»": "Complex numbers have no order.",
     "if tg.local_id(0) > n: return\n«tg.barrier()»": "The whole group must reach this barrier, but",
     "for _ in range(tg.local_id(0)): a[0] = «tg.group.sum(x)»": "The whole group must reach this"
@@ -269,11 +251,7 @@ UNROLLING = "Unrolled, this kernel would pass the limit of 50,000 operations."
 SIZES = {
     "«[j for j in range(10**9)]»": UNROLLING,
     "«(0,) * 10**9»": UNROLLING,
-    "«np.arange(10**9)»": UNROLLING,
-    "«np.ones((64, 64)) @ np.ones((64, 64))»": UNROLLING,
     "for j in «range(10**9)»: a[j] = (twice, abs)[j % 2](x)": UNROLLING,
-    "«np.arange(-(10**6), 0)»": UNROLLING,
-    "«np.eye(1000)»": UNROLLING,
 }
 
 
@@ -355,7 +333,7 @@ def test_a_recursion_names_each_caller_once(tmp_path):
 
 
 def test_a_fault_inside_a_built_in_points_at_the_users_call(tmp_path):
-    message = refusal_of(tmp_path / "case.py", "np.argmax(m)")
+    message = refusal_of(tmp_path / "case.py", "np.argmax(m, m)")
     assert f'File "{tmp_path / "case.py"}", line 2' in message
     assert "library" not in message
 

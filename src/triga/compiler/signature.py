@@ -6,7 +6,7 @@ them. Every sequence of arrays or of scalars that crosses the compiler's border 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -79,6 +79,7 @@ class Options:
     max_registers: int | None = None
     libraries: bool = True
     choices: tuple[tuple[str, bool | int | str], ...] = ()  # of schedules, as `tg.tune` made them
+    clipped: frozenset[Hashable] = frozenset()  # the places of slices, as a `ClipError` named them
 
 
 def no_routines(name: str) -> bool:

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from triga.errors import CompileError, DeviceError
+from triga.errors import ClipError, CompileError, DeviceError
 from triga.runtime.launch.arguments import add_outer_arrays, flatten
 from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
@@ -86,7 +86,11 @@ class Launcher:
                 return self(*given, **kwargs)
         if case.uses_outer_arrays:
             add_outer_arrays(case.compiled.spec, arrays)
-        return case.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
+        try:
+            return case.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
+        except ClipError as error:  # from the analysis, so nothing has run
+            definition.clip(error.places)
+        return self(*given, **kwargs)
 
     def __getitem__(self, grid: Any) -> Launcher:
         if self._grid is not None:
@@ -138,7 +142,11 @@ class Launcher:
         add_outer_arrays(translated.spec, arrays)
         compiled = translated.completed(arrays, scalars)
         groups = self._grid and self._grid[0]
-        analysis = compiled.spec.analyse(layouts_at_rest(arrays), scalars, groups)
+        try:
+            analysis = compiled.spec.analyse(layouts_at_rest(arrays), scalars, groups)
+        except ClipError as error:
+            self._definition.clip(error.places)
+            return self._analyse(args, kwargs)
         return _Call(compiled, analysis, groups, arrays, scalars)
 
 

@@ -25,6 +25,7 @@ from triga.compiler.analysis.transactions import Transaction, find_transactions
 from triga.compiler.analysis.updates import Update, find_updates
 from triga.compiler.analysis.walk import Extent, Touch, Walk
 from triga.compiler.analysis.watches import Watch
+from triga.compiler.analysis.windows import require_whole_windows
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import F32, component
@@ -186,6 +187,8 @@ class Analyser:
         walk = Walk(self.body, inputs, magnitudes)
         if any(check.fault.is_overflow for check in walk.unproved):
             walk.unproved -= masked_checks(self.body, walk.ranges)
+        windows = require_whole_windows(self.body, walk.unproved)
+        walk.unproved -= set() if self.checked else windows
         return walk
 
     def _require_apart(self, layouts: Sequence[Layout]) -> None:

@@ -217,7 +217,7 @@ class Context(ABC):
             )
 
     def check(self, condition: ir.Value, fault: ir.Fault, saved: Sequence[ir.Value] = ()) -> None:
-        if self.options.checked or not fault.implicit or condition is ir.FALSE:
+        if self.options.checked or fault.is_window or not fault.implicit or condition is ir.FALSE:
             self.build.check(condition, fault, saved)
         if condition is ir.FALSE:
             raise Unreachable
@@ -228,6 +228,7 @@ class Context(ABC):
         summary: str,
         error: Callable[..., BaseException],
         *saved: ir.Value,
+        is_window: bool = False,
     ) -> None:
         """Raise `error(*saved)` unless the condition holds, as Python or NumPy would."""
         if condition is ir.TRUE:
@@ -238,7 +239,7 @@ class Context(ABC):
             bare = error(*(value.item() for value in values))
             return type(bare)(f"{bare} ({place})")
 
-        self.check(condition, ir.Fault(summary, make), saved)
+        self.check(condition, ir.Fault(summary, make, is_window=is_window), saved)
 
     def place(self) -> str:
         at = self.build.at

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from triga.compiler.frontend import conversions, views
 from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context
@@ -64,7 +64,8 @@ def _slice(
         lambda: ValueError("slice step cannot be zero"),
     )
     window = _window_length(context, part, extent, known(step))
-    if window is not None and context.is_iteration:
+    if window is not None and context.is_iteration and build.at not in context.options.clipped:
+        report = report._replace(is_window=not context.group)
         return _whole_window(context, part, extent, report), step, ir.constant(window)
 
     def ends(is_forward: bool) -> list[ir.Value]:
@@ -122,7 +123,8 @@ def _counted(build: Builder, bound: ir.Value, extent: ir.Value, least: int) -> i
 def _window_length(context: Context, part: slice, extent: ir.Value, step: int | None) -> int | None:
     """Of a short slice whose ends are a fixed distance apart, such as `k : k + 4`, if it is whole.
 
-    In an iteration such a slice is a small array, and so must be whole.
+    In an iteration such a slice is taken to be whole, so that it is a small array. A launch whose
+    sizes may clip it has the kernel translated again. If the data clip it, that is an error.
     """
     given = [end for end in (part.start, part.stop) if end is not None]
     if not step or not given or (known(extent) is not None and is_static(given)):
@@ -165,11 +167,14 @@ def _whole_window(context: Context, part: slice, extent: ir.Value, report: Repor
     return ends[0]
 
 
-class Report:
+class Report(NamedTuple):
     """Words the IndexError of one subscript."""
 
-    def __init__(self, context: Context, view: View, parts: Sequence[Any], text: str) -> None:
-        self.context, self.view, self.parts, self.text = context, view, parts, text
+    context: Context
+    view: View
+    parts: Sequence[Any]
+    text: str
+    is_window: bool = False
 
     def require(self, *conditions: ir.Value) -> None:
         condition = self.context.build.all(conditions)
@@ -198,4 +203,5 @@ class Report:
             where, size = f"{spelled}|{extents}".format(*values).split("|")
             return IndexError(f"index {where} is out of range for {name} of shape {size}")
 
-        self.context.require(condition, f"the index of {name} is in range", error, *saved)
+        summary = f"the index of {name} is in range"
+        self.context.require(condition, summary, error, *saved, is_window=self.is_window)

@@ -59,6 +59,26 @@ LIST_METHODS: dict[str, Callable[..., list[Any]]] = {
 }
 
 
+def largest(items: Any) -> Any:
+    if not len(items):
+        raise ValueError("max() iterable argument is empty")
+    best = items[0]
+    for item in items:
+        if item > best:
+            best = item
+    return best
+
+
+def smallest(items: Any) -> Any:
+    if not len(items):
+        raise ValueError("min() iterable argument is empty")
+    best = items[0]
+    for item in items:
+        if item < best:
+            best = item
+    return best
+
+
 def integer_power(base: Any, exponent: Any) -> Any:
     result = type(base)(1)
     while exponent > 0:

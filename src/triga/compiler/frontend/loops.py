@@ -7,6 +7,7 @@ patterns by what it left behind, and translate it again until nothing widens.
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ from triga.compiler.frontend.values import (
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft
 from triga.compiler.ir.types import I64
+from triga.errors import CompileError
 
 # A loop of a known length is unrolled if it has at most so many turns and comes to so many
 # operations. It may come to more if that lets small arrays live in registers, or if it is tiny.
@@ -81,7 +83,17 @@ class LoopTranslator:
         return completed
 
     def repeat_while(self, test: Callable[[], ir.Value]) -> None:
-        self._rolled(None, test, lambda: self.turn(None))
+        restart = self._checkpoint()
+        try:
+            self._rolled(None, test, lambda: self.turn(None))
+        except NotConstantError as wanting:
+            restart()
+            self._peeled(
+                test(),
+                lambda: None,
+                lambda: self._rolled(None, test, lambda: self.turn(None)),
+                wanting,
+            )
 
     def run_over(self, subject: Any) -> None:
         if isinstance(subject, ParallelRanges):
@@ -93,24 +105,65 @@ class LoopTranslator:
         elif not (is_static(items.length) and self._unrolled_if_small(items)):
             self._rolled_if_possible(subject, items)
 
-    def _rolled_if_possible(self, subject: Any, items: Series) -> None:
-        build, counter = self.context.build, ir.Variable(I64)
+    def _checkpoint(self) -> Callable[[], None]:
+        build = self.context.build
         before, emitted = dict(self.frame.variables), build.emitted
+
+        def restart() -> None:
+            self.frame.variables, build.emitted, build.at = dict(before), emitted, self.at
+
+        return restart
+
+    def _rolled_if_possible(self, subject: Any, items: Series) -> None:
+        context, counter, restart = self.context, ir.Variable(I64), self._checkpoint()
         if isinstance(subject, Range):
-            span = ir.Span(counter, *series.bounds_of(self.context, subject))
+            span = ir.Span(counter, *series.bounds_of(context, subject))
             item: Callable[[Any], Any] = lambda position: position  # noqa: E731
         else:
-            span = ir.Span(counter, ir.ZERO, conversions.index(self.context, items.length), ir.ONE)
+            span = ir.Span(counter, ir.ZERO, conversions.index(context, items.length), ir.ONE)
             item = items.item
+
+        def roll(start: ir.Value) -> None:
+            turn = lambda: self.turn(item(number(counter)))  # noqa: E731
+            self._rolled(span._replace(start=start), lambda: ir.TRUE, turn)
+
         try:
-            self._rolled(span, lambda: ir.TRUE, lambda: self.turn(item(number(counter))))
+            roll(span.start)
         except NotConstantError as wanting:
-            self.frame.variables, build.emitted, build.at = before, emitted, self.at
+            restart()
             try:
-                length = self.context.static_int(items.length, "To unroll this loop, its length")
-            except NotConstantError:
-                raise wanting from None
-            self._unrolled(items, length)
+                length = context.static_int(items.length, "To unroll this loop, its length")
+            except (NotConstantError, CompileError):
+                has_turns = context.build.op("lt", 0, conversions.index(context, items.length))
+                rest = functools.partial(roll, context.build.op("add", span.start, span.step))
+                self._peeled(has_turns, lambda: item(number(span.start)), rest, wanting)
+            else:
+                self._unrolled(items, length)
+
+    def _peeled(
+        self,
+        has_turns: ir.Value,
+        first: Callable[[], Any],
+        rest: Callable[[], None],
+        wanting: Exception,
+    ) -> None:
+        """With its first turn apart, in case that makes an array of a 0 or of None."""
+        placeholders = [
+            name
+            for name in sorted(names_bound([self.node]) & self.live)
+            if (value := self.frame.variables[name]) is None
+            or (is_number(value) and is_static(value))
+        ]
+        if not placeholders or self.context.is_iteration:
+            raise wanting from None
+        message = "this loop must take a turn, as its first gives a variable another type"
+        self.context.require(has_turns, "the loop takes a turn", lambda: ValueError(message))
+        try:
+            self.turn(first())
+            if self.frame.variables[RUNNING] is not False:
+                rest()
+        except NotConstantError:
+            raise wanting from None
 
     def _unrolled(self, items: Series, length: int, first: int = 0) -> None:
         for position in range(first, length):

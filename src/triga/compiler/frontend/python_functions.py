@@ -13,7 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arithmetic, arrays, conversions, exports, library, mixed, series
+from triga.compiler.frontend import (
+    arithmetic,
+    arrays,
+    conversions,
+    exports,
+    library,
+    mixed,
+    series,
+    storage,
+)
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.registry import builtin, helper
 from triga.compiler.frontend.values import (
@@ -178,8 +187,17 @@ builtin(math.trunc)(lambda context, x, /: _rounded(context, np.trunc, x))
 builtin(round)(lambda context, number: _rounded(context, np.rint, number))
 
 
+def _is_long(context: Context, items: Any) -> bool:
+    """Whether it is an array with too many items to write out."""
+    if not (isinstance(items, View) and items.axes):
+        return False
+    return storage.private_shape(context, storage.settled(context, items.shape[:1])) is None
+
+
 def _extreme(name: str) -> Callable[..., Any]:
     def handler(context: Context, *args: Any) -> Any:
+        if len(args) == 1 and _is_long(context, args[0]):
+            return context.call(library.largest if name == "max" else library.smallest, args[0])
         items = series.unpack(context, args[0]) if len(args) == 1 else args
         if not items:
             context.refuse(f"`{name}` of nothing has no value.", "Give it at least one number.")
@@ -196,6 +214,9 @@ builtin(max)(_extreme("max"))
 @builtin(sum)
 def _sum(context: Context, items: Any, /, start: Any = 0) -> Any:
     add = functools.partial(operate, context, np.add)
+    if _is_long(context, items):
+        type = context.call(np.result_type, start, items)
+        return add(start, context.call(np.sum, items, 0, type))
     return functools.reduce(add, series.unpack(context, items), start)
 
 
@@ -207,11 +228,15 @@ def _product(context: Context, items: Any, /, *, start: Any = 1) -> Any:
 
 @builtin(all)
 def _all(context: Context, items: Any, /) -> Any:
+    if _is_long(context, items) and items.ndim == 1:
+        return number(truth(context, context.call(np.all, items)))
     return number(context.build.all(truth(context, x) for x in series.unpack(context, items)))
 
 
 @builtin(any)
 def _any(context: Context, items: Any, /) -> Any:
+    if _is_long(context, items) and items.ndim == 1:
+        return number(truth(context, context.call(np.any, items)))
     return _not(context, _all(context, [_not(context, x) for x in series.unpack(context, items)]))
 
 

@@ -109,16 +109,15 @@ def _ravel(context: Context, a: Any, order: Any = "C") -> View:
     """NumPy gives a view of a contiguous array, and a copy of any other."""
     view = storage.as_operand(context, as_view(context, a))
     view = view if _in_order(context, order, "C", "F") else views.transposed(context, view, None)
-    flat = _reshaped(context, view, (ir.constant(-1),))
-    is_contiguous = flat.axes[0].step is ir.ONE or flat.shape == (ir.ONE,)
-    is_flat = len(view.origin) == 1 or flat.axes[0].along == len(view.origin) - 1
-    if flat.buffer is not view.buffer or (
-        is_contiguous and is_flat and view.buffer.space != "argument"
-    ):
+    size, buffer = product(context.build, view.shape), view.buffer
+    flat = views.repacked(view, [known(size)]) if known(size) is not None else None
+    if buffer.space == "temporary" and view.ndim == 1 and len(view.origin) == 1:
+        flat = view
+    if flat and buffer.space != "argument" and (flat.axes[0].step is ir.ONE or size is ir.ONE):
         return flat
-    copy = tabulation.copy(context, flat)
-    if view.buffer.space in ("argument", "temporary"):  # whose strides only NumPy would know
-        storage.mark_twins(context, view.buffer, copy.buffer, shared=True)
+    copy = flatten(context, view)
+    if buffer.space in ("argument", "temporary"):  # whose strides only NumPy would know
+        storage.mark_twins(context, buffer, copy.buffer, shared=True)
     return copy
 
 

@@ -67,6 +67,7 @@ class Fault:
     make: Callable[[Sequence[Any]], BaseException]
     implicit: bool = True  # as against `raise` and `assert`, which `checked=False` keeps
     is_overflow: bool = False
+    is_window: bool = False  # it guards the guess that a short slice is not clipped
 
 
 # No error: a stage reports it to say that the serial loop around the stages is over.

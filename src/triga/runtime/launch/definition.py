@@ -81,6 +81,11 @@ class Definition:
         self.settings, self.plain_count = optional, -1
         return True
 
+    def clip(self, places: frozenset[object]) -> None:
+        """From now on the slices at these places may be clipped."""
+        self.options = self.options | {"clipped": self.options.get("clipped", places) | places}
+        self.cases, self._compiled = {}, {}
+
     def case(
         self, key: list[Any], grid: Grid | None, values: Sequence[Any], arrays: list[Any]
     ) -> Any:

@@ -1,0 +1,56 @@
+"""Whole arrays where they meet the rest of the language: loops, built-ins and short slices."""
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.conformance.oracle import ODD, check, whole_numbers
+
+
+def moving_sums(out, a):
+    for i in tg.parallel(len(out)):
+        out[i] = a[i : i + 3].sum() + 100 * len(a[i - 2 : i + 1])
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_a_short_slice_in_a_parallel_loop_is_clipped(device, checked):
+    kernel = tg.kernel(moving_sums, checked=checked)
+    check(kernel, np.zeros(ODD), whole_numbers(ODD))
+    check(kernel, np.zeros(ODD), whole_numbers(70))
+
+
+def test_a_short_slice_that_the_data_would_clip_is_an_error(device):
+    @tg.kernel
+    def sums(out, a, starts):
+        for i in tg.parallel(len(out)):
+            out[i] = a[starts[i] : starts[i] + 3].sum()
+
+    check(sums, np.zeros(2), whole_numbers(ODD), np.array([0, ODD - 3]))
+    if device != "debug":
+        with pytest.raises(IndexError, match=f"index {ODD - 2}:{ODD + 1} is out of range"):
+            sums(np.zeros(2), whole_numbers(ODD), np.array([0, ODD - 2]))
+
+
+def from_placeholders(a, steps):
+    total, previous = 0, None
+    for step in range(steps):
+        total += a * step
+        previous = a + step if previous is None else previous[::-1] + a
+    left = 1.0
+    while np.max(left) > 0.1:
+        left = left * abs(a) / 16
+    return total, previous, left
+
+
+def test_a_loop_may_make_an_array_of_a_zero_or_of_none(device):
+    kernel = tg.kernel(from_placeholders)
+    for steps in (1, 4):
+        check(kernel, whole_numbers(ODD), steps)
+
+
+def test_pythons_own_reductions_take_long_arrays(device):
+    @tg.kernel
+    def reductions(a, k, m):
+        return sum(a), sum(k), sum(m, 1), sum(a > 0), max(a), min(k), any(a > 8), all(k > -9)
+
+    check(reductions, whole_numbers(ODD), whole_numbers(ODD, np.int8), whole_numbers((ODD, 70)))
