@@ -95,16 +95,14 @@ def test_periodic_indices(shape):
 
 
 @pytest.mark.slow_on_pocl
-def test_a_slice_that_numpy_would_clip():
+def test_a_slice_is_clipped_once_a_launch_needs_it():
     @tg.kernel
     def windows(out, a, start):
         for i in tg.parallel(len(out)):
             out[i] = a[start + i : start + i + 4].sum()
 
-    check(windows, np.zeros(17), whole_numbers(20), 0)
-    for start in 1, -1:
-        with pytest.raises(IndexError):
-            windows(np.zeros(17), whole_numbers(20), start)
+    for start in 0, 1, -1, 0:
+        check(windows, np.zeros(17), whole_numbers(20), start)
 
 
 @tg.kernel
