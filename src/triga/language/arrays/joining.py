@@ -33,7 +33,7 @@ def _common_dtype(parts: Sequence[Array], dtype: Any, casting: Any) -> Any:
     return common
 
 
-@implements("numpy.concatenate")
+@implements("numpy.concatenate", "numpy.concat")
 def concatenate(
     arrays: Any, axis: Any = 0, out: Array = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:

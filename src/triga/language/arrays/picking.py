@@ -12,6 +12,7 @@ from triga.language.arrays.axes import (
     converted,
     delivered,
     dtype_of,
+    is_sequence,
     mapped,
     operand,
     replaced,
@@ -125,6 +126,37 @@ def putmask(a: Array, mask: Any, values: Any) -> None:
     if np.size(new) > 0:
         chosen = np.reshape(mask, a.shape)
         a[...] = np.where(chosen, np.resize(new, a.shape) if np.ndim(new) else new, a)
+
+
+@implements("numpy.place")
+def place(arr: Array, mask: Any, vals: Any) -> None:
+    if np.size(mask) != arr.size:
+        raise ValueError("the mask and the array must have the same size")
+    chosen, new = np.reshape(np.asarray(mask, np.bool_), arr.shape), converted(vals, arr.dtype)
+    if np.size(new) == 0 and np.any(chosen):
+        raise ValueError("there are no values to place")
+    arr[chosen] = np.resize(new, np.count_nonzero(chosen)) if np.ndim(new) else new
+
+
+@implements("numpy.piecewise")
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Array:
+    x = np.asarray(x)
+    conditions = [np.asarray(each, np.bool_) for each in _several(condlist, x.ndim)]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(np.stack(conditions), axis=0))
+    if len(funclist) != len(conditions):
+        raise ValueError("there must be a function for each condition, and at most one more")
+    result = np.zeros_like(x)
+    for chosen, piece in zip(conditions, funclist, strict=True):
+        if not callable(piece):
+            result[chosen] = piece
+        elif np.any(chosen):
+            result[chosen] = piece(x[chosen], *args, **keywords)
+    return result
+
+
+def _several(conditions: Any, ndim: int) -> Any:
+    return conditions if is_sequence(conditions) or np.ndim(conditions) > ndim else (conditions,)
 
 
 @implements("numpy.unravel_index")
