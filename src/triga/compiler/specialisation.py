@@ -71,7 +71,8 @@ class Translated:
         """Whether these shapes have the lengths that were compiled in."""
         extents = self._kernel.fixed_extents.items()
         given = len(shapes)  # the outer arrays' shapes are watched as globals are
-        return all(shapes[n][axis] == length for (n, axis), length in extents if n < given)
+        agree = all(shapes[n][axis] == length for (n, axis), length in extents if n < given)
+        return agree and all(holds(shapes) for holds in self._kernel.assumptions)
 
 
 class Specialisation(Translated):

@@ -46,7 +46,10 @@ _LIBRARY = ("triga.compiler.frontend.library", "triga.language.random", "triga.l
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Functions that only ever see dtypes and constants, and so run at compile time.
-_ABOUT_TYPES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.issubdtype)
+_ABOUT_TYPES = (
+    *(np.dtype, np.finfo, np.iinfo),
+    *(np.result_type, np.promote_types, np.issubdtype, np.can_cast),
+)
 _ON_CONSTANTS = (int, float, complex, round, pow, sorted, format, issubclass, *_ABOUT_TYPES)
 
 

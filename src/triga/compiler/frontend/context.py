@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
 from numbers import Number
-from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
-from typing import Any, NamedTuple, NoReturn
+from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, UnionType
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
+from triga.compiler.ir.folding import known
 from triga.compiler.reports import Message
 from triga.compiler.signature import DescribeArray, Options, Triple
 
@@ -47,9 +48,11 @@ LONGEST_FIXED_AXIS = 64
 # The most operations that a kernel may have once its helpers are inlined and its loops unrolled.
 MOST_OPERATIONS = 50_000
 
+Shapes: TypeAlias = Sequence[tuple[int, ...]]
+
 _IMMUTABLE = (
     *(StandIn, NoneType, EllipsisType, Number, str, bytes, Enum, np.generic, np.dtype),
-    *(type, FunctionType, BuiltinFunctionType, np.ufunc, ModuleType),
+    *(type, FunctionType, BuiltinFunctionType, np.ufunc, ModuleType, UnionType),
 )
 
 
@@ -100,6 +103,23 @@ class Group(NamedTuple):
     local_arrays: list[ir.Buffer]
 
 
+def _for_shapes(condition: ir.Value, shapes: Shapes) -> bool | None:
+    """None if it depends on anything else, or on a negative length, which stands for any."""
+    build = Builder(ir.Location("", 0))
+
+    @cache
+    def settle(value: ir.Value) -> ir.Value:
+        if isinstance(value, ir.Op):
+            return build.op(value.name, *map(settle, value.args), type=value.type)
+        if isinstance(value, ir.Input) and value.name == "extent":
+            length = shapes[value.key[0]][value.key[1]]
+            return value if length < 0 else ir.constant(length)
+        return value
+
+    outcome = known(settle(condition))
+    return None if outcome is None else bool(outcome)
+
+
 class Context(ABC):
     def __init__(
         self,
@@ -122,6 +142,7 @@ class Context(ABC):
         self.frames: list[Frame] = []
         self.held: list[Any] = []
         self.fixed_extents: dict[tuple[int, ...], int] = {}
+        self.assumptions: list[Callable[[Shapes], bool]] = []  # that other shapes must meet too
         self.births: dict[ir.Buffer, int] = {}
         self.arguments: list[View] = []  # those that were given, and then the outer arrays
         self.outer_arrays: list[Any] = []
@@ -268,6 +289,15 @@ class Context(ABC):
             f"{what} must be known at compile time.",
             "Use a literal, a global, or a parameter annotated `tg.Const`.",
         )
+
+    def decide(self, condition: ir.Value) -> bool | None:
+        """By the arguments' shapes, if they say. The kernel then serves only shapes that agree."""
+        own = self.shapes
+        if (outcome := _for_shapes(condition, own)) is not None and known(condition) is None:
+            self.assumptions.append(  # Outer arrays come last, and are watched as globals are.
+                lambda given: _for_shapes(condition, [*given, *own[len(given) :]]) is outcome
+            )
+        return outcome
 
     def fix_if_small(self, lengths: Sequence[ir.Value], most: int) -> tuple[ir.Value, ...]:
         """As constants, if short axes decide them all and they come to at most so many elements."""

@@ -266,6 +266,8 @@ class Expressions(Calls):
 
     def _subscript(self, node: ast.Subscript) -> Any:
         owner = self.usable(self.evaluate(node.value))
+        if is_number(owner) and not kind_of(owner).weak:  # as in `total[()]` and `total[..., None]`
+            owner = self.call(np.asarray, owner)
         with self.holding(owner):
             key = self.index_of(node.slice)
         if isinstance(owner, View):

@@ -86,6 +86,19 @@ def _static(context: Context, value: Any, what: str) -> Any:
     return context.static_int(value, what)
 
 
+@builtin(primitives.is_one)
+def _is_one(context: Context, length: Any, function: str) -> bool:
+    condition = context.build.op("eq", conversions.index(context, length), 1)
+    if (outcome := context.decide(condition)) is not None:
+        return outcome
+    problem = (
+        f"`{function}` drops an axis of length 1 only if the arguments' shapes show that length"
+    )
+    is_other = context.build.op("not", condition)
+    context.require(is_other, "the length is not 1", lambda: ValueError(problem))
+    return False
+
+
 builtin(primitives.refuse)(Context.refuse)
 
 
@@ -217,7 +230,12 @@ def _size(context: Context, a: Any, axis: Any = None) -> Any:
     return functools.reduce(functools.partial(operate, context, np.multiply), shape, 1)
 
 
-def _register_reduction(ufunc: np.ufunc, *functions: Any, method: str) -> None:
+@builtin(primitives.reduction)
+def _reduction(context: Context, ufunc: np.ufunc, /, *args: Any) -> Any:
+    return _reducing_by(ufunc)(context, *args)
+
+
+def _reducing_by(ufunc: np.ufunc) -> Callable[..., Any]:
     def typed(
         context: Context,
         a: Any,
@@ -239,6 +257,12 @@ def _register_reduction(ufunc: np.ufunc, *functions: Any, method: str) -> None:
         broadcasting.require_shapes(context, fits, "`out` has shape {}, and not {}", *shapes)
         arrays.assign(context, arrays.as_output(context, out), as_view(context, total))
         return out
+
+    return typed
+
+
+def _register_reduction(ufunc: np.ufunc, *functions: Any, method: str) -> None:
+    typed = _reducing_by(ufunc)
 
     def untyped(context: Context, a: Any, axis: Any = None, *args: Any, **keywords: Any) -> Any:
         return registry.invoke(context, typed, method, a, axis, None, *args, **keywords)
@@ -337,10 +361,14 @@ _NUMBER_METHODS: dict[str, Callable[..., Any]] = {
     "conjugate": _conjugate,
     "view": _reinterpret,
     "astype": _astype,
+    "copy": lambda context, x: x,
     "item": lambda context, x: context.call(type(kind_of(x).type.type(0).item()), x),
     "bit_count": _bit_count,
     "bit_length": lambda context, x: context.call(library.bit_length, x),
 }
+
+
+_OF_NUMBERS_TOO = ("all", "any", "dot", "flatten", "max", "min", "prod", "ravel", "reshape", "sum")
 
 
 def attribute(context: Context, owner: Any, name: str) -> Any:
@@ -362,6 +390,8 @@ def attribute(context: Context, owner: Any, name: str) -> Any:
             return Method(Handled(handler, name), owner)
         if function := implementation_of(f"ndarray.{name}"):
             return Method(function, owner)
+        if name in _OF_NUMBERS_TOO:
+            return Method(Handled(methods[name], name), owner)
     return context.refuse(
         f"In a kernel, {describe(owner)} has no `.{name}`.",
         "The manual's page on the language lists what it has.",

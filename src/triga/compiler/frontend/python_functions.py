@@ -27,6 +27,7 @@ from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.registry import builtin, helper
 from triga.compiler.frontend.values import (
     Deferred,
+    Function,
     Kind,
     Range,
     Series,
@@ -130,6 +131,7 @@ builtin(list)(lambda context, items=(), /: series.unpack(context, items))
 builtin(type)(lambda context, x, /: python_type(context.usable(x)))
 builtin(str)(lambda context, x, /: exports.now_or_later(context, str, x))
 builtin(repr)(lambda context, x, /: exports.now_or_later(context, repr, x))
+builtin(callable)(lambda context, x, /: isinstance(x, Function) or callable(x))
 builtin(slice)(lambda context, *bounds: slice(*bounds))
 
 

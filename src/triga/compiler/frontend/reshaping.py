@@ -15,6 +15,7 @@ from triga.compiler.frontend.views import Index, Shape
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.positions import product, ravel, unravel
+from triga.language.arrays import primitives
 
 
 def lengths_of(context: Context, value: Any) -> Shape:
@@ -164,6 +165,14 @@ def _diagonal(context: Context, a: Any, offset: Any = 0, axis1: Any = 0, axis2: 
     copy = tabulation.tabulate(context, shape, element, view.dtype)
     storage.mark_twins(context, view.buffer, copy.buffer, shared=True)
     return copy
+
+
+@builtin(primitives.windows)
+def _windows(context: Context, a: View, axis: int, length: Any) -> View:
+    old, size = a.axes[axis], conversions.index(context, length)
+    count = context.build.op("add", context.build.op("sub", old.length, size), 1)
+    axes = (*a.axes[:axis], old._replace(length=count), *a.axes[axis + 1 :])
+    return View(a.buffer, a.origin, (*axes, old._replace(length=size)))
 
 
 @builtin(np.broadcast_to)

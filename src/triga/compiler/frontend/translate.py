@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
@@ -15,7 +15,7 @@ import numpy as np
 from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend import launches, views
 from triga.compiler.frontend.captures import Captures
-from triga.compiler.frontend.context import NotConstantError, UndecidedError, Unreachable
+from triga.compiler.frontend.context import NotConstantError, Shapes, UndecidedError, Unreachable
 from triga.compiler.frontend.exports import LOG_LENGTH, Export
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.statements import Statements
@@ -49,6 +49,7 @@ class Translation:
     arrays: tuple[ir.Buffer, ...]
     scalar_names: tuple[str, ...]
     fixed_extents: dict[tuple[int, ...], int]
+    assumptions: tuple[Callable[[Shapes], bool], ...]
     kept_apart: frozenset[tuple[ir.Buffer, ir.Buffer]]
     captures: Captures
     result: Message | None
@@ -136,6 +137,7 @@ class _Translator(Statements):
             tuple(view.buffer for view in self.arguments),
             tuple(self.scalar_names),
             self.fixed_extents,
+            tuple(self.assumptions),
             frozenset(self.kept_apart),
             self.captures,
             export.message() if export else None,

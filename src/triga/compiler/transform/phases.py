@@ -141,6 +141,7 @@ class Phase:
             arrays=arrays,
             scalar_names=(),
             fixed_extents={},
+            assumptions=(),
             kept_apart=frozenset(),
             result=None,
             result_buffer=None,

@@ -28,8 +28,8 @@ def names_by_identity() -> dict[int, str]:
     found = {}
     for name in IMPLEMENTATIONS:
         module, _, last = name.rpartition(".")
-        if name.startswith("numpy.") and (own := getattr(importlib.import_module(module), last, 0)):
-            found[id(own)] = name
+        if name.startswith("numpy.") and hasattr(home := importlib.import_module(module), last):
+            found[id(getattr(home, last))] = name
     return found
 
 

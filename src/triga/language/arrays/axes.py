@@ -23,6 +23,13 @@ def as_tuple(value: Any) -> Index:
     return tuple(value) if is_sequence(value) or np.ndim(value) > 0 else (value,)
 
 
+def checked_shape(shape: Any) -> Index:
+    lengths = as_tuple(shape)
+    if any(length < 0 for length in lengths):
+        raise ValueError(f"negative dimensions are not allowed, as in the shape {lengths}")
+    return lengths
+
+
 def operand(value: Any) -> Any:
     """An array for a sequence. A number stays as it is, so that Python's own stay weak."""
     return np.asarray(value) if is_sequence(value) else value

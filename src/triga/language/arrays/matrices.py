@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import delivered
+from triga.language.arrays.axes import checked_shape, delivered
 from triga.language.arrays.primitives import Array, Index, Number, refuse, static, tabulate
 from triga.language.arrays.registry import implements
 from triga.language.loops import parallel
@@ -15,7 +15,7 @@ from triga.language.loops import parallel
 
 @implements("numpy.eye")
 def eye(N: Number, M: Number = None, k: Number = 0, dtype: Any = float) -> Array:
-    shape = (N, N if M is None else M)
+    shape = checked_shape((N, N if M is None else M))
     return tabulate(shape, lambda index: index[1] - index[0] == k, np.dtype(dtype))
 
 
@@ -26,7 +26,7 @@ def identity(n: Number, dtype: Any = None) -> Array:
 
 @implements("numpy.tri")
 def tri(N: Number, M: Number = None, k: Number = 0, dtype: Any = float) -> Array:
-    shape = (N, N if M is None else M)
+    shape = checked_shape((N, N if M is None else M))
     return tabulate(shape, lambda index: index[1] - index[0] <= k, np.dtype(dtype))
 
 
@@ -116,4 +116,4 @@ def vander(x: Any, N: Number = None, increasing: Any = False) -> Array:
             product = product * x[index[0]]
         return product
 
-    return tabulate((len(x), columns), power, dtype)
+    return tabulate(checked_shape((len(x), columns)), power, dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from triga.language.arrays.axes import checked_axes, converted, delivered, dtype_of, inexact
-from triga.language.arrays.primitives import Array, Number, static
+from triga.language.arrays.primitives import Array, Number, is_one, static
 from triga.language.arrays.registry import implements
 
 
@@ -194,8 +194,7 @@ def cov(
     scale = np.divide(1.0, max(float(freedom), 0.0))
     products = gaps @ (weighted.T.conj() if x.dtype.kind == "c" else weighted.T)
     result = converted(products * scale, products.dtype)
-    is_single = y is None and static(len(x) == 1, "For `cov`, whether there is only one variable")
-    return result[0, 0, ...] if is_single else result
+    return result[0, 0, ...] if y is None and is_one(len(x), "cov") else result
 
 
 def _weights(given: Any, count: Number) -> Array:

@@ -33,6 +33,34 @@ def fold(ufunc: np.ufunc, shape: Index, term: Callable[[Index], Number], dtype: 
     return ufunc.reduce(terms, axis=None, dtype=dtype)
 
 
+def reduction(
+    ufunc: np.ufunc,
+    a: Array,
+    axis: Any,
+    dtype: Any,
+    out: Array,
+    keepdims: Any,
+    initial: Number,
+    where: Any,
+) -> Any:
+    """`ufunc.reduce`, for the ufuncs that `fold` takes."""
+    start: dict[str, Any] = {} if initial is None else {"initial": initial}
+    return ufunc.reduce(a, axis, dtype, out, keepdims=keepdims, where=where, **start)
+
+
+def windows(a: Array, axis: int, length: Number) -> Array:
+    """A view, with a new last axis, of every run of this length along an axis. It must fit."""
+    return np.lib.stride_tricks.sliding_window_view(a, length, axis)
+
+
+def is_one(length: Number, function: str) -> bool:
+    """Known at compile time, for a function that drops axes of length 1.
+
+    If the arguments' shapes do not tell, it is False, and a length of 1 raises ValueError.
+    """
+    return bool(length == 1)
+
+
 def static(value: Any, what: str) -> Any:
     """An integer, a bool or a tuple of them, which must be known at compile time."""
     return value

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from triga.language.arrays.axes import (
-    as_tuple,
     checked_axis,
+    checked_shape,
     converted,
     dtype_of,
     inserted,
@@ -157,7 +157,7 @@ def _coordinates(shape: Index, axis: int, dtype: Any) -> Array:
 
 @implements("numpy.indices")
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    shape = tuple(dimensions)
+    shape = checked_shape(dimensions)
     if static(sparse, "`sparse`"):
         return ix_(*[arange(length, dtype=dtype) for length in shape])
     return np.stack([_coordinates(shape, axis, dtype) for axis in range(len(shape))])
@@ -165,7 +165,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 
 @implements("numpy.fromfunction")
 def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: Any) -> Any:
-    shape = as_tuple(shape)
+    shape = checked_shape(shape)
     return function(*[_coordinates(shape, axis, dtype) for axis in range(len(shape))], **keywords)
 
 

@@ -17,18 +17,22 @@ from triga.language.arrays.axes import (
     inserted,
     removed,
 )
-from triga.language.arrays.primitives import Array, Index, Number, static, tabulate
+from triga.language.arrays.primitives import (
+    Array,
+    Index,
+    Number,
+    reduction,
+    refuse,
+    static,
+    tabulate,
+)
 from triga.language.arrays.registry import implements
 from triga.language.loops import parallel
 
 # What the compiler reduces by itself.
 REDUCTIONS = (
-    (np.add, np.sum),
-    (np.multiply, np.prod),
-    (np.minimum, np.min),
-    (np.maximum, np.max),
-    (np.logical_and, np.all),
-    (np.logical_or, np.any),
+    *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 )
 # Those whose running value may be worked out in blocks.
 SCANS = (np.add, np.multiply, np.minimum, np.maximum)
@@ -155,42 +159,25 @@ def reduce(
     out: Array = None,
     keepdims: Any = False,
     initial: Number = None,
+    where: Any = True,
 ) -> Any:
+    if ufunc in REDUCTIONS:
+        return reduction(ufunc, array, axis, dtype, out, keepdims, initial, where)
     a = np.asarray(array)
-    dtype = _running_dtype(ufunc, a, dtype)
-    a = converted(a, dtype)
-    for known, function in REDUCTIONS if initial is None else ():
-        if ufunc is known:
-            return delivered(converted(function(a, axis=axis, keepdims=keepdims), dtype), out)
-    axes = checked_axes(axis, a.ndim)
-    if len(axes) != 1 and ufunc.identity is None and ufunc not in (*SCANS, np.fmin, np.fmax):
-        raise ValueError(f"`{ufunc.__name__}` depends on the order, so it takes only one axis")
-    neutral = initial if initial is not None else ufunc.identity
-    if neutral is None and any(a.shape[n] == 0 for n in axes):
+    if where is not True or len(checked_axes(axis, a.ndim)) != 1:
+        refuse(f"Kernels reduce by `{ufunc.__name__}` along one whole axis.", "Write a loop.")
+    (axis,), dtype = checked_axes(axis, a.ndim), _running_dtype(ufunc, a, dtype)
+    start = ufunc.identity if initial is None else initial
+    if start is None and a.shape[axis] == 0:
         raise ValueError(f"`{ufunc.__name__}` has no identity, so it cannot reduce nothing")
 
-    def total(index: Index) -> Number:
-        terms = last[(*index, ...)]
-        if neutral is not None:
-            return _folded(ufunc, np.asarray(neutral).astype(dtype)[()], terms)
-        # With several axes the first term comes twice, which an extreme does not mind.
-        return _folded(ufunc, terms[(0,) * terms.ndim], terms[1:] if terms.ndim == 1 else terms)
+    def in_order(line: Array) -> Number:
+        total = converted(line[0] if start is None else start, dtype)
+        for i in range(int(start is None), len(line)):
+            total = ufunc(total, converted(line[i], dtype))
+        return total
 
-    last = np.moveaxis(a, axes, tuple(range(a.ndim - len(axes), a.ndim)))
-    shape = last.shape[: a.ndim - len(axes)]
-    result = tabulate(shape, total, dtype) if shape else total(())
-    return delivered(
-        np.expand_dims(result, axes) if static(keepdims, "`keepdims`") else result, out
-    )
-
-
-def _folded(ufunc: np.ufunc, total: Number, terms: Any) -> Number:
-    """In order. The compiler runs these loops in parallel where the ufunc lets it."""
-    if np.ndim(terms) == 0:
-        return ufunc(total, terms)
-    for i in range(len(terms)):
-        total = _folded(ufunc, total, terms[i])
-    return total
+    return delivered(_of_each_line(in_order, a, axis, keepdims, dtype), out)
 
 
 @implements("ufunc.accumulate")

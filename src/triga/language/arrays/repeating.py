@@ -10,6 +10,7 @@ from triga.language.arrays.axes import (
     array_and_axis,
     as_tuple,
     checked_axis,
+    checked_shape,
     converted,
     is_sequence,
     replaced,
@@ -54,7 +55,7 @@ def tile(A: Any, reps: Any) -> Array:
 
 @implements("numpy.resize")
 def resize(a: Any, new_shape: Any) -> Array:
-    flat, shape = np.ravel(a), as_tuple(new_shape)
+    flat, shape = np.ravel(a), checked_shape(new_shape)
 
     def element(index: Index) -> Number:
         position = 0

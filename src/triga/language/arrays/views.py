@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from triga.language.arrays.axes import along, as_tuple, checked_axes, checked_axis
-from triga.language.arrays.primitives import Array, Index, static
+from triga.language.arrays.primitives import Array, Index, is_one, static, windows
 from triga.language.arrays.registry import implements
 
 WHOLE, BACKWARDS = slice(None), slice(None, None, -1)
@@ -95,8 +95,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
 def squeeze(a: Any, axis: Any = None) -> Array:
     a = np.asarray(a)
     if axis is None:
-        what = "For `squeeze` with no `axis`, whether a length is 1"
-        axis = tuple([n for n in range(a.ndim) if static(a.shape[n] == 1, what)])
+        axis = tuple([n for n in range(a.ndim) if is_one(a.shape[n], "squeeze")])
     axes = checked_axes(axis, a.ndim)
     if any(a.shape[n] != 1 for n in axes):
         raise ValueError(f"only an axis of length 1 can be squeezed out of shape {a.shape}")
@@ -130,6 +129,20 @@ def broadcast_arrays(*args: Any, subok: Any = False) -> Index:
     arrays = [np.asarray(each) for each in args]  # a kernel has no subclasses for `subok` to keep
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     return tuple([np.broadcast_to(a, shape) for a in arrays])
+
+
+@implements("numpy.lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+    view, lengths = np.asarray(x), as_tuple(window_shape)
+    given = range(view.ndim) if axis is None else as_tuple(axis)
+    axes = [checked_axis(each, view.ndim) for each in given]
+    if len(axes) != len(lengths):
+        raise ValueError("a window needs one length for each of its axes")
+    for each, length in zip(axes, lengths, strict=True):
+        if not 0 <= length <= view.shape[each]:
+            raise ValueError(f"a window of {length} does not fit an axis of {view.shape[each]}")
+        view = windows(view, each, length)
+    return view
 
 
 @implements("numpy.array_split")
