@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 import numpy as np
@@ -26,7 +26,7 @@ from triga.compiler.signature import Dialect, Target
 def _templates(dialect: Dialect) -> dict[str, list[tuple[list[str], str]]]:
     found = defaultdict(list)
     for file in SPELLINGS[dialect].templates:
-        text = (files(__package__) / "templates" / f"{file}.h").read_text()
+        text = Path(__file__).with_name("templates").joinpath(f"{file}.h").read_text("utf-8")
         for section in text.split("// @ ")[1:]:
             heading, _, body = section.partition("\n")
             name, _, condition = heading.partition("|")

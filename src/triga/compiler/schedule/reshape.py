@@ -16,15 +16,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
-from triga.compiler.schedule.heuristics import (
-    caches,
-    contention,
-    lanes,
-    libraries,
-    registers,
-    reuse,
-    scans,
-)
+from triga.compiler.schedule.heuristics import lanes, libraries, scans
 from triga.compiler.schedule.heuristics.chains import Chains, small_regions
 from triga.compiler.schedule.loops.chains import chained
 from triga.compiler.schedule.loops.expose import counting_loops, expose
@@ -39,22 +31,23 @@ Heuristic: TypeAlias = Callable[[LoopNest, Sizes, Choices], Proposal | None]
 
 def heuristics(target: Target) -> list[Heuristic]:
     """Each is asked once about each nest, those that earlier moves made included."""
-    tiles = [reuse.contract, reuse.transpose, reuse.unroll, reuse.march, reuse.update_locally]
-    on_a_cpu = (
-        contention.privatise,
-        registers.jam,
-        caches.transpose,
-        caches.strips,
-        caches.short_rows,
-    )
+    filling: list[Heuristic] = [lanes.split, lanes.unnest]
+    # A first call would wait for the other kind of device's moves to be imported.
+    if target.has_groups:
+        from triga.compiler.schedule.heuristics import reuse
+
+        tiles = reuse.contract, reuse.transpose, reuse.unroll, reuse.march, reuse.update_locally
+        own = [*tiles, *filling]
+    else:
+        from triga.compiler.schedule.heuristics import caches, contention, registers
+
+        in_caches = caches.transpose, caches.strips, caches.short_rows
+        own = [*filling, contention.privatise, registers.jam, *in_caches]
     return [
         *([] if target.has_routine is no_routines else [libraries.gemm]),
         lanes.serialise,
         lanes.reorder,
-        *(tiles if target.has_groups else []),
-        lanes.split,
-        lanes.unnest,
-        *(() if target.has_groups else on_a_cpu),
+        *own,
         lanes.place_lanes,
         lanes.balance,
     ]
