@@ -159,7 +159,7 @@ def position_of_maximum(out, x):
 @tg.kernel
 def prefix_sum(out, x):
     total = 0.0
-    for i in range(len(x)):
+    for i in tg.parallel(len(x)):  # with `range`, a running sum of floats keeps its order
         total += x[i]
         out[i] = total
 

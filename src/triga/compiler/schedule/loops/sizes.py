@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from triga.compiler.analysis.ranges import Ranges, hull
+from triga.compiler.analysis.walk import Walk
 from triga.compiler.ir import nodes as ir
 
 _UNBOUNDED = 2**31 - 1  # a bound from here on only reflects the type of an element
@@ -19,7 +20,7 @@ class Sizes:
 
     def of(self, count: ir.Value) -> int | None:
         """The greatest value of an integer, or None if only the data bound it."""
-        _, low, high = self._ranges.estimate(count)
+        _, low, high = self._ranges_for(count).estimate(count)
         return high if low == high or high < _UNBOUNDED else None
 
     def exact(self, value: ir.Value) -> int | None:
@@ -29,7 +30,7 @@ class Sizes:
     def turns(self, span: ir.Span) -> int | None:
         step = self._ranges.estimate(span.step)
         ends = (span.stop, span.start) if step.high > 0 else (span.start, span.stop)
-        _, low, high = self._ranges.difference(*ends)
+        _, low, high = self._ranges_for(*ends).difference(*ends)
         if low != high and high >= _UNBOUNDED:
             return None
         return -(-max(high, 0) // max(step.low, -step.high, 1))
@@ -43,6 +44,24 @@ class Sizes:
         if array.space != "argument":
             return array.size
         return self._inputs[ir.input_("extent", array.number, axis)]
+
+    def _ranges_for(self, *values: ir.Value) -> Ranges:
+        """Only a walk bounds what loops carry, such as the length of an array that shrinks."""
+        return self._ranges if self._carried.isdisjoint(values) else self._walked
+
+    @cached_property
+    def _carried(self) -> set[ir.Value]:
+        """What the serial loops round regions carry, and all that is worked out from it."""
+        loops = [s for s in ir.find(self._body, ir.Loop) if s.carried and ir.holds_region(s)]
+        found: set[ir.Value] = {value for s in loops for value in (*s.carried, *s.results)}
+        for s in ir.walk(self._body) if found else ():
+            if isinstance(s, ir.If) or (isinstance(s, ir.Op) and not found.isdisjoint(s.args)):
+                found.update(s.defined)
+        return found
+
+    @cached_property
+    def _walked(self) -> Ranges:
+        return Walk(self._body, self._inputs, {}).ranges
 
     @cached_property
     def _ranges(self) -> Ranges:
