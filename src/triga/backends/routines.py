@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from triga.vendor.cuda import Handles
 
 _PIVOT = np.dtype(np.int32)
+_STRIP = 64
 
 
 def _read(address: int) -> Request:
@@ -86,7 +87,21 @@ def _gemm_on_host(request: Request) -> None:
             Stored(Address(each.address + n * each.strides[0] * dtype.itemsize), leading)
             for each, leading in operands
         )
-        host.call("gemm", dtype, *first, *a, *b, beta, *c)
+        flag, other_flag, rows, columns, depth, alpha = first
+        if a != b or flag == other_flag or rows != columns or request.adds:
+            host.call("gemm", dtype, *first, *a, *b, beta, *c)
+        else:  # A matrix times its own transpose takes half the work.
+            host.call("syrk", dtype, "L", flag, rows, depth, alpha, *a, beta, *c)
+            _mirror(_view(Stack(c.address, (rows, rows), (1, c.leading)), dtype))
+
+
+def _mirror(c: np.ndarray[Any, Any]) -> None:
+    """Copy the lower triangle to the upper, in strips that stay in the cache."""
+    above = ~np.tri(_STRIP, dtype=bool)
+    for start in range(0, len(c), _STRIP):
+        strip = slice(start, start + _STRIP)
+        c[:start, strip], corner = c[strip, :start].T, c[strip, strip]
+        np.copyto(corner, corner.T, where=above[: len(corner), : len(corner)])
 
 
 def _view(stack: Stack, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

@@ -233,4 +233,8 @@ def _product(pivots: Array, factor: Any, dtype: Any) -> Number:
 
 def _sign_and_logarithm(w: Array, pivots: Array) -> tuple[Number, Number]:
     logarithm = fold(np.add, pivots.shape, lambda i: np.log(abs(w[i[0], i[0]])), np.float64)
-    return _product(pivots, lambda k: np.sign(w[k, k]), w.dtype) + 0, logarithm
+
+    def sign(k: Number) -> Number:
+        return w[k, k] / np.where(w[k, k] == 0, 1, abs(w[k, k]))
+
+    return _product(pivots, sign, w.dtype) + 0, logarithm  # which makes 0.0 of -0.0

@@ -22,8 +22,8 @@ LONGEST = 2**31 - 1  # BLAS counts in 32 bits
 # Real multiply-adds in one call. A GPU's own tiles come closer to cuBLAS in single precision.
 FEWEST_ON_A_CPU, FEWEST_ON_A_GPU = 2**26, {4: 2**28, 8: 2**27}
 FEWEST_OFFERED = 2**18  # to `tg.tune`
-# A CPU's BLAS copies both factors first, which a thin product does not repay.
-SHORTEST_ON_A_CPU, SHORTEST_ON_A_GPU, SHORTEST_SUM = 64, 4, 32
+# A CPU's BLAS first copies both factors. A thin product repays that only if one is beyond the cache.
+SHORTEST_SUM, SHORTEST_SIDE, SHORTEST_IN_THE_CACHE, CACHED_BYTES = 32, 8, 64, 2**25
 SMALLEST_FACTORISED, FEWEST_TRANSFORMED = 32, 512
 
 
@@ -71,15 +71,9 @@ def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     stack, rows, columns, depth = grouped
     if found.needs_terms and not all(axis.is_exact for axis in axes[len(outer) :]):
         return None
-    if not all(is_aligned(nest, access.buffer.number, type) for access in found.accesses):
+    if not all(_is_aligned(nest, access.buffer.number, type) for access in found.accesses):
         return None
-    fewest = FEWEST_ON_A_GPU[component(type).itemsize] if target.has_groups else FEWEST_ON_A_CPU
-    shortest = SHORTEST_ON_A_GPU if target.has_groups else SHORTEST_ON_A_CPU
-    pays = (
-        work >= fewest * (1 if target.has_groups else stack.most)
-        and min(rows.most, columns.most) >= shortest
-        and depth.most >= SHORTEST_SUM
-    )
+    pays = _pays(target, type, work, stack.most, rows.most, columns.most, depth.most)
     if not (choices.whether(nest.loop.at, "library", pays) and target.has_routine("gemm")):
         return None
     order = sorted(outer, key=lambda axis: (axis.most > 1, -axis.strides[0]))
@@ -88,7 +82,16 @@ def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
     return Proposal(move, "it is a large product of matrices")
 
 
-def is_aligned(nest: LoopNest, array: int, type: Type) -> bool:
+def _pays(target: Target, type: Type, work: int, count: int, m: int, n: int, k: int) -> bool:
+    if k < SHORTEST_SUM or min(m, n) < SHORTEST_SIDE:
+        return False
+    if target.has_groups:
+        return work >= FEWEST_ON_A_GPU[component(type).itemsize]
+    is_cached = max(m, n) * k * type.itemsize <= CACHED_BYTES
+    return work >= FEWEST_ON_A_CPU * count and (min(m, n) >= SHORTEST_IN_THE_CACHE or not is_cached)
+
+
+def _is_aligned(nest: LoopNest, array: int, type: Type) -> bool:
     """CUDA's libraries load a complex number whole."""
     return not nest.target.has_groups or nest.variant.alignments[array] >= type.itemsize
 
