@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from triga.vendor.cuda import Handles
 
 _PIVOT = np.dtype(np.int32)
-_STRIP = 64
+_STRIP = _THIN = 64
 
 
 def _read(address: int) -> Request:
@@ -80,6 +80,15 @@ def run_on_host(address: int, threads: int) -> None:
 
 
 def _gemm_on_host(request: Request) -> None:
+    """NumPy's BLAS spins for long after a call, so it gets only thin products.
+
+    SciPy's, in OpenBLAS 0.3.30, takes twice as long over those.
+    """
+    if min(request.operands[0].shape[1:]) < _THIN and request.alpha == 1 and not request.adds:
+        out, left, right = (_view(each, request.dtype) for each in request.operands)
+        with np.errstate(all="ignore"):
+            np.matmul(left, right, out=out)
+        return
     first, operands = _product(request)
     dtype, beta = request.dtype, request.dtype.type(request.adds)
     for n in range(request.operands[0].shape[0]):
@@ -106,7 +115,7 @@ def _mirror(c: np.ndarray[Any, Any]) -> None:
 
 def _view(stack: Stack, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     strides = [stride * dtype.itemsize for stride in stack.strides]
-    last = sum((length - 1) * stride for length, stride in zip(stack.shape, strides, strict=True))
+    last = sum(max(n - 1, 0) * stride for n, stride in zip(stack.shape, strides, strict=True))
     memory = (ctypes.c_char * (last + dtype.itemsize)).from_address(stack.address)
     return np.ndarray(stack.shape, dtype, memoryview(memory), strides=strides)
 

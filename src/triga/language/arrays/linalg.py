@@ -24,8 +24,9 @@ from triga.language.arrays.primitives import (
     tabulate,
 )
 from triga.language.arrays.registry import implements
+from triga.language.loops import parallel
 
-LARGEST_IN_REGISTERS = 8
+LARGEST_IN_REGISTERS, LARGEST_COMPILED_IN = 8, 6
 
 
 class SlogdetResult(NamedTuple):
@@ -55,16 +56,21 @@ def solve(a: Any, b: Any) -> Array:
     stack, m = np.broadcast_shapes(a.shape[:-2], sides.shape[:-2]), sides.shape[-1]
     dtype = np.result_type(inexact(a.dtype), inexact(b.dtype))
     sides = np.broadcast_to(sides, (*stack, n, m))
-    x = _solved(np.broadcast_to(a, (*stack, n, n)), sides, dtype)
-    if b.ndim == 1:
-        return tabulate((*stack, n), lambda i: x[ravelled(i, stack), 0, i[-1]], dtype)
-    return _from_columns(x, stack, dtype)
+    a = np.broadcast_to(a, (*stack, n, n))
+    if _is_long_stack(a) and is_known(m, LARGEST_COMPILED_IN):
+        x = _one_by_one(solve, np.empty(sides.shape, dtype), a, sides)
+    else:
+        x = _from_columns(_solved(a, sides, dtype), stack, dtype)
+    return x[..., 0] if b.ndim == 1 else x
 
 
 @implements("numpy.linalg.inv")
 def inv(a: Any) -> Array:
     a = square(a)
-    identities, dtype = tabulate(a.shape, lambda i: i[-1] == i[-2], np.bool_), inexact(a.dtype)
+    dtype = inexact(a.dtype)
+    if _is_long_stack(a):
+        return _one_by_one(inv, np.empty(a.shape, dtype), a)
+    identities = tabulate(a.shape, lambda i: i[-1] == i[-2], np.bool_)
     return _from_columns(_solved(a, identities, dtype), a.shape[:-2], dtype)
 
 
@@ -72,6 +78,8 @@ def inv(a: Any) -> Array:
 def det(a: Any) -> Any:
     a = square(a)
     n, dtype = a.shape[-1], inexact(a.dtype)
+    if _is_long_stack(a):
+        return _one_by_one(det, np.empty(a.shape[:-2], dtype), a)
     w, pivots = _factorised(a)
 
     def element(index: Index) -> Any:
@@ -103,6 +111,8 @@ def slogdet(a: Any) -> SlogdetResult:
 def cholesky(a: Any, /, *, upper: Any = False) -> Array:
     a, is_upper = square(a), static(upper, "`upper`")
     stack, dtype = a.shape[:-2], inexact(a.dtype)
+    if _is_long_stack(a):
+        return _one_by_one(lambda one: cholesky(one, upper=upper), np.empty(a.shape, dtype), a)
     # The transpose of an upper factor is the lower factor of the transpose.
     w = _by_columns(a.transpose((*range(a.ndim - 2), -1, -2)) if is_upper else a, dtype)
     failed = np.zeros(w.shape[:2], np.int32)
@@ -115,6 +125,18 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Array:
         return np.where(column <= row, w[ravelled(index, stack), column, row], 0)
 
     return tabulate(a.shape, element, dtype)
+
+
+def _is_long_stack(a: Array) -> bool:
+    """Whether it holds any number of small matrices, whose size is then compiled in."""
+    return not is_known(math.prod(a.shape[:-2])) and is_known(a.shape[-1], LARGEST_COMPILED_IN)
+
+
+def _one_by_one(function: Any, results: Array, a: Array, *others: Array) -> Array:
+    """So that each matrix stays in registers."""
+    for index in parallel(*a.shape[:-2]):
+        results[index] = function(a[index], *[other[index] for other in others])
+    return results
 
 
 def _by_columns(a: Array, dtype: Any) -> Array:

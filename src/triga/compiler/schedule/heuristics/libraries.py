@@ -23,7 +23,7 @@ LONGEST = 2**31 - 1  # BLAS counts in 32 bits
 FEWEST_ON_A_CPU, FEWEST_ON_A_GPU = 2**26, {4: 2**28, 8: 2**27}
 FEWEST_OFFERED = 2**18  # to `tg.tune`
 # A CPU's BLAS first copies both factors. A thin product repays that only if one is beyond the cache.
-SHORTEST_SUM, SHORTEST_SIDE, SHORTEST_IN_THE_CACHE, CACHED_BYTES = 32, 8, 64, 2**25
+SHORTEST_SUM, SHORTEST_SIDE, SHORTEST_IN_THE_CACHE, CACHED_BYTES = 32, 8, 64, 2**23
 SMALLEST_FACTORISED, FEWEST_TRANSFORMED = 32, 512
 
 
@@ -87,8 +87,9 @@ def _pays(target: Target, type: Type, work: int, count: int, m: int, n: int, k: 
         return False
     if target.has_groups:
         return work >= FEWEST_ON_A_GPU[component(type).itemsize]
-    is_cached = max(m, n) * k * type.itemsize <= CACHED_BYTES
-    return work >= FEWEST_ON_A_CPU * count and (min(m, n) >= SHORTEST_IN_THE_CACHE or not is_cached)
+    if min(m, n) < SHORTEST_IN_THE_CACHE:
+        return max(m, n) * k * type.itemsize > CACHED_BYTES
+    return work >= FEWEST_ON_A_CPU * count
 
 
 def _is_aligned(nest: LoopNest, array: int, type: Type) -> bool:
