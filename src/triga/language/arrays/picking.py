@@ -16,7 +16,6 @@ from triga.language.arrays.axes import (
     mapped,
     operand,
     replaced,
-    unravelled,
 )
 from triga.language.arrays.primitives import Array, Index, Number, tabulate
 from triga.language.arrays.registry import implements
@@ -63,18 +62,6 @@ def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
     return tabulate(shape, lambda at: a[replaced(at, axis, _position(picks[at], length))], a.dtype)
 
 
-@implements("numpy.compress")
-def compress(condition: Any, a: Any, axis: Any = None, out: Array = None) -> Array:
-    if np.ndim(condition) != 1:
-        raise ValueError("the condition must have one axis")
-    return take(a, np.flatnonzero(np.asarray(condition)), axis, out)
-
-
-@implements("numpy.extract")
-def extract(condition: Any, arr: Any) -> Array:
-    return compress(np.ravel(condition), arr)
-
-
 @implements("numpy.delete")
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     a, axis = array_and_axis(arr, axis)
@@ -85,7 +72,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
             kept[operand(obj)] = False
         else:
             kept[mapped(lambda i: _position(i, length), obj, np.int64)] = False
-        return compress(kept, a, axis)
+        return np.compress(kept, a, axis)
     if not -length <= obj < length:
         raise IndexError(f"index {obj} is out of range for axis {axis} of shape {a.shape}")
     gap = _position(obj, length)
@@ -157,17 +144,6 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any)
 
 def _several(conditions: Any, ndim: int) -> Any:
     return conditions if is_sequence(conditions) or np.ndim(conditions) > ndim else (conditions,)
-
-
-@implements("numpy.unravel_index")
-def unravel_index(indices: Any, shape: Any) -> Index:
-    lengths, positions = as_tuple(shape), operand(indices)
-    size = 1
-    for length in lengths:
-        size = size * length
-    if np.any((positions < 0) | (positions >= size)):
-        raise ValueError(f"an index is out of range for an array of {size} elements")
-    return unravelled(converted(positions, np.int64) + 0, lengths)
 
 
 @implements("numpy.ravel_multi_index")

@@ -21,6 +21,7 @@ from triga.language.arrays.primitives import (
     Array,
     Index,
     Number,
+    is_known,
     reduction,
     refuse,
     static,
@@ -36,6 +37,7 @@ REDUCTIONS = (
 )
 # Those whose running value may be worked out in blocks.
 SCANS = (np.add, np.multiply, np.minimum, np.maximum)
+_LONG = 4096  # elements: more than an array that is private to an iteration can have
 
 
 def _of_each_line(
@@ -188,20 +190,23 @@ def accumulate(
     dtype = _running_dtype(ufunc, a, dtype)
     result = np.empty(a.shape, dtype)
 
-    def scan(others: Index, loop: Any) -> None:
-        first = inserted(others, axis, 0)
+    # A float sum runs in blocks only in a parallel loop, and a small array unrolls only in another.
+    is_long = a.ndim == 1 and not (is_known(len(result)) and len(result) <= _LONG)
+
+    def scan(others: Index) -> None:
+        if len(others) < a.ndim - 1:
+            for i in range(removed(result.shape, axis)[len(others)]):
+                scan((*others, i))
+            return
+        first, turns = inserted(others, axis, 0), range(1, result.shape[axis])
         total = converted(a[first], dtype)
         result[first] = total
-        for i in loop(range(1, a.shape[axis])):
+        for i in parallel(turns) if is_long and ufunc in SCANS else turns:
             total = ufunc(total, converted(a[inserted(others, axis, i)], dtype))
             result[inserted(others, axis, i)] = total
 
-    if a.shape[axis] > 0:
-        if a.ndim == 1:
-            scan((), parallel if ufunc in SCANS else lambda turns: turns)
-        else:
-            for others in parallel(*removed(a.shape, axis)):
-                scan(others if a.ndim > 2 else (others,), lambda turns: turns)
+    if result.shape[axis] > 0:
+        scan(())
     return delivered(result, out)
 
 

@@ -173,6 +173,17 @@ def entr(x: Number) -> Number:
     return -math.inf if x < 0 else -xlogy(x, x)
 
 
+@of_two("rel_entr")
+def rel_entr(x: Number, y: Number) -> Number:
+    if x != x or y != y:
+        return math.nan
+    if x <= 0 or y <= 0:
+        return 0.0 if x == 0 and y >= 0 else math.inf
+    if 0.5 < x / y < 2:  # where rounding the ratio would spoil its logarithm
+        return x * math.log1p((x - y) / y)
+    return x * (math.log(x / y) if 1e-300 < x / y < math.inf else math.log(x) - math.log(y))
+
+
 def _floats(a: Any) -> Array:
     a = np.asarray(a)
     if a.dtype.kind == "c":
