@@ -64,7 +64,7 @@ GLOBALS = {
     "Peculiar": Peculiar,
     "countdown": countdown,
     "QUEUE": collections.deque(),
-    "LIST": [1, 2],
+    "LIST": [1, 2] * 200,
     "SOURCELESS": eval("lambda: 1"),
     "TABLE": np.arange(4.0),
     "LARGE": np.zeros(4097),
@@ -110,7 +110,9 @@ STATEMENTS = {
 }
 
 EXPRESSIONS = {
-    "«{1: 2}»": "Kernels do not have this kind of expression (Dict).",
+    "«{1, 2}»": "Kernels do not have this kind of expression (Set).",
+    "«{n: 2}»": "A dict is made of pairs, whose keys must be known at compile time.",
+    "«{1: 2} == {1: 2}»": "Kernels do not compare dicts.",
     "«missing»": "`missing` is not defined.",
     "a[0] = «y»; y = 1": "`y` is read before it is set.",
     "«np.sqroot»": "The module `numpy` has no `.sqroot`.",
@@ -143,7 +145,7 @@ CALLS = {
     "«x(1)»": "A kernel cannot call a float.",
     "«math.factorial(-1)»": "Python refuses this call: factorial() not defined for negative",
     "«np.sin(a, subok=False)»": "In a kernel `sin` takes 1 operand",
-    "«dict()»": "A kernel cannot make a `dict`.",
+    "«set()»": "A kernel cannot make a `set`.",
     "«Validated(x)»": "A kernel cannot make a `Validated`.",
     "«Point(x)»": "These are not the fields of `Point`.\nGive x, y.",
     "«Point(x, x)._replace(z=1)»": "This record has no field `z`.\nIt has x, y.",

@@ -377,3 +377,40 @@ def test_optional_integers_are_compiled_in_where_the_code_depends_on_them():
     assert ends(a) == (0.0,)
     assert ends(a, 2, both=True) == ((0.0, 1.0), 4.0)
     assert ends(a, 3) == (0.0, 1.0, 2.0)
+
+
+def test_dicts_and_lists_from_outside_are_watched():
+    scales, weights = {"m": 1.0, "km": 1000.0}, [1, 2]
+
+    @tg.kernel
+    def measures(a, unit, **unused):
+        found = {"first": a[0] * scales[unit], "count": len(scales)}
+        found["weighted"] = sum(w * a[i] for i, w in enumerate(weights))
+        for name, scale in scales.items():
+            found[name] = a * scale if "mm" in scales else scales.get("mm", 7)
+        if a[0] > 0:
+            found["first"] += 1
+        return found
+
+    a = np.arange(1.0, 4.0)
+    np.testing.assert_equal(measures(a, "km"), measures.py_func(a, "km"))
+    scales["mm"] = 0.5
+    weights.append(3)
+    np.testing.assert_equal(measures(a, "km"), measures.py_func(a, "km"))
+    with pytest.raises(KeyError, match="mile"):
+        measures(a, "mile")
+
+
+def test_a_variable_may_get_its_first_value_in_a_turn_of_a_loop():
+    @tg.kernel
+    def largest_step(a, start):
+        largest = 0.0
+        for i in range(start, len(a)):
+            if i > 0:
+                largest = max(largest, a[i] - previous)  # noqa: F821
+            previous = a[i]  # noqa: F841
+        return largest
+
+    check(largest_step, whole_numbers(ODD), 0)
+    with pytest.raises(UnboundLocalError, match="previous"):
+        largest_step(whole_numbers(ODD), 1)

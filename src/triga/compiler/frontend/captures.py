@@ -45,6 +45,12 @@ class Captures:
 
         return self._watch(id(cell), read)
 
+    def items(self, container: list[Any] | dict[Any, Any]) -> tuple[Any, ...]:
+        """Of a dict, its pairs."""
+        source = container.items() if isinstance(container, dict) else container
+        items: tuple[Any, ...] = self._watch((id(container), "items"), partial(tuple, source))
+        return items
+
     def contents(self, array: np.ndarray[Any, Any]) -> None:
         self._watch((id(array), "bytes"), array.tobytes)
         self.layout(array)

@@ -14,6 +14,7 @@ import numpy as np
 from triga.compiler.frontend import storage, tabulation, views
 from triga.compiler.frontend.alternatives import is_held
 from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.values import (
     Choice,
     Deferred,
@@ -50,7 +51,10 @@ class Export:
         if isinstance(value, Choice) and self._is_result:
             return self._plan_choice(value)
         value = self._context.usable(value)
-        if is_static(value):
+        if isinstance(value, Entries):
+            keys, values = value.names, self._plan(value.values())
+            return lambda saved, given: dict(zip(keys, values(saved, given), strict=True))
+        if is_static(value) and items_of(value) is None:
             return lambda saved, given: value
         if isinstance(value, Scalar):
             return self._plan_alternatives(value)

@@ -19,6 +19,7 @@ from triga.compiler.frontend import arrays, conversions, exports, launches, nump
 from triga.compiler.frontend.calls import Calls, Keywords, library_function
 from triga.compiler.frontend.context import Closure, Frame
 from triga.compiler.frontend.control import NOT_JUMPED, branch
+from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
 from triga.compiler.frontend.numpy_functions import Handled
@@ -149,6 +150,13 @@ class Expressions(Calls):
     def _list(self, node: ast.List) -> Any:
         return self.evaluate_all(node.elts)
 
+    def _dict(self, node: ast.Dict) -> Any:
+        if None in node.keys:
+            self.refuse("In a kernel, a dict is not made by `**`.", "Name each key.")
+        pairs = zip(node.keys, node.values, strict=True)
+        flat = self.evaluate_all([part for pair in pairs for part in pair if part])
+        return self.call(dict, tuple(zip(flat[::2], flat[1::2], strict=True)))
+
     def _name(self, node: ast.Name) -> Any:
         name = node.id
         frame: Frame | None = self.frame
@@ -162,6 +170,8 @@ class Expressions(Calls):
         return self.usable(adopt(self, value))
 
     def _local(self, name: str, value: Any) -> Any:
+        if value is UNSET and self.is_serial and any(name in live for live in self.frame.loops):
+            value = Maybe(False, DEAD)  # An earlier turn may set it, as the next trial will show.
         if value is UNSET or value is DEAD:
             self.refuse(f"`{name}` is read before it is set.", "Give it a value first.")
         if isinstance(value, Maybe):
@@ -274,6 +284,8 @@ class Expressions(Calls):
             return arrays.subscript(self, owner, key, ast.unparse(node.value))
         if isinstance(getattr(owner, "py_func", None), FunctionType | MethodType):
             return Method(Method(Handled(launches.launch, "a launch"), owner), key)
+        if isinstance(owner, Entries):
+            return self.call(Entries.__getitem__, owner, key)
         self.require_ordinary(owner, "__getitem__")
         if not isinstance(owner, tuple | list | str):
             if function := library_function(owner):

@@ -46,6 +46,8 @@ def with_item(value: Any, items: Any, position: Any) -> Any:
     if isinstance(items, np.ndarray):  # as `[1, 2] * x` may be
         items[position] = value
         return items
+    if isinstance(items, dict):
+        return dict((*items.items(), (position, value)))
     if not -len(items) <= position < len(items):
         raise IndexError("list assignment index out of range")
     return [*items[:position], value, *items[position % len(items) + 1 :]]

@@ -1,4 +1,4 @@
-"""Lets a function change a list that only one of its names can reach.
+"""Lets a function change a list, or a dict, that only one of its names can reach.
 
 The front end has no values that change, so the function's syntax tree is rewritten to make a new
 list and bind the name to that:
@@ -64,7 +64,7 @@ def _new_owners(target: ast.expr, value: ast.expr) -> set[str]:
 
 def _is_new_list(node: ast.expr) -> bool:
     match node:
-        case ast.List() | ast.ListComp() | ast.Call(func=ast.Name(id="list")):
+        case ast.List() | ast.ListComp() | ast.Dict() | ast.Call(func=ast.Name(id="list" | "dict")):
             return True
         case ast.BinOp(op=ast.Add() | ast.Mult()):
             return _is_new_list(node.left) or _is_new_list(node.right)

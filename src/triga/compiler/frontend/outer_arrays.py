@@ -12,12 +12,14 @@ import numpy as np
 
 from triga.compiler.frontend import views
 from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.dicts import entries_of
 from triga.compiler.frontend.values import Range, Unusable, View, map_items
 from triga.compiler.ir import nodes as ir
 from triga.language.subclasses import objection_to
 
 # A GPU keeps tables in its constant memory, which has 64 KiB.
 LARGEST_TABLE_BYTES, ALL_TABLES_BYTES = 32 << 10, 60 << 10
+MOST_WATCHED_ITEMS = 256  # of a list or a dict, all of which each launch compares
 
 
 def adopt(context: Context, value: Any) -> Any:
@@ -28,6 +30,11 @@ def adopt(context: Context, value: Any) -> Any:
         return _array(context, value)
     if isinstance(value, range):
         return Range(value.start, value.stop, value.step)
+    if type(value) in (list, dict) and len(value) <= MOST_WATCHED_ITEMS:
+        items = context.captures.items(value)
+        if isinstance(value, dict):
+            return entries_of({key: adopt(context, item) for key, item in items})
+        return [adopt(context, item) for item in items]
     if isinstance(value, list | dict | set | bytearray):
         return Unusable(
             f"A kernel cannot use a {type(value).__name__} from outside, which could change"

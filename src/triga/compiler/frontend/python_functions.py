@@ -17,6 +17,7 @@ from triga.compiler.frontend import (
     arithmetic,
     arrays,
     conversions,
+    dicts,
     exports,
     library,
     mixed,
@@ -98,6 +99,7 @@ def _special_methods(function: Any, args: tuple[Any, ...]) -> list[tuple[str, tu
 
 
 def truth(context: Context, value: Any) -> ir.Value:
+    value = value.names if isinstance(value, dicts.Entries) else value
     if isinstance(context.usable(value), View):
         value = single(context, value)
     elif isinstance(value, tuple | list) or (is_static(value) and not is_number(value)):
@@ -133,6 +135,22 @@ builtin(str)(lambda context, x, /: exports.now_or_later(context, str, x))
 builtin(repr)(lambda context, x, /: exports.now_or_later(context, repr, x))
 builtin(callable)(lambda context, x, /: isinstance(x, Function) or callable(x))
 builtin(slice)(lambda context, *bounds: slice(*bounds))
+
+
+builtin(dicts.fields_of)(lambda context, entries: dicts.fields_of(entries))
+
+
+@builtin(dict)
+def _dict(context: Context, items: Any = (), /, **named: Any) -> dicts.Entries:
+    given = items.items() if isinstance(items, dicts.Entries) else series.unpack(context, items)
+    pairs = [series.unpack(context, pair) for pair in given]
+    keys = [pair[0] for pair in pairs if len(pair) == 2]
+    if len(keys) < len(pairs) or not is_static(keys) or any(type(key) is list for key in keys):
+        context.refuse_unknown(
+            "A dict is made of pairs, whose keys must be known at compile time.",
+            "Use strings, or an array.",
+        )
+    return dicts.entries_of(dict(pairs) | named)
 
 
 @builtin(operator.not_)

@@ -14,6 +14,7 @@ from triga.compiler.frontend.alternatives import (
     stands_for,
 )
 from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.values import (
     ParallelRanges,
     Range,
@@ -81,6 +82,7 @@ def item_of(context: Context, span: Range, position: ir.Value) -> Any:
 
 def series_of(context: Context, value: Any) -> Series:
     context.require_ordinary(value, "__iter__")
+    value = value.names if isinstance(value, Entries) else value
     match context.usable(value):
         case Series():
             return value  # type: ignore[no-any-return]

@@ -109,7 +109,8 @@ class _Translator(Statements):
         self, function: FunctionType, arguments: Sequence[Argument], size: Triple | None
     ) -> Translation:
         self.scalar_names: list[str] = []
-        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        declared = inspect.signature(function, follow_wrapped=False).parameters.values()
+        parameters = [each for each in declared if each.kind != each.VAR_KEYWORD]
         args: list[Any] = []
         keywords = {}
         pairs = zip(arguments, parameters, strict=True)

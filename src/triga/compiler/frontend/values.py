@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from triga.compiler.frontend.dicts import Entries
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL, C128, F64, I64, Type
@@ -299,6 +300,8 @@ def python_type(value: Any) -> type:
     """The class that the value would have in the interpreter."""
     if isinstance(value, Scalar):
         return type(kind_of(value).sample())
+    if isinstance(value, Entries):
+        return dict
     return {View: np.ndarray, Range: range, Deferred: str}.get(type(value), type(value))
 
 

@@ -50,9 +50,12 @@ class ConstValue:
 class Parameters:
     """Puts a call's arguments in the order of the function's parameters."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], only_named: bool = False) -> None:
+        """With `only_named`, no call may put anything into a `**parameter`."""
         self._name = function.__name__
-        self._signature = inspect.signature(function)
+        declared = inspect.signature(function).parameters.values()
+        kept = [p for p in declared if not (only_named and p.kind is p.VAR_KEYWORD)]
+        self._signature = inspect.Signature(kept)
         self.all = list(self._signature.parameters.values())
         self.names = [parameter.name for parameter in self.all]
         self._keywords = [p.name for p in self.all if p.kind is p.KEYWORD_ONLY]

@@ -39,9 +39,9 @@ class Definition:
     def __init__(self, function: FunctionType, options: dict[str, Any]) -> None:
         self.function = function
         self.options = options
-        self.parameters = Parameters(function)
+        self.parameters = Parameters(function, only_named=True)
         for parameter in self.parameters.all:
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            if parameter.kind is parameter.VAR_POSITIONAL:
                 code = function.__code__
                 raise CompileError(
                     f"{code.co_filename}:{code.co_firstlineno}: the kernel {function.__name__} "
