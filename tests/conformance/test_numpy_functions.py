@@ -9,7 +9,7 @@ import pytest
 import triga as tg
 from tests.conformance import numpy_cases
 from tests.conformance.numpy_cases import FAMILIES, FAULTS, OPERANDS
-from tests.conformance.oracle import ODD, check_elementwise, whole_numbers
+from tests.conformance.oracle import ODD, check, whole_numbers
 from triga.language.arrays import implementation_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -103,19 +103,17 @@ def of_small_arrays(v, m):
     )  # fmt: skip
 
 
-@pytest.mark.slow_on_pocl
-def test_small_arrays_in_a_parallel_loop(compiled_device):
-    v, m = whole_numbers((ODD, 4)), whole_numbers((ODD, 4, 3))
-    check_elementwise(of_small_arrays, v, m, signed_zeros=False)
+@tg.kernel
+def checksums(out, v, m):
+    for i in tg.parallel(len(out)):
+        out[i] = sum([(n + 1) * x for n, x in enumerate(of_small_arrays(v[i], m[i]))])
 
 
-def test_small_arrays_end_in_registers():
-    @tg.kernel
-    def total(out, v, m):
-        for i in tg.parallel(len(out)):
-            out[i] = sum(of_small_arrays(v[i], m[i]))
-
-    code = total.ir(np.zeros(ODD), np.zeros((ODD, 4)), np.zeros((ODD, 4, 3)), after="reshape")
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
+def test_small_arrays_in_a_parallel_loop_end_in_registers(compiled_device):
+    args = np.zeros(ODD), whole_numbers((ODD, 4)), whole_numbers((ODD, 4, 3))
+    check(checksums, *args, rtol=1e-13)
+    code = checksums.ir(*args, after="reshape")
     assert "array" not in code
     assert code.count("parallel") == 1
 

@@ -11,10 +11,12 @@ import numpy as np
 from triga.language.arrays.axes import (
     array_and_axis,
     checked_axes,
+    checked_axis,
     converted,
     delivered,
     dtype_of,
     inserted,
+    ravelled,
     removed,
 )
 from triga.language.arrays.primitives import (
@@ -41,39 +43,40 @@ _LONG = 4096  # elements: more than an array that is private to an iteration can
 
 
 def _of_each_line(
-    function: Callable[[Array], Number], a: Any, axis: Any, keepdims: Any, dtype: Any
+    function: Callable[[Array], Number], a: Array, axis: int | None, keepdims: Any, dtype: Any
 ) -> Any:
-    """Applies a function of a vector along one axis, or to the flattened array."""
-    lines, chosen = array_and_axis(a, axis)
-    if lines.ndim == 1:
-        result = function(lines)
-        return np.full((1,) * np.ndim(a), result) if static(keepdims, "`keepdims`") else result
-    shape = removed(lines.shape, chosen)
-    result = tabulate(shape, lambda at: function(lines[inserted(at, chosen, slice(None))]), dtype)
-    return np.expand_dims(result, chosen) if static(keepdims, "`keepdims`") else result
+    """Applies a function to each vector along an axis, or with no axis to the whole array."""
+    if axis is None or a.ndim == 1:
+        result = function(a)
+        return np.full((1,) * a.ndim, result) if static(keepdims, "`keepdims`") else result
+    shape = removed(a.shape, axis)
+    result = tabulate(shape, lambda index: function(a[inserted(index, axis, slice(None))]), dtype)
+    return np.expand_dims(result, axis) if static(keepdims, "`keepdims`") else result
 
 
 def _position_of_extreme(a: Any, axis: Any, keepdims: Any, beats: np.ufunc) -> Any:
     """That of the first NaN if there is one, and otherwise that of the first of the best."""
-
-    def search(line: Array) -> Number:
-        best, position, first_nan = line[0], 0, len(line)
-        for i in range(len(line)):
-            x = line[i]
-            if beats(x, best):
-                best, position = x, i
-            if line.dtype.kind == "f":
-                first_nan = min(first_nan, i if x != x else len(line))
-        return np.int64(first_nan if first_nan < len(line) else position)
-
-    if (np.size(a) if axis is None else _length(a, axis)) == 0:
+    a = np.asarray(a)
+    axis = axis if axis is None else checked_axis(axis, a.ndim)
+    if (a.size if axis is None else a.shape[axis]) == 0:
         raise ValueError("an empty sequence has no extreme")
+
+    def search(part: Array) -> Number:
+        def visit(index: Index, best: Number, position: Number, first_nan: Number) -> Index:
+            if len(index) < part.ndim:
+                for i in range(part.shape[len(index)]):
+                    best, position, first_nan = visit((*index, i), best, position, first_nan)
+                return best, position, first_nan
+            x, here = part[index], np.int64(ravelled(index, part.shape))
+            if beats(x, best):
+                best, position = x, here
+            return best, position, min(first_nan, here if x != x else none)
+
+        none = np.int64(part.size)
+        _, position, first_nan = visit((), part[(0,) * part.ndim], np.int64(0), none)
+        return first_nan if first_nan < none else position
+
     return _of_each_line(search, a, axis, keepdims, np.int64)
-
-
-def _length(a: Any, axis: Any) -> Number:
-    lines, axis = array_and_axis(a, axis)
-    return lines.shape[axis]
 
 
 @implements("numpy.argmax", "ndarray.argmax")

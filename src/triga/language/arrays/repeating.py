@@ -13,10 +13,12 @@ from triga.language.arrays.axes import (
     checked_shape,
     converted,
     is_sequence,
+    ravelled,
     replaced,
 )
 from triga.language.arrays.primitives import Array, Index, Number, refuse, tabulate
 from triga.language.arrays.registry import implements
+from triga.language.loops import parallel
 
 
 @implements("numpy.roll")
@@ -45,7 +47,15 @@ def tile(A: Any, reps: Any) -> Array:
     whole = a.ndim + new - len(counts)  # its own axes that have no count
 
     def element(index: Index) -> Number:
-        return a[tuple([i if n < whole else i % a.shape[n] for n, i in enumerate(index[new:])])]
+        return a[tuple([within(i, n) for n, i in enumerate(index[new:])])]
+
+    def within(i: Number, axis: int) -> Number:
+        """A launch settles these tests, and so often needs no division."""
+        if axis < whole:
+            return i
+        return (
+            i if counts[new + axis - whole] == 1 else 0 if a.shape[axis] == 1 else i % a.shape[axis]
+        )
 
     tiled = [length * counts[new + n] for n, length in enumerate(a.shape[whole:])]
     if any(count < 0 for count in counts):
@@ -58,10 +68,7 @@ def resize(a: Any, new_shape: Any) -> Array:
     flat, shape = np.ravel(a), checked_shape(new_shape)
 
     def element(index: Index) -> Number:
-        position = 0
-        for i, length in zip(index, shape, strict=True):
-            position = position * length + i
-        return flat[position % len(flat)] if len(flat) else flat.dtype.type(0)
+        return flat[ravelled(index, shape) % len(flat)] if len(flat) else flat.dtype.type(0)
 
     return tabulate(shape, element, flat.dtype)
 
@@ -75,14 +82,26 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
             raise TypeError("the numbers of repeats must be integers")
         if np.any(counts < 0):
             raise ValueError("the number of repeats must not be negative")
-        ends = np.cumsum(counts, dtype=np.int64)
-        total = ends[-1] if len(ends) else np.int64(0)
-        return np.take(a, np.searchsorted(ends, np.arange(total), side="right"), axis)
+        return np.take(a, _sources(counts), axis)
     count = int(repeats)
     if count < 0:
         raise ValueError("the number of repeats must not be negative")
     shape = replaced(a.shape, axis, a.shape[axis] * count)
-    return tabulate(shape, lambda index: a[replaced(index, axis, index[axis] // count)], a.dtype)
+
+    def element(index: Index) -> Number:
+        return a[replaced(index, axis, 0 if a.shape[axis] == 1 else index[axis] // count)]
+
+    return tabulate(shape, element, a.dtype)
+
+
+def _sources(counts: Array) -> Array:
+    """Each position as often as its count says. It is set where its run starts, and then spread."""
+    ends = np.cumsum(counts, dtype=np.int64)
+    starts = np.zeros(ends[-1] if len(ends) else np.int64(0), np.int64)
+    for i in parallel(len(counts)):
+        if counts[i] > 0:
+            starts[ends[i] - int(counts[i])] = i
+    return np.maximum.accumulate(starts)
 
 
 @implements("numpy.pad")
