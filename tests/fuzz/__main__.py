@@ -8,6 +8,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from tests.fuzz.arrays import ARRAYS
 from tests.fuzz.compare import CUDA_IR, PASSES
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS
@@ -24,7 +25,7 @@ def main():
         "--devices", default=PASSES, help=f"or `{PASSES}` or `{CUDA_IR}`, separated by commas"
     )
     parser.add_argument(
-        "--sort", choices=[*SORTS, TIME, *MIXTURES, *NESTS], help="write programs of this sort only"
+        "--sort", choices=[*SORTS, TIME, ARRAYS, *MIXTURES, *NESTS], help="write programs of this sort only"
     )
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="for failures")
     parser.add_argument("--shrink", type=int, default=150, metavar="N", help="tries per failure")

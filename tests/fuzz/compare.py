@@ -7,6 +7,7 @@ import re
 import runpy
 import tempfile
 import traceback
+import warnings
 import zlib
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from unittest import mock
 import numpy as np
 
 import triga as tg
+from tests.fuzz.arrays import ARRAYS, is_exact
 from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS
@@ -48,6 +50,13 @@ FAIR_ERRORS = (
 )
 
 
+FAIR_FOR_ARRAYS = (
+    *FAIR_ERRORS,
+    r"index \S*:.* is out of range",  # A short window in an iteration must be whole.
+    "its cap is",
+)
+
+
 class Fault(NamedTuple):
     kind: str
     details: str
@@ -59,7 +68,7 @@ def find_fault(text, devices):
         path = Path(folder, "program.py")
         path.write_text(text)
         module = runpy.run_path(str(path))
-        judges = dict.fromkeys(MIXTURES, _Mixture) | dict.fromkeys(NESTS, _Nest)
+        judges = dict.fromkeys(MIXTURES, _Mixture) | dict.fromkeys(NESTS, _Nest) | {ARRAYS: _Arrays}
         seed = zlib.crc32(ast.unparse(ast.parse(text).body[-1]).encode())  # which shrinking keeps
         program = judges.get(module["HAZARD"], _Program)(module, seed)
         if not program.is_valid():
@@ -260,6 +269,62 @@ class _Nest(_Program):
         return fault
 
 
+class _Arrays(_Program):
+    """One kernel is called at several shapes. A device may have a cap, as in `sim@20000`."""
+
+    def in_python(self, *arguments):
+        with np.errstate(all="ignore"):
+            return self.function(*arguments)
+
+    def outcome(self, run):
+        arguments = self.arguments()
+        try:
+            result = run(*arguments)
+        except Exception as error:
+            return error
+        named = zip(self.function.__code__.co_varnames, arguments, strict=False)
+        around = {f"{name}.base": a.base for name, a in named if isinstance(a, np.ndarray)}
+        return around | dict(_parts("result", result))
+
+    def is_valid(self):
+        return isinstance(self.expected, dict)
+
+    def on(self, device):
+        spec, _, cap = device.partition("@")
+        if spec in (PASSES, CUDA_IR):
+            run = partial(as_on_cuda, self.function, None, (1, 3, 132)[self.seed % 3])
+            return device, self.judge_launches(run)
+        shares = [1] * len(spec.split("+")) if "+" in spec else None
+        with tg.on(spec, shares, int(cap) if cap else None), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "kernel .* cannot be split")
+            return device, self.judge_launches(tg.kernel(self.function))
+
+    def judge_launches(self, kernel):
+        given, first, fault = self.arguments, self.expected, None
+        for call in range(3):
+            self.arguments = partial(given, call)
+            self.expected = self.outcome(self.in_python)
+            if fault := self.judge(self.outcome(kernel)):
+                fault = fault._replace(details=f"in call {call}: {fault.details}")
+                break
+        self.arguments, self.expected = given, first
+        return fault
+
+    def judge(self, actual):
+        expected = self.expected
+        if isinstance(actual, Exception) and re.search("|".join(FAIR_FOR_ARRAYS), str(actual)):
+            return None
+        if isinstance(expected, dict):
+            numbers = [value for value in expected.values() if not isinstance(value, str)]
+            return _difference(actual, expected) if all(map(is_exact, numbers)) else None
+        # Work on elements may be put off past a later error, and is dropped if nothing reads it.
+        if isinstance(expected, ArithmeticError | IndexError) and "boolean" not in str(expected):
+            expected = actual if isinstance(actual, dict | ValueError | IndexError) else expected
+        if isinstance(actual, ValueError) and isinstance(expected, ValueError):
+            return None
+        return _difference(actual, expected)
+
+
 def _less(argument, by):
     return max(argument - by, 0) if np.isscalar(argument) else argument
 
@@ -284,6 +349,8 @@ def _difference(actual, expected):
         given = actual.get(name)
         if type(given) is not type(right) or np.asarray(given).dtype != np.asarray(right).dtype:
             return Fault("wrong type", f"{name} is {given!r}, not {right!r}")
+        if np.shape(given) != np.shape(right):
+            return Fault("wrong shape", f"{name} has {np.shape(given)}, not {np.shape(right)}")
         wrong = np.argwhere(np.atleast_1d((given != right) & ((given == given) | (right == right))))
         if len(wrong):
             at = tuple(wrong[0].tolist())

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tests.fuzz.arrays import ARRAYS, Arrays
 from tests.fuzz.effects import BINS, Effects
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS, Nest
@@ -51,8 +52,10 @@ TIME = "time"  # One more sort: parallel loops in serial ones, with arrays that 
 
 
 def generate(seed, sort=None):
-    """A program of one of the `SORTS` or, if asked for, of `TIME`, `MIXTURES` or `NESTS`."""
+    """A program of one of the `SORTS` or, if asked for, of `TIME`, `ARRAYS`, `MIXTURES`, `NESTS`."""
     rng = random.Random(seed)
+    if sort == ARRAYS:
+        return NEST_IMPORTS + Arrays(rng).text()
     hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
     longest = len(IMPORTS) + rng.choice(LONGEST) * (2 if sort == TIME else 1)
     for attempt in itertools.count():
