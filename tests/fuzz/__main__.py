@@ -25,7 +25,9 @@ def main():
         "--devices", default=PASSES, help=f"or `{PASSES}` or `{CUDA_IR}`, separated by commas"
     )
     parser.add_argument(
-        "--sort", choices=[*SORTS, TIME, ARRAYS, *MIXTURES, *NESTS], help="write programs of this sort only"
+        "--sort",
+        choices=[*SORTS, TIME, ARRAYS, *MIXTURES, *NESTS],
+        help="write programs of this sort only",
     )
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="for failures")
     parser.add_argument("--shrink", type=int, default=150, metavar="N", help="tries per failure")

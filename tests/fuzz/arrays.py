@@ -30,13 +30,18 @@ BINARY += ["np.minimum({}, {})", "({} + 2 * {})", "({} & {})"]
 RESHAPES = ["{}.T", "{}.ravel()", "{}.flatten()", "{}.reshape(-1)", "{}.reshape(-1, 1)"]
 RESHAPES += ["{0}.reshape({0}.shape[::-1])", "{0}.reshape(len({0}), -1)", "{}.reshape(2, -1)"]
 RESHAPES += ["{}.transpose(1, 2, 0)", "{}.ravel('F')", "np.diagonal({}, p)", "{}.diagonal()"]
-RESHAPES += ["np.broadcast_to({0}, (2, *{0}.shape))", "{}.real", "{}.imag", "np.swapaxes({}, 0, -1)"]
+RESHAPES += [
+    "np.broadcast_to({0}, (2, *{0}.shape))",
+    "{}.real",
+    "{}.imag",
+    "np.swapaxes({}, 0, -1)",
+]
 LIBRARY = ["np.cumsum({}, axis=-1)", "np.roll({}, p, 0)", "np.diff({})", "np.flip({})"]
 LIBRARY += ["np.concatenate(({0}, {0}[1:]))", "np.sort({})", "np.stack(({0}, {0}[::-1]))"]
 LIBRARY += ["np.clip({}, 0, 2)", "np.pad({}, 1)", "np.repeat({}, 2, axis=0)", "np.tile({}, 2)"]
 LIBRARY += ["np.flatnonzero({})", "np.unique({})", "np.argmax({}, axis=0)", "np.triu({})"]
 LIBRARY += ["np.zeros_like({})", "np.full({}.shape, p)", "np.arange(len({}))", "np.array({})"]
-LARGEST, MOST_ELEMENTS = 2**13, 6000
+LARGEST, MOST_ELEMENTS, LONGEST = 2**13, 6000, 180
 
 
 def is_exact(value, largest=LARGEST):
@@ -46,6 +51,10 @@ def is_exact(value, largest=LARGEST):
         return True
     is_short = (np.round(4 * value) == 4 * value).all() and (abs(value) <= largest).all()
     return value.dtype != np.float16 and bool(is_short)
+
+
+def _is_modest(value):
+    return np.size(value) <= 4 * MOST_ELEMENTS and is_exact(value)
 
 
 class RejectedError(Exception):
@@ -135,7 +144,9 @@ class Arrays:
             order = list(range(len(shape)))[:: self.pick([1, 1, 1, -1])]
             steps = [self.pick([-1, 2]) if self.chance(self.oddness) else 1 for _ in shape]
             offset = self.pick([0, 0, 1, 2]) * shares
-            arguments[f"a{number}"] = f"view({memory}, [{listed(shape)}], {order}, {steps}, {offset})"
+            arguments[f"a{number}"] = (
+                f"view({memory}, [{listed(shape)}], {order}, {steps}, {offset})"
+            )
         return arguments
 
     def text(self):
@@ -174,7 +185,7 @@ class Arrays:
         code = compile(text, "", "eval")
         with _strictly():
             values = [eval(code, space) for space in self.spaces]
-            if all(np.size(v) <= 4 * MOST_ELEMENTS and is_exact(v) for v in values):
+            if len(text) < LONGEST and all(map(_is_modest, values)):
                 return Term(text, values)
         raise RejectedError
 
@@ -183,8 +194,7 @@ class Arrays:
         with _strictly():
             for space in self.spaces:
                 exec("\n".join(lines), space)
-                kept = [space[name] for name in self.arrays + self.scalars]
-                if not all(np.size(v) <= 4 * MOST_ELEMENTS and is_exact(v) for v in kept):
+                if not all(_is_modest(space[name]) for name in self.arrays + self.scalars):
                     raise RejectedError
         return list(lines)
 

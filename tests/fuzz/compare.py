@@ -52,7 +52,7 @@ FAIR_ERRORS = (
 
 FAIR_FOR_ARRAYS = (
     *FAIR_ERRORS,
-    r"index \S*:.* is out of range",  # A short window in an iteration must be whole.
+    "Kernels do not have `.*` for complex|Complex numbers have no order",
     "its cap is",
 )
 
@@ -284,7 +284,7 @@ class _Arrays(_Program):
             return error
         named = zip(self.function.__code__.co_varnames, arguments, strict=False)
         around = {f"{name}.base": a.base for name, a in named if isinstance(a, np.ndarray)}
-        return around | dict(_parts("result", result))
+        return around | {name: np.asarray(part) for name, part in _parts("result", result)}
 
     def is_valid(self):
         return isinstance(self.expected, dict)
@@ -315,8 +315,7 @@ class _Arrays(_Program):
         if isinstance(actual, Exception) and re.search("|".join(FAIR_FOR_ARRAYS), str(actual)):
             return None
         if isinstance(expected, dict):
-            numbers = [value for value in expected.values() if not isinstance(value, str)]
-            return _difference(actual, expected) if all(map(is_exact, numbers)) else None
+            return _difference(actual, expected) if all(map(is_exact, expected.values())) else None
         # Work on elements may be put off past a later error, and is dropped if nothing reads it.
         if isinstance(expected, ArithmeticError | IndexError) and "boolean" not in str(expected):
             expected = actual if isinstance(actual, dict | ValueError | IndexError) else expected

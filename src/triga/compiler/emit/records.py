@@ -35,7 +35,7 @@ class Record:
 def find_records(loop: ir.Loop, slope: Slope) -> dict[ir.Statement, Record]:
     span, records = loop.span, dict[ir.Statement, Record]()
     width = known(span.stop.args[1]) if span and is_op(span.stop, "min") else None
-    if span is None or width is None:
+    if span is None or width is None or width < 1:
         return records
     used = set(ir.uses(loop.body))
     for block in (loop.body, *(inner for s in ir.walk(loop.body) for inner in s.blocks)):

@@ -113,6 +113,7 @@ def item(context: Context, operand: Any, shape: Shape, index: Index) -> Any:
 
 def broadcast_to(context: Context, view: View, shape: Shape) -> View:
     """It repeats elements, so nothing may write to it."""
+    context.repeated.add(view.buffer)
     steps = stretched(context, view.shape, shape, (ir.ONE,) * len(shape))
     axes = [Axis(0, ir.ZERO, length) for length in shape[: len(shape) - view.ndim]]
     for axis, step, length in zip(view.axes, steps, shape[len(axes) :], strict=True):

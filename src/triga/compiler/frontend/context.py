@@ -157,6 +157,7 @@ class Context(ABC):
         # The usual lengths of slices such as `a[i : i + 3]`, with what checks that one is whole.
         self.windows: dict[ir.Value, tuple[int, Callable[[], object]]] = {}
         self.broadcast_from: dict[ir.Value, frozenset[ir.Value]] = {}  # the lengths behind each
+        self.repeated: set[ir.Buffer] = set()  # those that `broadcast_to` has made views of
         self.masks: dict[Hashable, tuple[View, View]] = {}  # copies, with their true positions
         self.masked: dict[View, Masked] = {}
         self.messages: list[Message] = []

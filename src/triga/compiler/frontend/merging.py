@@ -51,7 +51,7 @@ class Merge:
     """If it `repeats`, it is the top of a loop, and patterns start as what the loop is given."""
 
     def __init__(self, context: Context, repeats: bool = False, parallel: bool = False) -> None:
-        self.context, self.repeats = context, repeats
+        self.context, self.repeats, self._is_parallel = context, repeats, parallel
         self.first_birth = len(context.births)
         self._slots: set[ir.Value] = set()
         self._copies: set[ir.Buffer] = set()
@@ -212,6 +212,10 @@ class Merge:
             }
             if None in shapes or len(shapes) > 1:
                 return self._large_copy(a, b, anew)
+        # An iteration may hand on an array that it has made, but never to another iteration.
+        is_made = "temporary" in (a.buffer.space, b.buffer.space)
+        if is_made and not (context.is_serial or self._is_parallel):
+            return self._large_copy(a, b, anew)
         return self._small_copy(a, b, anew)
 
     def _large_copy(self, a: View | Choice, b: View | Choice, anew: bool = False) -> Any:

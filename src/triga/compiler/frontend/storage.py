@@ -151,7 +151,8 @@ def require_writable(context: Context, view: View) -> None:
             "A global array is a read-only table in a kernel.",
             "Pass it as an argument to write to it, or work on its `.copy()`.",
         )
-    if any(axis.step is ir.ZERO and axis.length is not ir.ONE for axis in view.axes):
+    stands_still = any(axis.step is ir.ZERO and axis.length is not ir.ONE for axis in view.axes)
+    if stands_still and buffer in context.repeated:  # and it is not just a slice of a new axis
         context.refuse("A broadcast array is read-only, as in NumPy.", "Work on its `.copy()`.")
     context.changes[buffer if buffer.space in OWN_SPACES else None] += 1
     if buffer.space == "argument":

@@ -75,9 +75,8 @@ def for_each(
     with build.inside(Draft(repeats=True)) as draft:
         yields = turn(counters, carried)
     build.at = at
-    build.emit(
-        ir.Parallel(counters, shape, carried, tuple(initial), draft.close(yields), results, at=at)
-    )
+    parts = counters, shape, carried, tuple(initial), draft.close(yields), results
+    build.emit(ir.Parallel(*parts, at=at, is_implicit=True))
     return results
 
 

@@ -329,7 +329,8 @@ class Parallel(Statement):
     It carries values as a loop does. Each must be a reduction; `reductions` names their operations.
     Where a schedule has left parallel loops inside it, a `team` runs each iteration and shares out
     those loops. If it `is_coarse`, each iteration is enough work for a CPU's thread. If it
-    `is_chain`, its one iteration is a stretch of the kernel's serial code.
+    `is_chain`, its one iteration is a stretch of the kernel's serial code. If it
+    `is_implicit`, the front end wrote it for whole arrays, and it is never to be refused.
     """
 
     counters: tuple[Variable, ...]
@@ -343,6 +344,7 @@ class Parallel(Statement):
     team: Team = field(default=Team(), kw_only=True)
     is_coarse: bool = field(default=False, kw_only=True)
     is_chain: bool = field(default=False, kw_only=True)
+    is_implicit: bool = field(default=False, kw_only=True)
 
     def with_axes(self, axes: Sequence[int]) -> Parallel:
         counters = tuple(self.counters[axis] for axis in axes)

@@ -148,8 +148,17 @@ class Rewriter:
         counters, carried = self.fresh(loop.counters), self.fresh(loop.carried)
         body, results = self.repeated(loop.body), self.fresh(loop.results)
         parts = counters, counts, carried, initial, body, results, self.reductions(loop)
-        new = ir.Parallel(*parts, at=loop.at, id=loop.id, team=loop.team, is_coarse=loop.is_coarse)
-        self.build.emit(replace(new, is_chain=True) if loop.is_chain else new)
+        self.build.emit(
+            ir.Parallel(
+                *parts,
+                at=loop.at,
+                id=loop.id,
+                team=loop.team,
+                is_coarse=loop.is_coarse,
+                is_chain=loop.is_chain,
+                is_implicit=loop.is_implicit,
+            )
+        )
         return results
 
     def reductions(self, loop: ir.Loop | ir.Parallel) -> tuple[str, ...]:

@@ -242,6 +242,8 @@ class _Untangler(Rewriter):
         except NoReductionError as error:
             if scan := find_scan(new):
                 return _in_order(self.build, new, Chains(new, [*scan.others.plain]))
+            if loop.is_implicit:  # It writes a small array, whose elements may now be variables.
+                return _in_order(self.build, new, Chains(new, []))
             raise _refusal(error) from None
         if not carries.selections:
             self.build.emit(new)
