@@ -1,10 +1,9 @@
 """Whole arrays against NumPy, in the corners where fusion, shapes and memory can go wrong."""
 
 import numpy as np
-import pytest
 
 import triga as tg
-from tests.conformance.oracle import check, line_of, whole_numbers
+from tests.conformance.oracle import check, whole_numbers
 
 
 def test_masks_and_index_arrays_may_be_small(device):

@@ -268,3 +268,25 @@ def test_a_variable_carried_between_inner_iterations():
 
     with pytest.raises(ValueError, match=r"race.*`last`"):
         run(last_of_each_row, np.zeros(2), np.ones((2, 2)))
+
+
+def shift_a_new_array(a):
+    made = np.zeros(100)
+    for i in tg.parallel(99):
+        made[i] = made[i + 1] + a[0, 0]
+
+
+def add_into_the_next_row(a):
+    for i in tg.parallel(3):
+        np.add(a[i], 1, out=a[i + 1])
+
+
+def copy_to_the_next_row(a):
+    for i in tg.parallel(3):
+        np.copyto(a[i + 1], a[i])
+
+
+@pytest.mark.parametrize("kernel", [shift_a_new_array, add_into_the_next_row, copy_to_the_next_row])
+def test_whole_arrays_race_too(kernel):
+    with pytest.raises(ValueError, match="race: iteration 0"):
+        run(kernel, np.zeros((4, 3)))

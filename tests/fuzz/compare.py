@@ -273,7 +273,7 @@ class _Arrays(_Program):
     """One kernel is called at several shapes. A device may have a cap, as in `sim@20000`."""
 
     def in_python(self, *arguments):
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", divide="raise"):
             return self.function(*arguments)
 
     def outcome(self, run):
@@ -318,7 +318,8 @@ class _Arrays(_Program):
             return _difference(actual, expected) if all(map(is_exact, expected.values())) else None
         # Work on elements may be put off past a later error, and is dropped if nothing reads it.
         if isinstance(expected, ArithmeticError | IndexError) and "boolean" not in str(expected):
-            expected = actual if isinstance(actual, dict | ValueError | IndexError) else expected
+            if isinstance(actual, dict | ValueError | IndexError | ZeroDivisionError):
+                return None
         if isinstance(actual, ValueError) and isinstance(expected, ValueError):
             return None
         return _difference(actual, expected)

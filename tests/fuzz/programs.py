@@ -52,7 +52,7 @@ TIME = "time"  # One more sort: parallel loops in serial ones, with arrays that 
 
 
 def generate(seed, sort=None):
-    """A program of one of the `SORTS` or, if asked for, of `TIME`, `ARRAYS`, `MIXTURES`, `NESTS`."""
+    """A program of one of the `SORTS`, or of any other sort that is asked for."""
     rng = random.Random(seed)
     if sort == ARRAYS:
         return NEST_IMPORTS + Arrays(rng).text()

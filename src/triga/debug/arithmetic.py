@@ -65,16 +65,22 @@ def in_place(kind: Operator, array: np.ndarray[Any, Any], right: Any) -> None:
     _BINARY[kind][1](array, right, out=array)
 
 
+def _sample(value: Any) -> Any:
+    """Something of its type. A Python int may be too large for any of NumPy's."""
+    return 0 if isinstance(value, int) else np.asarray(value).dtype
+
+
 def _check_divisor(left: Any, right: Any) -> None:
-    has_zero = not (right.all() if isinstance(right, np.ndarray) else right)
-    if has_zero and np.result_type(left * 0, right).kind in "biu":
+    has_zero = not (right if np.isscalar(right) else np.all(right))
+    if has_zero and np.size(left) and np.result_type(_sample(left), _sample(right)).kind in "biu":
         raise ZeroDivisionError("integer division or modulo by zero")
 
 
 def _dividing(function: Function) -> Function:
-    def divide(left: Any, right: Any) -> Any:
-        _check_divisor(left, right)
-        return function(left, right)
+    def divide(left: Any, right: Any, *out: Any, **keywords: Any) -> Any:
+        where = keywords.get("where", True)
+        _check_divisor(left, right if where is True else np.where(where, right, 1))
+        return function(left, right, *out, **keywords)
 
     return divide
 

@@ -28,7 +28,9 @@ _CONVERTERS = {bool, complex, float}
 _ITERATORS = {all, any, enumerate, list, max, min, reversed, tuple, zip}
 # NumPy's functions and methods that look at no element.
 _SHAPE_ONLY = {"reshape", "transpose", "swapaxes", "view", "shape", "size", "ndim", "real", "imag"}
-_SHAPE_ONLY |= {"empty_like", "zeros_like", "ones_like", "full_like"}
+_SHAPE_ONLY |= {"empty_like", "zeros_like", "ones_like", "full_like", "result_type", "asarray"}
+_SHAPE_ONLY |= {"broadcast_to", "expand_dims", "flip", "moveaxis", "squeeze"}
+_WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.putmask}  # of their first argument
 
 
 def is_atomic(function: object) -> bool:
@@ -78,12 +80,13 @@ def _is_users(function: object) -> TypeGuard[FunctionType]:
 def _is_library(module: str) -> bool:
     package = module.partition(".")[0]
     ours = module.startswith(("triga.language", "triga.debug", "namedtuple_"))
-    return ours or package == "numpy" or package in sys.stdlib_module_names
+    return ours or package in ("numpy", "scipy") or package in sys.stdlib_module_names
 
 
 def _is_numpy_reader(function: Any) -> bool:
     module = getattr(function, "__module__", None) or ""
-    from_numpy = isinstance(function, np.ufunc) or module.startswith("numpy")
+    is_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
+    from_numpy = is_ufunc or module.startswith(("numpy", "scipy"))
     return from_numpy and function.__name__ not in _SHAPE_ONLY
 
 
@@ -97,7 +100,21 @@ def _array_method(line: Line, method: Any) -> Any:
 
 
 def _call_reading(line: Line, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
-    return function(*read_all(line, arguments), **keywords)
+    """It reads all the arrays that it is given, except one that it writes."""
+    memory, given = running_memory.get(), [*arguments]
+    if getattr(function, "__name__", "") == "at":
+        written, kind = given.pop(0), Kind.UPDATE
+    else:
+        is_out = isinstance(function, np.ufunc) and len(given) > function.nin
+        place = 0 if function in _WRITERS else -1 if is_out else None
+        written, kind = keywords.get("out") if place is None else given.pop(place), Kind.WRITE
+    read_all(line, given + [value for name, value in keywords.items() if name != "out"])
+    result = function(*map(memory.on_host, arguments), **keywords)
+    for array in written if isinstance(written, tuple) else (written,):
+        if isinstance(array, np.ndarray):
+            memory.progress += 1
+            memory.touch(kind, line, array)
+    return result
 
 
 def _call_iterating(line: Line, function: Function, /, *arguments: Any, **keywords: Any) -> Any:
@@ -119,7 +136,7 @@ def _parallel(*extents: Any) -> Iterator[Any]:
         raise CompileError(
             "a parallel loop cannot be inside a group kernel. Write it with range()."
         )
-    with memory.parallel_loop() as outer:
+    with memory.parallel_loop(sys._getframe(1).f_locals) as outer:
         for position in language.parallel(*extents):
             memory.actor = Actor("iteration", f"{position} of {outer}" if outer else position)
             yield position

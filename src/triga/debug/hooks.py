@@ -16,7 +16,7 @@ import numpy as np
 
 from triga.debug import arithmetic
 from triga.debug.arithmetic import Operator
-from triga.debug.indexing import check_index
+from triga.debug.indexing import FromEnd, check_index
 from triga.debug.memory import Kind, Memory
 from triga.debug.source import HOOKS, Line
 
@@ -95,7 +95,9 @@ class Indexer:
             return
         self.check_writable()
         before = array[index].tobytes()
-        array[index] = read_all(self.line, value)
+        value = read_all(self.line, value)
+        # NumPy overlooks some overlaps, as of two vectors with different strides.
+        array[index] = value.copy() if isinstance(value, np.ndarray) else value
         same_value = array[index].tobytes() == before
         self.memory.progress += not same_value
         self.memory.touch(self.storing, self.line, array, index, same_value)
@@ -122,13 +124,17 @@ class Indexer:
             if shared and shared.array is self.container:
                 self.name = shared.name = shared.name or self.name
             check_index(self.name, index, self.container.shape)
+            for part in index if isinstance(index, tuple) else (index,):
+                read(self.line, part)
         elif isinstance(self.container, tuple | list) and not isinstance(index, slice):
-            check_index(self.name, index, (len(self.container),))
+            # Whether a negative one is known at compile time, as an axis is, cannot be told here.
+            place = FromEnd(index) if type(index) is int else index
+            check_index(self.name, place, (len(self.container),))
 
     def check_writable(self) -> None:
         shared = self.memory.find(self.container)
         array = shared.array if shared else self.container
-        repeats = any(
+        repeats = array.size and any(
             n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)
         )
         if repeats or not self.container.flags.writeable:

@@ -1,4 +1,4 @@
-"""Which indices a kernel accepts: NumPy's, less computed negative ones and clipped slices."""
+"""Which indices a kernel accepts: NumPy's, less single negative ones that were computed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,38 +12,36 @@ class FromEnd(int):
 
 def check_index(name: str, index: object, shape: tuple[int, ...]) -> None:
     for part, length in _parts_with_lengths(index, shape):
-        if problem := _problem(part, length):
-            raise IndexError(f"index {_show(index)} {problem} for `{name}`, of shape {shape}")
+        if not _fits(part, length):
+            raise IndexError(f"index {_show(index)} is out of range for `{name}`, of shape {shape}")
 
 
 def _parts_with_lengths(index: object, shape: tuple[int, ...]) -> Iterator[tuple[Any, int]]:
     parts = [part for part in (index if isinstance(index, tuple) else (index,)) if part is not None]
+    taken = list(map(_axes_taken, parts))
     axis = 0
-    for part in parts:
-        if part is ...:
-            axis += len(shape) - len(parts) + 1
-        elif axis < len(shape):  # NumPy itself reports too many indices.
+    for part, count in zip(parts, taken, strict=True):
+        if count and axis < len(shape):  # NumPy itself reports too many indices.
             yield part, shape[axis]
-            axis += 1
+        axis += max(len(shape) - sum(taken), 0) if part is ... else count
 
 
-def _problem(part: Any, length: int) -> str | None:
-    if isinstance(part, FromEnd):
-        return None if -length <= part < length else "is out of range"
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, list | tuple | np.ndarray) and np.asarray(part).dtype == bool:
+        return np.ndim(part)
+    return int(part is not ...)
+
+
+def _fits(part: Any, length: int) -> bool:
+    """Slices are clipped, and NumPy itself checks masks."""
     if isinstance(part, int | np.integer):
-        return None if 0 <= part < length else "is out of range"
-    if isinstance(part, slice):
-        backwards = part.step is not None and part.step < 0
-        fits = _bound_fits(part.start, length, length - backwards)
-        return None if fits and _bound_fits(part.stop, length, length) else "would be clipped"
-    if isinstance(part, list | tuple | np.ndarray) and np.asarray(part).dtype.kind in "iu":
-        items = part.flat if isinstance(part, np.ndarray) else part
-        return next(filter(None, (_problem(item, length) for item in items)), None)
-    return None
-
-
-def _bound_fits(bound: int | None, length: int, last: int) -> bool:
-    return bound is None or (-length if isinstance(bound, FromEnd) else 0) <= bound <= last
+        return bool((-length if isinstance(part, FromEnd) else 0) <= part < length)
+    if not isinstance(part, list | tuple | np.ndarray) or np.asarray(part).dtype.kind not in "iu":
+        return True
+    if not isinstance(part, np.ndarray) and np.ndim(part) == 1:
+        return all(_fits(item, length) for item in part)
+    items = np.asarray(part)
+    return bool(((-length * bool(items.ndim) <= items) & (items < length)).all())
 
 
 def _show(index: object) -> str:

@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -46,6 +46,8 @@ _CLASHES = {
     Kind.COMPARE: (Kind.WRITE,),
 }
 _SETTING = {Kind.WRITE, Kind.EXCHANGE}
+# The elements of a smaller array that a kernel makes may be reductions, however those are spelled.
+_LARGEST_IN_VARIABLES = 64
 
 
 class Actor:
@@ -62,7 +64,7 @@ class Actor:
 
 @dataclass(eq=False)
 class Shared:
-    """An argument or a local array."""
+    """An argument, a local array, or one that serial code has made."""
 
     name: str | None  # A local array takes the name by which it is first indexed.
     array: Array
@@ -157,18 +159,23 @@ class Memory:
             self._history.pop(address, None)
 
     @contextmanager
-    def parallel_loop(self) -> Iterator[Actor | None]:
+    def parallel_loop(self, variables: Mapping[str, Any]) -> Iterator[Actor | None]:
         """Gives the iteration that the loop stands in, if there is one."""
+        given = dict(self._shared)
         if outer := self.actor:
             self._around.append((outer, self._history))
             self._history = {}
+        for name, value in () if outer else variables.items():
+            is_large = isinstance(value, np.ndarray) and value.size > _LARGEST_IN_VARIABLES
+            if is_large and self.find(value) is None:  # so the kernel has made it
+                self._shared[id(value)] = Shared(name, value, None)
         try:
             yield outer
         finally:
             if outer:
                 self.actor, self._history = self._around.pop()
             else:
-                self.actor = None
+                self.actor, self._shared = None, given
                 self.forget()
 
     def forget(self) -> None:

@@ -30,7 +30,7 @@ def rewrite(function: FunctionType) -> FunctionType:
         return function
     key = code.co_filename, code  # Equal code objects may come from different files.
     if key not in _codes:
-        definition = source.definition_of(code)
+        definition = source.definition_of(function)
         rewriter = _Rewriter(function, definition)
         rewriter.visit(definition)
         _codes[key] = source.compile_like(code, definition), rewriter.hooks
@@ -145,10 +145,6 @@ class _Rewriter(ast.NodeTransformer):
                 return self.constant(node, FromEnd(-distance))
             case ast.Tuple() | ast.List():
                 node.elts = [self.index(item) for item in node.elts]
-                return node
-            case ast.Slice(lower, upper, step):
-                node.lower, node.upper = lower and self.index(lower), upper and self.index(upper)
-                node.step = step and self.visit(step)
                 return node
         rewritten: ast.expr = self.visit(node)
         return rewritten

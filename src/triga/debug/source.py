@@ -33,10 +33,11 @@ def is_rewritten(code: CodeType) -> bool:
     return HOOKS in code.co_freevars
 
 
-def definition_of(code: CodeType) -> Definition:
-    """A fresh syntax tree of the `def` or `lambda` that was compiled to `code`."""
+def definition_of(function: FunctionType) -> Definition:
+    """A fresh syntax tree of its `def` or `lambda`."""
+    code = function.__code__
     try:
-        lines, _ = inspect.findsource(code)
+        lines, _ = inspect.findsource(function)  # From its code, it would miss the prompt's.
     except OSError:
         lines = []
     candidates = _definitions("".join(lines)).get((code.co_name, code.co_firstlineno), [])
@@ -44,7 +45,8 @@ def definition_of(code: CodeType) -> Definition:
     if not candidates:
         raise CompileError(
             f"Python has kept no source for `{code.co_name}`, which was defined in "
-            f"{code.co_filename}. Define it in a file or in a notebook cell."
+            f"{code.co_filename}. Define it in a file, in a notebook, or at the prompt of "
+            "Python 3.13 or later."
         )
     return copy.deepcopy(candidates[-1])  # Of lambdas nested on one line, the innermost.
 

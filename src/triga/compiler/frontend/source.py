@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -38,11 +39,11 @@ def definition_of(function: FunctionType) -> Definition:
 
 def _read(function: FunctionType) -> Definition:
     code, name = function.__code__, function.__name__
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__) or _typed(function))
     if not text:
         raise NoSourceError(
             f"Python keeps no source for `{name}`, so it cannot be compiled.",
-            "Define it in a file or a notebook, not at the plain prompt or through `exec`.",
+            "Define it in a file, in a notebook, or at the prompt of Python 3.13 or later.",
         )
     try:
         nodes = [node for node in _definitions(text) if _starts_as(node, code)]
@@ -57,6 +58,18 @@ def _read(function: FunctionType) -> Definition:
         f"The source of `{name}` has changed since Python read it.",
         "Reload its module or start Python again.",
     )
+
+
+def _typed(function: FunctionType) -> list[str]:
+    """The input at the prompt that defined it, which Python keeps apart from files."""
+    try:
+        lines, _ = inspect.findsource(function)
+    except OSError:
+        return []
+    name = function.__code__.co_filename
+    if name != "<string>":  # which all that `exec` defines has too
+        linecache.cache[name] = sum(map(len, lines)), None, lines, name  # for refusals to quote
+    return lines
 
 
 @lru_cache(maxsize=32)

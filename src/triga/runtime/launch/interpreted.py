@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from triga.runtime.array import Array, lend
+from triga.runtime.array import array as new_array
 from triga.runtime.launch.arguments import replace_arrays
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import AN_ELEMENT, Mode, Storage
@@ -47,10 +50,34 @@ def run_kernel(
             raise
         if result is not None:
             check_allowed(f"{function.__name__}, which returns a value,", scope)
-        return result
+        return _handed_back(result, dict(zip(map(id, hosts), found, strict=True)))
 
     modes: list[Mode] = ["r" if s and _is_only_read(s) else "rw" for s in storages]
     return run_on_host(function.__name__, found, modes, run, scope)
+
+
+def _handed_back(result: Any, known: dict[int, Any]) -> Any:
+    """As other devices return arrays: an argument as itself, and any other as a new one."""
+    new = new_array if any(isinstance(each, Array) for each in known.values()) else _in_c_order
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            if id(value) not in known:
+                known[id(value)] = new(value)
+            return known[id(value)]
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(convert, value))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = copy.copy(value)
+            for field in dataclasses.fields(value):
+                object.__setattr__(value, field.name, convert(getattr(value, field.name)))
+        return list(map(convert, value)) if isinstance(value, list) else value
+
+    return convert(result)
+
+
+def _in_c_order(values: Any) -> Any:
+    return np.array(values, order="C")
 
 
 def _is_only_read(storage: Storage) -> bool:
