@@ -120,6 +120,18 @@ class _Planner:
         return _Definition(loop, store) if is_pure and is_ready and not is_in_groups else None
 
     def plan(self) -> dict[ir.Buffer, _Definition]:
+        """One that is stored after all no longer ties its readers to what it is made from."""
+        while True:
+            legal = self._legal()
+            inlined = self._paying(legal)
+            if len(legal) in (len(inlined), len(self.definitions)):
+                return inlined
+            rest = [b for b in self.definitions if b in inlined or b not in legal]
+            self.definitions = {
+                b: _Definition(self.definitions[b].loop, self.definitions[b].store) for b in rest
+            }
+
+    def _legal(self) -> dict[ir.Buffer, _Definition]:
         legal: dict[ir.Buffer, _Definition] = {}
         by_position = sorted(self.definitions.items(), key=lambda p: self.outline.start[p[1].loop])
         for buffer, definition in by_position:
@@ -127,8 +139,11 @@ class _Planner:
             is_modest = len(definition.reads) <= _MOST_READS and definition.depth <= _DEEPEST
             if is_modest and all(self._holds(definition, s) for s in self.outline.reads[buffer]):
                 legal[buffer] = definition
+        return legal
+
+    def _paying(self, legal: Mapping[ir.Buffer, _Definition]) -> dict[ir.Buffer, _Definition]:
         inlined: dict[ir.Statement, _Definition] = {}
-        for buffer, definition in reversed(legal.items()):
+        for buffer, definition in reversed([*legal.items()]):
             for load in self.outline.reads[buffer]:
                 self._add_sites(definition, load, inlined)
             if self._pays(buffer, definition, legal):
