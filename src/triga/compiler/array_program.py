@@ -22,6 +22,7 @@ from triga.compiler.arrays.shapes import (
     renamed,
     settle,
 )
+from triga.compiler.arrays.snapshots import take_snapshots
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import Type
@@ -76,6 +77,7 @@ class ArrayProgram(Translated):
         body = fix_extents(drop_masked_checks(kernel.body), kernel.fixed_extents)
         super().__init__(kernel, body, options, indexing_scalars(body))
         self.results = len(kernel.returned)
+        self._temporaries = {s.buffer for s in ir.find(body, ir.Allocate)}  # passes may add more
         self._renamed = cache(lambda renaming: renamed(body, renaming))
         self._placed, self._specialised = cache(self._place), cache(self._specialise)
 
@@ -89,9 +91,11 @@ class ArrayProgram(Translated):
         }
         exact = extents | exact_values(self._indexing, scalars)
         body = self._renamed(equal_extents(extents))
-        walk = ShapeWalk(body, exact, rough_values(self._sized, scalars))
+        walk = ShapeWalk(body, exact, rough := rough_values(self._sized, scalars))
         placement = self._placed(body, walk.settled, may_overlap)
         given = sum(map(math.prod, shapes))
+        if any(buffer not in self._temporaries for buffer in placement.temporaries):
+            walk = ShapeWalk(placement.block, exact, rough)
         bounds = [_bounds(room, walk.lengths) for room in placement.rooms]
         guessed = tuple(n for n, each in enumerate(bounds) if _is_loose(each, given))
         sizes = [
@@ -103,7 +107,11 @@ class ArrayProgram(Translated):
 
     def _place(self, body: ir.Block, settled: Settled, may_overlap: bool) -> Placement:
         returned = self._kernel.returned
-        verify(body := inline_temporaries(settle(body, settled), returned, may_overlap))
+        body = inline_temporaries(settle(body, settled), returned, may_overlap)
+        if not may_overlap:
+            body, copies = take_snapshots(body)
+            body = inline_temporaries(body, (*returned, *copies), False) if copies else body
+        verify(body)
         return Placement(body, returned, len(self._kernel.arrays))
 
     def _specialise(self, placement: Placement, guessed: tuple[int, ...]) -> Specialisation:

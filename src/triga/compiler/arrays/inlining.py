@@ -99,25 +99,15 @@ class _Planner:
 
     def _definition(self, buffer: ir.Buffer) -> _Definition | None:
         outline = self.outline
-        match outline.writes[buffer]:
-            case [ir.Allocate() as birth, ir.Store() as store] if outline.loops[store]:
-                loop = outline.loops[store][-1]
-            case _:
-                return None
-        if not (
-            isinstance(loop, ir.Parallel)
-            and (loop.counters, loop.counts, loop.carried) == (store.index, birth.lengths, ())
-            and outline.block[store] is loop.body
-            and outline.block[loop] is outline.block[birth]
-        ):
+        if not (loop := outline.filling(buffer)):
             return None
+        (store,) = (s for s in outline.writes[buffer] if isinstance(s, ir.Store))
         own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
         changed = {s.buffer for s in ir.find(loop.body, ir.Store, ir.Atomic, ir.Allocate)}
         is_pure = changed <= {*own, buffer} and not ir.find(loop.body, ir.Fence)
         loads = outline.reads[buffer]
         is_in_groups = any(isinstance(s, ir.Groups) for load in loads for s in outline.loops[load])
-        is_ready = all(outline.precedes(loop, load) for load in loads)
-        return _Definition(loop, store) if is_pure and is_ready and not is_in_groups else None
+        return _Definition(loop, store) if is_pure and not is_in_groups else None
 
     def plan(self) -> dict[ir.Buffer, _Definition]:
         """One that is stored after all no longer ties its readers to what it is made from."""

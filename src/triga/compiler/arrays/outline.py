@@ -36,6 +36,22 @@ class Outline:
     def temporaries(self) -> list[ir.Buffer]:
         return [buffer for buffer in self.writes if buffer.space == "temporary"]
 
+    def filling(self, buffer: ir.Buffer) -> ir.Parallel | None:
+        """The loop that sets all of a temporary before any is read, if nothing else changes it."""
+        match self.writes[buffer]:
+            case [ir.Allocate() as birth, ir.Store() as store] if self.loops[store]:
+                loop = self.loops[store][-1]
+            case _:
+                return None
+        is_filling = (
+            isinstance(loop, ir.Parallel)
+            and (loop.counters, loop.counts, loop.carried) == (store.index, birth.lengths, ())
+            and self.block[store] is loop.body
+            and self.block[loop] is self.block[birth]
+            and all(self.precedes(loop, load) for load in self.reads[buffer])
+        )
+        return loop if is_filling and isinstance(loop, ir.Parallel) else None
+
     def precedes(self, first: ir.Statement, second: ir.Statement) -> bool:
         """Whether the first has run, in this turn of its loops, whenever the second runs."""
         return self.end[first] < self.start[second] <= self.end[self.block[first].statements[-1]]

@@ -54,11 +54,12 @@ class Placement:
     """The `returned` temporaries get the first rooms, in their order."""
 
     def __init__(self, block: ir.Block, returned: Sequence[ir.Buffer], first_number: int) -> None:
-        self._block, self._outline, self._first = block, Outline(block), first_number
+        self.block, self._outline, self._first = block, Outline(block), first_number
         self._places: dict[ir.Buffer, _Place] = {}
         self.rooms: list[Room] = []
         self._for_routines = ir.routine_arrays(block)  # whose addresses a library may need
-        for buffer in dict.fromkeys([*returned, *self._outline.temporaries()]):
+        self.temporaries = self._outline.temporaries()
+        for buffer in dict.fromkeys([*returned, *self.temporaries]):
             self._place(buffer, buffer in returned)
 
     def _place(self, buffer: ir.Buffer, is_returned: bool) -> None:
@@ -115,7 +116,7 @@ class Placement:
     def body(self, guessed: Collection[int]) -> ir.Block:
         """The kernel, with checks that the rooms of these numbers are large enough."""
         checked = {self.rooms[number].buffer: number for number in guessed}
-        return _Placer(self._places, checked).run(self._block)
+        return _Placer(self._places, checked).run(self.block)
 
 
 def _formula(value: ir.Value, depth: int = 12) -> Hashable:

@@ -24,7 +24,9 @@ from triga.compiler.transform.serialise import as_serial
 
 # An axis of a temporary or of a parallel loop, which the first part names.
 Dimension: TypeAlias = tuple[Hashable, int]
-Renaming: TypeAlias = tuple[tuple[ir.Value, ir.Value], ...]
+Renaming: TypeAlias = tuple[tuple[ir.Value, ir.Value, int], ...]  # each equals a name plus so much
+
+_LONG, _WIDEST_MARGIN = 24, 2
 
 
 class Settled(NamedTuple):
@@ -33,14 +35,21 @@ class Settled(NamedTuple):
 
 
 def equal_extents(extents: Mapping[ir.Value, int]) -> Renaming:
-    """One name for each length, so that what follows from equal ones is seen to be equal."""
-    names: dict[int, ir.Value] = {1: ir.ONE}
-    return tuple((extent, names.setdefault(n, extent)) for extent, n in extents.items())
+    """One name for each length, so that what follows from equal ones is seen to be equal.
+
+    Long ones that differ by a little share a name too, as those of a staggered grid do.
+    """
+    names: dict[int, tuple[ir.Value, int]] = {1: (ir.ONE, 0)}
+    for extent, n in extents.items():
+        if n not in names:
+            near = range(-_WIDEST_MARGIN, _WIDEST_MARGIN + 1) if n >= _LONG else [0]
+            names = {n + offset: (extent, offset) for offset in near} | names
+    return tuple((extent, *names[n]) for extent, n in extents.items())
 
 
 def renamed(block: ir.Block, renaming: Renaming) -> ir.Block:
     copy = Rewriter()
-    copy.mapping.update(renaming)
+    copy.mapping = {extent: copy.build.op("add", name, offset) for extent, name, offset in renaming}
     return prune(copy.run(block))
 
 

@@ -332,6 +332,8 @@ class VectorEmitter(Emitter):
             return f"*(const {short_name(type)}u *)({first})"
         if stride == 1:
             return f"{self.use('load', type)}({first}, {self.mask})"
+        if stride == -1 and self.mask is None:
+            return f"{self.use('load_backwards', type)}({first})"
         if stride == 2 and self.mask is None:
             return f"{self.use('load_evens', type)}({first})"
         self._note(load, f"`{load.buffer.name}` is gathered")

@@ -183,6 +183,12 @@ INLINE void $NAME(void) {}
 // @ load_spaced
 INLINE ${T}v $NAME(const $T *p, i64 step) { return (${T}v){<p[# * step]>}; }
 
+// @ load_backwards
+INLINE ${T}v $NAME(const $T *p) {
+    ${T}v a = *(const ${T}u *)(p - ($W - 1));
+    return (${T}v){<a[$W - 1 - #]>};
+}
+
 // @ load_evens
 // The second load ends on the last element that is wanted.
 INLINE ${T}v $NAME(const $T *p) {

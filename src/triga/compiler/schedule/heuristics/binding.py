@@ -105,11 +105,26 @@ def _vectors(nests: Sequence[StageNest], target: Target) -> Move:
         # Without its checks, so that a checked twin has the same lanes.
         body = prune(without_checks(region.body, set(ir.find(region.body, ir.Check))))
         variance = Variance(body, seeds)
-        varying = (v for v in (*ir.definitions(body), *seeds) if variance.stride(v) is None)
+        values = {*ir.definitions(body), *seeds} - _evenly_spaced_addresses(body, variance)
+        varying = (value for value in values if variance.stride(value) is None)
         if any(value.type.itemsize == 8 for value in (*varying, *ir.find(body, ir.Collective))):
             lane_bytes = 8
         walk_rows = walk_rows and isinstance(region, ir.Parallel) and _walks_rows(body, variance)
     return moves.Vectorise(1 if walk_rows else target.vector_bytes // lane_bytes, lane_bytes)
+
+
+def _evenly_spaced_addresses(body: ir.Block, variance: Variance) -> set[ir.Value]:
+    """As of a column. The emitter works them out lane by lane, and needs no vector of them."""
+    spaced: set[ir.Value] = set()
+    for op in ir.find(body, ir.Op):
+        is_linear = op.name in ("add", "sub") or (
+            op.name == "mul" and any(map(variance.is_uniform, op.args))
+        )
+        if is_linear and all(arg in spaced or variance.stride(arg) is not None for arg in op.args):
+            spaced.add(op)
+    users = (s for s in ir.walk(body) if s not in spaced and not isinstance(s, ir.Load))
+    data = (s.operands[-1:] if isinstance(s, ir.Store) else s.operands for s in users)
+    return spaced.difference(*data)
 
 
 def _innermost(region: ir.Region) -> list[ir.Region]:
