@@ -54,3 +54,30 @@ def test_pythons_own_reductions_take_long_arrays(device):
         return sum(a), sum(k), sum(m, 1), sum(a > 0), max(a), min(k), any(a > 8), all(k > -9)
 
     check(reductions, whole_numbers(ODD), whole_numbers(ODD, np.int8), whole_numbers((ODD, 70)))
+
+
+def eliminates(a, rows):
+    for k in range(rows):
+        a[k + 1 :, k:] -= np.outer(a[k + 1 :, k], a[k, k:])
+        a[:] = np.minimum(a, a[:, k, None] + a[k]) % 5
+    a -= a.max(axis=0)
+
+
+def test_an_update_in_place_stores_only_the_rows_that_it_overwrites(device):
+    kernel, a = tg.kernel(eliminates), whole_numbers((70, 90), np.int64)
+    for rows in 3, 70:
+        check(kernel, a, rows)
+    if device != "debug":
+        stored = [line for line in kernel.explain(a, 3).splitlines() if "  temporary" in line]
+        assert stored
+        assert not any(", " in line for line in stored)  # none has two axes
+
+
+def test_lengths_that_differ_by_a_margin_are_not_taken_for_equal(device):
+    @tg.kernel
+    def fluxes(out, faces, a):
+        out[: len(faces) - 1] += faces[1:] - faces[:-1]
+        a[1:] = a[:-1] + len(faces)
+
+    for n, m in (70, 71), (69, 70), (70, 90), (70, 68), (70, 70):
+        check(fluxes, np.zeros(70), whole_numbers(n + 1), whole_numbers(m))

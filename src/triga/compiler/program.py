@@ -90,7 +90,8 @@ class Program:
                 )
             else:
                 lanes = (self.schedules[number].find(Vectorise) or Vectorise(1)).lanes
-                functions.append(Function(name, block, (1, 1, 1), lanes > 1))
+                asks = not nests[number].is_chain  # whose steps mostly find their data in the cache
+                functions.append(Function(name, block, (1, 1, 1), lanes > 1, prefetches=asks))
         limits.check(kernel.name, functions, target)
 
         reported = [

@@ -28,6 +28,7 @@ class Function(NamedTuple):
     size: Triple
     in_lanes: bool = False  # of a CPU's vectors
     registers: int | None = None  # the most that an item may have
+    prefetches: bool = True  # along its rows, on a CPU
 
 
 class Module:
@@ -122,7 +123,9 @@ class Module:
     def _emitter(self, function: Function) -> Emitter:
         body = function.body
         if self.on_cpu:
-            return (VectorEmitter if function.in_lanes else Emitter)(self.unit, body)
+            if function.in_lanes:
+                return VectorEmitter(self.unit, body, function.prefetches)
+            return Emitter(self.unit, body)
         alignments = [
             1 if "volatile" in self._pointer(array, body) else alignment
             for array, alignment in zip(self.arrays, self.alignments, strict=True)

@@ -42,8 +42,9 @@ def vector_symbols(vector_bytes: int) -> list[str]:
 
 
 class VectorEmitter(Emitter):
-    def __init__(self, unit: Unit, block: ir.Block) -> None:
+    def __init__(self, unit: Unit, block: ir.Block, prefetches: bool) -> None:
         super().__init__(unit, block)
+        self._prefetches = prefetches
         self.lanes, self.lane_bytes = unit.prelude.lanes, unit.prelude.lane_bytes
         self.variance = Variance(block, {ir.input_("lane"): 1})
         self.stride = self.variance.stride
@@ -209,7 +210,7 @@ class VectorEmitter(Emitter):
         super().block(block)
 
     def statement(self, s: ir.Statement) -> None:
-        if isinstance(s, ir.Load | ir.Store):
+        if isinstance(s, ir.Load | ir.Store) and self._prefetches:
             self._prefetch(s)
         match s:
             case ir.Load() if self.stride(s) is None:

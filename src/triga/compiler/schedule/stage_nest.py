@@ -50,6 +50,10 @@ class StageNest:
         return self.loop.is_coarse if self.loop else self.has_lone_items
 
     @property
+    def is_chain(self) -> bool:
+        return self.loop is not None and self.loop.is_chain
+
+    @property
     def has_lone_items(self) -> bool:
         """Groups of one item are plain scalar code, each a piece of work for one thread."""
         return isinstance(self.stage.region, ir.Groups) and self.stage.region.size == (1, 1, 1)

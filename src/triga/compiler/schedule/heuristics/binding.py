@@ -72,7 +72,7 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
     if nest.stage.region:
         yield moves.Vectorise(1) if nest.has_lone_items else vectors
         most = CHUNKS_IF_UNKNOWN if nest.is_open_ended else MOST_CHUNKS
-        if not (nest.loop and nest.loop.is_chain):
+        if not nest.is_chain:
             yield moves.Chunk(1 if nest.is_coarse else WORK_PER_CHUNK, most)
     if loop := nest.loop:
         is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
@@ -113,9 +113,9 @@ def _vectors(nests: Sequence[StageNest], target: Target) -> Move:
     return moves.Vectorise(1 if walk_rows else target.vector_bytes // lane_bytes, lane_bytes)
 
 
-def _evenly_spaced_addresses(body: ir.Block, variance: Variance) -> set[ir.Value]:
+def _evenly_spaced_addresses(body: ir.Block, variance: Variance) -> set[ir.Op]:
     """As of a column. The emitter works them out lane by lane, and needs no vector of them."""
-    spaced: set[ir.Value] = set()
+    spaced: set[ir.Op] = set()
     for op in ir.find(body, ir.Op):
         is_linear = op.name in ("add", "sub") or (
             op.name == "mul" and any(map(variance.is_uniform, op.args))
