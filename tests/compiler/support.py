@@ -1,6 +1,7 @@
 """Drives the compiler as the runtime does, with no device and no C compiler."""
 
 import inspect
+import itertools
 
 import numpy as np
 
@@ -57,11 +58,13 @@ class Launch:
             describe_array,
         )
         if isinstance(self.compiled, ArrayProgram):
+            overlap = any(np.may_share_memory(*pair) for pair in itertools.combinations(arrays, 2))
             shaped = self.compiled.shaped(
-                [a.shape for a in arrays], [*self.scalars.values()], False
+                [a.shape for a in arrays], [*self.scalars.values()], overlap
             )
             self.compiled = shaped.spec
-            arrays += map(np.empty, shaped.shapes, shaped.dtypes)
+            arrays += map(np.full, shaped.shapes, itertools.repeat(85), shaped.dtypes)
+        self.all_arrays = arrays
         self.analysis = self.again(*arrays)
 
     def again(self, *arrays):

@@ -23,7 +23,9 @@ from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS
 from tests.fuzz.passes import Steps
 from tests.fuzz.schedules import as_on_cuda, at_random
+from triga.compiler import RoomError
 from triga.debug import interpret
+from triga.errors import ClipError
 
 # In place of a device: the IR after each step of the compiler, and as CUDA would be given it.
 PASSES, CUDA_IR = "passes", "cuda-ir"
@@ -290,6 +292,7 @@ class _Arrays(_Program):
         return isinstance(self.expected, dict)
 
     def on(self, device):
+        self.device = device
         spec, _, cap = device.partition("@")
         if spec in (PASSES, CUDA_IR):
             run = partial(as_on_cuda, self.function, None, (1, 3, 132)[self.seed % 3])
@@ -312,6 +315,8 @@ class _Arrays(_Program):
 
     def judge(self, actual):
         expected = self.expected
+        if isinstance(actual, ClipError | RoomError) and self.device in (PASSES, CUDA_IR):
+            return None  # The runtime would try again.
         if isinstance(actual, Exception) and re.search("|".join(FAIR_FOR_ARRAYS), str(actual)):
             return None
         if isinstance(expected, dict):

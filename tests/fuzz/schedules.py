@@ -38,7 +38,7 @@ def as_on_cuda(function, grid, units, *arguments):
     launch = Launch(function, *arguments, grid=grid)
     target = Target("cuda", has_shuffles=True, compute_units=units)
     program = launch.compiled.program(launch.analysis, target)
-    arrays, module = list(launch.arrays.values()), program._module
+    arrays, module = launch.all_arrays, program._module
     machine = Machine(arrays, list(launch.scalars.values()), launch.groups, True, C_OPERATIONS)
     machine.watches_all_memory = True
     bodies = {each.name: each.body for each in module.functions}
