@@ -46,3 +46,20 @@ def test_iterations_may_add_to_a_long_array(device):
         return total
 
     check(add_rows, whole_numbers((90, 70)))
+
+
+def test_an_iteration_may_clip_what_a_mask_has_left(device):
+    @tg.kernel
+    def first_three(out, a):
+        for i in tg.parallel(len(a)):
+            out[i] = a[i][a[i] > 7][:3].sum()
+
+    check(first_three, np.zeros(30), whole_numbers((30, 70)) * (np.arange(70) < 20))
+
+
+def test_an_empty_array_keeps_its_type_though_any_element_would_raise(device):
+    @tg.kernel
+    def nothing(k):
+        return k[:0] % 0
+
+    assert nothing(np.ones(3, np.int32)).dtype == np.int32

@@ -325,8 +325,10 @@ class _Arrays(_Program):
         if isinstance(expected, ArithmeticError | IndexError) and "boolean" not in str(expected):
             if isinstance(actual, dict | ValueError | IndexError | ZeroDivisionError):
                 return None
-        if isinstance(actual, ValueError) and isinstance(expected, ValueError):
-            return None
+        if isinstance(expected, ValueError) and isinstance(actual, ValueError | IndexError):
+            lines = (f"line {each.lineno}" for each in traceback.extract_tb(expected.__traceback__))
+            if isinstance(actual, ValueError) or any(line in str(actual) for line in lines):
+                return None
         return _difference(actual, expected)
 
 

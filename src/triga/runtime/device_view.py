@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -142,6 +144,12 @@ class DeviceView:
             "strides": self.strides,
             "typestr": self.dtype.str,
         }
+
+    @contextlib.contextmanager
+    def scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[DeviceView]:
+        """Another array of its task, for the work that is put on the stream meanwhile."""
+        with self._visit.scratch(shape, dtype) as view:
+            yield DeviceView(view, self._visit, None)
 
     def _expose(self) -> None:
         """Its memory is about to be handed to code that Triga cannot see."""

@@ -10,8 +10,10 @@ which leaves the task's own outputs: an `In` that shares memory with one of them
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from triga.backends.base import (
     MemoryView,
     OutOfMemoryError,
     QueuedStream,
+    in_whole_words,
     packed_view,
 )
 from triga.backends.host import hostmem
@@ -29,6 +32,9 @@ from triga.runtime.memory.nodes import Node
 
 _LARGEST_KEPT = 64 << 20  # on a device, where a larger copy's memory is given back after each task
 _FLAG_BYTES = 4
+_TO_CHECK = (
+    "to check that a task leaves a tg.In alone: pass smaller tiles, or use @tg.task(checked=False)"
+)
 _DEFAULT_STREAMS = 0, 1  # CUDA itself keeps a task's stream in order with this, under either name
 
 # By stream and size. A stream's work is in order, so its next task can use them at once.
@@ -89,6 +95,16 @@ class Visit:
         self.stream.lead(others)
         self._has_strayed |= bool(others)
 
+    @contextlib.contextmanager
+    def scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[MemoryView]:
+        """Memory for the work that is put on the stream meanwhile."""
+        nbytes = in_whole_words(max(math.prod(shape), 1) * dtype.itemsize)
+        buffer = self._take(nbytes, "for a kernel's temporary array: pass smaller tiles")
+        try:
+            yield packed_view(buffer, shape, dtype)
+        finally:
+            self._give_back(buffer)
+
     def download(self, view: MemoryView) -> HostArray:
         """What a view holds once the body's work so far is done."""
         content = np.empty(view.shape, view.dtype)
@@ -123,7 +139,7 @@ class Visit:
         if self._has_strayed:
             self.stream.wait_for_device()
 
-    def _take(self, nbytes: int) -> DeviceBuffer:
+    def _take(self, nbytes: int, purpose: str = _TO_CHECK) -> DeviceBuffer:
         if nbytes <= _LARGEST_KEPT:
             nbytes = 1 << (nbytes - 1).bit_length()
             if spare := _spare[self.stream, nbytes]:
@@ -132,8 +148,7 @@ class Visit:
             return self.node.backend.allocate(nbytes)
         except MemoryError:
             raise OutOfMemoryError(
-                f"{self.node.name} has no room for {nbytes:,} bytes, to check that a task leaves "
-                "a tg.In alone: pass smaller tiles, or use @tg.task(checked=False)"
+                f"{self.node.name} has no room for {nbytes:,} bytes, {purpose}"
             ) from None
 
     def _give_back(self, buffer: DeviceBuffer) -> None:

@@ -25,7 +25,7 @@ from triga.compiler.frontend.picking import Picked
 from triga.compiler.frontend.values import Kind, Masked, View, describe, is_number, kind_of, number
 from triga.compiler.frontend.views import Index
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import Type
+from triga.compiler.ir.types import BOOL, Type
 
 
 def value_at(context: Context, place: View | Picked) -> Any:
@@ -133,7 +133,12 @@ def elementwise(
         is_due = conversions.truth(context, broadcasting.item(context, where, shape, index))
         return tabulation.only_if(context, is_due, lambda: element(index))
 
-    result = reducing.result(context, shape, element if where is True else element_if_due, None)
+    make = element if where is True else element_if_due
+    if not shape:
+        return make(())
+    # An empty array survives `a % 0`, and keeps its type.
+    likely = np.result_type(BOOL, *(each.dtype for each in operands if isinstance(each, View)))
+    result = tabulation.tabulate(context, shape, make, None, likely)
     if mask:
 
         def full_element(index: Index) -> Any:

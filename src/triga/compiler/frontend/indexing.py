@@ -64,7 +64,9 @@ def _slice(
         lambda: ValueError("slice step cannot be zero"),
     )
     window = _window_length(context, part, extent, known(step))
-    if window is not None and context.is_iteration and build.at not in context.options.clipped:
+    is_foreseen = context.group or report.view.buffer.space != "temporary" or _is_given(extent)
+    may_guess = context.is_iteration and is_foreseen and build.at not in context.options.clipped
+    if window is not None and may_guess:
         report = report._replace(is_window=not context.group)
         return _whole_window(context, part, extent, report), step, ir.constant(window)
 
@@ -80,6 +82,16 @@ def _slice(
     if window is not None and known(count) is None:
         context.windows[count] = window, lambda: _whole_window(context, part, extent, report)
     return first, step, count
+
+
+def _is_given(length: ir.Value) -> bool:
+    """Whether it follows from the launch's sizes, and not from the data as that of `a[mask]`."""
+    seen, pending = {length}, [length]
+    while pending:
+        if isinstance(value := pending.pop(), ir.Op):
+            pending += set(value.args) - seen
+            seen.update(value.args)
+    return all(isinstance(value, ir.Op | ir.Constant | ir.Input) for value in seen)
 
 
 def _forwards(

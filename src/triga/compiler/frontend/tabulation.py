@@ -80,8 +80,10 @@ def for_each(
     return results
 
 
-def tabulate(context: Context, shape: Shape, element: Element, type: Type | None = None) -> View:
-    """With no `type`, that of the elements."""
+def tabulate(
+    context: Context, shape: Shape, element: Element, type: Type | None = None, if_none: Type = F64
+) -> View:
+    """With no `type`, that of the elements; or `if_none`, where any element is sure to raise."""
     shape, build = storage.settled(context, shape), context.build
     if (lengths := storage.unrolled_shape(context, shape)) is not None:
         context.spend(0, expected=math.prod(lengths))
@@ -102,7 +104,7 @@ def tabulate(context: Context, shape: Shape, element: Element, type: Type | None
 
     with build.inside(Draft()) as filling:
         for_each(context, shape, fill)
-    view = made[0] if made else make(type or F64)
+    view = made[0] if made else make(type or if_none)
     build.adopt(birth)
     build.adopt(filling)
     return view

@@ -75,7 +75,8 @@ class ArrayCase:
         if not shaped.guesses:
             return self._launch(ways, shaped, scope, arrays, scalars)
 
-        check_allowed(f"{spec.name}, whose arrays take their sizes from its data,", scope)
+        if scope.recording is not None or self._is_in_gpu_task:
+            check_allowed(f"{spec.name}, whose arrays take their sizes from its data,", scope)
         saved = {number: arrays[number].copy() for number in spec.written}
         while True:
             try:
@@ -99,20 +100,35 @@ class ArrayCase:
     def _launch(
         self, ways: _Ways, shaped: Shaped, scope: Scope, given: list[Any], scalars: list[Any]
     ) -> Any:
-        if shaped.shapes and self._is_in_gpu_task:
-            raise TypeError(
-                f"{self.compiled.name} makes arrays that have to be stored, which a kernel in a"
-                " task on a GPU cannot: give the task an `Out` for each"
-            )
+        if shaped.shapes and self._is_in_gpu_task and scope.task_stream is not None:
+            return self._in_gpu_task(ways, shaped, scope, given, scalars)
         on_host, arrays = self._all_numpy and scope.runs_in_place, given.copy()
         results = 0 if self._has_arrays else self.compiled.spec.results
         for number, kind in enumerate(zip(shaped.shapes, shaped.dtypes, strict=True)):
             arrays.append(np.empty(*kind) if on_host or number < results else empty(*kind))
+        return launch(self._plan(ways, shaped, on_host, arrays, scalars), scope, arrays, scalars)
+
+    def _in_gpu_task(
+        self, ways: _Ways, shaped: Shaped, scope: Scope, given: list[Any], scalars: list[Any]
+    ) -> Any:
+        if self.compiled.spec.results:
+            raise TypeError(
+                f"{self.compiled.name} returns an array that it makes, which a kernel in a task on"
+                " a GPU cannot: give the task an `Out` for it"
+            )
+        scratch = next(array for array in given if type(array) is DeviceView).scratch
+        with contextlib.ExitStack() as stack:
+            arrays = given + [*map(stack.enter_context, map(scratch, shaped.shapes, shaped.dtypes))]
+            return launch(self._plan(ways, shaped, False, arrays, scalars), scope, arrays, scalars)
+
+    def _plan(
+        self, ways: _Ways, shaped: Shaped, on_host: bool, arrays: list[Any], scalars: list[Any]
+    ) -> Plan:
         if (plan := ways.plans.get(key := (shaped.spec, on_host))) is None:
             compiled = self.compiled.compiled(shaped.spec)
             case = self._cases.get(key) or keep(self._cases, key, Case(compiled, None, arrays))
             plan = ways.plans[key] = Plan(case, arrays, scalars)
-        return launch(plan, scope, arrays, scalars)
+        return plan
 
 
 class _Ways:
