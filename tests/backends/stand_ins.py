@@ -87,10 +87,27 @@ class Library:
         return None
 
     def _transform(self, name, plan, given):
-        assert (name, plan.rank, given.direction) == (f"exec_{plan.type.name.lower()}", 1, -1)
-        dtype, shape = TYPES[name[-1]], (plan.batch, *plan.n)
-        rows = at(given.idata, dtype, shape, (plan.idist, plan.istride))
-        at(given.odata, dtype, shape, (plan.odist, plan.ostride))[...] = np.fft.fft(rows)
+        assert name == f"exec_{self._real.Type(plan.type).name.lower()}"
+        assert plan.rank == len(plan.n) <= 3
+
+        def side(address, letter, lengths, stride, distance):
+            strides = stride * np.cumprod([1, *lengths[:0:-1]])[::-1]
+            dtype = TYPES[letter.replace("r", "s")]
+            return at(address, dtype, (plan.batch, *lengths), (distance, *strides.tolist()))
+
+        source = side(given.idata, name[-3], plan.inembed, plan.istride, plan.idist)
+        target = side(given.odata, name[-1], plan.onembed, plan.ostride, plan.odist)
+        axes = range(1, source.ndim)
+        if source.dtype.kind == "f":
+            target[...] = np.fft.rfftn(source, plan.n, axes)
+        elif target.dtype.kind == "f":
+            assert not source[:, 0].imag.any()
+            target[...] = np.fft.irfftn(source, plan.n, axes, "forward")
+        else:
+            transform, norm = {-1: (np.fft.fftn, None), 1: (np.fft.ifftn, "forward")}[
+                given.direction
+            ]
+            target[...] = transform(source, plan.n, axes, norm)
 
 
 @contextlib.contextmanager

@@ -70,11 +70,13 @@ class Call(NamedTuple):
 class Routine(NamedTuple):
     """A launch that may leave a request, at this offset in the frame, for a library's routine.
 
-    The executor waits for the launch, and hands any request to the stream's `run_routine`.
+    The executor waits for the launch, and hands any request to the stream's `run_routine`. It
+    needs neither the launch nor the wait if the request is `foreseen` and nothing can have failed.
     """
 
     launch: Launch
     request: int
+    foreseen: Sequence[Number]
 
 
 class Repeat(NamedTuple):

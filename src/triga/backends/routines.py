@@ -1,24 +1,23 @@
 """Carries out a kernel's requests, by the libraries of the CPU or of CUDA.
 
 To BLAS and LAPACK a matrix is stored by columns. A product's operands are `[matrix, row, column]`
-with any strides that BLAS can take. Those of the other routines are `[matrix, column, row]`.
+with any strides that BLAS can take. A factorisation's are `[matrix, column, row]`. Those of Fourier
+transforms are as `language/arrays/fft_routines.py` says.
 """
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from triga.compiler.ir.requests import REQUEST, Request, Stack, read_request
+from triga.backends.host.threads import copy
+from triga.compiler.ir.requests import REQUEST, Request, Strided, read_request
 from triga.vendor import Address, Stored, host
+from triga.vendor.cuda import Handles, Layout
 
-if TYPE_CHECKING:
-    from triga.vendor.cuda import Handles
-
-_PIVOT = np.dtype(np.int32)
 _STRIP = _THIN = 64
 
 
@@ -26,26 +25,24 @@ def _read(address: int) -> Request:
     return read_request(ctypes.string_at(address, 8 * REQUEST.size))
 
 
-def _columns(stack: Stack, dtype: np.dtype[Any]) -> Iterator[Stored]:
-    """Each matrix of a work array. The stride of an axis of length 1 means nothing."""
-    (count, columns, rows), (onward, leading, _) = stack.shape, stack.strides
-    for n in range(count):
-        address = Address(stack.address + n * onward * dtype.itemsize)
-        yield Stored(address, leading if columns > 1 else rows)
+def _matrix(stack: Strided, number: int, dtype: np.dtype[Any]) -> Stored:
+    """Of a work array. The stride of an axis of length 1 means nothing."""
+    address = Address(stack.address + number * stack.strides[0] * dtype.itemsize)
+    return Stored(address, stack.strides[1] if stack.shape[1] > 1 else stack.shape[-1])
 
 
-def _transposed(stack: Stack) -> Stack:
+def _transposed(stack: Strided) -> Strided:
     (count, rows, columns), (onward, down, across) = stack.shape, stack.strides
-    return Stack(stack.address, (count, columns, rows), (onward, across, down))
+    return Strided(stack.address, (count, columns, rows), (onward, across, down))
 
 
-def _as_factor(stack: Stack) -> tuple[str, int]:
+def _as_factor(stack: Strided) -> tuple[str, int]:
     """The flag and the leading dimension that together mean these matrices."""
     (_, rows, _), (_, down, across) = stack.shape, stack.strides
     return ("N", across) if down == 1 and across >= rows else ("T", down)
 
 
-def _product(request: Request) -> tuple[list[Any], list[tuple[Stack, int]]]:
+def _product(request: Request) -> tuple[list[Any], list[tuple[Strided, int]]]:
     """gemm's arguments up to alpha, and then a, b and c, each with its leading dimension."""
     c, a, b = request.operands
     if _as_factor(c)[0] == "T":  # cᵀ = bᵀ aᵀ
@@ -57,26 +54,65 @@ def _product(request: Request) -> tuple[list[Any], list[tuple[Stack, int]]]:
 
 def run_on_host(address: int, threads: int) -> None:
     request = _read(address)
-    name, dtype, (w, second, third) = request.name, request.dtype, request.operands
-    if 0 in w.shape:
+    if 0 in request.operands[0].shape:
         return
-    if name == "fft":
-        _fft_on_host(_view(w, dtype), threads)
+    if request.name.endswith("fft"):
+        _transform_on_host(request, threads)
         return
-    n, info = w.shape[2], np.zeros(1, np.int32)
-    unread = Address(info.ctypes.data)  # a zero on the diagonal tells as much
     with host.threads.at_most(threads):
-        if name == "gemm":
-            _gemm_on_host(request)
-            return
-        sides = _columns(third, dtype)
-        for a, (own, _) in zip(_columns(w, dtype), _columns(second, _PIVOT), strict=True):
-            if name == "potrf":
-                host.call("potrf", dtype, "L", n, *a, own)
-            elif name == "getrf":
-                host.call("getrf", dtype, n, n, *a, own, unread)
-            else:
-                host.call("gesv", dtype, n, third.shape[1], *a, own, *next(sides), unread)
+        (_gemm_on_host if request.name == "gemm" else _factorise_on_host)(request)
+
+
+def run_on_cuda(address: int, handles: Handles) -> None:
+    request = _read(address)
+    if 0 in request.operands[0].shape:
+        return
+    if request.name.endswith("fft"):
+        _transform_on_cuda(request, handles)
+    else:
+        (_gemm_on_cuda if request.name == "gemm" else _factorise_on_cuda)(request, handles)
+
+
+def _systems(request: Request) -> Iterator[tuple[Stored, Address, Stored]]:
+    """Each matrix, with its pivots or its flag, and any right-hand sides."""
+    w, integers, *_ = request.operands
+    for s in range(w.shape[0]):
+        a, b = (_matrix(each, s, request.dtype) for each in (w, request.operands[-1]))
+        yield a, Address(integers.address + 4 * s * integers.strides[0]), b
+
+
+def _factorise_on_host(request: Request) -> None:
+    name, dtype, n = request.name, request.dtype, request.operands[0].shape[2]
+    info = np.zeros(1, np.int32)
+    unread = Address(info.ctypes.data)  # a zero on the diagonal tells as much
+    for a, own, b in _systems(request):
+        if name == "potrf":
+            host.call(name, dtype, "L", n, *a, own)
+        elif name == "getrf":
+            host.call(name, dtype, n, n, *a, own, unread)
+        else:
+            host.call(name, dtype, n, request.operands[2].shape[1], *a, own, *b, unread)
+
+
+def _factorise_on_cuda(request: Request, handles: Handles) -> None:
+    name, dtype, n = request.name, request.dtype, request.operands[0].shape[2]
+    for a, own, b in _systems(request):
+        if name == "potrf":
+            handles.potrf(dtype, n, a, own)
+        else:
+            handles.getrf(dtype, (n, n), a, own)
+        if name == "gesv" and (sides := request.operands[2].shape[1]):
+            handles.getrs(dtype, (n, sides), a, own, b)
+
+
+def _gemm_on_cuda(request: Request, handles: Handles) -> None:
+    (first, operands), count = _product(request), request.operands[0].shape[0]
+    a, b, c = ((each.address, leading, *each.strides[: count > 1]) for each, leading in operands)
+    arguments = *first, *a, *b, request.dtype.type(request.adds), *c
+    if count > 1:
+        handles.blas("gemm_strided_batched", request.dtype, *arguments, count)
+    else:
+        handles.blas("gemm", request.dtype, *arguments)
 
 
 def _gemm_on_host(request: Request) -> None:
@@ -101,7 +137,7 @@ def _gemm_on_host(request: Request) -> None:
             host.call("gemm", dtype, *first, *a, *b, beta, *c)
         else:  # A matrix times its own transpose takes half the work.
             host.call("syrk", dtype, "L", flag, rows, depth, alpha, *a, beta, *c)
-            _mirror(_view(Stack(c.address, (rows, rows), (1, c.leading)), dtype))
+            _mirror(_view(Strided(c.address, (rows, rows), (1, c.leading)), dtype))
 
 
 def _mirror(c: np.ndarray[Any, Any]) -> None:
@@ -113,42 +149,41 @@ def _mirror(c: np.ndarray[Any, Any]) -> None:
         np.copyto(corner, corner.T, where=above[: len(corner), : len(corner)])
 
 
-def _view(stack: Stack, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+def _view(stack: Strided, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     strides = [stride * dtype.itemsize for stride in stack.strides]
     last = sum(max(n - 1, 0) * stride for n, stride in zip(stack.shape, strides, strict=True))
     memory = (ctypes.c_char * (last + dtype.itemsize)).from_address(stack.address)
     return np.ndarray(stack.shape, dtype, memoryview(memory), strides=strides)
 
 
-def _fft_on_host(x: np.ndarray[Any, Any], threads: int) -> None:
+def _transform_on_host(request: Request, threads: int) -> None:
     import scipy.fft
 
-    result = scipy.fft.fft(x, overwrite_x=True, workers=threads)
-    if result.ctypes.data != x.ctypes.data:
-        x[...] = result
-
-
-def run_on_cuda(address: int, handles: Handles) -> None:
-    request = _read(address)
-    name, dtype, (w, second, third) = request.name, request.dtype, request.operands
-    if 0 in w.shape:
-        return
-    n = w.shape[2]
-    if name == "gemm":
-        first, operands = _product(request)
-        is_stack, beta = w.shape[0] > 1, dtype.type(request.adds)
-        a, b, c = ((s.address, leading, *s.strides[:is_stack]) for s, leading in operands)
-        name += "_strided_batched" * is_stack
-        handles.blas(name, dtype, *first, *a, *b, beta, *c, *w.shape[:is_stack])
-    elif name == "fft":
-        for columns in _columns(w, dtype):
-            handles.fft(dtype, n, w.shape[1], columns)
+    name, x = request.name, _view(request.operands[0], request.dtype)
+    how = {"overwrite_x": True, "workers": threads, "norm": "forward" if name[0] == "i" else None}
+    if name in ("fft", "ifft"):
+        target, result = x, getattr(scipy.fft, f"{name}n")(x, axes=range(1, x.ndim - 1), **how)
     else:
-        sides = _columns(third, dtype)
-        for matrix, (own, _) in zip(_columns(w, dtype), _columns(second, _PIVOT), strict=True):
-            if name == "potrf":
-                handles.potrf(dtype, n, matrix, own)
-            else:
-                handles.getrf(dtype, (n, n), matrix, own)
-            if name == "gesv" and third.shape[1]:
-                handles.getrs(dtype, (n, third.shape[1]), matrix, own, next(sides))
+        signal = _view(request.operands[1], x.real.dtype)
+        source, target = (signal, x) if name == "rfft" else (x, signal)
+        result = getattr(scipy.fft, name)(source, signal.shape[1], **how)
+    if result.ctypes.data != target.ctypes.data:
+        copy(target, result)
+
+
+def _transform_on_cuda(request: Request, handles: Handles) -> None:
+    name, x = request.name, request.operands[0]
+    complex_, real = ("c", "r") if request.dtype == np.complex64 else ("z", "d")
+    if name in ("rfft", "irfft"):
+        signal, is_forward = request.operands[1], name == "rfft"
+        source, target = (signal, x) if is_forward else (x, signal)
+        layout = Layout(signal.shape[1:], 1, (source.shape[1], target.shape[1]), x.shape[0])
+        kind = f"{real}2{complex_}" if is_forward else f"{complex_}2{real}"
+        handles.fft(kind, layout, source.address, target.address)
+        return
+    # A plan has one axis of transforms, so the shorter of the two takes a call for each index.
+    (calls, step), (batch, distance) = sorted([(x.shape[-1], 1), (x.shape[0], x.strides[0])])
+    layout = Layout(x.shape[1:-1], x.shape[-1], (distance, distance), batch)
+    for n in range(calls):
+        start = x.address + n * step * request.dtype.itemsize
+        handles.fft(f"{complex_}2{complex_}", layout, start, start, is_inverse=name == "ifft")

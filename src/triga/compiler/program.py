@@ -15,7 +15,9 @@ from triga.compiler.emit.scalar import Unit
 from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Builder
 from triga.compiler.ir.requests import REQUEST, arrays_requested, makes_request
+from triga.compiler.ir.types import component
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
 from triga.compiler.schedule.apply import apply
@@ -25,6 +27,7 @@ from triga.compiler.schedule.moves import Stream, Vectorise
 from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Options, Target, Triple
 from triga.compiler.transform.stages import Repeat, Stage, split_stages, stages_in
+from triga.compiler.transform.turns import for_the_host
 
 _tags = itertools.count(1)
 
@@ -33,7 +36,8 @@ class StageCall(NamedTuple):
     """One function to start. Its last parameter is `words` and then the program's `scalars`.
 
     On the CPU, the first count of groups is the number of chunks. If the stage may ask for a
-    library's routine, `request` is the place for that in the frame.
+    library's routine, `request` is the place for that in the frame, and `foreseen` has the
+    request's words if the host can work them out.
     """
 
     name: str
@@ -41,6 +45,7 @@ class StageCall(NamedTuple):
     size: Triple
     words: Sequence[int]
     request: int | None = None
+    foreseen: Sequence[ir.Value] = ()
 
 
 class StageLoop(NamedTuple):
@@ -105,6 +110,7 @@ class Program:
         self.source = self._module.text()
         self.frame_bytes, self.report_bytes = self._module.frame_bytes, self._module.report_bytes
         self.libraries = ("mvec", "m") if "_ZGV" in unit.prelude.text() else ("m",)
+        self.address_units = [component(array.type).itemsize for array in kernel.arrays]
         self.notes = list(unit.notes)
         self.scalars, self.scalar_names = self._module.scalars, kernel.scalar_names
 
@@ -139,10 +145,11 @@ class Program:
                 inputs[cpu.STREAMING] = is_large and row_bytes >= stream.least_row_bytes
         may_ask = REQUEST in self._module.offsets and makes_request(function.body)
         request = self._module.offsets[REQUEST] if may_ask else None
+        foreseen = _foreseen(schedule.nest.stage) if may_ask else ()
         for groups, position in grids:
             inputs |= position
             words = [inputs.get(word, 0) for word in self._module.words]
-            yield StageCall(name, groups, function.size, words, request)
+            yield StageCall(name, groups, function.size, words, request, foreseen)
 
     def _footprint(self, analysis: Analysis) -> int:
         """Roughly the bytes that a launch touches: the largest box of each array."""
@@ -162,6 +169,15 @@ class Program:
     def error(self, status: bytes) -> BaseException:
         fault, types = list(self._module.unit.faults)[int.from_bytes(status[:4], "little") - 1]
         return fault.make(decode(status, STATUS_HEADER_WORDS, types))
+
+
+def _foreseen(stage: Stage) -> Sequence[ir.Value]:
+    """A region that a branch skips has no groups, which makes the first word zero."""
+    assert stage.region is not None
+    first, *others = (store.value for store in ir.find(stage.region.body, ir.Store))
+    first = Builder(stage.region.at).op("mul", first, stage.region.counts[0])
+    words = [word for each in (first, *others) if (word := for_the_host(each))]
+    return words if len(words) > len(others) and not stage.versions else ()
 
 
 def _repeats_in(steps: Sequence[Stage | Repeat]) -> Iterator[Repeat]:

@@ -14,7 +14,7 @@ enum { ADD, MUL, FLOORDIV, WITHIN, APART };
 enum { LAUNCH, CALL, REPEAT, ROUTINE };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and Python raises */
 enum { MOST_TURNS_UNSEEN = 64, MOST_TURNS_AHEAD = 2048, POLL_NANOSECONDS = 100000000 };
-enum { REQUEST_WORDS = 26 }; /* as `requests.py` lays them out. The first is zero for none */
+enum { REQUEST_WORDS = 32 }; /* as `requests.py` lays them out. The first is zero for none */
 #define LOOP_ENDED 0xffffffffu
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct { i64 kind, length, function; } CallCommand;
 
-typedef struct { i64 kind, length, request; i64 launch[]; } RoutineCommand;
+typedef struct { i64 kind, length, request, foreseen; i64 rest[]; /* those slots, and a launch */ } RoutineCommand;
 
 typedef struct {
     i64 kind, length, turns, can_end;
@@ -182,14 +182,26 @@ static int call(Execution *run, void *function, const i64 *request) {
     return outcome;
 }
 
+/* The CPU stops at a failure. On a GPU, a status block other than the stream's own is a gate. */
+static int may_have_failed(const Execution *run) {
+    Pointer status = pointer_at(run, STATUS), own = run->queue->scratch;
+    int is_own = status.memory == own.memory && status.address == own.address;
+    int has_gate = (status.memory || status.address) && !is_own;
+    return run->queue->driver && (run->list->can_fail || has_gate);
+}
+
 static int routine(Execution *run, const RoutineCommand *command) {
     Queue *queue = run->queue;
     const Driver *driver = queue->driver;
     Pointer place = {run->slots[FRAME], run->slots[FRAME + 1] + command->request};
     i64 copy[REQUEST_WORDS], *request = driver ? copy : (i64 *)place.address;
+    if (command->foreseen && !may_have_failed(run)) {
+        for (i64 n = 0; n < command->foreseen; n++) copy[n] = run->slots[command->rest[n]];
+        return *copy ? call(run, 0, copy) : FINISHED;
+    }
     *request = 0;
     int outcome = driver ? checked(run, driver->clear(queue, place, 8), 0) : FINISHED;
-    if (!outcome) outcome = launch(run, (const LaunchCommand *)command->launch);
+    if (!outcome) outcome = launch(run, (const LaunchCommand *)(command->rest + command->foreseen));
     if (!outcome && driver) outcome = checked(run, driver->read(queue, copy, place, sizeof copy), 0);
     return outcome || !*request ? outcome : call(run, 0, request);
 }

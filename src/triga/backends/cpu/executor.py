@@ -172,7 +172,8 @@ class _Assembler:
             elif isinstance(command, Call):
                 self._code += _CALL, 0, id(command.function)
             elif isinstance(command, Routine):
-                self._code += _ROUTINE, 0, command.request
+                self._code += _ROUTINE, 0, command.request, len(command.foreseen)
+                self._code += map(self._slot, command.foreseen)
                 self._add([command.launch])
             else:
                 self._repeat(command)

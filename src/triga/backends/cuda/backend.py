@@ -240,7 +240,8 @@ class CudaBackend(QueuedBackend):
 
 
 def _has_routine(name: str) -> bool:
-    return bindings({"gemm": "cublas", "fft": "cufft"}.get(name, "cusolver")) is not None
+    library = "cublas" if name == "gemm" else "cufft" if name.endswith("fft") else "cusolver"
+    return bindings(library) is not None
 
 
 def _check_toolkit(architecture: int) -> None:

@@ -2,7 +2,8 @@
 
 A region of one item writes the routine's name and operands into the frame. The executor clears
 that place before the stage and reads it afterwards. So a call may stand in a branch or a time loop,
-its operands may be worked out on the device, and after a failure it is not made.
+its operands may be worked out on the device, and after a failure it is not made. Where
+the launch alone decides the request, and nothing can have failed, the host writes it by itself.
 
 No access shows what the routine reads and writes. That is safe only because requests are made
 after the analysis, in place of code that did the same, and because stages keep their order.
@@ -20,13 +21,13 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.types import C128, I64, Type, component
 
-ROUTINES = "", "gemm", "potrf", "getrf", "gesv", "fft"
-_FORMAT = struct.Struct("3q2d21q")  # as long as `executor.c` takes it to be
+ROUTINES = "", "gemm", "potrf", "getrf", "gesv", "fft", "ifft", "rfft", "irfft"
+_FORMAT = struct.Struct("3q2d27q")  # as long as `executor.c` takes it to be
 REQUEST = ir.Buffer("request", "frame", I64, _FORMAT.size // 8)
 
 
 class Operand(NamedTuple):
-    """A stack of matrices within an argument. Its strides count as `stride` inputs do."""
+    """An array within an argument. Its strides count as `stride` inputs do."""
 
     array: ir.Buffer
     first: Values  # the index of its first element
@@ -34,7 +35,7 @@ class Operand(NamedTuple):
     strides: Values
 
 
-class Stack(NamedTuple):
+class Strided(NamedTuple):
     """An operand as the host gets it. Its strides count elements."""
 
     address: int
@@ -49,7 +50,7 @@ class Request(NamedTuple):
     dtype: Type
     adds: bool
     alpha: complex
-    operands: Sequence[Stack]
+    operands: Sequence[Strided]
 
 
 def strides_of(array: ir.Buffer, ndim: int) -> list[ir.Value]:
@@ -69,13 +70,15 @@ def emit_request(
         words: list[ir.Value] = [ir.constant(each) for each in header]
         parts = (build.op(part, build.cast(alpha, C128)) for part in ("real", "imag"))
         words += [build.op("bitcast", part, type=I64) for part in parts]
+        words.append(ir.constant(len(operands)))
         for array, first, shape, strides in operands:
             unit = component(array.type).itemsize
             start: ir.Value = ir.input_("address", array.number)
             for index, stride in zip(first, strides_of(array, len(first)), strict=True):
                 start = build.multiply_add(index, stride, start)
-            words += [build.op("mul", start, unit), *shape]
+            words += [build.op("mul", start, unit), ir.constant(len(shape)), *shape]
             words += [build.op("quot", each, array.type.itemsize // unit) for each in strides]
+        assert len(words) <= REQUEST.size
         for place, word in enumerate(words):
             build.store(REQUEST, [ir.constant(place)], word)
     counters = tuple(ir.Variable(I64) for _ in range(6))
@@ -83,11 +86,14 @@ def emit_request(
 
 
 def read_request(words: bytes) -> Request:
-    """It has three operands, of which a routine looks at those that it takes."""
-    number, letter, adds, real, imag, *rest = _FORMAT.unpack(words)
-    each = (tuple(rest[start : start + 7]) for start in range(0, len(rest), 7))
-    stacks = [Stack(own[0], own[1:4], own[4:]) for own in each]
-    return Request(ROUTINES[number], np.dtype(chr(letter)), bool(adds), complex(real, imag), stacks)
+    number, letter, adds, real, imag, count, *rest = _FORMAT.unpack(words)
+    operands = []
+    for _ in range(count):
+        address, ndim, *rest = rest
+        operands.append(Strided(address, tuple(rest[:ndim]), tuple(rest[ndim : 2 * ndim])))
+        rest = rest[2 * ndim :]
+    dtype = np.dtype(chr(letter))
+    return Request(ROUTINES[number], dtype, bool(adds), complex(real, imag), operands)
 
 
 def makes_request(block: ir.Block) -> bool:

@@ -39,13 +39,13 @@ def turns_of(loop: ir.Loop) -> tuple[ir.Value | None, bool]:
     """The most turns, if the launch's arguments tell, and whether the loop may take fewer."""
     if loop.span is None:
         return None, True
-    build, is_known = Builder(loop.at), _for_the_host(loop.head.yields[0]) is not None
+    build, is_known = Builder(loop.at), for_the_host(loop.head.yields[0]) is not None
     starts = build.all(loop.head.yields[:is_known])
-    most = _for_the_host(build.op("select", starts, most_turns(build, loop.span), 0))
+    most = for_the_host(build.op("select", starts, most_turns(build, loop.span), 0))
     return most, most is None or not is_known
 
 
-def _for_the_host(value: ir.Value) -> ir.Value | None:
+def for_the_host(value: ir.Value) -> ir.Value | None:
     """The same value in the operations that the host has, or None."""
 
     @cache

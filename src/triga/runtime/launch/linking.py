@@ -118,7 +118,12 @@ class Linker:
                     function = backend.function(code, step.name, step.size)
                     words: list[Number] = [*step.words, *scalars]
                     launch = Launch(function, step.groups, step.size, pointers, words)
-                    yield launch if step.request is None else Routine(launch, step.request)
+                    yield launch if step.request is None else routine(launch, step.request, step)
+
+        def routine(launch: Launch, request: int, step: program.StageCall) -> Routine:
+            for number, unit in enumerate(linked.address_units):
+                inputs[ir.input_("address", number)] = self._arrays[number].address // unit
+            return Routine(launch, request, [self._evaluate(v, inputs) for v in step.foreseen])
 
         steps = linked.launches(dataclasses.replace(analysis, inputs=inputs))
         whole = CommandList(

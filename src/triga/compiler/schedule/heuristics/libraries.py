@@ -22,8 +22,9 @@ LONGEST = 2**31 - 1  # BLAS counts in 32 bits
 # Real multiply-adds in one call. A GPU's own tiles come closer to cuBLAS in single precision.
 FEWEST_ON_A_CPU, FEWEST_ON_A_GPU = 2**26, {4: 2**28, 8: 2**27}
 FEWEST_OFFERED = 2**18  # to `tg.tune`
-# A CPU's BLAS first copies both factors. A thin product repays that only if one is beyond the cache.
-SHORTEST_SUM, SHORTEST_SIDE, SHORTEST_IN_THE_CACHE, CACHED_BYTES = 32, 8, 64, 2**23
+SHORTEST_SIDE, SHORTEST_SUM_ON_A_CPU, SHORTEST_SUM_ON_A_GPU = 8, 32, 16
+# A CPU's BLAS first copies both factors, which a thin product repays only beyond the cache.
+SHORTEST_IN_THE_CACHE, CACHED_BYTES = 64, 2**23
 SMALLEST_FACTORISED, FEWEST_TRANSFORMED = 32, 512
 
 
@@ -40,11 +41,11 @@ def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool
     """For a marked loop. A stack of matrices takes a call for each."""
     assert loop.routine is not None
     name, _, shapes = loop.routine
-    count, rows, n = (sizes.of(length) or 0 for length in shapes[0])
-    if target.has_routine is no_routines or max(rows, n) > LONGEST:
+    count, *_, n = shape = [sizes.of(length) or 0 for length in shapes[0]]
+    if target.has_routine is no_routines or n > LONGEST:
         return False
-    if name == "fft":
-        pays = rows * n >= FEWEST_TRANSFORMED
+    if name.endswith("fft"):
+        pays = FEWEST_TRANSFORMED <= math.prod(shape) <= LONGEST // 2
     elif target.has_groups:  # whose own code takes all the matrices at once
         pays = n >= SMALLEST_FACTORISED and 8 * count <= n
     else:
@@ -83,7 +84,8 @@ def gemm(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
 
 
 def _pays(target: Target, type: Type, work: int, count: int, m: int, n: int, k: int) -> bool:
-    if k < SHORTEST_SUM or min(m, n) < SHORTEST_SIDE:
+    shortest_sum = SHORTEST_SUM_ON_A_GPU if target.has_groups else SHORTEST_SUM_ON_A_CPU
+    if k < shortest_sum or min(m, n) < SHORTEST_SIDE:
         return False
     if target.has_groups:
         return work >= FEWEST_ON_A_GPU[component(type).itemsize]

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from triga.compiler.analysis.effects import Effects
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import summands
-from triga.compiler.ir.builder import Values
-from triga.compiler.ir.folding import is_op, known
+from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.requests import strides_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.transform.prune import prune
+from triga.compiler.transform.reductions import has_terms
 
 
 class Product(NamedTuple):
@@ -133,12 +134,12 @@ def find_product(written: ir.Parallel, aliased: Collection[int]) -> Product | No
 def _with_one_store(loop: ir.Parallel) -> ir.Parallel | None:
     """If it changes only one element, the loop with that in a variable until the end.
 
-    `holding.py` adds a sum to an element only if it is not zero, and perhaps atomically. This adds
+    `holding.py` adds a sum to an element only if it had terms, and perhaps atomically. This adds
     it plainly, which is the same if the sum has terms and each iteration has its own element.
     """
     statements: list[ir.Statement] = []
     for s in loop.body.statements:
-        is_held = isinstance(s, ir.If) and _adds_unless_zero(s)
+        is_held = isinstance(s, ir.If) and _adds_any_terms(s)
         statements += s.blocks[0].statements if is_held else [s]
     writes = [s for s in statements if isinstance(s, ir.Store | ir.Atomic)]
     if len({(s.buffer, s.index) for s in writes}) != 1:
@@ -164,17 +165,24 @@ def _with_one_store(loop: ir.Parallel) -> ir.Parallel | None:
     return replace(loop, body=prune(copy.build.draft.close()))
 
 
-def _adds_unless_zero(branch: ir.If) -> bool:
-    test = branch.condition
-    if not (is_op(test, "ne") and known(test.args[1]) == 0) or branch.otherwise.statements:
-        return False
+def _adds_any_terms(branch: ir.If) -> bool:
     match branch.then.statements:
-        case [ir.Atomic(name="add", args=(change,))]:
-            return change is test.args[0] and not branch.results
-        case [ir.Load() as old, ir.Op(name="add") as new, ir.Store() as store]:
-            is_update = (old.buffer, old.index, new) == (store.buffer, store.index, store.value)
-            return is_update and {*new.args} == {old, test.args[0]} and not branch.results
-    return False
+        case [ir.Atomic(name="add", args=(total,))]:
+            pass
+        case [ir.Load() as old, ir.Op(name="add", args=args) as new, ir.Store() as store] if (
+            old in args and (old.buffer, old.index, new) == (store.buffer, store.index, store.value)
+        ):
+            total = args[args[0] is old]
+        case _:
+            return False
+    is_plain = not (branch.results or branch.otherwise.statements)
+    return is_plain and _are_alike(branch.condition, has_terms(Builder(branch.at), "add", total))
+
+
+def _are_alike(a: ir.Value, b: ir.Value) -> bool:
+    if a is b or not (isinstance(a, ir.Op) and isinstance(b, ir.Op)):
+        return a is b
+    return (a.name, a.type) == (b.name, b.type) and all(map(_are_alike, a.args, b.args))
 
 
 def _are_one_sum(sums: Sequence[ir.Loop], varying: Collection[ir.Value]) -> bool:

@@ -35,5 +35,4 @@ def _operand(build: Builder, array: ir.Buffer, ndim: int, shape: Values) -> Oper
     strides = strides_of(array, ndim)
     if ndim < len(shape):
         strides = [product(build, [*shape[axis + 1 :], *strides]) for axis in range(len(shape))]
-    missing = 3 - len(shape)
-    return Operand(array, (), [*shape, *[ir.ONE] * missing], [*strides, *[ir.ZERO] * missing])
+    return Operand(array, (), shape, strides)
