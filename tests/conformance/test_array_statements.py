@@ -81,3 +81,55 @@ def test_lengths_that_differ_by_a_margin_are_not_taken_for_equal(device):
 
     for n, m in (70, 71), (69, 70), (70, 90), (70, 68), (70, 70):
         check(fluxes, np.zeros(70), whole_numbers(n + 1), whole_numbers(m))
+
+
+def rebinding(u, w, x, steps):
+    for _ in range(steps):
+        u[0] = 0  # the caller's array in the first turn only
+        u = u + np.roll(u, 1)
+    v = w
+    while v.sum() < 50 * steps:
+        v = 1 + v[::-1]
+    w[1] = v[2]
+    v[3] = 7
+    if steps > 1:
+        x = x - 1
+    x *= 2
+    return u, v, x
+
+
+@pytest.mark.parametrize("length", [5, ODD])
+def test_a_name_may_be_an_argument_at_first_and_a_new_array_later(device, length):
+    kernel = tg.kernel(rebinding)
+    for steps in (0, 1, 3):
+        check(kernel, *(whole_numbers(length, seed=n) for n in range(3)), steps)
+
+
+def through_views(a, z, k):
+    diagonal, some = np.diagonal(a, 1), a.flat[3:90]
+    a.ravel()[::7] = 0
+    a.reshape(-1, 10)[-k] += 1
+    a.T.flat[::3] -= 2
+    own = np.zeros(a.shape)
+    own[1:].reshape(-1)[5:100] = 3
+    z.real *= 2
+    z[::2].imag = z.real[::2]
+    w = z * 1j
+    w.imag[:5] = a[np.s_[:5, 0]]
+    return diagonal + 1, some, own, w, z[:1].item(), 1 if a[:1, :1] else 2
+
+
+def test_reshapes_diagonals_and_complex_parts_are_views(device):
+    z = whole_numbers(ODD) + 1j * whole_numbers(ODD, seed=1)
+    check(tg.kernel(through_views), whole_numbers((70, 20)), z, 2)
+
+
+def test_a_write_through_a_reshape_needs_a_contiguous_argument():
+    @tg.kernel
+    def clear(a):
+        a.ravel()[0] = 0
+
+    clear(np.ones((70, 3)))
+    for array in (np.ones((3, 70)).T, tg.full((70, 4), 1.0)[:, :3]):
+        with pytest.raises(ValueError, match="reshapes `a` and writes to it"):
+            clear(array)

@@ -56,6 +56,8 @@ class Translated:
         self._kernel, self._body, self._options = kernel, body, options
         self.name = kernel.name
         self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
+        self.contiguous = kernel.contiguous
+        self.has_particulars = bool(kernel.outer_arrays or kernel.tables or kernel.contiguous)
         self.prints = bool(kernel.messages)
         self.array_names = tuple(array.name for array in kernel.arrays)
         writes = ir.find(body, ir.Store, ir.Atomic)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from triga.errors import ClipError, CompileError, DeviceError
-from triga.runtime.launch.arguments import add_outer_arrays, flatten
+from triga.runtime.launch.arguments import complete_arrays, flatten
 from triga.runtime.launch.definition import Definition, Grid
 from triga.runtime.memory import nodes
 from triga.runtime.scope import Device, current
@@ -84,8 +84,8 @@ class Launcher:
                 if not definition.compile_in_settings(args):
                     raise
                 return self(*given, **kwargs)
-        if case.uses_outer_arrays:
-            add_outer_arrays(case.compiled.spec, arrays)
+        if case.has_particulars:
+            complete_arrays(case.compiled.spec, arrays)
         try:
             return case.launch(plan or case.plan(place, arrays, scalars), scope, arrays, scalars)
         except ClipError as error:  # from the analysis, so nothing has run
@@ -139,7 +139,7 @@ class Launcher:
             if not self._definition.compile_in_settings(values):
                 raise
             return self._analyse(args, kwargs)
-        add_outer_arrays(translated.spec, arrays)
+        complete_arrays(translated.spec, arrays)
         compiled = translated.completed(arrays, scalars)
         groups = self._grid and self._grid[0]
         try:

@@ -197,7 +197,7 @@ class Analyser:
                 raise ValueError(
                     f"The arguments `{written.name}` and `{viewed.name}` of kernel"
                     f" `{self.kernel.name}` overlap in memory, and a view of the second that a"
-                    " branch, a loop, `.real` or `.imag` made would miss a write to the first.\n"
+                    " branch, a loop or a reshape made would miss a write to the first.\n"
                     "Pass separate arrays, or take the view after the write."
                 )
 

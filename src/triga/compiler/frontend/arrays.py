@@ -30,6 +30,8 @@ from triga.compiler.ir.types import BOOL, Type
 
 def value_at(context: Context, place: View | Picked) -> Any:
     if isinstance(place, View):
+        if place.axes and place.lens and place.lens.kind == "flat":
+            return tabulation.copy(context, place)  # as NumPy's slices of `.flat` are no views
         return place if place.axes else views.load(context, place)
     gathered = tabulation.tabulate(
         context,
@@ -54,7 +56,7 @@ def assign(context: Context, place: View | Picked, value: Any) -> None:
     storage.require_writable(context, view)
     if isinstance(place, View) and not place.axes and is_number(value):
         item = conversions.stored(context, value, view.dtype)
-        context.build.store(view.buffer, view.origin, item)
+        views.store(context, view, item)
         return None
     if isinstance(value, tuple | list) and all(map(is_number, value)):
         items = [number(conversions.stored(context, x, view.dtype), weak=False) for x in value]
@@ -87,7 +89,7 @@ def _assign_each(context: Context, place: View | Picked, value: Any, mask: Any =
     if lengths is not None and mask is True:
         context.spend(0, expected=math.prod(lengths))
         for element, new in [(target(at), item(at)) for at in views.indices(lengths)]:
-            build.store(view.buffer, element.origin, new)
+            views.store(context, element, new)
         return
     value, mask = (_apart_from(context, view, each) for each in (value, mask))
     is_ordered = isinstance(place, Picked) and place.may_repeat and not is_number(value)
@@ -99,7 +101,7 @@ def _assign_each(context: Context, place: View | Picked, value: Any, mask: Any =
     def store(index: Index, _: object) -> None:
         is_due = conversions.truth(context, broadcasting.item(context, mask, shape, index))
         is_due = build.op("and", is_due, is_last(index)) if is_last else is_due
-        build.if_(is_due, lambda: build.store(view.buffer, target(index).origin, item(index)))
+        build.if_(is_due, lambda: views.store(context, target(index), item(index)))
 
     tabulation.for_each(context, shape, store, in_order=in_order)
 

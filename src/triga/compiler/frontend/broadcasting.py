@@ -118,4 +118,4 @@ def broadcast_to(context: Context, view: View, shape: Shape) -> View:
     axes = [Axis(0, ir.ZERO, length) for length in shape[: len(shape) - view.ndim]]
     for axis, step, length in zip(view.axes, steps, shape[len(axes) :], strict=True):
         axes.append(Axis(axis.along, context.build.op("mul", axis.step, step), length))
-    return View(view.buffer, view.origin, tuple(axes))
+    return view.along(axes)

@@ -64,6 +64,10 @@ class NotConstantError(Exception):
     """A value was needed at compile time. Unless unrolling helps, its argument is raised."""
 
 
+class SharedArrayError(Exception):
+    """A loop would copy an array that has other names too. Its first turn apart may avoid that."""
+
+
 class UndecidedError(Exception):
     """An array was needed where there is a choice, so the statement has to be made in versions."""
 
@@ -159,6 +163,10 @@ class Context(ABC):
         self.broadcast_from: dict[ir.Value, frozenset[ir.Value]] = {}  # the lengths behind each
         self.repeated: set[ir.Buffer] = set()  # those that `broadcast_to` has made views of
         self.masks: dict[Hashable, tuple[View, View]] = {}  # copies, with their true positions
+        self.allocated: dict[ir.Buffer, tuple[ir.Value, ...]] = {}  # the shapes of temporaries
+        self.has_doubts = False  # whether any reshape is doubtful
+        self.in_c_order: set[ir.Buffer] = set()  # the temporaries that NumPy would lay out so
+        self.contiguous: set[int] = set()  # the arguments that have to be
         self.masked: dict[View, Masked] = {}
         self.messages: list[Message] = []
         self.unused_results: set[ir.Location] = set()  # calls that stand as statements
@@ -167,8 +175,8 @@ class Context(ABC):
         self.choices = 0  # how many have been made
         self.forms: dict[Hashable, int] = {}  # that number the options of choices
         self.cases: list[Case] = [{}]  # that the branches around this place leave possible
-        # Where paths bring short views of different arguments, a copy stands in for them. If the
-        # kernel is then refused, it is translated again with choices in place of such copies.
+        # Where paths bring different arrays, a copy may stand in for one that has other names too.
+        # If the kernel is then refused, it is translated again with choices in place of those.
         self.copies_arguments, self.has_copied_arguments = True, False
         self.small_array_accesses = 0
 

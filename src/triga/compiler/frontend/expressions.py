@@ -32,6 +32,7 @@ from triga.compiler.frontend.values import (
     Choice,
     Maybe,
     Method,
+    Negated,
     Range,
     Scalar,
     StandIn,
@@ -39,6 +40,7 @@ from triga.compiler.frontend.values import (
     describe,
     describe_first,
     field_names,
+    is_integral,
     is_number,
     is_static,
     items_of,
@@ -259,8 +261,10 @@ class Expressions(Calls):
 
     def _key(self, node: ast.expr) -> Any:
         match node:
-            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(size))) if size > 0:
-                return Literal(-size)
+            case ast.UnaryOp(op=ast.USub()):
+                if isinstance(index := self.evaluate(node), Scalar):
+                    return Negated(index.value, index.weak, index.alternatives)
+                return Literal(index) if is_integral(index) else index
             case ast.Slice():
                 return slice(
                     *(part and self._key(part) for part in (node.lower, node.upper, node.step))
@@ -288,6 +292,8 @@ class Expressions(Calls):
             return self.call(Entries.__getitem__, owner, key)
         self.require_ordinary(owner, "__getitem__")
         if not isinstance(owner, tuple | list | str):
+            if owner is np.s_:
+                return key
             if function := library_function(owner):
                 return self.call(function, key)
             self.refuse(f"{describe_first(owner)} cannot be indexed.", "Index an array.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from triga.compiler.frontend import conversions, views
 from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context
-from triga.compiler.frontend.values import Axis, Scalar, View, is_static, number
+from triga.compiler.frontend.values import Axis, Negated, Scalar, View, is_static, number
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import constant_difference
 from triga.compiler.ir.builder import Builder
@@ -17,7 +17,7 @@ _FAR = 2**62  # beyond the end of any array
 
 
 class Literal(int):
-    """A negative integer that the user wrote out as an index, and so counts from the end."""
+    """A constant index that the user wrote with a minus sign. See `Negated`."""
 
 
 def locate(context: Context, view: View, parts: Sequence[Any], text: str) -> View:
@@ -39,12 +39,16 @@ def locate(context: Context, view: View, parts: Sequence[Any], text: str) -> Vie
         positions.append(position)
     if view.buffer.space in ("private", "table"):
         context.small_array_accesses += 1
-    return View(view.buffer, views.element(context, view, positions).origin, tuple(axes))
+    return view.along(axes, views.element(context, view, positions).origin)
 
 
 def from_the_end(context: Context, part: Any, length: ir.Value) -> ir.Value:
-    position = conversions.index(context, part)
-    return context.build.op("add", length, position) if isinstance(part, Literal) else position
+    build, position = context.build, conversions.index(context, part)
+    if not isinstance(part, Literal | Negated):
+        return position
+    return build.op(
+        "select", build.op("lt", position, 0), build.op("add", length, position), position
+    )
 
 
 def _slice(

@@ -45,8 +45,8 @@ def launch(context: Context, kernel: Any, grid: Any, /, *args: Any, **keywords: 
     counts, size = _grid(context, grid)
     for source in storage.copied_sources(context):
         context.refuse(
-            f"A view of `{source.name}` would miss what this launch writes, since a branch, a loop,"
-            " `.real` or `.imag` made it a copy.",
+            f"A view of `{source.name}` would miss what this launch writes, since a branch or a"
+            " loop made it a copy.",
             "Take the view afterwards.",
         )
     if context.skips_launches:

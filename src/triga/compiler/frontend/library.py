@@ -61,6 +61,18 @@ LIST_METHODS: dict[str, Callable[..., list[Any]]] = {
 }
 
 
+def only_item(a: Any) -> Any:
+    if a.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return a[(0,) * a.ndim].item()
+
+
+def only_truth(a: Any) -> Any:
+    if a.size != 1:
+        raise ValueError("The truth value of an array is ambiguous. Use a.any() or a.all()")
+    return a[(0,) * a.ndim]
+
+
 def largest(items: Any) -> Any:
     if not len(items):
         raise ValueError("max() iterable argument is empty")

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from triga.compiler.frontend import conversions, series
-from triga.compiler.frontend.context import Context, NotConstantError, Unreachable
+from triga.compiler.frontend.context import Context, NotConstantError, SharedArrayError, Unreachable
 from triga.compiler.frontend.control import (
     LOOPING,
     NOT_JUMPED,
@@ -58,6 +58,15 @@ class _Carried(NamedTuple):
     finish: Callable[[Any], None]
 
 
+class _Turns(NamedTuple):
+    """The ways to translate a serial loop: rolled as a whole, or after its first turn."""
+
+    all: Callable[[], None]
+    has_any: Callable[[], ir.Value]
+    first_item: Callable[[], Any]
+    others: Callable[[], None]
+
+
 class LoopTranslator:
     """Translates one `for` or `while`. `turn` translates its body, given the item if it has one."""
 
@@ -65,6 +74,7 @@ class LoopTranslator:
         self.context, self.node, self._turn = context, node, turn
         self.frame, self.at = context.frame, context.build.at
         self.live = self.frame.liveness.across[node]
+        self._is_peeled = False
 
     def turn(self, item: Any) -> None:
         self.frame.loops.append(self.live)
@@ -83,17 +93,8 @@ class LoopTranslator:
         return completed
 
     def repeat_while(self, test: Callable[[], ir.Value]) -> None:
-        restart = self._checkpoint()
-        try:
-            self._rolled(None, test, lambda: self.turn(None))
-        except NotConstantError as wanting:
-            restart()
-            self._peeled(
-                test(),
-                lambda: None,
-                lambda: self._rolled(None, test, lambda: self.turn(None)),
-                wanting,
-            )
+        roll = functools.partial(self._rolled, None, test, lambda: self.turn(None))
+        self._repeat(_Turns(roll, test, lambda: None, roll))
 
     def run_over(self, subject: Any) -> None:
         if isinstance(subject, ParallelRanges):
@@ -105,17 +106,8 @@ class LoopTranslator:
         elif not (is_static(items.length) and self._unrolled_if_small(items)):
             self._rolled_if_possible(subject, items)
 
-    def _checkpoint(self) -> Callable[[], None]:
-        build = self.context.build
-        before, emitted = dict(self.frame.variables), build.emitted
-
-        def restart() -> None:
-            self.frame.variables, build.emitted, build.at = dict(before), emitted, self.at
-
-        return restart
-
     def _rolled_if_possible(self, subject: Any, items: Series) -> None:
-        context, counter, restart = self.context, ir.Variable(I64), self._checkpoint()
+        context, counter = self.context, ir.Variable(I64)
         if isinstance(subject, Range):
             span = ir.Span(counter, *series.bounds_of(context, subject))
             item: Callable[[Any], Any] = lambda position: position  # noqa: E731
@@ -123,47 +115,53 @@ class LoopTranslator:
             span = ir.Span(counter, ir.ZERO, conversions.index(context, items.length), ir.ONE)
             item = items.item
 
-        def roll(start: ir.Value) -> None:
-            turn = lambda: self.turn(item(number(counter)))  # noqa: E731
-            self._rolled(span._replace(start=start), lambda: ir.TRUE, turn)
+        def roll(skipped: int) -> None:
+            rest = span._replace(start=context.build.multiply_add(span.step, skipped, span.start))
+            self._rolled(rest, lambda: ir.TRUE, lambda: self.turn(item(number(counter))))
 
+        def has_any() -> ir.Value:
+            return context.build.op("lt", 0, conversions.index(context, items.length))
+
+        turns = _Turns(lambda: roll(0), has_any, lambda: item(number(span.start)), lambda: roll(1))
+        self._repeat(turns, items)
+
+    def _repeat(self, turns: _Turns, items: Series | None = None) -> None:
+        """Rolled if that can be, and otherwise unrolled or with the first turn apart."""
+        context, build = self.context, self.context.build
+        before, emitted = dict(self.frame.variables), build.emitted
         try:
-            roll(span.start)
-        except NotConstantError as wanting:
-            restart()
-            try:
-                length = context.static_int(items.length, "To unroll this loop, its length")
-            except (NotConstantError, CompileError):
-                has_turns = context.build.op("lt", 0, conversions.index(context, items.length))
-                rest = functools.partial(roll, context.build.op("add", span.start, span.step))
-                self._peeled(has_turns, lambda: item(number(span.start)), rest, wanting)
-            else:
-                self._unrolled(items, length)
-
-    def _peeled(
-        self,
-        has_turns: ir.Value,
-        first: Callable[[], Any],
-        rest: Callable[[], None],
-        wanting: Exception,
-    ) -> None:
-        """With its first turn apart, in case that makes an array of a 0 or of None."""
-        placeholders = [
-            name
-            for name in sorted(names_bound([self.node]) & self.live)
-            if (value := self.frame.variables[name]) is None
-            or (is_number(value) and is_static(value))
-        ]
-        if not placeholders or self.context.is_iteration:
-            raise wanting from None
+            return turns.all()
+        except (NotConstantError, SharedArrayError) as error:
+            self.frame.variables, build.emitted, build.at = before, emitted, self.at
+            obstacle = error
+        if isinstance(obstacle, SharedArrayError):
+            branch(context, turns.has_any(), lambda: self._peeled(turns), lambda: None, self.live)
+            return None
+        if items and (length := self._static_length(items)) is not None:
+            return self._unrolled(items, length)
+        # The first turn may make an array of a 0 or of None.
+        values = (before[name] for name in names_bound([self.node]) & self.live)
+        if context.is_iteration or not any(
+            v is None or (is_number(v) and is_static(v)) for v in values
+        ):
+            raise obstacle
         message = "this loop must take a turn, as its first gives a variable another type"
-        self.context.require(has_turns, "the loop takes a turn", lambda: ValueError(message))
+        context.require(turns.has_any(), "the loop takes a turn", lambda: ValueError(message))
         try:
-            self.turn(first())
-            if self.frame.variables[RUNNING] is not False:
-                rest()
+            return self._peeled(turns)
         except NotConstantError:
-            raise wanting from None
+            raise obstacle from None
+
+    def _static_length(self, items: Series) -> int | None:
+        with suppress(NotConstantError, CompileError):
+            return self.context.static_int(items.length, "The number of turns")
+        return None
+
+    def _peeled(self, turns: _Turns) -> None:
+        self._is_peeled = True
+        self.turn(turns.first_item())
+        if self.frame.variables[RUNNING] is not False:
+            turns.others()
 
     def _unrolled(self, items: Series, length: int, first: int = 0) -> None:
         for position in range(first, length):
@@ -262,7 +260,7 @@ class LoopTranslator:
         """
         context, build, frame = self.context, self.context.build, self.frame
         before, merge, emitted = frame.variables, Merge(context, True, parallel), build.emitted
-        assigned = names_bound([self.node])
+        merge.is_peeled, assigned = self._is_peeled, names_bound([self.node])
         private = {name for name in assigned if parallel and before[name] in (UNSET, DEAD)}
         names = [n for n in before if (n in self.live and n not in private) or n in NOT_JUMPED]
         patterns = {name: before[name] for name in names}

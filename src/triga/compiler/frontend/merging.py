@@ -18,7 +18,12 @@ import numpy as np
 from triga.compiler.frontend import conversions, storage, tabulation, views
 from triga.compiler.frontend.alternatives import alternatives_of
 from triga.compiler.frontend.choices import ChoicePatterns
-from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context, NotConstantError
+from triga.compiler.frontend.context import (
+    LONGEST_FIXED_AXIS,
+    Context,
+    NotConstantError,
+    SharedArrayError,
+)
 from triga.compiler.frontend.number_patterns import NumberPatterns
 from triga.compiler.frontend.values import (
     DEAD,
@@ -52,6 +57,7 @@ class Merge:
 
     def __init__(self, context: Context, repeats: bool = False, parallel: bool = False) -> None:
         self.context, self.repeats, self._is_parallel = context, repeats, parallel
+        self.is_peeled = False  # so that the loop's first turn is behind it
         self.first_birth = len(context.births)
         self._slots: set[ir.Value] = set()
         self._copies: set[ir.Buffer] = set()
@@ -196,7 +202,12 @@ class Merge:
         if not (self.context.is_serial and all(isinstance(v, View | Choice) for v in values)):
             return False
         buffers = (leaf.buffer for leaf in leaves(values) if isinstance(leaf, View))
-        return all(self.context.births.get(buffer, -1) < self.first_birth for buffer in buffers)
+        may_be_new = not (self.repeats or self.context.copies_arguments)
+        return all(
+            self.context.births.get(buffer, -1) < self.first_birth
+            or (may_be_new and buffer.space == "temporary" and buffer not in self._copies)
+            for buffer in buffers
+        )
 
     def _join_positions(self, a: View, b: View) -> View:
         def position(mine: ir.Value, theirs: ir.Value) -> ir.Value:
@@ -329,6 +340,10 @@ class Merge:
     def _mark_twins(self, source: View | Choice, copy: View) -> None:
         for buffer in {leaf.buffer for leaf in leaves(source) if isinstance(leaf, View)}:
             shared = buffer.space not in storage.OWN_SPACES or self.context.references(buffer) > 1
+            if shared and copy.buffer.space == "temporary" and self.context.is_serial:
+                self.context.has_copied_arguments = True
+                if self.repeats and not (self.context.copies_arguments or self.is_peeled):
+                    raise SharedArrayError
             storage.mark_twins(self.context, buffer, copy.buffer, shared)
 
     def instantiate(

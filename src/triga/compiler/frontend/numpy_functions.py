@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,11 +28,12 @@ from triga.compiler.frontend.alternatives import alternatives_of
 from triga.compiler.frontend.context import Context, Unreachable
 from triga.compiler.frontend.python_functions import operate, single, truth
 from triga.compiler.frontend.registry import builtin, methods
-from triga.compiler.frontend.reshaping import as_shape, lengths_of
+from triga.compiler.frontend.reshaping import as_shape, flat, lengths_of
 from triga.compiler.frontend.storage import as_view
 from triga.compiler.frontend.values import (
     Deferred,
     Kind,
+    Lens,
     Method,
     Scalar,
     View,
@@ -134,7 +135,6 @@ def _routine(context: Context, name: str, portable: Any, *operands: View) -> Non
     build.emit(ir.Loop(span, (), (), head, draft.close(), (), at=at, routine=mark))
 
 
-# A kernel chooses the layouts of its own arrays, so `order` says nothing.
 @builtin(np.full)
 def _full(
     context: Context, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C"
@@ -142,7 +142,8 @@ def _full(
     lengths, value = as_shape(context, shape), storage.as_operand(context, fill_value)
     broadcasting.require_fit(context, broadcasting.shape_of(value), lengths)
     element = functools.partial(broadcasting.item, context, value, lengths)
-    return tabulation.tabulate(context, lengths, element, _dtype_or(context, dtype, None))
+    new = tabulation.tabulate(context, lengths, element, _dtype_or(context, dtype, None))
+    return _laid_out(context, new, order)
 
 
 @builtin(np.empty, np.ndarray)
@@ -150,7 +151,16 @@ def _empty(context: Context, shape: Any, dtype: Any = None, order: Any = "C") ->
     lengths = as_shape(context, shape)
     if storage.private_shape(context, lengths) is not None:
         return _full(context, shape, 0.0, dtype)
-    return storage.new_array(context, lengths, _dtype_or(context, dtype, F64))
+    return _laid_out(
+        context, storage.new_array(context, lengths, _dtype_or(context, dtype, F64)), order
+    )
+
+
+def _laid_out(context: Context, new: View, order: Any) -> View:
+    """A kernel chooses its own layouts, but NumPy's decides whether a reshape is a view."""
+    if order == "C":
+        context.in_c_order.add(new.buffer)
+    return new
 
 
 def _like(context: Context, a: Any, dtype: Any, shape: Any) -> dict[str, Any]:
@@ -158,6 +168,7 @@ def _like(context: Context, a: Any, dtype: Any, shape: Any) -> dict[str, Any]:
     return {
         "shape": views.shape(context, like) if shape is None else shape,
         "dtype": like.dtype if dtype is None else dtype,
+        "order": "K",
     }
 
 
@@ -176,7 +187,9 @@ def _empty_like(
 
 
 def _register_filled(new: Any, like: Any, value: float) -> None:
-    builtin(new)(lambda context, shape, dtype=None, order="C": _full(context, shape, value, dtype))
+    builtin(new)(
+        lambda context, shape, dtype=None, order="C": _full(context, shape, value, dtype, order)
+    )
     builtin(like)(
         lambda context, a, dtype=None, order="K", *, shape=None: _full_like(
             context, a, int(value), dtype, shape=shape
@@ -203,12 +216,12 @@ def _array(
     if type != view.dtype or (view is object and _static(context, copy, "`copy`")):
         view = tabulation.copy(context, view, type)
     spare = context.static_int(ndmin, "`ndmin`") - view.ndim
-    return (
-        View(view.buffer, view.origin, (views.NEW_AXIS,) * spare + view.axes) if spare > 0 else view
-    )
+    return view.along((views.NEW_AXIS,) * spare + view.axes) if spare > 0 else view
 
 
-builtin(np.copy, method="copy")(lambda context, a, order="K": _array(context, a))
+builtin(np.copy)(lambda context, a, order="K": _laid_out(context, _array(context, a), order))
+builtin(method="copy")(lambda context, a, order="C": _laid_out(context, _array(context, a), order))
+builtin(method="item")(lambda context, a: context.call(library.only_item, a))
 builtin(method="astype")(
     lambda context, a, dtype, order="K", *, copy=True: _array(context, a, dtype, copy=copy)
 )
@@ -316,14 +329,13 @@ def _where(context: Context, condition: Any, x: Any = None, y: Any = None, /) ->
     return arrays.elementwise(context, on_each_path, condition, x, y)
 
 
-def _part(context: Context, name: str, value: Any) -> Any:
+def _part(context: Context, name: Literal["real", "imag"], value: Any) -> Any:
     if isinstance(value, View):
         if name == "real" and value.dtype.kind != "c":
             return value
-        parts = arrays.elementwise(context, functools.partial(_part, context, name), value)
-        copy = as_view(context, parts)
-        storage.mark_twins(context, value.buffer, copy.buffer, shared=True)
-        return copy
+        if value.dtype.kind != "c":
+            return _full_like(context, value, 0)
+        return views.through(Lens(name, value), value.shape)
     kind = conversions.require_number(context, value)
     if kind.type.kind == "c" and alternatives_of(value):
         return mixed.apply(context, functools.partial(_part, context, name), value)
@@ -380,6 +392,10 @@ def attribute(context: Context, owner: Any, name: str) -> Any:
         match name:
             case "real" | "imag":
                 return _part(context, name, owner)
+            case "flat" if isinstance(owner, View):
+                return flat(context, owner)
+            case "nbytes":
+                return operate(context, np.multiply, _size(context, owner), type.itemsize)
             case "size":
                 return _size(context, owner)
             case "T":

@@ -101,7 +101,7 @@ def _special_methods(function: Any, args: tuple[Any, ...]) -> list[tuple[str, tu
 def truth(context: Context, value: Any) -> ir.Value:
     value = value.names if isinstance(value, dicts.Entries) else value
     if isinstance(context.usable(value), View):
-        value = single(context, value)
+        value = context.call(library.only_truth, value) if value.axes else single(context, value)
     elif isinstance(value, tuple | list) or (is_static(value) and not is_number(value)):
         context.require_ordinary(value, "__bool__", "__len__")
         context.require_immutable(() if isinstance(value, tuple | list) else value)

@@ -101,6 +101,7 @@ def _axes_of(context: Context, axis: Any, ndim: int) -> list[int]:
 
 def matmul(context: Context, left: Any, right: Any) -> Any:
     a, b = (storage.as_operand(context, storage.as_view(context, side)) for side in (left, right))
+    a, b = (tabulation.copy(context, side) if side.lens else side for side in (a, b))
     if not (a.axes and b.axes):
         context.refuse("A number has no matrix product.", "Use `*`.")
     inner, others = a.shape[-1], b.shape[-min(b.ndim, 2)]

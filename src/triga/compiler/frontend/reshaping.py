@@ -10,11 +10,11 @@ from triga.compiler.frontend import broadcasting, conversions, series, storage, 
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.storage import as_view
-from triga.compiler.frontend.values import Axis, View, is_number, number
-from triga.compiler.frontend.views import Index, Shape
+from triga.compiler.frontend.values import Axis, Lens, View, is_number, number
+from triga.compiler.frontend.views import Shape
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
-from triga.compiler.ir.positions import product, ravel, unravel
+from triga.compiler.ir.positions import product
 from triga.language.arrays import primitives
 
 
@@ -31,13 +31,6 @@ def as_shape(context: Context, value: Any) -> Shape:
     return shape
 
 
-def _in_order(context: Context, order: Any, *allowed: str) -> bool:
-    """Whether that is C's."""
-    if order not in allowed:
-        context.refuse(f"Kernels do not have the order {order!r} here.", "Use 'C' or 'F'.")
-    return bool(order == "C")
-
-
 @builtin(method="reshape")
 def _reshape_method(context: Context, a: Any, *shape: Any, order: Any = "C") -> View:
     return reshape(context, a, shape[0] if len(shape) == 1 else shape, order)
@@ -45,13 +38,10 @@ def _reshape_method(context: Context, a: Any, *shape: Any, order: Any = "C") -> 
 
 @builtin(np.reshape)
 def reshape(context: Context, a: Any, shape: Any, order: Any = "C") -> View:
-    """NumPy gives a view if the strides allow, which only a launch knows. So where that is in
-    doubt this gives a copy, and a write that would tell the two apart is refused."""
-    view, given = storage.as_operand(context, as_view(context, a)), lengths_of(context, shape)
-    if not _in_order(context, order, "C", "F"):
-        turned = _reshaped(context, views.transposed(context, view, None), given[::-1])
-        return views.transposed(context, turned, None)
-    return _reshaped(context, view, given)
+    view, given = _ordered(context, a, order), lengths_of(context, shape)
+    if order == "C":
+        return _reshaped(context, view, given)
+    return views.transposed(context, _reshaped(context, view, given[::-1]), None)
 
 
 def _reshaped(context: Context, view: View, given: Shape) -> View:
@@ -65,14 +55,21 @@ def _reshaped(context: Context, view: View, given: Shape) -> View:
         steps = (build.op("mul", product(build, new[n + 1 :]), step) for n in range(len(new)))
         pairs = zip(steps, new, strict=True)
         parts = (views.NEW_AXIS if n is ir.ONE else Axis(along, step, n) for step, n in pairs)
-        return View(view.buffer, view.origin, tuple(parts))
+        return view.along(parts)
     if [axis.length for axis in axes] == [length for length in new if length is not ir.ONE]:
-        rest = iter(axes)
-        parts = (views.NEW_AXIS if length is ir.ONE else next(rest) for length in new)
-        return View(view.buffer, view.origin, tuple(parts))
-    copy = _rearranged(context, View(view.buffer, view.origin, tuple(axes)), new)
-    storage.mark_twins(context, view.buffer, copy.buffer, shared=True)
-    return copy
+        return _with_unit_axes(view.along(axes), new)
+    return _rearranged(context, view.along(axes), new, not storage.is_in_c_order(context, view))
+
+
+def _with_unit_axes(view: View, shape: Shape) -> View:
+    rest = iter(view.axes)
+    return view.along(views.NEW_AXIS if length is ir.ONE else next(rest) for length in shape)
+
+
+def _rearranged(context: Context, view: View, shape: Shape, is_doubtful: bool) -> View:
+    context.has_doubts |= is_doubtful
+    kept = tuple(length for length in shape if length is not ir.ONE)
+    return _with_unit_axes(views.through(Lens("reshape", view, kept, is_doubtful), kept), shape)
 
 
 def _completed(context: Context, old: Shape, given: Shape) -> Shape:
@@ -91,42 +88,38 @@ def _completed(context: Context, old: Shape, given: Shape) -> Shape:
     return storage.settled(context, new)
 
 
-def _rearranged(context: Context, view: View, new: Shape) -> View:
-    build, kept = context.build, [n for n, length in enumerate(new) if length is not ir.ONE]
-
-    def element(index: Index) -> Any:
-        at = unravel(build, ravel(build, index, new), view.shape, "floordiv")
-        if len(kept) == view.ndim:  # A launch may find that no division is needed.
-            pairs = zip(kept, view.shape, strict=True)
-            is_same = build.all(build.op("eq", new[n], length) for n, length in pairs)
-            at = [build.op("select", is_same, index[n], x) for n, x in zip(kept, at, strict=True)]
-        return views.load(context, view, at)
-
-    return tabulation.tabulate(context, new, element, view.dtype)
-
-
 @builtin(np.ravel, method="ravel")
 def _ravel(context: Context, a: Any, order: Any = "C") -> View:
     """NumPy gives a view of a contiguous array, and a copy of any other."""
-    view = storage.as_operand(context, as_view(context, a))
-    view = view if _in_order(context, order, "C", "F") else views.transposed(context, view, None)
-    size, buffer = product(context.build, view.shape), view.buffer
-    flat = views.repacked(view, [known(size)]) if known(size) is not None else None
-    if buffer.space == "temporary" and view.ndim == 1 and len(view.origin) == 1:
-        flat = view
-    if flat and buffer.space != "argument" and (flat.axes[0].step is ir.ONE or size is ir.ONE):
-        return flat
-    copy = flatten(context, view)
-    if buffer.space in ("argument", "temporary"):  # whose strides only NumPy would know
-        storage.mark_twins(context, buffer, copy.buffer, shared=True)
-    return copy
+    view = _ordered(context, a, order)
+    size = product(context.build, view.shape)
+    if view.buffer.space in ("argument", "temporary"):
+        is_sure = storage.is_in_c_order(context, view)
+        return (
+            view if is_sure and view.ndim == 1 else _rearranged(context, view, (size,), not is_sure)
+        )
+    packed = views.repacked(view, [known(size)]) if known(size) is not None else None
+    is_contiguous = packed and (packed.axes[0].step is ir.ONE or size is ir.ONE)
+    return packed if packed and is_contiguous and not view.lens else _flatten(context, view)
 
 
 @builtin(method="flatten")
-def flatten(context: Context, a: Any, order: Any = "C") -> View:
-    view = storage.as_operand(context, as_view(context, a))
-    view = view if _in_order(context, order, "C", "F") else views.transposed(context, view, None)
-    return _rearranged(context, view, (product(context.build, view.shape),))
+def _flatten(context: Context, a: Any, order: Any = "C") -> View:
+    return tabulation.copy(context, flat(context, _ordered(context, a, order)))
+
+
+def flat(context: Context, view: View) -> View:
+    """`.flat`, which never copies."""
+    shape = (product(context.build, view.shape),)
+    return views.through(Lens("flat", view, shape), shape)
+
+
+def _ordered(context: Context, a: Any, order: Any) -> View:
+    """With its axes such that C's order is the one that is asked for."""
+    if order not in ("C", "F"):
+        context.refuse(f"Kernels do not have the order {order!r} here.", "Use 'C' or 'F'.")
+    view: View = storage.as_operand(context, as_view(context, a))
+    return view if order == "C" else views.transposed(context, view, None)
 
 
 @builtin(np.transpose)
@@ -143,7 +136,6 @@ def _transpose_method(context: Context, a: Any, *axes: Any) -> View:
 
 @builtin(np.diagonal, method="diagonal")
 def _diagonal(context: Context, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> View:
-    """A copy, since an axis of a view moves along only one of its buffer's."""
     build, view = context.build, storage.as_operand(context, as_view(context, a))
     first, second = (views.axis_of(context, axis, view.ndim) for axis in (axis1, axis2))
     if first == second:
@@ -151,20 +143,11 @@ def _diagonal(context: Context, a: Any, offset: Any = 0, axis1: Any = 0, axis2: 
     shift = conversions.index(context, offset)
     starts = {first: build.op("max", build.op("neg", shift), 0), second: build.op("max", shift, 0)}
     room = (build.op("sub", view.shape[axis], start) for axis, start in starts.items())
-    others = [length for axis, length in enumerate(view.shape) if axis not in starts]
-
-    def element(index: Index) -> Any:
-        rest = iter(index)
-        at = [
-            build.op("add", index[-1], starts[axis]) if axis in starts else next(rest)
-            for axis in range(view.ndim)
-        ]
-        return views.load(context, view, at)
-
-    shape = (*others, build.op("max", build.op("min", *room), 0))
-    copy = tabulation.tabulate(context, shape, element, view.dtype)
-    storage.mark_twins(context, view.buffer, copy.buffer, shared=True)
-    return copy
+    others = [axis for n, axis in enumerate(view.axes) if n not in starts]
+    corner = views.element(context, view, [starts.get(n, ir.ZERO) for n in range(view.ndim)])
+    base = corner.along([*others, view.axes[first], view.axes[second]])
+    length = build.op("max", build.op("min", *room), 0)
+    return views.through(Lens("diagonal", base), (*base.shape[:-2], length))
 
 
 @builtin(primitives.windows)
@@ -172,7 +155,7 @@ def _windows(context: Context, a: View, axis: int, length: Any) -> View:
     old, size = a.axes[axis], conversions.index(context, length)
     count = context.build.op("add", context.build.op("sub", old.length, size), 1)
     axes = (*a.axes[:axis], old._replace(length=count), *a.axes[axis + 1 :])
-    return View(a.buffer, a.origin, (*axes, old._replace(length=size)))
+    return a.along((*axes, old._replace(length=size)))
 
 
 @builtin(np.broadcast_to)

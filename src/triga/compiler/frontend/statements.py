@@ -128,11 +128,21 @@ class Statements(Expressions):
                     arrays.assign(self, place, self.usable(value))
                 case ast.Attribute(value=ast.Name() as name, attr="shape"):
                     self._reshape(name, value)
+                case ast.Attribute(attr="real" | "imag" | "flat") if isinstance(
+                    part := self._part_of(target, value), View
+                ):
+                    arrays.assign(self, part, self.usable(value))
                 case _:
                     self.refuse(
                         "A kernel can assign only to its variables and to elements of arrays.",
                         "Records are frozen: make a new one, as with `record._replace(x=1)`.",
                     )
+
+    def _part_of(self, target: ast.Attribute, value: Any) -> Any:
+        with self.holding(value):
+            part = self.evaluate(target)
+        is_zeros = target.attr == "imag" and isinstance(part, View) and not part.lens
+        return None if is_zeros else part
 
     def _reshape(self, name: ast.Name, shape: Any) -> None:
         """`a.shape = shape`, which changes the array under all of its names."""

@@ -32,7 +32,7 @@ def settled(context: Context, shape: Shape) -> Shape:
     """As constants, if it is worth compiling the kernel for just these lengths."""
     if context.is_iteration:
         return context.fix_if_small(shape, LARGEST_PRIVATE_ARRAY)
-    is_in_loop = any(draft.repeats for draft in context.build.drafts)
+    is_in_loop = context.copies_arguments and any(draft.repeats for draft in context.build.drafts)
     return context.fix_if_small(shape, _FIXED_IN_A_LOOP if is_in_loop else -1)
 
 
@@ -64,7 +64,7 @@ def new_temporary(context: Context, shape: Shape, type: Type) -> View:
     if context.group:
         _refuse_large(context, f"{math.prod(context.fix(n, 'A new shape') for n in shape):,}")
     buffer = ir.Buffer("array", "temporary", conversions.supported(context, type))
-    context.births[buffer] = len(context.births)
+    context.births[buffer], context.allocated[buffer] = len(context.births), shape
     return views.aligned(buffer, shape)
 
 
@@ -159,13 +159,54 @@ def require_writable(context: Context, view: View) -> None:
         context.kept_apart |= {(buffer, source) for source in copied_sources(context)}
     elif buffer.space in OWN_SPACES:
         context.assigned.append(buffer)
+    if context.has_doubts:
+        _settle_doubts(context, view)
     others = context.twins.get(buffer, set()) - {buffer}
     if any(other.space not in OWN_SPACES or context.references(other) for other in others):
         context.refuse(
-            "Another name may or may not see this write, since a branch, a loop, a reshape, `.real`"
-            " or `.imag` made the two share an array.",
+            "Another name may or may not see this write, since a branch or a loop made the two"
+            " share an array.",
             "Give one of them its own `.copy()`.",
         )
+
+
+def is_in_c_order(context: Context, view: View) -> bool:
+    """Whether NumPy is sure to have its elements packed in C's order."""
+    is_packed = view.buffer in context.in_c_order or len(view.origin) == 1
+    return view.buffer.space == "temporary" and is_packed and _has_whole_rows(context, view)
+
+
+def _has_whole_rows(context: Context, view: View) -> bool:
+    """Whether it is packed, if its buffer is."""
+    whole = context.arguments[view.buffer.number] if view.buffer.space == "argument" else None
+    lengths = whole.shape if whole else context.allocated.get(view.buffer, ())
+    own = [axis for axis in view.axes if axis.step is not ir.ZERO]
+    if view.lens or [a[:2] for a in own] != [(n, ir.ONE) for n in range(len(lengths))][-len(own) :]:
+        return False
+    return all(
+        settled(context, (axis.length,)) == settled(context, (lengths[axis.along],))
+        for axis in own[1:]
+    )
+
+
+def _settle_doubts(context: Context, target: View) -> None:
+    """Before a write that would tell whether a reshape is a view. In a kernel it always is."""
+    seen = [target, *(leaf for leaf in context.readable() if isinstance(leaf, View))]
+    for lens in {lens for view in seen for lens in views.lenses_of(view) if lens.is_doubtful}:
+        buffer = lens.base.buffer
+        if buffer is not target.buffer:
+            if buffer.space == target.buffer.space == "argument":
+                context.kept_apart.add((target.buffer, buffer))
+        elif buffer.space == "argument" and _has_whole_rows(context, lens.base):
+            context.contiguous.add(buffer.number)
+        elif buffer.space == "argument" or any(
+            view.buffer is buffer and lens not in views.lenses_of(view) for view in seen
+        ):
+            context.refuse(
+                "Another name may or may not see this write, since NumPy's `reshape` and `ravel`"
+                " copy an array or not, as its strides fall out.",
+                "Use `.flat`, which never copies, or `.flatten()`, which always does.",
+            )
 
 
 def copied_sources(context: Context) -> list[ir.Buffer]:

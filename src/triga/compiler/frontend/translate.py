@@ -58,6 +58,7 @@ class Translation:
     outer_arrays: tuple[Any, ...]  # the last of `arrays`, which the kernel found for itself
     tables: tuple[np.ndarray[Any, Any], ...]
     returned: tuple[ir.Buffer, ...] = ()  # the temporaries that are part of the result
+    contiguous: frozenset[int] = frozenset()  # the arguments that must be packed in C's order
 
 
 def translate(
@@ -147,6 +148,7 @@ class _Translator(Statements):
             tuple(self.outer_arrays),
             tuple(self.tables),
             tuple(export.returned) if export else (),
+            frozenset(self.contiguous),
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:

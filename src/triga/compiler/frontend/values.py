@@ -12,14 +12,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
-from triga.compiler.ir.types import BOOL, C128, F64, I64, Type
+from triga.compiler.ir.types import BOOL, C128, F64, I64, Type, component
 
 PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64, complex: C128}
 
@@ -36,6 +36,10 @@ class Scalar(StandIn):
     weak: bool
     alternatives: tuple[Alternative, ...] = ()
     is_literal: bool = False  # it is one of several constants that float32 would not harm
+
+
+class Negated(Scalar):
+    """An index that the user wrote with a minus sign, and that counts from the end if negative."""
 
 
 class Alternative(NamedTuple):
@@ -55,16 +59,37 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Lens:
+    """A way to see the elements of another view, which steps along its axes could not give.
+
+    A reshape is `doubtful` if NumPy would give a view or a copy, as the strides fall out.
+    """
+
+    kind: Literal["reshape", "flat", "diagonal", "real", "imag"]
+    base: View
+    shape: tuple[ir.Value, ...] = ()  # of the first two kinds
+    is_doubtful: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class View(StandIn):
-    """An array. `origin` is where its first element lies in the buffer."""
+    """An array. `origin` is where its first element lies in the buffer, or in what a lens shows."""
 
     buffer: ir.Buffer
     origin: tuple[ir.Value, ...]
     axes: tuple[Axis, ...]
+    lens: Lens | None = None
+
+    def along(self, axes: Iterable[Axis], origin: Iterable[ir.Value] | None = None) -> View:
+        start = self.origin if origin is None else tuple(origin)
+        return View(self.buffer, start, tuple(axes), self.lens)
 
     @property
     def dtype(self) -> Type:
-        return self.buffer.type
+        if self.lens is None:
+            return self.buffer.type
+        is_part = self.lens.kind in ("real", "imag")
+        return component(self.buffer.type) if is_part else self.lens.base.dtype
 
     @property
     def ndim(self) -> int:
@@ -77,7 +102,8 @@ class View(StandIn):
     @property
     def form(self) -> Hashable:
         """All that is compiled in: its array, and how its axes run."""
-        return self.buffer, *((axis.along, known(axis.step)) for axis in self.axes)
+        lens = self.lens and (self.lens.kind, self.lens.base.form, self.lens.is_doubtful)
+        return self.buffer, lens, len(self.origin), *((a.along, known(a.step)) for a in self.axes)
 
 
 class Masked(NamedTuple):

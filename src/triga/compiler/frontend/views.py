@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from triga.compiler.frontend.context import Context
-from triga.compiler.frontend.values import Axis, View, counted, number
+from triga.compiler.frontend.values import Axis, Lens, View, counted, number
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
+from triga.compiler.ir.positions import ravel, unravel
 from triga.compiler.ir.types import Type
 
 Grid: TypeAlias = np.ndarray[Any, Any]  # of objects
@@ -44,22 +46,35 @@ def is_aligned(view: View) -> bool:
     return vars(view) == vars(aligned(view.buffer, view.shape))
 
 
+def through(lens: Lens, shape: Shape) -> View:
+    return replace(aligned(lens.base.buffer, shape), lens=lens)
+
+
+def lenses_of(view: View) -> list[Lens]:
+    return [view.lens, *lenses_of(view.lens.base)] if view.lens else []
+
+
 def positions_of(view: View) -> list[ir.Value]:
     """The parts of a view that may be worked out at run time."""
-    return [*view.origin, *(part for axis in view.axes for part in axis[1:])]
+    own = [*view.origin, *(part for axis in view.axes for part in axis[1:])]
+    return [*own, *view.lens.shape, *positions_of(view.lens.base)] if view.lens else own
 
 
 def with_positions(view: View, positions: list[ir.Value]) -> View:
     if positions == positions_of(view):
         return view
-    origin, rest = positions[: len(view.origin)], iter(positions[len(view.origin) :])
-    axes = (Axis(axis.along, next(rest), next(rest)) for axis in view.axes)
-    return View(view.buffer, tuple(origin), tuple(axes))
+    rest = iter(positions)
+    origin = tuple(next(rest) for _ in view.origin)
+    axes = tuple(Axis(axis.along, next(rest), next(rest)) for axis in view.axes)
+    if lens := view.lens:
+        shape = tuple(next(rest) for _ in lens.shape)
+        lens = replace(lens, shape=shape, base=with_positions(lens.base, list(rest)))
+    return View(view.buffer, origin, axes, lens)
 
 
 def with_shape(view: View, shape: Shape) -> View:
     axes = (axis._replace(length=length) for axis, length in zip(view.axes, shape, strict=True))
-    return view if shape == view.shape else View(view.buffer, view.origin, tuple(axes))
+    return view if shape == view.shape else view.along(axes)
 
 
 def new_argument(context: Context, name: str, type: Type, ndim: int) -> View:
@@ -109,12 +124,44 @@ def element(context: Context, view: View, index: Sequence[ir.Value]) -> View:
     for axis, position in zip(view.axes, index, strict=True):
         if axis.step is not ir.ZERO:
             origin[axis.along] = context.build.multiply_add(position, axis.step, origin[axis.along])
-    return View(view.buffer, tuple(origin), ())
+    return view.along((), origin)
 
 
 def load(context: Context, view: View, index: Sequence[ir.Value] = ()) -> Any:
-    origin = element(context, view, index).origin if view.axes else view.origin
-    return number(context.build.load(view.buffer, *origin), weak=False)
+    return number(_load(context, element(context, view, index) if view.axes else view), weak=False)
+
+
+def _load(context: Context, place: View) -> ir.Value:
+    if place.lens is None:
+        return context.build.load(place.buffer, *place.origin)
+    value = _load(context, behind(context, place, place.lens))
+    return value if value.type == place.dtype else context.build.op(place.lens.kind, value)
+
+
+def store(context: Context, place: View, value: ir.Value) -> None:
+    if place.lens is None:
+        context.build.store(place.buffer, place.origin, value)
+        return
+    build, target = context.build, behind(context, place, place.lens)
+    if target.dtype != value.type:
+        old = _load(context, target)
+        parts = (
+            value if part == place.lens.kind else build.op(part, old) for part in ("real", "imag")
+        )
+        value = build.op("complex", *parts, type=old.type)
+    store(context, target, value)
+
+
+def behind(context: Context, place: View, lens: Lens) -> View:
+    """The element of the lens's base that an element seen through it is, or is a part of."""
+    build, index, old = context.build, place.origin, lens.base.shape
+    if lens.kind not in ("reshape", "flat"):
+        return element(context, lens.base, index + index[-1:] * (lens.kind == "diagonal"))
+    at = unravel(build, ravel(build, index, lens.shape), old, "floordiv")
+    if len(index) == len(old):  # A launch may find that no division is needed.
+        is_same = build.all(build.op("eq", *pair) for pair in zip(lens.shape, old, strict=True))
+        at = [build.op("select", is_same, *pair) for pair in zip(index, at, strict=True)]
+    return element(context, lens.base, at)
 
 
 def axis_of(context: Context, axis: Any, ndim: int) -> int:
@@ -131,7 +178,7 @@ def transposed(context: Context, view: View, order: Sequence[int] | None) -> Vie
     order = range(view.ndim)[::-1] if order is None else order
     if sorted(axis + view.ndim * (axis < 0) for axis in order) != list(range(view.ndim)):
         context.refuse(f"{tuple(order)} is no order of {view.ndim} axes.", "Name each axis once.")
-    return View(view.buffer, view.origin, tuple(view.axes[axis] for axis in order))
+    return view.along(view.axes[axis] for axis in order)
 
 
 def repacked(view: View, new: Sequence[int]) -> View | None:
@@ -141,4 +188,4 @@ def repacked(view: View, new: Sequence[int]) -> View | None:
     old = known_shape(tuple(axis.length for axis in axes))
     if old is None or step is None or tuple(axes) != _packed_axes(along, step, old):
         return None
-    return View(view.buffer, view.origin, _packed_axes(along, step, new))
+    return view.along(_packed_axes(along, step, new))

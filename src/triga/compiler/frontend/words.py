@@ -7,7 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from triga import language
-from triga.compiler.frontend import arrays, conversions, overflow, picking, series, storage, views
+from triga.compiler.frontend import (
+    arrays,
+    conversions,
+    overflow,
+    picking,
+    series,
+    storage,
+    views,
+)
 from triga.compiler.frontend.context import Context, Group
 from triga.compiler.frontend.numpy_functions import as_dtype
 from triga.compiler.frontend.python_functions import truth
@@ -107,7 +115,7 @@ def _require_no_copies(context: Context) -> None:
     for source in storage.copied_sources(context):
         context.refuse(
             f"A view of `{source.name}` would miss what other items write before here, since a"
-            " branch, a loop, `.real` or `.imag` made it a copy.",
+            " branch or a loop made it a copy.",
             "Take the view afterwards, or make the arrays to choose from the rows of one array.",
         )
 
@@ -125,6 +133,10 @@ def _atomic(context: Context, name: str, kinds: str, a: Any, index: Any, *operan
     place = picking.locate(context, a, index, a.buffer.name)
     if not isinstance(place, View) or place.axes:
         context.refuse("An atomic updates one element.", f"Give an index for all {a.ndim} axes.")
+    while place.lens and place.dtype == place.buffer.type:
+        place = views.behind(context, place, place.lens)
+    if place.lens:
+        context.refuse("There is no atomic for a part of a complex number.", "Use two arrays.")
     values = [conversions.stored(context, operand, a.dtype) for operand in operands]
     if name == "sub":
         name, values = "add", [context.build.op("neg", values[0])]

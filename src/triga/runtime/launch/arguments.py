@@ -123,8 +123,14 @@ def flatten(
             key.append((ConstValue, constant_key(value)) if _is_constant(value) else kind)
 
 
-def add_outer_arrays(spec: Translated, arrays: list[Any]) -> None:
-    """Complete a call's arrays with those that the kernel reads from globals."""
+def complete_arrays(spec: Translated, arrays: list[Any]) -> None:
+    """Add the arrays that the kernel reads from globals, and check what it takes for granted."""
+    for number in spec.contiguous:
+        if not _is_contiguous(arrays[number]):
+            raise ValueError(
+                f"{spec.name} reshapes `{spec.array_names[number]}` and writes to it, so that must"
+                " be contiguous in C's order. Pass its `np.ascontiguousarray`, or use `.flat`"
+            )
     for number in spec.written if spec.tables else ():
         is_numpy = type(arrays[number]) is np.ndarray
         if is_numpy and any(np.may_share_memory(arrays[number], t) for t in spec.tables):
@@ -134,6 +140,12 @@ def add_outer_arrays(spec: Translated, arrays: list[Any]) -> None:
                 " array as an argument too"
             )
     flatten(spec.outer_arrays, [], [], arrays, [])
+
+
+def _is_contiguous(array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.flags.c_contiguous
+    return bool((section_of(array).view if type(array) is Array else array.memory).is_packed)
 
 
 def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:

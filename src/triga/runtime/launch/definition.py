@@ -12,7 +12,7 @@ from triga.runtime.caches import keep
 from triga.runtime.launch.arguments import (
     ConstValue,
     Parameters,
-    add_outer_arrays,
+    complete_arrays,
     describe,
     describe_array,
     identify,
@@ -97,7 +97,7 @@ class Definition:
 
         compiled = self.specialise(grid, values, arrays)
         everything = list(arrays)
-        add_outer_arrays(compiled.spec, everything)
+        complete_arrays(compiled.spec, everything)
         case = compiled.case(grid and grid[0], everything)
         if isinstance(case, Case):
             case.launch = launch

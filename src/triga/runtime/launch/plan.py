@@ -88,7 +88,7 @@ class Case:
         spec = compiled.spec
         self.compiled, self.groups = compiled, groups
         self.is_current, self.scalar_key = spec.is_current, spec.scalar_key
-        self.uses_outer_arrays = bool(spec.outer_arrays or spec.tables)
+        self.has_particulars = spec.has_particulars
         self.on_arrays = all(type(array) is Array for array in arrays)
         self.on_numpy = all(type(array) is np.ndarray for array in arrays)
         self.is_tidy = self.on_numpy and all(map(is_tidy, arrays))

@@ -52,7 +52,7 @@ class ArrayCase:
     def __init__(self, compiled: CompiledArrays, arrays: Sequence[Any]) -> None:
         self.compiled, spec = compiled, compiled.spec
         self.is_current, self.scalar_key = spec.is_current, spec.scalar_key
-        self.uses_outer_arrays = bool(spec.outer_arrays or spec.tables)
+        self.has_particulars = spec.has_particulars
         given = arrays[: len(arrays) - len(spec.outer_arrays)]
         self._has_arrays = any(type(array) is Array for array in given)
         self._all_numpy = all(type(array) is np.ndarray for array in arrays)
