@@ -123,7 +123,7 @@ EXPRESSIONS = {
     "«x[0]»": "A float cannot be indexed.",
     "«a is b»": "`is` can only compare with None or a constant.",
     "«(x, x) - 1»": "This operator does not work on a tuple of 2 and an int.",
-    "if «m»: pass": "An array stands where one number is needed.",
+    "«float(m)»": "An array stands where one number is needed.",
     "for i in «n»: pass": "A kernel cannot loop over or unpack an int.",
     "«[j for j in range(n)]»": "The number of items here must be known at compile time.",
     "«[j for j in range(3) if j < n]»": "The condition of a comprehension must be known at compile",
@@ -211,7 +211,7 @@ PATHS = {
     "if n: r = range(n)\n«r»": "`r` is a range that only one path makes.",
     "for i in tg.parallel(n): v = a[:2] if i else b[:2]; «v[0]» = 1": "Another name may or may"
     " not see this write",
-    "«z[:2].real[0]» = 1": "Another name may or may not see this write",
+    "v = m.T.ravel()\n«v[0]» = 1": "Another name may or may not see this write",
 }
 
 LOOPS = {
@@ -379,7 +379,7 @@ def test_a_dependence_names_both_accesses_and_the_overlap():
 
 def test_a_copied_view_may_not_overlap_an_argument_that_is_written():
     def stale(z, other):
-        parts = z[:2].real
+        parts = z.ravel()
         other[0] = 1
         return parts[0]
 

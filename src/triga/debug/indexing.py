@@ -1,4 +1,4 @@
-"""Which indices a kernel accepts: NumPy's, less single negative ones that were computed."""
+"""Which indices a kernel accepts: NumPy's, less single negative ones with no minus sign."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,11 @@ import numpy as np
 
 
 class FromEnd(int):
-    """A negative index that was written as a literal, and so counts from the end."""
+    """An index that was written with a minus sign, and so may count from the end."""
+
+
+def from_end(index: Any) -> Any:
+    return FromEnd(index) if isinstance(index, int | np.integer) else index
 
 
 def check_index(name: str, index: object, shape: tuple[int, ...]) -> None:

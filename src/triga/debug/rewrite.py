@@ -16,7 +16,7 @@ from typing import Any
 
 from triga import language
 from triga.debug import calls, hooks, source, updates
-from triga.debug.indexing import FromEnd
+from triga.debug.indexing import from_end
 from triga.debug.source import Line
 from triga.errors import CompileError
 
@@ -139,10 +139,11 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def index(self, node: ast.expr) -> ast.expr:
-        """Rewrite an index, marking its negative literals."""
+        """Rewrite an index, marking the parts that have a minus sign."""
         match node:
-            case ast.UnaryOp(ast.USub(), ast.Constant(int(distance))):
-                return self.constant(node, FromEnd(-distance))
+            case ast.UnaryOp(ast.USub()):
+                marked = ast.Call(self.constant(node, from_end), [self.visit(node)], [])
+                return ast.copy_location(marked, node)
             case ast.Tuple() | ast.List():
                 node.elts = [self.index(item) for item in node.elts]
                 return node

@@ -340,7 +340,7 @@ class Merge:
     def _mark_twins(self, source: View | Choice, copy: View) -> None:
         for buffer in {leaf.buffer for leaf in leaves(source) if isinstance(leaf, View)}:
             shared = buffer.space not in storage.OWN_SPACES or self.context.references(buffer) > 1
-            if shared and copy.buffer.space == "temporary" and self.context.is_serial:
+            if shared and buffer.space in ("argument", "temporary") and self.context.is_serial:
                 self.context.has_copied_arguments = True
                 if self.repeats and not (self.context.copies_arguments or self.is_peeled):
                     raise SharedArrayError
