@@ -24,8 +24,8 @@ INNER_ORDERS = {
         schedule emit limits pipeline program explain listing specialisation array_program""",
     "backends": "formulas commands base cache host support routines cpu sim cuda opencl",
     "runtime": """caches scheduler memory scope leased submit segment slabs dlpack inputs
-        device_view array borrowing tiled launch trace_files trace kernel record tune tasks
-        task raw""",
+        device_view array_methods array array_views borrowing tiled launch trace_files trace kernel
+        one_liners index_arrays operations record tune tasks task raw""",
 }
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))

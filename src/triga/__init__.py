@@ -18,6 +18,7 @@ from triga.language import (
     random,
     subgroup,
 )
+from triga.runtime import operations as _operations  # noqa: F401  # completes `Array`
 from triga.runtime.array import Array, array, empty, from_dlpack, full, zeros
 from triga.runtime.borrowing import borrow
 from triga.runtime.kernel import Kernel, kernel

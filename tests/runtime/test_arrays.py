@@ -108,11 +108,8 @@ def test_scalars_and_attributes():
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
-        (lambda a: a + 1, TypeError, "unsupported operand"),
-        (lambda a: np.ones(3) * a, TypeError, "unsupported operand"),
-        (lambda a: a == 0, TypeError, "no `==`"),
         (lambda a: float(a), TypeError, "not a single value"),
-        (lambda a: a[[0, 1]], TypeError, "not list"),
+        (lambda a: a[0.5], TypeError, "not float"),
         (lambda a: a[True], TypeError, "not bool"),
         (lambda a: a[2], IndexError, "index 2 is out of bounds for axis 0 with size 2"),
         (lambda a: a[0, 0, 0], IndexError, "too many"),

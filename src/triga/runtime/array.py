@@ -17,13 +17,13 @@ from triga.backends.base import HostArray, MemoryView, Stream
 from triga.backends.host import threads
 from triga.ranks import births
 from triga.runtime import dlpack, leased, scope
+from triga.runtime.array_methods import ArrayMethods
 from triga.runtime.caches import keep
 from triga.runtime.memory import capsules, nodes, outputs, views
-from triga.runtime.memory.admission import WRITE
 from triga.runtime.memory.coherence import Copy, Fill
 from triga.runtime.memory.dtypes import native
 from triga.runtime.memory.guest import Guest
-from triga.runtime.memory.section import HasSection, Section
+from triga.runtime.memory.section import Section
 from triga.runtime.memory.storage import Mode, Storage
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import NOTHING, Action
@@ -48,15 +48,14 @@ _PLAIN_KEY = re.compile(r"([-\d(), ]|slice|None|Ellipsis|np.int)*")  # which its
 MOST_AXES = 64  # as in NumPy
 
 
-class Array(HasSection):
+class Array(ArrayMethods):
     """An array that moves to wherever it is used, and stays there.
 
     Make one with `tg.array`, `tg.zeros`, `tg.empty`, `tg.full` or `tg.from_dlpack`. As in NumPy,
-    slices are views and an element is a copy. It has no arithmetic: pass it to kernels and tasks.
+    slices are views and an element is a copy. NumPy's operators and functions run as kernels.
     """
 
     __module__ = "triga"
-    __array_ufunc__ = None  # NumPy's operators would fetch it to the host, silently, every time
 
     def __init__(
         self, storage: Storage, view: MemoryView, tile: tuple[int, ...] | None = None
@@ -93,6 +92,16 @@ class Array(HasSection):
         """A view with the axes reversed."""
         return Array(self._section.storage, views.transpose(self._section.view), self._section.tile)
 
+    @property
+    def real(self) -> Array:
+        """A view of the real parts."""
+        return self._complex_part(0) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary parts. Those of real numbers are a new array of zeros."""
+        return self._complex_part(1) if self.dtype.kind == "c" else zeros(self.shape, self.dtype)
+
     def reshape(self, *shape: Any) -> Array:
         """A view of another shape, in C order. It never copies, so the array may have no gaps."""
         lengths = shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape
@@ -117,6 +126,14 @@ class Array(HasSection):
         if not leased.read(result, self._section):
             self._on_host("reading an array", "r", lambda view: _HostCopy(result, view[0].numpy()))
         return result
+
+    def item(self) -> Any:
+        """Wait for the only element, and return it as one of Python's numbers."""
+        if self.size != 1:
+            raise TypeError(f"an array of shape {self.shape} is not a single value")
+        if self._section.storage.is_element and self._section.storage.first is not None:
+            return np.frombuffer(self._section.storage.first, self.dtype).item()
+        return self.numpy().item()
 
     def prefetch(self, spec: str | None = None) -> None:
         """Start copying to a device, or to the current one. Of several, each gets its part."""
@@ -169,13 +186,16 @@ class Array(HasSection):
             host.flags.writeable = False
 
     def __getitem__(self, key: Any) -> Array:
-        part = self._part(key)
+        if (part := self._part(key)) is None:
+            return self.__array_function__(operator.getitem, (), (self, key), {})  # type: ignore[no-any-return]
         if part._section.view.shape or key is ... or (isinstance(key, tuple) and ... in key):
             return part
         return part._as_element()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self._part(key)
+        if (target := self._part(key)) is None:
+            self.__array_function__(operator.setitem, (), (self, key, value), {})
+            return
         if isinstance(value, Array):
             target._assign(value)
             return
@@ -218,21 +238,30 @@ class Array(HasSection):
         return result
 
     def __float__(self) -> float:
-        return float(self._item())
+        return float(self.item())
 
     def __int__(self) -> int:
-        return int(self._item())
+        return int(self.item())
 
     def __complex__(self) -> complex:
-        return complex(self._item())
+        return complex(self.item())
 
     def __bool__(self) -> bool:
-        return bool(self._item())
+        return bool(self.item())
 
-    def __eq__(self, other: object) -> bool:
-        raise TypeError("a tg.Array has no `==`: compare its `.numpy()` or `float(a)`, or use `is`")
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only an array of integers of shape () can stand for an integer")
+        return int(self.item())
 
-    __hash__ = object.__hash__
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy()[()] if self._section.storage.is_element else repr(self), spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __repr__(self) -> str:
         return f"tg.Array(shape={self.shape}, dtype={self.dtype})"
@@ -258,7 +287,17 @@ class Array(HasSection):
     def __dlpack_device__(self) -> tuple[int, int]:
         return capsules.device_of(dlpack.home_for(self._section.storage))
 
-    def _part(self, key: Any) -> Array:
+    def _complex_part(self, which: int) -> Array:
+        section, dtype = self._section, np.finfo(self.dtype).dtype
+        offset = section.view.offset + which * dtype.itemsize
+        return Array(
+            section.storage, section.view._replace(offset=offset, dtype=dtype), section.tile
+        )
+
+    def _part(self, key: Any) -> Array | None:
+        """None if the key has masks or index arrays, which give no view."""
+        if any(map(picks_elements, key)) if type(key) is tuple else picks_elements(key):
+            return None
         if (part := self._parts.get(text := repr(key))) is None:  # a slice has no hash
             section = self._section
             part = Array(section.storage, views.select(section.view, key), section.tile)
@@ -282,9 +321,7 @@ class Array(HasSection):
                 operands = [copied.whole("w"), source]
                 job = Job("reading an element", node, operands, _copy, is_traced=False)
                 submit_or_leave_to_host(job, here)
-        copied.storage.is_element = True
-        copied.uses.pop(WRITE, None)
-        return Array(copied.storage, copied.view, self._section.tile)
+        return _sealed(copied, self._section.tile)
 
     def _on_host(self, name: str, mode: Mode, bind: Any) -> None:
         complete(
@@ -294,10 +331,16 @@ class Array(HasSection):
 
     def _assign(self, value: Array) -> None:
         target, source = self._section, value._section
+        is_same = source.storage is target.storage and source.view == target.view
+        if is_same and not target.storage.is_element:  # as at the end of `a[1:] += b`
+            return
         if source.shape != target.shape:
             source = Section(
                 source.storage, views.broadcast(source.view, target.shape), source.tile
             )
+        if source.dtype != target.dtype:
+            self.__array_function__(operator.setitem, (), (self, ..., _of(source)), {})
+            return
         # Two arrays that other libraries can see may be one piece of memory.
         if source.storage is target.storage:
             may_overlap = target.whole("w", True).conflicts_with(source.whole("r", True))
@@ -305,18 +348,8 @@ class Array(HasSection):
             may_overlap = bool(target.storage.home and source.storage.home)
         if may_overlap:
             self._assign(value.copy())
-        elif source.view.dtype != target.view.dtype:
-            operands = [target.whole("w", True), source.whole("r", True)]
-            submit(Job("convert", nodes.host(), operands, _convert), scope.current())
         elif not leased.copy(target, source):
             _submit_here("copy", [self, value if source is value._section else _of(source)], _copy)
-
-    def _item(self) -> Any:
-        if self.size != 1:
-            raise TypeError(f"an array of shape {self.shape} is not a single value")
-        if self._section.storage.is_element and self._section.storage.first is not None:
-            return np.frombuffer(self._section.storage.first, self.dtype).item()
-        return self.numpy().item()
 
 
 class _HostCopy(Action):
@@ -335,8 +368,28 @@ def _copy(views: list[MemoryView]) -> Action:
     return Copy(*views)
 
 
-def _convert(views: list[MemoryView]) -> Action:
-    return _HostCopy(views[0].numpy(), views[1].numpy())
+def picks_elements(index: Any) -> bool:
+    """Whether one entry of a key is a mask or an index array. An integer of shape () is not."""
+    kind = type(index)
+    if kind is int or kind is slice:
+        return False
+    if isinstance(index, Array | np.ndarray):
+        return bool(index.shape) or index.dtype.kind == "b"
+    return isinstance(index, list | tuple | range)
+
+
+def as_element(result: Array) -> Array:
+    """A new array of shape () that is on its way, as the stand-in for one of NumPy's scalars."""
+    if scope.current().recording is not None:  # which will write to the array again
+        return result._as_element()
+    return _sealed(result._section, None)
+
+
+def _sealed(section: Section, tile: tuple[int, ...] | None) -> Array:
+    section.storage.is_element = True
+    for reach in [reach for reach, use in section.uses.items() if use.writes]:
+        del section.uses[reach]
+    return Array(section.storage, section.view, tile)
 
 
 def _spare_axes(given: HostArray, target: Array) -> int:

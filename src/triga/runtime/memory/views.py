@@ -46,11 +46,9 @@ def select(view: MemoryView, key: Any) -> MemoryView:
 
 
 def position_on_axis(index: Any, axis: int, length: int) -> int:
-    if isinstance(index, bool) or not isinstance(index, int | np.integer):
-        raise TypeError(
-            f"an index must be an integer, a slice, `...` or None, not {type(index).__name__}; "
-            "for anything else, use a kernel or `.numpy()`"
-        )
+    if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__"):
+        raise TypeError(f"an index into this axis must be an integer, not {type(index).__name__}")
+    index = operator.index(index)
     if not -length <= index < length:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
     return int(index) % length
