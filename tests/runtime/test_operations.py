@@ -118,8 +118,7 @@ def test_nothing_waits_or_leaves_the_device():
         with tg.record() as step:  # in which a wait would raise
             a *= a[0]
             total += a.sum()
-        step()
-        step()
+        step.replay(2)
     assert float(total) == 15 * (4 + 16)
 
 

@@ -64,8 +64,12 @@ def _elementwise(
         results.append(empty(shape, dtype) if out is None else out)
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] in _SIMPLE_POWERS:
         operands[1] = ConstValue(operands[1])
-    options["out"] = results[0] if len(results) == 1 else tuple(results)
-    run(caller(ufunc, "", len(operands), tuple(options), "{call}"), *operands, *options.values())
+    if len(results) == 2 and "where" not in options:  # a kernel's `out=` takes one array
+        form, stored = "{last}[0][...], {last}[1][...] = {call}", [tuple(results)]
+    else:
+        form, stored, options["out"] = "{call}", [], results[0]
+    kernel = caller(ufunc, "", len(operands), tuple(options), form)
+    run(kernel, *operands, *options.values(), *stored)
     if not shape:
         results = [
             as_element(x) if out is None else x for x, out in zip(results, outs, strict=True)

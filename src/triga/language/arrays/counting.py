@@ -205,7 +205,8 @@ def at(ufunc: np.ufunc, a: Array, indices: Any, b: Any = None, /) -> None:
 
     def coordinates(axis: int) -> Array:
         """Indexing these as `a` would be says which elements are meant, for any kind of index."""
-        return np.asarray(tabulate(a.shape, lambda index: index[axis], np.intp)[indices])
+        target = tabulate(a.shape, lambda index: index[axis], np.intp)
+        return np.asarray(target[indices])
 
     places = [coordinates(axis) for axis in range(a.ndim)]
     shape, count = places[0].shape, places[0].size

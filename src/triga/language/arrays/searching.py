@@ -40,10 +40,10 @@ def partition_point(length: Number, holds: Callable[[Number], Any]) -> Number:
 
     The number of steps follows from the length alone, so neighbouring searches stay in step.
     """
-    low = 0
+    low, length = np.intp(0), np.intp(length)
     while length > 0:
         half = length >> 1
-        low += length - half if holds(low + half) else 0
+        low += length - half if holds(low + half) else np.intp(0)
         length = half
     return low
 

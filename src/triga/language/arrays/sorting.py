@@ -18,7 +18,15 @@ from triga.language.arrays.axes import (
     delivered,
     inexact,
 )
-from triga.language.arrays.primitives import Array, Index, Number, refuse, static, tabulate
+from triga.language.arrays.primitives import (
+    Array,
+    Index,
+    Number,
+    is_known,
+    refuse,
+    static,
+    tabulate,
+)
 from triga.language.arrays.registry import implements
 from triga.language.arrays.searching import mapped, partition_point, precedes, searchsorted
 from triga.language.loops import parallel
@@ -32,63 +40,68 @@ class _Rows(NamedTuple):
     keys: Array
     origins: Array
 
-
-def _room_for(keys: Array, tracks: bool) -> _Rows:
-    return _Rows(
-        np.empty(keys.shape, keys.dtype), np.empty(keys.shape, np.intp) if tracks else None
-    )
+    def side(self, which: Number) -> _Rows:
+        return _Rows(self.keys[which], None if self.origins is None else self.origins[which])
 
 
 def _sort_runs(target: _Rows, keys: Array) -> None:
     for row, i in parallel(*keys.shape):
-        key, first = keys[row, i], i - i % RUN
+        key, first = keys[row, i], np.intp(i) & -RUN
         place = first
-        for k in range(first, min(first + RUN, keys.shape[1])):
-            other = keys[row, k]
-            place += int(precedes(other, key) | (k < i) & ~precedes(key, other))
-        target.keys[row, place] = key
+        for k in range(min(RUN, keys.shape[1])):
+            other = keys[row, _within(first + k, keys)]
+            goes_first = precedes(other, key) | (first + k < i) & ~precedes(key, other)
+            place += goes_first & (first + k < keys.shape[1])
+        target.keys[row, _within(place, keys)] = key
         if target.origins is not None:
-            target.origins[row, place] = i
+            target.origins[row, _within(place, keys)] = i
+
+
+def _within(column: Number, keys: Array) -> Number:
+    """This lets a search look past the end of a run, and shows that no index needs a check."""
+    return np.minimum(np.maximum(column, 0), keys.shape[1] - 1)
 
 
 def _merge_piece(target: _Rows, source: _Rows, row: Number, start: Number, width: Number) -> None:
-    keys, length = source.keys[row], source.keys.shape[1]
+    keys, length = source.keys, np.intp(source.keys.shape[1])
     first = start & -(2 * width)
     middle, end = min(first + width, length), min(first + 2 * width, length)
+
+    def key(column: Number) -> Number:
+        return keys[row, _within(column, keys)]
 
     # The keys before this piece end at `left` in one run, and at `both - left` in the other.
     both = start + middle
     least, most = max(first, both - end), min(start, middle)
     left = least + partition_point(
-        most - least, lambda k: not precedes(keys[both - least - k - 1], keys[least + k])
+        most - least, lambda k: ~precedes(key(both - least - k - 1), key(least + k))
     )
-    right = both - left
     for place in range(start, min(start + RUN, length)):
-        is_less = precedes(keys[min(right, length - 1)], keys[min(left, length - 1)])
-        from_right = (left == middle) | (right < end) & is_less
-        taken = right if from_right else left
-        target.keys[row, place] = keys[taken]
+        right = middle + place - left
+        earlier, later = key(left), key(right)
+        from_left = (left < middle) & ~((right < end) & precedes(later, earlier))
+        target.keys[row, place] = earlier if from_left else later
         if target.origins is not None:
+            taken = _within(left if from_left else right, keys)
             target.origins[row, place] = source.origins[row, taken]
-        left, right = left + int(not from_right), right + int(from_right)
-
-
-def _merge_runs(target: _Rows, source: _Rows, width: Number) -> None:
-    rows, length = source.keys.shape
-    for row, start in parallel(rows, range(0, length, RUN)):
-        _merge_piece(target, source, row, start, width)
+        left += from_left
 
 
 def _sorted_rows(keys: Array, tracks: bool) -> _Rows:
-    result, length = _room_for(keys, tracks), keys.shape[1]
-    _sort_runs(result, keys)
-    if length > RUN:
-        spare, width = _room_for(keys, tracks), RUN
-        while width < length:  # There and back, since arrays cannot be swapped in a parallel loop.
-            _merge_runs(spare, result, width)
-            _merge_runs(result, spare, 2 * width)
-            width *= 4
-    return result
+    rows, length = keys.shape
+    is_one_run = is_known(length) and length <= RUN
+    # The passes go to and fro between two sides, since arrays cannot be swapped in a parallel loop.
+    shape = 1 if is_one_run else 2, rows, length
+    room = _Rows(np.empty(shape, keys.dtype), np.empty(shape, np.intp) if tracks else None)
+    _sort_runs(room.side(0), keys)
+    passes = np.intp(0)
+    if not is_one_run:
+        while np.intp(RUN) << passes < length:
+            source, target = room.side(passes & 1), room.side(1 - (passes & 1))
+            for row, start in parallel(rows, range(0, length, RUN)):
+                _merge_piece(target, source, row, np.intp(start), np.intp(RUN) << passes)
+            passes += 1
+    return room.side(passes & 1)
 
 
 def _product(lengths: Index) -> Number:
