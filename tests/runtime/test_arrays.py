@@ -19,6 +19,8 @@ VIEWS = [
     lambda a: a.reshape(-1)[7:50:3],
     lambda a: a.reshape(10, 6)[2:7, 1:4],
     lambda a: a[1:].reshape((2, 2, 2, 5))[:, 1],
+    lambda a: a[::-2, :, 1::2].reshape(2, 2, 1, 2, 2),
+    lambda a: a[..., 3].reshape(2, 6),
 ]
 
 
@@ -114,7 +116,7 @@ def test_scalars_and_attributes():
         (lambda a: a[2], IndexError, "index 2 is out of bounds for axis 0 with size 2"),
         (lambda a: a[0, 0, 0], IndexError, "too many"),
         (lambda a: a.reshape(4, -1), ValueError, "cannot reshape"),
-        (lambda a: a.T.reshape(6), ValueError, "copy"),
+        (lambda a: a.T.reshape(6, copy=False), ValueError, "copy"),
         (lambda a: tg.zeros(-1), ValueError, "negative"),
         (lambda a: tg.zeros(1, np.float16), TypeError, "float16"),
         (lambda a: tg.array(np.ma.ones(2)), TypeError, "mask"),

@@ -65,7 +65,8 @@ def views(a, b, k):
     np.flip(a, 1).transpose(1, 0)[0] = 2
     np.atleast_2d(b)[0, 1] = 3
     np.ravel(k)[5] = 4
-    k.T.ravel()[0] = k.flatten()[1] = 5
+    k.T.ravel()[0] = k.flatten()[1] = k.T.reshape(6, 2)[2] = 5
+    np.array_split(a, 3, axis=1)[1][1] = np.split(b, [-1])[1][0] = 6
     return np.zeros_like(k), np.full_like(a, b), np.shape(a), np.result_type(b, k)
 
 

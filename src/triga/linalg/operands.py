@@ -65,7 +65,7 @@ def is_plain(a: Matrix, dtype: Dtype) -> bool:
         return False
     for view in (a, a.T):
         with contextlib.suppress(ValueError):  # it has gaps, or is stored the other way
-            return view.reshape(-1).dtype == dtype
+            return view.reshape(-1, copy=False).dtype == dtype
     return False
 
 

@@ -102,13 +102,18 @@ class Array(ArrayMethods):
         """A view of the imaginary parts. Those of real numbers are a new array of zeros."""
         return self._complex_part(1) if self.dtype.kind == "c" else zeros(self.shape, self.dtype)
 
-    def reshape(self, *shape: Any) -> Array:
-        """A view of another shape, in C order. It never copies, so the array may have no gaps."""
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
+        """Another shape, in C order: a view if the strides allow one, as in NumPy, or else a copy.
+
+        With `copy=False` it is a view, and the array may have no gaps.
+        """
         lengths = shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape
-        result = Array(
-            self._section.storage, views.reshape(self._section.view, lengths), self._section.tile
-        )
-        foreign = self._section.storage.foreign
+        section, view = self._section, views.reshape(self._section.view, lengths)
+        if copy is False and self.size and not (view is section.view or section.view.is_packed):
+            raise ValueError("this view has gaps or is transposed: reshape its `.copy()`")
+        if copy or view is None:
+            return self.copy().reshape(lengths)
+        result, foreign = Array(section.storage, view, section.tile), section.storage.foreign
         if foreign is not None and result._section.embedding.wraps and not foreign.view.is_packed:
             raise ValueError("this array's memory has gaps: reshape its `.copy()`")
         return result

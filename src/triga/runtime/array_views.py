@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from triga.runtime.array import Array
 from triga.runtime.memory import views
@@ -43,6 +44,16 @@ def _flip(m: Array, axis: Any = None) -> Array:
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
 
 
+def _split(function: Any, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if np.ndim(indices_or_sections):
+        cuts = np.asarray(indices_or_sections).tolist()
+    else:
+        parts = function(blank(ary), indices_or_sections, axis)
+        cuts = list(itertools.accumulate(part.shape[axis] for part in parts[:-1]))
+    front = (slice(None),) * normalize_axis_index(axis, ary.ndim)
+    return [ary[(*front, slice(*span))] for span in itertools.pairwise([0, *cuts, None])]
+
+
 def _ravel(a: Array) -> Array:
     return (a if section_of(a).view.is_packed else a.copy()).reshape(a.size)
 
@@ -57,7 +68,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.flipud: lambda m: _flip(m, 0),
     np.fliplr: lambda m: _flip(m, 1),
     np.ravel: _ravel,
-    np.reshape: lambda a, shape: a.reshape(shape),
+    np.reshape: lambda a, shape, *, copy=None: a.reshape(shape, copy=copy),
+    np.split: functools.partial(_split, np.split),
+    np.array_split: functools.partial(_split, np.array_split),
+    np.vsplit: lambda ary, parts: _split(np.split, ary, parts, 0),
+    np.hsplit: lambda ary, parts: _split(np.split, ary, parts, min(ary.ndim - 1, 1)),
     np.real: lambda val: val.real,
     np.imag: lambda val: val.imag,
 }

@@ -44,15 +44,18 @@ def caller(function: Any, method: str, count: int, keywords: tuple[str, ...], fo
     if not all(keyword.isidentifier() for keyword in keywords):
         raise TypeError(f"{name} takes no such keywords as {keywords}")
     labels = [""] * count + [f"{keyword}=" for keyword in keywords]
-    call = f"function{method}({', '.join(f'{label}x{n}' for n, label in enumerate(labels))})"
-    return one_liner(name, form.format(call=call, last=f"x{len(labels)}"), function)
+    arguments = ", ".join(f"{label}x{n}" for n, label in enumerate(labels))
+    statement = form.format(function=f"function{method}", given=arguments, last=f"x{len(labels)}")
+    return one_liner(name, statement, function)
 
 
 def call(
     function: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any], into: Any = None
 ) -> Any:
     """`method` is empty, or such as ".reduce". The result is returned, or stored `into`."""
-    form = "return {call}" if into is None else "{last}[...] = {call}"
+    is_returned = kwargs.get("out") is None
+    start = "{last}[...] = " if into is not None else "return " if is_returned else ""
+    form = start + "{function}({given})"
     kernel = caller(function, method, len(args), tuple(kwargs), form)
     given = [*args, *kwargs.values(), *[into] * (into is not None)]
     is_axis = [False] * len(args) + [key.startswith("ax") for key in kwargs] + [False]

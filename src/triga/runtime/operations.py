@@ -17,19 +17,23 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from triga.runtime import array_views, index_arrays
 from triga.runtime.array import Array, as_element, empty, full
+from triga.runtime.kernel import Kernel
 from triga.runtime.launch.arguments import SCALARS, ConstValue
 from triga.runtime.one_liners import call, caller, run
 
-_OPERANDS = (Array, np.ndarray, np.generic, int, float, complex)
+_OPERANDS = (Array, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 _SIMPLE_POWERS = {2, 3, 4, -1, -2, 0.5}  # which are worth a kernel each, as they need no logarithm
 
 
 def apply_ufunc(_: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if method == "at":
         return index_arrays.update(ufunc, *inputs)
-    operands = [np.asarray(x) if isinstance(x, list | tuple | range) else x for x in inputs]
-    if not all([isinstance(x, _OPERANDS) for x in operands]):  # noqa: C419  # a list is quicker
-        return NotImplemented
+    operands = list(inputs)
+    for position, operand in enumerate(inputs):
+        if type(operand) is not Array and type(operand) not in SCALARS:
+            if not isinstance(operand, _OPERANDS):
+                return NotImplemented
+            operands[position] = np.asanyarray(operand)
     outs = options.pop("out", None) or (None,) * ufunc.nout
     if method == "__call__" and ufunc.signature is None:
         return _elementwise(ufunc, operands, outs, options)
@@ -47,46 +51,53 @@ def apply_ufunc(_: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options:
 def _elementwise(
     ufunc: np.ufunc, operands: list[Any], outs: Sequence[Any], options: dict[str, Any]
 ) -> Any:
-    if "where" in options and (where := options.pop("where")) is not True:
-        options["where"] = where if isinstance(where, Array) else np.asarray(where)
-    everything = [*operands, *outs, options.get("where")]
-    shapes = [getattr(x, "shape", ()) for x in everything]
-    shape = _broadcast(*shapes)
-    kinds: Any = tuple(
-        [type(x) if x is None or type(x) in SCALARS else x.dtype for x in everything]
-    )
-    dtypes = _result_dtypes(ufunc, kinds[:-1], options.get("dtype"), options.get("casting"))
-
-    results = []
-    for out, dtype in zip(outs, dtypes, strict=True):
-        if out is not None and out.shape != shape:
-            raise ValueError(f"the output has shape {out.shape}, but the result has {shape}")
-        results.append(empty(shape, dtype) if out is None else out)
+    if (where := options.pop("where", True)) is not True:
+        options["where"] = where = where if type(where) is Array else np.asarray(where)
+    kinds = [
+        type(x) if x is None or type(x) in SCALARS else (x.dtype, x.shape)
+        for x in (*operands, *outs, where)
+    ]
+    in_place = outs[0] is operands[0] and len(outs) == 1
+    dtype, casting = options.get("dtype"), options.get("casting", "same_kind")
+    kernel, shape, dtypes = _planned(ufunc, tuple(options), in_place, dtype, casting, *kinds)
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[1] in _SIMPLE_POWERS:
         operands[1] = ConstValue(operands[1])
-    if len(results) == 2 and "where" not in options:  # a kernel's `out=` takes one array
-        form, stored = "{last}[0][...], {last}[1][...] = {call}", [tuple(results)]
-    else:
-        form, stored, options["out"] = "{call}", [], results[0]
-    kernel = caller(ufunc, "", len(operands), tuple(options), form)
-    run(kernel, *operands, *options.values(), *stored)
+    if in_place:
+        run(kernel, *operands, *options.values())
+        return outs[0]
+    results = [empty(shape, dtypes[n]) if out is None else out for n, out in enumerate(outs)]
+    run(kernel, *operands, *options.values(), results[0] if len(outs) == 1 else tuple(results))
     if not shape:
-        results = [
-            as_element(x) if out is None else x for x, out in zip(results, outs, strict=True)
-        ]
-    return results[0] if len(results) == 1 else tuple(results)
+        results = [as_element(results[n]) if out is None else out for n, out in enumerate(outs)]
+    return results[0] if len(outs) == 1 else tuple(results)
 
 
-_broadcast = functools.lru_cache(256)(np.broadcast_shapes)
+@functools.lru_cache(4096, typed=True)
+def _planned(
+    ufunc: np.ufunc,
+    keywords: tuple[str, ...],
+    in_place: bool,
+    dtype: Any,
+    casting: Any,
+    *kinds: Any,
+) -> tuple[Kernel, tuple[int, ...], list[Any]]:
+    """The kernel, and the shape and dtypes of the results.
 
-
-@functools.lru_cache(1024, typed=True)
-def _result_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> list[Any]:
-    """The kind of an array is its dtype, and that of a number or of None is its type."""
-    samples = [np.empty(0, kind) if isinstance(kind, np.dtype) else kind() for kind in kinds]
+    There is a kind for each input, each output and `where`: an array's dtype and shape, or a type.
+    """
+    shape = np.broadcast_shapes(*[kind[1] for kind in kinds if type(kind) is tuple])
+    for kind in kinds[ufunc.nin : -1]:
+        if type(kind) is tuple and kind[1] != shape:
+            raise ValueError(f"the output has shape {kind[1]}, but the result has {shape}")
+    samples = [np.empty(0, kind[0]) if type(kind) is tuple else kind() for kind in kinds[:-1]]
     inputs, outs = samples[: ufunc.nin], tuple(samples[ufunc.nin :])
-    found = ufunc(*inputs, out=outs, dtype=dtype, casting=casting or "same_kind")
-    return [each.dtype for each in (found if ufunc.nout > 1 else [found])]
+    found = ufunc(*inputs, out=outs, dtype=dtype, casting=casting)
+    if ufunc.nout == 2 and "where" not in keywords:  # a kernel's `out=` takes one array
+        form = "{last}[0][...], {last}[1][...] = {function}({given})"
+    else:  # Under its own name, the first operand is known to meet the output only in step.
+        form = "{function}({given}, out=x0)" if in_place else "{function}({given}, out={last})"
+    dtypes = [each.dtype for each in (found if ufunc.nout > 1 else [found])]
+    return caller(ufunc, "", ufunc.nin, keywords, form), shape, dtypes
 
 
 def apply_function(
@@ -104,11 +115,11 @@ def apply_function(
         return _reduction(
             function, "", args[:1], dict(zip(["axis"], args[1:], strict=False)) | kwargs
         )
-    if not kwargs and all(isinstance(x, _OPERANDS) for x in args):
+    if not kwargs and all(type(x) in (Array, np.ndarray) or type(x) in SCALARS for x in args):
         if function is np.dot and len(args) == 2 and all(np.ndim(x) in (1, 2) for x in args):
             return _product(function, *args)
         if function in (np.where, np.clip) and len(args) == 3:
-            shape = _broadcast(*map(np.shape, args))
+            shape = np.broadcast_shapes(*map(np.shape, args))
             return _stored(function, "", args, {}, shape, function(*map(_sample, args)).dtype)
     return call(function, "", args, kwargs)
 
@@ -145,7 +156,7 @@ def _product(function: Any, a: Any, b: Any) -> Array:
     dtype, left, right = function(_sample(a), _sample(b)).dtype, a.shape, b.shape
     if left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(f"arrays of shapes {left} and {right} have no matrix product")
-    shape = (*_broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:])
+    shape = (*np.broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:])
     return _stored(function, "", (a, b), {}, shape, dtype)
 
 

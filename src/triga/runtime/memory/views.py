@@ -62,7 +62,8 @@ def transpose(view: MemoryView, order: Sequence[int] | None = None) -> MemoryVie
     return MemoryView(buffer, offset, shape, strides, dtype)
 
 
-def reshape(view: MemoryView, wanted: Sequence[int]) -> MemoryView:
+def reshape(view: MemoryView, wanted: Sequence[int]) -> MemoryView | None:
+    """None if no strides reach the same elements in that shape."""
     shape, size = [operator.index(length) for length in wanted], math.prod(view.shape)
     if shape.count(-1) == 1 and math.prod(shape) < 0:
         shape[shape.index(-1)] = size // -math.prod(shape)
@@ -70,9 +71,21 @@ def reshape(view: MemoryView, wanted: Sequence[int]) -> MemoryView:
         raise ValueError(f"cannot reshape an array of shape {view.shape} to {tuple(wanted)}")
     if tuple(shape) == view.shape:
         return view
-    if size and not view.is_packed:
-        raise ValueError("this view has gaps or is transposed: reshape its `.copy()`")
-    return view._replace(shape=tuple(shape), strides=packed_strides(shape, view.dtype.itemsize))
+    if view.is_packed or not size:
+        return view._replace(shape=tuple(shape), strides=packed_strides(shape, view.dtype.itemsize))
+
+    # From the last axis on, each new one takes its length out of a run of evenly spaced elements.
+    old = [axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] > 1]
+    run, step, strides = 1, view.dtype.itemsize, []
+    for length in reversed(shape):
+        while run % length:
+            more, stride = old.pop()
+            if run > 1 and stride != run * step:
+                return None
+            run, step = run * more, step if run > 1 else stride
+        strides.append(step)
+        run, step = run // length, step * length
+    return view._replace(shape=tuple(shape), strides=tuple(strides[::-1]))
 
 
 def broadcast(view: MemoryView, shape: tuple[int, ...]) -> MemoryView:
