@@ -107,6 +107,7 @@ def updates(a, table, k, x):
     np.maximum.at(table, (k % 4, k % 3), x)
     np.subtract.at(table, k % 4, 1)
     np.negative.at(a, k)
+    np.multiply.at(table, ([0, 0, -1], 2), 1.5)
     np.divide.at(table, (slice(1, None), k[:3] % 3), 2)
 
 

@@ -54,6 +54,10 @@ def _split(function: Any, ary: Array, indices_or_sections: Any, axis: int = 0) -
     return [ary[(*front, slice(*span))] for span in itertools.pairwise([0, *cuts, None])]
 
 
+def _reshape(a: Array, shape: Any, *, copy: bool | None = None) -> Array:
+    return a.reshape(shape, copy=copy)
+
+
 def _ravel(a: Array) -> Array:
     return (a if section_of(a).view.is_packed else a.copy()).reshape(a.size)
 
@@ -68,7 +72,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.flipud: lambda m: _flip(m, 0),
     np.fliplr: lambda m: _flip(m, 1),
     np.ravel: _ravel,
-    np.reshape: lambda a, shape, *, copy=None: a.reshape(shape, copy=copy),
+    np.reshape: _reshape,
     np.split: functools.partial(_split, np.split),
     np.array_split: functools.partial(_split, np.array_split),
     np.vsplit: lambda ary, parts: _split(np.split, ary, parts, 0),

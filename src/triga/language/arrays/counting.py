@@ -203,10 +203,14 @@ def at(ufunc: np.ufunc, a: Array, indices: Any, b: Any = None, /) -> None:
     if (b is None) != (ufunc.nin == 1):
         raise ValueError(f"this ufunc takes {ufunc.nin} operands")
 
+    entries = indices if isinstance(indices, tuple) else (indices,)
+    # As an array, a list may have negative entries.
+    key = tuple([np.asarray(x) if isinstance(x, list) else x for x in entries])
+
     def coordinates(axis: int) -> Array:
         """Indexing these as `a` would be says which elements are meant, for any kind of index."""
         target = tabulate(a.shape, lambda index: index[axis], np.intp)
-        return np.asarray(target[indices])
+        return np.asarray(target[key])
 
     places = [coordinates(axis) for axis in range(a.ndim)]
     shape, count = places[0].shape, places[0].size

@@ -11,19 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import checked_axes, delivered, inexact
+from triga.language.arrays.axes import checked_axes, delivered
 from triga.language.arrays.primitives import Array, Number, refuse, tabulate
 from triga.language.arrays.registry import implements
 
 ROOT_PI, ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 
 
-def _applied(function: Callable[..., Number], operands: tuple[Any, ...], out: Array) -> Any:
-    given = [np.asarray(x) if isinstance(x, tuple | list) else x for x in operands]
-    common = np.result_type(*given)
-    if common.kind == "c":
+def _floats(a: Any) -> Array:
+    a = np.asarray(a)
+    if a.dtype.kind == "c":
         refuse("A kernel has this function only for real numbers.", "Call SciPy outside it.")
-    dtype, arrays = inexact(common), [np.asarray(x) for x in given]
+    return a if a.dtype.kind == "f" else a.astype(np.float64)
+
+
+def _applied(function: Callable[..., Number], operands: tuple[Any, ...], out: Array) -> Any:
+    arrays = [_floats(x) for x in operands]
+    dtype = np.result_type(*[a.dtype for a in arrays])
     shape = np.broadcast_shapes(*[a.shape for a in arrays], () if out is None else out.shape)
     spread = [np.broadcast_to(a, shape) for a in arrays]
 
@@ -182,13 +186,6 @@ def rel_entr(x: Number, y: Number) -> Number:
     if 0.5 < x / y < 2:  # where rounding the ratio would spoil its logarithm
         return x * math.log1p((x - y) / y)
     return x * (math.log(x / y) if 1e-300 < x / y < math.inf else math.log(x) - math.log(y))
-
-
-def _floats(a: Any) -> Array:
-    a = np.asarray(a)
-    if a.dtype.kind == "c":
-        refuse("A kernel has this function only for real numbers.", "Call SciPy outside it.")
-    return a if a.dtype.kind == "f" else a.astype(np.float64)
 
 
 def _shift(a: Array, axis: Any) -> Array:
