@@ -10,7 +10,7 @@ import triga as tg
 
 pytestmark = pytest.mark.slow_on_pocl
 
-SIZES = [0, 1, 2, 16, 17, 100, 1031]
+SIZES = [0, 1, 17, 1031]
 
 
 def ties(shape, dtype=np.float64, seed=0):

@@ -1,4 +1,4 @@
-"""NumPy's operators and functions on `tg.Array`s: each program runs on NumPy's arrays and on ours."""
+"""NumPy's operations on `tg.Array`s: each program runs on NumPy's arrays and on ours."""
 
 import numpy as np
 import pytest

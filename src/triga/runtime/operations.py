@@ -53,7 +53,7 @@ def _elementwise(
 ) -> Any:
     if (where := options.pop("where", True)) is not True:
         options["where"] = where = where if type(where) is Array else np.asarray(where)
-    kinds = [
+    kinds: list[Any] = [
         type(x) if x is None or type(x) in SCALARS else (x.dtype, x.shape)
         for x in (*operands, *outs, where)
     ]
