@@ -130,7 +130,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any)
     x = np.asarray(x)
     conditions = [np.asarray(each, np.bool_) for each in _several(condlist, x.ndim)]
     if len(funclist) == len(conditions) + 1:
-        conditions.append(~np.any(np.stack(conditions), axis=0))
+        conditions = [*conditions, ~np.any(np.stack(conditions), axis=0)]
     if len(funclist) != len(conditions):
         raise ValueError("there must be a function for each condition, and at most one more")
     result = np.zeros_like(x)
