@@ -137,3 +137,10 @@ def test_squeeze_follows_the_shapes_of_each_call():
     assert filled(3).shape == (2, 3)
     with pytest.raises(ValueError, match="`squeeze` drops an axis of length 1 only if"):
         filled(1)
+
+
+def test_a_length_made_from_halves_is_known_before_the_launch(compiled_device):
+    centred = tg.kernel(lambda a, n: np.arange(-n / 2, n / 2) * a + a[int(n / 2)])
+    for n in 100, 101, 1, 300, 77, 78:
+        assert_alike(centred(np.arange(n), n), centred.py_func(np.arange(n), n))
+    assert "found on the device" not in centred.explain(np.arange(100), 100)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from triga.compiler.analysis.halves import integer_sources
 from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.ir import nodes as ir
@@ -103,7 +104,9 @@ def _masks(body: ir.Block, sources: Mapping[ir.Value, Sequence[ir.Value]]) -> li
 
 
 def _sources(body: ir.Block) -> dict[ir.Value, Sequence[ir.Value]]:
-    return {**{op: op.args for op in ir.find(body, ir.Op)}, **ir.merges(body)}
+    ops = ir.find(body, ir.Op)
+    casts = {op: integer_sources(op.args[0]) or op.args for op in ops if op.name == "cast"}
+    return {**{op: op.args for op in ops}, **casts, **ir.merges(body)}
 
 
 def _scalars_among(found: Iterable[ir.Value]) -> list[ir.Input]:
