@@ -68,6 +68,7 @@ MATRICES = [
     lambda m, t, ints: (np.trace(m), t.trace(1, 2, 0), np.trace(ints, -1)),
     lambda short, counts: (np.vander(short), np.vander(counts, 3, increasing=True)),
     lambda m, short: (changed(np.fill_diagonal, m, 2), changed(np.fill_diagonal, m.T, short)),
+    lambda m: (*np.diag_indices_from(m[:, :5]), *np.triu_indices_from(m), *np.tril_indices_from(m)),
     lambda n: (*np.diag_indices(n), *np.triu_indices(n, 1), *np.tril_indices(3, 0, n)),
 ]
 
@@ -82,6 +83,7 @@ VIEWS = [
     lambda m, counts: np.broadcast_arrays(m, counts[:, None], 2),
     lambda m, x: (np.ascontiguousarray(m.T), np.ascontiguousarray(x), np.asanyarray(m, np.float32)),
     lambda v, m, n: (*np.split(v, 2), *np.array_split(m, 3, -1), *np.split(v, (n, -n, 99))),
+    lambda m: (np.asarray_chkfinite(m), np.astype(m, np.int8)),
     lambda m: (*np.hsplit(m, [2]), *np.vsplit(m[1:], 2)),
     lambda m: (seen_through(np.rot90, m), seen_through(np.squeeze, m)),
     lambda v, m: (sliding_window_view(v, 3), sliding_window_view(m, (2, 3))),
@@ -99,6 +101,7 @@ JOINING = [
     lambda v, m, x: (np.hstack((x, v)), np.hstack((m, m)), np.vstack((m, m[0])), np.dstack((v, v))),
     lambda m, counts: (np.column_stack((counts, m)), np.append(m, 1), np.append(m, m[:1], 0)),
     lambda t, counts, n: (np.r_[0, t[0, 0], 1.5], np.r_[1:n, counts], np.c_[counts, 0:1:5j]),
+    lambda m, n: (np.block([[m, m[:, :1]], [m[0], n]]), np.block([1, m[0]])),
     lambda v, m, n: (np.insert(v, 0, n), np.insert(v, -n, (1, 2)), np.insert(m, 2, m[:, 0], 1)),
 ]
 
@@ -137,6 +140,8 @@ PICKING = [
         changed(np.putmask, m, m > 0, 0),
     ),
     lambda m, short, flags: (changed(np.place, m, flags, short), changed(np.place, m, m > 0, 0)),
+    lambda m, v, counts: (np.choose(counts, (m[:, 0], 1, 2, v[:5])), m[:1, :1].item()),
+    lambda m, picks: (changed(np.put, m.T, picks, (1, 2, 3, 4)), changed(np.put, m, 99, 0, "clip")),
     lambda v: np.piecewise(v, [v < 0, v > 1], [np.negative, 1, lambda x: x * x]),
     lambda m, counts: (*np.unravel_index(m.argmax(), m.shape), *np.unravel_index(counts, (2, 2))),
     lambda picks: (
@@ -186,6 +191,7 @@ REDUCTIONS = [
     lambda holes, ints: (np.nansum(holes), np.nanprod(holes, 0), np.nansum(ints, 1)),
     lambda ints, holes: (np.ptp(ints), np.ptp(holes, 1), np.count_nonzero(holes > 0, 0)),
     lambda v, ints, none: (np.cumsum(v), ints.cumsum(), np.cumsum(none), np.cumprod(v)),
+    lambda ints: np.cumulative_sum(ints, axis=-1, include_initial=True),
     lambda t, flags, holes: (np.cumsum(t, 1), flags.cumsum(0), t.cumprod(-1), np.nancumsum(holes)),
     lambda ints, flags: (
         np.add.reduce(ints),
@@ -283,6 +289,7 @@ FAULTS = [
     lambda none: np.nanmin(none),
     lambda holes: np.nanargmax(holes, 1),
     lambda one: np.gradient(one),
+    lambda odd: np.asarray_chkfinite(odd),
     lambda v, none: np.convolve(v, none),
     lambda m: np.cumsum(m, 0, out=np.empty(3)),
 ]

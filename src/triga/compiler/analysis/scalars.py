@@ -104,9 +104,10 @@ def _masks(body: ir.Block, sources: Mapping[ir.Value, Sequence[ir.Value]]) -> li
 
 
 def _sources(body: ir.Block) -> dict[ir.Value, Sequence[ir.Value]]:
-    ops = ir.find(body, ir.Op)
-    casts = {op: integer_sources(op.args[0]) or op.args for op in ops if op.name == "cast"}
-    return {**{op: op.args for op in ops}, **casts, **ir.merges(body)}
+    def operands(op: ir.Op) -> Sequence[ir.Value]:
+        return (op.name == "cast" and integer_sources(op.args[0])) or op.args
+
+    return {**{op: operands(op) for op in ir.find(body, ir.Op)}, **ir.merges(body)}
 
 
 def _scalars_among(found: Iterable[ir.Value]) -> list[ir.Input]:

@@ -108,6 +108,29 @@ def _as_columns(a: Any) -> Array:
     return np.asarray(a) if np.ndim(a) > 1 else np.atleast_1d(a)[:, None]
 
 
+@implements("numpy.block")
+def block(arrays: Any) -> Array:
+    """The innermost lists are joined along the last axis, the next along the one before."""
+
+    def depth(item: Any) -> int:
+        if not isinstance(item, list):
+            return 0
+        if not item or any(depth(each) != depth(item[0]) for each in item):
+            raise ValueError("the lists of a block must not be empty, and must nest equally deep")
+        return 1 + depth(item[0])
+
+    def most_axes(item: Any) -> int:
+        return max([most_axes(each) for each in item]) if isinstance(item, list) else np.ndim(item)
+
+    def joined(item: Any) -> Array:
+        if isinstance(item, list):
+            return concatenate([joined(each) for each in item], -depth(item))
+        return np.asarray(item)[(*(None,) * (ndim - np.ndim(item)), ...)]
+
+    ndim = max(depth(arrays), most_axes(arrays))
+    return joined(arrays) if isinstance(arrays, list) else np.array(arrays)
+
+
 @implements("numpy.append")
 def append(arr: Any, values: Any, axis: Any = None) -> Array:
     return concatenate((arr, values), axis)

@@ -83,6 +83,25 @@ def tril_indices(n: Number, k: Number = 0, m: Number = None) -> Any:
     return np.nonzero(tri(n, m, k, bool))
 
 
+@implements("numpy.diag_indices_from")
+def diag_indices_from(arr: Array) -> Index:
+    if arr.ndim < 2 or min(arr.shape) != max(arr.shape):
+        raise ValueError("the array must have at least two axes, all equally long")
+    return diag_indices(len(arr), arr.ndim)
+
+
+@implements("numpy.triu_indices_from")
+def triu_indices_from(arr: Array, k: Number = 0) -> Any:
+    rows, columns = arr.shape
+    return triu_indices(rows, k, columns)
+
+
+@implements("numpy.tril_indices_from")
+def tril_indices_from(arr: Array, k: Number = 0) -> Any:
+    rows, columns = arr.shape
+    return tril_indices(rows, k, columns)
+
+
 @implements("numpy.trace", "ndarray.trace")
 def trace(
     a: Any, offset: Number = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Array = None

@@ -16,6 +16,7 @@ from triga.language.arrays.axes import (
     mapped,
     operand,
     replaced,
+    unravelled,
 )
 from triga.language.arrays.primitives import Array, Index, Number, tabulate
 from triga.language.arrays.registry import implements
@@ -62,6 +63,23 @@ def take_along_axis(arr: Array, indices: Array, axis: Any = -1) -> Array:
     return tabulate(shape, lambda at: a[replaced(at, axis, _position(picks[at], length))], a.dtype)
 
 
+@implements("numpy.choose", "ndarray.choose")
+def choose(a: Any, choices: Any, out: Array = None, mode: str = "raise") -> Any:
+    picks = np.asarray(a)
+    if mode == "raise" and np.any((picks < 0) | (picks >= len(choices))):
+        raise ValueError("an entry names none of the choices")
+    options = [operand(choice) for choice in choices]
+    chosen = mapped(lambda n: _position(n, len(options), mode), picks, np.int64)
+    return delivered(select([chosen == n for n in range(len(options))], options, False)[()], out)
+
+
+@implements("ndarray.item")
+def item(a: Array) -> Number:
+    if a.size != 1:
+        raise ValueError("only an array of one element can become a Python number")
+    return a[(0,) * a.ndim].item()
+
+
 @implements("numpy.delete")
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     a, axis = array_and_axis(arr, axis)
@@ -103,6 +121,16 @@ def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = None) 
     if not np.can_cast(given, dst.dtype, casting):
         raise TypeError(f"cannot cast {given} to {dst.dtype} by the rule '{casting}'")
     dst[...] = operand(src) if where is None else np.where(where, converted(src, dst.dtype), dst)
+
+
+@implements("numpy.put", "ndarray.put")
+def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+    values = converted(v, a.dtype)
+    if np.size(values) > 0:
+        places = mapped(lambda i: _position(i, a.size, mode), np.ravel(ind), np.int64)
+        if np.any((places < 0) | (places >= a.size)):
+            raise IndexError(f"an index is out of range for an array of {a.size} elements")
+        a[unravelled(places, a.shape)] = np.resize(values, len(places))
 
 
 @implements("numpy.putmask")

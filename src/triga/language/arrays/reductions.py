@@ -223,6 +223,25 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Array = None) -> A
     return accumulate(np.multiply, a, axis, dtype, out)
 
 
+@implements("numpy.cumulative_sum")
+def cumulative_sum(
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Array = None,
+    include_initial: Any = False,
+) -> Array:
+    if axis is None and np.ndim(x) > 1:
+        raise ValueError("an array with several axes needs `axis`")
+    sums = accumulate(np.add, x, axis, dtype)
+    if static(include_initial, "`include_initial`"):
+        chosen = checked_axis(axis or 0, sums.ndim)
+        sums = np.pad(sums, [(int(n == chosen), 0) for n in range(sums.ndim)])
+    return delivered(sums, out)
+
+
 @implements("numpy.nancumsum")
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
     return accumulate(np.add, _without_nan(a, 0), axis, dtype, out)

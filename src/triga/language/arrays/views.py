@@ -18,6 +18,19 @@ def asanyarray(a: Any, dtype: Any = None) -> Array:
     return np.asarray(a, dtype)
 
 
+@implements("numpy.asarray_chkfinite")
+def asarray_chkfinite(a: Any, dtype: Any = None) -> Array:
+    a = np.asarray(a, dtype)
+    if not np.all(np.isfinite(a)):
+        raise ValueError("the array must not hold an infinity or a NaN")
+    return a
+
+
+@implements("numpy.astype")
+def astype(x: Array, dtype: Any, /, *, copy: Any = True) -> Array:
+    return x.astype(dtype, copy=copy)
+
+
 @implements("numpy.ascontiguousarray")
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     a = atleast_1d(np.asarray(a, dtype))
