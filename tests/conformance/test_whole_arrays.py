@@ -63,3 +63,21 @@ def test_an_empty_array_keeps_its_type_though_any_element_would_raise(device):
         return k[:0] % 0
 
     assert nothing(np.ones(3, np.int32)).dtype == np.int32
+
+
+def test_iterations_with_long_arrays_of_their_own_run_in_batches(compiled_device):
+    @tg.kernel
+    def nearest(x):
+        gaps, total, widest, where = np.empty(len(x)), 0.0, -1.0, -1
+        for i in tg.parallel(len(x)):
+            distances = np.abs(x - x[i])
+            distances[i] = np.inf
+            gaps[i] = gap = distances.min()
+            total += gap
+            if gap > widest:
+                widest, where = gap, i
+        return gaps, total, widest, where
+
+    x = whole_numbers(3001, high=10**5)
+    check(nearest, x)
+    assert "temporary 2: reads [0:1024, 0:3001]" in nearest.explain(x)

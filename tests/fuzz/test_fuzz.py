@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.fuzz.arrays import ARRAYS
 from tests.fuzz.compare import CUDA_IR, PASSES, Fault, find_fault
 from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
@@ -77,6 +78,31 @@ def test_every_device_agrees_with_python_on_a_nest(compiled_device, seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_a_nest_raises_just_where_the_debugger_sees_a_conflict(seed):
     check(seed, "cpu", "conflict")
+
+
+@pytest.mark.slow(but={"seed": range(40)})
+@pytest.mark.parametrize("seed", range(200))
+def test_the_debugger_agrees_with_numpy_on_whole_arrays(seed):
+    check(seed, "debug", ARRAYS)
+
+
+@pytest.mark.slow(but={"seed": range(200, 208)})
+@pytest.mark.parametrize("seed", range(200, 300))
+def test_the_cpu_agrees_with_numpy_on_whole_arrays(seed):
+    check(seed, "cpu", ARRAYS)
+
+
+@pytest.mark.slow(but={"seed": range(300, 302)})
+@pytest.mark.parametrize("seed", range(300, 312))
+def test_every_device_agrees_with_numpy_on_whole_arrays(compiled_device, seed):
+    check(seed, compiled_device, ARRAYS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", [CUDA_IR, "sim+sim", "sim@20000"])
+@pytest.mark.parametrize("seed", range(400, 415))
+def test_whole_arrays_are_right_for_cuda_and_split_and_streamed(seed, device):
+    check(seed, device, ARRAYS)
 
 
 @pytest.mark.parametrize(("groups", "size", "who"), [(2, 1, "groups"), (1, 2, "items")])

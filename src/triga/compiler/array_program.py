@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from triga.compiler import pipeline
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.analysis.scalars import exact_values, indexing_scalars, rough_values
+from triga.compiler.arrays.batches import Batches, choose_batches, in_batches
 from triga.compiler.arrays.inlining import inline_temporaries
 from triga.compiler.arrays.placement import Placement, Room
 from triga.compiler.arrays.shapes import (
@@ -80,6 +81,7 @@ class ArrayProgram(Translated):
         self._temporaries = {s.buffer for s in ir.find(body, ir.Allocate)}  # passes may add more
         self._renamed = cache(lambda renaming: renamed(body, renaming))
         self._placed, self._specialised = cache(self._place), cache(self._specialise)
+        self._batched = cache(self._batch)
 
     def shaped(
         self, shapes: Sequence[tuple[int, ...]], scalars: Sequence[Any], may_overlap: bool
@@ -95,6 +97,14 @@ class ArrayProgram(Translated):
         placement = self._placed(body, walk.settled, may_overlap)
         given = sum(map(math.prod, shapes))
         if any(buffer not in self._temporaries for buffer in placement.temporaries):
+            walk = ShapeWalk(placement.block, exact, rough)
+        layered = (
+            (room.loop.id, [high for _, high in _bounds(room, walk.lengths)])
+            for room in placement.rooms
+            if room.loop
+        )
+        if batches := choose_batches(layered, max(_MODEST_ELEMENTS, given)):
+            placement = self._batched(placement, batches)
             walk = ShapeWalk(placement.block, exact, rough)
         bounds = [_bounds(room, walk.lengths) for room in placement.rooms]
         guessed = tuple(n for n, each in enumerate(bounds) if _is_loose(each, given))
@@ -113,6 +123,10 @@ class ArrayProgram(Translated):
             body = inline_temporaries(body, (*returned, *copies), False) if copies else body
         verify(body)
         return Placement(body, returned, len(self._kernel.arrays))
+
+    def _batch(self, placement: Placement, batches: Batches) -> Placement:
+        body = in_batches(placement.block, batches)
+        return Placement(body, self._kernel.returned, len(self._kernel.arrays))
 
     def _specialise(self, placement: Placement, guessed: tuple[int, ...]) -> Specialisation:
         arrays = (*self._kernel.arrays, *(room.buffer for room in placement.rooms))

@@ -1,8 +1,8 @@
 """Gives memory to the temporaries that are stored.
 
 One of a small constant shape becomes a private array. Any other becomes a further argument, which
-the launch provides with room for the largest shape that it may take. Temporaries of one shape share
-an argument if their lives do not meet. In a parallel loop, each iteration has its own layer of one.
+the launch provides with room for the largest shape that it may take. Temporaries of about one shape
+share an argument if their lives do not meet. In a parallel loop, each iteration has a layer of one.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from triga.compiler.arrays.outline import Outline
 from triga.compiler.arrays.shapes import Dimension
 from triga.compiler.frontend.storage import LARGEST_PRIVATE_ARRAY
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.affine import form_of
 from triga.compiler.ir.builder import Values
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.positions import product, ravel
@@ -41,6 +42,7 @@ class Room:
     needs: list[Need]
     kind: Hashable  # of the temporaries that may share it
     busy_until: float
+    loop: ir.Parallel | None = None  # the outermost one whose iterations have a layer each
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,10 @@ class Placement:
                 min(map(outline.start.__getitem__, outermost)),
                 max(map(outline.end.__getitem__, outermost)),
             )
-        formulas = [_formula(length) or length for length in lengths]
-        kind = object() if is_returned or layers else (buffer.type, is_flat, *formulas)
+        kind = object() if is_returned or layers else (buffer.type, is_flat, *map(_about, lengths))
         room = self._room(buffer, need, kind, *life)
+        if layers:
+            self.rooms[-1].loop = layers[0]
         self._places[buffer] = _Place(room, layers, lengths if is_flat else None)
 
     def _room(
@@ -117,6 +120,12 @@ class Placement:
         """The kernel, with checks that the rooms of these numbers are large enough."""
         checked = {self.rooms[number].buffer: number for number in guessed}
         return _Placer(self._places, checked).run(self.block)
+
+
+def _about(length: ir.Value) -> Hashable:
+    """Equal for lengths that differ by a constant, as those of `a` and `a[1:]` do."""
+    terms = frozenset((_formula(value) or value, weight) for value, weight in form_of(length).terms)
+    return terms or length
 
 
 def _formula(value: ir.Value, depth: int = 12) -> Hashable:

@@ -118,7 +118,7 @@ class ArrayCase:
             )
         scratch = next(array for array in given if type(array) is DeviceView).scratch
         with contextlib.ExitStack() as stack:
-            arrays = given + [*map(stack.enter_context, map(scratch, shaped.shapes, shaped.dtypes))]
+            arrays = [*given, *map(stack.enter_context, map(scratch, shaped.shapes, shaped.dtypes))]
             return launch(self._plan(ways, shaped, False, arrays, scalars), scope, arrays, scalars)
 
     def _plan(
