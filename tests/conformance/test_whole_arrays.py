@@ -1,6 +1,7 @@
 """Whole arrays against NumPy, in the corners where fusion, shapes and memory can go wrong."""
 
 import numpy as np
+import pytest
 
 import triga as tg
 from tests.conformance.oracle import check, whole_numbers
@@ -81,3 +82,25 @@ def test_iterations_with_long_arrays_of_their_own_run_in_batches(compiled_device
     x = whole_numbers(3001, high=10**5)
     check(nearest, x)
     assert "temporary 2: reads [0:1024, 0:3001]" in nearest.explain(x)
+
+
+def test_what_a_mask_gathers_broadcasts_with_a_list(device):
+    check(tg.kernel(lambda a: (a[a > 0] + [1.0]).sum()), whole_numbers(70))  # noqa: RUF005
+
+
+def test_a_step_may_be_any_integer(device):
+    strided = tg.kernel(lambda a, step: a[::step].sum())
+    for step in (-(2**63), 2**63 - 1):
+        check(strided, whole_numbers(70, low=1), step)
+
+
+def test_iterations_cannot_hand_on_a_new_long_array():
+    @tg.kernel
+    def add_rows(a):
+        total = np.zeros(a.shape[1])
+        for i in tg.parallel(len(a)):
+            total = total + a[i]
+        return total
+
+    with pytest.raises(tg.CompileError, match="Add to it in place"):
+        add_rows(np.ones((3, 70)))

@@ -107,6 +107,8 @@ class Arrays:
         self.oddness, self.kind = rng.choice([0.03, 0.1, 0.3]), self.draw(KINDS)
         self.calls = [self.numbers(SIZES), self.numbers(SIZES), self.numbers([0, 1, 1, 1, 2, 5])]
         self.tried = self.calls[: rng.choice([1, 2, 2, 3, 3, 3])]
+        n, m, *rest = self.calls[0]  # Sizes near these mostly share its code, by formulas.
+        self.calls += [(n + more, m + more, *rest) for more in (1, 2)]
         self.arguments = self.array_arguments() | {"p": "p", "q": "q"}
         # The variables in scope; those that may be written; and the counters of open loops.
         self.arrays = [name for name in self.arguments if name not in "pq"]

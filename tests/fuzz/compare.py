@@ -304,7 +304,7 @@ class _Arrays(_Program):
 
     def judge_launches(self, kernel):
         given, first, fault = self.arguments, self.expected, None
-        for call in range(3):
+        for call in range(5):
             self.arguments = partial(given, call)
             self.expected = self.outcome(self.in_python)
             if fault := self.judge(self.outcome(kernel)):

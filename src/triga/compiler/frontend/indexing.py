@@ -60,7 +60,7 @@ def _slice(
         None if given is None else conversions.index(context, given, "A part of a slice")
         for given in (part.start, part.stop, part.step)
     )
-    step = step or ir.ONE
+    step = build.op("max", step or ir.ONE, -_FAR)  # The least int64 has no absolute value.
     is_forward, stride = build.op("lt", 0, step), build.op("abs", step)
     context.require(
         build.op("ne", step, 0),

@@ -12,7 +12,7 @@ from typing import Any
 
 from triga.compiler.frontend import conversions, storage, tabulation, views
 from triga.compiler.frontend.context import Context
-from triga.compiler.frontend.values import Masked, View
+from triga.compiler.frontend.values import Masked, View, is_number
 from triga.compiler.frontend.views import Index
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
@@ -69,7 +69,8 @@ def form_of(context: Context, value: Any) -> Masked | None:
 
 def common_mask(context: Context, operands: Sequence[Any]) -> View | None:
     """The one mask that all the arrays among these were gathered by."""
-    forms = [form_of(context, each) for each in operands if isinstance(each, View) and each.axes]
+    arrays = [x for x in operands if (x.axes if isinstance(x, View) else not is_number(x))]
+    forms = [form_of(context, each) for each in arrays]
     found = {form.mask if form else None for form in forms}
     return found.pop() if len(found) == 1 else None
 

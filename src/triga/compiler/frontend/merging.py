@@ -225,6 +225,11 @@ class Merge:
                 return self._large_copy(a, b, anew)
         # An iteration may hand on an array that it has made, but never to another iteration.
         is_made = "temporary" in (a.buffer.space, b.buffer.space)
+        if is_made and self._is_parallel and storage.private_shape(context, b.shape) is None:
+            return self._unusable(
+                "a new array in each iteration of a parallel loop",
+                "Add to it in place, as in `total += row`.",
+            )
         if is_made and not (context.is_serial or self._is_parallel):
             return self._large_copy(a, b, anew)
         return self._small_copy(a, b, anew)
