@@ -85,7 +85,7 @@ def test_iterations_with_long_arrays_of_their_own_run_in_batches(compiled_device
 
 
 def test_what_a_mask_gathers_broadcasts_with_a_list(device):
-    check(tg.kernel(lambda a: (a[a > 0] + [1.0]).sum()), whole_numbers(70))  # noqa: RUF005
+    check(tg.kernel(lambda a: (a[a > 0] + [1.0]).sum()), whole_numbers(70))
 
 
 def test_a_step_may_be_any_integer(device):

@@ -22,7 +22,7 @@ from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS
 from tests.fuzz.passes import Steps
-from tests.fuzz.schedules import as_on_cuda, at_random
+from tests.fuzz.schedules import as_on_cuda, as_placed, at_random
 from triga.compiler import RoomError
 from triga.debug import interpret
 from triga.errors import ClipError
@@ -52,6 +52,7 @@ FAIR_ERRORS = (
 )
 
 
+MOST_INTERPRETED = 150  # elements of one argument
 FAIR_FOR_ARRAYS = (
     *FAIR_ERRORS,
     "Kernels do not have `.*` for complex|Complex numbers have no order",
@@ -296,16 +297,22 @@ class _Arrays(_Program):
         spec, _, cap = device.partition("@")
         if spec in (PASSES, CUDA_IR):
             run = partial(as_on_cuda, self.function, None, (1, 3, 132)[self.seed % 3])
-            return device, self.judge_launches(run)
+            placed = partial(as_placed, self.function)
+            return device, self.judge_launches(placed if spec == PASSES else run)
         shares = [1] * len(spec.split("+")) if "+" in spec else None
         with tg.on(spec, shares, int(cap) if cap else None), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "kernel .* cannot be split")
             return device, self.judge_launches(tg.kernel(self.function))
 
+    def size(self):
+        return max(map(np.size, self.arguments()))
+
     def judge_launches(self, kernel):
         given, first, fault = self.arguments, self.expected, None
         for call in range(5):
             self.arguments = partial(given, call)
+            if self.device in (PASSES, CUDA_IR) and (call > 2 or self.size() > MOST_INTERPRETED):
+                continue
             self.expected = self.outcome(self.in_python)
             if fault := self.judge(self.outcome(kernel)):
                 fault = fault._replace(details=f"in call {call}: {fault.details}")

@@ -33,6 +33,14 @@ def at_random(seed):
     return mock.patch.object(Choices, "pick", pick_at_random)
 
 
+def as_placed(function, *arguments):
+    """Interprets a kernel once its temporaries are fused or placed, with no schedule."""
+    launch = Launch(function, *arguments)
+    machine = Machine(launch.all_arrays, list(launch.scalars.values()), None)
+    machine.run(launch.compiled._body)
+    return machine.outcome(launch.compiled._kernel)
+
+
 def as_on_cuda(function, grid, units, *arguments):
     """Interprets the very stages that CUDA would be given, and watches them for races."""
     launch = Launch(function, *arguments, grid=grid)
