@@ -198,13 +198,11 @@ class Dependences:
                 continue
             tried.add(key)
             iteration = tuple(pins[counter] for counter in self.counters)
-            for touch in follow(pins).touches:
-                if (
-                    touch.access not in general
-                    or touch.guards
-                    or any(i.form.terms for i in touch.position)
-                ):
-                    continue
+            reached = [touch for touch in follow(pins).touches if touch.access in general]
+            placed = [t for t in reached if not (t.guards or any(i.form.terms for i in t.position))]
+            if reached and not (placed or seen):
+                return  # The data decide these accesses, so only the check at run time can tell.
+            for touch in placed:
                 place = (
                     (touch.turn, self.meetings.memory(touch.access.buffer)),
                     self.meetings.bytes(touch)[0],
