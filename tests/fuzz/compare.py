@@ -57,6 +57,7 @@ FAIR_FOR_ARRAYS = (
     *FAIR_ERRORS,
     "Kernels do not have `.*` for complex|Complex numbers have no order",
     "its cap is",
+    r"Python integer -\d+ out of bounds for uint",  # which `np.where` alone lets wrap
 )
 
 

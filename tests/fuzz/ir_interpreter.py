@@ -108,7 +108,8 @@ class Machine:
         else:
             for positions, length in zip(index, array.shape, strict=True):
                 _require_within(positions, length, buffer)
-            offset = sum(each * stride for each, stride in zip(index, array.strides, strict=True))
+            offsets = [each * stride for each, stride in zip(index, array.strides, strict=True)]
+            offset = sum(offsets) if offsets else np.zeros(1, int)
         offset += array.ctypes.data - owner.ctypes.data
         return owner.reshape(-1).view(buffer.type), offset // buffer.type.itemsize
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import threading
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,6 +19,7 @@ from triga.compiler.frontend.lists import rebind_lists
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _found: dict[str, WeakKeyDictionary[CodeType, Definition]] = {}
+_parsing = threading.Lock()  # Python 3.11 may fail if two threads build syntax trees at once
 
 
 class NoSourceError(Exception):
@@ -29,11 +31,12 @@ def definition_of(function: FunctionType) -> Definition:
     known = _found.setdefault(code.co_filename, WeakKeyDictionary())
     if code not in known:
         # Lines that were read before an edit may be the ones that are still running.
-        try:
-            known[code] = _read(function)
-        except NoSourceError:
-            linecache.checkcache(code.co_filename)
-            known[code] = _read(function)
+        with _parsing:
+            try:
+                known[code] = _read(function)
+            except NoSourceError:
+                linecache.checkcache(code.co_filename)
+                known[code] = _read(function)
     return known[code]
 
 

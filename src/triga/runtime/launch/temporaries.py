@@ -88,12 +88,11 @@ class ArrayCase:
                         wait()
                     return value
             except RoomError as error:
-                old = shaped.shapes[error.room]
-                pairs = zip(error.shape, old, strict=True)
-                shaped.shapes[error.room] = tuple(
-                    max(n, 2 * had) if n > had else had for n, had in pairs
-                )
-                ways.plans.clear()
+                # A new list, since another thread may be launching with the old one.
+                shapes = list(shaped.shapes)
+                pairs = zip(error.shape, shapes[error.room], strict=True)
+                shapes[error.room] = tuple(max(n, 2 * had) if n > had else had for n, had in pairs)
+                shaped = ways.shaped[overlap] = shaped._replace(shapes=shapes)
             for number, contents in saved.items():
                 arrays[number][...] = contents
 
@@ -124,10 +123,11 @@ class ArrayCase:
     def _plan(
         self, ways: _Ways, shaped: Shaped, on_host: bool, arrays: list[Any], scalars: list[Any]
     ) -> Plan:
-        if (plan := ways.plans.get(key := (shaped.spec, on_host))) is None:
+        key = shaped.spec, on_host
+        if (plan := ways.plans.get(place := (key, *shaped.shapes))) is None:
             compiled = self.compiled.compiled(shaped.spec)
             case = self._cases.get(key) or keep(self._cases, key, Case(compiled, None, arrays))
-            plan = ways.plans[key] = Plan(case, arrays, scalars)
+            plan = keep(ways.plans, place, Plan(case, arrays, scalars))
         return plan
 
 
