@@ -19,6 +19,7 @@ from triga.vendor import Address, Stored, host
 from triga.vendor.cuda import Handles, Layout
 
 _STRIP = _THIN = 64
+_FEWEST_FOR_THREADS = 2**15  # elements of a Fourier transform
 
 
 def _read(address: int) -> Request:
@@ -157,16 +158,22 @@ def _view(stack: Strided, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
 
 
 def _transform_on_host(request: Request, threads: int) -> None:
-    import scipy.fft
-
+    """NumPy's transforms start sooner, and write where they are told to. SciPy's have threads."""
     name, x = request.name, _view(request.operands[0], request.dtype)
-    how = {"overwrite_x": True, "workers": threads, "norm": "forward" if name[0] == "i" else None}
+    how: dict[str, Any] = {"norm": "forward" if name.startswith("i") else None}
     if name in ("fft", "ifft"):
-        target, result = x, getattr(scipy.fft, f"{name}n")(x, axes=range(1, x.ndim - 1), **how)
+        name, source, target, how["axes"] = f"{name}n", x, x, range(1, x.ndim - 1)
     else:
         signal = _view(request.operands[1], x.real.dtype)
         source, target = (signal, x) if name == "rfft" else (x, signal)
-        result = getattr(scipy.fft, name)(source, signal.shape[1], **how)
+        how["n"] = signal.shape[1]
+    if x.size < _FEWEST_FOR_THREADS:
+        with np.errstate(all="ignore"):
+            getattr(np.fft, name)(source, out=target, **how)
+        return
+    import scipy.fft
+
+    result = getattr(scipy.fft, name)(source, overwrite_x=True, workers=threads, **how)
     if result.ctypes.data != target.ctypes.data:
         copy(target, result)
 
