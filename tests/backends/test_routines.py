@@ -1,4 +1,4 @@
-"""Products that go to a library give what the kernel's own loops would."""
+"""Work that goes to a library gives what the kernel's own loops would."""
 
 import dataclasses
 from unittest import mock
@@ -16,7 +16,14 @@ from triga.vendor import cuda
 M, N, K = 70, 66, 68
 
 
-@pytest.fixture(params=["cpu", "sim", "stand-ins", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[
+        "cpu",
+        "stand-ins",
+        pytest.param("sim", marks=pytest.mark.slow),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
 def requests(request):
     """Runs the test with each kind of library, and lists the names of the routines asked for."""
     names, read = [], routines.read_request
@@ -168,6 +175,92 @@ def test_a_recording(requests):
     c[...] = 0
     recording.replay(5)
     assert_close(c.numpy(), 5 * a @ b)
+
+
+def factorise(a, b):
+    positive = a @ a.conj().swapaxes(1, 2)
+    return np.linalg.solve(a, b), np.linalg.cholesky(positive), np.linalg.slogdet(a).sign
+
+
+FACTORISE = tg.kernel(factorise)
+
+
+@pytest.mark.parametrize("dtype", ["D", pytest.param("d", marks=pytest.mark.slow)])
+def test_factorisations(requests, dtype):
+    a, b = random(2, 40, 40, dtype=dtype) + 20 * np.eye(40)[::-1], random(40, 3, dtype=dtype)
+    for got, wanted in zip(FACTORISE(a, b), factorise(a, b), strict=True):
+        assert_close(got, wanted)
+    assert requests == ["gesv", "potrf", "getrf"]
+    a[1, 7] = 0
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        FACTORISE(a, b)
+    assert requests[3:] == ["gesv"]
+
+
+def test_a_matrix_that_is_not_positive_definite(requests):
+    a = np.eye(50)
+    a[30, 30] = -1
+    with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+        tg.kernel(lambda a: np.linalg.cholesky(a))(a)
+    assert requests == ["potrf"]
+
+
+def there_and_back(a):
+    return np.fft.irfftn(1j * np.fft.rfftn(a), a.shape, (0, 1, 2)), np.fft.ifft(a, axis=1)
+
+
+THERE_AND_BACK = tg.kernel(there_and_back)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((6, 20, 18), "d"),
+        pytest.param((19, 40, 3), "f", marks=pytest.mark.slow),
+        pytest.param((30, 41, 67), "d", marks=pytest.mark.slow),
+    ],
+)
+def test_fourier_transforms(requests, shape, dtype, request):
+    if request.node.get_closest_marker("gpu") and not cuda.bindings("cufft"):
+        pytest.skip("cuFFT is not installed")
+    a = random(*shape, dtype=dtype)
+    for got, wanted in zip(THERE_AND_BACK(a), there_and_back(a), strict=True):
+        assert_close(got, wanted)
+    assert requests == ["rfft", "fft", "ifft", "irfft", "ifft"]
+
+
+def test_symmetric_and_thin_products(requests):
+    def products(a, b):
+        return a @ a.T, a.T @ a, a[:9] @ b
+
+    a, b = random(150, 470), random(470, 2300)
+    for got, wanted in zip(scheduled(products, library=True)(a, b), products(a, b), strict=True):
+        assert_close(got, wanted)
+    assert requests == ["gemm"] * 3
+
+
+def test_no_call_follows_a_launch_that_failed(requests):
+    @tg.kernel
+    def spoil(a, index):
+        a[index[0], 0] = 1
+
+    def multiply(c, a):
+        for i, j in tg.parallel(*c.shape):
+            for k in range(len(a)):
+                c[i, j] += a[i, k] * a[k, j]
+
+    kernel, a, c = scheduled(multiply, library=True), tg.zeros((K, K)), tg.zeros((K, K))
+    kernel(c, a)
+    tg.wait()
+
+    def fail():
+        spoil(a, tg.array([K]))
+        kernel(c, a)
+        tg.wait()
+
+    with pytest.raises(IndexError):
+        fail()
+    assert requests == ["gemm"]
 
 
 def test_only_large_products_go_to_a_library_and_only_if_allowed():

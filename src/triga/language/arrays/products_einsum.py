@@ -38,9 +38,9 @@ def einsum(*operands: Any, out: Array = None, dtype: Any = None, optimize: Any =
     terms = tuple([_diagonals(a, inputs[n]) for n, a in enumerate(arrays)])
     steps = at_compile_time(_order, tuple([labels for _, labels in terms]), output)
     result, labels = _after(steps, terms, common)
-    if not steps:  # as in NumPy, this is a view
+    if not steps:  # as in NumPy, this is a view, whatever the dtype
         result = result.transpose(tuple([_find(labels, label) for label in output]))
-    return delivered(number_or_array(np.asarray(result, common)), out)
+    return delivered(number_or_array(result), out)
 
 
 def _find(labels: Labels, label: int) -> int:
