@@ -133,3 +133,25 @@ def test_a_write_through_a_reshape_needs_a_contiguous_argument():
     for array in (np.ones((3, 70)).T, tg.full((70, 4), 1.0)[:, :3]):
         with pytest.raises(ValueError, match="reshapes `a` and writes to it"):
             clear(array)
+
+
+def test_loops_over_flattened_arrays(device):
+    @tg.kernel
+    def flattened(a, n):
+        flat = a.reshape(-1)
+        return flat * 2, flat[:n] + 1, flat[:n].sum(), a[:, 1:].reshape(len(a), -1) - 1
+
+    for shape, n in [((7, 11, 5), 123), ((70, 1, 3), 2), ((4, 70, 0), 9)]:
+        check(flattened, whole_numbers(shape), n)
+
+
+def test_arrays_that_shrink_together_and_apart(device):
+    @tg.kernel
+    def sift(a, b, c, steps):
+        a, b, c = a.copy(), b.copy(), c.copy()
+        for step in range(steps):
+            keep = a + b > step - 9
+            a, b, c = a[keep], b[keep], c[c != step]
+        return a, b, c
+
+    check(sift, *(whole_numbers(ODD, seed=n) for n in range(3)), 6)

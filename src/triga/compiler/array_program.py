@@ -13,6 +13,7 @@ from triga.compiler import pipeline
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.analysis.scalars import exact_values, indexing_scalars, rough_values
 from triga.compiler.arrays.batches import Batches, choose_batches, in_batches
+from triga.compiler.arrays.delinearise import delinearise
 from triga.compiler.arrays.inlining import inline_temporaries
 from triga.compiler.arrays.placement import Placement, Room
 from triga.compiler.arrays.shapes import (
@@ -121,7 +122,7 @@ class ArrayProgram(Translated):
         if not may_overlap:
             body, copies = take_snapshots(body)
             body = inline_temporaries(body, (*returned, *copies), False) if copies else body
-        verify(body)
+        verify(body := delinearise(body))
         return Placement(body, returned, len(self._kernel.arrays))
 
     def _batch(self, placement: Placement, batches: Batches) -> Placement:

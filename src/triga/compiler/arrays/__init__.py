@@ -1,10 +1,11 @@
 """Turns a kernel that makes temporaries into one that has only arguments.
 
-    shapes     settles, for one launch's sizes, what slices clip and what is broadcast
-    inlining   works out a temporary's elements where they are read, if that is legal and pays
-    snapshots  copies the rows that stand in the way of that, in an update in place
-    batches    runs a loop in parts, if each iteration's temporaries would add up to too much
-    placement  makes the others private arrays, or further arguments that the launch provides
+    shapes       settles, for one launch's sizes, what slices clip and what is broadcast
+    inlining     works out a temporary's elements where they are read, if that is legal and pays
+    snapshots    copies the rows that stand in the way of that, in an update in place
+    delinearise  takes the divisions out of loops over flattened arrays
+    batches      runs a loop in parts, if each iteration's temporaries would add up to too much
+    placement    makes the stored ones private arrays, or further arguments that the launch provides
 
 From there on it is a kernel of loop nests like any other.
 """

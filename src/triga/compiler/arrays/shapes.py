@@ -10,13 +10,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.ranges import Interval, hull
 from triga.compiler.analysis.walk import Guards, Walk
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
-from triga.compiler.ir.builder import Values
+from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.transform.prune import prune
@@ -48,9 +49,33 @@ def equal_extents(extents: Mapping[ir.Value, int]) -> Renaming:
 
 
 def renamed(block: ir.Block, renaming: Renaming) -> ir.Block:
-    copy = Rewriter()
+    copy = _Renamer()
     copy.mapping = {extent: copy.build.op("add", name, offset) for extent, name, offset in renaming}
     return prune(copy.run(block))
+
+
+class _Renamer(Rewriter):
+    """Also gives one name to the integers that a loop keeps equal, such as the lengths of arrays
+    that shrink by one mask. It supposes that those which start equal do, and then looks."""
+
+    def rewrite_loop(self, loop: ir.Loop) -> Values:
+        labels: list[object] = [
+            start if start.type == I64 and ir.holds_region(loop) else object()
+            for start in self.values(loop.initial)
+        ]
+        while len(set(labels)) < len(labels):
+            firsts = [labels.index(label) for label in labels]
+            joined = Rewriter()
+            joined.bind(loop.carried, [loop.carried[n] for n in firsts])
+            head = joined.run(loop.head)
+            joined.build.drafts.append(Draft())
+            body = joined.run(loop.body)
+            refined: list[object] = list(zip(firsts, body.yields, strict=True))
+            if len(set(refined)) == len(set(labels)):
+                results = super().rewrite_loop(replace(loop, head=head, body=body))
+                return [results[n] for n in firsts]
+            labels = refined
+        return super().rewrite_loop(loop)
 
 
 class ShapeWalk(Walk):
@@ -140,7 +165,7 @@ class _Settler(Rewriter):
             return [self.value(self.equals[s])]
         news = super().rewrite(s)
         if isinstance(s, ir.Op) and s.name == "sub" and s.type == I64:
-            return [self._cancelled(news[0])]
+            return [cancelled(self.build, news[0])]
         if isinstance(s, ir.If | ir.Loop):
             return [self._unchanged(old) or new for old, new in zip(s.results, news, strict=True)]
         return news
@@ -163,10 +188,11 @@ class _Settler(Rewriter):
 
         return again(self.value(self.equals[old])) if old in self.equals else None
 
-    def _cancelled(self, difference: ir.Value) -> ir.Value:
-        """The length of `a[i : i + k]` must not seem to depend on `i`."""
-        terms, offset = form_of(difference)
-        if len(terms) > 1 or abs(offset) >= 2**62:
-            return difference
-        ((term, weight),) = terms or {(ir.ZERO, 0)}
-        return self.build.multiply_add(term, weight, offset)
+
+def cancelled(build: Builder, difference: ir.Value) -> ir.Value:
+    """The length of `a[i : i + k]`, say, must not seem to depend on `i`."""
+    terms, offset = form_of(difference)
+    if len(terms) > 1 or abs(offset) >= 2**62:
+        return difference
+    ((term, weight),) = terms or {(ir.ZERO, 0)}
+    return build.multiply_add(term, weight, offset)

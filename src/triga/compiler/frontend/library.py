@@ -208,7 +208,15 @@ def conjugate(z: Any) -> Any:
 
 
 def complex_abs(z: Any) -> Any:
-    return np.hypot(z.real, z.imag)
+    """Scaled by a power of two, so that the squares neither overflow nor vanish."""
+    x, y = abs(z.real), abs(z.imag)
+    far, shift = (2.0**40, 2.0**100) if x.dtype == np.float32 else (2.0**400, 2.0**700)
+    one, large, small = type(x)(1), type(x)(shift), type(x)(1 / shift)
+    is_huge, is_tiny = max(x, y) > far, max(x, y) < 1 / far
+    up = small if is_huge else large if is_tiny else one
+    down = large if is_huge else small if is_tiny else one
+    length = np.sqrt((x * up) ** 2 + (y * up) ** 2) * down
+    return type(x)(math.inf) if (x == math.inf) | (y == math.inf) else length
 
 
 def complex_divide(z: Any, w: Any) -> Any:

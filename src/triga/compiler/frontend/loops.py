@@ -299,13 +299,15 @@ class LoopTranslator:
                     twins = dict(context.twins)
                     frame.variables = {name: after[name] for name in names}
                     yields = merge.conform(patterns, after)
-            merge.declare_copies(patterns)
             frame.variables = {name: before[name] for name in names}
-            initial = merge.conform(patterns, before)
+            with build.inside(Draft()) as entry:
+                merge.declare_copies(patterns)
+                initial = merge.conform(patterns, before)
             # Arrays that turn out to be shared may forbid writes that the body has already made.
             if settled or context.twins == twins:
                 break
             settled = True
+        build.adopt(entry)
         slots = merge.slots(patterns)
 
         def finish(results: Any) -> None:

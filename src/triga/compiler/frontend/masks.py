@@ -37,7 +37,7 @@ def true_positions(context: Context, mask: View) -> View:
     found = storage.new_array(context, storage.settled(context, (size,)), I64)
 
     def turn(index: Index, count: Values) -> Values:
-        item = views.load(context, mask, unravel(build, index[0], mask.shape, "floordiv"))
+        item = views.load(context, mask, unravel(build, index[0], mask.shape))
 
         def keep() -> Values:
             build.store(found.buffer, count, index[0])

@@ -139,7 +139,7 @@ def _picks_of(context: Context, view: View, axis: int, part: Any, text: str) -> 
 
         def coordinates(index: Index) -> Sequence[ir.Value]:
             position = conversions.index(context, views.load(context, flat, index))
-            return unravel(build, position, mask.shape, "floordiv")
+            return unravel(build, position, mask.shape)
 
         return _Picks(flat.shape, coordinates, mask)
 

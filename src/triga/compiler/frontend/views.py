@@ -157,7 +157,7 @@ def behind(context: Context, place: View, lens: Lens) -> View:
     build, index, old = context.build, place.origin, lens.base.shape
     if lens.kind not in ("reshape", "flat"):
         return element(context, lens.base, index + index[-1:] * (lens.kind == "diagonal"))
-    at = unravel(build, ravel(build, index, lens.shape), old, "floordiv")
+    at = unravel(build, ravel(build, index, lens.shape), old)
     if len(index) == len(old):  # A launch may find that no division is needed.
         is_same = build.all(build.op("eq", *pair) for pair in zip(lens.shape, old, strict=True))
         at = [build.op("select", is_same, *pair) for pair in zip(index, at, strict=True)]
