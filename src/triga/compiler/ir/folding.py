@@ -102,6 +102,13 @@ def invert(build: Builder, op: Op) -> Value | None:
     return value.args[0] if is_op(value, "not") else None
 
 
+def unequal(build: Builder, op: Op) -> Value | None:
+    left, right = op.args
+    if is_op(left, "cast") and left.args[0].type == BOOL and known(right) == 0:
+        return left.args[0]
+    return None
+
+
 def idempotent(build: Builder, op: Op) -> Value | None:
     return op.args[0] if op.args[0] is op.args[1] and op.type.kind in "iub" else None
 

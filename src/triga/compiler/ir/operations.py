@@ -140,7 +140,10 @@ OPERATIONS: dict[str, Operation] = {
     "lt": Operation(2, np.less, PREDICATE, sign="<", of_equals=False),
     "le": Operation(2, np.less_equal, PREDICATE, sign="<=", of_equals=True),
     "eq": Operation(2, np.equal, PREDICATE, sign="==", of_equals=True, commutes=True),
-    "ne": Operation(2, np.not_equal, PREDICATE, sign="!=", of_equals=False, commutes=True),
+    "ne": Operation(
+        2, np.not_equal, PREDICATE, sign="!=", of_equals=False, commutes=True,
+        simplify=folding.unequal,
+    ),
     "select": Operation(3, types=CHOICE, simplify=folding.select),
 
     # Python's own two, in whose reductions NaN is made to win; the same when written with `if`,

@@ -187,12 +187,15 @@ class _Exposer(Rewriter):
         first = next((s for s in reversed(statements) if not isinstance(s, ir.Op)), None)
         if not isinstance(first, ir.Parallel):
             return False
-        between = ir.Block(tuple(statements[statements.index(first) + 1 :]))
-        if any(value in first.results for value in ir.uses(between)):
+        later: dict[object, ir.Statement] = {}  # the arithmetic that has to wait for both
+        for s in statements[statements.index(first) + 1 :]:
+            later |= {s: s} if any(v in first.results or v in later for v in s.operands) else {}
+        if any(value in later for value in ir.uses(ir.Block((loop,)))):
             return False
-        if fused := fusion.fuse(first, loop, self.variant.aliased):
-            statements.remove(first)
+        if fused := fusion.fuse(first, loop, self.variant.aliased, self.depth > 0):
+            statements[:] = [s for s in statements if s is not first and s not in later]
             self.build.emit(fused)
+            statements += later.values()
             self.has_changed = True
             self._say(loop, f"fused with line {first.at.line}", "the two use the same elements")
         return fused is not None

@@ -13,19 +13,24 @@ from triga.compiler.ir.rewriter import Rewriter
 _MOST_ACCESSES = 64  # beyond which a body would run short of registers
 
 
-def fuse(first: ir.Parallel, second: ir.Parallel, aliased: Collection[int]) -> ir.Parallel | None:
+def fuse(
+    first: ir.Parallel, second: ir.Parallel, aliased: Collection[int], is_inner: bool
+) -> ir.Parallel | None:
     """One loop with the results of both, if they have the same extent and an array in common.
 
     That is sound if what one writes, the other reaches only in the same iteration. Loops that may
     raise are left apart, since the first must have finished before the second does anything. So
     are those that sum floats, as the grouping of a sum must not depend on whether checks remain.
+    Neither holds for two that only read, inside a parallel loop, which may report any bad index.
     """
     both = ir.Block((first, second))
+    checks, sums = ir.find(both, ir.Check), first.carried + second.carried
+    only_read = is_inner and not ir.find(both, ir.Store) and all(s.fault.implicit for s in checks)
     if (
         first.counts != second.counts
-        or ir.find(both, ir.Check, ir.Atomic, ir.Fence)
+        or ir.find(both, ir.Atomic, ir.Fence)
         or any(value in first.results for value in ir.uses(ir.Block((second,))))
-        or any(value.type.kind in "fc" for value in first.carried + second.carried)
+        or (not only_read and (checks or any(value.type.kind in "fc" for value in sums)))
         or len(ir.accesses(both)) > _MOST_ACCESSES
         # A nest has its own best order, which a body of two would lose.
         or any(ir.find(loop.body, ir.Loop, ir.Parallel) for loop in (first, second))
