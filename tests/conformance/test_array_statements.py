@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import triga as tg
-from tests.conformance.oracle import ODD, check, whole_numbers
+from tests.conformance.oracle import ODD, check, scheduled, whole_numbers
 
 
 def moving_sums(out, a):
@@ -155,3 +155,27 @@ def test_arrays_that_shrink_together_and_apart(device):
         return a, b, c
 
     check(sift, *(whole_numbers(ODD, seed=n) for n in range(3)), 6)
+
+
+def triangles(upper, lower, corner, a, b, first):
+    n, trace = len(upper), 0.0
+    for i in range(first, n):
+        upper[i + 1 :, i] = upper[i, i + 1 :] = a[:, i] @ b[:, i + 1 :] / 2
+        trace += upper[0, i]
+    for i in range(first, n):
+        lower[i, :i] += b.T[:i] @ a[:, i]
+    for i in range(n - 1):
+        corner[i, : n - i] = a[:, i + 1] @ b[:, : n - i]
+    for i in range(n - 1):  # which must stay as it is
+        a[0, i + 1 :] += a[:, i] @ a[:, i + 1 :] % 2
+    return trace
+
+
+def test_a_triangular_product_is_made_in_blocks_of_rows(compiled_device, monkeypatch):
+    monkeypatch.setattr("triga.compiler.arrays.triangles.ROWS", 65)
+    kernel, n = scheduled(triangles, library=True, jam=False, split=False), 131
+    outputs = [whole_numbers((n, n), seed=seed) for seed in range(3)]
+    arguments = *outputs, whole_numbers((70, n)), whole_numbers((70, n), seed=1)
+    for first in 0, 1:
+        check(kernel, *arguments, first)
+    assert "writes [0:65, " in kernel.explain(*arguments, 0)

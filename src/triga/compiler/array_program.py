@@ -25,6 +25,7 @@ from triga.compiler.arrays.shapes import (
     settle,
 )
 from triga.compiler.arrays.snapshots import take_snapshots
+from triga.compiler.arrays.triangles import in_blocks_of_rows
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import Type
@@ -120,8 +121,9 @@ class ArrayProgram(Translated):
         returned = self._kernel.returned
         body = inline_temporaries(settle(body, settled), returned, may_overlap)
         if not may_overlap:
-            body, copies = take_snapshots(body)
-            body = inline_temporaries(body, (*returned, *copies), False) if copies else body
+            changed, copies = take_snapshots(in_blocks_of_rows(body))
+            if changed is not body:
+                body = inline_temporaries(changed, (*returned, *copies), False)
         verify(body := delinearise(body))
         return Placement(body, returned, len(self._kernel.arrays))
 

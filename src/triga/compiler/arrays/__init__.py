@@ -2,7 +2,8 @@
 
     shapes       settles, for one launch's sizes, what slices clip and what is broadcast
     inlining     works out a temporary's elements where they are read, if that is legal and pays
-    snapshots    copies the rows that stand in the way of that, in an update in place
+    triangles    makes products of matrices from the rows of a triangular product
+    snapshots    copies the rows that keep an update from being made in place
     delinearise  takes the divisions out of loops over flattened arrays
     batches      runs a loop in parts, if each iteration's temporaries would add up to too much
     placement    makes the stored ones private arrays, or further arguments that the launch provides
