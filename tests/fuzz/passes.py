@@ -13,7 +13,6 @@ from tests.compiler.support import CUDA, OPENCL, C, describe, layouts_of
 from tests.fuzz.ir_interpreter import MOST_TURNS, Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
 from triga.compiler import pipeline
-from triga.compiler.analysis.launch import Analyser
 from triga.compiler.analysis.scalars import indexing_scalars
 from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
@@ -30,6 +29,7 @@ from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.reshape import Reshaper
 from triga.compiler.schedule.stage_nest import StageNest
 from triga.compiler.signature import Options
+from triga.compiler.specialisation import Specialisation
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.stages import Repeat, split_stages, stages_in
@@ -73,7 +73,7 @@ class Steps:
         body = yield from self.apply(pipeline.preparing(kernel), kernel.body, "{} in preparing")
 
         self.name = "analysis"
-        analyser = Analyser(kernel, body, indexing_scalars(body))
+        analyser = Specialisation(kernel, body, Options(), indexing_scalars(body))._analyser
         self.analysis = analysis = analyser.analyse(layouts_of(arrays), scalars, self.groups)
         options = Options(fast_math=self.has_only_short_floats and self.rng.random() < 0.5)
         target = self.rng.choice([C, C, CUDA, OPENCL])
