@@ -325,3 +325,25 @@ def test_loops_are_fused_only_where_each_iteration_keeps_to_its_elements(compile
             out[i] = x[n - 1 - i]
 
     assert check_and_explain(steps, *arrays(300, 300, 300)).count("fused with") == 1
+
+
+def band_means(means, data, keys, picks):
+    for band in tg.parallel(len(means)):
+        count, total, above = 0, 0.0, 0
+        for i in tg.parallel(len(keys)):
+            count += keys[picks[i]] == band
+        spare = count + 1
+        for i in tg.parallel(len(keys)):
+            total += data[picks[i]] * (keys[i] == band)
+        for i in tg.parallel(len(keys)):
+            above += keys[i] > spare % 5
+        means[band] = total + 1000 * spare + above
+
+
+def test_inner_loops_that_only_read_fuse_with_their_checks(compiled_device):
+    kernel, keys = tg.kernel(band_means), whole_numbers(70, np.int64, 0, 9)
+    arguments = np.zeros(9), whole_numbers(70), keys, whole_numbers(70, np.int64, 0, 70)
+    check(kernel, *arguments)
+    assert kernel.explain(*arguments).count("fused with") == 1  # the third needs the first's count
+    with pytest.raises(IndexError, match="out of range"):
+        kernel(*arguments[:3], arguments[3] + 9)
