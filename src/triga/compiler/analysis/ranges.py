@@ -26,6 +26,7 @@ Interval: TypeAlias = tuple[int, int]
 
 # Bounds the work, and the depth of recursion, that one question may cost.
 _STEPS, _DEPTH = 4000, 60
+_STEPS_WITH_CASES = 300  # each side of a choice is estimated afresh, so a chain of them doubles
 # The cheaper divisions, which stand only where they agree with Python's.
 _DIVISIONS = {"quot": "floordiv", "quot32": "floordiv", "rem": "mod", "rem32": "mod", "wrap": "mod"}
 
@@ -180,6 +181,8 @@ class Ranges:
     ) -> Estimate | Interval | None:
         if (truth := self.truth(condition)) is not None:
             return self.estimate(yes if truth else no)
+        if self._steps > _STEPS_WITH_CASES:
+            return hull(self.estimate(yes), self.estimate(no))
         sides = self._choices(condition, yes, no)
         return hull(*sides) if sides else None
 
