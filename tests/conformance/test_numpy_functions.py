@@ -139,8 +139,14 @@ def test_squeeze_follows_the_shapes_of_each_call():
         filled(1)
 
 
-def test_a_length_made_from_halves_is_known_before_the_launch(compiled_device):
+def test_a_length_made_from_floats_is_known_before_the_launch(compiled_device):
     centred = tg.kernel(lambda a, n: np.arange(-n / 2, n / 2) * a + a[int(n / 2)])
     for n in 100, 101, 1, 300, 77, 78:
         assert_alike(centred(np.arange(n), n), centred.py_func(np.arange(n), n))
     assert "found on the device" not in centred.explain(np.arange(100), 100)
+    times = tg.kernel(lambda end, dt: np.arange(0, end, dt)[: int(np.log2(end) / dt)])
+    for end, dt in (10.0, 0.1), (10.0, 0.3), (3.3, 0.01), (1.0, 2.0):
+        assert_alike(times(end, dt), times.py_func(end, dt))
+    assert "found on the device" not in times.explain(10.0, 0.1)
+    with pytest.raises(ValueError, match="NaN"):
+        times(np.nan, 0.1)

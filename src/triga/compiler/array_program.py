@@ -14,6 +14,7 @@ from triga.compiler.analysis.ranges import Interval
 from triga.compiler.analysis.scalars import exact_values, indexing_scalars, rough_values
 from triga.compiler.arrays.batches import Batches, choose_batches, in_batches
 from triga.compiler.arrays.delinearise import delinearise
+from triga.compiler.arrays.derived import Derived
 from triga.compiler.arrays.inlining import inline_temporaries
 from triga.compiler.arrays.placement import Placement, Room
 from triga.compiler.arrays.shapes import (
@@ -32,7 +33,7 @@ from triga.compiler.ir.types import Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.variant import fix_extents
 from triga.compiler.signature import Argument, DescribeArray, Options, Triple
-from triga.compiler.specialisation import Specialisation, Translated
+from triga.compiler.specialisation import Specialisation, Translated, key_of
 from triga.compiler.transform.checks import drop_masked_checks
 
 # A bound on a temporary is taken for its size if it is below this, or a few times the arguments'.
@@ -74,11 +75,20 @@ class Shaped(NamedTuple):
 
 
 class ArrayProgram(Translated):
-    """The first `results` of its further arrays are returned."""
+    """The first `results` of its further arrays are returned. A launch adds the `derived`
+    scalars to its own, after it has taken its `scalar_key`."""
 
     def __init__(self, kernel: Translation, options: Options) -> None:
         body = fix_extents(drop_masked_checks(kernel.body), kernel.fixed_extents)
+        given = len(kernel.scalar_names)
+        self.derived = Derived(body, given)
+        body = self.derived.block
+        kernel = replace(kernel, scalar_names=kernel.scalar_names + self.derived.names)
         super().__init__(kernel, body, options, indexing_scalars(body))
+        exact, rough = (
+            [s.key[0] for s in each if s.key[0] < given] for each in (self._indexing, self._sized)
+        )
+        self.scalar_key = key_of(exact, rough)
         self.results = len(kernel.returned)
         self._temporaries = {s.buffer for s in ir.find(body, ir.Allocate)}  # passes may add more
         self._renamed = cache(lambda renaming: renamed(body, renaming))

@@ -66,7 +66,7 @@ class Translated:
         self._sized = [scalar for scalar in sized_scalars(body) if scalar not in indexing]
         self.indexing = tuple(scalar.key[0] for scalar in indexing)
         self.steering = [*indexing, *self._sized]  # all that an analysis sees
-        self.scalar_key = _key_of(self.indexing, [scalar.key[0] for scalar in self._sized])
+        self.scalar_key = key_of(self.indexing, [scalar.key[0] for scalar in self._sized])
         self.is_current = kernel.captures.are_current
 
     def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -166,7 +166,7 @@ class Specialisation(Translated):
         yield from steps(pipeline.finishing(), stages)
 
 
-def _key_of(indexing: Sequence[int], sized: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:
+def key_of(indexing: Sequence[int], sized: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:
     """It runs at every launch, so with no sized scalars it is no Python function."""
     exact: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*indexing) if indexing else len
     if not sized:

@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from triga.compiler.analysis.halves import exact_value, integer_sources
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import Affine, Terms, summands, term, weighted_sum
 from triga.compiler.ir.folding import is_op
@@ -156,10 +155,7 @@ class Ranges:
         if op.name == "select":
             return self._either(*op.args)
         if not all(arg.type.kind in "iub" for arg in op.args):
-            if op.name != "cast" or not integer_sources(op.args[0]):
-                return None
-            number = exact_value(op.args[0], lambda source: self.estimate(source).point)
-            return None if number is None else exactly(int(number))
+            return None
         a, b = self.estimate(op.args[0]), self.estimate(op.args[-1])
         if parts := summands(op, lambda operand: self.estimate(operand).point):
             return reduce(self.add, [scaled(self.estimate(part), weight) for part, weight in parts])

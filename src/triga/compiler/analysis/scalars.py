@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.analysis.halves import integer_sources
 from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.ir import nodes as ir
@@ -104,10 +103,7 @@ def _masks(body: ir.Block, sources: Mapping[ir.Value, Sequence[ir.Value]]) -> li
 
 
 def _sources(body: ir.Block) -> dict[ir.Value, Sequence[ir.Value]]:
-    def operands(op: ir.Op) -> Sequence[ir.Value]:
-        return (op.name == "cast" and integer_sources(op.args[0])) or op.args
-
-    return {**{op: operands(op) for op in ir.find(body, ir.Op)}, **ir.merges(body)}
+    return {**{op: op.args for op in ir.find(body, ir.Op)}, **ir.merges(body)}
 
 
 def _scalars_among(found: Iterable[ir.Value]) -> list[ir.Input]:

@@ -1,5 +1,6 @@
 """Turns a kernel that makes temporaries into one that has only arguments.
 
+    derived      leaves to the host the lengths that follow from float arguments
     shapes       settles, for one launch's sizes, what slices clip and what is broadcast
     inlining     works out a temporary's elements where they are read, if that is legal and pays
     triangles    makes products of matrices from the rows of a triangular product

@@ -38,10 +38,11 @@ class CompiledArrays:
     def case(self, groups: Triple | None, arrays: Sequence[Any]) -> ArrayCase:
         return ArrayCase(self, arrays)
 
-    def completed(self, arrays: list[Any], scalars: Sequence[Any]) -> Compiled:
-        """Add the temporaries to a call that is only looked at."""
-        overlap = _may_overlap(arrays, self.spec.written)
-        shaped = self.spec.shaped([array.shape for array in arrays], scalars, overlap)
+    def completed(self, arrays: list[Any], scalars: list[Any]) -> Compiled:
+        """Add the temporaries and the derived scalars to a call that is only looked at."""
+        shapes = [array.shape for array in arrays]
+        scalars += self.spec.derived(shapes, scalars)
+        shaped = self.spec.shaped(shapes, scalars, _may_overlap(arrays, self.spec.written))
         arrays += map(empty, shaped.shapes, shaped.dtypes)
         return self.compiled(shaped.spec)
 
@@ -68,6 +69,10 @@ class ArrayCase:
 
     def launch(self, ways: _Ways, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
         spec = self.compiled.spec
+        if spec.derived.names:
+            lengths = spec.derived([array.shape for array in arrays], scalars)
+            scalars += lengths
+            ways = ways.by_lengths.get(lengths) or keep(ways.by_lengths, lengths, _Ways())
         overlap = _may_overlap(arrays, spec.written)
         if (shaped := ways.shaped.get(overlap)) is None:
             shapes = [array.shape for array in arrays]
@@ -135,6 +140,7 @@ class _Ways:
     """For one set of shapes: by whether the arguments overlap, and by where the launch runs."""
 
     def __init__(self) -> None:
+        self.by_lengths: dict[tuple[int, ...], _Ways] = {}  # if the kernel has derived ones
         self.shaped: dict[bool, Shaped] = {}
         self.plans: dict[object, Plan] = {}
 

@@ -44,7 +44,11 @@ def fuse(
     copy = Rewriter(Builder(first.at))
     copy.bind(second.counters, first.counters)
     with copy.build.inside(Draft(repeats=True)) as draft:
-        yields = copy.inline(first.body) + copy.inline(second.body)
+        yields = copy.inline(first.body)
+        # What the first has just stored need not be fetched, which would stall a CPU's vectors.
+        if draft.statements and isinstance(last := draft.statements[-1], ir.Store):
+            draft.contents[last.buffer] = {last.index: last.value}
+        yields += copy.inline(second.body)
     fused = replace(
         first,
         carried=first.carried + second.carried,
