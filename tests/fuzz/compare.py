@@ -56,7 +56,8 @@ MOST_INTERPRETED = 150  # elements of one argument
 FAIR_FOR_ARRAYS = (
     *FAIR_ERRORS,
     "Kernels do not have `.*` for complex|Complex numbers have no order",
-    "its cap is",
+    r"a boolean index of shape \([\d,]*\b0",  # NumPy lets an empty one have any shape.
+    "the memory cap is",  # Time loops and scans run whole.
     r"Python integer -\d+ out of bounds for uint",  # which `np.where` alone lets wrap
 )
 
