@@ -104,3 +104,13 @@ def test_iterations_cannot_hand_on_a_new_long_array():
 
     with pytest.raises(tg.CompileError, match="Add to it in place"):
         add_rows(np.ones((3, 70)))
+
+
+def test_a_slice_that_is_sure_to_be_clipped_may_stand_in_a_branch(device):
+    @tg.kernel
+    def unused(out, a):
+        if out[0] > 0:
+            for i in tg.parallel(len(a)):
+                out[i] = len(a[i : i + 2])
+
+    check(unused, np.ones(1), np.ones(1))

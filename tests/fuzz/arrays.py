@@ -247,6 +247,8 @@ class Arrays:
         array = self.variable(names)
         if self.chance(0.15):
             array = self.term(f"{array}.T")
+        if self.chance(self.oddness / 2):
+            array = self.reshaped(0, array)
         if self.chance(0.35):
             return array
         parts = [self.part(array, axis) for axis in range(array.ndim)]

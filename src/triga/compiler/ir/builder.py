@@ -330,6 +330,11 @@ def _is_worth_speculating(draft: Draft) -> bool:
     work = [statement for statement in draft.statements if statement not in free]
     return len(work) <= SPECULATION_LIMIT and all(
         (isinstance(statement, ir.Op) and OPERATIONS[statement.name].cost == CHEAP)
-        or (isinstance(statement, ir.Check) and statement.condition is FALSE)
+        or (isinstance(statement, ir.Check) and _is_raise(statement))
         for statement in work
     )
+
+
+def _is_raise(check: ir.Check) -> bool:
+    """A window's check keeps its own condition, which says whether the data decide it."""
+    return check.condition is FALSE and not check.fault.is_window
