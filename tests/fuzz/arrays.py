@@ -418,7 +418,7 @@ class Arrays:
 
     def update(self, depth):
         target = self.view(self.writable)
-        dots = "[...]" * target.text.endswith(".T")
+        dots = "[...]" * (target.text not in self.arrays and not target.text.endswith("]"))
         value = self.operand(self.pick([0, 1, 2]), target)
         self.require_defined(value, target.dtype)
         return self.run(f"{target}{dots} {self.pick('++-*')}= {value}")
