@@ -57,6 +57,8 @@ class Launch:
             Options(**options),
             describe_array,
         )
+        if not all(arrays[number].flags.c_contiguous for number in self.compiled.contiguous):
+            raise ValueError("an argument must be contiguous")
         if isinstance(self.compiled, ArrayProgram):
             overlap = any(np.may_share_memory(*pair) for pair in itertools.combinations(arrays, 2))
             shaped = self.compiled.shaped(

@@ -114,3 +114,22 @@ def test_a_slice_that_is_sure_to_be_clipped_may_stand_in_a_branch(device):
                 out[i] = len(a[i : i + 2])
 
     check(unused, np.ones(1), np.ones(1))
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        lambda a: np.broadcast_to(a, (2, len(a))),
+        lambda a: np.broadcast_to(2 * a, (2, len(a))),
+        lambda a: np.lib.stride_tricks.sliding_window_view(2 * a, 3),
+    ],
+)
+def test_a_write_never_shows_twice_in_a_flattened_array(repeated):
+    @tg.kernel
+    def change(a):
+        flat = repeated(a).ravel()
+        flat[1] = 55
+        return flat
+
+    with pytest.raises(tg.CompileError, match="flatten"):
+        change(np.ones(70))

@@ -57,6 +57,7 @@ FAIR_FOR_ARRAYS = (
     *FAIR_ERRORS,
     "Kernels do not have `.*` for complex|Complex numbers have no order",
     r"a boolean index of shape \([\d,]*\b0",  # NumPy lets an empty one have any shape.
+    "contiguous",  # An argument is written, and reshaped.
     "the memory cap is",  # Time loops and scans run whole.
     r"Python integer -\d+ out of bounds for uint",  # which `np.where` alone lets wrap
 )

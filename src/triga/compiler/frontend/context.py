@@ -161,7 +161,7 @@ class Context(ABC):
         # The usual lengths of slices such as `a[i : i + 3]`, with what checks that one is whole.
         self.windows: dict[ir.Value, tuple[int, Callable[[], object]]] = {}
         self.broadcast_from: dict[ir.Value, frozenset[ir.Value]] = {}  # the lengths behind each
-        self.repeated: set[ir.Buffer] = set()  # those that `broadcast_to` has made views of
+        self.repeated: set[ir.Buffer] = set()  # those with views that repeat their elements
         self.masks: dict[Hashable, tuple[View, View]] = {}  # copies, with their true positions
         self.allocated: dict[ir.Buffer, tuple[ir.Value, ...]] = {}  # the shapes of temporaries
         self.has_doubts = False  # whether any reshape is doubtful

@@ -152,6 +152,7 @@ def _diagonal(context: Context, a: Any, offset: Any = 0, axis1: Any = 0, axis2: 
 
 @builtin(primitives.windows)
 def _windows(context: Context, a: View, axis: int, length: Any) -> View:
+    context.repeated.add(a.buffer)
     old, size = a.axes[axis], conversions.index(context, length)
     count = context.build.op("add", context.build.op("sub", old.length, size), 1)
     axes = (*a.axes[:axis], old._replace(length=count), *a.axes[axis + 1 :])

@@ -151,8 +151,7 @@ def require_writable(context: Context, view: View) -> None:
             "A global array is a read-only table in a kernel.",
             "Pass it as an argument to write to it, or work on its `.copy()`.",
         )
-    stands_still = any(axis.step is ir.ZERO and axis.length is not ir.ONE for axis in view.axes)
-    if stands_still and buffer in context.repeated:  # and it is not just a slice of a new axis
+    if _is_broadcast(context, view):
         context.refuse("A broadcast array is read-only, as in NumPy.", "Work on its `.copy()`.")
     context.changes[buffer if buffer.space in OWN_SPACES else None] += 1
     if buffer.space == "argument":
@@ -170,6 +169,12 @@ def require_writable(context: Context, view: View) -> None:
         )
 
 
+def _is_broadcast(context: Context, view: View) -> bool:
+    """A slice of a new axis stands still too, but repeats nothing."""
+    stands_still = any(axis.step is ir.ZERO and axis.length is not ir.ONE for axis in view.axes)
+    return stands_still and view.buffer in context.repeated
+
+
 def is_in_c_order(context: Context, view: View) -> bool:
     """Whether NumPy is sure to have its elements packed in C's order."""
     is_packed = view.buffer in context.in_c_order or len(view.origin) == 1
@@ -181,7 +186,8 @@ def _has_whole_rows(context: Context, view: View) -> bool:
     whole = context.arguments[view.buffer.number] if view.buffer.space == "argument" else None
     lengths = whole.shape if whole else context.allocated.get(view.buffer, ())
     own = [axis for axis in view.axes if axis.step is not ir.ZERO]
-    if view.lens or [a[:2] for a in own] != [(n, ir.ONE) for n in range(len(lengths))][-len(own) :]:
+    last_axes = [(n, ir.ONE) for n in range(len(lengths))][-len(own) :]
+    if view.lens or _is_broadcast(context, view) or [axis[:2] for axis in own] != last_axes:
         return False
     return all(
         settled(context, (axis.length,)) == settled(context, (lengths[axis.along],))
@@ -199,8 +205,10 @@ def _settle_doubts(context: Context, target: View) -> None:
                 context.kept_apart.add((target.buffer, buffer))
         elif buffer.space == "argument" and _has_whole_rows(context, lens.base):
             context.contiguous.add(buffer.number)
-        elif buffer.space == "argument" or any(
-            view.buffer is buffer and lens not in views.lenses_of(view) for view in seen
+        elif (
+            buffer.space == "argument"
+            or buffer in context.repeated  # so that one write could show in several places
+            or any(view.buffer is buffer and lens not in views.lenses_of(view) for view in seen)
         ):
             context.refuse(
                 "Another name may or may not see this write, since NumPy's `reshape` and `ravel`"
