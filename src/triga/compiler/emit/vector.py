@@ -17,7 +17,7 @@ from triga.compiler.emit.records import CACHE_LINE, Record, find_records
 from triga.compiler.emit.scalar import Emitter, Unit, direction
 from triga.compiler.emit.stencils import trailing_loads
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.affine import constant_difference
+from triga.compiler.ir.affine import constant_difference, form_of
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.operations import CALL, COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
@@ -53,6 +53,7 @@ class VectorEmitter(Emitter):
         # The rows that are prefetched, while in a loop that moves along by whole vectors.
         self._rows: list[tuple[int, ir.Value]] | None = None
         self._records: dict[ir.Statement, Record] = {}
+        self._asked: set[object] = set()  # the rows that a loop prefetches for the next vector
         self._trailing: set[ir.Load] = set()
         self._ahead: dict[ir.Statement, str] = {}  # a pointer for each record's first access
         self._loop: ir.Loop | None = None  # the innermost around the statement
@@ -212,6 +213,7 @@ class VectorEmitter(Emitter):
     def statement(self, s: ir.Statement) -> None:
         if isinstance(s, ir.Load | ir.Store) and self._prefetches:
             self._prefetch(s)
+            self._prefetch_next_rows(s)
         match s:
             case ir.Load() if self.stride(s) is None:
                 self.define(s, self._load(s))
@@ -259,6 +261,25 @@ class VectorEmitter(Emitter):
             ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
             ask = self.use("prefetch_for_reduction") if self._only_reads() else "__builtin_prefetch"
             self.line(f"{ask}({self.unit.buffer_name(buffer)} + ({ahead}));")
+
+    def _prefetch_next_rows(self, access: ir.Load | ir.Store) -> None:
+        """Where each lane walks along a row of its own, ask for the rows of the next vector, one
+        in each turn. The hardware follows too few rows at once, and finds short ones too late."""
+        (index,), loop = access.index, self._loop
+        if not (loop and loop.span and self.mask is None and access.buffer.space == "argument"):
+            return
+        slope = dict(form_of(index).terms).get(loop.span.counter, 0) * (known(loop.span.step) or 0)
+        if (
+            abs(slope) != 1
+            or self.stride(index) is not None
+            or not (spacing := self.spacing(index))
+        ):
+            return
+        if (row := (loop, access.buffer, form_of(index).terms)) not in self._asked:
+            self._asked.add(row)
+            lane = f"({self.lanes} + ({self.text(loop.span.counter)} & {self.lanes - 1}))"
+            place = f"{spacing[0]} + {spacing[1]} * {lane}"
+            self.line(f"__builtin_prefetch({self.unit.buffer_name(access.buffer)} + ({place}));")
 
     def _only_reads(self) -> bool:
         """Whether the loop is so light that the processor runs far ahead with its loads."""
