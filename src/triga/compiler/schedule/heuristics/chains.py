@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from triga.compiler.analysis.launch import Variant
 from triga.compiler.ir import nodes as ir
@@ -26,9 +26,11 @@ from triga.compiler.signature import Target
 # The work, as `costs` counts it, from which a repeated region gains by more threads, whose caches
 # must then pass its data to and fro. One of a GPU's units does a quarter as much during a launch.
 LARGEST_LINK = 4 * WORK_PER_CHUNK
-# What a chain is taken to cost on a device with groups, in nanoseconds.
-LONGEST_LAUNCH, STEP, SERIAL_OPERATION = 2**28, 500, 20
-BURSTS = (4096, 256, 16)
+# What a chain is taken to cost on a device with groups, in nanoseconds. Ctrl-C has to wait for a
+# launch to end, and in a loop for the few thousand turns that may be queued.
+STEP, SERIAL_OPERATION = 500, 5
+LONGEST_ALONE, LONGEST_TURN = 2**29, 2**20
+BURSTS = (256, 32, 4)
 
 
 def small_regions(
@@ -83,14 +85,14 @@ class Chains:
 
     def propose(self) -> Iterator[Chain]:
         for loop in _outermost(self.body) if self.small else ():
-            yield from self._among([loop])
+            yield from self._among([loop], LONGEST_ALONE)
 
     @cached_property
     def _used(self) -> set[ir.Value]:
         return set(ir.uses(self.body))
 
-    def _among(self, statements: Sequence[ir.Statement]) -> Iterator[Chain]:
-        for fits, group in itertools.groupby(statements, self._fits):
+    def _among(self, statements: Sequence[ir.Statement], longest: int) -> Iterator[Chain]:
+        for fits, group in itertools.groupby(statements, partial(self._fits, longest)):
             run = tuple(group)
             if fits and _saves_launches(run):
                 yield self._chain(run)
@@ -99,20 +101,19 @@ class Chains:
                     yield self._chain((s,), burst)
                 elif not isinstance(s, ir.Region):
                     for block in s.blocks:
-                        yield from self._among(block.statements)
+                        yield from self._among(block.statements, LONGEST_TURN)
 
     def _is_link(self, s: ir.Statement) -> bool:
         regions = ir.regions(ir.Block((s,)))
         return all(region.id in self.small for region in regions) and can_join(s, self._used)
 
-    def _fits(self, s: ir.Statement) -> bool:
-        """A device with groups cannot be stopped within a launch, so Ctrl-C has to wait for it."""
+    def _fits(self, longest: int, s: ir.Statement) -> bool:
         is_timed = self.target.has_groups and ir.holds_region(s)
-        return self._is_link(s) and (not is_timed or self._time([s]) < LONGEST_LAUNCH)
+        return self._is_link(s) and (not is_timed or self._time([s]) < longest)
 
     def _burst(self, loop: ir.Loop) -> int:
         turn = self._time([*loop.head.statements, *loop.body.statements])
-        burst = next((n for n in BURSTS if n * turn <= LONGEST_LAUNCH), 0)
+        burst = next((n for n in BURSTS if n * turn <= LONGEST_TURN), 0)
         return burst and self.choices.pick(loop.at, "burst", burst, [3])
 
     def _time(self, statements: Sequence[ir.Statement]) -> int:
@@ -123,7 +124,7 @@ class Chains:
                 continue
             turns = (s.span and self.sizes.turns(s.span)) if isinstance(s, ir.Loop) else 1
             if turns is None:
-                return LONGEST_LAUNCH
+                return LONGEST_ALONE
             inside = sum(self._time(block.statements) for block in s.blocks)
             total += turns * inside + SERIAL_OPERATION * work_of(s)
         return total
