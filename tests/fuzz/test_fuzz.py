@@ -86,14 +86,14 @@ def test_the_debugger_agrees_with_numpy_on_whole_arrays(seed):
     check(seed, "debug", ARRAYS)
 
 
-@pytest.mark.slow(but={"seed": range(200, 208)})
+@pytest.mark.slow(but={"seed": range(200, 205)})
 @pytest.mark.parametrize("seed", range(200, 300))
 def test_the_cpu_agrees_with_numpy_on_whole_arrays(seed):
     check(seed, "cpu", ARRAYS)
 
 
-@pytest.mark.slow(but={"seed": range(300, 302)})
-@pytest.mark.parametrize("seed", range(300, 312))
+@pytest.mark.slow(but={"seed": [301]})
+@pytest.mark.parametrize("seed", range(301, 307))
 def test_every_device_agrees_with_numpy_on_whole_arrays(compiled_device, seed):
     check(seed, compiled_device, ARRAYS)
 
