@@ -8,7 +8,6 @@ settle everything alike, and so share their code.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -177,16 +176,7 @@ class _Settler(Rewriter):
 
     def _unchanged(self, old: ir.Value) -> ir.Value | None:
         """Made here from the launch's inputs, as what it equals may stand in a branch."""
-
-        @functools.cache
-        def again(value: ir.Value) -> ir.Value | None:
-            if not isinstance(value, ir.Op):
-                return value if isinstance(value, ir.Constant | ir.Input) else None
-            args = [new for arg in value.args if (new := again(arg))]
-            is_whole = len(args) == len(value.args)
-            return self.build.op(value.name, *args, type=value.type) if is_whole else None
-
-        return again(self.value(self.equals[old])) if old in self.equals else None
+        return self.build.from_inputs(self.value(self.equals[old])) if old in self.equals else None
 
 
 def cancelled(build: Builder, difference: ir.Value) -> ir.Value:

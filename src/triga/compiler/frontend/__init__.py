@@ -10,3 +10,6 @@ Where paths meet, after a branch and at the top of a loop, the values that diffe
 fresh ones (`merging`). `break`, `continue` and `return` set hidden flags, merged like any other
 variable, on which the statements after them depend (`control`).
 """
+
+# These register their functions as they are loaded.
+from triga.compiler.frontend import making, numpy_functions, primitives, words  # noqa: F401

@@ -15,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arrays, conversions, exports, mixed, registry, storage, words  # noqa: F401
+from triga.compiler.frontend import arrays, conversions, exports, mixed, registry, storage
 from triga.compiler.frontend.arithmetic import COMPARISONS
 from triga.compiler.frontend.context import Closure, Context, Frame
 from triga.compiler.frontend.control import NOT_JUMPED
 from triga.compiler.frontend.liveness import liveness_of
-from triga.compiler.frontend.numpy_functions import Handled, as_dtype
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import single
+from triga.compiler.frontend.registry import Handled
+from triga.compiler.frontend.settings import as_dtype
 from triga.compiler.frontend.source import Definition, NoSourceError, definition_of
 from triga.compiler.frontend.values import (
     UNSET,

@@ -10,7 +10,6 @@ may always be left out of a case: that says nothing about it.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -76,17 +75,8 @@ class ChoicePatterns:
     def _hoisted(self, value: ir.Value) -> ir.Value | None:
         """The value at the top of the kernel, where analyses know it, if arguments decide it."""
         build = self._context.build
-
-        @functools.cache
-        def again(value: ir.Value) -> ir.Value | None:
-            if not isinstance(value, ir.Op):
-                return value if isinstance(value, ir.Constant | ir.Input) else None
-            args = [new for arg in value.args if (new := again(arg))]
-            is_whole = len(args) == len(value.args)
-            return build.op(value.name, *args, type=value.type) if is_whole else None
-
         with build.inside(build.drafts[0]):
-            return again(value)
+            return build.from_inputs(value)
 
     def cases_of(
         self,

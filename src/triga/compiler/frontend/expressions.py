@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.compiler.diagnostics import refusal
-from triga.compiler.frontend import arrays, conversions, exports, launches, numpy_functions, series
+from triga.compiler.frontend import arrays, attributes, conversions, exports, launches, series
 from triga.compiler.frontend.calls import Calls, Keywords, library_function
 from triga.compiler.frontend.context import Closure, Frame
 from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
-from triga.compiler.frontend.numpy_functions import Handled
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import operate, replace_fields, truth
+from triga.compiler.frontend.registry import Handled
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
     DEAD,
@@ -202,7 +202,7 @@ class Expressions(Calls):
     def _attribute(self, node: ast.Attribute) -> Any:
         owner, name = self.usable(self.evaluate(node.value)), node.attr
         if isinstance(owner, View) or is_number(owner):
-            return numpy_functions.attribute(self, owner, name)
+            return attributes.attribute(self, owner, name)
         if isinstance(owner, Range) and name in ("start", "stop", "step"):
             return getattr(owner, name)
         if items_of(owner) is not None:

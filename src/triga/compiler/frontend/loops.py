@@ -259,8 +259,9 @@ class LoopTranslator:
         Unless it `skips_launches` for good, as a trial of an outer loop does, they come in last.
         """
         context, build, frame = self.context, self.context.build, self.frame
-        before, merge, emitted = frame.variables, Merge(context, True, parallel), build.emitted
-        merge.is_peeled, assigned = self._is_peeled, names_bound([self.node])
+        before, emitted = frame.variables, build.emitted
+        merge = Merge(context, True, parallel, self._is_peeled)
+        assigned = names_bound([self.node])
         private = {name for name in assigned if parallel and before[name] in (UNSET, DEAD)}
         names = [n for n in before if (n in self.live and n not in private) or n in NOT_JUMPED]
         patterns = {name: before[name] for name in names}

@@ -3,8 +3,7 @@
 A *pattern* is an ordinary value in which fresh IR variables, the *slots*, replace the parts that
 differ between paths. `join` widens a pattern to cover another value, `conform` converts what one
 path brings to the pattern's slots, and `instantiate` puts the results of the branch or loop in
-their place. Arrays that differ are copied into a buffer of the pattern's own. But in serial code,
-large ones that were all there before the paths parted become a choice.
+their place. `number_patterns`, `array_patterns` and `choices` deal with each kind of value.
 """
 
 from __future__ import annotations
@@ -13,16 +12,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from triga.compiler.frontend import conversions, storage, tabulation, views
 from triga.compiler.frontend.alternatives import alternatives_of
+from triga.compiler.frontend.array_patterns import ArrayPatterns, Meeting
 from triga.compiler.frontend.choices import ChoicePatterns
 from triga.compiler.frontend.context import (
-    LONGEST_FIXED_AXIS,
     Context,
-    NotConstantError,
-    SharedArrayError,
 )
 from triga.compiler.frontend.number_patterns import NumberPatterns
 from triga.compiler.frontend.values import (
@@ -45,8 +39,6 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.frontend.views import positions_of, with_positions
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import I64, Type, is_integer
-from triga.errors import CompileError
 
 # The name under which the value of a conditional expression is merged.
 EXPRESSION = "<value>"
@@ -55,15 +47,20 @@ EXPRESSION = "<value>"
 class Merge:
     """If it `repeats`, it is the top of a loop, and patterns start as what the loop is given."""
 
-    def __init__(self, context: Context, repeats: bool = False, parallel: bool = False) -> None:
-        self.context, self.repeats, self._is_parallel = context, repeats, parallel
-        self.is_peeled = False  # so that the loop's first turn is behind it
-        self.first_birth = len(context.births)
+    def __init__(
+        self,
+        context: Context,
+        repeats: bool = False,
+        parallel: bool = False,
+        is_peeled: bool = False,
+    ) -> None:
+        self.context, self.repeats = context, repeats
         self._slots: set[ir.Value] = set()
-        self._copies: set[ir.Buffer] = set()
         self._name = ""
         self._numbers = NumberPatterns(context, self._slot, self._slots, repeats, parallel)
         self._choices = ChoicePatterns(context, self._slot, self._slots, repeats)
+        meeting = Meeting(repeats, parallel, is_peeled, self._slots, self._slot, self._unusable)
+        self._arrays = ArrayPatterns(context, meeting, self._choices)
         self._before = context.frame.variables
         readable = context.readable() if context.choices else ()
         self._older = [part for part in readable if isinstance(part, Choice)]
@@ -122,12 +119,9 @@ class Merge:
         if is_number(a) and is_number(b):
             same = isinstance(a, Scalar) and isinstance(b, Scalar) and vars(a) == vars(b)
             return a if same else self._numbers.join(a, b)
-        if isinstance(a, View) and isinstance(b, View):
-            return self._join_views(a, b)
-        if self._can_choose(a, b):
-            return self._choices.join(a, b)
-        if self.context.is_serial and isinstance(a, View | Choice) and isinstance(b, View | Choice):
-            return self._large_copy(a, b)
+        are_arrays = isinstance(a, View | Choice) and isinstance(b, View | Choice)
+        if are_arrays and (pattern := self._arrays.join(a, b)):
+            return pattern
         mine, theirs = items_of(a), items_of(b)
         if mine is not None and theirs is not None and len(mine) == len(theirs):
             if type(a) is type(b):
@@ -155,22 +149,8 @@ class Merge:
             return (
                 value if is_set is value.is_set and inner is value.value else Maybe(is_set, inner)
             )
-        if isinstance(value, View):
-            # A temporary outlasts its branch, but the next turn of a loop would overwrite it.
-            lasts = (
-                value.buffer.space == "temporary" and self.context.is_serial and not self.repeats
-            )
-            if self.context.births.get(value.buffer, -1) >= self.first_birth and not lasts:
-                return self._copy(value, value, anew=True)
-            positions = (
-                p if isinstance(p, ir.Constant | ir.Input) else self._slot(p.type)
-                for p in positions_of(value)
-            )
-            return with_positions(value, list(positions))
-        if self._can_choose(value):
-            return self._choices.join(value)
-        if isinstance(value, Choice) and self.context.is_serial:
-            return self._large_copy(value, value)
+        if isinstance(value, View | Choice) and (pattern := self._arrays.alone(value)):
+            return pattern
         if isinstance(value, StandIn | slice) and not isinstance(value, Unusable):
             return self._unusable(f"{describe(value)} that only one path makes", "Make it earlier.")
         return map_items(value, self._alone)
@@ -180,116 +160,13 @@ class Merge:
         self._slots.add(slot)
         return slot
 
-    def _join_views(self, a: View, b: View) -> Any:
-        if a.form == b.form and a.buffer not in self._copies:
-            return self._join_positions(a, b)
-        context, spaces = self.context, {a.buffer.space, b.buffer.space}
-        if not (self._can_choose(a, b) and spaces & {"argument", "temporary"}):
-            return self._copy(a, b)
-        fixed, may_copy = dict(context.fixed_extents), "temporary" not in spaces
-        if (
-            may_copy
-            and context.copies_arguments
-            and isinstance(copy := self._small_copy(a, b), View)
-        ):
-            context.has_copied_arguments = True
-            return copy
-        context.fixed_extents = fixed  # as no copy relies on the lengths after all
-        return self._choices.join(a, b)
-
-    def _can_choose(self, *values: Any) -> bool:
-        """Whether these are arrays that will still exist where the paths meet."""
-        if not (self.context.is_serial and all(isinstance(v, View | Choice) for v in values)):
-            return False
-        buffers = (leaf.buffer for leaf in leaves(values) if isinstance(leaf, View))
-        may_be_new = not (self.repeats or self.context.copies_arguments)
-        return all(
-            self.context.births.get(buffer, -1) < self.first_birth
-            or (may_be_new and buffer.space == "temporary" and buffer not in self._copies)
-            for buffer in buffers
-        )
-
-    def _join_positions(self, a: View, b: View) -> View:
-        def position(mine: ir.Value, theirs: ir.Value) -> ir.Value:
-            return mine if mine in self._slots or mine is theirs else self._slot(mine.type)
-
-        return with_positions(a, list(map(position, positions_of(a), positions_of(b))))
-
-    def _copy(self, a: View, b: View, anew: bool = False) -> Any:
-        context = self.context
-        if context.is_serial:
-            shapes = {
-                storage.private_shape(context, storage.settled(context, v.shape)) for v in (a, b)
-            }
-            if None in shapes or len(shapes) > 1:
-                return self._large_copy(a, b, anew)
-        # An iteration may hand on an array that it has made, but never to another iteration.
-        is_made = "temporary" in (a.buffer.space, b.buffer.space)
-        if is_made and self._is_parallel and storage.private_shape(context, b.shape) is None:
-            return self._unusable(
-                "a new array in each iteration of a parallel loop",
-                "Add to it in place, as in `total += row`.",
-            )
-        if is_made and not (context.is_serial or self._is_parallel):
-            return self._large_copy(a, b, anew)
-        return self._small_copy(a, b, anew)
-
-    def _large_copy(self, a: View | Choice, b: View | Choice, anew: bool = False) -> Any:
-        arrays = [leaf for leaf in leaves((a, b)) if isinstance(leaf, View)]
-        if len(ndims := sorted({array.ndim for array in arrays})) > 1:
-            return self._unusable(
-                f"an array of {ndims[0]} axes on one path and {ndims[1]} on another"
-            )
-        if isinstance(type := self._common_type(arrays), Unusable):
-            return type
-        if self._is_large_copy(a) and arrays[0].dtype == type and not anew:
-            return a
-        copy = storage.new_temporary(
-            self.context, tuple(self._slot(I64) for _ in arrays[0].axes), type
-        )
-        self._copies.add(copy.buffer)
-        return copy
-
-    def _is_large_copy(self, pattern: Any) -> bool:
-        is_copy = isinstance(pattern, View) and pattern.buffer in self._copies
-        return is_copy and pattern.buffer.space == "temporary"
-
-    def _common_type(self, arrays: Sequence[View]) -> Type | Unusable:
-        types = [array.dtype for array in arrays]
-        if all(map(is_integer, types)) and not is_integer(np.result_type(*types)):
-            return self._unusable(
-                f"an array of {types[0]} on one path and of {types[-1]} on another"
-            )
-        return np.result_type(*types)
-
-    def _small_copy(self, a: View, b: View, anew: bool = False) -> Any:
-        try:
-            shapes = [views.static_shape(self.context, view) for view in (a, b)]
-        except (CompileError, NotConstantError):
-            shapes = []
-        shared = {a.buffer.space, b.buffer.space} & {"argument", "local"}
-        if not shapes or (shared and np.prod(shapes[0]) > LONGEST_FIXED_AXIS):
-            return self._unusable(
-                "a different array on different paths",
-                "Choose between elements instead, or make the two the rows of one array.",
-            )
-        if shapes[0] != shapes[1]:
-            return self._unusable(f"of shape {shapes[0]} on one path and {shapes[1]} on another")
-        if isinstance(type := self._common_type([a, b]), Unusable):
-            return type
-        if a.buffer in self._copies and a.dtype == type and not anew:
-            return a
-        copy = storage.new_private(self.context, shapes[0], type)
-        self._copies.add(copy.buffer)
-        return copy
-
     def slots(self, patterns: Mapping[str, Any]) -> list[ir.Variable]:
         found = (slot for pattern in patterns.values() for slot in _ir_values(pattern))
         return [s for s in dict.fromkeys(found) if isinstance(s, ir.Variable) and s in self._slots]
 
     def declare_copies(self, patterns: Mapping[str, Any]) -> None:
         for part in _parts(tuple(patterns.values())):
-            if isinstance(part, View) and part.buffer in self._copies and part.buffer.size:
+            if self._arrays.is_copy(part) and part.buffer.space == "private":
                 self.context.build.declare(part.buffer)
 
     def conform(
@@ -297,59 +174,18 @@ class Merge:
     ) -> list[ir.Value | None]:
         """Emit what brings one path's values to the patterns, and give the slots' values."""
         filled: dict[ir.Value, ir.Value] = {}
-        copies: list[tuple[View, View]] = []
-        large: list[tuple[View, View | Choice]] = []
+        copies: list[tuple[View, View | Choice]] = []
         for pattern, value in (pair for n in patterns for pair in _paired(patterns[n], values[n])):
             if isinstance(pattern, Scalar) and pattern.value in self._slots:
                 filled.update(self._numbers.conform(pattern, value))
-            elif self._is_large_copy(pattern) and value is not pattern:
-                large.append((pattern, value))
-            elif (
-                isinstance(pattern, View)
-                and pattern.buffer in self._copies
-                and value is not pattern
-            ):
+            elif self._arrays.is_copy(pattern) and value is not pattern:
                 copies.append((pattern, value))
             elif isinstance(pattern, View):
                 filled.update(zip(positions_of(pattern), positions_of(value), strict=True))
             elif self._choices.is_own(pattern):
                 filled.update(self._choices.conform(pattern, value))
-        # Two arrays may be swapped, so all are read before any is written.
-        contents = [storage.read(self.context, source) for _, source in copies]
-        filled |= self._fill_large_copies(large)
-        for (copy, source), items in zip(copies, contents, strict=True):
-            self._mark_twins(source, copy)
-            for position, item in enumerate(items.flat):
-                value = conversions.operand(self.context, item, copy.dtype)
-                self.context.build.store(copy.buffer, [ir.constant(position)], value)
+        filled |= self._arrays.fill_copies(copies)
         return [filled.get(slot) for slot in self.slots(patterns)]
-
-    def _fill_large_copies(
-        self, pairs: Sequence[tuple[View, View | Choice]]
-    ) -> dict[ir.Value, ir.Value]:
-        """Gives their lengths. Sources that are about to be overwritten are set aside and copied
-        first, in which case a later pass can often do without setting them aside."""
-        context, early, late = self.context, [], []
-        for copy, source in pairs:
-            self._mark_twins(source, copy)
-            if any(isinstance(v, View) and v.buffer in self._copies for v in leaves(source)):
-                early.append((copy, tabulation.copy_of_any(context, source)))
-            else:
-                late.append((copy, source))
-        filled: dict[ir.Value, ir.Value] = {}
-        for copy, source in (*early, *late):
-            lengths = tabulation.copy_into(context, copy.buffer, source)
-            filled.update(zip(copy.shape, lengths, strict=True))
-        return filled
-
-    def _mark_twins(self, source: View | Choice, copy: View) -> None:
-        for buffer in {leaf.buffer for leaf in leaves(source) if isinstance(leaf, View)}:
-            shared = buffer.space not in storage.OWN_SPACES or self.context.references(buffer) > 1
-            if shared and buffer.space in ("argument", "temporary") and self.context.is_serial:
-                self.context.has_copied_arguments = True
-                if self.repeats and not (self.context.copies_arguments or self.is_peeled):
-                    raise SharedArrayError
-            storage.mark_twins(self.context, buffer, copy.buffer, shared)
 
     def instantiate(
         self, patterns: Mapping[str, Any], results: Sequence[ir.Value]

@@ -16,6 +16,13 @@ _functions: dict[int, Handler] = {}
 methods: dict[str, Handler] = {}  # of arrays
 
 
+class Handled:
+    """A method that the compiler translates itself."""
+
+    def __init__(self, handler: Handler, name: str) -> None:
+        self.handler, self.name = handler, name
+
+
 def builtin(*functions: object, method: str = "") -> Callable[[Registered], Registered]:
     """Register a handler, which takes the context and then the call's arguments."""
 

@@ -17,10 +17,10 @@ from triga.compiler.frontend import (
     views,
 )
 from triga.compiler.frontend.context import Context, Group
-from triga.compiler.frontend.numpy_functions import as_dtype
 from triga.compiler.frontend.python_functions import truth
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.reshaping import as_shape
+from triga.compiler.frontend.settings import as_dtype
 from triga.compiler.frontend.values import (
     ParallelRanges,
     Range,

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeAlias, TypeVar
 
 from triga.compiler.ir import nodes as ir
@@ -106,6 +107,19 @@ class Builder:
 
     def ceil_div(self, count: Value, divisor: int) -> Value:
         return self.op("floordiv", self.op("add", count, divisor - 1), divisor)
+
+    def from_inputs(self, value: Value) -> Value | None:
+        """The value worked out afresh here, if the launch's inputs alone decide it."""
+
+        @cache
+        def again(value: Value) -> Value | None:
+            if not isinstance(value, ir.Op):
+                return value if isinstance(value, ir.Constant | ir.Input) else None
+            args = [new for arg in value.args if (new := again(arg))]
+            is_whole = len(args) == len(value.args)
+            return self.op(value.name, *args, type=value.type) if is_whole else None
+
+        return again(value)
 
     def recall(self, key: object, in_this_turn: bool = False) -> Value | None:
         """What was noted under a key, in a draft that is still open."""

@@ -1,0 +1,90 @@
+"""What `language.arrays.primitives` mean to the compiler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from triga.compiler.frontend import (
+    conversions,
+    exports,
+    tabulation,
+)
+from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.python_functions import single
+from triga.compiler.frontend.registry import builtin
+from triga.compiler.frontend.reshaping import lengths_of
+from triga.compiler.frontend.settings import as_dtype
+from triga.compiler.frontend.values import (
+    Deferred,
+    View,
+    is_static,
+    number,
+)
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Draft
+from triga.compiler.ir.types import I64
+from triga.language.arrays import primitives
+
+
+def _on_numbers(context: Context, function: Any) -> tabulation.Element:
+    return lambda index: single(context, context.call(function, tuple(map(number, index))))
+
+
+@builtin(primitives.tabulate)
+def _tabulate(context: Context, shape: Any, element: Any, dtype: Any) -> View:
+    lengths, type = lengths_of(context, shape), as_dtype(context, dtype)
+    return tabulation.tabulate(context, lengths, _on_numbers(context, element), type)
+
+
+@builtin(primitives.fold)
+def _fold(context: Context, ufunc: Any, shape: Any, term: Any, dtype: Any) -> Any:
+    lengths, type = lengths_of(context, shape), as_dtype(context, dtype)
+    return tabulation.fold(context, ufunc, lengths, _on_numbers(context, term), type)
+
+
+@builtin(primitives.is_one)
+def _is_one(context: Context, length: Any, function: str) -> bool:
+    condition = context.build.op("eq", conversions.index(context, length), 1)
+    if (outcome := context.decide(condition)) is not None:
+        return outcome
+    problem = (
+        f"`{function}` drops an axis of length 1 only if the arguments' shapes show that length"
+    )
+    is_other = context.build.op("not", condition)
+    context.require(is_other, "the length is not 1", lambda: ValueError(problem))
+    return False
+
+
+builtin(primitives.refuse)(Context.refuse)
+
+
+@builtin(primitives.is_known)
+def _is_known(context: Context, value: Any, up_to: int = -1) -> bool:
+    (settled,) = context.fix_if_small([conversions.index(context, value)], up_to)
+    return isinstance(settled, ir.Constant)
+
+
+@builtin(primitives.at_compile_time)
+def _at_compile_time(context: Context, function: Any, *arguments: Any) -> Any:
+    if not is_static(arguments):
+        context.refuse_unknown(
+            "Subscripts must be known at compile time.", "Use literals, globals or `tg.Const`s."
+        )
+    try:
+        return function(*arguments)
+    except ValueError as error:
+        exports.emit_raise(context, ir.FALSE, Deferred(ValueError, error.args))
+        raise Unreachable from None
+
+
+@builtin(primitives.routine)
+def _routine(context: Context, name: str, portable: Any, *operands: View) -> None:
+    if not context.is_serial or any(each.buffer.space != "temporary" for each in operands):
+        context.call(portable, *operands)
+        return
+    build, at = context.build, context.build.at
+    with build.inside(Draft(repeats=True)) as draft:
+        context.call(portable, *operands)
+    mark = ir.Routine(name, *zip(*((each.buffer, each.shape) for each in operands), strict=True))
+    span, head = ir.Span(ir.Variable(I64), ir.ZERO, ir.ONE, ir.ONE), ir.Block((), (ir.TRUE,))
+    build.emit(ir.Loop(span, (), (), head, draft.close(), (), at=at, routine=mark))
