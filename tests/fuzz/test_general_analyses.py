@@ -11,7 +11,7 @@ from tests.compiler.support import describe
 from tests.fuzz.programs import generate
 from triga.backends.base import packed_strides
 from triga.backends.formulas import Guards
-from triga.compiler import specialise
+from triga.compiler import ArrayProgram, specialise
 from triga.compiler.signature import Layout, Options
 from triga.errors import CompileError
 from triga.runtime.launch.arguments import describe_array
@@ -42,6 +42,11 @@ def check(seed, folder):
         spec = specialise(module["kernel"], described, shapes, size, Options(), describe_array)
     except CompileError:
         return 0
+    if isinstance(spec, ArrayProgram):
+        scalars += spec.derived(shapes, scalars)
+        shaped = spec.shaped(shapes, scalars, may_overlap=False)
+        arrays += map(np.empty, shaped.shapes, shaped.dtypes)
+        spec, shapes = shaped.spec, shapes + shaped.shapes
     first = [*itertools.chain(*shapes), *(int(scalars[s.key[0]]) for s in spec.steering)]
     guards = Guards()
     formulas = list(itertools.starmap(guards.parameter, enumerate(first)))

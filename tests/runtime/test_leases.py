@@ -1,5 +1,6 @@
 """Arrays that stay on one device are used with no job, and behave just as any others do."""
 
+import functools
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.conformance.oracle import scheduled
 from triga.runtime import submit
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence, nodes, residence
@@ -185,7 +187,7 @@ def test_a_step_visits_only_its_own_part_of_an_array_that_is_cut_up(compiled_dev
     assert max(visited) < 100
 
 
-@tg.kernel
+@functools.partial(scheduled, chained_work=0)  # so that each turn is a launch
 def churn(a, steps):
     for _ in range(steps):
         for i in tg.parallel(len(a)):

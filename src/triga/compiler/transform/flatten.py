@@ -104,8 +104,16 @@ class _Flattener(Rewriter):
     def _run_if(self, taken: ir.Value, run: Sequence[ir.Statement]) -> None:
         block = ir.Block(tuple(run), tuple(value for s in run for value in s.defined))
         # Operations never trap. Out of the branch, they need no serial stage of their own.
-        if taken is ir.TRUE or all(isinstance(s, ir.Op) for s in run):
+        if taken is ir.TRUE:
             self.inline(block)
+        elif all(isinstance(s, ir.Op | ir.Check) for s in run):
+            for s in run:
+                if isinstance(s, ir.Check):
+                    passes = self.build.op(
+                        "or", self.build.op("not", taken), self.value(s.condition)
+                    )
+                    s = replace(s, condition=passes)
+                self.visit(s)
         else:
             unseen = [None] * len(block.yields)
             self.bind(
