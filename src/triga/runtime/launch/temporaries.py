@@ -129,7 +129,9 @@ class ArrayCase:
         self, ways: _Ways, shaped: Shaped, on_host: bool, arrays: list[Any], scalars: list[Any]
     ) -> Plan:
         key = shaped.spec, on_host
-        if (plan := ways.plans.get(place := (key, *shaped.shapes))) is None:
+        # Fusion may let a scalar steer the loops that did not before, as when it picks a length.
+        place = key, shaped.spec.scalar_key(scalars), *shaped.shapes
+        if (plan := ways.plans.get(place)) is None:
             compiled = self.compiled.compiled(shaped.spec)
             case = self._cases.get(key) or keep(self._cases, key, Case(compiled, None, arrays))
             plan = keep(ways.plans, place, Plan(case, arrays, scalars))
