@@ -55,7 +55,9 @@ class _Splitter(Rewriter):
         if is_whole and isinstance(count, ir.Op):
             counts = [count.args[count.args[0] is length], length]
         else:
-            last = build.op("floordiv", build.op("sub", count, 1), build.op("max", length, 1))
+            # If the array is empty, the division stands in a branch, and the loop may still run.
+            length = build.op("max", length, 1)
+            last = build.op("floordiv", build.op("sub", count, 1), length)
             counts = [build.op("add", last, 1), build.op("min", length, count)]
         row, column = ir.Variable(I64), ir.Variable(I64)
 
