@@ -74,15 +74,37 @@ def _is_new_list(node: ast.expr) -> bool:
 def _given_away(code: ast.AST) -> set[str]:
     """The names that this code binds anew, or uses as more than a source of items."""
     harmless: set[ast.AST] = set()
-    for node in ast.walk(code):
+    used_up: set[ast.AST] = set()  # so that a view of a dict can show no later change
+    for node in ast.walk(code):  # which reaches a node before its parts
+        used_up.update(_used_up_by(node))
         match node:
             case ast.Subscript() | ast.Starred(ctx=ast.Load()):
                 harmless.add(node.value)
             case ast.Call(func=ast.Name(id="len" | "list" | "tuple")):
                 harmless.update(node.args)
-            case ast.Call(func=ast.Attribute(value=owner)):
-                harmless.add(owner)
+            case ast.Call(func=ast.Attribute(value=owner, attr=method)):
+                if method not in ("keys", "values", "items") or node in used_up:
+                    harmless.add(owner)
     return {n.id for n in ast.walk(code) if isinstance(n, ast.Name) and n not in harmless}
+
+
+def _used_up_by(node: ast.AST) -> Sequence[ast.AST]:
+    """The iterables that this reads to the end, with no change to an item that is yet to come."""
+    match node:
+        case ast.Call(func=ast.Name(id="len" | "list" | "tuple" | "dict" | "sum" | "min" | "max")):
+            return node.args
+        case ast.comprehension(iter=items):
+            return [items]
+        case ast.For(iter=ast.Call(func=ast.Attribute(value=owner, attr=method)) as items):
+            is_pair = method == "items" and isinstance(node.target, ast.Tuple)
+            key = getattr(node.target, "elts", [node.target])[0]
+            stores = [n for n in _nodes(node.body) if isinstance(getattr(n, "ctx", 0), ast.Store)]
+            written = {ast.unparse(n) for n in stores}
+            name = ast.unparse(owner)
+            if (is_pair or method == "keys") and ast.unparse(key) not in written:
+                written.discard(f"{name}[{ast.unparse(key)}]")
+            return [] if any(each.startswith(f"{name}[") for each in written) else [items]
+    return []
 
 
 def _rebinding(statement: ast.stmt, owned: set[str]) -> list[ast.stmt]:
