@@ -53,7 +53,7 @@ class ArrayMethods(HasSection):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(np.remainder)
     __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __rpow__, __ipow__ = _operators(np.power)[1:]
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
@@ -92,6 +92,11 @@ class ArrayMethods(HasSection):
     take = _method(np.take)
     trace = _method(np.trace)
     var = _method(np.var)
+
+    def __pow__(self: Any, other: Any) -> Any:
+        if type(other) is int and other == 2 and self.dtype == bool and self.ndim:
+            return np.square(self)  # as NumPy does, which gives int8
+        return self.__array_ufunc__(np.power, "__call__", self, other)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """`np.clip` of this array, on the current device."""

@@ -63,6 +63,9 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
     for name, pair in _special_methods(function, args) if not isinstance(left, View) else ():
         if items_of(pair[0]) is not None and own_method(type(pair[0]), name):
             return context.call(context.captures.attribute(type(pair[0]), name), *pair)
+    is_square = ufunc is np.power and type(right) is int and right == 2
+    if is_square and isinstance(left, View) and left.dtype == np.bool_:
+        return arrays.apply_ufunc(context, np.square, left)  # as NumPy does, which gives int8
     if any(isinstance(arg, View) for arg in args) or ufunc is np.matmul:
         return arrays.apply_ufunc(context, ufunc, *args)
     if ufunc is np.not_equal and any(own_method(type(arg), "__eq__") for arg in args):
