@@ -145,6 +145,67 @@ def test_loops_over_flattened_arrays(device):
         check(flattened, whole_numbers(shape), n)
 
 
+def test_a_scalar_that_picks_a_length_gets_a_plan_of_its_own(device):
+    @tg.kernel
+    def picked(a, wanted):
+        x = a * 2 if wanted else a[:0] * 3
+        return x.sum(), a + 1
+
+    for wanted in 0, 1:
+        check(picked, whole_numbers(ODD), wanted)
+
+
+def test_an_empty_array_among_flattened_ones(device):
+    @tg.kernel
+    def joined(a, b):
+        return np.concatenate([a.ravel(), b.ravel()])
+
+    check(joined, np.zeros((3, 0)), whole_numbers((7, 11)))
+    check(joined, whole_numbers((7, 11)), np.zeros((3, 0)))
+
+
+def test_integers_stay_so_until_a_loop_or_a_branch_makes_floats_of_them(device):
+    @tg.kernel
+    def converted(k, steps):
+        x, mask, y = k + 1, k > 0, k * 2
+        for _ in range(steps):
+            x, mask = x * 100 / 64, (mask + mask) * 1.0
+        if steps > 1:
+            y = y / 4
+        y[0] = 2.5
+        return float(x.sum()), float(mask.sum()), float(y.sum()), (k > 0) ** 2
+
+    for steps in 0, 1, 2:
+        check(converted, whole_numbers(ODD, np.int8), steps)
+
+
+def test_a_dict_does_not_change_behind_its_views():
+    def scaled(a):
+        parts = {"x": a[0], "y": a[1]}
+        for key, value in parts.items():
+            parts[key] = 2 * value
+        parts["z"] = sum(parts.values())
+        return parts["z"]
+
+    def kept(a):
+        parts = {"x": a[0]}
+        values = parts.values()
+        parts["x"] = a[1]
+        return sum(values)
+
+    def ahead(a):
+        parts, total = {"x": a[0], "y": a[1]}, 0.0
+        for value in parts.values():
+            parts["y"] = a[2]
+            total += value
+        return total
+
+    check(tg.kernel(scaled), np.arange(3.0))
+    for function in kept, ahead:
+        with pytest.raises(tg.CompileError, match="cannot change"):
+            tg.kernel(function)(np.arange(3.0))
+
+
 def test_arrays_that_shrink_together_and_apart(device):
     @tg.kernel
     def sift(a, b, c, steps):

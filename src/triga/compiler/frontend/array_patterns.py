@@ -105,12 +105,13 @@ class ArrayPatterns:
         """Whether these are arrays that will still exist where the paths meet."""
         if not (self.context.is_serial and all(isinstance(v, View | Choice) for v in values)):
             return False
-        buffers = (leaf.buffer for leaf in leaves(values) if isinstance(leaf, View))
-        may_be_new = not (self._meeting.repeats or self.context.copies_arguments)
+        arrays = [leaf for leaf in leaves(values) if isinstance(leaf, View)]
+        would_copy = self.context.copies_arguments and not _changes_arithmetic(arrays)
+        may_be_new = not (self._meeting.repeats or would_copy)
         return all(
             self.context.births.get(buffer, -1) < self._first_birth
             or (may_be_new and buffer.space == "temporary" and buffer not in self._copies)
-            for buffer in buffers
+            for buffer in (array.buffer for array in arrays)
         )
 
     def _join_positions(self, a: View, b: View) -> View:
@@ -152,6 +153,8 @@ class ArrayPatterns:
             return self._meeting.unusable(
                 f"an array of {ndims[0]} axes on one path and {ndims[1]} on another"
             )
+        if self._meeting.repeats and not self._meeting.is_peeled and _changes_arithmetic(arrays):
+            raise SharedArrayError
         if isinstance(type := self._common_type(arrays), Unusable):
             return type
         if self._is_large_copy(a) and arrays[0].dtype == type and not anew:
@@ -236,3 +239,9 @@ class ArrayPatterns:
                 ):
                     raise SharedArrayError
             storage.mark_twins(self.context, buffer, copy.buffer, shared)
+
+
+def _changes_arithmetic(arrays: Sequence[View]) -> bool:
+    """Whether a common type would do more than round less, as it would to bytes that wrap."""
+    types = {array.dtype for array in arrays}
+    return len(types) > 1 and any(type.kind in "biu" for type in types)

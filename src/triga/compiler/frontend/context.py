@@ -65,7 +65,7 @@ class NotConstantError(Exception):
 
 
 class SharedArrayError(Exception):
-    """A loop would copy an array that has other names too. Its first turn apart may avoid that."""
+    """A loop would copy a shared array, or convert one. Its first turn apart may avoid that."""
 
 
 class UndecidedError(Exception):

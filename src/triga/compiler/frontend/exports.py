@@ -97,10 +97,10 @@ class Export:
 
     def _plan_choice(self, choice: Choice) -> Rebuild:
         if any(view not in self._arguments for view in choice.options.values()):
-            if len({(view.ndim, view.dtype) for view in choice.options.values()}) > 1:
+            if len({view.ndim for view in choice.options.values()}) > 1:
                 self._context.refuse(
-                    "The arrays that a branch or a loop chose between here differ in type.",
-                    "Give them one dtype and one number of axes.",
+                    "The arrays that a branch or a loop chose between here differ in their axes.",
+                    "Give them one number of axes.",
                 )
             return self._plan_temporary(choice)
         selector = self._plan(number(choice.selector))
