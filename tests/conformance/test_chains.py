@@ -152,3 +152,23 @@ def test_sweeps_fuse_and_carry_their_last_elements(compiled_device):
     lowered = kernel.ir(*arrays, after="forward_recurrences")
     assert lowered.count("load y") == 2  # for the first turn
     assert "load y" not in lowered.split("loop")[-1]
+
+
+def sums_beside_gathers(out, m, u, v, index, steps):
+    for _ in range(steps):
+        for i in tg.parallel(len(m)):
+            out[i] += m[i].sum()
+        for i in tg.parallel(len(u)):  # Unchecked, these two fuse into one that is not small.
+            u[i] += v[index[i]]
+        for i in tg.parallel(len(u)):
+            u[i] *= v[index[i]]
+
+
+def test_a_sum_keeps_its_bits_if_fusion_takes_its_neighbours_from_the_chain():
+    m, n = np.random.default_rng(0).random((60, 200)), 30_000
+    outs = np.zeros((2, len(m)))
+    with tg.on("cpu"):
+        for out, checked in zip(outs, (True, False), strict=True):
+            kernel = tg.kernel(sums_beside_gathers, checked=checked)
+            kernel(out, m, np.ones(n), np.ones(n), np.arange(n), 2)
+    assert outs[0].tobytes() == outs[1].tobytes()

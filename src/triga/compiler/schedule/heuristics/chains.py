@@ -94,7 +94,9 @@ class Chains:
     def _among(self, statements: Sequence[ir.Statement], longest: int) -> Iterator[Chain]:
         for fits, group in itertools.groupby(statements, partial(self._fits, longest)):
             run = tuple(group)
-            if fits and _saves_launches(run):
+            # Fusion, which checks prevent, may leave a region alone. Its sums must keep their bits.
+            is_regrouped = not self.target.has_groups and _sums_floats(run)
+            if fits and (is_regrouped or _saves_launches(run)):
                 yield self._chain(run)
             for s in () if fits else run:
                 if isinstance(s, ir.Loop) and self._is_link(s) and (burst := self._burst(s)):
@@ -169,3 +171,8 @@ def _saves_launches(run: Sequence[ir.Statement]) -> bool:
     regions = list(ir.regions(ir.Block(tuple(holders))))
     is_repeated = any(_outermost(ir.Block(tuple(holders))))
     return is_repeated or len({s.at for s in regions}) > 1 or any(s.defined for s in regions)
+
+
+def _sums_floats(run: Sequence[ir.Statement]) -> bool:
+    loops = ir.find(ir.Block(tuple(run)), ir.Parallel)
+    return any(value.type.kind in "fc" for loop in loops for value in loop.carried)
