@@ -89,7 +89,7 @@ def test_explain_describes_extents_of_every_kind():
 
 def test_explain_cuts_a_long_list_of_boxes_short():
     def total(x):
-        return x.sum()
+        return sum(x[k] for k in range(12))
 
     assert "[6:7] [7:8] and 4 more\n" in Launch(total, np.zeros(12)).explain(C)
 

@@ -12,7 +12,7 @@ import numpy as np
 from tests.compiler.support import CUDA, OPENCL, C, describe, layouts_of
 from tests.fuzz.ir_interpreter import MOST_TURNS, Machine
 from tests.fuzz.ir_operations import C_OPERATIONS, OPERATIONS
-from triga.compiler import pipeline
+from triga.compiler import ArrayProgram, pipeline
 from triga.compiler.analysis.scalars import indexing_scalars
 from triga.compiler.frontend.translate import translate
 from triga.compiler.ir import nodes as ir
@@ -57,6 +57,11 @@ class Steps:
         self.has_variant = self.is_flat = False
         self.operations = OPERATIONS
         self.has_only_short_floats = True
+        self.rooms, self.derived = [], ()
+
+    def completed(self, arguments):
+        arrays, scalars = _arrays_and_scalars(arguments)
+        return [*arrays, *(np.zeros(*room) for room in self.rooms)], [*scalars, *self.derived]
 
     def __iter__(self):
         arrays, scalars = _arrays_and_scalars(self.arguments)
@@ -65,6 +70,13 @@ class Steps:
             self.function, described, shapes, self.size, Options(), describe_array
         )
         verify(kernel.body)
+        if ir.find(kernel.body, ir.Allocate):  # The interpreter knows no temporaries.
+            self.name, program = "placement", ArrayProgram(kernel, Options())
+            self.derived = program.derived(shapes, scalars)
+            shaped = program.shaped(shapes, [*scalars, *self.derived], may_overlap=True)
+            self.kernel = kernel = shaped.spec._kernel
+            self.rooms = list(zip(shaped.shapes, shaped.dtypes, strict=True))
+            arrays, scalars = self.completed(self.arguments)
         yield self.runner(lambda machine: machine.run(kernel.body), self.note_long_floats)
 
         # Fast math regroups sums and assumes finite values, which short floats do not notice.
@@ -183,7 +195,7 @@ class Steps:
 
     def runner(self, run, observe=None):
         def launch(*arguments):
-            arrays, scalars = _arrays_and_scalars(arguments)
+            arrays, scalars = self.completed(arguments)
             machine = Machine(arrays, scalars, self.groups, self.is_flat, self.operations)
             machine.observe = observe or machine.observe
             run(machine)
