@@ -314,3 +314,26 @@ def test_a_function_of_a_float_argument_on_one_path_leaves_the_rest_float32():
     results = ratio(a, 1.0), ratio(a, 16.0)
     assert results == (0.25, 0.5)
     assert {type(result) for result in results} == {np.float32}
+
+
+def test_a_float_takes_the_extreme_of_ints_as_a_reduction(device):
+    @tg.kernel
+    def extremes(out, n):
+        lowest = 0.5
+        for i in tg.parallel(len(out)):
+            highest = 0.5
+            for j in tg.parallel(n):
+                highest = max(highest, i + j)
+            out[i], lowest = highest, min(-i, lowest)
+        return lowest
+
+    check(extremes, np.zeros(ODD), 7)
+
+
+def test_max_and_min_tell_an_int_from_the_float_that_it_rounds_to(device):
+    @tg.kernel
+    def winners(n, x):
+        return int(max(n, x) - 2**62), int(max(x, n) - 2**62), int(min(n, x)), int(min(x, n))
+
+    for n, x in (2**53 + 1, 2.0**53), (2**60 - 1, 2.0**60), (2**63 - 1, 2.0**63), (3, 3.0):
+        assert winners(n, x) == winners.py_func(n, x)

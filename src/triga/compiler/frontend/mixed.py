@@ -22,8 +22,9 @@ from triga.compiler.frontend.alternatives import (
 )
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.control import branch
-from triga.compiler.frontend.values import Scalar, is_number, is_static, kind_of, number
-from triga.compiler.ir.types import C128, F64, I64, holds, is_integer
+from triga.compiler.frontend.values import Kind, Scalar, is_number, is_static, kind_of, number
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import BOOL, C128, F64, I64, holds, is_integer
 
 
 def apply_operator(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
@@ -113,7 +114,8 @@ def extreme(context: Context, name: str, left: Any, right: Any) -> Any:
     if all(not alternatives_of(side) and stands_for(kind, side) for side in pair):
         return common
     lesser, greater = pair if name == "max" else pair[::-1]
-    right_wins = conversions.truth(context, apply_operator(context, np.less, lesser, greater))
+    is_less = apply(context, functools.partial(_less, context), lesser, greater, compares=True)
+    right_wins = conversions.truth(context, is_less)
     alternatives = alternatives_of(branch(context, right_wins, lambda: right, lambda: left))
     if is_integer(kind.type):  # an int that does not fit has raised by now
         alternatives = tuple(
@@ -121,6 +123,28 @@ def extreme(context: Context, name: str, left: Any, right: Any) -> Any:
             for each in alternatives
         )
     return with_alternatives(common.value, kind.weak, alternatives)
+
+
+def _less(context: Context, left: Any, right: Any) -> Any:
+    """`<`, exact between Python's int and float. A check would make `max` no reduction."""
+    pair, build = (left, right), context.build
+    if {*map(kind_of, pair)} != {Kind(I64, True), Kind(F64, True)} or is_static(pair):
+        return arithmetic.apply_operator(context, np.less, left, right)
+    rounded = [conversions.operand(context, side, F64) for side in pair]
+    is_left_whole = kind_of(left).type == I64
+    if is_static(whole := left if is_left_whole else right) and not conversions.fits(whole, I64):
+        return arithmetic.apply_operator(context, np.less, left, right)
+    ties, is_beyond = (
+        build.op("eq", *rounded),
+        build.op("le", ir.constant(2.0**63, F64), rounded[0]),
+    )
+    can_convert = build.op("and", ties, build.op("not", is_beyond))
+    converted = build.cast(build.op("select", can_convert, rounded[0], 0), I64)
+    exact = [conversions.index(context, whole), converted][:: 1 if is_left_whole else -1]
+    if_tied = build.op(
+        "select", is_beyond, ir.constant(is_left_whole, BOOL), build.op("lt", *exact)
+    )
+    return number(build.op("select", ties, if_tied, build.op("lt", *rounded)), True)
 
 
 def pick(context: Context, position: Any, items: Sequence[Any]) -> Any:
