@@ -41,7 +41,7 @@ PRODUCTS = [
     lambda z, ints, t: (np.vecdot(z, z[0], axis=-2), np.vecdot(ints, ints), np.inner(t, t[0])),
     lambda t, ints: (np.tensordot(t, t[0]), np.tensordot(ints, t, (0, 1)), np.kron(ints, t)),
     lambda stack, v: (np.cross(stack, v[:3]), np.cross(stack, stack[::-1], axis=1)),
-    lambda ints, v: (np.cross(ints[:, :2], v[:2]), np.cross(ints[:2], v[:3], axisa=0, axisc=0)),
+    lambda ints, v: np.cross(ints[:3], v[:3], axisa=0, axisc=0),
     lambda m, v: (np.einsum("i,ij,j", v, m, v), np.einsum("ii", m), np.einsum("ii->i", m)),
     lambda z, t: (np.einsum("...ij,...j", z, z[:1, 0]), np.einsum("ijk,ajk,al->li", t, t, t[:, 0])),
     lambda ints: (np.einsum(ints, [0, 1], ints, [1, ...]), np.einsum("ba", ints, dtype=float)),
@@ -115,6 +115,13 @@ def assert_alike(actual, expected):
 def test_as_numpy(case, compiled_device):
     actual = tg.kernel(case, libraries=False)(*operands_of(case))
     assert_alike(actual, case(*operands_of(case)))
+
+
+def test_the_cross_product_of_plane_vectors():
+    """NumPy had it until 2.5."""
+    a, b = np.arange(10.0).reshape(5, 2), np.array([2.0, -3.0])
+    found = tg.kernel(lambda a, b: np.cross(a, b))(a, b)
+    np.testing.assert_array_equal(found, a[:, 0] * b[1] - a[:, 1] * b[0])
 
 
 @pytest.mark.slow(but={"compiled_device": ["cpu"]})

@@ -1,5 +1,6 @@
 """Whole runs: Hydro's numbers on every device, exact stops, and runs that cannot go on."""
 
+import gc
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -160,9 +161,11 @@ def test_a_grid_that_cannot_fit_is_refused():
 
 
 def test_a_cell_takes_at_most_80_bytes():
+    gc.collect()
+    others = tg.devices("sim")[0].used_memory
     with tg.on("sim"), tg.trace() as trace:
         hydro.run(BLAST, nx=300, ny=200, nstepmax=2)
-    assert 64 <= trace.peak_bytes / (300 * 200) <= 80
+    assert 64 <= (trace.peak_bytes - others) / (300 * 200) <= 80
 
 
 @pytest.mark.parametrize(

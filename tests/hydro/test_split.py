@@ -64,7 +64,8 @@ def test_hydros_numbers_across_kinds_of_device(devices, deck):
 @pytest.mark.parametrize("kind", ["wall", "periodic"])
 def test_each_device_keeps_its_slab_and_only_halos_move(kind):
     nx, ny = 200, 600
-    gc.collect()  # or the arrays of earlier tests would count
+    gc.collect()
+    others = max(device.used_memory for device in tg.devices("sim+sim"))
     with tg.on("sim+sim", shares=[1, 1]):
         gas = hydro.Simulation.from_deck(WAVY, nx=nx, ny=ny, **sides(kind, kind))
         gas.advance(steps=4)
@@ -73,7 +74,7 @@ def test_each_device_keeps_its_slab_and_only_halos_move(kind):
     row = 32 * nx
     assert {task.device for task in trace.tasks if task.name == "sweep_y"} == {"sim:0", "sim:1"}
     assert sum(transfer.nbytes for transfer in trace.transfers) < 40 * row
-    assert trace.peak_bytes < 0.6 * 2 * ny * row
+    assert trace.peak_bytes - others < 0.6 * 2 * ny * row
 
 
 def test_a_grid_larger_than_the_device_is_streamed():
