@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.conftest import need_device
+from triga.compiler.schedule import gpu
 
 
 def test_overlapping_arguments_of_different_types_see_each_other(compiled_device):
@@ -132,3 +134,23 @@ def test_ragged_rows_are_walked_without_vectors_unless_they_compute():
     assert "vectorised" in sum_rows.explain(out, starts, values, np.exp)
     with pytest.raises(IndexError, match="index 10 is out of range"):
         sum_rows(out, starts + 1, values, float)
+
+
+def test_no_axis_of_unknown_extent_is_left_to_one_group(monkeypatch, pytestconfig):
+    @tg.kernel
+    def fill(out, shape):
+        for i, j in tg.parallel(min(shape[0], len(out)), min(shape[1], out.shape[1])):
+            out[i, j] = 1
+
+    grids, launches = [], gpu.launches
+
+    def noted(*arguments):
+        grids.extend(grid for grid, _ in launches(*arguments))
+        return launches(*arguments)
+
+    monkeypatch.setattr(gpu, "launches", noted)
+    out = np.zeros((300, 100_000), np.uint8)
+    with tg.on(need_device("opencl", pytestconfig)):
+        fill(out, np.array([250, 3]))
+    assert out.sum() == 750
+    assert min(max(grids)[:2]) > 1

@@ -79,11 +79,18 @@ def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
         down = -(-counts[-2] // (height * batch))
         grid = [-(-across // width), down, math.prod(counts[:-2])]
     if stride := schedule.find(StrideGrid):
-        room = stride.most
-        for d in range(3):
-            grid[d] = -(-grid[d] // -(-grid[d] // room))  # the fewest that need no more rounds
-            room //= grid[d]
+        grid = _bounded(grid, stride.most, evenly=schedule.nest.is_open_ended)
     return grid, shift
+
+
+def _bounded(grid: list[int], room: int, *, evenly: bool) -> list[int]:
+    """Axes whose extents are only bounds share the room `evenly`, as any may turn out short."""
+    bounded = [*grid]
+    for done, d in enumerate(sorted(range(3), key=grid.__getitem__) if evenly else range(3)):
+        share = int(room ** (1 / (3 - done))) if evenly else room
+        bounded[d] = -(-grid[d] // -(-grid[d] // share))  # the fewest that need no more rounds
+        room //= bounded[d]
+    return bounded
 
 
 def code(schedule: Schedule, target: Target) -> ir.Block:
