@@ -26,7 +26,7 @@ VERSIONS = {
     "jax": ["jax", "jax_lib"],
     "cupy": ["cupy"],
 }
-NAMES = {"numpy": "NumPy", "numba": "Numba", "jax": "JAX", "dace": "DaCe", "cupy": "CuPy"}
+MARKS = {"Triga": "C0o", "Numba": "C1^", "JAX": "C2s", "DaCe": "C3D", "CuPy": "C4v"}
 
 
 class Program:
@@ -119,17 +119,19 @@ def draw(path, files):
     for axes, run in zip(picture.subplots(len(runs), squeeze=False)[:, 0], runs, strict=True):
         times = {name: best for name, best in run["seconds"].items() if "triga" in best}
         order = sorted(times, key=lambda name: times[name]["triga"] / times[name]["numpy"])
-        peers = [who for who in NAMES if who != "numpy" and any(who in t for t in times.values())]
-        for who, marker in zip(["triga", *peers], "o^sD", strict=False):
+        for title, marker in MARKS.items():
+            if not any((who := title.lower()) in best for best in times.values()):
+                continue
             gains = [times[name]["numpy"] / times[name].get(who, np.nan) for name in order]
             mean = geometric_mean(gain for gain in gains if gain > 0)
-            label = f"{NAMES.get(who, 'Triga')}, {mean:.2g} times in the geometric mean"
+            label = f"{title}, {mean:.2g} times in the geometric mean"
             size, layer = (6, 3) if who == "triga" else (3.5, 2)
             axes.semilogy(order, gains, marker, markersize=size, zorder=layer, label=label)
         axes.axhline(1, color="grey", linewidth=0.8)
         axes.set(title=run["title"], ylabel="Speed-up over NumPy", xlim=(-1, len(order)))
         axes.set_xticks(order, [name[:12] for name in order], rotation=90, fontsize=7)
         axes.spines[["top", "right"]].set_visible(False)
+        axes.margins(y=0.15)
         axes.legend(fontsize=8, frameon=False, loc="upper right")
     picture.savefig(path, dpi=110)
 
