@@ -30,8 +30,6 @@ from triga.compiler.frontend.values import (
     Deferred,
     Function,
     Kind,
-    Range,
-    Series,
     View,
     counted,
     describe,
@@ -267,43 +265,6 @@ def _any(context: Context, items: Any, /) -> Any:
 def _len(context: Context, items: Any, /) -> Any:
     context.require_ordinary(items, "__len__")
     return series.series_of(context, items).length
-
-
-@builtin(enumerate)
-def _enumerate(context: Context, iterable: Any, start: Any = 0) -> Series:
-    items = series.series_of(context, iterable)
-    return dataclasses.replace(
-        items, item=lambda n: (operate(context, np.add, n, start), items.item(n))
-    )
-
-
-@builtin(zip)
-def _zip(context: Context, first: Any, *others: Any, strict: bool = False) -> Series:
-    columns = [series.series_of(context, each) for each in (first, *others)]
-    lengths = [conversions.index(context, column.length) for column in columns]
-    if strict:
-        context.require(
-            context.build.all(context.build.op("eq", length, lengths[0]) for length in lengths),
-            "the lengths are equal",
-            lambda: ValueError("the arguments of zip() differ in length"),
-        )
-    shortest = functools.reduce(functools.partial(context.build.op, "min"), lengths)
-    fixed = any(column.fixed for column in columns)
-    return Series(
-        number(shortest), lambda n: tuple(column.item(n) for column in columns), fixed, columns
-    )
-
-
-@builtin(reversed)
-def _reversed(context: Context, sequence: Any, /) -> Any:
-    items = series.series_of(context, sequence)
-    last = operate(context, np.subtract, items.length, 1)
-    if isinstance(sequence, Range) and sequence.step == 1:
-        start, stop = (operate(context, np.subtract, x, 1) for x in (sequence.stop, sequence.start))
-        return Range(start, stop, -1)
-    return dataclasses.replace(
-        items, item=lambda n: items.item(operate(context, np.subtract, last, n))
-    )
 
 
 @builtin(print)
