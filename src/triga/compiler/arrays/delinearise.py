@@ -65,8 +65,7 @@ class _Splitter(Rewriter):
             is_same = isinstance(s, ir.Op) and (s.name, s.args) == (division.name, division.args)
             return [row] if is_same else None
 
-        copy = Rewriter(build, divided)
-        copy.mapping = dict(self.mapping)
+        copy = self.fork(divided)
         with build.inside(Draft(repeats=True)) as draft:
             copy.mapping[division.args[0]] = position = build.multiply_add(row, length, column)
             if is_whole:

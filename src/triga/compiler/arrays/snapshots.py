@@ -64,8 +64,7 @@ def _snapshot(
     lengths = tuple(build.op("select", runs, counts[counter], 0) for counter in followed)
     buffer = ir.Buffer(load.buffer.name, "temporary", load.type)
     build.emit(ir.Allocate(buffer, lengths, at=loop.at))
-    copy = Rewriter(build)
-    copy.mapping = dict(outer.mapping)
+    copy = outer.fork()
     counters, inside = copy.fresh(followed), ir.definitions(loop.body)
     with build.inside(Draft(repeats=True)) as body:
         index = (copy.recompute(position, inside) for position in load.index)

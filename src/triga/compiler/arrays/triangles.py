@@ -21,6 +21,7 @@ from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
 from triga.compiler.transform.prune import prune
+from triga.compiler.transform.turns import is_counted
 
 ROWS = 256  # of a block
 
@@ -50,8 +51,9 @@ def in_blocks_of_rows(block: ir.Block) -> ir.Block:
 
 def _triangles(rows: ir.Loop) -> Iterator[_Triangle]:
     """A check that remains may be what keeps a load in range, so there must be none."""
-    is_plain = rows.head.yields == (ir.TRUE,) and not rows.head.statements
-    if not (is_plain and rows.span and rows.span.step is ir.ONE) or ir.contains(rows, ir.Check):
+    if not (is_counted(rows) and rows.span and rows.span.step is ir.ONE) or ir.contains(
+        rows, ir.Check
+    ):
         return
     i, varying = rows.span.counter, ir.definitions(ir.Block((rows,)))
     written = {s.buffer for s in ir.find(rows.body, ir.Store, ir.Atomic)}
@@ -101,8 +103,8 @@ def _blocked(outer: Rewriter, found: _Triangle) -> Values:
     varying, (start, stop) = ir.definitions(ir.Block((rows,))), outer.values(span[1:3])
 
     def at(row: ir.Value, column: ir.Value = ir.ZERO) -> Rewriter:
-        copy = Rewriter(build)
-        copy.mapping = outer.mapping | {span.counter: row, found.columns.counters[0]: column}
+        copy = outer.fork()
+        copy.mapping |= {span.counter: row, found.columns.counters[0]: column}
         return copy
 
     def extent(first: ir.Value, end: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -136,9 +138,7 @@ def _blocked(outer: Rewriter, found: _Triangle) -> Values:
             across = build.multiply_add(down, found.shift, copy.value(found.columns.counters[0]))
             return [build.load(sums, down, across)]
 
-        copy = Rewriter(build, look_up)
-        copy.mapping = dict(outer.mapping)
-        return copy.rewrite(
+        return outer.fork(look_up).rewrite(
             replace(rows, span=span._replace(start=first, stop=end), initial=(*carried,))
         )
 

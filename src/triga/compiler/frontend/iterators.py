@@ -13,9 +13,9 @@ from triga.compiler.frontend import conversions, series
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.registry import builtin
-from triga.compiler.frontend.reshaping import flat
+from triga.compiler.frontend.reshaping import as_shape, flat
 from triga.compiler.frontend.storage import as_view
-from triga.compiler.frontend.values import Range, Series, describe, is_number, number
+from triga.compiler.frontend.values import Range, Series, describe, number
 from triga.compiler.ir.positions import unravel
 
 
@@ -82,19 +82,8 @@ def _product(context: Context, *iterables: Any, repeat: Any = 1) -> Series:
 
 @builtin(np.ndindex)
 def _ndindex(context: Context, *shape: Any) -> Series:
-    is_packed = len(shape) == 1 and not is_number(shape[0])
-    spans = [
-        series.make_range(context, extent)
-        for extent in (series.unpack(context, shape[0]) if is_packed else shape)
-    ]
-    context.require(
-        context.build.all(
-            context.build.op("le", 0, conversions.index(context, span.stop)) for span in spans
-        ),
-        "no extent is negative",
-        lambda: ValueError("negative dimensions are not allowed"),
-    )
-    return _product(context, *spans)
+    lengths = as_shape(context, shape[0] if len(shape) == 1 else shape)
+    return _product(context, *(series.make_range(context, number(length)) for length in lengths))
 
 
 @builtin(np.ndenumerate)

@@ -26,6 +26,12 @@ class Rewriter:
         self.build, self._rule = build or Builder(NOWHERE), rule
         self.mapping: dict[Value, Value] = {}
 
+    def fork(self, rule: Rule | None = None) -> Rewriter:
+        """A plain one that emits to the same place, and starts from what this one has bound."""
+        copy = Rewriter(self.build, rule)
+        copy.mapping = dict(self.mapping)
+        return copy
+
     def run(self, block: Block) -> Block:
         return self.build.draft.close(self.inline(block))
 

@@ -15,6 +15,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.transform.reductions import count_turns
+from triga.compiler.transform.turns import is_counted
 
 _LONGEST_LAG = 4
 
@@ -29,7 +30,7 @@ def forward_recurrences(block: ir.Block, aliased: Collection[int]) -> ir.Block:
         is_plain = all(
             isinstance(s, ir.Op | ir.Load | ir.Store | ir.If) for s in ir.walk(loop.body)
         )
-        if is_plain and loop.head.yields == (ir.TRUE,) and not loop.head.statements:
+        if is_plain and is_counted(loop):
             written = dict.fromkeys(s.buffer for s in ir.find(loop.body, ir.Store))
             if arrays := [a for a in written if a.number not in aliased and _sure_lags(loop, a)]:
                 wanted[loop] = arrays

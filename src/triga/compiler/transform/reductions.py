@@ -17,6 +17,7 @@ from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.operations import SELECTING, WRAPPING, identity, runs_of
+from triga.compiler.ir.positions import ravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64, OVERFLOWED, U64, unsigned
 from triga.compiler.transform import selections
@@ -132,10 +133,7 @@ class Reducer:
         counters = tuple(ir.Variable(I64) for _ in counts)
         with build.inside(Draft(repeats=True)) as body:
             enter(counters)
-            place: ir.Value = counters[0]
-            for counter, count in zip(counters[1:], counts[1:], strict=True):
-                place = build.multiply_add(place, count, counter)
-            yields = self.turn(self.variables, place)
+            yields = self.turn(self.variables, ravel(build, counters, counts))
         results = tuple(ir.Variable(value.type, value.name) for value in self.variables)
         parts = counters, tuple(counts), self.variables, self.initial, body.close(yields), results
         build.emit(ir.Parallel(*parts, self.names, at=loop.at, id=loop.id))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import TypeGuard
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
@@ -22,6 +23,12 @@ _ON_THE_HOST = {
 def is_within(build: Builder, span: ir.Span, counter: ir.Value) -> ir.Value:
     ahead, behind = build.op("lt", counter, span.stop), build.op("lt", span.stop, counter)
     return build.op("select", build.op("lt", 0, span.step), ahead, behind)
+
+
+def is_counted(s: ir.Statement) -> TypeGuard[ir.Loop]:
+    """Whether it is a serial loop that nothing but its span ends."""
+    is_loop = isinstance(s, ir.Loop) and s.span is not None
+    return is_loop and not s.blocks[0].statements and s.blocks[0].yields == (ir.TRUE,)
 
 
 def most_turns(build: Builder, span: ir.Span) -> ir.Value:

@@ -18,9 +18,13 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list)
 
 
+def has_items(value: Any) -> bool:
+    return is_sequence(value) or np.ndim(value) > 0
+
+
 def as_tuple(value: Any) -> Index:
     """Of a shape or of axes, for which one integer may stand."""
-    return tuple(value) if is_sequence(value) or np.ndim(value) > 0 else (value,)
+    return tuple(value) if has_items(value) else (value,)
 
 
 def checked_shape(shape: Any) -> Index:
@@ -78,6 +82,12 @@ def array_and_axis(a: Any, axis: Any) -> tuple[Array, int]:
     if axis is None:
         return (a if a.ndim == 1 else a.ravel()), 0
     return (a if a.ndim else a[None]), checked_axis(axis, max(a.ndim, 1))
+
+
+def with_axes(a: Any, ndim: int) -> Array:
+    """A view with at least so many, of which the new ones come first."""
+    a = np.asarray(a)
+    return a[(*(None,) * (ndim - a.ndim), ...)]
 
 
 def replaced(index: Index, axis: int, entry: Any) -> Index:

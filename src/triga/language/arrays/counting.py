@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import is_sequence, unravelled
+from triga.language.arrays.axes import has_items, is_sequence, unravelled
 from triga.language.arrays.primitives import Array, Number, refuse, tabulate
 from triga.language.arrays.registry import implements
 from triga.language.arrays.searching import partition_point, vector
@@ -105,7 +105,7 @@ def _given_edges(bins: Any) -> Array:
 def _is_count(bins: Any) -> bool:
     if isinstance(bins, str):
         refuse(f"A kernel cannot choose bins by {bins!r}.", "Give their number, or their edges.")
-    return not is_sequence(bins) and np.ndim(bins) == 0
+    return not has_items(bins)
 
 
 def _searched_bin(x: Number, edges: Array) -> Number:

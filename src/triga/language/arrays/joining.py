@@ -17,6 +17,7 @@ from triga.language.arrays.axes import (
     operand,
     removed,
     replaced,
+    with_axes,
 )
 from triga.language.arrays.primitives import Array, Index, Number, refuse, tabulate
 from triga.language.arrays.ranges import spanned
@@ -125,7 +126,7 @@ def block(arrays: Any) -> Array:
     def joined(item: Any) -> Array:
         if isinstance(item, list):
             return concatenate([joined(each) for each in item], -depth(item))
-        return np.asarray(item)[(*(None,) * (ndim - np.ndim(item)), ...)]
+        return with_axes(item, ndim)
 
     ndim = max(depth(arrays), most_axes(arrays))
     return joined(arrays) if isinstance(arrays, list) else np.array(arrays)
@@ -163,8 +164,7 @@ def insert(arr: Any, obj: Number, values: Any, axis: Any = None) -> Array:
         refuse("In a kernel `insert` takes one position.", "Join the pieces by `np.concatenate`.")
     if not -a.shape[axis] <= obj <= a.shape[axis]:
         raise IndexError(f"index {obj} is out of range for axis {axis} of shape {a.shape}")
-    new = np.asarray(converted(values, a.dtype))
-    new = np.moveaxis(new[(*(None,) * (a.ndim - new.ndim), ...)], 0, axis)
+    new = np.moveaxis(with_axes(converted(values, a.dtype), a.ndim), 0, axis)
     middle = np.broadcast_to(new, replaced(a.shape, axis, new.shape[axis]))
     before, after = a[along(axis, slice(None, obj))], a[along(axis, slice(obj, None))]
     return concatenate((before, middle, after), axis)

@@ -73,13 +73,6 @@ def choose(a: Any, choices: Any, out: Array = None, mode: str = "raise") -> Any:
     return delivered(select([chosen == n for n in range(len(options))], options, False)[()], out)
 
 
-@implements("ndarray.item")
-def item(a: Array) -> Number:
-    if a.size != 1:
-        raise ValueError("only an array of one element can become a Python number")
-    return a[(0,) * a.ndim].item()
-
-
 @implements("numpy.delete")
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     a, axis = array_and_axis(arr, axis)

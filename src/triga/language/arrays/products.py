@@ -14,6 +14,7 @@ from triga.language.arrays.axes import (
     inserted,
     is_sequence,
     removed,
+    with_axes,
 )
 from triga.language.arrays.linalg import inv, square
 from triga.language.arrays.primitives import Array, Index, fold, is_known, refuse, static, tabulate
@@ -92,7 +93,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 @implements("numpy.kron")
 def kron(a: Any, b: Any) -> Any:
     ndim = max(np.ndim(a), np.ndim(b))
-    a, b = _with_axes(np.asarray(a), ndim), _with_axes(np.asarray(b), ndim)
+    a, b = with_axes(a, ndim), with_axes(b, ndim)
 
     def element(index: Index) -> Any:
         block = tuple([index[n] // b.shape[n] for n in range(ndim)])
@@ -100,10 +101,6 @@ def kron(a: Any, b: Any) -> Any:
 
     shape = tuple([a.shape[n] * b.shape[n] for n in range(ndim)])
     return number_or_array(tabulate(shape, element, np.result_type(a.dtype, b.dtype)))
-
-
-def _with_axes(a: Array, ndim: int) -> Array:
-    return a[(*(None,) * (ndim - a.ndim), ...)]
 
 
 @implements("numpy.cross")

@@ -12,7 +12,7 @@ from triga.language.arrays.axes import (
     checked_axis,
     checked_shape,
     converted,
-    is_sequence,
+    has_items,
     ravelled,
     replaced,
 )
@@ -143,15 +143,11 @@ def pad(
 
 def _for_each_end(given: Any, ndim: int) -> Index:
     """A pair for each axis, from whatever broadcasts to that."""
-    rows = tuple(given) if _has_items(given) and _has_items(given[0]) else (given,)
+    rows = tuple(given) if has_items(given) and has_items(given[0]) else (given,)
     pairs = tuple([as_tuple(row) for row in rows])
     if len(pairs) not in (1, ndim) or any(len(pair) not in (1, 2) for pair in pairs):
         raise ValueError("give one number, one pair, or one pair for each axis")
     return tuple([(pair[0], pair[-1]) for pair in pairs]) * (ndim if len(pairs) == 1 else 1)
-
-
-def _has_items(value: Any) -> bool:
-    return is_sequence(value) or np.ndim(value) > 0
 
 
 def _or_constant(a: Array, index: Index, values: Index, axis: int) -> Number:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -178,9 +179,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> Index:
     indices, lengths = np.asarray(indices), tuple([int(n) for n in as_tuple(shape)])
     if indices.dtype.kind not in "biu":
         raise TypeError(f"indices must be integers, not {indices.dtype}")
-    size = 1
-    for length in lengths:
-        size *= length
+    size = math.prod(lengths)
     positions = mapped(np.intp, indices, np.intp)
     if np.any((positions < 0) | (positions >= size)):
         raise ValueError(f"an index is out of range for an array of {size} elements")

@@ -7,6 +7,7 @@ in the two runs. So all passes are parallel loops, however few runs are left.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,14 +105,10 @@ def _sorted_rows(keys: Array, tracks: bool) -> _Rows:
     return room.side(passes & 1)
 
 
-def _product(lengths: Index) -> Number:
-    return lengths[0] * _product(lengths[1:]) if lengths else 1
-
-
 def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:
     """A matrix with these axes along its rows, and the others down its columns."""
     others = tuple([k for k in range(a.ndim) if k not in axes])
-    rows, length = [_product(tuple([a.shape[k] for k in group])) for group in (others, axes)]
+    rows, length = [math.prod([a.shape[k] for k in group]) for group in (others, axes)]
     return a.transpose(others + axes).reshape(rows, length)
 
 

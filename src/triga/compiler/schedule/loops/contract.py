@@ -13,9 +13,10 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.schedule.loops import tiles
-from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, is_counted
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.tiles import ITEMS, GroupTile, IterationCopier
 from triga.compiler.signature import WIDEST_ACCESS
+from triga.compiler.transform.turns import is_counted
 
 SIDE = 16  # of a group's square of items
 

@@ -32,8 +32,9 @@ from triga.compiler.schedule.loops.cache_tiles import (
     over_tiles,
     scratch,
 )
-from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, is_counted
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.schedule.loops.tiles import fused
+from triga.compiler.transform.turns import is_counted
 
 
 class Parts:

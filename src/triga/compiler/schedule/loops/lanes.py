@@ -10,8 +10,9 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, is_counted
+from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
 from triga.compiler.transform.serialise import as_serial, serialised
+from triga.compiler.transform.turns import is_counted
 
 _BROADCAST_BYTES = 48  # a number of each type, for the first item to tell the others
 

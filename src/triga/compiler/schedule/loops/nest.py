@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, TypeGuard
+from typing import ClassVar, NamedTuple
 
 from triga.compiler.analysis.effects import Effects, accumulators
 from triga.compiler.analysis.launch import Variant
@@ -64,12 +64,6 @@ class LoopNest:
     def is_read_only(self, buffer: ir.Buffer) -> bool:
         """Whether nothing in the nest changes it, under any name."""
         return self.effects.is_read_only(buffer)
-
-
-def is_counted(s: ir.Statement) -> TypeGuard[ir.Loop]:
-    """Whether it is a serial loop that nothing but its span ends."""
-    is_loop = isinstance(s, ir.Loop) and s.span is not None
-    return is_loop and not s.blocks[0].statements and s.blocks[0].yields == (ir.TRUE,)
 
 
 class LoopMove(ABC):

@@ -16,6 +16,7 @@ from triga.compiler.ir.requests import strides_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import has_terms
+from triga.compiler.transform.turns import is_counted
 
 
 class Product(NamedTuple):
@@ -191,7 +192,7 @@ def _are_one_sum(sums: Sequence[ir.Loop], varying: Collection[ir.Value]) -> bool
         span = outer.span
         if not span or span.step is not ir.ONE or len(outer.carried) != 1:
             return False
-        if outer.head.statements or outer.head.yields != (ir.TRUE,):
+        if not is_counted(outer):
             return False
         if not all(ir.is_invariant(end, varying) for end in span[1:]):
             return False
