@@ -11,6 +11,7 @@ import itertools
 import textwrap
 
 import numpy as np
+import pytest
 
 import triga as tg
 
@@ -31,6 +32,15 @@ def check(kernel, *args, rtol=0.0):
     assert_same(actual, expected, rtol, "the result")
     assert_same(actual_args, expected_args, rtol, "arguments")
     return actual
+
+
+def cases_of(families, quick_every):
+    """Each takes a good part of a second to compile, so most are left to `--slow`."""
+    return [
+        pytest.param(case, id=f"{name}-{n}", marks=[pytest.mark.slow] * bool(n % quick_every))
+        for name, cases in families.items()
+        for n, case in enumerate(cases)
+    ]
 
 
 def scheduled(function, **decisions):

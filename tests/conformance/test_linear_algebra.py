@@ -7,7 +7,7 @@ import pytest
 from numpy import fft, linalg
 
 import triga as tg
-from tests.conformance.oracle import ODD, check
+from tests.conformance.oracle import ODD, cases_of, check
 
 pytestmark = pytest.mark.filterwarnings("ignore:Arrays of 2-dimensional vectors")
 
@@ -83,15 +83,6 @@ FAULTS = [
 ]
 
 
-def cases(*families):
-    """Each takes a good part of a second to compile, so most are left to `--slow`."""
-    return [
-        pytest.param(case, id=f"{number}-{n}", marks=[pytest.mark.slow] * bool(n % 5))
-        for number, family in enumerate(families)
-        for n, case in enumerate(family)
-    ]
-
-
 def operands_of(case):
     return [OPERANDS[name] for name in inspect.signature(case).parameters]
 
@@ -111,7 +102,9 @@ def assert_alike(actual, expected):
 
 
 @pytest.mark.slow(but={"compiled_device": ["cpu"]})
-@pytest.mark.parametrize("case", cases(PRODUCTS, FACTORISATIONS, TRANSFORMS))
+@pytest.mark.parametrize(
+    "case", cases_of(dict(enumerate([PRODUCTS, FACTORISATIONS, TRANSFORMS])), 5)
+)
 def test_as_numpy(case, compiled_device):
     actual = tg.kernel(case, libraries=False)(*operands_of(case))
     assert_alike(actual, case(*operands_of(case)))
@@ -125,7 +118,7 @@ def test_the_cross_product_of_plane_vectors():
 
 
 @pytest.mark.slow(but={"compiled_device": ["cpu"]})
-@pytest.mark.parametrize("case", cases(FAULTS))
+@pytest.mark.parametrize("case", cases_of({"faults": FAULTS}, 5))
 def test_errors_as_numpy(case, compiled_device):
     with pytest.raises(ValueError) as expected:  # noqa: PT011
         case(*operands_of(case))

@@ -9,19 +9,10 @@ import pytest
 import triga as tg
 from tests.conformance import numpy_cases
 from tests.conformance.numpy_cases import FAMILIES, FAULTS, OPERANDS
-from tests.conformance.oracle import ODD, check, whole_numbers
+from tests.conformance.oracle import ODD, cases_of, check, whole_numbers
 from triga.language.arrays import implementation_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def cases_of(families, quick_every):
-    """Each takes a good part of a second to compile, so most are left to `--slow`."""
-    return [
-        pytest.param(case, id=f"{name}-{n}", marks=[pytest.mark.slow] * bool(n % quick_every))
-        for name, cases in families.items()
-        for n, case in enumerate(cases)
-    ]
 
 
 def operands_of(case):

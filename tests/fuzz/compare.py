@@ -146,7 +146,10 @@ class _Program:
         except Exception as error:
             return error
         names = self.function.__code__.co_varnames
-        return dict(zip(names, arguments, strict=False)) | dict(_parts("result", result))
+        return self.left_behind(dict(zip(names, arguments, strict=False)), result)
+
+    def left_behind(self, named, result):
+        return named | dict(_parts("result", result))
 
     def is_fair(self, outcome):
         return isinstance(outcome, Exception) and any(e in str(outcome) for e in self.fair_errors)
@@ -203,14 +206,8 @@ class _Nest(_Program):
         with np.errstate(over="raise"):
             return self.function(*arguments)
 
-    def outcome(self, run):
-        arguments = self.arguments()
-        try:
-            result = run(*arguments)
-        except Exception as error:
-            return error
-        named = zip(self.function.__code__.co_varnames, arguments, strict=False)
-        arrays = {name: a for name, a in named if isinstance(a, np.ndarray)}
+    def left_behind(self, named, result):
+        arrays = {name: a for name, a in named.items() if isinstance(a, np.ndarray)}
         around = {f"{name}.base": a.base for name, a in arrays.items() if a.base is not None}
         return arrays | around | {"result": np.array(() if result is None else result, complex)}
 
@@ -282,14 +279,8 @@ class _Arrays(_Program):
         with np.errstate(all="ignore", divide="raise"):
             return self.function(*arguments)
 
-    def outcome(self, run):
-        arguments = self.arguments()
-        try:
-            result = run(*arguments)
-        except Exception as error:
-            return error
-        named = zip(self.function.__code__.co_varnames, arguments, strict=False)
-        around = {f"{name}.base": a.base for name, a in named if isinstance(a, np.ndarray)}
+    def left_behind(self, named, result):
+        around = {f"{name}.base": a.base for name, a in named.items() if isinstance(a, np.ndarray)}
         return around | {name: np.asarray(part) for name, part in _parts("result", result)}
 
     def is_valid(self):
