@@ -15,7 +15,7 @@ RANKS = "ranks"  # private, and shared by the core and `mpi`
 VENDOR = "vendor"  # private too, and shared by the core and `linalg`
 CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
-SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport"]
+SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport", "supernova"]
 ORDER = [*HELPERS, RANKS, CORE[0], VENDOR, *CORE[1:], PUBLIC_API, *SOLVERS, "cli", "__main__"]
 
 # Inside these packages too, each module or folder imports only those before it.

@@ -7,9 +7,10 @@ its Jacobian, and `solver` steps in time.
 from collections.abc import Callable
 
 from triga import mpi
-from triga.transport.problem import Source, read_problem
+from triga.transport.problem import read_problem
 from triga.transport.rates import MODELS, Matter, Neutrino
 from triga.transport.result import Result
+from triga.transport.settings import Source
 from triga.transport.solver import Solver
 
 __all__ = ["Matter", "Neutrino", "Result", "run"]

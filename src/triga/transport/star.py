@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.transport.problem import Star
-from triga.transport.table import read_table
-from triga.transport.units import KM, UNITS
+from triga.transport.table import STATIC_STAR, read_table
+from triga.transport.units import KM
 
 Values = NDArray[np.float64]
 
@@ -36,7 +36,7 @@ class Profile(NamedTuple):
 
 def profile_of(star: Star) -> Profile:
     if star.table:
-        stated = {quantity: getattr(star, f"{quantity}_unit") for quantity in UNITS}
+        stated = {quantity: getattr(star, f"{quantity}_unit") for quantity in STATIC_STAR}
         return interpolated(read_table(Path(star.table), stated, star.decimal), star.table)
     return sphere(star) if star.profile == "sphere" else supernova(star)
 

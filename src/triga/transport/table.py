@@ -8,7 +8,7 @@ import csv
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,12 +27,18 @@ NAMES = {
     "density": "density|dens|rho|ρ",
     "temperature": "temperature|temp|t",
     "chemical_potential": r"chem(?:ical|\.)?[ _-]?pot(?:ential|\.)?|(?:mu|μ)(?:_?(?:nu|ν)_?e?)?",
+    "velocity": "(?:radial[ _])?(?:velocity|vel)|[uv](?:_?r)?",
+    "electron_fraction": r"electron[ _-]?frac(?:tion|\.)?|y_?e|y_{e}",
 }
+STATIC_STAR = "radius", "density", "temperature", "chemical_potential"
 BRACKETED = r"[\[(][^\[\]()]*[\])]"
 # Where blanks separate the columns, a name keeps its second word and its unit.
 WORD = re.compile(
-    rf'(?:"[^"]*"|chem\S{{0,4}} pot[^\s\[(]*|[^\s\[(]+)(?:\s*{BRACKETED})?|{BRACKETED}'
+    rf'(?:"[^"]*"|(?:chem\S{{0,4}} pot|electron frac|radial vel)[^\s\[(]*|[^\s\[(]+)'
+    rf"(?:\s*{BRACKETED})?|{BRACKETED}"
 )
+# In Fortran's fixed widths, a negative number touches the exponent of the one before it.
+TOUCHING = re.compile(r"(?<=[\d.][edq][+-]\d\d)(?=-\d?\.)|(?<=\d[+-]\d{3})(?=-\d?\.)")
 BLANKS = " "
 DELIMITERS = ";", "\t", ",", "|", BLANKS
 COMMENT = re.compile(r"""\s*"?(?:[#!%]+|//|```)""")
@@ -53,6 +59,10 @@ class Header(NamedTuple):
     width: int
     columns: list[tuple[str, int, str]]  # a quantity, its position and any unit
 
+    @property
+    def quantities(self) -> list[str]:
+        return [quantity for quantity, _, _ in self.columns]
+
     def pick(self, cells: list[str]) -> list[str] | None:
         """A row's cells in the columns that matter, if it is as wide as the header."""
         if len(cells) < self.width or any(cells[self.width :]):
@@ -71,23 +81,30 @@ class Cell(NamedTuple):
 
 
 def read_table(
-    path: Path, stated: Mapping[str, str | None], decimal: str | None = None
+    path: Path,
+    stated: Mapping[str, str | None],
+    decimal: str | None = None,
+    quantities: Sequence[str] = STATIC_STAR,
 ) -> NDArray[np.float64]:
-    """Rows of radius, density, temperature and chemical potential, in the solver's units.
+    """Rows of these quantities, of which the first is the radius, in the solver's units.
 
     `stated` has the unit of each, where the problem's file gives one.
     """
     lines = list(lines_of(path))
-    header = find_header(lines, path)
+    header = check_header(find_header(lines, quantities), quantities, path)
     body = [line for line in lines[lines.index(header.line) + 1 :] if line.text != header.line.text]
     below, body = units_below(header, body)
     factors = [
         unit_factor(quantity, (own, under), stated.get(quantity), header.line)
         for (quantity, _, own), under in zip(header.columns, below, strict=True)
     ]
-
     data = [line for line in body if not line.is_comment]
-    rows = list(cells_of(*without_padding(header, data)))
+    return values_of(list(cells_of(*without_padding(header, data))), factors, decimal, path)
+
+
+def values_of(
+    rows: list[list[Cell]], factors: Sequence[float], decimal: str | None, path: Path
+) -> NDArray[np.float64]:
     if len(rows) < 2:
         raise ValueError(f"{path} needs at least two rows of numbers, and has {len(rows)}")
     check_decimal_marks([cell for row in rows for cell in row], decimal)
@@ -113,16 +130,16 @@ def lines_of(path: Path) -> Iterator[Line]:
 
 def split(text: str, delimiter: str) -> list[str]:
     if delimiter == BLANKS:
-        cells = WORD.findall(text)
+        cells = WORD.findall(TOUCHING.sub(" ", text))
     else:
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip().strip("\"'").strip() for cell in cells]
 
 
-def as_header(line: Line, delimiter: str) -> Header:
+def as_header(line: Line, delimiter: str, quantities: Sequence[str]) -> Header:
     cells, columns = split(line.text, delimiter), []
-    for quantity, name in NAMES.items():
-        named = []
+    for quantity in quantities:
+        name, named = NAMES[quantity], []
         for position, cell in enumerate(cells):
             found = re.fullmatch(rf"(?:{name})(?:\s*({BRACKETED})|[ _/]+(?:in )?(.+))?", cell)
             if found and (not found[2] or units.factor(quantity, found[2])):
@@ -135,40 +152,44 @@ def as_header(line: Line, delimiter: str) -> Header:
     return Header(line, delimiter, width, columns)
 
 
-def find_header(lines: list[Line], path: Path) -> Header:
+def find_header(lines: list[Line], quantities: Sequence[str]) -> Header | None:
     """The line that names most columns. A title or a comment may name them too, but comes first."""
     best, most = None, 1
     for line in lines[:LONGEST_PREAMBLE]:
         numbers = sum(bool(NUMBER.fullmatch(word)) for word in re.split(r'[\s;,|"]+', line.text))
-        if most == len(NAMES) <= numbers and not line.is_comment:
+        if most == len(quantities) <= numbers and not line.is_comment:
             break
-        header = max((as_header(line, each) for each in DELIMITERS), key=count_named)
+        header = max((as_header(line, each, quantities) for each in DELIMITERS), key=count_named)
         is_outranked = best and line.is_comment and not best.line.is_comment
         if count_named(header) >= most + bool(is_outranked):
             best, most = header, count_named(header)
-    if best is None:
-        raise ValueError(
-            f"{path} has no header: above the numbers, put a line such as "
-            "`radius [km], density [g/cm^3], temperature [MeV], chemical potential [MeV]`"
-        )
-    for quantity in NAMES:
-        name, found = quantity.replace("_", " "), [each[0] for each in best.columns].count(quantity)
-        if found != 1:
-            fault = "several columns" if found else "no column"
-            raise ValueError(f"{best.line.where}: the header has {fault} for the {name}")
-    if {"log", "log10", "lg", "ln"} & set(split(best.line.text, best.delimiter)):
-        raise ValueError(f"{best.line.where}: give the quantities themselves, not their logarithms")
     return best
 
 
+def check_header(header: Header | None, quantities: Sequence[str], path: Path) -> Header:
+    if header is None:
+        example = ", ".join(map(units.heading, quantities))
+        raise ValueError(f"{path} has no header: above the numbers, put a line such as `{example}`")
+    where = header.line.where
+    for quantity in quantities:
+        if (found := header.quantities.count(quantity)) != 1:
+            fault = "several columns" if found else "no column"
+            name = quantity.replace("_", " ")
+            raise ValueError(f"{where}: the header has {fault} for the {name}")
+    if {"log", "log10", "lg", "ln"} & set(split(header.line.text, header.delimiter)):
+        raise ValueError(f"{where}: give the quantities themselves, not their logarithms")
+    return header
+
+
 def count_named(header: Header) -> int:
-    return len({quantity for quantity, _, _ in header.columns})
+    return len(set(header.quantities))
 
 
 def row_of_units(header: Header, line: Line) -> list[str] | None:
     for delimiter in DELIMITERS:
         cells = header.pick(split(line.text, delimiter))
-        if cells and any(map(units.factor, NAMES, cells)):
+        named = zip(header.quantities, cells or (), strict=False)
+        if any(units.factor(q, cell) for q, cell in named if not units.is_pure_number(q)):
             return cells
     return None
 
@@ -180,7 +201,7 @@ def units_below(header: Header, body: list[Line]) -> tuple[list[str], list[Line]
             return row, body[k + 1 :]
         if not line.is_comment:
             break
-    return [""] * len(NAMES), body
+    return [""] * len(header.columns), body
 
 
 def unit_factor(quantity: str, in_table: tuple[str, str], stated: str | None, line: Line) -> float:
@@ -192,7 +213,7 @@ def unit_factor(quantity: str, in_table: tuple[str, str], stated: str | None, li
             f"{line.where}: the {name} is in {beside[:40]}, but the row below says {below[:40]}"
         )
     written = beside or below
-    if not written and not stated:
+    if not written and not stated and not units.is_pure_number(quantity):
         raise ValueError(
             f"{line.where}: the {name} has no unit. Write one of {choices} in brackets after its "
             f"name, or set star.{quantity}_unit"
@@ -214,7 +235,7 @@ def without_padding(header: Header, lines: list[Line]) -> tuple[Header, list[Lin
         for line in (header.line, *lines)
     )
     if header.delimiter == "\t" and all(r.text.count("\t") == top.text.count("\t") for r in rows):
-        return as_header(top, "\t"), rows
+        return as_header(top, "\t", header.quantities), rows
     return header, lines
 
 
@@ -254,7 +275,7 @@ def cells_of(header: Header, lines: list[Line]) -> Iterator[list[Cell]]:
         for k in nameless:
             if NUMBER.fullmatch(cells[k]):
                 raise ValueError(f"{line.where}: column {k + 1} has a number, but no name")
-        yield [Cell(line, *each) for each in zip(NAMES, picked, strict=True)]
+        yield [Cell(line, *each) for each in zip(header.quantities, picked, strict=True)]
 
 
 def check_decimal_marks(cells: list[Cell], decimal: str | None) -> None:
@@ -275,14 +296,22 @@ def check_decimal_marks(cells: list[Cell], decimal: str | None) -> None:
         )
 
 
-def value_of(cell: Cell, factor: float) -> float:
-    digits = NUMBER.fullmatch(cell.text)
+def number_in(text: str) -> float:
+    digits = NUMBER.fullmatch(text)
     assert digits is not None
-    value = factor * float(f"{digits[1].replace(',', '.')}e{digits[2] or digits[3] or 0}")
-    if value < 0 and cell.quantity != "chemical_potential":
+    return float(f"{digits[1].replace(',', '.')}e{digits[2] or digits[3] or 0}")
+
+
+def value_of(cell: Cell, factor: float) -> float:
+    value = factor * number_in(cell.text)
+    if value < 0 and cell.quantity not in ("chemical_potential", "velocity"):
         raise cell.error("is negative")
     if value == 0 and cell.quantity == "temperature":
         raise cell.error("must be above zero")
+    if cell.quantity == "electron_fraction" and not 0 < value <= 1:
+        raise cell.error("must be above 0, and at most 1")
+    if cell.quantity == "velocity" and abs(value) >= units.LIGHT_SPEED:
+        raise cell.error("is faster than light")
     if not math.fabs(value) < 1e30:
         raise cell.error("is far too large")
     return value

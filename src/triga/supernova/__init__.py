@@ -1,0 +1,1 @@
+"""A core-collapse supernova in spherical symmetry."""
