@@ -1,1 +1,3 @@
 """A core-collapse supernova in spherical symmetry."""
+
+__all__: list[str] = []
