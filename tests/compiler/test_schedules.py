@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import triga as tg
-from tests.conftest import need_device
-from triga.compiler.schedule import gpu
 
 
 def test_overlapping_arguments_of_different_types_see_each_other(compiled_device):
@@ -136,21 +134,17 @@ def test_ragged_rows_are_walked_without_vectors_unless_they_compute():
         sum_rows(out, starts + 1, values, float)
 
 
-def test_no_axis_of_unknown_extent_is_left_to_one_group(monkeypatch, pytestconfig):
+def test_a_nest_whose_extents_only_the_device_knows_is_covered_once(compiled_device):
     @tg.kernel
-    def fill(out, shape):
-        for i, j in tg.parallel(min(shape[0], len(out)), min(shape[1], out.shape[1])):
-            out[i, j] = 1
+    def count(out, shape):
+        total, (a, b, c) = 0, out.shape
+        for i, j, k in tg.parallel(min(shape[0], a), min(shape[1], b), min(shape[2], c)):
+            out[i, j, k] += 1
+            total += 1
+        return total
 
-    grids, launches = [], gpu.launches
-
-    def noted(*arguments):
-        grids.extend(grid for grid, _ in launches(*arguments))
-        return launches(*arguments)
-
-    monkeypatch.setattr(gpu, "launches", noted)
-    out = np.zeros((300, 100_000), np.uint8)
-    with tg.on(need_device("opencl", pytestconfig)):
-        fill(out, np.array([250, 3]))
-    assert out.sum() == 750
-    assert min(max(grids)[:2]) > 1
+    for shape in (7, 50, 300), (7, 50, 1), (1, 1, 257), (5, 3, 33), (0, 5, 5), (-1, -2, 4):
+        out, expected = np.zeros((2, 7, 50, 300), np.uint8)
+        expected[tuple(slice(max(n, 0)) for n in shape)] = 1
+        assert count(out, np.array(shape)) == expected.sum()
+        assert np.array_equal(out, expected)

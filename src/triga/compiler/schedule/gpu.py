@@ -1,6 +1,7 @@
 """Stages as GPU kernels, and the shape of their launches.
 
-A loop's last axis goes across a group and its last but one down it.
+A loop's last axis goes across a group and its last but one down it. The host shapes the grid if it
+knows the extents. Otherwise the grid is flat, and the groups work out how to tile the loop.
 """
 
 from __future__ import annotations
@@ -75,21 +76,21 @@ def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
         grid, shift = [-(-math.prod(counts) // (size // schedule.nest.team.width)), 1, 1], _ONE_ROW
     elif len(counts) == 1:
         grid = [-(-across // (width * batch)), 1, 1]
+    elif schedule.nest.is_open_ended:
+        grid = [-(-across // width) * -(-math.prod(counts[:-1]) // (height * batch)), 1, 1]
     else:
         down = -(-counts[-2] // (height * batch))
         grid = [-(-across // width), down, math.prod(counts[:-2])]
     if stride := schedule.find(StrideGrid):
-        grid = _bounded(grid, stride.most, evenly=schedule.nest.is_open_ended)
+        grid = _bounded(grid, stride.most)
     return grid, shift
 
 
-def _bounded(grid: list[int], room: int, *, evenly: bool) -> list[int]:
-    """Axes whose extents are only bounds share the room `evenly`, as any may turn out short."""
-    bounded = [*grid]
-    for done, d in enumerate(sorted(range(3), key=grid.__getitem__) if evenly else range(3)):
-        share = int(room ** (1 / (3 - done))) if evenly else room
-        bounded[d] = -(-grid[d] // -(-grid[d] // share))  # the fewest that need no more rounds
-        room //= bounded[d]
+def _bounded(grid: list[int], room: int) -> list[int]:
+    bounded = []
+    for count in grid:
+        bounded.append(-(-count // -(-count // room)))  # the fewest that need no more rounds
+        room //= bounded[-1]
     return bounded
 
 
@@ -190,11 +191,14 @@ class _Grid:
                 *(0, ir.constant(self.size * self.batch), item, counts[0], initial),
                 lambda x, values: self._batch(x, self.size, counts[0], lambda at: [at], values),
             )
-        shift = build.op("and", _ROW_SHIFT, 31)
+        shift = self._own_shift() if self.nest.is_open_ended else build.op("and", _ROW_SHIFT, 31)
         width = build.op("min", build.op("shl", 1, shift), self.size)
         height = build.op("max", build.op("shr", self.size, shift), 1)
         row = build.op("shr", item, shift)
         column = build.op("sub", item, build.op("shl", row, shift))
+        tile, first = (build.op("mul", each, self.batch) for each in (height, row))
+        if self.nest.is_open_ended:
+            return self._in_tiles((tile, width), (first, column), initial)
 
         def plane(z: ir.Value, values: Values) -> Values:
             outer = unravel(build, z, counts[:-2])
@@ -205,12 +209,38 @@ class _Grid:
 
                 return self._over(0, width, column, counts[-1], values, columns)
 
-            tile, first = (build.op("mul", each, self.batch) for each in (height, row))
             return self._over(1, tile, first, counts[-2], values, rows)
 
         if len(counts) == 2:
             return plane(ir.ZERO, initial)
         return self._over(2, ir.ONE, ir.ZERO, product(build, counts[:-2]), initial, plane)
+
+    def _own_shift(self) -> ir.Value:
+        """As `_grid` chooses it, from the extent that the device has found."""
+        build = self.build
+        shift: ir.Value = ir.constant(_ONE_ROW)
+        for bits in reversed(range((self.size & -self.size).bit_length())):
+            shift = build.op("select", build.op("le", self.counts[-1], 1 << bits), bits, shift)
+        return shift
+
+    def _in_tiles(self, shape: Values, corner: Values, initial: Values) -> Values:
+        """A flat grid takes the tiles in turn. All axes but the last count as one."""
+        build, (*outer, across) = self.build, self.counts
+        rows = product(build, [build.op("max", count, 0) for count in outer])
+        tiles = [
+            build.op("quot", build.op("add", count, build.op("sub", length, 1)), length)
+            for count, length in zip((rows, build.op("max", across, 0)), shape, strict=True)
+        ]
+
+        def turn(tile: ir.Value, values: Values) -> Values:
+            y, x = map(build.multiply_add, unravel(build, tile, tiles), shape, corner)
+            return build.if_(
+                build.op("lt", x, across),
+                lambda: self._batch(y, 1, rows, lambda at: [*unravel(build, at, outer), x], values),
+                lambda: values,
+            )
+
+        return self._over(0, ir.ONE, ir.ZERO, product(build, tiles), initial, turn)
 
     def _in_teams(self, initial: Values) -> Values:
         build, teams = self.build, self.size // self.loop.team.width
