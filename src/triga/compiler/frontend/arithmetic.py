@@ -149,11 +149,16 @@ def _on_python_ints(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
 
 
 def _power_of_python_ints(context: Context, base: Any, exponent: Any) -> Any:
-    _check_domain(context, np.power, [conversions.index(context, x) for x in (base, exponent)])
+    operands = [conversions.index(context, x) for x in (base, exponent)]
+    _check_domain(context, np.power, operands)
     if is_static(base) and base == 2:
         return _on_python_ints(context, np.left_shift, 1, exponent)
     if not (is_static(exponent) and exponent <= 64):
-        return context.call(library.integer_power, base, exponent)
+        # The builder would not share this loop, but two lengths `r**k` must be seen to be equal.
+        if not (power := context.build.recall(key := ("power", *operands))):
+            power = conversions.index(context, context.call(library.integer_power, base, exponent))
+            context.build.draft.computed[key] = power
+        return number(power)
     result = 1
     for bit in f"{exponent:b}":
         result = apply_operator(context, np.multiply, result, result)
