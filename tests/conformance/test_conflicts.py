@@ -87,6 +87,21 @@ def test_any_update_of_one_element_is_atomic(compiled_device, function, first):
     assert "conflict" not in said
 
 
+def shortest_paths(path):
+    for k in range(len(path)):
+        for i in tg.parallel(len(path)):
+            path[i, :] = np.minimum(path[i, :], path[i, k] + path[k, :])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, pytest.param(np.float64, marks=pytest.mark.slow)])
+def test_an_extreme_that_changes_nothing_is_no_conflict(device, dtype):
+    kernel, path = tg.kernel(shortest_paths), whole_numbers((70, 70), dtype, 1, 99)
+    check(kernel, path)
+    path[3, 3] = -1  # so row 3 does change while the others read it
+    with pytest.raises((ValueError, RuntimeError), match=CONFLICT):
+        kernel(path)
+
+
 def test_threads_lose_no_update(compiled_device):
     @tg.kernel
     def count(a, k):

@@ -74,7 +74,7 @@ class Indexer:
         self.line, self.name, self.reduces, self.memory = line, name, reduces, running_memory.get()
         self.container = self.memory.on_host(container)
         indivisible = reduces and self.memory.updates_are_atomic(container)
-        self.loading = Kind.UPDATE if indivisible else Kind.READ
+        self.loading = Kind.KEEP if indivisible else Kind.READ
         self.storing = Kind.UPDATE if indivisible else Kind.WRITE
 
     def __getitem__(self, index: Any) -> Any:
@@ -100,8 +100,11 @@ class Indexer:
         array[index] = value.copy() if isinstance(value, np.ndarray) else value
         same_value = array[index].tobytes() == before
         self.memory.progress += not same_value
-        self.memory.touch(self.storing, self.line, array, index, same_value)
-        if self.storing is Kind.UPDATE and self.memory.nan_wins_at(array, index):
+        if self.storing is Kind.WRITE:
+            self.memory.touch(Kind.WRITE, self.line, array, index, same_value)
+            return
+        self.memory.touch_changed(self.line, array, index, before)
+        if self.memory.nan_wins_at(array, index):
             array[index] = np.nan
 
     def load(self, index: Any) -> Any:

@@ -16,6 +16,7 @@ does is the work of one iteration.
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ class Kind(enum.StrEnum):
     READ = "reads"
     WRITE = "writes"
     UPDATE = "updates"  # An atomic, or an update of an element that is made one.
+    KEEP = "may update"  # The load of such an update. Its store counts if it changes the element.
     EXCHANGE = "exchanges"  # The one atomic that may be the first to set an element.
     COMPARE = "compares and swaps"  # `cas`, which is meant to be preceded by a plain read.
 
@@ -42,6 +44,7 @@ _CLASHES = {
     Kind.READ: (Kind.WRITE, Kind.UPDATE, Kind.EXCHANGE),
     Kind.WRITE: tuple(Kind),
     Kind.UPDATE: (Kind.READ, Kind.WRITE),
+    Kind.KEEP: (Kind.WRITE,),
     Kind.EXCHANGE: (Kind.READ, Kind.WRITE),
     Kind.COMPARE: (Kind.WRITE,),
 }
@@ -196,7 +199,13 @@ class Memory:
             actor.last_atomic = (actor.group or actor).last_atomic = self._tick()
 
     def touch(
-        self, kind: Kind, line: Line, array: Array, index: Any = ..., same_value: bool = False
+        self,
+        kind: Kind,
+        line: Line,
+        array: Array,
+        index: Any = ...,
+        same_value: bool = False,
+        only: Array | None = None,
     ) -> None:
         """Note an access to `array[index]`. `same_value` marks a store that changes nothing."""
         if self.actor is None or (shared := self.find(array)) is None:
@@ -204,11 +213,18 @@ class Memory:
         access = Access(self.actor, kind, line, shared, self._tick())
         # Of colliding stores in a loop one wins. Between items it is a slip, unless they agree.
         may_collide = kind is Kind.WRITE and (same_value or self.in_parallel_loop)
-        for start in _selected_addresses(shared, array, index):
+        starts = _selected_addresses(shared, array, index)
+        for start in starts if only is None else itertools.compress(starts, only):
             for address in range(start, start + array.itemsize, shared.grain):
                 for actor, history in self._around:
                     self._record(history, access._replace(actor=actor), address, may_collide)
                 self._record(self._history, access, address, may_collide)
+
+    def touch_changed(self, line: Line, array: Array, index: Any, before: bytes) -> None:
+        """Note an update of those elements of `array[index]` that are not as they were."""
+        bits = np.dtype((np.void, array.itemsize))
+        differs = np.frombuffer(array[index].tobytes(), bits) != np.frombuffer(before, bits)
+        self.touch(Kind.UPDATE, line, array, index, only=differs)
 
     def nan_wins_at(self, array: Array, index: Any) -> bool:
         """Whether an element that was just updated has met both a NaN and several iterations."""
@@ -219,7 +235,7 @@ class Memory:
                 self._offered_nan.add(address)
             if address in self._offered_nan:
                 actor, history = self._around[0] if self._around else (self.actor, self._history)
-                return history[address][Kind.UPDATE][0].actor is not actor
+                return history[address][Kind.KEEP][0].actor is not actor
         return False
 
     def report_unset_read(self) -> None:

@@ -64,6 +64,7 @@ class Dependences:
             elif update.owns_loads:
                 self.updates[store] = update._replace(name=None)
         self.roles: dict[ir.Access, Role | None] = {}
+        self.optional: dict[ir.Access, ir.Load] = {}  # stores, with the value that they may keep
         for store, update in self.updates.items():
             if update.name:
                 self._cast(store, update, _EXTREMES.get(update.name, update.name))
@@ -74,10 +75,16 @@ class Dependences:
 
     def _cast(self, store: ir.Store, update: Update, family: str) -> None:
         """Give an update its roles. An extreme only ever moves one way, so a stale value of it may
-        decide whether to try, and set flags. Any other load that is looked at is a plain read."""
+        decide whether to try, and set flags. Any other load that is looked at is a plain read.
+
+        `a[k] = min(a[k], x)` is taken as `if x < a[k]: a[k] = x`, so others may read an element
+        that it leaves as it is. Only the check at run time can tell."""
+        is_optional = family in _EXTREMES and bool(update.path) and not update.has_control_flow
         self.roles[store] = Role(True, family)
+        if is_optional:
+            self.optional[store] = update.loads[0]
         for load in update.loads:
-            if update.owns_loads and update.path:
+            if update.owns_loads and update.path and not is_optional:
                 self.roles.setdefault(load, None)  # it is part of the store
             elif family in _EXTREMES and update.only_flags:
                 self.roles.setdefault(load, Role(False, family))
@@ -168,7 +175,7 @@ class Dependences:
                 yield from (transactions[access] for access in touches)
             elif not ir.find(self.loop.body, ir.Fence):  # which orders iterations by hand
                 cast = [(touch, role) for s, touch in touches.items() if (role := self._role(s))]
-                yield plan_watch(kernel, self.loop, cast, self.meetings)
+                yield plan_watch(kernel, self.loop, cast, self.optional, self.meetings)
 
     def _is_settled(self, pair: Pair, transactions: Mapping[ir.Access, Transaction]) -> bool:
         one, other = (transactions.get(touch.access) for touch in pair)
@@ -180,7 +187,7 @@ class Dependences:
         return not any(a and b and self.meetings.may_overlap(a, b) for a, b in apart)
 
     def refuse_if_proved(self, follow: Callable[[Pins], Walk], kernel: str) -> None:
-        pairs = self.suspects
+        pairs = [pair for pair in self.suspects if not any(t.access in self.optional for t in pair)]
         for write, other in pairs:
             if isinstance(other.access, ir.Load) and write.access not in self.updates:
                 _refuse_shared_scratch(write.access)

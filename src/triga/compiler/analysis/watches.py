@@ -8,7 +8,7 @@ Sizes are powers of two, so that launches of about one size share a variant.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from triga.compiler.analysis.meetings import Meetings
@@ -44,6 +44,9 @@ class Watch(NamedTuple):
     kernel: str
     region: ir.RegionId
     roles: tuple[tuple[ir.Access, Role], ...]
+    optional: tuple[
+        tuple[ir.Access, ir.Load], ...
+    ]  # stores that count only if they differ from these
     offsets: tuple[tuple[ir.Buffer, int], ...]  # of each array from the first, in bytes
     grain: int  # the bytes that a cell stands for
     reach: int  # no two of the accesses are so many grains apart
@@ -61,7 +64,11 @@ class Watch(NamedTuple):
 
 
 def plan_watch(
-    kernel: str, loop: ir.Region, cast: Sequence[tuple[Touch, Role]], meetings: Meetings
+    kernel: str,
+    loop: ir.Region,
+    cast: Sequence[tuple[Touch, Role]],
+    optional: Mapping[ir.Access, ir.Load],
+    meetings: Meetings,
 ) -> Watch:
     layouts = {touch.access.buffer: meetings.layout(touch.access.buffer) for touch, _ in cast}
     origin = next(iter(layouts.values())).offset
@@ -81,7 +88,10 @@ def plan_watch(
     entries = entries if 8 * entries <= reach else 0
     roles = tuple((touch.access, role) for touch, role in cast)
     is_repeated = loop in meetings.walk.repeats
-    return Watch(kernel, loop.id, roles, tuple(offsets.items()), grain, reach, entries, is_repeated)
+    keeping = tuple((access, optional[access]) for access, _ in roles if access in optional)
+    return Watch(
+        kernel, loop.id, roles, keeping, tuple(offsets.items()), grain, reach, entries, is_repeated
+    )
 
 
 def _most_visits(touch: Touch, loop: ir.Region, walk: Walk) -> int:

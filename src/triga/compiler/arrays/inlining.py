@@ -181,15 +181,15 @@ class _Planner:
             is_beside = mine and mine.terms == theirs.terms and mine.offset != theirs.offset
             if is_beside and all(outline.is_older(value, loop) for value, _ in theirs.terms):
                 return True
-        # Or each iteration reads only the element that it then writes, as in `a[:] = 2 * a`.
+        # Or no iteration reads an element that another writes, as in `a[i] -= 2 * a[k]` of rows.
         around = outline.loops_between(loop, write)
         if len(around) != 1 or not isinstance(region := around[0], ir.Parallel):
             return False
-        moving = ([v for v, _ in form.terms if not outline.is_older(v, region)] for form in written)
+        alike = (form for form, mine in zip(written, read.forms, strict=True) if form == mine)
+        moving = ([v for v, _ in form.terms if not outline.is_older(v, region)] for form in alike)
         alone = {values[0] for values in moving if len(values) == 1}
         return (
-            read.forms == written
-            and region in outline.loops[load]
+            region in outline.loops[load]
             and outline.start[load] < outline.start[write]
             and alone.issuperset(_long_counters(region))
         )

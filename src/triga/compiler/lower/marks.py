@@ -27,7 +27,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.positions import product
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import BOOL, I64, U32, component, limits
+from triga.compiler.ir.types import BOOL, I64, U32, component, limits, unsigned
 from triga.compiler.signature import Target
 
 # Each site takes two bits from the iteration's number. Further lines share sites.
@@ -50,8 +50,9 @@ class _Site(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Conflict(ir.Fault):
-    """Until it is spelled out, its check saves a grain, the iteration's number, the least number
-    that counts, and the index. Afterwards it saves the clashing sites and the index."""
+    """Until it is spelled out, its check saves whether the access changes nothing, a grain, the
+    iteration's number, the least number that counts, and the index. Afterwards it saves the
+    clashing sites and the index."""
 
     cells: ir.Buffer
     entries: int
@@ -133,14 +134,23 @@ class Marker:
                 stride = build.op("mul", ir.input_("stride", array.number, axis), unit)
             address = build.multiply_add(position, stride, address)
         first = build.op("shr", address, watch.grain.bit_length() - 1)
-        fault = self._fault(watch, access)
+        fault, is_idle = self._fault(watch, access), self._keeps_bits(watch, access)
         for part in range(array.type.itemsize // watch.grain):
             # The mask keeps the grains within reach distinct, and any address inside the cells.
             grain = build.op("and", build.op("add", first, part), watch.reach - 1)
             # A builder drops a repeated check, so the operands are all that tells marks apart.
             line = list(self._faults.values()).index(fault)
             is_free = build.op("unopposed", grain, number, line, type=BOOL)
-            build.check(is_free, fault, [grain, number, self._first, *index])
+            saved = [is_idle, grain, number, self._first, *index]
+            build.check(build.op("or", is_idle, is_free), fault, saved)
+
+    def _keeps_bits(self, watch: Watch, access: ir.Access) -> ir.Value:
+        if (load := dict(watch.optional).get(access)) is None:
+            return ir.FALSE
+        pair = self.copy.values([load, access.operands[-1]])
+        if load.type.kind == "f":
+            pair = [self.build.op("bitcast", each, type=unsigned(load.type)) for each in pair]
+        return self.build.op("eq", *pair)
 
     def _fault(self, watch: Watch, access: ir.Access) -> _Conflict:
         sites = self._sites[watch]
@@ -218,11 +228,11 @@ def spell_out_marks(block: ir.Block) -> ir.Block:
     def rule(copy: Rewriter, s: ir.Statement) -> Values | None:
         if not (isinstance(s, ir.Check) and isinstance(s.fault, _Conflict)):
             return None
-        build, (grain, number, first, *index) = copy.build, copy.values(s.saved)
+        build, (is_idle, grain, number, first, *index) = copy.build, copy.values(s.saved)
         most = limits(s.fault.cells.type)[1] >> 2 * s.fault.width
         build.check(build.op("le", number, most), _TOO_MANY, ())
-        cell = _entry(build, s.fault, grain) if s.fault.entries else grain
-        clashing = _mark(build, s.fault, cell, number, first)
+        mark = partial(_mark, build, s.fault, grain, number, first)
+        (clashing,) = build.if_(is_idle, lambda: [ir.ZERO], lambda: [mark()])
         reported = reports.setdefault(s.fault, ir.Fault(s.fault.summary, s.fault.make))
         build.check(build.op("eq", clashing, 0), reported, [clashing, *index])
         return ()
@@ -233,14 +243,14 @@ def spell_out_marks(block: ir.Block) -> ir.Block:
 
 
 def _mark(
-    build: Builder, fault: _Conflict, cell: ir.Value, number: ir.Value, first: ir.Value
+    build: Builder, fault: _Conflict, grain: ir.Value, number: ir.Value, first: ir.Value
 ) -> ir.Value:
-    """Add a mark to a cell, and give the sites there that clash with it.
+    """Add a mark to a grain's cell, and give the sites there that clash with it.
 
     The first look may be stale. If that shows the mark already, it was there before this access.
     """
     cells, width, op = fault.cells, fault.width, build.op
-    held = ir.Variable(I64)
+    cell, held = _entry(build, fault, grain) if fault.entries else grain, ir.Variable(I64)
     initial = build.cast(build.load(cells, cell), I64)
     with build.inside(Draft(repeats=True)) as head:
         is_empty = op("lt", op("shr", held, 2 * width), first)
