@@ -5,16 +5,14 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import triga as tg
+from tests.mpi import libraries
 
 COMPILED = [
     "cpu",
@@ -28,6 +26,7 @@ COMPILED = [
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--mpi", choices=libraries.NAMES, default="mpich", help="what starts ranks")
 
 
 def is_slow(item):
@@ -143,30 +142,20 @@ def nvrtc():
     return compile_cubin
 
 
+def need_launcher(name):
+    return libraries.find_launcher(name) or absent(f"{name} with mpi4py", required=in_ci())
+
+
 @pytest.fixture(scope="session")
-def mpiexec():
+def mpiexec(pytestconfig):
     """A function that runs Python, with these arguments, on some ranks of this machine."""
-    beside_python = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    launcher = shutil.which("mpiexec.hydra", path=beside_python)
-    if launcher is None or find_spec("mpi4py") is None:
-        absent("MPICH with mpi4py", required=in_ci())
+    return need_launcher(pytestconfig.getoption("--mpi"))
 
-    def run(ranks, *arguments, timeout=120, env=None, cwd=None, options=()):
-        local = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
-        limits = {"UCX_TLS": "self,sm", "MPIEXEC_TIMEOUT": str(timeout)}
-        # There are more ranks than cores, so one that waits must sleep and not spin.
-        limits |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "MPIR_CVAR_POLLS_BEFORE_YIELD": "100"}
-        return subprocess.run(
-            [launcher, *local, *options, "-n", str(ranks), sys.executable, *map(str, arguments)],
-            env=os.environ | limits | (env or {}),
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
 
-    return run
+@pytest.fixture(params=libraries.NAMES)
+def every_mpiexec(request):
+    """Runs the test with each MPI library in turn, through shared memory and through TCP."""
+    return need_launcher(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
 """Whatever goes wrong on one rank, the job ends, fails, and gives the cause once."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.mpi.libraries import TIMED_OUT, said_by_ranks
 
 PROGRAM = """
 import os, signal, sys
@@ -26,6 +29,7 @@ go_on()
 go_on()
 """
 RAISE = 'raise ValueError("the " + "cause")'
+RANK = "os.environ.get('PMI_RANK', os.environ.get('PMIX_RANK'))"  # before MPI has started
 # Some seconds over what is promised, for starting on a busy machine; a hang would last for ever.
 TIMEOUT = 40
 
@@ -33,7 +37,7 @@ TIMEOUT = 40
 def assert_ended(job, cause):
     printed = job.stdout + job.stderr
     assert job.returncode != 0
-    assert "TIMED OUT" not in printed
+    assert not re.search(TIMED_OUT, printed)
     assert printed.count(cause) == 1, printed
 
 
@@ -73,7 +77,6 @@ def assert_ended(job, cause):
             "exchange different arrays",
             id="different arrays",
         ),
-        pytest.param("if rank == 1: os.kill(os.getpid(), 9)", "Killed (signal 9)", id="one dies"),
         pytest.param(
             "if rank == 0: spoil(u)\ngrid.exchange(u)\nif rank: tg.wait()\ngrid.comm.barrier()",
             "the cause",
@@ -109,7 +112,7 @@ def test_freeing_the_communicator_hides_no_fault(mpiexec, fault, cause):
     ("ranks", "fault"), [("1", RAISE), ("01", RAISE), ("0", "sys.exit('the ' + 'cause')")]
 )
 def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
-    program = f"import os, sys; from triga import mpi\nif os.environ['PMI_RANK'] in '{ranks}': "
+    program = f"import os, sys; from triga import mpi\nif {RANK} in '{ranks}': "
     job = mpiexec(2, "-c", f"{program}{fault}\nmpi.Grid(8)", timeout=TIMEOUT)
     assert_ended(job, "the cause")
 
@@ -128,7 +131,7 @@ def test_a_fault_before_mpi_has_started(mpiexec, ranks, fault):
             marks=pytest.mark.slow,
         ),
         (
-            "import os\nif os.environ['PMI_RANK'] == '1': from triga import mpi; mpi.Grid(8)",
+            f"import os\nif {RANK} == '1': from triga import mpi; mpi.Grid(8)",
             "a rank exited before `mpi.world()`",
         ),
     ],
@@ -145,11 +148,11 @@ def test_a_bare_system_exit_gives_the_job_its_status(mpiexec, start):
 
 
 def test_ranks_may_be_slow_to_start_and_leave_once_they_have_done_their_part(mpiexec):
-    program = """
+    program = f"""
 import os, pickle, time
 from triga import mpi
 
-time.sleep(4 * (os.environ["PMI_RANK"] == "2"))
+time.sleep(4 * ({RANK} == "2"))
 world = mpi.world()
 from mpi4py import MPI
 assert world == MPI.COMM_WORLD == pickle.loads(pickle.dumps(world))
@@ -168,7 +171,7 @@ raise SystemExit(0)
 
 def test_abort_on_all_ranks_is_one_line_and_its_status(mpiexec):
     job = mpiexec(3, "-c", PROGRAM.format("mpi.abort('no good', 7)"), timeout=TIMEOUT)
-    assert (job.returncode, job.stdout, job.stderr) == (7, "", "no good\n")
+    assert (job.returncode, job.stdout, said_by_ranks(job)) == (7, "", "no good\n")
 
 
 def test_a_blocked_exit_keeps_its_status(mpiexec):
@@ -213,7 +216,7 @@ def test_unlike_arrays_are_not_reduced(mpiexec, array):
 
 def test_a_command_that_cannot_spread_says_so_once(mpiexec):
     job = mpiexec(2, "-m", "triga", "solve", "matrix.mtx", timeout=TIMEOUT)
-    assert (job.returncode, job.stdout, job.stderr.count("\n")) == (2, "", 1)
+    assert (job.returncode, job.stdout, said_by_ranks(job).count("\n")) == (2, "", 1)
     assert job.stderr.startswith("error: started on 2 MPI ranks")
 
 

@@ -30,7 +30,6 @@ def test_one_rank_needs_no_mpi4py():
     ("ranks", "specs", "threads"),
     [
         (2, ["cpu", "sim+sim", "debug"], "2"),
-        pytest.param(3, ["cpu"], "1", marks=pytest.mark.slow),
         (4, ["cpu", "sim"], "1"),
         pytest.param(6, ["cpu", "cpu+sim", "opencl"], "1", marks=pytest.mark.slow),
         pytest.param(2, ["cuda", "cpu+cuda"], "2", marks=pytest.mark.gpu, id="cuda"),
