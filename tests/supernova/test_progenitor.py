@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from triga.supernova.problem import Star
 from triga.supernova.progenitor import read_progenitor
 
 FORTRAN = """\
@@ -55,7 +56,7 @@ FORMS = {
 def read(tmp_path):
     def read(text, **stated):
         (path := tmp_path / "star").write_bytes(text.encode())
-        return read_progenitor(path, stated)
+        return read_progenitor(Star(str(path), **stated))
 
     return read
 
@@ -89,9 +90,9 @@ def test_faults(read, text, old, new, message):
 
 
 def test_units_from_the_problem(read):
-    np.testing.assert_allclose(read(NAMED.replace(" [km/s]", ""), velocity="km/s"), VALUES)
+    np.testing.assert_allclose(read(NAMED.replace(" [km/s]", ""), velocity_unit="km/s"), VALUES)
     with pytest.raises(ValueError, match=r"the radius is in cm, but star\.radius_unit is km"):
-        read(FORTRAN, radius="km")
+        read(FORTRAN, radius_unit="km")
 
 
 def test_radii_in_other_units_show_in_the_mass(read):

@@ -5,7 +5,6 @@ Any other file must name its columns, and is read as `triga.transport` reads a s
 """
 
 import math
-import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from triga.supernova.constants import SOLAR_MASS
+from triga.supernova.problem import Star
 from triga.transport import table, units
 from triga.transport.table import Cell, Header, Line
 
@@ -32,7 +33,7 @@ class Progenitor(NamedTuple):
     density: Values
     temperature: Values
     velocity: Values
-    electron_fraction: Values
+    ye: Values
 
     def at(self, radius: Values) -> "Progenitor":
         """Linear between rows. The first row holds to the centre, where the star is at rest."""
@@ -42,13 +43,10 @@ class Progenitor(NamedTuple):
         return found
 
 
-def read_progenitor(
-    path: str | os.PathLike[str],
-    stated: Mapping[str, str | None] | None = None,
-    decimal: str | None = None,
-) -> Progenitor:
-    """`stated` has the unit of each quantity for which the problem's file gives one."""
-    path, stated = Path(path), stated or {}
+def read_progenitor(settings: Star) -> Progenitor:
+    assert settings.progenitor
+    path, decimal = Path(settings.progenitor), settings.decimal
+    stated = {name: getattr(settings, f"{name}_unit", None) for name in QUANTITIES}
     lines = list(table.lines_of(path))
     header = table.find_header(lines, QUANTITIES)
     if header is None or only_labels_fixed_columns(header):
@@ -98,7 +96,7 @@ def read_fixed_columns(
     ]
     star = Progenitor(*table.values_of(picked, factors, decimal, path).T)
     last, cells = rows[-1]
-    mass = table.number_in(cells[columns.index("mass")]) * (1 if is_short else units.SOLAR_MASS)
+    mass = table.number_in(cells[columns.index("mass")]) * (1 if is_short else SOLAR_MASS)
     check_mass(star, mass, last)
     return star
 
@@ -127,7 +125,7 @@ def check_mass(star: Progenitor, listed: float, line: Line) -> None:
     mass = np.trapezoid(4 * math.pi * star.radius**2 * star.density, star.radius)
     if listed > 0 and not 0.5 < mass / listed < 2:
         warnings.warn(
-            f"{line.where}: the enclosed mass is {listed / units.SOLAR_MASS:.4g} solar masses, but "
-            f"the radii and densities give {mass / units.SOLAR_MASS:.4g}, and those are used",
+            f"{line.where}: the enclosed mass is {listed / SOLAR_MASS:.4g} solar masses, but "
+            f"the radii and densities give {mass / SOLAR_MASS:.4g}, and those are used",
             stacklevel=4,
         )

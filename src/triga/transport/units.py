@@ -8,7 +8,6 @@ KM = 1e5
 LIGHT_SPEED = 2.99792458e10
 ERG_PER_MEV = 1.602176634e-6
 MEV_PER_KELVIN = 8.617333262e-11
-SOLAR_MASS = 1.98841e33
 STATE_DENSITY = 4 * math.pi / 1.239841984e-10**3  # 4π/(hc)³: states in a cm³, for each E² dE
 
 ENERGIES = {"MeV": 1.0, "keV": 1e-3, "GeV": 1e3, "erg": 1 / ERG_PER_MEV}

@@ -1,0 +1,157 @@
+"""What a problem's file may say: its sections and keys, their defaults, and what makes sense."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+from triga.transport import settings
+from triga.transport.settings import (
+    FILE,
+    FLAG,
+    Rule,
+    Source,
+    count,
+    key,
+    number,
+    number_or_inf,
+    one_of,
+    unit_of,
+)
+
+ENERGY, GAMMA = number(0.01, 1e4), number(1.001, 5)
+EVEN = Rule(int, "an even number from 2 to 100", lambda x: x in range(2, 101, 2))
+
+
+@dataclass(frozen=True)
+class Star:
+    """A `progenitor`, or else the built-in star, with these values at its centre."""
+
+    progenitor: str | None = key(None, FILE)
+    lowest_density: float = key(3e5, number(1e-30, 1e14))
+
+    decimal: str | None = key(None, one_of(".", ","))
+    radius_unit: str | None = key(None, unit_of("radius"))
+    density_unit: str | None = key(None, unit_of("density"))
+    temperature_unit: str | None = key(None, unit_of("temperature"))
+    velocity_unit: str | None = key(None, unit_of("velocity"))
+
+    density: float = key(1e10, number(1e9, 1e11))
+    entropy: float = key(1.0, number(0.5, 2))
+    ye: float = key(0.43, number(0.4, 0.5))
+
+
+@dataclass(frozen=True)
+class Eos:
+    kind: str = key("table", one_of("table", "hybrid"))
+    path: str | None = key(None, FILE)
+    gamma1: float = key(1.30, GAMMA)
+    gamma2: float = key(2.5, GAMMA)
+    gamma_thermal: float = key(1.5, GAMMA)
+
+
+@dataclass(frozen=True)
+class Gravity:
+    kind: str = key("gr", one_of("gr", "newtonian"))
+
+
+@dataclass(frozen=True)
+class Grid:
+    zones: int | None = key(None, count(32, 10**6))
+    rezone: bool = key(True, FLAG)
+
+
+@dataclass(frozen=True)
+class Neutrinos:
+    enabled: bool = key(True, FLAG)  # but false by default with the hybrid equation of state
+    species: int = key(3, count(2, 4))
+    groups: int = key(12, count(3, 1000))
+    angles: int = key(4, EVEN)
+    lowest_energy: float = key(4.0, ENERGY)
+    highest_energy: float = key(300.0, ENERGY)
+    radius: float = key(500.0, number(1, 1e9))
+
+
+@dataclass(frozen=True)
+class Time:
+    after_bounce: float = key(0.1, number(0, 1e6))
+    end: float = key(2.0, number(1e-12, 1e6))
+    most_steps: int = key(100_000, count(1, 10**9))
+    longest_step: float = key(1e-3, number(1e-12, 1e6))
+    change: float = key(0.05, number(1e-6, 1))
+    courant: float = key(0.5, number(1e-3, 1))
+
+
+@dataclass(frozen=True)
+class Solver:
+    method: str | None = key(None, one_of("bicgstab", "direct"))
+    sweeps: int = key(20, count(1, 1000))
+    tolerance: float = key(1e-4, number(1e-13, 0.1))
+    newton_iterations: int = key(12, count(1, 1000))
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """In seconds of the wall clock."""
+
+    interval: float = key(600.0, number_or_inf(0))
+    wall_time: float = key(inf, number_or_inf(0))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Every setting of a run. Radii are in km, times in s, and energies in MeV."""
+
+    star: Star
+    eos: Eos
+    gravity: Gravity
+    grid: Grid
+    neutrinos: Neutrinos
+    time: Time
+    solver: Solver
+    checkpoints: Checkpoints
+
+    @property
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that another key leaves without meaning, and why."""
+        star = BUILT_IN_KEYS if self.star.progenitor else FILE_KEYS
+        eos = HYBRID_KEYS if self.eos.kind == "table" else ("path",)
+        is_given = "is given too" if self.star.progenitor else "is not given"
+        return {
+            **{f"star.{name}": f"star.progenitor {is_given}" for name in star},
+            **{f"eos.{name}": f'eos.kind is "{self.eos.kind}"' for name in eos},
+        }
+
+    def sections(self) -> settings.Sections:
+        """What `read_problem` would make this from."""
+        return {
+            name: {k: value for k, value in keys.items() if f"{name}.{k}" not in self.idle_keys}
+            for name, keys in settings.sections_of(self).items()
+        }
+
+
+BUILT_IN_KEYS = "density", "entropy", "ye"
+FILE_KEYS = "decimal", "radius_unit", "density_unit", "temperature_unit", "velocity_unit"
+HYBRID_KEYS = "gamma1", "gamma2", "gamma_thermal"
+
+
+def read_problem(source: Source, overrides: Mapping[str, Any] | None = None) -> Problem:
+    """From a TOML file, or a dict of its sections. An override's key is as in "grid.zones"."""
+    origin, given = settings.read_sections(Problem, source, overrides)
+    problem = settings.with_defaults(Problem, given)
+    for name, reason in problem.idle_keys.items():
+        section, _, each = name.partition(".")
+        if each in given[section]:
+            raise ValueError(f"{origin}: {name} has no meaning, since {reason}")
+
+    neutrinos = problem.neutrinos
+    if neutrinos.lowest_energy * 1.001 > neutrinos.highest_energy:
+        raise ValueError(f"{origin}: neutrinos.lowest_energy must be below their highest_energy")
+    if problem.eos.kind == "table":
+        return problem
+    if given["neutrinos"].get("enabled"):
+        raise ValueError(
+            f"{origin}: neutrinos need a temperature and a composition, which the hybrid equation "
+            'of state does not have: set eos.kind = "table", or neutrinos.enabled = false'
+        )
+    return replace(problem, neutrinos=replace(neutrinos, enabled=False))
