@@ -85,8 +85,8 @@ class _Words(bytearray):
 def assemble(commands: CommandList, backend: Backend) -> Run:
     """The caller must keep the code that it launches."""
     graphs = backend if isinstance(backend, QueuedBackend) and backend.has_graphs else None
-    assembler = _Assembler(commands, has_graphs=graphs is not None)
-    words = _Words(assembler.words())
+    assembler = Assembler(commands, has_graphs=graphs is not None)
+    words = _Words(array.array("q", assembler.words()))
     words.commands = commands.commands
     run: Run = _new_function(_method(library.current().run), words, None)
     if graphs and assembler.graphs:
@@ -99,7 +99,7 @@ def _free_graphs(backend: QueuedBackend, words: bytearray, places: Sequence[int]
         backend.free_graph(graph)
 
 
-class _Assembler:
+class Assembler:
     def __init__(self, commands: CommandList, has_graphs: bool) -> None:
         self._list, self._has_graphs = commands, has_graphs
         self._starts = [FIRST_PARAMETER]
@@ -114,7 +114,7 @@ class _Assembler:
         self._graph_fields: list[int] = []
         self.graphs: list[int] = []  # where the executor keeps each loop's graph
 
-    def words(self) -> array.array[int]:
+    def words(self) -> list[int]:
         commands = self._list
         for guard in commands.guards:
             slot = self._slot(guard.formula)  # working it out tests that it fits a word
@@ -131,7 +131,7 @@ class _Assembler:
         for field in self._graph_fields:
             self.graphs.append(end + room * len(self.graphs))
             self._code[field] = self.graphs[-1]
-        return array.array("q", [*before, *self._code, *[0] * (room * len(self.graphs))])
+        return [*before, *self._code, *[0] * (room * len(self.graphs))]
 
     def _slot(self, number: Number) -> int:
         if not isinstance(number, Formula):
