@@ -48,7 +48,8 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
     then, so that even a power cut leaves the old file or the new one.
 
     The new file has the old one's permissions, and a symbolic link still leads to it. A pipe or a
-    device, such as /dev/stdout, is sent the contents once they are whole.
+    device, such as /dev/stdout, is sent the contents once they are whole. The `name` of the file
+    that is given is the path of its draft, or None in that case.
     """
     path = Path(path)
     with _naming(path):
@@ -57,8 +58,8 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
     with contextlib.ExitStack() as cleanup:
         with _naming(path):
             draft = _sent_to(path) if is_stream else _renamed_to(target, durable)
-            descriptor = cleanup.enter_context(draft)
-        with _naming(path, only_unnamed=True), _writing(descriptor) as file:
+            name, descriptor = cleanup.enter_context(draft)
+        with _naming(path, only_unnamed=True), _writing(name, descriptor) as file:
             yield file
         with _naming(path):
             cleanup.close()
@@ -104,8 +105,9 @@ class _Draft(io.FileIO):
 
 
 @contextlib.contextmanager
-def _writing(descriptor: int) -> Iterator[BinaryIO]:
+def _writing(name: Path | None, descriptor: int) -> Iterator[BinaryIO]:
     draft = _Draft(descriptor, "r+", closefd=False)
+    draft.name = name
     try:
         with io.BufferedRandom(draft) as file:
             yield file
@@ -126,20 +128,20 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _sent_to(path: Path) -> Iterator[int]:
+def _sent_to(path: Path) -> Iterator[tuple[None, int]]:
     with path.open("ab") as stream, tempfile.TemporaryFile(buffering=0) as draft:
-        yield draft.fileno()
+        yield None, draft.fileno()
         draft.seek(0)
         shutil.copyfileobj(draft, stream)
 
 
 @contextlib.contextmanager
-def _renamed_to(target: Path, durable: bool) -> Iterator[int]:
+def _renamed_to(target: Path, durable: bool) -> Iterator[tuple[Path, int]]:
     draft, descriptor = _claim_draft(target)
     try:
         if target.exists():
             _inherit(descriptor, target)
-        yield descriptor
+        yield draft, descriptor
         if durable:
             os.fsync(descriptor)
         if not _is_at(descriptor, draft):

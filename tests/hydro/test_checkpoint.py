@@ -1,6 +1,8 @@
 """Checkpoints: a run goes on as if unbroken, and a file that is not right is named as such."""
 
+import itertools
 import resource
+import zlib
 from pathlib import Path
 
 import h5py
@@ -8,7 +10,9 @@ import numpy as np
 import pytest
 
 import triga as tg
+from triga import mpi
 from triga.hydro import Simulation, block
+from triga.hydro.checksums import Crc
 
 SETTINGS = {"nx": 12, "ny": 9, "riemann": "hllc", "slope_type": 2}
 
@@ -60,6 +64,16 @@ def test_the_format(saved):
     with h5py.File(saved) as file:
         assert (file.attrs["format_version"], file.attrs["nstep"]) == (2, 5)
         np.testing.assert_array_equal(file["u"][0], Simulation.load(saved).density)
+
+
+def test_the_checksum_of_pieces_is_that_of_the_whole():
+    rng = np.random.default_rng(0)
+    data = memoryview(rng.bytes(300_000))
+    ends = [0, *np.sort(rng.integers(0, len(data), 50)).tolist(), len(data)]
+    crc = Crc(len(data), 0xFEDCBA98, mpi.world())
+    for start, stop in reversed(list(itertools.pairwise(ends))):
+        crc.add(start, data[start:stop])
+    assert crc.total() == zlib.crc32(data, 0xFEDCBA98)
 
 
 def test_another_runs_checkpoint_is_replaced_only_when_asked(saved):

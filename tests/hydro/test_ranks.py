@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,40 @@ def test_the_command_on_six_ranks_and_then_on_one(mpiexec, tmp_path):
     resumed = hydro.Simulation.load(folder / "checkpoint.h5")
     resumed.advance(steps=6)
     np.testing.assert_array_equal(resumed.density, hydro.run(deck, nstepmax=21).u[0])
+
+
+KILLED_WHILE_SAVING = """
+import os, sys
+from triga import mpi
+from triga.hydro import Simulation, checkpoint
+
+def runs(*arguments, runs=checkpoint.runs):
+    for count, run in enumerate(runs(*arguments)):
+        if count == 2 and mpi.world().rank == int(sys.argv[2]):
+            os.kill(os.getpid(), 9)
+        yield run
+
+gas = Simulation.load(sys.argv[1])
+gas.advance(steps=1)
+gas.save(sys.argv[1])
+gas.advance(steps=1)
+checkpoint.runs = runs
+gas.save(sys.argv[1])
+"""
+
+
+def test_a_rank_that_is_killed_during_a_checkpoint_leaves_the_last_one(mpiexec, tmp_path):
+    """It begins with a file of the first release, which any number of ranks can read."""
+    path = Path(shutil.copy(HERE.parent / "formats" / "stored" / "hydro-1.h5", tmp_path))
+    unbroken = hydro.Simulation.load(path)
+    for ranks, victim in [(2, 0), (3, 2)]:
+        job = mpiexec(ranks, "-c", KILLED_WHILE_SAVING, path, victim)
+        assert "signal 9" in job.stdout + job.stderr
+        assert len(list(tmp_path.iterdir())) == 2  # with the draft of this job alone
+        unbroken.advance(steps=1)
+        unbroken.save(tmp_path / "alone.h5")
+        assert path.read_bytes() == (tmp_path / "alone.h5").read_bytes()
+        (tmp_path / "alone.h5").unlink()
 
 
 def test_a_blow_up_is_told_once(mpiexec, tmp_path):

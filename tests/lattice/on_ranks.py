@@ -14,7 +14,6 @@ from tests.lattice import oracle
 from tests.lattice.published import check_published_values
 from triga import lattice, linalg, mpi
 from triga.lattice import Gauge, Langevin, Wilson
-from triga.lattice.formats import binary
 
 DIMS, KAPPA, BOUNDARY = (2, 6, 6, 8), 0.13, (1, -1, -1, -1)  # the parts have odd extents
 LINKS, PSI = oracle.links(DIMS), oracle.spinors(DIMS)
@@ -48,7 +47,7 @@ def files(folder):
 def unshared(folder):
     """Each rank works in a folder of its own, as on nodes with their own disks."""
     (own := folder / f"node{world.rank}").mkdir()
-    first, binary.BAND = folder / "node0", 17  # bands that end within the ranks' rows
+    first = folder / "node0"
     with contextlib.chdir(own):
         Gauge(LINKS).save("field")
         Langevin(Gauge(LINKS), 5.7).save("run")

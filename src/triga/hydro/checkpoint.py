@@ -1,6 +1,7 @@
 """Checkpoints: one HDF5 file with the whole grid, which any number of ranks can write or read.
 
-Rank 0 writes it, and checks it before it is used. Then each rank reads its own block.
+Rank 0 has HDF5 lay out the file, with the cells as one contiguous array. Then every rank writes its
+own block there, with no help from HDF5. Every rank also reads its own, and checks its share.
 """
 
 import contextlib
@@ -12,16 +13,16 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 import triga as tg
 from triga import mpi
-from triga.files import replacing
-from triga.hydro import fields
-from triga.hydro.block import Band, Block, cut_rows
+from triga.hydro.block import Band, Block
+from triga.hydro.checksums import Crc
 from triga.hydro.deck import BEST_METHOD, KEYS, RUN_KEYS, Deck, make_deck, spelling
+from triga.hydro.initial import Region
 from triga.hydro.namelist import Assignment
 from triga.hydro.solver import Moment, Solver
 from triga.hydro.units import Units
@@ -39,33 +40,49 @@ METHOD_KEYS = [
 
 def write(path: Path, solver: Solver) -> None:
     """Replaces the file at `path` in one move, once the new one is whole and on the disk."""
-    import h5py
-
     solver.require_sound()
-    deck, moment = solver.deck, Moment(solver.t, solver.dt, solver.nstep)
+    deck, block, moment = solver.deck, solver.block, Moment(solver.t, solver.dt, solver.nstep)
     settings = json.dumps({**asdict(deck), "units": solver.units}).encode()
+    crc = Crc(bytes_of_cells(deck), header_crc(settings, moment), block.comm)
 
-    def take(bands: Iterator[Band]) -> None:
-        with replacing(path) as file, h5py.File(file, "w", libver=HDF5_VERSIONS) as hdf:
-            u = hdf.create_dataset("u", (4, deck.ny, deck.nx), deck.dtype, fill_time="never")
-            crc = header_crc(settings, moment)
-            for place, band in zip(places(deck), bands, strict=True):
-                u[place] = band
-                crc = zlib.crc32(band.data, crc)
-            hdf.attrs.update(moment._asdict(), format_version=FORMAT_VERSION, crc32=crc)
+    def pieces(start: int) -> Iterator[tuple[int, memoryview]]:
+        for rows, region in block.bands():
+            for offset, piece in runs(solver.u[:, rows].numpy(), region, deck):
+                crc.add(offset, piece)
+                yield start + offset, piece
+
+    with mpi.replacing(path, block.comm) as draft, contextlib.ExitStack() as closing:
+        with mpi.together(block.comm):
+            hdf = closing.enter_context(laid_out(draft.file, deck)) if draft.file else None
+        draft.write(pieces(block.comm.bcast(hdf and hdf["u"].id.get_offset())))
+        total = crc.total()
+        if hdf:
+            hdf.attrs.update(moment._asdict(), format_version=FORMAT_VERSION, crc32=total)
             hdf.attrs.update(format=np.bytes_(FORMAT), settings=np.bytes_(settings))
 
-    solver.block.stream(fields.stored(solver.u), take)
+
+@contextlib.contextmanager
+def laid_out(file: BinaryIO, deck: Deck) -> Iterator[Any]:
+    """A new HDF5 file that has room for the cells, and will never write to that room itself."""
+    import h5py
+
+    early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(file, "w", libver=HDF5_VERSIONS) as hdf:
+        hdf.create_dataset("u", (4, deck.ny, deck.nx), deck.dtype, dcpl=early, fill_time="never")
+        hdf.flush()
+        yield hdf
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file that has been checked from end to end."""
+    """A file whose header has been read. Its checksum is tested as its cells are."""
 
     path: Path
     settings: list[Assignment]
     moment: Moment
     units: Units | None
+    header_crc: int
     crc: int
     comm: Any
 
@@ -73,9 +90,8 @@ class Checkpoint:
     def open(cls, path: str | os.PathLike[str], comm: Any = None) -> "Checkpoint":
         comm = mpi.world() if comm is None else comm
         with mpi.together(comm):
-            header = verify(Path(path)) if comm.rank == 0 else None
-        settings, moment, units, crc = comm.bcast(header)
-        return cls(Path(path), settings, moment, units, crc, comm)
+            header = read_header(Path(path)) if comm.rank == 0 else None
+        return cls(Path(path), *comm.bcast(header), comm=comm)
 
     def deck(self, overrides: Mapping[str, object]) -> Deck:
         """The settings of the run that wrote it."""
@@ -107,15 +123,21 @@ class Checkpoint:
         return Solver(deck, self._fill, self.moment, self.comm, self.units)
 
     def _fill(self, u: tg.Array, block: Block, deck: Deck) -> None:
-        with reading(self.path) as hdf:
-            is_the_same = hdf.attrs["crc32"] == self.crc
-            for rows, region in block.bands() if is_the_same else ():
-                u[:, rows] = hdf["u"][:, *region]
-        if not is_the_same:
-            raise ValueError(f"{self.path} was replaced while it was being read")
+        crc = Crc(bytes_of_cells(deck), self.header_crc, self.comm)
+        with mpi.together(self.comm):
+            with reading(self.path) as hdf:
+                is_the_same = hdf.attrs["crc32"] == self.crc
+                for rows, region in block.bands() if is_the_same else ():
+                    u[:, rows] = band = hdf["u"][:, *region]
+                    for offset, piece in runs(band, region, deck):
+                        crc.add(offset, piece)
+            if not is_the_same:
+                raise ValueError(f"{self.path} was replaced while it was being read")
+        if crc.total() != self.crc:
+            raise ValueError(f"{self.path} is corrupt: its checksum is wrong")
 
 
-def verify(path: Path) -> tuple[list[Assignment], Moment, Units | None, int]:
+def read_header(path: Path) -> tuple[list[Assignment], Moment, Units | None, int, int]:
     with reading(path) as hdf:
         header = {name: hdf.attrs[name] for name in hdf.attrs}
     if not np.array_equal(header.get("format", b""), FORMAT):
@@ -139,12 +161,8 @@ def verify(path: Path) -> tuple[list[Assignment], Moment, Units | None, int]:
         shape = 4, values["ny"], values["nx"]
         if (u.shape, u.dtype.name) != (shape, values["dtype"]) or u.nbytes > path.stat().st_size:
             raise ValueError("its cells are not those that its settings describe")
-        crc = header_crc(bytes(header["settings"]), moment)
-        for place in places(Deck(nx=values["nx"], ny=values["ny"])):
-            crc = zlib.crc32(u[place].data, crc)
-        if crc != header["crc32"]:
-            raise ValueError("its checksum is wrong")
-    return settings, moment, units, crc
+        crcs = header_crc(bytes(header["settings"]), moment), int(header["crc32"])
+    return settings, moment, units, *crcs
 
 
 @contextlib.contextmanager
@@ -166,9 +184,16 @@ def reading(path: Path) -> Iterator[Any]:
             raise ValueError(f"{path} is corrupt: {error}") from None
 
 
-def places(deck: Deck) -> Iterator[tuple[int, slice]]:
-    """Where each band goes, in the order that `Block.stream` brings them."""
-    return ((field, rows) for field in range(4) for rows in cut_rows(deck.ny, deck.nx))
+def bytes_of_cells(deck: Deck) -> int:
+    return 4 * deck.ny * deck.nx * np.dtype(deck.dtype).itemsize
+
+
+def runs(band: Band, region: Region, deck: Deck) -> Iterator[tuple[int, memoryview]]:
+    """Each stretch of a band that lies together in the file, with its offset among the cells."""
+    rows, columns = region
+    for field, cells in enumerate(np.ascontiguousarray(band)):
+        for row, run in enumerate([cells] if cells.shape[1] == deck.nx else cells, rows.start):
+            yield ((field * deck.ny + row) * deck.nx + columns.start) * band.itemsize, run.data
 
 
 def header_crc(settings: bytes, moment: Moment) -> int:

@@ -4,7 +4,6 @@ x runs fastest, then y, z and t. A site holds its links along x, y, z and t, row
 checksum here is a sum of terms that know their place, so the ranks' shares add up in any order.
 """
 
-import contextlib
 import math
 import os
 import zlib
@@ -16,14 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga import mpi
-from triga.files import replacing
 from triga.lattice.geometry import Four, Lattice, spell
 
 Links: TypeAlias = NDArray[np.complex128]  # [mu, t, z, y, x, 3, 3]
 Words: TypeAlias = NDArray[np.uint32]
 Numbers: TypeAlias = NDArray[np.intp]
-
-BAND = 2**16  # sites that rank 0 collects and writes at a time
 
 
 class Checksum(NamedTuple):
@@ -94,9 +90,9 @@ def spell_checksum(words: tuple[int, ...]) -> str:
 
 
 def site_numbers(lattice: Lattice, t: int) -> Numbers:
-    """The places in a file of this rank's sites at one time."""
+    """The places in a file of this rank's sites at its `t`th time."""
     (nx, ny, nz, _), (z, y, x) = lattice.dims, np.ogrid[lattice.slices[1:]]
-    return np.ravel(((t * nz + z) * ny + y) * nx + x)
+    return np.ravel((((lattice.slices[0].start + t) * nz + z) * ny + y) * nx + x)
 
 
 def runs(header: Header, numbers: Numbers, sites: NDArray[Any]) -> Iterator[tuple[int, memoryview]]:
@@ -158,30 +154,29 @@ def write_links(
     links: NDArray[Any],
     frame: Callable[[Header], tuple[bytes, bytes]],
 ) -> None:
-    """Rank 0 writes the sites of all ranks, so the others need not see its file system.
+    """Each rank writes its own sites, and rank 0 what stands around them.
 
     `frame` gives what stands before and after the sites. Their lengths must not depend on the
     header's checksum, which is known last.
     """
-    comm, shares = lattice.comm, []
-    with contextlib.ExitStack() as writing:
-        with mpi.together(comm):
-            file = writing.enter_context(replacing(path)) if comm.rank == 0 else None
-        if file:
-            file.write(frame(header._replace(checksum=(0, 0)))[0])
+    header = header._replace(offset=len(frame(header._replace(checksum=(0, 0)))[0]))
+    end, shares = header.offset + header.data_bytes, []
+
+    def pieces() -> Iterator[tuple[int, memoryview]]:
         for t in range(lattice.shape[0]):
             numbers, sites = site_numbers(lattice, t), as_sites(links[:, t], header)
             shares.append(checksum.share(sites, numbers))
-            for band in collected(sites, numbers, t, lattice):
-                if file:
-                    file.write(band.data)
+            yield from runs(header, numbers, sites)
+
+    with mpi.replacing(path, lattice.comm) as draft:
+        if draft.file:
+            draft.file.truncate(end)
+        draft.write(pieces())
         head, tail = frame(header._replace(checksum=total(checksum, shares, lattice)))
-        if file:
-            file.write(tail)
-            file.seek(0)
-            file.write(head)
-        with mpi.together(comm):
-            writing.close()  # which is when a write that has failed raises
+        if draft.file:
+            for offset, part in ((0, head), (end, tail)):
+                draft.file.seek(offset)
+                draft.file.write(part)
 
 
 def as_sites(links: NDArray[Any], header: Header) -> NDArray[Any]:
@@ -189,18 +184,3 @@ def as_sites(links: NDArray[Any], header: Header) -> NDArray[Any]:
     stored = np.moveaxis(links[..., : header.rows, :], 0, -3)
     reals = np.ascontiguousarray(stored, np.complex128).view(np.float64)
     return reals.astype(header.real).reshape(-1, 24 * header.rows)
-
-
-def collected(
-    sites: NDArray[Any], numbers: Numbers, t: int, lattice: Lattice
-) -> Iterator[NDArray[np.uint8]]:
-    """The bytes of all ranks' sites at one time, in a file's order. Only rank 0 is given any."""
-    space, own_bytes = math.prod(lattice.dims[:3]), sites.view(np.uint8)
-    for start in range(t * space, (t + 1) * space, BAND):
-        stop = min(start + BAND, (t + 1) * space)
-        own = slice(*np.searchsorted(numbers, [start, stop]))
-        if pieces := lattice.comm.gather((numbers[own] - start, own_bytes[own])):
-            band = np.empty((stop - start, own_bytes.shape[1]), np.uint8)
-            for places, piece in pieces:
-                band[places] = piece
-            yield band
