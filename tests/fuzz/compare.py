@@ -1,6 +1,7 @@
 """Runs a program in Python and as a kernel, and says how the two disagree."""
 
 import ast
+import contextlib
 import dataclasses
 import math
 import re
@@ -110,7 +111,7 @@ class _Program:
         if device == CUDA_IR:
             run = partial(as_on_cuda, self.function, self.launch, (1, 3, 132)[self.seed % 3])
             return device, self.judge(self.outcome(run))
-        with tg.on(device):
+        with _evenly(device):
             kernel = tg.kernel(self.function)
             return device, self.judge_launches(kernel[self.launch] if self.launch else kernel)
 
@@ -272,6 +273,15 @@ class _Nest(_Program):
         return fault
 
 
+@contextlib.contextmanager
+def _evenly(spec, cap=None):
+    """Several devices get equal shares, or such small launches would be left to one."""
+    shares = [1] * len(spec.split("+")) if "+" in spec else None
+    with tg.on(spec, shares, cap), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "kernel .* cannot be split")
+        yield
+
+
 class _Arrays(_Program):
     """One kernel is called at several shapes. A device may have a cap, as in `sim@20000`."""
 
@@ -293,9 +303,7 @@ class _Arrays(_Program):
             run = partial(as_on_cuda, self.function, None, (1, 3, 132)[self.seed % 3])
             placed = partial(as_placed, self.function)
             return device, self.judge_launches(placed if spec == PASSES else run)
-        shares = [1] * len(spec.split("+")) if "+" in spec else None
-        with tg.on(spec, shares, int(cap) if cap else None), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "kernel .* cannot be split")
+        with _evenly(spec, int(cap) if cap else None):
             return device, self.judge_launches(tg.kernel(self.function))
 
     def size(self):

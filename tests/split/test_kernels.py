@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import triga as tg
-from tests.conformance.test_time_loops import heat
 from tests.split.support import check, devices_of, field, jacobi, periodic, total
 from triga.backends.sim import disturb
 from triga.compiler.signature import Target
@@ -196,12 +195,6 @@ def test_a_kernel_that_prints_runs_whole(capsys):
     with pytest.warns(RuntimeWarning, match="because it prints"):
         shout(np.arange(3.0))
     assert capsys.readouterr().out == "2\n"
-
-
-@tg.on(**EVEN)
-def test_a_time_loop_runs_whole():
-    with pytest.warns(RuntimeWarning, match="repeats parallel work"):
-        assert devices_of(check(heat, field(70, 5), field(70, 5, seed=1), 3)) == {"sim:0"}
 
 
 @tg.on(**EVEN)

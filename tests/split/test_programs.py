@@ -1,7 +1,5 @@
 """Whole programs under a split: recordings and random kernels."""
 
-import warnings
-
 import pytest
 
 import triga as tg
@@ -45,5 +43,5 @@ def test_what_would_wait_cannot_be_recorded():
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 100))]
 )
 def test_random_kernels_agree_with_the_interpreter(seed):
-    warnings.filterwarnings("ignore", ".*any part of its loop may write")  # for this test only
-    assert find_fault(generate(seed, "loop" if seed % 3 else "group"), ["sim+sim+sim"]) is None
+    sort = ["group", "loop", "time"][seed % 3]
+    assert find_fault(generate(seed, sort), ["sim+sim+sim"]) is None

@@ -129,7 +129,7 @@ class Specialisation(Translated):
         variant, sizes = analysis.variant, Sizes(self._body, analysis.inputs)
         # A phase could not see that a later one masks its result, so the whole kernel decides.
         idle = frozenset(overflow_checks(self._body)) - variant.checks
-        loops = (s for s in self._body.statements if isinstance(s, ir.Loop))
+        loops = _sweeps(self._body)
         long = frozenset(loop.id for loop in loops if is_worth_splitting(loop, sizes))
         if (key := (idle, variant.aliased, variant.recurrences, long)) not in self._divisions:
             body = outermost_in_parallel(prune(without_checks(self._body, idle)), variant, long)
@@ -164,6 +164,18 @@ class Specialisation(Translated):
         yield from steps(pipeline.lowering(analysis.variant, self._options, target), body)
         yield "schedule", (stages := apply(program.schedules, target))
         yield from steps(pipeline.finishing(), stages)
+
+
+def _sweeps(block: ir.Block) -> Iterator[ir.Loop]:
+    """The loops at the top, and those in a time loop that visit the same elements at each turn."""
+    for s in block.statements:
+        if isinstance(s, ir.Loop) and not s.routine:
+            yield s
+            turning = {*ir.find(s.body, ir.Op), *(s.span[:1] if s.span else ())}
+            for inner in _sweeps(s.body):
+                indices = (index for access in ir.accesses(inner.body) for index in access.index)
+                if all(ir.is_invariant(index, turning) for index in indices):
+                    yield inner
 
 
 def key_of(indexing: Sequence[int], sized: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:

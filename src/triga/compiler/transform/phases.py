@@ -3,13 +3,14 @@
 A phase is one parallel loop, or the serial code between two. What the stages of an ordinary launch
 hand on through the frame, phases hand on through *scratch* arrays, which follow the kernel's own
 arrays. So to the runtime a piece is a launch like any other, with boxes that it reads and writes,
-and partial sums travel between devices as halos do.
+and partial sums travel between devices as halos do. So does all that a time loop carries from turn
+to turn, which leaves the runtime only to repeat the phases of its body.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -20,11 +21,11 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import NOWHERE, Rewriter
-from triga.compiler.ir.types import Type
+from triga.compiler.ir.types import BOOL, Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.transform import ownership
 from triga.compiler.transform.prune import prune
-from triga.compiler.transform.stages import MOST_PIECES, Stage, split_stages, stages_in
+from triga.compiler.transform.stages import MOST_PIECES, Repeat, Stage, split_stages, stages_in
 
 if TYPE_CHECKING:
     from triga.compiler.specialisation import Specialisation
@@ -54,6 +55,14 @@ class Accumulator(NamedTuple):
     is_explicit: bool  # it is written with `tg.atomic`
 
 
+class PhaseLoop(NamedTuple):
+    """A time loop. If it may end early, `flag` has the array and the column that tell it to."""
+
+    body: Sequence[Phase | PhaseLoop]
+    turns: ir.Value | None
+    flag: tuple[int, int] | None
+
+
 class Division:
     """A kernel's phases. `aliased` numbers the arrays that it may write through another name."""
 
@@ -61,11 +70,13 @@ class Division:
         self, kernel: Translation, body: ir.Block, aliased: frozenset[int], compile: Compile
     ) -> None:
         for loop in ir.find(body, ir.Loop):
-            if ir.holds_region(loop):
-                raise ValueError(f"the loop on line {loop.at.line} repeats parallel work")
-        stages = list(stages_in(split_stages(body, aliased, with_versions=False)))
-        if kernel.result and not (stages and stages[-1].region is None):
-            stages.append(Stage(ir.Block()))  # to hand back a result that needs no computing
+            if loop.routine and ir.holds_region(loop):
+                raise ValueError(f"line {loop.at.line} is work for a library")
+        flag = ir.Buffer("ended", "frame", BOOL, 1)
+        steps = split_stages(body, aliased, flag)
+        if kernel.result and not (steps and isinstance(steps[-1], Stage) and not steps[-1].region):
+            steps.append(Stage(ir.Block()))  # to hand back a result that needs no computing
+        stages = list(stages_in(steps))
         self.compile = compile
         self.inputs = [
             ir.input_("scalar", number)
@@ -80,9 +91,17 @@ class Division:
             scalar_names=(*kernel.scalar_names, *Place._fields),
         )
         silent = replace(extended, result=None, result_buffer=None)
-        self.phases = [
-            Phase(self, extended if body is bodies[-1] else silent, body) for body in bodies
-        ]
+        phases = (Phase(self, extended if body is bodies[-1] else silent, body) for body in bodies)
+
+        def nested(steps: Sequence[Stage | Repeat]) -> Iterator[Phase | PhaseLoop]:
+            for step in steps:
+                if isinstance(step, Stage):
+                    yield next(phases)
+                else:
+                    place = spiller.place_of(flag) if step.can_end else None
+                    yield PhaseLoop(list(nested(step.body)), step.turns, place)
+
+        self.phases = list(nested(steps))
 
     def _with_partials(self, stage: Stage) -> ir.Block:
         copy, (_, _, piece, count) = Rewriter(), self.inputs
@@ -173,6 +192,10 @@ class _Spiller(Rewriter):
 
     def scratch(self) -> list[Scratch]:
         return [Scratch((MOST_PIECES, width), array.type) for array, width in self._widths.items()]
+
+    def place_of(self, value: ir.Buffer) -> tuple[int, int]:
+        array, column = self._places[value]
+        return array.number, column
 
     def buffer(self, old: ir.Buffer) -> ir.Buffer:
         return self._place(old)[0] if self._spills(old) else old

@@ -106,11 +106,15 @@ def stages_in(steps: Iterable[Stage | Repeat]) -> Iterator[Stage]:
 
 
 def split_stages(
-    block: ir.Block, aliased: Collection[int], with_versions: bool = True
+    block: ir.Block, aliased: Collection[int], flag: ir.Buffer | None = None
 ) -> list[Stage | Repeat]:
-    """`aliased` numbers the arrays that the kernel may change through another name."""
+    """`aliased` numbers the arrays that the kernel may change through another name.
+
+    Stages for several devices share no status block, so they are given a `flag`. They store there
+    whether a loop has ended. And each version of a region is a stage, to be cut by its own arrays.
+    """
     flat = flatten(block)
-    splitter = _Splitter(flat if with_versions else flat._replace(in_place_of={}), aliased)
+    splitter = _Splitter(flat._replace(in_place_of={}) if flag else flat, aliased, flag)
     while True:
         wanted, steps = len(splitter.kept), splitter.steps(flat.statements)
         # The end of a loop's body has to keep what its start wants, which is only now known.
@@ -123,8 +127,8 @@ _Cut: TypeAlias = list[ir.Region] | ir.Loop
 
 
 class _Splitter:
-    def __init__(self, flat: Flat, aliased: Collection[int]) -> None:
-        self.in_place_of = flat.in_place_of
+    def __init__(self, flat: Flat, aliased: Collection[int], flag: ir.Buffer | None) -> None:
+        self.in_place_of, self.flag = flat.in_place_of, flag
         # What only the last run of serial code writes, every stage can read again as it starts.
         last_run = self._cut(flat.statements)[0][-1]
         earlier = ir.Block(tuple(flat.statements[: len(flat.statements) - len(last_run)]))
@@ -247,7 +251,11 @@ class _Splitter:
 
         is_due = is_within(build, span, values[0]) if span else ir.TRUE
         (goes_on,) = build.if_(is_due, test, lambda: [ir.FALSE])
-        if turns_of(loop)[1]:
+        if not turns_of(loop)[1]:
+            return
+        if self.flag:
+            build.store(self.flag, [ir.ZERO], build.op("not", goes_on))
+        else:
             build.check(goes_on, ir.END_OF_LOOP, ())
 
     def _self_contained(self, block: ir.Block, given: Collection[ir.Value] = ()) -> ir.Block:

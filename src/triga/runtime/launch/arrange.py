@@ -17,15 +17,24 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from triga.compiler.transform.phases import Phase, Place
+from triga.compiler.transform.phases import Phase, PhaseLoop, Place
 from triga.compiler.transform.stages import MOST_PIECES
 from triga.errors import CompileError
 from triga.runtime.array import Array, empty
 from triga.runtime.caches import keep
+from triga.runtime.launch.arrangement import (
+    Arrangement,
+    Blank,
+    Extra,
+    Piece,
+    TimeLoop,
+    Wave,
+    waves_in,
+)
 from triga.runtime.launch.layouts import layouts_at_rest
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import boxes, nodes, residence
@@ -34,7 +43,7 @@ from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.slabs import fitting
 from triga.runtime.slabs.anchors import Anchor, across_the_cut, find_anchors
-from triga.runtime.slabs.balance import are_alike
+from triga.runtime.slabs.balance import are_alike, is_worth_waves
 from triga.runtime.slabs.cut import LONG, Cut, Portion, axis_of
 from triga.runtime.slabs.fitting import Room, UnsplittableError, doublings, fit, touched_bytes
 
@@ -45,54 +54,27 @@ _MINOR = 8  # work, or a part of an array, that is this many times smaller than 
 _SMALL_ARRAY = 4096  # elements
 _ENDLESS = 2**63 - 1
 
-
-class Piece(NamedTuple):
-    node: Node
-    plan: Plan
-    arrays: Sequence[int]  # where its own are, among the launch's and then the extra ones
-    place: (
-        tuple[int, ...] | None
-    )  # more scalars; None if it takes none at all, not even the launch's
-    part: tuple[slice, ...] | None = None  # of each array, if it does not take them whole
-
-
-class Wave(NamedTuple):
-    """The pieces of one phase, and what `explain` says of them."""
-
-    pieces: list[Piece]
-    story: str
-
-
-class Extra(NamedTuple):
-    """An array that each launch makes for itself. `first` is the bytes of every element."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    first: bytes | None = None
-
-
-class Arrangement(NamedTuple):
-    waves: list[Wave]
-    extras: list[Extra]
-    cut: Cut  # which may have moved a little, to suit this kernel
-    axes: dict[int, int]  # the arrays that it cuts along another axis than before
-    refusal: str = ""
-
-
 Make: TypeAlias = Callable[[int, int, int], tuple[Plan, Place]]  # from first, stop and piece
 
 
 def arrange(
-    plan: Plan, arrays: Sequence[Array], scalars: Sequence[Any], cut: Cut, cap: int | None
+    plan: Plan,
+    arrays: Sequence[Array],
+    scalars: Sequence[Any],
+    cut: Cut,
+    cap: int | None,
+    is_fixed: bool,
 ) -> Arrangement:
+    """If the cut `is_fixed`, the user has asked for it, whether or not it pays."""
     storages = [section_of(array).storage for array in arrays]
     key = (
-        *(cut, cap),
+        *(cut, cap, is_fixed),
         *[(s.view.shape, s.dtype, s.cut_axis, storages.index(s), s.home is None) for s in storages],
         *[(section_of(array).view.offset, section_of(array).view.strides) for array in arrays],
     )
-    found = plan.arrangements.get(key)
-    return found or keep(plan.arrangements, key, _Arranger(plan, arrays, scalars, cut, cap).run())
+    if found := plan.arrangements.get(key):
+        return found
+    return keep(plan.arrangements, key, _Arranger(plan, arrays, scalars, cut, cap).run(is_fixed))
 
 
 class _Arranger:
@@ -109,22 +91,25 @@ class _Arranger:
         self.analysis = plan.analyse(layouts_at_rest(arrays))
         self.aliased = self.analysis.variant.aliased
 
-    def run(self) -> Arrangement:
+    def run(self, is_fixed: bool) -> Arrangement:
         cut, operands = self.cut, self._operands(self.plan)
         if len(cut.nodes) == 1 and residence.fits(cut.lead, operands, self.cap):
             return self._whole(cut, cut.lead)
         fitting.check_host_has_room(self.plan.name, cut.nodes, self.cap, operands)
         try:
-            waves = list(self._waves())
+            steps = list(self._steps(self._phases()))
         except (UnsplittableError, CompileError, ValueError) as error:
             return self._whole(cut, cut.lead, str(error).splitlines()[0].rstrip("."))
+        waves = list(waves_in(steps))
         used = {piece.node for wave in waves for piece in wave.pieces} or {cut.lead}
         if len(used) == 1 and all(len(wave.pieces) == 1 for wave in waves):
             (node,) = used
             if residence.fits(node, operands, self.cap):
                 return self._whole(cut, node)
+        if not (is_fixed or _turns_pay(steps)) and residence.fits(cut.lead, operands, self.cap):
+            return self._whole(cut, cut.lead)._replace(is_too_brief=True)
         self._refuse_what_a_device_cannot_run(waves)
-        return Arrangement(waves, self.extras, self.cut, self.axes)
+        return Arrangement(steps, self.extras, self.cut, self.axes)
 
     def _refuse_what_a_device_cannot_run(self, waves: Sequence[Wave]) -> None:
         """Now, before any piece has changed an array."""
@@ -138,7 +123,7 @@ class _Arranger:
         story = f"runs whole on {node.name}" + f", because {refusal}" * bool(refusal)
         return Arrangement([Wave([piece], story)], [], cut, {}, refusal)
 
-    def _waves(self) -> Iterator[Wave]:
+    def _phases(self) -> Sequence[Phase | PhaseLoop]:
         spec = self.plan.compiled.spec
         for name, array in zip(spec.array_names, self.arrays, strict=True):
             if section_of(array).storage.home is not None:
@@ -150,7 +135,13 @@ class _Arranger:
         division = spec.divide(self.analysis)
         self.extras += [Extra(*scratch) for scratch in division.scratch]
         self.arrays += [empty(*scratch) for scratch in division.scratch]
-        for phase in division.phases:
+        return division.phases
+
+    def _steps(self, phases: Sequence[Phase | PhaseLoop]) -> Iterator[Wave | TimeLoop]:
+        for phase in phases:
+            if isinstance(phase, PhaseLoop):
+                yield TimeLoop(list(self._steps(phase.body)), phase.turns, phase.flag)
+                continue
             whole, place = self._plan(phase.whole, Place(total=self.partials))
             if not (any(whole.writes) or whole.analysis.variant.checks or phase.returns):
                 continue
@@ -202,7 +193,7 @@ class _Arranger:
             return None
         portions = self._fitted(portions, make)
         story = f"goes to the owner of each element of `{name}`: {_describe(portions)}"
-        return Wave(self._pieces(phase, portions, make, ()), story)
+        return self._wave(phase, portions, make, [], story)
 
     def _by_counter(self, phase: Phase, whole: Plan) -> Wave | None:
         extent = whole.analysis.extents.get(phase.region.id) if phase.region else None
@@ -288,7 +279,7 @@ class _Arranger:
                 self.axes[anchor.number] = anchor.axis
         what = "axis" if self.plan.case.groups is None else "dimension"
         story = f"is split along {what} {axis}: {_describe(portions)}"
-        return Wave(self._pieces(phase, portions, make, shared), story)
+        return self._wave(phase, portions, make, shared, story)
 
     def _with_seams(
         self, portions: list[Portion], make: Make, shared: Collection[int]
@@ -333,20 +324,20 @@ class _Arranger:
             raise UnsplittableError(f"it would take more than {MOST_PIECES} pieces to fit")
         return fitted
 
-    def _pieces(
-        self, phase: Phase, portions: Sequence[Portion], make: Make, shared: Sequence[int]
-    ) -> list[Piece]:
+    def _wave(
+        self, phase: Phase, portions: Sequence[Portion], make: Make, shared: list[int], story: str
+    ) -> Wave:
         """The home device updates the `shared` arrays themselves, and the others their own."""
         used = dict.fromkeys(portion.node for portion in portions)
         home = self.cut.lead if self.cut.lead in used else portions[0].node
         arrays = {node: list(range(len(self.arrays))) for node in used}
-        merges = []
+        blanks, merges = [], []
         for node, number in itertools.product(used, shared):
             if node is not home:
                 array, identity = self.arrays[number], phase.accumulators[number].identity
                 arrays[node][number] = own = self.given + len(self.extras)
-                element = np.array(identity, array.dtype).tobytes()
-                self.extras.append(Extra(array.shape, array.dtype, element))
+                self.extras.append(Extra(array.shape, array.dtype))
+                blanks.append(Blank(node, own, np.array(identity, array.dtype).tobytes()))
                 merges.append(self._merge(phase, home, number, own))
         pieces = []
         for number, (node, first, stop) in enumerate(portions):
@@ -354,7 +345,7 @@ class _Arranger:
             pieces.append(Piece(node, plan, arrays[node], place))
         # The host goes last, as it may run its piece on the calling thread.
         pieces[: len(used)] = sorted(pieces[: len(used)], key=lambda piece: piece.node.is_host)
-        return pieces + merges
+        return Wave(pieces + merges, story, blanks)
 
     def _merge(self, phase: Phase, home: Node, number: int, own: int) -> Piece:
         """Fold in only what the loop wrote, and on the host if the two will not fit at home."""
@@ -362,7 +353,7 @@ class _Arranger:
         part = tuple(slice(*span) for span in boxes.hull(written))
         pair = [
             self.arrays[number][*part, ...],
-            empty(*self.extras[own - self.given][:2])[*part, ...],
+            empty(*self.extras[own - self.given])[*part, ...],
         ]
         plan = self.plan.compiled.piece(phase.merger(number), None, pair, ())
         fits = residence.fits(home, [section_of(array).whole("rw") for array in pair], self.cap)
@@ -380,6 +371,16 @@ class _Arranger:
 
     def _toucher(self, make: Make) -> Callable[[int, int], list[Operand]]:
         return lambda first, stop: self._operands(make(first, stop, 0)[0])
+
+
+def _turns_pay(steps: Sequence[Wave | TimeLoop]) -> bool:
+    """The balance judges whole launches, so it cannot save a long loop of brief turns."""
+    for loop in (step for step in steps if isinstance(step, TimeLoop)):
+        waves = list(waves_in(loop.body))
+        work = [(piece.node, piece.plan.work) for wave in waves for piece in wave.pieces]
+        if not (is_worth_waves(work, len(waves)) and _turns_pay(loop.body)):
+            return False
+    return True
 
 
 def _describe(portions: Sequence[Portion]) -> str:

@@ -150,20 +150,24 @@ class Linker:
         return _wrapped(self._word(scalar), scalar.type)
 
     def _evaluate(self, value: ir.Value, inputs: Mapping[ir.Value, Any]) -> Number:
-        """An integer that follows from the launch's arguments alone."""
+        return in_words(evaluate(value, lambda v: inputs[v] if v in inputs else self._number(v)))
 
-        @functools.cache
-        def of(value: ir.Value) -> Any:
-            if isinstance(value, ir.Constant):
-                return int(value.value)
-            if isinstance(value, ir.Input):
-                return inputs[value] if value in inputs else self._number(value)
-            assert isinstance(value, ir.Op)
-            args = [of(arg) for arg in value.args]
-            exact = args[0] if value.name == "cast" else _OPERATORS[value.name](*args)
-            return _wrapped(exact, value.type)
 
-        return in_words(of(value))
+def evaluate(value: ir.Value, given: Callable[[ir.Input], Any]) -> Any:
+    """An integer that follows from a launch's arguments alone."""
+
+    @functools.cache
+    def of(value: ir.Value) -> Any:
+        if isinstance(value, ir.Constant):
+            return int(value.value)
+        if isinstance(value, ir.Input):
+            return given(value)
+        assert isinstance(value, ir.Op)
+        args = [of(arg) for arg in value.args]
+        exact = args[0] if value.name == "cast" else _OPERATORS[value.name](*args)
+        return _wrapped(exact, value.type)
+
+    return of(value)
 
 
 def _wrapped(number: Any, type: Type) -> Any:

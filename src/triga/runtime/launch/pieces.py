@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
+from triga.backends.base import MemoryView
+from triga.compiler.ir import nodes as ir
 from triga.runtime.array import Array, new
-from triga.runtime.launch.arrange import Arrangement, Piece
+from triga.runtime.launch.arrangement import Arrangement, Blank, Piece, TimeLoop, Wave
+from triga.runtime.launch.linking import evaluate
 from triga.runtime.launch.plan import Plan
 from triga.runtime.launch.single import Binder, finish, operands_of
 from triga.runtime.memory import boxes, nodes
+from triga.runtime.memory.coherence import Fill
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph
-from triga.runtime.scheduler.graph import NOTHING, Failed, Failure, Future
+from triga.runtime.scheduler.graph import NOTHING, Action, Failed, Failure, Future
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit
@@ -33,35 +39,51 @@ def _is_on(node: Node, operand: Operand) -> bool:
     return any(boxes.contains(box, operand.needs or ()) for box in windows)
 
 
+class _Look(Action):
+    """Reads the flag by which the devices end a time loop."""
+
+    is_set = False
+
+    def __call__(self, views: list[MemoryView]) -> Action:
+        (self._flag,) = views
+        return self
+
+    def run(self, stream: Any, gate: object) -> None:
+        self.is_set = bool(self._flag.numpy())
+
+
 class Submission:
-    def __init__(self, plan: Plan, scope: Scope, arrays: list[Array], is_timed: bool) -> None:
-        self._plan, self._scope, self._arrays, self._is_timed = plan, scope, arrays, is_timed
-        self.futures: list[tuple[Future, int]] = []  # each with its work
-        self._jobs: list[Job] = []
+    def __init__(
+        self, plan: Plan, scope: Scope, arrays: list[Array], scalars: list[Any], is_timed: bool
+    ) -> None:
+        self._plan, self._scope, self._arrays, self._scalars = plan, scope, arrays, scalars
+        self._is_timed = is_timed
+        self._pool = list(arrays)  # and then the extra ones
+        self._is_alone = False
+        # These two have each piece once, as it was in the last turn of any loop around it.
+        self._jobs: dict[int, Job] = {}
+        self._futures: dict[int, tuple[Future, int]] = {}
+        self._exposed = 0  # so many of the jobs came before a piece that can fail
         self._risks: list[Future] = []  # if one of these fails, the phases after it must not run
         self._failures: list[Failure] = []
 
-    def submit(self, arrangement: Arrangement, scalars: list[Any]) -> None:
-        plan, is_alone = self._plan, len(arrangement.cut.nodes) == 1
-        pool = [*self._arrays, *(new(*extra) for extra in arrangement.extras)]
-        keep_pace()
-        with monitor:  # so that neither Ctrl-C nor another thread comes between two pieces
-            if any([section_of(array).storage.is_restricted for array in self._arrays]):  # noqa: C419
-                for operand in operands_of(plan, self._arrays):
-                    check_access(plan.name, operand)
-            try:
-                for wave in arrangement.waves:
-                    jobs = [
-                        job_for(p, pool, scalars, is_alone and p.plan is plan) for p in wave.pieces
-                    ]
-                    self._submit_wave(wave.pieces, jobs)
-            except BaseException as error:
-                self._spoil(error)
-                raise
+    @property
+    def futures(self) -> list[tuple[Future, int]]:
+        """Each with its work."""
+        return list(self._futures.values())
+
+    def submit(self, arrangement: Arrangement) -> None:
+        self._is_alone = len(arrangement.cut.nodes) == 1
+        self._pool += [new(*extra, None) for extra in arrangement.extras]
+        try:
+            self._submit_steps(arrangement.steps)
+        except BaseException as error:
+            self._spoil(error)
+            raise
 
     def outcome(self, given: list[Any], waits: bool) -> Any:
         """What the kernel returns, or the error of any piece, if the caller has to wait for it."""
-        bind: Any = self._jobs[-1].bind if self._jobs else None
+        bind: Any = next(reversed(self._jobs.values())).bind if self._jobs else None
         if not (waits or (bind and bind.action.executable.program.report_bytes)):
             return None
         graph.wait(future for future, _ in self.futures)
@@ -74,17 +96,72 @@ class Submission:
     def has_raised(self, error: BaseException) -> bool:
         return any(future.failure and future.failure.error is error for future, _ in self.futures)
 
-    def _submit_wave(self, pieces: Sequence[Piece], jobs: Sequence[Job]) -> None:
-        earlier, risks = list(self._jobs), len(self._risks)
+    def _submit_steps(self, steps: Sequence[Wave | TimeLoop]) -> None:
+        for kind, run in itertools.groupby(steps, type):
+            if kind is Wave:
+                self._submit_waves(cast("Iterator[Wave]", run))
+            else:
+                for loop in cast("Iterator[TimeLoop]", run):
+                    self._repeat(loop)
+
+    def _repeat(self, loop: TimeLoop) -> None:
+        turns = evaluate(loop.turns, self._input) if loop.turns else math.inf
+        for turn in itertools.count():
+            is_over = turn >= turns or (loop.flag is not None and self._is_set(*loop.flag))
+            has_failed = any(future.failure for future in self._risks)
+            if has_failed or not is_over:  # a last turn hands a failure on to all that it writes
+                self._submit_steps(loop.body)
+            if has_failed or is_over:
+                return
+
+    def _input(self, value: ir.Input) -> int:
+        if value.name == "scalar":
+            return int(self._scalars[value.key[0]])
+        return self._plan.analysis.inputs[value]
+
+    def _is_set(self, array: int, column: int) -> bool:
+        """Wait for a flag. If it has been lost to a failure, so has the rest of the launch."""
+        flag = section_of(self._pool[array][0, column, ...]).whole("r")
+        job = Job(self._plan.name, nodes.host(), [flag], look := _Look(), is_traced=False)
+        job.siblings, job.waits = Siblings(tuple(self._risks), self._failures, False), True
+        self._risks = [submit(job, self._scope)]
+        graph.wait(self._risks)
+        return look.is_set
+
+    def _submit_waves(self, waves: Iterable[Wave]) -> None:
+        keep_pace()
+        with monitor:  # so that neither Ctrl-C nor another thread comes between two pieces
+            if any([section_of(array).storage.is_restricted for array in self._arrays]):  # noqa: C419
+                for operand in operands_of(self._plan, self._arrays):
+                    check_access(self._plan.name, operand)
+            for wave in waves:
+                self._submit_wave(wave)
+            if self._exposed:
+                self._share_fate(list(self._jobs.values())[: self._exposed])
+
+    def _submit_wave(self, wave: Wave) -> None:
+        for blank in wave.blanks:
+            submit(self._fill(blank), self._scope)
+        jobs = [
+            job_for(piece, self._pool, self._scalars, self._is_alone and piece.plan is self._plan)
+            for piece in wave.pieces
+        ]
+        earlier, risks = len(self._jobs), []
         siblings = Siblings((*self._risks, *self._send_halos(jobs)), self._failures, self._is_timed)
-        for piece, job in zip(pieces, jobs, strict=True):
+        for piece, job in zip(wave.pieces, jobs, strict=True):
             job.siblings = siblings
-            self.futures.append((future := submit(job, self._scope), piece.plan.work))
-            self._jobs.append(job)
+            future = submit(job, self._scope)
+            self._jobs[id(piece)], self._futures[id(piece)] = job, (future, piece.plan.work)
             if piece.plan.analysis.variant.checks:
-                self._risks.append(future)
-        if len(self._risks) > risks:
-            self._share_fate(earlier)
+                risks.append(future)
+        if risks:  # which follow the earlier ones, and so stand for them too
+            self._risks, self._exposed = risks, earlier
+
+    def _fill(self, blank: Blank) -> Job:
+        operand = section_of(self._pool[blank.array]).whole("w")
+        job = Job(self._plan.name, blank.node, [operand], lambda to: Fill(to[0], blank.element))
+        job.siblings, job.is_traced = Siblings((), self._failures, False), False
+        return job
 
     def _send_halos(self, jobs: Sequence[Job]) -> list[Future]:
         """A device with one queue must send its halos before it starts, or others would wait."""
@@ -115,7 +192,7 @@ class Submission:
 
     def _spoil(self, cause: BaseException) -> None:
         """Half a launch must not pass for a whole one, or for none."""
-        if not self.futures:
+        if not self._futures:
             return
         error = RuntimeError(f"{self._plan.name} was cut short by {cause!r} when partly done")
         graph.unreported.pop(failure := Failure(error))  # the caller is getting the cause

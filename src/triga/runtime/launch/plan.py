@@ -35,7 +35,7 @@ from triga.runtime.memory.section import section_of
 
 if TYPE_CHECKING:
     from triga.compiler import Analysis, Program, Specialisation
-    from triga.runtime.launch.arrange import Arrangement
+    from triga.runtime.launch.arrangement import Arrangement
 
 EXACT_PLANS = 2  # of a case, before it turns to formulas
 _KEPT = 32  # analyses, and executables for each device: views may overlap in ever new ways

@@ -12,7 +12,8 @@ from typing import Any
 
 from triga.runtime.array import Array
 from triga.runtime.launch import single
-from triga.runtime.launch.arrange import Arrangement, Piece, arrange
+from triga.runtime.launch.arrange import arrange
+from triga.runtime.launch.arrangement import Arrangement, Piece, waves_in
 from triga.runtime.launch.pieces import Submission, job_for
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence
@@ -48,9 +49,9 @@ def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) ->
     arrangement = _arranged(plan, scope, balancer, arrays, scalars)
     planning = time.thread_time() - start
     is_timed, moved = balancer.wants_timing(plan), coherence.traffic.nbytes
-    pieces = Submission(plan, scope, arrays, is_timed)
+    pieces = Submission(plan, scope, arrays, scalars, is_timed)
     try:
-        pieces.submit(arrangement, scalars)
+        pieces.submit(arrangement)
     except BaseException:
         graph.abandon(future for future, _ in pieces.futures)
         if loan is not None:
@@ -73,7 +74,7 @@ def _arranged(
     plan: Plan, scope: Scope, balancer: Balancer, arrays: Sequence[Array], scalars: Sequence[Any]
 ) -> Arrangement:
     cut = balancer.cut
-    arrangement = arrange(plan, arrays, scalars, cut, scope.cap)
+    arrangement = arrange(plan, arrays, scalars, cut, scope.cap, balancer.is_fixed)
     if balancer.cut is cut:
         balancer.cut = arrangement.cut
     for number, axis in arrangement.axes.items():
@@ -81,7 +82,7 @@ def _arranged(
     if arrangement.refusal and len(cut.nodes) > 1 and not plan.compiled.has_warned:
         plan.compiled.has_warned = True
         warnings.warn(
-            f"kernel `{plan.name}` cannot be split: it {arrangement.waves[0].story}",
+            f"kernel `{plan.name}` cannot be split: it {next(waves_in(arrangement.steps)).story}",
             RuntimeWarning,
             stacklevel=_depth_of_caller(),
         )
@@ -111,12 +112,13 @@ def explain(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> l
         return [f"runs whole on {_tile_owner(plan, scope, given).name}, as it works on tiles"]
     _, arrays, _ = single.take_arrays(plan, given, on_host=False)
     balancer = balancer_for(scope, arrays, plan)
-    arrangement = arrange(plan, arrays, scalars, balancer.cut, scope.cap)
-    stories = [wave.story for wave in arrangement.waves]
-    is_whole = [piece.plan for wave in arrangement.waves for piece in wave.pieces] == [plan]
+    arrangement = arrange(plan, arrays, scalars, balancer.cut, scope.cap, balancer.is_fixed)
+    waves = list(waves_in(arrangement.steps))
+    stories = [wave.story for wave in waves]
+    is_whole = [piece.plan for wave in waves for piece in wave.pieces] == [plan]
     if arrangement.refusal or not is_whole:
         return stories
-    if balancer.alone and not balancer.is_fixed:
+    if not balancer.is_fixed and (balancer.alone or arrangement.is_too_brief):
         return [f"{stories[0]}, because the other devices would not pay"]
     return stories if scope.splits else []
 

@@ -88,8 +88,7 @@ class _Usage:
         for other in (node, *self.rates):
             if len(self.rates.get(other, ())) == _SAMPLES and are_alike((node, other)):
                 return max(self.rates[other])
-        facts = node.backend.facts
-        return facts.compute_units * (_MULTIPROCESSOR_RATE if facts.is_gpu else _CORE_RATE)
+        return _rough_rate(node)
 
 
 class Balancer:
@@ -269,6 +268,16 @@ class _Model:
                 return full | shares
             full |= over
         return {node: share / sum(full.values()) for node, share in full.items()}
+
+
+def _rough_rate(node: Node) -> float:
+    facts = node.backend.facts
+    return facts.compute_units * (_MULTIPROCESSOR_RATE if facts.is_gpu else _CORE_RATE)
+
+
+def is_worth_waves(work: Sequence[tuple[Node, int]], waves: int) -> bool:
+    """Whether devices that have so much work gain more than it costs them to meet so often."""
+    return sum(amount / _rough_rate(node) for node, amount in work) > waves * _PIECE_SECONDS
 
 
 def are_alike(nodes: Sequence[Node]) -> bool:
