@@ -21,7 +21,8 @@ ORDER = [*HELPERS, RANKS, CORE[0], VENDOR, *CORE[1:], PUBLIC_API, *SOLVERS, "cli
 # Inside these packages too, each module or folder imports only those before it.
 INNER_ORDERS = {
     "compiler": """signature ir diagnostics reports frontend analysis transform arrays lower
-        schedule emit limits pipeline program explain listing specialisation array_program""",
+        schedule emit limits pipeline program explain listing specialisation array_program
+        general""",
     "backends": "formulas commands base cache host support routines cpu sim cuda opencl",
     "runtime": """caches scheduler memory scope leased submit segment slabs dlpack inputs
         device_view array_methods array array_views borrowing tiled launch trace_files trace kernel

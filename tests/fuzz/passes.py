@@ -74,7 +74,7 @@ class Steps:
             self.name, program = "placement", ArrayProgram(kernel, Options())
             self.derived = program.derived(shapes, scalars)
             shaped = program.shaped(shapes, [*scalars, *self.derived], may_overlap=True)
-            self.kernel = kernel = shaped.spec._kernel
+            self.kernel = kernel = shaped.spec.translation
             self.rooms = list(zip(shaped.shapes, shaped.dtypes, strict=True))
             arrays, scalars = self.completed(self.arguments)
         yield self.runner(lambda machine: machine.run(kernel.body), self.note_long_floats)

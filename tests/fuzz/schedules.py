@@ -38,7 +38,7 @@ def as_placed(function, *arguments):
     launch = Launch(function, *arguments)
     machine = Machine(launch.all_arrays, list(launch.scalars.values()), None)
     machine.run(launch.compiled._body)
-    return machine.outcome(launch.compiled._kernel)
+    return machine.outcome(launch.compiled.translation)
 
 
 def as_on_cuda(function, grid, units, *arguments):
@@ -64,4 +64,4 @@ def as_on_cuda(function, grid, units, *arguments):
                     machine.error = None
 
     run(program.launches(launch.analysis))
-    return machine.outcome(launch.compiled._kernel)
+    return machine.outcome(launch.compiled.translation)

@@ -19,9 +19,11 @@ from triga.compiler.arrays.inlining import inline_temporaries
 from triga.compiler.arrays.placement import Placement, Room
 from triga.compiler.arrays.shapes import (
     Dimension,
+    Renaming,
     Settled,
     ShapeWalk,
     equal_extents,
+    extents_of,
     renamed,
     settle,
 )
@@ -39,6 +41,7 @@ from triga.compiler.transform.checks import drop_masked_checks
 # A bound on a temporary is taken for its size if it is below this, or a few times the arguments'.
 _MODEST_ELEMENTS, _TIMES_THE_ARGUMENTS = 2**22, 4
 _LEAST_GUESS, _LEAST_GUESSED_LENGTH = 2**12, 16
+_BATCH_IF_UNKNOWN = 1024  # iterations of a loop in which each has its own temporaries
 
 
 def specialise(
@@ -54,10 +57,10 @@ def specialise(
     With a `group_size` it is a group kernel, and without one a loop kernel.
     """
     kernel = translate(function, arguments, shapes, group_size, options, describe_array)
-    return (ArrayProgram if ir.find(kernel.body, ir.Allocate) else _prepared)(kernel, options)
+    return (ArrayProgram if ir.find(kernel.body, ir.Allocate) else prepared)(kernel, options)
 
 
-def _prepared(kernel: Translation, options: Options) -> Specialisation:
+def prepared(kernel: Translation, options: Options) -> Specialisation:
     body = pipeline.run(pipeline.preparing(kernel), kernel.body)
     return Specialisation(kernel, body, options, indexing_scalars(body))
 
@@ -72,6 +75,7 @@ class Shaped(NamedTuple):
     shapes: list[tuple[int, ...]]
     dtypes: list[Type]
     guesses: bool
+    is_exact: list[bool]  # whether each result's shape is more than a bound
 
 
 class ArrayProgram(Translated):
@@ -96,15 +100,16 @@ class ArrayProgram(Translated):
         self._batched = cache(self._batch)
 
     def shaped(
-        self, shapes: Sequence[tuple[int, ...]], scalars: Sequence[Any], may_overlap: bool
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        scalars: Sequence[Any],
+        may_overlap: bool,
+        renaming: Renaming | None = None,
     ) -> Shaped:
-        extents: dict[ir.Value, int] = {
-            ir.input_("extent", number, axis): length
-            for number, shape in enumerate(shapes)
-            for axis, length in enumerate(shape)
-        }
+        """Lengths and scalars may be formulas, if the caller vouches for a `renaming` of those."""
+        extents = extents_of(shapes)
         exact = extents | exact_values(self._indexing, scalars)
-        body = self._renamed(equal_extents(extents))
+        body = self._renamed(equal_extents(extents) if renaming is None else renaming)
         walk = ShapeWalk(body, exact, rough := rough_values(self._sized, scalars))
         placement = self._placed(body, walk.settled, may_overlap)
         given = sum(map(math.prod, shapes))
@@ -125,26 +130,35 @@ class ArrayProgram(Translated):
             for n, each in enumerate(bounds)
         ]
         dtypes = [room.buffer.type for room in placement.rooms]
-        return Shaped(self._specialised(placement, guessed), sizes, dtypes, bool(guessed))
+        is_exact = [all(low == high for low, high in each) for each in bounds[: self.results]]
+        return Shaped(self._specialised(placement, guessed), sizes, dtypes, bool(guessed), is_exact)
+
+    def placed_for_any(self, bounds: Mapping[ir.Value, Interval], may_overlap: bool) -> Placement:
+        """For every launch whose inputs lie within some bounds."""
+        placement = self._placed(self._body, ShapeWalk(self._body, {}, bounds).settled, may_overlap)
+        loops = frozenset(
+            (room.loop.id, _BATCH_IF_UNKNOWN) for room in placement.rooms if room.loop
+        )
+        return self._batched(placement, loops) if loops else placement
 
     def _place(self, body: ir.Block, settled: Settled, may_overlap: bool) -> Placement:
-        returned = self._kernel.returned
+        returned = self.translation.returned
         body = inline_temporaries(settle(body, settled), returned, may_overlap)
         if not may_overlap:
             changed, copies = take_snapshots(in_blocks_of_rows(body))
             if changed is not body:
                 body = inline_temporaries(changed, (*returned, *copies), False)
         verify(body := delinearise(body))
-        return Placement(body, returned, len(self._kernel.arrays))
+        return Placement(body, returned, len(self.translation.arrays))
 
     def _batch(self, placement: Placement, batches: Batches) -> Placement:
         body = in_batches(placement.block, batches)
-        return Placement(body, self._kernel.returned, len(self._kernel.arrays))
+        return Placement(body, self.translation.returned, len(self.translation.arrays))
 
     def _specialise(self, placement: Placement, guessed: tuple[int, ...]) -> Specialisation:
-        arrays = (*self._kernel.arrays, *(room.buffer for room in placement.rooms))
-        kernel = replace(self._kernel, body=placement.body(guessed), arrays=arrays)
-        return _prepared(kernel, self._options)
+        arrays = (*self.translation.arrays, *(room.buffer for room in placement.rooms))
+        kernel = replace(self.translation, body=placement.body(guessed), arrays=arrays)
+        return prepared(kernel, self.options)
 
 
 def _bounds(room: Room, lengths: Mapping[Dimension, Interval]) -> list[Interval]:
@@ -165,6 +179,8 @@ def _is_loose(bounds: Sequence[Interval], given: int) -> bool:
 def _guess(bounds: Sequence[Interval], given: int) -> tuple[int, ...]:
     """About as many elements as the arguments have."""
     certain = [high for low, high in bounds if low == high]
-    room = max(given, _LEAST_GUESS) / math.prod(certain)
-    length = max(round(room ** (1 / (len(bounds) - len(certain)))), _LEAST_GUESSED_LENGTH)
+    room = max(given, _LEAST_GUESS) // math.prod(certain)
+    if (uncertain := len(bounds) - len(certain)) > 1:  # by its bits, as it may be a formula
+        room = 1 << room.bit_length() // uncertain
+    length = max(room, _LEAST_GUESSED_LENGTH)
     return tuple(min(max(length, low), high) for low, high in bounds)

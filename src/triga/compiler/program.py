@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from triga.compiler import limits, pipeline
@@ -75,7 +75,8 @@ class Program:
         self.tag, self.fast_math = next(_tags), options.fast_math
         self.heeds_alignment = bool(variant.alignments)
         self._steps = split_stages(body, variant.aliased | arrays_requested(body))
-        self.has_open_loop = any(loop.can_end for loop in _repeats_in(self._steps))
+        self.loops = list(_repeats_in(self._steps))
+        self.has_open_loop = any(loop.can_end for loop in self.loops)
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []
         for stage in stages_in(self._steps):
@@ -113,10 +114,15 @@ class Program:
         self.address_units = [component(array.type).itemsize for array in kernel.arrays]
         self.notes = list(unit.notes)
         self.scalars, self.scalar_names = self._module.scalars, kernel.scalar_names
+        self.faults = list(unit.faults)  # each with the types of what it saves
+        self.offsets = self._module.offsets  # in the frame
 
-    def launches(self, analysis: Analysis) -> list[StageCall | StageLoop]:
+    def launches(
+        self, analysis: Analysis, unseen: Mapping[ir.Value, int] | None = None
+    ) -> list[StageCall | StageLoop]:
+        """`unseen` has the inputs that the analysis did without. It may count a CPU's chunks."""
         analysis = analysis.of_reshaped(self._reshaped) if self._reshaped else analysis
-        inputs, numbers = dict(analysis.inputs), itertools.count()
+        inputs, numbers = {**analysis.inputs, **(unseen or {})}, itertools.count()
 
         def of(steps: Sequence[Stage | Repeat]) -> Iterator[StageCall | StageLoop]:
             for step in steps:
@@ -137,6 +143,7 @@ class Program:
             inputs[schedule.nest.stage.pieces] = 0
         else:
             chunks = cpu.count_chunks(schedule, extent) if region else 1
+            chunks = inputs.get(schedule.nest.stage.pieces, chunks) if region else chunks
             name = entry_name(stage)
             grids = [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})]
             if (stream := schedule.find(Stream)) and (output := schedule.nest.output):
@@ -161,13 +168,13 @@ class Program:
 
     def finish(self, report: bytes, arrays: Sequence[Any]) -> Any:
         """Print what the kernel printed, and give what it returned."""
-        kernel, offsets = self._kernel, self._module.offsets
+        kernel, offsets = self._kernel, self.offsets
         if kernel.messages:
             replay_log(report, offsets[LOG_LENGTH], offsets[LOG], kernel.messages)
         return kernel.result and kernel.result.read(report, 0, arrays)
 
     def error(self, status: bytes) -> BaseException:
-        fault, types = list(self._module.unit.faults)[int.from_bytes(status[:4], "little") - 1]
+        fault, types = self.faults[int.from_bytes(status[:4], "little") - 1]
         return fault.make(decode(status, STATUS_HEADER_WORDS, types))
 
 

@@ -16,6 +16,7 @@ Triple: TypeAlias = tuple[int, int, int]
 Dialect: TypeAlias = Literal["c", "cuda", "opencl"]
 
 WIDEST_ACCESS = 16  # bytes that a GPU item can load or store at once
+LONGEST_AXIS = 2**48  # of the arrays of a launch whose sizes are not known
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Layout(NamedTuple):
     Arrays whose bytes may overlap carry the same `memory` label, and `offset` is the distance in
     bytes from any point that they agree on to this array's element (0, ..., 0). The address of
     that element is a multiple of `alignment`, a power of two up to `WIDEST_ACCESS`.
+
+    A *notional* layout stands for any in which the array does not overlap itself. It tells the
+    array's own elements apart, and says nothing of how they lie among others' with its label.
     """
 
     shape: tuple[int, ...]
@@ -67,6 +71,7 @@ class Layout(NamedTuple):
     memory: int
     offset: int = 0
     alignment: int = 1
+    is_notional: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Options:
     libraries: bool = True
     choices: tuple[tuple[str, bool | int | str], ...] = ()  # of schedules, as `tg.tune` made them
     clipped: frozenset[Hashable] = frozenset()  # the places of slices, as a `ClipError` named them
+    has_outputs: bool = False  # its result is a flat list, for a caller that is not Python
 
 
 def no_routines(name: str) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from triga.compiler import pipeline
+from triga.compiler.analysis.general import Unknown, analyse_any
 from triga.compiler.analysis.launch import Analyser, Analysis, Variant
 from triga.compiler.analysis.overflow import overflow_checks
 from triga.compiler.analysis.scalars import indexing_scalars, magnitude, sized_scalars
@@ -53,7 +54,7 @@ class Translated:
     def __init__(
         self, kernel: Translation, body: ir.Block, options: Options, indexing: Sequence[ir.Input]
     ) -> None:
-        self._kernel, self._body, self._options = kernel, body, options
+        self.translation, self._body, self.options = kernel, body, options
         self.name = kernel.name
         self.outer_arrays, self.tables = kernel.outer_arrays, kernel.tables
         self.contiguous = kernel.contiguous
@@ -71,10 +72,10 @@ class Translated:
 
     def fits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
         """Whether these shapes have the lengths that were compiled in."""
-        extents = self._kernel.fixed_extents.items()
+        extents = self.translation.fixed_extents.items()
         given = len(shapes)  # the outer arrays' shapes are watched as globals are
         agree = all(shapes[n][axis] == length for (n, axis), length in extents if n < given)
-        return agree and all(holds(shapes) for holds in self._kernel.assumptions)
+        return agree and all(each.holds(shapes) for each in self.translation.assumptions)
 
 
 class Specialisation(Translated):
@@ -95,8 +96,17 @@ class Specialisation(Translated):
         """Work out one launch. It is slow, and raises ValueError if iterations depend on others."""
         return self._analyser.analyse(layouts, scalars, groups)
 
+    def analyse_any(self, unknown: Unknown) -> Analysis:
+        """For all launches at once."""
+        return analyse_any(self._analyser, unknown)
+
     def program(self, analysis: Analysis, target: Target) -> Program:
         return self._scheduled(analysis, target).program
+
+    def scheduled(self, analysis: Analysis, target: Target) -> tuple[Program, Analysis]:
+        """With the analysis of the regions that its moves have made."""
+        scheduled = self._scheduled(analysis, target)
+        return scheduled.program, scheduled.analysis
 
     def choices(self, analysis: Analysis, target: Target) -> dict[str, tuple[Setting, ...]]:
         """The decisions that `Options.choices` could change: what was picked, then the others."""
@@ -104,7 +114,7 @@ class Specialisation(Translated):
         return scheduled.choices.open | scheduled.program.choices.open
 
     def _scheduled(self, analysis: Analysis, target: Target) -> _Scheduled:
-        variant, options = analysis.variant, self._options
+        variant, options = analysis.variant, self.options
         if not target.has_groups:  # a CPU's vectors need no alignment
             variant = variant._replace(alignments=())
         if not options.libraries:
@@ -121,7 +131,9 @@ class Specialisation(Translated):
             variant = variant._replace(open_ended=analysis.variant.open_ended)
         if (key := (body, variant)) not in self._programs:
             lowered = pipeline.run(pipeline.lowering(variant, options, target), body)
-            self._programs[key] = Program(self._kernel, lowered, variant, options, target, reshaped)
+            self._programs[key] = Program(
+                self.translation, lowered, variant, options, target, reshaped
+            )
         return _Scheduled(self._programs[key], body, analysis, remarks, choices)
 
     def divide(self, analysis: Analysis) -> Division:
@@ -133,7 +145,7 @@ class Specialisation(Translated):
         long = frozenset(loop.id for loop in loops if is_worth_splitting(loop, sizes))
         if (key := (idle, variant.aliased, variant.recurrences, long)) not in self._divisions:
             body = outermost_in_parallel(prune(without_checks(self._body, idle)), variant, long)
-            self._divisions[key] = Division(self._kernel, body, variant.aliased, self._phase)
+            self._divisions[key] = Division(self.translation, body, variant.aliased, self._phase)
         return self._divisions[key]
 
     def _phase(
@@ -144,24 +156,24 @@ class Specialisation(Translated):
         used = set(ir.uses(body))
         indexing = [s for s in indexing_scalars(body) if s in self._indexing]
         return Specialisation(
-            kernel, body, self._options, indexing + [s for s in place if s in used]
+            kernel, body, self.options, indexing + [s for s in place if s in used]
         )
 
     def explain(self, analysis: Analysis, target: Target) -> str:
         program, body, analysis, remarks, _ = self._scheduled(analysis, target)
-        return explain(self._kernel, body, analysis, program, remarks)
+        return explain(self.translation, body, analysis, program, remarks)
 
     def show(self, analysis: Analysis, target: Target, after: str) -> str:
         return listing(self._steps(analysis, target), after)
 
     def _steps(self, analysis: Analysis, target: Target) -> Iterator[Step]:
-        yield "translate", self._kernel.body
-        yield from steps(pipeline.preparing(self._kernel), self._kernel.body)
+        yield "translate", self.translation.body
+        yield from steps(pipeline.preparing(self.translation), self.translation.body)
         passes = pipeline.specialising(analysis.variant, self._analyser.updates, target)
         yield from steps(passes, self._body)
         program, body, *_ = self._scheduled(analysis, target)
         yield "reshape", body
-        yield from steps(pipeline.lowering(analysis.variant, self._options, target), body)
+        yield from steps(pipeline.lowering(analysis.variant, self.options, target), body)
         yield "schedule", (stages := apply(program.schedules, target))
         yield from steps(pipeline.finishing(), stages)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from triga.supernova.constants import SOLAR_MASS
 from triga.supernova.problem import Star
-from triga.transport import table, units
+from triga.transport import table
 from triga.transport.table import Cell, Header, Line
 
 Values = NDArray[np.float64]

@@ -54,10 +54,15 @@ class Meetings:
         """Whether two arrays may have a byte in common. Two columns of one matrix do not."""
         if a is b or self.memory(a) != self.memory(b):
             return a is b
+        if self._lie_anyhow(a, b):
+            return True
         first, second = self.layout(a), self.layout(b)
         period = math.gcd(*first.strides, *second.strides)
         gap = (second.offset - first.offset) % period if period else 0
         return not a.type.itemsize <= gap <= period - b.type.itemsize
+
+    def _lie_anyhow(self, a: ir.Buffer, b: ir.Buffer) -> bool:
+        return a is not b and self.layout(a).is_notional and self.memory(a) == self.memory(b)
 
     def layout(self, buffer: ir.Buffer) -> Layout:
         if buffer.space == "argument":
@@ -65,7 +70,7 @@ class Meetings:
         return Layout((buffer.size,), (buffer.type.itemsize,), -1)
 
     def may_overlap(self, a: Touch, b: Touch) -> bool:
-        if a is b:
+        if a is b or self._lie_anyhow(a.access.buffer, b.access.buffer):
             return True
         (a_low, a_high), (b_low, b_high) = self.bytes(a), self.bytes(b)
         is_near = a_low <= b_high and b_low <= a_high
@@ -75,6 +80,8 @@ class Meetings:
         """Whether `a`, in one iteration, may have a byte in common with `b` in another."""
         if max(self.counts) <= 1 or not self.may_overlap(a, b):
             return False
+        if self._lie_anyhow(a.access.buffer, b.access.buffer):
+            return True
         if self.are_alike(a.access.buffer, b.access.buffer) and self._differ_in_digits(a, b):
             return False
         if a is b and not self._follows_a_counter(a):  # as in a scatter, where no proof can be had

@@ -52,6 +52,9 @@ class Watch(NamedTuple):
     reach: int  # no two of the accesses are so many grains apart
     entries: int  # of the hash table, if there is one. Each takes a key and a cell
     is_repeated: bool  # by a time loop
+    # Where no sizes are known, the cells are this argument. The launch then gives each array's
+    # `origin`: the bytes from the first cell's grain to its element (0, ..., 0).
+    room: ir.Buffer | None = None
 
     @property
     def cells(self) -> int:

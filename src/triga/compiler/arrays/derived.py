@@ -27,14 +27,14 @@ class Derived:
     def __init__(self, block: ir.Block, first: int) -> None:
         self._inputs: dict[ir.Input, None] = {}
         is_given = functools.cache(lambda value: self._follows(value, is_given))
-        self._casts = [op for op in _truncations(block) if is_given(op)]
-        scalars = {op: ir.input_("scalar", n) for n, op in enumerate(self._casts, first)}
+        self.casts = [op for op in _truncations(block) if is_given(op)]
+        scalars = {op: ir.input_("scalar", n) for n, op in enumerate(self.casts, first)}
 
         def rule(_: Rewriter, s: ir.Statement) -> Values | None:
             return [scalars[s]] if isinstance(s, ir.Op) and s in scalars else None
 
         self.block = Rewriter(rule=rule).run(block) if scalars else block
-        self.names = tuple(f"a length on line {op.at.line}" for op in self._casts)
+        self.names = tuple(f"a length on line {op.at.line}" for op in self.casts)
         self._work_out = functools.lru_cache(64)(self._lengths)
 
     def _follows(self, value: ir.Value, is_given: Callable[[ir.Value], bool]) -> bool:
@@ -82,7 +82,7 @@ class Derived:
             )
 
         with np.errstate(all="ignore"):
-            return tuple(int(of(cast)) for cast in self._casts)
+            return tuple(int(of(cast)) for cast in self.casts)
 
 
 def _truncations(block: ir.Block) -> list[ir.Op]:

@@ -34,6 +34,14 @@ class Settled(NamedTuple):
     checks: frozenset[ir.Check]  # that could not be proved
 
 
+def extents_of(shapes: Sequence[Sequence[int]]) -> dict[ir.Value, int]:
+    return {
+        ir.input_("extent", number, axis): length
+        for number, shape in enumerate(shapes)
+        for axis, length in enumerate(shape)
+    }
+
+
 def equal_extents(extents: Mapping[ir.Value, int]) -> Renaming:
     """One name for each length, so that what follows from equal ones is seen to be equal.
 
@@ -138,9 +146,9 @@ class ShapeWalk(Walk):
             if isinstance(s, ir.Loop):
                 self._equals |= dict.fromkeys([s.carried[n], result], s.initial[n])
                 continue
-            points = {self.ranges.estimate(source).point: source for source in sources[n]}
-            if source := points.get(self.ranges.estimate(result).point):
-                self._equals[result] = source
+            for source in sources[n]:
+                if self.ranges.estimate(source).point == self.ranges.estimate(result).point:
+                    self._equals[result] = source
 
     def _measure(self, name: Hashable, lengths: Values) -> None:
         for axis, length in enumerate(lengths if self._noting else ()):

@@ -124,6 +124,18 @@ def _for_shapes(condition: ir.Value, shapes: Shapes) -> bool | None:
     return None if outcome is None else bool(outcome)
 
 
+class Assumption(NamedTuple):
+    """A condition on the arguments' lengths had this outcome, and the code relies on it."""
+
+    condition: ir.Value
+    outcome: bool
+    shapes: Shapes
+
+    def holds(self, given: Shapes) -> bool:
+        """Outer arrays come last, and are watched as globals are."""
+        return _for_shapes(self.condition, [*given, *self.shapes[len(given) :]]) is self.outcome
+
+
 class Context(ABC):
     def __init__(
         self,
@@ -146,7 +158,7 @@ class Context(ABC):
         self.frames: list[Frame] = []
         self.held: list[Any] = []
         self.fixed_extents: dict[tuple[int, ...], int] = {}
-        self.assumptions: list[Callable[[Shapes], bool]] = []  # that other shapes must meet too
+        self.assumptions: list[Assumption] = []  # that other shapes must meet too
         self.births: dict[ir.Buffer, int] = {}
         self.arguments: list[View] = []  # those that were given, and then the outer arrays
         self.outer_arrays: list[Any] = []
@@ -303,9 +315,7 @@ class Context(ABC):
         """By the arguments' shapes, if they say. The kernel then serves only shapes that agree."""
         own = self.shapes
         if (outcome := _for_shapes(condition, own)) is not None and known(condition) is None:
-            self.assumptions.append(  # Outer arrays come last, and are watched as globals are.
-                lambda given: _for_shapes(condition, [*given, *own[len(given) :]]) is outcome
-            )
+            self.assumptions.append(Assumption(condition, outcome, own))
         return outcome
 
     def fix_if_small(self, lengths: Sequence[ir.Value], most: int) -> tuple[ir.Value, ...]:

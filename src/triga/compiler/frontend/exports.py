@@ -78,14 +78,18 @@ class Export:
         kind, parts = type(value), [self._plan(field) for field in fields]
         return lambda saved, given: make_record(kind, [part(saved, given) for part in parts])
 
-    def _plan_temporary(self, view: View | Choice) -> Rebuild:
-        """The launch has it after its other arrays, perhaps with room to spare."""
+    def _return(self, view: View | Choice) -> View:
         if not (
             isinstance(view, View) and view.buffer.space == "temporary" and views.is_aligned(view)
         ):
             view = tabulation.copy_of_any(self._context, view)
         if view.buffer not in self.returned:
             self.returned.append(view.buffer)
+        return view
+
+    def _plan_temporary(self, view: View | Choice) -> Rebuild:
+        """The launch has it after its other arrays, perhaps with room to spare."""
+        view = self._return(view)
         place = len(self._arguments) + self.returned.index(view.buffer)
         shape = self._plan(tuple(map(number, view.shape)))
 

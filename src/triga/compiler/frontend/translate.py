@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType
@@ -15,9 +15,15 @@ import numpy as np
 from triga.compiler.diagnostics import refusal
 from triga.compiler.frontend import launches, views
 from triga.compiler.frontend.captures import Captures
-from triga.compiler.frontend.context import NotConstantError, Shapes, UndecidedError, Unreachable
+from triga.compiler.frontend.context import (
+    Assumption,
+    NotConstantError,
+    UndecidedError,
+    Unreachable,
+)
 from triga.compiler.frontend.exports import LOG_LENGTH, Export
 from triga.compiler.frontend.outer_arrays import adopt
+from triga.compiler.frontend.outputs import Output, Outputs
 from triga.compiler.frontend.statements import Statements
 from triga.compiler.frontend.values import (
     PYTHON_TYPES,
@@ -49,7 +55,7 @@ class Translation:
     arrays: tuple[ir.Buffer, ...]
     scalar_names: tuple[str, ...]
     fixed_extents: dict[tuple[int, ...], int]
-    assumptions: tuple[Callable[[Shapes], bool], ...]
+    assumptions: tuple[Assumption, ...]
     kept_apart: frozenset[tuple[ir.Buffer, ir.Buffer]]
     captures: Captures
     result: Message | None
@@ -59,6 +65,7 @@ class Translation:
     tables: tuple[np.ndarray[Any, Any], ...]
     returned: tuple[ir.Buffer, ...] = ()  # the temporaries that are part of the result
     contiguous: frozenset[int] = frozenset()  # the arguments that must be packed in C's order
+    outputs: tuple[Output, ...] = ()  # the parts of the result, if the options ask for those
 
 
 def translate(
@@ -149,10 +156,11 @@ class _Translator(Statements):
             tuple(self.tables),
             tuple(export.returned) if export else (),
             frozenset(self.contiguous),
+            tuple(export.outputs) if isinstance(export, Outputs) else (),
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:
-        export = Export(self, result, is_result=True)
+        export = (Outputs if self.options.has_outputs else Export)(self, result, is_result=True)
         buffer = ir.Buffer("result", "frame", U64, max(len(export.saved), 1))
         export.store(buffer, ir.ZERO)
         return export, buffer

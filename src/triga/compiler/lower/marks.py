@@ -79,7 +79,7 @@ class Marker:
         for watch in watches:
             kind = watch.cells, watch in self._lasting
             taken[watch.region, kind] += 1
-            new = ir.Buffer("marks", "frame", type, watch.cells)
+            new = watch.room or ir.Buffer("marks", "frame", type, watch.cells)
             self._cells[watch] = shared.setdefault((kind, taken[watch.region, kind]), new)
         self._next = ir.Buffer("numbered", "frame", I64, 1)
         self._faults: dict[object, _Conflict] = {}
@@ -111,7 +111,7 @@ class Marker:
         build.at = at
         with build.inside(Draft(repeats=True)) as body:
             build.store(cells, [position], ir.constant(0, cells.type))
-        counts = (ir.constant(cells.size),)
+        counts = (ir.input_("extent", cells.number, 0) if watch.room else ir.constant(cells.size),)
         build.emit(
             ir.Parallel((position,), counts, (), (), body.close(), (), at=at, id=watch.clearing)
         )
@@ -127,6 +127,9 @@ class Marker:
             number = build.multiply_add(number, self.copy.value(count), self.copy.value(counter))
         number = build.op("add", number, self._first)
         address: ir.Value = ir.constant(dict(watch.offsets)[array])
+        mask = watch.reach - 1
+        if watch.room:
+            address, mask = ir.input_("origin", array.number), -1
         for axis, position in enumerate(index):
             stride: ir.Value = ir.constant(array.type.itemsize)
             if array.space == "argument":
@@ -137,7 +140,7 @@ class Marker:
         fault, is_idle = self._fault(watch, access), self._keeps_bits(watch, access)
         for part in range(array.type.itemsize // watch.grain):
             # The mask keeps the grains within reach distinct, and any address inside the cells.
-            grain = build.op("and", build.op("add", first, part), watch.reach - 1)
+            grain = build.op("and", build.op("add", first, part), mask)
             # A builder drops a repeated check, so the operands are all that tells marks apart.
             line = list(self._faults.values()).index(fault)
             is_free = build.op("unopposed", grain, number, line, type=BOOL)
@@ -204,6 +207,9 @@ def _error(
     clashing, *index = map(int, saved)
     lowest = (clashing & -clashing).bit_length() - 1
     others = sites[lowest % width].accesses
+    if lowest >= 2 * width:  # no site is named, as when a message is written before any launch
+        own = next(site.role for site in sites if access in site.accesses)
+        others = [other for site in sites if site.role.clashes(own) for other in site.accesses]
     is_alike = all(other.buffer is access.buffer for other in others)
     sides = ([access], index), (others, index if is_alike else None)
     # The side whose index is unknown comes second, and otherwise the one that reads.

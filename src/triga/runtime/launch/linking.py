@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -29,7 +28,7 @@ from triga.backends.formulas import Formula, Guards, Number, hold, in_words, val
 from triga.compiler import Analysis, Program, program
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import I64, Type, limits
-from triga.compiler.signature import WIDEST_ACCESS, Layout
+from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 
 Packer: TypeAlias = Callable[[Sequence[Any]], bytes]
 
@@ -104,7 +103,20 @@ class Linker:
             # No more either, or this list would take launches that better code could serve.
             hold(array.address % min(2 * math.gcd(array.address.value, 2**62), WIDEST_ACCESS))
         tag = (self._guards.parameter(SERIAL) << 32) + linked.tag
-        inputs: dict[ir.Value, Any] = {**analysis.inputs, ir.input_("tag"): tag}
+        find = functools.partial(backend.function, code)
+        steps = self.commands(linked, analysis, find, {ir.input_("tag"): tag})
+        whole = self.listed([*backend.before_launch(), *steps], linked)
+        return whole, packer(list(self._words), linked.scalar_names)
+
+    def commands(
+        self,
+        linked: Program,
+        analysis: Analysis,
+        find: Callable[[str, Triple], int],
+        unseen: Mapping[ir.Value, Any],
+    ) -> list[Command]:
+        """`find` gives a stage's function, and `unseen` what the analysis knows nothing of."""
+        inputs: dict[ir.Value, Any] = {**analysis.inputs, **unseen}
         pointers = [Pointer.in_slot(STATUS), Pointer.in_slot(FRAME)]
         pointers += [Pointer(array.memory, array.address) for array in self._arrays]
         scalars = [self._word(scalar) for scalar in linked.scalars]
@@ -115,7 +127,7 @@ class Linker:
                     turns = self._evaluate(step.turns, inputs) if step.turns else _FOR_EVER
                     yield Repeat(list(commands(step.body)), turns, step.can_end)
                 else:
-                    function = backend.function(code, step.name, step.size)
+                    function = find(step.name, step.size)
                     words: list[Number] = [*step.words, *scalars]
                     launch = Launch(function, step.groups, step.size, pointers, words)
                     yield launch if step.request is None else routine(launch, step.request, step)
@@ -125,18 +137,20 @@ class Linker:
                 inputs[ir.input_("address", number)] = self._arrays[number].address // unit
             return Routine(launch, request, [self._evaluate(v, inputs) for v in step.foreseen])
 
-        steps = linked.launches(dataclasses.replace(analysis, inputs=inputs))
-        whole = CommandList(
-            [*backend.before_launch(), *commands(steps)],
-            linked.frame_bytes,
-            linked.report_bytes,
-            linked.can_fail,
+        return list(commands(linked.launches(analysis, unseen)))
+
+    def listed(self, commands: Sequence[Command], linked: Program | None) -> CommandList:
+        """With all the guards so far."""
+        return CommandList(
+            commands,
+            linked.frame_bytes if linked else 0,
+            linked.report_bytes if linked else 0,
+            linked.can_fail if linked else False,
             [len(array.shape) for array in self._arrays],
             len(self._words),
             self._guards.all(),
             self._apart,
         )
-        return whole, packer(list(self._words), linked.scalar_names)
 
     def _word(self, scalar: ir.Input) -> Formula:
         """A scalar's slot. A narrow integer has zeros above it there, and no sign."""
@@ -150,6 +164,8 @@ class Linker:
         return _wrapped(self._word(scalar), scalar.type)
 
     def _evaluate(self, value: ir.Value, inputs: Mapping[ir.Value, Any]) -> Number:
+        if value in inputs:
+            return in_words(inputs[value])
         return in_words(evaluate(value, lambda v: inputs[v] if v in inputs else self._number(v)))
 
 

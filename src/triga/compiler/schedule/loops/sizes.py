@@ -8,6 +8,7 @@ from functools import cached_property
 from triga.compiler.analysis.ranges import Ranges, hull
 from triga.compiler.analysis.walk import Walk
 from triga.compiler.ir import nodes as ir
+from triga.compiler.signature import LONGEST_AXIS
 
 _UNBOUNDED = 2**31 - 1  # a bound from here on only reflects the type of an element
 
@@ -43,7 +44,7 @@ class Sizes:
     def extent(self, array: ir.Buffer, axis: int) -> int:
         if array.space != "argument":
             return array.size
-        return self._inputs[ir.input_("extent", array.number, axis)]
+        return self._inputs.get(ir.input_("extent", array.number, axis), LONGEST_AXIS)
 
     def _ranges_for(self, *values: ir.Value) -> Ranges:
         """Only a walk bounds what loops carry, such as the length of an array that shrinks."""
