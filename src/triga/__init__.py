@@ -1,5 +1,6 @@
 """Plain-Python numerical kernels on CPU vector units, CUDA and OpenCL. Import it as `tg`."""
 
+from triga.backends.cache import cached
 from triga.errors import CompileError, DeviceError
 from triga.language import (
     Const,
@@ -50,6 +51,7 @@ __all__ = [
     "atomic",
     "barrier",
     "borrow",
+    "cached",
     "devices",
     "empty",
     "fence",

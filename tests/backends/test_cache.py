@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import triga as tg
 from triga.backends import cache
 
 
@@ -72,3 +73,9 @@ def test_eight_processes_fill_one_empty_cache():
     ]
     assert [run.communicate(timeout=120)[0] for run in runs] == [b"42\n"] * 8
     assert len(list(cache.folder().iterdir())) == 1
+
+
+def test_a_users_data_is_built_once_for_its_ingredients():
+    assert tg.cached(["table", "1"], lambda: b"first") == b"first"
+    assert tg.cached(["table", "1"], lambda: b"second") == b"first"
+    assert tg.cached(["table", "2"], lambda: b"third") == b"third"

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +63,15 @@ def fetch(ingredients: tuple[str, ...], suffix: str, build: Callable[[], bytes])
         return CacheEntry(data, path)
     data = build()
     return CacheEntry(data, path if _write(path, data) else None)
+
+
+def cached(ingredients: Iterable[str], build: Callable[[], bytes]) -> bytes:
+    """Gives the bytes that `build` returns, and keeps them beside the compiled kernels.
+
+    `ingredients` must hold all that they depend on. A later call with the same ones, in any
+    process, reads them back. If they were removed or damaged, they are built again.
+    """
+    return fetch(tuple(ingredients), ".data", build).data
 
 
 def _is_private(place: Path) -> bool:
