@@ -36,8 +36,8 @@ class Star:
     temperature_unit: str | None = key(None, unit_of("temperature"))
     velocity_unit: str | None = key(None, unit_of("velocity"))
 
-    density: float = key(1e10, number(1e9, 1e11))
-    entropy: float = key(1.0, number(0.5, 2))
+    density: float = key(1e10, number(1e9, 5e10))
+    entropy: float = key(1.0, number(0.7, 2))
     ye: float = key(0.43, number(0.4, 0.5))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.supernova.constants import SOLAR_MASS
+from triga.supernova.iron_core import iron_core
 from triga.supernova.problem import Star
 from triga.transport import table
 from triga.transport.table import Cell, Header, Line
@@ -44,7 +45,8 @@ class Progenitor(NamedTuple):
 
 
 def read_progenitor(settings: Star) -> Progenitor:
-    assert settings.progenitor
+    if settings.progenitor is None:
+        return Progenitor(*iron_core(settings))
     path, decimal = Path(settings.progenitor), settings.decimal
     stated = {name: getattr(settings, f"{name}_unit", None) for name in QUANTITIES}
     lines = list(table.lines_of(path))
