@@ -83,6 +83,14 @@ class Elimination(Method):
             size, shape = inversion.choose_shape(n, dtype)
             eliminate_all[1, size](self.inverse, carry, tg.empty(n, np.int32), rows, shape)
             return
+        if inversion.suits_lapack(n):
+            try:
+                eliminate_with_lapack(self.inverse, last := carry.copy(), rows)
+            except LinAlgError:
+                self.inverse[...] = 0  # and go again zone by zone, which shows the singular one
+            else:
+                carry[...] = last
+                return
         schur = tg.empty((1, n, n), dtype)
         for i in range(self.system.count):
             form_schur(schur[0], rows.diag[i], rows.lower[i], carry)
@@ -105,6 +113,17 @@ def form_schur(schur: Array, diag: Array, lower: Array, carry: Array) -> None:
 def form_carry(carry: Array, inverse: Array, upper: Array) -> None:
     for c, r in tg.parallel(*carry.shape):
         carry[c, r] = times(inverse, upper, c, r)
+
+
+@tg.kernel
+def eliminate_with_lapack(inverse: Array, carry: Array, m: Rows) -> int:
+    """All zones in one call. It returns their count, so that the caller waits for any error."""
+    schur = np.empty_like(carry)
+    for i in range(len(inverse)):
+        form_schur(schur, m.diag[i], m.lower[i], carry)
+        inverse[i] = np.linalg.inv(schur)
+        form_carry(carry, inverse[i], m.upper[i])
+    return len(inverse)
 
 
 @tg.kernel(checked=False)
