@@ -19,8 +19,9 @@ import scipy.linalg
 import triga as tg
 from triga.linalg import BlockTridiagonal
 from triga.linalg.tridiagonal import arnoldi, jacobi, kernels
+from triga.transport.boltzmann import STAGES
 from triga.transport.problem import read_problem
-from triga.transport.solver import STAGES, Solver
+from triga.transport.solver import Solver
 
 TOLERANCE = 1e-10
 

@@ -1,6 +1,6 @@
-"""The Boltzmann equation of a static, spherical star, in discrete ordinates:
+"""The Boltzmann equation of a spherical star, in discrete ordinates:
 
-    ∂f/c∂t + μ/r² ∂(r² f)/∂r + 1/r ∂((1 - μ²) f)/∂μ = η (1 - f) - χ f + κ (J - f)
+    ∂f/c∂t + streaming = η (1 - f) - χ f + κ (J - f)
 
 `f[i, s, g, j]` is the occupation in zone i of species s, energy group g and direction j, and J is
 its mean over directions. The emissivity η and the opacity χ depend on J at other energies, so a
@@ -13,20 +13,10 @@ from typing import Any, NamedTuple
 import triga as tg
 from triga.linalg.tridiagonal.kernels import Array, Rows
 from triga.transport.rates import Matter, Neutrino, Rate, Rates, fermi_dirac
+from triga.transport.streaming import Frame, Mesh, Stencil, outflow
 from triga.transport.units import KM
 
 OVERSHOOT = 0.2  # how far beyond 0 or 1 the central differences may carry f, at a sharp edge
-
-
-class Mesh(NamedTuple):
-    area: Array  # [i]: r² of a zone's outer face
-    volume: Array  # [i]: Δ(r³)/3
-    width: Array  # [i]: for optical depths. Where it is zero, faces take upwind values
-    energy: Array  # [g]
-    states: Array  # [g]: Δ(E³)/3
-    mu: Array  # [j], ascending
-    weight: Array  # [j], which add up to 1
-    alpha: Array  # [j]: (1 - μ²)/2 at the lower edge of a direction, as the weights integrate it
 
 
 class Medium(NamedTuple):
@@ -45,16 +35,26 @@ class Equations(NamedTuple):
 
     right_side: Array
     scale: Array
-    decay: Array  # 1/cΔt + η + χ + κ
+    opacity: Array  # η + χ + κ
 
 
-class Stencil(NamedTuple):
-    """The streaming terms, as multiples of f in this bin and in those that it borders."""
+class Stride(NamedTuple):
+    """What stays the same while Newton's method seeks the end of a step."""
 
-    inner: float
-    own: float
-    outer: float
-    previous_angle: float
+    old: Array  # f at its start
+    stencil: Stencil
+    frame: Frame
+    c_dt: float
+
+
+class Feedback(NamedTuple):
+    """If collisions change the matter, a zone's block gains a product of these two.
+
+    Their second axis counts the matter's unknowns, which have been eliminated.
+    """
+
+    effect: Array  # [i, :, s, g, j]: the derivatives of the collisions by the matter's state
+    cause: Array  # [i, :, s, g]: those of that state by J
 
 
 def evaluate(rate: Rate, matter: Matter, neutrino: Neutrino, *other_energy: float) -> float:
@@ -92,33 +92,6 @@ def partner(s: int, species: int) -> int:
     return min(s + 1 - 2 * (s % 2), species - 1)
 
 
-def downwind_share(medium: Medium, mesh: Mesh, i: int, s: int, g: int) -> float:
-    """At the outer face of zone i: none if either side is thin, and half if both are thick."""
-
-    def depth(k: int) -> Any:
-        return (medium.absorption[k, s, g] + medium.scattering[k, s, g]) * mesh.width[k]
-
-    tau: float = min(depth(i), depth(i + 1))
-    return tau / (2 * (1 + tau))
-
-
-def streaming(medium: Medium, mesh: Mesh, i: int, s: int, g: int, j: int) -> Stencil:
-    mu, inner_area, outer_area = mesh.mu[j], mesh.area[i - 1], mesh.area[i]
-    # The value at a face takes this much from the zone outside it, and the rest from that inside.
-    below, above = downwind_share(medium, mesh, i - 1, s, g), downwind_share(medium, mesh, i, s, g)
-    if mu < 0:
-        below, above = 1 - below, 1 - above
-    through_inner = mu * inner_area / mesh.volume[i]
-    through_outer = mu * outer_area / mesh.volume[i]
-    turning = (outer_area - inner_area) / (2 * mesh.volume[i] * mesh.weight[j])
-    return Stencil(
-        inner=-through_inner * (1 - below),
-        own=through_outer * (1 - above) - through_inner * below + turning * mesh.alpha[j + 1],
-        outer=through_outer * above,
-        previous_angle=-turning * mesh.alpha[j],
-    )
-
-
 def emissivity_and_opacity(
     medium: Medium, mesh: Mesh, mean: Array, i: int, s: int, g: int
 ) -> tuple[float, float]:
@@ -143,30 +116,36 @@ def moment(out: Array, f: Array, weights: Array) -> None:
         out[i, s, g] = total
 
 
+def gain(f: Array, stride: Stride, i: int, s: int, g: int, j: int) -> Any:
+    """What collisions must add to a bin in a cm, for the step to end at f."""
+    change = f[i, s, g, j] - stride.frame.compression[i] * stride.old[i, s, g, j]
+    return change / (stride.frame.lapse[i] * stride.c_dt) + outflow(stride.stencil, f, i, s, g, j)
+
+
 @tg.kernel
 def residual(
-    equations: Equations, f: Array, old: Array, mean: Array, medium: Medium, mesh: Mesh, c_dt: float
+    equations: Equations,
+    f: Array,
+    mean: Array,
+    stride: Stride,
+    medium: Medium,
+    mesh: Mesh,
+    rescales: bool,
 ) -> tuple[float, float]:
-    """How far f is from a backward Euler step from `old`. Gives the worst, and the peak of f."""
+    """How far f is from the end of a backward Euler step. Gives the worst, and the peak of f."""
     worst, peak = 0.0, 0.0
     for i, s, g, j in tg.parallel(range(1, len(f) - 1), *f.shape[1:]):
         here, kappa = f[i, s, g, j], medium.scattering[i, s, g]
         eta, chi = emissivity_and_opacity(medium, mesh, mean, i, s, g)
         collisions = eta * (1 - here) - chi * here + kappa * (mean[i, s, g] - here)
 
-        stencil = streaming(medium, mesh, i, s, g, j)
-        outflow = (
-            stencil.inner * f[i - 1, s, g, j]
-            + stencil.own * here
-            + stencil.outer * f[i + 1, s, g, j]
-            + stencil.previous_angle * f[i, s, g, max(j - 1, 0)]
-        )
-
-        decay = 1 / c_dt + eta + chi + kappa
-        scale = 1 / (abs(decay) + sum(abs(term) for term in stencil))
-        misfit = scale * (collisions - outflow - (here - old[i, s, g, j]) / c_dt)
+        equations.opacity[i, s, g, j] = opacity = eta + chi + kappa
+        if rescales:
+            decay = 1 / (stride.frame.lapse[i] * stride.c_dt) + opacity
+            streaming = sum(abs(term) for term in stride.stencil.at(i, s, g, j))
+            equations.scale[i, s, g, j] = 1 / (abs(decay) + streaming)
+        misfit = equations.scale[i, s, g, j] * (collisions - gain(f, stride, i, s, g, j))
         equations.right_side[i, s, g, j] = misfit
-        equations.scale[i, s, g, j], equations.decay[i, s, g, j] = scale, decay
         worst, peak = max(worst, abs(misfit)), max(peak, abs(here))
     return worst, peak
 
@@ -179,9 +158,9 @@ def response(
     if t == s:
         exchanged = medium.exchange[i, s, h, g] * (1 - here) + medium.exchange[i, s, g, h] * here
         slope = mesh.states[h] * exchanged + (medium.scattering[i, s, g] if h == g else 0.0)
-    elif t == partner(s, medium.absorption.shape[1]):
+    if t == partner(s, medium.absorption.shape[1]):
         paired = medium.production[i, s, g, h] * (1 - here) + medium.annihilation[i, s, g, h] * here
-        slope = -mesh.states[h] * paired
+        slope -= mesh.states[h] * paired
     return slope
 
 
@@ -190,23 +169,43 @@ def unravel(row: int, groups: int, angles: int) -> tuple[int, int, int]:
 
 
 @tg.kernel
-def jacobian(m: Rows, equations: Equations, f: Array, medium: Medium, mesh: Mesh) -> None:
-    """Collisions fill the diagonal blocks. Streaming adds to four diagonals of the matrix."""
+def jacobian(
+    m: Rows,
+    equations: Equations,
+    f: Array,
+    stride: Stride,
+    medium: Medium,
+    mesh: Mesh,
+    feedback: Feedback | None,
+) -> None:
+    """Collisions fill the diagonal blocks. Streaming adds a few elements to each row."""
     _, species, groups, angles = f.shape
     zones, n = range(1, len(f) - 1), species * groups * angles
     for i, t, h, row in tg.parallel(zones, species, groups, n):
         s, g, j = unravel(row, groups, angles)
-        slope = equations.scale[i, s, g, j] * response(medium, mesh, f[i, s, g, j], i, s, g, t, h)
+        slope = response(medium, mesh, f[i, s, g, j], i, s, g, t, h)
+        if feedback is not None:
+            for k in range(feedback.cause.shape[1]):
+                slope += feedback.effect[i, k, s, g, j] * feedback.cause[i, k, t, h]
+        slope *= equations.scale[i, s, g, j]
         for k in range(angles):
             m.diag[i - 1, (t * groups + h) * angles + k, row] = -slope * mesh.weight[k]
 
     for i, row in tg.parallel(zones, n):
         s, g, j = unravel(row, groups, angles)
-        scale, stencil = equations.scale[i, s, g, j], streaming(medium, mesh, i, s, g, j)
-        m.lower[i - 1, row], m.upper[i - 1, row] = scale * stencil.inner, scale * stencil.outer
-        m.diag[i - 1, row, row] += scale * (stencil.own + equations.decay[i, s, g, j])
-        if row > 0:
-            m.diag[i - 1, row - 1, row] += scale * stencil.previous_angle
+        scale, terms = equations.scale[i, s, g, j], stride.stencil.at(i, s, g, j)
+        decay = 1 / (stride.frame.lapse[i] * stride.c_dt) + equations.opacity[i, s, g, j]
+        m.lower[i - 1, row], m.upper[i - 1, row] = scale * terms.inner, scale * terms.outer
+        for offset, term in (
+            (0, terms.own + decay),
+            (-1, terms.previous_angle),
+            (1, terms.next_angle),
+            (angles - 1 - 2 * j, terms.opposite_angle),
+            (-angles, terms.lower_energy),
+            (angles, terms.higher_energy),
+        ):
+            if 0 <= row + offset < n:
+                m.diag[i - 1, row + offset, row] += scale * term
 
 
 @tg.kernel
