@@ -1,4 +1,4 @@
-"""Prefetching for loops over short rows, in which each `a[row]` is a record of many such rows.
+"""Prefetching for loops over short rows, in which each `a[..., row]` is a record of many rows.
 
 The hardware loses track of these: every turn of the loop takes a little from each part of the
 record. So while one record is worked on, the next is fetched from its start to its end, a cache
@@ -37,13 +37,14 @@ def find_records(loop: ir.Loop, slope: Slope) -> dict[ir.Statement, Record]:
     width = known(span.stop.args[1]) if span and is_op(span.stop, "min") else None
     if span is None or width is None or width < 1:
         return records
-    used = set(ir.uses(loop.body))
+    inputs = {v for v in ir.uses(loop.body) if isinstance(v, ir.Input) and v.name == "stride"}
+    strides = {each.key[0]: each for each in sorted(inputs, key=lambda v: v.key)}  # each last one
     for block in (loop.body, *(inner for s in ir.walk(loop.body) for inner in s.blocks)):
         for family in _families(block, slope):
             accesses, places = list(family), sorted(family.values())
-            stride = ir.input_("stride", accesses[0].buffer.number, 0)
+            stride = strides.get(accesses[0].buffer.number)
             is_packed = places == list(range(places[0], places[0] + len(places) * width, width))
-            if is_packed and len(places) >= FEWEST_PARTS and stride in used:
+            if is_packed and len(places) >= FEWEST_PARTS and stride is not None:
                 records |= dict.fromkeys(
                     accesses, Record(accesses, places[0], stride, span.counter)
                 )
