@@ -54,7 +54,7 @@ class Case:
         self.sites = board.lattice.volume // 2
         dirac = Dirac(board, Quark(KAPPA), real, reals // 6)
         dirac.set_links(u)
-        self.space = Space(board.spinors(real).shape[1:], real, None)
+        self.space = Space(board.shape, real, None)
         self.psi, self.out = self.space.zeros(), self.space.zeros()
         fill(self.psi.own)
         with tg.record() as self.hop:

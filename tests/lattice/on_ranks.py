@@ -15,10 +15,11 @@ from tests.lattice.published import check_published_values
 from triga import lattice, linalg, mpi
 from triga.lattice import Gauge, Langevin, Wilson
 
-DIMS, KAPPA, BOUNDARY = (2, 6, 6, 8), 0.13, (1, -1, -1, -1)  # the parts have odd extents
+# Two ranks cut z into odd lengths, four cut time too, and five cut only time.
+DIMS, KAPPA, BOUNDARY = (2, 2, 6, 20), 0.13, (1, -1, -1, -1)
 LINKS, PSI = oracle.links(DIMS), oracle.spinors(DIMS)
 LANGEVIN = {"beta": 5.7, "kappa": 0.12, "mu": 0.3, "tol": 1e-12, "drift_limit": 10}
-SMALL = 2, 2, 4, 4
+SMALL = 2, 2, 4, 6  # three ranks have two slices of time each
 world = mpi.world()
 
 
@@ -75,16 +76,24 @@ def unshared(folder):
 
 def wilson(_):
     field = Gauge(LINKS)
+    assert field.polyakov_loop() == pytest.approx(oracle.polyakov_loop(LINKS), rel=1e-12)
     operator = Wilson(field, KAPPA, BOUNDARY, mu=0.2)
     expected = oracle.dirac(LINKS, PSI, KAPPA, BOUNDARY, mu=0.2)
     np.testing.assert_allclose(operator.apply(PSI), expected, atol=1e-13)
-    with tg.trace() as trace:
-        operator.apply(PSI)
-    hops = [{trace.tasks[n].name for n in each.after} for each in trace.tasks if each.name == "hop"]
-    waits_for_halo = [any("halos" in name for name in names) for names in hops]
-    assert sorted(waits_for_halo) == [False] * 2 * (world.size < 8) + [True] * 2, hops
     part = operator.solve(expected[field.slices], 1e-13)
     np.testing.assert_allclose(part, PSI[field.slices], atol=1e-10)
+
+
+def same_as_alone(_):
+    """The operator has the same bits, and the pion the same value, however the lattice is cut."""
+    cut, whole = (
+        Wilson(Gauge(LINKS, comm=comm), KAPPA, BOUNDARY, mu=0.2 + 0.1j)
+        for comm in (world, world.Split(world.rank))
+    )
+    assert (cut.apply(PSI, adjoint=True) == whole.apply(PSI, adjoint=True)).all()
+    with pytest.warns(UserWarning, match="too small"):
+        pions = [lattice.pion(each, 1e-6, method="bicgstab", mixed=True) for each in (cut, whole)]
+    np.testing.assert_allclose(*pions, rtol=1e-3, atol=1e-9)
 
 
 @tg.kernel

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.lattice import oracle
-from tests.lattice.on_ranks import LANGEVIN, SMALL
+from tests.lattice.on_ranks import DIMS, LANGEVIN, SMALL
 from triga.lattice import Gauge, Langevin
 from triga.lattice.geometry import cut
 
@@ -20,9 +20,15 @@ def check(mpiexec, tmp_path, pytestconfig):
     return run
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=SLOW), pytest.param(8, marks=SLOW)])
+@pytest.mark.parametrize("ranks", [4, *(pytest.param(n, marks=SLOW) for n in (2, 5, 16))])
 def test_files_and_solves(check, ranks):
     check(ranks, "files", "unshared", "wilson", "krylov")
+
+
+@SLOW
+@pytest.mark.parametrize("ranks", [4, 5])
+def test_the_cut_changes_nothing(check, ranks):
+    check(ranks, "same_as_alone")
 
 
 @SLOW
@@ -34,7 +40,7 @@ def test_published_values(check, shared, ranks, spec):
 
 @SLOW
 @pytest.mark.parametrize("spec", DEVICES)
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_the_langevin_stream_does_not_depend_on_ranks_or_devices(check, tmp_path, ranks, spec):
     run = Langevin(Gauge(oracle.links(SMALL)), **LANGEVIN)
     run.advance(2)
@@ -50,9 +56,12 @@ def test_the_langevin_stream_does_not_depend_on_ranks_or_devices(check, tmp_path
     assert (run.history["step"] < 1e-3).all()
 
 
-def test_ranks_cut_space_with_the_least_surface():
+def test_ranks_cut_with_the_least_surface_and_spare_time():
     assert cut((8, 8, 8, 16), 2) == (1, 1, 2, 1)
     assert cut((32, 32, 32, 64), 64) == (4, 4, 4, 1)
     assert cut((12, 4, 4, 8), 3) == (3, 1, 1, 1)
-    with pytest.raises(ValueError, match="3 ranks do not divide a lattice of 4×4×4×6"):
-        cut((4, 4, 4, 6), 3)
+    assert cut((4, 4, 4, 6), 3) == (1, 1, 1, 3)
+    assert cut((4, 4, 4, 64), 2) == (1, 1, 1, 2)
+    assert [cut(DIMS, ranks) for ranks in (2, 4, 5)] == [(1, 1, 2, 1), (1, 1, 2, 2), (1, 1, 1, 5)]
+    with pytest.raises(ValueError, match="16 ranks do not divide a lattice of 2×2×2×6"):
+        cut((2, 2, 2, 6), 16)

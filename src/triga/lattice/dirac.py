@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga import mpi
 from triga.lattice import hopping
-from triga.lattice.checkerboard import EVEN, ODD, SPACE, Checkerboard, Halo
+from triga.lattice.checkerboard import EVEN, ODD, Checkerboard
 from triga.lattice.hopping import AHEAD, BEHIND, Layout, Stencil
 from triga.lattice.links import TIME, Reverse
 from triga.lattice.su3 import Matrix, dagger, inverse
@@ -78,8 +77,8 @@ class Dirac:
         complexified: bool = False,
     ) -> None:
         self.board, self.kappa, self.real = board, float(quark.kappa), real
-        self.layout = Layout(board.sites, link_rows)
-        shape = 2, board.lines, 8 * 6 * link_rows * board.sites
+        self.layout = Layout(board.sites, board.lattice.block.halo, link_rows)
+        shape = 2, *board.lattice.block.extent[:TIME], 8 * 6 * link_rows * board.sites
         links = tg.empty(shape, real)
         adjoint_links = tg.empty(shape, real) if complexified else links
         self._packing: list[tuple[tg.Array, Reverse, Reverse]] = (
@@ -92,32 +91,30 @@ class Dirac:
             self._make_stencils(links, weights, swap=0),
             self._make_stencils(adjoint_links, [1 / each.conj() for each in weights], swap=1),
         )
-        self._halo = Halo(board, real) if board.faces else None
-        self._odd = tg.zeros(board.spinors(real).shape[1:], real)
+        self._odd = tg.zeros(board.shape, real)
 
     def _make_stencils(
         self, links: tg.Array, weights: list[NDArray[Any]], swap: int
     ) -> list[Stencil]:
-        board = self.board
+        board, block = self.board, self.board.lattice.block
         is_real = not any(each.imag.any() for each in weights)  # which saves a tenth of the work
         dtype = self.real if is_real else np.result_type(self.real, np.complex64)
-        sides = [np.empty((len(each), 2), dtype) for each in weights]
-        for both, ahead in zip(sides, weights, strict=True):
-            ahead = ahead.real if is_real else ahead
-            both[:, AHEAD], both[:, BEHIND] = ahead, 1 / np.roll(ahead, 1)
-        in_space = tg.array(np.stack([sides[mu][board.positions[:, mu]] for mu in SPACE], axis=1))
-        in_time = tg.array(sides[TIME].reshape(board.sites, 2, 2).transpose(1, 2, 0))
-        shared = in_space, in_time, tg.array(swap, np.int32)
+        sides = np.zeros((4, max(block.extent), 2), dtype)
+        for mu, (ahead, own) in enumerate(zip(weights, board.lattice.grid.slices, strict=True)):
+            ahead, both = ahead.real if is_real else ahead, sides[mu, : block.extent[mu]]
+            both[:, AHEAD], both[:, BEHIND] = ahead[own], 1 / np.roll(ahead, 1)[own]
+        in_time = sides[TIME, : block.extent[TIME]].reshape(board.sites, 2, 2).transpose(1, 2, 0)
+        shared = tg.array(sides[:TIME]), tg.array(in_time), tg.array(swap, np.int32), board.order
         return [
-            Stencil(links[parity], board.neighbours, board.starts[parity], *shared)
+            Stencil(links[parity], tg.array((parity + sum(block.origin)) % 2, np.int32), *shared)
             for parity in (EVEN, ODD)
         ]
 
     def set_links(self, u: tg.Array) -> None:
         """From a gauge field whose halos are filled."""
-        board = self.board
+        block = self.board.lattice.block
         for packed, ahead, behind in self._packing:
-            hopping.pack_links(packed, u, board.places, board.starts, ahead, behind, self.layout)
+            hopping.pack_links(packed, u, block, ahead, behind, self.layout)
 
     def hop(
         self,
@@ -129,18 +126,9 @@ class Dirac:
         adjoint: bool = False,
     ) -> None:
         """out = source + factor H ψ, where `out` has this parity and ψ the other."""
-        inner, stencil = self.board.inner_lines, self._stencils[adjoint][parity]
-
-        def on_lines(lines: tuple[int, int], halo: tg.Array | None) -> None:
-            start = (0.0, psi) if source is None else (1.0, source)
-            hopping.hop(out, *start, factor, psi, halo, stencil, lines, self.layout)
-
-        if self._halo:
-            self._halo.fetch(psi)
-        if inner:
-            on_lines((0, inner), None)
-        if self._halo:
-            on_lines((inner, self.board.lines), self._halo.lines)
+        self.board.grid.exchange(hopping.by_component(psi), corners=False)
+        start = (0.0, psi) if source is None else (1.0, source)
+        hopping.hop(out, *start, factor, psi, self._stencils[adjoint][parity], self.layout)
 
     def apply(self, out: tg.Array, psi: tg.Array, adjoint: bool = False) -> None:
         for parity in (EVEN, ODD):
@@ -162,10 +150,10 @@ class Inverter:
     def __init__(self, dirac: Dirac, method: str, single: Dirac | None = None) -> None:
         if method not in METHODS:
             raise ValueError(f"the method must be {' or '.join(METHODS)}, not {method!r}")
-        lattice, both = dirac.board.lattice, dirac.board.spinors(dirac.real)
-        grid = mpi.Grid(lattice.dims, comm=lattice.comm, ranks=lattice.ranks)
+        board = dirac.board
         self._space, even = (
-            Space(shape, dirac.real, grid) for shape in (both.shape, both.shape[1:])
+            Space(shape, dirac.real, board.grid, board.own)
+            for shape in ((2, *board.shape), board.shape)
         )
         cheaper = [single.iteration(method, in_single_precision(even))] if single else []
         self._solver = Solver([*cheaper, dirac.iteration(method, even)])

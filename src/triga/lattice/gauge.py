@@ -17,6 +17,7 @@ from triga.lattice import formats
 from triga.lattice import links as kernels
 from triga.lattice.formats.binary import Header
 from triga.lattice.geometry import LINK_BYTES, Lattice, OnLattice, lattice_of, spell
+from triga.lattice.polyakov import Loops
 
 ROUNDING = 1e-4  # the farthest from SU(3) that storing a link can explain
 NOISE = 0.4  # three standard deviations of a site's three plaquettes, for unrelated links
@@ -94,8 +95,8 @@ class Gauge(OnLattice):
 
     def polyakov_loop(self) -> complex:
         """The mean of tr L / 3 over space, where L is the product of the links round time."""
-        total = kernels.sum_polyakov_loops(field_of(self), self._lattice.block)
-        return complex(self._lattice.mean(total)) * self.dims[3] / 3
+        Loops(self._lattice).measure(sums := tg.zeros(2, np.complex128), field_of(self))
+        return complex(self._lattice.mean(sums.numpy()[0]))
 
     def save(
         self,

@@ -1,9 +1,10 @@
 """The lattice, and how it is cut among MPI ranks.
 
-Only space is cut. Time runs along memory, and so along the lanes of a vector, which whole lines
-of it fill best.
+Any axis may be cut. Time runs along memory, and so along the lanes of a vector, which whole lines
+of it fill best. So it is cut only where that saves much, or where space alone does not divide.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from triga import mpi
 Four: TypeAlias = tuple[int, int, int, int]  # in the order x, y, z, t
 
 LONGEST_EXTENT = 4096
+FACE_COSTS = 1, 1, 1, 4  # for each site: those of a face across time lie apart in memory
 LINK_BYTES = 9 * np.dtype(np.complex128).itemsize
 
 
@@ -103,16 +105,24 @@ def check_dims(dims: Sequence[int]) -> Four:
 
 
 def cut(dims: Four, size: int) -> Four:
-    """The ranks along each axis: with the least surface, and then the longest runs in a file."""
-    divisors = [[n for n in range(1, extent + 1) if extent % n == 0] for extent in dims[:3]]
-    cuts = [(x, y, size // (x * y), 1) for x in divisors[0] for y in divisors[1]]
-    cuts = [each for each in cuts if math.prod(each) == size and each[2] in divisors[2]]
+    """The ranks along each axis: with the least surface, and then the longest runs in a file.
+
+    A part has an even length of time, so that each of its lines has as many sites of each parity.
+    """
+    units = *dims[:3], dims[3] // 2
+    choices = [[n for n in range(1, u + 1) if u % n == 0 and size % n == 0] for u in units]
+    cuts = [four(each) for each in itertools.product(*choices) if math.prod(each) == size]
     if not cuts:
         raise ValueError(
-            f"{size} ranks do not divide a lattice of {spell(dims)}: time is never cut, so the "
-            f"number of ranks must divide {spell(dims[:3])} = {math.prod(dims[:3]):,}"
+            f"{size} ranks do not divide a lattice of {spell(dims)}: time is cut into even "
+            f"lengths, so the number of ranks must divide {spell(units)} = {math.prod(units):,}"
         )
-    return min(cuts, key=lambda each: sum(n / d for n, d in zip(each, dims, strict=True) if n > 1))
+
+    def surface(ranks: Four) -> float:
+        axes = zip(FACE_COSTS, ranks, dims, strict=True)
+        return sum(cost * n / extent for cost, n, extent in axes if n > 1)
+
+    return min(cuts, key=surface)
 
 
 def four(values: Sequence[int]) -> Four:

@@ -60,13 +60,6 @@ def plaquette(u: Array, mu: int, nu: int, site: Site, reverse: Reverse) -> Matri
     return there @ reverse(other_way)
 
 
-def time_line(u: Array, x: int, y: int, z: int) -> Matrix:
-    product = np.eye(3, dtype=np.complex128)
-    for t in range(u.shape[-1]):
-        product = product @ link(u, TIME, (x, y, z, t))
-    return product
-
-
 def in_file_order(block: Block, site: Site) -> Site:
     return tuple([site[axis] - block.halo[axis] for axis in (3, 2, 1, 0)])
 
@@ -113,11 +106,3 @@ def inspect(u: Array, block: Block) -> tuple[float, float]:
         error = squared_norm(a @ dagger(a) - np.eye(3)) + squared_norm(a - from_two_rows(a))
         worst = max(worst, error)
     return traces, np.sqrt(worst)
-
-
-@tg.kernel
-def sum_polyakov_loops(u: Array, block: Block) -> complex:
-    total = 0j
-    for x, y, z in tg.parallel(*sites(block)[:TIME]):
-        total += np.trace(time_line(u, x, y, z))
-    return total

@@ -58,7 +58,9 @@ def pion(wilson: Wilson, tol: float | None = None, **options: Any) -> NDArray[np
     density = tg.zeros(lattice.shape)
     for column in columns(wilson, tol, options):
         add_squares(density.reshape(-1), column.reshape(-1, 12))
-    correlator: NDArray[np.float64] = lattice.total(density.numpy().sum(axis=(1, 2, 3)))
+    own = np.zeros(lattice.dims[3])
+    own[lattice.slices[0]] = density.numpy().sum(axis=(1, 2, 3))
+    correlator: NDArray[np.float64] = lattice.total(own)
 
     tol = tolerance(wilson, tol)
     if lost := np.flatnonzero(correlator < len(COMPONENTS) * (100 * tol) ** 2).tolist():

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import triga as tg
-from triga.lattice.checkerboard import REALS, Checkerboard
+from triga.lattice.checkerboard import Checkerboard
 from triga.lattice.dirac import Dirac, Inverter, Quark
 from triga.lattice.gauge import ROUNDING, Gauge, field_of, summary_of
 from triga.lattice.geometry import LINK_BYTES, OnLattice, lattice_of
+from triga.lattice.hopping import REALS
 from triga.linalg import ConvergenceError
 from triga.linalg.iterative import Report
 from triga.linalg.operands import as_array

@@ -151,7 +151,7 @@ def writing(name: str, function: Operator) -> Operator:
 
 def in_single_precision(space: Space) -> Space:
     dtype = np.dtype(np.complex64 if space.dtype.kind == "c" else np.float32)
-    return Space(space.shape, dtype, space.grid)
+    return Space(space.shape, dtype, space.grid, space.own)
 
 
 class Solver:

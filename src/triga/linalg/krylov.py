@@ -10,7 +10,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from triga.mpi import Grid
 
 Operator: TypeAlias = Callable[[tg.Array, tg.Array], object]
+View: TypeAlias = Callable[[tg.Array], tg.Array]
 
 LEAST_COSINE = 0.7  # for BiCGStab's ω, once a round has failed
 
@@ -32,19 +33,16 @@ class Vector(NamedTuple):
 
 
 class Space:
-    """Vectors of one shape and type, whole or spread over the ranks of a grid."""
+    """Vectors of one shape and type, whole or spread over the ranks of a grid.
 
-    def __init__(self, shape: tuple[int, ...], dtype: Dtype, grid: Grid | None) -> None:
+    `own` gives a view of the elements that count. By default those are the grid's interior.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Dtype, grid: Grid | None, own: View | None = None
+    ) -> None:
         self.shape, self.dtype, self.grid = shape, dtype, grid
-        self.is_spread = grid is not None and grid.comm.size > 1
-        self._interior: tuple[Any, ...] | None = None
-        if grid is not None and any(grid.halo):
-            if shape[-len(grid.local_shape) :] != tuple(grid.local_shape):
-                raise ValueError(
-                    f"`b` has shape {shape}, but on this grid it must end in {grid.local_shape}, "
-                    "halos included: make it with `grid.zeros` or `grid.scatter`"
-                )
-            self._interior = (..., *grid.interior)
+        self.own = own or interior(shape, grid)
         has_float64 = all(device.float64 for device in tg.hardware())
         self.real = np.dtype(np.float64 if has_float64 else np.float32)  # of sums
         self._sizes = tg.zeros(2, self.real)
@@ -53,7 +51,7 @@ class Space:
         return self.vector(tg.zeros(self.shape, self.dtype))
 
     def vector(self, whole: tg.Array) -> Vector:
-        return Vector(whole, whole[self._interior] if self._interior else whole.reshape(-1))
+        return Vector(whole, self.own(whole))
 
     def add_up(self, sums: tg.Array) -> None:
         if self.grid is not None:
@@ -72,6 +70,17 @@ class Space:
         self.add_up(self._sizes)
         squares, largest = self._sizes.numpy().tolist()
         return math.sqrt(squares), largest
+
+
+def interior(shape: tuple[int, ...], grid: Grid | None) -> View:
+    if grid is None or not any(grid.halo):
+        return lambda whole: whole.reshape(-1)
+    if shape[-len(grid.local_shape) :] != grid.local_shape:
+        raise ValueError(
+            f"`b` has shape {shape}, but on this grid it must end in {grid.local_shape}, "
+            "halos included: make it with `grid.zeros` or `grid.scatter`"
+        )
+    return lambda whole: whole[..., *grid.interior]
 
 
 class Iteration(ABC):

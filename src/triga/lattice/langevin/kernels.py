@@ -23,7 +23,6 @@ from triga.lattice.links import (
     shifted,
     site_number,
     sites,
-    time_line,
 )
 from triga.lattice.su3 import (
     GAMMA,
@@ -145,17 +144,6 @@ def watch(log: Log, drift: Array, u: Array, block: Block, is_real: bool, discard
         if log.steps[()] >= discard[()]:
             tg.atomic.add(log.counts, (t, bin_of(size)), 1)
     log.largest[()], log.now[UNITARITY] = largest, norm / 4
-
-
-@tg.kernel(group_size=64)
-def measure_loops(log: Log, u: Array, block: Block) -> None:
-    loop = inverse_loop = 0j
-    for x, y, z in tg.parallel(*sites(block)[:TIME]):
-        line = time_line(u, x, y, z)
-        loop += np.trace(line)
-        inverse_loop += np.trace(inverse(line))
-    share = block.dims[TIME] / 3
-    log.now[LOOP], log.now[INVERSE_LOOP] = share * loop, share * inverse_loop
 
 
 class Stepping(NamedTuple):

@@ -24,6 +24,7 @@ from triga.lattice.langevin.checkpoint import State
 from triga.lattice.langevin.kernels import BINS, PLAQUETTE, QUANTITIES, UNITARITY, Log
 from triga.lattice.langevin.quarks import Quarks
 from triga.lattice.langevin.settings import Settings
+from triga.lattice.polyakov import Loops
 
 LONGEST_BATCH = 256
 GAUGE_BYTES, QUARK_BYTES = 13 * LINK_BYTES, 27 * LINK_BYTES  # for each site
@@ -81,6 +82,7 @@ class Langevin:
 
         self._u, self._drift = lattice.field(4, 3, 3), lattice.field(4, 3, 3)
         self._omega = lattice.field(3, 3)
+        self._loops = Loops(lattice)
         link_kernels.arrange(self._u, links, lattice.block)
         lattice.grid.exchange(self._u)
         self._log = Log(
@@ -88,7 +90,7 @@ class Langevin:
             largest=tg.zeros(()),
             now=tg.zeros(len(QUANTITIES), np.complex128),
             history=tg.zeros((LONGEST_BATCH, len(QUANTITIES)), np.complex128),
-            counts=tg.zeros((lattice.dims[3], BINS), np.int64),
+            counts=tg.zeros((lattice.grid.local_shape[3], BINS), np.int64),
         )
         self._quarks = Quarks(lattice, self.settings) if self.settings.kappa else None
         with tg.record() as self._find_gauge_drift:
@@ -162,7 +164,7 @@ class Langevin:
         grid, block = self._lattice.grid, self._lattice.block
         kernels.watch(log, self._drift, u, block, self._is_real, discard)
         grid.allreduce(log.largest, "max")
-        kernels.measure_loops(log, u, block)
+        self._loops.measure(log.now[kernels.LOOP : kernels.INVERSE_LOOP + 1], u)
         how = kernels.Stepping(settings.step, settings.drift_limit, settings.seed, self._is_real)
         kernels.move(u, log, self._drift, block, how)
         grid.exchange(u)
