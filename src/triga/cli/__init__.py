@@ -13,6 +13,7 @@ from triga.cli.devices import devices
 from triga.cli.hydro import animate, hydro
 from triga.cli.lattice import lattice
 from triga.cli.solve import solve
+from triga.cli.supernova import supernova
 from triga.cli.transport import transport
 
 app = typer.Typer(
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (hydro, animate, transport, solve, devices, cache):
+for command in (hydro, animate, transport, supernova, solve, devices, cache):
     app.command()(command)
 app.add_typer(lattice, name="lattice")
 app.add_typer(bench, name="bench")

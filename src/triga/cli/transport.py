@@ -16,19 +16,22 @@ from triga.transport.problem import read_problem
 from triga.transport.result import Result
 from triga.transport.solver import Solver
 
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="As in grid.zones=256. May be repeated."),
+]
+Target = Annotated[
+    Path | None,
+    typer.Option("--output", metavar="FILE.h5", help="By default, a new file under results/."),
+]
+
 
 def transport(
     path: Annotated[
         Path, typer.Argument(metavar="PROBLEM.toml", help="The star, grid, rates and times.")
     ],
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="As in grid.zones=256. May be repeated."),
-    ] = None,
-    target: Annotated[
-        Path | None,
-        typer.Option("--output", metavar="FILE.h5", help="By default, a new file under results/."),
-    ] = None,
+    settings: Settings = None,
+    target: Target = None,
     overwrite: common.Overwrite = False,
     devices: common.Devices = None,
     shares: common.Shares = None,
@@ -42,10 +45,8 @@ def transport(
     with computing, ExitStack() as claim:
         with common.checking_input():
             problem = read_problem(path, dict(map(split_setting, settings or [])))
-            if target and trace and trace.resolve() == target.with_suffix(".png").resolve():
-                raise ValueError(f"--trace {trace} is where the plot goes: choose another name")
             if target and common.speaks():
-                check_target(target, overwrite=overwrite)
+                check_target(target, trace, overwrite=overwrite)
         with common.checking_input():
             solver = Solver(problem, {})
         with common.checking_input():
@@ -72,7 +73,9 @@ def split_setting(setting: str) -> tuple[str, Any]:
     return key.strip(), value
 
 
-def check_target(target: Path, *, overwrite: bool) -> None:
+def check_target(target: Path, trace: Path | None, *, overwrite: bool) -> None:
+    if trace and trace.resolve() == target.with_suffix(".png").resolve():
+        raise ValueError(f"--trace {trace} is where the plot goes: choose another name")
     if target.suffix not in (".h5", ".hdf5"):
         raise ValueError(f"--output {target}: the name must end in .h5 or .hdf5")
     for each in (target, target.with_suffix(".png")):
@@ -134,11 +137,17 @@ def for_people(summary: dict[str, Any]) -> dict[str, str]:
         "Plot": "{plot}",
     }
     ranks = f", on each of {summary['ranks']} ranks" if summary["ranks"] > 1 else ""
-    total = sum(summary["seconds"].values())
     return {
         "Device": "+".join(summary["devices"]) + ranks,
         **{label: line.format_map(summary) for label, line in lines.items()},
         **{f"L({name})": f"{value:.4e} erg/s" for name, value in summary["luminosity"].items()},
+        **stage_lines(summary["seconds"]),
+    }
+
+
+def stage_lines(seconds: dict[str, float]) -> dict[str, str]:
+    total = sum(seconds.values())
+    return {
         "Time": f"{total:8.3f} s, compiling included",
-        **{f"  {stage}": f"{t:8.3f} s {t / total:4.0%}" for stage, t in summary["seconds"].items()},
+        **{f"  {stage}": f"{t:8.3f} s {t / (total or 1):4.0%}" for stage, t in seconds.items()},
     }

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import inf
+from pathlib import Path
 from typing import Any
 
 from triga.transport import settings
@@ -123,22 +124,35 @@ class Problem:
         }
 
     def sections(self) -> settings.Sections:
-        """What `read_problem` would make this from."""
-        return {
-            name: {k: value for k, value in keys.items() if f"{name}.{k}" not in self.idle_keys}
-            for name, keys in settings.sections_of(self).items()
-        }
+        """What `read_problem` would make this from, in any folder."""
+        sections = settings.sections_of(self)
+        for name in self.idle_keys:
+            section, _, each = name.partition(".")
+            sections[section].pop(each, None)
+        for section, each in FILES:
+            if each in sections[section]:
+                sections[section][each] = str(Path(sections[section][each]).absolute())
+        return sections
 
 
+FILES = ("star", "progenitor"), ("eos", "path")
 BUILT_IN_KEYS = "density", "entropy", "ye"
 FILE_KEYS = "decimal", "radius_unit", "density_unit", "temperature_unit", "velocity_unit"
 HYBRID_KEYS = "gamma1", "gamma2", "gamma_thermal"
 
 
-def read_problem(source: Source, overrides: Mapping[str, Any] | None = None) -> Problem:
-    """From a TOML file, or a dict of its sections. An override's key is as in "grid.zones"."""
+def read_problem(
+    source: Source,
+    overrides: Mapping[str, Any] | None = None,
+    earlier: Mapping[str, Any] | None = None,
+) -> Problem:
+    """From a TOML file, or a dict of its sections. An override's key is as in "grid.zones".
+
+    The sections of an `earlier` problem take the place of the defaults.
+    """
     origin, given = settings.read_sections(Problem, source, overrides)
-    problem = settings.with_defaults(Problem, given)
+    chosen = {name: (earlier or {}).get(name, {}) | keys for name, keys in given.items()}
+    problem = settings.with_defaults(Problem, chosen)
     for name, reason in problem.idle_keys.items():
         section, _, each = name.partition(".")
         if each in given[section]:
