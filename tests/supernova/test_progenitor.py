@@ -79,6 +79,7 @@ def test_forms(read, form):
         (FORTRAN, FORTRAN, "", "has no header"),
         (SHORT, "3\n", "4\n", "says that it has 4 rows, but has 3"),
         (SHORT, " 0.1", "", "line 3: .* needs 8 columns, and this has 7"),
+        (NAMED, "0.43", "#DIV/0!", "line 3: the electron fraction '#div/0!' is not a number"),
         (NAMED, "Ye", "Yl", "line 1: the header has no column for the electron fraction"),
         (NAMED, " [km/s]", "", "line 1: the velocity has no unit. .* star.velocity_unit"),
     ],

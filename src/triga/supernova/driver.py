@@ -67,6 +67,8 @@ def complete(
             output.save(target, result)
         return result
 
+    if target is not None and not os.access(Path(target).absolute().parent, os.W_OK):
+        raise ValueError(f"cannot write {target}: its folder is missing, or is not writable")
     limits = simulation.problem.checkpoints
     started = saved = time.monotonic()
     try:

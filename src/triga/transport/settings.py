@@ -28,6 +28,7 @@ class Rule(NamedTuple):
     kind: type
     wanted: str
     holds: Callable[[Any], bool] = lambda _: True
+    is_caseless: bool = False
 
 
 def number(least: float, most: float) -> Rule:
@@ -43,7 +44,8 @@ def count(least: int, most: int) -> Rule:
 
 
 def one_of(*words: str) -> Rule:
-    return Rule(str, " or ".join(f'"{word}"' for word in words), lambda x: x in words)
+    wanted = " or ".join(f'"{word}"' for word in words)
+    return Rule(str, wanted, lambda x: x.lower() in words, is_caseless=True)
 
 
 def unit_of(quantity: str) -> Rule:
@@ -131,9 +133,9 @@ def checked(name: str, value: Any, rules: Mapping[str, Rule], where: str) -> Any
         ]
         (nearest, *_) = misplaced or difflib.get_close_matches(name[:100], rules, 1, 0)
         raise ValueError(f"{where}: unknown key {name:.60}; the nearest known one is {nearest}")
-    kind, wanted, holds = rules[name]
+    kind, wanted, holds, is_caseless = rules[name]
     value = value.item() if isinstance(value, np.generic) else value
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not ((type(value) is kind or (type(value), kind) == (int, float)) and holds(value)):
         raise ValueError(f"{where}: {name} must be {wanted}, not {value!r:.80}")
-    return kind(value)
+    return value.lower() if is_caseless else kind(value)

@@ -41,7 +41,8 @@ WORD = re.compile(
 TOUCHING = re.compile(r"(?<=[\d.][edq][+-]\d\d)(?=-\d?\.)|(?<=\d[+-]\d{3})(?=-\d?\.)")
 BLANKS = " "
 DELIMITERS = ";", "\t", ",", "|", BLANKS
-COMMENT = re.compile(r"""\s*"?(?:[#!%]+|//|```)""")
+# A spreadsheet's #N/A or #DIV/0! begins no comment, or its row would be dropped in silence.
+COMMENT = re.compile(r"""\s*"?(?!#N/A|#[A-Z/0]{3,}[!?])(?:[#!%]+|//|```)""")
 # Fortran may write D or Q for E, and leaves the letter out of an exponent of three digits.
 NUMBER = re.compile(r"([+-]?(?:\d++[.,]?\d*|[.,]\d+))(?:[edq]([+-]?\d+)|([+-]\d{3}))?", re.ASCII)
 MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -207,7 +208,7 @@ def units_below(header: Header, body: list[Line]) -> tuple[list[str], list[Line]
 def unit_factor(quantity: str, in_table: tuple[str, str], stated: str | None, line: Line) -> float:
     """A unit may stand beside a name, below it and in the problem, and all must agree."""
     name, choices = quantity.replace("_", " "), units.choices(quantity)
-    beside, below = in_table
+    beside, below = (unit if unit != "-" else "" for unit in in_table)
     if beside and below and units.factor(quantity, beside) != units.factor(quantity, below):
         raise ValueError(
             f"{line.where}: the {name} is in {beside[:40]}, but the row below says {below[:40]}"
