@@ -17,11 +17,14 @@ from pathlib import Path
 import numpy as np
 
 from tests.lattice import test_files as gauge_files
+from tests.supernova.test_progenitor import FORMS as PROGENITORS
 from tests.transport.test_table import FORMS
 from triga import hydro, lattice
 from triga.hydro.deck import read_deck
 from triga.lattice import gauge
 from triga.linalg.files import read_matrix
+from triga.supernova.problem import Star
+from triga.supernova.progenitor import read_progenitor
 from triga.transport.problem import read_problem
 from triga.transport.table import read_table
 
@@ -71,6 +74,7 @@ READERS = {
     "decks": (lambda path: read_deck(path, {}), files("examples/*.nml") + files("tests/*/*/*.nml")),
     "gauge-files": (check_gauge, [content for content, _ in gauge_files.GOOD.values()]),
     "star-tables": (check_table, list(FORMS.values())),
+    "progenitors": (lambda path: read_progenitor(Star(str(path))), list(PROGENITORS.values())),
     "problems": (read_problem, files("examples/*.toml")),
     "matrices": (read_matrix, MATRICES),
     "hydro-checkpoints": (check_hydro_checkpoint, files("tests/formats/stored/hydro-1.h5")),

@@ -10,7 +10,10 @@ from triga.supernova.problem import read_problem
     [
         ("[eos]\ngamma1 = 1.28", 'eos.gamma1 has no meaning, since eos.kind is "table"'),
         ("eos = {kind = 'hybrid', path = 'a'}", "eos.path has no meaning"),
-        ("star = {progenitor = 'a', ye = 0.45}", "star.ye has no meaning, since star.progenitor is"),
+        (
+            "star = {progenitor = 'a', ye = 0.45}",
+            "star.ye has no meaning, since star.progenitor is",
+        ),
         ("[star]\nradius_unit = 'km'", "star.radius_unit has no meaning"),
         ("eos.kind = 'hybrid'\nneutrinos.enabled = true", "neutrinos need a temperature"),
         ("[neutrinos]\nangles = 5", "neutrinos.angles must be an even number"),
