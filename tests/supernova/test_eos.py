@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from triga import supernova
 from triga.supernova import eos
 from triga.supernova.constants import GRAVITY, HBAR_C, MASS_GAP, SOLAR_MASS
 from triga.supernova.nuclear import electrons, equilibrium, liquid_drop
@@ -161,6 +162,20 @@ def test_a_table_from_a_file(ideal_gas):
     )
     enthalpy = 1 + (2.5e2 * PER_GRAM - 1e18) / 2.99792458e10**2
     assert relativistic.sound_squared == pytest.approx(5 / 3 * 1e2 * PER_GRAM * enthalpy)
+
+
+def test_the_built_in_table_as_a_file(tmp_path):
+    supernova.save_table(path := tmp_path / "table.h5")
+    assert np.array_equal(eos.read_table(path).thermal, eos.builtin_table().thermal)
+    with h5py.File(path) as hdf:
+        assert hdf["dedt"].shape == tuple(hdf[f"points{name}"][0] for name in ("ye", "temp", "rho"))
+        at = {name: float(each[10, 56, 48]) for name, each in hdf.items() if each.ndim == 3}
+    path.unlink()
+    # At 1e6 g/cm³ and 6 MeV, radiation and pairs are all that counts.
+    energy = 10 ** at["logenergy"]
+    expected = 4 / 3, 1e6 / 3, energy / 3, 4 * energy / 10**0.8, at["mu_e"] - at["muhat"]
+    found = [at[name] for name in ("gamma", "dpderho", "dpdrhoe", "dedt", "munu")]
+    assert found == pytest.approx(expected, 0.01)
 
 
 @pytest.mark.parametrize(

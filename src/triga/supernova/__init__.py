@@ -8,12 +8,12 @@ import signal
 
 from triga import interrupts
 from triga.supernova import driver
-from triga.supernova.output import load, save
+from triga.supernova.output import load, save, save_table
 from triga.supernova.plots import plot
 from triga.supernova.result import Result
 from triga.transport.settings import Source
 
-__all__ = ["Result", "load", "plot", "run", "save"]
+__all__ = ["Result", "load", "plot", "run", "save", "save_table"]
 
 
 def run(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from triga.files import replacing
+from triga.supernova.nuclear import builtin
 from triga.supernova.result import Profile, Result
 
 FORMAT, FORMAT_VERSION = b"triga supernova", 1
@@ -35,6 +36,12 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
                 write_arrays(hdf.create_group(name), profile)
         hdf.create_group("state").update(result.state)
         hdf.attrs["crc32"] = checksum(hdf)
+
+
+def save_table(path: str | os.PathLike[str]) -> None:
+    """Writes the built-in equation of state, in the HDF5 layout of stellarcollapse.org."""
+    with replacing(path) as file:
+        file.write(builtin.table_file())
 
 
 def write_arrays(group: Any, record: Result | Profile) -> None:

@@ -12,6 +12,7 @@ from triga.transport.output import LABELS
 from triga.transport.units import KM
 
 AROUND_BOUNCE = 20.0  # ms before it, at which the close views begin
+TRAPPING_DENSITY = 1e11  # below it, a lepton fraction would count neutrinos that only pass by
 
 
 def plot(path: str | os.PathLike[str], result: Result) -> None:
@@ -80,8 +81,9 @@ def draw_profiles(panels: list[Any], result: Result) -> None:
         else:
             third.plot(star.mass, star.entropy, colour)
             fourth.plot(star.mass, star.ye, colour)
-            fourth.plot(star.mass, star.lepton_fraction, colour, linestyle="--")
-            titles = "Entropy (k per baryon)", "Electron and lepton (dashed) fractions"
+            is_trapped = star.density > TRAPPING_DENSITY
+            fourth.plot(star.mass[is_trapped], star.lepton_fraction[is_trapped], f"{colour}--")
+            titles = "Entropy (k per baryon)", "$Y_e$, and $Y_l$ (dashed)"
     for panel, title in zip(
         panels, ("Density (g/cm³)", "Velocity (1000 km/s)", *titles), strict=True
     ):
