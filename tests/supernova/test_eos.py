@@ -89,7 +89,7 @@ def test_compression_keeps_the_entropy():
         energy += (found.pressure + ahead.pressure) / 2 * squeeze
         found = ahead
     at_last = table.at_temperature(5e14, found.temperature, 0.35)
-    assert at_last.entropy == pytest.approx(entropy, 0.06)
+    assert at_last.entropy == pytest.approx(entropy, 0.01)
 
 
 def test_iron_is_bound_and_then_comes_apart():
