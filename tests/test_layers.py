@@ -15,8 +15,8 @@ RANKS = "ranks"  # private, and shared by the core and `mpi`
 VENDOR = "vendor"  # private too, and shared by the core and `linalg`
 CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
-SOLVERS = ["mpi", "algorithms", "linalg", "hydro", "lattice", "transport", "supernova"]
-ORDER = [*HELPERS, RANKS, CORE[0], VENDOR, *CORE[1:], PUBLIC_API, *SOLVERS, "cli", "__main__"]
+SOLVERS = ["algorithms", "linalg", "hydro", "lattice", "transport", "supernova"]
+ORDER = [*HELPERS, RANKS, CORE[0], VENDOR, *CORE[1:], PUBLIC_API, "mpi", *SOLVERS, "cli", "__main__"]
 
 # Inside these packages too, each module or folder imports only those before it.
 INNER_ORDERS = {
@@ -24,7 +24,7 @@ INNER_ORDERS = {
         schedule emit limits pipeline program explain listing specialisation array_program
         general""",
     "backends": "formulas commands base cache host support routines cpu sim cuda opencl",
-    "runtime": """caches scheduler memory scope leased submit segment slabs dlpack inputs
+    "runtime": """caches scheduler memory scope leased submit conversation segment slabs dlpack inputs
         device_view array_methods array array_views borrowing tiled launch trace_files trace kernel
         one_liners index_arrays operations record tune tasks task raw""",
 }

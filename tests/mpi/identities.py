@@ -5,6 +5,7 @@ import pytest
 
 import triga as tg
 from triga import mpi
+from triga.runtime.scheduler import graph
 
 mpi.job._WATCH_SECONDS = 3600  # or a failed exchange would end the job
 grid = mpi.Grid(12, 1, True)
@@ -20,7 +21,7 @@ def assert_refused(call, *arrays):
     with pytest.raises(ValueError, match="different arrays"):  # noqa: PT012
         call(*arrays)
         tg.wait()
-    mpi.job.turn()[...] = 0  # so that the next check does not depend on failed work
+    graph.last_to_talk = graph.DONE  # so that the next check does not depend on failed work
 
 
 def check_different_arrays(make):

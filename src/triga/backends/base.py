@@ -311,6 +311,11 @@ class Backend(ABC):
     def function(self, code: Any, name: str, size: Triple) -> int:
         """One of the functions of loaded code, for a `Launch` in groups of this size."""
 
+    @property
+    def mover(self) -> tuple[int, int]:
+        """The function that does a `Move`, and the size of its groups. The CPU needs none."""
+        return 0, 1
+
     def before_launch(self) -> Sequence[Command]:
         """Commands that go before those of each kernel."""
         return ()
@@ -372,6 +377,11 @@ class QueuedBackend(Backend):
     def moving_group_size(self) -> int:
         """For the copies of `support.c`."""
         return 256
+
+    @property
+    def mover(self) -> tuple[int, int]:
+        size = self.moving_group_size
+        return self.function(self.support, "triga_move", (size, 1, 1)), size
 
     @abstractmethod
     def peek(self, source: MemoryView) -> bytes:

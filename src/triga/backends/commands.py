@@ -11,9 +11,10 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from triga.backends.formulas import Guard, Guards, Number
+from triga.backends.formulas import MOST, Guard, Guards, Number
 
 if TYPE_CHECKING:
+    from triga.backends.cpu.transfer import Transfer
     from triga.compiler.signature import Triple
 
 # The slots that every list has. An array's parameters follow, array by array, and then the scalars.
@@ -72,11 +73,45 @@ class Routine(NamedTuple):
 
     The executor waits for the launch, and hands any request to the stream's `run_routine`. It
     needs neither the launch nor the wait if the request is `foreseen` and nothing can have failed.
+    If there is a `body`, that is what is being asked for.
     """
 
     launch: Launch
     request: int
     foreseen: Sequence[Number]
+    body: Sequence[Command] = ()
+
+
+class Move(NamedTuple):
+    """A strided copy, as `support.moves` gives it. An int stands for the mailbox of that side."""
+
+    function: int
+    groups: int
+    size: int
+    target: Pointer | int
+    source: Pointer | int
+    words: bytes
+
+
+class Send(NamedTuple):
+    """Pack a transfer's messages and start them. It never waits for their receivers.
+
+    If it `heeds_status`, it first makes sure that nothing has failed on a GPU.
+    """
+
+    transfer: Transfer
+    moves: Sequence[Move]
+    identity: Number
+    heeds_status: bool
+
+
+class Receive(NamedTuple):
+    """Wait for a transfer, if it is under way, and unpack it. Once its `patience` has run out, in
+    nanoseconds, it leaves the transfer under way."""
+
+    transfer: Transfer
+    moves: Sequence[Move]
+    patience: int = MOST
 
 
 class Repeat(NamedTuple):
@@ -97,7 +132,7 @@ class Bound(NamedTuple):
     parameters: Sequence[int]
 
 
-Command: TypeAlias = Launch | Call | Routine | Repeat | Bound
+Command: TypeAlias = Launch | Call | Routine | Move | Send | Receive | Repeat | Bound
 
 
 class CommandList(NamedTuple):

@@ -11,6 +11,8 @@ static struct {
                                   const size_t *, Count, void *, void *);
     int (*clEnqueueReadBuffer)(void *, void *, Count blocks, size_t, size_t, void *, Count, void *,
                                void *);
+    int (*clEnqueueWriteBuffer)(void *, void *, Count blocks, size_t, size_t, const void *, Count,
+                                void *, void *);
     int (*clEnqueueFillBuffer)(void *, void *, const void *, size_t, size_t, size_t, Count, void *,
                                void *);
 } cl;
@@ -42,10 +44,15 @@ static int clear(Queue *queue, Pointer target, i64 nbytes) {
                                   target.address, nbytes, NO_EVENTS);
 }
 
+static int write_out(Queue *queue, Pointer target, const void *source, i64 nbytes) {
+    return cl.clEnqueueWriteBuffer(queue->stream, (void *)target.memory, 1, target.address, nbytes,
+                                   source, NO_EVENTS);
+}
+
 const Driver *triga_connect(void *library) {
-    static const Driver driver = {enter, leave, launch, read_back, clear};
+    static const Driver driver = {enter, leave, launch, read_back, clear, write_out};
 #define FIND(name) (cl.name = dlsym(library, #name))
     int is_whole = FIND(clSetKernelArg) && FIND(clEnqueueNDRangeKernel) && FIND(clEnqueueReadBuffer)
-        && FIND(clEnqueueFillBuffer);
+        && FIND(clEnqueueWriteBuffer) && FIND(clEnqueueFillBuffer);
     return is_whole ? &driver : 0;
 }

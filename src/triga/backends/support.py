@@ -65,12 +65,12 @@ def commands(
     backend: QueuedBackend, target: MemoryView, source: MemoryView | bytes
 ) -> Iterator[Launch]:
     """A copy or a fill that heeds a list's status block, as a stream's own does not."""
-    size = backend.moving_group_size, 1, 1
-    function = backend.function(backend.support, "triga_move", size)
+    function, size = backend.mover
     buffers = buffers_of(target, source, NO_BUFFER)
     pointers = [Pointer.in_slot(STATUS), *(buffer.as_bytes().pointer for buffer in buffers)]
     for groups, move in moves(target, source):
-        yield Launch(function, (groups, 1, 1), size, pointers, memoryview(move).cast("q").tolist())
+        words = memoryview(move).cast("q").tolist()
+        yield Launch(function, (groups, 1, 1), (size, 1, 1), pointers, words)
 
 
 def _target_pace(axis: tuple[int, int, int]) -> int:

@@ -16,7 +16,7 @@ from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.requests import REQUEST, arrays_requested, makes_request
+from triga.compiler.ir.requests import REQUEST, Leg, arrays_requested, makes_request
 from triga.compiler.ir.types import component
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
@@ -37,7 +37,7 @@ class StageCall(NamedTuple):
 
     On the CPU, the first count of groups is the number of chunks. If the stage may ask for a
     library's routine, `request` is the place for that in the frame, and `foreseen` has the
-    request's words if the host can work them out.
+    request's words if the host can work them out. A request for messages has their `leg`.
     """
 
     name: str
@@ -46,6 +46,7 @@ class StageCall(NamedTuple):
     words: Sequence[int]
     request: int | None = None
     foreseen: Sequence[ir.Value] = ()
+    leg: Leg | None = None
 
 
 class StageLoop(NamedTuple):
@@ -77,6 +78,7 @@ class Program:
         self._steps = split_stages(body, variant.aliased | arrays_requested(body))
         self.loops = list(_repeats_in(self._steps))
         self.has_open_loop = any(loop.can_end for loop in self.loops)
+        self.talks = any(isinstance(s.id, Leg) for s in ir.find(body, ir.Groups))
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []
         for stage in stages_in(self._steps):
@@ -153,10 +155,11 @@ class Program:
         may_ask = REQUEST in self._module.offsets and makes_request(function.body)
         request = self._module.offsets[REQUEST] if may_ask else None
         foreseen = _foreseen(schedule.nest.stage) if may_ask else ()
+        leg = region.id if region and isinstance(region.id, Leg) else None
         for groups, position in grids:
             inputs |= position
             words = [inputs.get(word, 0) for word in self._module.words]
-            yield StageCall(name, groups, function.size, words, request, foreseen)
+            yield StageCall(name, groups, function.size, words, request, foreseen, leg)
 
     def _footprint(self, analysis: Analysis) -> int:
         """Roughly the bytes that a launch touches: the largest box of each array."""

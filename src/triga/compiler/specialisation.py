@@ -60,6 +60,8 @@ class Translated:
         self.contiguous = kernel.contiguous
         self.has_particulars = bool(kernel.outer_arrays or kernel.tables or kernel.contiguous)
         self.prints = bool(kernel.messages)
+        self.routes = [each.route for each in ir.messages(body) if each.route]
+        self.exchanged = kernel.exchanged
         self.array_names = tuple(array.name for array in kernel.arrays)
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")

@@ -19,6 +19,7 @@ from triga.debug.memory import Actor, Array, Kind
 from triga.debug.source import Line
 from triga.errors import CompileError
 from triga.language.items import Triple
+from triga.language.messages import Recordlike, carry
 
 Rewrite: TypeAlias = Callable[[FunctionType], FunctionType]
 
@@ -44,6 +45,10 @@ def callee(line: Line, rewrite: Rewrite, updated: ast.expr | None, function: Any
             _launch, callee(line, rewrite, None, function.function), function.grid
         )
     function = getattr(function, "py_func", function)
+    if isinstance(owner := getattr(function, "__self__", None), Recordlike):
+        function = getattr(owner.as_record(), function.__name__, function)
+    if function is carry and running_memory.get().actor is not None:
+        raise CompileError("only serial code can talk to other ranks")
     if _is_users(type(function).__call__):
         function = function.__call__
     if isinstance(function, MethodType) and _is_users(function.__func__):

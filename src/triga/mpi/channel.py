@@ -2,7 +2,8 @@
 
 Every wait is a poll that yields the core, since MPI's own waits spin, and would slow the interior
 work that they are meant to overlap. A poll can also give up. The operations are counted, and a rank
-that exits long before the others tells them its count, so that none waits for it in vain.
+that exits long before the others, or gives up a kernel, tells them its count, so that none waits
+for it in vain.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ import math
 import os
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from triga.backends.cpu.transfer import Office
 from triga.mpi import faults
 from triga.ranks.births import SOURCE, Label
 
@@ -26,11 +28,10 @@ SAME_ARRAYS = (
     "all ranks must pass their parts of the same arrays, in the same order. If a rank means to "
     "use another, copy its values, as in `u[...] = v`"
 )
-DIGEST_BYTES = 8
-LABEL_BYTES = 8 * len(Label._fields)
 MESSAGE_BYTES = 1 << 30  # before MPI 4, a count is a 32-bit int
 _GATHER_BYTES = 1 << 20
-_PIGGYBACK_BYTES = 120
+_LABELS_COMPARED = 8
+_NOTE_TAGS = 64  # and above
 _EAGER_SECONDS = 2e-3
 _NAP_SECONDS = 100e-6
 _SUSPICIOUS_SECONDS = 1.0
@@ -49,8 +50,10 @@ class Channel:
         self.comm, self._control = comm.Dup(), comm.Dup()
         self.rank: int = comm.rank
         self.size: int = comm.size
-        self.count = 0
+        self.office = Office()  # whose count the executor adds to
+        self.closers: list[Callable[[], object]] = []  # of what must not outlive it
         self._departed: dict[int, int] = {}  # each rank that has exited, with its count
+        self._failed: dict[tuple[int, int], int] = {}  # the same, for each failure of each rank
         self._farewell: Any = None  # a request, which completes once every rank has left
         _channels.append(self)
 
@@ -65,13 +68,13 @@ class Channel:
 
     def begin(self) -> None:
         """Count an operation. Every rank calls this, whether or not it has anything to send."""
-        self.count += 1
+        self.office.count += 1
 
     def send(self, values: NDArray[Any], rank: int, tag: int = 0) -> list[Pending]:
-        return [Pending(self.comm.Isend(piece, rank, tag)) for piece in _pieces(values)]
+        return [Pending(self.comm.Isend(piece, rank, tag)) for piece in pieces(values)]
 
     def receive(self, values: NDArray[Any], rank: int, tag: int = 0) -> list[Pending]:
-        return [Pending(self.comm.Irecv(piece, rank, tag), piece.size) for piece in _pieces(values)]
+        return [Pending(self.comm.Irecv(piece, rank, tag), piece.size) for piece in pieces(values)]
 
     def allgather(self, values: NDArray[Any], patience: float = math.inf) -> NDArray[Any]:
         """Every rank's values, along a new first axis."""
@@ -79,40 +82,45 @@ class Channel:
         self.wait([Pending(self.comm.Iallgather(_bytes(values), _bytes(result)))], patience)
         return result
 
-    def agree(self, what: str, own: object, payload: bytes = b"") -> NDArray[np.uint8]:
-        """Raise on every rank unless all have the same `own`. Return each rank's short payload."""
-        message = np.frombuffer(
-            digest(own) + payload.ljust(LABEL_BYTES + _PIGGYBACK_BYTES), np.uint8
-        )
-        digests, payloads = np.hsplit(self.allgather(message), [DIGEST_BYTES])
-        if (differs := (digests != digests[0]).any(axis=1)).any():
+    def swap(self, notes: Mapping[tuple[int, int], object]) -> list[Any]:
+        """Trade objects with some ranks. Each has a tag here, and there that with bit 0 flipped."""
+        sends = [
+            self.comm.isend(note, rank, _NOTE_TAGS + tag) for (rank, tag), note in notes.items()
+        ]
+        answers, start = [], time.monotonic()
+        for rank, tag in notes:
+            while not (answer := self.comm.improbe(rank, _NOTE_TAGS + (tag ^ 1))):
+                self._pause(time.monotonic() - start, math.inf)
+            answers.append(answer.recv())
+        self.wait(list(map(Pending, sends)))
+        return answers
+
+    def agree(self, what: str, own: object) -> None:
+        """Raise on every rank unless all have the same `own`."""
+        self.require_alike(what, own, self.allgather(np.array(digest(own))))
+
+    def require_alike(self, what: str, own: object, digests: NDArray[Any]) -> None:
+        if (differs := digests != digests[0]).any():
             raise ValueError(
                 f"ranks 0 and {differs.argmax()} have different {what}; rank {self.rank} has {own}"
             )
-        return payloads[:, : len(payload)]
 
-    def agree_on_array(
-        self, verb: str, form: object, label: Label, payload: bytes = b""
-    ) -> NDArray[np.uint8]:
-        """As `agree` on an array's form, and raise too if ranks pass different arrays."""
-        both = self.agree(f"things to {verb}", form, np.array(label, np.int64).tobytes() + payload)
-        labels, payloads = np.hsplit(both, [LABEL_BYTES])
-        self._check_same_array(verb, labels.copy().view(np.int64))
-        return payloads
+    def agree_on_arrays(self, verb: str, labels: Sequence[Label]) -> None:
+        """Raise on every rank if ranks pass different arrays."""
+        table = np.full((_LABELS_COMPARED, len(Label._fields)), -1 - self.rank)
+        for row, label in zip(table, labels, strict=False):
+            row[...] = label
+        for column in self.allgather(table).swapaxes(0, 1):
+            if column[:, 0].min() >= 0:
+                self._check_same_array(verb, column)
 
-    def allreduce(self, values: NDArray[Any], op: np.ufunc, label: Label) -> NDArray[Any]:
+    def allreduce(self, values: NDArray[Any], op: np.ufunc) -> NDArray[Any]:
         """Combine in the order of the ranks. MPI's own order may vary, and its max may drop NaN."""
-        form = f"the {op.__name__} of {values.dtype.name} with shape {values.shape}"
-        is_short = 0 < values.nbytes <= _PIGGYBACK_BYTES
-        payloads = self.agree_on_array("reduce", form, label, values.tobytes() if is_short else b"")
-        if is_short:
-            gathered = payloads.copy().view(values.dtype).reshape(self.size, *values.shape)
-            return np.asarray(functools.reduce(op, gathered))
         if values.nbytes * self.size <= _GATHER_BYTES:
-            return np.asarray(functools.reduce(op, self.allgather(np.array(values, order="C"))))
-        flat, step = values.reshape(-1), MESSAGE_BYTES // values.itemsize
-        parts = [self._reduce_by_shares(flat[n : n + step], op) for n in range(0, flat.size, step)]
-        return np.concatenate(parts).reshape(values.shape)
+            return np.asarray(functools.reduce(op, self.allgather(values)))
+        step = MESSAGE_BYTES // values.itemsize
+        shares = (values[n : n + step] for n in range(0, values.size, step))
+        return np.concatenate([self._reduce_by_shares(share, op) for share in shares])
 
     def _check_same_array(self, verb: str, labels: NDArray[np.int64]) -> None:
         """Raise on every rank if any rank's array is proved to differ from the next rank's."""
@@ -141,7 +149,7 @@ class Channel:
             while not self._mpi.Request.Testall(requests, statuses):
                 self._pause(time.monotonic() - start, patience)
         except BaseException as error:
-            _abandoned.append(requests)  # MPI may still write to their buffers
+            abandoned.append(requests)
             if isinstance(error, self._mpi.Exception):
                 error.add_note(f"Most likely a message was too long: {UNLIKE}")
             raise
@@ -157,6 +165,10 @@ class Channel:
             os.sched_yield()
             return
         time.sleep(_NAP_SECONDS)
+        self.check(waited, patience)
+
+    def check(self, waited: float, patience: float = math.inf) -> None:
+        """Raise if a wait that has lasted so many seconds is in vain."""
         if waited > patience or faults.ending.is_set():
             raise TimeoutError(f"rank {self.rank} stopped waiting for the others")
         if waited > _SUSPICIOUS_SECONDS:
@@ -166,8 +178,17 @@ class Channel:
         """Raise if a rank has exited before the operation that this one has begun."""
         self._hear_departures()
         for rank, count in self._departed.items():
-            if count < self.count:
+            if count < self.office.count:
                 raise desertion(rank, self.rank)
+        for (rank, failures), count in self._failed.items():
+            if failures > self.office.failures and count < self.office.count:
+                raise ConnectionError(f"a kernel failed on rank {rank}, and {self.rank} needed it")
+
+    def give_up(self) -> None:
+        """A kernel has failed, perhaps midway through its messages. If it has on every rank, then
+        all may go on. If not, their messages will no longer match."""
+        self.office.failures += 1
+        self._announce({}, {(self.rank, self.office.failures): self.office.count})
 
     def has_departed(self, rank: int) -> bool:
         self._hear_departures()
@@ -175,11 +196,16 @@ class Channel:
 
     def _hear_departures(self) -> None:
         while note := self._control.improbe():
-            self._departed.update(note.recv())
+            departed, failed = note.recv()
+            self._departed |= departed
+            self._failed |= failed
 
     def _announce_departure(self) -> None:
-        note, others = {self.rank: self.count}, set(range(self.size)) - {self.rank}
-        _abandoned.append([self._control.isend(note, rank) for rank in others])
+        self._announce({self.rank: self.office.count}, {})
+
+    def _announce(self, *note: object) -> None:
+        others = set(range(self.size)) - {self.rank}
+        abandoned.append([self._control.isend(note, rank) for rank in others])
 
 
 def desertion(deserter: int, rank: int) -> ConnectionError:
@@ -206,12 +232,14 @@ def free_deserted_channels() -> None:
     for channel in [channel for channel in _channels if channel.is_deserted]:
         _channels.remove(channel)
         channel._hear_departures()
+        for close in channel.closers:
+            close()
         channel.comm.Free()
         channel._control.Free()
 
 
-def digest(value: object) -> bytes:
-    return zlib.crc32(repr(value).encode()).to_bytes(DIGEST_BYTES, "little")
+def digest(value: object) -> int:
+    return zlib.crc32(repr(value).encode())
 
 
 def _bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
@@ -219,10 +247,10 @@ def _bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     return values.reshape(-1).view(np.uint8)
 
 
-def _pieces(values: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
+def pieces(values: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
     for start in range(0, values.nbytes, MESSAGE_BYTES):
         yield _bytes(values)[start : start + MESSAGE_BYTES]
 
 
 _channels: list[Channel] = []
-_abandoned: list[list[Any]] = []
+abandoned: list[list[Any]] = []  # requests, whose buffers MPI may still use

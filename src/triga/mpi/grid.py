@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
+from triga.language.messages import Recordlike, Slab
 from triga.mpi import halos, job, layout
+from triga.mpi.block import Block
 from triga.mpi.channel import Channel
 from triga.ranks import births
 
@@ -20,20 +22,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_AXES = 4
-_OPS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-}
 
 
-class Grid:
+class Grid(Recordlike):
     """A grid of one to four axes, cut into one block for each rank of `comm`.
 
     `halo` and `periodic` are one value, or one for each axis. `ranks` may fix the number of ranks
     along some axes; 0 leaves it to be chosen. The grid's axes are the last of each local array,
     which holds the block and its halos. All ranks must make the same calls, in the same order.
+    A kernel may take a grid as an argument or a global, and call its `exchange` and `allreduce`.
     """
 
     __module__ = "triga.mpi"
@@ -52,7 +49,6 @@ class Grid:
         self._axes = axes = layout.cut(_read_axes(shape, halo, periodic, ranks), self.comm.size)
         if channel := self._begin_call():
             channel.agree("grids", axes)
-        self._plans: dict[object, list[halos.Round]] = {}
 
         self.shape = tuple(axis.cells for axis in axes)  #: the cells of the whole grid
         self.halo = tuple(axis.halo for axis in axes)  #: the width of the halos along each axis
@@ -63,6 +59,15 @@ class Grid:
         extents = list(zip(_lengths(self.slices), self.halo, strict=True))
         self.interior = tuple(slice(h, h + n) for n, h in extents)  #: the same, in a local array
         self.local_shape = tuple(n + 2 * h for n, h in extents)  #: the block with its halos
+
+        own = [axis._replace(cells=min(e)) for axis, e in zip(axes, extents, strict=True)]
+        channel = self._link and self._link.messages
+        self._topology = halos.topology(self.comm, channel, tuple(own), self.coordinates)
+        starts = tuple(part.start for part in self.slices)
+        self._block = Block(self._topology, self.shape, starts, self.local_shape)
+
+    def as_record(self) -> Block:
+        return self._block
 
     def __repr__(self) -> str:
         return f"Grid({self.shape}, halo={self.halo}, periodic={self.periodic}, ranks={self.ranks})"
@@ -102,8 +107,8 @@ class Grid:
         block = np.ascontiguousarray(self._inner(a))
         lead = block.shape[: -len(self.shape)]
         if channel := self._begin_call():
-            (label,) = births.labels([a])
-            channel.agree_on_array("gather", (block.dtype.name, lead, root), label)
+            channel.agree("things to gather", (block.dtype.name, lead, root))
+            channel.agree_on_arrays("gather", births.labels(births.identify([a])))
             channel.begin()  # a rank may yet leave between agreeing and sending
         if channel and not is_root:
             channel.wait(channel.send(block, root))
@@ -132,35 +137,28 @@ class Grid:
         the program's own.
         """
         for a in arrays:
-            self._check_local(a)
-        every = range(len(self.shape))
-        chosen = tuple(every) if axes is None else _as_tuple(axes)
-        if (chosen, corners) not in self._plans:
-            if not all(-len(every) <= axis < len(every) for axis in chosen):
-                raise ValueError(f"axes is {axes}, but the grid has {len(every)}")
-            numbers = sorted({every[axis] for axis in chosen})
-            self._plans[chosen, corners] = halos.plan(
-                self._axes, self.coordinates, numbers, corners
-            )
-        rounds, channel = self._plans[chosen, corners], self._link.tasks if self._link else None
-        if op is None:
-            halos.fill(channel, rounds, arrays)
-        else:
-            halos.fold(channel, rounds, arrays, _read_op(op))
+            if getattr(a, "shape", None) != self.local_shape:
+                self._check_local(a)
+        rounds = self._topology.rounds(op, axes, corners)
+        identity = births.identify(arrays) if self._link else 0
+        for route, folds, ufunc in rounds if arrays else ():
+            route.travel(arrays, identity)
+            if ufunc:
+                halos.fold(arrays, folds, ufunc)
 
     def allreduce(self, a: Any, op: str = "sum") -> None:
         """Combine an array across ranks, in place and without waiting. All get the same bits.
 
         `op` is "sum", "prod", "min" or "max".
         """
-        ufunc = _read_op(op)
+        route = self._topology.reduction(op)
         if isinstance(a, np.generic) or not hasattr(a, "__dlpack__"):
             raise TypeError(
                 f"allreduce works in place on an array, not on a {type(a).__name__}: "
                 "use `grid.comm.allreduce` for a number"
             )
         if self._link:
-            _allreduce(job.turn(), self._link.tasks, a, ufunc, *births.labels([a]))
+            route.travel((a,), births.identify((a,)))
 
     def _place_of(self, rank: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(rank, self.ranks)))
@@ -191,14 +189,6 @@ class Grid:
         _check_shape("a local array", a, self.local_shape, "this rank's block with its halos,")
 
 
-@tg.task(priority=1, host=True, checked=False)
-def _allreduce(
-    turn: tg.InOut, channel: Channel, a: tg.InOut, op: np.ufunc, label: births.Label
-) -> None:
-    channel.begin()
-    a[...] = channel.allreduce(a, op, label)
-
-
 def _read_axes(shape: Any, halo: Any, periodic: Any, ranks: Any) -> list[layout.Axis]:
     cells = _as_tuple(shape)
     if not 1 <= len(cells) <= _MOST_AXES or min(cells) < 1:
@@ -223,12 +213,6 @@ def _read_axes(shape: Any, halo: Any, periodic: Any, ranks: Any) -> list[layout.
     )
 
 
-def _read_op(op: str) -> np.ufunc:
-    if op not in _OPS:
-        raise ValueError(f"op must be one of {', '.join(_OPS)}; not {op!r}")
-    return _OPS[op]
-
-
 def _check_shape(what: str, a: Any, last: tuple[int, ...], whose: str) -> None:
     if tuple(a.shape[-len(last) :]) != last:
         raise ValueError(f"{what} has shape {tuple(a.shape)}, which must end in {whose} {last}")
@@ -238,7 +222,7 @@ def _as_tuple(given: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, given if np.ndim(given) else [given]))
 
 
-def _trailing(slices: Sequence[slice]) -> halos.Slab:
+def _trailing(slices: Sequence[slice]) -> Slab:
     return ..., *slices
 
 

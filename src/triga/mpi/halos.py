@@ -1,217 +1,173 @@
-"""Exchanges halos.
+"""Which slabs of a block go where, when its halos are exchanged.
 
 Corners travel in steps: each axis has a round of its own, whose slabs include the halos that
-earlier rounds filled. Without corners one round serves all axes. Adding halos into their owners is
-the same plan, run backwards.
+earlier rounds filled. Without corners one round serves all axes. Axes that only wrap round come
+first, so that nothing is left to do but unpack once the messages are under way. Adding halos into
+their owners is the same plan, run backwards.
 
-A round is two tasks. One starts the messages and is urgent; the other waits for them and is not, so
-that even a rank with one thread computes its interior in between. Both run on the host, and the
-runtime brings them just their slabs, through its pinned staging, from whichever devices have them.
+Slabs count from the ends of an axis, so a plan and a compiled kernel serve blocks of any size.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+import weakref
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import triga as tg
-from triga.mpi.channel import DIGEST_BYTES, SAME_ARRAYS, UNLIKE, Channel, Pending, digest
-from triga.mpi.job import turn
+from triga.language.messages import Side, Slab
+from triga.mpi.channel import Channel
 from triga.mpi.layout import Axis
-from triga.ranks import births
+from triga.mpi.routes import RankRoute
 
-Slab = tuple[Any, ...]  # an index into a local array
-
-
-class Side(NamedTuple):
-    """One side of a block, which has another rank beyond it."""
-
-    peer: int
-    edge: Slab
-    halo: Slab
-    number: int  # the peer's facing side has this number with its last bit flipped
+_OPS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 
 
 class Round(NamedTuple):
-    sides: list[Side]
-    wraps: list[tuple[Slab, Slab]]  # a halo and its owner, on a periodic axis that is not cut
-    has_messages: bool  # on any rank
+    """After its route, `op` joins the second slab of each of the `folds` into the first."""
+
+    route: RankRoute
+    folds: tuple[tuple[Slab, Slab], ...] = ()
+    op: np.ufunc | None = None
 
 
-def plan(
-    axes: Sequence[Axis], place: Sequence[int], chosen: Sequence[int], corners: bool
-) -> list[Round]:
-    """The rounds that fill the halos of the chosen axes, for the block at this place."""
-    lengths = [len(range(a.cells)[a.block(p)]) for a, p in zip(axes, place, strict=True)]
-    spans = [_span(*each, corners) for each in zip(axes, place, lengths, strict=True)]
-    rounds: list[Round] = []
-    for number in chosen:
-        axis, length, width = axes[number], lengths[number], axes[number].halo
-        if not width:
-            continue
+class Topology:
+    """A block's place among the others: all that its exchanges depend on.
 
-        def slab(start: int, width: int = width, number: int = number) -> Slab:
-            return ..., *spans[:number], slice(start, start + width), *spans[number + 1 :]
+    The `cells` of each axis are those of this block, but no more than the halo's.
+    """
 
-        sides, wraps = [], []
-        if axis.ranks > 1:
-            for upper, step in enumerate((-1, 1)):
-                if (peer := _neighbour(axes, place, number, step)) is not None:
-                    edge, halo = (length, length + width) if upper else (width, 0)
-                    sides.append(Side(peer, slab(edge), slab(halo), 2 * number + upper))
-        elif axis.periodic:
-            wraps = [(slab(h, w), slab(owner, w)) for h, owner, w in _wraps(length, width)]
-        rounds.append(Round(sides, wraps, axis.ranks > 1))
-        if corners:
-            spans[number] = slice(None)
-    if corners:
-        return rounds
-    sides = [side for each in rounds for side in each.sides]
-    wraps = [wrap for each in rounds for wrap in each.wraps]
-    return [Round(sides, wraps, any(each.has_messages for each in rounds))]
+    def __init__(
+        self, comm: Any, channel: Channel | None, axes: Sequence[Axis], place: tuple[int, ...]
+    ) -> None:
+        self.comm, self.coordinates, self._channel, self._axes = comm, place, channel, axes
+        _, self.halo, self.periodic, self.ranks = zip(*axes, strict=True)
+        self._plans: dict[object, tuple[Round, ...]] = {}
+        self._reductions = {
+            name: RankRoute(channel, [Side(-1, 0, (...,), (...,))] * bool(channel), op=op)
+            for name, op in _OPS.items()
+        }
+
+    def reduction(self, op: str) -> RankRoute:
+        _read_op(op)
+        return self._reductions[op]
+
+    def rounds(self, op: str | None, axes: Any, corners: bool) -> tuple[Round, ...]:
+        try:
+            return self._plans[op, axes, corners]
+        except (KeyError, TypeError):
+            every = range(len(self._axes))
+            given = every if axes is None else axes if np.ndim(axes) else [axes]
+            chosen = tuple(map(operator.index, given))
+        if not all(-len(every) <= axis < len(every) for axis in chosen):
+            raise ValueError(f"axes is {axes}, but the grid has {len(every)}")
+        key = op, chosen if np.ndim(axes) else axes and chosen[0], corners
+        if key not in self._plans:
+            wraps, groups = self._slabs({every[axis] for axis in chosen}, corners)
+            self._plans[key] = (
+                self._fill(wraps, groups) if op is None else self._fold(wraps, groups, op)
+            )
+        return self._plans[key]
+
+    def _fill(self, wraps: list[tuple[Slab, Slab]], groups: list[list[Side]]) -> tuple[Round, ...]:
+        first, *others = groups or [[]]
+        routes = [RankRoute(self._channel, first, wraps)] * bool(first or wraps)
+        return tuple(map(Round, routes + [RankRoute(self._channel, sides) for sides in others]))
+
+    def _fold(
+        self, wraps: list[tuple[Slab, Slab]], groups: list[list[Side]], name: str
+    ) -> tuple[Round, ...]:
+        """Halos are sent, and what comes back waits in them to be joined to the edges."""
+        op, rounds = _read_op(name), []
+        for sides in reversed(groups):
+            route = RankRoute(self._channel, [s._replace(sent=s.received) for s in sides], (), name)
+            rounds.append(Round(route, tuple((side.sent, side.received) for side in sides), op))
+        folds = tuple((owner, halo) for halo, owner in reversed(wraps))
+        return *rounds, Round(RankRoute(self._channel, []), folds, op)
+
+    def _slabs(
+        self, chosen: set[int], corners: bool
+    ) -> tuple[list[tuple[Slab, Slab]], list[list[Side]]]:
+        """Each halo with its owner in this block; and for each round, the sides with messages."""
+        spans = [_span(*each, corners) for each in zip(self._axes, self.coordinates, strict=True)]
+        wraps: list[tuple[Slab, Slab]] = []
+        groups: list[list[Side]] = []
+        for number in sorted(chosen, key=lambda number: (self.ranks[number] > 1, number)):
+            if not (width := self.halo[number]):
+                continue
+
+            def slab(start: int, width: int = width, number: int = number) -> Slab:
+                along = slice(start, start + width or None)
+                return ..., *spans[:number], along, *spans[number + 1 :]
+
+            if self.ranks[number] > 1:
+                slabs = (slab(width), slab(0)), (slab(-2 * width), slab(-width))
+                peers = enumerate(self._neighbour(number, step) for step in (-1, 1))
+                groups.append(
+                    [Side(p, 2 * number + n, *slabs[n]) for n, p in peers if p is not None]
+                )
+            elif self.periodic[number]:
+                parts = _wraps(self._axes[number].cells, width)
+                wraps += [(slab(halo, part), slab(owner, part)) for halo, owner, part in parts]
+            if corners:
+                spans[number] = slice(None)
+        return wraps, groups if corners or not groups else [[s for own in groups for s in own]]
+
+    def _neighbour(self, number: int, step: int) -> int | None:
+        there = list(self.coordinates)
+        there[number] += step
+        if not self.periodic[number] and not 0 <= there[number] < self.ranks[number]:
+            return None
+        return int(np.ravel_multi_index(there, self.ranks, mode="wrap"))
 
 
-def _span(axis: Axis, place: int, length: int, corners: bool) -> slice:
+def topology(
+    comm: Any, channel: Channel | None, axes: tuple[Axis, ...], place: tuple[int, ...]
+) -> Topology:
+    """Like grids get the same one, for as long as any grid or any compiled kernel has it."""
+    key = id(comm), channel, axes, place
+    return _topologies.get(key) or _topologies.setdefault(key, Topology(comm, channel, axes, place))
+
+
+_topologies: weakref.WeakValueDictionary[object, Topology] = weakref.WeakValueDictionary()
+
+
+def _span(axis: Axis, place: int, corners: bool) -> slice:
     """What a block owns along an axis. For corners, that includes cells beyond the grid's end."""
     has_ends = corners and not axis.periodic
     start = 0 if has_ends and place == 0 else axis.halo
-    return slice(start, None if has_ends and place == axis.ranks - 1 else axis.halo + length)
-
-
-def _neighbour(axes: Sequence[Axis], place: Sequence[int], number: int, step: int) -> int | None:
-    there = [*place[:number], place[number] + step, *place[number + 1 :]]
-    if not axes[number].periodic and not 0 <= there[number] < axes[number].ranks:
-        return None
-    return int(np.ravel_multi_index(there, [axis.ranks for axis in axes], mode="wrap"))
+    return slice(start, None if has_ends and place == axis.ranks - 1 else -axis.halo or None)
 
 
 def _wraps(length: int, width: int) -> Iterator[tuple[int, int, int]]:
     """The starts of a halo and of its owner, and their width. A halo may wrap more than once."""
     for done in range(0, width, length):
         part = min(length, width - done)
-        yield width - done - part, width + length - part, part
-        yield width + length + done, width, part
+        yield width - done - part, -width - part, part
+        yield done - width, width, part
 
 
-def fill(channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any]) -> None:
-    """Copy each owner's values into the halos that mirror them."""
-    labels = births.labels(arrays) if channel else []
-    for sides, wraps, has_messages in rounds:
-        if channel and has_messages:
-            messages = _Messages(channel, sides, "copy", labels)
-            _start_exchange(turn(), messages, *(a[side.edge] for side in sides for a in arrays))
-            _fill_halos(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
-        for halo, owner in wraps:
-            for a in arrays:
-                a[halo] = a[owner]
+def _read_op(op: str) -> np.ufunc:
+    if op not in _OPS:
+        raise ValueError(f"op must be one of {', '.join(_OPS)}; not {op!r}")
+    return _OPS[op]
 
 
-def fold(
-    channel: Channel | None, rounds: Sequence[Round], arrays: Sequence[Any], op: np.ufunc
-) -> None:
-    """Combine each halo into the cells that it mirrors."""
-    labels = births.labels(arrays) if channel else []
-    for sides, wraps, has_messages in reversed(rounds):
-        if channel and has_messages:
-            messages = _Messages(channel, sides, op.__name__, labels)
-            _start_exchange(turn(), messages, *(a[side.halo] for side in sides for a in arrays))
-            _fold_halos(turn(), messages, op, *(a[side.edge] for side in sides for a in arrays))
-        for halo, owner in wraps:
-            for a in arrays:
-                _combine(a[owner], a[halo], op)
-
-
-class _Messages:
-    """What the first task of a round hands to the second.
-
-    Each side gets one message: a digest of what its slabs are, their arrays' labels, and the slabs.
-    """
-
-    def __init__(
-        self, channel: Channel, sides: Sequence[Side], purpose: str, labels: list[births.Label]
-    ) -> None:
-        self._channel, self._sides, self._purpose = channel, sides, purpose
-        self._labels = labels
-        self._table = np.array(labels, np.int64).reshape(-1, len(births.Label._fields))
-        self._pending: list[Pending] = []
-        self._incoming: list[tuple[NDArray[Any], bytes]] = []
-
-    def start(self, slabs: Sequence[NDArray[Any]]) -> None:
-        self._channel.begin()
-        self._pending, self._incoming = [], []
-        for place, side in enumerate(self._sides):
-            count = len(slabs) // len(self._sides)
-            own = slabs[place * count : (place + 1) * count]
-            layout, mark = _layout(self._purpose, *((slab.dtype, slab.shape) for slab in own))
-            outgoing, incoming = np.empty((), layout), np.empty((), layout)
-            fields = [mark, self._table, *own]
-            for name, values in zip(outgoing.dtype.names or (), fields, strict=True):
-                outgoing[name] = values
-            self._pending += self._channel.receive(incoming, side.peer, side.number ^ 1)
-            self._pending += self._channel.send(outgoing, side.peer, side.number)
-            self._incoming.append((incoming, mark))
-
-    def finish(self) -> list[NDArray[Any]]:
-        self._channel.wait(self._pending)
-        slabs, doubts = [], {}
-        for side, (incoming, mark) in zip(self._sides, self._incoming, strict=True):
-            theirs, labels, *values = (incoming[name] for name in incoming.dtype.names or ())
-            if theirs.tobytes() != mark:
-                raise ValueError(f"rank {side.peer} is in another kind of exchange: {UNLIKE}")
-            if labels[:, births.SOURCE].tobytes() != self._table[:, births.SOURCE].tobytes():
-                others = [births.Label(*row) for row in labels.tolist()]
-                doubts[side.number] = list(map(births.Label.is_distinct_from, self._labels, others))
-            slabs += values
-        if doubts:
-            self._compare(doubts)
-        return slabs
-
-    def _compare(self, doubts: dict[int, list[bool]]) -> None:
-        """Both ends of a side see that their labels differ. Raise if both find the arrays to."""
-        sides = [side for side in self._sides if side.number in doubts]
-        own = np.array([doubts[side.number] for side in sides])
-        theirs, pending = np.empty_like(own), []
-        for side, outgoing, incoming in zip(sides, own, theirs, strict=True):
-            pending += self._channel.receive(incoming, side.peer, side.number ^ 1)
-            pending += self._channel.send(outgoing, side.peer, side.number)
-        self._channel.wait(pending)
-        for side, proved in zip(sides, own & theirs, strict=True):
-            if proved.any():
-                raise ValueError(
-                    f"ranks {self._channel.rank} and {side.peer} exchange different arrays, as "
-                    f"argument {proved.argmax() + 1}: {SAME_ARRAYS}"
-                )
-
-
-@functools.lru_cache(maxsize=1024)
-def _layout(purpose: str, *forms: tuple[Any, tuple[int, ...]]) -> tuple[np.dtype[Any], bytes]:
-    labels = np.int64, (len(forms), len(births.Label._fields))
-    fields = [("", *form) for form in [(f"V{DIGEST_BYTES}", ()), labels, *forms]]
-    return np.dtype(fields, align=True), digest((purpose, forms))
-
-
-@tg.task(priority=1, host=True, checked=False)
-def _start_exchange(turn: tg.InOut, messages: _Messages, *slabs: tg.In) -> None:
-    messages.start(slabs)
-
-
-@tg.task(priority=-1, host=True, checked=False)
-def _fill_halos(turn: tg.InOut, messages: _Messages, *halos: tg.Out) -> None:
-    for halo, values in zip(halos, messages.finish(), strict=True):
-        halo[...] = values
-
-
-@tg.task(priority=-1, host=True, checked=False)
-def _fold_halos(turn: tg.InOut, messages: _Messages, op: np.ufunc, *edges: tg.InOut) -> None:
-    for edge, values in zip(edges, messages.finish(), strict=True):
-        op(edge, values, out=edge)
+def fold(arrays: Sequence[Any], folds: Sequence[tuple[Slab, Slab]], op: np.ufunc) -> None:
+    for owner, halo in folds:
+        for a in arrays:
+            _combine(a[owner], a[halo], op)
 
 
 @tg.kernel
-def _combine(owner: Any, halo: Any, op: Callable[[Any, Any], Any]) -> None:
+def _combine(owner: Any, halo: Any, op: Any) -> None:
     for cell in tg.parallel(*owner.shape):
         owner[cell] = op(owner[cell], halo[cell])

@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ import triga as tg
 from triga.mpi import departures, exits, faults, launcher
 from triga.mpi.channel import Channel, free_deserted_channels, leave_channels
 from triga.ranks import births
+from triga.runtime import conversation
 
 _PATIENCE_SECONDS = 3.0
 _WATCH_SECONDS = 2.0
@@ -31,7 +32,7 @@ _ALONE = launcher.Alone()
 class Link(NamedTuple):
     """The conversations between the ranks of one communicator, which must never cross."""
 
-    tasks: Channel
+    messages: Channel
     calls: Channel
     errors: Channel
 
@@ -78,14 +79,6 @@ def link(comm: Any) -> Link:
 
 
 @functools.cache
-def turn() -> tg.Array:
-    """Every task that talks to other ranks writes this, so all ranks run them in one order."""
-    token = tg.array(0)
-    threading.Thread(target=_watch, args=(token,), name="triga-mpi", daemon=True).start()
-    return token
-
-
-@functools.cache
 def _join() -> Any:
     is_first = "mpi4py.MPI" not in sys.modules
     with departures.starting():
@@ -93,6 +86,7 @@ def _join() -> Any:
     if mpi.COMM_WORLD.size > 1:
         faults.guard_job(mpi.COMM_WORLD)
         _watch_rank()
+        _start_watcher(_watch)
         if is_first:  # then all ranks are here, and none can have left before it has channels
             _attach(mpi, mpi.COMM_WORLD)
     return mpi
@@ -108,9 +102,13 @@ def _collectives(mpi: Any) -> departures.Collectives:
         except ConnectionError as error:
             _end_with(error)
 
+    _start_watcher(watch)
+    return collectives
+
+
+def _start_watcher(watch: Callable[[], None]) -> None:
     with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread while it exits
         threading.Thread(target=watch, name="triga-mpi", daemon=True).start()
-    return collectives
 
 
 def _attach(mpi: Any, comm: Any) -> Link:
@@ -132,11 +130,10 @@ def _link_key(mpi: Any) -> Any:
 def _detach(comm: Any, key: int, found: Link) -> None:
     """A communicator is being freed, perhaps by an exception on its way up, so this never waits."""
     if comm != world():  # whose channels serve until the very end
-        _leave_link(turn(), found)
+        conversation.say(functools.partial(_leave_link, found))
 
 
-@tg.task(host=True, checked=False)
-def _leave_link(turn: tg.InOut, link: Link) -> None:
+def _leave_link(link: Link) -> None:
     for channel in link:
         channel.leave()
 
@@ -147,7 +144,7 @@ def _share(channel: Channel, error: Exception | None) -> Exception | None:
     patience = _PATIENCE_SECONDS if error else np.inf
     message = np.frombuffer(_pickled(error) if error else b"", np.uint8)
     others = [rank for rank in range(channel.size) if rank != channel.rank]
-    tag = channel.count % _TAGS  # what a rank that gave up left unread must stay so
+    tag = channel.office.count % _TAGS  # what a rank that gave up left unread must stay so
     # Sent before any wait, so that ranks which come after this one has given up still hear.
     pending = [each for rank in others for each in channel.send(message, rank, tag)]
     lengths = channel.allgather(np.array(message.size), patience)
@@ -168,7 +165,7 @@ def _pickled(error: Exception) -> bytes:
     return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
 
 
-def _watch(token: tg.Array) -> None:
+def _watch() -> None:
     """An exchange that depends on failed work is skipped, and leaves the other ranks waiting.
 
     The program hears of that at its next wait, but it may be blocked in MPI before it gets there.
@@ -176,7 +173,7 @@ def _watch(token: tg.Array) -> None:
     try:
         while True:
             time.sleep(_WATCH_SECONDS)
-            token.numpy()
+            conversation.wait()
     except Exception as error:
         time.sleep(_WATCH_SECONDS)
         _end_with(error)

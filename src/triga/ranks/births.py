@@ -62,47 +62,70 @@ class Birth(NamedTuple):
     site: int
     number: int
     order: int
+    code: int  # a hash of the first three
 
     def label(self, call: int) -> Label:
-        period, site, number, order = self
+        period, site, number, order, _ = self
         return Label(call, period.number, site, number, period.made[site], order, period.total)
 
 
+_CALL_BITS, _CODE_BITS = 20, 43
+_REMEMBERED = 4096
 _periods: weakref.WeakValueDictionary[int, Period] = weakref.WeakValueDictionary()
 _births: dict[int, Birth] = {}  # by the id of each living array
-_now: Period | None = None  # None in a process that is not one of several ranks
+_coded: dict[int, list[Birth]] = {}  # of the arguments of recent calls
+_is_watching = False  # only one of several ranks is
+_calls = 0
+_now: Period | None = None  # made when its first array is
 
 
 def watch() -> None:
-    global _now
-    _now = _now or Period(0)
+    global _is_watching
+    _is_watching = True
 
 
 def note(array: object) -> None:
     """An array has just been made."""
-    if _now is None:
+    if not _is_watching:
         return
     lines = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         lines.append(frame.f_lineno or 0)
         frame = frame.f_back
-    _enter(array, hash(tuple(lines)), _now)  # a hash of integers is the same in every process
+    _enter(array, hash(tuple(lines)))  # a hash of integers is the same in every process
 
 
-def labels(arrays: Sequence[object]) -> list[Label]:
-    """End the period, and describe the arguments of the Grid call that ends it."""
+def identify(arrays: Sequence[object]) -> int:
+    """End the period, and give one word for the Grid call that ends it and for its arguments."""
+    global _calls, _now
+    code, found = 0, []
+    for array in arrays:
+        found.append(birth := _births.get(id(array)) or _enter(array, len(found)))
+        code = (3 * code + birth.code) % 2**_CODE_BITS
+    if len(_coded) > _REMEMBERED:
+        _coded.clear()
+    _coded[code], _now = found, None
+    _calls += 1
+    return code << _CALL_BITS | _calls % 2**_CALL_BITS
+
+
+def parts_of(identity: int) -> tuple[int, int]:
+    """What stands for its arrays, and for its call."""
+    return divmod(identity, 2**_CALL_BITS)
+
+
+def labels(identity: int) -> list[Label]:
+    """None, if that call was long ago."""
+    code, call = parts_of(identity)
+    return [birth.label(call) for birth in _coded.get(code, ())]
+
+
+def _enter(array: object, site: int) -> Birth:
     global _now
-    ended = _now or Period(0)
-    _now = Period(ended.number + 1)
-    return [
-        (_births.get(id(array)) or _enter(array, position, ended)).label(ended.number)
-        for position, array in enumerate(arrays)
-    ]
-
-
-def _enter(array: object, site: int, period: Period) -> Birth:
-    birth = Birth(period, site, period.made[site], period.total)
+    period = _now = _now or Period(_calls)
+    number = period.made[site]
+    birth = Birth(period, site, number, period.total, hash((period.number, site, number)))
     period.made[site] += 1
     period.total += 1
     with contextlib.suppress(TypeError):  # an array without weak references is new at every call

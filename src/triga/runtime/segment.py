@@ -47,7 +47,7 @@ class Segment:
                 written.setdefault(operand.storage, set()).update(operand.writes)
 
     def job(self, times: int, waits: bool) -> Job:
-        node = self.jobs[0].node
+        node, talks = self.jobs[0].node, any(job.talks for job in self.jobs)
 
         def bind(views: list[MemoryView]) -> Action:
             if self._turn is None or views != self._views:  # an array has moved
@@ -57,7 +57,7 @@ class Segment:
                 self._turn, self._views = _Turn(actions, node.backend, self._can_end), views
             return _Turns(self._turn, times)
 
-        return Job("replay", node, self._operands, bind, waits=waits)
+        return Job("replay", node, self._operands, bind, waits=waits, talks=talks)
 
 
 def _unless_written(operand: Operand, written: set[Box]) -> Operand:

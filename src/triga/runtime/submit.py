@@ -41,6 +41,7 @@ class Job:
     is_traced: bool = True
     waits: bool = False  # the caller needs the outcome at once
     siblings: Siblings | None = None
+    talks: bool = False  # to other ranks, so it follows the last job that did
 
 
 class Spread(ABC):
@@ -178,6 +179,9 @@ def _add(future: Future, job: Job, placed: Placed) -> None:
                 coherence.preserve(operand.storage, window, box, job.waits)
     if timeline.logs and job.is_traced:
         future.entry = timeline.note(timeline.Entry(job.name, node, parents=_parents(placed)))
+    if job.talks:
+        inputs.add(graph.last_to_talk)
+        graph.last_to_talk = future
     if siblings := job.siblings:
         inputs.update(siblings.after)
         future.sibling_failures = siblings.failures

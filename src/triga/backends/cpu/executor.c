@@ -12,7 +12,7 @@
 
 enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
 enum { ADD, MUL, FLOORDIV, WITHIN, APART };
-enum { LAUNCH, CALL, REPEAT, ROUTINE };
+enum { LAUNCH, CALL, REPEAT, ROUTINE, MOVE, SEND, RECEIVE };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and the caller raises */
 enum { MOST_TURNS_UNSEEN = 64, MOST_TURNS_AHEAD = 2048, POLL_NANOSECONDS = 100000000 };
 enum { REQUEST_WORDS = 32 }; /* as `requests.py` lays them out. The first is zero for none */
@@ -33,7 +33,7 @@ typedef struct {
 
 typedef struct { i64 kind, length, function; } CallCommand;
 
-typedef struct { i64 kind, length, request, foreseen; i64 rest[]; /* those slots, and a launch */ } RoutineCommand;
+typedef struct { i64 kind, length, request, foreseen; i64 rest[]; /* those slots, a launch, a body */ } RoutineCommand;
 
 typedef struct {
     i64 kind, length, turns, can_end;
@@ -45,12 +45,13 @@ typedef struct {
 /* It holds the values that the slots had, so it serves only while they stay the same. */
 typedef struct { void *handle; i64 slots[]; } Graph;
 
-typedef struct {
+typedef struct Execution {
     List *list;
     Queue *queue;
     i64 *slots;
     Launch launch;
     i64 last_poll;
+    int (*communicate)(struct Execution *, const i64 *command); /* does those from `MOVE` on */
 } Execution;
 
 static int execute(Execution *run, const i64 *commands, const i64 *end);
@@ -129,6 +130,12 @@ static int may_have_failed(const Execution *run) {
     return run->queue->driver && (run->list->can_fail || has_gate);
 }
 
+static int serve(Execution *run, const RoutineCommand *command, const i64 *request) {
+    const i64 *launch = command->rest + command->foreseen, *body = launch + launch[1];
+    const i64 *end = (const i64 *)command + command->length;
+    return !*request ? FINISHED : body < end ? execute(run, body, end) : call(run, 0, request);
+}
+
 static int routine(Execution *run, const RoutineCommand *command) {
     Queue *queue = run->queue;
     const Driver *driver = queue->driver;
@@ -136,13 +143,13 @@ static int routine(Execution *run, const RoutineCommand *command) {
     i64 copy[REQUEST_WORDS], *request = driver ? copy : (i64 *)place.address;
     if (command->foreseen && !may_have_failed(run)) {
         for (i64 n = 0; n < command->foreseen; n++) copy[n] = run->slots[command->rest[n]];
-        return *copy ? call(run, 0, copy) : FINISHED;
+        return serve(run, command, copy);
     }
     *request = 0;
     int outcome = driver ? checked(run, driver->clear(queue, place, 8), 0) : FINISHED;
     if (!outcome) outcome = launch(run, (const LaunchCommand *)(command->rest + command->foreseen));
     if (!outcome && driver) outcome = checked(run, driver->read(queue, copy, place, sizeof copy), 0);
-    return outcome || !*request ? outcome : call(run, 0, request);
+    return outcome ? outcome : serve(run, command, request);
 }
 
 /* Waits for the status block, and tells whether the loop is over. A clean end clears the block. */
@@ -161,11 +168,15 @@ static int look(Execution *run, int *is_over) {
     return FINISHED;
 }
 
-/* A loop on a GPU holds its thread here, where no signal can stop it, so it asks now and then. */
-static int poll(Execution *run, const RepeatCommand *loop) {
+static i64 nanoseconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    i64 now = time.tv_sec * 1000000000 + time.tv_nsec;
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+/* A loop on a GPU holds its thread here, where no signal can stop it, so it asks now and then. */
+static int poll(Execution *run, const RepeatCommand *loop) {
+    i64 now = nanoseconds();
     if (!run->last_poll) run->last_poll = now;
     if (now < run->last_poll + POLL_NANOSECONDS) return FINISHED;
     run->last_poll = now;
@@ -249,6 +260,7 @@ static int execute(Execution *run, const i64 *command, const i64 *end) {
         if (*command == CALL) outcome = call(run, (void *)((const CallCommand *)command)->function, 0);
         if (*command == ROUTINE) outcome = routine(run, (const RoutineCommand *)command);
         if (*command == REPEAT) outcome = repeat(run, (const RepeatCommand *)command);
+        if (*command >= MOVE) outcome = run->communicate(run, command);
     }
     return outcome;
 }

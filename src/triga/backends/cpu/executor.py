@@ -18,14 +18,17 @@ from triga.backends.commands import (
     Command,
     CommandList,
     Launch,
+    Move,
+    Receive,
     Repeat,
     Routine,
+    Send,
 )
 from triga.backends.cpu import library
 from triga.backends.formulas import LEAST, MOST, Atom, Formula, Number, value_of
 
 _ADD, _MUL, _FLOORDIV, _WITHIN, _APART = range(5)
-_LAUNCH, _CALL, _REPEAT, _ROUTINE = range(4)
+_LAUNCH, _CALL, _REPEAT, _ROUTINE, _MOVE, _SEND, _RECEIVE = range(7)
 # A graph that serves one call holds several turns, and is made only if many launches will follow.
 _LAUNCHES_IN_A_GRAPH, _LAUNCHES_FOR_A_GRAPH = 16, 256
 
@@ -174,7 +177,16 @@ class Assembler:
             elif isinstance(command, Routine):
                 self._code += _ROUTINE, 0, command.request, len(command.foreseen)
                 self._code += map(self._slot, command.foreseen)
-                self._add([command.launch])
+                self._add([command.launch, *command.body])
+            elif isinstance(command, Move):
+                self._move(command)
+            elif isinstance(command, Send):
+                self._code += _SEND, 0, command.transfer.address, self._slot(command.identity)
+                self._code.append(command.heeds_status)
+                self._add(command.moves)
+            elif isinstance(command, Receive):
+                self._code += _RECEIVE, 0, command.transfer.address, command.patience
+                self._add(command.moves)
             else:
                 self._repeat(command)
             self._code[start + 1] = len(self._code) - start
@@ -196,11 +208,17 @@ class Assembler:
         self._code += len(pointers), len(words)
         self._code += map(self._slot, [*(half for each in pointers for half in each), *words])
 
+    def _move(self, move: Move) -> None:
+        self._code += _MOVE, 0, move.function, move.groups, move.size
+        for end in (move.target, move.source):
+            self._code += (-1, end) if isinstance(end, int) else map(self._slot, end)
+        self._code += memoryview(move.words).cast("q")
+
     def _repeat(self, loop: Repeat) -> None:
         body, is_replayed = list(_unbound(loop.body)), self._list.is_replayed
         only_launches = all(isinstance(command, Launch) for command in body)
         self._code += _REPEAT, 0, self._slot(loop.turns), loop.can_end, only_launches
-        if not self._has_graphs or not body or any(isinstance(c, Repeat | Routine) for c in body):
+        if not (self._has_graphs and body and all(isinstance(c, Launch | Call) for c in body)):
             self._code += 0, 0, 0
         else:
             together = 1 if is_replayed else -(-_LAUNCHES_IN_A_GRAPH // len(body))

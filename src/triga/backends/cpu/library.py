@@ -15,7 +15,7 @@ from triga.backends.cpu.watchdog import watchdog
 from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 
-_FILES = "queue.h", "watchdog.c", "team.c", "executor.c", "python.c"
+_FILES = "queue.h", "watchdog.c", "team.c", "executor.c", "python.c", "messages.c"
 # The first kernel waits for this build, and more optimisation would gain it nothing.
 _PLAIN = "-Og", "-pthread"
 _OPENMP = *_PLAIN, "-fopenmp"

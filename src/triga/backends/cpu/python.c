@@ -52,17 +52,23 @@ static int checked(Execution *run, int status, const Kernel *kernel) {
     return finish_in_python(run, python->call_method(run->queue->owner, "refuse", "iL", status, items));
 }
 
-static int call(Execution *run, void *function, const i64 *request) {
+static int call_python(Execution *run, void *object, const char *method, const char *format, void *first,
+                       i64 second) {
     Post *post = pthread_getspecific(post_key);
     pthread_setspecific(post_key, 0); /* nothing may jump out of Python */
     pthread_cleanup_push(unlist, &run->launch); /* at exit, Python ends a daemon thread here */
     python->take_gil(run->launch.thread_state);
     pthread_cleanup_pop(0);
-    void *stream = run->queue->owner;
-    int outcome = finish_in_python(run, function ? python->call_with(function, stream, 0)
-                                                 : python->call_method(stream, "run_routine", "L", (i64)request));
+    int outcome = finish_in_python(run, method ? python->call_method(object, method, format, first, second)
+                                               : python->call_with(object, first, 0));
     pthread_setspecific(post_key, post);
     return outcome;
+}
+
+static int call(Execution *run, void *function, const i64 *request) {
+    void *stream = run->queue->owner;
+    return function ? call_python(run, function, 0, 0, stream, 0)
+                    : call_python(run, stream, "run_routine", "n", (void *)request, 0);
 }
 
 /* Whole runs. These are called with the GIL, and leave the status and the report in `answer`. */
@@ -103,6 +109,8 @@ static int run_on_device(Execution *run, char *answer) {
     return outcome;
 }
 
+static int communicate(Execution *run, const i64 *command);
+
 static void *shared(void *object) { return python->keep(object), object; }
 
 static void *bind_and_run(List *list, i64 *slots, void **arguments, i64 count) {
@@ -129,7 +137,7 @@ static void *bind_and_run(List *list, i64 *slots, void **arguments, i64 count) {
     char *answer = nbytes <= sizeof small ? small : malloc(nbytes);
     if (!answer) return python->no_memory();
     memset(answer, 0, 16);
-    Execution run = {list, queue, slots, {.caller = pthread_self()}};
+    Execution run = {list, queue, slots, {.caller = pthread_self()}, .communicate = communicate};
     int outcome = is_on_device ? run_on_device(&run, waits ? answer : 0) : run_on_host(&run, answer);
     void *result = outcome == RAISED ? 0
                    : list->report_bytes || *(uint32_t *)answer

@@ -17,13 +17,16 @@ typedef struct {
 
 typedef struct Queue Queue;
 
-/* Each returns its driver's status, which is zero for success. The last three may be absent. */
+/* Each returns its driver's status, which is zero for success. The last five may be absent. */
 typedef struct {
     int (*enter)(Queue *);
     void (*leave)(Queue *);
     int (*launch)(Queue *, const Kernel *);
     int (*read)(Queue *, void *target, Pointer source, i64 nbytes); /* waits for the stream */
     int (*clear)(Queue *, Pointer, i64 nbytes);
+    int (*write)(Queue *, Pointer target, const void *source, i64 nbytes); /* this waits too */
+    int (*signal)(Queue *, void *event);
+    int (*follow)(Queue *, void *event); /* holds back the stream, and not the host */
     int (*begin_graph)(Queue *);
     int (*end_graph)(Queue *, void **graph); /* replaces any that is there */
     int (*launch_graph)(Queue *, void *graph);

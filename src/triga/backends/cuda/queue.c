@@ -11,6 +11,9 @@ static struct {
     int (*cuLaunchKernel)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                           unsigned shared_bytes, void *stream, const void **parameters, void **);
     int (*cuMemcpyDtoHAsync_v2)(void *, i64, size_t, void *);
+    int (*cuMemcpyHtoDAsync_v2)(i64, const void *, size_t, void *);
+    int (*cuEventRecord)(void *, void *);
+    int (*cuStreamWaitEvent)(void *, void *, unsigned);
     int (*cuMemsetD8Async)(i64, unsigned char, size_t, void *);
     int (*cuStreamSynchronize)(void *);
     int (*cuStreamBeginCapture_v2)(void *, int);
@@ -55,6 +58,15 @@ static int clear(Queue *queue, Pointer target, i64 nbytes) {
     return cu.cuMemsetD8Async(target.address, 0, nbytes, queue->stream);
 }
 
+static int write_out(Queue *queue, Pointer target, const void *source, i64 nbytes) {
+    int status = cu.cuMemcpyHtoDAsync_v2(target.address, source, nbytes, queue->stream);
+    return status ? status : cu.cuStreamSynchronize(queue->stream);
+}
+
+static int signal_event(Queue *queue, void *event) { return cu.cuEventRecord(event, queue->stream); }
+
+static int follow(Queue *queue, void *event) { return cu.cuStreamWaitEvent(queue->stream, event, 0); }
+
 static int begin_graph(Queue *queue) {
     return cu.cuStreamBeginCapture_v2(queue->stream, RELAXED_CAPTURE);
 }
@@ -74,11 +86,12 @@ static int end_graph(Queue *queue, void **executable) {
 static int launch_graph(Queue *queue, void *graph) { return cu.cuGraphLaunch(graph, queue->stream); }
 
 const Driver *triga_connect(void *library) {
-    static const Driver driver = {enter, leave, launch, read_back, clear,
-                                  begin_graph, end_graph, launch_graph};
+    static const Driver driver = {enter, leave, launch, read_back, clear, write_out,
+                                  signal_event, follow, begin_graph, end_graph, launch_graph};
 #define FIND(name) (cu.name = dlsym(library, #name))
     int is_whole = FIND(cuCtxGetCurrent) && FIND(cuCtxPushCurrent_v2) && FIND(cuCtxPopCurrent_v2)
         && FIND(cuLaunchKernel) && FIND(cuMemcpyDtoHAsync_v2) && FIND(cuMemsetD8Async)
+        && FIND(cuMemcpyHtoDAsync_v2) && FIND(cuEventRecord) && FIND(cuStreamWaitEvent)
         && FIND(cuStreamSynchronize) && FIND(cuStreamBeginCapture_v2) && FIND(cuStreamEndCapture)
         && FIND(cuGraphInstantiateWithFlags) && FIND(cuGraphDestroy) && FIND(cuGraphExecDestroy)
         && FIND(cuGraphLaunch);

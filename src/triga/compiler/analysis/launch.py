@@ -114,6 +114,8 @@ class Analyser:
         self.indexing, self._loops = indexing, list(counted_loops(body))
         self.sized, self.written = sized, written
         self._walks: dict[object, Walk] = {}
+        shapes = (shape for each in ir.messages(body) for shape in each.lengths())
+        self._unreached: dict[ir.Value, int] = dict.fromkeys(itertools.chain(*shapes), 0)
 
     def analyse(
         self, layouts: Sequence[Layout], scalars: Sequence[Any], groups: Triple | None
@@ -179,7 +181,16 @@ class Analyser:
             self._walks.clear()
         self._walks[key] = walk  # only now, as two threads cannot share one
         boxes = _boxes(walk, layouts)
-        return Analysis(*boxes, variant, extents, inputs, walk.work + work)
+        return Analysis(*boxes, variant, extents, inputs | self._parcels(walk), walk.work + work)
+
+    def _parcels(self, walk: Walk) -> dict[ir.Value, int]:
+        known = {key: length for key, length in walk.parcels.items() if length is not None}
+        if len(known) < len(walk.parcels):
+            raise ValueError(
+                f"In kernel `{self.kernel.name}`, what ranks exchange must have one shape, which"
+                " follows from the arguments. Exchange a whole array, and not a part that varies."
+            )
+        return self._unreached | known
 
     def _walk(
         self, inputs: Mapping[ir.Value, int], magnitudes: Mapping[ir.Value, Interval]

@@ -69,6 +69,7 @@ class Walk:
         self.repeats: dict[ir.Region, int] = {}  # about how often those in serial loops run
         self.dense: dict[ir.Value, Interval] = {}  # counters that take every value in an interval
         self.steps: dict[ir.Value, int] = {}  # carried integers that gain so much at every turn
+        self.parcels: dict[ir.Value, int | None] = {}  # their lengths, where those never vary
         self._growths: dict[ir.Value, Growth] = {}  # of the results of serial loops
         self._region: ir.Region | None = None
         self._around: list[tuple[Compound, ir.Block]] = []
@@ -193,6 +194,10 @@ class Walk:
 
     def _loop(self, loop: ir.Loop, guards: Guards) -> int:
         self._reset((*ir.bound_inside(loop), *loop.results))
+        if loop.routine and loop.routine.route and self._noting:
+            for inputs, shape in zip(loop.routine.lengths(), loop.routine.shapes, strict=True):
+                points = (self.ranges.estimate(length).point for length in shape)
+                self.parcels.update(zip(inputs, points, strict=True))
         bounds = self._intervals(loop.initial)
         noting, self._noting = self._noting, False
         # An end of an interval that a turn moves is pushed to the limit, so this ends quickly.

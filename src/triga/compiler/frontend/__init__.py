@@ -12,4 +12,11 @@ variable, on which the statements after them depend (`control`).
 """
 
 # These register their functions as they are loaded.
-from triga.compiler.frontend import iterators, making, numpy_functions, primitives, words  # noqa: F401
+from triga.compiler.frontend import (  # noqa: F401
+    iterators,
+    making,
+    messages,
+    numpy_functions,
+    primitives,
+    words,
+)

@@ -179,6 +179,7 @@ class Context(ABC):
         self.has_doubts = False  # whether any reshape is doubtful
         self.in_c_order: set[ir.Buffer] = set()  # the temporaries that NumPy would lay out so
         self.contiguous: set[int] = set()  # the arguments that have to be
+        self.exchanged: list[int] = []  # the arguments that other ranks get parts of
         self.masked: dict[View, Masked] = {}
         self.messages: list[Message] = []
         self.unused_results: set[ir.Location] = set()  # calls that stand as statements

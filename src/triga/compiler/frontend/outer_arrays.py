@@ -15,6 +15,7 @@ from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.dicts import entries_of
 from triga.compiler.frontend.values import Range, Unusable, View, map_items
 from triga.compiler.ir import nodes as ir
+from triga.language.messages import Recordlike
 from triga.language.subclasses import objection_to
 
 # A GPU keeps tables in its constant memory, which has 64 KiB.
@@ -28,6 +29,8 @@ def adopt(context: Context, value: Any) -> Any:
         return Unusable(f"This is {why}.", "Convert it before the launch.")
     if hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic):
         return _array(context, value)
+    if isinstance(value, Recordlike):
+        return value.as_record()
     if isinstance(value, range):
         return Range(value.start, value.stop, value.step)
     if type(value) in (list, dict) and len(value) <= MOST_WATCHED_ITEMS:

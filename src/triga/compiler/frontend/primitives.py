@@ -22,7 +22,6 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft
-from triga.compiler.ir.types import I64
 from triga.language.arrays import primitives
 
 
@@ -82,9 +81,7 @@ def _routine(context: Context, name: str, portable: Any, *operands: View) -> Non
     if not context.is_serial or any(each.buffer.space != "temporary" for each in operands):
         context.call(portable, *operands)
         return
-    build, at = context.build, context.build.at
-    with build.inside(Draft(repeats=True)) as draft:
+    with context.build.inside(Draft(repeats=True)) as draft:
         context.call(portable, *operands)
     mark = ir.Routine(name, *zip(*((each.buffer, each.shape) for each in operands), strict=True))
-    span, head = ir.Span(ir.Variable(I64), ir.ZERO, ir.ONE, ir.ONE), ir.Block((), (ir.TRUE,))
-    build.emit(ir.Loop(span, (), (), head, draft.close(), (), at=at, routine=mark))
+    context.build.marked(mark, draft.close())

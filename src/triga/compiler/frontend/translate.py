@@ -34,6 +34,7 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft
+from triga.compiler.ir.requests import IDENTITY
 from triga.compiler.ir.types import U32, U64, component
 from triga.compiler.reports import Message
 from triga.compiler.signature import (
@@ -66,6 +67,7 @@ class Translation:
     returned: tuple[ir.Buffer, ...] = ()  # the temporaries that are part of the result
     contiguous: frozenset[int] = frozenset()  # the arguments that must be packed in C's order
     outputs: tuple[Output, ...] = ()  # the parts of the result, if the options ask for those
+    exchanged: tuple[int, ...] = ()  # those that other ranks get parts of
 
 
 def translate(
@@ -130,19 +132,21 @@ class _Translator(Statements):
             else:
                 args += value if parameter.kind == parameter.VAR_POSITIONAL else [value]
         export = buffer = None
-        body = functools.partial(self.call_helper, function, tuple(args), keywords)
+        run = functools.partial(self.call_helper, function, tuple(args), keywords)
         with self.build.inside(Draft()) as draft, suppress(Unreachable):
             if size is not None:
                 counts = [ir.input_("num_groups", d) for d in range(3)]
-                launches.run_groups(self, counts, size, body)
-            elif (result := body()) is not None:
+                launches.run_groups(self, counts, size, run)
+            elif (result := run()) is not None:
                 export, buffer = self._hand_back(result)
         if self.messages:
             self.build.store(LOG_LENGTH, [ir.ZERO], ir.constant(0, U32))
         self.build.adopt(draft)
+        if ir.messages(body := self.build.draft.close()):
+            self.scalar_names.append(IDENTITY)
         return Translation(
             self.kernel_name,
-            self.build.draft.close(),
+            body,
             tuple(view.buffer for view in self.arguments),
             tuple(self.scalar_names),
             self.fixed_extents,
@@ -157,6 +161,7 @@ class _Translator(Statements):
             tuple(export.returned) if export else (),
             frozenset(self.contiguous),
             tuple(export.outputs) if isinstance(export, Outputs) else (),
+            tuple(self.exchanged),
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:

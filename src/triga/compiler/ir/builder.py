@@ -313,6 +313,10 @@ class Builder:
         self.at = at
         return self.loop(span, carried, initial, Block((), (TRUE,)), draft.close(yields))
 
+    def marked(self, routine: ir.Routine, body: Block) -> None:
+        span = ir.Span(Variable(I64), ir.ZERO, ir.ONE, ir.ONE)
+        self.emit(ir.Loop(span, (), (), Block((), (TRUE,)), body, (), at=self.at, routine=routine))
+
     def loop(
         self,
         span: ir.Span | None,

@@ -23,6 +23,7 @@ import numpy as np
 
 from triga.compiler.ir.types import BOOL, I64, Type
 from triga.compiler.signature import Triple
+from triga.language.messages import Route
 
 
 class Location(NamedTuple):
@@ -272,11 +273,22 @@ RegionId: TypeAlias = Hashable
 
 
 class Routine(NamedTuple):
-    """What a library could do in place of some code, on whole temporaries of these shapes."""
+    """What a library could do in place of some code, on whole temporaries of these shapes.
+
+    With a `route`, it is what other ranks must do: they get the first half of the arrays, and fill
+    the second. The analysis then finds their lengths for the host, as inputs with its `name`.
+    """
 
     name: str
     arrays: tuple[Buffer, ...]
     shapes: tuple[tuple[Value, ...], ...]
+    route: Route | None = None
+
+    def lengths(self) -> list[list[Input]]:
+        return [
+            [input_(self.name, number, axis) for axis in range(len(shape))]
+            for number, shape in enumerate(self.shapes)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -457,6 +469,10 @@ def regions(block: Block) -> Iterator[Region]:
 
 def routine_arrays(block: Block) -> set[Buffer]:
     return {array for s in find(block, Loop) if s.routine for array in s.routine.arrays}
+
+
+def messages(block: Block) -> list[Routine]:
+    return [s.routine for s in find(block, Loop) if s.routine and s.routine.route]
 
 
 def contains(statement: Statement, *kinds: type[Statement]) -> bool:

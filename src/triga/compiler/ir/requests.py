@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,12 @@ import numpy as np
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.types import C128, I64, Type, component
+from triga.language.messages import Route
 
 ROUTINES = "", "gemm", "potrf", "getrf", "gesv", "fft", "ifft", "rfft", "irfft"
 _FORMAT = struct.Struct("3q2d27q")  # as long as `executor.c` takes it to be
 REQUEST = ir.Buffer("request", "frame", I64, _FORMAT.size // 8)
+IDENTITY = "the identity of the arrays"  # a scalar that a launch adds, if it talks to other ranks
 
 
 class Operand(NamedTuple):
@@ -33,6 +36,19 @@ class Operand(NamedTuple):
     first: Values  # the index of its first element
     shape: Values
     strides: Values
+
+
+@dataclass(frozen=True, eq=False)
+class Leg:
+    """Names the region that asks for a route's messages to be sent, or to be received.
+
+    `parcels` has those that are sent and then those that are received. The analysis knows their
+    shapes, so the request itself says only that it has been made.
+    """
+
+    route: Route
+    parcels: tuple[Operand, ...]
+    sending: Leg | None = None  # that this one receives
 
 
 class Strided(NamedTuple):
@@ -81,6 +97,16 @@ def emit_request(
         assert len(words) <= REQUEST.size
         for place, word in enumerate(words):
             build.store(REQUEST, [ir.constant(place)], word)
+    _emit_region(build, id, draft)
+
+
+def emit_leg(build: Builder, leg: Leg) -> None:
+    with build.inside(Draft(repeats=True)) as draft:
+        build.store(REQUEST, [ir.ZERO], ir.ONE)
+    _emit_region(build, leg, draft)
+
+
+def _emit_region(build: Builder, id: ir.RegionId, draft: Draft) -> None:
     counters = tuple(ir.Variable(I64) for _ in range(6))
     build.emit(ir.Groups(counters, (ir.ONE,) * 3, (1, 1, 1), draft.close(), at=build.at, id=id))
 
@@ -102,4 +128,6 @@ def makes_request(block: ir.Block) -> bool:
 
 def arrays_requested(block: ir.Block) -> set[int]:
     """The numbers of the arguments that routines are given, and so may change."""
-    return {v.key[0] for v in ir.uses(block) if isinstance(v, ir.Input) and v.name == "address"}
+    inputs = (v for v in ir.uses(block) if isinstance(v, ir.Input) and v.name == "address")
+    legs = (s.id for s in ir.find(block, ir.Groups) if isinstance(s.id, Leg))
+    return {v.key[0] for v in inputs} | {each.array.number for leg in legs for each in leg.parcels}

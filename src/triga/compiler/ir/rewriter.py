@@ -143,9 +143,9 @@ class Rewriter:
         reductions = None if loop.reductions is None else self.reductions(loop)
         new = ir.Loop(*parts, reductions, at=loop.at, id=loop.id, regroups=loop.regroups)
         if loop.routine:
-            name, arrays, shapes = loop.routine
-            shapes = tuple(tuple(self.values(shape)) for shape in shapes)
-            new = replace(new, routine=ir.Routine(name, tuple(map(self.buffer, arrays)), shapes))
+            arrays = tuple(map(self.buffer, loop.routine.arrays))
+            shapes = tuple(tuple(self.values(shape)) for shape in loop.routine.shapes)
+            new = replace(new, routine=loop.routine._replace(arrays=arrays, shapes=shapes))
         self.build.emit(new)
         return results
 

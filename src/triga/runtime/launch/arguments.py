@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from triga.language import is_const
+from triga.language.messages import Recordlike
 from triga.language.subclasses import objection_to
 from triga.runtime.array import Array, stand_in
 from triga.runtime.borrowing import check_numpy
@@ -113,6 +114,8 @@ def flatten(
         elif (items := _items(value)) is not None:
             key.append((kind, len(items)))
             flatten(items, key, sizes, arrays, scalars)
+        elif isinstance(value, Recordlike):
+            flatten((value.as_record(),), key, sizes, arrays, scalars)
         elif kind is DeviceView:
             key.append((kind, value.dtype, len(value.shape)))
             sizes.append(value.shape)
@@ -159,6 +162,8 @@ def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:
                 "after it is compiled in: pass a number, a tuple or another immutable value"
             )
         return signature.ConstantArgument(value.value)
+    if isinstance(value, Recordlike):
+        value = value.as_record()
     if (items := _items(value)) is not None:
         labelled = zip(_labels(name, value), items, strict=True)
         parts = tuple(describe(label, item, arrays) for label, item in labelled)
@@ -195,6 +200,8 @@ def replace_arrays(name: str, value: Any, replace: Callable[[str, Any], Any]) ->
     """Check an argument, and rebuild it with `replace(name, array)` for each array in it."""
     if isinstance(value, ConstValue):
         return value.value
+    if isinstance(value, Recordlike):
+        return value.as_record()
     if (items := _items(value)) is None:
         check(name, value)
         return replace(name, _plain(value)) if _is_array(value) else value

@@ -46,7 +46,7 @@ class Executable:
         self._code = code  # whose functions the list names
         self.run = assemble(commands, backend)
         # Whether a GPU's host has to stay with it. Any other failure can be read later.
-        self.waits = bool(program.report_bytes) or program.has_open_loop
+        self.waits = bool(program.report_bytes) or program.has_open_loop or program.talks
         self.fallible = {program.tag: program} if program.can_fail else {}
 
     def queue(

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from triga.backends.base import Backend
+from triga.backends.base import NO_BUFFER, Backend, MemoryView
 from triga.backends.commands import (
     FIRST_PARAMETER,
     FRAME,
@@ -24,10 +24,12 @@ from triga.backends.commands import (
     Repeat,
     Routine,
 )
+from triga.backends.cpu.transfer import Form, Slab, Transfer
 from triga.backends.formulas import Formula, Guards, Number, hold, in_words, value_of
 from triga.compiler import Analysis, Program, program
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import I64, Type, limits
+from triga.compiler.ir.requests import IDENTITY, Leg, Operand
+from triga.compiler.ir.types import I64, Type, component, limits
 from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 
 Packer: TypeAlias = Callable[[Sequence[Any]], bytes]
@@ -120,6 +122,7 @@ class Linker:
         pointers = [Pointer.in_slot(STATUS), Pointer.in_slot(FRAME)]
         pointers += [Pointer(array.memory, array.address) for array in self._arrays]
         scalars = [self._word(scalar) for scalar in linked.scalars]
+        transfers: dict[Leg, Transfer] = {}
 
         def commands(steps: Sequence[program.StageCall | program.StageLoop]) -> Iterator[Command]:
             for step in steps:
@@ -132,10 +135,23 @@ class Linker:
                     launch = Launch(function, step.groups, step.size, pointers, words)
                     yield launch if step.request is None else routine(launch, step.request, step)
 
-        def routine(launch: Launch, request: int, step: program.StageCall) -> Routine:
+        def routine(launch: Launch, request: int, step: program.StageCall) -> Command:
+            body = [messages(step.leg)] if step.leg else []
+            if step.leg and step.leg.sending:  # which does nothing unless that was sent
+                return body[0]
             for number, unit in enumerate(linked.address_units):
                 inputs[ir.input_("address", number)] = self._arrays[number].address // unit
-            return Routine(launch, request, [self._evaluate(v, inputs) for v in step.foreseen])
+            foreseen = [self._evaluate(value, inputs) for value in step.foreseen]
+            return Routine(launch, request, foreseen, body)
+
+        def messages(leg: Leg) -> Command:
+            slabs = [self._slab(parcel, inputs) for parcel in leg.parcels]
+            sent, received = slabs[: len(slabs) // 2], slabs[len(slabs) // 2 :]
+            if leg.sending:
+                return transfers[leg.sending].receive(backend, received)
+            transfers[leg] = leg.route.connect([Form(s.view.dtype, s.view.shape) for s in sent])
+            identity = ir.input_("scalar", linked.scalar_names.index(IDENTITY))
+            return transfers[leg].send(backend, sent, self._word(identity), heeds_status=False)
 
         return list(commands(linked.launches(analysis, unseen)))
 
@@ -151,6 +167,14 @@ class Linker:
             self._guards.all(),
             self._apart,
         )
+
+    def _slab(self, parcel: Operand, inputs: Mapping[ir.Value, Any]) -> Slab:
+        """Its lengths and strides are pinned, since a transfer is made for just those."""
+        array, dtype = self._arrays[parcel.array.number], parcel.array.type
+        shape, steps = ([int(self._evaluate(v, inputs)) for v in each] for each in parcel[2:])
+        strides = tuple(step * component(dtype).itemsize for step in steps)
+        view = MemoryView(NO_BUFFER, 0, tuple(shape), strides, dtype)
+        return Slab(Pointer(array.memory, array.address), view)
 
     def _word(self, scalar: ir.Input) -> Formula:
         """A scalar's slot. A narrow integer has zeros above it there, and no sign."""

@@ -31,7 +31,7 @@ def job_for(piece: Piece, arrays: Sequence[Array], scalars: list[Any], wants_who
     own = [arrays[n] if piece.part is None else arrays[n][*piece.part, ...] for n in piece.arrays]
     operands = operands_of(plan, own, wants_whole)
     values = [] if piece.place is None else [*scalars, *piece.place]
-    return Job(plan.name, piece.node, operands, Binder(plan, piece.node, values))
+    return Job(plan.name, piece.node, operands, Binder(plan, piece.node, values), talks=plan.talks)
 
 
 def _is_on(node: Node, operand: Operand) -> bool:

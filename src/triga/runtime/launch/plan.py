@@ -161,6 +161,7 @@ class Plan:
     def __init__(self, case: Case, arrays: Sequence[Any], scalars: Sequence[Any]) -> None:
         self.case, self.compiled, self.scalars = case, case.compiled, scalars
         self.name, self.written = case.compiled.name, case.compiled.spec.written
+        self.talks = bool(case.compiled.spec.routes)
         self._shapes = [array.shape for array in arrays]
         self.latest = case.latest.copy()  # the executable that last served on each stream
         self.check_writes(arrays)

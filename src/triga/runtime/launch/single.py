@@ -218,7 +218,7 @@ def as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> An
     node = scope.first
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
     bind = Binder(plan, node, scalars)
-    job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits)
+    job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits, talks=plan.talks)
     if scope.recording is not None:
         if not residence.fits(node, job.operands, scope.cap):
             return NotImplemented
@@ -281,4 +281,5 @@ def _record_failure(
 ) -> graph.Failure | None:
     """A launch under leases has failed, and takes its place in the graph."""
     job = Job(plan.name, scope.first, operands_of(plan, arrays), lambda _: Failed(error))
+    job.talks = plan.talks
     return submit(job, scope).failure

@@ -13,6 +13,8 @@ import numpy as np
 from triga.backends.base import MemoryView
 from triga.compiler import ArrayProgram, RoomError, Shaped, Specialisation
 from triga.compiler.signature import Triple
+from triga.ranks import births
+from triga.runtime import conversation
 from triga.runtime.array import Array, empty
 from triga.runtime.caches import keep
 from triga.runtime.device_view import DeviceView
@@ -41,6 +43,7 @@ class CompiledArrays:
     def completed(self, arrays: list[Any], scalars: list[Any]) -> Compiled:
         """Add the temporaries and the derived scalars to a call that is only looked at."""
         shapes = [array.shape for array in arrays]
+        scalars += [0] * bool(self.spec.routes)
         scalars += self.spec.derived(shapes, scalars)
         shaped = self.spec.shaped(shapes, scalars, _may_overlap(arrays, self.spec.written))
         arrays += map(empty, shaped.shapes, shaped.dtypes)
@@ -68,6 +71,16 @@ class ArrayCase:
         return keep(self.plans, place, _Ways())
 
     def launch(self, ways: _Ways, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+        if not (spec := self.compiled.spec).routes:
+            return self._shape(ways, scope, arrays, scalars)
+        check_allowed(f"{spec.name}, which talks to other ranks,", scope, waits=False)
+        scalars.append(births.identify([arrays[number] for number in spec.exchanged]))
+        if scope.recording is not None:
+            return self._shape(ways, scope, arrays, scalars)
+        with conversation.in_turn(spec.routes):
+            return self._shape(ways, scope, arrays, scalars)
+
+    def _shape(self, ways: _Ways, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
         spec = self.compiled.spec
         if spec.derived.names:
             lengths = spec.derived([array.shape for array in arrays], scalars)
@@ -80,6 +93,11 @@ class ArrayCase:
         if not shaped.guesses:
             return self._launch(ways, shaped, scope, arrays, scalars)
 
+        if spec.routes:  # a rank cannot start again by itself
+            raise ValueError(
+                f"{spec.name} talks to other ranks, so it cannot also make large arrays whose sizes"
+                " only its data tell: make those in a kernel of their own"
+            )
         if scope.recording is not None or self._is_in_gpu_task:
             check_allowed(f"{spec.name}, whose arrays take their sizes from its data,", scope)
         saved = {number: arrays[number].copy() for number in spec.written}

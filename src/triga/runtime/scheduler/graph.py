@@ -217,6 +217,7 @@ unsealed: dict[Lane, None] = {}  # lanes whose markers have no event yet
 
 DONE = Future(NOTHING, Lane())
 DONE.issued = DONE.done = True
+last_to_talk = DONE  # to other ranks
 
 
 def add(future: Future, inputs: set[Future], others: set[Future], inline: bool = False) -> None:

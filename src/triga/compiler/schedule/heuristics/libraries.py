@@ -40,7 +40,9 @@ class _Axis(NamedTuple):
 def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool:
     """For a marked loop. A stack of matrices takes a call for each."""
     assert loop.routine is not None
-    name, _, shapes = loop.routine
+    name, _, shapes, route = loop.routine
+    if route:
+        return False
     count, *_, n = shape = [sizes.of(length) or 0 for length in shapes[0]]
     if target.has_routine is no_routines or n > LONGEST:
         return False

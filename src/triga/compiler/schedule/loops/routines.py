@@ -1,4 +1,4 @@
-"""Hands the body of a marked loop to a library, or else takes the mark away."""
+"""Hands the body of a marked loop to a library, or to other ranks, or takes the mark away."""
 
 from __future__ import annotations
 
@@ -7,24 +7,32 @@ from collections.abc import Collection
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.positions import product
-from triga.compiler.ir.requests import Operand, emit_request, strides_of
+from triga.compiler.ir.requests import Leg, Operand, emit_leg, emit_request, strides_of
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.transform.prune import prune
 
 
 def without_marks(body: ir.Block, called: Collection[ir.RegionId], ndims: list[int]) -> ir.Block:
-    """The loops that are `called` become requests. `ndims` are those of the arguments."""
+    """Messages, and the loops that are `called`, become requests.
+
+    `ndims` are those of the arguments.
+    """
 
     def rule(copy: Rewriter, s: ir.Statement) -> Values | None:
         if not (isinstance(s, ir.Loop) and s.routine):
             return None
-        if s.id not in called:
+        if s.id not in called and not s.routine.route:
             return copy.inline(s.body)
+        shapes = s.routine.lengths() if s.routine.route else s.routine.shapes
         operands = [
             _operand(copy.build, array, ndims[array.number], copy.values(shape))
-            for array, shape in zip(s.routine.arrays, s.routine.shapes, strict=True)
+            for array, shape in zip(s.routine.arrays, shapes, strict=True)
         ]
-        emit_request(copy.build, s.id, s.routine.name, operands)
+        if route := s.routine.route:
+            emit_leg(copy.build, sending := Leg(route, tuple(operands)))
+            emit_leg(copy.build, Leg(route, sending.parcels, sending))
+        else:
+            emit_request(copy.build, s.id, s.routine.name, operands)
         return ()
 
     return prune(Rewriter(rule=rule).run(body))
