@@ -16,7 +16,18 @@ VENDOR = "vendor"  # private too, and shared by the core and `linalg`
 CORE = ["errors", "language", "compiler", "debug", "backends", "runtime"]
 PUBLIC_API = ""  # triga/__init__.py, which gathers the core
 SOLVERS = ["algorithms", "linalg", "hydro", "lattice", "transport", "supernova"]
-ORDER = [*HELPERS, RANKS, CORE[0], VENDOR, *CORE[1:], PUBLIC_API, "mpi", *SOLVERS, "cli", "__main__"]
+ORDER = [
+    *HELPERS,
+    RANKS,
+    CORE[0],
+    VENDOR,
+    *CORE[1:],
+    PUBLIC_API,
+    "mpi",
+    *SOLVERS,
+    "cli",
+    "__main__",
+]
 
 # Inside these packages too, each module or folder imports only those before it.
 INNER_ORDERS = {
@@ -24,9 +35,9 @@ INNER_ORDERS = {
         schedule emit limits pipeline program explain listing specialisation array_program
         general""",
     "backends": "formulas commands base cache host support routines cpu sim cuda opencl",
-    "runtime": """caches scheduler memory scope leased submit conversation segment slabs dlpack inputs
-        device_view array_methods array array_views borrowing tiled launch trace_files trace kernel
-        one_liners index_arrays operations record tune tasks task raw""",
+    "runtime": """caches scheduler memory scope leased submit conversation segment slabs dlpack
+        inputs device_view array_methods array array_views borrowing tiled launch trace_files trace
+        kernel one_liners index_arrays operations record tune tasks task raw""",
 }
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))
@@ -116,6 +127,7 @@ def test_no_modules_import_each_other():
 
 # Public, in spite of their names, in named tuples, sys, os and ctypes.
 NOT_PRIVATE = {"_replace", "_asdict", "_fields", "_field_defaults", "_getframe", "_exit", "_handle"}
+NOT_PRIVATE |= {"_sizeof"}  # and in mpi4py
 
 
 @pytest.mark.parametrize("file", FILES, ids=str)

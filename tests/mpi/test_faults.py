@@ -93,6 +93,56 @@ def test_a_fault_ends_the_job(mpiexec, fault, cause):
     assert_ended(mpiexec(3, "-c", PROGRAM.format(fault), timeout=TIMEOUT), cause)
 
 
+IN_A_KERNEL = """
+import contextlib, os, sys, threading
+import triga as tg
+from triga import mpi
+
+grid = mpi.Grid(30, 1, True)
+u, v, rank = grid.zeros(), grid.zeros(), grid.comm.rank
+
+@tg.kernel
+def steps(u, count, fails_at):
+    for step in range(count):
+        grid.exchange(u)
+        if step == fails_at:
+            raise ValueError("the " + "cause")
+        u[1:-1] += 1
+
+steps(u, 2, -1)
+{}
+grid.comm.barrier()
+"""
+CAUGHT = "with contextlib.suppress(ValueError): steps(u, 100, 5 if rank else -1)"
+
+
+@pytest.mark.parametrize("spec", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        pytest.param("steps(u, 100, 5 if rank else -1)", "the cause", id="one raises"),
+        pytest.param(CAUGHT, "a kernel failed on rank 1", id="one raises, and waits"),
+        pytest.param(
+            f"{CAUGHT}\nsteps(u, 100, -1)",
+            "a kernel failed on rank 1",
+            id="one raises, and goes on",
+        ),
+        pytest.param(
+            "steps(u, 5 if rank else 100, -1)\nsys.exit()", "rank 1 exited while", id="one leaves"
+        ),
+        pytest.param(
+            "if rank: threading.Timer(0.3, os.kill, [os.getpid(), 9]).start()\nsteps(u, 9**9, -1)",
+            "signal 9",
+            id="one dies",
+        ),
+        pytest.param("steps(v if rank else u, 1, -1)", "different arrays", id="different arrays"),
+    ],
+)
+def test_a_fault_in_the_middle_of_a_kernel_ends_the_job(mpiexec, tmp_path, spec, fault, cause):
+    (program := tmp_path / "steps.py").write_text(IN_A_KERNEL.format(fault))
+    assert_ended(mpiexec(2, program, timeout=TIMEOUT, env={"TRIGA_DEVICES": spec}), cause)
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

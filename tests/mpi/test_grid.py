@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import triga as tg
-from tests.mpi import checks
+from tests.mpi import checks, in_kernels
 from triga import mpi
 from triga.mpi.layout import Axis, cut
 
-HEAT = Path(__file__).parents[2] / "examples" / "heat.py"
+ROOT = Path(__file__).parents[2]
+HEAT = ROOT / "examples" / "heat.py"
 
 
 @pytest.mark.slow_on_pocl
@@ -37,6 +38,24 @@ def test_one_rank_needs_no_mpi4py():
 )
 def test_several_ranks(mpiexec, ranks, specs, threads):
     job = mpiexec(ranks, checks.__file__, *specs, env={"OMP_NUM_THREADS": threads})
+    assert (job.returncode, job.stdout.count("checked")) == (0, ranks), job.stderr
+
+
+def test_one_rank_in_kernels(device):
+    in_kernels.check_time_loops()
+    in_kernels.check_loops_that_the_data_end()
+
+
+@pytest.mark.parametrize(
+    ("ranks", "specs"),
+    [
+        (2, ["cpu", "debug"]),
+        pytest.param(4, ["cpu", "sim+sim"], marks=pytest.mark.slow),
+        pytest.param(3, ["opencl"], marks=pytest.mark.slow),
+    ],
+)
+def test_several_ranks_in_kernels(mpiexec, ranks, specs):
+    job = mpiexec(ranks, "-m", in_kernels.__name__, *specs, env={"OMP_NUM_THREADS": "1"}, cwd=ROOT)
     assert (job.returncode, job.stdout.count("checked")) == (0, ranks), job.stderr
 
 

@@ -85,9 +85,7 @@ class Routine(NamedTuple):
 class Move(NamedTuple):
     """A strided copy, as `support.moves` gives it. An int stands for the mailbox of that side."""
 
-    function: int
     groups: int
-    size: int
     target: Pointer | int
     source: Pointer | int
     words: bytes

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.backends.base import NO_BUFFER, Backend, MemoryView, Stream
+from triga.backends.base import NO_BUFFER, MemoryView, Stream
 from triga.backends.commands import FIRST_PARAMETER, Call, Command, CommandList, Pointer
 from triga.backends.cpu.executor import Run, assemble
 from triga.backends.cpu.transfer import Form, Slab, Transfer, moves_between
@@ -34,7 +34,7 @@ from triga.runtime.memory.lease import note_done
 from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
-from triga.runtime.scheduler import graph, timeline
+from triga.runtime.scheduler import graph, interrupts, timeline
 from triga.runtime.scheduler.graph import Action, Part
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope, current
@@ -45,6 +45,8 @@ _PATIENCE_NANOSECONDS = 300_000  # about what handing over to a job would cost
 _CATCH_UP_SECONDS = 0.02
 _TRIPS_KEPT = 32
 _word = struct.Struct("q").pack
+
+interrupts.listen()  # a long wait asks about Ctrl-C, perhaps before any kernel is loaded
 
 
 class RankRoute(Route):
@@ -114,19 +116,19 @@ class RankRoute(Route):
             uses = admission.admit_all(node, sections, trip.reaches)
             if uses is None or not conversation.is_free(node):
                 return False
-            placements, key = [], [node.backend]
+            placements, strides = [], []
             for use in uses:
                 if use.lease.gates or use.lease.is_shared:
                     return False
                 placements.append(use.placement)
-                key.append(use.memory.strides)
-            run = trip.lists.get(tuple(key)) or trip.link(lane.stream, *key)
+                strides.append(use.memory.strides)
+            run = trip.lists.get((node, *strides)) or trip.link(node, strides)
             lane.marker()
             try:
                 run(lane.stream.queue, placements, _word(identity))
-            except Exception as error:
+            except Exception as error:  # for whatever needs the halos to raise
                 self._receive(scope, nodes.host(), arrays, functools.partial(_failing, error))
-                raise
+                return True
             finally:
                 note_done(uses, node)
         if trip.transfer and trip.transfer.is_under_way:
@@ -167,7 +169,7 @@ class _Trip:
         shapes = [Form(dtype, np.broadcast_to(0, shape)[slab].shape) for slab, dtype, shape in sent]
         self.transfer = route.connect(shapes) if shapes else None
 
-    def link(self, stream: Stream, backend: Any, *strides: Any) -> Run:
+    def link(self, node: Node, strides: Sequence[tuple[int, ...]]) -> Run:
         """Its parameters are the arrays, and then their identity."""
         slot, arrays = FIRST_PARAMETER, []
         for (dtype, shape), steps in zip(self._forms, strides, strict=True):
@@ -182,16 +184,16 @@ class _Trip:
         commands: list[Command] = []
         for halo, owner in self._route.copies:
             for ends in zip(slabs(halo), slabs(owner), strict=True):
-                commands += moves_between(backend, *ends)
+                commands += moves_between(*ends)
         if self.transfer:
             _, _, sent, received = zip(*self._route.sides, strict=True)
-            send = self.transfer.send(backend, slabs(*sent), Pointer.in_slot(slot)[0], False)
-            receive = self.transfer.receive(backend, slabs(*received))
+            send = self.transfer.send(slabs(*sent), Pointer.in_slot(slot)[0], False)
+            receive = self.transfer.receive(slabs(*received))
             commands += send, receive._replace(patience=_PATIENCE_NANOSECONDS)
         dimensions = [len(shape) for _, shape in self._forms]
-        stream.reserve(0)
-        run = assemble(CommandList(commands, dimensions=dimensions, scalar_count=1), backend)
-        return keep(self.lists, (backend, *strides), run)
+        node.lane.stream.reserve(0)
+        run = assemble(CommandList(commands, dimensions=dimensions, scalar_count=1), node.backend)
+        return keep(self.lists, (node, *strides), run)
 
 
 def _boxes(shape: tuple[int, ...], slabs: Sequence[messages.Slab]) -> tuple[Box, ...]:
@@ -206,7 +208,7 @@ def _catch_up() -> None:
         time.sleep(20e-6)
 
 
-_Maker = Callable[[Backend, Sequence[Slab]], Command]
+_Maker = Callable[[Sequence[Slab]], Command]
 
 
 def _failing(error: Exception, *_: object) -> Command:
@@ -219,7 +221,7 @@ def _failing(error: Exception, *_: object) -> Command:
 def _submit(scope: Scope, node: Node, slabs: list[Any], mode: Mode, command: _Maker) -> None:
     def bind(places: list[MemoryView]) -> Action:
         own = [Slab(view.pointer, view._replace(offset=0)) for view in places]
-        return _Leg(command(node.backend, own), places, priority=1 if mode == "r" else -1)
+        return _Leg(command(own), places, priority=1 if mode == "r" else -1)
 
     RankRoute.has_left_jobs, labels = True, ["a local array"] * len(slabs)
     given = [check_argument("a Grid", labels[0], slab, mode) for slab in slabs]

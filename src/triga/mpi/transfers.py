@@ -23,6 +23,7 @@ from triga.backends.cpu.transfer import (
     BY_DEVICE,
     BY_HOST,
     BY_SHARING,
+    FAILURE_BITS,
     IN_THE_MESSAGE,
     Form,
     Header,
@@ -32,7 +33,7 @@ from triga.backends.cpu.transfer import (
 )
 from triga.mpi import channel as channels
 from triga.mpi import roads
-from triga.mpi.channel import SAME_ARRAYS, UNLIKE, Channel, Pending, digest
+from triga.mpi.channel import SAME_ARRAYS, UNLIKE, Channel, Pending
 from triga.mpi.roads import Port
 from triga.ranks import births
 from triga.runtime.caches import keep
@@ -40,7 +41,6 @@ from triga.runtime.caches import keep
 HEADER_BYTES = ctypes.sizeof(Header)
 _STATUS_BYTES = 64  # more than any library's
 _WITH_THE_HEADER = 8 << 10  # bytes. A longer payload is a message of its own
-_FORM_SHIFT = 24  # below it, a header's form counts the sender's failures
 
 
 class Line:
@@ -64,10 +64,8 @@ _lines: weakref.WeakKeyDictionary[Channel, Line] = weakref.WeakKeyDictionary()
 
 
 class RankTransfer(Transfer):
-    """`meaning` is what both ends must agree on, beyond the forms."""
-
     def __init__(self, channel: Channel, forms: Sequence[Sequence[Form]], meaning: object) -> None:
-        super().__init__(channel.office, forms, (1 + digest(meaning)) << _FORM_SHIFT)
+        super().__init__(channel.office, forms, meaning)
         self.channel = channel
         self.line = _lines.get(channel) or _lines.setdefault(channel, Line(channel))
         self.line.transfers[self.address] = self
@@ -132,7 +130,7 @@ class RankTransfer(Transfer):
         self.channel.check(nanoseconds / 1e9)
 
     def require_no_failure(self, peer: int, form: int) -> None:
-        if (failures := form % 2**_FORM_SHIFT) != self.office.failures:
+        if (failures := form % (1 << FAILURE_BITS)) != self.office.failures:
             pair = peer, self.channel.rank
             failed, other = pair if failures > self.office.failures else pair[::-1]
             raise ConnectionError(f"a kernel failed on rank {failed}, and {other} needed it")
@@ -199,7 +197,7 @@ class Exchange(RankTransfer):
         def parts(buffer: HostArray, box: Any) -> list[Any]:
             header, payload = buffer[:HEADER_BYTES], buffer[HEADER_BYTES:]
             if side.road == BY_DEVICE:
-                payload = np.frombuffer(MPI.buffer.fromaddress(box[1], side.nbytes), np.uint8)
+                payload = np.ctypeslib.as_array((ctypes.c_uint8 * side.nbytes).from_address(box[1]))
             return [buffer] if is_short else [header, *channels.pieces(payload)]
 
         outgoing, incoming = map(parts, self._buffers[number], (side.outbox, side.inbox))

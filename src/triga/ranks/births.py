@@ -69,7 +69,7 @@ class Birth(NamedTuple):
         return Label(call, period.number, site, number, period.made[site], order, period.total)
 
 
-_CALL_BITS, _CODE_BITS = 20, 43
+_CALL_BITS, _CODE_MASK = 20, (1 << 43) - 1
 _REMEMBERED = 4096
 _periods: weakref.WeakValueDictionary[int, Period] = weakref.WeakValueDictionary()
 _births: dict[int, Birth] = {}  # by the id of each living array
@@ -99,20 +99,21 @@ def note(array: object) -> None:
 def identify(arrays: Sequence[object]) -> int:
     """End the period, and give one word for the Grid call that ends it and for its arguments."""
     global _calls, _now
-    code, found = 0, []
+    code = 0
+    found: list[Birth] = []
     for array in arrays:
         found.append(birth := _births.get(id(array)) or _enter(array, len(found)))
-        code = (3 * code + birth.code) % 2**_CODE_BITS
+        code = (3 * code + birth.code) & _CODE_MASK
     if len(_coded) > _REMEMBERED:
         _coded.clear()
     _coded[code], _now = found, None
     _calls += 1
-    return code << _CALL_BITS | _calls % 2**_CALL_BITS
+    return code << _CALL_BITS | _calls % (1 << _CALL_BITS)
 
 
 def parts_of(identity: int) -> tuple[int, int]:
     """What stands for its arrays, and for its call."""
-    return divmod(identity, 2**_CALL_BITS)
+    return divmod(identity, 1 << _CALL_BITS)
 
 
 def labels(identity: int) -> list[Label]:

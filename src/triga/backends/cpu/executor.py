@@ -88,7 +88,7 @@ class _Words(bytearray):
 def assemble(commands: CommandList, backend: Backend) -> Run:
     """The caller must keep the code that it launches."""
     graphs = backend if isinstance(backend, QueuedBackend) and backend.has_graphs else None
-    assembler = Assembler(commands, has_graphs=graphs is not None)
+    assembler = Assembler(commands, graphs is not None, backend)
     words = _Words(array.array("q", assembler.words()))
     words.commands = commands.commands
     run: Run = _new_function(_method(library.current().run), words, None)
@@ -103,8 +103,10 @@ def _free_graphs(backend: QueuedBackend, words: bytearray, places: Sequence[int]
 
 
 class Assembler:
-    def __init__(self, commands: CommandList, has_graphs: bool) -> None:
-        self._list, self._has_graphs = commands, has_graphs
+    def __init__(
+        self, commands: CommandList, has_graphs: bool, backend: Backend | None = None
+    ) -> None:
+        self._list, self._has_graphs, self._backend = commands, has_graphs, backend
         self._starts = [FIRST_PARAMETER]
         for count in commands.dimensions:
             self._starts.append(self._starts[-1] + 4 + 2 * count)
@@ -209,7 +211,9 @@ class Assembler:
         self._code += map(self._slot, [*(half for each in pointers for half in each), *words])
 
     def _move(self, move: Move) -> None:
-        self._code += _MOVE, 0, move.function, move.groups, move.size
+        assert self._backend is not None
+        function, size = self._backend.mover
+        self._code += _MOVE, 0, function, move.groups, size
         for end in (move.target, move.source):
             self._code += (-1, end) if isinstance(end, int) else map(self._slot, end)
         self._code += memoryview(move.words).cast("q")

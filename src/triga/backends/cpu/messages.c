@@ -34,7 +34,7 @@ typedef struct {
     Header *said, *heard;
     char *sent, *received;
     Pointer outbox, inbox;
-    i64 nbytes, road, reaches_port;
+    i64 nbytes, form, road, reaches_port;
     Pointer mailbox;
 } Side;
 
@@ -46,7 +46,7 @@ typedef struct { i64 count, epoch, failures; Queue *queue; Transfer *under_way; 
 struct Transfer {
     void *owner;
     Office *office;
-    i64 epoch, form, side_count, stage_count, stage;
+    i64 epoch, side_count, stage_count, stage;
     Side *sides;
     Stage *stages;
     int (*start)(int count, void *requests);
@@ -134,7 +134,7 @@ static int send_messages(Execution *run, const SendCommand *command) {
         Port *port = side->port;
         i64 slot = side->road == BY_SHARING ? port->turn ^= 1 : IN_THE_MESSAGE;
         side->heard->form = 0;
-        *side->said = (Header){transfer->form + office->failures, run->slots[command->identity], port->offer, slot};
+        *side->said = (Header){side->form + office->failures, run->slots[command->identity], port->offer, slot};
         Pointer own = queue->driver ? side->outbox : (Pointer){0, (i64)side->sent};
         side->mailbox = slot == IN_THE_MESSAGE ? own : port->outboxes[slot];
     }

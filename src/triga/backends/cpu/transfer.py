@@ -15,6 +15,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,12 +23,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.backends import support
-from triga.backends.base import Backend, MemoryView, Stream, packed_strides
+from triga.backends.base import MemoryView, Stream, packed_strides
 from triga.backends.commands import Move, Pointer, Receive, Send
 from triga.backends.formulas import Number
 
 BY_HOST, BY_DEVICE, BY_SHARING = range(3)
 IN_THE_MESSAGE = -1
+FAILURE_BITS = 24  # the lowest of a header's form, which count the sender's failures
 
 _Word, _Address, _Pointer = ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64 * 2
 
@@ -70,7 +72,7 @@ class SideState(ctypes.Structure):
         *_named(ctypes.POINTER(Header), "said heard"),
         *_named(_Address, "sent received"),
         *_named(_Pointer, "outbox inbox"),
-        *_named(_Word, "nbytes road reaches_port"),
+        *_named(_Word, "nbytes form road reaches_port"),
         ("mailbox", _Pointer),
     )
 
@@ -93,7 +95,7 @@ class TransferState(ctypes.Structure):
     _fields_ = (
         ("owner", _Address),
         ("office", ctypes.POINTER(Office)),
-        *_named(_Word, "epoch form side_count stage_count stage"),
+        *_named(_Word, "epoch side_count stage_count stage"),
         ("sides", ctypes.POINTER(SideState)),
         ("stages", ctypes.POINTER(Stage)),
         *_named(_Address, "start test statuses"),
@@ -118,33 +120,34 @@ class Slab(NamedTuple):
 
 
 class Transfer(ABC):
-    """`forms` has those of the slabs of each side. The executor calls the abstract methods."""
+    """`forms` has those of each side's slabs. Its two ends must agree on them, and on `meaning`.
 
-    def __init__(self, office: Office, forms: Sequence[Sequence[Form]], form: int) -> None:
+    The executor calls the abstract methods.
+    """
+
+    def __init__(self, office: Office, forms: Sequence[Sequence[Form]], meaning: object) -> None:
         self.office, self.sides = office, (SideState * len(forms))()
         self._offsets = [
             [0, *itertools.accumulate(-(-each.nbytes // 16) * 16 for each in own)] for own in forms
         ]
         for side, own, offsets in zip(self.sides, forms, self._offsets, strict=True):
             side.nbytes = offsets[-2] + own[-1].nbytes
-        self.state = TransferState(id(self), ctypes.pointer(office), -1, form, len(forms))
+            side.form = (1 + zlib.crc32(repr((meaning, *own)).encode())) << FAILURE_BITS
+        self.state = TransferState(id(self), ctypes.pointer(office), -1, len(forms))
         self.state.sides, self.address = self.sides, ctypes.addressof(self.state)
 
     @property
     def is_under_way(self) -> bool:
         return bool(self.office.under_way == self.address)
 
-    def send(
-        self, backend: Backend, slabs: Sequence[Slab], identity: Number, heeds_status: bool
-    ) -> Send:
+    def send(self, slabs: Sequence[Slab], identity: Number, heeds_status: bool) -> Send:
         """The slabs come side by side."""
-        pairs = self._places(slabs)
-        moves = [m for place, slab in pairs for m in moves_between(backend, place, slab)]
+        moves = [move for at, slab in self._places(slabs) for move in moves_between(at, slab)]
         return Send(self, moves, identity, heeds_status)
 
-    def receive(self, backend: Backend, slabs: Sequence[Slab]) -> Receive:
-        pairs = self._places(slabs)
-        return Receive(self, [m for at, slab in pairs for m in moves_between(backend, slab, at)])
+    def receive(self, slabs: Sequence[Slab]) -> Receive:
+        moves = [move for at, slab in self._places(slabs) for move in moves_between(slab, at)]
+        return Receive(self, moves)
 
     def _places(self, slabs: Sequence[Slab]) -> Iterator[tuple[tuple[int, MemoryView], Slab]]:
         places = ((n, offset) for n, own in enumerate(self._offsets) for offset in own[:-1])
@@ -174,11 +177,8 @@ class Transfer(ABC):
 
 
 def moves_between(
-    backend: Backend,
-    target: tuple[Pointer | int, MemoryView],
-    source: tuple[Pointer | int, MemoryView],
+    target: tuple[Pointer | int, MemoryView], source: tuple[Pointer | int, MemoryView]
 ) -> Iterator[Move]:
-    function, size = backend.mover
     for groups, words in support.moves(target[1], source[1]):
         if groups:
-            yield Move(function, groups, size, target[0], source[0], words)
+            yield Move(groups, target[0], source[0], words)

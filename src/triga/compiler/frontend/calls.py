@@ -43,8 +43,10 @@ from triga.compiler.frontend.values import (
 from triga.language.arrays import implementation_of, names_by_identity
 
 DEEPEST_CALL = 40
-_LIBRARY = ("triga.compiler.frontend.", "triga.language.random", "triga.language.arrays")
-_LIBRARY += ("triga.language.messages", "triga.mpi.")
+_LIBRARY = (
+    *("triga.compiler.frontend.", "triga.mpi."),
+    *("triga.language.random", "triga.language.arrays", "triga.language.messages"),
+)
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Functions that only ever see dtypes and constants, and so run at compile time.

@@ -83,5 +83,5 @@ def _routine(context: Context, name: str, portable: Any, *operands: View) -> Non
         return
     with context.build.inside(Draft(repeats=True)) as draft:
         context.call(portable, *operands)
-    mark = ir.Routine(name, *zip(*((each.buffer, each.shape) for each in operands), strict=True))
-    context.build.marked(mark, draft.close())
+    buffers, shapes = zip(*((each.buffer, each.shape) for each in operands), strict=True)
+    context.build.marked(ir.Routine(name, buffers, shapes), draft.close())

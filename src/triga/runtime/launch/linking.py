@@ -148,10 +148,10 @@ class Linker:
             slabs = [self._slab(parcel, inputs) for parcel in leg.parcels]
             sent, received = slabs[: len(slabs) // 2], slabs[len(slabs) // 2 :]
             if leg.sending:
-                return transfers[leg.sending].receive(backend, received)
+                return transfers[leg.sending].receive(received)
             transfers[leg] = leg.route.connect([Form(s.view.dtype, s.view.shape) for s in sent])
             identity = ir.input_("scalar", linked.scalar_names.index(IDENTITY))
-            return transfers[leg].send(backend, sent, self._word(identity), heeds_status=False)
+            return transfers[leg].send(sent, self._word(identity), heeds_status=False)
 
         return list(commands(linked.launches(analysis, unseen)))
 
