@@ -25,7 +25,7 @@ class Plasma(NamedTuple):
 
 
 def momentum(energy: float) -> float:
-    return math.sqrt(max(energy**2 - ELECTRON_MASS**2, 0.0))
+    return math.sqrt(energy**2 - ELECTRON_MASS**2) if energy > ELECTRON_MASS else 0.0
 
 
 def occupation(excess: float) -> float:
@@ -41,22 +41,21 @@ def mode_entropy(excess: float) -> float:
 def plasma(mu: float, temperature: float) -> Plasma:
     """Integrates over the Fermi sea, and over the two sides of its surface."""
     density = susceptibility = pressure = energy = entropy = 0.0
-    for piece in range(3):
+    for n in range(3 * len(NODES)):
+        piece, k = divmod(n, len(NODES))
         lower = max(mu, ELECTRON_MASS) + (piece - 2) * FERMI_SURFACE * temperature
-        upper = lower + FERMI_SURFACE * temperature
-        start = momentum(max(lower, 0.0)) if piece else 0.0
-        half = (momentum(max(upper, 0.0)) - start) / 2
-        for k in range(len(NODES)):
-            p = start + half * (1 + NODES[k])
-            e, states = math.hypot(p, ELECTRON_MASS), STATES * p**2 * half * WEIGHTS[k]
-            below, above = (e - mu) / temperature, (e + mu) / temperature
-            electrons, positrons = occupation(below), occupation(above)
-            # Their difference, without the rounding that would swamp it in a hot plasma.
-            density -= states * electrons * (1 - positrons) * math.expm1(-2 * mu / temperature)
-            susceptibility += states * (electrons * (1 - electrons) + positrons * (1 - positrons))
-            pressure += states * (electrons + positrons) * p**2 / (3 * e)
-            energy += states * (electrons + positrons) * e
-            entropy += states * (mode_entropy(below) + mode_entropy(above))
+        start = momentum(lower) if piece else 0.0
+        half = (momentum(lower + FERMI_SURFACE * temperature) - start) / 2
+        p = start + half * (1 + NODES[k])
+        e, states = math.hypot(p, ELECTRON_MASS), STATES * p**2 * half * WEIGHTS[k]
+        below, above = (e - mu) / temperature, (e + mu) / temperature
+        electrons, positrons = occupation(below), occupation(above)
+        # Their difference, without the rounding that would swamp it in a hot plasma.
+        density -= states * electrons * (1 - positrons) * math.expm1(-2 * mu / temperature)
+        susceptibility += states * (electrons * (1 - electrons) + positrons * (1 - positrons))
+        pressure += states * (electrons + positrons) * p**2 / (3 * e)
+        energy += states * (electrons + positrons) * e
+        entropy += states * (mode_entropy(below) + mode_entropy(above))
     photons = math.pi**2 * temperature**4 / (45 * HBAR_C**3)
     return Plasma(
         density,

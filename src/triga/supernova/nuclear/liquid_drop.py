@@ -79,9 +79,12 @@ def fermi_integrals(eta: Pair) -> tuple[Pair, Pair]:
     """Those of order 1/2 and 3/2, scaled so that both tend to e^η."""
     # Further down, the floats would be too small to be quick.
     s = np.maximum(eta, 0) + np.log1p(np.exp(-np.minimum(np.abs(eta), 150)))
-    value, slope = 0 * s, 0 * s
-    for coefficient in FERMI_POLYNOMIAL:
-        value, slope = value * s + coefficient, slope * s + value
+    value, slope = np.zeros_like(s), np.zeros_like(s)
+    for coefficient in FERMI_POLYNOMIAL:  # Horner's rule, in place: most of a table's time is here
+        slope *= s
+        slope += value
+        value *= s
+        value += coefficient
     root = np.sqrt(np.cbrt(value))
     return root * (1 + s * slope / (6 * value)) * -np.expm1(-s), root * s
 
