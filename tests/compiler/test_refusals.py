@@ -81,7 +81,7 @@ ARGUMENTS = {
 }
 
 STATEMENTS = {
-    "«try:»\n  pass\nfinally:\n  pass": "Kernels do not have this kind of statement (Try).\nTest",
+    "«try:»\n  pass\nfinally:\n  pass": "Kernels have no `finally`.\nPut its statements",
     "«with a:»\n  pass": "In a kernel, `with` takes only an `np.errstate` that ignores or warns.",
     "«with np.errstate(all='raise'):»\n  pass": "In a kernel, `with` takes only an `np.errstate`",
     "«import os»": "Kernels do not have this kind of statement (Import).\nImport it at the top",

@@ -266,6 +266,39 @@ ELEMENTWISE = [
     ),
 ]
 
+POLYNOMIALS = [
+    lambda short, counts: (np.polyint(short, 2), np.polyadd(short, counts), np.polysub(1, short)),
+    lambda short, counts: (np.polymul(counts[1:], short), np.polymul(0, short)),
+    lambda short, m, x: (
+        np.polynomial.polynomial.polyval(m, short),
+        np.polynomial.polynomial.polyval(x, m),
+    ),
+    lambda counts: (
+        np.trim_zeros(counts[1:]),
+        np.trim_zeros(counts, "f"),
+        np.trim_zeros(counts * 0),
+    ),
+]
+
+SETS = [
+    lambda ints, counts: (np.union1d(ints, counts), np.intersect1d(ints // 30, counts)),
+    lambda ints, short: (np.setdiff1d(ints // 30, short), np.setxor1d(ints // 30, short)),
+    lambda ints, flags: (np.lexsort((ints, flags)), np.lexsort(ints // 50)),
+    lambda v, n: (np.partition(v, n)[n], np.sort(np.argpartition(v, -n)[-n:])),
+    lambda holes: (
+        np.nanmedian(holes),
+        np.nanmedian(holes, 1),
+        np.nanpercentile(holes, (10, 50), 0),
+    ),
+]
+
+APPLYING = [
+    lambda t, x: np.vectorize(lambda a, b: a * b if a > 0 else b * a * a)(t, t[0]),
+    lambda ints, x: np.vectorize(lambda a, b: a * a + b, otypes=[float])(ints, x),
+    lambda t, m: (np.apply_along_axis(np.diag, 1, t), np.apply_along_axis(np.dot, 0, m, m[:, 0])),
+    lambda x: np.piecewise(x, [x < 0, x > 0], [1, lambda y: 2 * y]),
+]
+
 FAULTS = [
     lambda n: np.arange(0, 5, n - 6),
     lambda n: np.linspace(0, 1, -n),
@@ -305,4 +338,7 @@ FAMILIES = {
     "reductions": REDUCTIONS,
     "calculus": CALCULUS,
     "elementwise": ELEMENTWISE,
+    "polynomials": POLYNOMIALS,
+    "sets": SETS,
+    "applying": APPLYING,
 }

@@ -60,6 +60,33 @@ FACTORISATIONS = [
     lambda t, n: (*[linalg.norm(t, p, 0) for p in (0, 1, np.inf, -np.inf)], linalg.norm(t, n, -1)),
     lambda z: tuple([linalg.norm(z, p, (2, 0)) for p in ("fro", 1, -1, np.inf, -np.inf)]),
 ]
+
+
+def rebuilt(a, full_matrices=True):
+    """What a singular value decomposition promises, whatever the signs of its vectors."""
+    u, s, vh = linalg.svd(a, full_matrices)
+    k = s.shape[-1]
+    return s, u[..., :k] * s[..., None, :] @ vh[..., :k, :], u.conj().mT @ u, vh @ vh.conj().mT
+
+
+def diagonalised(a, triangle="L"):
+    values, vectors = linalg.eigh(a, triangle)
+    return values, vectors * values[..., None, :] @ vectors.conj().mT, abs(vectors) ** 2
+
+
+SPECTRA = [
+    lambda m: (*rebuilt(m[:, :7]), *diagonalised(m)),
+    lambda z: (*rebuilt(z[:, :4]), *rebuilt(z[:, :, :4], False)),
+    lambda v, m: (*rebuilt(np.outer(v, v[:6])), *rebuilt(m * 0), *rebuilt(m[:0])),
+    lambda m, t: (*rebuilt(m * 1e200), linalg.svdvals(t), linalg.svdvals(m * 1e-200)),
+    lambda z, h: (*diagonalised(z, "U"), linalg.eigvalsh(h)),
+    lambda m, z: (*linalg.qr(m[:, :5], "complete"), *linalg.qr(z[:, :4]), linalg.qr(m, "r")),
+    lambda m, v: (*linalg.lstsq(m[:, :4], v), *linalg.lstsq(m[:4], m[:4, :2], 1e-9)),
+    lambda v, z: (*linalg.lstsq(np.outer(v, v[:3]), v)[:3], linalg.pinv(z[:, :5])),
+    lambda m, v: (linalg.matrix_rank(np.outer(v, v)), linalg.cond(m), linalg.cond(m, 1)),
+    lambda z: (linalg.norm(z, 2, (2, 0)), linalg.norm(z[0], "nuc"), linalg.norm(z[1], -2)),
+    lambda v, m: (np.polyfit(v, m[0], 3), np.polyfit(v, m[:, :2], 1, w=abs(m[1]))),
+]
 TRANSFORMS = [
     lambda signal: fft.fft(signal),
     lambda z: fft.ifft(z, 32, 1, "ortho"),
@@ -79,6 +106,8 @@ FAULTS = [
     lambda m, v: np.einsum("ij,j", m, v[1:]),
     lambda m: np.einsum("ij->k", m),
     lambda m: linalg.norm(m, 3),
+    lambda m: linalg.svd(m * np.nan),
+    lambda m, v: linalg.lstsq(m, v[1:]),
     lambda v, n: fft.fft(v, n - 5),
 ]
 
@@ -103,7 +132,9 @@ def assert_alike(actual, expected):
 
 @pytest.mark.slow(but={"compiled_device": ["cpu"]})
 @pytest.mark.parametrize(
-    "case", cases_of(dict(enumerate([PRODUCTS, FACTORISATIONS, TRANSFORMS])), 5)
+    "case",
+    cases_of(dict(enumerate([PRODUCTS, FACTORISATIONS, TRANSFORMS])), 5)
+    + cases_of({"spectra": SPECTRA}, 6),
 )
 def test_as_numpy(case, compiled_device):
     actual = tg.kernel(case, libraries=False)(*operands_of(case))
@@ -144,6 +175,28 @@ def test_small_matrices_in_a_parallel_loop_end_in_registers(compiled_device):
     assert "temporary" not in code
 
 
-def test_a_norm_that_needs_singular_values_is_refused():
-    with pytest.raises(tg.CompileError, match="singular values"):
-        tg.kernel(lambda m: linalg.norm(m, 2))(np.eye(3))
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda z: (*linalg.eigh(z), *linalg.svd(z[:, :4]), *linalg.qr(z[..., :4], "complete")),
+        lambda m: (
+            *linalg.svd(m[:, :3], False),
+            linalg.svdvals(m),
+            linalg.eigvalsh(m),
+            *linalg.qr(m[:3]),
+        ),
+    ],
+)
+def test_on_a_cpu_vectors_have_numpys_signs(case):
+    with tg.on("cpu"):
+        assert_alike(tg.kernel(case)(*operands_of(case)), case(*operands_of(case)))
+
+
+@pytest.mark.slow
+def test_spectra_in_a_parallel_loop(compiled_device):
+    @tg.kernel
+    def principal_values(out, a):
+        for i in tg.parallel(len(a)):
+            out[i] = linalg.eigvalsh(a[i]) + linalg.svdvals(a[i])
+
+    check(principal_values, np.zeros((ODD, 3)), normal(ODD, 3, 3), rtol=1e-12)

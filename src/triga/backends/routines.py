@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.host.threads import copy
-from triga.compiler.ir.requests import REQUEST, Request, Strided, read_request
+from triga.compiler.ir.requests import DECOMPOSITIONS, REQUEST, Request, Strided, read_request
 from triga.vendor import Address, Stored, host
 from triga.vendor.cuda import Handles, Layout
 
@@ -59,9 +59,12 @@ def run_on_host(address: int, threads: int) -> None:
         return
     if request.name.endswith("fft"):
         _transform_on_host(request, threads)
-        return
-    with host.threads.at_most(threads):
-        (_gemm_on_host if request.name == "gemm" else _factorise_on_host)(request)
+    elif request.name == "sort":
+        _view(request.operands[0], request.dtype).sort()
+    else:
+        others = _decompose_on_host if request.name in DECOMPOSITIONS else _factorise_on_host
+        with host.threads.at_most(threads):
+            (_gemm_on_host if request.name == "gemm" else others)(request)
 
 
 def run_on_cuda(address: int, handles: Handles) -> None:
@@ -93,6 +96,28 @@ def _factorise_on_host(request: Request) -> None:
             host.call(name, dtype, n, n, *a, own, unread)
         else:
             host.call(name, dtype, n, request.operands[2].shape[1], *a, own, *b, unread)
+
+
+def _decompose_on_host(request: Request) -> None:
+    """As `language/arrays/linalg_jacobi.py` does. Vectors that are not wanted have no room."""
+    a, *vectors = (_view(each, request.dtype) for each in request.operands)
+    left = vectors[0]
+    if request.name == "qr":
+        rows = left.shape[2] or min(a.shape[1:])
+        if left.size:
+            left[...], a[:, :rows] = np.linalg.qr(a, "complete" if rows > a.shape[2] else "reduced")
+        else:
+            a[:, :rows] = np.linalg.qr(a, "r")
+        return
+    if not left.size:
+        values = np.linalg.eigvalsh(a) if request.name == "eigh" else np.linalg.svdvals(a)
+    elif request.name == "eigh":
+        values, left[...] = np.linalg.eigh(a)
+    else:
+        is_full = left.shape[2] != vectors[1].shape[1]
+        left[...], values, vectors[1][...] = np.linalg.svd(a, is_full)
+    diagonal = np.arange(values.shape[1])
+    a[:, diagonal, diagonal] = values
 
 
 def _factorise_on_cuda(request: Request, handles: Handles) -> None:

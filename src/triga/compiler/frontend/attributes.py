@@ -11,6 +11,7 @@ import numpy as np
 from triga.compiler.frontend import (
     arithmetic,
     arrays,
+    containers,
     conversions,
     library,
     mixed,
@@ -63,7 +64,8 @@ def _part(context: Context, name: Literal["real", "imag"], value: Any) -> Any:
     return value if name == "real" else number(ir.constant(0, kind.type), kind.weak)
 
 
-builtin(method="item")(lambda context, a: context.call(library.only_item, a))
+builtin(method="item")(lambda context, a: context.call(containers.only_item, a))
+builtin(method="tolist")(lambda context, a: context.call(containers.as_list, a))
 builtin(np.real)(lambda context, val: _part(context, "real", val))
 builtin(np.imag)(lambda context, val: _part(context, "imag", val))
 
@@ -91,7 +93,7 @@ _NUMBER_METHODS: dict[str, Callable[..., Any]] = {
     "conjugate": _conjugate,
     "view": _reinterpret,
     "astype": _astype,
-    "copy": lambda context, x: x,
+    **dict.fromkeys(["copy", "squeeze", "transpose"], lambda context, x: x),
     "item": lambda context, x: context.call(type(kind_of(x).type.type(0).item()), x),
     "bit_count": _bit_count,
     "bit_length": lambda context, x: context.call(library.bit_length, x),
@@ -103,7 +105,7 @@ _OF_NUMBERS_TOO = ("all", "any", "dot", "flatten", "max", "min", "prod", "ravel"
 
 def attribute(context: Context, owner: Any, name: str) -> Any:
     """An attribute of an array or a number."""
-    sample = kind_of(owner).sample() if is_number(owner) else np.empty(0, BOOL)
+    sample = kind_of(owner).sample() if is_number(owner) else np.empty((0, 0), BOOL)
     if hasattr(sample, name):
         type = owner.dtype if isinstance(owner, View) else kind_of(owner).type
         shape = views.shape(context, owner) if isinstance(owner, View) else ()
@@ -118,6 +120,8 @@ def attribute(context: Context, owner: Any, name: str) -> Any:
                 return context.call(np.size, owner)
             case "T":
                 return views.transposed(context, owner, None) if shape else owner
+            case "mT":
+                return context.call(np.matrix_transpose, owner)
             case "shape" | "ndim" | "dtype" | "itemsize":
                 return {"shape": shape, "ndim": len(shape), "dtype": type}.get(name, type.itemsize)
         if handler := (methods if isinstance(owner, View) else _NUMBER_METHODS).get(name):
@@ -129,4 +133,5 @@ def attribute(context: Context, owner: Any, name: str) -> Any:
     return context.refuse(
         f"In a kernel, {describe(owner)} has no `.{name}`.",
         "The manual's page on the language lists what it has.",
+        None if hasattr(sample, name) else AttributeError,
     )

@@ -19,6 +19,7 @@ from triga.compiler.frontend import arrays, conversions, exports, mixed, registr
 from triga.compiler.frontend.arithmetic import COMPARISONS
 from triga.compiler.frontend.context import Closure, Context, Frame
 from triga.compiler.frontend.control import NOT_JUMPED
+from triga.compiler.frontend.dicts import entries_of
 from triga.compiler.frontend.liveness import liveness_of
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import single
@@ -47,6 +48,7 @@ _LIBRARY = (
     *("triga.compiler.frontend.", "triga.mpi."),
     *("triga.language.random", "triga.language.arrays", "triga.language.messages"),
 )
+_OF_SCIPY = ("scipy.special", "scipy.linalg", "scipy.fft")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # Functions that only ever see dtypes and constants, and so run at compile time.
@@ -64,8 +66,9 @@ def is_library(function: FunctionType) -> bool:
 def library_function(function: Any) -> Any:
     """What stands for one of NumPy's or SciPy's objects, if anything does."""
     name = getattr(function, "__name__", "")
-    if name and getattr(sys.modules.get("scipy.special"), name, None) is function:
-        return implementation_of(f"scipy.special.{name}")
+    for module in _OF_SCIPY if name else ():
+        if getattr(sys.modules.get(module), name, None) is function:
+            return implementation_of(f"{module}.{name}")
     return implementation_of(names_by_identity().get(id(function), ""))
 
 
@@ -104,7 +107,10 @@ class Calls(Context):
             if not is_scalar and (written := library_function(function)):
                 return self.call_helper(written, args, keywords)
             return self._call_ufunc(function, *args, **keywords)
-        if isinstance(function, type):
+        if isinstance(function, np.vectorize) and not (function.signature or function.excluded):
+            given = [self.captures.attribute(function, name) for name in ("pyfunc", "otypes")]
+            return self.call(self.call(np.vectorize, *given), *args, **keywords)
+        if isinstance(function, type) and function is not np.vectorize:
             return self._construct(function, args, keywords)
         if isinstance(function, MethodType):
             return self.call(function.__func__, function.__self__, *args, **keywords)
@@ -144,7 +150,7 @@ class Calls(Context):
         except (ArithmeticError, TypeError, ValueError) as error:
             if registry.handler_of(function):
                 return UNSET
-            self.refuse(f"Python refuses this call: {error}.", "Check its arguments.")
+            self.refuse(f"Python refuses this call: {error}.", "Check its arguments.", type(error))
 
     def _call_ufunc(
         self,
@@ -256,7 +262,7 @@ class Calls(Context):
         if spec.vararg:
             given[spec.vararg.arg] = args[len(positional) :]
         if spec.kwarg:
-            given[spec.kwarg.arg] = Keywords(tuple(spare), tuple(spare.values()))
+            given[spec.kwarg.arg] = entries_of(spare)
         return given
 
     def _inline(
@@ -283,14 +289,6 @@ class Calls(Context):
         finally:
             self.frames.pop()
             self.build.at = at
-
-
-@dataclasses.dataclass(frozen=True)
-class Keywords:
-    """What `**name` gathers. It can only be passed on."""
-
-    names: tuple[str, ...]
-    values: tuple[Any, ...]
 
 
 def _for_its_type(value: Any) -> Any:

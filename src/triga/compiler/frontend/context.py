@@ -180,6 +180,8 @@ class Context(ABC):
         self.in_c_order: set[ir.Buffer] = set()  # the temporaries that NumPy would lay out so
         self.contiguous: set[int] = set()  # the arguments that have to be
         self.exchanged: list[int] = []  # the arguments that other ranks get parts of
+        self.long_lists: set[ir.Buffer] = set()  # their columns
+        self.lengthened: set[object] = set()  # the lists that the open loops may append to
         self.masked: dict[View, Masked] = {}
         self.messages: list[Message] = []
         self.unused_results: set[ir.Location] = set()  # calls that stand as statements
@@ -192,6 +194,7 @@ class Context(ABC):
         # If the kernel is then refused, it is translated again with choices in place of those.
         self.copies_arguments, self.has_copied_arguments = True, False
         self.small_array_accesses = 0
+        self.depth_of_failure = 0  # the blocks that were open at the last refusal
 
     @property
     def frame(self) -> Frame:
@@ -201,8 +204,10 @@ class Context(ABC):
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """Call a function as the kernel would."""
 
-    def refuse(self, problem: str, advice: str) -> NoReturn:
-        raise refusal(self.build.at, problem, advice)
+    def refuse(self, problem: str, advice: str, kind: type[Exception] | None = None) -> NoReturn:
+        """If Python too is sure to fail here, `kind` is its error, which a `try` may catch."""
+        self.depth_of_failure = len(self.build.drafts)
+        raise refusal(self.build.at, problem, advice) from kind
 
     def refuse_unknown(self, problem: str, advice: str) -> NoReturn:
         """Refuse for want of a compile-time value."""

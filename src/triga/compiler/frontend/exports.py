@@ -18,6 +18,7 @@ from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.values import (
     Choice,
     Deferred,
+    LongList,
     Scalar,
     View,
     describe,
@@ -54,6 +55,8 @@ class Export:
         if isinstance(value, Entries):
             keys, values = value.names, self._plan(value.values())
             return lambda saved, given: dict(zip(keys, values(saved, given), strict=True))
+        if isinstance(value, LongList):
+            return self._plan_list(value)
         if is_static(value) and items_of(value) is None:
             return lambda saved, given: value
         if isinstance(value, Scalar):
@@ -77,6 +80,20 @@ class Export:
             )
         kind, parts = type(value), [self._plan(field) for field in fields]
         return lambda saved, given: make_record(kind, [part(saved, given) for part in parts])
+
+    def _plan_list(self, items: LongList) -> Rebuild:
+        columns = self._plan(items.columns)
+
+        def rebuild(saved: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+            fields = [
+                list(column) if column.ndim > 1 else _numbers(np.asarray(column), kind.weak)
+                for column, kind in zip(columns(saved, given), items.kinds, strict=True)
+            ]
+            if items.record is None:
+                return fields[0]
+            return [make_record(items.record, row) for row in zip(*fields, strict=True)]
+
+        return rebuild
 
     def _return(self, view: View | Choice) -> View:
         if not (
@@ -143,6 +160,10 @@ class Export:
         build = self._context.build
         for offset, value in enumerate(self.saved):
             build.store(buffer, [build.op("add", first, offset)], _as_word(build, value))
+
+
+def _numbers(vector: np.ndarray[Any, Any], are_weak: bool) -> list[Any]:
+    return list(vector.tolist() if are_weak else vector)
 
 
 def _as_word(build: Builder, value: ir.Value) -> ir.Value:

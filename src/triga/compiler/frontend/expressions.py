@@ -14,22 +14,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triga.compiler.diagnostics import refusal
-from triga.compiler.frontend import arrays, attributes, conversions, exports, launches, series
-from triga.compiler.frontend.calls import Calls, Keywords, library_function
-from triga.compiler.frontend.context import Closure, Frame
+from triga.compiler.frontend import (
+    arrays,
+    attributes,
+    conversions,
+    exports,
+    growing,
+    launches,
+    series,
+)
+from triga.compiler.frontend.calls import Calls, library_function
+from triga.compiler.frontend.context import Closure, Frame, NotConstantError, Unreachable
 from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import operate, replace_fields, truth
-from triga.compiler.frontend.registry import Handled
+from triga.compiler.frontend.registry import Handled, builtin
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
     Choice,
+    LongList,
     Maybe,
     Method,
     Negated,
@@ -47,10 +55,13 @@ from triga.compiler.frontend.values import (
     kind_of,
     map_items,
     number,
+    python_type,
 )
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.builder import Draft
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL
+from triga.errors import CompileError
 from triga.language.arrays import implementation_of
 
 UFUNCS: dict[type, np.ufunc] = {
@@ -111,7 +122,7 @@ class Expressions(Calls):
         except (ArithmeticError, IndexError, TypeError, ValueError) as error:
             # Whatever is known at compile time is computed by Python itself, which may object.
             advice = "Check the operands: this would fail in plain Python too."
-            raise refusal(self.build.at, f"Python refuses this: {error}.", advice) from error
+            self.refuse(f"Python refuses this: {error}.", advice, type(error))
         finally:
             self.build.at = outer
 
@@ -200,7 +211,9 @@ class Expressions(Calls):
         return getattr(builtins, name, UNSET) if value is UNSET else value
 
     def _attribute(self, node: ast.Attribute) -> Any:
-        owner, name = self.usable(self.evaluate(node.value)), node.attr
+        return self.attribute(self.usable(self.evaluate(node.value)), node.attr)
+
+    def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, View) or is_number(owner):
             return attributes.attribute(self, owner, name)
         if isinstance(owner, Range) and name in ("start", "stop", "step"):
@@ -216,7 +229,8 @@ class Expressions(Calls):
         else:
             value = self.captures.attribute(owner, name)
         if value is UNSET:
-            self.refuse(f"{describe_first(owner)} has no `.{name}`.", "Check its spelling.")
+            kind = None if isinstance(owner, StandIn) else AttributeError
+            self.refuse(f"{describe_first(owner)} has no `.{name}`.", "Check its spelling.", kind)
         return self.usable(adopt(self, value))
 
     @staticmethod
@@ -226,7 +240,7 @@ class Expressions(Calls):
         return isinstance(owner, np.dtype | np.finfo | np.iinfo | np.ufunc | str)
 
     def _record_attribute(self, record: Any, name: str) -> Any:
-        fields = field_names(type(record))
+        fields = () if isinstance(record, LongList) else field_names(type(record))
         if name in fields:
             return self.usable(getattr(record, name))
         if name == "_replace" and fields:
@@ -242,6 +256,7 @@ class Expressions(Calls):
                 f"Its fields are {', '.join(fields)}."
                 if fields
                 else "Only a list that this function has made, and not yet passed on, can change.",
+                None if hasattr(python_type(record), name) else AttributeError,
             )
         return adopt(self, self.captures.attribute(type(record), name))
 
@@ -288,6 +303,8 @@ class Expressions(Calls):
             return arrays.subscript(self, owner, key, ast.unparse(node.value))
         if isinstance(getattr(owner, "py_func", None), FunctionType | MethodType):
             return Method(Method(Handled(launches.launch, "a launch"), owner), key)
+        if isinstance(owner, LongList):
+            return series.part_of(self, owner, key, ast.unparse(node.value))
         if isinstance(owner, Entries):
             return self.call(Entries.__getitem__, owner, key)
         self.require_ordinary(owner, "__getitem__")
@@ -296,7 +313,8 @@ class Expressions(Calls):
                 return key
             if function := library_function(owner):
                 return self.call(function, key)
-            self.refuse(f"{describe_first(owner)} cannot be indexed.", "Index an array.")
+            kind = TypeError if is_number(owner) or owner is None else None
+            self.refuse(f"{describe_first(owner)} cannot be indexed.", "Index an array.", kind)
         if isinstance(key, slice):
             ends = (key.start, key.stop, key.step)
             return owner[
@@ -405,10 +423,10 @@ class Expressions(Calls):
                 value = self.evaluate(keyword.value)
             if keyword.arg is not None:
                 keywords[keyword.arg] = value
-            elif isinstance(value, Keywords):
-                keywords.update(zip(value.names, value.values, strict=True))
+            elif isinstance(value, Entries):
+                keywords.update(value.items())
             else:
-                self.refuse("`**` can only pass on a function's own `**` parameter.", "Name each.")
+                self.refuse(f"`**` takes a dict, not {describe(value)}.", "Name each argument.")
         return self.call(function, *args, **keywords)
 
     def _lambda(self, node: Definition) -> Closure:
@@ -418,7 +436,25 @@ class Expressions(Calls):
         pairs = zip(optional, [*spec.defaults, *spec.kw_defaults], strict=True)
         return Closure(node, self.frame, {arg.arg: self.evaluate(e) for arg, e in pairs if e})
 
-    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        """Written out if its length is known, and otherwise made by loops."""
+        first, build = self.evaluate(node.generators[0].iter), self.build
+        emitted, trial = build.emitted, Draft()
+        try:
+            with build.inside(trial):
+                items = self._written_out(node, first)
+        except (CompileError, NotConstantError):
+            if self.frame.is_library or any(isinstance(n, ast.NamedExpr) for n in ast.walk(node)):
+                raise
+            build.emitted = emitted
+            return self.call(Closure(growing.as_function(node), self.frame, {}), first)
+        except Unreachable:
+            build.adopt(trial)
+            raise
+        build.adopt(trial)
+        return items
+
+    def _written_out(self, node: ast.ListComp | ast.GeneratorExp, first: Any) -> list[Any]:
         outer, items = self.frame, []
 
         def expand(clauses: Sequence[ast.comprehension], subject: Any) -> None:
@@ -433,7 +469,6 @@ class Expressions(Calls):
                 else:
                     items.append(self.evaluate(node.elt))
 
-        first = self.evaluate(node.generators[0].iter)
         names = dict.fromkeys(sorted(names_bound(c.target for c in node.generators)), UNSET)
         frame = Frame(outer.function, outer.liveness, names | NOT_JUMPED, outer, outer.caller)
         frame.is_library = outer.is_library
@@ -456,3 +491,21 @@ class Expressions(Calls):
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
         return exports.formatted(self, self.evaluate(node.value), node.conversion, spec)
+
+
+@builtin(hasattr)
+def _hasattr(context: Expressions, owner: Any, name: str, /) -> bool:
+    if isinstance(owner, View | Entries | LongList) or is_number(owner):
+        return hasattr(python_type(owner), name)
+    if isinstance(owner, StandIn):
+        context.refuse(f"A kernel cannot ask what {describe(owner)} has.", "Use `isinstance`.")
+    if items_of(owner) is not None:
+        return name in field_names(type(owner)) or hasattr(type(owner), name)
+    return context.captures.attribute(owner, name) is not UNSET
+
+
+@builtin(getattr)
+def _getattr(context: Expressions, owner: Any, name: str, default: Any = UNSET, /) -> Any:
+    if default is not UNSET and not _hasattr(context, owner, name):
+        return default
+    return context.attribute(context.usable(owner), name)

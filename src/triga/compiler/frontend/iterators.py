@@ -44,6 +44,17 @@ def _zip(context: Context, first: Any, *others: Any, strict: bool = False) -> Se
     )
 
 
+@builtin(map)
+def _map(context: Context, function: Any, /, *iterables: Any) -> Series:
+    rows = _zip(context, *iterables)
+    return dataclasses.replace(
+        rows, item=lambda n: context.call(function, *rows.item(n)), source=(function, rows)
+    )
+
+
+builtin(iter)(series.series_of)
+
+
 @builtin(reversed)
 def _reversed(context: Context, sequence: Any, /) -> Any:
     items = series.series_of(context, sequence)

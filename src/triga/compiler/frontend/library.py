@@ -42,55 +42,23 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return a == b or (gap < math.inf and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
 
-def with_item(value: Any, items: Any, position: Any) -> Any:
-    if isinstance(items, np.ndarray):  # as `[1, 2] * x` may be
-        items[position] = value
-        return items
-    if isinstance(items, dict):
-        return dict((*items.items(), (position, value)))
-    if not -len(items) <= position < len(items):
-        raise IndexError("list assignment index out of range")
-    return [*items[:position], value, *items[position % len(items) + 1 :]]
+def factorial(n: Any) -> Any:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    product = 1
+    for factor in range(2, n + 1):
+        product *= factor
+    return product
 
 
-LIST_METHODS: dict[str, Callable[..., list[Any]]] = {
-    "append": lambda items, item: [*items, item],
-    "extend": lambda items, others: [*items, *others],
-    "insert": lambda items, position, item: [*items[:position], item, *items[position:]],
-    "reverse": lambda items: items[::-1],
-}
-
-
-def only_item(a: Any) -> Any:
-    if a.size != 1:
-        raise ValueError("can only convert an array of size 1 to a Python scalar")
-    return a[(0,) * a.ndim].item()
-
-
-def only_truth(a: Any) -> Any:
-    if a.size != 1:
-        raise ValueError("The truth value of an array is ambiguous. Use a.any() or a.all()")
-    return a[(0,) * a.ndim]
-
-
-def largest(items: Any) -> Any:
-    if not len(items):
-        raise ValueError("max() iterable argument is empty")
-    best = items[0]
-    for item in items:
-        if item > best:
-            best = item
-    return best
-
-
-def smallest(items: Any) -> Any:
-    if not len(items):
-        raise ValueError("min() iterable argument is empty")
-    best = items[0]
-    for item in items:
-        if item < best:
-            best = item
-    return best
+def combinations(n: Any, k: Any) -> Any:
+    if n < 0 or k < 0:
+        raise ValueError("comb() takes integers that are not negative")
+    ways = int(k <= n)
+    for j in range(1, min(k, n - k) + 1):
+        common = math.gcd(ways, j)  # so that no product is larger than the result
+        ways = ways // common * ((n - j + 1) // (j // common))
+    return ways
 
 
 def integer_power(base: Any, exponent: Any) -> Any:

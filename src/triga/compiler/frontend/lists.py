@@ -16,7 +16,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from triga.compiler.frontend.library import LIST_METHODS, with_item
+from triga.compiler.frontend.containers import LIST_METHODS, added_to, with_item
 
 
 def rebind_lists(function: ast.FunctionDef) -> None:
@@ -80,7 +80,15 @@ def _given_away(code: ast.AST) -> set[str]:
         match node:
             case ast.Subscript() | ast.Starred(ctx=ast.Load()):
                 harmless.add(node.value)
-            case ast.Call(func=ast.Name(id="len" | "list" | "tuple")):
+            case ast.AugAssign(op=ast.Add()):
+                harmless.add(node.target)
+            case ast.If() | ast.While() | ast.IfExp():
+                harmless.add(node.test)
+            case ast.UnaryOp(op=ast.Not()):
+                harmless.add(node.operand)
+            case ast.Call(func=ast.Name(id="len" | "list" | "tuple" | "sum" | "min" | "max")):
+                harmless.update(node.args[:1] if len(node.args) == 1 else ())
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="np" | "numpy"))):
                 harmless.update(node.args)
             case ast.Call(func=ast.Attribute(value=owner, attr=method)):
                 if method not in ("keys", "values", "items") or node in used_up:
@@ -118,6 +126,8 @@ def _rebinding(statement: ast.stmt, owned: set[str]) -> list[ast.stmt]:
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as items, method), args, [])):
             if name in owned and method in LIST_METHODS:
                 new = [bind(name, LIST_METHODS[method], items, *args)]
+        case ast.AugAssign(ast.Name(name), ast.Add(), value) if name in owned:
+            new = [bind(name, added_to, ast.Name(name, ast.Load()), value)]
         case ast.Assign([ast.Subscript(ast.Name(name) as items, key)], value):
             if name in owned and _is_simple(key):
                 new = [bind(name, with_item, value, items, key)]

@@ -88,6 +88,11 @@ class Liveness:
                 return sides | names_read(test)
             case ast.For() | ast.While():
                 return self._loop(statement, live, at_jump)
+            case ast.Try(body=body, handlers=handlers, orelse=orelse):
+                wanted = (self._block(each.body, live, at_jump) for each in handlers)
+                caught = names_read(*(each.type for each in handlers)).union(*wanted)
+                rest = self._block(orelse, live, at_jump)
+                return self._block(body, rest, at_jump | caught) | caught
             case ast.With(items=items, body=body):
                 return self._block(body, live, at_jump) | names_read(*items)
         return live | names_read(statement)

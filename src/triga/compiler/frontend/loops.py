@@ -12,8 +12,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from triga.compiler.frontend import conversions, series
-from triga.compiler.frontend.context import Context, NotConstantError, SharedArrayError, Unreachable
+from triga.compiler.frontend import conversions, growing, series
+from triga.compiler.frontend.context import (
+    LONGEST_FIXED_AXIS,
+    Context,
+    NotConstantError,
+    SharedArrayError,
+    Unreachable,
+)
 from triga.compiler.frontend.control import (
     LOOPING,
     NOT_JUMPED,
@@ -74,7 +80,7 @@ class LoopTranslator:
         self.context, self.node, self._turn = context, node, turn
         self.frame, self.at = context.frame, context.build.at
         self.live = self.frame.liveness.across[node]
-        self._is_peeled = False
+        self._is_peeled = self._has_long_lists = False
 
     def turn(self, item: Any) -> None:
         self.frame.loops.append(self.live)
@@ -137,10 +143,21 @@ class LoopTranslator:
         if isinstance(obstacle, SharedArrayError):
             branch(context, turns.has_any(), lambda: self._peeled(turns), lambda: None, self.live)
             return None
-        if items and (length := self._static_length(items)) is not None:
+        length = self._static_length(items) if items else None
+        changed = names_bound([self.node]) & self.live
+        lists = sorted(name for name in changed if type(before[name]) is list)
+        if lists and not self._has_long_lists and (length is None or length > LONGEST_FIXED_AXIS):
+            self._has_long_lists = True
+            try:
+                return growing.with_long_lists(context, lists, lambda: self._repeat(turns, None))
+            except NotConstantError:
+                if length is None:
+                    raise
+                self.frame.variables, build.emitted, build.at = before, emitted, self.at
+        if items and length is not None:
             return self._unrolled(items, length)
         # The first turn may make an array of a 0 or of None.
-        values = (before[name] for name in names_bound([self.node]) & self.live)
+        values = (before[name] for name in changed)
         if context.is_iteration or not any(
             v is None or (is_number(v) and is_static(v)) for v in values
         ):
@@ -273,7 +290,7 @@ class LoopTranslator:
                 patterns[name] = merge.widen(name, before[name])
         settled = False
         while True:
-            build.emitted = emitted
+            build.emitted, twins = emitted, dict(context.twins)
             frame.variables = before | dict.fromkeys(assigned, UNSET) | patterns | NOT_JUMPED
             with build.inside(Draft(repeats=True)) as head:
                 looping = conversions.truth(context, patterns[LOOPING])
@@ -297,7 +314,8 @@ class LoopTranslator:
                     if context.has_skipped_launch and context.skips_launches and not skips_launches:
                         context.skips_launches = False
                         continue
-                    twins = dict(context.twins)
+                    if not context.long_lists:  # whose items a later turn may write to
+                        twins = dict(context.twins)
                     frame.variables = {name: after[name] for name in names}
                     yields = merge.conform(patterns, after)
             frame.variables = {name: before[name] for name in names}

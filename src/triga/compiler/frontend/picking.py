@@ -16,7 +16,15 @@ from triga.compiler.frontend import (
     views,
 )
 from triga.compiler.frontend.context import Context
-from triga.compiler.frontend.values import Range, View, counted, is_number, kind_of, number
+from triga.compiler.frontend.values import (
+    Range,
+    View,
+    counted,
+    is_integral,
+    is_number,
+    kind_of,
+    number,
+)
 from triga.compiler.frontend.views import Index, Shape
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.positions import ravel, unravel
@@ -69,6 +77,7 @@ def locate(context: Context, view: View, key: Any, text: str) -> View | Picked:
         context.refuse(
             f"There are too many indices for an array of {counted(view.ndim, 'dimension')}.",
             "Give at most one for each axis.",
+            IndexError if all(map(is_integral, given)) else None,
         )
     gap = next((n for n, part in enumerate(given) if part is ...), len(given))
     parts = [*given[:gap], *[slice(None)] * spare, *given[gap + 1 :]]

@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from triga.compiler.frontend import (
+    arrays,
     conversions,
     exports,
+    storage,
     tabulation,
 )
 from triga.compiler.frontend.context import Context, Unreachable
 from triga.compiler.frontend.python_functions import single
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.reshaping import lengths_of
-from triga.compiler.frontend.settings import as_dtype
+from triga.compiler.frontend.settings import as_dtype, dtype_or
 from triga.compiler.frontend.values import (
     Deferred,
     View,
@@ -22,6 +24,7 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft
+from triga.compiler.ir.requests import DECOMPOSITIONS
 from triga.language.arrays import primitives
 
 
@@ -31,7 +34,7 @@ def _on_numbers(context: Context, function: Any) -> tabulation.Element:
 
 @builtin(primitives.tabulate)
 def _tabulate(context: Context, shape: Any, element: Any, dtype: Any) -> View:
-    lengths, type = lengths_of(context, shape), as_dtype(context, dtype)
+    lengths, type = lengths_of(context, shape), dtype_or(context, dtype, None)
     return tabulation.tabulate(context, lengths, _on_numbers(context, element), type)
 
 
@@ -54,7 +57,7 @@ def _is_one(context: Context, length: Any, function: str) -> bool:
     return False
 
 
-builtin(primitives.refuse)(Context.refuse)
+builtin(primitives.refuse)(lambda context, problem, advice: context.refuse(problem, advice))
 
 
 @builtin(primitives.is_known)
@@ -78,8 +81,17 @@ def _at_compile_time(context: Context, function: Any, *arguments: Any) -> Any:
 
 @builtin(primitives.routine)
 def _routine(context: Context, name: str, portable: Any, *operands: View) -> None:
-    if not context.is_serial or any(each.buffer.space != "temporary" for each in operands):
+    small = [each for each in operands if each.buffer.space != "temporary"]
+    if not context.is_serial or (small and name not in DECOMPOSITIONS):
         context.call(portable, *operands)
+        return
+    if small:  # A library needs addresses, and only it gives vectors NumPy's signs.
+        copies = [storage.new_temporary(context, each.shape, each.dtype) for each in operands]
+        for copy, each in zip(copies, operands, strict=True):
+            tabulation.copy_into(context, copy.buffer, each)
+        _routine(context, name, portable, *copies)
+        for copy, each in zip(copies, operands, strict=True):
+            arrays.assign(context, each, copy)
         return
     with context.build.inside(Draft(repeats=True)) as draft:
         context.call(portable, *operands)

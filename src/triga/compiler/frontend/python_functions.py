@@ -16,6 +16,7 @@ import numpy as np
 from triga.compiler.frontend import (
     arithmetic,
     arrays,
+    containers,
     conversions,
     dicts,
     exports,
@@ -30,6 +31,8 @@ from triga.compiler.frontend.values import (
     Deferred,
     Function,
     Kind,
+    LongList,
+    Scalar,
     View,
     counted,
     describe,
@@ -81,17 +84,25 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
             pairs = [operate(context, np.equal, a, b) for a, b in zip(left, right, strict=False)]
             equal = len(left) == len(right) and _all(context, pairs)
             return equal if ufunc is np.equal else _not(context, equal)
+    if ufunc is np.add and all(python_type(arg) is list for arg in args) and not is_static(args):
+        return context.call(containers.extended, context.call(list, left), right)
     try:
-        if is_static(args) or (ufunc is np.add and type(left) is type(right) is list):
+        if is_static(args):
             return function(*args)
     except TypeError:
         pass
-    if ufunc in (np.equal, np.not_equal) and (left is None or right is None):
+    if ufunc in (np.equal, np.not_equal) and any(map(_is_unlike_all, args, args[::-1])):
         return ufunc is np.not_equal
     return context.refuse(
         f"This operator does not work on {' and '.join(map(describe, args))}.",
         "Apply it to numbers or arrays.",
     )
+
+
+def _is_unlike_all(one: Any, other: Any) -> bool:
+    """Whether their types alone make the two unequal."""
+    is_sequence = isinstance(one, str | tuple | list) and type(other) in (int, float, Scalar)
+    return one is None or (is_sequence and (isinstance(one, str) or kind_of(other).weak))
 
 
 def _special_methods(function: Any, args: tuple[Any, ...]) -> list[tuple[str, tuple[Any, ...]]]:
@@ -100,9 +111,9 @@ def _special_methods(function: Any, args: tuple[Any, ...]) -> list[tuple[str, tu
 
 
 def truth(context: Context, value: Any) -> ir.Value:
-    value = value.names if isinstance(value, dicts.Entries) else value
+    value = _len(context, value) if isinstance(value, dicts.Entries | LongList) else value
     if isinstance(context.usable(value), View):
-        value = context.call(library.only_truth, value) if value.axes else single(context, value)
+        value = context.call(containers.only_truth, value) if value.axes else single(context, value)
     elif isinstance(value, tuple | list) or (is_static(value) and not is_number(value)):
         context.require_ordinary(value, "__bool__", "__len__")
         context.require_immutable(() if isinstance(value, tuple | list) else value)
@@ -130,7 +141,6 @@ builtin(float)(lambda context, x, /: conversions.as_kind(context, single(context
 builtin(operator.index)(lambda context, x, /: number(conversions.index(context, x)))
 builtin(range)(series.make_range)
 builtin(tuple)(lambda context, items=(), /: tuple(series.unpack(context, items)))
-builtin(list)(lambda context, items=(), /: series.unpack(context, items))
 builtin(type)(lambda context, x, /: python_type(context.usable(x)))
 builtin(str)(lambda context, x, /: exports.now_or_later(context, str, x))
 builtin(repr)(lambda context, x, /: exports.now_or_later(context, repr, x))
@@ -209,16 +219,18 @@ builtin(round)(lambda context, number: _rounded(context, np.rint, number))
 
 
 def _is_long(context: Context, items: Any) -> bool:
-    """Whether it is an array with too many items to write out."""
+    """Whether it is an array or a list with too many items to write out."""
     if not (isinstance(items, View) and items.axes):
-        return False
+        return isinstance(items, LongList)
     return storage.private_shape(context, storage.settled(context, items.shape[:1])) is None
 
 
 def _extreme(name: str) -> Callable[..., Any]:
     def handler(context: Context, *args: Any) -> Any:
         if len(args) == 1 and _is_long(context, args[0]):
-            return context.call(library.largest if name == "max" else library.smallest, args[0])
+            return context.call(
+                containers.largest if name == "max" else containers.smallest, args[0]
+            )
         items = series.unpack(context, args[0]) if len(args) == 1 else args
         if not items:
             context.refuse(f"`{name}` of nothing has no value.", "Give it at least one number.")
@@ -235,6 +247,8 @@ builtin(max)(_extreme("max"))
 @builtin(sum)
 def _sum(context: Context, items: Any, /, start: Any = 0) -> Any:
     add = functools.partial(operate, context, np.add)
+    if isinstance(items, LongList):
+        return context.call(containers.folded, operator.add, items, start)
     if _is_long(context, items):
         type = context.call(np.result_type, start, items)
         return add(start, context.call(np.sum, items, 0, type))
@@ -243,20 +257,22 @@ def _sum(context: Context, items: Any, /, start: Any = 0) -> Any:
 
 @builtin(math.prod)
 def _product(context: Context, items: Any, /, *, start: Any = 1) -> Any:
+    if _is_long(context, items):
+        return context.call(containers.folded, operator.mul, items, start)
     multiply = functools.partial(operate, context, np.multiply)
     return functools.reduce(multiply, series.unpack(context, items), start)
 
 
 @builtin(all)
 def _all(context: Context, items: Any, /) -> Any:
-    if _is_long(context, items) and items.ndim == 1:
+    if _is_long(context, items) and (items := storage.as_view(context, items)).ndim == 1:
         return number(truth(context, context.call(np.all, items)))
     return number(context.build.all(truth(context, x) for x in series.unpack(context, items)))
 
 
 @builtin(any)
 def _any(context: Context, items: Any, /) -> Any:
-    if _is_long(context, items) and items.ndim == 1:
+    if _is_long(context, items) and (items := storage.as_view(context, items)).ndim == 1:
         return number(truth(context, context.call(np.any, items)))
     return _not(context, _all(context, [_not(context, x) for x in series.unpack(context, items)]))
 
@@ -360,6 +376,8 @@ builtin(math.hypot)(_in_kind(FLOAT, library.hypotenuse))
 builtin(math.ldexp)(_in_kind(FLOAT, library.ldexp))
 builtin(math.gcd)(_in_kind(INT, library.gcd))
 builtin(math.lcm)(_in_kind(INT, library.lcm))
+builtin(math.factorial)(_in_kind(INT, library.factorial))
+builtin(math.comb)(_in_kind(INT, library.combinations))
 builtin(math.isqrt)(_in_kind(INT, library.isqrt))
 builtin(cmath.log)(_in_kind(COMPLEX, library.logarithm))
 builtin(cmath.phase)(_in_kind(COMPLEX, library.angle))

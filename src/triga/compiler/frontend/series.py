@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from triga.compiler.frontend.alternatives import (
     meeting_kind,
     stands_for,
 )
-from triga.compiler.frontend.context import Context
+from triga.compiler.frontend.context import LONGEST_FIXED_AXIS, Context
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.values import (
+    LongList,
     ParallelRanges,
     Range,
     Scalar,
@@ -92,6 +94,9 @@ def series_of(context: Context, value: Any) -> Series:
         case View() if value.axes:
             length, name = views.shape(context, value)[0], value.buffer.name
             return Series(length, lambda n: arrays.subscript(context, value, n, name), source=value)
+        case LongList():
+            length = number(value.columns[0].shape[0])
+            return Series(length, lambda n: part_of(context, value, n, "the list"), source=value)
         case tuple() | list() | str():
             return Series(len(value), value.__getitem__, fixed=True, source=value)
         case ParallelRanges():
@@ -102,7 +107,26 @@ def series_of(context: Context, value: Any) -> Series:
     return context.refuse(
         f"A kernel cannot loop over or unpack {describe(value)}.",
         "Use a range, a tuple or an array.",
+        TypeError if is_number(value) or value is None or isinstance(value, View) else None,
     )
+
+
+def part_of(context: Context, items: LongList, key: Any, text: str) -> Any:
+    """An item or a slice."""
+    if not isinstance(key, slice):
+        conversions.index(context, key, "An index into a list")
+    parts = [arrays.subscript(context, column, key, text) for column in items.columns]
+    if isinstance(key, slice):
+        return dataclasses.replace(items, columns=tuple(parts))
+    pairs = zip(parts, items.kinds, strict=True)
+    fields = [arithmetic.weaken(part) if kind.weak else part for part, kind in pairs]
+    return make_record(items.record, fields) if items.record else fields[0]
+
+
+def is_long(context: Context, items: Any) -> bool:
+    """Whether there are too many to write out, or may be."""
+    length = conversions.index(context, series_of(context, items).length)
+    return known(context.fix_if_small([length], LONGEST_FIXED_AXIS)[0]) is None
 
 
 def unpack(context: Context, value: Any) -> list[Any]:

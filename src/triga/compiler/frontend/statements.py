@@ -11,6 +11,7 @@ import numpy as np
 from triga.compiler.frontend import (
     arithmetic,
     arrays,
+    catching,
     conversions,
     exports,
     picking,
@@ -33,11 +34,20 @@ from triga.compiler.frontend.liveness import holds
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
-from triga.compiler.frontend.values import DEAD, UNSET, Deferred, Series, View, describe, number
+from triga.compiler.frontend.values import (
+    DEAD,
+    UNSET,
+    Deferred,
+    Series,
+    Unusable,
+    View,
+    describe,
+    is_number,
+    number,
+)
 from triga.compiler.ir import nodes as ir
 
 _ADVICE = {
-    "Try": "Test for the case with `if`.",
     "Import": "Import it at the top of the module.",
     "ImportFrom": "Import it at the top of the module.",
     "Global": "A kernel can read globals. To hand a value back, return it or store it in an array.",
@@ -179,6 +189,7 @@ class Statements(Expressions):
             self.refuse(
                 f"A kernel cannot change an item of {describe(owner)}.",
                 "Use an array, or a list that this function has made and not yet passed on.",
+                TypeError if is_number(owner) else None,
             )
         return picking.locate(self, owner, self.index_of(target.slice), ast.unparse(target.value))
 
@@ -272,6 +283,19 @@ class Statements(Expressions):
             lambda: self.run(node.orelse),
             live,
         )
+
+    def _run_try(self, node: ast.Try) -> None:
+        if node.finalbody:
+            self.refuse("Kernels have no `finally`.", "Put its statements after the `try`.")
+        handled = [self.evaluate(each.type) if each.type else Exception for each in node.handlers]
+        if (number := catching.attempt(self, lambda: self.run(node.body), handled)) is None:
+            self.run(node.orelse)
+            return
+        handler = node.handlers[number]
+        if handler.name:
+            problem = "A kernel cannot look at the exception that it has caught."
+            self.frame.variables[handler.name] = Unusable(problem, "Leave out the `as`.")
+        self.run(handler.body)
 
     def _run_with(self, node: ast.With) -> None:
         for item in node.items:

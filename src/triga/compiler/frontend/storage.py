@@ -15,7 +15,7 @@ import numpy as np
 
 from triga.compiler.frontend import conversions, outer_arrays, views
 from triga.compiler.frontend.context import Context
-from triga.compiler.frontend.values import Range, View, is_static, items_of, leaves
+from triga.compiler.frontend.values import LongList, Range, View, is_static, items_of, leaves
 from triga.compiler.frontend.views import Grid, Shape, grid, map_grids
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import F64, Type
@@ -123,6 +123,9 @@ def as_view(context: Context, value: Any, type: Type | None = None) -> View:
         return value
     if isinstance(value, Range):
         return as_view(context, context.call(np.arange, value.start, value.stop, value.step, type))
+    if isinstance(value, LongList):
+        rows = context.call(np.stack, value.columns, 1) if value.record else value.columns[0]
+        return as_view(context, context.call(np.array, rows, type))
     shapes = [settled(context, leaf.shape) for leaf in leaves(value) if isinstance(leaf, View)]
     if all(private_shape(context, shape) is not None for shape in shapes):
         return from_grid(context, read(context, value), type)
@@ -151,6 +154,8 @@ def require_writable(context: Context, view: View) -> None:
             "A global array is a read-only table in a kernel.",
             "Pass it as an argument to write to it, or work on its `.copy()`.",
         )
+    if buffer in context.long_lists:
+        context.refuse("The arrays in a list that grows are read-only.", "Work on a `.copy()`.")
     if _is_broadcast(context, view):
         context.refuse("A broadcast array is read-only, as in NumPy.", "Work on its `.copy()`.")
     context.changes[buffer if buffer.space in OWN_SPACES else None] += 1

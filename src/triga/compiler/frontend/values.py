@@ -160,6 +160,18 @@ class Series(StandIn):
     source: Any = None  # what the items are read from, as the loop comes to each
 
 
+@dataclass(frozen=True)
+class LongList:
+    """A list whose length is known only at run time, as a record. See `growing.py`.
+
+    Each column has a row for each item, and holds one field if the items are of a `record` class.
+    """
+
+    columns: tuple[View, ...]
+    kinds: tuple[Kind, ...]
+    record: type | None
+
+
 class Function(StandIn):
     """Something to call."""
 
@@ -328,7 +340,8 @@ def python_type(value: Any) -> type:
         return type(kind_of(value).sample())
     if isinstance(value, Entries):
         return dict
-    return {View: np.ndarray, Range: range, Deferred: str}.get(type(value), type(value))
+    classes = {View: np.ndarray, Range: range, Deferred: str, LongList: list}
+    return classes.get(type(value), type(value))
 
 
 def describe(value: Any) -> str:

@@ -215,7 +215,8 @@ class Declare(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Allocate(Statement):
-    """From here on a temporary has these lengths, and its elements are unset."""
+    """From here on a temporary has these lengths, and its elements are unset. But if one
+    statement follows another of the same temporary, as when a list grows, the old ones stay."""
 
     buffer: Buffer
     lengths: tuple[Value, ...]

@@ -23,7 +23,20 @@ from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.types import C128, I64, Type, component
 from triga.language.messages import Route
 
-ROUTINES = "", "gemm", "potrf", "getrf", "gesv", "fft", "ifft", "rfft", "irfft"
+DECOMPOSITIONS = "qr", "eigh", "svd"  # which, like "sort", only a CPU is asked for
+ROUTINES = (
+    "",
+    "gemm",
+    "potrf",
+    "getrf",
+    "gesv",
+    "fft",
+    "ifft",
+    "rfft",
+    "irfft",
+    "sort",
+    *DECOMPOSITIONS,
+)
 _FORMAT = struct.Struct("3q2d27q")  # as long as `executor.c` takes it to be
 REQUEST = ir.Buffer("request", "frame", I64, _FORMAT.size // 8)
 IDENTITY = "the identity of the arrays"  # a scalar that a launch adds, if it talks to other ranks

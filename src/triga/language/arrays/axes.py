@@ -54,7 +54,7 @@ def mapped(function: Callable[[Number], Number], a: Any, dtype: Any) -> Any:
     """A function of a number, applied as a ufunc would be."""
     a = operand(a)
     if np.ndim(a) == 0:
-        return function(a[()] if isinstance(a, np.ndarray) else a)
+        return np.dtype(dtype).type(function(a[()] if isinstance(a, np.ndarray) else a))
     return tabulate(a.shape, lambda index: function(a[index]), dtype)
 
 

@@ -12,7 +12,6 @@ from triga.language.arrays.axes import (
     checked_axes,
     checked_axis,
     converted,
-    dtype_of,
     inexact,
     mapped,
     operand,
@@ -178,27 +177,3 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Array:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     a, v = np.asarray(a), np.asarray(v)
     return _sliding_sums(a, np.flip(v.conj() if v.dtype.kind == "c" else v), mode, v.size > a.size)
-
-
-@implements("numpy.polyval")
-def polyval(p: Any, x: Any) -> Any:
-    coefficients = np.asarray(p)
-    dtype = np.result_type(coefficients, dtype_of(x))
-
-    def horner(point: Number) -> Number:
-        value = dtype.type(0)
-        for i in range(len(coefficients)):
-            value = value * point + coefficients[i]
-        return value
-
-    if coefficients.ndim > 1:
-        return horner(operand(x))
-    return mapped(horner, x, dtype)
-
-
-@implements("numpy.polyder")
-def polyder(p: Any, m: Any = 1) -> Array:
-    p = np.asarray(p)
-    if static(m, "The order of a derivative") < 0:
-        raise ValueError("the order of a derivative must not be negative")
-    return p if m == 0 else polyder(p[:-1] * np.arange(len(p) - 1, 0, -1), m - 1)

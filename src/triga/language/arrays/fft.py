@@ -137,79 +137,79 @@ def _one(n: Any) -> Index:
     return (None if n is None else _points(n),)
 
 
-@implements("numpy.fft.fft")
+@implements("numpy.fft.fft", "scipy.fft.fft")
 def fft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Array = None) -> Array:
     return delivered(_complex(a, _one(n), (axis,), norm, is_inverse=False), out)
 
 
-@implements("numpy.fft.ifft")
+@implements("numpy.fft.ifft", "scipy.fft.ifft")
 def ifft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Array = None) -> Array:
     return delivered(_complex(a, _one(n), (axis,), norm, is_inverse=True), out)
 
 
-@implements("numpy.fft.rfft")
+@implements("numpy.fft.rfft", "scipy.fft.rfft")
 def rfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Array = None) -> Array:
     return delivered(_real(a, _one(n), (axis,), norm, is_inverse=False), out)
 
 
-@implements("numpy.fft.irfft")
+@implements("numpy.fft.irfft", "scipy.fft.irfft")
 def irfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Array = None) -> Array:
     return delivered(_real(a, _one(n), (axis,), norm, is_inverse=True), out)
 
 
-@implements("numpy.fft.fftn")
+@implements("numpy.fft.fftn", "scipy.fft.fftn")
 def fftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Array = None) -> Array:
     return delivered(_complex(a, s, axes, norm, is_inverse=False), out)
 
 
-@implements("numpy.fft.ifftn")
+@implements("numpy.fft.ifftn", "scipy.fft.ifftn")
 def ifftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Array = None) -> Array:
     return delivered(_complex(a, s, axes, norm, is_inverse=True), out)
 
 
-@implements("numpy.fft.rfftn")
+@implements("numpy.fft.rfftn", "scipy.fft.rfftn")
 def rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Array = None) -> Array:
     return delivered(_real(a, s, axes, norm, is_inverse=False), out)
 
 
-@implements("numpy.fft.irfftn")
+@implements("numpy.fft.irfftn", "scipy.fft.irfftn")
 def irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Array = None) -> Array:
     return delivered(_real(a, s, axes, norm, is_inverse=True), out)
 
 
-@implements("numpy.fft.fft2")
+@implements("numpy.fft.fft2", "scipy.fft.fft2")
 def fft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Array = None) -> Array:
     return fftn(a, s, axes, norm, out)
 
 
-@implements("numpy.fft.ifft2")
+@implements("numpy.fft.ifft2", "scipy.fft.ifft2")
 def ifft2(
     a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Array = None
 ) -> Array:
     return ifftn(a, s, axes, norm, out)
 
 
-@implements("numpy.fft.rfft2")
+@implements("numpy.fft.rfft2", "scipy.fft.rfft2")
 def rfft2(
     a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Array = None
 ) -> Array:
     return rfftn(a, s, axes, norm, out)
 
 
-@implements("numpy.fft.irfft2")
+@implements("numpy.fft.irfft2", "scipy.fft.irfft2")
 def irfft2(
     a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Array = None
 ) -> Array:
     return irfftn(a, s, axes, norm, out)
 
 
-@implements("numpy.fft.fftfreq")
+@implements("numpy.fft.fftfreq", "scipy.fft.fftfreq")
 def fftfreq(n: Any, d: Any = 1.0) -> Array:
     spacing = _spacing(n, d)
     return tabulate((n,), lambda i: (i[0] if 2 * i[0] < n else i[0] - n) * spacing, np.float64)
 
 
-@implements("numpy.fft.rfftfreq")
+@implements("numpy.fft.rfftfreq", "scipy.fft.rfftfreq")
 def rfftfreq(n: Any, d: Any = 1.0) -> Array:
     spacing = _spacing(n, d)
     return tabulate((n // 2 + 1,), lambda i: i[0] * spacing, np.float64)
@@ -221,12 +221,12 @@ def _spacing(n: Any, d: Any) -> Number:
     return np.float64(1.0 / (n * d))
 
 
-@implements("numpy.fft.fftshift")
+@implements("numpy.fft.fftshift", "scipy.fft.fftshift")
 def fftshift(x: Any, axes: Any = None) -> Array:
     return _shifted(np.asarray(x), axes, -1)
 
 
-@implements("numpy.fft.ifftshift")
+@implements("numpy.fft.ifftshift", "scipy.fft.ifftshift")
 def ifftshift(x: Any, axes: Any = None) -> Array:
     return _shifted(np.asarray(x), axes, 1)
 

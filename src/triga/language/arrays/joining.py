@@ -19,9 +19,22 @@ from triga.language.arrays.axes import (
     replaced,
     with_axes,
 )
-from triga.language.arrays.primitives import Array, Index, Number, refuse, tabulate
+from triga.language.arrays.primitives import Array, Index, Number, is_known, refuse, tabulate
 from triga.language.arrays.ranges import spanned
 from triga.language.arrays.registry import implements
+
+
+def _are_many(arrays: Any) -> bool:
+    """Whether they are the rows of an array or of a list that grows, too many to write out."""
+    return not is_known(len(arrays), 64)
+
+
+def _with_axes(arrays: Any, ndim: int) -> Any:
+    """Each with at least so many, of which the new ones come first."""
+    if _are_many(arrays):
+        whole = np.asarray(arrays)
+        return whole[(slice(None), *(None,) * (ndim + 1 - whole.ndim))]
+    return [with_axes(each, ndim) for each in arrays]
 
 
 def _common_dtype(parts: Sequence[Array], dtype: Any, casting: Any) -> Any:
@@ -38,6 +51,13 @@ def _common_dtype(parts: Sequence[Array], dtype: Any, casting: Any) -> Any:
 def concatenate(
     arrays: Any, axis: Any = 0, out: Array = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
+    if _are_many(arrays):
+        whole = np.asarray(arrays)
+        if axis is None:
+            return concatenate([whole], None, out, dtype=dtype, casting=casting)
+        axis = checked_axis(axis, whole.ndim - 1)
+        shape = replaced(whole.shape[1:], axis, len(whole) * whole.shape[axis + 1])
+        return delivered(stack(whole, axis, dtype=dtype, casting=casting).reshape(shape), out)
     parts = [np.ravel(each) if axis is None else np.asarray(each) for each in arrays]
     dtype = _common_dtype(parts, dtype, casting)
     first = parts[0]
@@ -67,6 +87,12 @@ def concatenate(
 def stack(
     arrays: Any, axis: Any = 0, out: Array = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
+    if _are_many(arrays):
+        whole = np.asarray(arrays)
+        if not len(whole):
+            raise ValueError("there must be at least one array to join")
+        joined = np.moveaxis(whole, 0, axis).astype(_common_dtype([whole], dtype, casting))
+        return delivered(joined.copy(), out)
     parts = [np.asarray(each) for each in arrays]
     dtype = _common_dtype(parts, dtype, casting)
     shape = parts[0].shape
@@ -86,13 +112,18 @@ def stack(
 
 @implements("numpy.hstack")
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
-    parts = [np.atleast_1d(each) for each in tup]
-    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
+    parts = _with_axes(tup, 1)
+    return concatenate(
+        parts,
+        1 if (_are_many(parts) or parts) and parts[0].ndim > 1 else 0,
+        dtype=dtype,
+        casting=casting,
+    )
 
 
 @implements("numpy.vstack")
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
-    return concatenate([np.atleast_2d(each) for each in tup], dtype=dtype, casting=casting)
+    return concatenate(_with_axes(tup, 2), dtype=dtype, casting=casting)
 
 
 @implements("numpy.dstack")
@@ -102,6 +133,9 @@ def dstack(tup: Any) -> Array:
 
 @implements("numpy.column_stack")
 def column_stack(tup: Any) -> Array:
+    if _are_many(tup):
+        whole = _with_axes(tup, 1)
+        return concatenate(whole if whole.ndim > 2 else whole[..., None], 1)
     return concatenate([_as_columns(each) for each in tup], 1)
 
 

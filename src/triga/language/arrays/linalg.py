@@ -34,18 +34,23 @@ class SlogdetResult(NamedTuple):
     logabsdet: Any
 
 
-def square(a: Any) -> Array:
+def matrices(a: Any) -> Array:
     a = np.asarray(a)
     if a.ndim < 2:
         raise np.linalg.LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
         )
+    return a
+
+
+def square(a: Any) -> Array:
+    a = matrices(a)
     if a.shape[-2] != a.shape[-1]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     return a
 
 
-@implements("numpy.linalg.solve")
+@implements("numpy.linalg.solve", "scipy.linalg.solve")
 def solve(a: Any, b: Any) -> Array:
     a, b = square(a), np.asarray(b)
     if b.ndim == 0:
@@ -64,7 +69,7 @@ def solve(a: Any, b: Any) -> Array:
     return x[..., 0] if b.ndim == 1 else x
 
 
-@implements("numpy.linalg.inv")
+@implements("numpy.linalg.inv", "scipy.linalg.inv")
 def inv(a: Any) -> Array:
     a = square(a)
     dtype = inexact(a.dtype)
@@ -74,7 +79,7 @@ def inv(a: Any) -> Array:
     return _from_columns(_solved(a, identities, dtype), a.shape[:-2], dtype)
 
 
-@implements("numpy.linalg.det")
+@implements("numpy.linalg.det", "scipy.linalg.det")
 def det(a: Any) -> Any:
     a = square(a)
     n, dtype = a.shape[-1], inexact(a.dtype)

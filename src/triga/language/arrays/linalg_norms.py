@@ -1,4 +1,4 @@
-"""The norms of vectors and of matrices, but for those that need singular values."""
+"""The norms of vectors and of matrices."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from triga.language.arrays.axes import checked_axes, inexact
-from triga.language.arrays.primitives import Array, refuse, static
+from triga.language.arrays.primitives import Array, static
 from triga.language.arrays.registry import implements
 
 
-@implements("numpy.linalg.norm")
+@implements("numpy.linalg.norm", "scipy.linalg.norm")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     x = np.asarray(x)
     x, axes = np.asarray(x, inexact(x.dtype)), checked_axes(axis, x.ndim)
@@ -54,10 +54,10 @@ def _of_matrices(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
     if ord in ("fro", "f"):
         return _euclidean(x, axes)
     if ord == "nuc" or ord in (2, -2):
-        refuse(
-            "This norm of a matrix needs its singular values, which kernels do not have.",
-            "Compute it before the launch, or use a compile-time `ord` of 1, np.inf or 'fro'.",
-        )
+        values = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        if ord == "nuc":
+            return np.expand_dims(values.sum(axis=-1), axes)
+        return np.expand_dims(values.max(axis=-1, initial=0) if ord == 2 else values[..., -1], axes)
     if ord not in (1, -1, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     summed, other = axes if ord in (1, -1) else axes[::-1]

@@ -149,6 +149,9 @@ def place(arr: Array, mask: Any, vals: Any) -> None:
 @implements("numpy.piecewise")
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Array:
     x = np.asarray(x)
+    if x.ndim == 0:
+        flags = [np.asarray(each)[None] for each in _several(condlist, 0)]
+        return piecewise(x[None], flags, funclist, *args, **keywords)[0, ...]
     conditions = [np.asarray(each, np.bool_) for each in _several(condlist, x.ndim)]
     if len(funclist) == len(conditions) + 1:
         conditions = [*conditions, ~np.any(np.stack(conditions), axis=0)]

@@ -19,8 +19,10 @@ def tabulate(shape: Index, element: Callable[[Index], Number], dtype: Any) -> Ar
     """A new array, in which each index holds `element(index)`. That must change nothing.
 
     It is stored only if that is needed or pays. Otherwise its elements are worked out where they
-    are read.
+    are read. With no dtype, it has that of its elements.
     """
+    if dtype is None:
+        return np.reshape([element(index) for index in np.ndindex(shape)], shape)
     result = np.empty(shape, dtype)
     for index in np.ndindex(shape):
         result[index] = np.asarray(element(index)).astype(dtype)

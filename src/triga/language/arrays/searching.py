@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import array_and_axis, as_tuple, delivered, replaced, unravelled
+from triga.language.arrays.axes import (
+    array_and_axis,
+    as_tuple,
+    delivered,
+    mapped,
+    replaced,
+    unravelled,
+)
 from triga.language.arrays.primitives import Array, Index, Number, refuse, tabulate
 from triga.language.arrays.registry import implements
-
-
-def mapped(function: Callable[[Number], Number], a: Any, dtype: Any) -> Any:
-    """Like a ufunc, this gives a number for a number."""
-    a = np.asarray(a)
-    if a.ndim == 0:
-        return np.dtype(dtype).type(function(a[()]))
-    return tabulate(a.shape, lambda index: function(a[index]), dtype)
 
 
 def precedes(a: Number, b: Number) -> Any:

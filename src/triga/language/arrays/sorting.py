@@ -1,4 +1,4 @@
-"""A stable merge sort, and what is read off sorted arrays: medians, quantiles and sets.
+"""A stable merge sort, and what is read off sorted arrays: medians and quantiles.
 
 Short runs are sorted first, by counting the keys that go before each. Every pass then merges pairs
 of runs. Its output is cut into pieces, and each piece finds by a binary search where its keys start
@@ -25,11 +25,12 @@ from triga.language.arrays.primitives import (
     Number,
     is_known,
     refuse,
+    routine,
     static,
     tabulate,
 )
 from triga.language.arrays.registry import implements
-from triga.language.arrays.searching import mapped, partition_point, precedes, searchsorted
+from triga.language.arrays.searching import partition_point, precedes
 from triga.language.loops import parallel
 
 RUN = 16  # keys in each of the first runs, and in each piece of a merge
@@ -88,7 +89,21 @@ def _merge_piece(target: _Rows, source: _Rows, row: Number, start: Number, width
         left += from_left
 
 
-def _sorted_rows(keys: Array, tracks: bool) -> _Rows:
+def sorted_rows(keys: Array, tracks: bool, is_stable: bool = False) -> _Rows:
+    """A library may sort them, unless the order of equal keys such as 0.0 and -0.0 matters."""
+    length = keys.shape[1]
+    if tracks or is_stable or keys.dtype.kind == "c" or (is_known(length) and length <= RUN):
+        return _merged(keys, tracks)
+    rows = keys.copy()
+    routine("sort", _sort_in_place, rows)
+    return _Rows(rows, None)
+
+
+def _sort_in_place(rows: Array) -> None:
+    rows[...] = _merged(rows, False).keys
+
+
+def _merged(keys: Array, tracks: bool) -> _Rows:
     rows, length = keys.shape
     is_one_run = is_known(length) and length <= RUN
     # The passes go to and fro between two sides, since arrays cannot be swapped in a parallel loop.
@@ -121,7 +136,6 @@ def _from_rows(rows: Array, shape: Index, axis: int) -> Array:
 
 
 def _check_method(kind: str | None, order: Any, stable: bool | None) -> None:
-    """Every kind gets the one stable sort."""
     if kind not in (None, "quicksort", "mergesort", "heapsort", "stable"):
         raise ValueError(f"there is no sort of kind {kind!r}")
     if kind is not None and stable is not None:
@@ -136,7 +150,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable:
     if axis is not None:
         checked_axis(axis, np.ndim(a))
     a, axis = array_and_axis(a, axis)
-    return _from_rows(_sorted_rows(_as_rows(a, (axis,)), False).keys, a.shape, axis)
+    is_stable = a.dtype.kind == "f" and (kind in ("stable", "mergesort") or stable is True)
+    return _from_rows(sorted_rows(_as_rows(a, (axis,)), False, is_stable).keys, a.shape, axis)
 
 
 @implements("ndarray.sort")
@@ -152,16 +167,51 @@ def argsort(
 ) -> Array:
     _check_method(kind, order, stable)
     a, axis = array_and_axis(a, axis)
-    return _from_rows(_sorted_rows(_as_rows(a, (axis,)), True).origins, a.shape, axis)
+    return _from_rows(sorted_rows(_as_rows(a, (axis,)), True).origins, a.shape, axis)
+
+
+@implements("numpy.lexsort")
+def lexsort(keys: Any, axis: Any = -1) -> Array:
+    order = argsort(keys[0], axis)
+    for key in keys[1:]:
+        among = argsort(np.take_along_axis(np.asarray(key), order, axis), axis)
+        order = np.take_along_axis(order, among, axis)
+    return order
+
+
+@implements("numpy.partition")
+def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
+    """NumPy promises no order on either side, so a sorted array will do."""
+    _check_places(kth, *array_and_axis(a, axis))
+    return sort(a, axis)
+
+
+@implements("numpy.argpartition", "ndarray.argpartition")
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Array:
+    _check_places(kth, *array_and_axis(a, axis))
+    return argsort(a, axis)
+
+
+def _check_places(kth: Any, a: Array, axis: int) -> None:
+    if a.size and np.any((np.asarray(kth) < -a.shape[axis]) | (np.asarray(kth) >= a.shape[axis])):
+        raise ValueError(f"`kth` is out of bounds for an axis of length {a.shape[axis]}")
 
 
 def _order_statistic(
-    a: Array, axis: Any, keepdims: bool, front: Index, read: Any, dtype: Any
+    a: Array, axis: Any, keepdims: bool, front: Index, read: Any, dtype: Any, skips_nan: bool
 ) -> Any:
     """Has `read(sorted values, index into the front axes)` in place of the axes that it reduces."""
     axes = checked_axes(axis, a.ndim)
-    rows = _sorted_rows(_as_rows(a, axes), False).keys
-    table = tabulate((*front, len(rows)), lambda i: read(rows[i[-1]], i[:-1]), dtype)
+    rows = sorted_rows(_as_rows(a, axes), False).keys
+
+    def element(index: Index) -> Number:
+        row = rows[index[-1]]
+        values = row[: partition_point(len(row), lambda k: row[k] == row[k])] if skips_nan else row
+        if len(values) and values[-1] != values[-1]:
+            return dtype(values[-1])
+        return dtype(np.nan) if skips_nan and not len(values) else read(values, index[:-1])
+
+    table = tabulate((*front, len(rows)), element, dtype)
     if static(keepdims, "`keepdims`"):
         kept = [1 if k in axes else a.shape[k] for k in range(a.ndim)]
     else:
@@ -171,7 +221,13 @@ def _order_statistic(
 
 @implements("numpy.median")
 def median(
-    a: Any, axis: Any = None, out: Array = None, overwrite_input: Any = False, keepdims: Any = False
+    a: Any,
+    axis: Any = None,
+    out: Array = None,
+    overwrite_input: Any = False,
+    keepdims: Any = False,
+    *,
+    skips_nan: bool = False,
 ) -> Any:
     a = np.asarray(a)
     kind = inexact(a.dtype).type
@@ -180,12 +236,10 @@ def median(
         n = len(values)
         if n == 0:
             return kind(np.nan)
-        if values[n - 1] != values[n - 1]:
-            return kind(values[n - 1])
         upper = kind(values[n // 2])
         return upper if n % 2 else (kind(values[(n - 1) // 2]) + upper) / 2
 
-    return delivered(_order_statistic(a, axis, keepdims, (), middle, kind), out)
+    return delivered(_order_statistic(a, axis, keepdims, (), middle, kind, skips_nan), out)
 
 
 @implements("numpy.quantile")
@@ -197,6 +251,8 @@ def quantile(
     overwrite_input: Any = False,
     method: str = "linear",
     keepdims: Any = False,
+    *,
+    skips_nan: bool = False,
 ) -> Any:
     if method != "linear":
         refuse(f"A kernel has no quantiles by the method {method!r}.", "Use 'linear'.")
@@ -209,8 +265,6 @@ def quantile(
 
     def between(values: Array, index: Index) -> Number:
         last = len(values) - 1
-        if values[last] != values[last]:
-            return kind(values[last])
         position = abs(last * fractions[index])  # `abs` keeps it from fusing with the difference
         below = min(int(position), last)
         if fractions.dtype.kind != "f":
@@ -220,7 +274,12 @@ def quantile(
         # From the nearer end, so that the result never leaves the interval.
         return low + (high - low) * share if share < 0.5 else high - (high - low) * (1 - share)
 
-    return delivered(_order_statistic(a, axis, keepdims, fractions.shape, between, kind), out)
+    return delivered(
+        _order_statistic(
+            a, axis, keepdims, fractions.shape, between, kind, skips_nan and a.dtype.kind == "f"
+        ),
+        out,
+    )
 
 
 @implements("numpy.percentile")
@@ -232,69 +291,16 @@ def percentile(
     overwrite_input: Any = False,
     method: str = "linear",
     keepdims: Any = False,
+    *,
+    skips_nan: bool = False,
 ) -> Any:
     fractions = (np.asarray(q) if isinstance(q, tuple | list) else q) / 100
-    return quantile(a, fractions, axis, out, overwrite_input, method, keepdims)
+    return quantile(a, fractions, axis, out, overwrite_input, method, keepdims, skips_nan=skips_nan)
 
 
-@implements("numpy.unique")
-def unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
-    *,
-    equal_nan: Any = True,
-) -> Any:
-    ar = np.asarray(ar)
-    if axis is not None and (checked_axis(axis, ar.ndim) != 0 or ar.ndim != 1):
-        refuse("A kernel cannot find unique rows or columns.", "Make one key of each row.")
-    wanted = static((return_index, return_inverse, return_counts), "What `np.unique` returns")
-    found = _sorted_rows(ar.reshape(1, ar.size), bool(wanted[0] or wanted[1]))
-    keys, n = found.keys[0], ar.size
-
-    def differs(k: Number) -> Any:
-        before = keys[max(k - 1, 0)]
-        return k == 0 or (keys[k] != before and not (equal_nan and before != before))
-
-    starts = np.flatnonzero(tabulate((n,), lambda i: differs(i[0]), np.bool_))
-    results = (keys[starts],)
-    if wanted[0]:
-        results = (*results, found.origins[0][starts])  # type: ignore[assignment]
-    if wanted[1]:
-        inverse = np.empty(n, np.intp)
-        for k in parallel(n):
-            inverse[found.origins[0, k]] = searchsorted(starts, k, "right") - 1
-        results = (*results, inverse.reshape(ar.shape))  # type: ignore[assignment]
-    if wanted[2]:
-        last = len(starts) - 1
-        ends = tabulate(starts.shape, lambda i: starts[i[0] + 1] if i[0] < last else n, np.intp)
-        results = (*results, ends - starts)  # type: ignore[assignment]
-    return results if len(results) > 1 else results[0]
+def _skipping_nan(function: Any) -> Any:
+    return lambda *args, **keywords: function(*args, **keywords, skips_nan=True)
 
 
-@implements("numpy.isin")
-def isin(
-    element: Any,
-    test_elements: Any,
-    assume_unique: Any = False,
-    invert: Any = False,
-    *,
-    kind: str | None = None,
-) -> Any:
-    """`assume_unique` and `kind` are hints for speed, and change no answer."""
-    if kind not in (None, "sort", "table"):
-        raise ValueError(f"`kind` must be None, 'sort' or 'table', not {kind!r}")
-    element, members = np.asarray(element), sort(test_elements, None)
-    is_whole = element.dtype.kind in "iu" and members.dtype.kind in "iu"
-    common = np.result_type(element.dtype, members.dtype).type
-
-    def is_before(member: Number, x: Number) -> Any:
-        return member < x if is_whole else precedes(common(member), common(x))
-
-    def is_member(x: Number) -> Any:
-        k = partition_point(len(members), lambda k: is_before(members[k], x))
-        return (k < len(members) and members[k] == x) != bool(invert)
-
-    return mapped(is_member, element, np.bool_)
+for _function in median, quantile, percentile:
+    implements(f"numpy.nan{_function.__name__}")(_skipping_nan(_function))

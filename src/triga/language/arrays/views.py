@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from triga.language.arrays.axes import along, as_tuple, checked_axes, checked_axis
-from triga.language.arrays.primitives import Array, Index, is_one, static, windows
+from triga.language.arrays.primitives import Array, Index, is_one, refuse, static, windows
 from triga.language.arrays.registry import implements
 
 WHOLE, BACKWARDS = slice(None), slice(None, None, -1)
@@ -35,6 +35,21 @@ def astype(x: Array, dtype: Any, /, *, copy: Any = True) -> Array:
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     a = atleast_1d(np.asarray(a, dtype))
     return a.ravel().reshape(a.shape)  # `ravel` copies just when this function must
+
+
+@implements("numpy.trim_zeros")
+def trim_zeros(filt: Array, trim: str = "fb") -> Array:
+    if filt.ndim != 1:
+        refuse("A kernel trims only vectors.", "Slice each axis yourself.")
+    places = np.arange(len(filt))
+    first = np.min(places, where=filt != 0, initial=len(filt)) if "f" in trim.lower() else 0
+    last = np.max(places, where=filt != 0, initial=-1) if "b" in trim.lower() else len(filt)
+    return filt[first : last + 1]
+
+
+@implements("numpy.ma.isMaskedArray")
+def is_masked_array(x: Any) -> bool:
+    return False  # a kernel takes none
 
 
 @implements("numpy.flip")

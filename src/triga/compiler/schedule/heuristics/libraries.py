@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
+from triga.compiler.ir.requests import DECOMPOSITIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import Type, component
 from triga.compiler.schedule.choices import Choices
@@ -25,6 +26,7 @@ FEWEST_OFFERED = 2**18  # to `tg.tune`
 SHORTEST_SIDE, SHORTEST_SUM_ON_A_CPU, SHORTEST_SUM_ON_A_GPU = 8, 32, 16
 # A CPU's BLAS first copies both factors, which a thin product repays only beyond the cache.
 SHORTEST_IN_THE_CACHE, CACHED_BYTES = 64, 2**23
+SHORTEST_SORTED, FEWEST_SORTED = 32, 1024
 SMALLEST_FACTORISED, FEWEST_TRANSFORMED = 32, 512
 
 
@@ -46,6 +48,10 @@ def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool
     count, *_, n = shape = [sizes.of(length) or 0 for length in shapes[0]]
     if target.has_routine is no_routines or n > LONGEST:
         return False
+    if name in ("sort", *DECOMPOSITIONS):
+        # Even a small matrix goes to LAPACK, so that its vectors have NumPy's signs.
+        pays = name != "sort" or (n >= SHORTEST_SORTED and count * n >= FEWEST_SORTED)
+        return not target.has_groups and choices.whether(loop.at, "library", pays)
     if name.endswith("fft"):
         pays = FEWEST_TRANSFORMED <= math.prod(shape) <= LONGEST // 2
     elif target.has_groups:  # whose own code takes all the matrices at once
