@@ -93,7 +93,7 @@ STATEMENTS = {
     "p = Point(x, x); «p.x» = 1": "A kernel can assign only to its variables and to elements",
     "«p, q» = 1, 2, 3": "There are 3 values here for 2 names.",
     "t = (1, 2); «t[0]» = 1": "A kernel cannot change an item of a tuple of 2.",
-    "t = [1]; «t += [2]»": "In a kernel `+=` does not change a list.",
+    "t = u = [1]; «t += [2]»": "In a kernel `+=` does not change a list.",
     "t = [1]; u = t; «t[0]» = 2": "A kernel cannot change an item of a list of 1.",
     "t = [1]\nfor i in range(2):\n  «t.append»(i)\n  u = t": "In a kernel, a list of 1 has no",
     "t = [1]; f = lambda: t; «t[0]» = 2": "A kernel cannot change an item of a list of 1.",
@@ -125,8 +125,7 @@ EXPRESSIONS = {
     "«(x, x) - 1»": "This operator does not work on a tuple of 2 and an int.",
     "«float(m)»": "An array stands where one number is needed.",
     "for i in «n»: pass": "A kernel cannot loop over or unpack an int.",
-    "«[j for j in range(n)]»": "The number of items here must be known at compile time.",
-    "«[j for j in range(3) if j < n]»": "The condition of a comprehension must be known at compile",
+    "«tuple([j for j in range(n)])»": "The number of items here must be known at compile time.",
     "«(twice, abs)[n]»": "An index into a tuple of other than numbers must be known at compile",
     "«LIST»[0]": "A kernel cannot use a list from outside, which could change unseen.",
     "«LARGE[0]» = 1": "A global array is a read-only table in a kernel.",
@@ -141,9 +140,9 @@ EXPRESSIONS = {
 
 CALLS = {
     "«open('f')»": "A kernel cannot call `open`.",
-    "«np.linalg.svd(m)»": "A kernel cannot call `svd`.",
+    "«np.linalg.eig(m)»": "A kernel cannot call `eig`.",
     "«x(1)»": "A kernel cannot call a float.",
-    "«math.factorial(-1)»": "Python refuses this call: factorial() not defined for negative",
+    "«math.perm(-1)»": "Python refuses this call: factorial() not defined for negative",
     "«np.sin(a, subok=False)»": "In a kernel `sin` takes 1 operand",
     "«set()»": "A kernel cannot make a `set`.",
     "«Validated(x)»": "A kernel cannot make a `Validated`.",
@@ -153,7 +152,7 @@ CALLS = {
     "«twice(1, 2)»": "This call does not fit: there are too many arguments.",
     "«twice(1, x=2)»": "This call does not fit: `x` is given twice.",
     "«twice(1, y=2)»": "This call does not fit: there is no parameter `y`.",
-    "«twice(**Point(x, x))»": "`**` can only pass on a function's own `**` parameter.",
+    "«twice(**Point(x, x))»": "`**` takes a dict, not a Point.",
     "«math.erf(x, x)»": "This function takes 1 argument",
     "«isinstance(x, 3)»": "`isinstance` needs a class to compare with.",
     "«max(())»": "`max` of nothing has no value.",
@@ -251,7 +250,6 @@ GROUPS = {
 
 UNROLLING = "Unrolled, this kernel would pass the limit of 50,000 operations."
 SIZES = {
-    "«[j for j in range(10**9)]»": UNROLLING,
     "«(0,) * 10**9»": UNROLLING,
     "for j in «range(10**9)»: a[j] = (twice, abs)[j % 2](x)": UNROLLING,
 }

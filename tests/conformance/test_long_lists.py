@@ -25,7 +25,10 @@ def peaks(x, n):
     for i in range(1, len(x) - 1):
         if x[i - 1] < x[i] > x[i + 1]:
             found.append((i, x[i]))
-    return found, np.array(found), found[-1][0] if found else -1
+    few = [j for j in range(4) if j < n]
+    if n not in few and x[n] > 0:
+        few.append(n)
+    return found, np.array(found), found[-1][0] if found else -1, few, x[n] in x
 
 
 def collatz(x, n):
@@ -68,6 +71,17 @@ def in_each_iteration(x, n):
     return (out,)
 
 
+def tables(x, n):
+    sums = [0] * len(x)
+    for i in range(1, len(x)):
+        sums[i] = sums[i - 1] + x[i]
+    early = sums[:3]
+    sums[-1] = 0
+    sums[0] = 5
+    grid = [[x[i] * j for j in range(n)] for i in range(len(x))]
+    return sums, early, np.array(grid), grid, grid[3] + grid[4], np.outer(x, x).tolist()
+
+
 def steps_of_a_point(x, n):
     point, path = np.array([1.0, 0.0]), []
     for _ in range(100):
@@ -83,7 +97,7 @@ def steps_of_a_point(x, n):
         {
             "list": [
                 *(history, steps_of_a_point, peaks, pairs),
-                *(collatz, joined, comprehended, in_each_iteration),
+                *(collatz, joined, comprehended, in_each_iteration, tables),
             ]
         },
         quick_every=2,
@@ -149,3 +163,13 @@ def test_arrays_of_different_lengths_are_an_error():
 
     with pytest.raises(ValueError, match="must have one shape"):
         ragged(X, 5)
+
+
+def test_a_message_shows_the_shape_of_a_large_array():
+    @tg.kernel
+    def positive(x):
+        if (x < 0).any():
+            raise ValueError(f"{x[:2]} starts {x}")
+
+    with pytest.raises(ValueError, match=r"\[.*\] starts <an array of shape \(131,\)>"):
+        positive(X)

@@ -9,6 +9,16 @@ import numpy as np
 
 
 def with_item(value: Any, items: Any, position: Any) -> Any:
+    """The compiler knows this one by itself, and `appended` and `extended` too."""
+    return with_known_item(value, items, position)
+
+
+def with_element(value: Any, items: Any, elements: Any, position: Any) -> Any:
+    elements[position + len(elements) if position < 0 else position] = value
+    return items
+
+
+def with_known_item(value: Any, items: Any, position: Any) -> Any:
     if isinstance(items, np.ndarray):  # as `[1, 2] * x` may be
         items[position] = value
         return items
@@ -20,7 +30,6 @@ def with_item(value: Any, items: Any, position: Any) -> Any:
 
 
 def appended(items: Any, item: Any) -> list[Any]:
-    """The compiler knows this one by itself, and `extended` too."""
     return [*items, item]
 
 
@@ -44,6 +53,13 @@ def each_appended(items: Any, others: Any) -> Any:
     for item in others:
         items = appended(items, item)
     return items
+
+
+def repeated(items: Any, count: Any) -> Any:
+    repeats = []
+    for _ in range(count):
+        repeats.extend(items)
+    return repeats
 
 
 def folded(join: Any, items: Any, total: Any) -> Any:

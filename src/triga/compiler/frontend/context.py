@@ -38,7 +38,7 @@ from triga.compiler.frontend.values import (
     together,
 )
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Builder
+from triga.compiler.ir.builder import Builder, Draft
 from triga.compiler.ir.folding import known
 from triga.compiler.reports import Message
 from triga.compiler.signature import DescribeArray, Options, Triple
@@ -368,6 +368,22 @@ class Context(ABC):
             yield
         finally:
             self.is_serial, self.is_iteration = outer
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If what is translated inside fails, it leaves no trace. A path may end there, though."""
+        build, frame, trial = self.build, self.frame, Draft()
+        before = dict(frame.variables), build.emitted, build.at
+        try:
+            with build.inside(trial):
+                yield
+        except Unreachable:
+            build.adopt(trial)
+            raise
+        except Exception:
+            frame.variables, build.emitted, build.at = before
+            raise
+        build.adopt(trial)
 
     @contextmanager
     def holding(self, value: Any) -> Iterator[None]:

@@ -88,21 +88,14 @@ def in_versions(
     """
     if not (context.choices and context.is_serial):
         return action()
-    build, frame, trial, newest = context.build, context.frame, Draft(), context.choices
-    before, emitted, at = dict(frame.variables), build.emitted, build.at
+    newest = context.choices
     try:
-        with build.inside(trial):
-            value = action()
-    except Unreachable:
-        build.adopt(trial)
-        raise
+        with context.tentatively():
+            return action()
     except UndecidedError as undecided:
         if undecided.choice.key > newest:  # so its selector is not yet known before the action
             raise
-        frame.variables, build.emitted, build.at = before, emitted, at
         return _for_each_option(context, undecided.choice, action, live)
-    build.adopt(trial)
-    return value
 
 
 def _for_each_option(

@@ -6,14 +6,16 @@ output is Python's own to the letter, and no text of the user's ever enters gene
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from triga.compiler.frontend import storage, tabulation, views
 from triga.compiler.frontend.alternatives import is_held
-from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.context import Context, NotConstantError, Unreachable
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.values import (
     Choice,
@@ -25,12 +27,14 @@ from triga.compiler.frontend.values import (
     is_static,
     items_of,
     make_record,
+    map_items,
     number,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
 from triga.compiler.ir.types import BOOL, U32, U64, unsigned
 from triga.compiler.reports import LOG_WORDS, MOST_SAVED_VALUES, Message
+from triga.errors import CompileError
 
 # Takes the saved numbers and the launch's arrays.
 Rebuild: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
@@ -84,16 +88,18 @@ class Export:
     def _plan_list(self, items: LongList) -> Rebuild:
         columns = self._plan(items.columns)
 
-        def rebuild(saved: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+        def listed(arrays: Sequence[Any], depth: int) -> list[Any]:
+            if depth > 1:
+                return [listed(rows, depth - 1) for rows in zip(*arrays, strict=True)]
             fields = [
                 list(column) if column.ndim > 1 else _numbers(np.asarray(column), kind.weak)
-                for column, kind in zip(columns(saved, given), items.kinds, strict=True)
+                for column, kind in zip(arrays, items.kinds, strict=True)
             ]
             if items.record is None:
                 return fields[0]
             return [make_record(items.record, row) for row in zip(*fields, strict=True)]
 
-        return rebuild
+        return lambda saved, given: listed(columns(saved, given), items.depth)
 
     def _return(self, view: View | Choice) -> View:
         if not (
@@ -172,9 +178,22 @@ def _as_word(build: Builder, value: ir.Value) -> ir.Value:
     return build.cast(value, U64)
 
 
+def _abridged(context: Context, value: Any) -> Any:
+    """An error's message has room only for the shape of a large array."""
+    if isinstance(value, Deferred):
+        return Deferred(value.function, _abridged(context, value.args))
+    value = value.columns[0] if isinstance(value, LongList) else value
+    if not isinstance(value, View):
+        return map_items(value, lambda item: _abridged(context, item))
+    with suppress(CompileError, NotConstantError):
+        if math.prod(views.static_shape(context, value)) <= MOST_SAVED_VALUES:
+            return value
+    return Deferred("<an array of shape {}>".format, (tuple(map(number, value.shape)),))
+
+
 def emit_raise(context: Context, unless: ir.Value, exception: Any) -> None:
     """`exception` is one, or a deferred call that makes one."""
-    export, place = Export(context, exception), context.place()
+    export, place = Export(context, _abridged(context, exception)), context.place()
     if len(export.saved) > MOST_SAVED_VALUES:
         context.refuse(
             f"An exception can carry at most {MOST_SAVED_VALUES} numbers.", "Leave some out."

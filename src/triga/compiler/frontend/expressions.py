@@ -8,7 +8,7 @@ import functools
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from triga.compiler.frontend import (
     series,
 )
 from triga.compiler.frontend.calls import Calls, library_function
-from triga.compiler.frontend.context import Closure, Frame, NotConstantError, Unreachable
+from triga.compiler.frontend.context import Closure, Frame, NotConstantError
 from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.indexing import Literal
@@ -58,7 +58,6 @@ from triga.compiler.frontend.values import (
     python_type,
 )
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Draft
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL
 from triga.errors import CompileError
@@ -250,7 +249,7 @@ class Expressions(Calls):
             return self.call(self.captures.attribute(type(record), name).fget, record)
         if isinstance(member, FunctionType):
             return Method(self.captures.attribute(type(record), name), record)
-        if member is UNSET or not fields or name.startswith("__"):
+        if member is UNSET or python_type(record) in (tuple, list) or name.startswith("__"):
             self.refuse(
                 f"In a kernel, {describe(record)} has no `.{name}`.",
                 f"Its fields are {', '.join(fields)}."
@@ -396,8 +395,12 @@ class Expressions(Calls):
         if isinstance(right, str):
             return (left in right) == isinstance(relation, ast.In)
         self.require_ordinary(right, "__contains__")
-        matches = [operate(self, np.equal, left, item) for item in series.unpack(self, right)]
-        found = truth(self, self.call(any, matches))
+        is_flat = isinstance(right, LongList) and not right.record and is_number(left)
+        if is_flat or (isinstance(right, View) and series.is_long(self, right)):
+            found = truth(self, self.call(np.any, self.call(np.equal, left, right)))
+        else:
+            matches = [operate(self, np.equal, left, item) for item in series.unpack(self, right)]
+            found = truth(self, self.call(any, matches))
         return number(found if isinstance(relation, ast.In) else self.build.op("not", found))
 
     def _ifexp(self, node: ast.IfExp) -> Any:
@@ -438,21 +441,14 @@ class Expressions(Calls):
 
     def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         """Written out if its length is known, and otherwise made by loops."""
-        first, build = self.evaluate(node.generators[0].iter), self.build
-        emitted, trial = build.emitted, Draft()
-        try:
-            with build.inside(trial):
-                items = self._written_out(node, first)
-        except (CompileError, NotConstantError):
-            if self.frame.is_library or any(isinstance(n, ast.NamedExpr) for n in ast.walk(node)):
-                raise
-            build.emitted = emitted
-            return self.call(Closure(growing.as_function(node), self.frame, {}), first)
-        except Unreachable:
-            build.adopt(trial)
-            raise
-        build.adopt(trial)
-        return items
+        first = self.evaluate(node.generators[0].iter)
+        may_roll = not (
+            self.frame.is_library or any(type(n) is ast.NamedExpr for n in ast.walk(node))
+        )
+        if not (may_roll and series.is_long(self, first)):
+            with suppress(*(CompileError, NotConstantError) * may_roll), self.tentatively():
+                return self._written_out(node, first)
+        return self.call(Closure(growing.as_function(node), self.frame, {}), first)
 
     def _written_out(self, node: ast.ListComp | ast.GeneratorExp, first: Any) -> list[Any]:
         outer, items = self.frame, []

@@ -1,7 +1,7 @@
-"""Lists that a rolled loop lengthens, as `history.append(energy)` does at each step.
+"""Lists that a rolled loop or a branch lengthens, as `history.append(energy)` does at each step.
 
-Such a list lives in a temporary, whose first axis counts its items. It is made just before the
-loop, in a layout that is found by trial: an item that does not fit starts the loop's translation
+Such a list lives in a temporary, whose first axis counts its items. It is made just before that
+statement, in a layout that is found by trial: an item that does not fit starts the translation
 again with a wider one. Python's list would hold an array itself where this one holds a copy, so
 `storage` refuses any write that could tell.
 """
@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,26 +25,29 @@ from triga.compiler.frontend import (
     tabulation,
     views,
 )
-from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.context import Context, NotConstantError
 from triga.compiler.frontend.lists import rebind_lists
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.values import (
     Kind,
     LongList,
+    Unusable,
     View,
     describe,
     is_number,
     items_of,
     kind_of,
+    python_type,
 )
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Draft, Values
+from triga.compiler.ir.builder import Values
 
 
 class _Layout(NamedTuple):
-    """Of the items: their class if they are records, and the kind and axes of each field."""
+    """As in a `LongList`, with the number of axes that an item has in each column."""
 
     record: type | None
+    depth: int
     kinds: tuple[Kind, ...]
     ndims: tuple[int, ...]
 
@@ -53,32 +57,47 @@ class _MisfitError(Exception):
         self.key, self.layout = key, layout
 
 
-def with_long_lists(context: Context, names: Sequence[str], loop: Callable[[], None]) -> None:
-    """Translate a loop, with those of these lists in temporaries that it appends to."""
-    frame, build, outer = context.frame, context.build, context.lengthened
-    before, emitted, at = frame.variables, build.emitted, build.at
+class _UnevenError(Exception):
+    """The sides of a branch have left a list with different lengths."""
+
+
+def lists_among(context: Context, names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if python_type(context.frame.variables[name]) is list)
+
+
+def with_long_lists(context: Context, names: Sequence[str], action: Callable[[], None]) -> None:
+    """Translate a loop or a branch, with those of these lists in temporaries that it appends to."""
+    frame, outer = context.frame, context.lengthened
     layouts: dict[str, _Layout] = {}
     while True:
-        build.emitted, build.at, trial = emitted, at, Draft()
         try:
-            with build.inside(trial):
+            with context.tentatively():
+                before = frame.variables
                 stored = {name: _stored(context, before[name], layouts[name]) for name in layouts}
                 frame.variables = before | stored
                 own = {_key(frame.variables[name]): name for name in names}
                 context.lengthened = {*outer, *own}
-                loop()
+                return action()
         except _MisfitError as misfit:
             if misfit.key not in own:
                 raise
             layouts[own[misfit.key]] = misfit.layout
-            continue
-        except Unreachable:
-            build.adopt(trial)
-            raise
         finally:
             context.lengthened = outer
-        build.adopt(trial)
-        return
+
+
+def in_branch(context: Context, names: Sequence[str], branch: Callable[[], None]) -> None:
+    """Translate a branch that may change these lists. They are stored only if they must be."""
+    if names:
+        with suppress(_UnevenError), context.tentatively():
+            branch()
+            if any(isinstance(context.frame.variables[name], Unusable) for name in names):
+                raise _UnevenError
+            return
+        with suppress(NotConstantError):
+            with_long_lists(context, names, branch)
+            return
+    branch()
 
 
 def _key(items: list[Any] | LongList) -> object:
@@ -87,20 +106,34 @@ def _key(items: list[Any] | LongList) -> object:
 
 @builtin(containers.appended)
 def _append(context: Context, items: Any, item: Any) -> Any:
+    if not isinstance(items, LongList) and _key(items) not in context.lengthened:
+        return [*series.unpack(context, items), item]
+    return _with_item(context, _able_to_hold(context, items, item), item)
+
+
+@builtin(containers.with_item)
+def _set(context: Context, value: Any, items: Any, position: Any) -> Any:
+    if not isinstance(items, LongList):
+        return context.call(containers.with_known_item, value, items, position)
+    if items.columns[0].ndim > 1 or items.record:
+        context.refuse("Of a list that grows, only numbers can be replaced.", "Use an array.")
+    items = _able_to_hold(context, items, value)
+    return context.call(containers.with_element, value, items, items.columns[0], position)
+
+
+def _able_to_hold(context: Context, items: list[Any] | LongList, item: Any) -> LongList:
     if isinstance(items, LongList):
         ndims = tuple(column.ndim - 1 for column in items.columns)
-        layouts = [_Layout(items.record, items.kinds, ndims)]
-    elif _key(items) in context.lengthened:
-        layouts = [_layout_of(context, each) for each in items]
+        layouts = [_Layout(items.record, items.depth, items.kinds, ndims)]
     else:
-        return [*series.unpack(context, items), item]
+        layouts = [_layout_of(context, each) for each in items]
     join = functools.partial(_wider, context)
     layout = functools.reduce(join, layouts, _layout_of(context, item))
-    if not (_key(items) in context.long_lists and [layout] == layouts):
-        if _key(items) in context.lengthened:
-            raise _MisfitError(_key(items), layout)
-        items = _stored(context, items, layout)
-    return _with_item(context, items, item)
+    if isinstance(items, LongList) and _key(items) in context.long_lists and [layout] == layouts:
+        return items
+    if _key(items) in context.lengthened:
+        raise _MisfitError(_key(items), layout)
+    return _stored(context, items, layout)
 
 
 @builtin(containers.extended)
@@ -117,23 +150,27 @@ def _list(context: Context, items: Any = (), /) -> Any:
 
 
 def _fields(context: Context, item: Any) -> Sequence[Any]:
+    if isinstance(item, LongList):
+        return item.columns
     return [context.usable(field) for field in items_of(item) or [item]]
 
 
 def _layout_of(context: Context, item: Any) -> _Layout:
     fields = _fields(context, item)
-    if isinstance(item, LongList) or not all(is_number(f) or isinstance(f, View) for f in fields):
+    if isinstance(item, LongList):
+        return _Layout(item.record, item.depth + 1, item.kinds, tuple(f.ndim for f in fields))
+    if not all(is_number(f) or isinstance(f, View) for f in fields):
         context.refuse_unknown(
             f"A list whose length is not known at compile time cannot hold {describe(item)}.",
             "Give it numbers, arrays, or tuples of those.",
         )
     kinds = (Kind(f.dtype, False) if isinstance(f, View) else kind_of(f) for f in fields)
     ndims = (field.ndim if isinstance(field, View) else 0 for field in fields)
-    return _Layout(type(item) if items_of(item) else None, tuple(kinds), tuple(ndims))
+    return _Layout(type(item) if items_of(item) else None, 1, tuple(kinds), tuple(ndims))
 
 
 def _wider(context: Context, one: _Layout, other: _Layout) -> _Layout:
-    if (one.record, one.ndims) != (other.record, other.ndims):
+    if (one.record, one.depth, one.ndims) != (other.record, other.depth, other.ndims):
         context.refuse_unknown(
             "The items of a list whose length is not known at compile time must be alike.",
             "Give them all the same fields and the same number of axes.",
@@ -156,7 +193,7 @@ def _stored(context: Context, items: list[Any] | LongList, layout: _Layout) -> L
         else:
             context.build.allocate(column.buffer, column.shape)
         columns.append(column)
-    start = LongList(tuple(columns), layout.kinds, layout.record)
+    start = LongList(tuple(columns), layout.kinds, layout.record, layout.depth)
     if isinstance(items, LongList):
         return start
     return functools.reduce(functools.partial(_with_item, context), items, start)
@@ -185,8 +222,7 @@ def _with_row(context: Context, column: View, value: Any) -> View:
         build.store(column.buffer, (count, *index), converted)
 
     tabulation.for_each(context, shape, fill)
-    if isinstance(value, View) and value.buffer not in context.long_lists:
-        source = value.buffer
+    if isinstance(value, View) and (source := value.buffer) is not column.buffer:
         is_seen = source.space not in storage.OWN_SPACES or context.references(source) > 0
         storage.mark_twins(context, source, column.buffer, is_seen)
     return longer

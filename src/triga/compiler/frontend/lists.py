@@ -82,6 +82,8 @@ def _given_away(code: ast.AST) -> set[str]:
                 harmless.add(node.value)
             case ast.AugAssign(op=ast.Add()):
                 harmless.add(node.target)
+            case ast.Compare(ops=[ast.In() | ast.NotIn()]):
+                harmless.update(node.comparators)
             case ast.If() | ast.While() | ast.IfExp():
                 harmless.add(node.test)
             case ast.UnaryOp(op=ast.Not()):

@@ -34,6 +34,7 @@ from triga.compiler.frontend.number_patterns import unless_changed
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
+    LongList,
     ParallelRanges,
     Range,
     Scalar,
@@ -135,6 +136,10 @@ class LoopTranslator:
         """Rolled if that can be, and otherwise unrolled or with the first turn apart."""
         context, build = self.context, self.context.build
         before, emitted = dict(self.frame.variables), build.emitted
+        changed = names_bound([self.node]) & self.live
+        lists = [] if self._has_long_lists else growing.lists_among(context, changed)
+        if any(isinstance(before[name], LongList) for name in lists):
+            return self._with_long_lists(lists, turns, items)
         try:
             return turns.all()
         except (NotConstantError, SharedArrayError) as error:
@@ -144,16 +149,12 @@ class LoopTranslator:
             branch(context, turns.has_any(), lambda: self._peeled(turns), lambda: None, self.live)
             return None
         length = self._static_length(items) if items else None
-        changed = names_bound([self.node]) & self.live
-        lists = sorted(name for name in changed if type(before[name]) is list)
-        if lists and not self._has_long_lists and (length is None or length > LONGEST_FIXED_AXIS):
-            self._has_long_lists = True
+        if lists and (length is None or length > LONGEST_FIXED_AXIS):
             try:
-                return growing.with_long_lists(context, lists, lambda: self._repeat(turns, None))
+                return self._with_long_lists(lists, turns, None)
             except NotConstantError:
                 if length is None:
                     raise
-                self.frame.variables, build.emitted, build.at = before, emitted, self.at
         if items and length is not None:
             return self._unrolled(items, length)
         # The first turn may make an array of a 0 or of None.
@@ -168,6 +169,10 @@ class LoopTranslator:
             return self._peeled(turns)
         except NotConstantError:
             raise obstacle from None
+
+    def _with_long_lists(self, names: list[str], turns: _Turns, items: Series | None) -> None:
+        self._has_long_lists = True
+        growing.with_long_lists(self.context, names, lambda: self._repeat(turns, items))
 
     def _static_length(self, items: Series) -> int | None:
         with suppress(NotConstantError, CompileError):

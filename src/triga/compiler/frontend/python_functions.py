@@ -75,6 +75,9 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
     if isinstance(left, str | Deferred) and ufunc in (np.add, np.remainder):
         return exports.now_or_later(context, function, left, right)
     if isinstance(left, tuple | list) and ufunc is np.multiply:
+        may_grow = isinstance(left, list) and isinstance(right, Scalar)
+        if may_grow and series.is_long(context, series.make_range(context, right)):
+            return context.call(containers.repeated, left, right)
         context.spend(0, expected=len(left) * context.static_int(right, "The number of repeats"))
         return left * context.static_int(right, "The number of repeats")
     if isinstance(left, tuple) and isinstance(right, tuple) and not is_static(args):

@@ -117,7 +117,13 @@ def part_of(context: Context, items: LongList, key: Any, text: str) -> Any:
         conversions.index(context, key, "An index into a list")
     parts = [arrays.subscript(context, column, key, text) for column in items.columns]
     if isinstance(key, slice):
-        return dataclasses.replace(items, columns=tuple(parts))
+        copies = [context.call(np.copy, part) for part in parts]
+        for part, copy in zip(parts, copies, strict=True):
+            storage.mark_twins(context, part.buffer, copy.buffer, shared=False)
+        context.long_lists.update(copy.buffer for copy in copies if copy.ndim > 1)
+        return dataclasses.replace(items, columns=tuple(copies))
+    if items.depth > 1:
+        return dataclasses.replace(items, columns=tuple(parts), depth=items.depth - 1)
     pairs = zip(parts, items.kinds, strict=True)
     fields = [arithmetic.weaken(part) if kind.weak else part for part, kind in pairs]
     return make_record(items.record, fields) if items.record else fields[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from triga.compiler.frontend import (
     catching,
     conversions,
     exports,
+    growing,
     picking,
     reshaping,
     series,
@@ -30,7 +32,7 @@ from triga.compiler.frontend.control import (
     while_running,
 )
 from triga.compiler.frontend.expressions import UFUNCS, Expressions
-from triga.compiler.frontend.liveness import holds
+from triga.compiler.frontend.liveness import holds, names_bound
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
@@ -46,6 +48,7 @@ from triga.compiler.frontend.values import (
     number,
 )
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.folding import known
 
 _ADVICE = {
     "Import": "Import it at the top of the module.",
@@ -276,13 +279,14 @@ class Statements(Expressions):
 
     def _run_if(self, node: ast.If) -> None:
         live = self.frame.liveness.after[node]
-        branch(
-            self,
-            self._test_in_versions(node.test),
-            lambda: self.run(node.body),
-            lambda: self.run(node.orelse),
-            live,
+        sides = functools.partial(self.run, node.body), functools.partial(self.run, node.orelse)
+        condition = self._test_in_versions(node.test)
+        lists = (
+            growing.lists_among(self, names_bound([node]) & live)
+            if known(condition) is None
+            else []
         )
+        growing.in_branch(self, lists, lambda: branch(self, condition, *sides, live))
 
     def _run_try(self, node: ast.Try) -> None:
         if node.finalbody:

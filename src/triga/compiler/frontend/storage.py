@@ -124,7 +124,9 @@ def as_view(context: Context, value: Any, type: Type | None = None) -> View:
     if isinstance(value, Range):
         return as_view(context, context.call(np.arange, value.start, value.stop, value.step, type))
     if isinstance(value, LongList):
-        rows = context.call(np.stack, value.columns, 1) if value.record else value.columns[0]
+        rows = (
+            context.call(np.stack, value.columns, value.depth) if value.record else value.columns[0]
+        )
         return as_view(context, context.call(np.array, rows, type))
     shapes = [settled(context, leaf.shape) for leaf in leaves(value) if isinstance(leaf, View)]
     if all(private_shape(context, shape) is not None for shape in shapes):
@@ -154,7 +156,7 @@ def require_writable(context: Context, view: View) -> None:
             "A global array is a read-only table in a kernel.",
             "Pass it as an argument to write to it, or work on its `.copy()`.",
         )
-    if buffer in context.long_lists:
+    if buffer in context.long_lists and len(view.origin) > 1:
         context.refuse("The arrays in a list that grows are read-only.", "Work on a `.copy()`.")
     if _is_broadcast(context, view):
         context.refuse("A broadcast array is read-only, as in NumPy.", "Work on its `.copy()`.")

@@ -165,11 +165,13 @@ class LongList:
     """A list whose length is known only at run time, as a record. See `growing.py`.
 
     Each column has a row for each item, and holds one field if the items are of a `record` class.
+    Lists of lists have an axis for each level of their `depth`.
     """
 
     columns: tuple[View, ...]
     kinds: tuple[Kind, ...]
     record: type | None
+    depth: int
 
 
 class Function(StandIn):
