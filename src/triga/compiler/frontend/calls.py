@@ -108,8 +108,8 @@ class Calls(Context):
                 return self.call_helper(written, args, keywords)
             return self._call_ufunc(function, *args, **keywords)
         if isinstance(function, np.vectorize) and not (function.signature or function.excluded):
-            given = [self.captures.attribute(function, name) for name in ("pyfunc", "otypes")]
-            return self.call(self.call(np.vectorize, *given), *args, **keywords)
+            parts = [self.captures.attribute(function, name) for name in ("pyfunc", "otypes")]
+            return self.call(self.call(np.vectorize, *parts), *args, **keywords)
         if isinstance(function, type) and function is not np.vectorize:
             return self._construct(function, args, keywords)
         if isinstance(function, MethodType):

@@ -28,14 +28,15 @@ def attempt(context: Context, body: Callable[[], None], handled: Sequence[Kinds]
         with build.inside(draft):
             body()
     except CompileError as error:
-        is_sure = error.__cause__ and context.depth_of_failure == len(build.drafts) + 1
-        if not (is_sure and isinstance(error.__cause__, tuple(handled))):
+        cause, is_sure = error.__cause__, context.depth_of_failure == len(build.drafts) + 1
+        if not (cause and is_sure and isinstance(cause, tuple(handled))):
             raise
-        raised = type(error.__cause__)
+        raised = type(cause)
     except Unreachable:
         last = draft.statements[-1]
-        is_sure = isinstance(last, ir.Check) and last.condition is ir.FALSE
-        if not (is_sure and issubclass(raised := _kind_of(last), tuple(handled))):
+        if isinstance(last, ir.Check) and last.condition is ir.FALSE:
+            raised = _kind_of(last)
+        if not (raised and issubclass(raised, tuple(handled))):
             _adopt(context, draft, handled, at)
             raise
         draft.statements.pop()
@@ -43,7 +44,9 @@ def attempt(context: Context, body: Callable[[], None], handled: Sequence[Kinds]
             key: known for key, known in draft.computed.items() if known is not ir.TRUE
         }
     _adopt(context, draft, handled, at)
-    return raised and next(n for n, kinds in enumerate(handled) if issubclass(raised, kinds))
+    return next(
+        (n for n, kinds in enumerate(handled) if raised and issubclass(raised, kinds)), None
+    )
 
 
 def _adopt(context: Context, draft: Draft, handled: Sequence[Kinds], at: ir.Location) -> None:

@@ -105,7 +105,9 @@ def svd(a: Array, u: Array, vh: Array, has_vectors: bool) -> None:
         return -q[s, i, j] if j < short and r[s, j, j].real < 0 else q[s, i, j]
 
     u[...] = tabulate(u.shape, lambda i: vector(i[0], i[2], i[1], is_tall), a.dtype)
-    vh[...] = tabulate(vh.shape, lambda i: np.conjugate(vector(*i, not is_tall)), a.dtype)
+    vh[...] = tabulate(
+        vh.shape, lambda i: np.conjugate(vector(i[0], i[1], i[2], not is_tall)), a.dtype
+    )
 
 
 def _orthogonal(columns: Array) -> Array:
