@@ -2,6 +2,7 @@
 
 from triga.backends.cache import cached
 from triga.errors import CompileError, DeviceError
+from triga.exporting import export
 from triga.language import (
     Const,
     atomic,
@@ -54,6 +55,7 @@ __all__ = [
     "cached",
     "devices",
     "empty",
+    "export",
     "fence",
     "from_dlpack",
     "full",

@@ -41,7 +41,9 @@ class Guard(NamedTuple):
 class Guards:
     """All that has been assumed of some parameters, as an interval for each sum of atoms."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_free: bool = False) -> None:
+        """With `keeps_free`, an analysis had better prove less than pin a formula."""
+        self.keeps_free = keeps_free
         self._atoms: dict[str, Atom] = {}
         self._intervals: dict[Terms, tuple[int, int]] = {}
 
@@ -141,6 +143,17 @@ class Formula:
     def __eq__(self, other: object) -> bool:
         return not self - other if isinstance(other, int | Formula) else NotImplemented
 
+    def __and__(self, mask: Number) -> Any:
+        if isinstance(mask, int) and mask >= 0 and not mask & mask + 1:
+            return self % (mask + 1)
+        if isinstance(mask, int) and mask < 0 and not ~mask & -mask:
+            return self // -mask * -mask
+        return int(self) & mask
+
+    @property
+    def keeps_free(self) -> bool:
+        return self.guards.keeps_free
+
     def bit_length(self) -> int:
         length = self.value.bit_length()
         if isinstance(size := abs(self), Formula):
@@ -150,7 +163,7 @@ class Formula:
     __add__ = __radd__ = _method(lambda a, b: a._plus(b, 1, 1))
     __sub__ = _method(lambda a, b: a._plus(b, 1, -1))
     __rsub__ = _method(lambda a, b: a._plus(b, -1, 1))
-    __rmul__ = __mul__
+    __rmul__, __rand__ = __mul__, __and__
     __neg__ = _method(lambda a: a * -1)
     __abs__ = _method(lambda a: -a if a < 0 else a)
     __mod__ = _method(lambda a, b: a - a // b * b)
@@ -167,7 +180,6 @@ class Formula:
     __str__ = _method(lambda a: str(int(a)))
     __rlshift__ = _method(lambda a, b: b << int(a))
     __rrshift__ = _method(lambda a, b: b >> int(a))
-    __and__ = __rand__ = _method(lambda a, b: int(a) & b)
     __or__ = __ror__ = _method(lambda a, b: int(a) | b)
     __xor__ = __rxor__ = _method(lambda a, b: int(a) ^ b)
     bit_count = _method(lambda a: int(a).bit_count())

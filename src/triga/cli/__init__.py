@@ -10,6 +10,7 @@ from triga.cli import common
 from triga.cli.bench import bench
 from triga.cli.cache import cache
 from triga.cli.devices import devices
+from triga.cli.export import export
 from triga.cli.hydro import animate, hydro
 from triga.cli.lattice import lattice
 from triga.cli.solve import solve
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (hydro, animate, transport, supernova, solve, devices, cache):
+for command in (hydro, animate, transport, supernova, solve, export, devices, cache):
     app.command()(command)
 app.add_typer(lattice, name="lattice")
 app.add_typer(bench, name="bench")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from triga.compiler.analysis.general import Unknown, bounds_of_extents
@@ -176,7 +176,7 @@ class General:
         self, strides: Sequence[tuple[int | None, ...]], groups: tuple[int, int, int] | None
     ) -> Sized:
         """For launches whose arguments have these strides, where they are not None."""
-        own = [_packed(room.buffer, len(room.needs[0])) for room in self.rooms]
+        own = [unit_strides(room.buffer, len(room.needs[0])) for room in self.rooms]
         unknown = Unknown((*strides, *own, (1,)), self._overlapping, groups)
         analysis = self._general.analyse_any(unknown)
         program, analysis = self._general.scheduled(analysis, self._target)
@@ -205,13 +205,14 @@ class General:
         return _greatest(build, [_product(build, [*map(longest, each)]) for each in needs])
 
 
-def _packed(array: ir.Buffer, ndim: int) -> tuple[int | None, ...]:
+def unit_strides(array: ir.Buffer, ndim: int) -> tuple[int | None, ...]:
+    """As a variant has them, for an array whose rows have no gaps."""
     unit = array.type.itemsize // component(array.type).itemsize
     return (*[None] * (ndim - 1), unit)[:ndim]
 
 
 def _greatest(build: Builder, values: Sequence[ir.Value]) -> ir.Value:
-    return reduce(lambda a, b: build.op("max", a, b), values, ir.ZERO)
+    return reduce(partial(build.op, "max"), [ir.ZERO, *values])
 
 
 def _product(build: Builder, factors: Sequence[ir.Value], most: int = LONGEST_AXIS) -> ir.Value:

@@ -117,6 +117,7 @@ class Program:
         self.notes = list(unit.notes)
         self.scalars, self.scalar_names = self._module.scalars, kernel.scalar_names
         self.faults = list(unit.faults)  # each with the types of what it saves
+        self.function_names = [function.name for function in functions]
         self.offsets = self._module.offsets  # in the frame
 
     def launches(

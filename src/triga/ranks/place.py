@@ -19,6 +19,7 @@ _VARIABLES = [
     ("MVP_COMM_WORLD_LOCAL_RANK", "MVP_COMM_WORLD_LOCAL_SIZE"),
     ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
 ]
+RANK_VARIABLES = [*(rank for rank, _ in _VARIABLES), "SLURM_LOCALID"]
 
 
 class Place(NamedTuple):

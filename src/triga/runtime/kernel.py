@@ -103,7 +103,7 @@ class Launcher:
         `device` is a spec, or one of "c", "cuda" and "opencl", which need no such device.
         """
         call = self._analyse(args, kwargs)
-        return call.compiled.spec.program(call.analysis, _target(device)).source
+        return call.compiled.spec.program(call.analysis, target_of(device)).source
 
     def ir(self, /, *args: Any, after: str = "translate", **kwargs: Any) -> str:
         """The compiler's IR for these arguments and the current device, after the named step."""
@@ -274,7 +274,7 @@ def _triple(what: str, given: Any, least: int) -> Triple:
     return x, y, z
 
 
-def _target(device: str | Device) -> Target:
+def target_of(device: str | Device) -> Target:
     from triga.compiler.signature import Target
 
     spec = device.spec if isinstance(device, Device) else device

@@ -17,7 +17,7 @@ enum { MAX_THREADS = 1024, SPINS = 3000, STACK_BYTES = 8 << 20 };
 
 typedef void (*Run)(const void *block, int64_t chunk);
 
-static int threads = 1, forked;
+static atomic_int threads = 1, forked;
 static atomic_flag team_is_busy = ATOMIC_FLAG_INIT;
 
 static struct { Run run; const void *block; int size; Launch *launch; } loop;

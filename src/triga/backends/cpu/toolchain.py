@@ -68,13 +68,14 @@ class Toolchain:
         # The user's trailing flags go after ours, so that they win.
         split = max(i for i, word in enumerate(words) if not word.startswith("-")) + 1
         self._command = [*words[:split], *FLAGS, *words[split:]]
+        self.flags = self._command[split:]
         self.name = shlex.join(words)
         self.is_zig = any("zig" in Path(word).name for word in words[:split])
 
     @functools.cached_property
     def _definitions(self) -> list[str]:
         """Asked for late, so that the first build can do it in the background."""
-        return sorted(self._run(["-dM", "-E", "-x", "c", os.devnull]).splitlines())
+        return sorted(self.run(["-dM", "-E", "-x", "c", os.devnull]).splitlines())
 
     @functools.cached_property
     def _macros(self) -> set[str]:
@@ -121,10 +122,22 @@ class Toolchain:
             with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
                 text, library = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")
                 text.write_text(source, encoding="utf-8", errors="backslashreplace")
-                self._run(["-shared", "-pipe", str(text), "-o", str(library), *flags])
+                self.run(["-shared", "-pipe", str(text), "-o", str(library), *flags])
                 return library.read_bytes()
 
         return cache.fetch((*self._identity, *flags, source), ".so", compile_library)
+
+    def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
+        """An object file, for C that includes none of our files."""
+
+        def compile_object() -> bytes:
+            with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
+                text, made = Path(scratch, "kernel.c"), Path(scratch, "kernel.o")
+                text.write_text(source, encoding="utf-8", errors="backslashreplace")
+                self.run(["-c", "-pipe", str(text), "-o", str(made), *flags])
+                return made.read_bytes()
+
+        return cache.fetch((*self._identity, *flags, source), ".o", compile_object).data
 
     def _vector_functions(self) -> frozenset[str]:
         from triga.compiler import vector_symbols
@@ -135,11 +148,11 @@ class Toolchain:
             library = ctypes.CDLL("libmvec.so.1")
         except OSError:
             return frozenset()
-        if not Path(self._run(["-print-file-name=libmvec.so"]).strip()).is_absolute():
+        if not Path(self.run(["-print-file-name=libmvec.so"]).strip()).is_absolute():
             return frozenset()
         return frozenset(s for s in vector_symbols(self.vector_bytes) if hasattr(library, s))
 
-    def _run(self, arguments: Sequence[str]) -> str:
+    def run(self, arguments: Sequence[str]) -> str:
         result = subprocess.run(
             [*self._command, *arguments],
             stdin=subprocess.DEVNULL,

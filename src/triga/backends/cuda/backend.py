@@ -82,7 +82,7 @@ class CudaBackend(QueuedBackend):
         super().__init__(index)
         self._device = check(driver().cuDeviceGet(index))
         self.context = Context(self._device)
-        self._architecture = _architecture(index)
+        self.architecture = _architecture(index)
         self._peers = {index: True}
         self._modules: dict[tuple[str, tuple[str, ...]], LoadedModule] = {}
         self._staging = Staging(self)
@@ -172,9 +172,7 @@ class CudaBackend(QueuedBackend):
     def load(
         self, source: str, fast_math: bool = False, libraries: tuple[str, ...] = ()
     ) -> LoadedModule:
-        # The compiler fuses multiply-adds itself. A later flag overrides what fast math implies.
-        flags = ("--use_fast_math", "--fmad=false") if fast_math else ("--fmad=false",)
-        return self._module(source, flags)
+        return self._module(source, nvrtc.flags_for(fast_math))
 
     def function(self, code: LoadedModule, name: str, size: Triple) -> int:
         return int(code.function(name, size))
@@ -231,7 +229,7 @@ class CudaBackend(QueuedBackend):
     def _module(self, source: str, flags: tuple[str, ...]) -> LoadedModule:
         # Unloading a module waits for the whole GPU, so each is loaded once and kept.
         if (source, flags) not in self._modules:
-            image = nvrtc.compile_image(source, self._architecture, flags)
+            image = nvrtc.compile_image(source, self.architecture, flags)
             self._modules[source, flags] = LoadedModule(self.context, image)
         return self._modules[source, flags]
 

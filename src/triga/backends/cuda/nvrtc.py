@@ -45,11 +45,18 @@ def nearest_architecture(architecture: int) -> int:
     return max(known)
 
 
-def compile_image(source: str, architecture: int, flags: tuple[str, ...] = ()) -> bytes:
+def flags_for(fast_math: bool) -> tuple[str, ...]:
+    """The compiler fuses multiply-adds itself. A later flag overrides what fast math implies."""
+    return ("--use_fast_math", "--fmad=false") if fast_math else ("--fmad=false",)
+
+
+def compile_image(
+    source: str, architecture: int, flags: tuple[str, ...] = (), as_ptx: bool = False
+) -> bytes:
     """Return a cubin; or, for a GPU that is newer than NVRTC, PTX for the driver to finish."""
     nvrtc = _library()
     nearest = nearest_architecture(architecture)
-    is_native = nearest == architecture
+    is_native = nearest == architecture and not as_ptx
     options = (f"-arch={'sm' if is_native else 'compute'}_{nearest}", *OPTIONS, *flags)
 
     def build() -> bytes:

@@ -10,6 +10,7 @@ from the facts that hold where they are wanted.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
@@ -28,6 +29,7 @@ _STEPS, _DEPTH = 4000, 60
 _STEPS_WITH_CASES = 300  # each side of a choice is estimated afresh, so a chain of them doubles
 # The cheaper divisions, which stand only where they agree with Python's.
 _DIVISIONS = {"quot": "floordiv", "quot32": "floordiv", "rem": "mod", "rem32": "mod", "wrap": "mod"}
+_BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
 class Estimate(NamedTuple):
@@ -157,7 +159,7 @@ class Ranges:
         if not all(arg.type.kind in "iub" for arg in op.args):
             return None
         a, b = self.estimate(op.args[0]), self.estimate(op.args[-1])
-        if parts := summands(op, lambda operand: self.estimate(operand).point):
+        if parts := summands(op, self._weight):
             return reduce(self.add, [scaled(self.estimate(part), weight) for part, weight in parts])
         match op.name:
             case "cast":
@@ -171,6 +173,11 @@ class Ranges:
             case "mod" if a.low >= 0 and a.high < b.low:
                 return a
         return _interval(op.name, a, b)
+
+    def _weight(self, factor: ir.Value) -> int | None:
+        """A formula is pinned once it is a weight, and an export would then serve one size only."""
+        point = self.estimate(factor).point
+        return None if getattr(point, "keeps_free", False) else point
 
     def _either(
         self, condition: ir.Value, yes: ir.Value, no: ir.Value
@@ -317,7 +324,7 @@ def _interval(name: str, a: Estimate, b: Estimate) -> Interval | None:
         case "shr" if b.low >= 0:
             ends = [x >> min(y, 64) for x, y in corners]
         case "and" | "or" | "xor" if a.point is not None and b.point is not None:
-            ends = [{"and": a.low & b.low, "or": a.low | b.low, "xor": a.low ^ b.low}[name]]
+            ends = [_BITWISE[name](a.low, b.low)]
         case "and" if a.low >= 0 or b.low >= 0:
             ends = [0, min(side.high for side in (a, b) if side.low >= 0)]
         case "or" | "xor" if a.low >= 0 and b.low >= 0:

@@ -88,6 +88,45 @@ def indexing_scalars(body: ir.Block) -> list[ir.Input]:
     return _scalars_among(found)
 
 
+def related_inputs(body: ir.Block) -> list[set[ir.Value]]:
+    """Sets of the lengths and scalars that meet in a loop's count, in an index or in a check.
+
+    A caller will mostly make those of one set about equally large.
+    """
+    sources = _sources(body)
+    counts: list[Sequence[ir.Value]] = []
+    for s in ir.find(body, ir.Loop, ir.Parallel, ir.Groups):
+        if isinstance(s, ir.Region):
+            sources |= {c: [n] for c, n in zip(s.counters, s.counts, strict=False)}
+            counts += [[n] for n in s.counts]
+        elif s.span:
+            sources[s.span.counter] = s.span[1:]
+            counts.append(s.span[1:])
+    # The axes of an array that is flattened, and taken apart again, have nothing in common.
+    sums = dict(sources)
+    for op in ir.find(body, ir.Op):
+        if op.name in ("mul", "floordiv", "mod") and all(known(arg) is None for arg in op.args):
+            sums[op] = op.args[1:] if op.name == "mod" else ()
+
+    def inputs_in(values: Iterable[ir.Value], through: Any = sums) -> set[ir.Value]:
+        found = _closure(values, through)
+        return {v for v in found if isinstance(v, ir.Input) and _is_from_arguments(v)}
+
+    checked = _closure([s.condition for s in ir.find(body, ir.Check)], sources)
+    tests = [op.args for op in checked if isinstance(op, ir.Op) and op.name in COMPARISONS]
+    indices = [
+        (index, ir.input_("extent", s.buffer.number, axis))
+        for s in ir.accesses(body)
+        for axis, index in enumerate(s.index if s.buffer.space == "argument" else ())
+    ]
+    related: list[set[ir.Value]] = []
+    for new in map(inputs_in, [*counts, *tests, *indices]):
+        joined = new.union(*(each for each in related if each & new))
+        related = [*(each for each in related if not each & new), joined]
+    counted = inputs_in((value for each in counts for value in each), sources)
+    return [each for each in related if each & counted]
+
+
 def _masks(body: ir.Block, sources: Mapping[ir.Value, Sequence[ir.Value]]) -> list[ir.Value]:
     """The masks and shifts, made of arguments alone, that may excuse an overflow."""
     guarded = {result for check in overflow_checks(body) for result in check.saved}

@@ -53,8 +53,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 class Linker:
     """The parameters of one list, as formulas whose values are those of the launch at hand."""
 
-    def __init__(self, given: Sequence[Placement], scalars: Sequence[Any]) -> None:
-        self._scalars, self._guards = scalars, Guards()
+    def __init__(
+        self, given: Sequence[Placement], scalars: Sequence[Any], keeps_free: bool = False
+    ) -> None:
+        self._scalars, self._guards = scalars, Guards(keeps_free)
         self._slots = itertools.count(FIRST_PARAMETER)
         self._arrays: list[Any] = []
         for placement in given:

@@ -1,0 +1,169 @@
+"""The forms that probes give one translation of a kernel: what Python would run for each.
+
+It takes the same two steps as a launch. First the shapes settle the temporaries, as in
+`launch/temporaries.py`, and that makes a form. Then the kernel is analysed with those, as in
+`launch/plan.py`, and that makes a way. Forms that come to one kernel share its ways.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from triga.backends.formulas import hold, value_of
+from triga.compiler import ArrayProgram, Specialisation, Translated
+from triga.compiler.arrays.shapes import equal_extents, extents_of
+from triga.compiler.general import Prelude
+from triga.compiler.ir import nodes as ir
+from triga.compiler.signature import Target, Triple, no_routines
+from triga.exporting.forms import Form, Way, WayLinker, link_prelude
+from triga.exporting.interface import Example, Shapes
+from triga.exporting.probes import Probe
+from triga.exporting.translations import all_shapes
+from triga.runtime.launch.layouts import layouts_of
+
+_LIBRARIES = {"gemm": 1, "potrf": 2, "getrf": 2, "gesv": 2}  # as `tables.h` has them
+_TRANSFORMS = 4
+
+
+class Routines:
+    """Stands for a target's `has_routine`, and notes which libraries a schedule has asked for."""
+
+    def __init__(self, has_transforms: bool) -> None:
+        self._has_transforms, self.asked = has_transforms, 0
+
+    def __call__(self, name: str) -> bool:
+        library = _LIBRARIES.get(name, _TRANSFORMS * (self._has_transforms and "fft" in name))
+        self.asked |= library
+        return bool(library)
+
+
+@dataclasses.dataclass
+class Addition:
+    """What a probe has added, so that it can be taken back."""
+
+    form: Form
+    ways: list[Way]
+    is_new_form: bool
+
+    @property
+    def sources(self) -> set[str]:
+        return {way.program.source for way in self.ways if way.program}
+
+
+class Family:
+    """`is_exact` says of each returned array whether the arguments' shapes decide its own."""
+
+    def __init__(
+        self, spec: Translated, example: Example, target: Target, groups: Triple | None
+    ) -> None:
+        self.spec, self._target, self._groups = spec, target, groups
+        self._types = [array.type for array in spec.translation.arrays]
+        shapes = all_shapes(spec, example.shapes)
+        prelude, views = Prelude(spec, list(map(len, shapes))), Probe(shapes).views(self._types)
+        self._prelude = link_prelude(prelude, views, example.scalars)
+        self._ways: dict[object, list[Way]] = {}
+        self.forms: list[Form] = []
+        self.is_exact: Sequence[bool] = ()
+
+    def in_order(self) -> list[Form]:
+        """The examples' go first. Then go those that rely on more equal lengths, as Python would
+        run them. Otherwise small launches do, since only they would notice the search."""
+        for ways in self._ways.values():
+            ways.sort(key=lambda way: (not way.is_aligned, way.size))
+        return sorted(
+            self.forms, key=lambda f: (not f.is_example, -len(f.equalities), f.ways[0].size)
+        )
+
+    def serving(self, probe: Probe) -> Way | None:
+        probe = self._completed(probe)
+        for form in self.forms:
+            if whole := self._in_form(form, probe):
+                views = whole.views([*self._types, *(type for type, _ in form.rooms)])
+                for way in form.ways:
+                    if way.is_aligned == probe.is_aligned and way.serves(views, probe.scalars):
+                        return way
+        return None
+
+    def add(self, probe: Probe) -> Addition:
+        probe = self._completed(probe)
+        form, spec, whole = self._form(probe)
+        ways = self._link(spec, whole)
+        form.ways += ways
+        is_new = not any(f.ways is form.ways and self._in_form(f, probe) for f in self.forms)
+        self.forms += [form] * is_new
+        return Addition(form, ways, is_new)
+
+    def take_back(self, addition: Addition) -> None:
+        del addition.form.ways[-len(addition.ways) :]
+        if addition.is_new_form:
+            self.forms.remove(addition.form)
+
+    def _completed(self, probe: Probe) -> Probe:
+        spec, shapes = self.spec, list(all_shapes(self.spec, probe.shapes))
+        if probe.same:
+            shapes[probe.same[1]] = shapes[probe.same[0]]
+        derived = spec.derived(shapes, probe.scalars) if isinstance(spec, ArrayProgram) else ()
+        return probe._replace(shapes=tuple(shapes), scalars=(*probe.scalars, *derived))
+
+    def _in_form(self, form: Form, probe: Probe) -> Probe | None:
+        """The probe with the form's temporaries, if it is the form that Python would use."""
+        if not form.sizing:
+            return probe
+        if (form.equalities, form.may_overlap) != (_equalities(probe.shapes), bool(probe.same)):
+            return None
+        views = probe.views(self._types)
+        if not form.sizing.serves(views, probe.scalars):
+            return None
+        lengths = iter(form.sizing.work_out(views, probe.scalars))
+        rooms = (tuple(next(lengths) for _ in range(ndim)) for _, ndim in form.rooms)
+        return probe._replace(shapes=(*probe.shapes, *rooms))
+
+    def _form(self, probe: Probe) -> tuple[Form, Specialisation, Probe]:
+        spec, form = self.spec, Form(self.spec, self._prelude, [], is_example=probe.is_example)
+        if isinstance(spec, ArrayProgram):
+            views = probe.views(self._types)
+            linker = WayLinker(views, probe.scalars, keeps_free=not probe.is_example)
+            layouts, scalars = linker.generalise(layouts_of(views), spec.steering)
+            shapes = [layout.shape for layout in layouts]
+            form.equalities, form.may_overlap = _equalities(probe.shapes), bool(probe.same)
+            extents = extents_of(shapes)
+            for extent, name, _ in form.equalities:  # Nothing relies on lengths being unequal.
+                hold(extents[extent] - extents.get(name, 0))
+            renaming = equal_extents(extents_of(probe.shapes))
+            shaped = spec.shaped(shapes, scalars, form.may_overlap, renaming)
+            form.sizing = linker.sizing([length for shape in shaped.shapes for length in shape])
+            form.rooms = list(zip(shaped.dtypes, map(len, shaped.shapes), strict=True))
+            form.guesses, self.is_exact = shaped.guesses, self.is_exact or shaped.is_exact
+            rooms = (tuple(map(value_of, shape)) for shape in shaped.shapes)
+            spec, probe = shaped.spec, probe._replace(shapes=(*probe.shapes, *rooms))
+        assert isinstance(spec, Specialisation)
+        form.ways = self._ways.setdefault((spec, probe.is_example), [])
+        return form, spec, probe
+
+    def _link(self, spec: Specialisation, probe: Probe) -> list[Way]:
+        """If the list calls a library, which may be missing, one that does without comes too."""
+        views = probe.views([array.type for array in spec.translation.arrays])
+        layouts, ways, routines = layouts_of(views), list[Way](), self._target.has_routine
+        for target in (self._target, dataclasses.replace(self._target, has_routine=no_routines)):
+            linker = WayLinker(views, probe.scalars, keeps_free=not probe.is_example)
+            linker.require_overlaps(layouts, spec.written)
+            analysis = spec.analyse(*linker.generalise(layouts, spec.steering), self._groups)
+            if isinstance(routines, Routines):
+                routines.asked = 0
+            program = spec.program(analysis, target)
+            if program.heeds_alignment:
+                linker.require_alignments(analysis.variant.alignments)
+            way = linker.way(program, analysis)
+            way.needs = routines.asked if isinstance(routines, Routines) else 0
+            way.lacks = ways[0].needs if ways else 0
+            way.is_aligned, way.size = probe.is_aligned, sum(map(math.prod, probe.shapes))
+            ways.append(way)
+            if not way.needs:
+                break
+        return ways
+
+
+def _equalities(shapes: Shapes) -> frozenset[tuple[ir.Value, ir.Value, int]]:
+    return frozenset(each for each in equal_extents(extents_of(shapes)) if each[0] is not each[1])

@@ -1,0 +1,142 @@
+"""The command lists of an exported kernel. `runtime/tables.h` says how a call picks one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from triga.backends.base import MemoryView
+from triga.backends.commands import FIRST_PARAMETER, CommandList, Launch
+from triga.backends.cpu.executor import Run, assemble
+from triga.backends.formulas import Guards, Number, hold, in_words
+from triga.compiler import Analysis, Program, Translated
+from triga.compiler.general import Prelude
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.types import Type
+from triga.compiler.signature import Triple
+from triga.runtime.launch.linking import Linker, packer
+from triga.runtime.memory import nodes
+
+
+class Symbol(int):
+    """Stands in a list for a function, whose address only the finished library knows."""
+
+    name: str
+
+
+def _symbol(name: str, size: Triple) -> Symbol:
+    symbol = Symbol()
+    symbol.name = name
+    return symbol
+
+
+@dataclass(eq=False)
+class Way:
+    """A list, with the scalar in each of its slots, and the program that it launches."""
+
+    commands: CommandList
+    scalars: Sequence[ir.Input]
+    program: Program | None = None
+    needs: int = 0  # the libraries whose routines it calls
+    lacks: int = 0  # those whose absence it makes up for
+    is_aligned: bool = True
+    size: int = 0  # of the probe that it came from
+
+    @functools.cached_property
+    def _run(self) -> Run:
+        return assemble(self.commands, nodes.resolve("cpu")[0].backend)
+
+    def serves(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> bool:
+        arrays = [view.placement().pack() for view in views]
+        return self._run(0, arrays, packer(self.scalars, [""] * len(scalars))(scalars)) is None
+
+
+@dataclass(eq=False)
+class Sizing(Way):
+    """Its one command launches nothing. Its words are the lengths of the temporaries' axes."""
+
+    lengths: Sequence[Number] = ()
+
+    def work_out(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Sequence[int]:
+        words = [0] * FIRST_PARAMETER + [w for view in views for w in view.placement().words()]
+        words += [int(scalars[scalar.key[0]]) for scalar in self.scalars]
+        return Guards().function(tuple(self.lengths))(words)  # type: ignore[no-any-return]
+
+
+class Host(NamedTuple):
+    """A prelude, which gives so many `derived` scalars from number `first` on."""
+
+    way: Way | None
+    first: int
+    derived: int
+
+
+@dataclass(eq=False)
+class Form:
+    """A kernel with certain temporaries, and the ways to launch it."""
+
+    spec: Translated
+    prelude: Host
+    ways: list[Way]
+    sizing: Sizing | None = None
+    rooms: Sequence[tuple[Type, int]] = ()  # with their numbers of axes
+    guesses: bool = False
+    watched: frozenset[int] | None = None  # in a general form, the arrays that have cells
+    grain: int = 0
+    equalities: frozenset[Any] = frozenset()  # of lengths, that it relies on
+    may_overlap: bool = False
+    is_example: bool = False
+
+
+class WayLinker(Linker):
+    def __init__(
+        self, views: Sequence[MemoryView], scalars: Sequence[Any], keeps_free: bool = False
+    ) -> None:
+        super().__init__([view.placement() for view in views], scalars, keeps_free)
+
+    def number(self, scalar: ir.Input) -> Any:
+        return self._number(scalar)
+
+    def require_alignments(self, alignments: Sequence[int]) -> None:
+        """At least these, whereas Python makes another list for each."""
+        for array, alignment in zip(self._arrays, alignments, strict=True):
+            hold(array.address % alignment)
+
+    def require_fixed(self, strides: Sequence[Sequence[int | None]]) -> None:
+        """Those strides stay as they are now, which a variant has compiled in."""
+        for array, fixed in zip(self._arrays, strides, strict=True):
+            for stride, wanted in zip(array.strides, fixed, strict=True):
+                if wanted is not None:
+                    hold(stride)
+
+    def way(
+        self, program: Program, analysis: Analysis, unseen: Mapping[ir.Value, Any] | None = None
+    ) -> Way:
+        commands = self.commands(program, analysis, _symbol, unseen or {})
+        return Way(self.listed(commands, program), list(self._words), program)
+
+    def general_way(
+        self, program: Program, analysis: Analysis, scalars: Mapping[ir.Value, ir.Input]
+    ) -> Way:
+        """For an analysis that saw no lengths or strides, nor the inputs that some scalars give."""
+        unseen = {value: self._number(scalar) for value, scalar in scalars.items()}
+        for number, (array, unit) in enumerate(
+            zip(self._arrays, program.address_units, strict=False)
+        ):
+            for axis, (length, stride) in enumerate(zip(array.shape, array.strides, strict=True)):
+                unseen[ir.input_("extent", number, axis)] = length
+                unseen[ir.input_("stride", number, axis)] = stride // unit
+        return self.way(program, analysis, unseen)
+
+    def sizing(self, lengths: Sequence[Number]) -> Sizing:
+        words = list(map(in_words, lengths))
+        launch = Launch(0, (0, 0, 0), (0, 0, 0), (), words)
+        return Sizing(self.listed([launch], None), list(self._words), lengths=words)
+
+
+def link_prelude(prelude: Prelude, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Host:
+    compiled = prelude.compiled()
+    way = compiled and WayLinker(views, scalars).general_way(*compiled, {})
+    return Host(way, prelude.first, len(prelude.values))
