@@ -124,13 +124,26 @@ class Repeat(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """Another list's commands, with these values for its parameters."""
+    """Another list's commands, with these values for its parameters.
+
+    Its `frame` starts so many bytes into that of the list around it.
+    """
 
     body: Sequence[Command]
     parameters: Sequence[int]
+    frame: int = 0
 
 
-Command: TypeAlias = Launch | Call | Routine | Move | Send | Receive | Repeat | Bound
+class Gap(NamedTuple):
+    """The place for the commands of the recording that is the kernel's scalar of this number.
+
+    A list with gaps is assembled only so that its guards can be tested.
+    """
+
+    recording: int
+
+
+Command: TypeAlias = Launch | Call | Routine | Move | Send | Receive | Repeat | Bound | Gap
 
 
 class CommandList(NamedTuple):

@@ -16,7 +16,7 @@ from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.requests import REQUEST, Leg, arrays_requested, makes_request
+from triga.compiler.ir.requests import REQUEST, Leg, Replay, arrays_requested, makes_request
 from triga.compiler.ir.types import component
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
@@ -37,7 +37,7 @@ class StageCall(NamedTuple):
 
     On the CPU, the first count of groups is the number of chunks. If the stage may ask for a
     library's routine, `request` is the place for that in the frame, and `foreseen` has the
-    request's words if the host can work them out. A request for messages has their `leg`.
+    request's words if the host can work them out. `leg` names one for messages or a replay.
     """
 
     name: str
@@ -46,7 +46,7 @@ class StageCall(NamedTuple):
     words: Sequence[int]
     request: int | None = None
     foreseen: Sequence[ir.Value] = ()
-    leg: Leg | None = None
+    leg: Leg | Replay | None = None
 
 
 class StageLoop(NamedTuple):
@@ -156,7 +156,7 @@ class Program:
         may_ask = REQUEST in self._module.offsets and makes_request(function.body)
         request = self._module.offsets[REQUEST] if may_ask else None
         foreseen = _foreseen(schedule.nest.stage) if may_ask else ()
-        leg = region.id if region and isinstance(region.id, Leg) else None
+        leg = region.id if region and isinstance(region.id, Leg | Replay) else None
         for groups, position in grids:
             inputs |= position
             words = [inputs.get(word, 0) for word in self._module.words]

@@ -62,6 +62,8 @@ class Translated:
         self.prints = bool(kernel.messages)
         self.routes = [each.route for each in ir.messages(body) if each.route]
         self.exchanged = kernel.exchanged
+        marks = (s.routine.recording for s in ir.find(body, ir.Loop) if s.routine)
+        self.recordings = sorted({number for number in marks if number is not None})
         self.array_names = tuple(array.name for array in kernel.arrays)
         writes = ir.find(body, ir.Store, ir.Atomic)
         self.written = frozenset(s.buffer.number for s in writes if s.buffer.space == "argument")

@@ -17,6 +17,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from triga.language.replays import Replayable
 from triga.runtime.array import Array
 from triga.runtime.caches import keep
 from triga.runtime.kernel import kernel
@@ -32,7 +33,7 @@ _SEGMENTS = 64  # kept, as timing a spread cuts them differently for a while
 Recorded = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
 
 
-class Recording:
+class Recording(Replayable):
     """The work that a `with tg.record()` block captured."""
 
     __module__ = "triga"
@@ -73,6 +74,17 @@ class Recording:
                     for step, scope in steps:
                         submit(step, scope) if isinstance(step, Job) else step()
 
+    @property
+    def can_join_kernel(self) -> bool:
+        """Whether a kernel that is launched now can take this as an argument, and replay it."""
+        segment, scope = None if self._state else self._as_segment(), current()
+        is_plain = not (scope.splits or scope.debug or scope.cap)
+        return is_plain and segment is not None and segment.jobs[0].node is scope.first
+
+    def _as_segment(self) -> Segment | None:
+        runs = self._cut()
+        return runs[0][0] if not timeline.logs and runs is self._runs and len(runs) == 1 else None
+
     def _replay_until(self, n: int, flag: Array) -> None:
         if not isinstance(flag, Array) or flag.size != 1:
             raise TypeError(f"`until` must be a tg.Array of one element, not {flag!r}")
@@ -86,11 +98,10 @@ class Recording:
 
     def _ending_on(self, flag: Array) -> Segment | None:
         """All of it as one list, which the device ends by itself."""
-        runs = self._cut()
-        if timeline.logs or runs is not self._runs or len(runs) != 1 or not runs[0][0]:
+        if (whole := self._as_segment()) is None:
             return None
         if self._ending is None or self._ending[0] is not flag:
-            jobs, steps = list(runs[0][0].jobs), list[Recorded]()
+            jobs, steps = list(whole.jobs), list[Recorded]()
             scope = self._steps[0][1].alone(jobs[0].node)
             with _choosing(dataclasses.replace(scope, recording=steps)):
                 _stop_if(flag.reshape(()))

@@ -34,30 +34,42 @@ class Segment:
         self.jobs, self._can_end = jobs, can_end
         self._views: list[MemoryView] | None = None
         self._turn: _Turn | None = None
+        self._part: tuple[list[MemoryView], list[Action], Part] | None = None
+        # The last list of a kernel's that it was put into, after all that this was made from.
+        self.joined: tuple[tuple[object, ...], Any] | None = None
+        self.talks = any(job.talks for job in jobs)
         self._places: dict[Operand, int] = {}
-        self._operands: list[Operand] = []
+        self.operands: list[Operand] = []
         written: dict[Storage, set[Box]] = {}
         for job in jobs:
             for operand in job.operands:
                 if operand not in self._places:
-                    self._places[operand] = len(self._operands)
+                    self._places[operand] = len(self.operands)
                     earlier = written.get(operand.storage, set())
-                    self._operands.append(_unless_written(operand, earlier))
+                    self.operands.append(_unless_written(operand, earlier))
             for operand in job.operands:
                 written.setdefault(operand.storage, set()).update(operand.writes)
 
     def job(self, times: int, waits: bool) -> Job:
-        node, talks = self.jobs[0].node, any(job.talks for job in self.jobs)
+        node = self.jobs[0].node
 
         def bind(views: list[MemoryView]) -> Action:
             if self._turn is None or views != self._views:  # an array has moved
-                actions = [
-                    job.bind([views[self._places[o]] for o in job.operands]) for job in self.jobs
-                ]
-                self._turn, self._views = _Turn(actions, node.backend, self._can_end), views
+                self._turn = _Turn(self._bind(views), node.backend, self._can_end)
+                self._views = views
             return _Turns(self._turn, times)
 
-        return Job("replay", node, self._operands, bind, waits=waits, talks=talks)
+        return Job("replay", node, self.operands, bind, waits=waits, talks=self.talks)
+
+    def part(self, views: list[MemoryView]) -> Part:
+        """One turn, for a kernel's list. It is the same one until an array moves."""
+        if self._part is None or views != self._part[0]:
+            actions, backend = self._bind(views), self.jobs[0].node.backend
+            self._part = views, actions, _in_turn([_part(action, backend) for action in actions])
+        return self._part[2]
+
+    def _bind(self, views: list[MemoryView]) -> list[Action]:
+        return [job.bind([views[self._places[o]] for o in job.operands]) for job in self.jobs]
 
 
 def _unless_written(operand: Operand, written: set[Box]) -> Operand:
@@ -75,17 +87,24 @@ class _Turn:
         self._actions = actions  # which keep the code and the memory alive
         parts = [_part(action, backend) if can_end else action.part() for action in actions]
         self.ending = parts[-1].fallible if can_end else {}
-        self.fallible = {tag: program for part in parts for tag, program in part.fallible.items()}
+        commands, self.frame_bytes, self.fallible, heeds_gate = _in_turn(parts)
         self.first_turns = 1  # of a replay's first run, by what earlier ones have shown
-        self.frame_bytes = max(part.frame_bytes for part in parts)
-        self.heeds_gate = backend.queued and not can_end and all(p.heeds_gate for p in parts)
-        commands = [command for part in parts for command in part.commands]
+        self.heeds_gate = backend.queued and not can_end and heeds_gate
         loop = Repeat(commands, Guards().parameter(FIRST_PARAMETER))
         whole = CommandList(
             [loop], self.frame_bytes, 0, bool(self.fallible), scalar_count=1, is_replayed=True
         )
         # A graph holds its status block's address, so runs with a gate get a list of their own.
         self.assembled = functools.cache(lambda has_gate: assemble(whole, backend))
+
+
+def _in_turn(parts: Sequence[Part]) -> Part:
+    return Part(
+        [command for part in parts for command in part.commands],
+        max(part.frame_bytes for part in parts),
+        {tag: program for part in parts for tag, program in part.fallible.items()},
+        all(part.heeds_gate for part in parts),
+    )
 
 
 def _part(action: Action, backend: Backend) -> Part:

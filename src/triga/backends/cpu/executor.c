@@ -28,6 +28,7 @@ typedef struct { i64 operation, target, left, right; } Instruction;
 
 typedef struct {
     i64 kind, length, function, groups[3], size[3], pointer_count, word_count;
+    i64 frame; /* is added to its second pointer */
     i64 operands[];
 } LaunchCommand;
 
@@ -116,6 +117,7 @@ static int launch(Execution *run, const LaunchCommand *command) {
     }
     for (i64 n = 0; n < kernel.pointer_count; n++, operand += 2)
         pointers[n] = (Pointer){slots[operand[0]], slots[operand[1]]};
+    if (command->frame) pointers[1].address += command->frame;
     for (i64 n = 0; n < kernel.word_count; n++) words[n] = slots[operand[n]];
     const Driver *driver = run->queue->driver;
     if (!driver) return launch_on_host(run, &kernel);

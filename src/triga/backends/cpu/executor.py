@@ -17,6 +17,7 @@ from triga.backends.commands import (
     Call,
     Command,
     CommandList,
+    Gap,
     Launch,
     Move,
     Receive,
@@ -112,7 +113,7 @@ class Assembler:
             self._starts.append(self._starts[-1] + 4 + 2 * count)
         self._slots = [0] * (self._starts[-1] + commands.scalar_count)
         self._known: dict[object, int] = {}  # the slot of each constant, and of each step
-        self._bound: Sequence[int] | None = None
+        self._bound: Bound | None = None
         self._made: dict[object, list[int]] = {}
         self._steps: list[int] = []
         self._code: list[int] = []
@@ -154,7 +155,11 @@ class Assembler:
         slot = value_of(atom.left)
         if self._bound is None or slot < FIRST_PARAMETER:
             return slot
-        return self._slot(self._bound[slot - FIRST_PARAMETER])
+        return self._slot(self._bound.parameters[slot - FIRST_PARAMETER])
+
+    @property
+    def _frame(self) -> int:
+        return self._bound.frame if self._bound else 0
 
     def _step(self, operation: int, left: int, right: int) -> int:
         if (step := (operation, left, right)) not in self._known:
@@ -170,6 +175,7 @@ class Assembler:
         for command in commands:
             if isinstance(command, Bound):
                 self._add_bound(command)
+            if isinstance(command, Bound | Gap):
                 continue
             start = len(self._code)
             if isinstance(command, Launch):
@@ -177,7 +183,7 @@ class Assembler:
             elif isinstance(command, Call):
                 self._code += _CALL, 0, id(command.function)
             elif isinstance(command, Routine):
-                self._code += _ROUTINE, 0, command.request, len(command.foreseen)
+                self._code += _ROUTINE, 0, self._frame + command.request, len(command.foreseen)
                 self._code += map(self._slot, command.foreseen)
                 self._add([command.launch, *command.body])
             elif isinstance(command, Move):
@@ -198,7 +204,7 @@ class Assembler:
         if words := self._made.get(key := (id(bound.body), *bound.parameters)):
             self._code += words
             return
-        start, graphs, self._bound = len(self._code), len(self._graph_fields), bound.parameters
+        start, graphs, self._bound = len(self._code), len(self._graph_fields), bound
         self._add(bound.body)
         self._bound = None
         if len(self._graph_fields) == graphs:  # each loop needs a graph of its own
@@ -207,7 +213,7 @@ class Assembler:
     def _launch(self, launch: Launch) -> None:
         function, groups, size, pointers, words = launch
         self._code += _LAUNCH, 0, function, *map(self._slot, groups), *size
-        self._code += len(pointers), len(words)
+        self._code += len(pointers), len(words), self._frame
         self._code += map(self._slot, [*(half for each in pointers for half in each), *words])
 
     def _move(self, move: Move) -> None:

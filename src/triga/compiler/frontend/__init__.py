@@ -18,5 +18,6 @@ from triga.compiler.frontend import (  # noqa: F401
     messages,
     numpy_functions,
     primitives,
+    replays,
     words,
 )

@@ -45,7 +45,7 @@ from triga.language.arrays import implementation_of, names_by_identity
 
 DEEPEST_CALL = 40
 _LIBRARY = (
-    *("triga.compiler.frontend.", "triga.mpi."),
+    *("triga.compiler.frontend.", "triga.mpi.", "triga.language.replays"),
     *("triga.language.random", "triga.language.arrays", "triga.language.messages"),
 )
 _OF_SCIPY = ("scipy.special", "scipy.linalg", "scipy.fft")

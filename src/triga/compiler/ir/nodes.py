@@ -284,6 +284,7 @@ class Routine(NamedTuple):
     arrays: tuple[Buffer, ...]
     shapes: tuple[tuple[Value, ...], ...]
     route: Route | None = None
+    recording: int | None = None  # the scalar that brings one, to be replayed here
 
     def lengths(self) -> list[list[Input]]:
         return [

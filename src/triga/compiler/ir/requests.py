@@ -64,6 +64,14 @@ class Leg:
     sending: Leg | None = None  # that this one receives
 
 
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """Names the region that asks for a recording, which may change these arguments."""
+
+    recording: int
+    arrays: tuple[ir.Buffer, ...]
+
+
 class Strided(NamedTuple):
     """An operand as the host gets it. Its strides count elements."""
 
@@ -119,6 +127,13 @@ def emit_leg(build: Builder, leg: Leg) -> None:
     _emit_region(build, leg, draft)
 
 
+def emit_replay(build: Builder, replay: Replay) -> None:
+    with build.inside(Draft(repeats=True)) as draft:
+        build.store(REQUEST, [ir.ZERO], ir.ONE)
+        build.fence()
+    _emit_region(build, replay, draft)
+
+
 def _emit_region(build: Builder, id: ir.RegionId, draft: Draft) -> None:
     counters = tuple(ir.Variable(I64) for _ in range(6))
     build.emit(ir.Groups(counters, (ir.ONE,) * 3, (1, 1, 1), draft.close(), at=build.at, id=id))
@@ -142,5 +157,7 @@ def makes_request(block: ir.Block) -> bool:
 def arrays_requested(block: ir.Block) -> set[int]:
     """The numbers of the arguments that routines are given, and so may change."""
     inputs = (v for v in ir.uses(block) if isinstance(v, ir.Input) and v.name == "address")
-    legs = (s.id for s in ir.find(block, ir.Groups) if isinstance(s.id, Leg))
-    return {v.key[0] for v in inputs} | {each.array.number for leg in legs for each in leg.parcels}
+    ids = [s.id for s in ir.find(block, ir.Groups)]
+    arrays = [each.array for leg in ids if isinstance(leg, Leg) for each in leg.parcels]
+    arrays += [array for replay in ids if isinstance(replay, Replay) for array in replay.arrays]
+    return {v.key[0] for v in inputs} | {array.number for array in arrays}

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from triga.language import is_const
+from triga.language import is_const, replays
 from triga.language.messages import Recordlike
 from triga.language.subclasses import objection_to
 from triga.runtime.array import Array, stand_in
@@ -116,6 +116,9 @@ def flatten(
             flatten(items, key, sizes, arrays, scalars)
         elif isinstance(value, Recordlike):
             flatten((value.as_record(),), key, sizes, arrays, scalars)
+        elif isinstance(value, replays.Replayable):
+            key.append(kind)
+            scalars.append(value)
         elif kind is DeviceView:
             key.append((kind, value.dtype, len(value.shape)))
             sizes.append(value.shape)
@@ -164,6 +167,8 @@ def describe(name: str, value: Any, arrays: Iterable[Any]) -> Argument:
         return signature.ConstantArgument(value.value)
     if isinstance(value, Recordlike):
         value = value.as_record()
+    if isinstance(value, replays.Replayable):
+        value = replays.Recording(0)
     if (items := _items(value)) is not None:
         labelled = zip(_labels(name, value), items, strict=True)
         parts = tuple(describe(label, item, arrays) for label, item in labelled)
@@ -224,6 +229,8 @@ def check(name: str, value: Any) -> None:
         check_numpy(what, value)
     elif isinstance(value, np.generic) and type(value) not in SCALARS and not _is_constant(value):
         raise TypeError(f"{what} has dtype {value.dtype}; Triga supports {SUPPORTED}")
+    elif isinstance(value, replays.Replayable):
+        raise TypeError(f"{what} is a recording, which only a compiled kernel can replay")
     elif isinstance(value, list | range):
         raise TypeError(f"{what} is a {type(value).__name__}: pass `np.array({name})`, or a tuple")
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -12,7 +12,7 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from triga.runtime.launch import single
+from triga.runtime.launch import replays, single
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory.admission import may_lease
 from triga.runtime.scheduler import timeline
@@ -21,6 +21,8 @@ from triga.runtime.scope import Scope
 
 
 def launch(plan: Plan, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
+    if plan.recordings:
+        return replays.launch(plan, scope, arrays, scalars)
     if scope.splits:
         if (node := _split().sole_device(plan, scope, arrays)) is None:
             return _split().in_pieces(plan, scope, arrays, scalars)

@@ -18,6 +18,7 @@ from triga.backends.commands import (
     STATUS,
     Command,
     CommandList,
+    Gap,
     Launch,
     Placement,
     Pointer,
@@ -28,7 +29,7 @@ from triga.backends.cpu.transfer import Form, Slab, Transfer
 from triga.backends.formulas import Formula, Guards, Number, hold, in_words, value_of
 from triga.compiler import Analysis, Program, program
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.requests import IDENTITY, Leg, Operand
+from triga.compiler.ir.requests import IDENTITY, Leg, Operand, Replay
 from triga.compiler.ir.types import I64, Type, component, limits
 from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
 
@@ -138,9 +139,15 @@ class Linker:
                     yield launch if step.request is None else routine(launch, step.request, step)
 
         def routine(launch: Launch, request: int, step: program.StageCall) -> Command:
-            body = [messages(step.leg)] if step.leg else []
-            if step.leg and step.leg.sending:  # which does nothing unless that was sent
-                return body[0]
+            body: list[Command] = []
+            if isinstance(step.leg, Replay):
+                body.append(Gap(step.leg.recording))
+                if step.foreseen == [ir.ONE]:  # in no branch, and its launches heed the status
+                    return body[0]
+            elif step.leg:
+                body.append(messages(step.leg))
+                if step.leg.sending:  # which does nothing unless that was sent
+                    return body[0]
             for number, unit in enumerate(linked.address_units):
                 inputs[ir.input_("address", number)] = self._arrays[number].address // unit
             foreseen = [self._evaluate(value, inputs) for value in step.foreseen]

@@ -162,6 +162,7 @@ class Plan:
         self.case, self.compiled, self.scalars = case, case.compiled, scalars
         self.name, self.written = case.compiled.name, case.compiled.spec.written
         self.talks = bool(case.compiled.spec.routes)
+        self.recordings = case.compiled.spec.recordings
         self._shapes = [array.shape for array in arrays]
         self.latest = case.latest.copy()  # the executable that last served on each stream
         self.check_writes(arrays)

@@ -12,7 +12,7 @@ from triga.backends.commands import Bound
 from triga.runtime.array import Array
 from triga.runtime.borrowing import Loan
 from triga.runtime.device_view import DeviceView
-from triga.runtime.launch.executable import NO_STATUS, Outcome
+from triga.runtime.launch.executable import NO_STATUS, Executable, Outcome
 from triga.runtime.launch.linking import packer
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import admission, residence
@@ -171,6 +171,10 @@ class KernelAction(Action):
         if self.heeds_gate:
             self.fallible = self.executable.fallible
 
+    def wait_for(self, executable: Executable) -> None:
+        """Run this list in place of its own, and stay with it."""
+        self.executable, self.heeds_gate, self.fallible = executable, False, {}
+
     def run(self, stream: Stream, gate: Gate | None) -> None:
         self.outcome = self.executable.queue(stream, self._placements, self._scalars, gate)
         if error := self.outcome and self.outcome.error():
@@ -190,10 +194,15 @@ class Binder:
     action: KernelAction
 
     def __init__(self, plan: Plan, node: Node, scalars: list[Any]) -> None:
-        self._plan, self._stream, self._scalars = plan, node.lane.stream, scalars
+        self._plan, self._node, self._scalars = plan, node, scalars
+
+    def job(self, arrays: Sequence[Array], waits: bool) -> Job:
+        plan = self._plan
+        operands = operands_of(plan, arrays)
+        return Job(plan.name, self._node, operands, self, waits=waits, talks=plan.talks)
 
     def __call__(self, views: list[MemoryView]) -> KernelAction:
-        self.action = KernelAction(self._plan, self._stream, views, self._scalars)
+        self.action = KernelAction(self._plan, self._node.lane.stream, views, self._scalars)
         return self.action
 
 
@@ -213,12 +222,15 @@ def take_arrays(
     return loan, arrays, waits
 
 
-def as_job(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) -> Any:
+def as_job(
+    plan: Plan, scope: Scope, given: list[Any], scalars: list[Any], binder: type[Binder] = Binder
+) -> Any:
     """The kernel's value, or `NotImplemented` if it is too large for the device."""
     node = scope.first
     loan, arrays, waits = take_arrays(plan, given, node.is_host)
-    bind = Binder(plan, node, scalars)
-    job = Job(plan.name, node, operands_of(plan, arrays), bind, waits=waits, talks=plan.talks)
+    bind = binder(plan, node, scalars)
+    job = bind.job(arrays, waits)
+    waits = job.waits
     if scope.recording is not None:
         if not residence.fits(node, job.operands, scope.cap):
             return NotImplemented

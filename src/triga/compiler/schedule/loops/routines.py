@@ -7,13 +7,21 @@ from collections.abc import Collection
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.positions import product
-from triga.compiler.ir.requests import Leg, Operand, emit_leg, emit_request, strides_of
+from triga.compiler.ir.requests import (
+    Leg,
+    Operand,
+    Replay,
+    emit_leg,
+    emit_replay,
+    emit_request,
+    strides_of,
+)
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.transform.prune import prune
 
 
 def without_marks(body: ir.Block, called: Collection[ir.RegionId], ndims: list[int]) -> ir.Block:
-    """Messages, and the loops that are `called`, become requests.
+    """Messages, replays and the loops that are `called`, become requests.
 
     `ndims` are those of the arguments.
     """
@@ -21,6 +29,9 @@ def without_marks(body: ir.Block, called: Collection[ir.RegionId], ndims: list[i
     def rule(copy: Rewriter, s: ir.Statement) -> Values | None:
         if not (isinstance(s, ir.Loop) and s.routine):
             return None
+        if s.routine.recording is not None:
+            emit_replay(copy.build, Replay(s.routine.recording, s.routine.arrays))
+            return ()
         if s.id not in called and not s.routine.route:
             return copy.inline(s.body)
         shapes = s.routine.lengths() if s.routine.route else s.routine.shapes
