@@ -27,7 +27,7 @@ from triga.lattice.dirac import Dirac, Quark
 from triga.lattice.gauge import Gauge, field_of
 from triga.lattice.geometry import Lattice
 from triga.linalg import vectors
-from triga.linalg.krylov import Space
+from triga.linalg.iterations import Space
 
 FLOPS = 1320
 SPREAD, KAPPA = 0.2, 0.15  # a plaquette near 0.65, and quarks light enough to keep CG busy
@@ -54,11 +54,11 @@ class Case:
         self.sites = board.lattice.volume // 2
         dirac = Dirac(board, Quark(KAPPA), real, reals // 6)
         dirac.set_links(u)
-        self.space = Space(board.shape, real, None)
+        self.space = Space(board.shape, real, board.grid, board.own)
         self.psi, self.out = self.space.zeros(), self.space.zeros()
         fill(self.psi.own)
         with tg.record() as self.hop:
-            dirac.hop(ODD, self.out.whole, None, 1.0, self.psi.whole)
+            dirac.hop(ODD, self.out.whole, self.psi.whole, 1.0, self.psi.whole, keep=0.0)
         self.hop.replay()
         self.sample = self.out.own[:: self.sites // 128 + 1].numpy()
         self.cg = dirac.iteration("cg", self.space)
@@ -69,17 +69,19 @@ class Case:
     def time_cg(self):
         cg, nothing = self.cg, self.space.zeros()
         norm = self.space.norm(self.psi)
-        vectors.begin(cg.scalars, cg.r.own, cg.d.own, self.psi.own, nothing.own, norm, 0.0)
-        cg.start(setbacks=0)
-        status = cg.scalars.progress[vectors.STATUS, ...]
-        rate = self._rate(lambda n: cg.repeat(n, until=status), 4, most=50)
-        assert cg.scalars.progress.numpy()[vectors.STATUS] == vectors.RUNNING
-        return rate
+
+        def iterate(times):
+            vectors.begin(cg.r.own, cg.d.own, self.psi.own, nothing.own, norm)
+            assert cg.run(0.0, times, setbacks=0) == (times, False)
+
+        return self._rate(iterate, 4, most=50)
 
     def _rate(self, repeat, hops, most):
+        """Without what it takes to start."""
         seconds(repeat, 1)
         times = min(max(int(SECONDS / seconds(repeat, 1)), 4), most)
-        return FLOPS * self.sites * hops * times / seconds(repeat, times) / 1e9
+        taken = seconds(repeat, times) - seconds(repeat, 0)
+        return FLOPS * self.sites * hops * times / taken / 1e9
 
 
 def seconds(repeat, times):

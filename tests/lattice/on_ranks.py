@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -111,9 +112,18 @@ def krylov(_):
         grid.exchange(x)
         screened_laplacian(out, x)
 
+    def waiting(out, x):
+        """On one rank only, which must not put the ranks out of step."""
+        apply(out, x)
+        if world.rank == 0:
+            out.numpy()
+
     for method in (linalg.cg, linalg.bicgstab):
-        x = method(apply, grid.scatter(b), grid=grid, tol=1e-12)
-        np.testing.assert_allclose(x.numpy()[grid.interior], exact[grid.slices], atol=1e-10)
+        for operator in (apply, waiting):
+            x = method(operator, grid.scatter(b), grid=grid, tol=1e-12).numpy()
+            np.testing.assert_allclose(x[grid.interior], exact[grid.slices], atol=1e-10)
+        with mock.patch.object(tg.Recording, "replay", None):  # only the kernel's loop replays it
+            method(apply, grid.scatter(b), grid=grid)
 
 
 def published(_):

@@ -169,7 +169,7 @@ def test_a_lattice_that_cannot_fit_is_refused_at_once():
 def test_the_hop_fills_vectors_and_compiles_for_cuda(nvrtc):
     dirac = Wilson(Gauge(LINKS), KAPPA, dtype=np.complex64, reals=12)._dirac
     out, psi = dirac.board.spinors(dirac.real)
-    arguments = out, 0.0, psi, 1.0, psi, dirac._stencils[0][0], dirac.layout
+    arguments = out, 0.0, psi, 1.0, psi, dirac._stencils[0][0], dirac.layout, None
     explained = hopping.hop.explain(*arguments)
     assert f"vectorised in {tg.devices('cpu')[0].vector_bytes // 4} lanes" in explained
     assert "gathered" not in explained

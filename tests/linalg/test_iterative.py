@@ -1,3 +1,6 @@
+import cProfile
+import pstats
+
 import numpy as np
 import pytest
 
@@ -105,6 +108,29 @@ def test_the_iteration_is_recorded_once():
     cg(lambda out, x: calls.append(apply(out, x)), b, report=reports.append)
     assert len(calls) == 2  # once to record, and once for the true residual
     assert reports[0].iterations > 30
+
+
+@BOTH
+def test_the_iterations_run_no_python(method):
+    b, diagonal, reports = tg.array(np.cos(np.arange(400.0) ** 2)), tg.full(400, 2.01), []
+
+    def python_calls(tol):
+        with cProfile.Profile() as profile:
+            method(lambda out, x: stencil(out, x, diagonal, 0.0), b, tol=tol, report=reports.append)
+        return pstats.Stats(profile).total_calls
+
+    many, few = (min(python_calls(tol) for _ in range(4)) for tol in (1e-9, 0.5))
+    assert many < few + 100
+    assert reports[0].iterations > reports[-1].iterations + 100
+
+
+@pytest.mark.parametrize(("devices", "memory"), [("sim", 70_000), ("cpu+sim", None)])
+def test_vectors_that_are_not_all_on_one_device(devices, memory):
+    diagonal, b = np.linspace(2.5, 4, 2000), np.cos(np.arange(2000.0))
+    with tg.on(devices, memory=memory):
+        on_device = tg.array(diagonal)
+        x = cg(lambda out, x: stencil(out, x, on_device, 0.0), b)
+    np.testing.assert_allclose(diagonal * x - np.roll(x, 1) - np.roll(x, -1), b, atol=1e-9)
 
 
 @BOTH

@@ -20,8 +20,8 @@ from triga.lattice.checkerboard import EVEN, ODD, Checkerboard
 from triga.lattice.hopping import AHEAD, BEHIND, Layout, Stencil
 from triga.lattice.links import TIME, Reverse
 from triga.lattice.su3 import Matrix, dagger, inverse
+from triga.linalg.iterations import BiCGStab, Iteration, NormalEquations, Space
 from triga.linalg.iterative import Convergence, Solver, in_single_precision
-from triga.linalg.krylov import BiCGStab, Iteration, NormalEquations, Space
 
 METHODS = "cg", "bicgstab"
 
@@ -120,22 +120,24 @@ class Dirac:
         self,
         parity: int,
         out: tg.Array,
-        source: tg.Array | None,
+        source: tg.Array,
         factor: float,
         psi: tg.Array,
         adjoint: bool = False,
+        keep: float = 1.0,
     ) -> None:
-        """out = source + factor H ψ, where `out` has this parity and ψ the other."""
-        self.board.grid.exchange(hopping.by_component(psi), corners=False)
-        start = (0.0, psi) if source is None else (1.0, source)
-        hopping.hop(out, *start, factor, psi, self._stencils[adjoint][parity], self.layout)
+        """out = keep source + factor H ψ, where `out` has this parity and ψ the other."""
+        stencil, grid = self._stencils[adjoint][parity], self.board.grid
+        spread = grid if grid.comm.size > 1 else None
+        hopping.hop(out, keep, source, factor, psi, stencil, self.layout, spread)
 
     def apply(self, out: tg.Array, psi: tg.Array, adjoint: bool = False) -> None:
         for parity in (EVEN, ODD):
             self.hop(parity, out[parity], psi[parity], -self.kappa, psi[1 - parity], adjoint)
 
     def schur(self, out: tg.Array, even: tg.Array, adjoint: bool = False) -> None:
-        self.hop(ODD, self._odd, None, 1.0, even, adjoint)
+        """The first hop has a source that it ignores, so that one compiled kernel serves both."""
+        self.hop(ODD, self._odd, out, 1.0, even, adjoint, keep=0.0)
         self.hop(EVEN, out, even, -(self.kappa**2), self._odd, adjoint)
 
     def iteration(self, method: str, space: Space) -> Iteration:

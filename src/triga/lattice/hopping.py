@@ -143,8 +143,11 @@ def hop(
     psi: Array,
     stencil: Stencil,
     layout: tg.Const[Layout],
+    grid: Any,
 ) -> None:
-    """out = keep source + factor H ψ."""
+    """out = keep source + factor H ψ. It fills the halos of ψ, unless the `grid` is None."""
+    if grid is not None:
+        grid.exchange(by_component(psi), corners=False)
     swap, extent = int(stencil.swap[()]) % 2, stencil.links.shape[:3]
     for *place, k in tg.parallel(*stencil.order.counts(extent), layout.sites):
         point = stencil.order.point(place)

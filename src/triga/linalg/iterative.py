@@ -17,7 +17,7 @@ import numpy as np
 
 import triga as tg
 from triga.linalg import operands, vectors
-from triga.linalg.krylov import (
+from triga.linalg.iterations import (
     BiCGStab,
     ConjugateGradient,
     Iteration,
@@ -195,22 +195,21 @@ class Solver:
         residual = size / norm if from_zero else self._residual(solution, source, norm)
 
         methods, iterations, best, idle_rounds = list(self._methods), 0, residual, 0
-        status, setbacks, met_nan = vectors.RUNNING, 0, False
+        is_broken, setbacks, met_nan = False, 0, False
         while not residual <= tol:
             method = methods[0]
             if not math.isfinite(residual) or iterations >= maxiter or idle_rounds >= PATIENCE:
                 end = Convergence(iterations, residual)
-                raise failure(method, status, end, tol, maxiter, met_nan)
+                raise failure(method, is_broken, end, tol, maxiter, met_nan)
             eps = float(np.finfo(method.space.dtype).eps)
             target = max(0.9 * tol / residual, eps if len(methods) == 1 else SINGLE_GAIN)
-            r, d = method.r.own, method.d.own
-            vectors.begin(method.scalars, r, d, source.own, self._ax.own, residual * norm, target)
-            done, status = method.run(maxiter - iterations, setbacks)
+            vectors.begin(method.r.own, method.d.own, source.own, self._ax.own, residual * norm)
+            done, is_broken = method.run(target, maxiter - iterations, setbacks)
             # A round that broke down may have gone far astray. It counts only if it gained.
-            left = method.space.norm(method.r) if status == vectors.BROKEN else 0.0
+            left = method.space.norm(method.r) if is_broken else 0.0
             met_nan = not math.isfinite(left)
             if left < 1:
-                vectors.correct(solution.own, d, residual * norm)
+                vectors.correct(solution.own, method.d.own, residual * norm)
             iterations += done
 
             residual = self._residual(solution, source, norm)
@@ -238,12 +237,12 @@ class Solver:
 
 
 def failure(
-    method: Iteration, status: int, end: Convergence, tol: float, maxiter: int, met_nan: bool
+    method: Iteration, is_broken: bool, end: Convergence, tol: float, maxiter: int, met_nan: bool
 ) -> ConvergenceError:
     state = f"after {end.iterations:,} iterations the residual is {end.residual:.2e}, not {tol:g}"
     if met_nan or not math.isfinite(end.residual):
         message = f"broke down after {end.iterations:,} iterations: NaN or infinity turned up"
-    elif status == vectors.BROKEN:
+    elif is_broken:
         message = f"broke down: {state}; {method.breakdown}"
     elif end.iterations >= maxiter:
         message = f"did not converge: {state}"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg.krylov import Operator
+from triga.linalg.iterations import Operator
 from triga.linalg.tridiagonal.kernels import Array
 from triga.linalg.tridiagonal.system import System
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 import triga as tg
 from triga import mpi
+from triga.linalg.iterations import BiCGStab, Space
 from triga.linalg.iterative import Convergence, ConvergenceError, Solver
-from triga.linalg.krylov import BiCGStab, Space
 from triga.linalg.operands import Dtype
 from triga.linalg.tridiagonal import kernels
 from triga.linalg.tridiagonal.kernels import Rows
