@@ -104,12 +104,12 @@ def hand_over(
 
 
 @tg.kernel
-def at_faces(moments: Array, f: Array, medium: Medium, mesh: Mesh, faces: tuple[int, int]) -> None:
+def at_faces(moments: Array, f: Array, medium: Medium, mesh: Mesh) -> None:
     """`moments[face, s, p, q]` is the sum of Eᵖ μ^q over what passes, as f times E² dE."""
-    for n, s in tg.parallel(2, f.shape[1]):
-        i, total = faces[1] if n else faces[0], np.zeros((2, 3))
+    for i, s in tg.parallel(*moments.shape[:2]):
+        total = np.zeros((2, 3))
         for g, j in np.ndindex(*f.shape[2:]):
             mu, passes = mesh.mu[j], crossing(medium, mesh, i, s, g)[1]
             part = passes * mesh.states[g] * mesh.weight[j] * f[i if mu > 0 else i + 1, s, g, j]
             total += part * np.outer(np.array([1.0, mesh.energy[g]]), np.array([1.0, mu, mu**2]))
-        moments[n, s] = total
+        moments[i, s] = total

@@ -66,7 +66,7 @@ class Neutrinos(Boltzmann):
         self._exchange = Exchange(content, *(tg.zeros((zones, *shape)) for shape in shapes))
         effect = zones + 2, 2, *self._bins.shape[1:]
         self._feedback: Feedback = Feedback(tg.zeros(effect), tg.zeros(effect[:-1]))
-        self._moments, self._astray = tg.zeros((2, grid.species, 2, 3)), (False, 0)
+        self._moments, self._astray = tg.zeros((zones + 1, grid.species, 2, 3)), (False, 0)
 
         self._sums = tg.zeros((7, zones))
         self.f: tg.Array = self._f[1:-1]  # [zone, bin]
@@ -91,22 +91,22 @@ class Neutrinos(Boltzmann):
         return Report(change, len(residuals) - 1, iterations)
 
     def light(self, star: Star, radius: float) -> Light:
-        """After a step: what passes the face next beyond a radius, and what leaves the grid.
+        """After a step: what passes a radius, and what leaves the grid. `star` is on the host."""
+        motion.at_faces(self._moments, self._bins, self._medium, self._mesh)
+        per_second = 4 * math.pi * star.radius**2 * LIGHT_SPEED * STATE_DENSITY
+        number, energy = per_second * self._moments.numpy().transpose(2, 3, 1, 0)  # [μ^q, s, face]
+        energy, u, gamma = ERG_PER_MEV * energy, star.velocity / LIGHT_SPEED, star.gamma
 
-        `star` holds NumPy's arrays.
-        """
-        zones = len(star.mass)
-        faces = min(int(np.searchsorted(star.radius, radius)), zones), zones
-        motion.at_faces(self._moments, self._bins, self._medium, self._mesh, faces)
-        r, u, gamma = (each[list(faces)] for each in (star.radius, star.velocity, star.gamma))
-        u, per_second = u / LIGHT_SPEED, 4 * math.pi * r**2 * LIGHT_SPEED * STATE_DENSITY
-        seen, lost = per_second[:, None, None, None] * self._moments.numpy() * [[1], [ERG_PER_MEV]]
-        boost = u[0] * gamma[0], gamma[0] ** 2 + u[0] ** 2, u[0] * gamma[0]
+        from_afar = (
+            (gamma**2 + u**2) * energy[1] + u * gamma * (energy[0] + energy[2]),
+            gamma * number[1] + u * number[0],
+        )
+        seen = ([np.interp(radius, star.radius, each) for each in flow] for flow in from_afar)
+        lapse = self._frame.face_lapse.numpy()[-2]  # as the step had it
         return Light(
-            luminosity=seen[:, 1] @ boost,
-            number_luminosity=seen[:, 0] @ (u[0], gamma[0], 0),
-            energy_loss=star.lapse[-1] * self._kinds @ lost[:, 1] @ (0, gamma[1], u[1]),
-            lepton_loss=star.lapse[-1] * (lost[0, 0, 1] - lost[1, 0, 1]),
+            *map(np.array, seen),
+            lapse * self._kinds @ (gamma * energy[1] + u * energy[2])[:, -1],
+            lapse * (number[1, 0, -1] - number[1, 1, -1]),
         )
 
     def occupation(self) -> Values:

@@ -279,7 +279,7 @@ class Simulation:
         ):
             self.bounce_profile = profile
 
-        shock, has_shock = np.diff(star.velocity).argmin(), self.bounce_time is not None
+        shock = shock_weights(star) * (self.bounce_time is not None)
         enclosed = np.append(0, np.cumsum(star.mass)) / SOLAR_MASS
         energy = star.mass @ hydro.total_energy(star, on_host(self.radiation))
         displaced = self.model.outside * hydro.sphere(star.radius[-1])
@@ -289,8 +289,8 @@ class Simulation:
             {
                 "time": self.t,
                 **{f"central_{name}": profile[name][0] for name in central},
-                "shock_radius": profile["radius"][shock] * has_shock,
-                "shock_mass": profile["mass"][shock] * has_shock,
+                "shock_radius": profile["radius"] @ shock,
+                "shock_mass": profile["mass"] @ shock,
                 "shell_radius": np.cbrt(np.interp(self.shell_mass, enclosed, star.radius**3)) / KM,
                 "luminosity": luminosity,
                 "number_luminosity": number,
@@ -305,3 +305,11 @@ class Simulation:
                 "linear_iterations": report.linear_iterations,
             }
         )
+
+
+def shock_weights(star: Star) -> NDArray[Any]:
+    """Each zone's part in the steepest fall of the velocity."""
+    fall = -np.diff(star.velocity)
+    is_near = np.abs(np.arange(len(fall)) - fall.argmax()) <= 2
+    weights = np.maximum(fall, 0) ** 2 * is_near
+    return np.asarray(weights / (weights.sum() or 1))

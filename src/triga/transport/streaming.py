@@ -105,12 +105,15 @@ def shift(medium: Any, mesh: Mesh, frame: Frame, i: int, s: int, g: int, j: int)
     face, ahead = (i, i + 1) if mu > 0 else (i - 1, i - 1)
     leaving = abs(mu) * through(mesh, frame, face, i) * crossing(medium, mesh, face, s, g)[1]
     redshift = leaving * (frame.lapse[ahead] / frame.lapse[i] - 1)
-    # For beams, 1 - μ² must be as the turning of directions has it, which is zero for the last.
-    # That is lopsided, and would have trapped neutrinos push the matter as it squeezes them.
-    turned = mesh.alpha[j + 1] * (mesh.mu[min(j + 1, last)] - mu) / mesh.weight[j]
+
+    # For a beam, μ² and 1 - μ² must be as the upwind differences in radius and direction have them.
+    # Those are lopsided, and would have trapped neutrinos push the matter as it squeezes them.
     beamed = 1 / (1 + mesh.area[i] * (opacity(medium, i, s, g) / TRAPPING_DEPTH) ** 2)
-    sine_squared = beamed * turned + (1 - beamed) * (1 - mu**2)
-    return -redshift - mu**2 * frame.radial_strain[i] - sine_squared * frame.transverse_strain[i]
+    spread = 2 * mesh.area[face] / (mesh.area[i - 1] + mesh.area[i])
+    turned = mesh.alpha[j + 1] * (mesh.mu[min(j + 1, last)] - mu) / mesh.weight[j]
+    along = mu**2 * (beamed * spread + 1 - beamed)
+    across = beamed * turned + (1 - beamed) * (1 - mu**2)
+    return -redshift - along * frame.radial_strain[i] - across * frame.transverse_strain[i]
 
 
 def climbing(mesh: Mesh, spectrum: Array, g: int, rate: float) -> tuple[float, float]:
