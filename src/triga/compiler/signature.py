@@ -85,7 +85,7 @@ class Options:
     libraries: bool = True
     choices: tuple[tuple[str, bool | int | str], ...] = ()  # of schedules, as `tg.tune` made them
     clipped: frozenset[Hashable] = frozenset()  # the places of slices, as a `ClipError` named them
-    has_outputs: bool = False  # its result is a flat list, for a caller that is not Python
+    is_exported: bool = False  # so that its caller is not Python, and its result a flat list
 
 
 def no_routines(name: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.compiler import Translated, specialise
-from triga.compiler.frontend.values import PYTHON_TYPES
+from triga.compiler.frontend.values import PYTHON_TYPES, items_of
 from triga.compiler.ir.types import Type
 from triga.compiler.signature import (
     Argument,
@@ -19,8 +19,10 @@ from triga.compiler.signature import (
     ScalarArgument,
 )
 from triga.errors import CompileError
+from triga.language.messages import Recordlike
+from triga.language.replays import Replayable
 from triga.runtime.kernel import Kernel, Launcher, parts_of
-from triga.runtime.launch.arguments import describe, describe_array, flatten, identify
+from triga.runtime.launch.arguments import ConstValue, describe, describe_array, flatten, identify
 from triga.runtime.launch.definition import Definition
 from triga.runtime.raw import RawKernel
 from triga.runtime.task import Task
@@ -62,7 +64,7 @@ class Interface:
                 calls = [(args, twin[1]) for (args, _), twin in zip(calls, twins, strict=True)]
                 break
         # A twin, since a refusal or a clipped slice changes a definition.
-        self._definition = Definition(self.function, original.options | {"has_outputs": True})
+        self._definition = Definition(self.function, original.options | {"is_exported": True})
         self._calls = [(bound + args, keywords) for args, keywords in calls]
         try:
             self._read_calls()
@@ -76,6 +78,8 @@ class Interface:
         kinds = set()
         for args, keywords in reversed(self._calls):
             values, arrays, scalars = self._definition.arrange(args, keywords), [], []  # type: ignore[var-annotated]
+            for name, value in zip(self._definition.parameters.names, values, strict=True):
+                self._refuse_what_needs_python(name, value)
             flatten(values, [], [], arrays, scalars)
             named, remaining = (
                 zip(self._definition.parameters.names, values, strict=True),
@@ -91,6 +95,16 @@ class Interface:
             )
         self.first = self.translate(self.examples[0].shapes)
         self.parameters = list(self._parameters())
+
+    def _refuse_what_needs_python(self, name: str, value: Any) -> None:
+        value = value.value if isinstance(value, ConstValue) else value
+        if isinstance(value, Recordlike | Replayable | Task):
+            raise TypeError(
+                f"`{self.name}` cannot be exported, as its argument `{name}` has a"
+                f" {type(value).__name__}, which needs Python: leave that work to the caller"
+            )
+        for item in items_of(value) or ():
+            self._refuse_what_needs_python(name, item)
 
     def translate(self, shapes: Shapes, clipped: frozenset[Any] = frozenset()) -> Translated:
         options = dict(self._definition.options)

@@ -57,7 +57,7 @@ def analyse_any(analyser: Analyser, unknown: Unknown) -> Analysis:
             remedies += dependences.remedies(find_transactions(region), kernel.name)
     transactions = frozenset(each for each in remedies if isinstance(each, Transaction))
     watches = [each for each in remedies if isinstance(each, Watch) and analyser.checked]
-    watches = _sharing(kernel.arrays[-1], watches)
+    watches = _sharing(kernel.arrays[-1], watches) if watches else []
     atomic -= {access for each in transactions for access in each.accesses}
     extents = {region.id: extent for region, extent in walk.extents.items()}
     extents |= {watch.clearing: Extent((watch.cells,), not watch.room, 4) for watch in watches}

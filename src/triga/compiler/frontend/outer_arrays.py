@@ -29,6 +29,11 @@ def adopt(context: Context, value: Any) -> Any:
         return Unusable(f"This is {why}.", "Convert it before the launch.")
     if hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic):
         return _array(context, value)
+    if isinstance(value, Recordlike) and context.options.is_exported:
+        return Unusable(
+            f"A kernel that uses a `{type(value).__name__}` cannot be exported.",
+            "Leave the messages between ranks to the program that calls it.",
+        )
     if isinstance(value, Recordlike):
         return value.as_record()
     if isinstance(value, range):

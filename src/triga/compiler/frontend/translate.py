@@ -66,7 +66,7 @@ class Translation:
     tables: tuple[np.ndarray[Any, Any], ...]
     returned: tuple[ir.Buffer, ...] = ()  # the temporaries that are part of the result
     contiguous: frozenset[int] = frozenset()  # the arguments that must be packed in C's order
-    outputs: tuple[Output, ...] = ()  # the parts of the result, if the options ask for those
+    outputs: tuple[Output, ...] = ()  # the parts of the result, if it is exported
     exchanged: tuple[int, ...] = ()  # those that other ranks get parts of
 
 
@@ -165,7 +165,7 @@ class _Translator(Statements):
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:
-        export = (Outputs if self.options.has_outputs else Export)(self, result, is_result=True)
+        export = (Outputs if self.options.is_exported else Export)(self, result, is_result=True)
         buffer = ir.Buffer("result", "frame", U64, max(len(export.saved), 1))
         export.store(buffer, ir.ZERO)
         return export, buffer

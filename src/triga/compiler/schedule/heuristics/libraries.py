@@ -51,7 +51,8 @@ def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool
     if name in ("sort", *DECOMPOSITIONS):
         # Even a small matrix goes to LAPACK, so that its vectors have NumPy's signs.
         pays = name != "sort" or (n >= SHORTEST_SORTED and count * n >= FEWEST_SORTED)
-        return not target.has_groups and choices.whether(loop.at, "library", pays)
+        is_wanted = not target.has_groups and choices.whether(loop.at, "library", pays)
+        return is_wanted and target.has_routine(name)
     if name.endswith("fft"):
         pays = FEWEST_TRANSFORMED <= math.prod(shape) <= LONGEST // 2
     elif target.has_groups:  # whose own code takes all the matrices at once
