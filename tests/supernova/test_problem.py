@@ -17,7 +17,7 @@ from triga.supernova.problem import read_problem
         ("[star]\nradius_unit = 'km'", "star.radius_unit has no meaning"),
         ("eos.kind = 'hybrid'\nneutrinos.enabled = true", "neutrinos need a temperature"),
         ("[neutrinos]\nangles = 5", "neutrinos.angles must be an even number"),
-        ("[neutrinos]\nlowest_energy = 300", "lowest_energy must be below"),
+        ("[neutrinos]\ngroups = 4", "groups must be at least 5 for energies from 4 to 300 MeV"),
         ("[grid]\ngroups = 8", "the nearest known one is neutrinos.groups"),
         ("[gravity]\nkind = 'mond'", 'gravity.kind must be "gr" or "newtonian"'),
     ],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import inf
+from math import ceil, inf, log
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from triga.transport.settings import (
     unit_of,
 )
 
-ENERGY, GAMMA = number(0.01, 1e4), number(1.001, 5)
+GAMMA = number(1.001, 5)
+WIDEST_GROUP = 3  # its upper edge over its lower one
 EVEN = Rule(int, "an even number from 2 to 100", lambda x: x in range(2, 101, 2))
 
 
@@ -68,8 +69,8 @@ class Neutrinos:
     species: int = key(3, count(2, 4))
     groups: int = key(12, count(3, 1000))
     angles: int = key(4, EVEN)
-    lowest_energy: float = key(4.0, ENERGY)
-    highest_energy: float = key(300.0, ENERGY)
+    lowest_energy: float = key(4.0, number(0.01, 30))
+    highest_energy: float = key(300.0, number(100, 1e4))
     radius: float = key(500.0, number(1, 1e9))
 
 
@@ -159,8 +160,13 @@ def read_problem(
             raise ValueError(f"{origin}: {name} has no meaning, since {reason}")
 
     neutrinos = problem.neutrinos
-    if neutrinos.lowest_energy * 1.001 > neutrinos.highest_energy:
-        raise ValueError(f"{origin}: neutrinos.lowest_energy must be below their highest_energy")
+    span = neutrinos.highest_energy / neutrinos.lowest_energy
+    if neutrinos.groups < (fewest := 1 + ceil(log(span, WIDEST_GROUP))):
+        raise ValueError(
+            f"{origin}: neutrinos.groups must be at least {fewest} for energies from "
+            f"{neutrinos.lowest_energy:g} to {neutrinos.highest_energy:g} MeV, or they are too wide "
+            "to hold the core's degenerate neutrinos"
+        )
     if problem.eos.kind == "table":
         return problem
     if given["neutrinos"].get("enabled"):

@@ -16,6 +16,7 @@ from triga.supernova.nuclear.liquid_drop import BINDING, SATURATION, Pair, Phase
 Unknowns = Any  # stacked, as a `Pair` is
 TOLERANCE, MOST_ITERATIONS = 1e-10, 40
 FEWEST_DROPS = 1e-10  # by mass
+NO_NUCLEI = 0.0, 1.0, 0.5
 
 
 class Baryons(NamedTuple):
@@ -34,8 +35,10 @@ class Baryons(NamedTuple):
     charge: Any
 
 
-def baryons(total: Pair, outside: Phase, rest: Values, pressure: Values, entropy: Values) -> Any:
-    """The first eight of `Baryons`, where the vapour takes the part `rest` of space.
+def baryons(
+    total: Pair, outside: Phase, rest: Values, pressure: Values, entropy: Values, nuclei: Any
+) -> Baryons:
+    """The vapour takes the part `rest` of space, and `nuclei` are the last three fields.
 
     Found from the pressure, the free energy errs only by the square of the equations' misfit.
     """
@@ -43,14 +46,16 @@ def baryons(total: Pair, outside: Phase, rest: Values, pressure: Values, entropy
     neutrons, protons = rest * (outside.density - 2 * outside.alphas) / n
     free_energy = sum(outside.mu * total) - pressure
     alphas = 4 * rest * outside.alphas / n
-    return free_energy / n, pressure, entropy / n, mu_n, mu_p, neutrons, protons, alphas
+    return Baryons(
+        free_energy / n, pressure, entropy / n, mu_n, mu_p, neutrons, protons, alphas, *nuclei
+    )
 
 
 def uniform(kinetic: Unknowns, total: Pair, temperature: float) -> tuple[Unknowns, Baryons]:
     """The misfit of the equations, and the matter if that is zero."""
     gas = liquid_drop.vapour(kinetic, temperature)
-    found = baryons(total, gas, 1.0, gas.pressure, gas.entropy)
-    return np.log(gas.density / total), Baryons(*found, 0.0, 1.0, 0.5)
+    found = baryons(total, gas, 1.0, gas.pressure, gas.entropy, NO_NUCLEI)
+    return np.log(gas.density / total), found
 
 
 def mixed(unknowns: Unknowns, total: Pair, temperature: float) -> tuple[Unknowns, Baryons]:
@@ -67,12 +72,9 @@ def mixed(unknowns: Unknowns, total: Pair, temperature: float) -> tuple[Unknowns
     free_energy = rest * gas.free_energy + filling * liquid.free_energy + drops.free_energy
     entropy = rest * gas.entropy + filling * liquid.entropy + drops.entropy
     inside = sum(liquid.density)
-    found = Baryons(
-        *baryons(total, gas, rest, sum(gas.mu * counted) - free_energy, entropy),
-        filling * inside / sum(total),
-        drops.mass_number,
-        drops.mass_number * liquid.density[1] / inside,
-    )
+    size = drops.mass_number
+    nuclei = filling * inside / sum(total), size, size * liquid.density[1] / inside
+    found = baryons(total, gas, rest, sum(gas.mu * counted) - free_energy, entropy, nuclei)
     return np.array([*np.log(counted / total), *exchange, growth / inside]), found
 
 
