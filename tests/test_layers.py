@@ -31,13 +31,14 @@ ORDER = [
 
 # Inside these packages too, each module or folder imports only those before it.
 INNER_ORDERS = {
-    "compiler": """signature ir diagnostics reports frontend analysis transform arrays lower
+    "compiler": """signature ir diagnostics reports frontend analysis transform arrays
+        derivatives lower
         schedule emit limits pipeline program explain listing specialisation array_program
         general""",
     "backends": "formulas commands base cache host support routines cpu sim cuda opencl",
     "runtime": """caches scheduler memory scope leased submit conversation segment slabs dlpack
         inputs device_view array_methods array array_views borrowing tiled launch trace_files trace
-        kernel one_liners index_arrays operations record tune tasks task raw""",
+        kernel one_liners index_arrays operations record tune tasks task raw derivatives""",
 }
 
 FILES = sorted(path.relative_to(SOURCE) for path in SOURCE.rglob("*.py"))

@@ -20,9 +20,12 @@ from triga.language import (
     random,
     subgroup,
 )
+from triga.language.derivatives import jvp_rule, linear_solve, stop_gradient, vjp_rule
 from triga.runtime import operations as _operations  # noqa: F401  # completes `Array`
 from triga.runtime.array import Array, array, empty, from_dlpack, full, zeros
 from triga.runtime.borrowing import borrow
+from triga.runtime.derivatives.foreign import as_jax, as_torch
+from triga.runtime.derivatives.kernels import grad, jvp, value_and_grad, vjp
 from triga.runtime.kernel import Kernel, kernel
 from triga.runtime.raw import raw_kernel
 from triga.runtime.record import Recording, record
@@ -49,6 +52,8 @@ __all__ = [
     "Tiled",
     "Trace",
     "array",
+    "as_jax",
+    "as_torch",
     "atomic",
     "barrier",
     "borrow",
@@ -61,10 +66,14 @@ __all__ = [
     "full",
     "global_id",
     "global_size",
+    "grad",
     "group",
     "group_id",
     "hardware",
+    "jvp",
+    "jvp_rule",
     "kernel",
+    "linear_solve",
     "local_array",
     "local_id",
     "local_size",
@@ -74,11 +83,15 @@ __all__ = [
     "random",
     "raw_kernel",
     "record",
+    "stop_gradient",
     "stream",
     "subgroup",
     "task",
     "trace",
     "tune",
+    "value_and_grad",
+    "vjp",
+    "vjp_rule",
     "wait",
     "zeros",
 ]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.fuzz.arrays import ARRAYS
 from tests.fuzz.compare import CUDA_IR, PASSES
+from tests.fuzz.derivatives import SMOOTH
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS
 from tests.fuzz.programs import SORTS, TIME, generate
@@ -26,7 +27,7 @@ def main():
     )
     parser.add_argument(
         "--sort",
-        choices=[*SORTS, TIME, ARRAYS, *MIXTURES, *NESTS],
+        choices=[*SORTS, TIME, ARRAYS, SMOOTH, *MIXTURES, *NESTS],
         help="write programs of this sort only",
     )
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="for failures")

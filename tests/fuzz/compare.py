@@ -18,6 +18,7 @@ from unittest import mock
 import numpy as np
 
 import triga as tg
+from tests.fuzz import derivatives
 from tests.fuzz.arrays import ARRAYS, is_exact
 from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
@@ -30,6 +31,7 @@ from triga.errors import ClipError
 
 # In place of a device: the IR after each step of the compiler, and as CUDA would be given it.
 PASSES, CUDA_IR = "passes", "cuda-ir"
+DERIVATIVES = "d/"  # before a device: the program's derivatives are judged there
 
 # The error that a program with each hazard may raise.
 MEANT = {
@@ -71,6 +73,8 @@ class Fault(NamedTuple):
 
 def find_fault(text, devices):
     """How the first of `devices` to go wrong does so, or None if all agree with Python."""
+    if devices[0].startswith(DERIVATIVES):
+        return find_wrong_derivative(text, devices[0].removeprefix(DERIVATIVES))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "program.py")
         path.write_text(text)
@@ -85,6 +89,23 @@ def find_fault(text, devices):
                 where, fault = program.on(device)
             if fault:
                 return Fault(f"{where}: {fault.kind}", fault.details)
+    return None
+
+
+def find_wrong_derivative(text, device):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "program.py")).write_text(derivatives.widened(text))
+        seed = zlib.crc32(ast.unparse(ast.parse(text).body[-1]).encode())
+        try:
+            with tg.on(device), at_random(seed):
+                derivatives.judge(runpy.run_path(str(path)), seed)
+        except derivatives.UnfitError:
+            return None
+        except Exception as error:
+            return Fault(
+                f"{type(error).__name__}: {re.sub('[0-9].*', '', str(error))[:40]!r}",
+                traceback.format_exc(),
+            )
     return None
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.fuzz.arrays import ARRAYS, Arrays
+from tests.fuzz.derivatives import SMOOTH, Smooth
 from tests.fuzz.effects import BINS, Effects
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.nests import NESTS, Nest
@@ -56,6 +57,8 @@ def generate(seed, sort=None):
     rng = random.Random(seed)
     if sort == ARRAYS:
         return NEST_IMPORTS + Arrays(rng).text()
+    if sort == SMOOTH:
+        return Smooth(rng).text()
     hazard, drawn = (rng.choices(list(each), each.values())[0] for each in (HAZARDS, SORTS))
     longest = len(IMPORTS) + rng.choice(LONGEST) * (2 if sort == TIME else 1)
     for attempt in itertools.count():

@@ -5,7 +5,8 @@ import pytest
 
 import triga as tg
 from tests.fuzz.arrays import ARRAYS
-from tests.fuzz.compare import CUDA_IR, PASSES, Fault, find_fault
+from tests.fuzz.compare import CUDA_IR, DERIVATIVES, PASSES, Fault, find_fault
+from tests.fuzz.derivatives import SMOOTH
 from tests.fuzz.ir_interpreter import UndefinedError
 from tests.fuzz.mixtures import MIXTURES
 from tests.fuzz.programs import TIME, generate
@@ -103,6 +104,19 @@ def test_every_device_agrees_with_numpy_on_whole_arrays(compiled_device, seed):
 @pytest.mark.parametrize("seed", range(400, 415))
 def test_whole_arrays_are_right_for_cuda_and_split_and_streamed(seed, device):
     check(seed, device, ARRAYS)
+
+
+@pytest.mark.slow(but={"seed": [10, 11]})
+@pytest.mark.parametrize("seed", range(60))
+def test_both_modes_of_differentiation_are_right_on_every_device(compiled_device, seed):
+    check(seed, DERIVATIVES + compiled_device, SMOOTH)
+
+
+@pytest.mark.slow(but={"seed": [13]})
+@pytest.mark.parametrize("sort", [ARRAYS, "nest", "loop", "serial"])
+@pytest.mark.parametrize("seed", range(30))
+def test_any_random_program_has_its_derivatives(seed, sort):
+    check(seed, DERIVATIVES + "cpu", sort)
 
 
 @pytest.mark.parametrize(("groups", "size", "who"), [(2, 1, "groups"), (1, 2, "items")])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from triga.compiler import pipeline
 from triga.compiler.analysis.ranges import Interval
@@ -31,6 +31,7 @@ from triga.compiler.arrays.snapshots import take_snapshots
 from triga.compiler.arrays.triangles import in_blocks_of_rows
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.marks import levels_in
 from triga.compiler.ir.types import Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.variant import fix_extents
@@ -38,9 +39,15 @@ from triga.compiler.signature import Argument, DescribeArray, Options, Triple
 from triga.compiler.specialisation import Specialisation, Translated, key_of
 from triga.compiler.transform.checks import drop_masked_checks
 
+if TYPE_CHECKING:
+    from triga.compiler.derivatives.budget import Ledger, Spacings
+
+_Layout: TypeAlias = tuple[Placement, ShapeWalk]
+
 # A bound on a temporary is taken for its size if it is below this, or a few times the arguments'.
 _MODEST_ELEMENTS, _TIMES_THE_ARGUMENTS = 2**22, 4
 _LEAST_GUESS, _LEAST_GUESSED_LENGTH = 2**12, 16
+_AMPLE_MEMORY = 4 << 30
 _BATCH_IF_UNKNOWN = 1024  # iterations of a loop in which each has its own temporaries
 
 
@@ -57,7 +64,8 @@ def specialise(
     With a `group_size` it is a group kernel, and without one a loop kernel.
     """
     kernel = translate(function, arguments, shapes, group_size, options, describe_array)
-    return (ArrayProgram if ir.find(kernel.body, ir.Allocate) else prepared)(kernel, options)
+    is_plain = not (ir.find(kernel.body, ir.Allocate) or levels_in(kernel.body))
+    return (prepared if is_plain else ArrayProgram)(kernel, options)
 
 
 def prepared(kernel: Translation, options: Options) -> Specialisation:
@@ -88,7 +96,8 @@ class ArrayProgram(Translated):
         self.derived = Derived(body, given)
         body = self.derived.block
         kernel = replace(kernel, scalar_names=kernel.scalar_names + self.derived.names)
-        super().__init__(kernel, body, options, indexing_scalars(body))
+        self.differentiates = bool(levels_in(body))
+        super().__init__(kernel, body, options, indexing_scalars(body, self.differentiates))
         exact, rough = (
             [s.key[0] for s in each if s.key[0] < given] for each in (self._indexing, self._sized)
         )
@@ -97,7 +106,7 @@ class ArrayProgram(Translated):
         self._temporaries = {s.buffer for s in ir.find(body, ir.Allocate)}  # passes may add more
         self._renamed = cache(lambda renaming: renamed(body, renaming))
         self._placed, self._specialised = cache(self._place), cache(self._specialise)
-        self._batched = cache(self._batch)
+        self._batched, self._differentiated = cache(self._batch), cache(self._differentiate)
 
     def shaped(
         self,
@@ -105,24 +114,27 @@ class ArrayProgram(Translated):
         scalars: Sequence[Any],
         may_overlap: bool,
         renaming: Renaming | None = None,
+        memory: int = _AMPLE_MEMORY,
     ) -> Shaped:
-        """Lengths and scalars may be formulas, if the caller vouches for a `renaming` of those."""
+        """Lengths and scalars may be formulas, if the caller vouches for a `renaming` of those.
+
+        A derivative keeps within `memory` if checkpoints can see to that.
+        """
         extents = extents_of(shapes)
         exact = extents | exact_values(self._indexing, scalars)
         body = self._renamed(equal_extents(extents) if renaming is None else renaming)
-        walk = ShapeWalk(body, exact, rough := rough_values(self._sized, scalars))
-        placement = self._placed(body, walk.settled, may_overlap)
-        given = sum(map(math.prod, shapes))
-        if any(buffer not in self._temporaries for buffer in placement.temporaries):
-            walk = ShapeWalk(placement.block, exact, rough)
-        layered = (
-            (room.loop.id, [high for _, high in _bounds(room, walk.lengths)])
-            for room in placement.rooms
-            if room.loop
-        )
-        if batches := choose_batches(layered, max(_MODEST_ELEMENTS, given)):
-            placement = self._batched(placement, batches)
-            walk = ShapeWalk(placement.block, exact, rough)
+        rough, given = rough_values(self._sized, scalars), sum(map(math.prod, shapes))
+
+        def lay_out(body: ir.Block) -> _Layout:
+            return self._lay_out(body, exact, rough, may_overlap, given)
+
+        if self.differentiates:
+            settled = ShapeWalk(body, exact, rough).settled
+            placement, walk = _within(
+                memory, partial(self._differentiated, body, settled, may_overlap), lay_out
+            )
+        else:
+            placement, walk = lay_out(body)
         bounds = [_bounds(room, walk.lengths) for room in placement.rooms]
         guessed = tuple(n for n, each in enumerate(bounds) if _is_loose(each, given))
         sizes = [
@@ -133,13 +145,47 @@ class ArrayProgram(Translated):
         is_exact = [all(low == high for low, high in each) for each in bounds[: self.results]]
         return Shaped(self._specialised(placement, guessed), sizes, dtypes, bool(guessed), is_exact)
 
+    def _lay_out(
+        self,
+        body: ir.Block,
+        exact: Mapping[ir.Value, int],
+        rough: Mapping[ir.Value, Interval],
+        may_overlap: bool,
+        given: int,
+    ) -> _Layout:
+        walk = ShapeWalk(body, exact, rough)
+        placement = self._placed(body, walk.settled, may_overlap)
+        if any(buffer not in self._temporaries for buffer in placement.temporaries):
+            walk = ShapeWalk(placement.block, exact, rough)
+        layered = (
+            (room.loop.id, [high for _, high in _bounds(room, walk.lengths)])
+            for room in placement.rooms
+            if room.loop
+        )
+        if batches := choose_batches(layered, max(_MODEST_ELEMENTS, given)):
+            placement = self._batched(placement, batches)
+            walk = ShapeWalk(placement.block, exact, rough)
+        return placement, walk
+
     def placed_for_any(self, bounds: Mapping[ir.Value, Interval], may_overlap: bool) -> Placement:
         """For every launch whose inputs lie within some bounds."""
-        placement = self._placed(self._body, ShapeWalk(self._body, {}, bounds).settled, may_overlap)
+        body, settled = self._body, ShapeWalk(self._body, {}, bounds).settled
+        if self.differentiates:
+            body, _ = self._differentiated(body, settled, may_overlap, frozenset())
+            settled = ShapeWalk(body, {}, bounds).settled
+        placement = self._placed(body, settled, may_overlap)
         loops = frozenset(
             (room.loop.id, _BATCH_IF_UNKNOWN) for room in placement.rooms if room.loop
         )
         return self._batched(placement, loops) if loops else placement
+
+    def _differentiate(
+        self, body: ir.Block, settled: Settled, may_overlap: bool, spacings: Spacings
+    ) -> tuple[ir.Block, Ledger]:
+        from triga.compiler.derivatives.levels import differentiate
+
+        fused = inline_temporaries(settle(body, settled), self.translation.returned, may_overlap)
+        return differentiate(delinearise(fused), spacings, self.options.fast_math)
 
     def _place(self, body: ir.Block, settled: Settled, may_overlap: bool) -> Placement:
         returned = self.translation.returned
@@ -161,6 +207,24 @@ class ArrayProgram(Translated):
         return prepared(kernel, self.options)
 
 
+def _within(
+    memory: int,
+    differentiated: Callable[[Spacings], tuple[ir.Block, Ledger]],
+    lay_out: Callable[[ir.Block], _Layout],
+) -> _Layout:
+    """Gives checkpoints to one loop after another, until the temporaries fit."""
+    from triga.compiler.derivatives.budget import Accounts, size_of
+
+    spacings: Spacings | None = frozenset()
+    while spacings is not None:
+        body, ledger = differentiated(spacings)
+        placement, walk = lay_out(body)
+        shapes = ([high for _, high in _bounds(room, walk.lengths)] for room in placement.rooms)
+        total = sum(map(size_of, (room.buffer.type for room in placement.rooms), shapes))
+        spacings = Accounts(ledger, walk.lengths, total).one_more(spacings, memory)
+    return placement, walk
+
+
 def _bounds(room: Room, lengths: Mapping[Dimension, Interval]) -> list[Interval]:
     """Of each of its axes. A dimension that no path reaches needs nothing."""
 
@@ -172,14 +236,14 @@ def _bounds(room: Room, lengths: Mapping[Dimension, Interval]) -> list[Interval]
 
 
 def _is_loose(bounds: Sequence[Interval], given: int) -> bool:
-    least, most = (math.prod(ends[side] for ends in bounds) for side in (0, 1))
+    least, most = (math.prod(max(ends[side], side) for ends in bounds) for side in (0, 1))
     return most > max(least, _MODEST_ELEMENTS, _TIMES_THE_ARGUMENTS * given)
 
 
 def _guess(bounds: Sequence[Interval], given: int) -> tuple[int, ...]:
     """About as many elements as the arguments have."""
     certain = [high for low, high in bounds if low == high]
-    room = max(given, _LEAST_GUESS) // math.prod(certain)
+    room = max(given, _LEAST_GUESS) // max(math.prod(certain), 1)
     if (uncertain := len(bounds) - len(certain)) > 1:  # by its bits, as it may be a formula
         room = 1 << room.bit_length() // uncertain
     length = max(room, _LEAST_GUESSED_LENGTH)

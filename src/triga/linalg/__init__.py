@@ -8,6 +8,7 @@ and `portable`, `on_host` and `on_cuda` how each device does it. `dense` is the 
 `tridiagonal` builds on it.
 """
 
+from triga.linalg import implicit as _implicit  # noqa: F401  # lets kernels call the solvers
 from triga.linalg.dense import cholesky, gemm, lu_factor, solve, solve_triangular
 from triga.linalg.iterative import ConvergenceError, bicgstab, cg
 from triga.linalg.tridiagonal import BlockTridiagonal

@@ -164,7 +164,7 @@ def on(
     if outer is not None and outer.task_stream is not None:
         raise RuntimeError("a task's body cannot choose devices: it runs where the task was put")
     found, debug = _resolve(spec)
-    shared = Scope(found, _check_shares(shares, len(found)), _parse_size(memory), policy, debug)
+    shared = Scope(found, _check_shares(shares, len(found)), parse_size(memory), policy, debug)
     scope = dataclasses.replace(shared, recording=outer.recording if outer else None)
 
     is_main, before = threading.current_thread() is threading.main_thread(), _main_scope
@@ -245,7 +245,7 @@ def _check_shares(shares: Sequence[float] | None, count: int) -> tuple[float, ..
     return tuple(share / sum(shares) for share in shares)
 
 
-def _parse_size(size: int | str | None) -> int | None:
+def parse_size(size: int | str | None) -> int | None:
     if size is None:
         return None
     nbytes = 0.0

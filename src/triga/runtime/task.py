@@ -52,6 +52,7 @@ class Task:
     """A function that `@tg.task` has marked. Calling it submits it, and returns at once."""
 
     __module__ = "triga"
+    _is_task = True  # for the compiler, which differentiates none
 
     def __init__(
         self,

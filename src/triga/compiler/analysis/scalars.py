@@ -53,17 +53,18 @@ def sized_scalars(body: ir.Block) -> list[ir.Input]:
     return _scalars_among(_closure([*totals, *starts, *tests], _sources(body)))
 
 
-def indexing_scalars(body: ir.Block) -> list[ir.Input]:
+def indexing_scalars(body: ir.Block, has_tapes: bool = False) -> list[ir.Input]:
     """The scalar arguments worth analysing anew for: those that steer indices and loops.
 
-    A seed or a step count that changes with every launch is usually not among them.
+    A seed or a step count that changes with every launch is usually not among them, unless
+    the kernel `has_tapes` that are as long as its loops.
     """
     sources = _sources(body)
     steering = _masks(body, sources)
     for s in ir.walk(body):
         if isinstance(s, ir.Op):
             steering += s.args[1:] if s.name in ("floordiv", "mod") else ()
-        elif isinstance(s, ir.Loop) and s.span and ir.holds_region(s):
+        elif isinstance(s, ir.Loop) and s.span and ir.holds_region(s) and not has_tapes:
             sources[s.span.counter] = s.span[1:]  # A count of steps matters only through this.
         elif isinstance(s, ir.Loop):
             steering += s.span or ()

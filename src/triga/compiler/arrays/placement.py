@@ -76,7 +76,7 @@ class Placement:
         is_plain = len(births) == 1 and all(outline.precedes(birth, use) for use in uses)
         numbers = [known(length) for length in lengths]
         size = math.inf if None in numbers else math.prod(numbers)
-        size = math.inf if buffer in self._for_routines else size
+        size = math.inf if buffer in self._for_routines or self._is_shared(birth) else size
         if is_plain and not is_returned and size <= LARGEST_PRIVATE_ARRAY:
             private = replace(buffer, space="private", size=max(int(size), 1))
             self._places[buffer] = _Place(private, flattened=lengths)
@@ -100,6 +100,19 @@ class Placement:
         if layers:
             self.rooms[-1].loop = layers[0]
         self._places[buffer] = _Place(room, layers, lengths if is_flat else None)
+
+    def _is_shared(self, birth: ir.Allocate) -> bool:
+        """Whether a parallel loop reads and writes it. Only an argument can be watched for that."""
+        outline = self._outline
+
+        def regions(accesses: Sequence[ir.Statement]) -> set[ir.Statement | None]:
+            return {
+                next((x for x in outline.loops[s] if isinstance(x, ir.Parallel)), None)
+                for s in accesses
+            }
+
+        both = regions(outline.writes[birth.buffer]) & regions(outline.reads[birth.buffer])
+        return bool(birth.lengths) and regions([birth]) == {None} and both - {None} != set()
 
     def _room(
         self, buffer: ir.Buffer, need: Need, kind: Hashable, first: int, last: float

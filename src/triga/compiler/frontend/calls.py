@@ -15,7 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from triga.compiler.frontend import arrays, conversions, exports, mixed, registry, storage
+from triga.compiler.frontend import (
+    arrays,
+    conversions,
+    derivatives,
+    exports,
+    mixed,
+    registry,
+    storage,
+)
 from triga.compiler.frontend.arithmetic import COMPARISONS
 from triga.compiler.frontend.context import Closure, Context, Frame
 from triga.compiler.frontend.control import NOT_JUMPED
@@ -46,6 +54,7 @@ from triga.language.arrays import implementation_of, names_by_identity
 DEEPEST_CALL = 40
 _LIBRARY = (
     *("triga.compiler.frontend.", "triga.mpi.", "triga.language.replays"),
+    *("triga.language.derivatives", "triga.linalg.implicit"),
     *("triga.language.random", "triga.language.arrays", "triga.language.messages"),
 )
 _OF_SCIPY = ("scipy.special", "scipy.linalg", "scipy.fft")
@@ -125,6 +134,8 @@ class Calls(Context):
                 *(args, tuple(values)),
             )
         plain = getattr(function, "py_func", function)
+        if self.levels and getattr(function, "_is_task", False):
+            self.refuse("A task has no derivative.", "Make it a kernel, or a plain helper.")
         if _is_foreign(function) and (written := library_function(function)):
             return self.call_helper(written, args, keywords)
         if isinstance(plain, FunctionType) and not _is_machinery(plain):
@@ -212,6 +223,8 @@ class Calls(Context):
     def call_helper(
         self, function: FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
+        if (result := derivatives.call_by_rule(self, function, args, keywords)) is not UNSET:
+            return result
         definition = self.definition(function)
         parameters = [arg.arg for arg in (*definition.args.posonlyargs, *definition.args.args)]
         defaults = dict(zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False))

@@ -107,6 +107,14 @@ class Group(NamedTuple):
     local_arrays: list[ir.Buffer]
 
 
+class Level(NamedTuple):
+    """A differentiation that is under way. Later ones have greater numbers."""
+
+    number: int
+    is_reverse: bool
+    in_rules: frozenset[FunctionType] = frozenset()  # the helpers whose rules it is transposing
+
+
 def _for_shapes(condition: ir.Value, shapes: Shapes) -> bool | None:
     """None if it depends on anything else, or on a negative length, which stands for any."""
     build = Builder(ir.Location("", 0))
@@ -144,7 +152,8 @@ class Context(ABC):
         options: Options,
         describe_array: DescribeArray,
     ) -> None:
-        code = function.__code__
+        # A derivative's errors are put down to the function that it is of.
+        code = getattr(function, "triga_origin", None) or function.__code__
         self.kernel_name = function.__name__
         self.shapes = list(shapes)
         self.describe_array = describe_array
@@ -195,6 +204,9 @@ class Context(ABC):
         self.copies_arguments, self.has_copied_arguments = True, False
         self.small_array_accesses = 0
         self.depth_of_failure = 0  # the blocks that were open at the last refusal
+        self.levels: tuple[Level, ...] = ()  # outermost first
+        self.levels_opened = 0
+        self.stood_in_for: frozenset[FunctionType] = frozenset()  # by the calls that are open
 
     @property
     def frame(self) -> Frame:

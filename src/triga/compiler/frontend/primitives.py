@@ -12,11 +12,13 @@ from triga.compiler.frontend import (
     tabulation,
 )
 from triga.compiler.frontend.context import Context, Unreachable
+from triga.compiler.frontend.derivatives import call_by_rule
 from triga.compiler.frontend.python_functions import single
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.reshaping import lengths_of
 from triga.compiler.frontend.settings import as_dtype, dtype_or
 from triga.compiler.frontend.values import (
+    UNSET,
     Deferred,
     View,
     is_static,
@@ -81,6 +83,9 @@ def _at_compile_time(context: Context, function: Any, *arguments: Any) -> Any:
 
 @builtin(primitives.routine)
 def _routine(context: Context, name: str, portable: Any, *operands: View) -> None:
+    args = name, portable, *operands
+    if call_by_rule(context, primitives.routine, args, {}) is not UNSET:
+        return
     small = [each for each in operands if each.buffer.space != "temporary"]
     if not context.is_serial or (small and name not in DECOMPOSITIONS):
         context.call(portable, *operands)

@@ -278,6 +278,8 @@ class Routine(NamedTuple):
 
     With a `route`, it is what other ranks must do: they get the first half of the arrays, and fill
     the second. The analysis then finds their lengths for the host, as inputs with its `name`.
+
+    `ir.marks` has two more kinds, which ask for derivatives and have `settings`.
     """
 
     name: str
@@ -285,6 +287,7 @@ class Routine(NamedTuple):
     shapes: tuple[tuple[Value, ...], ...]
     route: Route | None = None
     recording: int | None = None  # the scalar that brings one, to be replayed here
+    settings: tuple[Any, ...] = ()
 
     def lengths(self) -> list[list[Input]]:
         return [

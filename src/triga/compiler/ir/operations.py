@@ -170,6 +170,14 @@ OPERATIONS: dict[str, Operation] = {
     # Stands for a search for conflicts, until `lower.marks` spells that out.
     "unopposed": Operation(3, types=ANY),
 
+    # These ask for derivatives, as `ir.marks` says. In a derivative, `scale` is a product that is
+    # zero if its first factor is. None of the five outlasts `compiler.derivatives`.
+    **dict.fromkeys(["primal", "tangent"], Operation(2, types=ANY, cost=0)),
+    **dict.fromkeys(["dual", "seed"], Operation(3, types=ANY, cost=0)),
+    "scale": Operation(2),
+    # Its operand, which no sum may fuse with.
+    "rounded": Operation(1, cost=0, expand=lambda build, op: op.args[0]),
+
     "add_fits": _fits(operator.add, commutes=True),
     "sub_fits": _fits(operator.sub),
     "mul_fits": _fits(operator.mul, commutes=True),

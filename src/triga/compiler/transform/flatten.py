@@ -82,7 +82,8 @@ class _Flattener(Rewriter):
             if isinstance(s, ir.Region):
                 yield [_Lifted(taken, s)]
             elif isinstance(s, ir.Loop):
-                self._repeat(_with_plain_head(s), taken)
+                has_region = ir.find(s.head, ir.Parallel, ir.Groups)
+                self._repeat(with_plain_head(s) if has_region else s, taken)
             elif isinstance(s, ir.If):
                 condition = self.value(s.condition)
                 then = self._lift(s.then, build.op("and", taken, condition))
@@ -148,10 +149,8 @@ def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
     return outline(a) == outline(b)
 
 
-def _with_plain_head(loop: ir.Loop) -> ir.Loop:
-    """If a loop's test has a parallel loop, as in `while sweep(u) > limit`, move it to the body."""
-    if not ir.find(loop.head, ir.Parallel, ir.Groups):
-        return loop
+def with_plain_head(loop: ir.Loop) -> ir.Loop:
+    """Moves a loop's test into its body, as one like `while sweep(u) > limit` needs."""
     copy, goes_on = Rewriter(Builder(loop.at)), ir.Variable(BOOL)
     (passed,) = copy.inline(loop.head)
     yields = copy.build.if_(passed, lambda: copy.inline(loop.body), lambda: loop.carried)

@@ -23,7 +23,7 @@ from triga.runtime.launch.layouts import layouts_of, view_of
 from triga.runtime.launch.plan import Case, Compiled, Plan
 from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.section import section_of
-from triga.runtime.scope import Scope
+from triga.runtime.scope import Scope, current
 from triga.runtime.submit import check_allowed, wait
 
 
@@ -45,7 +45,8 @@ class CompiledArrays:
         shapes = [array.shape for array in arrays]
         scalars += [0] * bool(self.spec.routes)
         scalars += self.spec.derived(shapes, scalars)
-        shaped = self.spec.shaped(shapes, scalars, _may_overlap(arrays, self.spec.written))
+        overlap, memory = _may_overlap(arrays, self.spec.written), _memory_for_tapes(current())
+        shaped = self.spec.shaped(shapes, scalars, overlap, memory=memory)
         arrays += map(empty, shaped.shapes, shaped.dtypes)
         return self.compiled(shaped.spec)
 
@@ -82,14 +83,15 @@ class ArrayCase:
 
     def _shape(self, ways: _Ways, scope: Scope, arrays: list[Any], scalars: list[Any]) -> Any:
         spec = self.compiled.spec
-        if spec.derived.names:
-            lengths = spec.derived([array.shape for array in arrays], scalars)
-            scalars += lengths
-            ways = ways.by_lengths.get(lengths) or keep(ways.by_lengths, lengths, _Ways())
+        memory = _memory_for_tapes(scope) if spec.differentiates else 0
+        if spec.derived.names or memory:
+            scalars += (lengths := spec.derived([array.shape for array in arrays], scalars))
+            key = *lengths, memory
+            ways = ways.by_lengths.get(key) or keep(ways.by_lengths, key, _Ways())
         overlap = _may_overlap(arrays, spec.written)
         if (shaped := ways.shaped.get(overlap)) is None:
             shapes = [array.shape for array in arrays]
-            shaped = ways.shaped[overlap] = spec.shaped(shapes, scalars, overlap)
+            shaped = ways.shaped[overlap] = spec.shaped(shapes, scalars, overlap, memory=memory)
         if not shaped.guesses:
             return self._launch(ways, shaped, scope, arrays, scalars)
 
@@ -160,9 +162,14 @@ class _Ways:
     """For one set of shapes: by whether the arguments overlap, and by where the launch runs."""
 
     def __init__(self) -> None:
-        self.by_lengths: dict[tuple[int, ...], _Ways] = {}  # if the kernel has derived ones
+        self.by_lengths: dict[tuple[int, ...], _Ways] = {}  # that are derived, and a tape's memory
         self.shaped: dict[bool, Shaped] = {}
         self.plans: dict[object, Plan] = {}
+
+
+def _memory_for_tapes(scope: Scope) -> int:
+    """What a derivative takes unless it is told. Checkpoints cost little, so it leaves much."""
+    return min(scope.first.backend.facts.memory // 4, (scope.cap or sys.maxsize) // 2)
 
 
 @contextlib.contextmanager

@@ -42,7 +42,7 @@ class _Axis(NamedTuple):
 def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool:
     """For a marked loop. A stack of matrices takes a call for each."""
     assert loop.routine is not None
-    name, _, shapes, route, recording = loop.routine
+    name, _, shapes, route, recording, _ = loop.routine
     if route or recording is not None:
         return False
     count, *_, n = shape = [sizes.of(length) or 0 for length in shapes[0]]

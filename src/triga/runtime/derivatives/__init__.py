@@ -1,0 +1,1 @@
+"""Derivatives as Python calls them, and as operations of JAX and PyTorch."""
