@@ -61,6 +61,36 @@ def check_time_loops():
 
 
 @tg.kernel
+def with_sums(grid, u, v, steps):
+    total = 0.0
+    for _ in range(steps):
+        grid.exchange(u, corners=False)
+        for i in tg.parallel(range(2, len(u) - 2)):
+            for j in range(2, u.shape[1] - 2):
+                v[i, j] = (u[i - 2, j] + u[i + 1, j] + u[i, j - 1] * u[i, j + 2]) % 7
+                total += v[i, j]
+        u, v = v, u
+    return grid.allreduce(total)
+
+
+def check_overlap():
+    """Its blocks are large enough for the interior to run first, on any device."""
+    for ranks in [(0, 1), (1, 0)]:
+        grid = mpi.Grid((2600, 2400), 2, True, ranks=ranks)
+        whole = np.random.default_rng(0).integers(7, size=grid.shape).astype(np.int8)
+        u, v = grid.scatter(whole), grid.zeros(np.int8)
+        said = with_sums.explain(grid, u, v, 2)
+        assert ("its interior runs while messages travel" in said) == (grid.comm.size > 1), said
+        total, expected = with_sums(grid, u, v, 2), 0
+        for _ in range(2):
+            across = np.roll(whole, 1, 1) * np.roll(whole, -2, 1)
+            whole = (np.roll(whole, 2, 0) + np.roll(whole, -1, 0) + across) % 7
+            expected += whole.sum()
+        assert total == expected
+        np.testing.assert_array_equal(u.numpy()[grid.interior], whole[grid.slices])
+
+
+@tg.kernel
 def exchange(grid, a, b):
     grid.exchange(a, b[1])
 
@@ -151,4 +181,6 @@ if __name__ == "__main__":
     for spec in sys.argv[1:]:
         with tg.on(spec):
             check_everything()
+            if spec != "debug":
+                check_overlap()
     print("checked")

@@ -123,7 +123,7 @@ CAUGHT = "with contextlib.suppress(ValueError): steps(u, 100, 5 if rank else -1)
         pytest.param("steps(u, 100, 5 if rank else -1)", "the cause", id="one raises"),
         pytest.param(CAUGHT, "a kernel failed on rank 1", id="one raises, and waits"),
         pytest.param(
-            f"{CAUGHT}\nsteps(u, 100, -1)",
+            f"{CAUGHT}\nsteps(v, 100, -1)",
             "a kernel failed on rank 1",
             id="one raises, and goes on",
         ),

@@ -16,7 +16,14 @@ from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.requests import REQUEST, Leg, Replay, arrays_requested, makes_request
+from triga.compiler.ir.requests import (
+    REQUEST,
+    Leg,
+    Replay,
+    arrays_requested,
+    legs_in,
+    makes_request,
+)
 from triga.compiler.ir.types import component
 from triga.compiler.reports import STATUS_HEADER_WORDS, decode, replay_log
 from triga.compiler.schedule import cpu, gpu
@@ -78,7 +85,7 @@ class Program:
         self._steps = split_stages(body, variant.aliased | arrays_requested(body))
         self.loops = list(_repeats_in(self._steps))
         self.has_open_loop = any(loop.can_end for loop in self.loops)
-        self.talks = any(isinstance(s.id, Leg) for s in ir.find(body, ir.Groups))
+        self.talks = bool(legs_in(body))
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
         nests = []
         for stage in stages_in(self._steps):

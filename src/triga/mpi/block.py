@@ -69,7 +69,7 @@ class Block:
         ):
             for halo, owner in route.copies:
                 for a in arrays:
-                    a[halo] = a[owner]
+                    _copy(a[halo], a[owner])
             carry(route, arrays)
             fold(arrays, folds, ufunc)
 
@@ -80,3 +80,9 @@ class Block:
         total = np.array([a])
         carry(route, (total,))
         return total[0]
+
+
+def _copy(halo: Any, owner: Any) -> None:
+    """An assignment would take a temporary, in case the two overlap."""
+    for cell in tg.parallel(*halo.shape):
+        halo[cell] = owner[cell]

@@ -344,9 +344,9 @@ class Walk:
         if any(high <= pins.get(c, 0) for c, (_, high) in zip(counters, sizes, strict=True)):
             return
         is_exact = all(low == high for low, high in sizes)
-        for counter, (_, high) in zip(counters, sizes, strict=True):
-            pinned = pins.get(counter)
-            ranges.bounds[counter] = (0, high - 1) if pinned is None else (pinned, pinned)
+        for axis, (counter, (_, high)) in enumerate(zip(counters, sizes, strict=True)):
+            pin = pins.get(counter)
+            ranges.bounds[counter] = self.span_of(region, axis, high) if pin is None else (pin, pin)
             self.dense[counter] = ranges.bounds[counter]
         self._region = region
         with ranges.scope():
@@ -364,6 +364,10 @@ class Walk:
         if self._noting:
             self.extents[region] = Extent(counts, is_exact, work + 2)
             self.repeats |= {region: math.prod(self._loops)} if self._loops else {}
+
+    def span_of(self, region: ir.Region, axis: int, count: int) -> Interval:
+        """The iterations that it goes through."""
+        return 0, count - 1
 
     def _nested(self, loop: ir.Parallel, guards: Guards) -> int:
         """Only moves nest parallel loops, and of what they make only the work is wanted."""

@@ -158,6 +158,10 @@ def arrays_requested(block: ir.Block) -> set[int]:
     """The numbers of the arguments that routines are given, and so may change."""
     inputs = (v for v in ir.uses(block) if isinstance(v, ir.Input) and v.name == "address")
     ids = [s.id for s in ir.find(block, ir.Groups)]
-    arrays = [each.array for leg in ids if isinstance(leg, Leg) for each in leg.parcels]
+    arrays = [each.array for leg in legs_in(block) for each in leg.parcels]
     arrays += [array for replay in ids if isinstance(replay, Replay) for array in replay.arrays]
     return {v.key[0] for v in inputs} | {array.number for array in arrays}
+
+
+def legs_in(block: ir.Block) -> list[Leg]:
+    return [s.id for s in ir.find(block, ir.Groups) if isinstance(s.id, Leg)]

@@ -13,11 +13,13 @@ from typing import NamedTuple, TypeAlias
 from triga.compiler.analysis.launch import Variant
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
+from triga.compiler.ir.requests import legs_in
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.verifier import verify
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics import lanes, libraries, scans
 from triga.compiler.schedule.heuristics.chains import Chains, small_regions
+from triga.compiler.schedule.heuristics.overlap import Overlaps
 from triga.compiler.schedule.loops.chains import chained
 from triga.compiler.schedule.loops.expose import counting_loops, expose
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest, Proposal, Remark
@@ -69,6 +71,7 @@ class Reshaper:
         self._loops = [loop for loop in ir.find(body, ir.Loop) if loop.id in counted]
         self._counting = list(counting_loops(body, variant))
         self._scans = scans.Scans(self._loops, variant, target)
+        self._overlaps = Overlaps(variant, target) if legs_in(body) else None
         self._chained = cache(partial(chained, has_groups=target.has_groups))
         self._final: dict[ir.Block, set[ir.RegionId]] = {}
         self._marked = [loop for loop in ir.find(body, ir.Loop) if loop.routine]
@@ -110,6 +113,9 @@ class Reshaper:
         blocked, said = self._scans.reshape(body, sizes, choices)
         remarks = [*(each for each in remarks if each.at not in said), *said.values()]
         body, sizes = blocked, sizes if blocked is body else Sizes(blocked, inputs)
+        if self._overlaps:
+            body, hidden = self._overlaps.reshape(body, inputs, choices)
+            remarks, sizes = [*remarks, *hidden], Sizes(body, inputs)
         small = small_regions(body, self._variant, self._target, sizes, choices)
         for heuristic in heuristics(self._target):
             found = [(n, each) for n in self._nests(body) if (each := heuristic(n, sizes, choices))]

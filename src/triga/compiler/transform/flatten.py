@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.requests import Leg
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import BOOL
 
@@ -146,7 +147,7 @@ def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
         form = len(loop.counts), loop.team, tiles, not ir.find(loop.body, ir.Parallel)
         return loop.at, form, loop.reductions, types
 
-    return outline(a) == outline(b)
+    return outline(a) == outline(b) and not isinstance(a.id, Leg)  # the host must tell those apart
 
 
 def with_plain_head(loop: ir.Loop) -> ir.Loop:
