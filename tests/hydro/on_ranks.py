@@ -7,13 +7,14 @@ import functools
 import sys
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import triga as tg
 from triga import mpi
-from triga.hydro import Simulation, block, checkpoint, output, pictures
+from triga.hydro import Simulation, block, checkpoint, kernels, output, pictures
 from triga.hydro.problems import sides
 
 HLLC = {"riemann": "hllc", "slope_type": 2}
@@ -98,14 +99,22 @@ def check_faults(comm):
 
 
 def check_overlap(comm):
-    """Along each axis, one launch waits for no halo, and one for each edge does."""
-    for name, nx, ny in [("sweep_x", 3200, 3), ("sweep_y", 1, 60)]:
-        gas = Simulation((1, 0, 0, 1), nx=nx, ny=ny, comm=comm, **TORUS)
-        with tg.trace() as trace:
-            gas.advance(steps=1)
-        sweeps = [task for task in trace.tasks if task.name == name]
-        waits = [any("halo" in trace.tasks[n].name for n in task.after) for task in sweeps]
-        assert sorted(waits) == [False, True, True], waits
+    """Along each axis, the cells that need no halo are swept while it travels."""
+    for name, nx, ny in [("sweep_x", 6400, 6), ("sweep_y", 24, 1600)]:
+        sweep, said = getattr(kernels, name), []
+
+        def explained(*arguments, sweep=sweep, said=said):
+            said.append(sweep.explain(*arguments))
+            sweep(*arguments)
+
+        with mock.patch.object(kernels, name, explained):
+            shared, whole = (
+                Simulation(noise(nx, ny), comm=c, nx=nx, ny=ny) for c in (comm, alone())
+            )
+        assert "its interior runs while messages travel" in said[0], said[0]
+        for gas in (shared, whole):
+            gas.advance(steps=2)
+        assert contents(shared) == contents(whole)
 
 
 def check_no_rank_holds_the_grid(comm, folder):

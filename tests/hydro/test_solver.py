@@ -194,7 +194,7 @@ def test_every_kernel_compiles_for_cuda(nvrtc, monkeypatch, choices):
     monkeypatch.setattr(type(kernels.sweep_x[1, 1]), "__call__", note)
     Solver(Deck(**choices)).mass_and_energy()
     shipped = [k for k in (vars(kernels) | vars(clock)).values() if isinstance(k, tg.Kernel)]
-    unused = {"find_fastest"} | (set() if "safeguards" in choices else {"find_extremes"})
+    unused = {"sweep_stretch"} | (set() if "safeguards" in choices else {"find_extremes"})
     assert sources.keys() == {kernel.__name__ for kernel in shipped} - unused
     for name, source in sources.items():
         assert nvrtc(source).startswith(b"\x7fELF")

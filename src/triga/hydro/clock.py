@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 import triga as tg
 from triga.hydro.kernels import Array
+from triga.mpi import Grid
 
 
 class Clock(NamedTuple):
@@ -42,18 +43,6 @@ class Pace(NamedTuple):
     lands: bool  # whether steps are shortened to end on the time to stop
 
 
-def fastest_of(speeds: Array, least: float) -> float:
-    found = least
-    for j, stretch in tg.parallel(*speeds.shape):
-        found = max(found, float(speeds[j, stretch]))
-    return found
-
-
-@tg.kernel
-def find_fastest(fastest: Array, speeds: Array) -> None:
-    fastest[0, 0] = fastest_of(speeds, 0.0)
-
-
 def stable_length(fastest: float, pace: Pace) -> float:
     """The step in which a signal covers its reach, though it falls freely for a pair of steps."""
     if pace.gravity > 0:
@@ -62,14 +51,18 @@ def stable_length(fastest: float, pace: Pace) -> float:
 
 
 @tg.kernel
-def tick(clock: Clock, pace: Pace, speeds: Array, first: int, last: int) -> None:
+def tick(clock: Clock, pace: Pace, speeds: Array, grid: Grid, first: int, last: int) -> None:
     """Begins the even step (0), the odd one (1), or both. A pair of steps share a length, which is
     halved for the first pair.
 
     Their sweeps go in opposite orders, whose errors cancel only between equal steps. So where a
     pair must land on a time, both are shortened alike.
     """
-    fastest = fastest_of(speeds, pace.least_speed)
+    fastest = pace.least_speed
+    for j, stretch in tg.parallel(*speeds.shape):
+        fastest = max(fastest, float(speeds[j, stretch]))
+    if first == 0:
+        fastest = grid.allreduce(fastest, "max")
     for parity in range(first, last + 1):
         step, left = clock.step[()], clock.until[()] - clock.t[()]
         length = 0.0

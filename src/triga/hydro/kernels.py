@@ -22,6 +22,7 @@ from triga.hydro.gas import Conserved, Gas, Primitive, primitives, signal_speed,
 from triga.hydro.gravity import Sags
 from triga.hydro.tracing import Faces, Tracing, limited_slopes
 from triga.hydro.units import Conversion, converted
+from triga.mpi import Grid
 
 Array: TypeAlias = Any  # a tg.Array outside a kernel, and as good as NumPy's inside
 Fields: TypeAlias = tuple[float, float, float, float]
@@ -60,7 +61,7 @@ class Ends(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """A rectangle of cells to sweep. Its arrays are views that include a rim of ghosts."""
+    """A rectangle of cells to sweep. Its arrays include a rim of ghosts."""
 
     out: Array
     u: Array
@@ -180,12 +181,30 @@ def update(
     return cell
 
 
-@tg.kernel
-def sweep_x(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]) -> None:
-    """A group takes a stretch of a row. Its ends lack neighbours, so stretches overlap.
+def count_stretches(nx: int, group_size: int) -> int:
+    """A group takes a stretch of a row. Its ends lack neighbours, so stretches overlap."""
+    return -(-nx // (group_size - 2 * GHOSTS))
 
-    When `gauging`, it leaves its fastest signal in `speeds`, which saves the time step a pass.
-    """
+
+@tg.kernel
+def sweep_x(
+    patch: Patch,
+    speeds: Array,
+    gauging: bool,
+    method: tg.Const[Method],
+    group_size: tg.Const[int],
+    grid: Grid | None = None,
+) -> None:
+    """When `gauging`, it leaves the fastest signal of each stretch in `speeds`, which saves the
+    time step a pass. With no `grid`, the ghosts must be up to date."""
+    if grid is not None:
+        grid.exchange(patch.u, axes=1, corners=False)
+    ny, nx = interior(patch.u, Y) - GHOSTS, interior(patch.u, X) - GHOSTS
+    sweep_stretch[(count_stretches(nx, group_size), ny), group_size](patch, speeds, gauging, method)
+
+
+@tg.kernel
+def sweep_stretch(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]) -> None:
     u, span, n = patch.u, tg.local_size(0), tg.local_id(0)
     j, i = GHOSTS + tg.group_id(1), tg.group_id(0) * (span - 2 * GHOSTS) + n
     states = tg.local_array((4, 1, span), u.dtype)
@@ -224,8 +243,12 @@ def sweep_x(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]
 
 
 @tg.kernel(group_size=128)
-def sweep_y(patch: Patch, method: tg.Const[Method], rows: tg.Const[int]) -> None:
+def sweep_y(
+    patch: Patch, method: tg.Const[Method], rows: tg.Const[int], grid: Grid | None = None
+) -> None:
     """An item takes some rows of a column. Each stage runs a row behind the one before it."""
+    if grid is not None:
+        grid.exchange(patch.u, axes=0, corners=False)
     u, gas, end = patch.u, method.gas, interior(patch.u, Y)
     for first, i in tg.parallel(range(GHOSTS, end, rows), range(GHOSTS, interior(u, X))):
         below, _ = primitives(read(patch, Y, first - 2, i), gas)

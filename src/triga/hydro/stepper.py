@@ -1,9 +1,8 @@
 """One rank's arrays, and the launches that make a step of them.
 
-Before a sweep, an exchange fills the ghosts at the ends of its axis where the grid goes on or wraps
-round. At a wall or an outflow the sweep makes its own. Cells that need nothing of other
-ranks are swept while the exchange is under way, and the edges after it. Every cell goes through the
-same code wherever the cuts fall, and the time step is a maximum, so no cut changes a bit.
+A sweep first exchanges the ghosts at the ends of its axis, where the grid goes on or wraps round.
+At a wall or an outflow it makes its own. Every cell goes through the same code wherever the cuts
+fall, and the time step is a maximum, so no cut changes a bit.
 """
 
 import math
@@ -16,7 +15,7 @@ import triga as tg
 from triga import mpi
 from triga.hydro import kernels, tuning
 from triga.hydro.block import Block
-from triga.hydro.clock import Clock, Pace, find_fastest, tick
+from triga.hydro.clock import Clock, Pace, tick
 from triga.hydro.deck import OUTFLOW, WALL, Deck
 from triga.hydro.gas import Gas, conserved, signal_speed
 from triga.hydro.kernels import GHOSTS, Ends, Patch, X, Y
@@ -41,8 +40,7 @@ class Stepper:
         deck = self.deck
         self.devices = tg.devices(current=True)
         self.tuning = tuning.GPU if any(device.is_gpu for device in self.devices) else tuning.CPU
-        self._stretch = self.tuning.group_size - 2 * GHOSTS
-        stretches = math.ceil(self.block.shape[1] / self._stretch)
+        stretches = kernels.count_stretches(self.block.shape[1], self.tuning.group_size)
         self._speeds = tg.zeros((self.u.shape[1], stretches), deck.dtype)
         self._method = deck.method(units)
         conversion = units.conversion(deck.dtype, self._method.gas.least_density)
@@ -58,13 +56,10 @@ class Stepper:
         self._recordings = self._record(EVEN), self._record(ODD), self._record(EVEN, ODD)
 
     def _record(self, *parities: int) -> tg.Recording:
-        """A recording, and no time loop, since ranks exchange and devices share the sweeps."""
+        """In a time loop each sweep would be compiled twice, once for each buffer."""
         u, spare, speeds = self.u, self._spare, self._speeds[INSIDE]
         with tg.record() as recording:
-            if EVEN in parities and self.block.comm.size > 1:
-                find_fastest(fastest := tg.empty((1, 1)), speeds)
-                self.block.grid.allreduce(speeds := fastest, "max")
-            tick(self.clock, self._pace, speeds, parities[0], parities[-1])
+            tick(self.clock, self._pace, speeds, self.block.grid, parities[0], parities[-1])
             for parity in parities:
                 first, second = (X, Y) if parity == EVEN else (Y, X)
                 self._sweep(first, spare, u, parity)
@@ -86,55 +81,31 @@ class Stepper:
     def _sweep(
         self, axis: int, out: tg.Array, u: tg.Array, parity: int, *, gauging: bool = False
     ) -> None:
-        self.block.grid.exchange(u, axes=1 - axis, corners=False)
-        for cells in self._stages(axis):
-            patch = self._patch(axis, out, u, cells, parity)
-            if axis == X:
-                groups = math.ceil(len(cells) / self._stretch), self.block.shape[0]
-                speeds = self._speeds[:, cells.start // self._stretch :]
-                launch = kernels.sweep_x[groups, self.tuning.group_size]
-                launch(patch, speeds, gauging, self._method)
-            else:
-                rows = self.tuning.rows(math.prod(self.block.shape))
-                kernels.sweep_y(patch, self._method, rows)
-
-    def _stages(self, axis: int) -> list[range]:
-        """The cells along an axis: first those that need nothing of other ranks, then the edges."""
-        count = self.block.shape[1 - axis]
-        grain = self._stretch if axis == X else 1  # a thinner edge would leave most of a group idle
-        start, stop = 0, count
-        if self.block.has_neighbour(axis, 0):
-            start = math.ceil(GHOSTS / grain) * grain
-        if self.block.has_neighbour(axis, 1):
-            stop = (count - GHOSTS) // grain * grain
-        if start >= stop:
-            return [range(count)]
-        return [cells for cells in (range(start, stop), range(start), range(stop, count)) if cells]
-
-    def _patch(self, axis: int, out: tg.Array, u: tg.Array, cells: range, parity: int) -> Patch:
-        along = slice(cells.start, cells.stop + 2 * GHOSTS)
-        part, pull = layers(axis, along, slice(None)), self._pulls[axis]
-        return Patch(
-            out=out[part],
-            u=u[part],
-            ends=self._ends(axis, cells),
-            pull=None if pull is None else pull[along],
-            faults=self.faults[part[1]],
-            first_column=self.block.columns.start + (cells.start if axis == X else 0),
+        block, clock = self.block, self.clock
+        patch = Patch(
+            out=out,
+            u=u,
+            ends=self._ends(axis),
+            pull=self._pulls[axis],
+            faults=self.faults,
+            first_column=block.columns.start,
             nx=self.deck.nx,
-            step=self.clock.numbers[parity, ...],
-            ratio=self.clock.ratios[parity, ...],
+            step=clock.numbers[parity, ...],
+            ratio=clock.ratios[parity, ...],
             units=self._conversion,
         )
+        if axis == X:
+            group_size = self.tuning.group_size
+            kernels.sweep_x(patch, self._speeds, gauging, self._method, group_size, block.grid)
+        else:
+            rows = self.tuning.rows(math.prod(block.shape))
+            kernels.sweep_y(patch, self._method, rows, block.grid)
 
-    def _ends(self, axis: int, cells: range) -> Ends:
+    def _ends(self, axis: int) -> Ends:
         kinds = {end: self.deck.boundary(side) for end, side in self.block.outer_sides(axis)}
-        low, high = 0, len(cells) + 2 * GHOSTS
-        if kinds.get(0) in (WALL, OUTFLOW):
-            low = max(low, GHOSTS - cells.start)
-        if kinds.get(1) in (WALL, OUTFLOW):
-            high = min(high, GHOSTS + self.block.shape[1 - axis] - cells.start)
-        return Ends(low, high, (kinds.get(0) == WALL, kinds.get(1) == WALL))
+        low, high = (GHOSTS * (kinds.get(end) in (WALL, OUTFLOW)) for end in (0, 1))
+        length = self.u.shape[2 - axis]
+        return Ends(low, length - high, (kinds.get(0) == WALL, kinds.get(1) == WALL))
 
     def _allocate(self) -> tg.Array:
         """A buffer, in which the ghosts of inflows are set once and for all."""
@@ -159,8 +130,8 @@ class Stepper:
         return tg.array(pull)
 
 
-def layers(axis: int, along: slice, across: slice = INSIDE) -> tuple[slice, slice, slice]:
-    return (slice(None), across, along) if axis == X else (slice(None), along, across)
+def layers(axis: int, along: slice) -> tuple[slice, slice, slice]:
+    return (slice(None), INSIDE, along) if axis == X else (slice(None), along, INSIDE)
 
 
 def least_signal_speed(deck: Deck, units: Units, gas: Gas) -> float:
