@@ -28,14 +28,18 @@ from triga.compiler.arrays.shapes import (
     settle,
 )
 from triga.compiler.arrays.snapshots import take_snapshots
+from triga.compiler.arrays.targeting import left_to_libraries, on_cpu
 from triga.compiler.arrays.triangles import in_blocks_of_rows
 from triga.compiler.frontend.translate import Translation, translate
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.marks import levels_in
+from triga.compiler.ir.requests import ROUTINES
 from triga.compiler.ir.types import Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.variant import fix_extents
-from triga.compiler.signature import Argument, DescribeArray, Options, Triple
+from triga.compiler.schedule.choices import Choices
+from triga.compiler.schedule.heuristics.libraries import is_worth_calling
+from triga.compiler.signature import Argument, DescribeArray, Options, Target, Triple
 from triga.compiler.specialisation import Specialisation, Translated, key_of
 from triga.compiler.transform.checks import drop_masked_checks
 
@@ -46,7 +50,8 @@ _Layout: TypeAlias = tuple[Placement, ShapeWalk]
 
 # A bound on a temporary is taken for its size if it is below this, or a few times the arguments'.
 _MODEST_ELEMENTS, _TIMES_THE_ARGUMENTS = 2**22, 4
-_LEAST_GUESS, _LEAST_GUESSED_LENGTH = 2**12, 16
+_CACHED_ELEMENTS = 2**18  # of the temporaries of a batch of iterations, on a CPU
+_LEAST_GUESS, _LEAST_GUESSED_LENGTH, _GUESSED_PART = 2**12, 16, 64
 _AMPLE_MEMORY = 4 << 30
 _BATCH_IF_UNKNOWN = 1024  # iterations of a loop in which each has its own temporaries
 
@@ -94,7 +99,7 @@ class ArrayProgram(Translated):
         body = fix_extents(drop_masked_checks(kernel.body), kernel.fixed_extents)
         given = len(kernel.scalar_names)
         self.derived = Derived(body, given)
-        body = self.derived.block
+        body = on_cpu(self.derived.block, False)
         kernel = replace(kernel, scalar_names=kernel.scalar_names + self.derived.names)
         self.differentiates = bool(levels_in(body))
         super().__init__(kernel, body, options, indexing_scalars(body, self.differentiates))
@@ -104,9 +109,10 @@ class ArrayProgram(Translated):
         self.scalar_key = key_of(exact, rough)
         self.results = len(kernel.returned)
         self._temporaries = {s.buffer for s in ir.find(body, ir.Allocate)}  # passes may add more
-        self._renamed = cache(lambda renaming: renamed(body, renaming))
+        self._renamed = cache(lambda names, cpu: renamed(on_cpu(self.derived.block, cpu), names))
         self._placed, self._specialised = cache(self._place), cache(self._specialise)
         self._batched, self._differentiated = cache(self._batch), cache(self._differentiate)
+        self._without_portable = cache(self._leave_out)
 
     def shaped(
         self,
@@ -115,18 +121,20 @@ class ArrayProgram(Translated):
         may_overlap: bool,
         renaming: Renaming | None = None,
         memory: int = _AMPLE_MEMORY,
+        target: Target | None = None,
     ) -> Shaped:
         """Lengths and scalars may be formulas, if the caller vouches for a `renaming` of those.
 
-        A derivative keeps within `memory` if checkpoints can see to that.
+        A derivative keeps within `memory` if checkpoints can see to that. With a `target`, the
+        kernel may need less memory, but can run only there.
         """
-        extents = extents_of(shapes)
+        extents, is_on_cpu = extents_of(shapes), _is_cpu(target) and not self.differentiates
         exact = extents | exact_values(self._indexing, scalars)
-        body = self._renamed(equal_extents(extents) if renaming is None else renaming)
+        body = self._renamed(equal_extents(extents) if renaming is None else renaming, is_on_cpu)
         rough, given = rough_values(self._sized, scalars), sum(map(math.prod, shapes))
 
         def lay_out(body: ir.Block) -> _Layout:
-            return self._lay_out(body, exact, rough, may_overlap, given)
+            return self._lay_out(body, exact, rough, may_overlap, given, target)
 
         if self.differentiates:
             settled = ShapeWalk(body, exact, rough).settled
@@ -152,17 +160,21 @@ class ArrayProgram(Translated):
         rough: Mapping[ir.Value, Interval],
         may_overlap: bool,
         given: int,
+        target: Target | None,
     ) -> _Layout:
         walk = ShapeWalk(body, exact, rough)
         placement = self._placed(body, walk.settled, may_overlap)
         if any(buffer not in self._temporaries for buffer in placement.temporaries):
             walk = ShapeWalk(placement.block, exact, rough)
+        if target and (called := self._called(placement.block, walk.lengths, target)):
+            placement = self._without_portable(placement, called)
         layered = (
             (room.loop.id, [high for _, high in _bounds(room, walk.lengths)])
             for room in placement.rooms
             if room.loop
         )
-        if batches := choose_batches(layered, max(_MODEST_ELEMENTS, given)):
+        budget = _CACHED_ELEMENTS if _is_cpu(target) else max(_MODEST_ELEMENTS, given)
+        if batches := choose_batches(layered, budget):
             placement = self._batched(placement, batches)
             walk = ShapeWalk(placement.block, exact, rough)
         return placement, walk
@@ -197,6 +209,27 @@ class ArrayProgram(Translated):
         verify(body := delinearise(body))
         return Placement(body, returned, len(self.translation.arrays))
 
+    def _called(
+        self, block: ir.Block, lengths: Mapping[Dimension, Interval], target: Target
+    ) -> frozenset[ir.RegionId]:
+        """The marked loops that are sure to go to a library."""
+
+        def is_called(loop: ir.Loop, routine: ir.Routine) -> bool:
+            axes = range(len(routine.shapes[0]))
+            shape = [lengths.get((loop.id, axis), (0, 0))[1] for axis in axes]
+            return is_worth_calling(loop, target, shape, Choices(self.options.choices))
+
+        marked = ir.find(block, ir.Loop) if self.options.libraries else ()
+        return frozenset(
+            s.id
+            for s in marked
+            if s.routine and s.routine.name in ROUTINES and is_called(s, s.routine)
+        )
+
+    def _leave_out(self, placement: Placement, called: frozenset[ir.RegionId]) -> Placement:
+        body = left_to_libraries(placement.block, called)
+        return Placement(body, self.translation.returned, len(self.translation.arrays))
+
     def _batch(self, placement: Placement, batches: Batches) -> Placement:
         body = in_batches(placement.block, batches)
         return Placement(body, self.translation.returned, len(self.translation.arrays))
@@ -225,6 +258,10 @@ def _within(
     return placement, walk
 
 
+def _is_cpu(target: Target | None) -> bool:
+    return target is not None and not target.has_groups
+
+
 def _bounds(room: Room, lengths: Mapping[Dimension, Interval]) -> list[Interval]:
     """Of each of its axes. A dimension that no path reaches needs nothing."""
 
@@ -241,9 +278,9 @@ def _is_loose(bounds: Sequence[Interval], given: int) -> bool:
 
 
 def _guess(bounds: Sequence[Interval], given: int) -> tuple[int, ...]:
-    """About as many elements as the arguments have."""
+    """A small part of what the arguments have. A wrong guess is remembered, so it costs once."""
     certain = [high for low, high in bounds if low == high]
-    room = max(given, _LEAST_GUESS) // max(math.prod(certain), 1)
+    room = max(given // _GUESSED_PART, _LEAST_GUESS) // max(math.prod(certain), 1)
     if (uncertain := len(bounds) - len(certain)) > 1:  # by its bits, as it may be a formula
         room = 1 << room.bit_length() // uncertain
     length = max(room, _LEAST_GUESSED_LENGTH)

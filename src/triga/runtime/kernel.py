@@ -102,8 +102,8 @@ class Launcher:
 
         `device` is a spec, or one of "c", "cuda" and "opencl", which need no such device.
         """
-        call = self._analyse(args, kwargs)
-        return call.compiled.spec.program(call.analysis, target_of(device)).source
+        call = self._analyse(args, kwargs, target := target_of(device))
+        return call.compiled.spec.program(call.analysis, target).source
 
     def ir(self, /, *args: Any, after: str = "translate", **kwargs: Any) -> str:
         """The compiler's IR for these arguments and the current device, after the named step."""
@@ -123,12 +123,15 @@ class Launcher:
             lines += explain(plan, scope, arrays, scalars)
         return "\n  ".join(lines)
 
-    def _analyse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+    def _analyse(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], target: Target | None = None
+    ) -> _Call:
         from triga.runtime.launch.layouts import layouts_at_rest
+        from triga.runtime.launch.temporaries import sole_target
 
         if tuned := self._definition.tuned.get(current().first):
             launcher, kwargs = tuned(self, args, kwargs)
-            return launcher._analyse(args, kwargs)
+            return launcher._analyse(args, kwargs, target)
         values = self._definition.arrange(self._bound + args, kwargs)
         arrays: list[Any] = []
         scalars: list[Any] = []
@@ -138,15 +141,15 @@ class Launcher:
         except CompileError:
             if not self._definition.compile_in_settings(values):
                 raise
-            return self._analyse(args, kwargs)
+            return self._analyse(args, kwargs, target)
         complete_arrays(translated.spec, arrays)
-        compiled = translated.completed(arrays, scalars)
+        compiled = translated.completed(arrays, scalars, target or sole_target(current()))
         groups = self._grid and self._grid[0]
         try:
             analysis = compiled.spec.analyse(layouts_at_rest(arrays), scalars, groups)
         except ClipError as error:
             self._definition.clip(error.places)
-            return self._analyse(args, kwargs)
+            return self._analyse(args, kwargs, target)
         return _Call(compiled, analysis, groups, arrays, scalars)
 
 

@@ -7,6 +7,7 @@
     snapshots    copies the rows that keep an update from being made in place
     delinearise  takes the divisions out of loops over flattened arrays
     batches      runs a loop in parts, if each iteration's temporaries would add up to too much
+    targeting    leaves out the work arrays that the one device of a launch has no use for
     placement    makes the stored ones private arrays, or further arguments that the launch provides
 
 From there on it is a kernel of loop nests like any other.

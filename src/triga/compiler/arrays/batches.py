@@ -19,6 +19,7 @@ from triga.compiler.ir.rewriter import Rewriter
 Batches: TypeAlias = frozenset[tuple[ir.RegionId, int]]  # loops, each with its iterations at a time
 
 _FEWEST_ITERATIONS = 16  # or there would be too little for the threads to share
+_LARGEST_CREDIBLE = 2**22  # A bound beyond this and the budget says only that the data decide.
 
 
 def choose_batches(layered: Iterable[tuple[ir.RegionId, Sequence[int]]], budget: int) -> Batches:
@@ -26,7 +27,7 @@ def choose_batches(layered: Iterable[tuple[ir.RegionId, Sequence[int]]], budget:
     each: Counter[ir.RegionId] = Counter()
     counts = {}
     for loop, (count, *rest) in layered:
-        if math.prod(rest) <= budget:  # A larger bound says only that the data decide.
+        if math.prod(rest) <= max(budget, _LARGEST_CREDIBLE):
             each[loop], counts[loop] = each[loop] + math.prod(rest), count
     # Powers of two, so that launches of about one size share their code.
     fitting = {loop: 1 << (budget // size).bit_length() >> 1 for loop, size in (+each).items()}

@@ -1,8 +1,9 @@
 """Gives memory to the temporaries that are stored.
 
 One of a small constant shape becomes a private array. Any other becomes a further argument, which
-the launch provides with room for the largest shape that it may take. Temporaries of about one shape
-share an argument if their lives do not meet. In a parallel loop, each iteration has a layer of one.
+the launch provides with room for the largest shape that it may take. Temporaries share an argument
+if their lives do not meet, and their shapes differ along one axis at most, so that it is no larger
+than they are together. In a parallel loop, each iteration has a layer of one.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ class Room:
     buffer: ir.Buffer
     needs: list[Need]
     kind: Hashable  # of the temporaries that may share it
+    lengths: Sequence[Hashable]  # theirs, roughly, with None for the one axis where they may differ
     busy_until: float
     loop: ir.Parallel | None = None  # the outermost one whose iterations have a layer each
 
@@ -68,7 +70,7 @@ class Placement:
         outline = self._outline
         births = [s for s in outline.writes[buffer] if isinstance(s, ir.Allocate)]
         if not births:  # so nothing gets as far as returning it
-            self._places[buffer] = _Place(self._room(buffer, [[]], object(), 0, math.inf))
+            self._places[buffer] = _Place(self._room(buffer, [[]], object(), (), 0, math.inf))
             return
         birth, uses = births[0], [*outline.writes[buffer], *outline.reads[buffer]]
         uses.remove(birth)
@@ -95,8 +97,10 @@ class Placement:
                 min(map(outline.start.__getitem__, outermost)),
                 max(map(outline.end.__getitem__, outermost)),
             )
-        kind = object() if is_returned or layers else (buffer.type, is_flat, *map(_about, lengths))
-        room = self._room(buffer, need, kind, *life)
+        about = tuple(map(_about, lengths))
+        is_packed = is_flat or buffer in self._for_routines
+        kind = buffer.type, is_flat, about if is_packed else len(about)
+        room = self._room(buffer, need, object() if is_returned or layers else kind, about, *life)
         if layers:
             self.rooms[-1].loop = layers[0]
         self._places[buffer] = _Place(room, layers, lengths if is_flat else None)
@@ -115,18 +119,26 @@ class Placement:
         return bool(birth.lengths) and regions([birth]) == {None} and both - {None} != set()
 
     def _room(
-        self, buffer: ir.Buffer, need: Need, kind: Hashable, first: int, last: float
+        self,
+        buffer: ir.Buffer,
+        need: Need,
+        kind: Hashable,
+        about: Sequence[Hashable],
+        first: int,
+        last: float,
     ) -> ir.Buffer:
         for room in self.rooms:
             if room.kind == kind and room.busy_until < first:
-                room.needs.append(need)
-                room.busy_until = last
-                return room.buffer
+                common = [a if a == b else None for a, b in zip(room.lengths, about, strict=True)]
+                if common.count(None) <= 1:
+                    room.needs.append(need)
+                    room.lengths, room.busy_until = common, last
+                    return room.buffer
         number = self._first + len(self.rooms)
         argument = ir.Buffer(
             f"temporary {len(self.rooms) + 1}", "argument", buffer.type, number=number
         )
-        self.rooms.append(Room(argument, [need], kind, last))
+        self.rooms.append(Room(argument, [need], kind, about, last))
         return argument
 
     def body(self, guessed: Collection[int]) -> ir.Block:

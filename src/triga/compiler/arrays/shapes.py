@@ -22,7 +22,7 @@ from triga.compiler.ir.types import I64
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.serialise import as_serial
 
-# An axis of a temporary or of a parallel loop, which the first part names.
+# An axis of what the first part names: a temporary, a parallel loop or a routine's first array.
 Dimension: TypeAlias = tuple[Hashable, int]
 Renaming: TypeAlias = tuple[tuple[ir.Value, ir.Value, int], ...]  # each equals a name plus so much
 
@@ -109,6 +109,8 @@ class ShapeWalk(Walk):
                 self._measure(s.id, s.counts)
                 self._loop(as_serial(s), guards)
             case _:
+                if isinstance(s, ir.Loop) and s.routine and s.routine.shapes:
+                    self._measure(s.id, s.routine.shapes[0])
                 work = super()._statement(s, guards)
                 if isinstance(s, ir.If | ir.Loop) and work is not None and self._noting:
                     self._note_unchanged(s)

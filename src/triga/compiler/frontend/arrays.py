@@ -33,7 +33,7 @@ def value_at(context: Context, place: View | Picked) -> Any:
         if place.axes and place.lens and place.lens.kind == "flat":
             return tabulation.copy(context, place)  # as NumPy's slices of `.flat` are no views
         return place if place.axes else views.load(context, place)
-    gathered = tabulation.tabulate(
+    gathered = place.gathered or tabulation.tabulate(
         context,
         place.shape,
         lambda index: views.load(context, place.element(context, index)),
@@ -92,18 +92,25 @@ def _assign_each(context: Context, place: View | Picked, value: Any, mask: Any =
             views.store(context, element, new)
         return
     value, mask = (_apart_from(context, view, each) for each in (value, mask))
-    is_ordered = isinstance(place, Picked) and place.may_repeat and not is_number(value)
-    in_order = is_ordered and context.is_iteration
-    is_last = None
-    if isinstance(place, Picked) and is_ordered and not in_order:
-        is_last = picking.last_picks(context, place)
 
-    def store(index: Index, _: object) -> None:
+    def store(is_last: Callable[[Index], ir.Value] | None, index: Index, _: object) -> None:
         is_due = conversions.truth(context, broadcasting.item(context, mask, shape, index))
         is_due = build.op("and", is_due, is_last(index)) if is_last else is_due
         build.if_(is_due, lambda: views.store(context, target(index), item(index)))
 
-    tabulation.for_each(context, shape, store, in_order=in_order)
+    def store_all(in_order: bool, is_last: Callable[[Index], ir.Value] | None = None) -> None:
+        tabulation.for_each(context, shape, functools.partial(store, is_last), in_order=in_order)
+
+    if not (isinstance(place, Picked) and place.may_repeat) or is_number(value):
+        store_all(False)
+    elif context.is_iteration:
+        store_all(True)
+    else:  # Finding the last picks takes a table, and more passes than a few threads make up for.
+        build.if_(
+            ir.ON_CPU,
+            lambda: store_all(True),
+            lambda: store_all(False, picking.last_picks(context, place)),
+        )
 
 
 def _apart_from(context: Context, view: View, operand: Any) -> Any:

@@ -39,6 +39,8 @@ from triga.errors import CompileError
 # Takes the saved numbers and the launch's arrays.
 Rebuild: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
 
+_MOST_SPARE = 8  # times a result's size, that it may keep alive
+
 LOG_LENGTH = ir.Buffer("log_length", "frame", U32, 1)
 LOG = ir.Buffer("log", "frame", U64, LOG_WORDS)
 
@@ -118,7 +120,12 @@ class Export:
 
         def rebuild(saved: Sequence[Any], given: Sequence[Any]) -> Any:
             array, lengths = given[place], shape(saved, given)
-            return array if array.shape == lengths else array[tuple(map(slice, lengths))].copy()
+            if array.shape == lengths:
+                return array
+            # On the host, room that was never written takes no memory, and a copy would.
+            part = array[tuple(map(slice, lengths))]
+            is_packed = isinstance(part, np.ndarray) and part.flags.c_contiguous
+            return part if is_packed and _MOST_SPARE * part.size >= array.size else part.copy()
 
         return rebuild
 

@@ -20,34 +20,49 @@ from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.types import BOOL, I64
 
 
-def frozen(context: Context, mask: View) -> tuple[View, View]:
-    """A copy that never changes, and its true positions. They are made once while a mask holds."""
+def frozen(context: Context, mask: View, source: View | None) -> tuple[View, View, View | None]:
+    """A copy that never changes, and its true positions. They are made once while a mask holds.
+
+    That first time, the scan also gathers a `source`, which so needs no positions to be stored.
+    """
     key = mask.form, *views.positions_of(mask), storage.version_of(context, mask.buffer)
+    gathered = None
     if not context.build.recall(key, in_this_turn=True):
         copy = tabulation.copy(context, mask, BOOL)
-        context.masks[key] = copy, true_positions(context, copy)
+        positions, gathered = _scanned(context, copy, source)
+        context.masks[key] = copy, positions
         context.build.draft.computed[key] = ir.TRUE
-    return context.masks[key]
+    return *context.masks[key], gathered
 
 
 def true_positions(context: Context, mask: View) -> View:
     """`np.flatnonzero`."""
+    return _scanned(context, mask, None)[0]
+
+
+def _scanned(context: Context, mask: View, source: View | None) -> tuple[View, View | None]:
     build = context.build
     size = product(build, mask.shape)
-    found = storage.new_array(context, storage.settled(context, (size,)), I64)
+    room = storage.settled(context, (size,))
+    found = storage.new_array(context, room, I64)
+    kept = source and storage.new_array(context, room, source.dtype)
 
     def turn(index: Index, count: Values) -> Values:
-        item = views.load(context, mask, unravel(build, index[0], mask.shape))
+        at = unravel(build, index[0], mask.shape)
 
         def keep() -> Values:
             build.store(found.buffer, count, index[0])
+            if source and kept:
+                item = views.load(context, source, at)
+                build.store(kept.buffer, count, conversions.operand(context, item, kept.dtype))
             return [build.op("add", count[0], 1)]
 
-        return build.if_(conversions.truth(context, item), keep, lambda: count)
+        return build.if_(is_chosen(context, mask, tuple(at)), keep, lambda: count)
 
     (count,) = tabulation.for_each(context, (size,), turn, [ir.ZERO], context.is_iteration)
     # That changes nothing, but tells the analyses how large the count may be.
-    return views.with_shape(found, (build.op("min", build.op("max", count, 0), size),))
+    shape = (build.op("min", build.op("max", count, 0), size),)
+    return views.with_shape(found, shape), kept and views.with_shape(kept, shape)
 
 
 def is_chosen(context: Context, mask: View, index: Index) -> ir.Value:

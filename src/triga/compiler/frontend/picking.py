@@ -45,6 +45,7 @@ class Picked(NamedTuple):
     positions: Callable[[Index], Index]
     may_repeat: bool
     mask: View | None  # if that is all there is to the key
+    gathered: View | None  # the elements, if they were copied as the mask was scanned
 
     @property
     def shape(self) -> Shape:
@@ -67,6 +68,7 @@ class _Picks(NamedTuple):
     shape: Shape
     positions: Callable[[Index], Sequence[ir.Value]]
     mask: View | None = None
+    gathered: View | None = None
 
 
 def locate(context: Context, view: View, key: Any, text: str) -> View | Picked:
@@ -129,7 +131,8 @@ def _pick(context: Context, view: View, parts: list[Any], text: str, are_adjacen
     axes = tuple(axis + n for part, axis in starts for n in range(_axes_taken(part)))
     may_repeat = any(picks.shape and not picks.mask for picks in each)
     mask = each[0].mask if len(each) == 1 and len(axes) == source.ndim else None
-    return Picked(source, axes, shape, axes[0] if are_adjacent else 0, positions, may_repeat, mask)
+    first, gathered = axes[0] if are_adjacent else 0, each[0].gathered
+    return Picked(source, axes, shape, first, positions, may_repeat, mask, gathered)
 
 
 def _picks_of(context: Context, view: View, axis: int, part: Any, text: str) -> _Picks:
@@ -144,13 +147,13 @@ def _picks_of(context: Context, view: View, axis: int, part: Any, text: str) -> 
             *(part.shape, covered),
             error=IndexError,
         )
-        mask, flat = masks.frozen(context, part)
+        mask, flat, gathered = masks.frozen(context, part, view if part.ndim == view.ndim else None)
 
         def coordinates(index: Index) -> Sequence[ir.Value]:
             position = conversions.index(context, views.load(context, flat, index))
             return unravel(build, position, mask.shape)
 
-        return _Picks(flat.shape, coordinates, mask)
+        return _Picks(flat.shape, coordinates, mask, gathered)
 
     def checked(given: Any, position: ir.Value) -> Any:
         key = [given if n == axis else slice(None) for n in range(view.ndim)]

@@ -288,6 +288,7 @@ class Routine(NamedTuple):
     route: Route | None = None
     recording: int | None = None  # the scalar that brings one, to be replayed here
     settings: tuple[Any, ...] = ()
+    is_portable: bool = True  # or else the code only stands in for the routine, and must never run
 
     def lengths(self) -> list[list[Input]]:
         return [
@@ -432,6 +433,9 @@ _input = cache(Input)
 def input_(name: str, *key: int, type: Type = I64) -> Input:
     """The one node for an input."""
     return _input(type, name, key)
+
+
+ON_CPU = input_("on_cpu", type=BOOL)  # It only picks a way, and `compiler.arrays` settles it.
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -89,18 +89,22 @@ def _merge_piece(target: _Rows, source: _Rows, row: Number, start: Number, width
         left += from_left
 
 
-def sorted_rows(keys: Array, tracks: bool, is_stable: bool = False) -> _Rows:
-    """A library may sort them, unless the order of equal keys such as 0.0 and -0.0 matters."""
-    length = keys.shape[1]
-    if tracks or is_stable or keys.dtype.kind == "c" or (is_known(length) and length <= RUN):
-        return _merged(keys, tracks)
-    rows = keys.copy()
-    routine("sort", _sort_in_place, rows)
-    return _Rows(rows, None)
+def sorted_rows(keys: Array, tracks: bool) -> _Rows:
+    return _merged(keys, True) if tracks else _Rows(_sorted_along_last(keys), None)
 
 
-def _sort_in_place(rows: Array) -> None:
-    rows[...] = _merged(rows, False).keys
+def _sorted_along_last(a: Array, is_stable: bool = False) -> Array:
+    """A library may do it, unless the order of equal keys such as 0.0 and -0.0 matters."""
+
+    def in_place(keys: Array) -> None:
+        keys[...] = _merged(_as_rows(keys, (a.ndim - 1,)), False).keys.reshape(a.shape)
+
+    keys = a.copy()
+    if is_stable or a.dtype.kind == "c" or (is_known(a.shape[-1]) and a.shape[-1] <= RUN):
+        in_place(keys)
+    else:
+        routine("sort", in_place, keys)
+    return keys
 
 
 def _merged(keys: Array, tracks: bool) -> _Rows:
@@ -151,7 +155,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable:
         checked_axis(axis, np.ndim(a))
     a, axis = array_and_axis(a, axis)
     is_stable = a.dtype.kind == "f" and (kind in ("stable", "mergesort") or stable is True)
-    return _from_rows(sorted_rows(_as_rows(a, (axis,)), False, is_stable).keys, a.shape, axis)
+    keys = _sorted_along_last(np.moveaxis(a, axis, -1), is_stable)
+    return keys if axis == a.ndim - 1 else np.moveaxis(keys, -1, axis).copy()
 
 
 @implements("ndarray.sort")

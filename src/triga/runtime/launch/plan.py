@@ -70,7 +70,7 @@ class Compiled:
     def case(self, groups: Triple | None, arrays: Sequence[Any]) -> Case:
         return Case(self, groups, arrays)
 
-    def completed(self, arrays: list[Any], scalars: Sequence[Any]) -> Compiled:
+    def completed(self, arrays: list[Any], scalars: Sequence[Any], target: object) -> Compiled:
         return self
 
     def code(self, backend: Backend, program: Program) -> Any:

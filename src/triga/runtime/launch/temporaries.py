@@ -12,7 +12,7 @@ import numpy as np
 
 from triga.backends.base import MemoryView
 from triga.compiler import ArrayProgram, RoomError, Shaped, Specialisation
-from triga.compiler.signature import Triple
+from triga.compiler.signature import Target, Triple
 from triga.ranks import births
 from triga.runtime import conversation
 from triga.runtime.array import Array, empty
@@ -40,13 +40,13 @@ class CompiledArrays:
     def case(self, groups: Triple | None, arrays: Sequence[Any]) -> ArrayCase:
         return ArrayCase(self, arrays)
 
-    def completed(self, arrays: list[Any], scalars: list[Any]) -> Compiled:
+    def completed(self, arrays: list[Any], scalars: list[Any], target: Target | None) -> Compiled:
         """Add the temporaries and the derived scalars to a call that is only looked at."""
         shapes = [array.shape for array in arrays]
         scalars += [0] * bool(self.spec.routes)
         scalars += self.spec.derived(shapes, scalars)
         overlap, memory = _may_overlap(arrays, self.spec.written), _memory_for_tapes(current())
-        shaped = self.spec.shaped(shapes, scalars, overlap, memory=memory)
+        shaped = self.spec.shaped(shapes, scalars, overlap, memory=memory, target=target)
         arrays += map(empty, shaped.shapes, shaped.dtypes)
         return self.compiled(shaped.spec)
 
@@ -89,9 +89,11 @@ class ArrayCase:
             key = *lengths, memory
             ways = ways.by_lengths.get(key) or keep(ways.by_lengths, key, _Ways())
         overlap = _may_overlap(arrays, spec.written)
-        if (shaped := ways.shaped.get(overlap)) is None:
-            shapes = [array.shape for array in arrays]
-            shaped = ways.shaped[overlap] = spec.shaped(shapes, scalars, overlap, memory=memory)
+        if (shaped := ways.shaped.get(way := (overlap, scope.splits or scope.first))) is None:
+            shapes, target = [array.shape for array in arrays], sole_target(scope)
+            shaped = ways.shaped[way] = spec.shaped(
+                shapes, scalars, overlap, memory=memory, target=target
+            )
         if not shaped.guesses:
             return self._launch(ways, shaped, scope, arrays, scalars)
 
@@ -117,7 +119,7 @@ class ArrayCase:
                 shapes = list(shaped.shapes)
                 pairs = zip(error.shape, shapes[error.room], strict=True)
                 shapes[error.room] = tuple(max(n, 2 * had) if n > had else had for n, had in pairs)
-                shaped = ways.shaped[overlap] = shaped._replace(shapes=shapes)
+                shaped = ways.shaped[way] = shaped._replace(shapes=shapes)
             for number, contents in saved.items():
                 arrays[number][...] = contents
 
@@ -158,12 +160,17 @@ class ArrayCase:
         return plan
 
 
+def sole_target(scope: Scope) -> Target | None:
+    """That of a launch, unless it may be split, or be streamed through a simulated device."""
+    return None if scope.splits or scope.first.kind == "sim" else scope.first.backend.target
+
+
 class _Ways:
     """For one set of shapes: by whether the arguments overlap, and by where the launch runs."""
 
     def __init__(self) -> None:
         self.by_lengths: dict[tuple[int, ...], _Ways] = {}  # that are derived, and a tape's memory
-        self.shaped: dict[bool, Shaped] = {}
+        self.shaped: dict[object, Shaped] = {}
         self.plans: dict[object, Plan] = {}
 
 

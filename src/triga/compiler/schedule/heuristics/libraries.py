@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
-from triga.compiler.ir.requests import DECOMPOSITIONS
+from triga.compiler.ir.requests import DECOMPOSITIONS, ROUTINES
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import Type, component
 from triga.compiler.schedule.choices import Choices
@@ -40,17 +40,23 @@ class _Axis(NamedTuple):
 
 
 def calls(loop: ir.Loop, target: Target, sizes: Sizes, choices: Choices) -> bool:
-    """For a marked loop. A stack of matrices takes a call for each."""
+    """For a marked loop."""
     assert loop.routine is not None
-    name, _, shapes, route, recording, _ = loop.routine
-    if route or recording is not None:
+    if loop.routine.name not in ROUTINES:
         return False
-    count, *_, n = shape = [sizes.of(length) or 0 for length in shapes[0]]
+    shape = [sizes.of(length) or 0 for length in loop.routine.shapes[0]]
+    return is_worth_calling(loop, target, shape, choices) or not loop.routine.is_portable
+
+
+def is_worth_calling(loop: ir.Loop, target: Target, shape: Sequence[int], choices: Choices) -> bool:
+    """By the largest shape of its first array. A stack of matrices takes a call for each."""
+    assert loop.routine is not None
+    name, count, n = loop.routine.name, shape[0], shape[-1]
     if target.has_routine is no_routines or n > LONGEST:
         return False
     if name in ("sort", *DECOMPOSITIONS):
         # Even a small matrix goes to LAPACK, so that its vectors have NumPy's signs.
-        pays = name != "sort" or (n >= SHORTEST_SORTED and count * n >= FEWEST_SORTED)
+        pays = name != "sort" or (n >= SHORTEST_SORTED and math.prod(shape) >= FEWEST_SORTED)
         is_wanted = not target.has_groups and choices.whether(loop.at, "library", pays)
         return is_wanted and target.has_routine(name)
     if name.endswith("fft"):
