@@ -34,7 +34,7 @@ def peak_and_result(function):
         lambda x, k: x[x > -9],
         lambda x, k: np.bincount(k % 1000),
         lambda x, k: np.sort(x),
-        lambda x, k: abs(np.fft.fft(x)).argmax(),
+        lambda x, k: abs(np.fft.fft(x)[:1000]).argmax(),
     ],
 )
 def test_the_peak_is_at_most_numpys(function):

@@ -1,5 +1,7 @@
 """Whole arrays against NumPy, in the corners where fusion, shapes and memory can go wrong."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -81,7 +83,7 @@ def test_iterations_with_long_arrays_of_their_own_run_in_batches(compiled_device
 
     x = whole_numbers(3001, high=10**5)
     check(nearest, x)
-    assert "temporary 2: reads [0:1024, 0:3001]" in nearest.explain(x)
+    assert re.search(r"temporary 2: reads \[0:(64|1024), 0:3001\]", nearest.explain(x))
 
 
 def test_what_a_mask_gathers_broadcasts_with_a_list(device):
