@@ -14,7 +14,8 @@ from tests.test_layers import HELPERS, SOLVERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PACKAGES = ["triga", *filter(find_spec, (f"triga.{name}" for name in [*HELPERS, *SOLVERS]))]
+PUBLIC = [*HELPERS, "mpi", *SOLVERS]
+PACKAGES = ["triga", *filter(find_spec, (f"triga.{name}" for name in PUBLIC))]
 # The examples on these pages raise on purpose, and have tests of their own.
 SHOW_ERRORS = {"language.md", "debugging.md"}
 
