@@ -2,7 +2,6 @@ import pytest
 
 import triga as tg
 from tests.conftest import need_device
-from triga.exporting import search
 
 DEVICES = [
     "cpu",
@@ -18,11 +17,3 @@ def destination(request):
     spec = need_device(request.param, request.config)
     with tg.on(spec):
         yield spec
-
-
-@pytest.fixture(scope="module")
-def few_probes():
-    """Each program takes a compilation, and most tests need only the first few and the general."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "MOST_ANALYSES", 2)
-        yield

@@ -13,6 +13,7 @@ CODES = dict(
     zip(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()), itertools.count(1))
 )
 OK, KERNEL_ERROR, BAD_ARGUMENT, OUT_OF_MEMORY, DEVICE_ERROR = range(5)
+_numbers = itertools.count()
 
 
 class Descriptor(ctypes.Structure):
@@ -75,25 +76,27 @@ class Library:
         getattr(self.raw, f"{self.name}_error").restype = ctypes.c_char_p
 
     def __getattr__(self, name):
-        declared = re.search(rf"^int {self.name}_{name}\((.*?)\);", self._header, re.S | re.M)[1]
-        parameters = re.findall(r"(\w+(?: _Complex)?) (\*?)\w+", declared)
+        return lambda *args, into=(): self.bound(name, *args, into=into)()
 
-        def call(*args, into=()):
-            given, into, passed, results = flat(args), iter(into), [], []
-            for spelled, is_pointer in parameters:
-                kind = C_TYPES[spelled]
-                if is_pointer:
-                    target = next(into, None) if kind is Descriptor else None
-                    results.append((kind() if target is None else Descriptor.of(target), target))
-                    passed.append(ctypes.byref(results[-1][0]))
-                elif kind is Descriptor:
-                    passed.append(Descriptor.of(given.pop(0)))
-                else:
-                    value = given.pop(0)
-                    passed.append(
-                        kind(value.real, value.imag) if "Complex" in spelled else kind(value)
-                    )
-            if status := getattr(self.raw, f"{self.name}_{name}")(*passed):
+    def bound(self, name, *args, into=()):
+        """A call whose arguments are converted already. Results go `into` any arrays given."""
+        declared = re.search(rf"^int {self.name}_{name}\((.*?)\);", self._header, re.S | re.M)[1]
+        given, into, passed, results = flat(args), iter(into), [], []
+        for spelled, is_pointer in re.findall(r"(\w+(?: _Complex)?) (\*?)\w+", declared):
+            kind = C_TYPES[spelled]
+            if is_pointer:
+                target = next(into, None) if kind is Descriptor else None
+                results.append((kind() if target is None else Descriptor.of(target), target))
+                passed.append(ctypes.byref(results[-1][0]))
+            elif kind is Descriptor:
+                passed.append(Descriptor.of(given.pop(0)))
+            else:
+                value = given.pop(0)
+                passed.append(kind(value.real, value.imag) if "Complex" in spelled else kind(value))
+        function = getattr(self.raw, f"{self.name}_{name}")
+
+        def call():
+            if status := function(*passed):
                 raise StatusError(status, getattr(self.raw, f"{self.name}_error")().decode())
             return [_value(*each) for each in results]
 
@@ -117,8 +120,9 @@ def flat(value):
     return [value] * is_leaf
 
 
-def exported(folder, kernels, device="cpu", name="some"):
-    return Library(tg.export(name, kernels, folder, device))
+def exported(folder, kernels, device="cpu", name=None, quick=True):
+    """Each has a name of its own, as a process never unloads one."""
+    return Library(tg.export(name or f"some{next(_numbers)}", kernels, folder, device, quick=quick))
 
 
 def laid_out(array, layout):

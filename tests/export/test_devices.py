@@ -42,7 +42,7 @@ def spread(x, steps):
 
 
 @pytest.fixture(scope="module")
-def library(destination, few_probes, tmp_path_factory):
+def library(destination, tmp_path_factory):
     u, x = np.zeros((100, 100)), np.zeros(100)
     kernels = {shift: (u.copy(), u, 1.0), gather: (x, np.zeros(100, np.int32)), spread: (x, 1)}
     return exported(tmp_path_factory.mktemp("library"), kernels, destination)
@@ -196,7 +196,7 @@ def test_entries_are_counted_and_must_cover_an_argument(library, on_gpu):
 def test_an_array_that_is_the_devices_is_used_in_place(library, on_gpu):
     u, found = np.zeros((3, 4)), Descriptor()
     library.enter(u)
-    assert library.raw.some_device_array(Descriptor.of(u), ctypes.byref(found)) == 0
+    assert library.device_array(u, into=[found]) == [found]
     library.shift(found, found, 2.0)
     assert not u.any()
     library.exit(u)
@@ -204,18 +204,19 @@ def test_an_array_that_is_the_devices_is_used_in_place(library, on_gpu):
 
 
 @pytest.mark.gpu
-def test_cudas_own_memory_is_used_on_the_callers_stream(few_probes, tmp_path):
+def test_cudas_own_memory_is_used_on_the_callers_stream(tmp_path):
     cupy = pytest.importorskip("cupy")
     library = exported(tmp_path, {shift: (np.zeros((9, 9)), np.ones((9, 9)), 1.0)}, "cuda")
+    set_stream = getattr(library.raw, f"{library.name}_set_stream")
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        assert library.raw.some_set_stream(ctypes.c_void_p(stream.ptr)) == 0
+        assert set_stream(ctypes.c_void_p(stream.ptr)) == 0
         u = cupy.zeros((4000, 4000))
         described = Descriptor(u.data.ptr, None, 11, 2, u.shape, u.strides)
         for _ in range(20):
             u *= 2
             library.shift(described, described, 1.0)
         assert (u == 2**20 - 1).all()
-        assert library.raw.some_set_stream(None) == 0
+        assert set_stream(None) == 0
 
 
 @tg.kernel
@@ -226,7 +227,7 @@ def algebra(a, b):
 @pytest.mark.slow(but={"destination": []})
 @pytest.mark.parametrize("has_libraries", [True, False])
 def test_library_calls_work_with_the_systems_libraries_or_without(
-    destination, has_libraries, few_probes, tmp_path, monkeypatch
+    destination, has_libraries, tmp_path, monkeypatch
 ):
     if destination.startswith("opencl"):
         pytest.skip("OpenCL has no libraries")

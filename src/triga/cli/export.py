@@ -26,6 +26,7 @@ def export(
     device: Annotated[
         str, typer.Option(metavar="cpu|cuda|opencl", help="What it runs on.")
     ] = "cpu",
+    quick: Annotated[bool, typer.Option("--quick", help="Compile less, for trying out.")] = False,
     as_json: common.Json = False,
     quiet: common.Quiet = False,
 ) -> None:
@@ -36,7 +37,7 @@ def export(
     with common.exiting(common.FAILED), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: common.say(f"warning: {message}")
         try:
-            library = tg.export(name, kernels, folder, device)
+            library = tg.export(name, kernels, folder, device, quick=quick)
         except (TypeError, ValueError, FileExistsError, tg.CompileError) as error:
             common.stop(common.BAD_INPUT, str(error))
     facts = {"library": library, "header": folder / f"{name}.h", "module": folder / f"{name}.f90"}
@@ -49,14 +50,15 @@ def export(
 def read_listing(path: Path) -> Mapping[Any, Any]:
     """The file runs as a script does, but for its `__name__`."""
     path.open("rb").close()  # for the error, if there is no such file
-    sys.path.insert(0, str(path.absolute().parent))
+    script = path.absolute()
+    sys.path.insert(0, str(script.parent))
     try:
-        variables = runpy.run_path(str(path), run_name="__triga_export__")
+        variables = runpy.run_path(str(script), run_name="__triga_export__")
     except SyntaxError as error:
         raise ValueError(f"{error.filename}:{error.lineno}: {error.msg}") from None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(script)]
         raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
     found = {
         key: value

@@ -30,13 +30,16 @@ def export(
     kernels: Mapping[Any, Any],
     folder: str | os.PathLike[str] = ".",
     device: str = "cpu",
+    *,
+    quick: bool = False,
 ) -> Path:
     """Build `lib{name}.so` in a folder, with a header, a Fortran module and its sources.
 
     `kernels` gives each kernel a tuple of example arguments, or a list of such tuples. Only their
     types, numbers of axes and `tg.Const` values are fixed. A key `("other", kernel)` renames one.
-    `device` is "cpu", "cuda" or "opencl". Returns the path of the library.
+    `device` is "cpu", "cuda" or "opencl". A `quick` export foresees no launches but the examples, so
+    others may run more slowly, and group their sums otherwise. Returns the path of the library.
     """
     from triga.exporting.building import build
 
-    return build(name, kernels, Path(folder), device)
+    return build(name, kernels, Path(folder), device, quick)

@@ -28,7 +28,7 @@ _HIDDEN = "-fvisibility=hidden"  # so that two libraries in one program share no
 _PORTABLE = ["-march=x86-64"] if platform.machine() == "x86_64" else []
 
 
-def build(name: str, kernels: Mapping[Any, Any], folder: Path, device: str) -> Path:
+def build(name: str, kernels: Mapping[Any, Any], folder: Path, device: str, quick: bool) -> Path:
     names.check_library(name)
     if not isinstance(kernels, Mapping):
         raise TypeError("give the kernels as a dict from each to a tuple of example arguments")
@@ -40,7 +40,7 @@ def build(name: str, kernels: Mapping[Any, Any], folder: Path, device: str) -> P
     interfaces = [Interface(key, examples, destination.kind) for key, examples in kernels.items()]
     names.check_kernels(name, [each.name for each in interfaces])
     folder.mkdir(parents=True, exist_ok=True)
-    searches = {each: Search(each, destination.target) for each in interfaces}
+    searches = {each: Search(each, destination.target, quick) for each in interfaces}
     functions = [Function(name, each, s.forms, s.is_exact) for each, s in searches.items()]
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=folder) as scratch:
         library.write(functions, Path(scratch))

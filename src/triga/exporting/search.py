@@ -27,7 +27,7 @@ _REFUSALS = CompileError, DeviceError
 class Search:
     """`forms` are in the order in which a call tries them."""
 
-    def __init__(self, interface: Interface, target: Target) -> None:
+    def __init__(self, interface: Interface, target: Target, quick: bool) -> None:
         self._interface, self._target = interface, target
         self._groups, self._translations = (
             interface.grid and interface.grid[0],
@@ -48,7 +48,7 @@ class Search:
                 families.setdefault(kind_of(translate(shapes)), (shapes, example, is_open))
         for kind, (shapes, example, is_open) in sorted(families.items(), key=lambda f: -len(f[0])):  # type: ignore[arg-type]
             own = [each for each in examples if kind_of(translate(each.shapes)) == kind]
-            self._explore(shapes, example, own, is_open)
+            self._explore(shapes, example, own, is_open and not quick)
         if self._races and not self.forms:
             raise self._races[0]
         for shapes, example in widest.values():

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triga.compiler.frontend import storage
+from triga.compiler.frontend import storage, tabulation, views
+from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.exports import Export, Rebuild
 from triga.compiler.frontend.values import Choice, Scalar, View, describe, field_names, items_of
@@ -40,7 +41,7 @@ class Outputs(Export):
         if isinstance(value, View) and not value.ndim:
             self._add(name, storage.read(context, value)[()])
         elif isinstance(value, View | Choice):
-            view = self._return(value)
+            view = self._return(_in_memory(context, value))
             self.saved += view.shape
             room = self.returned.index(view.buffer)
             self.outputs.append(Output(name, view.dtype, first, view.ndim, room))
@@ -61,3 +62,11 @@ class Outputs(Export):
                 f"An exported kernel cannot return {describe(value)}.",
                 "Return numbers, arrays, or tuples and records of them.",
             )
+
+
+def _in_memory(context: Context, array: View | Choice) -> View | Choice:
+    """Python gets a small array as numbers, but here every array is handed over alike."""
+    if isinstance(array, Choice) or storage.private_shape(context, array.shape) is None:
+        return array
+    buffer = storage.new_temporary(context, array.shape, array.dtype).buffer
+    return views.aligned(buffer, tabulation.copy_into(context, buffer, array))
