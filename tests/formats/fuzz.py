@@ -19,7 +19,7 @@ import numpy as np
 from tests.lattice import test_files as gauge_files
 from tests.supernova.test_progenitor import FORMS as PROGENITORS
 from tests.transport.test_table import FORMS
-from triga import hydro, lattice
+from triga import hydro, lattice, supernova
 from triga.hydro.deck import read_deck
 from triga.lattice import gauge
 from triga.linalg.files import read_matrix
@@ -70,6 +70,12 @@ def check_langevin_checkpoint(path):
     assert np.array_equal(read.links, sound.links)
 
 
+def check_supernova_result(path):
+    read, sound = (supernova.load(each) for each in (path, STORED / "supernova-1.h5"))
+    assert read.problem == sound.problem
+    assert all(np.array_equal(read.state[k], v, equal_nan=True) for k, v in sound.state.items())
+
+
 READERS = {
     "decks": (lambda path: read_deck(path, {}), files("examples/*.nml") + files("tests/*/*/*.nml")),
     "gauge-files": (check_gauge, [content for content, _ in gauge_files.GOOD.values()]),
@@ -78,6 +84,7 @@ READERS = {
     "problems": (read_problem, files("examples/*.toml")),
     "matrices": (read_matrix, MATRICES),
     "hydro-checkpoints": (check_hydro_checkpoint, files("tests/formats/stored/hydro-1.h5")),
+    "supernova-results": (check_supernova_result, files("tests/formats/stored/supernova-1.h5")),
     "langevin-checkpoints": (check_langevin_checkpoint, files("tests/formats/stored/*.lime")),
 }
 

@@ -38,6 +38,8 @@ FORMS = {
     ),
     "fortran's d": FORTRAN.replace("E", "D"),
     "fortran with a title": "Model 15, at 0.25 s\n\n" + FORTRAN,
+    "fortran with a remark": "# radius in cm, density in g/cc\n" + FORTRAN,
+    "short with a title": "Density and temperature of s15\n" + SHORT,
     "fortran with labels": "# i mass radius temp rho v ye\n" + FORTRAN,
     "fortran with a header": "i m r[cm] T[K] rho[g/cc] u[cm/s] Y_e\n" + FORTRAN,
     "fortran from windows": "\ufeff" + FORTRAN.replace("\n", "\r\n") + "\r\n",
@@ -69,16 +71,41 @@ def test_forms(read, form):
 @pytest.mark.parametrize(
     ("text", "old", "new", "message"),
     [
-        (FORTRAN, "4.00000E+07", "1.50000E+07", r"line 3: the radius '1.50000e\+07' follows"),
-        (FORTRAN, " 7.00000E+09", "", "line 2: .* needs 7 columns, and this has 6. They are"),
-        (FORTRAN, " 8.00000E+09", " ***********", r"line 1: the temperature '\*+' is not a"),
-        (FORTRAN, " 5.00000E+09", "-5.00000E+09", "line 2: the density .* is negative"),
-        (FORTRAN, "4.30000E-01", "4.30000E+01", "line 2: the electron fraction .* at most 1"),
-        (FORTRAN, "-2.50000E+07", "-2.50000E+11", "line 2: the velocity .* faster than light"),
+        (
+            FORTRAN,
+            "4.00000E+07",
+            "1.50000E+07",
+            r"line 3 \(zone 4\): the radius '1.50000e\+07' follows",
+        ),
+        (
+            FORTRAN,
+            " 7.00000E+09",
+            "",
+            r"line 2 \(zone 3\): .* needs 7 columns, and this has 6. They are",
+        ),
+        (
+            FORTRAN,
+            " 8.00000E+09",
+            " ***********",
+            r"line 1 \(zone 1\): the temperature '\*+' is not a",
+        ),
+        (FORTRAN, " 5.00000E+09", "-5.00000E+09", r"line 2 \(zone 3\): the density .* is negative"),
+        (
+            FORTRAN,
+            "4.30000E-01",
+            "4.30000E+01",
+            r"line 2 \(zone 3\): the electron fraction .* at most 1",
+        ),
+        (
+            FORTRAN,
+            "-2.50000E+07",
+            "-2.50000E+11",
+            r"line 2 \(zone 3\): the velocity .* faster than light",
+        ),
         (FORTRAN, "9.00000E+09", "0.00000E+00", "the density of the first row is zero"),
         (FORTRAN, FORTRAN, "", "has no header"),
         (SHORT, "3\n", "4\n", "says that it has 4 rows, but has 3"),
-        (SHORT, " 0.1", "", "line 3: .* needs 8 columns, and this has 7"),
+        (SHORT, " 0.1", "", r"line 3 \(zone 2\): .* needs 8 columns, and this has 7"),
         (NAMED, "0.43", "#DIV/0!", "line 3: the electron fraction '#div/0!' is not a number"),
         (NAMED, "Ye", "Yl", "line 1: the header has no column for the electron fraction"),
         (NAMED, " [km/s]", "", "line 1: the velocity has no unit. .* star.velocity_unit"),
@@ -97,7 +124,7 @@ def test_units_from_the_problem(read):
 
 
 def test_radii_in_other_units_show_in_the_mass(read):
-    with pytest.warns(UserWarning, match="line 3: the enclosed mass is 0.35 solar masses, but"):
+    with pytest.warns(UserWarning, match=r"zone 4\): the enclosed mass is 0.35 solar masses, but"):
         read(FORTRAN.replace("E+07", "E+02"))
 
 

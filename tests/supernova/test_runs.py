@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.cli.conftest import triga  # noqa: F401
+from tests.formats.test_stored import STORED
 from tests.supernova.test_eos import ideal_gas  # noqa: F401
 from triga import supernova
 from triga.supernova.simulation import Simulation
@@ -93,6 +94,13 @@ def test_ctrl_c_keeps_the_run_so_far(before_step, unbroken):
     with pytest.raises(KeyboardInterrupt) as caught:
         supernova.run(SMALL)
     assert_alike(supernova.run(restart=caught.value.result), unbroken)
+
+
+def test_a_result_of_each_format_version_goes_on():
+    stored, longer = supernova.load(STORED / "supernova-1.h5"), {"time": {"most_steps": 6}}
+    resumed, whole = supernova.run(longer, restart=stored), supernova.run(stored.problem | longer)
+    assert (len(stored.time), len(resumed.time)) == (4, 7)
+    np.testing.assert_allclose(resumed.central_density, whole.central_density, 1e-3)
 
 
 def test_a_run_that_dies_leaves_its_last_checkpoint(before_step, tmp_path):

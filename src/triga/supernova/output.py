@@ -71,7 +71,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         try:
             with h5py.File(file, "r") as hdf:
                 return result_in(hdf, path)
-        except (OSError, KeyError, RuntimeError) as error:
+        except (OSError, KeyError, RuntimeError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or is not an HDF5 file: {error}") from None
 
 

@@ -164,8 +164,8 @@ def read_problem(
     if neutrinos.groups < (fewest := 1 + ceil(log(span, WIDEST_GROUP))):
         raise ValueError(
             f"{origin}: neutrinos.groups must be at least {fewest} for energies from "
-            f"{neutrinos.lowest_energy:g} to {neutrinos.highest_energy:g} MeV, or they are too wide "
-            "to hold the core's degenerate neutrinos"
+            f"{neutrinos.lowest_energy:g} to {neutrinos.highest_energy:g} MeV, or they are too "
+            "wide to hold the core's degenerate neutrinos"
         )
     if problem.eos.kind == "table":
         return problem

@@ -50,9 +50,9 @@ def read_progenitor(settings: Star) -> Progenitor:
     path, decimal = Path(settings.progenitor), settings.decimal
     stated = {name: getattr(settings, f"{name}_unit", None) for name in QUANTITIES}
     lines = list(table.lines_of(path))
-    header = table.find_header(lines, QUANTITIES)
-    if header is None or only_labels_fixed_columns(header):
-        star = read_fixed_columns(lines, path, stated, decimal)
+    header, data = table.find_header(lines, QUANTITIES), [x for x in lines if not x.is_comment]
+    if header is None or (data and is_a_remark(header, data[-1])):
+        star = read_fixed_columns(data, path, stated, decimal)
     else:
         star = Progenitor(*table.read_table(path, stated, decimal, QUANTITIES).T)
     if star.density[0] == 0:
@@ -60,18 +60,21 @@ def read_progenitor(settings: Star) -> Progenitor:
     return star
 
 
-def only_labels_fixed_columns(header: Header) -> bool:
-    """Whether this is a comment that gives no units, and names the columns in their usual order."""
-    return header.line.is_comment and all(
-        position == FORTRAN.index(quantity) and not unit
-        for quantity, position, unit in header.columns
-    )
+def is_a_remark(header: Header, last_row: Line) -> bool:
+    """Whether this line, though it names some quantities, is not to be read as the columns' names.
+
+    That holds for a title, and for a comment that lists the fixed columns with no units.
+    """
+    widths = [len(table.split(last_row.text, each)) for each in table.DELIMITERS]
+    is_title = table.count_named(header) < len(QUANTITIES) - 1 and header.width not in widths
+    is_as_fixed = all(at == FORTRAN.index(name) and not unit for name, at, unit in header.columns)
+    return is_title or (header.line.is_comment and is_as_fixed)
 
 
 def read_fixed_columns(
     lines: list[Line], path: Path, stated: Mapping[str, str | None], decimal: str | None
 ) -> Progenitor:
-    count, rows = numbered_rows([line for line in lines if not line.is_comment])
+    count, rows = numbered_rows(lines)
     if not rows:
         table.check_header(None, QUANTITIES, path)
     if count is not None and count != len(rows):
@@ -113,10 +116,10 @@ def numbered_rows(lines: list[Line]) -> tuple[int | None, list[tuple[Line, list[
     count, rows = None, list[tuple[Line, list[str]]]()
     for line in lines:
         cells = table.split(line.text, delimiter)
-        while cells and not cells[-1]:
+        while len(cells) > 1 and not cells[-1]:
             cells.pop()
         if rows or numbers(line, delimiter) > max(len(cells) / 2, 1):
-            rows.append((line, cells))
+            rows.append((line._replace(where=f"{line.where} (zone {cells[0]:.12})"), cells))
         elif len(cells) == 1 and cells[0].isdecimal():
             count = int(cells[0][:30])
     return count, rows
