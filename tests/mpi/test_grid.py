@@ -52,11 +52,44 @@ def test_one_rank_in_kernels(device):
         (2, ["cpu", "debug"]),
         pytest.param(4, ["cpu", "sim+sim"], marks=pytest.mark.slow),
         pytest.param(3, ["opencl"], marks=pytest.mark.slow),
+        pytest.param(2, ["cuda"], marks=pytest.mark.gpu, id="cuda"),
     ],
 )
 def test_several_ranks_in_kernels(mpiexec, ranks, specs):
     job = mpiexec(ranks, "-m", in_kernels.__name__, *specs, env={"OMP_NUM_THREADS": "1"}, cwd=ROOT)
     assert (job.returncode, job.stdout.count("checked")) == (0, ranks), job.stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "ranks", "road"),
+    [
+        pytest.param("opencl", 2, "pinned", marks=pytest.mark.slow),
+        pytest.param("cuda", 2, "pinned", marks=pytest.mark.gpu),
+        pytest.param("cuda", 3, "ipc", marks=pytest.mark.gpu),
+    ],
+)
+def test_every_road_gives_the_same_bits(mpiexec, spec, ranks, road):
+    job = mpiexec(ranks, "-m", "tests.mpi.on_gpus", spec, env={"TRIGA_ROADS": road}, cwd=ROOT)
+    assert (job.returncode, job.stdout.count(road)) == (0, ranks), job.stderr
+
+
+HUGE = """
+import numpy as np
+import triga as tg
+from triga import mpi
+
+grid = mpi.Grid((2, 2**31 + 8), (1, 0), ranks=(2, 1))
+u, rank = grid.zeros(np.uint8), grid.comm.rank
+u[1] = 1 + rank
+grid.exchange(u)
+assert int(u[2 - 2 * rank].min()) == int(u[2 - 2 * rank].max()) == 2 - rank
+"""
+
+
+@pytest.mark.slow
+def test_a_halo_of_more_than_two_gibibytes(mpiexec):
+    job = mpiexec(2, "-c", HUGE, timeout=600)
+    assert (job.returncode, job.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("spec", ["cpu+sim", pytest.param("cpu+cuda", marks=pytest.mark.gpu)])

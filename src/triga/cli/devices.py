@@ -7,6 +7,7 @@ from rich import filesize
 
 import triga as tg
 from triga.cli import common
+from triga.mpi import roads
 from triga.runtime.memory import nodes
 
 BACKENDS = ("cpu", "cuda", "opencl")
@@ -18,15 +19,20 @@ def devices(as_json: common.Json = False) -> None:
     with common.exiting(common.FAILED), warnings.catch_warnings(action="ignore"):
         present, (default,) = tg.devices(), tg.devices("auto")
         absent = {kind: reason for kind in BACKENDS if (reason := why_absent(kind))}
+        halos = {}
         if "cuda" not in absent:
+            halos = {"cuda": roads.describe()}
             absent |= {f"cuda:{index}": why for index, why in nodes.cuda_obstacles().items()}
     if as_json:
         listed = [asdict(device) for device in present]
-        common.print_json({"devices": listed, "auto": default.spec, "absent": absent})
+        common.print_json(
+            {"devices": listed, "auto": default.spec, "absent": absent, "roads": halos}
+        )
         return
     for device in present:
         print(f"{device.spec}: {device.name}" + ("  [auto]" if device.spec == default.spec else ""))
-        common.print_table(query(device), indent="  ")
+        ways = {f"Halos {where}": road for where, road in halos.get(device.kind, {}).items()}
+        common.print_table(query(device) | ways, indent="  ")
         print()
     for kind, reason in absent.items():
         print(f"{kind}: absent. {reason}")

@@ -46,13 +46,13 @@ def takes_device_memory() -> bool:
     return "device" in allowed() and bool(getattr(library(), "MPIX_Query_cuda_support", int)())
 
 
-def describe(kind: str) -> tuple[str, str]:
-    """The roads of a kind of device: to a rank on this machine, and to one on another."""
+def describe() -> dict[str, str]:
+    """The roads that a CUDA device would try first."""
     far = "pinned"
     with contextlib.suppress(ImportError, RuntimeError):  # there is no MPI
-        far = "device" if kind == "cuda" and takes_device_memory() else far
-    near = "ipc" if kind == "cuda" and "ipc" in allowed() else far
-    return (ROADS[near], ROADS[far]) if kind == "cuda" else ("host memory",) * 2
+        far = "device" if takes_device_memory() else far
+    near = "ipc" if "ipc" in allowed() else far
+    return {"within a machine": ROADS[near], "between machines": ROADS[far]}
 
 
 def pin(backend: Backend, pages: HostArray) -> None:
