@@ -1,16 +1,21 @@
 """Split launches against their targets, with shares left to the balance.
 
-    python benchmarks/split.py --devices sim+sim        # like devices: 90% of the model
+    python benchmarks/split.py --devices sim+sim        # like devices: 95% of the model
     python benchmarks/split.py --devices cpu+cuda       # unlike ones: 97% of the faster alone
     python benchmarks/split.py --devices cuda --memory 1GiB --work jacobi     # streaming
 
 The model is the sum of the devices' own rates. Each device alone and all together take turns.
+Devices that share a memory bus cannot reach it, so they are also timed side by side, each with
+arrays of its own and nothing to exchange.
 `triga bench split` sweeps the shares instead.
 """
 
 import argparse
 import contextvars
+import itertools
+import math
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -32,6 +37,9 @@ class Contender:
         self._context.run(self._block.__enter__)
         self.workload = self._context.run(workloads.WORKLOADS[work], size)
 
+    def step(self):
+        self._context.run(self.workload.step)
+
     def time(self, seconds):
         taken = self._context.run(seconds_for, self.workload.step, seconds)
         self.rates.append(self.workload.amount / taken)
@@ -39,6 +47,23 @@ class Contender:
     @property
     def rate(self):
         return statistics.median(self.rates)
+
+
+def side_by_side(contenders, seconds):
+    """The sum of their rates, when each has a thread to launch its steps."""
+
+    def steps(contender, count):
+        for _ in range(count):
+            contender.step()
+
+    count = math.ceil(seconds * contenders[0].rate / contenders[0].workload.amount)
+    with ThreadPoolExecutor(len(contenders)) as threads:
+
+        def all_steps():
+            list(threads.map(steps, contenders, itertools.repeat(count)))
+
+        taken = seconds_for(all_steps, 0)
+    return count * sum(each.workload.amount for each in contenders) / taken
 
 
 def check_answers(spec, memory):
@@ -57,13 +82,17 @@ def compare(spec, work, size, *, memory=None, rounds=3, seconds=0.3, only_last=F
     devices = [device.spec for device in tg.devices(spec)]
     alone = [Contender(device, work, size) for device in devices[-1 if only_last else 0 :]]
     together = Contender(spec, work, size, memory)
+    share_a_bus, unlinked = len(alone) > 1 and all(name.startswith("sim") for name in devices), []
     for _ in range(rounds):
         for contender in (*alone, together):
             contender.time(seconds)
+        unlinked += [side_by_side(alone, seconds)] if share_a_bus else []
     rates = ", ".join(f"{each.name} {figure(each.rate)}" for each in (*alone, together))
     best, model = max(each.rate for each in alone), sum(each.rate for each in alone)
     verdict = f"{together.rate / best:.1%} of the best alone"
     verdict += f", {together.rate / model:.1%} of the model" * (len(alone) > 1)
+    if unlinked:
+        verdict += f", {together.rate / statistics.median(unlinked):.1%} of them side by side"
     print(f"{work}, size {size}, {together.workload.unit}: {rates}; {verdict}", flush=True)
 
 

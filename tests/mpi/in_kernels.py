@@ -179,7 +179,7 @@ def check_everything():
 
 if __name__ == "__main__":
     for spec in sys.argv[1:]:
-        with tg.on(spec):
+        with tg.on(spec, [1] * (spec.count("+") + 1)):  # or small loops would keep to one device
             check_everything()
             if spec != "debug":
                 check_overlap()

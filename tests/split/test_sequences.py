@@ -62,14 +62,18 @@ def test_the_arrays_end_as_on_the_cpu(seed):
             for _ in range(3):
                 step = rng.choice([roll, roll, centre_rows, scatter, assign])
                 (out, expected), (u, given) = random_views(rng, rng.sample(arrays, 2))
-                shifts, times = (rng.randint(-2, 2), rng.randint(-1, 1)), rng.randint(0, 2)
+                shifts, times = (rng.randint(-2, 2), rng.randint(-1, 1)), rng.randint(0, 3)
                 with contextlib.suppress(MemoryError):  # which must have changed nothing
                     with tg.record() if times else contextlib.nullcontext() as recording:
                         step(out, u, *shifts)
+                        if is_pair := bool(times % 2 and not memory):
+                            step(u, out, *shifts)
                     if times:
                         recording.replay(times)
                     with tg.on("cpu"):
                         for _ in range(times or 1):
                             step(expected, given, *shifts)
+                            if is_pair:
+                                step(given, expected, *shifts)
     for actual, expected in arrays:
         np.testing.assert_array_equal(actual.numpy(), expected)

@@ -271,6 +271,7 @@ class Backend(ABC):
     kind: ClassVar[str]
     queued: ClassVar[bool] = False
     has_one_queue: ClassVar[bool] = False  # so that transfers wait for the kernels before them
+    pins_memory: ClassVar[bool] = False
     stream_count: ClassVar[int] = 1  # how many are worth running side by side
 
     def __init__(self, index: int) -> None:
@@ -323,6 +324,11 @@ class Backend(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> DeviceBuffer:
         """Return a new buffer, or raise `OutOfMemoryError`."""
+
+    def allocate_on_host(self, nbytes: int) -> DeviceBuffer:
+        """Host memory that its streams copy to and from quickly. It lasts if `pins_memory`."""
+        memory = np.empty(nbytes, np.uint8)
+        return DeviceBuffer(memory.ctypes.data, nbytes, memory)
 
     @abstractmethod
     def free(self, buffer: DeviceBuffer) -> None:

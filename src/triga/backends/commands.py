@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from triga.backends.formulas import MOST, Guard, Guards, Number
 
 if TYPE_CHECKING:
+    from triga.backends.base import Stream
     from triga.backends.cpu.transfer import Transfer
     from triga.compiler.signature import Triple
 
@@ -126,11 +127,12 @@ class Repeat(NamedTuple):
 class Bound(NamedTuple):
     """Another list's commands, with these values for its parameters.
 
+    A plain number is instead the slot from which the list around it has them among its own.
     Its `frame` starts so many bytes into that of the list around it.
     """
 
     body: Sequence[Command]
-    parameters: Sequence[int]
+    parameters: tuple[int, ...] | int
     frame: int = 0
 
 
@@ -143,7 +145,23 @@ class Gap(NamedTuple):
     recording: int
 
 
-Command: TypeAlias = Launch | Call | Routine | Move | Send | Receive | Repeat | Bound | Gap
+class On(NamedTuple):
+    """Commands for a GPU's stream, which has room for their frames, in a list of the host's."""
+
+    stream: Stream
+    body: Sequence[Command]
+
+
+class Until(NamedTuple):
+    """End a list on the host, with `LOOP_ENDED`, if any bit of the mask is set at this address."""
+
+    address: Number
+    mask: bytes
+
+
+Command: TypeAlias = (
+    Launch | Call | Routine | Move | Send | Receive | Repeat | Bound | Gap | On | Until
+)
 
 
 class CommandList(NamedTuple):

@@ -15,6 +15,7 @@ static struct {
                                 void *, void *);
     int (*clEnqueueFillBuffer)(void *, void *, const void *, size_t, size_t, size_t, Count, void *,
                                void *);
+    int (*clFlush)(void *);
 } cl;
 
 static int enter(Queue *queue) { return 0; }
@@ -49,10 +50,12 @@ static int write_out(Queue *queue, Pointer target, const void *source, i64 nbyte
                                    source, NO_EVENTS);
 }
 
+static int flush(Queue *queue) { return cl.clFlush(queue->stream); }
+
 const Driver *triga_connect(void *library) {
-    static const Driver driver = {enter, leave, launch, read_back, clear, write_out};
+    static const Driver driver = {enter, leave, launch, read_back, clear, write_out, .flush = flush};
 #define FIND(name) (cl.name = dlsym(library, #name))
     int is_whole = FIND(clSetKernelArg) && FIND(clEnqueueNDRangeKernel) && FIND(clEnqueueReadBuffer)
-        && FIND(clEnqueueWriteBuffer) && FIND(clEnqueueFillBuffer);
+        && FIND(clEnqueueWriteBuffer) && FIND(clEnqueueFillBuffer) && FIND(clFlush);
     return is_whole ? &driver : 0;
 }

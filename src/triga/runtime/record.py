@@ -5,32 +5,36 @@ one job with all their operands and one command list, so coherence is settled on
 is. On CUDA it becomes a graph. Tasks are submitted again, one by one, between the segments.
 
 A launch under several devices is kept as a `Spread`, and cut anew at each replay, so it follows the
-balance. While one device has all its work, it is a job like the others.
+balance. While one device has all its work, it is a job like the others. Otherwise each run of
+such launches is a `Relay`, with a command list for each thread.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from triga.language.replays import Replayable
 from triga.runtime.array import Array
 from triga.runtime.caches import keep
 from triga.runtime.kernel import kernel
+from triga.runtime.memory.section import section_of
+from triga.runtime.memory.storage import Operand
 from triga.runtime.scheduler import graph, timeline
-from triga.runtime.scheduler.graph import Future
 from triga.runtime.scope import Scope, chosen, current
 from triga.runtime.segment import Segment
 from triga.runtime.submit import Job, Spread, check_allowed, submit
 
 _SEGMENTS = 64  # kept, as timing a spread cuts them differently for a while
-
+_UNTIMED_TURNS = 64  # of a relay, after which the balance has its say
 
 Recorded = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
+Stretch: TypeAlias = "tuple[Segment | _Shared | None, Sequence[Recorded]]"
 
 
 class Recording(Replayable):
@@ -41,11 +45,9 @@ class Recording(Replayable):
     def __init__(self) -> None:
         self._steps: list[Recorded] = []
         self._state = "is still being made"
-        self._segments: dict[tuple[int, ...], Segment] = {}  # by the identities of their jobs
+        self._segments: dict[object, Segment | _Shared] = {}  # by the identities of their jobs
         self._ending: tuple[Array, Segment] | None = None  # for the last `until`
-        self._runs: list[tuple[Segment | None, Sequence[Recorded]]] | None = (
-            None  # unless they vary
-        )
+        self._runs: list[Stretch] | None = None  # unless they vary
 
     def replay(self, n: int = 1, *, until: Array | None = None) -> None:
         """Do the work `n` times, on the devices that it was recorded for, without waiting.
@@ -65,14 +67,16 @@ class Recording(Replayable):
         if here is not None and here.recording is not None:
             here.recording += self._steps * n
             return
-        for left in range(n, 0, -1):
-            runs = [(None, self._steps)] if timeline.logs else self._cut()  # a trace names each job
-            if len(runs) == 1 and _submit_together(*runs[0], left):
-                return
-            for segment, steps in runs:
-                if len(runs) == 1 or not _submit_together(segment, steps, 1):
+        while n:
+            runs = self._cut()
+            if len(runs) == 1 and (times := _submit_together(*runs[0], n)):
+                n -= times
+                continue
+            for together, steps in runs:
+                if len(runs) == 1 or not _submit_together(together, steps, 1):
                     for step, scope in steps:
                         submit(step, scope) if isinstance(step, Job) else step()
+            n -= 1
 
     @property
     def can_join_kernel(self) -> bool:
@@ -83,21 +87,26 @@ class Recording(Replayable):
 
     def _as_segment(self) -> Segment | None:
         runs = self._cut()
-        return runs[0][0] if not timeline.logs and runs is self._runs and len(runs) == 1 else None
+        whole = runs[0][0] if runs is self._runs and len(runs) == 1 else None
+        return whole if isinstance(whole, Segment) else None
 
     def _replay_until(self, n: int, flag: Array) -> None:
         if not isinstance(flag, Array) or flag.size != 1:
             raise TypeError(f"`until` must be a tg.Array of one element, not {flag!r}")
-        if n and (future := _submit_together(self._ending_on(flag), self._steps, n, waits=True)):
-            graph.result(future)
-            return
-        for _ in range(n):
-            self.replay()
-            if flag:
+        while n:
+            if not (times := _submit_together(self._ending_on(flag), self._steps, n, waits=True)):
+                self.replay()
+            n -= times or 1
+            if (n or not times) and flag:
                 break
 
-    def _ending_on(self, flag: Array) -> Segment | None:
-        """All of it as one list, which the device ends by itself."""
+    def _ending_on(self, flag: Array) -> Segment | _Shared | None:
+        """All of it as one piece of work, which the devices end by themselves."""
+        runs = self._cut()
+        if len(runs) == 1 and isinstance(shared := runs[0][0], _Shared):
+            key = shared, (operand := section_of(flag).whole("r"))
+            known = self._segments.get(key) or _Shared(shared.waves, operand)
+            return keep(self._segments, key, known, _SEGMENTS)
         if (whole := self._as_segment()) is None:
             return None
         if self._ending is None or self._ending[0] is not flag:
@@ -109,23 +118,29 @@ class Recording(Replayable):
             self._ending = flag, Segment(jobs, can_end=True)
         return self._ending[1]
 
-    def _cut(self) -> list[tuple[Segment | None, Sequence[Recorded]]]:
-        """The steps in runs, each with its segment if it can be one."""
+    def _cut(self) -> list[Stretch]:
+        """The steps in runs, each with its segment or relay if it can be one."""
+        if timeline.logs:  # a trace names each job
+            return [(None, self._steps)]
         if self._runs is not None:
             return self._runs
-        runs: list[tuple[Segment | None, Sequence[Recorded]]] = []
-        now = [(work.job() if isinstance(work, Spread) else work, s) for work, s in self._steps]
+        runs: list[Stretch] = []
+        now = [(_as_it_is_cut(work), scope) for work, scope in self._steps]
         for setting, run in itertools.groupby(range(len(now)), lambda n: _setting(*now[n])):
             numbers = list(run)
-            jobs = [job for n in numbers if isinstance(job := now[n][0], Job)]
-            key, segment = tuple(map(id, jobs)), None
-            if setting is not None:
-                segment = self._segments.get(key) or Segment(jobs)
-                keep(self._segments, key, segment, _SEGMENTS + len(runs))
-            runs.append((segment, [self._steps[n] for n in numbers]))
+            works = [now[n][0] for n in numbers]
+            together = None if setting is None else self._join(works, _SEGMENTS + len(runs))
+            runs.append((together, [self._steps[n] for n in numbers]))
         if not any(isinstance(work, Spread) for work, _ in self._steps):
             self._runs = runs
         return runs
+
+    def _join(self, works: list[Any], most_kept: int) -> Segment | _Shared:
+        is_split = isinstance(works[0], list)
+        waves = [wave for work in works for wave in work] if is_split else [works]
+        key = is_split, *[id(job) for wave in waves for job in wave]
+        known = self._segments.get(key) or (_Shared(waves) if is_split else Segment(works))
+        return keep(self._segments, key, known, most_kept)
 
 
 @kernel
@@ -144,27 +159,49 @@ def _choosing(scope: Scope) -> Iterator[None]:
         chosen.set(outer)
 
 
+class _Shared:
+    """Steps that several devices share, as a relay with the arrays that were recorded."""
+
+    def __init__(self, waves: Sequence[Sequence[Job]], flag: Operand | None = None) -> None:
+        from triga.runtime.slabs import relay  # splitting is loaded only once it is needed
+
+        self.waves = waves = relay.until(flag, waves)
+        storages = {o.storage: None for wave in self.waves for job in wave for o in job.operands}
+        cast = relay.Cast(list(storages), None, lambda: waves)
+        self.submit = functools.partial(relay.Relay(cast).submit, cast)
+
+
+def _as_it_is_cut(work: object) -> object:
+    """A job, or the waves of several devices' jobs, or else something to be called."""
+    return (work.job() or work.waves()) if isinstance(work, Spread) else work
+
+
 def _setting(work: object, scope: Scope) -> object:
-    """Equal for jobs that can share a segment, and None for work that cannot be in one."""
-    return (
-        (work.node, scope.cap, scope.policy) if isinstance(work, Job) and not work.is_task else None
-    )
+    """Equal for work that can be submitted together, and None for work that cannot."""
+    if isinstance(work, Job) and not work.is_task:
+        return work.node, scope.cap, scope.policy
+    return (scope.nodes, scope.cap, scope.policy) if isinstance(work, list) else None
 
 
 def _submit_together(
-    segment: Segment | None, steps: Sequence[Recorded], times: int, waits: bool = False
-) -> Future | None:
-    """None if the steps must be submitted one by one."""
-    if segment is None:
-        return None
-    try:
-        future = submit(segment.job(times, waits), steps[0][1])
-    except MemoryError:  # one at a time, the jobs may still fit
-        return None
+    together: Segment | _Shared | None, steps: Sequence[Recorded], times: int, waits: bool = False
+) -> int:
+    """Returns how many of the turns it has dealt with: none if the steps must go one by one."""
+    scope, future = steps[0][1] if steps else current(), None
+    if isinstance(together, Segment):
+        with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
+            future = submit(together.job(times, waits), scope)
+    elif together:
+        times = times if scope.shares else min(times, _UNTIMED_TURNS)
+        future = run.future if (run := together.submit(scope, times)) else None
+    if future is None:
+        return 0
     for work, _ in steps:
         if isinstance(work, Spread):
             work.count(times)
-    return future
+    if waits:
+        graph.result(future)
+    return times
 
 
 @contextlib.contextmanager

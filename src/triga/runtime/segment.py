@@ -65,7 +65,7 @@ class Segment:
         """One turn, for a kernel's list. It is the same one until an array moves."""
         if self._part is None or views != self._part[0]:
             actions, backend = self._bind(views), self.jobs[0].node.backend
-            self._part = views, actions, _in_turn([_part(action, backend) for action in actions])
+            self._part = views, actions, _in_turn([part_of(action, backend) for action in actions])
         return self._part[2]
 
     def _bind(self, views: list[MemoryView]) -> list[Action]:
@@ -85,7 +85,7 @@ class _Turn:
         from triga.backends.cpu.executor import assemble
 
         self._actions = actions  # which keep the code and the memory alive
-        parts = [_part(action, backend) if can_end else action.part() for action in actions]
+        parts = [part_of(action, backend) if can_end else action.part() for action in actions]
         self.ending = parts[-1].fallible if can_end else {}
         commands, self.frame_bytes, self.fallible, heeds_gate = _in_turn(parts)
         self.first_turns = 1  # of a replay's first run, by what earlier ones have shown
@@ -107,7 +107,7 @@ def _in_turn(parts: Sequence[Part]) -> Part:
     )
 
 
-def _part(action: Action, backend: Backend) -> Part:
+def part_of(action: Action, backend: Backend) -> Part:
     """A GPU is given turns that may lie beyond the end, so nothing in them may run regardless."""
     if isinstance(action, Copy | Fill) and isinstance(backend, QueuedBackend):
         source = action.source if isinstance(action, Copy) else action.element

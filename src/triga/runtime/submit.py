@@ -55,6 +55,10 @@ class Spread(ABC):
     def job(self) -> Job | None:
         """All of it as one job, if that is how it would be submitted now."""
 
+    @abstractmethod
+    def waves(self) -> list[list[Job]] | None:
+        """Its jobs as they would be cut now, unless they must be submitted one by one."""
+
     def count(self, times: int) -> None:
         """Note that its job is being replayed."""
         return
@@ -76,7 +80,7 @@ def submit(job: Job, scope: Scope) -> Future:
     if unseen:
         graph.wait(unseen)
     elif not future.issued and (future.lane.ordered or job.siblings):
-        _give_way()
+        give_way()
     return future
 
 
@@ -86,7 +90,7 @@ def keep_pace() -> None:
         graph.wait(graph.snapshot()[: graph.WINDOW // 2])
 
 
-def _give_way() -> None:
+def give_way() -> None:
     """Lend the GIL to the threads that feed devices. Python would keep them waiting for 5 ms."""
     global _last_turn
     if time.perf_counter() - _last_turn > _TURN_SECONDS:

@@ -12,7 +12,7 @@
 
 enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
 enum { ADD, MUL, FLOORDIV, WITHIN, APART };
-enum { LAUNCH, CALL, REPEAT, ROUTINE, MOVE, SEND, RECEIVE };
+enum { LAUNCH, CALL, REPEAT, ROUTINE, MOVE, SEND, RECEIVE, ON, UNTIL };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and the caller raises */
 enum { MOST_TURNS_UNSEEN = 64, MOST_TURNS_AHEAD = 2048, POLL_NANOSECONDS = 100000000 };
 enum { REQUEST_WORDS = 32 }; /* as `requests.py` lays them out. The first is zero for none */

@@ -20,16 +20,18 @@ from triga.backends.commands import (
     Gap,
     Launch,
     Move,
+    On,
     Receive,
     Repeat,
     Routine,
     Send,
+    Until,
 )
 from triga.backends.cpu import library
 from triga.backends.formulas import LEAST, MOST, Atom, Formula, Number, value_of
 
 _ADD, _MUL, _FLOORDIV, _WITHIN, _APART = range(5)
-_LAUNCH, _CALL, _REPEAT, _ROUTINE, _MOVE, _SEND, _RECEIVE = range(7)
+_LAUNCH, _CALL, _REPEAT, _ROUTINE, _MOVE, _SEND, _RECEIVE, _ON, _UNTIL = range(9)
 # A graph that serves one call holds several turns, and is made only if many launches will follow.
 _LAUNCHES_IN_A_GRAPH, _LAUNCHES_FOR_A_GRAPH = 16, 256
 
@@ -155,7 +157,9 @@ class Assembler:
         slot = value_of(atom.left)
         if self._bound is None or slot < FIRST_PARAMETER:
             return slot
-        return self._slot(self._bound.parameters[slot - FIRST_PARAMETER])
+        if isinstance(given := self._bound.parameters, int):
+            return given + slot - FIRST_PARAMETER
+        return self._slot(given[slot - FIRST_PARAMETER])
 
     @property
     def _frame(self) -> int:
@@ -195,13 +199,18 @@ class Assembler:
             elif isinstance(command, Receive):
                 self._code += _RECEIVE, 0, command.transfer.address, command.patience
                 self._add(command.moves)
+            elif isinstance(command, On):
+                self._on(command)
+            elif isinstance(command, Until):
+                self._code += _UNTIL, 0, self._slot(command.address), len(command.mask)
+                self._code += memoryview(command.mask.ljust(16)).cast("q")
             else:
                 self._repeat(command)
             self._code[start + 1] = len(self._code) - start
 
     def _add_bound(self, bound: Bound) -> None:
         """A long recording repeats a few launches, so their words are made once."""
-        if words := self._made.get(key := (id(bound.body), *bound.parameters)):
+        if words := self._made.get(key := (id(bound.body), bound.parameters)):
             self._code += words
             return
         start, graphs, self._bound = len(self._code), len(self._graph_fields), bound
@@ -215,6 +224,12 @@ class Assembler:
         self._code += _LAUNCH, 0, function, *map(self._slot, groups), *size
         self._code += len(pointers), len(words), self._frame
         self._code += map(self._slot, [*(half for each in pointers for half in each), *words])
+
+    def _on(self, on: On) -> None:
+        host, self._backend = self._backend, on.stream.backend
+        self._code += _ON, 0, on.stream.queue
+        self._add(on.body)
+        self._backend = host
 
     def _move(self, move: Move) -> None:
         assert self._backend is not None

@@ -15,7 +15,7 @@ from triga.backends.cpu.watchdog import watchdog
 from triga.backends.host.threads import thread_count
 from triga.errors import DeviceError
 
-_FILES = "queue.h", "watchdog.c", "team.c", "executor.c", "python.c", "messages.c"
+_FILES = "queue.h", "watchdog.c", "team.c", "executor.c", "python.c", "links.c", "messages.c"
 # The first kernel waits for this build, and more optimisation would gain it nothing.
 _PLAIN = "-Og", "-pthread"
 _OPENMP = *_PLAIN, "-fopenmp"
@@ -36,7 +36,13 @@ class Library:
 
     @functools.cached_property
     def run(self) -> int:
-        """The address of `triga_run`."""
+        return self.address_of("triga_run")
+
+    def address_of(self, function: str) -> int:
+        return ctypes.addressof(ctypes.c_char.in_dll(self._loaded, function))
+
+    @functools.cached_property
+    def _loaded(self) -> ctypes.CDLL:
         self._builder.join()
         with _brief_spins():
             library = self._load()
@@ -45,7 +51,7 @@ class Library:
             library.triga_set_threads(thread_count())
         _SetPython(("triga_set_python", library))(ctypes.byref(watchdog))
         os.register_at_fork(after_in_child=library.triga_forget_threads)
-        return ctypes.addressof(ctypes.c_char.in_dll(library, "triga_run"))
+        return library
 
     def _build(self) -> None:
         with contextlib.suppress(DeviceError, OSError):  # loading will raise it

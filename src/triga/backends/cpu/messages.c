@@ -248,9 +248,11 @@ static int receive_messages(Execution *run, const ReceiveCommand *command) {
 static int communicate(Execution *run, const i64 *command) {
     Post *post = pthread_getspecific(post_key);
     pthread_setspecific(post_key, 0); /* nothing may jump out of MPI */
-    int outcome = *command == MOVE   ? move(run, (const MoveCommand *)command, 0)
-                  : *command == SEND ? send_messages(run, (const SendCommand *)command)
-                                     : receive_messages(run, (const ReceiveCommand *)command);
+    int outcome = *command == MOVE    ? move(run, (const MoveCommand *)command, 0)
+                  : *command == ON    ? on_queue(run, (const OnCommand *)command)
+                  : *command == UNTIL ? end_if_set(run, (const UntilCommand *)command)
+                  : *command == SEND  ? send_messages(run, (const SendCommand *)command)
+                                      : receive_messages(run, (const ReceiveCommand *)command);
     pthread_setspecific(post_key, post);
     return outcome;
 }

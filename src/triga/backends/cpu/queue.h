@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct Queue Queue;
 
-/* Each returns its driver's status, which is zero for success. The last five may be absent. */
+/* Each returns its driver's status, which is zero for success. The last six may be absent. */
 typedef struct {
     int (*enter)(Queue *);
     void (*leave)(Queue *);
@@ -30,6 +30,7 @@ typedef struct {
     int (*begin_graph)(Queue *);
     int (*end_graph)(Queue *, void **graph); /* replaces any that is there */
     int (*launch_graph)(Queue *, void *graph);
+    int (*flush)(Queue *); /* starts the work so far, if the driver may be holding it back */
 } Driver;
 
 struct Queue {

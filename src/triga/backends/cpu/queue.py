@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from triga.backends.cpu.executor import Run
 
 STATUS_BYTES = 256
+LOOP_ENDED = b"\xff" * 4  # at the start of a status block
 _ONE = 1, 1, 1
 
 

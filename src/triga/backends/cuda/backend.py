@@ -76,7 +76,7 @@ class LoadedModule:
 class CudaBackend(QueuedBackend):
     kind = "cuda"
     stream_count = 3
-    has_graphs = shares_events = True
+    has_graphs = shares_events = pins_memory = True
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
@@ -187,6 +187,9 @@ class CudaBackend(QueuedBackend):
     def allocate_pinned(self, nbytes: int) -> int:
         with self.context as cu:
             return int(check(cu.cuMemHostAlloc(nbytes, 0)))
+
+    def allocate_on_host(self, nbytes: int) -> DeviceBuffer:
+        return DeviceBuffer(self.allocate_pinned(nbytes), nbytes)
 
     def free(self, buffer: DeviceBuffer) -> None:
         with self.context as cu:

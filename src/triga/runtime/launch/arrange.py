@@ -109,7 +109,7 @@ class _Arranger:
         if not (is_fixed or _turns_pay(steps)) and residence.fits(cut.lead, operands, self.cap):
             return self._whole(cut, cut.lead)._replace(is_too_brief=True)
         self._refuse_what_a_device_cannot_run(waves)
-        return Arrangement(steps, self.extras, self.cut, self.axes)
+        return Arrangement(steps, self.extras, self.cut, self.axes, {})
 
     def _refuse_what_a_device_cannot_run(self, waves: Sequence[Wave]) -> None:
         """Now, before any piece has changed an array."""
@@ -121,7 +121,7 @@ class _Arranger:
     def _whole(self, cut: Cut, node: Node, refusal: str = "") -> Arrangement:
         piece = Piece(node, self.plan, range(self.given), ())
         story = f"runs whole on {node.name}" + f", because {refusal}" * bool(refusal)
-        return Arrangement([Wave([piece], story)], [], cut, {}, refusal)
+        return Arrangement([Wave([piece], story)], [], cut, {}, {}, refusal)
 
     def _phases(self) -> Sequence[Phase | PhaseLoop]:
         spec = self.plan.compiled.spec
@@ -151,7 +151,11 @@ class _Arranger:
                 self.partials = sum(piece.place is not None for piece in wave.pieces)
             subject = "the loop" if phase.region else "serial code"
             subject = subject if self.plan.case.groups is None else "the grid"
-            yield wave._replace(story=f"line {phase.line}: {subject} {wave.story}")
+            can_fail = any(piece.plan.analysis.variant.checks for piece in wave.pieces)
+            yield wave._replace(
+                story=f"line {phase.line}: {subject} {wave.story}",
+                is_plain=not (wave.blanks or can_fail or phase.returns or whole.talks),
+            )
 
     def _in_one_place(self, phase: Phase, whole: Plan, place: Place) -> Wave:
         operands = self._operands(whole)
@@ -167,7 +171,7 @@ class _Arranger:
     def _by_owner(self, phase: Phase, whole: Plan) -> Wave | None:
         operands = self._operands(whole)[: self.given]
         sizes = [touched_bytes(operand) for operand in operands]
-        if not any(sizes) or phase.returns:
+        if not any(sizes) or phase.returns or whole.talks:
             return None
         number = sizes.index(max(sizes))
         array, name = self.arrays[number], self.plan.compiled.spec.array_names[number]

@@ -11,6 +11,7 @@ from triga.compiler.ir import nodes as ir
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory.nodes import Node
 from triga.runtime.slabs.cut import Cut
+from triga.runtime.slabs.relay import Relay
 
 
 class Piece(NamedTuple):
@@ -36,6 +37,7 @@ class Wave(NamedTuple):
     pieces: list[Piece]
     story: str
     blanks: Sequence[Blank] = ()
+    is_plain: bool = False  # it has no blanks or result, and neither fails nor talks
 
 
 class TimeLoop(NamedTuple):
@@ -62,6 +64,7 @@ class Arrangement(NamedTuple):
     extras: list[Extra]
     cut: Cut  # which may have moved a little, to suit this kernel
     axes: dict[int, int]  # the arrays that it cuts along another axis than before
+    relays: dict[object, Relay | None]  # for runs of waves, with None for those only met once
     refusal: str = ""
     is_too_brief: bool = False  # it runs whole, since a turn of its time loop is too little work
 

@@ -181,7 +181,7 @@ class KernelAction(Action):
             raise error
 
     def part(self) -> Part:
-        words = memoryview(b"".join([*self._placements, self._scalars])).cast("q").tolist()
+        words = tuple(memoryview(b"".join([*self._placements, self._scalars])).cast("q"))
         commands = self.executable.commands
         return Part(
             [Bound(commands.commands, words)], commands.frame_bytes, self.executable.fallible, True

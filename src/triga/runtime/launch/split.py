@@ -13,8 +13,8 @@ from typing import Any
 from triga.runtime.array import Array
 from triga.runtime.launch import single
 from triga.runtime.launch.arrange import arrange
-from triga.runtime.launch.arrangement import Arrangement, Piece, waves_in
-from triga.runtime.launch.pieces import Submission, job_for
+from triga.runtime.launch.arrangement import Arrangement, Piece, Wave, waves_in
+from triga.runtime.launch.pieces import Submission, job_for, jobs_for, with_extras
 from triga.runtime.launch.plan import Plan
 from triga.runtime.memory import coherence
 from triga.runtime.memory.nodes import Node
@@ -49,9 +49,9 @@ def in_pieces(plan: Plan, scope: Scope, given: list[Any], scalars: list[Any]) ->
     arrangement = _arranged(plan, scope, balancer, arrays, scalars)
     planning = time.thread_time() - start
     is_timed, moved = balancer.wants_timing(plan), coherence.traffic.nbytes
-    pieces = Submission(plan, scope, arrays, scalars, is_timed)
+    pieces = Submission(plan, scope, arrays, scalars, arrangement, is_timed)
     try:
-        pieces.submit(arrangement)
+        pieces.submit()
     except BaseException:
         graph.abandon(future for future, _ in pieces.futures)
         if loan is not None:
@@ -128,6 +128,7 @@ class _Recorded(Spread):
         self._plan, self._arrays, self._scalars = plan, arrays, scalars
         self._scope = scope.unrecorded
         self._on = functools.cache(self._job)
+        self._last: tuple[Arrangement, list[list[Job]]] | None = None
 
     def __call__(self) -> None:
         plan, scope, arrays, scalars = self._plan, self._scope, self._arrays, self._scalars
@@ -140,6 +141,20 @@ class _Recorded(Spread):
         if not balancer.alone or balancer.is_timing or balancer.wants_timing(self._plan):
             return None
         return self._on(balancer.alone)
+
+    def waves(self) -> list[list[Job]] | None:
+        plan, scope, arrays, scalars = self._plan, self._scope, self._arrays, self._scalars
+        balancer = balancer_for(scope, arrays, plan)
+        if balancer.alone or balancer.wants_timing(plan):
+            return None
+        arrangement = _arranged(plan, scope, balancer, arrays, scalars)
+        if not (self._last and self._last[0] is arrangement):
+            waves = [step for step in arrangement.steps if isinstance(step, Wave)]
+            if len(waves) < len(arrangement.steps):  # a time loop is a relay of its own
+                return None
+            pool = with_extras(arrays, arrangement)
+            self._last = arrangement, [jobs_for(wave, pool, scalars) for wave in waves]
+        return self._last[1]
 
     def count(self, times: int) -> None:
         balancer_for(self._scope, self._arrays, self._plan).count(self._plan, times)

@@ -47,6 +47,14 @@ def hull(boxes: Iterable[Box]) -> Box:
     )
 
 
+def absorb(apart: list[Box], box: Box) -> None:
+    """Add a box to some that do not overlap. It and those that it meets become their hull."""
+    while met := [other for other in apart if overlap(box, other)]:
+        apart[:] = [other for other in apart if other not in met]
+        box = hull([box, *met])
+    apart.append(box)
+
+
 def join(boxes: Sequence[Box]) -> Sequence[Box]:
     """The same elements in fewer boxes: those that line up and touch become one."""
     if len(boxes) < 2:

@@ -27,19 +27,16 @@ _LONGEST_FENCE = 8
 def find_windows(
     name: str, node: Node, operands: Sequence[Operand], cap: int | None, is_piece: bool
 ) -> Placed:
-    memory = node.memory
-    memory.collect()
-    if not timeline.logs and (cap is None or memory.used + memory.pooled <= cap):
-        # The usual case in a long run: every array is there already, whole or as a slab.
+    if _is_settled(node, cap):
         with contextlib.suppress(KeyError):
             if is_piece:
-                placed = {future: _only_window(node, future) for future in operands}
-            else:
-                placed = {
-                    future: future.storage.windows[node][future.storage.box] for future in operands
+                return {
+                    o: _only_window(node, o.storage, o.storage.box if o.wants_whole else o.needs)
+                    for o in operands
                 }
+            placed = {o: o.storage.windows[node][o.storage.box] for o in operands}
             for window in placed.values():
-                memory.touch(window)
+                node.memory.touch(window)
             return placed
     windows = _choose(name, node, operands, cap, is_piece)
     for window in windows if is_piece else ():
@@ -47,12 +44,33 @@ def find_windows(
     return dict(zip(operands, windows, strict=True))
 
 
-def _only_window(node: Node, operand: Operand) -> Window:
-    present = operand.storage.windows[node]
+def find_slabs(name: str, node: Node, wishes: Sequence[Wish], cap: int | None) -> list[Window]:
+    """The same for pieces that need these boxes between them."""
+    if node.is_host:
+        windows = [storage.on_host() for storage, _ in wishes]
+        for window in windows:
+            window.is_lent = True
+        return windows
+    if _is_settled(node, cap):
+        with contextlib.suppress(KeyError):
+            return [_only_window(node, *wish) for wish in wishes]
+    operands = [Operand(storage, storage.embedding, (box,), ()) for storage, box in wishes]
+    return list(find_windows(name, node, operands, cap, is_piece=True).values())
+
+
+def _is_settled(node: Node, cap: int | None) -> bool:
+    """Whether to try the usual case of a long run, in which every array is there already."""
+    memory = node.memory
+    memory.collect()
+    return not timeline.logs and (cap is None or memory.used + memory.pooled <= cap)
+
+
+def _only_window(node: Node, storage: Storage, wanted: Box | None) -> Window:
+    present = storage.windows[node]
     if len(present) == 1:
         (window,) = present.values()
-        wanted = operand.storage.box if operand.wants_whole else operand.needs
         if wanted and boxes.contains(window.box, wanted):
+            node.memory.touch(window)
             return window
     raise KeyError(node)
 
@@ -139,11 +157,7 @@ def _needs(node: Node, operands: Sequence[Operand]) -> list[Wish]:
         storage, box = operand.storage, operand.needs or ()
         if storage.home is not None and storage.home.node is node:
             box = storage.box
-        others = merged.setdefault(storage, [])
-        while met := [other for other in others if boxes.overlap(box, other)]:
-            others[:] = [other for other in others if other not in met]
-            box = boxes.hull([box, *met])
-        others.append(box)
+        boxes.absorb(merged.setdefault(storage, []), box)
     return [
         (
             future.storage,

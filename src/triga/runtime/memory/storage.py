@@ -160,6 +160,10 @@ class Storage:
         """Stands for the array's memory, wherever that may be."""
         return DeviceBuffer(0, self.nbytes, memory=id(self))
 
+    @functools.cached_property
+    def embedding(self) -> Embedding:
+        return views.embed(self.view, self.view)
+
     def on_host(self) -> Window:
         if self.host is None:
             zeroed = self.first is not None and not any(self.first)

@@ -43,6 +43,7 @@ class Assignment(Spread):
         self._name, self._arrays, self._modes, self._bind = name, arrays, modes, bind
         self._scope = scope.unrecorded
         self._on = functools.cache(self._whole)
+        self._under = functools.lru_cache(1)(lambda cut, axis: [self.jobs()])
 
     def __call__(self) -> None:
         jobs = self.jobs()
@@ -61,6 +62,10 @@ class Assignment(Spread):
     def job(self) -> Job | None:
         node = balancer_for(self._scope, self._arrays[:1]).alone
         return self._on(node) if node else None
+
+    def waves(self) -> list[list[Job]] | None:
+        cut = balancer_for(self._scope, self._arrays[:1]).cut
+        return self._under(cut, axis_of(section_of(self._arrays[0]).storage))
 
     def jobs(self) -> list[Job]:
         target = self._arrays[0]
