@@ -23,6 +23,7 @@ from triga.runtime.launch.layouts import layouts_of, view_of
 from triga.runtime.launch.plan import Case, Compiled, Plan
 from triga.runtime.memory.guest import Guest
 from triga.runtime.memory.section import section_of
+from triga.runtime.memory.storage import Storage
 from triga.runtime.scope import Scope, current
 from triga.runtime.submit import check_allowed, wait
 
@@ -194,12 +195,20 @@ def _printing_unless(kind: type[Exception]) -> Iterator[None]:
 
 def _may_overlap(arrays: Sequence[Any], written: frozenset[int]) -> bool:
     """Whether an array that is written may share memory with another."""
-    for number in written:
+    # Comparing every pair is slow, and most arrays are alone in a storage that nothing else sees.
+    storages = list(map(_private_storage, arrays))
+    suspects = [k for k, each in enumerate(storages) if each is None or storages.count(each) > 1]
+    for number in written.intersection(suspects):
         one = arrays[number]
-        for position, other in enumerate(arrays):
-            if position != number and _may_share(one, other):
+        for position in suspects:
+            if position != number and _may_share(one, arrays[position]):
                 return True
     return False
+
+
+def _private_storage(array: Any) -> Storage | None:
+    is_private = type(array) is Array and _shared_memory(array) is None
+    return section_of(array).storage if is_private else None
 
 
 def _may_share(one: Any, other: Any) -> bool:
