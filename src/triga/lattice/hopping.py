@@ -45,12 +45,13 @@ class Order(NamedTuple):
     brick: tg.Const[Point]  # the lines that are taken together, and so share a GPU's group
 
     def counts(self, extent: Point) -> tuple[int, ...]:
-        """The bands, the bricks in a band along each axis, and the lines in a brick along each."""
+        """The bands, the bricks in a band along each axis, and the lines in a brick."""
         (nx, ny, nz), (bx, by, bz) = extent, self.brick
-        return ny // self.band, nx // bx, self.band // by, nz // bz, bx, by, bz
+        return ny // self.band, nx // bx, self.band // by, nz // bz, bx * by * bz
 
     def point(self, place: Any) -> Point:
-        (band, i, j, k, x, y, z), (bx, by, bz) = place, self.brick
+        (band, i, j, k, line), (bx, by, bz) = place, self.brick
+        x, y, z = line // (by * bz), line // bz % by, line % bz
         return i * bx + x, band * self.band + j * by + y, k * bz + z
 
 
@@ -119,7 +120,8 @@ def load_in_time(psi: Array, point: Point, k: int, swap: int, layout: Layout) ->
 def neighbour(point: Point, mu: int, side: int, extent: Point, layout: Layout) -> Any:
     there = point[mu] + (1 if side == AHEAD else -1)
     if not layout.halo[mu]:
-        there = 0 if there == extent[mu] else extent[mu] - 1 if there < 0 else there
+        beyond, other_end = (extent[mu], 0) if side == AHEAD else (-1, extent[mu] - 1)
+        there = other_end if there == beyond else there
     return tuple([there if axis == mu else point[axis] for axis in range(3)])
 
 
