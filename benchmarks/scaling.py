@@ -29,16 +29,19 @@ from triga.hydro.problems import TORUS
 from triga.hydro.solver import Solver
 
 HALO_BYTES = 2 * 2 * 4 * 8  # for each cell along a block's side: two sides, two layers, four fields
-TINY = 64  # the side of a grid whose steps are all launches and latency
+TINY = 16  # the side of a grid whose steps are all launches and latency
 
 
 class Case(NamedTuple):
+    """`devices` may have one spec for each rank. Ranks that are `apart` each have a whole grid."""
+
     ranks: int
     devices: str
     nx: int
     ny: int
     steps: int
     exchange_only: bool = False
+    apart: bool = False
 
 
 class Timing(NamedTuple):
@@ -63,9 +66,10 @@ def group_of(ranks):
 
 
 @cache
-def solver_for(ranks, devices, nx, ny):
+def solver_for(ranks, devices, nx, ny, apart):
     deck = make_deck({"nx": nx, "ny": ny, "dx": 0.05, "courant_factor": 0.8, **TORUS})
-    return Solver(deck, comm=group_of(ranks))
+    comm = group_of(ranks)
+    return Solver(deck, comm=comm.Split(comm.rank) if apart else comm)
 
 
 def take_steps(solver, steps):
@@ -75,30 +79,29 @@ def take_steps(solver, steps):
 
 
 @tg.kernel
-def touch(u):
-    for field, j, i in tg.parallel(*u.shape):
-        u[field, j, i] += 1
+def exchanges(grid, u, count):
+    for _ in range(count):
+        grid.exchange(u, axes=0, corners=False)
 
 
 def time_exchange(case):
     """Halo rows that go from the device to the other rank's device, with no work to hide behind."""
     grid = mpi.Grid((case.ny, case.nx), 2, True, group_of(case.ranks), ranks=(0, 1))
-    u, seconds = grid.zeros(lead=4), []
-    for _ in range(case.steps):
-        start = time.perf_counter()
-        grid.exchange(u, axes=0, corners=False)
-        touch(u)
-        tg.wait()
-        seconds.append(time.perf_counter() - start)
-    return Timing(statistics.median(seconds), 0, 0)
+    exchanges(grid, u := grid.zeros(lead=4), case.steps)
+    tg.wait()
+    start = time.perf_counter()
+    exchanges(grid, u, case.steps)
+    tg.wait()
+    return Timing((time.perf_counter() - start) / case.steps, 0, 0)
 
 
 def time_case(case):
     comm = group_of(case.ranks)
-    with tg.on(case.devices):
+    specs = case.devices.split()
+    with tg.on(specs[comm.rank % len(specs)]):
         if case.exchange_only:
             return time_exchange(case)
-        solver = solver_for(*case[:4])
+        solver = solver_for(*case[:4], case.apart)
         comm.barrier()
         start = time.perf_counter()
         take_steps(solver, case.steps)
@@ -178,6 +181,7 @@ def on_cores(single, threaded, options):
     entries |= {("threads", n): (ask, entries["strong", 1][1]) for n, ask in threaded.items()}
     for k, n in enumerate(counts):
         entries["weak", n] = single, Case(n, "cpu", block << k // 2, block << (k + 1) // 2, steps)
+    entries["apart"] = single, Case(counts[-1], "cpu", block, block, steps, apart=True)
     seconds = measure(entries, options.rounds)
     rates = {label: rate(case, seconds[label]) for label, (_, case) in entries.items()}
 
@@ -192,14 +196,18 @@ def on_cores(single, threaded, options):
     for n in threaded:
         share = rates["strong", n] / rates["threads", n]
         print(f"One rank of {n} threads: {rates['threads', n]:.1f}. {n} ranks reach {share:.0%}.")
+    print(f"With no messages at all, the weak case gives {counts[-1] * rates['apart']:.1f}.")
 
 
 def on_accelerator(pair, options):
     alone, size, steps = options.accelerator, options.accelerator_size, 6 * options.steps
     layouts = [(n, devices) for n in (1, 2) for devices in (alone, f"cpu+{alone}")]
     entries = {layout: (pair, Case(*layout, size, size, steps)) for layout in layouts}
-    entries["tiny"] = pair, Case(2, alone, TINY, TINY, steps)
-    entries["halos"] = pair, Case(2, alone, size, 4, steps, exchange_only=True)
+    entries["apart"] = pair, Case(2, alone, size, size // 2, steps, apart=True)
+    entries["shared"] = pair, Case(2, alone, TINY, TINY, steps)
+    # The model's GPUs are not shared, and are on other machines. So the neighbour here is a CPU.
+    entries["tiny"] = pair, Case(2, f"{alone} cpu", TINY, TINY, steps)
+    entries["halos"] = pair, Case(2, f"{alone} cpu", size, 4, steps, exchange_only=True)
     seconds = measure(entries, options.rounds)
 
     print(f"\n{size}² cells. Two ranks share whatever accelerators this machine has.")
@@ -207,6 +215,10 @@ def on_accelerator(pair, options):
         found = rate(entries[layout][1], seconds[layout])
         share = seconds[layouts[0]] / seconds[layout]
         print(f"{layout[0]} × {layout[1]:12}{found:10,.1f}{share:8.1%}")
+    print(
+        f"Two ranks with half each and no messages: {seconds[layouts[0]] / seconds['apart']:.1%}. "
+        f"A step of two tiny blocks that share the device: {1e6 * seconds['shared']:.0f} µs."
+    )
     print_model(seconds[layouts[0]] / size**2, seconds["tiny"], seconds["halos"], options)
 
 

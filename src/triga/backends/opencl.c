@@ -46,7 +46,7 @@ static int clear(Queue *queue, Pointer target, i64 nbytes) {
 }
 
 static int write_out(Queue *queue, Pointer target, const void *source, i64 nbytes) {
-    return cl.clEnqueueWriteBuffer(queue->stream, (void *)target.memory, 1, target.address, nbytes,
+    return cl.clEnqueueWriteBuffer(queue->stream, (void *)target.memory, 0, target.address, nbytes,
                                    source, NO_EVENTS);
 }
 

@@ -112,6 +112,7 @@ class Solver:
         """Takes steps of length zero, of each kind, so that what follows can be timed."""
         self._stepper.clock.until[()] = self.t
         self._stepper.queue(first=1, count=4)
+        self._stepper.queue(first=0, count=2, may_end=True)
         tg.wait()
 
     def run(self) -> Iterator[bool]:
@@ -146,7 +147,7 @@ class Solver:
         steps_left = (until - self.t) / self.dt if self.dt else 1
         steps = min(most_steps, steps_left + 1, self._longest_batch)
         self.is_sound = False
-        self._run_steps(max(1, int(steps)), until)
+        self._run_steps(max(1, int(steps)), until, may_end=steps_left < 2 * steps)
         self._check_faults()
         self.is_sound = True
 
@@ -159,10 +160,10 @@ class Solver:
         self._stepper.release()
         return Result(self.block.whole(fields.stored(self.u), self.deck.dtype), self.t, self.nstep)
 
-    def _run_steps(self, count: int, until: float) -> None:
+    def _run_steps(self, count: int, until: float, may_end: bool = True) -> None:
         clock = self._stepper.clock
         clock.until[()] = until
-        self._stepper.queue(self.nstep, count)
+        self._stepper.queue(self.nstep, count, may_end)
         self.t, self.dt, self.nstep = float(clock.t), float(clock.dt), int(clock.step)
 
     def _check_faults(self) -> None:

@@ -66,12 +66,16 @@ class Stepper:
                 self._sweep(second, u, spare, parity, gauging=second == X)
         return recording
 
-    def queue(self, first: int, count: int) -> None:
-        """Takes steps, from the one of this number, until the clock says to stop."""
+    def queue(self, first: int, count: int, may_end: bool = False) -> None:
+        """Takes steps, from the one of this number. Those after the time to stop have no length.
+
+        If the batch `may_end` early they are left out, but a rank must then wait for its GPU before
+        each message.
+        """
         even, odd, pair = self._recordings
         pairs, last = divmod(count - first % 2, 2)
         odd.replay(first % 2)
-        pair.replay(pairs, until=self.clock.is_due)
+        pair.replay(pairs, until=self.clock.is_due if may_end else None)
         even.replay(last)
 
     def release(self) -> None:

@@ -6,8 +6,10 @@ none of MPI's headers.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import itertools
 import mmap
 import weakref
 from abc import abstractmethod
@@ -31,6 +33,7 @@ from triga.backends.cpu.transfer import (
     Stage,
     Transfer,
 )
+from triga.errors import DeviceError
 from triga.mpi import channel as channels
 from triga.mpi import roads
 from triga.mpi.channel import SAME_ARRAYS, UNLIKE, Channel, Pending
@@ -86,11 +89,11 @@ class RankTransfer(Transfer):
         self.pages.append(np.frombuffer(mmap.mmap(-1, nbytes or 1), np.uint8))
         return self.pages[-1][:nbytes]
 
-    def boxes(self, backend: Backend) -> list[list[DeviceBuffer]]:
+    def boxes(self, stream: QueuedStream) -> list[list[DeviceBuffer]]:
         """The outbox and the inbox of each side, on a GPU."""
-        if backend not in self._boxes:
+        if (backend := stream.backend) not in self._boxes:
             boxes = [[backend.allocate(side.nbytes or 1) for _ in "oi"] for side in self.sides]
-            weakref.finalize(self, _free_boxes, backend, boxes).atexit = False
+            weakref.finalize(self, _free_boxes, stream, boxes, self.pages).atexit = False
             self._boxes[backend] = boxes
             for pages in self.pages:
                 roads.pin(backend, pages)
@@ -101,13 +104,13 @@ class RankTransfer(Transfer):
         if left := line.transfers.get(office.under_way):  # by a kernel that failed
             self.channel.wait(list(map(Pending, left.stages[left.state.stage])))
         office.under_way = None
+        if isinstance(line.stream, QueuedStream):
+            line.stream.wait()  # until it has unpacked, as a new road may no longer see to that
         if line.stream is not stream:
-            if isinstance(line.stream, QueuedStream):
-                line.stream.wait()  # until it has unpacked, as this transfer will tell the others
             line.stream, office.queue = stream, stream.queue
             office.epoch += 1
-        if stream.backend.queued:
-            for side, boxes in zip(self.sides, self.boxes(stream.backend), strict=True):
+        if isinstance(stream, QueuedStream):
+            for side, boxes in zip(self.sides, self.boxes(stream), strict=True):
                 side.outbox[:], side.inbox[:] = ((box.memory, box.address) for box in boxes)
         _free(self.stages)
         self.stages += self.requests(stream.backend)
@@ -149,10 +152,12 @@ def _free(stages: list[list[Any]]) -> None:
             request.Free()
 
 
-def _free_boxes(backend: Backend, boxes: list[list[DeviceBuffer]]) -> None:
-    for pair in boxes:
-        for box in pair:
-            backend.free(box)
+def _free_boxes(stream: QueuedStream, boxes: list[list[DeviceBuffer]], pages: object) -> None:
+    """The pages must last until the stream has read them."""
+    with contextlib.suppress(DeviceError):
+        stream.wait()
+        for box in itertools.chain(*boxes):
+            stream.backend.free(box)
 
 
 class Exchange(RankTransfer):
@@ -256,10 +261,10 @@ class Exchange(RankTransfer):
 
     def download(self, stream: Stream, number: int) -> None:
         side, port = self.sides[number], self._ports[number]
-        assert self.line.stream is not None
-        backend: Any = self.line.stream.backend
+        sender: Any = self.line.stream
+        backend = sender.backend
         if (slot := side.heard[0].slot) == IN_THE_MESSAGE:
-            source = self.boxes(backend)[number][1]
+            source = self.boxes(sender)[number][1]
         else:
             backend, source = port.backend, port.await_theirs(slot, side.nbytes)
         backend.download(self._buffers[number][1][HEADER_BYTES:], source.as_bytes())

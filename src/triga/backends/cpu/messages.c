@@ -225,7 +225,10 @@ static int collect(Execution *run, Transfer *transfer, Side *side) {
     if ((is_shared || side->road == BY_DEVICE) && ask(run, transfer, "download", side - transfer->sides))
         return RAISED;
     if (!queue->driver || !side->nbytes) return FINISHED;
-    return checked(run, queue->driver->write(queue, side->inbox, side->received, side->nbytes), 0);
+    int status = queue->driver->write(queue, side->inbox, side->received, side->nbytes);
+    /* The next message must not land before that is done. Other roads wait before they send. */
+    if (!status && side->road == BY_SHARING) status = queue->driver->read(queue, &(char){0}, side->inbox, 1);
+    return checked(run, status, 0);
 }
 
 static int receive_messages(Execution *run, const ReceiveCommand *command) {

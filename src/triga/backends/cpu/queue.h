@@ -24,7 +24,7 @@ typedef struct {
     int (*launch)(Queue *, const Kernel *);
     int (*read)(Queue *, void *target, Pointer source, i64 nbytes); /* waits for the stream */
     int (*clear)(Queue *, Pointer, i64 nbytes);
-    int (*write)(Queue *, Pointer target, const void *source, i64 nbytes); /* this waits too */
+    int (*write)(Queue *, Pointer target, const void *source, i64 nbytes);
     int (*signal)(Queue *, void *event);
     int (*follow)(Queue *, void *event); /* holds back the stream, and not the host */
     int (*begin_graph)(Queue *);

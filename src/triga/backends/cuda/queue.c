@@ -59,8 +59,7 @@ static int clear(Queue *queue, Pointer target, i64 nbytes) {
 }
 
 static int write_out(Queue *queue, Pointer target, const void *source, i64 nbytes) {
-    int status = cu.cuMemcpyHtoDAsync_v2(target.address, source, nbytes, queue->stream);
-    return status ? status : cu.cuStreamSynchronize(queue->stream);
+    return cu.cuMemcpyHtoDAsync_v2(target.address, source, nbytes, queue->stream);
 }
 
 static int signal_event(Queue *queue, void *event) { return cu.cuEventRecord(event, queue->stream); }
