@@ -155,6 +155,18 @@ def check_recording():
     assert float(total) == whole.sum()
 
 
+def check_recorded_rims():
+    grid, whole = mpi.Grid(24, 1, True), numbered(24)
+    u, out = grid.scatter(whole), grid.zeros()
+    with tg.record() as step:
+        grid.exchange(u)
+        out[2:-2] = u[1:-3]
+        out[1:2], out[-2:-1] = u[:1], u[-3:-2]
+        u[...] = out
+    step.replay(3)
+    np.testing.assert_array_equal(u.numpy()[1:-1], np.roll(whole, 3)[grid.slices])
+
+
 def check_errors_reach_every_rank():
     comm = mpi.world()
     is_last = comm.rank == comm.size - 1
@@ -198,6 +210,7 @@ def check_everything():
         check_folding(grid)
     check_allreduce()
     check_recording()
+    check_recorded_rims()
     check_errors_reach_every_rank()
     check_part_of_the_ranks()
     check_long_messages()

@@ -9,6 +9,7 @@ import pytest
 
 from tests.mpi import checks
 from tests.mpi.test_faults import PROGRAM, RAISE, TIMEOUT, assert_ended
+from tests.mpi.test_grid import HEAT
 
 ON_THE_LOOPBACK = """
 from pathlib import Path
@@ -40,6 +41,12 @@ def test_halos_take_the_library_and_the_path_that_is_meant(every_mpiexec):
 def test_grids(every_mpiexec):
     job = every_mpiexec(3, checks.__file__, "cpu", env={"OMP_NUM_THREADS": "1"})
     assert (job.returncode, job.stdout.count("checked")) == (0, 3), job.stderr
+
+
+@pytest.mark.slow(but={"every_mpiexec": ["openmpi-tcp"]})
+def test_the_heat_example(every_mpiexec):
+    job = every_mpiexec(2, HEAT, env={"TRIGA_DEVICES": "cpu"})
+    assert float(re.fullmatch(r".*error of (\S+)\n", job.stdout)[1]) < 1e-13, job.stderr
 
 
 @pytest.mark.slow(but={"every_mpiexec": ["openmpi-tcp"]})

@@ -31,6 +31,7 @@ class Segment:
     """With `can_end`, the last job ends the turns by failing, and that is no error."""
 
     def __init__(self, jobs: Sequence[Job], can_end: bool = False) -> None:
+        jobs = [*_receiving_late(jobs[:-1]), jobs[-1]] if can_end else _receiving_late(jobs)
         self.jobs, self._can_end = jobs, can_end
         self._views: list[MemoryView] | None = None
         self._turn: _Turn | None = None
@@ -70,6 +71,20 @@ class Segment:
 
     def _bind(self, views: list[MemoryView]) -> list[Action]:
         return [job.bind([views[self._places[o]] for o in job.operands]) for job in self.jobs]
+
+
+def _receiving_late(jobs: Sequence[Job]) -> list[Job]:
+    """Work that needs no halo goes before the wait for it, as it would outside a recording."""
+    ordered: list[Job] = []
+    for job in jobs:
+        receives = bool(ordered) and ordered[-1].talks and not job.talks
+        passes = receives and not any(
+            one.reads or (one.storage is other.storage and one.conflicts_with(other))
+            for one in ordered[-1].operands
+            for other in job.operands
+        )
+        ordered.insert(len(ordered) - passes, job)
+    return ordered
 
 
 def _unless_written(operand: Operand, written: set[Box]) -> Operand:
