@@ -14,7 +14,7 @@ from tests.full_disk import full_disk
 from tests.lattice import oracle
 from tests.lattice.published import check_published_values
 from triga import lattice, linalg, mpi
-from triga.lattice import Gauge, Langevin, Wilson
+from triga.lattice import Gauge, Langevin, Wilson, hopping
 
 # Two ranks cut z into odd lengths, four cut time too, and five cut only time.
 DIMS, KAPPA, BOUNDARY = (2, 2, 6, 20), 0.13, (1, -1, -1, -1)
@@ -95,6 +95,19 @@ def same_as_alone(_):
     with pytest.warns(UserWarning, match="too small"):
         pions = [lattice.pion(each, 1e-6, method="bicgstab", mixed=True) for each in (cut, whole)]
     np.testing.assert_allclose(*pions, rtol=1e-3, atol=1e-9)
+
+
+def overlap(_):
+    """On a lattice that is large enough for it, the interior's hops go first."""
+    dims = 8, 8, 24, 8
+    cut, whole = (
+        Wilson(Gauge.random(dims, comm=comm), KAPPA) for comm in (world, world.Split(world.rank))
+    )
+    psi, dirac = oracle.spinors(dims), cut._dirac
+    assert (cut.apply(psi) == whole.apply(psi)).all()
+    (out, _), (source, odd) = (dirac.board.spinors(dirac.real) for _ in range(2))
+    arguments = out, 1.0, source, 1.0, odd, dirac._stencils[0][0], dirac.layout, dirac.board.grid
+    assert "its interior runs while messages travel" in hopping.hop.explain(*arguments)
 
 
 @tg.kernel

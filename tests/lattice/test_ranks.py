@@ -20,9 +20,21 @@ def check(mpiexec, tmp_path, pytestconfig):
     return run
 
 
-@pytest.mark.parametrize("ranks", [4, *(pytest.param(n, marks=SLOW) for n in (2, 5, 16))])
-def test_files_and_solves(check, ranks):
-    check(ranks, "files", "unshared", "wilson", "krylov")
+@pytest.mark.slow(but={"ranks": [4]})
+@pytest.mark.parametrize("ranks", [2, 4, 5, 16])
+def test_files_and_the_operator(check, ranks):
+    check(ranks, "files", "wilson")
+
+
+@pytest.mark.slow(but={"ranks": [2]})
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_separate_disks_and_the_iterative_solvers(check, ranks):
+    check(ranks, "unshared", "krylov")
+
+
+@SLOW
+def test_the_interior_overlaps_the_halos(check):
+    check(2, "overlap")
 
 
 @SLOW

@@ -7,7 +7,7 @@ import numpy as np
 import triga as tg
 from triga import mpi
 from triga.lattice import hopping
-from triga.lattice.geometry import Lattice
+from triga.lattice.geometry import Block, Lattice
 from triga.lattice.hopping import REALS, Order
 from triga.lattice.links import TIME
 
@@ -21,11 +21,12 @@ class Checkerboard:
     def __init__(self, lattice: Lattice) -> None:
         self.lattice, block = lattice, lattice.block
         self.sites = block.extent[TIME] // 2  # in a line
-        self.order = fitting_order(*block.extent[:TIME])
-        cells = *lattice.dims[:TIME], lattice.dims[TIME] // 2
+        self.order = fitting_order(block)
+        # The grid's last axis is a line's sites if time is cut, and otherwise all of its reals.
+        cells = *lattice.dims[:TIME], lattice.dims[TIME] // 2 * (1 if block.halo[TIME] else REALS)
         self.grid = mpi.Grid(cells, block.halo, True, lattice.comm, ranks=lattice.ranks)
-        *space, length = self.grid.local_shape
-        self.shape = *space, REALS * length  # of a field of one parity
+        length = REALS * (self.sites + 2 * block.halo[TIME])
+        self.shape = *self.grid.local_shape[:TIME], length  # of a field of one parity
         self._without_halos = block._replace(halo=(0, 0, 0, 0))
 
     def spinors(self, real: np.dtype[Any]) -> tg.Array:
@@ -38,7 +39,7 @@ class Checkerboard:
         if not any(self.grid.halo):
             return psi.reshape(-1)
         if not self.grid.halo[TIME]:
-            return psi[..., *space, :]
+            return psi[..., *space, in_time]
         return psi.reshape(*psi.shape[:-1], REALS, -1)[..., *space, :, in_time]
 
     def pack(self, packed: tg.Array, psi: Any) -> None:
@@ -53,9 +54,13 @@ class Checkerboard:
         return packed.reshape(*packed.shape[:-1], 4, 3, 2, -1)[:, *space, ..., in_time]
 
 
-def fitting_order(nx: int, ny: int, nz: int) -> Order:
-    """The nearest to the devices' best whose bands and bricks divide a rank's part."""
+def fitting_order(block: Block) -> Order:
+    """The nearest to the devices' best whose bands and bricks divide a rank's part.
+
+    A part with halos has no bricks, so that the rim, which waits for those, is thin.
+    """
     best = GPU_ORDER if any(device.is_gpu for device in tg.hardware()) else CPU_ORDER
+    nx, ny, nz, _ = block.extent
     band = max(n for n in range(1, best.band + 1) if ny % n == 0)
-    x, y, z = np.gcd(best.brick, (nx, band, nz)).tolist()
-    return Order(band, (x, y, z))
+    has_bricks = not any(block.halo[:TIME]) and not np.mod((nx, band, nz), best.brick).any()
+    return Order(band, best.brick if has_bricks else (1, 1, 1))

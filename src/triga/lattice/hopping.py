@@ -83,7 +83,7 @@ def spinor_at(psi: Array, point: Point, k: int, swap: int, layout: Layout) -> tu
 
 
 def by_component(psi: Array) -> Array:
-    """A view as `[component, x, y, z, k]`, which is how a grid wants it."""
+    """A view as `[component, x, y, z, k]`, for a grid that has halos along time."""
     return psi.reshape(*psi.shape[:3], REALS, psi.shape[3] // REALS).transpose(3, 0, 1, 2, 4)
 
 
@@ -148,9 +148,9 @@ def hop(
     grid: Any,
 ) -> None:
     """out = keep source + factor H ψ. It fills the halos of ψ, unless the `grid` is None."""
-    if grid is not None:
-        grid.exchange(by_component(psi), corners=False)
     swap, extent = int(stencil.swap[()]) % 2, stencil.links.shape[:3]
+    if grid is not None:
+        grid.exchange(by_component(psi) if layout.halo[TIME] else psi, corners=False)
     for *place, k in tg.parallel(*stencil.order.counts(extent), layout.sites):
         point = stencil.order.point(place)
         links = links_at(stencil.links[point], k, layout)
