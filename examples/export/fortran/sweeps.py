@@ -28,11 +28,10 @@ def patch_of(out, u, ratio, ends):
 @tg.kernel
 def along_x(out, u, ratio):
     """Sweeps between two walls by `ratio` = Δt/Δx, and returns the fastest signal's speed."""
-    nx, ny = u.shape[0] - 2 * GHOSTS, u.shape[1] - 2 * GHOSTS
+    nx = u.shape[0] - 2 * GHOSTS
     patch = patch_of(out, u, ratio, Ends(GHOSTS, GHOSTS + nx, (True, True)))
-    stretches = -(-nx // (GROUP_SIZE - 2 * GHOSTS))
-    speeds = np.zeros((u.shape[1], stretches))
-    kernels.sweep_x[(stretches, ny), GROUP_SIZE](patch, speeds, True, METHOD)
+    speeds = np.zeros((u.shape[1], kernels.count_stretches(nx, GROUP_SIZE)))
+    kernels.sweep_x(patch, speeds, True, METHOD, GROUP_SIZE)
     assert patch.faults.min() == NO_FAULT, "the gas has become unphysical"
     return speeds.max()
 

@@ -159,7 +159,7 @@ class General:
                 found.setdefault((name, axis), []).append(length)
         trial, uncertain = Prelude(self._spec, self._dimensions), set()
         for dimension, (_, most) in bounds.items():
-            if all(map(trial.on_host, found[dimension])):
+            if dimension in found and all(map(trial.on_host, found[dimension])):
                 self._lengths[dimension] = found[dimension]
             elif most <= _MODEST_LENGTH:
                 self._lengths[dimension] = [ir.constant(most)]

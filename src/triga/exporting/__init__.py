@@ -37,8 +37,8 @@ def export(
 
     `kernels` gives each kernel a tuple of example arguments, or a list of such tuples. Only their
     types, numbers of axes and `tg.Const` values are fixed. A key `("other", kernel)` renames one.
-    `device` is "cpu", "cuda" or "opencl". A `quick` export foresees no launches but the examples, so
-    others may run more slowly, and group their sums otherwise. Returns the path of the library.
+    `device` is "cpu", "cuda" or "opencl". A `quick` export foresees only the examples, so other
+    launches may run more slowly, and group their sums otherwise. Returns the library's path.
     """
     from triga.exporting.building import build
 

@@ -236,7 +236,8 @@ class Emitter:
             counter, start, _, step = self.names[span.counter], *map(self.text, span[1:])
             header = f"for ({counter} = {start}; {self.lasts(span)}; {counter} += {step})"
             header = self.spelling.unroll * _is_worth_unrolling(loop, span) + header
-            header = '_Pragma("GCC unroll 4") ' * _only_counts(loop, span) + header
+            if (copies := self.copies(loop, span)) > 1:
+                header = f'_Pragma("GCC unroll {copies}") {header}'
         with self.braces(header):
             self.block(loop.head)
             if loop.head.yields[0] is not ir.TRUE:
@@ -244,6 +245,10 @@ class Emitter:
             self.block(loop.body)
             self.assign(loop.carried, loop.body.yields)
         self.names.update(zip(loop.results, map(self.text, loop.carried), strict=True))
+
+    def copies(self, loop: ir.Loop, span: ir.Span) -> int:
+        """Of its body, for the C compiler to make."""
+        return 4 if _only_counts(loop, span) else 1
 
     def start_loop(self, loop: ir.Loop) -> None:
         for carried, initial in zip(loop.carried, loop.initial, strict=True):

@@ -23,6 +23,7 @@ from triga.compiler.ir.operations import CALL, COMPARISONS, OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type, short_name
 
 PREFETCH_BYTES = 2048
+_SMALL_STENCIL = 64  # statements
 _LIGHT_WORK = 4  # operations on vectors, for each load
 _LONGEST_ADDRESS = 1000  # in letters
 
@@ -55,6 +56,7 @@ class VectorEmitter(Emitter):
         self._records: dict[ir.Statement, Record] = {}
         self._asked: set[object] = set()  # the rows that a loop prefetches for the next vector
         self._trailing: set[ir.Load] = set()
+        self._row_counters: set[ir.Value] = set()
         self._ahead: dict[ir.Statement, str] = {}  # a pointer for each record's first access
         self._loop: ir.Loop | None = None  # the innermost around the statement
         self._partners: dict[ir.Statement, ir.Store] = {}
@@ -238,9 +240,18 @@ class VectorEmitter(Emitter):
         self._rows = [] if loop.span and known(loop.span.step) == self.lanes else None
         if self._rows is not None:
             self._records |= find_records(loop, self.stride)
-            self._trailing |= trailing_loads(loop)
+            self._trailing |= trailing_loads(loop, self._row_counters)
+        elif loop.span and known(loop.span.step) == 1:
+            self._row_counters.add(loop.span.counter)
         super().loop(loop)
         self._rows, self._loop = outer
+
+    def copies(self, loop: ir.Loop, span: ir.Span) -> int:
+        """A small stencil in the cache spends a tenth of its time on its counter and pointers."""
+        body = list(ir.walk(loop.body))
+        is_small_stencil = len(body) <= _SMALL_STENCIL and not self._trailing.isdisjoint(body)
+        is_innermost = self._rows is not None and not ir.find(loop.body, ir.Loop)
+        return 2 if is_small_stencil and is_innermost else super().copies(loop, span)
 
     def _may_stream(self, access: ir.Access) -> bool:
         return self._rows is not None and access.buffer.number in self._write_only

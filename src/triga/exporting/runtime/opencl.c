@@ -29,6 +29,7 @@ enum { ALLOCATION_FAILURE = -4, OUT_OF_HOST_MEMORY = -6, OUT_OF_ORDER = 1 };
     X(void *, clCreateBuffer, void *, uint64_t, size_t, void *, int *)                            \
     X(int, clEnqueueReadBufferRect, void *, void *, unsigned, RECTANGLE, void *, EVENTS)          \
     X(int, clEnqueueWriteBufferRect, void *, void *, unsigned, RECTANGLE, void *, EVENTS)         \
+    X(int, clEnqueueCopyBuffer, void *, void *, void *, size_t, size_t, size_t, EVENTS)           \
     X(int, clEnqueueCopyBufferRect, void *, void *, void *, RECTANGLE, EVENTS)                    \
     X(int, clReleaseMemObject, void *) X(int, clFinish, void *) X(int, clFlush, void *)
 
@@ -174,18 +175,43 @@ static int allocate(i64 nbytes, Pointer *block) {
 
 static void release(Pointer block) { cl.clReleaseMemObject((void *)block.memory); }
 
-static int transfer(Pointer to, Pointer from, i64 width, i64 height, i64 pitch) {
-    const size_t region[] = {width, height, 1}, zero[] = {0, 0, 0};
-    const size_t into[] = {to.address, 0, 0}, out_of[] = {from.address, 0, 0};
+static int copy_row(Pointer to, Pointer from, i64 width) {
     void *target = (void *)to.memory, *source = (void *)from.memory;
-    int code = to.memory == HOST
-                   ? cl.clEnqueueReadBufferRect(queue.stream, source, 1, out_of, zero, region,
-                                                pitch, 0, pitch, 0, (void *)to.address, NO_EVENTS)
-               : from.memory == HOST
-                   ? cl.clEnqueueWriteBufferRect(queue.stream, target, 1, into, zero, region, pitch,
-                                                 0, pitch, 0, (void *)from.address, NO_EVENTS)
-                   : cl.clEnqueueCopyBufferRect(queue.stream, source, target, out_of, into, region,
-                                                pitch, 0, pitch, 0, NO_EVENTS);
+    if (to.memory == HOST) return driver.read(&queue, (void *)to.address, from, width);
+    if (from.memory == HOST) return driver.write(&queue, to, (void *)from.address, width);
+    return cl.clEnqueueCopyBuffer(queue.stream, source, target, from.address, to.address, width,
+                                  NO_EVENTS);
+}
+
+static i64 column_of(Pointer at, i64 pitch) { return at.memory == HOST ? 0 : at.address % pitch; }
+
+static int copy_rows(Pointer to, Pointer from, i64 width, i64 height, i64 pitch) {
+    const size_t region[] = {width, height, 1}, zero[] = {0, 0, 0};
+    const size_t into[] = {to.address % pitch, to.address / pitch, 0};
+    const size_t out_of[] = {from.address % pitch, from.address / pitch, 0};
+    void *target = (void *)to.memory, *source = (void *)from.memory;
+    if (to.memory == HOST)
+        return cl.clEnqueueReadBufferRect(queue.stream, source, 1, out_of, zero, region, pitch, 0,
+                                          pitch, 0, (void *)to.address, NO_EVENTS);
+    if (from.memory == HOST)
+        return cl.clEnqueueWriteBufferRect(queue.stream, target, 1, into, zero, region, pitch, 0,
+                                           pitch, 0, (void *)from.address, NO_EVENTS);
+    return cl.clEnqueueCopyBufferRect(queue.stream, source, target, out_of, into, region, pitch, 0,
+                                      pitch, 0, NO_EVENTS);
+}
+
+/* NVIDIA's driver takes a buffer to be whole rows of the pitch. So no rectangle may cross the end
+ * of such a row, and the last row, which may be cut short, goes alone. */
+static int transfer(Pointer to, Pointer from, i64 width, i64 height, i64 pitch) {
+    i64 last = (height - 1) * pitch;
+    int code = copy_row(moved(to, last), moved(from, last), width);
+    for (i64 part; height > 1 && width && !code; width -= part) {
+        i64 one = column_of(to, pitch), other = column_of(from, pitch);
+        part = pitch - (one > other ? one : other);
+        part = part < width ? part : width;
+        code = copy_rows(to, from, part, height - 1, pitch);
+        to = moved(to, part), from = moved(from, part);
+    }
     return driver_status(code, "copy an array");
 }
 
