@@ -31,7 +31,7 @@ from triga.runtime.segment import Segment
 from triga.runtime.submit import Job, Spread, check_allowed, submit
 
 _SEGMENTS = 64  # kept, as timing a spread cuts them differently for a while
-_UNTIMED_TURNS = 64  # of a relay, after which the balance has its say
+_UNTIMED_TURNS = 64  # on several devices, after which the balance has its say
 
 Recorded = tuple[Job | Callable[[], object], Scope]  # the `debug` device records plain calls
 Stretch: TypeAlias = "tuple[Segment | _Shared | None, Sequence[Recorded]]"
@@ -45,8 +45,7 @@ class Recording(Replayable):
     def __init__(self) -> None:
         self._steps: list[Recorded] = []
         self._state = "is still being made"
-        self._segments: dict[object, Segment | _Shared] = {}  # by the identities of their jobs
-        self._ending: tuple[Array, Segment] | None = None  # for the last `until`
+        self._segments: dict[object, Segment | _Shared] = {}  # by their jobs, and any `until`
         self._runs: list[Stretch] | None = None  # unless they vary
 
     def replay(self, n: int = 1, *, until: Array | None = None) -> None:
@@ -103,20 +102,19 @@ class Recording(Replayable):
     def _ending_on(self, flag: Array) -> Segment | _Shared | None:
         """All of it as one piece of work, which the devices end by themselves."""
         runs = self._cut()
-        if len(runs) == 1 and isinstance(shared := runs[0][0], _Shared):
-            key = shared, (operand := section_of(flag).whole("r"))
-            known = self._segments.get(key) or _Shared(shared.waves, operand)
-            return keep(self._segments, key, known, _SEGMENTS)
-        if (whole := self._as_segment()) is None:
+        if len(runs) != 1 or (whole := runs[0][0]) is None:
             return None
-        if self._ending is None or self._ending[0] is not flag:
-            jobs, steps = list(whole.jobs), list[Recorded]()
-            scope = self._steps[0][1].alone(jobs[0].node)
-            with _choosing(dataclasses.replace(scope, recording=steps)):
-                _stop_if(flag.reshape(()))
-            jobs += [job for job, _ in steps if isinstance(job, Job)]
-            self._ending = flag, Segment(jobs, can_end=True)
-        return self._ending[1]
+        key = whole, (operand := section_of(flag).whole("r"))
+        if known := self._segments.get(key):
+            return known
+        if isinstance(whole, _Shared):
+            return keep(self._segments, key, _Shared(whole.waves, operand), _SEGMENTS)
+        jobs, steps = list(whole.jobs), list[Recorded]()
+        scope = self._steps[0][1].alone(jobs[0].node)
+        with _choosing(dataclasses.replace(scope, recording=steps)):
+            _stop_if(flag.reshape(()))
+        jobs += [job for job, _ in steps if isinstance(job, Job)]
+        return keep(self._segments, key, Segment(jobs, can_end=True), _SEGMENTS)
 
     def _cut(self) -> list[Stretch]:
         """The steps in runs, each with its segment or relay if it can be one."""
@@ -188,11 +186,12 @@ def _submit_together(
 ) -> int:
     """Returns how many of the turns it has dealt with: none if the steps must go one by one."""
     scope, future = steps[0][1] if steps else current(), None
+    if scope.splits and not scope.shares and (waits or isinstance(together, _Shared)):
+        times = min(times, _UNTIMED_TURNS)
     if isinstance(together, Segment):
         with contextlib.suppress(MemoryError):  # one at a time, the jobs may still fit
             future = submit(together.job(times, waits), scope)
     elif together:
-        times = times if scope.shares else min(times, _UNTIMED_TURNS)
         future = run.future if (run := together.submit(scope, times)) else None
     if future is None:
         return 0

@@ -122,7 +122,7 @@ class Submission:
         flag = loop.flag and section_of(self._pool[loop.flag[0]][0, loop.flag[1], ...]).whole("r")
         for turn in itertools.count():
             is_over = turn >= turns or (flag is not None and self._is_set(flag))
-            has_failed = any(future.failure for future in self._risks)
+            has_failed = bool(self._failures) or any(future.failure for future in self._risks)
             is_free = not (is_over or has_failed or (self._is_timed and not turn))
             if is_free and len(waves) == len(loop.body) and self._relay(waves, turns - turn, flag):
                 if flag:
