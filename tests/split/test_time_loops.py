@@ -82,6 +82,17 @@ def test_jumps_leave_nested_loops():
         agrees_with_the_cpu(halve, whole_numbers(90, np.int64, 0, 50), rounds, limit)
 
 
+@tg.on("sim+sim", [1, 1])
+def test_a_loop_may_have_nothing_to_do():
+    @tg.kernel
+    def add(a, b, steps):
+        a += 1
+        for _ in range(steps):
+            b += 1
+
+    agrees_with_the_cpu(add, field(90), field(0), 3)
+
+
 @tg.kernel
 def count_down(a, copy, steps):
     assert steps < 100, "too many"

@@ -140,7 +140,8 @@ class _Arranger:
     def _steps(self, phases: Sequence[Phase | PhaseLoop]) -> Iterator[Wave | TimeLoop]:
         for phase in phases:
             if isinstance(phase, PhaseLoop):
-                yield TimeLoop(list(self._steps(phase.body)), phase.turns, phase.flag)
+                if body := list(self._steps(phase.body)):
+                    yield TimeLoop(body, phase.turns, phase.flag)
                 continue
             whole, place = self._plan(phase.whole, Place(total=self.partials))
             if not (any(whole.writes) or whole.analysis.variant.checks or phase.returns):

@@ -24,6 +24,7 @@ from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope
 from triga.runtime.slabs import relay
 from triga.runtime.slabs.relay import Cast, Look, Relay
+from triga.runtime.slabs.timetable import Waves
 from triga.runtime.submit import Job, Siblings, check_access, keep_pace, submit
 
 
@@ -56,6 +57,8 @@ def _is_on(node: Node, operand: Operand) -> bool:
 
 
 class Submission:
+    """Waves that recur go together, as a relay. Of any others, each piece is a job."""
+
     def __init__(
         self,
         plan: Plan,
@@ -170,19 +173,19 @@ class Submission:
         """Submit them as one future, if that can be done."""
         if not relay.is_possible(self._scope):
             return False
-        cast = Cast(
-            [section_of(array).storage for array in self._pool],
-            repr(self._scalars),  # which tells -0.0 from 0.0
-            lambda: relay.until(
-                flag, [jobs_for(each, self._pool, self._scalars) for each in waves]
-            ),
-        )
+
+        def jobs() -> Waves:
+            return relay.until(flag, [jobs_for(wave, self._pool, self._scalars) for wave in waves])
+
+        storages = [section_of(array).storage for array in self._pool]
+        cast = Cast(storages, repr(self._scalars), jobs)  # the text tells -0.0 from 0.0
         relays, key = self._arrangement.relays, (id(waves[0]), len(waves), bool(flag))
         known = relays[key] = relays.get(key) or Relay(cast)
-        run = known.submit(cast, self._scope, times, Siblings(self._risks, self._failures, False))
-        if run is None:
-            return False
-        self._futures[id(known)] = run.future, 0
+        siblings = Siblings(self._risks, self._failures, False)
+        with monitor:  # Ctrl-C may cut its turns short, and must then find its future here
+            if (run := known.submit(cast, self._scope, times, siblings)) is None:
+                return False
+            self._futures[id(known)] = run.future, 0
         if run.can_fail or flag:
             self._risks = [run.future]
         if run.can_fail:

@@ -210,9 +210,8 @@ class Relay:
         """Coherence hears nothing of a message, or a failure of the jobs would spoil what they only
         read. So what is not fresh from another device's work had better be fetched for good."""
         window = windows[room]
-        if boxes.volume(fragment.box) > max(
-            _FEW, math.prod(window.view.shape) // _HALOS_IN_AN_ARRAY
-        ):
+        largest = max(_FEW, math.prod(window.view.shape) // _HALOS_IN_AN_ARRAY)
+        if boxes.volume(fragment.box) > largest:
             return None
         for source, maker in fragment.copies.items():
             if source in windows and source.node is not window.node and not maker.failure:
