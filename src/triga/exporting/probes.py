@@ -22,7 +22,7 @@ from triga.exporting.interface import Example, Shapes
 LARGE, SMALL = 2**22, 2**6
 _OTHER_SIZES = [2**n for n in (12, 16, 26, 3, 9, 19, 24, 14, 20, 18, 28, 4, 10, 1, 2, 0)]
 _OTHER_INTS = 5, 300, 70_000, 5_000_000, 1, 2, 0, -5
-_WIDEST_MARGIN, _SHORT_AXIS, _FEW, _RANDOM_PROBES = 8, 8, 16, 400
+_WIDEST_MARGIN, _SHORT_AXIS, _FEW, _RANDOM_PROBES = 8, 8, 16, 1200
 _ROOM = 2**44  # bytes between two arrays
 
 

@@ -19,7 +19,8 @@ from triga.exporting.probes import FORTRAN, C, Probe, Probes
 from triga.exporting.translations import Translations, kind_of
 
 # For each translation of up to so many statements. A larger one gets fewer, down to a part of them.
-MOST_PROGRAMS, MOST_ANALYSES, _USUAL_STATEMENTS, _LEAST_EFFORT = 16, 160, 400, 0.2
+MOST_PROGRAMS, MOST_ANALYSES, _USUAL_STATEMENTS, _LEAST_EFFORT = 24, 320, 400, 0.12
+_EFFORT_FOR_SPEED = 0.4  # if every schedule gives the same bits
 _FUTILE_ANALYSIS = 8  # What one counts for, if its list serves one size or needs one program more.
 _REFUSALS = CompileError, DeviceError
 
@@ -73,8 +74,7 @@ class Search:
         self.is_exact = self.is_exact or family.is_exact
 
     def _probe(self, family: Family, probes: Probes) -> None:
-        statements = sum(1 for _ in ir.walk(family.spec.translation.body))
-        effort = min(max(_USUAL_STATEMENTS / max(statements, 1), _LEAST_EFFORT), 1)
+        effort = _effort(family.spec.translation.body)
         left, sources = MOST_ANALYSES * effort, set[str]()
         for probe in probes.all(self._target.has_groups):
             if left <= 0:
@@ -125,3 +125,13 @@ class Search:
             )
         with contextlib.suppress(*_REFUSALS):  # A call then gets an error, as it may in Python.
             self.forms += general.overlapping()
+
+
+def _effort(body: ir.Block) -> float:
+    """Only a sum of floats, in a variable or in an array, may be grouped in several ways."""
+    carried = (value for loop in ir.find(body, ir.Loop, ir.Parallel) for value in loop.carried)
+    loaded = {load.buffer for load in ir.find(body, ir.Load) if load.buffer.space == "argument"}
+    updated = (s.buffer for s in ir.find(body, ir.Store) if s.buffer in loaded)
+    may_sum = any(each.type.kind in "fc" for each in [*carried, *updated])
+    affordable = _USUAL_STATEMENTS / (1 + sum(1 for _ in ir.walk(body)))
+    return max(min(affordable, 1 if may_sum else _EFFORT_FOR_SPEED), _LEAST_EFFORT)
