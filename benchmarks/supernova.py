@@ -69,7 +69,7 @@ def figures(result):
     return {
         "bounce, ms": 1e3 * result.bounce_time,
         "central density, Ye and leptons": (core.density[0], core.ye[0], core.lepton_fraction[0]),
-        "mass within the fastest infall": core.mass[np.diff(core.velocity).argmin()],
+        "mass inside the first shock": result.shock_mass[(result.shock_mass > 0).argmax()],
         "burst, erg/s and ms": (result.luminosity[burst, 0], since[burst]),
         "farthest shock, km and ms": (result.shock_radius[farthest], since[farthest]),
         "last mean energies, MeV": result.mean_energy[-1],

@@ -30,10 +30,10 @@ class Sphere:
         self.on_device = hydro.make_star(model, radius, 0 * radius, density, energy=energy)
         self.advance(0.0)
 
-    def advance(self, duration, courant=0.5):
+    def advance(self, duration):
         matter = self.on_device, self.radiation, self.model
-        assert hydro.advance(*matter, duration, courant, math.inf)[0] == duration
-        assert hydro.refresh(*matter) == len(self.on_device.mass)
+        elapsed, _, first_bad = hydro.advance(*matter, duration, 0.5, math.inf)
+        assert (elapsed, first_bad) == (duration, len(self.on_device.mass))
         self.star = hydro.on_host(self.on_device)
         return self.star
 

@@ -35,7 +35,7 @@ def sphere(radius, density, temperature, ye, relativity=0.0, scattering=None, **
     energy = np.asarray(start.look_up(model.eos, density * ones, *matter.values()))[0]
     star = hydro.make_star(model, radius, 0 * radius, density * ones, energy=energy, **matter)
     radiation = hydro.no_radiation(ZONES)
-    assert hydro.refresh(star, radiation, model) == ZONES
+    assert hydro.advance(star, radiation, model, 0.0, 0.5, np.inf).first_bad == ZONES
     problem = read_problem({"neutrinos": {"groups": 14, "lowest_energy": 2}, "solver": solver})
     field = Neutrinos(problem, star, radiation, model.eos)
     if scattering is not None:
@@ -79,11 +79,13 @@ def test_light_that_climbs_out_of_a_star_is_redshifted():
     # These are α² L and α E, since Γ = α outside the star.
     light = [field.light(star, r) for r in radius[5:]]
     luminosity, number = (np.array([each[k][0] for each in light]) for k in range(2))
+    print("XX", np.ptp(luminosity)/luminosity[-1], np.ptp(luminosity/number)/(luminosity/number)[-1])
     assert luminosity == pytest.approx(luminosity[-1], rel=0.01)
     assert luminosity / number == pytest.approx(luminosity[-1] / number[-1], rel=0.01)
 
     beam = field.occupation()[4:, 0, :, -1] * field.bins.states
     seen_from_afar = between(star.lapse)[4:] * (beam @ field.bins.energy) / beam.sum(axis=1)
+    print("XX", np.ptp(seen_from_afar)/seen_from_afar[-1])
     assert seen_from_afar == pytest.approx(seen_from_afar[-1], rel=0.01)
 
 

@@ -111,14 +111,6 @@ def add_up_mass(star: Star, radiation: Radiation, model: Model) -> None:
     )
 
 
-def squeeze(star: Star, radiation: Radiation, model: Model, volume: Array, energy: Array) -> None:
-    """Brings the zones from this volume and energy to where their faces are now."""
-    weigh(star, model)
-    star.volume[:] = np.diff(sphere(star.radius)) / (star.mass * between(star.gamma))
-    star.energy[:] = energy - star.stress * (star.volume - volume)
-    add_up_mass(star, radiation, model)
-
-
 def enthalpy(star: Star, model: Model) -> Array:
     return 1 + model.relativity * (star.energy + star.pressure * star.volume)
 
@@ -131,8 +123,10 @@ def find_pressure(star: Star, model: Model) -> int:
         state = model.eos.at_energy(density, energy, star.ye[i], star.temperature[i])
         h = 1 + model.relativity * (energy + state.pressure / density)
         star.pressure[i], star.temperature[i] = state.pressure, state.temperature
-        star.sound[i] = math.sqrt(state.sound_squared / h)
-        if not (state.is_inside and density > 0 and math.isfinite(density * energy)):
+        star.sound[i] = math.sqrt(max(state.sound_squared, 0.0) / h)
+        if not (
+            state.is_inside and density > 0 and math.isfinite(density * energy * star.sound[i])
+        ):
             first_bad = min(first_bad, i)
     return first_bad
 
@@ -165,65 +159,77 @@ def find_forces(star: Star, radiation: Radiation, model: Model, jump: Array) -> 
         star.mass * star.volume / 2,
     )
     rise = np.append(1.0, np.cumprod((1 + half * gradient[:-1]) / (1 - half * gradient[1:])))
-    star.lapse[:] = (1 - compactness(star, model)[-1]) / star.gamma[-1] * rise / rise[-1]
+    surface = 1 - 2 * GRAVITY * model.relativity * star.enclosed[-1] / star.radius[-1]
+    star.lapse[:] = surface / star.gamma[-1] * rise / rise[-1]
 
     pressure = between(stress) + on_faces(radiation.free_pressure / star.volume)
     pull = GRAVITY * (star.enclosed[1:] / r**2 + model.relativity * 4 * math.pi * r * pressure)
     star.acceleration[1:] = star.lapse[1:] * (star.gamma[1:] * star.push[1:] - pull)
 
 
-def compactness(star: Star, model: Model) -> Array:
-    """2m/r, at every face but the first."""
-    return 2 * GRAVITY * model.relativity * star.enclosed[1:] / star.radius[1:]
+def compactness(star: Star) -> Array:
+    """2Gm/rc², at every face but the first. Newton's equations too mean nothing as it nears 1."""
+    return 2 * GRAVITY / LIGHT_SPEED**2 * star.enclosed[1:] / star.radius[1:]
 
 
-def longest_step(star: Star) -> Any:
+def longest_step(star: Star) -> float:
     """At a Courant number of 1."""
     width, closing = np.diff(star.radius) / between(star.gamma), np.abs(np.diff(star.velocity))
     signal = (star.sound + 4 * QUADRATIC * closing / between(star.gamma)) / width
     fall = np.sqrt(GRAVITY * star.enclosed[1:] / star.radius[1:] ** 3)
-    return 1 / np.max(between(star.lapse) * np.maximum(signal, fall / STRAIN))
+    return 1 / float(np.max(between(star.lapse) * np.maximum(signal, fall / STRAIN)))
 
 
-@tg.kernel
-def refresh(star: Star, radiation: Radiation, model: Model) -> int:
-    """Finds all that follows from the state. Gives the first bad zone, as `find_pressure` does."""
-    for _ in range(3):
-        add_up_mass(star, radiation, model)
-        weigh(star, model)
-    first_bad = find_pressure(star, model)
-    find_forces(star, radiation, model, shock_jump(star.radius, star.velocity))
-    return first_bad
+def move(
+    star: Star, radiation: Radiation, model: Model, start: Star, dt: float, mean_velocity: Array
+) -> None:
+    """Takes the faces on from where they were at the start of the step, and the zones with them."""
+    star.radius[:] = start.radius + dt * star.lapse * mean_velocity
+    weigh(star, model)
+    if dt > 0:
+        star.volume[:] = np.diff(sphere(star.radius)) / (star.mass * between(star.gamma))
+        star.energy[:] = start.energy - star.stress * (star.volume - start.volume)
+    add_up_mass(star, radiation, model)
+
+
+class Progress(NamedTuple):
+    elapsed: float
+    steps: int
+    first_bad: int  # as `find_pressure` gives it
 
 
 @tg.kernel
 def advance(
     star: Star, radiation: Radiation, model: Model, duration: float, courant: float, densest: float
-) -> tuple[float, int]:
-    """Takes explicit steps, each with the forces at its middle. Gives the time and the steps taken.
+) -> Progress:
+    """Takes explicit steps, each with the forces at its middle.
 
     It stops early at a bad zone, at a black hole, or when the central density passes `densest`.
+    The first step and the last have no length: they only find what follows from the state.
     """
-    t, steps = 0.0, 0
-    while t < duration:
-        dt = min(courant * longest_step(star), duration - t)
-        radius, velocity = star.radius.copy(), star.velocity.copy()
-        volume, energy = star.volume.copy(), star.energy.copy()
+    t, dt, steps, is_over = 0.0, 0.0, 0, False
+    while True:
+        start = star._replace(
+            radius=star.radius.copy(),
+            velocity=star.velocity.copy(),
+            volume=star.volume.copy(),
+            energy=star.energy.copy(),
+        )
+        star.velocity[:] = start.velocity + dt / 2 * star.acceleration
+        move(star, radiation, model, start, dt / 2, start.velocity)
+        first_bad = find_pressure(star, model)
+        if first_bad < len(star.mass):
+            return Progress(t, steps, first_bad)
+        find_forces(star, radiation, model, shock_jump(star.radius, start.velocity))
+        if is_over:
+            return Progress(t, steps, first_bad)
 
-        star.radius[:] = radius + dt / 2 * star.lapse * velocity
-        star.velocity[:] = velocity + dt / 2 * star.acceleration
-        squeeze(star, radiation, model, volume, energy)
-        if find_pressure(star, model) < len(star.mass):
-            return t + dt / 2, steps
-        find_forces(star, radiation, model, shock_jump(star.radius, velocity))
-
-        star.velocity[:] = velocity + dt * star.acceleration
-        star.radius[:] = radius + dt * star.lapse * (velocity + star.velocity) / 2
-        squeeze(star, radiation, model, volume, energy)
-        t, steps = t + dt if t + dt < duration else duration, steps + 1
-        if star.volume[0] * densest < 1 or np.max(compactness(star, model)) > HORIZON:
-            break
-    return t, steps
+        star.velocity[:] = start.velocity + dt * star.acceleration
+        move(star, radiation, model, start, dt, (start.velocity + star.velocity) / 2)
+        t, steps = duration if dt == duration - t else t + dt, steps + int(dt > 0)
+        must_stop = star.volume[0] * densest < 1 or np.max(compactness(star)) > HORIZON
+        is_over = t == duration or (t > 0 and bool(must_stop))
+        dt = 0.0 if is_over else min(courant * longest_step(star), duration - t)
 
 
 def no_radiation(zones: int, zeros: Any = tg.zeros) -> Radiation:
@@ -241,7 +247,7 @@ def make_star(model: Model, radius: Array, velocity: Array, density: Array, **zo
             star.mass[:] = density * np.diff(sphere(radius)) / between(star.gamma)
             add_up_mass(star, nothing, model)
             weigh(star, model)
-    if not compactness(star, model).max() < HORIZON:
+    if not compactness(star).max() < HORIZON:
         raise ValueError("the star starts inside its own horizon: are its units right?")
     return Star(*(tg.array(each, np.float64) for each in star))
 

@@ -83,7 +83,7 @@ def hand_over(
     trapped, free, flux, free_pressure, absorbed, reflected, _ = [sums[k] for k in range(7)]
     temperature, energy, ye = exchange.state[:, 0], exchange.left[:, 0], exchange.left[:, 1]
     change = np.maximum(np.abs(temperature / star.temperature - 1), np.abs(ye / star.ye - 1))
-    most: float = change.max()
+    most = float(change.max())
 
     gained = trapped * star.volume - radiation.trapped(star)
     star.energy[:] = energy - gained * (1 - 1 / np.cbrt(frame.compression[1:-1]))

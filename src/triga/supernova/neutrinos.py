@@ -30,16 +30,20 @@ KINDS = {2: (1, 1), 3: (1, 1, 4), 4: (1, 1, 2, 2)}  # of the six, how many each 
 class Report(NamedTuple):
     """Of one step."""
 
-    change: float  # the most in T or Yₑ, as a fraction
-    newton_iterations: int
-    linear_iterations: int
+    elapsed: float
+    change: float = 0.0  # the most that neutrinos made in T or Yₑ, as a fraction
+    newton_iterations: int = 0
+    linear_iterations: int = 0
 
 
 class Light(NamedTuple):
+    """The neutrinos after a step."""
+
     luminosity: Values  # erg/s of one of each species, for a distant observer
     number_luminosity: Values
-    energy_loss: float  # erg/s through the surface, of all
-    lepton_loss: float
+    energy_loss: float = 0.0  # erg/s through the surface, of all
+    lepton_loss: float = 0.0
+    leptons: Any = 0.0  # in each zone, for each baryon
 
 
 class Neutrinos(Boltzmann):
@@ -88,7 +92,7 @@ class Neutrinos(Boltzmann):
             motion.add_up(self._sums, exchange, self._bins, self._medium, self._mesh, self._frame)
             change = motion.hand_over(star, self.radiation, self._sums, exchange, self._frame, dt)
             self.leptons[...] = self._sums[-1] * star.volume
-        return Report(change, len(residuals) - 1, iterations)
+        return Report(dt, change, len(residuals) - 1, iterations)
 
     def light(self, star: Star, radius: float) -> Light:
         """After a step: what passes a radius, and what leaves the grid. `star` is on the host."""
@@ -97,17 +101,18 @@ class Neutrinos(Boltzmann):
         number, energy = per_second * self._moments.numpy().transpose(2, 3, 1, 0)  # [μ^q, s, face]
         energy, u, gamma = ERG_PER_MEV * energy, star.velocity / LIGHT_SPEED, star.gamma
 
+        # The step's own lapses. What leaves a zone has the energy that it will have in the next.
+        lapse, ahead = self._frame.face_lapse.numpy()[:-1], self._frame.lapse.numpy()[1:]
         from_afar = (
-            (gamma**2 + u**2) * energy[1] + u * gamma * (energy[0] + energy[2]),
+            ahead / lapse * ((gamma**2 + u**2) * energy[1] + u * gamma * (energy[0] + energy[2])),
             gamma * number[1] + u * number[0],
         )
-        seen = ([np.interp(radius, star.radius, each) for each in flow] for flow in from_afar)
-        lapse = self._frame.face_lapse.numpy()[-2]  # as the step had it
-        return Light(
-            *map(np.array, seen),
-            lapse * self._kinds @ (gamma * energy[1] + u * energy[2])[:, -1],
-            lapse * (number[1, 0, -1] - number[1, 1, -1]),
+        luminosity, number_luminosity = (
+            np.array([np.interp(radius, star.radius, each) for each in flow]) for flow in from_afar
         )
+        energy_loss = lapse[-1] * self._kinds @ (gamma * energy[1] + u * energy[2])[:, -1]
+        lepton_loss = lapse[-1] * (number[1, 0, -1] - number[1, 1, -1])
+        return Light(luminosity, number_luminosity, energy_loss, lepton_loss, self.leptons.numpy())
 
     def occupation(self) -> Values:
         return np.array(self._bins[1:-1].numpy())

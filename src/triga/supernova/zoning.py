@@ -120,21 +120,21 @@ def unload(cargo: Cargo, star: Star, radiation: Radiation, model: Model) -> None
     ]
     hotness = star.mass * (star.pressure * star.volume) ** 3
     star.mass[:] = star.mass + np.diff(cargo.moved)
-    star.volume[:], star.energy[:], star.ye[:] = volume, energy, ye
+    star.volume[:], star.ye[:] = volume, ye
     star.radius[1:] = np.cbrt(np.cumsum(star.mass * extent) / hydro.sphere(1.0))
     star.velocity[1:], radiation.force[1:] = cargo.faces[1:, 0], cargo.faces[1:, 1]
     radiation.adiabat[:], radiation.free[:] = trapped * np.cbrt(volume), free
     radiation.flux[:], radiation.free_pressure[:] = flux, pressure
-    star.enclosed[:] = star.enclosed + cargo.moved
 
-    # Kinetic and gravitational energy that has gone astray turns to heat. It may be negative, and
-    # more than the cold gas ahead of a shock has, so it goes to the hottest zones that are near.
-    for _ in range(3):
-        hydro.weigh(star, model)
-        astray = total - hydro.binding(star) - between(star.gamma) * energy
-        heat = spread(star.mass * astray, hotness) / star.mass
-        star.energy[:] = energy + heat / between(star.gamma)
-        hydro.add_up_mass(star, radiation, model)
+    # The total energy gives m, and so the kinetic and gravitational energy as it now is.
+    star.energy[:] = (total - hydro.binding(star)) / between(star.gamma)
+    hydro.add_up_mass(star, radiation, model)
+    hydro.weigh(star, model)
+
+    # What has gone astray of those turns to heat. It may be negative, and more than the cold gas
+    # ahead of a shock has, so it goes to the hottest zones that are near.
+    astray = total - hydro.binding(star) - between(star.gamma) * energy
+    star.energy[:] = energy + spread(star.mass * astray, hotness) / star.mass / between(star.gamma)
 
 
 def rezone(cargo: Cargo, star: Star, radiation: Radiation, model: Model, f: Array | None) -> None:
