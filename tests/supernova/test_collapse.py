@@ -36,11 +36,11 @@ def test_an_adiabatic_collapse_agrees_with_gr1d(shared, gamma1, gravity, bounce,
     assert drift(result.total_energy) < 2e49
 
 
-def test_zones_that_slide_change_nothing_but_the_resolution():
+def test_zones_that_slide_do_as_well_as_three_times_as_many_that_stay():
     problem = {"eos": {"kind": "hybrid", "gamma1": 1.28}, "time": {"after_bounce": 0.01}}
     sliding, fixed = (
-        supernova.run(problem | {"grid": {"zones": 300, "rezone": rezone}})
-        for rezone in (True, False)
+        supernova.run(problem | {"grid": grid})
+        for grid in ({"zones": 300}, {"zones": 900, "rezone": False})
     )
     assert sliding.bounce_time == pytest.approx(fixed.bounce_time, rel=2e-3)
     settled = [each.central_density[-15:].mean() for each in (sliding, fixed)]  # as both still ring
@@ -49,10 +49,10 @@ def test_zones_that_slide_change_nothing_but_the_resolution():
     assert drift(sliding.rest_mass) < 1e-14 * sliding.rest_mass[0]
     assert drift(sliding.lepton_number) < 1e-14 * sliding.lepton_number[0]
 
-    def zones_ahead_of_the_shock(result):
-        return (np.abs(result.at_end.radius / result.shock_radius[-1] - 1.5) < 0.5).sum()
+    def share_ahead_of_the_shock(result):
+        return (np.abs(result.at_end.radius / result.shock_radius[-1] - 1.5) < 0.5).mean()
 
-    assert zones_ahead_of_the_shock(sliding) > 1.5 * zones_ahead_of_the_shock(fixed)
+    assert share_ahead_of_the_shock(sliding) > 1.5 * share_ahead_of_the_shock(fixed)
 
 
 @pytest.mark.parametrize("gravity", ["gr", "newtonian"])

@@ -8,7 +8,7 @@ import triga as tg
 from triga.supernova import hydro, start
 from triga.supernova.constants import ATOMIC_MASS
 from triga.supernova.eos import load_table
-from triga.supernova.hydro import Model, between, on_host
+from triga.supernova.hydro import Model, on_host
 from triga.supernova.neutrinos import Neutrinos
 from triga.supernova.problem import read_problem
 from triga.transport.units import ERG_PER_MEV, KM, LIGHT_SPEED, STATE_DENSITY
@@ -37,7 +37,7 @@ def sphere(radius, density, temperature, ye, relativity=0.0, scattering=None, **
     radiation = hydro.no_radiation(ZONES)
     assert hydro.advance(star, radiation, model, 0.0, 0.5, np.inf).first_bad == ZONES
     problem = read_problem({"neutrinos": {"groups": 14, "lowest_energy": 2}, "solver": solver})
-    field = Neutrinos(problem, star, radiation, model.eos)
+    field = Neutrinos(problem, star, radiation, model)
     if scattering is not None:
         field._find_rates = lambda: None
         field._medium.scattering[1:-1] = np.multiply.outer(scattering * ones, np.ones((3, 14)))
@@ -60,10 +60,6 @@ def fill(field, zones, temperature):
     field.f[...] = f.reshape(ZONES, -1)
 
 
-def stand_still(field, dt):
-    return field.step(dt, field.star.radius.copy(), field.star.volume.copy())
-
-
 def test_light_that_climbs_out_of_a_star_is_redshifted():
     radius = KM * np.append(np.linspace(0, 10, 5)[:-1], 9.5 + np.geomspace(0.5, 50, ZONES - 3))
     is_core = np.arange(ZONES) < 4
@@ -74,18 +70,18 @@ def test_light_that_climbs_out_of_a_star_is_redshifted():
     assert star.lapse[4] < 0.78
     fill(field, slice(4), 8)
     for _ in range(3):
-        stand_still(field, 1e-2)
+        field.step(1e-2)
 
     # These are α² L and α E, since Γ = α outside the star.
     light = [field.light(star, r) for r in radius[5:]]
     luminosity, number = (np.array([each[k][0] for each in light]) for k in range(2))
-    print("XX", np.ptp(luminosity)/luminosity[-1], np.ptp(luminosity/number)/(luminosity/number)[-1])
     assert luminosity == pytest.approx(luminosity[-1], rel=0.01)
     assert luminosity / number == pytest.approx(luminosity[-1] / number[-1], rel=0.01)
 
     beam = field.occupation()[4:, 0, :, -1] * field.bins.states
-    seen_from_afar = between(star.lapse)[4:] * (beam @ field.bins.energy) / beam.sum(axis=1)
-    print("XX", np.ptp(seen_from_afar)/seen_from_afar[-1])
+    at_faces = (beam @ field.bins.energy) / beam.sum(axis=1)  # upwind, so at each outer face
+    seen_from_afar = star.lapse[5:] * at_faces
+    print("XX", np.ptp(seen_from_afar) / seen_from_afar[-1])
     assert seen_from_afar == pytest.approx(seen_from_afar[-1], rel=0.01)
 
 
@@ -98,13 +94,15 @@ def test_trapped_neutrinos_heat_up_as_they_are_squeezed():
         particles = field.occupation()[:, 0] @ bins.weight * bins.states
         return star.volume.numpy() * np.array([particles.sum(axis=1), particles @ bins.energy])
 
-    stand_still(field, 1e-3)
+    field.step(1e-3)
     number, energy = number_and_energy()
     for _ in range(100):
-        before = star.radius.copy(), star.volume.copy()
-        star.radius[...], star.volume[...] = before[0] / 10**0.01, before[1] / 10**0.03
-        star.energy[...] = start.look_up(field.table, 1 / star.volume, star.temperature, star.ye)[0]
-        field.step(1e-3, *before)
+        field.mark()
+        star.radius[...], star.volume[...] = star.radius / 10**0.01, star.volume / 10**0.03
+        star.energy[...] = start.look_up(
+            field.model.eos, 1 / star.volume, star.temperature, star.ye
+        )[0]
+        field.step(1e-3)
     assert number_and_energy()[0] == pytest.approx(number, rel=1e-5)
     assert number_and_energy()[1] == pytest.approx(10 * energy, rel=1e-3)
 
@@ -118,7 +116,7 @@ def test_a_closed_box_finds_the_equilibrium_that_its_energy_and_leptons_dictate(
         return table.at_temperature(1e12, temperature, ye)
 
     def misfit(unknowns):
-        state = matter(field.table, *unknowns)
+        state = matter(field.model.eos, *unknowns)
         f = fermi_dirac(bins.energy, unknowns[0], state.neutrino_potential)
         particles = STATE_DENSITY * bins.states * f / 1e12
         energy = state.energy + ERG_PER_MEV * np.array([1, 1, 4]) @ particles @ bins.energy
@@ -128,7 +126,7 @@ def test_a_closed_box_finds_the_equilibrium_that_its_energy_and_leptons_dictate(
     temperature, ye = fsolve(misfit, (7.9, 0.29), xtol=1e-10)
     assert ye < 0.32
     for dt in np.geomspace(1e-6, 1, 16):
-        stand_still(field, dt)
+        field.step(dt)
     assert field.star.temperature.numpy() == pytest.approx(temperature, rel=1e-6)
     assert field.star.ye.numpy() == pytest.approx(ye, rel=1e-6)
 
@@ -136,7 +134,7 @@ def test_a_closed_box_finds_the_equilibrium_that_its_energy_and_leptons_dictate(
 def test_newton_converges_quadratically_with_the_matter():
     field, newton, found = closed_box(10, 1e12, 8, tolerance=1e-11), Neutrinos.newton, []
     field.newton = lambda dt: found.append(newton(field, dt)) or found[0]
-    stand_still(field, 1e-5)
+    field.step(1e-5)
     residuals = np.array(found[0][0])
     assert 4 <= len(residuals) <= 7
     assert (residuals[2:] <= np.maximum(10 * residuals[1:-1] ** 2, 1e-11)).all()

@@ -8,38 +8,65 @@ Arrays of the transport have ghosts: zone i of the star is their row i + 1.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 import triga as tg
 from triga.linalg.tridiagonal.kernels import Array
+from triga.supernova.constants import GRAVITY
 from triga.supernova.coupling import Exchange
 from triga.supernova.hydro import Radiation, Star, between, on_faces
 from triga.transport.kernels import Medium
 from triga.transport.streaming import TRAPPING_DEPTH, Frame, Mesh, crossing
+from triga.transport.units import LIGHT_SPEED
+
+
+class Before(NamedTuple):
+    """The star as it was before the hydrodynamics moved it."""
+
+    radius: Array
+    velocity: Array
+    gamma: Array
+    volume: Array
+
+
+def put_in_zones(rows: Array, at_faces: Array) -> None:
+    rows[0], rows[1:-1], rows[-1] = at_faces[0], between(at_faces), at_faces[-1]
 
 
 @tg.kernel
 def follow(
-    mesh: Mesh, frame: Frame, star: Star, radiation: Radiation, before: Any, c_dt: float
+    mesh: Mesh,
+    frame: Frame,
+    star: Star,
+    before: Before,
+    radiation: Radiation,
+    relativity: float,
+    dt: float,
 ) -> None:
-    """Puts the mesh on the star, which has moved from the radii and volumes `before`."""
-    radius, volume = before
+    """Puts the mesh on the star, and its motion in the frame."""
     mesh.area[:-1] = star.radius**2
     mesh.volume[1:-1] = star.mass * star.volume / (4 * math.pi)
     mesh.width[1:-1] = np.diff(star.radius) / between(star.gamma)
-    frame.face_lapse[:-1], frame.lapse[1:-1] = star.lapse, between(star.lapse)
-    frame.lapse[0], frame.lapse[-1] = star.lapse[0], star.lapse[-1]
-    frame.compression[1:-1] = compression = volume / star.volume
+    frame.face_lapse[:-1] = star.lapse
+    put_in_zones(frame.lapse, star.lapse)
+    put_in_zones(frame.gamma, star.gamma)
+    put_in_zones(frame.velocity, star.velocity / LIGHT_SPEED)
+    inertia = 1 / star.volume + relativity * (star.energy / star.volume + star.pressure)
+    frame.pull[1:-1] = 4 * math.pi * GRAVITY * relativity * between(star.radius) * inertia
+
+    path = between(star.lapse) * LIGHT_SPEED * dt
+    frame.gamma_rate[1:-1] = between(star.gamma - before.gamma) / path
+    frame.velocity_rate[1:-1] = between(star.velocity - before.velocity) / LIGHT_SPEED / path
+    frame.compression[1:-1] = compression = before.volume / star.volume
 
     # Trapped neutrinos must gain just the work that the hydrodynamics has done on them. Free ones
     # feel the mean velocity of the faces, which is linear in the volume.
     trapped = radiation.trapped(star)
     share = np.where(trapped > 0, trapped / (trapped + np.abs(radiation.free)), 0.0)
     growth = share * 3 * (1 / np.cbrt(compression) - 1) + (1 - share) * (1 - compression)
-    across = 1 - between(radius) / between(star.radius)
-    path = between(star.lapse) * c_dt
+    across = 1 - between(before.radius) / between(star.radius)
     frame.transverse_strain[1:-1] = across / path
     frame.radial_strain[1:-1] = (growth - 2 * across) / path
 

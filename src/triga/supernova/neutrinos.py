@@ -13,8 +13,8 @@ import triga as tg
 from triga.supernova import coupling, motion
 from triga.supernova.constants import ATOMIC_MASS
 from triga.supernova.coupling import Exchange
-from triga.supernova.eos import Table
-from triga.supernova.hydro import Radiation, Star
+from triga.supernova.hydro import Model, Radiation, Star
+from triga.supernova.motion import Before
 from triga.supernova.problem import Problem
 from triga.supernova.rates import evaluate_rates
 from triga.transport import kernels
@@ -51,12 +51,13 @@ class Neutrinos(Boltzmann):
 
     _reuse = 3
 
-    def __init__(self, problem: Problem, star: Star, radiation: Radiation, table: Table) -> None:
-        self.star, self.radiation, self.table = star, radiation, table
+    def __init__(self, problem: Problem, star: Star, radiation: Radiation, model: Model) -> None:
+        self.star, self.radiation, self.model = star, radiation, model
         grid, zones = problem.neutrinos, len(star.mass)
         refuse_unless_it_fits(zones, (grid.species, grid.groups, grid.angles))
-        on_gpu = any(device.is_gpu for device in tg.devices(current=True))
-        method = problem.solver.method or ("bicgstab" if on_gpu else "direct")
+        # Elimination is the least work, but takes its zones one after another.
+        is_wide = any(each.is_gpu or each.compute_units > 2 for each in tg.hardware())
+        method = problem.solver.method or ("bicgstab" if is_wide else "direct")
         bins = Bins(grid, centroids=True)
         super().__init__(zones, grid.species, bins, replace(problem.solver, method=method), None)
         self._mesh = bins.mesh_with(*np.zeros((3, zones + 2)), reflects=True)
@@ -72,17 +73,23 @@ class Neutrinos(Boltzmann):
         self._feedback: Feedback = Feedback(tg.zeros(effect), tg.zeros(effect[:-1]))
         self._moments, self._astray = tg.zeros((zones + 1, grid.species, 2, 3)), (False, 0)
 
+        self._before = Before(*(getattr(star, name).copy() for name in Before._fields))
         self._sums = tg.zeros((7, zones))
         self.f: tg.Array = self._f[1:-1]  # [zone, bin]
         self.leptons = tg.zeros(zones)  # of the neutrinos, for each baryon
 
-    def step(self, dt: float, radius: tg.Array, volume: tg.Array) -> Report:
-        """Catches up with the star, which in this time has moved from these radii and volumes."""
+    def mark(self) -> None:
+        """Notes where the star is, before it moves."""
+        for name, kept in self._before._asdict().items():
+            kept[...] = getattr(self.star, name)
+
+    def step(self, dt: float) -> Report:
+        """Catches up with the star, which in this time has moved from where it was marked."""
         star, exchange = self.star, self._exchange
         with self._stage("rates"):
             self._find_rates()
         with self._stage("control"):
-            moved = star, self.radiation, (radius, volume), LIGHT_SPEED * dt
+            moved = star, self._before, self.radiation, self.model.relativity, dt
             motion.follow(self._mesh, self._frame, *moved)
             self._old[...] = self._f
             exchange.state[:, 0], exchange.state[:, 1] = star.temperature, star.ye
@@ -120,7 +127,7 @@ class Neutrinos(Boltzmann):
     def linearise(self, dt: float, *, rescales: bool = True) -> tuple[float, float]:
         """The residual counts the matter's too."""
         with self._stage("collisions"):
-            coupling.balance(self._exchange, self._medium, self._mesh, self.star, self.table)
+            coupling.balance(self._exchange, self._medium, self._mesh, self.star, self.model.eos)
         worst, peak = super().linearise(dt, rescales=rescales)
         with self._stage("collisions"):
             state = self._bins, self._stride, self._mesh, self.star
@@ -137,12 +144,12 @@ class Neutrinos(Boltzmann):
     def _find_rates(self) -> None:
         star = self.star
         matter = 1 / star.volume, star.temperature, star.ye
-        evaluate_rates(self._medium, self.table, *matter, self._mesh.energy)
+        evaluate_rates(self._medium, self.model.eos, *matter, self._mesh.energy)
 
     def _correct(self) -> None:
         super()._correct()
         kernels.moment(self._mean, self._change.reshape(self._bins.shape), self._mesh.weight)
-        coupling.correct(self._exchange, self._feedback, self._mean, self.table)
+        coupling.correct(self._exchange, self._feedback, self._mean, self.model.eos)
 
     def _radius(self, zone: int) -> float:
         return float(self.star.radius.numpy()[zone : zone + 2].mean())

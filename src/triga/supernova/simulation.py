@@ -55,7 +55,7 @@ class Simulation:
         self.species: tuple[str, ...] = ()
         self.energy = self.energy_edges = np.zeros(0)
         if problem.neutrinos.enabled:
-            self.neutrinos = field = Neutrinos(problem, self.star, self.radiation, self.model.eos)
+            self.neutrinos = field = Neutrinos(problem, self.star, self.radiation, self.model)
             self.species = SPECIES[: problem.neutrinos.species]
             self.energy, self.energy_edges = field.bins.energy, field.bins.energy_edges
             self._arrays |= self.radiation._asdict() | {"f": field.f, "leptons": field.leptons}
@@ -196,12 +196,13 @@ class Simulation:
         if self.problem.grid.rezone:
             with timed(self._seconds, "zoning"):
                 zoning.rezone(self._cargo, star, self.radiation, self.model, field and field.f)
-        before = (star.radius.copy(), star.volume.copy()) if field else ()
+        if field:
+            field.mark()
         elapsed = self._advance(dt)
         self.is_black_hole = self._compactness() > hydro.HORIZON
         if field is None:
             return Report(elapsed)
-        report = field.step(elapsed, *before)
+        report = field.step(elapsed)
         self._advance(0.0)
         return report
 

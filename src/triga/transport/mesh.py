@@ -51,4 +51,5 @@ class Geometry(Bins):
 
 
 def at_rest(rows: int) -> Frame:
-    return Frame(*(tg.array(np.full(rows, value)) for value in (1.0, 1.0, 1.0, 0.0, 0.0)))
+    ones = {"lapse", "face_lapse", "compression", "gamma"}
+    return Frame(*(tg.array(np.full(rows, float(name in ones))) for name in Frame._fields))

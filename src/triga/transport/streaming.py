@@ -7,12 +7,14 @@ where a is the acceleration of the matter, and σ∥ and σ⊥ the rates at whic
 radius and across it. So a gives the redshift and the bending of rays, and σ the Doppler shift and
 aberration. In a static star with no gravity, only Γ/r = 1/r is left.
 
-Each term moves particles from one bin to another, so their number is conserved to rounding. The
-shifts in energy are differenced to match the other terms, so that a distant observer's energy is
-conserved too, after Liebendörfer et al. (ApJS 150, 263, 2004).
+Each term moves particles from one bin to another, so their number is conserved to rounding. So that
+energy is conserved too, the shift in E is differenced to match the other terms, in the spirit of
+Liebendörfer et al. (ApJS 150, 263, 2004).
 """
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 import triga as tg
 from triga.linalg.tridiagonal.kernels import Array
@@ -35,13 +37,18 @@ class Mesh(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """The matter's clocks, and its motion in the step, as `[i]`. The rates are for each cm."""
+    """The matter's clocks and motion, as `[i]`, with c = 1. The rates are for each cm."""
 
     lapse: Array
     face_lapse: Array  # at the outer face
     compression: Array  # the volume before the step, over that after it
+    gamma: Array  # Γ
+    velocity: Array  # u
+    gamma_rate: Array  # how fast those two changed in the step
+    velocity_rate: Array
     radial_strain: Array
     transverse_strain: Array
+    pull: Array  # 4πr (e + P): how fast matter that a ray passes changes the mass within it
 
 
 class Stencil(NamedTuple):
@@ -99,21 +106,28 @@ def through(mesh: Mesh, frame: Frame, face: int, i: int) -> Any:
     return mesh.area[face] * frame.face_lapse[face] / (mesh.volume[i] * frame.lapse[i])
 
 
-def shift(medium: Any, mesh: Mesh, frame: Frame, i: int, s: int, g: int, j: int) -> Any:
-    """d ln E. What leaves for another zone is first given the energy that it will have there."""
-    mu, last = mesh.mu[j], len(mesh.mu) - 1
-    face, ahead = (i, i + 1) if mu > 0 else (i - 1, i - 1)
-    leaving = abs(mu) * through(mesh, frame, face, i) * crossing(medium, mesh, face, s, g)[1]
-    redshift = leaving * (frame.lapse[ahead] / frame.lapse[i] - 1)
+def trapped_shift(mesh: Mesh, frame: Frame, i: int, j: int, leaving: float, passes: float) -> Any:
+    """d ln E, where f is nearly even. What passes to the next zone first takes its redshift."""
+    mu = mesh.mu[j]
+    redshift = leaving * passes * (frame.lapse[i + 1 if mu > 0 else i - 1] / frame.lapse[i] - 1)
+    return -redshift - mu**2 * frame.radial_strain[i] - (1 - mu**2) * frame.transverse_strain[i]
 
-    # For a beam, μ² and 1 - μ² must be as the upwind differences in radius and direction have them.
-    # Those are lopsided, and would have trapped neutrinos push the matter as it squeezes them.
-    beamed = 1 / (1 + mesh.area[i] * (opacity(medium, i, s, g) / TRAPPING_DEPTH) ** 2)
-    spread = 2 * mesh.area[face] / (mesh.area[i - 1] + mesh.area[i])
-    turned = mesh.alpha[j + 1] * (mesh.mu[min(j + 1, last)] - mu) / mesh.weight[j]
-    along = mu**2 * (beamed * spread + 1 - beamed)
-    across = beamed * turned + (1 - beamed) * (1 - mu**2)
-    return -redshift - along * frame.radial_strain[i] - across * frame.transverse_strain[i]
+
+def beam_shift(
+    mesh: Mesh, frame: Frame, i: int, j: int, leaving: float, passes: float, turned: float
+) -> Any:
+    """The same for a beam, where upwind differences are too coarse for that formula.
+
+    A neutrino adds E (Γ + uμ) to the star's mass, and in a vacuum that stays the same along its
+    ray. So E makes up for whatever time and the other terms do to Γ + uμ. `turned` is dμ.
+    """
+    mu, u, gamma = mesh.mu[j], frame.velocity, frame.gamma
+    ahead = i + 1 if mu > 0 else i - 1
+    in_time = frame.compression[i] * (frame.gamma_rate[i] + mu * frame.velocity_rate[i])
+    in_radius = leaving * (passes * (gamma[ahead] - gamma[i]) + mu * (u[ahead] - u[i]))
+    return -(in_time + in_radius + u[i] * turned + passes * mu * frame.pull[i]) / (
+        gamma[i] + mu * u[i]
+    )
 
 
 def climbing(mesh: Mesh, spectrum: Array, g: int, rate: float) -> tuple[float, float]:
@@ -139,6 +153,7 @@ def climbing(mesh: Mesh, spectrum: Array, g: int, rate: float) -> tuple[float, f
 def fill_stencil(stencil: Stencil, f: Array, medium: Any, mesh: Mesh, frame: Frame) -> None:
     """For a step from f. The opacities are the medium's."""
     _, species, groups, angles = f.shape
+    shift = np.empty(f.shape)
     for i, s, g, j in tg.parallel(range(1, len(f) - 1), species, groups, angles):
         # In radius. The value at a face takes `below` or `above` from the zone outside it.
         mu = mesh.mu[j]
@@ -162,15 +177,24 @@ def fill_stencil(stencil: Stencil, f: Array, medium: Any, mesh: Mesh, frame: Fra
         before, after = [
             (turning * mesh.alpha[k] + shear * mesh.beta[k]) / mesh.weight[j] for k in (j, j + 1)
         ]
-        own += max(after, 0.0) - min(before, 0.0)
+        stencil.own[i, s, g, j] = own + max(after, 0.0) - min(before, 0.0)
         stencil.previous_angle[i, s, g, j] = -max(before, 0.0)
         stencil.next_angle[i, s, g, j] = min(after, 0.0)
 
-        # In energy.
+        turned = max(after, 0.0) * (mesh.mu[min(j + 1, angles - 1)] - mu)
+        turned += min(before, 0.0) * (mu - mesh.mu[max(j - 1, 0)])
+        leaving = (mu * outer, passes_outer) if mu > 0 else (-mu * inner, passes_inner)
+        trapped = trapped_shift(mesh, frame, i, j, *leaving)
+        beamed = beam_shift(mesh, frame, i, j, *leaving, turned)
+        depth_squared = mesh.area[i] * (opacity(medium, i, s, g) / TRAPPING_DEPTH) ** 2
+        shift[i, s, g, j] = trapped + (beamed - trapped) / (1 + depth_squared)
+
+    # In energy.
+    for i, s, g, j in tg.parallel(range(1, len(f) - 1), species, groups, angles):
         lower, same, higher = [
-            climbing(mesh, f[i, s, :, j], h, shift(medium, mesh, frame, i, s, h, j))
+            climbing(mesh, f[i, s, :, j], h, shift[i, s, h, j])
             for h in (max(g - 1, 0), g, min(g + 1, groups - 1))
         ]
-        stencil.own[i, s, g, j] = own + (same[1] - same[0]) / mesh.states[g]
+        stencil.own[i, s, g, j] += (same[1] - same[0]) / mesh.states[g]
         stencil.lower_energy[i, s, g, j] = -lower[1] / mesh.states[g] if g > 0 else 0.0
         stencil.higher_energy[i, s, g, j] = higher[0] / mesh.states[g] if g < groups - 1 else 0.0
