@@ -60,6 +60,12 @@ def fill(field, zones, temperature):
     field.f[...] = f.reshape(ZONES, -1)
 
 
+def step_at_rest(field, dt):
+    """The star is held against the push of the neutrinos."""
+    field.step(dt)
+    field.star.velocity[...] = 0
+
+
 def test_light_that_climbs_out_of_a_star_is_redshifted():
     radius = KM * np.append(np.linspace(0, 10, 5)[:-1], 9.5 + np.geomspace(0.5, 50, ZONES - 3))
     is_core = np.arange(ZONES) < 4
@@ -70,7 +76,7 @@ def test_light_that_climbs_out_of_a_star_is_redshifted():
     assert star.lapse[4] < 0.78
     fill(field, slice(4), 8)
     for _ in range(3):
-        field.step(1e-2)
+        step_at_rest(field, 1e-2)
 
     # These are α² L and α E, since Γ = α outside the star.
     light = [field.light(star, r) for r in radius[5:]]
@@ -81,7 +87,6 @@ def test_light_that_climbs_out_of_a_star_is_redshifted():
     beam = field.occupation()[4:, 0, :, -1] * field.bins.states
     at_faces = (beam @ field.bins.energy) / beam.sum(axis=1)  # upwind, so at each outer face
     seen_from_afar = star.lapse[5:] * at_faces
-    print("XX", np.ptp(seen_from_afar) / seen_from_afar[-1])
     assert seen_from_afar == pytest.approx(seen_from_afar[-1], rel=0.01)
 
 
@@ -94,7 +99,7 @@ def test_trapped_neutrinos_heat_up_as_they_are_squeezed():
         particles = field.occupation()[:, 0] @ bins.weight * bins.states
         return star.volume.numpy() * np.array([particles.sum(axis=1), particles @ bins.energy])
 
-    field.step(1e-3)
+    step_at_rest(field, 1e-3)
     number, energy = number_and_energy()
     for _ in range(100):
         field.mark()
@@ -102,7 +107,7 @@ def test_trapped_neutrinos_heat_up_as_they_are_squeezed():
         star.energy[...] = start.look_up(
             field.model.eos, 1 / star.volume, star.temperature, star.ye
         )[0]
-        field.step(1e-3)
+        step_at_rest(field, 1e-3)
     assert number_and_energy()[0] == pytest.approx(number, rel=1e-5)
     assert number_and_energy()[1] == pytest.approx(10 * energy, rel=1e-3)
 
@@ -126,7 +131,7 @@ def test_a_closed_box_finds_the_equilibrium_that_its_energy_and_leptons_dictate(
     temperature, ye = fsolve(misfit, (7.9, 0.29), xtol=1e-10)
     assert ye < 0.32
     for dt in np.geomspace(1e-6, 1, 16):
-        field.step(dt)
+        step_at_rest(field, dt)
     assert field.star.temperature.numpy() == pytest.approx(temperature, rel=1e-6)
     assert field.star.ye.numpy() == pytest.approx(ye, rel=1e-6)
 
@@ -134,7 +139,7 @@ def test_a_closed_box_finds_the_equilibrium_that_its_energy_and_leptons_dictate(
 def test_newton_converges_quadratically_with_the_matter():
     field, newton, found = closed_box(10, 1e12, 8, tolerance=1e-11), Neutrinos.newton, []
     field.newton = lambda dt: found.append(newton(field, dt)) or found[0]
-    field.step(1e-5)
+    step_at_rest(field, 1e-5)
     residuals = np.array(found[0][0])
     assert 4 <= len(residuals) <= 7
     assert (residuals[2:] <= np.maximum(10 * residuals[1:-1] ** 2, 1e-11)).all()

@@ -16,6 +16,7 @@ from triga.transport.units import ERG_PER_MEV, KM
 Arrays = dict[str, NDArray[Any]]
 
 SHELLS = 40  # whose radii are followed
+WEAKEST_SHOCK = 0.1  # its viscous stress, over the pressure
 CENTRAL = "density", "temperature", "ye", "lepton_fraction", "entropy", "lapse"
 
 
@@ -43,7 +44,7 @@ def shock_weights(star: Star) -> NDArray[Any]:
     """Each zone's part in the steepest fall of the velocity, or zeros if that is no shock."""
     fall = np.maximum(-np.diff(star.velocity), 0)
     is_near = np.abs(np.arange(len(fall)) - fall.argmax()) <= 2
-    if fall[is_near].sum() <= star.sound[is_near].min() / 2:
+    if not (star.stress > (1 + WEAKEST_SHOCK) * star.pressure)[is_near].any():
         return np.zeros_like(fall)
     return np.asarray(fall**2 * is_near / (fall[is_near] ** 2).sum())
 
