@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from types import FunctionType
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from triga.compiler import pipeline
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.analysis.scalars import exact_values, indexing_scalars, rough_values
-from triga.compiler.arrays.batches import Batches, choose_batches, in_batches
+from triga.compiler.arrays.batches import choose_batches, in_batches
 from triga.compiler.arrays.delinearise import delinearise
 from triga.compiler.arrays.derived import Derived
 from triga.compiler.arrays.inlining import inline_temporaries
@@ -111,8 +111,7 @@ class ArrayProgram(Translated):
         self._temporaries = {s.buffer for s in ir.find(body, ir.Allocate)}  # passes may add more
         self._renamed = cache(lambda names, cpu: renamed(on_cpu(self.derived.block, cpu), names))
         self._placed, self._specialised = cache(self._place), cache(self._specialise)
-        self._batched, self._differentiated = cache(self._batch), cache(self._differentiate)
-        self._without_portable = cache(self._leave_out)
+        self._rewritten, self._differentiated = cache(self._rewrite), cache(self._differentiate)
 
     def shaped(
         self,
@@ -167,7 +166,7 @@ class ArrayProgram(Translated):
         if any(buffer not in self._temporaries for buffer in placement.temporaries):
             walk = ShapeWalk(placement.block, exact, rough)
         if target and (called := self._called(placement.block, walk.lengths, target)):
-            placement = self._without_portable(placement, called)
+            placement = self._rewritten(placement, left_to_libraries, called)
         layered = (
             (room.loop.id, [high for _, high in _bounds(room, walk.lengths)])
             for room in placement.rooms
@@ -175,7 +174,7 @@ class ArrayProgram(Translated):
         )
         budget = _CACHED_ELEMENTS if _is_cpu(target) else max(_MODEST_ELEMENTS, given)
         if batches := choose_batches(layered, budget):
-            placement = self._batched(placement, batches)
+            placement = self._rewritten(placement, in_batches, batches)
             walk = ShapeWalk(placement.block, exact, rough)
         return placement, walk
 
@@ -189,7 +188,7 @@ class ArrayProgram(Translated):
         loops = frozenset(
             (room.loop.id, _BATCH_IF_UNKNOWN) for room in placement.rooms if room.loop
         )
-        return self._batched(placement, loops) if loops else placement
+        return self._rewritten(placement, in_batches, loops) if loops else placement
 
     def _differentiate(
         self, body: ir.Block, settled: Settled, may_overlap: bool, spacings: Spacings
@@ -226,12 +225,10 @@ class ArrayProgram(Translated):
             if s.routine and s.routine.name in ROUTINES and is_called(s, s.routine)
         )
 
-    def _leave_out(self, placement: Placement, called: frozenset[ir.RegionId]) -> Placement:
-        body = left_to_libraries(placement.block, called)
-        return Placement(body, self.translation.returned, len(self.translation.arrays))
-
-    def _batch(self, placement: Placement, batches: Batches) -> Placement:
-        body = in_batches(placement.block, batches)
+    def _rewrite(
+        self, placement: Placement, change: Callable[[ir.Block, Any], ir.Block], how: Hashable
+    ) -> Placement:
+        body = change(placement.block, how)
         return Placement(body, self.translation.returned, len(self.translation.arrays))
 
     def _specialise(self, placement: Placement, guessed: tuple[int, ...]) -> Specialisation:
