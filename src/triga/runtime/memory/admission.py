@@ -104,6 +104,8 @@ def _admit(node: Node, section: Section, reach: Reach) -> Use | None:
         return Use(Lease(node, None), section.view)
     if writes and (storage.read_only or storage.is_element):
         return None
+    if not writes and section.view is storage.own_view and not storage.leased_fragments.cuts:
+        reads = (storage.box,)  # It has one history, so cutting it would only take time.
     lease, key = storage.lease, ((reads, writes), reach.is_exact)
     if not lease or lease.node is not node or key not in lease.admitted:
         with node.lane.lock:
