@@ -239,16 +239,20 @@ class _Rows:
         return build.for_(0, product(build, self.outer), 1, self.loop.initial, row)
 
     def _in_batches(self, count: int, values: Values) -> tuple[ir.Value, Values]:
-        """Each vector of a batch has sums of its own. Gives where the batches end, too."""
-        build, size, reach = self.build, len(values), count * self.lanes
-        end = build.op("mul", build.op("quot", self.inner, reach), reach)
+        """Each vector of a batch has sums of its own. Gives where the batches end, too.
+
+        The vectors come from distant parts of the row, since memory is quicker for several streams.
+        """
+        build, size = self.build, len(values)
+        part = build.op("mul", build.op("quot", self.inner, count * self.lanes), self.lanes)
+        end = build.op("mul", part, count)
 
         def turn(base: ir.Value, sums: Values) -> Values:
-            starts = (build.op("add", base, n * self.lanes) for n in range(count))
+            starts = (build.multiply_add(part, n, base) for n in range(count))
             own = (self._iterate(at, sums[n * size :][:size]) for n, at in enumerate(starts))
             return [value for each in own for value in each]
 
-        sums = build.for_(0, end, reach, [*values, *self.loop.initial * (count - 1)], turn)
+        sums = build.for_(0, part, self.lanes, [*values, *self.loop.initial * (count - 1)], turn)
         while len(sums) > size:
             sums = [
                 *sums[2 * size :],

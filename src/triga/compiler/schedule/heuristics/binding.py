@@ -78,8 +78,10 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
         is_short = all(is_small(each.body, LARGEST_COPIED_BODY) for each in nest.inner or [loop])
         if choices.whether(loop.at, "peel", is_short or bool(nest.edges)):
             yield moves.Peel()
-        sums = [inner for inner in nest.inner if loop.is_chain and sums_floats(inner)]
-        if sums and all(map(_waits_for_its_sum, sums)):
+        sums = [inner for inner in nest.inner if sums_floats(inner)]
+        varying = ir.varying_in(loop)  # ragged rows, as of a sparse matrix, are mostly short
+        are_even = all(ir.is_invariant(n, varying) for inner in sums for n in inner.counts)
+        if sums and (loop.is_chain or are_even) and all(map(_waits_for_its_sum, sums)):
             batch = choices.pick(loop.at, "batch", BATCH, (1, 2, 8))
             yield from [moves.Batch(batch)] * (batch > 1)
         stream = moves.Stream(target.cache_bytes * 3 // 2, SHORTEST_STREAMED_ROW)
@@ -89,7 +91,13 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
 
 def _waits_for_its_sum(loop: ir.Parallel) -> bool:
     """Whether an iteration has less to do than one addition takes."""
-    return sum(map(work_of, ir.walk(loop.body))) <= LIGHT_WORK and not ir.contains(loop, ir.Loop)
+    work = sum(map(work_of, ir.walk(_unchecked(loop.body))))
+    return work <= LIGHT_WORK and not ir.contains(loop, ir.Loop)
+
+
+def _unchecked(body: ir.Block) -> ir.Block:
+    """For a decision that regroups sums, so that a kernel's unchecked twin gets the same."""
+    return prune(without_checks(body, set(ir.find(body, ir.Check))))
 
 
 def _vectors(nests: Sequence[StageNest], target: Target) -> Move:
@@ -102,8 +110,7 @@ def _vectors(nests: Sequence[StageNest], target: Target) -> Move:
             if isinstance(region, ir.Parallel)
             else {region.counters[3]: 1}
         )
-        # Without its checks, so that a checked twin has the same lanes.
-        body = prune(without_checks(region.body, set(ir.find(region.body, ir.Check))))
+        body = _unchecked(region.body)
         variance = Variance(body, seeds)
         values = {*ir.definitions(body), *seeds} - _evenly_spaced_addresses(body, variance)
         varying = (value for value in values if variance.stride(value) is None)
