@@ -59,9 +59,7 @@ class Guards:
         return [Guard(Formula(terms, 0, 0, self), *ends) for terms, ends in self._intervals.items()]
 
     def function(self, result: object) -> Callable[[Sequence[Any]], Any]:
-        """Of the parameters: tuples of numbers, worked out; or None if a guard does not hold."""
-        tests = [f"{low} <= {formula!r} <= {high}" for formula, low, high in self.all()]
-        return eval(f"lambda p: {result!r} if {' and '.join(tests) or True} else None")  # type: ignore[no-any-return]
+        return as_function(self.all(), result)
 
     def require(self, formula: Formula, least: float, most: float) -> None:
         """Assume that a formula lies in an interval, as it does now."""
@@ -81,6 +79,12 @@ class Guards:
         self._intervals[terms] = max(known[0], -(-low // factor)), min(known[1], high // factor)
         if len(terms) == 1:
             terms[0][0].low, terms[0][0].high = self._intervals[terms]
+
+
+def as_function(guards: Sequence[Guard], result: object) -> Callable[[Sequence[Any]], Any]:
+    """Of the parameters: tuples of numbers, worked out; or None if a guard does not hold."""
+    tests = [f"{low} <= {formula!r} <= {high}" for formula, low, high in guards]
+    return eval(f"lambda p: {result!r} if {' and '.join(tests) or True} else None")  # type: ignore[no-any-return]
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:

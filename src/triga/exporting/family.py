@@ -81,8 +81,8 @@ class Family:
         for form in self.forms:
             if whole := self._in_form(form, probe):
                 views = whole.views([*self._types, *(type for type, _ in form.rooms)])
-                for way in form.ways:
-                    if way.is_aligned == probe.is_aligned and way.serves(views, probe.scalars):
+                for way in (way for way in form.ways if way.is_aligned == probe.is_aligned):
+                    if way.bound(views, probe.scalars) is not None:
                         return way
         return None
 
@@ -113,10 +113,9 @@ class Family:
             return probe
         if (form.equalities, form.may_overlap) != (_equalities(probe.shapes), bool(probe.same)):
             return None
-        views = probe.views(self._types)
-        if not form.sizing.serves(views, probe.scalars):
+        if (found := form.sizing.bound(probe.views(self._types), probe.scalars)) is None:
             return None
-        lengths = iter(form.sizing.work_out(views, probe.scalars))
+        lengths = iter(found)
         rooms = (tuple(next(lengths) for _ in range(ndim)) for _, ndim in form.rooms)
         return probe._replace(shapes=(*probe.shapes, *rooms))
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from triga.backends.base import MemoryView
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Launch
-from triga.backends.cpu.executor import Run, assemble
-from triga.backends.formulas import Guards, Number, hold, in_words
+from triga.backends.formulas import Number, as_function, hold, in_words
 from triga.compiler import Analysis, Program, Translated
 from triga.compiler.general import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import Type
 from triga.compiler.signature import Triple
 from triga.runtime.launch.linking import Linker, packer
-from triga.runtime.memory import nodes
 
 
 class Symbol(int):
@@ -43,26 +41,20 @@ class Way:
     lacks: int = 0  # those whose absence it makes up for
     is_aligned: bool = True
     size: int = 0  # of the probe that it came from
+    lengths: Sequence[Number] = ()  # of the temporaries' axes, if it only works those out
 
     @functools.cached_property
-    def _run(self) -> Run:
-        return assemble(self.commands, nodes.resolve("cpu")[0].backend)
+    def _lengths(self) -> Callable[[Sequence[int]], Sequence[int] | None]:
+        return as_function(self.commands.guards, tuple(self.lengths))
 
-    def serves(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> bool:
-        arrays = [view.placement().pack() for view in views]
-        return self._run(0, arrays, packer(self.scalars, [""] * len(scalars))(scalars)) is None
-
-
-@dataclass(eq=False)
-class Sizing(Way):
-    """Its one command launches nothing. Its words are the lengths of the temporaries' axes."""
-
-    lengths: Sequence[Number] = ()
-
-    def work_out(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Sequence[int]:
+    def bound(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Sequence[int] | None:
+        """Its `lengths` for a probe's arrays, which start at one address if they overlap at all;
+        or None if it does not serve them. The executor would need the export's C compiler."""
+        if any(views[one].address == views[other].address for one, other in self.commands.apart):
+            return None
         words = [0] * FIRST_PARAMETER + [w for view in views for w in view.placement().words()]
-        words += [int(scalars[scalar.key[0]]) for scalar in self.scalars]
-        return Guards().function(tuple(self.lengths))(words)  # type: ignore[no-any-return]
+        packed = packer(self.scalars, [""] * len(scalars))(scalars)
+        return self._lengths([*words, *memoryview(packed).cast("q")])
 
 
 class Host(NamedTuple):
@@ -80,7 +72,7 @@ class Form:
     spec: Translated
     prelude: Host
     ways: list[Way]
-    sizing: Sizing | None = None
+    sizing: Way | None = None
     rooms: Sequence[tuple[Type, int]] = ()  # with their numbers of axes
     guesses: bool = False
     watched: frozenset[int] | None = None  # in a general form, the arrays that have cells
@@ -130,10 +122,11 @@ class WayLinker(Linker):
                 unseen[ir.input_("stride", number, axis)] = stride // unit
         return self.way(program, analysis, unseen)
 
-    def sizing(self, lengths: Sequence[Number]) -> Sizing:
+    def sizing(self, lengths: Sequence[Number]) -> Way:
+        """Its one command launches nothing, and only gives each length a slot."""
         words = list(map(in_words, lengths))
         launch = Launch(0, (0, 0, 0), (0, 0, 0), (), words)
-        return Sizing(self.listed([launch], None), list(self._words), lengths=words)
+        return Way(self.listed([launch], None), list(self._words), lengths=words)
 
 
 def link_prelude(prelude: Prelude, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Host:

@@ -17,7 +17,7 @@ from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import Type, component
 from triga.exporting import header, messages
-from triga.exporting.forms import Form, Sizing, Symbol, Way
+from triga.exporting.forms import Form, Symbol, Way
 from triga.exporting.functions import Function, type_code
 from triga.runtime.launch.arguments import describe_array
 
@@ -293,7 +293,7 @@ def _value_of(scalar: ir.Input, types: Mapping[int, Type]) -> int:
     return ~place if component(given).itemsize > scalar.type.itemsize else place
 
 
-def _length_slots(sizing: Sizing | None) -> list[int]:
+def _length_slots(sizing: Way | None) -> list[int]:
     """The operands of its one command, with which its words end."""
     words = Assembler(sizing.commands, has_graphs=False).words() if sizing else []
     return words[len(words) - len(sizing.lengths) :] if sizing else []

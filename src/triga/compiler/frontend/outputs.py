@@ -65,8 +65,12 @@ class Outputs(Export):
 
 
 def _in_memory(context: Context, array: View | Choice) -> View | Choice:
-    """Python gets a small array as numbers, but here every array is handed over alike."""
-    if isinstance(array, Choice) or storage.private_shape(context, array.shape) is None:
+    """Python gets a small array as numbers, but here every array is handed over alike. Each also
+    fills its temporary, whose bounds then tell whether the arguments' shapes decide its own."""
+    if isinstance(array, Choice):
+        return array
+    is_whole = context.allocated.get(array.buffer, array.shape) == array.shape
+    if is_whole and storage.private_shape(context, array.shape) is None:
         return array
     buffer = storage.new_temporary(context, array.shape, array.dtype).buffer
     return views.aligned(buffer, tabulation.copy_into(context, buffer, array))

@@ -1,0 +1,167 @@
+"""One export of a kernel gives Python's bits at many shapes and layouts.
+
+Run as a module with a library and a kernel's name, it makes the same calls and compares nothing.
+That is for a library that AddressSanitizer watches.
+"""
+
+import contextlib
+import inspect
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import triga as tg
+from tests.conformance.numpy_cases import FAMILIES, OPERANDS
+from tests.conformance.oracle import cases_of
+from tests.export.support import Library, StatusError, assert_same_bits, exported, laid_out
+
+SHAPES = [(5, 7), (0, 4), (1, 1), (2, 33), (64, 64), (131, 17), (300, 701)]
+LAYOUTS = ["F", "C", "section", "strided", "reversed"]
+
+
+def periodic(v, u):
+    n, m = u.shape
+    for i in range(n):
+        for j in range(m):
+            v[i, j] = np.exp(u[(i + 1) % n, j]) * u[i, j - 1 if j else m - 1] + u[i, j]
+
+
+def squares(u):
+    total = 0.0
+    for i, j in tg.parallel(*u.shape):
+        total += u[i, j] ** 2
+    return total
+
+
+def relax(v, u, steps):
+    for _ in range(steps):
+        v[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+        u, v = v, u
+    return u
+
+
+def until_small(u):
+    turns = 0
+    while u.size and np.abs(u).max() > 0.01:
+        u *= 0.5
+        turns += 1
+    return turns
+
+
+def product(u, x):
+    return u @ x
+
+
+def centred(u, x):
+    u -= u.mean(axis=0) * x if len(u) else x
+
+
+def counted(u):
+    counts = np.zeros(10, np.int64)
+    for i, j in tg.parallel(*u.shape):
+        counts[int(u[i, j] * 10)] += 1
+    return counts, np.cumsum(counts)
+
+
+def selected(u):
+    return np.sort(u[u > 0.7])
+
+
+def windows(x):
+    out = np.zeros(len(x))
+    for i in tg.parallel(len(x)):
+        out[i] = x[i : i + 3].max()
+    return out
+
+
+def recurrence(u, x):
+    for i in range(1, len(u)):
+        u[i] += x * u[i - 1]
+
+
+KERNELS = [
+    squares,
+    periodic,
+    relax,
+    until_small,
+    product,
+    centred,
+    counted,
+    selected,
+    windows,
+    recurrence,
+]
+
+
+def arguments(function, shape, layout):
+    rng = np.random.default_rng(0)
+    given = {"u": rng.random(shape), "v": rng.random(shape), "x": rng.random(shape[1]), "steps": 3}
+    return [laid_out(given[name], layout) for name in inspect.signature(function).parameters]
+
+
+def export_of(function, folder, device="cpu"):
+    example = tuple(arguments(function, (4, 6), "C"))
+    return exported(folder, {function: example}, device, quick=False)
+
+
+@pytest.mark.slow(but={"function": [squares]})
+@pytest.mark.parametrize("function", KERNELS)
+def test_every_shape_and_layout_has_pythons_bits(function, tmp_path):
+    call, kernel = getattr(export_of(function, tmp_path), function.__name__), tg.kernel(function)
+    for shape, layout in itertools.product(SHAPES, LAYOUTS):
+        assert_same_bits(call, kernel, lambda: arguments(function, shape, layout))  # noqa: B023
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", KERNELS)
+def test_and_so_has_each_on_a_gpu(destination, function, tmp_path):
+    if destination == "cpu":
+        pytest.skip("the test above has more")
+    call = getattr(export_of(function, tmp_path, destination), function.__name__)
+    kernel = tg.kernel(function)
+    for shape in SHAPES:
+        assert_same_bits(call, kernel, lambda: arguments(function, shape, "C"))  # noqa: B023
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
+@pytest.mark.parametrize("case", cases_of(FAMILIES, 1))
+def test_numpys_functions_have_pythons_bits(case, tmp_path):
+    operands = tuple(OPERANDS[name] for name in inspect.signature(case).parameters)
+    call = exported(tmp_path, {("case", case): operands}).case
+    assert_same_bits(call, tg.kernel(case), lambda: [laid_out(each, "C") for each in operands])
+
+
+@pytest.mark.slow(but={"function": [periodic]})
+@pytest.mark.parametrize("function", KERNELS)
+def test_address_sanitizer_finds_nothing(function, tools, tmp_path, monkeypatch, pytestconfig):
+    sanitizer = tools("cc", "-print-file-name=libasan.so").strip()
+    if not Path(sanitizer).is_absolute():
+        pytest.skip("the C compiler has no AddressSanitizer")
+    monkeypatch.setenv("TRIGA_CC", "cc -fsanitize=address")
+    example, quick = tuple(arguments(function, (4, 6), "C")), not pytestconfig.getoption("--slow")
+    library = tg.export("watched", {function: example}, tmp_path, quick=quick)
+    env = os.environ | {"LD_PRELOAD": sanitizer, "ASAN_OPTIONS": "detect_leaks=0"}
+    tools(
+        sys.executable,
+        "-m",
+        "tests.export.test_conformance",
+        library,
+        function.__name__,
+        env=env,
+        cwd=pytestconfig.rootpath,
+    )
+
+
+if __name__ == "__main__":
+    function, call = globals()[sys.argv[2]], getattr(Library(Path(sys.argv[1])), sys.argv[2])
+    for shape, layout in itertools.product(SHAPES, LAYOUTS):
+        given = arguments(function, shape, layout)
+        call(*given)
+        for wrong in (given[0][1:], given[0][..., :-1], given[-1]):  # too short, or overlapping
+            with contextlib.suppress(StatusError):
+                call(wrong if np.ndim(wrong) else given[1], *given[1:])
