@@ -207,8 +207,8 @@ def advance(
     It stops early at a bad zone, at a black hole, or when the central density passes `densest`.
     The first step and the last have no length: they only find what follows from the state.
     """
-    t, dt, steps, is_over = 0.0, 0.0, 0, False
-    while True:
+    t, dt, steps, first_bad, is_last, is_over = 0.0, 0.0, 0, 0, False, False
+    while not is_over:
         start = star._replace(
             radius=star.radius.copy(),
             velocity=star.velocity.copy(),
@@ -218,18 +218,17 @@ def advance(
         star.velocity[:] = start.velocity + dt / 2 * star.acceleration
         move(star, radiation, model, start, dt / 2, start.velocity)
         first_bad = find_pressure(star, model)
-        if first_bad < len(star.mass):
-            return Progress(t, steps, first_bad)
         find_forces(star, radiation, model, shock_jump(star.radius, start.velocity))
-        if is_over:
-            return Progress(t, steps, first_bad)
 
-        star.velocity[:] = start.velocity + dt * star.acceleration
-        move(star, radiation, model, start, dt, (start.velocity + star.velocity) / 2)
+        is_over = is_last or first_bad < len(star.mass)
+        if not is_over:
+            star.velocity[:] = start.velocity + dt * star.acceleration
+            move(star, radiation, model, start, dt, (start.velocity + star.velocity) / 2)
         t, steps = duration if dt == duration - t else t + dt, steps + int(dt > 0)
         must_stop = star.volume[0] * densest < 1 or np.max(compactness(star)) > HORIZON
-        is_over = t == duration or (t > 0 and bool(must_stop))
-        dt = 0.0 if is_over else min(courant * longest_step(star), duration - t)
+        is_last = t == duration or (t > 0 and bool(must_stop))
+        dt = 0.0 if is_last else min(courant * longest_step(star), duration - t)
+    return Progress(t, steps, first_bad)
 
 
 def no_radiation(zones: int, zeros: Any = tg.zeros) -> Radiation:
