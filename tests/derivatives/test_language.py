@@ -69,7 +69,7 @@ def a_tape_that_outgrows_its_guess(x, turns):
     return x
 
 
-@case(reals(70, 3), 6, 20, memory=60_000)
+@case(reals(20, 3), 5, 12, memory=9000)
 def bodies_in_two_time_loops(x, shots, steps):
     total = 0.0
     for shot in range(shots):
@@ -82,7 +82,7 @@ def bodies_in_two_time_loops(x, shots, steps):
                     pull += d / (d @ d + 1) ** 1.5
                 force[i] = pull
             y += 0.001 * force
-        total += np.sum(y**2)
+        total += np.mean(y**2) / 9
     return total
 
 

@@ -294,7 +294,7 @@ class _Rows:
                     "select", build.op("le", lowest, base), build.op("sub", end, base), 0
                 )
                 after = build.op("add", base, build.op("and", build.op("max", room, 0), -lanes))
-                self.copy.shortcuts = {edge.op: edge.operand for edge in self.schedule.nest.edges}
+                self.copy.shortcuts = {edge.op: edge.outcome or edge.operand for edge in edges}
                 so_far = build.for_(base, after, lanes, carried, self._iterate)
                 self.copy.shortcuts = {}
                 yields = [build.op("add", after, lanes), *self._masked(after, stop, so_far)]
@@ -306,8 +306,9 @@ class _Rows:
         """Where in this row the wraps and clamps of the inner counter do nothing."""
         build = self.build
         lowest: ir.Value = ir.ZERO
-        for _, kind, index, bound in self.schedule.nest.edges:
-            offset, limit = self._at_start(index), self._at_start(bound)
+        for _, kind, index, bound, margin, _ in self.schedule.nest.edges:
+            offset = self._at_start(index)
+            limit = build.op("add", self._at_start(bound), margin if kind == "floor" else -margin)
             # Sums of these must not wrap around, so anything huge leaves no stretch at all.
             for each in (offset, limit):
                 is_modest = build.op("eq", build.op("shr", build.op("add", each, 2**60), 61), 0)

@@ -79,7 +79,8 @@ class Chunk(Move):
 
 @dataclass(frozen=True)
 class Peel(Move):
-    """Gives the whole vectors inside each row a copy of the body with no mask, wrap or clamp.
+    """Gives the whole vectors inside each row a copy of the body with no mask, wrap, clamp or
+    test for an edge.
 
     Their accesses become plain loads and stores, and the body is compiled twice. It is legal for
     any loop on a CPU, as each row works out where its `edges` do nothing.

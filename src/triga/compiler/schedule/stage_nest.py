@@ -9,18 +9,27 @@ from typing import Literal, NamedTuple
 
 from triga.compiler.analysis.variance import Variance
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.affine import form_of, term, weighted_sum
 from triga.compiler.ir.folding import is_op, known
-from triga.compiler.ir.types import I64
+from triga.compiler.ir.operations import COMPARISONS
+from triga.compiler.ir.types import BOOL, I64
 from triga.compiler.transform.stages import Stage
+
+_WIDEST_MARGIN = 16  # iterations at an end of a row
 
 
 class Edge(NamedTuple):
-    """An operation that gives its `operand` unchanged, except towards the ends of a row."""
+    """An operation that gives its `operand` unchanged, except towards the ends of a row.
+
+    Or a test, which has its `outcome` while the operand is at least `margin` within the bound.
+    """
 
     op: ir.Op
     kind: Literal["wrap", "mask", "floor", "ceiling"]
     operand: ir.Value
     bound: ir.Value
+    margin: int = 0
+    outcome: ir.Value | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +76,10 @@ class StageNest:
     def edges(self) -> list[Edge]:
         ops = ir.find(self.loop.body, ir.Op) if self.loop and not self.inner else ()
         edges = (edge for op in ops for edge in _as_edges(op) if op in self._addressing)
-        return [
+        clamps = [
             e for e in edges if (self._slopes.get(e.operand), self._slopes.get(e.bound)) == (1, 0)
         ]
+        return clamps + [edge for op in ops if self.loop and (edge := _as_test(op, self.loop))]
 
     @cached_property
     def output(self) -> ir.Store | None:
@@ -112,3 +122,25 @@ def _as_edges(op: ir.Op) -> Iterator[Edge]:
     elif is_op(op, "max", "larger", "min", "smaller"):
         for operand, bound in (op.args, op.args[::-1]):
             yield Edge(op, "floor" if op.name in ("max", "larger") else "ceiling", operand, bound)
+
+
+def _as_test(op: ir.Op, loop: ir.Parallel) -> Edge | None:
+    """One of the last counter against a place near an end of the row, as in `if j < n - 1`."""
+    if op.name not in COMPARISONS or op.args[0].type != I64:
+        return None
+    counter, gap = loop.counters[-1], weighted_sum(zip(map(form_of, op.args), (-1, 1), strict=True))
+    slope = dict(gap.terms).get(counter, 0)
+    # In a branch the count is no longer plain, but an array's length is likely to be near it.
+    lengths = (v for v, _ in gap.terms if isinstance(v, ir.Input) and v.name == "extent")
+    ends: list[tuple[Literal["floor", "ceiling"], ir.Value]] = [("floor", ir.ZERO)]
+    ends += [("ceiling", end) for end in (loop.counts[-1], *lengths)]
+    for kind, end in ends if abs(slope) == 1 else ():
+        terms, offset = weighted_sum([(gap, slope), (term(counter), -1), (form_of(end), 1)])
+        if not terms and abs(offset) <= _WIDEST_MARGIN:
+            # The gap is slope * (counter - end + offset), whose sign is the same in all the middle.
+            inwards = 1 if kind == "floor" else -1
+            is_positive = slope == inwards
+            holds = op.name == "ne" or (op.name != "eq" and is_positive)
+            takes_zero = op.name == ("le" if is_positive else "lt")
+            return Edge(op, kind, counter, end, 1 - takes_zero - inwards * offset, ir.constant(holds, BOOL))
+    return None
