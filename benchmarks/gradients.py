@@ -109,14 +109,14 @@ def compare(name, function, args, peers, is_gpu, seconds):
     print(row, flush=True)
 
 
-def long_wave(n, steps, memory):
+def long_wave(device, n, steps, memory):
     """The gradient is checked against a difference of the function, along one direction."""
     c, start, kernel = np.full((n, n), 0.25, np.float32), bump(n), tg.kernel(wave)
     kernel(c, start, 1)
     began = time.perf_counter()
     kernel(c, start, steps)
     alone, began = time.perf_counter() - began, time.perf_counter()
-    with tg.on(device := tg.devices()[0], memory=memory if device.is_gpu else None):
+    with tg.on(device, memory=None if device == "cpu" else memory):
         _, gradient = tg.value_and_grad(wave, memory=memory)(c, start, steps)
     taken, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"function {alone:.1f} s, gradient {taken:.1f} s, process {peak / 2**20:.2f} GiB")
@@ -138,9 +138,9 @@ def main():
     options = parser.parse_args()
     with tg.on(options.device):
         if options.long_wave:
-            long_wave(2048, 10_000, "2GiB")
+            long_wave(options.device, 2048, 10_000, "2GiB")
             return
-        is_gpu = tg.devices()[0].kind == "cuda"
+        is_gpu = options.device.startswith("cuda")
         names = [name for name in options.peers.split(",") if name and find_spec(name)]
         peers = [__import__(f"gradients_{name}").Peer(is_gpu) for name in names]
         print(f"ms        function  gradient  ratio {'          '.join(f'{n:>7}' for n in names)}")

@@ -51,3 +51,19 @@ def test_the_sparse_product_solves_poissons_equation():
     example = load("csr_product")
     matrix = example["poisson"](20)
     np.testing.assert_allclose(matrix @ example["solve"](matrix, np.ones(400)), 1, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_the_inversion_finds_the_hidden_body():
+    example = load("inversion")
+    truth = example["hidden_body"](56)
+    found, misfits = example["invert"](truth, 4, 15)
+    assert min(misfits) < 0.05 * misfits[0]
+    assert np.corrcoef(found.ravel(), truth.ravel())[0, 1] > 0.7
+
+
+def test_the_fit_finds_the_rates():
+    pytest.importorskip("torch")
+    example = load("fit_reactions")
+    history, _ = example["fit"](48, 200, 150)
+    np.testing.assert_allclose(history[-1], example["TRUTH"], rtol=0.05)

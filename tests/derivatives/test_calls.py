@@ -236,6 +236,15 @@ def writes_outside(x):
     return tg.grad(inner)(1.0)
 
 
+def clipped(x):
+    return x
+
+
+@tg.jvp_rule(clipped)
+def not_linear(args, tangents):
+    return args[0], tangents[0] if tangents[0] < 1 else 1.0
+
+
 def returns_nothing(x):
     x += 1
 
@@ -252,6 +261,7 @@ def returns_nothing(x):
         (lambda: tg.grad(lambda x: 2 * x)(X), "returns one real float"),
         (lambda: tg.grad(cubes)(np.arange(3)), "Argument 0 holds no floats"),
         (lambda: tg.grad(cubes, 1)(X), "no argument 1 among 1"),
+        (lambda: tg.grad(clipped)(1.0), "tests its tangents"),
         (lambda: tg.jvp(squared, (X,), (X,)), "a rule for reverse mode only"),
     ],
 )

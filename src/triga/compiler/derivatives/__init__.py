@@ -12,5 +12,7 @@ scheduled like any kernel. Levels are taken from the innermost, so derivatives n
     reverse         transposes each statement, from the last to the first
     savings, tape   decide which values that saves or works out again, and carry them over
     budget, checkpoints   keep the tapes of long loops within a limit
-    gathers         turns the scattered sums of a reversed nest into loops over their targets
+    gathers         turns the scattered sums of a reversed nest into loops over their targets,
+                    which `inverses` solves for and `gather_loops` writes
+    zeros           keeps a zero derivative from meeting an infinite slope
 """

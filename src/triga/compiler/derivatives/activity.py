@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from triga.compiler.derivatives.rules import FLAT, RULES
+from triga.compiler.derivatives.rules import FLAT, RULES, is_decision
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op
@@ -31,14 +31,16 @@ class Activity:
         for s in statements:
             self._link(s)
         own = [s for s in statements if isinstance(s, ir.Op) and level_of(s) == level]
-        varied = _reach((op for op in own if op.name == "seed"), self._onward)
+        varied = reach((op for op in own if op.name == "seed"), self._onward)
         wanted = mark.outputs if mark else [op.args[0] for op in own if op.name == "tangent"]
-        self._active = varied & _reach(wanted, self._back)
+        self._active = varied & reach(wanted, self._back)
         self._statements: set[ir.Statement] = set()
         for s in reversed(statements):
             if self._takes_part(s):
                 self._statements.add(s)
                 self._require_rule(s)
+        if mark:
+            self._require_linear_rules(statements, own)
         for op in own:
             if op.name == "dual" and op.args[0] in varied:
                 raise refusal(
@@ -101,6 +103,19 @@ class Activity:
         own = *s.defined, *ir.bound_inside(s)
         return not (self._active.isdisjoint(own) and self._statements.isdisjoint(inside))
 
+    def _require_linear_rules(self, statements: Sequence[ir.Statement], own: list[ir.Op]) -> None:
+        """One is run on zeros, at which an iterative solver would stop, and lose the derivative."""
+        duals = {op for op in own if op.name == "dual"}
+        onward = {node: edges for node, edges in self._onward.items() if node not in duals}
+        linear = reach((op for op in own if op.name == "tangent"), onward) - duals
+        for s in statements:
+            if isinstance(s, ir.Op) and is_decision(s) and not linear.isdisjoint(s.args):
+                raise refusal(
+                    s.at,
+                    "A rule that tests its tangents cannot be transposed for reverse mode.",
+                    "Give the helper a `tg.vjp_rule` too.",
+                )
+
     def _require_rule(self, s: ir.Statement) -> None:
         if isinstance(s, ir.Groups):
             raise refusal(
@@ -130,7 +145,7 @@ def _followed(op: ir.Op) -> Sequence[int]:
     return range(len(op.args))
 
 
-def _reach(starts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
+def reach(starts: Iterable[Node], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
     found, pending = set(), list(starts)
     while pending:
         if (node := pending.pop()) not in found:

@@ -17,6 +17,13 @@ def new_temporary(type: Type, name: str) -> ir.Buffer:
     return ir.Buffer(name, "temporary", type)
 
 
+def add_to(build: Builder, buffer: ir.Buffer, index: Values, value: ir.Value) -> ir.Value:
+    """Gives the old element, as an atomic does."""
+    old = build.load(buffer, *index)
+    build.store(buffer, index, build.op("add", old, value))
+    return old
+
+
 def in_parallel(
     build: Builder, counts: Values, body: Callable[[Values], Values | None], initial: Values = ()
 ) -> Values:

@@ -29,6 +29,42 @@ class Pivot(NamedTuple):
     period: ir.Value | None = None
 
 
+class Term(NamedTuple):
+    """An addition to an array, in a nest whose index has been solved."""
+
+    addition: ir.Atomic
+    nest: Nest
+    pivots: Sequence[Pivot | None]  # for each axis
+    conditions: Sequence[Affine]
+
+    @property
+    def moving(self) -> list[Pivot]:
+        return [pivot for pivot in self.pivots if pivot]
+
+    @property
+    def summed(self) -> list[ir.Value]:
+        return [c for c in self.nest.counts if all(c is not p.counter for p in self.moving)]
+
+
+def terms_in(loop: ir.Parallel) -> list[Term]:
+    """Those that stand only in parallel loops and branches."""
+    varying = ir.varying_in(loop)
+
+    def visit(block: ir.Block, nest: Nest, conditions: Sequence[Affine]) -> Iterator[Term]:
+        for s in block.statements:
+            if isinstance(s, ir.Atomic) and (pivots := nest.solve(s.index)):
+                yield Term(s, nest, pivots, conditions)
+            elif isinstance(s, ir.Parallel):
+                yield from visit(s.body, Nest([*nest.loops, s], varying), conditions)
+            elif isinstance(s, ir.If):
+                for holds, side in zip((True, False), s.blocks, strict=True):
+                    yield from visit(
+                        side, nest, (*conditions, *nest.implied_by(s.condition, holds))
+                    )
+
+    return list(visit(loop.body, Nest([loop], varying), ()))
+
+
 def plus(one: Affine, other: Affine, factor: int = 1) -> Affine:
     return weighted_sum([(one, 1), (other, factor)])
 

@@ -19,7 +19,7 @@ from triga.compiler.derivatives.normal_form import (
 from triga.compiler.derivatives.parallel_loops import tame_parallel_loops
 from triga.compiler.derivatives.region import Region
 from triga.compiler.derivatives.reverse import Reversal
-from triga.compiler.derivatives.rules import spell_out_scales
+from triga.compiler.derivatives.zeros import spell_out_scales
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
 from triga.compiler.ir.marks import REVERSE, Mark, level_of, levels_in, mark_of

@@ -16,9 +16,7 @@ from typing import TypeAlias
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.folding import is_op
-from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import Type, component
+from triga.compiler.ir.types import Type
 
 
 class Number:
@@ -231,33 +229,3 @@ def share(
     assert rule is not None
     given = Number(build, derivative.type, lambda: derivative)
     return rule(given, *map(lazily, (op, *op.args))).value
-
-
-def spell_out_scales(block: ir.Block, assumes_finite: bool) -> ir.Block:
-    """A derivative that is zero stays zero, so that what `where` left out gives no NaN."""
-    unmasked: set[ir.Value] = set()
-
-    def rule(copy: Rewriter, s: ir.Statement) -> list[ir.Value] | None:
-        is_seed = isinstance(s, ir.Load) and not s.index
-        is_multiple = is_op(s, "scale", "mul", "neg", "cast") and s.args[0] in unmasked
-        if is_seed or is_multiple or (is_op(s, "add") and unmasked.issuperset(s.args)):
-            unmasked.update(s.defined)
-        if not is_op(s, "scale"):
-            return None
-        build, (derivative, factor) = copy.build, copy.values(s.args)
-        product = build.op("mul", derivative, factor)
-        is_tame = s in unmasked and not is_op(factor, "div")
-        if assumes_finite or is_tame or _is_finite(factor):
-            return [product]
-        return [build.op("select", build.op("eq", derivative, 0), 0, product)]
-
-    return Rewriter(rule=rule).run(block)
-
-
-def _is_finite(value: ir.Value) -> bool:
-    """A scalar argument that is not would spoil the result too."""
-    if is_op(value, "cast", "neg"):
-        return component(value.args[0].type).kind != "f" or _is_finite(value.args[0])
-    return isinstance(value, ir.Input) or (
-        isinstance(value, ir.Constant) and abs(value.value) < math.inf
-    )

@@ -76,8 +76,9 @@ def library_function(function: Any) -> Any:
     """What stands for one of NumPy's or SciPy's objects, if anything does."""
     name = getattr(function, "__name__", "")
     for module in _OF_SCIPY if name else ():
-        if getattr(sys.modules.get(module), name, None) is function:
-            return implementation_of(f"{module}.{name}")
+        is_there = getattr(sys.modules.get(module), name, None) is function
+        if is_there and (written := implementation_of(f"{module}.{name}")):
+            return written  # SciPy also has some of NumPy's own, such as `sinc`.
     return implementation_of(names_by_identity().get(id(function), ""))
 
 

@@ -313,6 +313,10 @@ class _Rows:
             for each in (offset, limit):
                 is_modest = build.op("eq", build.op("shr", build.op("add", each, 2**60), 61), 0)
                 stop = build.op("select", is_modest, stop, 0)
+            if index in self.loop.counters[:-1]:  # A whole row is at the edge, or none of it.
+                pair = (limit, offset) if kind == "floor" else (offset, limit)
+                stop = build.op("select", build.op("le", *pair), stop, 0)
+                continue
             if kind != "ceiling":
                 least = limit if kind == "floor" else 0
                 lowest = build.op("max", lowest, build.op("sub", least, offset))

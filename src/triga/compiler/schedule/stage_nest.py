@@ -15,7 +15,7 @@ from triga.compiler.ir.operations import COMPARISONS
 from triga.compiler.ir.types import BOOL, I64
 from triga.compiler.transform.stages import Stage
 
-_WIDEST_MARGIN = 16  # iterations at an end of a row
+_WIDEST_MARGIN = 16  # iterations at an end of an axis
 
 
 class Edge(NamedTuple):
@@ -79,7 +79,14 @@ class StageNest:
         clamps = [
             e for e in edges if (self._slopes.get(e.operand), self._slopes.get(e.bound)) == (1, 0)
         ]
-        return clamps + [edge for op in ops if self.loop and (edge := _as_test(op, self.loop))]
+        axes = [*zip(self.loop.counters, self.loop.counts, strict=True)] if self.loop else []
+        tests = (
+            _as_test(op, *axis)
+            for op in ops
+            for axis in axes
+            if known(axis[1]) is None or axis is axes[-1]
+        )
+        return clamps + [*filter(None, tests)]
 
     @cached_property
     def output(self) -> ir.Store | None:
@@ -124,16 +131,16 @@ def _as_edges(op: ir.Op) -> Iterator[Edge]:
             yield Edge(op, "floor" if op.name in ("max", "larger") else "ceiling", operand, bound)
 
 
-def _as_test(op: ir.Op, loop: ir.Parallel) -> Edge | None:
-    """One of the last counter against a place near an end of the row, as in `if j < n - 1`."""
+def _as_test(op: ir.Op, counter: ir.Value, count: ir.Value) -> Edge | None:
+    """One of a counter against a place near an end of its axis, as in `if j < n - 1`."""
     if op.name not in COMPARISONS or op.args[0].type != I64:
         return None
-    counter, gap = loop.counters[-1], weighted_sum(zip(map(form_of, op.args), (-1, 1), strict=True))
+    gap = weighted_sum(zip(map(form_of, op.args), (-1, 1), strict=True))
     slope = dict(gap.terms).get(counter, 0)
     # In a branch the count is no longer plain, but an array's length is likely to be near it.
     lengths = (v for v, _ in gap.terms if isinstance(v, ir.Input) and v.name == "extent")
     ends: list[tuple[Literal["floor", "ceiling"], ir.Value]] = [("floor", ir.ZERO)]
-    ends += [("ceiling", end) for end in (loop.counts[-1], *lengths)]
+    ends += [("ceiling", end) for end in (count, *lengths)]
     for kind, end in ends if abs(slope) == 1 else ():
         terms, offset = weighted_sum([(gap, slope), (term(counter), -1), (form_of(end), 1)])
         if not terms and abs(offset) <= _WIDEST_MARGIN:
@@ -142,5 +149,7 @@ def _as_test(op: ir.Op, loop: ir.Parallel) -> Edge | None:
             is_positive = slope == inwards
             holds = op.name == "ne" or (op.name != "eq" and is_positive)
             takes_zero = op.name == ("le" if is_positive else "lt")
-            return Edge(op, kind, counter, end, 1 - takes_zero - inwards * offset, ir.constant(holds, BOOL))
+            return Edge(
+                op, kind, counter, end, 1 - takes_zero - inwards * offset, ir.constant(holds, BOOL)
+            )
     return None

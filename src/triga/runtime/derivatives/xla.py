@@ -101,7 +101,7 @@ def _staged(own: Call, arrays: Sequence[jax.Array]) -> tuple[Any, list[jax.Array
         with _place(outputs):
             views = [stand_in(buffer) for buffer in buffers]
             for output, value in zip(outputs, _run(own, views)[1], strict=True):
-                (stand_in(output) if _is_on_gpu(output) else np.asarray(output))[...] = value
+                stand_in(_Output(output))[...] = value
             wait()
 
     shell, samples = hollowed(_sample(own, arrays), is_numeric)
@@ -112,8 +112,11 @@ def _staged(own: Call, arrays: Sequence[jax.Array]) -> tuple[Any, list[jax.Array
     return shell, buffer_callback(callback, kinds, vmap_method="sequential")(*arrays)
 
 
-def _is_on_gpu(buffer: Any) -> bool:
-    return bool(buffer.__dlpack_device__()[0] == capsules.CUDA)
+class _Output:
+    """One of XLA's buffers that is to be written. All else of JAX's is taken to be read-only."""
+
+    def __init__(self, buffer: Any) -> None:
+        self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
 
 
 def _sample(own: Call, arrays: Sequence[jax.Array]) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import MemoryView
+from triga.backends.host.scratch import scratch
 from triga.compiler import ArrayProgram, RoomError, Shaped, Specialisation
 from triga.compiler.signature import Target, Triple
 from triga.ranks import births
@@ -132,7 +133,8 @@ class ArrayCase:
         on_host, arrays = self._all_numpy and scope.runs_in_place, given.copy()
         results = 0 if self._has_arrays else self.compiled.spec.results
         for number, kind in enumerate(zip(shaped.shapes, shaped.dtypes, strict=True)):
-            arrays.append(np.empty(*kind) if on_host or number < results else empty(*kind))
+            make = np.empty if number < results else scratch if on_host else empty
+            arrays.append(make(*kind))
         return launch(self._plan(ways, shaped, on_host, arrays, scalars), scope, arrays, scalars)
 
     def _in_gpu_task(
@@ -143,9 +145,9 @@ class ArrayCase:
                 f"{self.compiled.name} returns an array that it makes, which a kernel in a task on"
                 " a GPU cannot: give the task an `Out` for it"
             )
-        scratch = next(array for array in given if type(array) is DeviceView).scratch
+        borrow = next(array for array in given if type(array) is DeviceView).scratch
         with contextlib.ExitStack() as stack:
-            arrays = [*given, *map(stack.enter_context, map(scratch, shaped.shapes, shaped.dtypes))]
+            arrays = [*given, *map(stack.enter_context, map(borrow, shaped.shapes, shaped.dtypes))]
             return launch(self._plan(ways, shaped, False, arrays, scalars), scope, arrays, scalars)
 
     def _plan(
