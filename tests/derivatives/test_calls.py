@@ -242,7 +242,7 @@ def clipped(x):
 
 @tg.jvp_rule(clipped)
 def not_linear(args, tangents):
-    return args[0], tangents[0] if tangents[0] < 1 else 1.0
+    return args[0], tangents[0] if tangents[0] < 1 else 2.0
 
 
 def returns_nothing(x):

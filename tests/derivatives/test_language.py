@@ -230,7 +230,7 @@ def conjugate_gradients(k, b):
         for i in tg.parallel(n := len(x)):
             out[i] = (2 + k[i]) * x[i] - x[(i + 1) % n] - x[(i - 1) % n]
 
-    return linalg.cg(apply, b, tol=1e-13)
+    return linalg.cg(apply, b, tol=1e-13, precondition=lambda out, r: np.divide(r, 2 + k, out=out))
 
 
 @case(reals(20, 20) + 20 * np.eye(20), reals(20), plain=np.linalg.solve)

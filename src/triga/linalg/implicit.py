@@ -7,16 +7,18 @@ solve, and none of the iterations is saved.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import triga as tg
-from triga.linalg import dense, iterative
+from triga.linalg import dense, iterative, krylov
+from triga.linalg.iterations import LEAST_COSINE
 from triga.linalg.iterative import DEFAULT_TOLERANCE, MOST_ITERATIONS, PATIENCE, ConvergenceError
 
 Array = Any  # a stand-in, while a kernel is translated
 Map = Callable[[Array], Array]
+Operator = Callable[[Array, Array], object]
 
 
 def solve(a: Array, b: Array, assume_a: str = "gen", *, tile: int | None = None) -> Array:
@@ -28,10 +30,19 @@ def solve(a: Array, b: Array, assume_a: str = "gen", *, tile: int | None = None)
     return np.linalg.solve(a, b)
 
 
-def _returning(operator: Callable[[Array, Array], None] | None) -> Map:
+class _Product(NamedTuple):
+    """Stands where `krylov` takes a recording."""
+
+    operator: Operator
+    out: Array
+    x: Array
+
+    def replay(self) -> None:
+        self.operator(self.out, self.x)
+
+
+def _returning(operator: Operator) -> Map:
     def product(x: Array) -> Array:
-        if operator is None:
-            return x
         out = np.zeros_like(x)
         operator(out, x)
         return out
@@ -39,81 +50,67 @@ def _returning(operator: Callable[[Array, Array], None] | None) -> Map:
     return product
 
 
-def _conjugate_gradients(apply: Map, precondition: Map, r: Array, goal: Any, most: int) -> Any:
-    d, p, rho, turns = np.zeros_like(r), np.zeros_like(r), r.real.dtype.type(1), 0
-    while turns < most and np.linalg.norm(r.ravel()) > goal:
-        z = precondition(r)
-        last, rho = rho, np.vdot(r, z).real
-        p[...] = z + rho / last * p
-        q = apply(p)
-        curvature = np.vdot(p, q).real
-        if not curvature * rho > 0:
-            break
-        d += rho / curvature * p
-        r -= rho / curvature * q
-        turns += 1
-    return d, turns
+def _transposed(operator: Any) -> Operator | None:
+    def transposed(out: Array, x: Array) -> None:
+        out[...] = tg.vjp(_returning(operator), x)[1](x)[0]
+
+    return None if operator is None else transposed
 
 
-def _biconjugate_gradients(apply: Map, precondition: Map, r: Array, goal: Any, most: int) -> Any:
-    d, p, shadow, turns = np.zeros_like(r), r.copy(), r.copy(), 0
-    rho = np.vdot(shadow, r)
-    while turns < most and np.linalg.norm(r.ravel()) > goal:
-        y = precondition(p)
-        v = apply(y)
-        alpha = rho / np.vdot(shadow, v)
-        if not np.isfinite(alpha):
-            break
-        d += alpha * y
-        r -= alpha * v
-        z = precondition(r)
-        t = apply(z)
-        omega, turns = np.vdot(t, r) / np.vdot(t, t).real, turns + 1
-        if not np.isfinite(1 / omega * omega):
-            break
-        d += omega * z
-        r -= omega * t
-        last, rho = rho, np.vdot(shadow, r)
-        p[...] = r + rho / last * (alpha / omega) * (p - omega * v)
-    return d, turns
+def _by_cg(apply: Operator, nearly: Any, r: Array, limits: Any) -> tuple[Array, int]:
+    v = krylov.CgVectors(np.zeros_like(r), r, np.zeros_like(r), np.zeros_like(r))
+    products = _Product(apply, v.q, v.p), None if nearly is None else _Product(nearly, v.q, r)
+    return v.d, krylov.conjugate_gradients(v, *products, False, limits, np.float64(0), None)[0]
 
 
-def _in_rounds(
-    method: Any, apply: Map, precondition: Map, b: Array, tol: Any, maxiter: Any
-) -> Array:
+def _by_bicgstab(apply: Operator, nearly: Any, r: Array, limits: Any) -> tuple[Array, int]:
+    d, p, q, t, y, z = [np.zeros_like(r) for _ in (0, 1, 2, 3, 4, 5)]
+    before = None if nearly is None else (_Product(nearly, y, p), _Product(nearly, z, r))
+    v = krylov.BicgVectors(d, r, p, q, t, r.copy(), *((None, None) if nearly is None else (y, z)))
+    products = (
+        _Product(apply, q, p if nearly is None else y),
+        _Product(apply, t, r if nearly is None else z),
+    )
+    zero = np.result_type(r.dtype, np.float64).type(0)
+    return d, krylov.stabilised_biconjugate_gradients(
+        v, products, before, limits[2], limits, zero, None
+    )[0]
+
+
+def _solver(method: Any, apply: Any, nearly: Any, tol: Any, maxiter: Any) -> Map:
     """Each round starts from the true residual, as in `iterative`."""
-    share = DEFAULT_TOLERANCE[b.real.dtype.itemsize] if tol is None else tol
-    left = min(10 * b.size + 100, MOST_ITERATIONS) if maxiter is None else maxiter
-    x, size, idle_rounds, best = np.zeros_like(b), np.linalg.norm(b.ravel()), 0, np.inf
-    while True:
-        r = b - apply(x)
-        residual = np.linalg.norm(r.ravel())
-        if residual <= share * size:
-            return x
-        idle_rounds, best = 0 if residual < best / 2 else idle_rounds + 1, min(best, residual)
-        if left <= 0 or idle_rounds >= PATIENCE:
-            raise ConvergenceError(
-                f"the solve did not converge: its residual is {residual / size:.2e}"
-            )
-        d, turns = method(apply, precondition, r / residual, 0.9 * share * size / residual, left)
-        x += residual * d
-        left -= turns
+
+    def in_rounds(b: Array) -> Array:
+        share = DEFAULT_TOLERANCE[b.real.dtype.itemsize] if tol is None else tol
+        left = min(10 * b.size + 100, MOST_ITERATIONS) if maxiter is None else maxiter
+        x, size, idle_rounds, best = np.zeros_like(b), np.linalg.norm(b.ravel()), 0, np.inf
+        while True:
+            r = b - _returning(apply)(x)
+            residual = np.linalg.norm(r.ravel())
+            if residual <= share * size:
+                return x
+            idle_rounds, best = 0 if residual < best / 2 else idle_rounds + 1, min(best, residual)
+            if left <= 0 or idle_rounds >= PATIENCE:
+                raise ConvergenceError(f"did not converge: the residual is {residual / size:.2e}")
+            limits = 0.9 * share * size / residual, left, LEAST_COSINE if idle_rounds else 0.0
+            d, turns = method(apply, nearly, r / residual, limits)
+            x += residual * d
+            left -= turns
+
+    return in_rounds
 
 
-def _transposed(apply: Map) -> Map:
-    return lambda x: tg.vjp(apply, x)[1](x)[0]
-
-
-def _from(x0: Any, apply: Map, b: Array, solver: Map, transposed_solver: Map) -> Array:
+def _from(x0: Any, apply: Operator, b: Array, solver: Map, transposed_solver: Map) -> Array:
     """The solution does not depend on where the search for it starts."""
+    product = _returning(apply)
     if x0 is None:
-        return tg.linear_solve(apply, b + 0.0, solver, transposed_solver)
+        return tg.linear_solve(product, b + 0.0, solver, transposed_solver)
     start = tg.stop_gradient(x0 + np.zeros_like(b + 0.0))
-    return start + tg.linear_solve(apply, b - apply(start), solver, transposed_solver)
+    return start + tg.linear_solve(product, b - product(start), solver, transposed_solver)
 
 
 def cg(
-    apply: Any,
+    apply: Operator,
     b: Array,
     *,
     x0: Any = None,
@@ -121,16 +118,12 @@ def cg(
     maxiter: Any = None,
     precondition: Any = None,
 ) -> Array:
-    product, nearly = _returning(apply), _returning(precondition)
-
-    def solved(c: Array) -> Array:
-        return _in_rounds(_conjugate_gradients, product, nearly, c, tol, maxiter)
-
-    return _from(x0, product, b, solved, lambda c: np.conj(solved(np.conj(c))))
+    solver = _solver(_by_cg, apply, precondition, tol, maxiter)
+    return _from(x0, apply, b, solver, lambda c: np.conj(solver(np.conj(c))))
 
 
 def bicgstab(
-    apply: Any,
+    apply: Operator,
     b: Array,
     *,
     x0: Any = None,
@@ -138,14 +131,9 @@ def bicgstab(
     maxiter: Any = None,
     precondition: Any = None,
 ) -> Array:
-    product, nearly = _returning(apply), _returning(precondition)
-
-    def solver(product: Map, nearly: Map) -> Map:
-        return lambda c: _in_rounds(_biconjugate_gradients, product, nearly, c, tol, maxiter)
-
-    return _from(
-        x0, product, b, solver(product, nearly), solver(_transposed(product), _transposed(nearly))
-    )
+    solver = _solver(_by_bicgstab, apply, precondition, tol, maxiter)
+    transposed = _solver(_by_bicgstab, _transposed(apply), _transposed(precondition), tol, maxiter)
+    return _from(x0, apply, b, solver, transposed)
 
 
 for _public, _inlined in ((dense.solve, solve), (iterative.cg, cg), (iterative.bicgstab, bicgstab)):

@@ -86,7 +86,7 @@ class StageNest:
             for axis in axes
             if known(axis[1]) is None or axis is axes[-1]
         )
-        return clamps + [*filter(None, tests)]
+        return [*clamps, *filter(None, tests)]
 
     @cached_property
     def output(self) -> ir.Store | None:
