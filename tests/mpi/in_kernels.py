@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from tests.conformance.oracle import scheduled
 from tests.mpi import checks
 from triga import mpi
 
@@ -90,6 +91,21 @@ def check_overlap():
         np.testing.assert_array_equal(u.numpy()[grid.interior], whole[grid.slices])
 
 
+def with_a_replay(grid, recording, u, v, w):
+    grid.exchange(u)
+    recording.replay()
+    v[1:-1] = u[2:] + w[1:-1]
+
+
+def check_that_no_interior_overtakes_a_replay():
+    grid = mpi.Grid(200, 1, True)
+    u, v, w, ones = grid.zeros(), grid.zeros(), grid.zeros(), tg.full(grid.local_shape, 1.0)
+    with tg.record() as recording:
+        w[...] = ones
+    scheduled(with_a_replay, overlap=True)(grid, recording, u, v, w)
+    np.testing.assert_array_equal(v.numpy()[1:-1], 1)
+
+
 @tg.kernel
 def exchange(grid, a, b):
     grid.exchange(a, b[1])
@@ -126,12 +142,12 @@ def relax(u, counts):
             counts[turns // 3] = 1
             RING.allreduce(counts[turns // 3 : turns // 3 + 1])
         turns += 1
-    return turns, RING.slices[0].start, RING.comm.rank
+    return turns, RING.slices[0].start, RING.comm.rank, RING.allreduce(turns > 0)
 
 
 def check_loops_that_the_data_end():
     u, counts = RING.scatter(checks.numbered(11)), tg.zeros(5, np.int32)
-    assert relax(u, counts) == (10, RING.slices[0].start, RING.comm.rank)
+    assert relax(u, counts) == (10, RING.slices[0].start, RING.comm.rank, RING.comm.size)
     assert counts.numpy().tolist() == [RING.comm.size] * 4 + [0]
 
 
@@ -183,4 +199,6 @@ if __name__ == "__main__":
             check_everything()
             if spec != "debug":
                 check_overlap()
+            if spec != "debug" and "+" not in spec:
+                check_that_no_interior_overtakes_a_replay()
     print("checked")

@@ -68,6 +68,11 @@ def assert_ended(job, cause):
             id="one leaves before it sends",
         ),
         pytest.param(
+            "if rank == 0: grid.allreduce(u)\ngrid.exchange(u)\ntg.wait()",
+            "in an exchange, and rank 0 in another or in an allreduce",
+            id="only one reduces",
+        ),
+        pytest.param(
             "grid.exchange(grid.zeros(int if rank else float))",
             "ValueError: rank",
             id="halos of unlike types",

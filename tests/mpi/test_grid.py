@@ -61,6 +61,81 @@ def test_several_ranks_in_kernels(mpiexec, ranks, specs):
 
 
 @pytest.mark.parametrize(
+    ("ranks", "spec", "seeds"),
+    [
+        (2, "cpu", range(5)),
+        pytest.param(4, "cpu", range(5, 45), marks=pytest.mark.slow),
+        pytest.param(2, "opencl", range(45, 55), marks=pytest.mark.slow),
+        pytest.param(2, "cuda", range(20), marks=pytest.mark.gpu, id="cuda"),
+    ],
+)
+def test_random_overlaps(mpiexec, ranks, spec, seeds):
+    env = {"OMP_NUM_THREADS": "1", "TRIGA_DEVICES": spec}
+    job = mpiexec(ranks, "-m", "tests.mpi.random_overlaps", *seeds, env=env, cwd=ROOT, timeout=600)
+    assert job.returncode == 0, job.stderr
+    assert max(map(int, re.findall(r"overlapped (\d+)", job.stdout))) >= len(seeds) // 3
+
+
+def drops_a_number(grid, u, axis):
+    grid.allreduce(u[0])
+
+
+def calls_mpi4py(grid, u, axis):
+    return grid.comm.allreduce(u[0])
+
+
+def gathers(grid, u, axis):
+    return grid.gather(u)
+
+
+def picks_an_axis(grid, u, axis):
+    grid.exchange(u, axes=axis)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (drops_a_number, r"Write `x = grid.allreduce\(x\)`"),
+        (calls_mpi4py, "Use `grid.allreduce`"),
+        (gathers, "cannot gather or scatter"),
+        (picks_an_axis, "`axes` must be known at compile time"),
+    ],
+)
+def test_what_a_kernel_cannot_do_with_a_grid(function, message):
+    with pytest.raises(tg.CompileError, match=message):
+        tg.kernel(function)(mpi.Grid(4, 1), np.zeros(6), 0)
+
+
+INTERRUPTED = """
+import os, signal, threading
+import triga as tg
+from triga import mpi
+
+@tg.kernel
+def talk(grid, u, least):
+    while u[1] >= least:
+        grid.exchange(u)
+
+grid = mpi.Grid(8, 1, True)
+u = grid.zeros()
+talk(grid, u, 1.0)
+grid.comm.barrier()
+if hasattr(os, "sched_setaffinity"):  # ranks that share a core get every signal while they wait
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+if grid.comm.rank == 0:
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+talk(grid, u, 0.0)
+"""
+
+
+def test_ctrl_c_stops_a_loop_of_short_exchanges(mpiexec, tmp_path):
+    (program := tmp_path / "talk.py").write_text(INTERRUPTED)
+    job = mpiexec(2, program, timeout=40)
+    assert job.returncode != 0
+    assert "KeyboardInterrupt" in job.stderr
+
+
+@pytest.mark.parametrize(
     ("spec", "ranks", "road"),
     [
         pytest.param("opencl", 2, "pinned", marks=pytest.mark.slow),
@@ -180,3 +255,22 @@ for _ in range(400):  # with six of its own for each, Triga would use up MPICH's
 """
     job = mpiexec(2, "-c", program)
     assert (job.returncode, job.stderr) == (0, "")
+
+
+def test_a_grid_cannot_outlive_its_communicator(mpiexec):
+    program = """
+import triga as tg
+from triga import mpi
+
+comm = mpi.world().Dup()
+grid = mpi.Grid(2, 1, True, comm)
+u = grid.zeros()
+grid.exchange(u)
+comm.Free()
+tg.wait()
+grid.exchange(u)
+u.numpy()
+"""
+    job = mpiexec(2, "-c", program)
+    assert job.returncode != 0
+    assert "since its communicator was freed" in job.stderr

@@ -50,6 +50,11 @@ def carry(route: Route, arrays: Sequence[Any]) -> None:
     route.carry(arrays)
 
 
+def is_dropped() -> bool:
+    """Whether the user's call that led here stands as a statement. Only the compiler can tell."""
+    return False
+
+
 def shape_of(a: Any, slab: Slab) -> Any:
     return a[slab].shape
 

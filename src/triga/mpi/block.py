@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import triga as tg
-from triga.language.arrays.primitives import at_compile_time
-from triga.language.messages import carry
+from triga.language.arrays.primitives import at_compile_time, refuse, static
+from triga.language.messages import carry, is_dropped
 from triga.mpi.halos import Topology, fold
+
+
+class Communicator(NamedTuple):
+    rank: int
+    size: int
+
+    def allreduce(self, *_: Any, **keywords: Any) -> None:
+        refuse("A kernel cannot call mpi4py.", "Use `grid.allreduce`.")
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,8 @@ class Block:
     local_shape: tuple[int, ...]
 
     @property
-    def comm(self) -> Any:
-        return self.topology.comm
+    def comm(self) -> Communicator:
+        return Communicator(self.topology.comm.rank, self.topology.comm.size)
 
     @property
     def halo(self) -> tuple[int, ...]:
@@ -55,6 +63,11 @@ class Block:
     def zeros(self, dtype: Any = np.float64, lead: Any = ()) -> Any:
         return np.zeros((*(lead if isinstance(lead, tuple) else (lead,)), *self.local_shape), dtype)
 
+    def gather(self, *_: Any, **keywords: Any) -> None:
+        refuse("A kernel cannot gather or scatter a grid.", "Do that from Python.")
+
+    scatter = gather
+
     def exchange(
         self, *arrays: Any, op: str | None = None, axes: Any = None, corners: bool = True
     ) -> None:
@@ -64,9 +77,8 @@ class Block:
                     f"a local array has shape {a.shape}, which must end in this rank's block with "
                     f"its halos, {self.local_shape}"
                 )
-        for route, folds, ufunc in at_compile_time(
-            Topology.rounds, self.topology, op, axes, corners
-        ):
+        options = op, static(axes, "`axes`"), static(corners, "`corners`")
+        for route, folds, ufunc in at_compile_time(Topology.rounds, self.topology, *options):
             for halo, owner in route.copies:
                 for a in arrays:
                     _copy(a[halo], a[owner])
@@ -77,7 +89,11 @@ class Block:
         route = at_compile_time(Topology.reduction, self.topology, op)
         if isinstance(a, np.ndarray):
             return carry(route, (a,))
+        if is_dropped():
+            refuse("A number cannot be reduced in place.", "Write `x = grid.allreduce(x)`.")
         total = np.array([a])
+        if total.dtype == bool and op == "sum":  # which counts, as `np.sum` and mpi4py do
+            total = total.astype(np.int64)
         carry(route, (total,))
         return total[0]
 

@@ -13,8 +13,8 @@ import math
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,8 @@ _EAGER_SECONDS = 2e-3
 _NAP_SECONDS = 100e-6
 _SUSPICIOUS_SECONDS = 1.0
 
+End: TypeAlias = tuple[int, int]  # the rank beyond a side, and that side's number here
+
 
 class Pending(NamedTuple):
     request: Any
@@ -52,8 +54,12 @@ class Channel:
         self.size: int = comm.size
         self.office = Office()  # whose count the executor adds to
         self.closers: list[Callable[[], object]] = []  # of what must not outlive it
+        self._is_freed = False
         self._departed: dict[int, int] = {}  # each rank that has exited, with its count
         self._failed: dict[tuple[int, int], int] = {}  # the same, for each failure of each rank
+        self._waiting: dict[End, tuple[int, int]] = {}  # the count and failures of who waits here
+        self._told = -1, -1  # and this rank's, when it last said that it waits
+        self._notes: list[Any] = []  # requests
         self._farewell: Any = None  # a request, which completes once every rank has left
         _channels.append(self)
 
@@ -62,12 +68,23 @@ class Channel:
         if self._farewell is None:
             self._farewell = self._control.Ibarrier()
 
+    def end(self) -> None:
+        """Its communicator has been freed, and its requests soon will be."""
+        self._is_freed = True
+        self.office.epoch += 1  # so no transfer starts again without asking
+        self.leave()
+
+    def require_open(self) -> None:
+        if self._is_freed:
+            raise ValueError("this grid has ended, since its communicator was freed")
+
     @property
     def is_deserted(self) -> bool:
         return self._farewell is not None and bool(self._farewell.Test())
 
     def begin(self) -> None:
         """Count an operation. Every rank calls this, whether or not it has anything to send."""
+        self.require_open()
         self.office.count += 1
 
     def send(self, values: NDArray[Any], rank: int, tag: int = 0) -> list[Pending]:
@@ -82,7 +99,7 @@ class Channel:
         self.wait([Pending(self.comm.Iallgather(_bytes(values), _bytes(result)))], patience)
         return result
 
-    def swap(self, notes: Mapping[tuple[int, int], object]) -> list[Any]:
+    def swap(self, notes: Mapping[End, object]) -> list[Any]:
         """Trade objects with some ranks. Each has a tag here, and there that with bit 0 flipped."""
         sends = [
             self.comm.isend(note, rank, _NOTE_TAGS + tag) for (rank, tag), note in notes.items()
@@ -184,11 +201,31 @@ class Channel:
             if failures > self.office.failures and count < self.office.count:
                 raise ConnectionError(f"a kernel failed on rank {rank}, and {self.rank} needed it")
 
+    def check_neighbours(self, waited: float, ends: Sequence[End]) -> None:
+        """Raise if a rank waits on a side that this operation lacks, though both have made as many.
+
+        Their messages would never meet, so no header could show that they are in different calls.
+        """
+        if waited <= _SUSPICIOUS_SECONDS:
+            return
+        place = self.office.count, self.office.failures
+        if self._told != place:
+            self._told = place
+            for rank, side in ends:
+                self._tell([rank], {}, {}, {(self.rank, side ^ 1): place})
+        for (rank, side), theirs in self._waiting.items():
+            if theirs == place and (rank, side) not in ends:
+                raise ValueError(
+                    f"rank {rank} is in an exchange, and rank {self.rank} in another or in an "
+                    "allreduce: all ranks must make the same calls, in the same order"
+                )
+
     def give_up(self) -> None:
         """A kernel has failed, perhaps midway through its messages. If it has on every rank, then
         all may go on. If not, their messages will no longer match."""
         self.office.failures += 1
-        self._announce({}, {(self.rank, self.office.failures): self.office.count})
+        if not self._is_freed:
+            self._announce({}, {(self.rank, self.office.failures): self.office.count})
 
     def has_departed(self, rank: int) -> bool:
         self._hear_departures()
@@ -196,7 +233,8 @@ class Channel:
 
     def _hear_departures(self) -> None:
         while note := self._control.improbe():
-            departed, failed = note.recv()
+            departed, failed, waiting = note.recv()
+            self._waiting |= waiting
             self._departed |= departed
             self._failed |= failed
 
@@ -204,8 +242,11 @@ class Channel:
         self._announce({self.rank: self.office.count}, {})
 
     def _announce(self, *note: object) -> None:
-        others = set(range(self.size)) - {self.rank}
-        abandoned.append([self._control.isend(note, rank) for rank in others])
+        self._tell(set(range(self.size)) - {self.rank}, *note, {})
+
+    def _tell(self, ranks: Iterable[int], *note: object) -> None:
+        self._notes = [request for request in self._notes if not request.Test()]
+        self._notes += [self._control.isend(note, rank) for rank in ranks]
 
 
 def desertion(deserter: int, rank: int) -> ConnectionError:
@@ -234,6 +275,7 @@ def free_deserted_channels() -> None:
         channel._hear_departures()
         for close in channel.closers:
             close()
+        abandoned.extend([note] for note in channel._notes if not note.Test())
         channel.comm.Free()
         channel._control.Free()
 

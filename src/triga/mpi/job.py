@@ -135,7 +135,7 @@ def _detach(comm: Any, key: int, found: Link) -> None:
 
 def _leave_link(link: Link) -> None:
     for channel in link:
-        channel.leave()
+        channel.end()
 
 
 def _share(channel: Channel, error: Exception | None) -> Exception | None:

@@ -70,7 +70,8 @@ class RankRoute(Route):
         self._trips: dict[object, _Trip] = {}
 
     def connect(self, forms: Sequence[Form]) -> Transfer:
-        from triga.mpi.transfers import Exchange, Reduction
+        from triga.mpi.exchanges import Exchange
+        from triga.mpi.reductions import Reduction
 
         assert self.channel is not None
         if self._op:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import itertools
 import mmap
 import weakref
@@ -22,11 +21,7 @@ from mpi4py import MPI
 
 from triga.backends.base import Backend, DeviceBuffer, HostArray, QueuedStream, Stream
 from triga.backends.cpu.transfer import (
-    BY_DEVICE,
-    BY_HOST,
-    BY_SHARING,
     FAILURE_BITS,
-    IN_THE_MESSAGE,
     Form,
     Header,
     Office,
@@ -36,21 +31,18 @@ from triga.backends.cpu.transfer import (
 from triga.errors import DeviceError
 from triga.mpi import channel as channels
 from triga.mpi import roads
-from triga.mpi.channel import SAME_ARRAYS, UNLIKE, Channel, Pending
+from triga.mpi.channel import UNLIKE, Channel, End, Pending
 from triga.mpi.roads import Port
-from triga.ranks import births
-from triga.runtime.caches import keep
 
 HEADER_BYTES = ctypes.sizeof(Header)
 _STATUS_BYTES = 64  # more than any library's
-_WITH_THE_HEADER = 8 << 10  # bytes. A longer payload is a message of its own
 
 
 class Line:
     """What the transfers of one channel share."""
 
     def __init__(self, channel: Channel) -> None:
-        self.ports: dict[tuple[int, int], Port] = defaultdict(Port)
+        self.ports: dict[End, Port] = defaultdict(Port)
         self.transfers: weakref.WeakValueDictionary[int, RankTransfer]
         self.transfers = weakref.WeakValueDictionary()
         self.stream: Stream | None = None  # that sent last
@@ -67,6 +59,8 @@ _lines: weakref.WeakKeyDictionary[Channel, Line] = weakref.WeakKeyDictionary()
 
 
 class RankTransfer(Transfer):
+    ends: Sequence[End] = ()  # of its sides, if those face neighbours
+
     def __init__(self, channel: Channel, forms: Sequence[Sequence[Form]], meaning: object) -> None:
         super().__init__(channel.office, forms, meaning)
         self.channel = channel
@@ -100,6 +94,7 @@ class RankTransfer(Transfer):
         return self._boxes[backend]
 
     def prepare(self, stream: Stream, _: int) -> None:
+        self.channel.require_open()
         office, line = self.office, self.line
         if left := line.transfers.get(office.under_way):  # by a kernel that failed
             self.channel.wait(list(map(Pending, left.stages[left.state.stage])))
@@ -131,6 +126,7 @@ class RankTransfer(Transfer):
 
     def check(self, stream: Stream, nanoseconds: int) -> None:
         self.channel.check(nanoseconds / 1e9)
+        self.channel.check_neighbours(nanoseconds / 1e9, self.ends)
 
     def require_no_failure(self, peer: int, form: int) -> None:
         if (failures := form % (1 << FAILURE_BITS)) != self.office.failures:
@@ -141,6 +137,7 @@ class RankTransfer(Transfer):
 
 def _retire(office: Office, address: int, stages: list[list[Any]]) -> None:
     if office.under_way == address:
+        office.under_way = None  # as another transfer may come to have this address
         channels.abandoned.append(stages)
     else:
         _free(stages)
@@ -158,170 +155,3 @@ def _free_boxes(stream: QueuedStream, boxes: list[list[DeviceBuffer]], pages: ob
         stream.wait()
         for box in itertools.chain(*boxes):
             stream.backend.free(box)
-
-
-class Exchange(RankTransfer):
-    """`ends` has the rank beyond each side, and the side's number."""
-
-    def __init__(
-        self,
-        channel: Channel,
-        ends: Sequence[tuple[int, int]],
-        forms: Sequence[Sequence[Form]],
-        meaning: object,
-    ) -> None:
-        super().__init__(channel, forms, meaning)
-        self._ends, self._ports = ends, [self.line.ports[end] for end in ends]
-        self._buffers = [[self.allocate(HEADER_BYTES + s.nbytes) for _ in "oi"] for s in self.sides]
-        for side, port, buffers in zip(self.sides, self._ports, self._buffers, strict=True):
-            side.port = ctypes.pointer(port.state)
-            side.said, side.heard = (b.ctypes.data_as(ctypes.POINTER(Header)) for b in buffers)
-            side.sent, side.received = (b.ctypes.data + HEADER_BYTES for b in buffers)
-
-    def requests(self, backend: Backend) -> list[list[Any]]:
-        comm, receives, sends = self.channel.comm, [], []
-        for number, (peer, tag) in enumerate(self._ends):
-            outgoing, incoming = self._messages(backend, number)
-            receives += [comm.Recv_init([part, MPI.BYTE], peer, tag ^ 1) for part in incoming]
-            sends += [comm.Send_init([part, MPI.BYTE], peer, tag) for part in outgoing]
-        return [receives + sends]
-
-    def _messages(self, backend: Backend, number: int) -> tuple[list[Any], list[Any]]:
-        """Their number follows from the size alone, so the two ends need not take one road."""
-        side, port = self.sides[number], self._ports[number]
-        self.office.epoch += port.reserve(backend, side.nbytes)
-        side.reaches_port = port.backend is backend
-        is_short = side.nbytes <= min(_WITH_THE_HEADER, channels.MESSAGE_BYTES)
-        if side.reaches_port and port.is_open:
-            side.road = BY_SHARING
-        elif backend.kind == "cuda" and not is_short and roads.takes_device_memory():
-            side.road = BY_DEVICE
-        else:
-            side.road = BY_HOST
-
-        def parts(buffer: HostArray, box: Any) -> list[Any]:
-            header, payload = buffer[:HEADER_BYTES], buffer[HEADER_BYTES:]
-            if side.road == BY_DEVICE:
-                payload = np.ctypeslib.as_array((ctypes.c_uint8 * side.nbytes).from_address(box[1]))
-            return [buffer] if is_short else [header, *channels.pieces(payload)]
-
-        outgoing, incoming = map(parts, self._buffers[number], (side.outbox, side.inbox))
-        if side.road == BY_SHARING:
-            outgoing = [outgoing[0][:HEADER_BYTES], *(part[:0] for part in outgoing[1:])]
-        return outgoing, incoming
-
-    def check(self, stream: Stream, nanoseconds: int) -> None:
-        self._require_alike()
-        super().check(stream, nanoseconds)
-
-    def review(self, stream: Stream, _: int) -> None:
-        self._require_alike()
-        sides = list(zip(self._ends, self._ports, self.sides, strict=True))
-        doubts = {}
-        for end, port, side in sides:
-            own, theirs = (births.parts_of(h[0].identity) for h in (side.said, side.heard))
-            if (
-                own[0] != theirs[0]
-                and own[1] == theirs[1]
-                and (own[0], theirs[0]) not in port.cleared
-            ):
-                doubts[end] = port, (own[0], theirs[0])
-        if doubts:
-            self._compare(list(doubts))
-        for port, pair in doubts.values():
-            keep(port.cleared, pair, True)
-        if trading := {end: port for end, port, side in sides if port.hear(side.heard[0].offer)}:
-            self._trade(trading)
-
-    def _require_alike(self) -> None:
-        for (peer, _), side in zip(self._ends, self.sides, strict=True):
-            if (form := side.heard[0].form) not in (0, side.said[0].form):  # 0: it has yet to come
-                self.require_no_failure(peer, form)
-                raise ValueError(f"rank {peer} is in another kind of exchange: {UNLIKE}")
-
-    def _compare(self, ends: list[tuple[int, int]]) -> None:
-        """Both ends of a side see that their births differ. Raise if both find the arrays to."""
-        own = births.labels(self.sides[0].said[0].identity)
-        others = self.channel.swap(dict.fromkeys(ends, own))
-        found = [list(map(births.Label.is_distinct_from, own, theirs)) for theirs in others]
-        answers = self.channel.swap(dict(zip(ends, found, strict=True)))
-        for (peer, _), here, there in zip(ends, found, answers, strict=True):
-            if True in (proved := list(map(min, here, there))):
-                raise ValueError(
-                    f"ranks {self.channel.rank} and {peer} exchange different arrays, as "
-                    f"argument {proved.index(True) + 1}: {SAME_ARRAYS}"
-                )
-
-    def _trade(self, ports: dict[tuple[int, int], Port]) -> None:
-        terms = self.channel.swap({end: port.terms() for end, port in ports.items()})
-        opened = {end: ports[end].accept(*theirs) for end, theirs in zip(ports, terms, strict=True)}
-        for end, has_opened in zip(ports, self.channel.swap(opened), strict=True):
-            ports[end].is_open = has_opened and opened[end]
-        self.office.epoch += 1
-
-    def download(self, stream: Stream, number: int) -> None:
-        side, port = self.sides[number], self._ports[number]
-        sender: Any = self.line.stream
-        backend = sender.backend
-        if (slot := side.heard[0].slot) == IN_THE_MESSAGE:
-            source = self.boxes(sender)[number][1]
-        else:
-            backend, source = port.backend, port.await_theirs(slot, side.nbytes)
-        backend.download(self._buffers[number][1][HEADER_BYTES:], source.as_bytes())
-
-
-class Reduction(RankTransfer):
-    """Every rank gathers every rank's block, in stages that each double what it has, and then all
-    combine them alike. A block holds a header, and the values if they are few."""
-
-    _BLOCK_BYTES, _TAG = 192, 32
-    _OPS = np.add, np.multiply, np.minimum, np.maximum
-
-    def __init__(self, channel: Channel, form: Form, op: np.ufunc) -> None:
-        self._meaning = f"the {op.__name__} of {form.dtype.name} with shape {form.shape}"
-        super().__init__(channel, [[form]], self._meaning)
-        self._dtype, self._op, self._port = form.dtype, op, self.line.ports[-1, 0]
-        self._blocks = self.allocate(channel.size * self._BLOCK_BYTES).reshape(channel.size, -1)
-        self._is_short = HEADER_BYTES + form.nbytes <= self._BLOCK_BYTES
-        self._values, side, state = self.allocate(form.nbytes), self.sides[0], self.state
-        side.port = ctypes.pointer(self._port.state)
-        side.said = side.heard = self._blocks.ctypes.data_as(ctypes.POINTER(Header))
-        side.received = self._values.ctypes.data
-        side.sent = self._blocks.ctypes.data + HEADER_BYTES if self._is_short else side.received
-        state.rank, state.ranks, state.block_bytes = channel.rank, channel.size, self._BLOCK_BYTES
-        state.operation = 1 + self._OPS.index(op)
-        letters = {"float64": "d", "float32": "f", "int64": "q", "int32": "i"}
-        letters |= {"complex128": "d", "complex64": "f"} if op is np.add else {}
-        state.type = ord(letters.get(form.dtype.name, "\0")) * self._is_short
-
-    def requests(self, backend: Backend) -> list[list[Any]]:
-        comm, rank, size, stages = self.channel.comm, self.channel.rank, self.channel.size, []
-        for had in (2**n for n in range((size - 1).bit_length())):
-            new = self._blocks[had : 2 * had]
-            receive = comm.Recv_init([new, MPI.BYTE], (rank + had) % size, self._TAG)
-            own = [self._blocks[: len(new)], MPI.BYTE]
-            stages.append([receive, comm.Send_init(own, (rank - had) % size, self._TAG)])
-        return stages
-
-    def review(self, stream: Stream, _: int) -> None:
-        forms, identities = self._by_rank()[:, :16].copy().view(np.int64).T
-        for rank, form in enumerate(forms.tolist()):
-            self.require_no_failure(rank, form)
-        self.channel.require_alike("things to reduce", self._meaning, forms)
-        codes, calls = zip(*map(births.parts_of, identities.tolist()), strict=True)
-        if len(set(calls)) == 1 and (key := (hash(codes), 0)) not in self._port.cleared:
-            self.channel.agree_on_arrays("reduce", births.labels(self.sides[0].said[0].identity))
-            keep(self._port.cleared, key, True)
-
-    def combine(self, stream: Stream, _: int) -> None:
-        """For many values, or a type that the executor does not combine."""
-        values = self._values.view(self._dtype)
-        with np.errstate(all="ignore"):
-            if self._is_short:
-                rows = self._by_rank()[:, HEADER_BYTES : HEADER_BYTES + values.nbytes].copy()
-                values[...] = functools.reduce(self._op, rows.view(self._dtype))
-            else:
-                values[...] = self.channel.allreduce(values, self._op)
-
-    def _by_rank(self) -> HostArray:
-        return np.roll(self._blocks, self.channel.rank, axis=0)

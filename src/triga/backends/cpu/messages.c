@@ -245,7 +245,10 @@ static int receive_messages(Execution *run, const ReceiveCommand *command) {
         return RAISED;
     for (Side *side = sides; side < end; side++)
         if (collect(run, transfer, side)) return RAISED;
-    return move_all(run, command->moves, (const i64 *)command + command->length, sides);
+    if (move_all(run, command->moves, (const i64 *)command + command->length, sides)) return RAISED;
+    /* A loop of many short waits may get every nudge in here, where it does nothing. */
+    if (pthread_equal(pthread_self(), run->launch.caller)) ask_if_due(&run->launch);
+    return run->launch.is_stopped ? RAISED : FINISHED;
 }
 
 static int communicate(Execution *run, const i64 *command) {

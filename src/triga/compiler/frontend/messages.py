@@ -17,6 +17,8 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
 from triga.language import messages
 
+builtin(messages.is_dropped)(lambda context: context.build.at in context.unused_results)
+
 
 @builtin(messages.carry)
 def _carry(context: Context, route: messages.Route, arrays: tuple[Any, ...]) -> None:

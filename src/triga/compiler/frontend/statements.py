@@ -236,7 +236,8 @@ class Statements(Expressions):
             arrays.assign(self, place, operate(self, ufunc, old, other))
 
     def _run_expr(self, node: ast.Expr) -> None:
-        self.unused_results.add(self.build.at)
+        if not self.frame.is_library:  # whose place is that of the user's call
+            self.unused_results.add(self.build.at)
         self.evaluate(node.value)
 
     def _run_pass(self, node: ast.Pass) -> None:

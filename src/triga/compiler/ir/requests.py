@@ -63,6 +63,14 @@ class Leg:
     parcels: tuple[Operand, ...]
     sending: Leg | None = None  # that this one receives
 
+    @property
+    def sent(self) -> tuple[Operand, ...]:
+        return self.parcels[: len(self.parcels) // 2]
+
+    @property
+    def received(self) -> tuple[Operand, ...]:
+        return self.parcels[len(self.parcels) // 2 :]
+
 
 @dataclass(frozen=True, eq=False)
 class Replay:

@@ -154,10 +154,9 @@ class Linker:
             return Routine(launch, request, foreseen, body)
 
         def messages(leg: Leg) -> Command:
-            slabs = [self._slab(parcel, inputs) for parcel in leg.parcels]
-            sent, received = slabs[: len(slabs) // 2], slabs[len(slabs) // 2 :]
             if leg.sending:
-                return transfers[leg.sending].receive(received)
+                return transfers[leg.sending].receive([self._slab(p, inputs) for p in leg.received])
+            sent = [self._slab(parcel, inputs) for parcel in leg.sent]
             transfers[leg] = leg.route.connect([Form(s.view.dtype, s.view.shape) for s in sent])
             identity = ir.input_("scalar", linked.scalar_names.index(IDENTITY))
             return transfers[leg].send(sent, self._word(identity), heeds_status=False)

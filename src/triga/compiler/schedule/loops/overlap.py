@@ -17,7 +17,7 @@ from triga.compiler.analysis.launch import Variant
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
-from triga.compiler.ir.requests import Leg
+from triga.compiler.ir.requests import Leg, legs_in, makes_request
 from triga.compiler.ir.rewriter import Rewriter, renaming
 from triga.compiler.transform.prune import prune
 
@@ -52,10 +52,12 @@ class Overlap:
         self, body: ir.Block, rims: Rims, inputs: Mapping[ir.Value, int], variant: Variant
     ) -> bool:
         """Whether the iterations inside these rims can go first."""
-        passed, inside = (
-            ir.accesses(ir.Block(tuple(self.between))),
-            ir.accesses(ir.Block((self.work,))),
-        )
+        between = ir.Block(tuple(self.between))
+        passed, inside = ir.accesses(between), ir.accesses(ir.Block((self.work,)))
+        # No access shows that parcels are filled, and a later temporary may have their room.
+        filled = {each.array for leg in legs_in(between) for each in leg.received}
+        if any(access.buffer in filled for access in inside):
+            return False
         walk = _WalkOfInterior(body, inputs, dict.fromkeys(self.regions, rims))
         ours, theirs = (
             [t for t in walk.touches if t.access in own] for own in (set(inside), set(passed))
@@ -81,7 +83,7 @@ class Overlap:
 
 
 def candidates(block: ir.Block, variant: Variant) -> Iterator[list[Overlap]]:
-    """For each sending, the work after it, in order. No check is passed, as work may rely on it."""
+    """For each sending, the work after it, in order."""
     if variant.watches or variant.widened:  # which name their regions
         return
     for number, send in enumerate(block.statements):
@@ -89,12 +91,18 @@ def candidates(block: ir.Block, variant: Variant) -> Iterator[list[Overlap]]:
             yield from candidates(inner, variant)
         if isinstance(send, ir.Groups) and isinstance(send.id, Leg) and not send.id.sending:
             later = block.statements[number + 1 :]
-            free = tuple(itertools.takewhile(lambda s: not ir.contains(s, ir.Check), later))
+            free = tuple(itertools.takewhile(_can_be_passed, later))
             yield [
                 Overlap(send, later[:place], work)
                 for place, work in enumerate(later[: len(free) + 1])
                 if any(region.at != send.at for region in ir.regions(ir.Block((work,))))
             ]
+
+
+def _can_be_passed(s: ir.Statement) -> bool:
+    """Work may rely on a check. And nothing shows what a library's routine or a replay touches."""
+    others = (region for region in ir.regions(ir.Block((s,))) if not isinstance(region.id, Leg))
+    return not ir.contains(s, ir.Check) and not any(makes_request(each.body) for each in others)
 
 
 def overlapped(body: ir.Block, moves: Sequence[tuple[Overlap, Rims]]) -> ir.Block:
