@@ -18,7 +18,7 @@ demo: $(VENV)/.installed
 test: lint $(OPEN_MPI)
 	-.ci/ensure-opencl $(VENV)  # without it, OpenCL's tests skip, or fail if CI=true
 	-.ci/ensure-gfortran $(VENV)  # and so do Fortran's
-	$(BIN)/python -m compileall -q src  # for the many processes that tests start
+	$(BIN)/python -m compileall -q -j 0 src  # for the many processes that tests start
 	$(BIN)/python -m pytest -n auto --dist worksteal  # neighbouring tests share kernels
 
 test-gpu: $(VENV)/.installed-test $(OPEN_MPI)

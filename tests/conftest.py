@@ -13,6 +13,7 @@ import pytest
 
 import triga as tg
 from tests.mpi import libraries
+from triga.backends.host import placement
 
 COMPILED = [
     "cpu",
@@ -48,6 +49,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not is_slow(item)]
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests of ranks and of signals mostly sleep."""
+    return placement.own_cores() + 1
+
+
 def pytest_configure(config):
     # xdist's workers inherit the cache, and so share what they compile.
     if "TRIGA_CACHE_DIR" not in os.environ:
@@ -57,6 +64,10 @@ def pytest_configure(config):
     os.environ["TRIGA_DEVICES"] = "cpu"  # a test that names no device means the same everywhere
     # With a worker on every core, BLAS's threads would only spin while they wait for one another.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # PoCL's optimiser takes longer than these small kernels run. The slow tests keep it.
+    if not config.getoption("--slow"):
+        os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+    gc.set_threshold(50_000)  # the compiler makes many objects, and few cycles
     # A job that a shell starts in the background ignores Ctrl-C, which some tests send.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

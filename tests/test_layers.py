@@ -1,6 +1,7 @@
 """Imports point one way, and the solvers are users like any other."""
 
 import ast
+import functools
 import graphlib
 from importlib.util import resolve_name
 from pathlib import Path
@@ -54,8 +55,9 @@ def layer_of_file(file):
     return PUBLIC_API if file.parts[1] == "__init__.py" else file.parts[1].removesuffix(".py")
 
 
+@functools.cache
 def walk(file):
-    return ast.walk(ast.parse((SOURCE / file).read_text(encoding="utf-8")))
+    return list(ast.walk(ast.parse((SOURCE / file).read_text(encoding="utf-8"))))
 
 
 def imports(file):
@@ -65,7 +67,7 @@ def imports(file):
 
 def imports_that_run(file):
     """The same, without those that only a type checker follows."""
-    nodes = list(walk(file))
+    nodes = walk(file)
     guards = (n for n in nodes if isinstance(n, ast.If) and "TYPE_CHECKING" in ast.dump(n.test))
     unseen = {statement for guard in guards for statement in guard.body}
     return imported_by((node for node in nodes if node not in unseen), file)

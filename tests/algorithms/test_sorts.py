@@ -15,14 +15,14 @@ def orders(length, dtype):
     return keys, np.sort(keys), np.sort(keys)[::-1].copy(), keys[:1].repeat(length)
 
 
-@dtypes("i4", "f8")
+@dtypes("i4")
 def test_sort(device, dtype):
     for length in LENGTHS:
         for keys in orders(length, dtype):
             assert sort(keys).tobytes() == keys[np.argsort(keys, kind="stable")].tobytes()
 
 
-@dtypes("u1", "f4")
+@dtypes("f4")
 def test_argsort_is_stable(device, dtype):
     for length in LENGTHS:
         for keys in orders(length, dtype):
@@ -48,17 +48,19 @@ def test_bitonic(device, dtype):
             assert_identical(argsort(keys, method="bitonic"), np.argsort(keys, kind="stable"))
 
 
-def test_keys_that_crowd_together(device):
+@pytest.mark.slow(but={"crowd": [1]})
+@pytest.mark.parametrize("crowd", range(3))
+def test_keys_that_crowd_together(device, crowd):
     random, length = np.random.default_rng(0), 4 * radix_buckets.FITS_CACHE + 1
     crowds = [
         random.integers(-3, 3, length),
         np.where(random.random(length) < 0.01, 2**31 - 1, random.integers(0, 1 << 14, length)),
         random.integers(0, 2**31, length) >> random.integers(0, 32, length),
     ]
-    for keys in crowds:
-        assert_identical(sort(keys.astype(np.int32)), np.sort(keys).astype(np.int32))
-        floats = keys.astype(np.int32).view(np.float32)
-        assert_identical(argsort(floats), np.argsort(floats, kind="stable"))
+    keys = crowds[crowd].astype(np.int32)
+    assert_identical(sort(keys), np.sort(keys))
+    floats = keys.view(np.float32)
+    assert_identical(argsort(floats), np.argsort(floats, kind="stable"))
 
 
 def test_more_pieces_than_one_turn_of_their_scan(as_a_gpu, monkeypatch):

@@ -126,18 +126,12 @@ def test_a_film(triga):
     assert "no snapshots" in triga("animate", "out", status=2).stderr
 
 
-def test_a_name_that_the_terminal_cannot_spell():
+def test_a_terminal_gets_a_progress_bar_and_a_name_that_it_cannot_spell():
+    ours, theirs = pty.openpty()
     deck = DECK.rename(os.fsdecode(b"caf\xe9.nml"))
     command = [sys.executable, "-m", "triga", "hydro", deck]
-    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert b"10 steps" in printed
-    assert Path("results", deck.stem, "density.png").exists()
-
-
-def test_a_terminal_gets_a_progress_bar():
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "triga", "hydro", DECK]
-    with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+    terminal = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "ascii"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=terminal) as process:
         os.close(theirs)
         shown = b""
         with contextlib.suppress(OSError):  # how Linux says that the other end has closed
@@ -147,3 +141,5 @@ def test_a_terminal_gets_a_progress_bar():
     assert process.returncode == 0
     assert b"100%" in shown
     assert b"step 10" in shown
+    assert b"10 steps" in shown
+    assert Path("results", deck.stem, "density.png").exists()

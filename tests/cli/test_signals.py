@@ -102,3 +102,5 @@ def test_a_signal_to_one_rank_stops_transport_on_all(mpiexec):
     assert (stopped.returncode, stopped.stderr.count("stopped by SIGTERM")) == (143, 1)
     with h5py.File("results/star.h5") as file:
         assert len(file["time"]) == 1
+        alone = transport.run("star.toml").luminosity[:1]
+        np.testing.assert_allclose(file["luminosity"], alone, rtol=1e-8)

@@ -75,7 +75,8 @@ def test_a_failed_step_keeps_those_before_it(triga, problem, tmp_path, monkeypat
         assert f"from t = {file['time'][-1]:g} s" in run.stderr
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow  # a run on two ranks that a signal stops is compared too
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_agree_with_one(triga, mpiexec, problem, ranks):
     arguments = (
         "transport",

@@ -14,7 +14,7 @@ import pytest
 import triga as tg
 from tests.conformance.oracle import ODD, check, check_elementwise, whole_numbers
 
-pytestmark = pytest.mark.usefixtures("device")
+pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.slow_on_pocl]
 
 
 class State(NamedTuple):
@@ -75,7 +75,6 @@ def twice(function, x):
     return function(function(x))
 
 
-@pytest.mark.slow_on_pocl
 def test_helpers_of_every_shape():
     def adder(amount):
         return lambda x: x + amount
@@ -97,7 +96,6 @@ def test_helpers_of_every_shape():
     check_elementwise(helpers, x, n)
 
 
-@pytest.mark.slow_on_pocl
 def test_a_function_as_an_argument():
     @tg.kernel
     def apply(a, function):
@@ -108,7 +106,6 @@ def test_a_function_as_an_argument():
         check(apply, whole_numbers(ODD) / 4, function)
 
 
-@pytest.mark.slow_on_pocl
 def test_keyword_and_default_arguments_of_a_kernel():
     @tg.kernel
     def scale(a, factor=2.0, *, shift=0):
@@ -121,7 +118,6 @@ def test_keyword_and_default_arguments_of_a_kernel():
     assert a.tolist() == [7, 7, 7]
 
 
-@pytest.mark.slow_on_pocl
 def test_compile_time_parameters():
     @tg.kernel
     def power(a, order: tg.Const[int], scheme: "tg.Const", extra=None):
@@ -147,7 +143,6 @@ def scaled(x):
     return x * SCALE
 
 
-@pytest.mark.slow_on_pocl
 def test_globals_closures_tables_and_helpers_are_read_at_each_launch(monkeypatch):
     shift = 0.0
 
@@ -168,7 +163,6 @@ def test_globals_closures_tables_and_helpers_are_read_at_each_launch(monkeypatch
     assert evaluate(1) == 2
 
 
-@pytest.mark.slow_on_pocl
 def test_a_helper_that_is_edited_in_another_file(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -226,7 +220,6 @@ starts at the margin."""  # fmt: skip
 CELL = "import triga as tg\n@tg.kernel\ndef step(x):\n    return x + 1\n"
 
 
-@pytest.mark.slow_on_pocl
 def test_a_kernel_in_a_class_or_a_notebook_cell(monkeypatch):
     # This is how IPython keeps the source of its cells.
     name, namespace = "<ipython-input-1-0123abcd>", {"__name__": "__main__"}
@@ -299,7 +292,6 @@ class Filler(NamedTuple):
         return Filler(self.count + 1)
 
 
-@pytest.mark.slow_on_pocl
 def test_parallel_loops_that_come_from_one_place_in_the_source():
     @tg.kernel
     def fill(a, b, c):
@@ -324,7 +316,6 @@ class Rotation(NamedTuple):
         return Rotation(*(self * other))
 
 
-@pytest.mark.slow_on_pocl
 def test_a_record_s_own_operator_comes_before_an_array_s():
     @tg.kernel
     def turn(r, v):

@@ -6,7 +6,7 @@ import pytest
 import triga as tg
 from tests.conformance.oracle import ODD, check, check_elementwise, whole_numbers
 
-pytestmark = pytest.mark.usefixtures("device")
+pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.slow_on_pocl]
 
 WEIGHTS = np.array([[1, -2, 3], [4, 5, -6]], np.float32)
 PRIMES = np.array([2, 3, 5, 7, 11, 13, 17], np.uint8)
@@ -49,7 +49,6 @@ def test_matrices(dtype):
     check(matrices, np.zeros_like(a), whole_numbers((37, 3), dtype), np.zeros(37, dtype), a, b)
 
 
-@pytest.mark.slow_on_pocl
 def test_a_slice_over_a_short_axis_follows_its_length():
     @tg.kernel
     def norms(out, a):
@@ -159,7 +158,6 @@ def over_rows(body):
     check(rows, np.zeros(37), whole_numbers((37, 4)))
 
 
-@pytest.mark.slow_on_pocl
 @pytest.mark.parametrize(
     "body",
     [second_name, slice_of_private, slice_of_argument, overlapping_assignment, swap_of_views],

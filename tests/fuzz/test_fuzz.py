@@ -106,6 +106,7 @@ def test_whole_arrays_are_right_for_cuda_and_split_and_streamed(seed, device):
     check(seed, device, ARRAYS)
 
 
+@pytest.mark.slow_on_pocl
 @pytest.mark.slow(but={"seed": [10, 11]})
 @pytest.mark.parametrize("seed", range(60))
 def test_both_modes_of_differentiation_are_right_on_every_device(compiled_device, seed):

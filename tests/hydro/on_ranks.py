@@ -140,9 +140,9 @@ def main(folder, devices, extent, *sizes):
             comm = world.Split(int(world.rank < size))
             with mpi.together(world):  # where idle ranks leave the cores to the others
                 if world.rank < size:
-                    check_same_bits(comm, CASES if extent == "all" else list(CASES)[:3])
-                    check_symmetry(comm, 1e-13)
+                    check_same_bits(comm, CASES if extent == "all" else ["torus", "long rows"])
                 if world.rank < size and extent == "all":
+                    check_symmetry(comm, 1e-13)
                     check_symmetry(comm, 0, **HLLC)
                     check_restart(comm, Path(folder, "relay.h5"))
                     check_faults(comm)

@@ -61,6 +61,7 @@ def test_sod_along_each_axis(compiled_device):
     np.testing.assert_allclose(along_y.velocity_y.T, along_x.velocity_x, atol=1e-11)
 
 
+@pytest.mark.slow(but={"riemann": ["hllc"]})
 @each_solver
 def test_second_order_on_the_smooth_wave(riemann):
     errors = []
@@ -72,6 +73,7 @@ def test_second_order_on_the_smooth_wave(riemann):
     assert (np.log2(errors[:-1]) - np.log2(errors[1:]) > [1.8, 1.9]).all()
 
 
+@pytest.mark.slow(but={"riemann": ["hllc"]})
 @each_solver
 def test_the_sedov_radius(riemann):
     gas = Simulation("sedov", nx=128, riemann=riemann, **SHARP)
@@ -211,6 +213,7 @@ def test_float32_has_room_for_other_units(riemann, scale):
     assert tube_error(left, right, 0.2, 200, riemann=riemann, dtype="float32") < 0.005
 
 
+@pytest.mark.slow(but={"riemann": ["hllc"]})
 @each_solver
 def test_float32_survives_a_pressure_that_rounds_to_nothing(riemann):
     gas = tube((1, -1, 1e-9), (1, 1, 1e-9), 0.1, 50, riemann=riemann, dtype="float32")

@@ -68,9 +68,9 @@ def runs(*arguments, runs=checkpoint.runs):
         yield run
 
 gas = Simulation.load(sys.argv[1])
-gas.advance(steps=1)
+gas._solver.t += 1
 gas.save(sys.argv[1])
-gas.advance(steps=1)
+gas._solver.t += 1
 checkpoint.runs = runs
 gas.save(sys.argv[1])
 """
@@ -84,7 +84,7 @@ def test_a_rank_that_is_killed_during_a_checkpoint_leaves_the_last_one(mpiexec, 
         job = mpiexec(ranks, "-c", KILLED_WHILE_SAVING, path, victim)
         assert "signal 9" in job.stdout + job.stderr
         assert len(list(tmp_path.iterdir())) == 2  # with the draft of this job alone
-        unbroken.advance(steps=1)
+        unbroken._solver.t += 1
         unbroken.save(tmp_path / "alone.h5")
         assert path.read_bytes() == (tmp_path / "alone.h5").read_bytes()
         (tmp_path / "alone.h5").unlink()

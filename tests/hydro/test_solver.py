@@ -172,7 +172,7 @@ def test_a_cell_takes_at_most_80_bytes():
     "choices",
     [
         {"scheme": "muscl"},
-        {"scheme": "plmde", "dtype": "float32"},
+        pytest.param({"scheme": "plmde", "dtype": "float32"}, marks=pytest.mark.slow),
         {
             "scheme": "collela",
             "riemann": "hllc",

@@ -29,7 +29,7 @@ WAVY = CASES / "wavy.nml"
 @pytest.mark.parametrize(
     "settings",
     [
-        {"nx": 30, "ny": 41},
+        pytest.param({"nx": 30, "ny": 41}, marks=pytest.mark.slow),
         {"nx": 30, "ny": 41, **sides("periodic", "periodic")},
         {"nx": 5, "ny": 2, "testcase": 1, **sides("wall", "periodic")},
     ],
