@@ -173,3 +173,16 @@ def test_a_message_shows_the_shape_of_a_large_array():
 
     with pytest.raises(ValueError, match=r"\[.*\] starts <an array of shape \(131,\)>"):
         positive(X)
+
+
+def test_a_launch_that_starts_again_for_more_room_prints_once(compiled_device, capsys):
+    @tg.kernel
+    def halvings(x):
+        print("from", x)
+        values = [x]
+        while values[-1] > 1:
+            values.append(values[-1] * 0.999)
+        return len(values)
+
+    assert halvings(100.0) == 4604
+    assert capsys.readouterr().out == "from 100.0\n"

@@ -7,13 +7,15 @@ these out at each launch, and passes them as further scalars.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
+from triga.compiler.ir.evaluation import worked_out
 from triga.compiler.ir.operations import OPERATIONS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
@@ -25,9 +27,9 @@ class Derived:
     """`block` is the kernel with scalars in their place, which are numbered from `first`."""
 
     def __init__(self, block: ir.Block, first: int) -> None:
-        self._inputs: dict[ir.Input, None] = {}
-        is_given = functools.cache(lambda value: self._follows(value, is_given))
-        self.casts = [op for op in _truncations(block) if is_given(op)]
+        followed = {op: worked_out(op, _as_input, _inputs_of) for op in _truncations(block)}
+        self.casts = [op for op, inputs in followed.items() if inputs is not None]
+        self._inputs = {each: None for inputs in followed.values() for each in inputs or ()}
         scalars = {op: ir.input_("scalar", n) for n, op in enumerate(self.casts, first)}
 
         def rule(_: Rewriter, s: ir.Statement) -> Values | None:
@@ -36,20 +38,6 @@ class Derived:
         self.block = Rewriter(rule=rule).run(block) if scalars else block
         self.names = tuple(f"a length on line {op.at.line}" for op in self.casts)
         self._work_out = functools.lru_cache(64)(self._lengths)
-
-    def _follows(self, value: ir.Value, is_given: Callable[[ir.Value], bool]) -> bool:
-        if isinstance(value, ir.Op):
-            has_rule = value.name in ("cast", "select", *_AS_IN_NUMPY)
-            return (has_rule or bool(OPERATIONS[value.name].evaluate)) and all(
-                map(is_given, value.args)
-            )
-        if isinstance(value, ir.Input) and (value.name, len(value.key)) in (
-            ("scalar", 1),
-            ("extent", 2),
-        ):
-            self._inputs[value] = None
-            return True
-        return isinstance(value, ir.Constant)
 
     def __call__(
         self, shapes: Sequence[tuple[int, ...]], scalars: Sequence[Any]
@@ -66,23 +54,36 @@ class Derived:
     def _lengths(self, *numbers: Any) -> tuple[int, ...]:
         inputs: dict[ir.Value, Any] = dict(zip(self._inputs, numbers, strict=True))
 
-        @functools.cache
-        def of(value: ir.Value) -> Any:
-            if not isinstance(value, ir.Op):
-                return value.type.type(
-                    value.value if isinstance(value, ir.Constant) else inputs[value]
-                )
-            args = [of(arg) for arg in value.args]
-            if value.name == "select":
-                return args[1] if args[0] else args[2]
-            if value.name == "cast":  # If that is out of range, the kernel's own check raises.
-                return np.asarray(args[0]).astype(value.type)[()]
-            return value.type.type(
-                (OPERATIONS[value.name].evaluate or getattr(np, value.name))(*args)
-            )
+        def leaf(value: ir.Value) -> Any:
+            number = value.value if isinstance(value, ir.Constant) else inputs.get(value)
+            return None if number is None else value.type.type(number)
 
         with np.errstate(all="ignore"):
-            return tuple(int(of(cast)) for cast in self.casts)
+            lengths: list[Any] = [worked_out(cast, leaf, _as_in_numpy) for cast in self.casts]
+        return tuple(map(int, lengths))
+
+
+def _as_input(value: ir.Value) -> list[ir.Input] | None:
+    if isinstance(value, ir.Input) and (value.name, len(value.key)) in (
+        ("scalar", 1),
+        ("extent", 2),
+    ):
+        return [value]
+    return [] if isinstance(value, ir.Constant) else None
+
+
+def _inputs_of(op: ir.Op, inputs: list[list[ir.Input]]) -> list[ir.Input] | None:
+    """If the host can do the operation."""
+    has_rule = op.name in ("cast", "select", *_AS_IN_NUMPY) or OPERATIONS[op.name].evaluate
+    return [*dict.fromkeys(itertools.chain(*inputs))] if has_rule else None
+
+
+def _as_in_numpy(op: ir.Op, args: list[Any]) -> Any:
+    if op.name == "select":
+        return args[1] if args[0] else args[2]
+    if op.name == "cast":  # If that is out of range, the kernel's own check raises.
+        return np.asarray(args[0]).astype(op.type)[()]
+    return op.type.type((OPERATIONS[op.name].evaluate or getattr(np, op.name))(*args))
 
 
 def _truncations(block: ir.Block) -> list[ir.Op]:

@@ -9,7 +9,7 @@ than they are together. In a parallel loop, each iteration has a layer of one.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from triga.compiler.frontend.storage import LARGEST_PRIVATE_ARRAY
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
 from triga.compiler.ir.builder import Values
+from triga.compiler.ir.evaluation import given, worked_out
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.positions import product, ravel
 from triga.compiler.ir.rewriter import Rewriter
@@ -153,12 +154,10 @@ def _about(length: ir.Value) -> Hashable:
     return terms or length
 
 
-def _formula(value: ir.Value, depth: int = 12) -> Hashable:
+def _formula(value: ir.Value) -> Hashable:
     """Equal for values that are made alike from the launch's inputs. None for any others."""
-    if not (depth and isinstance(value, ir.Op)):
-        return value if isinstance(value, ir.Constant | ir.Input) else None
-    args = tuple(_formula(arg, depth - 1) for arg in value.args)
-    return (value.name, args) if all(args) else None
+    leaf: Callable[[ir.Value], Hashable] = given
+    return worked_out(value, leaf, lambda op, args: (op.name, *args), depth=12)
 
 
 class _Placer(Rewriter):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cache
 from numbers import Number
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType, UnionType
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -39,6 +38,7 @@ from triga.compiler.frontend.values import (
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft
+from triga.compiler.ir.evaluation import worked_out
 from triga.compiler.ir.folding import known
 from triga.compiler.reports import Message
 from triga.compiler.signature import DescribeArray, Options, Triple
@@ -117,19 +117,15 @@ class Level(NamedTuple):
 
 def _for_shapes(condition: ir.Value, shapes: Shapes) -> bool | None:
     """None if it depends on anything else, or on a negative length, which stands for any."""
-    build = Builder(ir.Location("", 0))
 
-    @cache
-    def settle(value: ir.Value) -> ir.Value:
-        if isinstance(value, ir.Op):
-            return build.op(value.name, *map(settle, value.args), type=value.type)
+    def leaf(value: ir.Value) -> ir.Value | None:
         if isinstance(value, ir.Input) and value.name == "extent":
             length = shapes[value.key[0]][value.key[1]]
             return value if length < 0 else ir.constant(length)
-        return value
+        return None if isinstance(value, ir.Op) else value
 
-    outcome = known(settle(condition))
-    return None if outcome is None else bool(outcome)
+    settled = worked_out(condition, leaf, Builder(ir.Location("", 0)).redo)
+    return bool(settled.value) if isinstance(settled, ir.Constant) else None
 
 
 class Assumption(NamedTuple):
@@ -354,22 +350,17 @@ class Context(ABC):
         """Each as a number if that can be, and the lengths of the axes that were looked at."""
         extents: dict[tuple[int, ...], int] = {}
 
-        @cache
-        def settle(value: ir.Value) -> ir.Value | None:
+        def leaf(value: ir.Value) -> ir.Value | None:
             if with_windows and value in self.windows:
                 length, require_whole = self.windows[value]
                 require_whole()
                 return ir.constant(length)
-            if isinstance(value, ir.Op):
-                args = [settled for arg in value.args if (settled := settle(arg))]
-                is_whole = len(args) == len(value.args)
-                return self.build.op(value.name, *args, type=value.type) if is_whole else None
             if isinstance(value, ir.Input) and value.name == "extent":
                 extents[value.key] = length = self.shapes[value.key[0]][value.key[1]]
                 return ir.constant(length) if length <= LONGEST_FIXED_AXIS else None
             return value if isinstance(value, ir.Constant) else None
 
-        found = (settle(value) for value in values)
+        found = (worked_out(value, leaf, self.build.redo) for value in values)
         return [int(v.value) if isinstance(v, ir.Constant) else None for v in found], extents
 
     @contextmanager

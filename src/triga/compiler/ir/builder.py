@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TypeAlias, TypeVar
 
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.evaluation import given, worked_out
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.nodes import FALSE, TRUE, Block, Buffer, Value, Variable, constant
 from triga.compiler.ir.operations import CHEAP, OPERATIONS, fold
@@ -110,16 +110,11 @@ class Builder:
 
     def from_inputs(self, value: Value) -> Value | None:
         """The value worked out afresh here, if the launch's inputs alone decide it."""
+        return worked_out(value, given, self.redo)
 
-        @cache
-        def again(value: Value) -> Value | None:
-            if not isinstance(value, ir.Op):
-                return value if isinstance(value, ir.Constant | ir.Input) else None
-            args = [new for arg in value.args if (new := again(arg))]
-            is_whole = len(args) == len(value.args)
-            return self.op(value.name, *args, type=value.type) if is_whole else None
-
-        return again(value)
+    def redo(self, op: ir.Op, args: Values) -> Value:
+        """The same operation on other operands."""
+        return self.op(op.name, *args, type=op.type)
 
     def recall(self, key: object, in_this_turn: bool = False) -> Value | None:
         """What was noted under a key, in a draft that is still open."""

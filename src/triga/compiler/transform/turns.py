@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import TypeGuard
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
+from triga.compiler.ir.evaluation import given, worked_out
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL, I64, limits
 
@@ -55,17 +55,10 @@ def turns_of(loop: ir.Loop) -> tuple[ir.Value | None, bool]:
 def for_the_host(value: ir.Value) -> ir.Value | None:
     """The same value in the operations that the host has, or None."""
 
-    @cache
-    def of(value: ir.Value, depth: int) -> ir.Value | None:
-        if isinstance(value, ir.Constant | ir.Input):
-            return value if value.type.kind in "iub" else None
-        if not (depth and isinstance(value, ir.Op) and value.type in (I64, BOOL)):
-            return None
-        name, operands = _ON_THE_HOST.get(value.name), value.args
-        if value.name == "shr" and known(operands[1]) in range(63):
-            name, operands = "floordiv", (operands[0], ir.constant(1 << known(operands[1])))
-        args = tuple(new for old in operands if (new := of(old, depth - 1)))
-        is_whole = len(args) == len(operands)
-        return ir.Op(value.type, name, args, at=value.at) if name and is_whole else None
+    def join(op: ir.Op, args: list[ir.Value]) -> ir.Value | None:
+        name = _ON_THE_HOST.get(op.name)
+        if op.name == "shr" and known(args[1]) in range(63):
+            name, args = "floordiv", [args[0], ir.constant(1 << known(args[1]))]
+        return ir.Op(op.type, name, (*args,), at=op.at) if name and op.type in (I64, BOOL) else None
 
-    return of(value, _DEEPEST)
+    return worked_out(value, lambda v: given(v) if v.type.kind in "iub" else None, join, _DEEPEST)

@@ -9,7 +9,7 @@ from triga.backends.base import Backend, Stream
 from triga.backends.commands import CommandList
 from triga.backends.cpu.executor import assemble
 from triga.backends.cpu.queue import failed_tag
-from triga.compiler import STATUS_BYTES, Program
+from triga.compiler import STATUS_BYTES, Program, RoomError
 from triga.runtime.launch.linking import Packer
 from triga.runtime.scheduler.graph import Gate
 
@@ -30,9 +30,10 @@ class Outcome:
         self.program, self._answer, self._others = program, answer, others
 
     def value(self, arrays: Sequence[Any]) -> Any:
-        """Print what it printed, and give what it returned."""
+        """Print what it printed, and give what it returned. One that lacked room will run again."""
         report = self._answer[STATUS_BYTES:]
-        return self.program.finish(report, arrays) if report else None
+        is_final = report and not isinstance(self.error(), RoomError)
+        return self.program.finish(report, arrays) if is_final else None
 
     def error(self) -> BaseException | None:
         if self._answer.startswith(b"\0\0\0\0"):

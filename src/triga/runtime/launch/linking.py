@@ -29,6 +29,7 @@ from triga.backends.cpu.transfer import Form, Slab, Transfer
 from triga.backends.formulas import Formula, Guards, Number, hold, in_words, value_of
 from triga.compiler import Analysis, Program, program
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.evaluation import worked_out
 from triga.compiler.ir.requests import IDENTITY, Leg, Operand, Replay
 from triga.compiler.ir.types import I64, Type, component, limits
 from triga.compiler.signature import WIDEST_ACCESS, Layout, Triple
@@ -204,18 +205,15 @@ class Linker:
 def evaluate(value: ir.Value, given: Callable[[ir.Input], Any]) -> Any:
     """An integer that follows from a launch's arguments alone."""
 
-    @functools.cache
-    def of(value: ir.Value) -> Any:
+    def leaf(value: ir.Value) -> Any:
         if isinstance(value, ir.Constant):
             return int(value.value)
-        if isinstance(value, ir.Input):
-            return given(value)
-        assert isinstance(value, ir.Op)
-        args = [of(arg) for arg in value.args]
-        exact = args[0] if value.name == "cast" else _OPERATORS[value.name](*args)
-        return _wrapped(exact, value.type)
+        return given(value) if isinstance(value, ir.Input) else None
 
-    return of(value)
+    def join(op: ir.Op, args: list[Any]) -> Any:
+        return _wrapped(args[0] if op.name == "cast" else _OPERATORS[op.name](*args), op.type)
+
+    return worked_out(value, leaf, join)
 
 
 def _wrapped(number: Any, type: Type) -> Any:

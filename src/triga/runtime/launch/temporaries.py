@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -109,13 +108,10 @@ class ArrayCase:
         saved = {number: arrays[number].copy() for number in spec.written}
         while True:
             try:
-                with (
-                    _printing_unless(RoomError) if shaped.spec.prints else contextlib.nullcontext()
-                ):
-                    value = self._launch(ways, shaped, scope, arrays, scalars)
-                    if value is None and self._has_arrays:
-                        wait()
-                    return value
+                value = self._launch(ways, shaped, scope, arrays, scalars)
+                if value is None and self._has_arrays:
+                    wait()
+                return value
             except RoomError as error:
                 # A new list, since another thread may be launching with the old one.
                 shapes = list(shaped.shapes)
@@ -180,19 +176,6 @@ class _Ways:
 def _memory_for_tapes(scope: Scope) -> int:
     """What a derivative takes unless it is told. Checkpoints cost little, so it leaves much."""
     return min(scope.first.backend.facts.memory // 4, (scope.cap or sys.maxsize) // 2)
-
-
-@contextlib.contextmanager
-def _printing_unless(kind: type[Exception]) -> Iterator[None]:
-    text = io.StringIO()
-    try:
-        with contextlib.redirect_stdout(text):
-            yield
-    except kind:
-        text.truncate(0)
-        raise
-    finally:
-        sys.stdout.write(text.getvalue())
 
 
 def _may_overlap(arrays: Sequence[Any], written: frozenset[int]) -> bool:

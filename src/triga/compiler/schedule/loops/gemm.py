@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
@@ -21,6 +22,7 @@ from triga.compiler.transform.prune import prune
 Axes = tuple[int, ...]
 
 
+@lru_cache(maxsize=16)  # The heuristic asks, and then the move.
 def product_in(nest: LoopNest) -> Product | None:
     has_sum = ir.find(nest.loop.body, ir.Loop, ir.Parallel) and len(nest.loop.counts) > 1
     return find_product(nest.serial.loop, nest.variant.aliased) if has_sum else None
