@@ -79,19 +79,19 @@ class Checkpoint:
     """A file whose header has been read. Its checksum is tested as its cells are."""
 
     path: Path
+    comm: Any
     settings: list[Assignment]
     moment: Moment
     units: Units | None
     header_crc: int
     crc: int
-    comm: Any
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], comm: Any = None) -> "Checkpoint":
         comm = mpi.world() if comm is None else comm
         with mpi.together(comm):
             header = read_header(Path(path)) if comm.rank == 0 else None
-        return cls(Path(path), *comm.bcast(header), comm=comm)
+        return cls(Path(path), comm, *comm.bcast(header))
 
     def deck(self, overrides: Mapping[str, object]) -> Deck:
         """The settings of the run that wrote it."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Operator: TypeAlias = Callable[[tg.Array, tg.Array], object]
 View: TypeAlias = Callable[[tg.Array], tg.Array]
+Outcome: TypeAlias = tuple[int, bool]  # the iterations, and whether the method broke down
 
 LEAST_COSINE = 0.7  # for BiCGStab's ω, once a round has failed
 
@@ -104,18 +105,18 @@ class Iteration(ABC):
         self._limits = tg.zeros(2, space.real)
 
     @abstractmethod
-    def run(self, target: float, most: int, setbacks: int) -> tuple[int, bool]:
+    def run(self, target: float, most: int, setbacks: int) -> Outcome:
         """Iterates until ‖r‖ is down to the target, given how many rounds of this solve have
-        failed. Gives the count, and whether it broke down."""
+        failed."""
 
-    def _iterate(
-        self, method: tg.Kernel, products: Sequence[Product], *arguments: Any
-    ) -> tuple[int, bool]:
+    def _iterate(self, method: tg.Kernel, products: Sequence[Product], *arguments: Any) -> Outcome:
+        compiled: Callable[..., Outcome] = method
+        plain: Callable[..., Outcome] = method.py_func
         if all(each is None or each.can_join_kernel for each in products):
             with contextlib.suppress(MemoryError):  # one at a time, its launches may still fit
-                return method(*arguments, self.space.grid)
+                return compiled(*arguments, self.space.grid)
         with np.errstate(all="ignore"):
-            return method.py_func(*arguments, self.space.grid)
+            return plain(*arguments, self.space.grid)
 
     def _limited(self, target: float, most: int) -> tg.Array:
         vectors.set_both(self._limits, target, float(most))
@@ -132,7 +133,7 @@ class ConjugateGradient(Iteration):
         apply = product(self.apply, self.q, self.p)
         return apply, self.precondition and product(self.precondition, self.q, self.r)
 
-    def run(self, target: float, most: int, setbacks: int) -> tuple[int, bool]:
+    def run(self, target: float, most: int, setbacks: int) -> Outcome:
         v = krylov.CgVectors(self.d.own, self.r.own, self.p.own, self.q.own)
         settings = self.is_normal, self._limited(target, most), self.space.real.type(0)
         products = self._products
@@ -153,7 +154,7 @@ class BiCGStab(Iteration):
     def __init__(self, space: Space, apply: Operator, precondition: Operator | None) -> None:
         super().__init__(space, apply, precondition)
         self.t, self.shadow = space.zeros(), space.zeros()
-        self.y, self.z = (space.zeros(), space.zeros()) if precondition else (None, None)
+        self.y, self.z = (space.zeros() if precondition else None for _ in range(2))
 
     @functools.cached_property
     def _products(self) -> tuple[tuple[Product, ...], tuple[Product, ...]]:
@@ -161,7 +162,7 @@ class BiCGStab(Iteration):
         apply = product(self.apply, self.q, y), product(self.apply, self.t, z)
         return apply, (product(m, y, self.p), product(m, z, self.r)) if m else ()
 
-    def run(self, target: float, most: int, setbacks: int) -> tuple[int, bool]:
+    def run(self, target: float, most: int, setbacks: int) -> Outcome:
         """The usual shadow residual r̂ is r, which a sparse or skew A can soon make orthogonal to
         all that follows. Starting again would end the same way, so after a setback r̂ is random,
         and ω is kept away from zero.

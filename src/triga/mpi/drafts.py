@@ -79,11 +79,11 @@ def replacing(path: str | os.PathLike[str], comm: Any = None) -> Iterator[Draft]
             writing.close()  # which is when a write of rank 0's that has failed raises
 
 
-def _identity(name: Path | None) -> tuple[int, int, int] | None:
+def _identity(name: str | Path | None) -> tuple[int, int, int] | None:
     """What tells a file from one of the same name on another disk."""
     with contextlib.suppress(OSError):
         if name and os.access(name, os.W_OK):
-            status = name.stat()
+            status = Path(name).stat()
             return status.st_ino, status.st_size, status.st_ctime_ns
     return None
 
