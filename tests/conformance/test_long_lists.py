@@ -34,6 +34,8 @@ def peaks(x, n):
 def collatz(x, n):
     path = [27 * n]
     while path[-1] != 1:
+        if len(path) > 15 * n:
+            return path, -1, 0, x[:3]
         path += [3 * path[-1] + 1 if path[-1] % 2 else path[-1] // 2]
     return path, max(path), sum(path), x[:3] * len(path)
 
@@ -57,7 +59,7 @@ def comprehended(x, n):
 def joined(x, n):
     both = list(x) + [k + 0.5 for k in range(n)]
     rows = [x[k : k + 100] for k in range(n)]
-    return both, np.hstack(rows), np.column_stack(rows), sum(rows), math.prod(both[-3:])
+    return both * 2, np.hstack(rows), np.column_stack(rows), sum(rows), math.prod(both[-3:])
 
 
 def in_each_iteration(x, n):

@@ -187,6 +187,13 @@ def test_as_in_numpy(compiled_device, name):
         compare(kernel, function, args, tolerance)
 
 
+def test_a_library_sorts_long_rows_on_a_cpu():
+    kernel, a = tg.kernel(lambda a: (np.argsort(a, 0), np.sort(a, 0))), smooth((1031, 3))
+    with tg.on("cpu"):
+        compare(kernel, kernel.py_func, [a], 0)
+        assert "the library's argsort" in kernel.explain(a)
+
+
 ERRORS = {
     "axis": (lambda a: np.sort(a, axis=1), smooth(3)),
     "kind": (lambda a: np.argsort(a, kind="bubble"), smooth(3)),

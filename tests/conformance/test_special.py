@@ -22,6 +22,7 @@ FAMILIES = {
     "gamma": ("gamma", 1e-14, 0),
     "log gamma": ("gammaln", 4e-15, 4e-15),
     "digamma": ("digamma", 1e-13, 4e-15),
+    "integrals": ("exp1 ellipk ellipe exp10 factorial", 2e-14, 0),
     "bessel": ("j0 j1", 0, 2e-15),
     "modified bessel": ("i0 i1 i0e i1e", 6e-15, 0),
 }
@@ -53,6 +54,14 @@ def test_functions_of_two_arguments(compiled_device):
     values = np.array([np.nan, 1e-5, 0.5, 1, 2, 3.25, 30, 200, -0.75, -4.5])
     a, b = combinations(values, values)
     check("beta betaln", (np.r_[a, -3, -3, 0], np.r_[b, 2, 0.5, 2]), 1e-12, 1e-300)
+
+
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
+def test_incomplete_gamma_functions_and_polynomials(compiled_device):
+    values = np.array([np.nan, np.inf, -1, 0, 0.01, 0.4, 0.5, 0.6, 1, 2.5, 3, 30, 200, 210])
+    check("gammainc gammaincc", (values[:, None], values), 1e-12, 1e-300)
+    operands = np.arange(9)[:, None], np.linspace(-2, 2, 11)
+    check("eval_legendre eval_laguerre eval_hermite eval_chebyt", operands, 1e-13, 1e-14)
 
 
 def test_only_float32_stays_narrow():

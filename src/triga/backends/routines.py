@@ -61,6 +61,9 @@ def run_on_host(address: int, threads: int) -> None:
         _transform_on_host(request, threads)
     elif request.name == "sort":
         _view(request.operands[0], request.dtype).sort()
+    elif request.name == "argsort":
+        keys, origins = map(_view, request.operands, (request.dtype, np.dtype(np.intp)))
+        origins[...] = keys.argsort()
     else:
         others = _decompose_on_host if request.name in DECOMPOSITIONS else _factorise_on_host
         with host.threads.at_most(threads):

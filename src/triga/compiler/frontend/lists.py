@@ -80,6 +80,8 @@ def _given_away(code: ast.AST) -> set[str]:
         match node:
             case ast.Subscript() | ast.Starred(ctx=ast.Load()):
                 harmless.add(node.value)
+            case ast.Return():  # after which nothing changes
+                harmless.update(ast.walk(node))
             case ast.AugAssign(op=ast.Add()):
                 harmless.add(node.target)
             case ast.Compare(ops=[ast.In() | ast.NotIn()]):

@@ -74,6 +74,8 @@ def operate(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
     context.require_immutable(args)
     if isinstance(left, str | Deferred) and ufunc in (np.add, np.remainder):
         return exports.now_or_later(context, function, left, right)
+    if isinstance(left, LongList) and ufunc is np.multiply:
+        return context.call(containers.repeated, left, right)
     if isinstance(left, tuple | list) and ufunc is np.multiply:
         may_grow = isinstance(left, list) and isinstance(right, Scalar)
         if may_grow and series.is_long(context, series.make_range(context, right)):

@@ -23,7 +23,7 @@ from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.types import C128, I64, Type, component
 from triga.language.messages import Route
 
-DECOMPOSITIONS = "qr", "eigh", "svd"  # which, like "sort", only a CPU is asked for
+DECOMPOSITIONS, SORTS = ("qr", "eigh", "svd"), ("sort", "argsort")  # only a CPU is asked for these
 ROUTINES = (
     "",
     "gemm",
@@ -34,7 +34,7 @@ ROUTINES = (
     "ifft",
     "rfft",
     "irfft",
-    "sort",
+    *SORTS,
     *DECOMPOSITIONS,
 )
 _FORMAT = struct.Struct("3q2d27q")  # as long as `executor.c` takes it to be

@@ -70,7 +70,7 @@ def eigh(a: Array, vectors: Array) -> None:
     shift = 2 * np.abs(a).sum(axis=2).max(axis=1, initial=0)
     turned = _orthogonal(a.transpose(0, 2, 1) + shift[:, None, None] * np.eye(n))[:, :, n:]
     values = (np.conjugate(turned) * (turned @ a.transpose(0, 2, 1))).sum(axis=2).real
-    order = np.argsort(values)
+    order = np.argsort(values, stable=True)
     for s, j in parallel(count, n):
         a[s, j, j] = values[s, order[s, j]]
     for s, i, j in parallel(*vectors.shape):
@@ -88,7 +88,7 @@ def svd(a: Array, u: Array, vh: Array, has_vectors: bool) -> None:
     scale = np.abs(a).max(axis=(1, 2), initial=0)
     turned = _orthogonal(tabulate((count, short, long), tall, a.dtype))
     values = np.linalg.norm(turned[:, :, :long], axis=2)
-    order = np.argsort(-values)
+    order = np.argsort(-values, stable=True)
     for s, j in parallel(count, short):
         a[s, j, j] = scale[s] * values[s, order[s, j]]
     if not has_vectors:

@@ -100,7 +100,7 @@ def _sorted_along_last(a: Array, is_stable: bool = False) -> Array:
         keys[...] = _merged(_as_rows(keys, (a.ndim - 1,)), False).keys.reshape(a.shape)
 
     keys = a.copy()
-    if is_stable or a.dtype.kind == "c" or (is_known(a.shape[-1]) and a.shape[-1] <= RUN):
+    if is_stable or a.dtype.kind == "c" or _is_one_run(a.shape[-1]):
         in_place(keys)
     else:
         routine("sort", in_place, keys)
@@ -109,7 +109,7 @@ def _sorted_along_last(a: Array, is_stable: bool = False) -> Array:
 
 def _merged(keys: Array, tracks: bool) -> _Rows:
     rows, length = keys.shape
-    is_one_run = is_known(length) and length <= RUN
+    is_one_run = _is_one_run(length)
     # The passes go to and fro between two sides, since arrays cannot be swapped in a parallel loop.
     shape = 1 if is_one_run else 2, rows, length
     room = _Rows(np.empty(shape, keys.dtype), np.empty(shape, np.intp) if tracks else None)
@@ -131,12 +131,16 @@ def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:
     return a.transpose(others + axes).reshape(rows, length)
 
 
-def _from_rows(rows: Array, shape: Index, axis: int) -> Array:
-    last = len(shape) - 1
-    moved = rows.reshape((*shape[:axis], *shape[axis + 1 :], shape[axis]))
-    if axis == last:
-        return moved
-    return moved.transpose((*range(axis), last, *range(axis, last))).copy()
+def _from_last(a: Array, axis: int) -> Array:
+    return a if axis == a.ndim - 1 else np.moveaxis(a, -1, axis).copy()
+
+
+def _is_one_run(length: Number) -> Any:
+    return is_known(length) and length <= RUN
+
+
+def _wants_stable(kind: str | None, stable: bool | None) -> bool:
+    return kind in ("stable", "mergesort") or stable is True
 
 
 def _check_method(kind: str | None, order: Any, stable: bool | None) -> None:
@@ -154,9 +158,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable:
     if axis is not None:
         checked_axis(axis, np.ndim(a))
     a, axis = array_and_axis(a, axis)
-    is_stable = a.dtype.kind == "f" and (kind in ("stable", "mergesort") or stable is True)
-    keys = _sorted_along_last(np.moveaxis(a, axis, -1), is_stable)
-    return keys if axis == a.ndim - 1 else np.moveaxis(keys, -1, axis).copy()
+    is_stable = a.dtype.kind == "f" and _wants_stable(kind, stable)
+    return _from_last(_sorted_along_last(np.moveaxis(a, axis, -1), is_stable), axis)
 
 
 @implements("ndarray.sort")
@@ -172,14 +175,24 @@ def argsort(
 ) -> Array:
     _check_method(kind, order, stable)
     a, axis = array_and_axis(a, axis)
-    return _from_rows(sorted_rows(_as_rows(a, (axis,)), True).origins, a.shape, axis)
+
+    def find(keys: Array, origins: Array) -> None:
+        origins[...] = _merged(_as_rows(keys, (a.ndim - 1,)), True).origins.reshape(keys.shape)
+
+    keys = np.moveaxis(a, axis, -1).copy()
+    origins = np.empty(keys.shape, np.intp)
+    if _wants_stable(kind, stable) or _is_one_run(keys.shape[-1]):
+        find(keys, origins)
+    else:
+        routine("argsort", find, keys, origins)
+    return _from_last(origins, axis)
 
 
 @implements("numpy.lexsort")
 def lexsort(keys: Any, axis: Any = -1) -> Array:
-    order = argsort(keys[0], axis)
+    order = argsort(keys[0], axis, stable=True)
     for key in keys[1:]:
-        among = argsort(np.take_along_axis(np.asarray(key), order, axis), axis)
+        among = argsort(np.take_along_axis(np.asarray(key), order, axis), axis, stable=True)
         order = np.take_along_axis(order, among, axis)
     return order
 

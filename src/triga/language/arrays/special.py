@@ -69,6 +69,11 @@ def polynomial(x: Number, coefficients: tuple[float, ...]) -> Number:
     return total
 
 
+@of_one("exp10")
+def exp10(x: Number) -> Number:
+    return 10.0**x
+
+
 @of_one("erf")
 def erf(x: Number) -> Number:
     return math.erf(x)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from triga.language.arrays.axes import mapped
 from triga.language.arrays.primitives import Number
+from triga.language.arrays.registry import implements
 from triga.language.arrays.special import of_one, of_two, polynomial
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
@@ -30,6 +33,11 @@ def gamma(x: Number) -> Number:
 @of_one("gammaln")
 def gammaln(x: Number) -> Number:
     return x if math.isinf(x) else math.lgamma(x)
+
+
+@implements("scipy.special.factorial")
+def factorial(n: Any) -> Any:
+    return mapped(lambda k: 0.0 if k < 0 else math.gamma(float(k) + 1), n, np.float64)
 
 
 def _digamma_tail(z: Number) -> Number:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
-from triga.compiler.ir.requests import DECOMPOSITIONS, ROUTINES
+from triga.compiler.ir.requests import DECOMPOSITIONS, ROUTINES, SORTS
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import Type, component
 from triga.compiler.schedule.choices import Choices
@@ -54,9 +54,9 @@ def is_worth_calling(loop: ir.Loop, target: Target, shape: Sequence[int], choice
     name, count, n = loop.routine.name, shape[0], shape[-1]
     if target.has_routine is no_routines or n > LONGEST:
         return False
-    if name in ("sort", *DECOMPOSITIONS):
+    if name in SORTS + DECOMPOSITIONS:
         # Even a small matrix goes to LAPACK, so that its vectors have NumPy's signs.
-        pays = name != "sort" or (n >= SHORTEST_SORTED and math.prod(shape) >= FEWEST_SORTED)
+        pays = name not in SORTS or (n >= SHORTEST_SORTED and math.prod(shape) >= FEWEST_SORTED)
         is_wanted = not target.has_groups and choices.whether(loop.at, "library", pays)
         return is_wanted and target.has_routine(name)
     if name.endswith("fft"):
