@@ -112,6 +112,7 @@ def there_and_back(out, table, states):
         out[i] = back.temperature / temperature, back.pressure / state.pressure, back.is_inside
 
 
+@pytest.mark.slow_on_pocl
 def test_the_temperature_is_found_again(compiled_device):
     logs = np.random.default_rng(0).uniform([3, -0.5, -1.69, -3], [15, 2.3, -0.23, 3], (1000, 4))
     states, out = 10**logs, np.zeros((1000, 3))

@@ -158,7 +158,8 @@ def test_annihilation_in_a_vacuum():
     assert found == pytest.approx(expected, 1e-3, abs=0)
 
 
-@pytest.mark.parametrize("species", [3, 4])
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("species", [3, pytest.param(4, marks=pytest.mark.slow)])
 def test_the_kernel_fills_a_medium(compiled_device, species):
     zones = np.array([[1e6, 0.15, 0.5], [1e10, 0.8, 0.42], [1e12, 6, 0.1], [4e14, 12, 0.3]])
     energy = np.array([2.0, 7.0, 20.0, 60.0, 250.0])

@@ -120,15 +120,14 @@ def summarise(result: Result, rejected: int, target: Path) -> dict[str, Any]:
 
 def for_people(summary: dict[str, Any]) -> dict[str, str]:
     outcome, bounce = summary["outcome"], summary["bounce_time"]
+    shock = "at {shock_radius:.4g} km" if summary["shock_radius"] else "none"
     blocks = " with blocks of {block:,}" if summary["block"] else ""
     lines = {
         "Run": "{zones:,} zones" + blocks + ", {steps:,} steps to t = {t:.6g} s",
         "Outcome": OUTCOMES.get(outcome, "stopped by {outcome}"),
         "Bounce": "none" if bounce is None else "at t = {bounce_time:.6g} s",
         "Centre": "{central_density:.4g} g/cm^3",
-        "Shock": "none"
-        if bounce is None
-        else "{shock_radius:.4g} km; at most {greatest_shock_radius:.4g}",
+        "Shock": f"{shock}; at most {{greatest_shock_radius:.4g}} km",
     }
     for name in summary["luminosity"]:
         lines[name] = (
