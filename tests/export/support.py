@@ -144,22 +144,14 @@ def laid_out(array, layout):
 
 
 def outcomes(function, kernel, make):
-    """What the library and Python leave in fresh arguments and return, or else what they raise."""
+    """What the library and Python return and leave in fresh arguments, or else what they raise."""
     ours, theirs = make(), make()
     try:
         actual = [*function(*ours), *flat(ours)]
     except StatusError as error:
         actual = str(error)
     try:
-        result = flat(kernel(*theirs))
-        expected = [
-            *(
-                r
-                for r in result
-                if not any(r is a for a in flat(theirs) if isinstance(a, np.ndarray))
-            ),
-            *flat(theirs),
-        ]
+        expected = [*flat(kernel(*theirs)), *flat(theirs)]
     except (ArithmeticError, AssertionError, LookupError, ValueError) as error:
         expected = f"{type(error).__name__}: {error}"
     return actual, expected

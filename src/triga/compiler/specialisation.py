@@ -15,6 +15,7 @@ from triga.compiler.analysis.scalars import indexing_scalars, magnitude, sized_s
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import WRAPPING
 from triga.compiler.listing import Step, listing, steps
 from triga.compiler.program import Program
 from triga.compiler.schedule.apply import apply
@@ -103,6 +104,13 @@ class Specialisation(Translated):
     def analyse_any(self, unknown: Unknown) -> Analysis:
         """For all launches at once."""
         return analyse_any(self._analyser, unknown)
+
+    def with_checks(self, analysis: Analysis) -> Analysis:
+        """Code that keeps what was proved away is slower, but serves more launches alike."""
+        checks = (s for s in ir.find(self._body, ir.Check) if not s.fault.is_overflow)
+        kept = analysis.variant.checks | {s for s in checks if not s.fault.is_window}
+        totals = frozenset(each for each in analysis.variant.cheaper if each[0].name in WRAPPING)
+        return replace(analysis, variant=analysis.variant._replace(checks=kept, cheaper=totals))
 
     def program(self, analysis: Analysis, target: Target) -> Program:
         return self._scheduled(analysis, target).program

@@ -149,6 +149,7 @@ class Family:
             linker = WayLinker(views, probe.scalars, keeps_free=not probe.is_example)
             linker.require_overlaps(layouts, spec.written)
             analysis = spec.analyse(*linker.generalise(layouts, spec.steering), self._groups)
+            analysis = spec.with_checks(analysis) if probe.is_odd else analysis
             if isinstance(routines, Routines):
                 routines.asked = 0
             program = spec.program(analysis, target)

@@ -19,7 +19,7 @@ from triga.compiler.ir.types import Type, component, limits
 from triga.exporting.interface import Example, Shapes
 
 # The elements of the largest array. The earlier matter more.
-LARGE, SMALL = 2**22, 2**6
+LARGE, SMALL, _TINY = 2**22, 2**6, 2**11
 _OTHER_SIZES = [2**n for n in (12, 16, 26, 3, 9, 19, 24, 14, 20, 18, 28, 4, 10, 1, 2, 0)]
 _OTHER_INTS = 5, 300, 70_000, 5_000_000, 1, 2, 0, -5
 _WIDEST_MARGIN, _SHORT_AXIS, _FEW, _RANDOM_PROBES = 8, 8, 16, 1200
@@ -52,6 +52,7 @@ class Probe(NamedTuple):
     is_aligned: bool = True  # for a GPU's widest accesses
     same: tuple[int, ...] = ()  # two arguments that are one array
     is_example: bool = False  # which gets Python's very code, even if that serves one size only
+    is_odd: bool = False  # small and unusual, so that its bits matter and its speed does not
 
     def views(self, types: Sequence[Type]) -> list[MemoryView]:
         """Any arrays beyond those that have orders are the library's own."""
@@ -112,10 +113,13 @@ class Probes:
             yield from (self._with_scalars(probe, itertools.repeat(number)) for probe in plain)
         yield from self._of_sizes(_OTHER_SIZES[:6], [FORTRAN, C])
         yield from (probe._replace(same=pair) for pair in self._pairs() for probe in plain)
-        yield from self._of_sizes([LARGE, SMALL], _OTHER_ORDERS, ways=1)
-        yield from self._of_sizes(_OTHER_SIZES[6:], [FORTRAN, C])
         draw = random.Random(0)
-        yield from (self._random(draw, is_for_gpu) for _ in range(_RANDOM_PROBES))
+        for probe in itertools.chain(
+            self._of_sizes([LARGE, SMALL], _OTHER_ORDERS, ways=1),
+            self._of_sizes(_OTHER_SIZES[6:], [FORTRAN, C]),
+            (self._random(draw, is_for_gpu) for _ in range(_RANDOM_PROBES)),
+        ):
+            yield probe._replace(is_odd=max(map(math.prod, probe.shapes), default=0) <= _TINY)
 
     def nearby(self, probe: Probe) -> Iterator[Probe]:
         """A list that serves none of these is tied to its probe's very lengths."""

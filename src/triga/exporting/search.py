@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Hashable, Sequence
 
 from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.signature import Target, no_routines
 from triga.errors import ClipError, CompileError, DeviceError
 from triga.exporting.family import Family
@@ -128,10 +129,11 @@ class Search:
 
 
 def _effort(body: ir.Block) -> float:
-    """Only a sum of floats, in a variable or in an array, may be grouped in several ways."""
+    """A schedule decides how floats are summed, and whether the maths library takes vectors."""
     carried = (value for loop in ir.find(body, ir.Loop, ir.Parallel) for value in loop.carried)
     loaded = {load.buffer for load in ir.find(body, ir.Load) if load.buffer.space == "argument"}
     updated = (s.buffer for s in ir.find(body, ir.Store) if s.buffer in loaded)
-    may_sum = any(each.type.kind in "fc" for each in [*carried, *updated])
+    called = (op for op in ir.find(body, ir.Op) if OPERATIONS[op.name].cost >= CALL)
+    has_choice = any(each.type.kind in "fc" for each in [*carried, *updated, *called])
     affordable = _USUAL_STATEMENTS / (1 + sum(1 for _ in ir.walk(body)))
-    return max(min(affordable, 1 if may_sum else _EFFORT_FOR_SPEED), _LEAST_EFFORT)
+    return max(min(affordable, 1 if has_choice else _EFFORT_FOR_SPEED), _LEAST_EFFORT)
