@@ -16,6 +16,7 @@ from tests.export.support import (
     StatusError,
     assert_same_bits,
     exported,
+    flat,
     laid_out,
 )
 
@@ -240,3 +241,21 @@ def test_library_calls_work_with_the_systems_libraries_or_without(
         results = library.algebra(laid_out(a, order), laid_out(b, order))
         for actual, expected in zip(results, algebra.py_func(a, b), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64])
+@pytest.mark.parametrize(
+    "decomposed",
+    [
+        lambda a: (np.linalg.qr(a), np.linalg.qr(a, "complete"), np.linalg.qr(a.T, "r")),
+        lambda a: (np.linalg.svd(a), np.linalg.svd(a.T, False), np.linalg.svdvals(a)),
+        lambda a: (np.linalg.eigh(a[: a.shape[1]]), np.linalg.eigvalsh(a[: a.shape[1]])),
+    ],
+)
+def test_decompositions_have_numpys_signs(decomposed, dtype, tmp_path):
+    a = whole_numbers((20, 17), dtype)
+    results = exported(tmp_path, {("decomposed", decomposed): (a,)}).decomposed(a)
+    tolerance = 1000 * np.finfo(dtype).eps
+    for actual, expected in zip(results, flat(decomposed(a)), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)

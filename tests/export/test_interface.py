@@ -1,5 +1,6 @@
 """What an export takes, what it refuses, and the messages that its library gives."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -189,6 +190,25 @@ def test_a_missing_driver_is_a_status(device, nvrtc, tmp_path, monkeypatch):
             call(x)
         assert caught.value.status == DEVICE_ERROR
     assert (x == 1).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "gpu"),
+    [({}, 0), ({"MPI_LOCALRANKID": "2"}, 2), ({"OMPI_COMM_WORLD_LOCAL_RANK": "4"}, 1)],
+)
+def test_each_rank_takes_its_own_gpu(nvrtc, tools, tmp_path, settings, gpu):
+    """A stand-in for the driver has three GPUs, and says which one is opened."""
+    tg.export("ranked", {fill: (X,)}, tmp_path, "cuda", quick=True)
+    runtime = "".join((tmp_path / "ranked_src" / f).read_text() for f in ("runtime.c", "driver.c"))
+    bodies = dict.fromkeys(re.findall(r"(?:X|FIND)\((cu\w+)", runtime), "")
+    bodies |= {"cuDeviceGetCount": "*a = 3;", "cuDeviceGet": '*a = b; __builtin_printf("%d", b);'}
+    mock = [f"int {name}(int *a, int b) {{ {body} return 0; }}" for name, body in bodies.items()]
+    (tmp_path / "mock.c").write_text("\n".join(mock))
+    (tmp_path / "main.c").write_text("int ranked_wait(void); int main() { return ranked_wait(); }")
+    tools("cc", "-shared", "-fPIC", "mock.c", "-o", "libcuda.so.1", cwd=tmp_path)
+    tools("cc", "main.c", "-L.", "-lranked", cwd=tmp_path)
+    assert tools(tmp_path / "a.out", env={"LD_LIBRARY_PATH": str(tmp_path), **settings}) == str(gpu)
 
 
 LISTING = """

@@ -96,7 +96,7 @@ class _Library:
             for made in (in_c, tables.constants, *pool.map(destination.files, on_device)):
                 for file, contents in made.items():
                     _write(sources / file, contents)
-            own = [_HIDDEN, *_PORTABLE, "-pthread", *self._openmp()]
+            own = [_HIDDEN, *_PORTABLE * (not self._compiler.is_zig), "-pthread", *self._openmp()]
             jobs = [(text, own) for text in runtime.values()]
             jobs += [
                 (text, [_HIDDEN] if destination.kind == "cpu" else own) for text in kernels.values()

@@ -30,11 +30,16 @@ _SHARED = [
     *(RUNTIME / name for name in ("threads.c", "messages.c", "operands.c", "pool.c")),
 ]
 _OWN = {
-    "cpu": ("requests.c", "host.c"),
+    "cpu": ("requests.c", "host.c", "host_routines.c"),
     "cuda": ("requests.c", "device.c", "cuda.c", "cuda_routines.c"),
     "opencl": ("device.c", "opencl.c"),
 }
 _DRIVERS = {"cuda": "cuda/queue.c", "opencl": "opencl.c"}
+_IN_PACKAGES = {
+    "cpu": ["scipy.libs/libscipy_openblas-*.so"],
+    "cuda": [f"nvidia/*/lib/lib{name}.so.*" for name in ("cublas", "cusolver", "cufft")],
+    "opencl": [],
+}
 _MANY_THREADS = 64  # The library may well run on a larger machine than this one.
 
 
@@ -52,9 +57,7 @@ class Destination:
             self._backend = nodes.resolve(spec)[0].backend
         if self.kind == "cuda":
             nvrtc.architectures()  # which raises, before any work, if there is no NVRTC
-        routines = (
-            no_routines if self.kind == "opencl" else Routines(has_transforms=self.kind == "cuda")
-        )
+        routines = no_routines if self.kind == "opencl" else Routines(self.kind)
         threads = _MANY_THREADS if self.kind == "cpu" else target.threads
         self.target = dataclasses.replace(target, has_routine=routines, threads=threads)
         machine_code = "cubin" if self.kind == "cuda" and self._backend else None
@@ -114,8 +117,7 @@ class Destination:
             home = Path(sys.modules["pyopencl"].__path__[0])
             copies = [*home.glob(".libs/libOpenCL*"), *home.parent.glob("pyopencl.libs/libOpenCL*")]
             return [str(copies[0]), str(home)] if copies else []
-        folders = [Path(each, "nvidia") for each in sys.path] if self.kind == "cuda" else []
-        patterns = ("*/lib/libcublas.so.*", "*/lib/libcusolver.so.*", "*/lib/libcufft.so.*")
+        folders, patterns = [Path(each).absolute() for each in sys.path], _IN_PACKAGES[self.kind]
         return [
             str(file)
             for folder in folders

@@ -23,20 +23,23 @@ from triga.exporting.probes import Probe
 from triga.exporting.translations import all_shapes
 from triga.runtime.launch.layouts import layouts_of
 
-_LIBRARIES = {"gemm": 1, "potrf": 2, "getrf": 2, "gesv": 2}  # as `tables.h` has them
-_TRANSFORMS = 4
+# The routines that each device's runtime can call, and their kinds as `tables.h` has them.
+_OF_BOTH = {"gemm": 1, "potrf": 2, "getrf": 2, "gesv": 2}
+_KINDS = {
+    "cpu": _OF_BOTH | dict.fromkeys(["qr", "eigh", "svd"], 8),
+    "cuda": _OF_BOTH | dict.fromkeys(["fft", "ifft", "rfft", "irfft"], 4),
+}
 
 
 class Routines:
-    """Stands for a target's `has_routine`, and notes which libraries a schedule has asked for."""
+    """Stands for a target's `has_routine`, and notes which kinds a schedule has asked for."""
 
-    def __init__(self, has_transforms: bool) -> None:
-        self._has_transforms, self.asked = has_transforms, 0
+    def __init__(self, device: str) -> None:
+        self._kinds, self.asked = _KINDS[device], 0
 
     def __call__(self, name: str) -> bool:
-        library = _LIBRARIES.get(name, _TRANSFORMS * (self._has_transforms and "fft" in name))
-        self.asked |= library
-        return bool(library)
+        self.asked |= self._kinds.get(name, 0)
+        return name in self._kinds
 
 
 @dataclasses.dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import ctypes.util
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -73,8 +74,13 @@ def check_kernels(library: str, names: Iterable[str]) -> None:
 def _check_symbol(symbol: str, advice: str) -> None:
     if len(symbol) > LONGEST:
         raise ValueError(f"`{symbol}` is longer than the {LONGEST} letters of Fortran. {advice}")
-    if hasattr(ctypes.CDLL(ctypes.util.find_library("c")), symbol):
+    if hasattr(_c_library(), symbol):
         raise ValueError(f"`{symbol}` is a function of C's own library. {advice}")
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(ctypes.util.find_library("c"))
 
 
 def mended(labels: Iterable[str], taken: Iterable[str]) -> list[str]:

@@ -217,7 +217,7 @@ class Probes:
             )
         if draw.random() < 0.5:
             probe = self._with_scalars(probe, iter(lambda: draw.choice(_OTHER_INTS), None))
-        longest = math.log2(self._side(draw.choice([2**12, 2**20, 2**26]), ()))
+        longest = math.log2(self._side(draw.choice([2**8, 2**12, 2**20, 2**26]), ()))
         lengths = [round(2 ** draw.uniform(0, longest + 0.5)) for _ in self._sets]
         return self._at(lengths, probe)._replace(is_aligned=not is_for_gpu or draw.random() < 0.5)
 

@@ -22,6 +22,7 @@ from triga.exporting.translations import Translations, kind_of
 # For each translation of up to so many statements. A larger one gets fewer, down to a part of them.
 MOST_PROGRAMS, MOST_ANALYSES, _USUAL_STATEMENTS, _LEAST_EFFORT = 24, 320, 400, 0.12
 _EFFORT_FOR_SPEED = 0.4  # if every schedule gives the same bits
+_EXTRA_IF_ODD = 0.5  # of a program, as the code for tiny arrays is soon compiled
 _FUTILE_ANALYSIS = 8  # What one counts for, if its list serves one size or needs one program more.
 _REFUSALS = CompileError, DeviceError
 
@@ -76,7 +77,7 @@ class Search:
 
     def _probe(self, family: Family, probes: Probes) -> None:
         effort = _effort(family.spec.translation.body)
-        left, sources = MOST_ANALYSES * effort, set[str]()
+        left, sources, spare = MOST_ANALYSES * effort, set[str](), 0.0
         for probe in probes.all(self._target.has_groups):
             if left <= 0:
                 return
@@ -92,9 +93,11 @@ class Search:
             except (ValueError, *_REFUSALS) as error:
                 self._races += [error] if isinstance(error, ValueError) and not probe.same else []
                 continue
-            is_affordable = added.sources <= sources or len(sources) < MOST_PROGRAMS * effort
+            new = added.sources - sources
+            is_affordable = not new or len(sources) < MOST_PROGRAMS * effort + spare
             if is_affordable and any(map(family.serving, probes.nearby(probe))):
                 sources |= added.sources
+                spare += _EXTRA_IF_ODD * len(new) * probe.is_odd
             else:
                 family.take_back(added)
                 left -= _FUTILE_ANALYSIS

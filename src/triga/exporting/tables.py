@@ -72,7 +72,7 @@ class Tables:
         if not parts:
             return "0"
         if (key := (type, is_array, *parts)) not in self._names:
-            name = self._names[key] = f"{stem}_{len(self._names)}"
+            name = self._names[key] = f"{stem}{len(self._names)}"
             is_long = any("{" in part for part in parts)
             body = (
                 ",\n    ".join(parts)
@@ -116,7 +116,7 @@ class Tables:
                 quoted(f"`{name}`"),
                 type_code(type),
                 ndim,
-                f"&{self._copies[type, ndim].name}_entry" if ndim else 0,
+                f"&triga_entry_{self._copies[type, ndim].name}" if ndim else 0,
             )
             for name, type, _, ndim, _ in function.outputs
         ]
@@ -132,7 +132,7 @@ class Tables:
             max(len(form.rooms) for form in function.forms),
             max(getattr(form.spec.translation.result_buffer, "size", 0) for form in function.forms),
         )
-        self._lines.append(f"static const Entry {function.name}_entry = {fields};")
+        self._lines.append(f"static const Entry triga_entry_{function.name} = {fields};")
 
     def _form(self, function: Function, form: Form) -> str:
         def one(way: Way | None) -> str:
@@ -252,7 +252,7 @@ class Tables:
                     )
         body.append(f"const triga_array *arrays[] = {_braced(*arrays, 0)};")
         body.append(f"void *outputs[] = {_braced(*own[len(function.given) :], 0)};")
-        body.append(f"return triga_call(&{function.name}_entry, arrays, values, outputs);")
+        body.append(f"return triga_call(&triga_entry_{function.name}, arrays, values, outputs);")
         self._lines += [
             "",
             f"{header.declaration(function, own)} {{",
@@ -262,7 +262,7 @@ class Tables:
 
     def _constant(self, array: object) -> str:
         if (key := id(array)) not in self._names:
-            name = self._names[key] = f"global_{len(self._names)}"
+            name = self._names[key] = f"global{len(self._names)}"
             type, shape = describe_array(array)
             data = np.array(array.get() if hasattr(array, "get") else array, type, order="C")
             self.constants[f"{name}.bin"] = data.tobytes()

@@ -34,6 +34,13 @@ static int has_routines(int wanted) {
     return 1;
 }
 
+/* They have a routine for each type. The format has a `%c` for its prefix. */
+static void *find_routine(void *library, const char *format, int prefix) {
+    char name[64];
+    snprintf(name, sizeof name, format, prefix);
+    return dlsym(library, name);
+}
+
 static void *handle_on_stream(int n) {
     int (*set_stream)(void *, void *) = dlsym(vendors[n].library, vendors[n].set_stream);
     set_stream(vendors[n].handle, queue.stream);

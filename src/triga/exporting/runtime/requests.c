@@ -1,7 +1,7 @@
 /* A kernel's request for a library's routine, as `requests.py` and `routines.py` have it. */
 #include <dlfcn.h>
 
-enum { GEMM = 1, POTRF, GETRF, GESV, FFT, IFFT, RFFT, IRFFT };
+enum { GEMM = 1, POTRF, GETRF, GESV, FFT, IFFT, RFFT, IRFFT, SORT, QR, EIGH, SVD };
 
 typedef struct { char *address; i64 ndim; const i64 *shape, *strides; /* in elements */ } Strided;
 
@@ -78,11 +78,4 @@ static void *open_library(const char *variable, const char *const *names, const 
         }
     }
     return 0;
-}
-
-/* BLAS and its kin have a routine for each type. The format has a `%c` for its prefix. */
-static void *find_routine(void *library, const char *format, int prefix) {
-    char name[64];
-    snprintf(name, sizeof name, format, prefix);
-    return dlsym(library, name);
 }

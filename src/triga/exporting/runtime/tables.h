@@ -25,7 +25,7 @@ typedef struct {
 } Code;
 
 enum { MOST_VALUES_OF_A_COPY = 16 }; /* of the entry that hands an array back */
-enum { BLAS = 1, SOLVERS = 2, TRANSFORMS = 4 }; /* the libraries that have routines */
+enum { BLAS = 1, SOLVERS = 2, TRANSFORMS = 4, DECOMPOSITIONS = 8 }; /* kinds of routines */
 
 typedef struct {
     i64 *list;
