@@ -139,7 +139,7 @@ def relax(u, counts):
         u[1:-1] = np.maximum(u[1:-1], u[:-2])
         least = RING.allreduce(u[1:-1].min(), "min")
         if turns % 3 == 0:
-            counts[turns // 3] = 1
+            counts[turns // 3] = RING.allreduce(np.ones(2, np.int32))[1] - RING.comm.size + 1
             RING.allreduce(counts[turns // 3 : turns // 3 + 1])
         turns += 1
     return turns, RING.slices[0].start, RING.comm.rank, RING.allreduce(turns > 0)

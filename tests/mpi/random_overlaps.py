@@ -51,14 +51,20 @@ LOOPS = [
     "{loop}tg.atomic.add(w, (i - 1, j // 2), {cells})",
     "{loop}total += {cells}; least = min(least, {cells} - i)",
     "for i in tg.parallel(range(2 + step, n - 2)):\n  for j in range(2, m - 2): v[i, j] = {cells}",
-    "{loop}\n  if {cells} > best: best, where = {cells}, i * m + j",
+    "{loop}v[i, j] = u[i + steps % 3 - 1, j]",
+    "in_groups[(m // 2, n), (2, 1)](u, v)",
 ]
 PROGRAM = """import numpy as np, triga as tg
 def kernel(grid, u, v, w, bins, steps):
- (n, m), total, least, best, where = u.shape, 0.0, 99.0, 0.0, 0
+ (n, m), total, least = u.shape, 0.0, 99.0
  for step in range(steps):
   {body}
- return total, least, best, where
+ return total, least
+@tg.kernel
+def in_groups(u, v):
+ i, j = tg.global_id(1), tg.global_id(0)
+ if 2 <= i < len(u) - 2 and 2 <= j < u.shape[1] - 2:
+  v[i, j] = u[i - 2, j] + u[i + 1, j + 2] % tg.num_groups(1)
 """
 
 
@@ -68,11 +74,8 @@ def program(rng):
     taps.append((rng.choice("uw"), rng.randint(-1, 1), 0))
     loop = rng.choice(LOOPS)
     taps = [("u", i, j) for _, i, j in taps] if "(w, " in loop else taps
-    counting = "for i, j in tg.parallel(range(2, n - 2), range(2, m - 2)): "
-    if "best" in loop:  # which is serial as it is written
-        counting = "for i in range(2, n - 2):\n for j in range(2, m - 2):"
     loop = loop.format(
-        loop=counting,
+        loop="for i, j in tg.parallel(range(2, n - 2), range(2, m - 2)): ",
         cells=" + ".join(f"{a}[i + {i}, j + {j}]" for a, i, j in taps),
         slices=" + ".join(f"{a}[{2 + i}:n + {i - 2}, {2 + j}:m + {j - 2}]" for a, i, j in taps),
     )
@@ -87,16 +90,18 @@ def check(seed, folder):
     source, line = program(rng)
     (path := Path(folder, f"overlap{seed}.py")).write_text(source)
     function = runpy.run_path(str(path))["kernel"]
-    choices = [(f"overlap on line {line}", True), (f"library on line {line - 1}", True)]
-    kernel = tg.Kernel(function, choices=(*choices, (f"parallel on line {line}", True)))
-    grid = mpi.Grid((41, 37), 2, rng.random() < 0.7, ranks=rng.choice([(0, 1), (1, 0), None]))
-    values = np.random.default_rng([seed, grid.comm.rank])
-    expected = [1.0 * values.integers(7, size=shape) for shape in (*[grid.local_shape] * 3, 7)]
-    arrays = [each.copy() for each in expected]
-    assert kernel(grid, *arrays, 3) == function(grid, *expected, 3), source
-    for pair in zip(arrays, expected, strict=True):
-        np.testing.assert_array_equal(*pair, source)
-    return "its interior runs while messages travel" in kernel.explain(grid, *arrays, 3)
+    choices = (f"overlap on line {line}", True), (f"library on line {line - 1}", True)
+    kernel = tg.Kernel(function, choices=choices)
+    periodic, ranks = rng.random() < 0.7, rng.choice([(0, 1), (1, 0), None])
+    for shape, steps in [((49, 45), 3), ((41, 53), 2)]:  # the second may be given the first's list
+        grid = mpi.Grid(shape, 2, periodic, ranks=ranks)
+        values = np.random.default_rng([seed, grid.comm.rank])
+        expected = [1.0 * values.integers(7, size=size) for size in (*[grid.local_shape] * 3, 7)]
+        arrays = [each.copy() for each in expected]
+        assert kernel(grid, *arrays, steps) == function(grid, *expected, steps), source
+        for pair in zip(arrays, expected, strict=True):
+            np.testing.assert_array_equal(*pair, source)
+    return "its interior runs while messages travel" in kernel.explain(grid, *arrays, steps)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,8 @@ class Block:
     def allreduce(self, a: Any, op: str = "sum") -> Any:
         route = at_compile_time(Topology.reduction, self.topology, op)
         if isinstance(a, np.ndarray):
-            return carry(route, (a,))
+            carry(route, (a,))
+            return a
         if is_dropped():
             refuse("A number cannot be reduced in place.", "Write `x = grid.allreduce(x)`.")
         total = np.array([a])

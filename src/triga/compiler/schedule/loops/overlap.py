@@ -44,6 +44,7 @@ class Overlap:
         return (
             len(forms) == 1
             and _is_one_region(alone)
+            and not ir.contains(self.work, ir.Fence)  # as its groups may wait for those of a rim
             and all(ir.is_invariant(value, passed) for value in ir.free_values(alone))
             and all(s.buffer.space != "frame" for s in ir.accesses(alone))
         )
