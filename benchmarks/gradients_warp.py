@@ -23,9 +23,9 @@ def diffuse(v: Grid, u: Grid, rate: float):
 
 
 @wp.kernel
-def advance(new: Grid, now: Grid, old: Grid, c: Grid):
+def advance(after: Grid, now: Grid, old: Grid, c: Grid):
     i, j = wp.tid()
-    new[i, j] = 2.0 * now[i, j] - old[i, j] + c[i, j] * laplacian(now, i, j)
+    after[i, j] = 2.0 * now[i, j] - old[i, j] + c[i, j] * laplacian(now, i, j)
 
 
 @wp.kernel

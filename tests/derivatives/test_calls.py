@@ -121,6 +121,16 @@ def test_equal_extremes_share():
     assert tg.grad(np.max)(np.repeat([1.0, 2.0], 40)).tolist() == [0] * 40 + [1 / 40] * 40
 
 
+def test_nan_still_wins_an_extreme():
+    def largest(x):
+        best = 0.0
+        for i in tg.parallel(len(x)):
+            best = max(best, x[i])
+        return best
+
+    assert np.isnan(tg.value_and_grad(largest)(np.where(X > 1.4, np.nan, X))[0])
+
+
 def test_a_branch_goes_the_same_way_in_both_sweeps():
     def beyond(x, dx):
         total = 0.0

@@ -174,6 +174,29 @@ def fourier_transforms(x):
     return np.fft.irfft(np.fft.rfft(x) ** 2, x.shape[1]) + np.fft.ifft(x, axis=0, norm="ortho")
 
 
+def softened(row):
+    return np.tanh(row)
+
+
+@tg.vjp_rule(softened)
+def softened_cotangents(args, result, cotangent):
+    return (cotangent / np.cosh(args[0]) ** 2,)
+
+
+@tg.jvp_rule(softened)
+def softened_tangent(args, tangents):
+    return softened(*args), tangents[0] / np.cosh(args[0]) ** 2
+
+
+@case(reals(70, 3), 60, memory=50_000)
+def rules_between_checkpoints(x, steps):
+    for _ in range(steps):
+        x += 0.01 * softened(x)
+        for i in tg.parallel(len(x)):
+            x[i] += 0.01 * softened(x[i])
+    return x
+
+
 @case(definite(complexes(12, 12)), reals(12))
 @case(reals(70, 3, 3) + 3 * np.eye(3), reals(70, 3, 1), name=" of a stack")
 def solves(a, b):

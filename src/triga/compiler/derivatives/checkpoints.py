@@ -159,7 +159,7 @@ class Checkpoints:
         return [build.load(self._stacks[value], *slot) for value in self.loop.carried]
 
     def _tape(self, window: Window) -> Tape:
-        copies = self._copies | copies_for(self.loop.body)
+        copies = self._copies | copies_for(self.tape.region, self.loop.body)
         return Tape(self.tape.savings, self.build, self.loop.body, self.tape, copies, window)
 
     def _recorder(self) -> Recorder:

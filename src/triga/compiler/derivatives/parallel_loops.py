@@ -13,7 +13,7 @@ from typing import Any
 from triga.compiler.analysis.carries import sort_carried
 from triga.compiler.analysis.guards import Implications
 from triga.compiler.analysis.places import Places
-from triga.compiler.analysis.reductions import NoReductionError
+from triga.compiler.analysis.reductions import Chains, NoReductionError
 from triga.compiler.derivatives.emitting import fill, in_parallel, new_temporary, zero
 from triga.compiler.derivatives.region import Region, are_apart, reduction_of
 from triga.compiler.ir import nodes as ir
@@ -22,6 +22,7 @@ from triga.compiler.ir.operations import identity
 from triga.compiler.ir.positions import ravel
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.ir.types import I64
+from triga.compiler.transform.reductions import NAN_WINS
 from triga.compiler.transform.serialise import as_serial
 
 _EXTREMES = ("maximum", "minimum", "larger", "smaller", "fmax", "fmin")
@@ -35,10 +36,13 @@ class _Tamer(Rewriter):
     def __init__(self, region: Region) -> None:
         super().__init__()
         self.region, self.level = region, ir.constant(region.active.level)
+        self.running: set[ir.Value] = set()  # on the way to an extreme, in which NaN must win
         self.claims: dict[ir.Statement, tuple[ir.Buffer, ir.Parallel]] = {}
 
     def rewrite(self, s: ir.Statement) -> Values:
         region = self.region
+        if isinstance(s, ir.Op) and s in self.running and s.name in NAN_WINS:
+            return [self.build.op(NAN_WINS[s.name], *self.values(s.args))]
         if not region.active.involves(s) or region.active.rule_at(s):
             return super().rewrite(s)
         if isinstance(s, ir.Loop) and s.routine:  # It has no rule, so its own code is followed.
@@ -124,6 +128,7 @@ class _Tamer(Rewriter):
         """Each iteration's candidate is stored. The extreme takes the mean derivative of those that
         equal it."""
         build, counts = self.build, self.values(loop.counts)
+        self.running.update(Chains(loop, [*extremes]).source)
         candidates = {value: new_temporary(value.type, "candidates") for value in extremes}
         for buffer in candidates.values():
             build.allocate(buffer, counts)

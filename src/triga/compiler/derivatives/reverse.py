@@ -136,7 +136,7 @@ class Reversal:
             self._branch(tape, s, bars)
         elif isinstance(s, ir.Loop) and self.active.rule_at(s):
             made = {
-                *copies_for(s.body),
+                *copies_for(self.region, s.body),
                 *(x.buffer for x in ir.accesses(s.body) if x.buffer.space == "frame"),
             }
             Recorder(Tape(self.savings, build, s.body, tape, {b: b for b in made})).inline(s.body)
@@ -175,7 +175,7 @@ class Reversal:
             seeds = ends | dict(zip(moving, later, strict=False))
             if loop not in self.savings.replayed:
                 return self._mirror(tape, loop.body, seeds, wanted, turns)
-            own = Tape(self.savings, build, loop.body, tape, copies_for(loop.body))
+            own = Tape(self.savings, build, loop.body, tape, copies_for(self.region, loop.body))
             with tape.mirroring(loop.body, turns):
                 back = partial(self._mirror, own, loop.body, seeds, wanted)
                 return self.sweep(own, lambda copy: copy.inline(loop.body), back)

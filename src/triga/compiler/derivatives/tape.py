@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from triga.compiler.arrays.shapes import cancelled
 from triga.compiler.derivatives.emitting import fill, new_temporary, recipe, zero
-from triga.compiler.derivatives.region import turns_of
+from triga.compiler.derivatives.region import Region, turns_of
 from triga.compiler.derivatives.savings import Savings
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.marks import mark_of
 from triga.compiler.ir.rewriter import Rewriter
 
 
@@ -328,8 +329,11 @@ class Recorder(Rewriter):
         return super().rewrite(s)
 
 
-def copies_for(block: ir.Block) -> dict[ir.Buffer, ir.Buffer]:
-    """New arrays for those that a block makes."""
+def copies_for(region: Region, block: ir.Block) -> dict[ir.Buffer, ir.Buffer]:
+    """New arrays for those that a block makes, and for the shadows in the rules of outer levels."""
     made = [s.buffer for s in ir.find(block, ir.Allocate, ir.Declare)]
-    local = [s.buffer for s in ir.accesses(block) if s.buffer.space == "local"]
-    return {buffer: replace(buffer) for buffer in (*made, *local, *ir.routine_arrays(block))}
+    made += [s.buffer for s in ir.accesses(block) if s.buffer.space == "local"]
+    for s in ir.find(block, ir.Loop):
+        if (mark := mark_of(s)) and not region.active.rule_at(s):
+            made += mark.outputs.values()
+    return {buffer: replace(buffer) for buffer in made}

@@ -396,7 +396,10 @@ def _by_jvp_rule(context: Context, level: Level, helper: FunctionType, rule: Any
 
 def _by_vjp_rule(context: Context, level: Level, helper: FunctionType, rule: Any, args: Any) -> Any:
     inputs, outputs = _Border(context), _Border(context)
-    crossed, primals = inputs.cross(args), _primals(context, level, args)
+    crossed = inputs.cross(args)
+    # The rule runs much later, and only these copies are sure to be there then.
+    kept = _mapped(context, lambda old, new: old if is_static(old) else new, args, crossed)
+    primals = _primals(context, level, kept)
     with _at_levels(context, [each for each in context.levels if each is not level]):
         result = _mapped(context, lambda x: x, _call(context, helper, *primals, what=_WITH_A_RULE))
         returned = outputs.cross(_duals(context, level, result, None))

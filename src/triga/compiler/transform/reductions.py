@@ -27,7 +27,7 @@ from triga.compiler.transform.serialise import as_serial
 
 AnyLoop = TypeVar("AnyLoop", ir.Loop, ir.Parallel)
 
-_NAN_WINS = {"max": "maximum", "min": "minimum"}  # in the reductions of `tg.parallel`
+NAN_WINS = {"max": "maximum", "min": "minimum"}  # in the reductions of `tg.parallel`
 
 
 def combine(build: Builder, reductions: Sequence[str], left: Values, right: Values) -> Values:
@@ -260,8 +260,8 @@ class _Untangler(Rewriter):
 
 def _in_order(build: Builder, loop: ir.Parallel, plain: Chains) -> Values:
     def keep_nan(copy: Rewriter, s: ir.Statement) -> Values | None:
-        if isinstance(s, ir.Op) and s in plain.source and s.name in _NAN_WINS:
-            return [build.op(_NAN_WINS[s.name], *copy.values(s.args))]
+        if isinstance(s, ir.Op) and s in plain.source and s.name in NAN_WINS:
+            return [build.op(NAN_WINS[s.name], *copy.values(s.args))]
         return None
 
     return Rewriter(build, keep_nan).rewrite(as_serial(loop, holds_scan=True))
@@ -293,7 +293,7 @@ class _Marker(Rewriter):
         if s in self.overflows:
             return ()
         if isinstance(s, ir.Op) and s in self.sources:
-            name = _NAN_WINS.get(s.name, s.name)
+            name = NAN_WINS.get(s.name, s.name)
             return [self.build.op(self._exact(name, self.sources[s]), *self.values(s.args))]
         return super().rewrite(s)
 

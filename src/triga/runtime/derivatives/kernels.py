@@ -47,9 +47,8 @@ def parameters_of(f: Function, count: int = 0) -> list[inspect.Parameter]:
     if not callable(f):
         raise TypeError(f"only a function can be differentiated, not {f!r}")
     plain, found = getattr(f, "py_func", f), list[inspect.Parameter]()
-    is_numpys = (getattr(plain, "__module__", None) or "numpy").startswith(
-        ("numpy", "scipy", "math")
-    )
+    package = (getattr(plain, "__module__", None) or "numpy").partition(".")[0]
+    is_numpys = package in ("numpy", "scipy", "math")
     declared = inspect.signature((lambda *args: None) if is_numpys else plain).parameters.values()
     for each in declared:
         if each.kind is each.VAR_POSITIONAL:
