@@ -96,3 +96,18 @@ def test_other_schedules_give_the_same_answer_on_the_cpu(monkeypatch, moves, lan
     kernel(out, x)
     np.testing.assert_array_equal(out, np.roll(x, -1))
     assert ", ".join(["over 101", *map(str, moves)]) + "\n" in kernel.explain(out, x)
+
+
+def test_peeled_rows_keep_their_tests_for_edges():
+    def classify(out):
+        n, m = out.shape
+        for i, j in tg.parallel(n, m):
+            low = (j == 0) + 2 * (j < 3) + 4 * (j <= 9) + 8 * (1 < j) + 16 * (i != 1)
+            high = (j != m - 1) + 2 * (j >= m - 9) + 4 * (j + 2 < m) + 8 * (i < n - 2)
+            out[i, j] = low + 32 * high
+
+    kernel = tg.kernel(classify)
+    for shape in (7, 83), (1, 5), (40, 19):
+        kernel(found := np.zeros(shape, np.int32))
+        classify(expected := np.zeros(shape, np.int32))
+        np.testing.assert_array_equal(found, expected)

@@ -15,6 +15,7 @@ from triga.compiler.analysis.scalars import exact_values, indexing_scalars, roug
 from triga.compiler.arrays.batches import choose_batches, in_batches
 from triga.compiler.arrays.delinearise import delinearise
 from triga.compiler.arrays.derived import Derived
+from triga.compiler.arrays.fills import absorb_fills
 from triga.compiler.arrays.inlining import inline_temporaries
 from triga.compiler.arrays.placement import Placement, Room
 from triga.compiler.arrays.shapes import (
@@ -199,8 +200,10 @@ class ArrayProgram(Translated):
         return differentiate(delinearise(fused), spacings, self.options.fast_math)
 
     def _place(self, body: ir.Block, settled: Settled, may_overlap: bool) -> Placement:
-        returned = self.translation.returned
-        body = inline_temporaries(settle(body, settled), returned, may_overlap)
+        returned, body = self.translation.returned, settle(body, settled)
+        body = inline_temporaries(
+            absorb_fills(body) if self.differentiates else body, returned, may_overlap
+        )
         if not may_overlap:
             changed, copies = take_snapshots(in_blocks_of_rows(body))
             if changed is not body:

@@ -86,7 +86,7 @@ def _solver(method: Any, apply: Any, nearly: Any, tol: Any, maxiter: Any) -> Map
         x, size, idle_rounds, best = np.zeros_like(b), np.linalg.norm(b.ravel()), 0, np.inf
         while True:
             r = b - _returning(apply)(x)
-            residual = np.linalg.norm(r.ravel())
+            residual: Any = np.linalg.norm(r.ravel())
             if residual <= share * size:
                 return x
             idle_rounds, best = 0 if residual < best / 2 else idle_rounds + 1, min(best, residual)
@@ -137,4 +137,4 @@ def bicgstab(
 
 
 for _public, _inlined in ((dense.solve, solve), (iterative.cg, cg), (iterative.bicgstab, bicgstab)):
-    _public.py_func = _inlined  # type: ignore[attr-defined]
+    vars(_public)["py_func"] = _inlined

@@ -2,6 +2,7 @@
 
     derived      leaves to the host the lengths that follow from float arguments
     shapes       settles, for one launch's sizes, what slices clip and what is broadcast
+    fills        takes the zeros that a derivative's arrays start from into their first updates
     inlining     works out a temporary's elements where they are read, if that is legal and pays
     triangles    makes products of matrices from the rows of a triangular product
     snapshots    copies the rows that keep an update from being made in place

@@ -13,8 +13,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from triga.compiler.derivatives.emitting import fill, new_temporary, repeat_while
+from triga.compiler.derivatives.recorder import Recorder, copies_for
 from triga.compiler.derivatives.region import Region, turns_of
-from triga.compiler.derivatives.tape import Recorder, Tape, Window, copies_for
+from triga.compiler.derivatives.tape import Tape, Window
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.types import I64

@@ -78,7 +78,7 @@ class _Unclamper(Rewriter):
         args = self.values(clamp.args)
         order = args if clamp.name in _LEAST else args[::-1]
         is_first = args[0] if clamp.name == "select" else build.op("le", *order)
-        build.if_(is_first, *(partial(side, taken) for taken in clamp.args[-2:]))
+        build.if_(is_first, partial(side, clamp.args[-2]), partial(side, clamp.args[-1]))
 
 
 def _is_clamp(value: ir.Value) -> bool:

@@ -16,10 +16,11 @@ from functools import partial
 
 from triga.compiler.derivatives.checkpoints import Checkpoints, Spacing
 from triga.compiler.derivatives.emitting import fill, in_parallel, zero
+from triga.compiler.derivatives.recorder import Recorder, copies_for
 from triga.compiler.derivatives.region import AnyLoop, Region, reduction_of, turns_of
 from triga.compiler.derivatives.rules import share
 from triga.compiler.derivatives.savings import Savings
-from triga.compiler.derivatives.tape import Recorder, Tape, copies_for
+from triga.compiler.derivatives.tape import Tape
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.folding import is_op
@@ -156,8 +157,11 @@ class Reversal:
     def _branch(self, tape: Tape, branch: ir.If, bars: Bars) -> None:
         seeds = {n: bars[result] for n, result in enumerate(branch.results) if result in bars}
         outer = self._outer_values(branch)
-        sides = (partial(self._mirror, tape, side, seeds, outer) for side in branch.blocks)
-        for pair in zip(outer, self.build.if_(tape.recall(branch.condition), *sides), strict=True):
+        then, otherwise = (
+            partial(self._mirror, tape, side, seeds, outer) for side in branch.blocks
+        )
+        news = self.build.if_(tape.recall(branch.condition), then, otherwise)
+        for pair in zip(outer, news, strict=True):
             self._add(bars, *pair)
 
     def _loop(self, tape: Tape, loop: AnyLoop, bars: Bars) -> None:

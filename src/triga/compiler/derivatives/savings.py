@@ -91,7 +91,7 @@ class Savings:
                     note(value, (), value not in self.turns)
                 for inner in s.blocks if region.active.involves(s) or isinstance(s, ir.If) else ():
                     visit(inner)
-                if s in self._fickle:
+                if isinstance(s, ir.Op) and s in self._fickle:
                     note(s, (), True)
                 elif isinstance(s, ir.Op):
                     note(s, () if is_op(s, "tangent") else s.args)
@@ -101,8 +101,8 @@ class Savings:
                 elif isinstance(s, ir.Load) and (self.is_stable(s) or self.wants_snapshot(s)):
                     note(s, s.index, not self.is_stable(s) and self._excess_of_axes(s) == 0)
                 else:
-                    for value in s.defined:
-                        note(value, (), True)
+                    for result in s.defined:
+                        note(result, (), True)
 
         visit(region.root)
         return sources, made
@@ -164,7 +164,9 @@ class Savings:
         for loop in reversed(region.start):
             if isinstance(loop, AnyLoop) and region.active.involves(loop):
                 loads = {v for v in within[loop] if isinstance(v, ir.Load)}
-                own = {load for load in loads if region.is_born_in(load.buffer, loop)}
+                own: set[ir.Value] = {
+                    load for load in loads if region.is_born_in(load.buffer, loop)
+                }
                 own |= {v for v in within[loop] if v not in loads and self._loop_of(v) is not loop}
                 if own & leaves and self._can_replay(loop):
                     replayed.add(loop)

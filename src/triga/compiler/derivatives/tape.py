@@ -12,17 +12,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from triga.compiler.arrays.shapes import cancelled
-from triga.compiler.derivatives.emitting import fill, new_temporary, recipe, zero
-from triga.compiler.derivatives.region import Region, turns_of
+from triga.compiler.derivatives.emitting import fill, new_temporary, recipe
+from triga.compiler.derivatives.region import turns_of
 from triga.compiler.derivatives.savings import Savings
 from triga.compiler.diagnostics import refusal
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Draft, Values
-from triga.compiler.ir.marks import mark_of
-from triga.compiler.ir.rewriter import Rewriter
+
+if TYPE_CHECKING:
+    from triga.compiler.derivatives.recorder import Recorder
 
 
 class Window(NamedTuple):
@@ -42,7 +43,7 @@ class Before(NamedTuple):
 class Axis(NamedTuple):
     loop: ir.Loop | ir.Parallel
     turn: ir.Value
-    count: ir.Value
+    length: ir.Value
 
 
 @dataclass(eq=False)
@@ -142,8 +143,8 @@ class Tape:
             with self.mirroring(block):
                 return [*map(self.recall, block.yields)]
 
-        sides = (partial(side, block) for block in branch.blocks)
-        news = self.build.if_(self.recall(branch.condition), *sides)
+        then, otherwise = (partial(side, block) for block in branch.blocks)
+        news = self.build.if_(self.recall(branch.condition), then, otherwise)
         results = dict[ir.Value, ir.Value](zip(branch.results, news, strict=True))
         self._known |= {v: (n, self.build.draft) for v, n in results.items() if self._is_redone(v)}
         return results
@@ -165,7 +166,8 @@ class Tape:
         )
 
     def _axes(self, block: ir.Block) -> list[Axis]:
-        loops = map(self.region.owner.__getitem__, self.region.around[block][self.depth :])
+        owners = map(self.region.owner.__getitem__, self.region.around[block][self.depth :])
+        loops = [owner for owner in owners if isinstance(owner, ir.Loop | ir.Parallel)]
         return [Axis(loop, *pair) for loop in loops for pair in turns_of(loop).items()]
 
     def position(self, store: Store, get: Callable[[ir.Value], ir.Value]) -> list[ir.Value]:
@@ -224,7 +226,7 @@ class Tape:
     ) -> Store:
         """With an axis for each loop round the block, and then those of one layer."""
         region, axes = self.region, self._axes(block)
-        counts = [*(axis.count for axis in axes), *lengths]
+        counts = [*(axis.length for axis in axes), *lengths]
         top = self.window or region.enclosing(s)[self.depth - 1]
         exact = [self._is_known_before(count, top) for count in counts]
         if self.window:
@@ -280,60 +282,3 @@ class Tape:
         pairs = zip(region.around[one], region.around[other], strict=False)
         parting = next(((a, b) for a, b in pairs if a is not b), None)
         return parting is not None and region.owner[parting[0]] is region.owner[parting[1]]
-
-
-class Recorder(Rewriter):
-    """Writes a tape's forward sweep. If that is a repeat, it changes only the tape's copies."""
-
-    def __init__(self, tape: Tape) -> None:
-        super().__init__(tape.build)
-        self.tape = tape
-
-    def value(self, old: ir.Value) -> ir.Value:
-        is_outer = old not in self.mapping and old not in self.tape.own
-        return self.tape.recall(old) if is_outer else super().value(old)
-
-    def buffer(self, old: ir.Buffer) -> ir.Buffer:
-        return self.tape.copies.get(old, old)
-
-    def attend(self, *occasions: object) -> None:
-        for occasion in occasions:
-            for duty in self.tape.duties.get(occasion, ()):
-                duty(self)
-
-    def inline(self, block: ir.Block) -> list[ir.Value]:
-        owner = self.tape.region.owner.get(block)
-        is_body = owner is not None and block is owner.blocks[-1]
-        self.attend(block, *(ir.bound_inside(owner) if owner and is_body else ()))
-        return super().inline(block)
-
-    def visit(self, statement: ir.Statement) -> None:
-        self.build.at = statement.at
-        self.attend(Before(statement))
-        super().visit(statement)
-        self.attend(*statement.defined)
-
-    def rewrite(self, s: ir.Statement) -> Values:
-        tape = self.tape
-        if tape.region.active.rule_at(s):
-            return ()
-        if s in tape.instead:
-            return tape.instead[s](self)
-        if tape.parent and isinstance(s, ir.Access) and s.buffer not in tape.copies:
-            is_wanted = s not in tape.region.additions and s.buffer.space != "frame"
-            if isinstance(s, ir.Load) and is_wanted:
-                return [tape.parent.fetch(s, lambda: self.index(s))]
-            return [zero(value) for value in s.defined]
-        if isinstance(s, ir.Loop | ir.Region) and (tape.parent or tape.instead):
-            s = replace(s, id=object())
-        return super().rewrite(s)
-
-
-def copies_for(region: Region, block: ir.Block) -> dict[ir.Buffer, ir.Buffer]:
-    """New arrays for those that a block makes, and for the shadows in the rules of outer levels."""
-    made = [s.buffer for s in ir.find(block, ir.Allocate, ir.Declare)]
-    made += [s.buffer for s in ir.accesses(block) if s.buffer.space == "local"]
-    for s in ir.find(block, ir.Loop):
-        if (mark := mark_of(s)) and not region.active.rule_at(s):
-            made += mark.outputs.values()
-    return {buffer: replace(buffer) for buffer in made}

@@ -13,6 +13,7 @@ variable, on which the statements after them depend (`control`).
 
 # These register their functions as they are loaded.
 from triga.compiler.frontend import (  # noqa: F401
+    derivatives,
     iterators,
     making,
     messages,

@@ -18,10 +18,10 @@ import numpy as np
 from triga.compiler.frontend import (
     arrays,
     conversions,
-    derivatives,
     exports,
     mixed,
     registry,
+    rules,
     storage,
 )
 from triga.compiler.frontend.arithmetic import COMPARISONS
@@ -224,7 +224,7 @@ class Calls(Context):
     def call_helper(
         self, function: FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
-        if (result := derivatives.call_by_rule(self, function, args, keywords)) is not UNSET:
+        if (result := rules.call_by_rule(self, function, args, keywords)) is not UNSET:
             return result
         definition = self.definition(function)
         parameters = [arg.arg for arg in (*definition.args.posonlyargs, *definition.args.args)]

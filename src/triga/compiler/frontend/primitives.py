@@ -12,10 +12,10 @@ from triga.compiler.frontend import (
     tabulation,
 )
 from triga.compiler.frontend.context import Context, Unreachable
-from triga.compiler.frontend.derivatives import call_by_rule
 from triga.compiler.frontend.python_functions import single
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.reshaping import lengths_of
+from triga.compiler.frontend.rules import call_by_rule
 from triga.compiler.frontend.settings import as_dtype, dtype_or
 from triga.compiler.frontend.values import (
     UNSET,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from triga.compiler.ir.builder import Builder
 
 
-def is_op(value: Value, *names: str) -> TypeGuard[Op]:
+def is_op(value: object, *names: str) -> TypeGuard[Op]:
     return isinstance(value, Op) and value.name in names
 
 

@@ -123,9 +123,9 @@ def _as_edges(op: ir.Op) -> Iterator[Edge]:
     if op.type != I64:
         return
     if is_op(op, "mod", "rem", "rem32", "wrap"):
-        yield Edge(op, "wrap", *op.args)
+        yield Edge(op, "wrap", op.args[0], op.args[1])
     elif op.name == "and" and (mask := known(op.args[1])) and mask & mask + 1 == 0:
-        yield Edge(op, "mask", *op.args)
+        yield Edge(op, "mask", op.args[0], op.args[1])
     elif is_op(op, "max", "larger", "min", "smaller"):
         for operand, bound in (op.args, op.args[::-1]):
             yield Edge(op, "floor" if op.name in ("max", "larger") else "ceiling", operand, bound)

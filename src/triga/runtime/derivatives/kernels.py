@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from triga.runtime.scope import current, on, parse_size
 
 Function: TypeAlias = Callable[..., Any]
 Size: TypeAlias = int | str | None
+Marked = TypeVar("Marked", bound=Function)
 
 _KEPT = 256  # kernels, so that a `tg.grad(f)` in a loop compiles once
 
@@ -99,11 +100,11 @@ def _for_any_call(
     return _in_kernels(word(f, argnums, has_aux=has_aux, memory=settings[2]))(gradient)
 
 
-def _in_kernels(word: Function) -> Callable[[Any], Any]:
+def _in_kernels(word: Function) -> Callable[[Marked], Marked]:
     """Says what a kernel is to inline, when it calls a function."""
 
-    def mark(function: Any) -> Any:
-        function.py_func = word
+    def mark(function: Marked) -> Marked:
+        vars(function)["py_func"] = word
         return function
 
     return mark

@@ -41,7 +41,7 @@ def _conjugates(tensors: Sequence[Any]) -> list[Any]:
     return [None if each is None else each.conj() for each in tensors]
 
 
-class _Operation(torch.autograd.Function):
+class _Operation(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(context: Any, own: Call, results: list[Any], *tensors: torch.Tensor) -> Any:
         gpus = (tensor.device for tensor in tensors if tensor.is_cuda)

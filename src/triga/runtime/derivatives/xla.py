@@ -31,7 +31,7 @@ def call(f: Function, args: tuple[Any, ...], memory: int | None) -> Any:
     shell, arrays = hollowed(args, lambda leaf: isinstance(leaf, jax.Array))
     own, results = Call(f, shell, memory), list[Any]()  # where the shell of the result is left
 
-    @jax.custom_vjp
+    @jax.custom_vjp  # type: ignore[untyped-decorator, unused-ignore]
     def operation(*arrays: jax.Array) -> list[jax.Array]:
         is_traced = any(isinstance(array, jax.core.Tracer) for array in arrays)
         result, outputs = (_staged if is_traced else _at_once)(own, [*map(_as_array, arrays)])
