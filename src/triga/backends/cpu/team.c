@@ -5,7 +5,9 @@
  * runs, which evens out loops whose iterations differ in cost, and cores that are busy elsewhere.
  *
  * The threads are OpenMP's where this file is built with it. Otherwise, and in a forked child,
- * where OpenMP hangs, they are a few POSIX threads of our own.
+ * where OpenMP hangs, they are a few POSIX threads of our own. Those also serve every caller but
+ * the main thread: OpenMP would make a team for each, and with more threads than cores it puts
+ * them to sleep between loops. But only OpenMP can bind threads, if the user has asked for that.
  *
  * This file is compiled after `watchdog.c`, which explains how a launch is stopped.
  */
@@ -175,7 +177,7 @@ static void deal(Run run, const void *block, int64_t chunks) {
         shares[member].stop = chunks * (member + 1) / loop.size;
     }
 #ifdef _OPENMP
-    if (!forked) {
+    if (!forked && (is_main(pthread_self()) || omp_get_proc_bind())) {
         /* Always the full team: libgomp ends the threads that a smaller one leaves idle. */
 #pragma omp parallel num_threads(threads)
         if (omp_get_thread_num() < loop.size) work(omp_get_thread_num());

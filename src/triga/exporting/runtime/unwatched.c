@@ -13,3 +13,5 @@ typedef struct { Launch *launch; sigjmp_buf way_out; } Post;
 static pthread_key_t post_key;
 
 static void ask_if_due(Launch *launch) {}
+
+static int is_main(pthread_t thread) { return 1; } /* any caller may have teams of OpenMP's */

@@ -30,10 +30,8 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.scheduler import graph
 from triga.runtime.scheduler.graph import Action, Future, Part
 from triga.runtime.scheduler.lanes import Pool
-from triga.runtime.submit import give_way
 
 _SMALLEST_LINK = 1 << 10  # bytes
-_PATIENCE = 2e-3  # seconds. Beside a longer run, a wait for the GIL does not matter
 
 
 class Parcel(NamedTuple):
@@ -93,7 +91,6 @@ class Crew:
         self._helpers = [Pool(f"{node.name} in a crew", 1, _help) for node in self.threads[1:]]
         self._links: dict[tuple[Node, Node, int], tuple[link.End, link.End]] = {}
         self._is_broken = ctypes.c_int64()
-        self._latest: threading.Event | None = None
 
     def assemble(self, shifts: Sequence[Shift], parameters: int) -> Score:
         parts = [pair for shift in shifts for pair in shift.parts]
@@ -139,18 +136,6 @@ class Crew:
             streams = self._streams[one], self._streams[other]
             self._links[key] = link.connect(*streams, size, self._is_broken)
         return self._links[key]
-
-    def keep_step(self, has_started: threading.Event) -> None:
-        """A run has been queued. Wait a moment for the one before it to start.
-
-        The program then prepares each short run during another, and does not hold the GIL just when
-        the crew needs it to go from one to the next.
-        """
-        earlier, self._latest = self._latest, has_started
-        if earlier is None or earlier.is_set():
-            give_way()
-        else:
-            earlier.wait(_PATIENCE)
 
     def begin(self, stream: Any) -> None:
         """The other GPUs' work must follow all that the lead's stream has been made to wait for."""

@@ -11,7 +11,6 @@ import array
 import functools
 import itertools
 import math
-import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -37,7 +36,7 @@ from triga.runtime.scope import Scope
 from triga.runtime.segment import part_of
 from triga.runtime.slabs.crew import Crew, Parcel, Score, Shift, crew_of, thread_of
 from triga.runtime.slabs.timetable import Message, Waves, joined, timetable_for
-from triga.runtime.submit import Job, Siblings, keep_pace
+from triga.runtime.submit import Job, Siblings, give_way, keep_pace
 
 Windows: TypeAlias = Sequence[Window]  # of a timetable's rooms
 
@@ -148,7 +147,7 @@ class Relay:
             hazards = self._record(storages, windows, run.future)
             graph.add(run.future, inputs, hazards, crew.is_inline)
         if not run.future.issued:
-            crew.keep_step(run.has_started)
+            give_way()
         return run
 
     def _bytes_of(self, messages: Iterable[Message]) -> int:
@@ -271,12 +270,11 @@ class Run(Action):
         self._crew, self._scores, self._parameters, self._times = crew, scores, parameters, times
         self._kept = kept  # the memory and the code
         self.can_fail = bool(scores[0].fallible)
-        self.future, self.has_started = Future(self, crew.lead.lane), threading.Event()
+        self.future = Future(self, crew.lead.lane)
 
     def run(self, stream: Any, gate: object) -> None:
         outer, graph.running.future = graph.running.future, self.future
         self._crew.begin(stream)
-        self.has_started.set()
         try:
             self._take_turns()
         finally:
