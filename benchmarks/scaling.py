@@ -206,8 +206,9 @@ def on_accelerator(pair, options):
     entries["apart"] = pair, Case(2, alone, size, size // 2, steps, apart=True)
     entries["shared"] = pair, Case(2, alone, TINY, TINY, steps)
     # The model's GPUs are not shared, and are on other machines. So the neighbour here is a CPU.
-    entries["tiny"] = pair, Case(2, f"{alone} cpu", TINY, TINY, steps)
-    entries["halos"] = pair, Case(2, f"{alone} cpu", size, 4, steps, exchange_only=True)
+    entries["tiny"] = pair, Case(2, f"{alone} cpu", TINY, TINY, 20 * steps)
+    for name, devices in ("halos", f"{alone} cpu"), ("on the host", "cpu"):
+        entries[name] = pair, Case(2, devices, size, 4, 4 * steps, exchange_only=True)
     seconds = measure(entries, options.rounds)
 
     print(f"\n{size}² cells. Two ranks share whatever accelerators this machine has.")
@@ -219,15 +220,16 @@ def on_accelerator(pair, options):
         f"Two ranks with half each and no messages: {seconds[layouts[0]] / seconds['apart']:.1%}. "
         f"A step of two tiny blocks that share the device: {1e6 * seconds['shared']:.0f} µs."
     )
-    print_model(seconds[layouts[0]] / size**2, seconds["tiny"], seconds["halos"], options)
+    halos = max(seconds["halos"] - seconds["on the host"], 0)
+    print_model(seconds[layouts[0]] / size**2, seconds["tiny"], halos, options)
 
 
 def print_model(cell, tiny, halos, options):
     """Each GPU has a square block, cut from its neighbours along both axes.
 
     The tiny step has all the launches, the exchange along one axis, and the choice of time step.
-    The second axis adds an exchange, and one of longer rows than were measured is taken to cost in
-    proportion. At best all that hides behind the sweeps, but for the agreement between the ranks.
+    Each axis adds the time that a GPU's `halos` take beyond a CPU's, in proportion to their length.
+    None of that is taken to overlap. The messages themselves do, as far as the sweeps last.
     """
     size, latency = options.accelerator_size, options.network_latency
 
@@ -235,15 +237,15 @@ def print_model(cell, tiny, halos, options):
         work = cell * side**2
         wire = latency + HALO_BYTES * side / options.network_bandwidth
         agreement = latency * math.log2(gpus) + 8 * gpus / options.network_bandwidth
-        talk = tiny + halos * (2 * max(side / size, 1) - 1) + 2 * wire + agreement / 2
-        return f"{work / (work + talk):8.0%} to {work / max(work + agreement / 2, talk):4.0%}"
+        exposed = tiny + 2 * halos * side / size + agreement / 2
+        return f"{work / (exposed + max(work, 2 * wire)):16.0%}"
 
     print(
         f"\nA MODEL, not a measurement. Measured: {1e12 * cell:.0f} ps a cell-step, "
-        f"{1e6 * tiny:.0f} µs a step of two tiny blocks, {1e6 * halos:.0f} µs an exchange of "
+        f"{1e6 * tiny:.0f} µs a step of two tiny blocks, {1e6 * halos:.0f} µs more for "
         f"{size} columns.\nAssumed: a network of {1e6 * latency:g} µs and "
         f"{options.network_bandwidth / 1e9:g} GB/s for each GPU, with no contention or jitter."
-        "\nEfficiency, from no overlap to full overlap:"
+        "\nEfficiency:"
     )
     columns = f"weak {size}²", f"weak {4 * size}²", "strong 65536²"
     print(f"{'GPUs':>6}", *(f"{column:>16}" for column in columns), sep="")

@@ -41,7 +41,8 @@ from triga.runtime.scope import Scope, current
 from triga.runtime.submit import Job
 from triga.runtime.task import check_argument, run_job
 
-_PATIENCE_NANOSECONDS = 300_000  # about what handing over to a job would cost
+# In nanoseconds, about what it would cost to hand over to a job. A GPU's halos must then be copied.
+_PATIENCE, _PATIENCE_ON_A_GPU = 300_000, 2_000_000
 _CATCH_UP_SECONDS = 0.02
 _TRIPS_KEPT = 32
 _word = struct.Struct("q").pack
@@ -190,7 +191,8 @@ class _Trip:
             _, _, sent, received = zip(*self._route.sides, strict=True)
             send = self.transfer.send(slabs(*sent), Pointer.in_slot(slot)[0], False)
             receive = self.transfer.receive(slabs(*received))
-            commands += send, receive._replace(patience=_PATIENCE_NANOSECONDS)
+            patience = _PATIENCE if node.is_host else _PATIENCE_ON_A_GPU
+            commands += send, receive._replace(patience=patience)
         dimensions = [len(shape) for _, shape in self._forms]
         node.lane.stream.reserve(0)
         run = assemble(CommandList(commands, dimensions=dimensions, scalar_count=1), node.backend)
