@@ -96,3 +96,11 @@ def on_one_path(x, n):
 def test_what_the_data_decide_is_not_caught(function, problem):
     with pytest.raises(tg.CompileError, match=problem):
         tg.kernel(function)(X, 3)
+
+
+def test_an_optional_flag_decides_the_dtype_of_a_result():
+    @tg.kernel
+    def ball(x, levels=False):
+        return x**2 - 9 if levels else x**2 <= 9
+
+    assert (ball(X).dtype, ball(X, True).dtype) == (np.bool_, np.float64)

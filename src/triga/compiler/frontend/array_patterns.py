@@ -174,6 +174,7 @@ class ArrayPatterns:
             return self._meeting.unusable(
                 f"an array of {types[0]} on one path and of {types[-1]} on another"
             )
+        self.context.has_mixed_dtypes |= len(set(types)) > 1
         return np.result_type(*types)
 
     def _small_copy(self, a: View, b: View, anew: bool = False) -> Any:

@@ -181,6 +181,7 @@ class Context(ABC):
         self.repeated: set[ir.Buffer] = set()  # those with views that repeat their elements
         self.masks: dict[Hashable, tuple[View, View]] = {}  # copies, with their true positions
         self.allocated: dict[ir.Buffer, tuple[ir.Value, ...]] = {}  # the shapes of temporaries
+        self.has_mixed_dtypes = False  # of arrays, where paths meet
         self.has_doubts = False  # whether any reshape is doubtful
         self.in_c_order: set[ir.Buffer] = set()  # the temporaries that NumPy would lay out so
         self.contiguous: set[int] = set()  # the arguments that have to be

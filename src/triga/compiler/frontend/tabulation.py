@@ -121,6 +121,7 @@ def copy_of_any(context: Context, source: View | Choice) -> View:
     if isinstance(source, View):
         return copy(context, source)
     type = np.result_type(*(option.dtype for option in source.options.values()))
+    context.has_mixed_dtypes |= any(option.dtype != type for option in source.options.values())
     buffer = storage.new_temporary(context, (), type).buffer
     return views.aligned(buffer, copy_into(context, buffer, source))
 

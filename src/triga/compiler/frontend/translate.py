@@ -68,6 +68,7 @@ class Translation:
     contiguous: frozenset[int] = frozenset()  # the arguments that must be packed in C's order
     outputs: tuple[Output, ...] = ()  # the parts of the result, if it is exported
     exchanged: tuple[int, ...] = ()  # those that other ranks get parts of
+    has_mixed_dtypes: bool = False  # whether paths bring arrays that then get a common one
 
 
 def translate(
@@ -162,6 +163,7 @@ class _Translator(Statements):
             frozenset(self.contiguous),
             tuple(export.outputs) if isinstance(export, Outputs) else (),
             tuple(self.exchanged),
+            self.has_mixed_dtypes,
         )
 
     def _hand_back(self, result: Any) -> tuple[Export, ir.Buffer]:

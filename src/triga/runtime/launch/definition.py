@@ -96,6 +96,11 @@ class Definition:
         from triga.runtime.launch.plan import Case
 
         compiled = self.specialise(grid, values, arrays)
+        optional = (
+            v for v, p in zip(values, self.parameters.all, strict=True) if p.default is not p.empty
+        )
+        if compiled.spec.translation.has_mixed_dtypes and any(type(v) is bool for v in optional):
+            raise CompileError("a flag may decide a dtype")  # so that it is compiled in
         everything = list(arrays)
         complete_arrays(compiled.spec, everything)
         case = compiled.case(grid and grid[0], everything)
