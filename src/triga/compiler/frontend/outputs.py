@@ -10,7 +10,15 @@ from triga.compiler.frontend import storage, tabulation, views
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.exports import Export, Rebuild
-from triga.compiler.frontend.values import Choice, Scalar, View, describe, field_names, items_of
+from triga.compiler.frontend.values import (
+    Choice,
+    Scalar,
+    View,
+    describe,
+    field_names,
+    is_static,
+    items_of,
+)
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import Type
 
@@ -26,7 +34,7 @@ class Output(NamedTuple):
 
 
 class Outputs(Export):
-    """None and whole arguments are left out, since the caller has nothing to learn from them."""
+    """Whole arguments are left out, as are None and the other constants that are no numbers."""
 
     def _plan(self, value: Any) -> Rebuild:
         self.outputs: list[Output] = []
@@ -57,7 +65,7 @@ class Outputs(Export):
             numbered = [f"{name}_{number}" for number in range(1, len(items) + 1)]
             for label, item in zip(field_names(type(value)) or numbered, items, strict=True):
                 self._add(label, item)
-        else:
+        elif not is_static(value):
             context.refuse(
                 f"An exported kernel cannot return {describe(value)}.",
                 "Return numbers, arrays, or tuples and records of them.",
