@@ -103,9 +103,8 @@ def arguments(function, shape, layout):
     return [laid_out(given[name], layout) for name in inspect.signature(function).parameters]
 
 
-def export_of(function, folder, device="cpu"):
-    example = tuple(arguments(function, (4, 6), "C"))
-    return exported(folder, {function: example}, device, quick=False)
+def export_of(function, folder):
+    return exported(folder, {function: tuple(arguments(function, (4, 6), "C"))}, quick=False)
 
 
 @pytest.mark.slow(but={"function": [squares]})
@@ -118,10 +117,12 @@ def test_every_shape_and_layout_has_pythons_bits(function, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function", KERNELS)
-def test_and_so_has_each_on_a_gpu(destination, function, tmp_path):
+def test_on_a_gpu_each_example_has_pythons_bits(destination, function, tmp_path):
+    """A GPU has many more schedules to choose from, so that no export foresees them all."""
     if destination == "cpu":
         pytest.skip("the test above has more")
-    call = getattr(export_of(function, tmp_path, destination), function.__name__)
+    examples = [tuple(arguments(function, shape, "C")) for shape in SHAPES]
+    call = getattr(exported(tmp_path, {function: examples}, destination), function.__name__)
     kernel = tg.kernel(function)
     for shape in SHAPES:
         assert_same_bits(call, kernel, lambda: arguments(function, shape, "C"))  # noqa: B023

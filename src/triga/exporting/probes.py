@@ -19,7 +19,8 @@ from triga.compiler.ir.types import Type, component, limits
 from triga.exporting.interface import Example, Shapes
 
 # The elements of the largest array. The earlier matter more.
-LARGE, SMALL, _TINY = 2**22, 2**6, 2**11
+LARGE, SMALL = 2**22, 2**6
+_TINY, _WORTH_ALIGNING = 2**11, 2**20
 _OTHER_SIZES = [2**n for n in (12, 16, 26, 3, 9, 19, 24, 14, 20, 18, 28, 4, 10, 1, 2, 0)]
 _OTHER_INTS = 5, 300, 70_000, 5_000_000, 1, 2, 0, -5
 _WIDEST_MARGIN, _SHORT_AXIS, _FEW, _RANDOM_PROBES = 8, 8, 16, 1200
@@ -104,6 +105,12 @@ class Probes:
         return Probe(*self._example, (order,) * len(self._example.shapes))
 
     def all(self, is_for_gpu: bool) -> Iterator[Probe]:
+        """On a GPU, only large arrays repay a second program that relies on their alignment."""
+        for probe in self._by_likelihood(is_for_gpu):
+            is_small = is_for_gpu and _size(probe) < _WORTH_ALIGNING
+            yield probe._replace(is_aligned=False) if is_small else probe
+
+    def _by_likelihood(self, is_for_gpu: bool) -> Iterator[Probe]:
         """The likeliest first, and then ever more that are drawn at random."""
         yield from self._of_sizes([LARGE, SMALL], [FORTRAN, C])
         plain = list(self._of_sizes([LARGE], [FORTRAN, C], ways=1))
@@ -119,7 +126,7 @@ class Probes:
             self._of_sizes(_OTHER_SIZES[6:], [FORTRAN, C]),
             (self._random(draw, is_for_gpu) for _ in range(_RANDOM_PROBES)),
         ):
-            yield probe._replace(is_odd=max(map(math.prod, probe.shapes), default=0) <= _TINY)
+            yield probe._replace(is_odd=_size(probe) <= _TINY)
 
     def nearby(self, probe: Probe) -> Iterator[Probe]:
         """A list that serves none of these is tied to its probe's very lengths."""
@@ -220,6 +227,10 @@ class Probes:
         longest = math.log2(self._side(draw.choice([2**8, 2**12, 2**20, 2**26]), ()))
         lengths = [round(2 ** draw.uniform(0, longest + 0.5)) for _ in self._sets]
         return self._at(lengths, probe)._replace(is_aligned=not is_for_gpu or draw.random() < 0.5)
+
+
+def _size(probe: Probe) -> int:
+    return max(map(math.prod, probe.shapes), default=0)
 
 
 def _as(scalar: ir.Input, old: Any, number: int) -> Any:

@@ -22,8 +22,9 @@ from triga.exporting.translations import Translations, kind_of
 # For each translation of up to so many statements. A larger one gets fewer, down to a part of them.
 MOST_PROGRAMS, MOST_ANALYSES, _USUAL_STATEMENTS, _LEAST_EFFORT = 24, 320, 400, 0.12
 _EFFORT_FOR_SPEED = 0.4  # if every schedule gives the same bits
+_EFFORT_ON_A_GPU = 1.5  # which has more schedules
 _EXTRA_IF_ODD = 0.5  # of a program, as the code for tiny arrays is soon compiled
-_FUTILE_ANALYSIS = 8  # What one counts for, if its list serves one size or needs one program more.
+_FUTILE_ANALYSIS = 4  # What one counts for, if its list serves one size or needs one program more.
 _REFUSALS = CompileError, DeviceError
 
 
@@ -77,6 +78,7 @@ class Search:
 
     def _probe(self, family: Family, probes: Probes) -> None:
         effort = _effort(family.spec.translation.body)
+        effort *= _EFFORT_ON_A_GPU if self._target.has_groups else 1
         left, sources, spare = MOST_ANALYSES * effort, set[str](), 0.0
         for probe in probes.all(self._target.has_groups):
             if left <= 0:
