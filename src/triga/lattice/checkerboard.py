@@ -13,8 +13,9 @@ from triga.lattice.links import TIME
 
 EVEN, ODD = 0, 1
 
-CPU_ORDER = Order(band=16, brick=(1, 1, 1))  # each line's neighbours follow those of the last
-GPU_ORDER = Order(band=8, brick=(2, 2, 2))
+# The best band and brick of an `Order`.
+CPU_ORDER = 16, (1, 1, 1)  # each line's neighbours follow those of the last
+GPU_ORDER = 8, (2, 2, 2)
 
 
 class Checkerboard:
@@ -59,8 +60,8 @@ def fitting_order(block: Block) -> Order:
 
     A part with halos has no bricks, so that the rim, which waits for those, is thin.
     """
-    best = GPU_ORDER if any(device.is_gpu for device in tg.hardware()) else CPU_ORDER
+    widest, brick = GPU_ORDER if any(device.is_gpu for device in tg.hardware()) else CPU_ORDER
     nx, ny, nz, _ = block.extent
-    band = max(n for n in range(1, best.band + 1) if ny % n == 0)
-    has_bricks = not any(block.halo[:TIME]) and not np.mod((nx, band, nz), best.brick).any()
-    return Order(band, best.brick if has_bricks else (1, 1, 1))
+    band = max(n for n in range(1, widest + 1) if ny % n == 0)
+    has_bricks = not any(block.halo[:TIME]) and not np.mod((nx, band, nz), brick).any()
+    return Order((nx, ny, nz), band, brick if has_bricks else (1, 1, 1))

@@ -41,12 +41,13 @@ class Layout(NamedTuple):
 class Order(NamedTuple):
     """Changes the speed, and never the numbers: a line should be reread while it is in a cache."""
 
+    extent: Point
     band: int  # the values of y that are swept through all of x and z before the next
-    brick: tg.Const[Point]  # the lines that are taken together, and so share a GPU's group
+    brick: Point  # the lines that are taken together, and so share a GPU's group
 
-    def counts(self, extent: Point) -> tuple[int, ...]:
+    def counts(self) -> tuple[int, ...]:
         """The bands, the bricks in a band along each axis, and the lines in a brick."""
-        (nx, ny, nz), (bx, by, bz) = extent, self.brick
+        (nx, ny, nz), (bx, by, bz) = self.extent, self.brick
         return ny // self.band, nx // bx, self.band // by, nz // bz, bx * by * bz
 
     def point(self, place: Any) -> Point:
@@ -63,7 +64,7 @@ class Stencil(NamedTuple):
     weights: Array  # [mu, position, side]: boundary phases, and 1 elsewhere
     time_weights: Array  # [start, side, k]: the same, with the chemical potential
     swap: Array  # (): 1 to apply γ₅ H γ₅, by swapping the halves of each spinor
-    order: Order
+    order: tg.Const[Order]  # which spares a GPU a tenth of its instructions
 
 
 def site_of(line: Array, k: int, shape: tuple[int, ...], length: int) -> Array:
@@ -148,10 +149,10 @@ def hop(
     grid: Any,
 ) -> None:
     """out = keep source + factor H ψ. It fills the halos of ψ, unless the `grid` is None."""
-    swap, extent = int(stencil.swap[()]) % 2, stencil.links.shape[:3]
+    swap, extent = int(stencil.swap[()]) % 2, stencil.order.extent
     if grid is not None:
         grid.exchange(by_component(psi) if layout.halo[TIME] else psi, corners=False)
-    for *place, k in tg.parallel(*stencil.order.counts(extent), layout.sites):
+    for *place, k in tg.parallel(*stencil.order.counts(), layout.sites):
         point = stencil.order.point(place)
         links = links_at(stencil.links[point], k, layout)
         start = (int(stencil.start[()]) + sum(point)) % 2
