@@ -134,13 +134,17 @@ def test_ragged_rows_are_walked_without_vectors_unless_they_compute():
         sum_rows(out, starts + 1, values, float)
 
 
-def test_a_nest_whose_extents_only_the_device_knows_is_covered_once(compiled_device):
+@pytest.mark.parametrize("terms", [0, 2], ids=["in batches", "with an inner loop, one by one"])
+def test_a_nest_whose_extents_only_the_device_knows_is_covered_once(compiled_device, terms):
     @tg.kernel
     def count(out, shape):
         total, (a, b, c) = 0, out.shape
         for i, j, k in tg.parallel(min(shape[0], a), min(shape[1], b), min(shape[2], c)):
             out[i, j, k] += 1
             total += 1
+            if terms:
+                while out[i, j, k] > terms:
+                    out[i, j, k] -= terms
         return total
 
     for shape in (7, 50, 300), (7, 50, 1), (1, 1, 257), (5, 3, 33), (0, 5, 5), (-1, -2, 4):

@@ -235,7 +235,7 @@ class _Grid:
         def turn(tile: ir.Value, values: Values) -> Values:
             y, x = map(build.multiply_add, unravel(build, tile, tiles), shape, corner)
             return build.if_(
-                build.op("lt", x, across),
+                build.all([build.op("lt", x, across), build.op("lt", y, rows)]),
                 lambda: self._batch(y, 1, rows, lambda at: [*unravel(build, at, outer), x], values),
                 lambda: values,
             )
