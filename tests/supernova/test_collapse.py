@@ -55,6 +55,12 @@ def test_zones_that_slide_do_as_well_as_three_times_as_many_that_stay():
     assert share_ahead_of_the_shock(sliding) > 1.5 * share_ahead_of_the_shock(fixed)
 
 
+def test_zones_that_slide_leave_the_centre_its_entropy():
+    problem = {"grid": {"zones": 64}, "neutrinos": {"enabled": False}}
+    entropy = supernova.run(problem | {"time": {"after_bounce": 0.02}}).central_entropy
+    assert entropy == pytest.approx(entropy[0], rel=0.05)
+
+
 @pytest.mark.parametrize("gravity", ["gr", "newtonian"])
 def test_a_core_that_never_stiffens_ends_as_a_black_hole(gravity):
     eos = {"kind": "hybrid", "gamma1": 1.28, "gamma2": 1.28, "gamma_thermal": 1.3}

@@ -17,6 +17,7 @@ Arrays = dict[str, NDArray[Any]]
 
 SHELLS = 40  # whose radii are followed
 WEAKEST_SHOCK = 0.1  # its viscous stress, over the pressure
+SHOCKED = 3.0  # the usual mark: an entropy of so many k for each baryon, where there is one
 CENTRAL = "density", "temperature", "ye", "lepton_fraction", "entropy", "lapse"
 
 
@@ -40,12 +41,13 @@ def profile_of(star: Star, model: Model, leptons: Any) -> Arrays:
     }
 
 
-def shock_weights(star: Star) -> NDArray[Any]:
+def shock_weights(star: Star, entropy: NDArray[Any]) -> NDArray[Any]:
     """Each zone's part in the steepest fall of the velocity, or zeros if that is no shock."""
     fall = np.maximum(-np.diff(star.velocity), 0)
     is_near = np.abs(np.arange(len(fall)) - fall.argmax()) <= 2
-    if not (star.stress > (1 + WEAKEST_SHOCK) * star.pressure)[is_near].any():
-        return np.zeros_like(fall)
+    is_viscous = (star.stress > (1 + WEAKEST_SHOCK) * star.pressure)[is_near].any()
+    if not is_viscous or 0 < entropy[is_near].max() < SHOCKED:
+        return np.zeros(len(fall))
     return np.asarray(fall**2 * is_near / (fall[is_near] ** 2).sum())
 
 
@@ -67,7 +69,7 @@ class History:
 
     @property
     def shell_mass(self) -> NDArray[Any]:
-        return shells_in(self.rows[0]["rest_mass"]) / SOLAR_MASS
+        return shells_in(self.rows[0]["rest_mass"] / SOLAR_MASS)
 
     def columns(self) -> Arrays:
         return {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
@@ -87,7 +89,7 @@ class History:
         star, radiation, model = matter
         profile = profile_of(star, model, light.leptons)
         self._watch_for_bounce(t, profile)
-        shock = shock_weights(star) * (self.bounce_time is not None)
+        shock = shock_weights(star, profile["entropy"]) * (self.bounce_time is not None)
         shells, enclosed = shells_in(star.mass.sum()), np.append(0, np.cumsum(star.mass))
 
         self._lost += report.elapsed * np.array([light.energy_loss, light.lepton_loss])

@@ -72,6 +72,10 @@ class Model(NamedTuple):
     outside: float  # the pressure on the surface
 
 
+FACES = {"radius", "velocity", "enclosed", "gamma", "lapse", "push", "acceleration", "force"}
+Record = TypeVar("Record", Star, Radiation)
+
+
 def between(values: Array) -> Array:
     return (values[:-1] + values[1:]) / 2
 
@@ -232,7 +236,7 @@ def advance(
 
 
 def no_radiation(zones: int, zeros: Any = tg.zeros) -> Radiation:
-    return Radiation(*(zeros(zones) for _ in range(4)), zeros(zones + 1))
+    return Radiation(*(zeros(zones + (name in FACES)) for name in Radiation._fields))
 
 
 def make_star(model: Model, radius: Array, velocity: Array, density: Array, **zones: Array) -> Star:
@@ -249,10 +253,6 @@ def make_star(model: Model, radius: Array, velocity: Array, density: Array, **zo
     if not compactness(star).max() < HORIZON:
         raise ValueError("the star starts inside its own horizon: are its units right?")
     return Star(*(tg.array(each, np.float64) for each in star))
-
-
-FACES = {"radius", "velocity", "enclosed", "gamma", "lapse", "push", "acceleration"}
-Record = TypeVar("Record", Star, Radiation)
 
 
 def on_host(record: Record, *names: str) -> Record:

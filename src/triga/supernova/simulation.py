@@ -214,7 +214,7 @@ class Simulation:
             done = hydro.advance(*matter, duration, self.problem.time.courant, densest)
         self.hydro_steps += done.steps
         if (zone := done.first_bad) == len(self.star.mass):
-            return done.elapsed
+            return float(done.elapsed)
         star = on_host(self.star)
         density, energy = 1 / star.volume[zone], star.energy[zone]
         if isinstance(eos, Hybrid) or not (density > 0 and math.isfinite(density * energy)):

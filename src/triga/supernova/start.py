@@ -19,13 +19,12 @@ ZONES, ZONES_WITH_NEUTRINOS = 600, 128
 SAMPLES = 20  # of the progenitor, for each zone
 
 
-def model_of(problem: Problem, outside: float = 0.0) -> Model:
-    eos = problem.eos
-    is_hybrid = eos.kind == "hybrid"
-    matter = (
-        Hybrid(eos.gamma1, eos.gamma2, eos.gamma_thermal) if is_hybrid else load_table(eos.path)
-    )
-    return Model(matter, LIGHT_SPEED**-2 if problem.gravity.kind == "gr" else 0.0, outside)
+def model_of(problem: Problem) -> Model:
+    """With no pressure outside, as yet."""
+    eos, relativity = problem.eos, LIGHT_SPEED**-2 if problem.gravity.kind == "gr" else 0.0
+    if eos.kind == "hybrid":
+        return Model(Hybrid(eos.gamma1, eos.gamma2, eos.gamma_thermal), relativity, 0.0)
+    return Model(load_table(eos.path), relativity, 0.0)
 
 
 def first_star(problem: Problem, model: Model) -> Star:
@@ -41,9 +40,8 @@ def first_star(problem: Problem, model: Model) -> Star:
     radius = np.cbrt(np.interp(faces, enclosed, edges**3))
 
     def mean(values: Array) -> Array:
-        return np.diff(
-            np.interp(faces, enclosed, np.append(0, np.cumsum(mass * values)))
-        ) / np.diff(faces)
+        within = np.interp(faces, enclosed, np.append(0, np.cumsum(mass * values)))
+        return np.diff(within) / np.diff(faces)
 
     density, ye = np.diff(faces) / np.diff(hydro.sphere(radius)), mean(fine.ye)
     if isinstance(model.eos, Hybrid):

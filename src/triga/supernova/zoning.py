@@ -23,6 +23,7 @@ STEEPEST = 10  # d ln ρ / d ln r. A shock is always three zones wide, and would
 GROWTH = 1.5  # a zone's mass may change by this many e-folds in one unit of the measure
 SLIDE = 0.3  # the part of the way to its place that a face goes in one step
 STRIDE = 0.7  # the most of a zone that a face sweeps over at once
+COLD = 1e-3  # MeV, which stands in for the temperature that the hybrid gas lacks
 REACH = 3  # zones, about the width of a shock
 
 
@@ -50,17 +51,16 @@ def plan(moved: Array, star: Star) -> int:
     ideal = ideal_faces(star.radius, star.mass, star.volume, len(star.mass))
     moved[1:-1] = SLIDE * (ideal[1:-1] - np.cumsum(star.mass)[:-1])
     smaller = np.minimum(star.mass, star.mass + np.diff(moved))
-    return math.ceil(np.max(np.abs(moved[1:-1]) / np.minimum(smaller[:-1], smaller[1:])) / STRIDE)
+    most = float(np.max(np.abs(moved[1:-1]) / np.minimum(smaller[:-1], smaller[1:])))
+    return math.ceil(most / STRIDE)
 
 
 def swept(values: Array, mass: Array, k: int, column: int, moved: float) -> float:
     """What face k sweeps over, from a line through the zone that it enters. Van Leer's limiter."""
     i = k if moved > 0 else k - 1
     below, above = max(i - 1, 0), min(i + 1, len(mass) - 1)
-    left, right = (
-        values[i, column] - values[below, column],
-        values[above, column] - values[i, column],
-    )
+    left = values[i, column] - values[below, column]
+    right = values[above, column] - values[i, column]
     central = (left + right) * mass[i] / (mass[i] + (mass[below] + mass[above]) / 2)
     change = min(abs(central), 2 * abs(left), 2 * abs(right)) if left * right > 0 else 0.0
     offset = (moved / mass[i] - math.copysign(1.0, moved)) / 2
@@ -91,8 +91,9 @@ class Cargo(NamedTuple):
 
 
 def make_cargo(zones: int) -> Cargo:
-    shapes = zones + 1, (zones, 9), (zones + 1, 2), zones + 1, zones + 2
-    return Cargo(*map(tg.zeros, shapes))
+    faces = zones + 1
+    shapes = (faces,), (zones, 10), (faces, 2), (faces,), (faces + 1,)
+    return Cargo(*(tg.zeros(shape) for shape in shapes))
 
 
 @tg.kernel
@@ -100,7 +101,8 @@ def load(cargo: Cargo, star: Star, radiation: Radiation) -> None:
     extent = np.diff(hydro.sphere(star.radius)) / star.mass
     total = hydro.binding(star) + between(star.gamma) * star.energy
     neutrinos = radiation.trapped(star), radiation.free, radiation.flux, radiation.free_pressure
-    for column, values in enumerate((star.volume, extent, total, star.energy, star.ye, *neutrinos)):
+    matter = star.volume, extent, total, between(star.velocity**2) / 2, star.energy, star.ye
+    for column, values in enumerate((*matter, *neutrinos)):
         cargo.zones[:, column] = values
     cargo.faces[:, 0], cargo.faces[:, 1] = star.velocity, radiation.force
     cargo.face_mass[:] = np.append(star.mass[0] / 2, hydro.on_faces(star.mass))
@@ -115,10 +117,10 @@ def spread(amounts: Array, weights: Array) -> Array:
 
 @tg.kernel
 def unload(cargo: Cargo, star: Star, radiation: Radiation, model: Model) -> None:
-    volume, extent, total, energy, ye, trapped, free, flux, pressure = [
-        cargo.zones[:, column] for column in range(9)
+    volume, extent, total, kinetic, energy, ye, trapped, free, flux, pressure = [
+        cargo.zones[:, column] for column in range(10)
     ]
-    hotness = star.mass * (star.pressure * star.volume) ** 3
+    warmth = star.pressure * star.volume
     star.mass[:] = star.mass + np.diff(cargo.moved)
     star.volume[:], star.ye[:] = volume, ye
     star.radius[1:] = np.cbrt(np.cumsum(star.mass * extent) / hydro.sphere(1.0))
@@ -131,10 +133,18 @@ def unload(cargo: Cargo, star: Star, radiation: Radiation, model: Model) -> None
     hydro.add_up_mass(star, radiation, model)
     hydro.weigh(star, model)
 
-    # What has gone astray of those turns to heat. It may be negative, and more than the cold gas
-    # ahead of a shock has, so it goes to the hottest zones that are near.
-    astray = total - hydro.binding(star) - between(star.gamma) * energy
-    star.energy[:] = energy + spread(star.mass * astray, hotness) / star.mass / between(star.gamma)
+    # Kinetic energy that has gone astray turns to heat. It may be negative, and more than the cold
+    # gas ahead of a shock has, so it goes to the warmest zones that are near.
+    astray = kinetic - between(star.velocity**2) / 2
+    heat = spread(star.mass * astray, star.mass * warmth**3)
+
+    # The gravitational energy differs too, but only as a sum over other zones does. That belongs
+    # to no place, and would cool the degenerate centre, so all the hot matter shares it.
+    rest = np.sum(star.mass * (total - hydro.binding(star) - between(star.gamma) * energy - astray))
+    shares = star.mass * warmth * (star.temperature + COLD) ** 2
+    star.energy[:] = energy + (heat + rest * shares / shares.sum()) / star.mass / between(
+        star.gamma
+    )
 
 
 def rezone(cargo: Cargo, star: Star, radiation: Radiation, model: Model, f: Array | None) -> None:

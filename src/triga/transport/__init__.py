@@ -1,7 +1,8 @@
 """Implicit neutrino transport in a static, spherical star, with every stage on the device.
 
-To read it from the physics up: `rates` has the interactions, `kernels` the Boltzmann equation and
-its Jacobian, and `solver` steps in time.
+To read it from the physics up: `rates` has the interactions, `streaming` the motion between
+them, and `kernels` the Boltzmann equation and its Jacobian. `boltzmann` takes one implicit step,
+and `solver` steps in time.
 """
 
 from collections.abc import Callable

@@ -29,7 +29,7 @@ class Bins:
         alpha[-1] = beta[-1] = 0  # and not just nearly, so that turning loses no particle
         lower_part = lower_edges**3 * (self.energy - lower_edges) / (self.energy * self.states)
         arrays = area, volume, width, self.energy, self.states, lower_part, mu, weight, alpha, beta
-        return Mesh(*map(tg.array, arrays), reflects)
+        return Mesh._make([*map(tg.array, arrays), reflects])
 
 
 class Geometry(Bins):
