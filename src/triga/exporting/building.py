@@ -93,7 +93,8 @@ class _Library:
         self._write_cmake(folder, list(in_c), libraries)
         with ThreadPoolExecutor(own_cores()) as pool:
             on_device = [unit for unit in units if not unit.is_on_host]
-            for made in (in_c, tables.constants, *pool.map(destination.files, on_device)):
+            images = pool.map(destination.files, on_device)
+            for made in list[Mapping[str, str | bytes]]([in_c, tables.constants, *images]):
                 for file, contents in made.items():
                     _write(sources / file, contents)
             own = [_HIDDEN, *_PORTABLE * (not self._compiler.is_zig), "-pthread", *self._openmp()]
@@ -101,7 +102,7 @@ class _Library:
             jobs += [
                 (text, [_HIDDEN] if destination.kind == "cpu" else own) for text in kernels.values()
             ]
-            objects = list(pool.map(lambda job: self._compiler.compile(*job), jobs))
+            objects = list(pool.map(lambda job: self._compiler.build(*job, ".o").data, jobs))
         self._link(
             folder.absolute(), objects, [*own, *(f"-l{each}" for each in (*libraries, "dl"))]
         )

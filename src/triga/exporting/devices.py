@@ -66,7 +66,10 @@ class Destination:
     def runtime(self) -> dict[str, str]:
         """The C files that every library for this device has."""
         files = {
-            "runtime.c": [*_SHARED, *(RUNTIME / name for name in (*_OWN[self.kind], "calls.c"))]
+            "runtime.c": [
+                *_SHARED,
+                *(RUNTIME / name for name in (*_OWN[self.kind], "forms.c", "calls.c")),
+            ]
         }
         if self.kind in _DRIVERS:
             files["driver.c"] = [_SHARED[0], _BACKENDS / _DRIVERS[self.kind]]

@@ -135,10 +135,10 @@ class Search:
 
 def _effort(body: ir.Block) -> float:
     """A schedule decides how floats are summed, and whether the maths library takes vectors."""
-    carried = (value for loop in ir.find(body, ir.Loop, ir.Parallel) for value in loop.carried)
+    carried = (value.type for loop in ir.find(body, ir.Loop, ir.Parallel) for value in loop.carried)
     loaded = {load.buffer for load in ir.find(body, ir.Load) if load.buffer.space == "argument"}
-    updated = (s.buffer for s in ir.find(body, ir.Store) if s.buffer in loaded)
-    called = (op for op in ir.find(body, ir.Op) if OPERATIONS[op.name].cost >= CALL)
-    has_choice = any(each.type.kind in "fc" for each in [*carried, *updated, *called])
+    updated = (s.buffer.type for s in ir.find(body, ir.Store) if s.buffer in loaded)
+    called = (op.type for op in ir.find(body, ir.Op) if OPERATIONS[op.name].cost >= CALL)
+    has_choice = any(type.kind in "fc" for type in (*carried, *updated, *called))
     affordable = _USUAL_STATEMENTS / (1 + sum(1 for _ in ir.walk(body)))
     return max(min(affordable, 1 if has_choice else _EFFORT_FOR_SPEED), _LEAST_EFFORT)

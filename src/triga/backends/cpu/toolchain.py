@@ -117,27 +117,20 @@ class Toolchain:
             except OSError as error:
                 raise DeviceError(f"cannot load what `{self.name}` built: {error}") from None
 
-    def build(self, source: str, flags: Sequence[str] = ()) -> cache.CacheEntry:
-        def compile_library() -> bytes:
+    def build(
+        self, source: str, flags: Sequence[str] = (), suffix: str = ".so"
+    ) -> cache.CacheEntry:
+        """A shared library, or with the suffix ".o" an object file."""
+
+        def compile_file() -> bytes:
             with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
-                text, library = Path(scratch, "kernel.c"), Path(scratch, "kernel.so")
+                text, made = Path(scratch, "kernel.c"), Path(scratch, f"kernel{suffix}")
                 text.write_text(source, encoding="utf-8", errors="backslashreplace")
-                self.run(["-shared", "-pipe", str(text), "-o", str(library), *flags])
-                return library.read_bytes()
-
-        return cache.fetch((*self._identity, *flags, source), ".so", compile_library)
-
-    def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
-        """An object file, for C that includes none of our files."""
-
-        def compile_object() -> bytes:
-            with tempfile.TemporaryDirectory(prefix="triga-") as scratch:
-                text, made = Path(scratch, "kernel.c"), Path(scratch, "kernel.o")
-                text.write_text(source, encoding="utf-8", errors="backslashreplace")
-                self.run(["-c", "-pipe", str(text), "-o", str(made), *flags])
+                kind = "-c" if suffix == ".o" else "-shared"
+                self.run([kind, "-pipe", str(text), "-o", str(made), *flags])
                 return made.read_bytes()
 
-        return cache.fetch((*self._identity, *flags, source), ".o", compile_object).data
+        return cache.fetch((*self._identity, *flags, source), suffix, compile_file)
 
     def _vector_functions(self) -> frozenset[str]:
         from triga.compiler import vector_symbols
