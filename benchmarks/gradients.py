@@ -2,7 +2,7 @@
 
     python benchmarks/gradients.py
     python benchmarks/gradients.py wave nbody --device cuda
-    python benchmarks/gradients.py --long-wave       # 10,000 steps of 2048² in 2 GiB
+    python benchmarks/gradients.py --long-wave float64     # 10,000 steps of 2048² in 2 GiB
 
 Each gradient is timed with its value, in float32, as the best of a few calls. Every peer's gradient
 must agree with Triga's. No peer is a dependency of Triga, and one that is missing is left out.
@@ -109,21 +109,21 @@ def compare(name, function, args, peers, is_gpu, seconds):
     print(row, flush=True)
 
 
-def long_wave(device, n, steps, memory):
-    """The gradient is checked against a difference of the function, along one direction."""
-    c, start, kernel = np.full((n, n), 0.25, np.float32), bump(n), tg.kernel(wave)
-    kernel(c, start, 1)
-    began = time.perf_counter()
-    kernel(c, start, steps)
-    alone, began = time.perf_counter() - began, time.perf_counter()
+def long_wave(device, n, steps, memory, dtype):
+    """The gradient is checked against forward mode, along one direction."""
+    c, start, kernel = np.full((n, n), 0.25, dtype), bump(n).astype(dtype), tg.kernel(wave)
     with tg.on(device, memory=None if device == "cpu" else memory):
-        _, gradient = tg.value_and_grad(wave, memory=memory)(c, start, steps)
+        both = tg.value_and_grad(wave, memory=memory)
+        both.explain(c, start, steps)  # which leaves only the device's compiler to be timed
+        kernel(c, start, 1)
+        began = time.perf_counter()
+        kernel(c, start, steps)
+        alone, began = time.perf_counter() - began, time.perf_counter()
+        _, gradient = both(c, start, steps)
     taken, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"function {alone:.1f} s, gradient {taken:.1f} s, process {peak / 2**20:.2f} GiB")
-    _, slope = tg.jvp(wave, (c, start, steps), (start, None, None))
-    print(
-        f"along the pulse: reverse {np.sum(gradient * start, dtype=float):.6g}, forward {slope:.6g}"
-    )
+    print(f"function {alone:.2f} s, gradient {taken:.2f} s, process {peak / 2**20:.2f} GiB")
+    reverse, forward = np.sum(gradient * start), tg.jvp(wave, (c, start, steps), (start, None))[1]
+    print(f"along the pulse: reverse {reverse:.10g}, forward {forward:.10g}")
 
 
 def main():
@@ -134,11 +134,11 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--peers", default="jax,warp")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each timing")
-    parser.add_argument("--long-wave", action="store_true")
+    parser.add_argument("--long-wave", choices=["float32", "float64"])
     options = parser.parse_args()
     with tg.on(options.device):
         if options.long_wave:
-            long_wave(options.device, 2048, 10_000, "2GiB")
+            long_wave(options.device, 2048, 10_000, "2GiB", options.long_wave)
             return
         is_gpu = options.device.startswith("cuda")
         names = [name for name in options.peers.split(",") if name and find_spec(name)]

@@ -12,9 +12,11 @@ The comparison is exact, for floats too. Three rules in the generator make that 
 
 The programs of `mixtures` break the second rule on purpose, and are judged more loosely. Those
 of `nests` are for the schedules. Every program gets a random one of those that are legal for it.
-Those of `arrays` work on whole arrays, and each is called at five shapes.
+Those of `arrays` work on whole arrays, and each is called at five shapes. On a device with `d/`
+before its name, `derivatives` judges both modes of differentiation instead, of any sort of program.
 
     python -m tests.fuzz --seeds 0:1000 --devices passes,cpu,opencl --output failures
     python -m tests.fuzz --sort large-nest --devices cpu,opencl,cuda-ir
+    python -m tests.fuzz --sort smooth --devices d/opencl
     python -m tests.fuzz failures/123.py
 """

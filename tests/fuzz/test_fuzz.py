@@ -113,7 +113,7 @@ def test_both_modes_of_differentiation_are_right_on_every_device(compiled_device
     check(seed, DERIVATIVES + compiled_device, SMOOTH)
 
 
-@pytest.mark.slow(but={"seed": [13]})
+@pytest.mark.slow(but={"seed": [16]})
 @pytest.mark.parametrize("sort", [ARRAYS, "nest", "loop", "serial"])
 @pytest.mark.parametrize("seed", range(30))
 def test_any_random_program_has_its_derivatives(seed, sort):

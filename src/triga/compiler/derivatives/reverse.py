@@ -120,7 +120,10 @@ class Reversal:
 
     def _transpose(self, tape: Tape, s: ir.Statement, bars: Bars) -> None:
         build, is_addition = self.build, s in self.region.additions
-        if isinstance(s, ir.Op) and s in bars:
+        if is_op(s, "mul") and s in bars and s.args[0] is s.args[1]:
+            twice = build.op("add", bars[s], bars[s])  # which all the squares of one sum share
+            self._add(bars, s.args[0], share(build, s, 0, twice, tape.recall, transposed=True))
+        elif isinstance(s, ir.Op) and s in bars:
             for n in self.active.operands(s):
                 self._add(
                     bars, s.args[n], share(build, s, n, bars[s], tape.recall, transposed=True)

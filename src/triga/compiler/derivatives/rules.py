@@ -150,7 +150,7 @@ RULES: dict[str, tuple[Rule | None, ...]] = {
     # One reciprocal serves both operands, and often a square root before them too.
     "div": (
         lambda t, r, x, y: t.scale(1 / y),
-        lambda t, r, x, y: -t.scale(1 / y).scale(x * (1 / y)),
+        lambda t, r, x, y: (-t).scale(x * (1 / y) * (1 / y)),
     ),
     "sqrt": (lambda t, r, x: t.scale(1 / r) * 0.5,),
     "select": (None, lambda t, r, c, x, y: t.where(c), lambda t, r, c, x, y: t.where(c.op("not"))),

@@ -114,7 +114,7 @@ def _pulled(
     if not any(map(float_type, leaves(part))):
         context.refuse("The function returns no floats.", "Only those have derivatives.")
     crossed = outputs.cross(part)
-    with context.build.inside(Draft(repeats=True)) as body:
+    with context.build.inside(Draft()) as body:
         outputs.write(crossed, cotangent)
     limit = None if memory is None else context.static_int(memory, "In a kernel, `memory`")
     mark = Mark(REVERSE, level.number, inputs.shadows, outputs.shadows, limit)

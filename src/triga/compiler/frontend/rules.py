@@ -94,7 +94,7 @@ def _by_vjp_rule(context: Context, level: Level, helper: FunctionType, rule: Any
             context, lambda x: x, call_apart(context, helper, *primals, what=_WITH_A_RULE)
         )
         returned = outputs.cross(duals_of(context, level, result, None))
-        with context.build.inside(Draft(repeats=True)) as body:
+        with context.build.inside(Draft()) as body:
             operands = primals, result, outputs.read(returned)
             inputs.write(crossed, call_apart(context, rule, *operands, what=_WITH_A_RULE))
     if inputs.shadows and outputs.shadows:
