@@ -158,6 +158,7 @@ def test_the_reverse_of_a_stencil_has_no_atomics_and_a_linear_one_no_tape():
     assert "0:1000, " not in explained
 
 
+@pytest.mark.slow_on_pocl
 def test_a_long_loop_keeps_to_its_memory(compiled_device):
     x, limit = np.linspace(0, 1, 20_000), 2**22
     gradient = tg.grad(swing, memory=limit)

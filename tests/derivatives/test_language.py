@@ -261,7 +261,7 @@ def biconjugate_gradients(a, b):
     return linalg.bicgstab(lambda out, x: np.copyto(out, a @ x), b, tol=1e-13, x0=b)
 
 
-QUICK = ["swapped_arrays in little memory", "iterations_that_the_data_end", "complex_numbers"]
+QUICK = ["swapped_arrays in little memory", "complex_numbers"]
 
 
 @pytest.mark.slow(but={"name": QUICK})

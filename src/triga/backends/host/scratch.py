@@ -18,7 +18,8 @@ import numpy as np
 
 from triga.backends.host import hostmem
 
-_LEAST_BYTES, _MOST_KEPT = 32 << 20, 1 << 30
+_LEAST_BYTES = 32 << 20
+_KEPT_PART = 8  # of the machine's memory, at most
 
 _spare: list[mmap.mmap] = []
 
@@ -26,7 +27,7 @@ _spare: list[mmap.mmap] = []
 def scratch(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """As `np.empty`."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if not _LEAST_BYTES <= nbytes <= _MOST_KEPT or sys.platform != "linux":
+    if nbytes < _LEAST_BYTES or sys.platform != "linux":
         return np.empty(shape, dtype)
     block = _spare_of(nbytes) or _new(nbytes)
     whole = np.frombuffer(block, dtype)  # which every view of the array keeps alive
@@ -47,7 +48,7 @@ def _spare_of(nbytes: int) -> mmap.mmap | None:
 def _new(nbytes: int) -> mmap.mmap:
     try:
         block = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
-    except OSError:
+    except (OSError, OverflowError):
         raise MemoryError(f"the host cannot allocate {nbytes:,} bytes") from None
     with contextlib.suppress(OSError):
         block.madvise(mmap.MADV_HUGEPAGE)
@@ -55,7 +56,7 @@ def _new(nbytes: int) -> mmap.mmap:
 
 
 def _keep(block: mmap.mmap) -> None:
-    if len(block) + sum(map(len, _spare)) <= min(_MOST_KEPT, hostmem.total_bytes() // 8):
+    if len(block) + sum(map(len, _spare)) <= hostmem.total_bytes() // _KEPT_PART:
         with contextlib.suppress(OSError):
             block.madvise(mmap.MADV_FREE)
             _spare.append(block)
