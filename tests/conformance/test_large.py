@@ -20,6 +20,7 @@ def test_no_update_is_lost_between_threads(compiled_device):
     assert counts.tolist() == np.bincount(keys).tolist() == (2 * weights).tolist()
 
 
+@pytest.mark.slow_on_pocl
 def test_more_iterations_than_32_bits_count(compiled_device):
     @tg.kernel
     def count(n):
