@@ -13,6 +13,7 @@ def drift(total):
     return np.abs(total - total[0]).max()
 
 
+@pytest.mark.slow(but={"gamma1": [1.28]})
 @pytest.mark.parametrize(
     ("gamma1", "gravity", "bounce", "settled"),
     [
@@ -36,6 +37,7 @@ def test_an_adiabatic_collapse_agrees_with_gr1d(shared, gamma1, gravity, bounce,
     assert drift(result.total_energy) < 2e49
 
 
+@pytest.mark.slow
 def test_zones_that_slide_do_as_well_as_three_times_as_many_that_stay():
     problem = {"eos": {"kind": "hybrid", "gamma1": 1.28}, "time": {"after_bounce": 0.01}}
     sliding, fixed = (
