@@ -112,7 +112,8 @@ def test_cmake_builds_the_libraries_again_and_a_project_finds_them(folder, tools
 
 
 def make(tools, language, build, device):
-    settings = f"BUILD={build}", f"DEVICE={device}", "EXPORT_FLAGS=--quick"
+    """With no `mpifort`, since the system's may not go with the launcher that the tests have."""
+    settings = f"BUILD={build}", f"DEVICE={device}", "EXPORT_FLAGS=--quick", "MPIFC="
     tools("make", "-C", EXAMPLES / "export" / language, *settings)
 
 

@@ -26,6 +26,7 @@ from triga.compiler.transform.serialise import as_serial
 from triga.compiler.transform.stages import Stage
 
 LINE_BYTES = 64
+_WORTH_ALIGNING = 64  # vectors in a row
 CHUNK = ir.input_("chunk")
 # Whether this launch's arrays are too large for the cache, so that outputs had better bypass it.
 STREAMING = ir.input_("streaming")
@@ -195,14 +196,17 @@ class _Rows:
 
     def emit(self) -> Values:
         build, stage = self.build, self.schedule.nest.stage
-        slack = build.op("mul", STREAMING, self.lanes - 1) if self.output else ir.ZERO
+        is_long = build.op("le", _WORTH_ALIGNING * self.lanes, self.inner)
+        aligns = build.op("select", is_long, 1, STREAMING) if self.output else ir.ZERO
+        slack = build.op("mul", aligns, self.lanes - 1)
         per_row = build.op("max", build.ceil_div(build.op("add", self.inner, slack), self.lanes), 1)
         first, last = _share(self.copy, build.op("mul", per_row, product(build, self.outer)), stage)
 
         def row(number: ir.Value, values: Values) -> Values:
             self.copy.bind(self.loop.counters[:-1], unravel(build, number, self.outer))
             before = build.op("mul", number, per_row)
-            # Only aligned vectors can bypass the cache, so the first may start before the row.
+            # Aligned stores are faster, and only they can bypass the cache. So the first vector may
+            # start before the row.
             back = build.op("neg", build.op("and", self._output_address(), slack))
             start, stop = (
                 build.multiply_add(
