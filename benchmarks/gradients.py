@@ -85,6 +85,7 @@ def cases(is_gpu):
 
 
 def best_of(call, seconds=1.0):
+    call()
     result, best, end = call(), np.inf, time.perf_counter() + seconds
     while best == np.inf or time.perf_counter() < end:
         start = time.perf_counter()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from triga.compiler import limits, pipeline
 from triga.compiler.analysis.launch import Analysis, Variant
+from triga.compiler.analysis.walk import Extent
 from triga.compiler.emit.module import Function, Module, entry_name, function_name
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.emit.scalar import Unit
@@ -37,6 +38,7 @@ from triga.compiler.transform.stages import Repeat, Stage, split_stages, stages_
 from triga.compiler.transform.turns import for_the_host
 
 _tags = itertools.count(1)
+_SMALL_PART = 4  # times less than the whole
 
 
 class StageCall(NamedTuple):
@@ -84,6 +86,7 @@ class Program:
         self.heeds_alignment = bool(variant.alignments)
         self._steps = split_stages(body, variant.aliased | arrays_requested(body))
         self.loops = list(_repeats_in(self._steps))
+        self._by_turns = _indexed_by_turns(body)
         self.has_open_loop = any(loop.can_end for loop in self.loops)
         self.talks = bool(legs_in(body))
         self.can_fail = self.has_open_loop or bool(ir.find(body, ir.Check))
@@ -158,7 +161,7 @@ class Program:
             grids = [((chunks, 1, 1), {schedule.nest.stage.pieces: chunks})]
             if (stream := schedule.find(Stream)) and (output := schedule.nest.output):
                 row_bytes = extent.counts[-1] * output.buffer.type.itemsize if extent else 0
-                is_large = self._footprint(analysis) > stream.least_bytes
+                is_large = self._footprint(analysis, extent) > stream.least_bytes
                 inputs[cpu.STREAMING] = is_large and row_bytes >= stream.least_row_bytes
         may_ask = REQUEST in self._module.offsets and makes_request(function.body)
         request = self._module.offsets[REQUEST] if may_ask else None
@@ -169,12 +172,15 @@ class Program:
             words = [inputs.get(word, 0) for word in self._module.words]
             yield StageCall(name, groups, function.size, words, request, foreseen, leg)
 
-    def _footprint(self, analysis: Analysis) -> int:
-        """Roughly the bytes that a launch touches: the largest box of each array."""
-        total = 0
+    def _footprint(self, analysis: Analysis, extent: Extent | None) -> int:
+        """Roughly the bytes that a launch touches: the largest box of each array. One of which each
+        turn takes a small part, as of a tape, leaves the others in the cache, so is not counted."""
+        total, part = 0, math.prod(extent.counts) if extent else 0
         for array, *boxes in zip(self._kernel.arrays, analysis.reads, analysis.writes, strict=True):
             sizes = (math.prod(b - a for a, b in box) for box in itertools.chain(*boxes))
-            total += max(sizes, default=0) * array.type.itemsize
+            size = max(sizes, default=0)
+            if not (array.number in self._by_turns and size > _SMALL_PART * part):
+                total += size * array.type.itemsize
         return total
 
     def finish(self, report: bytes, arrays: Sequence[Any]) -> Any:
@@ -187,6 +193,15 @@ class Program:
     def error(self, status: bytes) -> BaseException:
         fault, types = self.faults[int.from_bytes(status[:4], "little") - 1]
         return fault.make(decode(status, STATUS_HEADER_WORDS, types))
+
+
+def _indexed_by_turns(body: ir.Block) -> set[int]:
+    """The arguments whose index follows the counter of a loop round regions."""
+    loops = (loop for loop in ir.find(body, ir.Loop) if ir.holds_region(loop))
+    moving: set[ir.Value] = {loop.span.counter for loop in loops if loop.span}
+    for op in ir.find(body, ir.Op) if moving else ():
+        moving.update(() if moving.isdisjoint(op.args) else [op])
+    return {s.buffer.number for s in ir.accesses(body) if not moving.isdisjoint(s.index)}
 
 
 def _foreseen(stage: Stage) -> Sequence[ir.Value]:
