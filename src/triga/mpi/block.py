@@ -81,7 +81,7 @@ class Block:
         for route, folds, ufunc in at_compile_time(Topology.rounds, self.topology, *options):
             for halo, owner in route.copies:
                 for a in arrays:
-                    _copy(a[halo], a[owner])
+                    a[halo] = a[owner]
             carry(route, arrays)
             fold(arrays, folds, ufunc)
 
@@ -97,9 +97,3 @@ class Block:
             total = total.astype(np.int64)
         carry(route, (total,))
         return total[0]
-
-
-def _copy(halo: Any, owner: Any) -> None:
-    """An assignment would take a temporary, in case the two overlap."""
-    for cell in tg.parallel(*halo.shape):
-        halo[cell] = owner[cell]

@@ -138,7 +138,8 @@ def _groups(copy: Rewriter, schedule: Schedule, target: Target) -> Values:
         return build.for_(ids[0], product(build, counts), grid[0], (), turn)
     # The grid is too large if a branch is not taken, or if another version needs more groups.
     tests = (build.op("lt", ids[d], counts[d]) for d in range(3) if counts[d] is not grid[d])
-    is_wanted = build.all(tests)
+    is_exact = not (schedule.nest.is_open_ended or schedule.nest.stage.may_be_skipped)
+    is_wanted = ir.TRUE if is_exact else build.all(tests)
 
     def run_once() -> None:
         run_group(ids)

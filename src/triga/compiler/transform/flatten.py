@@ -27,6 +27,7 @@ class Flat(NamedTuple):
 
     statements: Sequence[ir.Statement]
     in_place_of: dict[ir.RegionId, ir.Value]
+    lifted: set[ir.RegionId]  # out of a branch
 
 
 class _Lifted(NamedTuple):
@@ -37,7 +38,7 @@ class _Lifted(NamedTuple):
 def flatten(block: ir.Block) -> Flat:
     flat = _Flattener(block)
     flat.flatten(block)
-    return Flat(flat.build.draft.statements, flat.in_place_of)
+    return Flat(flat.build.draft.statements, flat.in_place_of, flat.lifted)
 
 
 class _Flattener(Rewriter):
@@ -48,6 +49,7 @@ class _Flattener(Rewriter):
         outer = (s.buffer for s in ir.find(block, ir.Declare) if s.buffer not in inner)
         self.moved = {buffer: replace(buffer, space="frame") for buffer in outer}
         self.in_place_of: dict[ir.RegionId, ir.Value] = {}
+        self.lifted: set[ir.RegionId] = set()
 
     def buffer(self, old: ir.Buffer) -> ir.Buffer:
         return self.moved.get(old, old)
@@ -65,6 +67,8 @@ class _Flattener(Rewriter):
                 self.visit(loop)
 
     def _only_if(self, taken: ir.Value, loop: ir.Region) -> ir.Region:
+        if taken is not ir.TRUE:
+            self.lifted.add(loop.id)
         counts = [self.build.op("select", taken, count, 0) for count in self.values(loop.counts)]
         return replace(loop, counts=tuple(counts))
 

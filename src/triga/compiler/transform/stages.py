@@ -61,6 +61,7 @@ class Stage:
     pieces: ir.Value = ir.ONE
     # Copies of the region for other arrays. One whose condition holds runs in place of `region`.
     versions: tuple[tuple[ir.Value, ir.Region], ...] = ()
+    may_be_skipped: bool = False  # by a branch, which leaves it no iterations
 
     @property
     def regions(self) -> list[ir.Region]:
@@ -128,7 +129,7 @@ _Cut: TypeAlias = list[ir.Region] | ir.Loop
 
 class _Splitter:
     def __init__(self, flat: Flat, aliased: Collection[int], flag: ir.Buffer | None) -> None:
-        self.in_place_of, self.flag = flat.in_place_of, flag
+        self.in_place_of, self.lifted, self.flag = flat.in_place_of, flat.lifted, flag
         # What only the last run of serial code writes, every stage can read again as it starts.
         last_run = self._cut(flat.statements)[0][-1]
         earlier = ir.Block(tuple(flat.statements[: len(flat.statements) - len(last_run)]))
@@ -208,7 +209,8 @@ class _Splitter:
         lead = ir.Block(tuple(s for s in block.statements if not isinstance(s, ir.Region)))
         (first, *others), pieces = ir.regions(block), self.numbers[regions[0].id]
         versions = tuple(zip(block.yields, others, strict=True))
-        return Stage(lead, first, partials, ir.input_("pieces", pieces), versions)
+        may_be_skipped = first.id in self.lifted
+        return Stage(lead, first, partials, ir.input_("pieces", pieces), versions, may_be_skipped)
 
     def _serial(
         self, run: list[ir.Statement], loops: Sequence[ir.Parallel], partials: Partials | None
