@@ -144,7 +144,7 @@ def test_a_reduction_gives_a_read_only_element():
         (lambda a: a[:0].max(), ValueError, "zero-size"),
         (lambda a: a[[0.5]], IndexError, "float64"),
         (lambda a: a[[0], 3], IndexError, "out of bounds"),
-        (lambda a: np.polyfit(a[0], a[1], 1), TypeError, "cannot do this `polyfit`"),
+        (lambda a: np.roots(a[0]), TypeError, "cannot do this `roots`"),
         (lambda a: special.zetac(a), TypeError, "cannot do this `zetac`"),
     ],
 )
