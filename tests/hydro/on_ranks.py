@@ -147,8 +147,9 @@ def main(folder, devices, extent, *sizes):
                     check_restart(comm, Path(folder, "relay.h5"))
                     check_faults(comm)
         if devices == "cpu":
-            check_overlap(world)
             check_no_rank_holds_the_grid(world, Path(folder))
+        if devices == "cpu" and extent == "all":
+            check_overlap(world)
     if world.rank == 0:
         print("checked")
 

@@ -5,14 +5,13 @@ change nothing.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 import triga as tg
 from triga.hydro.kernels import Array
-from triga.mpi import Grid
 
 
 class Clock(NamedTuple):
@@ -51,7 +50,7 @@ def stable_length(fastest: float, pace: Pace) -> float:
 
 
 @tg.kernel
-def tick(clock: Clock, pace: Pace, speeds: Array, grid: Grid, first: int, last: int) -> None:
+def tick(clock: Clock, pace: Pace, speeds: Array, grid: Any, first: int, last: int) -> None:
     """Begins the even step (0), the odd one (1), or both. A pair of steps share a length, which is
     halved for the first pair.
 
