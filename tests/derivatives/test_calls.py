@@ -239,6 +239,14 @@ def calls_a_task(x):
     return x.sum()
 
 
+RAW = tg.raw_kernel("__kernel void nothing(__global double *x) {}", "nothing", "opencl", ["rw"])
+
+
+def calls_raw_code(x):
+    RAW[1, 1](x)
+    return x.sum()
+
+
 def writes_outside(x):
     def inner(y):
         x[0] = y
@@ -265,6 +273,7 @@ def returns_nothing(x):
     [
         (lambda: tg.grad(launches_groups)(X), r"group kernel has no.*\n.*\n.*square_in_groups\["),
         (lambda: tg.grad(square_in_groups[10, 8]), "A group kernel has no derivative.\n.*line"),
+        (lambda: tg.grad(calls_raw_code)(X), r"raw kernel has no.*\n.*\n +RAW\[1, 1\]"),
         (lambda: tg.grad(calls_a_task)(X), r"A task has no.*\n.*\n +a_task\(x\)"),
         (lambda: tg.grad(lambda x: x[0].view(np.int64) * 1.0)(X), "The bits of a float"),
         (lambda: tg.kernel(writes_outside)(X.copy()), r"would be lost.*\n.*\n +x\[0\] = y"),

@@ -31,6 +31,8 @@ class RawKernel:
     On CUDA, `k[groups, size, nbytes](...)` gives each group that much dynamic shared memory.
     """
 
+    _opaque = "A raw kernel"  # for the compiler, which has no derivative of one
+
     def __init__(self, source: str, name: str, dialect: str, modes: list[Mode | None]) -> None:
         self._source, self._name, self._dialect, self._modes = source, name, dialect, modes
         self._loaded: dict[Node, Any] = {}

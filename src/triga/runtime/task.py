@@ -52,7 +52,7 @@ class Task:
     """A function that `@tg.task` has marked. Calling it submits it, and returns at once."""
 
     __module__ = "triga"
-    _is_task = True  # for the compiler, which differentiates none
+    _opaque = "A task"  # for the compiler, which has no derivative of one
 
     def __init__(
         self,

@@ -135,8 +135,7 @@ class Calls(Context):
                 *(args, tuple(values)),
             )
         plain = getattr(function, "py_func", function)
-        if self.levels and getattr(function, "_is_task", False):
-            self.refuse("A task has no derivative.", "Make it a kernel, or a plain helper.")
+        self.require_transparent(function)
         if _is_foreign(function) and (written := library_function(function)):
             return self.call_helper(written, args, keywords)
         if isinstance(plain, FunctionType) and not _is_machinery(plain):

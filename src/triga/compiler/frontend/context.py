@@ -254,6 +254,11 @@ class Context(ABC):
                     "Use one of its attributes, or a number, a tuple or a record.",
                 )
 
+    def require_transparent(self, function: Any) -> None:
+        """Before a call or a launch, which may be under differentiation."""
+        if self.levels and (what := getattr(type(function), "_opaque", None)):
+            self.refuse(f"{what} has no derivative.", "Make it a kernel, or a plain helper.")
+
     def require_ordinary(self, record: Any, *methods: str) -> None:
         """Before the compiler does to a record what its class may do in its own way."""
         kind = record if isinstance(record, type) else type(record)

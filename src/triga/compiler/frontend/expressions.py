@@ -300,6 +300,7 @@ class Expressions(Calls):
             key = self.index_of(node.slice)
         if isinstance(owner, View):
             return arrays.subscript(self, owner, key, ast.unparse(node.value))
+        self.require_transparent(owner)
         if isinstance(getattr(owner, "py_func", None), FunctionType | MethodType):
             return Method(Method(Handled(launches.launch, "a launch"), owner), key)
         if isinstance(owner, LongList):
