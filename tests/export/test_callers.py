@@ -117,7 +117,6 @@ def make(tools, language, build, device):
     tools("make", "-C", EXAMPLES / "export" / language, *settings)
 
 
-@pytest.mark.slow_on_pocl
 def test_the_example_in_c_finds_the_middle_of_its_plate(destination, tools, tmp_path):
     make(tools, "c", tmp_path, destination)
     assert "the middle is at 25.0000 degrees" in tools(tmp_path / "plate", 21)

@@ -248,3 +248,15 @@ def test_the_command_names_what_is_wrong_with_a_file(tmp_path, ending, cause):
     result = CliRunner().invoke(app, ["export", str(tmp_path / "bad.py"), "-o", str(tmp_path)])
     assert result.exit_code == 2
     assert cause in result.output
+
+
+def test_a_small_array_that_a_reduction_keeps_is_returned(tmp_path):
+    def least(x):
+        best, pair = np.inf, np.zeros(2)
+        for i in tg.parallel(len(x)):
+            if x[i] < best:
+                best, pair[0], pair[1] = x[i], i, -x[i]
+        return pair
+
+    (pair,) = exported(tmp_path, {least: (X,)}).least(np.array([3.0, 2, 5]))
+    assert pair.tolist() == [1, -2]

@@ -102,7 +102,9 @@ class _Library:
             jobs += [
                 (text, [_HIDDEN] if destination.kind == "cpu" else own) for text in kernels.values()
             ]
-            objects = list(pool.map(lambda job: self._compiler.build(*job, ".o").data, jobs))
+            objects = list(
+                pool.map(lambda job: self._compiler.build(job[0], job[1], ".o").data, jobs)
+            )
         self._link(
             folder.absolute(), objects, [*own, *(f"-l{each}" for each in (*libraries, "dl"))]
         )

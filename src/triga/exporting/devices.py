@@ -119,7 +119,8 @@ class Destination:
         if self.kind == "opencl" and self._backend:
             home = Path(sys.modules["pyopencl"].__path__[0])
             copies = [*home.glob(".libs/libOpenCL*"), *home.parent.glob("pyopencl.libs/libOpenCL*")]
-            return [str(copies[0]), str(home)] if copies else []
+            drivers = home.glob(".libs/libpocl*")
+            return list(map(str, [copies[0], home, *drivers])) if copies else []
         folders, patterns = [Path(each).absolute() for each in sys.path], _IN_PACKAGES[self.kind]
         return [
             str(file)

@@ -19,7 +19,7 @@ from triga.exporting.interface import MOST_AXES
 _CODES = """BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT32 FLOAT64 COMPLEX64
     COMPLEX128 LOGICAL"""
 _ON_ARRAYS = "enter", "exit", "update_host", "update_device"
-_MOST_MIXED_INTS = 3  # Beyond so many, a call's integers are all of one kind.
+_MOST_MIXED_INTS = 4  # Beyond so many, a call's integers are all of one kind.
 _LEAST_RANKS = 4  # that can be entered, as a kernel may take a section of a larger array
 
 
@@ -158,6 +158,8 @@ def _wrapper(name: str, number: int, function: Function, kinds: Sequence[Kind]) 
         declarations.append(
             f"{kind.declared}, {_attributes(each)} :: {each.name}{_axes(each.ndim)}"
         )
+        if each.is_result and each.ndim and not each.is_sized_by_data:
+            declarations.append(f"! {each.name} must have the result's shape already.")
         local, plain = f"triga_a{place}", _kind(each.type)
         passed.append(local)
         own.append(f"{plain.declared if each.ndim is None else 'type(triga_array)'} :: {local}")

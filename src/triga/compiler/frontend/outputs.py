@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triga.compiler.frontend import storage, tabulation, views
+from triga.compiler.frontend import conversions, storage, tabulation, views
 from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.exports import Export, Rebuild
@@ -78,7 +78,15 @@ def _in_memory(context: Context, array: View | Choice) -> View | Choice:
     if isinstance(array, Choice):
         return array
     is_whole = context.allocated.get(array.buffer, array.shape) == array.shape
-    if is_whole and storage.private_shape(context, array.shape) is None:
+    lengths = storage.private_shape(context, array.shape)
+    if is_whole and lengths is None:
         return array
-    buffer = storage.new_temporary(context, array.shape, array.dtype).buffer
-    return views.aligned(buffer, tabulation.copy_into(context, buffer, array))
+    made = storage.new_temporary(context, array.shape, array.dtype)
+    if lengths is None:
+        return views.aligned(made.buffer, tabulation.copy_into(context, made.buffer, array))
+    items = storage.read(context, array)  # by constant indices, so that they can be variables
+    context.build.allocate(made.buffer, array.shape)
+    for index in np.ndindex(lengths):
+        item = conversions.operand(context, items[index], array.dtype)
+        context.build.store(made.buffer, [*map(ir.constant, index)], item)
+    return made

@@ -60,11 +60,13 @@ static int connect_to(const char *name) {
     return 1;
 }
 
-/* The export may have used a copy of its own, which looks for its drivers beside itself. */
+/* The export may have used PyOpenCL's copy. Its folder follows, and then the drivers that it knows
+ * only by name. */
 static int connect_to_fallback(void) {
     const char *const *given = triga_build.fallbacks;
     if (!given[0] || access(given[0], R_OK)) return 0;
     setenv("PYOPENCL_HOME", given[1], 0);
+    for (const char *const *name = given + 2; *name; name++) dlopen(*name, RTLD_LAZY);
     return connect_to(given[0]);
 }
 
