@@ -16,7 +16,7 @@ program blast
   namelist /hydro/ courant_factor, slope_type
 
   real(dp), allocatable :: u(:, :, :), spare(:, :, :)
-  real(dp) :: t = 0, dt = 0, speed, fastest, unused
+  real(dp) :: t = 0, dt = 0, speed, fastest(1), unused
   integer :: rank, ranks, below, above, first, last, step = 0, error
 
   call MPI_Init(error)
@@ -41,8 +41,8 @@ program blast
   call sweeps_along_x(spare, u, 0.0_dp, speed)
   do while (t < tend .and. step < nstepmax)
     if (mod(step, 2) == 0) then
-      call MPI_Allreduce(speed, fastest, 1, MPI_DOUBLE_PRECISION, MPI_MAX, MPI_COMM_WORLD, error)
-      dt = courant_factor * dx / max(fastest, least_speed) * merge(1.0_dp, 0.5_dp, step > 0)
+      call greatest_of_ranks([speed], fastest, 1)
+      dt = courant_factor * dx / max(fastest(1), least_speed) * merge(1.0_dp, 0.5_dp, step > 0)
       call sweeps_along_x(spare, u, dt / dx, unused)
       call sweep_along_y(u, spare)
     else
@@ -96,6 +96,13 @@ contains
     call sweeps_update_device(ghosts)
   end subroutine
 
+  subroutine greatest_of_ranks(own, greatest, count)
+    integer, intent(in) :: count
+    real(dp), intent(in) :: own(count)
+    real(dp), intent(out) :: greatest(count)
+    call MPI_Allreduce(own, greatest, count, MPI_DOUBLE_PRECISION, MPI_MAX, MPI_COMM_WORLD, error)
+  end subroutine
+
   ! The file holds u(nx, ny, 4), as bare numbers.
   subroutine report()
     real(dp), allocatable :: own(:, :, :), whole(:, :, :)
@@ -103,7 +110,7 @@ contains
     integer :: file
     allocate (own(nx, ny, 4), whole(nx, ny, 4), source=-huge(t))
     own(:, first:last, :) = u(1:nx, first:last, :)
-    call MPI_Allreduce(own, whole, size(own), MPI_DOUBLE_PRECISION, MPI_MAX, MPI_COMM_WORLD, error)
+    call greatest_of_ranks(own, whole, size(own))
     if (rank > 0) return
     print '(a, i0, a, es23.16, a, f0.6)', 'After ', step, ' steps, at t =', t, &
       ', the densest cell has ', maxval(whole(:, :, mass))

@@ -31,7 +31,7 @@ module mpi
     end function
     integer(c_int) function allreduce(own, all, count, type, op, comm) bind(C, name='MPI_Allreduce')
       import
-      type(c_ptr), value :: own, all
+      real(c_double) :: own(*), all(*)
       integer(c_int), value :: count, type, op, comm
     end function
     integer(c_int) function sendrecv(sent, count, type, to, tag, received, room, its_type, from, &
@@ -66,9 +66,9 @@ contains
   end subroutine
 
   subroutine MPI_Allreduce(own, all, count, type, op, comm, error)
-    real(c_double), target, contiguous :: own(..), all(..)
+    real(c_double) :: own(*), all(*)
     integer :: count, type, op, comm, error
-    error = allreduce(c_loc(own), c_loc(all), count, type, op, comm)
+    error = allreduce(own, all, count, type, op, comm)
   end subroutine
 
   subroutine MPI_Sendrecv(sent, count, type, to, tag, received, room, its_type, from, its_tag, &
