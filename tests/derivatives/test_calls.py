@@ -84,7 +84,8 @@ def test_hessian_vector_products_of_a_time_loop(compiled_device, memory):
     gradient, v = tg.grad(swing, memory=memory), np.cos(9 * X)
     expected = (gradient(X + 1e-6 * v, 100) - gradient(X - 1e-6 * v, 100)) / 2e-6
     assert_allclose(tg.jvp(gradient, (X, 100), (v,))[1], expected, rtol=1e-6, atol=1e-7)
-    assert_allclose(tg.grad(lambda x: gradient(x, 100) @ v)(X), expected, rtol=1e-6, atol=1e-7)
+    twice = tg.grad(lambda x: tg.grad(swing)(x, 100) @ v, memory=memory and 15 * memory)
+    assert_allclose(twice(X), expected, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.slow

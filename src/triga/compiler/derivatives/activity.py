@@ -140,7 +140,9 @@ def _followed(op: ir.Op) -> Sequence[int]:
     """Integers are followed too, but only the bits of a float can make one varied."""
     if op.name in FLAT or (op.name == "cast" and op.type.kind not in "fc"):
         return range(op.args[0].type.kind in "iu")
-    if op.name in RULES and op.name not in ("dual", "seed"):
+    if op.name in LEVELLED:  # of an outer level, to which alone its tangent matters
+        return [0]
+    if op.name in RULES:
         return [n for n, rule in enumerate(RULES[op.name]) if rule]
     return range(len(op.args))
 

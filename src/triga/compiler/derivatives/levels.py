@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Hashable, Mapping
 from functools import partial
 
 from triga.compiler.derivatives.budget import Ledger, Spacings
@@ -48,6 +49,7 @@ class _Reverser(Rewriter):
     def __init__(self, level: int, spacings: Mapping[ir.RegionId, Spacing], ledger: Ledger) -> None:
         super().__init__()
         self.level, self.spacings, self.ledger = level, spacings, ledger
+        self.numbers = itertools.count()
 
     def inline(self, block: ir.Block) -> list[ir.Value]:
         statements = block.statements
@@ -79,19 +81,27 @@ class _Reverser(Rewriter):
         final = region(with_numbered_turns(region(with_steady_decisions(prune(births.block)))))
         renamed = Rewriter()
         renamed.bind(lasting, final.root.yields)
-        reversal = Reversal(final, mark, renamed.run(seeds), births.bounds, self.spacings)
+        # A loop that an inner level wrote has a new identity each time, so its place names it.
+        loops = ir.find(final.root, ir.Loop)
+        names: dict[ir.RegionId, Hashable] = {s.id: (self.level, next(self.numbers)) for s in loops}
+        spacings = {id: self.spacings[name] for id, name in names.items() if name in self.spacings}
+        reversal = Reversal(final, mark, renamed.run(seeds), births.bounds, spacings)
         self.bind(lasting, super().inline(gather(reversal.block, {*reversal.shadows.values()})))
-        self._note(final, reversal, mark)
+        self._note(final, reversal, mark, names)
 
-    def _note(self, region: Region, reversal: Reversal, mark: Mark) -> None:
+    def _note(
+        self, region: Region, reversal: Reversal, mark: Mark, names: Mapping[ir.RegionId, Hashable]
+    ) -> None:
         ledger = self.ledger
         ledger.limit = min(filter(None, (ledger.limit, mark.memory)), default=None)
+        # Checkpoints would save nothing in a reverse that is itself reversed.
+        ledger.tapes = {b: axes for b, axes in ledger.tapes.items() if not region.writes.get(b)}
         for store in reversal.stores:
-            ledger.tapes[store.buffer] = [axis.loop.id for axis in store.axes]
+            ledger.tapes[store.buffer] = [names.get(axis.loop.id) for axis in store.axes]
         for loop in filter(region.active.involves, ir.find(region.root, ir.Loop)):
             is_serial = not any(isinstance(outer, ir.Parallel) for outer in region.loops[loop])
             if is_serial and (state := state_of(region, loop)) is not None:
-                ledger.states[loop.id] = state
+                ledger.states[names[loop.id]] = state
 
 
 def _without(level: int, block: ir.Block) -> ir.Block:
