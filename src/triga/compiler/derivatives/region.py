@@ -14,7 +14,6 @@ from triga.compiler.derivatives.emitting import recipe
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
 from triga.compiler.ir.marks import Mark
-from triga.compiler.ir.rewriter import NOWHERE
 from triga.compiler.transform.turns import is_counted
 
 AnyLoop = ir.Loop | ir.Parallel
@@ -64,8 +63,10 @@ class Region(Outline):
 
         The element keeps its cotangent through one, so iterations that meet there only read it.
         """
-        serial = ir.Parallel((), (), (), (), ir.Block(self.root.statements), (), at=NOWHERE)
-        updates = find_updates(ir.Block((serial,)))
+        # The search looks only into regions, so each active loop or branch is passed off as one.
+        nests = (s for s in self.root.statements if s.blocks and self.active.involves(s))
+        wrapped = (ir.Parallel((), (), (), (), ir.Block((s,)), (), at=s.at) for s in nests)
+        updates = find_updates(ir.Block(tuple(wrapped)))
         sharing = Counter(load for update in updates.values() for load in update.loads)
         found: set[ir.Statement] = set()
         for store, update in updates.items():

@@ -201,6 +201,7 @@ class Context(ABC):
         self.copies_arguments, self.has_copied_arguments = True, False
         self.small_array_accesses = 0
         self.depth_of_failure = 0  # the blocks that were open at the last refusal
+        self.is_factorising = False  # a matrix too large for registers, which is not to be unrolled
         self.levels: tuple[Level, ...] = ()  # outermost first
         self.levels_opened = 0
         self.stood_in_for: frozenset[FunctionType] = frozenset()  # by the calls that are open

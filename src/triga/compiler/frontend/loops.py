@@ -197,7 +197,8 @@ class LoopTranslator:
     def _unrolled_if_small(self, items: Series) -> bool:
         context, build, length = self.context, self.context.build, int(items.length)
         jumps = any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(self.node))
-        if length > MOST_UNROLLED_TURNS or (jumps and length > FEW_TURNS):
+        most = FEW_TURNS if context.is_factorising else MOST_UNROLLED_TURNS
+        if length > most or (jumps and length > FEW_TURNS):
             return False
         if length == 0:
             return True

@@ -98,7 +98,11 @@ def _routine(context: Context, name: str, portable: Any, *operands: View) -> Non
         for copy, each in zip(copies, operands, strict=True):
             arrays.assign(context, each, copy)
         return
-    with context.build.inside(Draft(repeats=True)) as draft:
-        context.call(portable, *operands)
+    outer, context.is_factorising = context.is_factorising, name in ("potrf", "getrf", "gesv")
+    try:
+        with context.build.inside(Draft(repeats=True)) as draft:
+            context.call(portable, *operands)
+    finally:
+        context.is_factorising = outer
     buffers, shapes = zip(*((each.buffer, each.shape) for each in operands), strict=True)
     context.build.marked(ir.Routine(name, buffers, shapes), draft.close())
