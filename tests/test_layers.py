@@ -130,7 +130,7 @@ def test_no_modules_import_each_other():
 
 # Public, in spite of their names, in named tuples, sys, os and ctypes.
 NOT_PRIVATE = {"_replace", "_asdict", "_fields", "_field_defaults", "_getframe", "_exit", "_handle"}
-NOT_PRIVATE |= {"_sizeof"}  # and in mpi4py
+NOT_PRIVATE |= {"_make", "_sizeof"}  # the second in mpi4py
 
 
 @pytest.mark.parametrize("file", FILES, ids=str)
