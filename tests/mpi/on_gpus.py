@@ -9,6 +9,7 @@ import triga as tg
 from tests.mpi import checks, in_kernels
 from triga import mpi
 from triga.mpi import transfers
+from triga.mpi.exchanges import Exchange
 
 ROADS = "pinned", "device", "ipc"
 
@@ -21,9 +22,7 @@ def step(out, u):
 def roads_in_use():
     lines = transfers._lines.values()
     found = [each for line in lines for each in line.transfers.values()]
-    return {
-        side.road for each in found if isinstance(each, transfers.Exchange) for side in each.sides
-    }
+    return {side.road for each in found if isinstance(each, Exchange) for side in each.sides}
 
 
 def check_many_steps(device, columns):
