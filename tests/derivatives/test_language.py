@@ -242,6 +242,31 @@ def singular_values(a):
     return u[:, :9] * np.sin(s) @ vh
 
 
+@case(np.diag([1.0, 2, 3]))
+@case(complexes(2, 3, 5), name=" of wide matrices")
+@case(complexes(5, 3), name=" of a tall matrix")
+def qr_without_its_signs(a):
+    q, r = np.linalg.qr(a)
+    diagonal = np.diagonal(r, 0, -2, -1)
+    return q * diagonal[..., None, :], r * diagonal[..., None]
+
+
+@case(np.eye(3), 1e-15)
+@case(complexes(3, 5), 0.12, name=" that drops values")
+def pseudoinverse(a, rcond):
+    return np.linalg.pinv(a, rcond + 1e-3)
+
+
+@case(np.eye(4, 3), reals(4))
+def least_squares(a, b):
+    return np.linalg.lstsq(a, b)[:2]
+
+
+@case(np.array([1.0, 2, 3, 1]), np.array([1.5, 4, 3.5, 0.6]))
+def incomplete_gamma_of_whole_orders(a, x):
+    return scipy.special.gammainc(a, x)
+
+
 def ring(k):
     one = np.eye(len(k))
     return np.diag(2 + k) - np.roll(one, 1, 0) - np.roll(one, -1, 0)

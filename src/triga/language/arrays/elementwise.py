@@ -97,12 +97,11 @@ def nan_to_num(
 @implements("numpy.sinc")
 def sinc(x: Any) -> Any:
     dtype = inexact(dtype_of(x))
+    return mapped(lambda value: sine_ratio(math.pi * converted(value, dtype)), x, dtype)
 
-    def ratio(value: Number) -> Number:
-        angle = math.pi * converted(value, dtype)
-        return dtype.type(1) if angle == 0 else np.sin(angle) / angle
 
-    return mapped(ratio, x, dtype)
+def sine_ratio(x: Number) -> Number:
+    return dtype_of(x).type(1) if x == 0 else np.sin(x) / x
 
 
 @implements("numpy.angle")

@@ -54,7 +54,7 @@ def _diagonals(w: Array, like: Array) -> Array:
     return tabulate(shape, lambda i: w[ravelled(i, stack), i[-1], i[-1]].real, real)
 
 
-def _adjoint(a: Array) -> Array:
+def adjoint(a: Array) -> Array:
     return np.conjugate(np.swapaxes(a, -1, -2))
 
 
@@ -85,9 +85,9 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 def _eigh(a: Array, triangle: str, has_vectors: bool) -> tuple[Array, Array]:
     if triangle.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    lower = np.tril(a if triangle.upper() == "L" else _adjoint(a), -1)
+    lower = np.tril(a if triangle.upper() == "L" else adjoint(a), -1)
     diagonal = np.where(np.eye(a.shape[-1], dtype=np.bool_), a.real, 0)
-    w = _work_array(lower + _adjoint(lower) + diagonal)
+    w = _work_array(lower + adjoint(lower) + diagonal)
     if not np.isfinite(w).all():
         raise np.linalg.LinAlgError("Eigenvalues did not converge")
     vectors = np.empty(w.shape if has_vectors else (len(w), 0, 0), w.dtype)
@@ -116,7 +116,7 @@ def svdvals(x: Any, /) -> Array:
     return svd(x, compute_uv=False)
 
 
-def _inverses_above(values: Array, fraction: Any) -> Array:
+def inverses_above(values: Array, fraction: Any) -> Array:
     """Zero for the singular values that are at most a fraction of the greatest."""
     least = np.asarray(fraction)[..., None] * values.max(axis=-1, keepdims=True, initial=0)
     return np.where(values > least, 1 / np.where(values > least, values, 1), 0)
@@ -124,11 +124,23 @@ def _inverses_above(values: Array, fraction: Any) -> Array:
 
 @implements("numpy.linalg.pinv")
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = 1e-15) -> Array:
-    u, values, vh = svd(a, False, True, hermitian)
+    if static(hermitian, "`hermitian`"):
+        refuse("A kernel's `pinv` takes no `hermitian`.", "Leave it out.")
+    a = matrices(a)
     if rtol is None:
-        rtol = max(np.shape(a)[-2:]) * np.finfo(values.dtype).eps
-    inverses = _inverses_above(values, rtol if rcond is None else rcond)
-    return _adjoint(vh) @ (inverses[..., None] * _adjoint(u))
+        rtol = max(a.shape[-2:]) * np.finfo(inexact(a.dtype)).eps
+    return pseudoinverse(np.asarray(a, inexact(a.dtype)), rtol if rcond is None else rcond)
+
+
+def pseudoinverse(a: Array, fraction: Any) -> Array:
+    u, values, vh = svd(a, False)
+    return adjoint(vh) @ (inverses_above(values, fraction)[..., None] * adjoint(u))
+
+
+def least_squares(a: Array, sides: Array, fraction: Any) -> tuple[Array, Array]:
+    """The solutions, and the singular values."""
+    u, values, vh = svd(a, False)
+    return adjoint(vh) @ (inverses_above(values, fraction)[:, None] * (adjoint(u) @ sides)), values
 
 
 @implements("numpy.linalg.lstsq")
@@ -138,11 +150,10 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Any, Array]:
         raise np.linalg.LinAlgError("Incompatible dimensions")
     (m, n), sides = a.shape, b[:, None] if b.ndim == 1 else b
     dtype = np.result_type(inexact(a.dtype), inexact(b.dtype))
-    u, values, vh = svd(np.asarray(a, np.result_type(dtype, np.float64)), False)
     fraction = jacobi.EPSILON * max(m, n) if rcond is None else rcond
-    inverses = _inverses_above(values, fraction if 0 < fraction < 1 else jacobi.EPSILON / 2)
-    x = _adjoint(vh) @ (inverses[:, None] * (_adjoint(u) @ sides))
-    rank, real = np.int32(np.count_nonzero(inverses)), np.finfo(dtype).dtype
+    fraction = fraction if 0 < fraction < 1 else jacobi.EPSILON / 2
+    x, values = least_squares(np.asarray(a, np.result_type(dtype, np.float64)), sides, fraction)
+    rank, real = np.int32(np.count_nonzero(inverses_above(values, fraction))), np.finfo(dtype).dtype
     misses = (np.abs(sides - a @ x) ** 2).sum(axis=0)[: sides.shape[1] if n == rank < m else 0]
     solution = x[:, 0] if b.ndim == 1 else x
     return solution.astype(dtype), misses.astype(real), rank, values.astype(real)
@@ -157,7 +168,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = 
         return np.count_nonzero(values > np.asarray(tol)[..., None], axis=-1)
     if rtol is None:
         rtol = max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps
-    return np.count_nonzero(_inverses_above(values, rtol), axis=-1)
+    return np.count_nonzero(inverses_above(values, rtol), axis=-1)
 
 
 @implements("numpy.linalg.cond")

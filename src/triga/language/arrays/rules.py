@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays import linalg, linalg_spectra, sorting, special
+from triga.language.arrays import elementwise, linalg, linalg_spectra, sorting, special
 from triga.language.arrays.axes import inexact
+from triga.language.arrays.linalg_spectra import adjoint
 from triga.language.arrays.primitives import Array, Number, is_known, routine, static
 from triga.language.derivatives import (
     jvp_rule,
@@ -29,10 +30,6 @@ from triga.language.derivatives import (
 def _is_small(a: Array) -> bool:
     n = a.shape[-1]
     return is_known(n, linalg.LARGEST_COMPILED_IN) and n <= linalg.LARGEST_IN_REGISTERS
-
-
-def _adjoint(a: Array) -> Array:
-    return np.conjugate(np.matrix_transpose(a))
 
 
 def _halved(a: Array) -> Array:
@@ -145,7 +142,7 @@ def _lower_factor_tangent(args: Any, tangents: Any) -> Any:
 
     factor, half = _lower_factor(args[0]), _halved(tangents[0])
     inverse = np.linalg.inv(factor)
-    return factor, factor @ _halved(inverse @ (half + _adjoint(half)) @ _adjoint(inverse))
+    return factor, factor @ _halved(inverse @ (half + adjoint(half)) @ adjoint(inverse))
 
 
 def _over_gaps(values: Array) -> Array:
@@ -163,8 +160,8 @@ def _eigh(a: Any, UPLO: str = "L") -> Any:
     a = _matrices(a)
     if UPLO.upper() not in ("L", "U"):
         return linalg_spectra.eigh(stop_gradient(a), UPLO)
-    half = _halved(a if UPLO.upper() == "L" else _adjoint(a))
-    return _eigenpairs(half + _adjoint(half))
+    half = _halved(a if UPLO.upper() == "L" else adjoint(a))
+    return _eigenpairs(half + adjoint(half))
 
 
 @stands_in_for(linalg_spectra.eigvalsh)
@@ -180,7 +177,7 @@ def _eigenpairs(a: Array) -> Any:
 def _eigenpairs_tangent(args: Any, tangents: Any) -> Any:
     """A complex vector's phase is arbitrary, and is taken not to turn."""
     values, vectors = pair = _eigenpairs(args[0])
-    change = _adjoint(vectors) @ (tangents[0] @ vectors)
+    change = adjoint(vectors) @ (tangents[0] @ vectors)
     return pair, (_diagonal(change).real, vectors @ (_over_gaps(values) * change))
 
 
@@ -203,25 +200,25 @@ def _singular_triples_tangent(args: Any, tangents: Any) -> Any:
     """The vectors that only complete a basis have no derivative, and get NaN."""
     triple, da = _singular_triples(*args), tangents[0]
     s, k = triple[1][..., None, :], triple[1].shape[-1]
-    u, v = triple[0][..., :k], _adjoint(triple[2])[..., :k]
-    right, left = da @ v, _adjoint(da) @ u
-    change, gaps = _adjoint(u) @ right, _over_gaps(triple[1] ** 2)
+    u, v = triple[0][..., :k], adjoint(triple[2])[..., :k]
+    right, left = da @ v, adjoint(da) @ u
+    change, gaps = adjoint(u) @ right, _over_gaps(triple[1] ** 2)
     by_columns, by_rows = change * s, change * np.matrix_transpose(s)
-    turn = gaps * (by_columns + _adjoint(by_columns))
+    turn = gaps * (by_columns + adjoint(by_columns))
     if da.dtype.kind == "c":
-        turn += np.where(np.eye(k, dtype=np.bool_), (change - _adjoint(change)) / (2 * s), 0)
-    du, dv = u @ turn, v @ (gaps * (by_rows + _adjoint(by_rows)))
+        turn += np.where(np.eye(k, dtype=np.bool_), (change - adjoint(change)) / (2 * s), 0)
+    du, dv = u @ turn, v @ (gaps * (by_rows + adjoint(by_rows)))
     if u.shape[-2] > k:
         du += (right - u @ change) / s
     if v.shape[-2] > k:
-        dv += (left - v @ _adjoint(change)) / s
+        dv += (left - v @ adjoint(change)) / s
 
     def completed(vectors: Array, whole: Array) -> Array:
         result = np.full(whole.shape, np.nan * da.sum(), da.dtype)
         result[..., :k] = vectors
         return result
 
-    dvh = _adjoint(completed(dv, _adjoint(triple[2])))
+    dvh = adjoint(completed(dv, adjoint(triple[2])))
     return triple, (completed(du, triple[0]), _diagonal(change).real, dvh)
 
 
@@ -287,6 +284,14 @@ _EXPREL_SERIES = tuple(1 / math.factorial(k + 1) for k in range(12))
 @stands_in_for(special.exprel)
 def _exprel(x: Number) -> Number:
     return special.polynomial(x, _EXPREL_SERIES) if abs(x) < 0.1 else special.exprel(x)
+
+
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8))
+
+
+@stands_in_for(elementwise.sine_ratio)
+def _sine_ratio(x: Number) -> Number:
+    return special.polynomial(x * x, _SINE_SERIES) if abs(x) < 0.3 else elementwise.sine_ratio(x)
 
 
 @stands_in_for(special.xlogy)

@@ -18,6 +18,7 @@ from triga.language.arrays.axes import (
 )
 from triga.language.arrays.primitives import Array, Index, Number, refuse, tabulate
 from triga.language.arrays.registry import implements
+from triga.language.derivatives import is_differentiated
 
 
 def precedes(a: Number, b: Number) -> Any:
@@ -108,6 +109,16 @@ def interp(
         raise ValueError("there are no points to interpolate between")
     wide = np.complex128 if fp.dtype.kind == "c" else np.float64
 
+    def on_knot(point: Number, k: Number) -> Number:
+        """A derivative sees the piece to the right, or else the last one."""
+        if not is_differentiated():
+            return wide(fp[k])
+        high = min(k + 1, len(xp) - 1)
+        low = max(high - 1, 0)
+        slope = (wide(fp[high]) - wide(fp[low])) / (np.float64(xp[high]) - np.float64(xp[low]))
+        change = slope * (point - xp[k])
+        return wide(fp[k]) + change if change == 0 else wide(fp[k])
+
     def value_at(given: Number) -> Number:
         point, last = np.float64(given), len(xp) - 1
         if point != point and last > 0:
@@ -118,7 +129,7 @@ def interp(
             return wide(fp[last] if right is None else right)
         k = partition_point(last, lambda k: xp[k + 1] <= point)
         if k == last or xp[k] == point:
-            return wide(fp[k])
+            return on_knot(point, k)
         ends = np.float64(xp[k]), np.float64(xp[k + 1])
         return _on_line(point, *ends, wide(fp[k]), wide(fp[k + 1]))
 

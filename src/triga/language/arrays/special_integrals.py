@@ -9,6 +9,7 @@ import numpy as np
 
 from triga.language.arrays.primitives import Number
 from triga.language.arrays.special import of_one, of_two
+from triga.language.derivatives import is_differentiated
 
 _DIGIT, _TINY = 2.0**-53, 1e-300
 
@@ -18,7 +19,9 @@ def _upper_fraction(a: Number, x: Number) -> Number:
     below, k, factor = x + 1 - a, 0.0, 0.0
     ahead, behind = 1 / _TINY, 1 / below
     total = behind
-    while abs(factor - 1) > 4 * _DIGIT:
+    # For a whole `a` the fraction ends early, but its derivative by `a` goes on.
+    fewest = 40 + 120 / x if is_differentiated() else 0.0
+    while abs(factor - 1) > 4 * _DIGIT or k < fewest:
         k += 1
         below += 2
         behind, ahead = 1 / (below - k * (k - a) * behind), below - k * (k - a) / ahead
@@ -31,6 +34,9 @@ def _incomplete_gamma(a: Number, x: Number) -> tuple[Number, Number]:
     """The lower part and the upper. The smaller is found first, or else one that is not small."""
     if not (a >= 0 and x >= 0) or (a == x and (a == 0 or math.isinf(a))):
         return math.nan, math.nan
+    if is_differentiated() and x == 0 and a < math.inf:
+        lower = x**a * math.exp(-math.lgamma(a + 1)) * (1 - a * x / (a + 1))
+        return lower, 1 - lower
     if x == 0 or math.isinf(a):
         return 0.0, 1.0
     if a == 0 or math.isinf(x):
@@ -71,7 +77,10 @@ def exp1(x: Number) -> Number:
 def _elliptic(m: Number) -> tuple[Number, Number]:
     """Of both kinds, by Gauss's arithmetic-geometric mean. For a finite m below 1."""
     arithmetic, geometric, weight, rest = 1.0, math.sqrt(1 - m), 1.0, 1 - m / 2
-    while abs(arithmetic - geometric) > 4 * _DIGIT * arithmetic:
+    # At m = 0 the means agree at once, but their higher derivatives take three turns.
+    while abs(arithmetic - geometric) > 4 * _DIGIT * arithmetic or (
+        is_differentiated() and weight < 8
+    ):
         half_gap = (arithmetic - geometric) / 2
         arithmetic, geometric = arithmetic - half_gap, math.sqrt(arithmetic * geometric)
         rest -= weight * half_gap**2

@@ -1,0 +1,33 @@
+"""Points where a library function takes a short cut, which must not hide its derivative."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import triga as tg
+
+
+def test_interp_has_a_slope_on_its_knots(compiled_device):
+    def total(x, xp, fp):
+        return np.interp(x, xp, fp).sum()
+
+    knots = np.arange(3.0)
+    by_x, by_xp, by_fp = tg.grad(total, (0, 1, 2))(knots, knots, np.array([0.0, 2, 5]))
+    np.testing.assert_allclose([by_x, by_xp, by_fp], [[2, 3, 3], [-2, -3, -3], [1, 1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("function", "curvature"),
+    [
+        (lambda x: np.sinc(x), -(math.pi**2) / 3),
+        (lambda x: scipy.special.ellipk(x), 9 * math.pi / 64),
+    ],
+)
+def test_curvature_at_zero(compiled_device, function, curvature):
+    assert tg.jvp(tg.grad(function), (0.0,), (1.0,))[1] == pytest.approx(curvature)
+
+
+def test_the_incomplete_gamma_function_has_a_slope_at_zero(compiled_device):
+    assert tg.grad(lambda x: scipy.special.gammainc(1.0, x))(0.0) == pytest.approx(1)
