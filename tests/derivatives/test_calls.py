@@ -213,6 +213,62 @@ def test_helpers_take_rules_of_their_own(compiled_device):
     assert tg.grad(lambda x: x * tg.stop_gradient(x))(3.0) == 3
 
 
+def square(x):
+    return x * x
+
+
+@tg.vjp_rule(square)
+def tenfold(args, result, cotangent):
+    return (10 * args[0] * cotangent,)
+
+
+def test_a_reverse_rule_serves_a_number(compiled_device):
+    def total(x):
+        s = 0.0
+        for i in range(len(x)):
+            s += square(x[i])
+        return s
+
+    assert_allclose(tg.grad(total)(X), 10 * X)
+    value, back = tg.vjp(square, 3.0)
+    assert (value, back(1.0)) == (9, (30,))
+
+
+def test_stop_gradient_copies_everywhere(compiled_device):
+    def f(x):
+        y = tg.stop_gradient(x)
+        x *= 2
+        return np.sum(y * x)
+
+    assert f(np.ones(2)) == tg.kernel(f)(np.ones(2)) == tg.value_and_grad(f)(np.ones(2))[0] == 4
+
+
+@pytest.mark.parametrize("size", [2, 5000])  # compiled in, and passed with the arguments
+def test_a_pullback_refuses_changed_globals(size):
+    weights = np.ones(size)
+    weights[-1] = np.nan
+    _, back = tg.vjp(lambda x: x * weights[0], 2.0)
+    assert back(1.0) == (1,)
+    weights[0] = 5
+    with pytest.raises(RuntimeError, match="has changed since the forward call"):
+        back(1.0)
+
+
+def test_cg_with_dirichlet_rows_is_right_or_says_why():
+    def response(b, weights, most):
+        def apply(out, u):
+            out[:] = u
+            out[1:-1] = 3 * u[1:-1] - u[:-2] - u[2:]
+
+        return weights @ linalg.cg(apply, b, tol=1e-12, maxiter=most)
+
+    matrix, b = 3 * np.eye(8) - np.eye(8, k=1) - np.eye(8, k=-1), np.pad(X[:6], 1)
+    matrix[[0, -1]] = np.eye(8)[[0, -1]]
+    assert_allclose(tg.grad(response)(b, b, 100), np.linalg.solve(matrix.T, b))
+    with pytest.raises(linalg.ConvergenceError, match="the derivative of cg"):
+        tg.grad(response)(0 * b, b, 1)
+
+
 def test_stores_that_collide_have_no_derivative(compiled_device):
     def scattered(x, places):
         out = np.zeros_like(x)

@@ -65,6 +65,17 @@ def test_pytorch_gets_its_own_convention_and_second_derivatives(tensor):
     assert torch.autograd.gradgradcheck(operation, z)
 
 
+def test_pytorch_goes_back_to_the_values_of_the_forward_call(tensor):
+    k, buffer = tensor(1.0), np.ones(2)
+    passed = tg.as_torch(lambda k, w: np.sum(k * w))(k, buffer)
+    captured = tg.as_torch(lambda k: np.sum(k * buffer))(k)
+    buffer[:] = 5
+    passed.backward()
+    assert k.grad == 2
+    with pytest.raises(RuntimeError, match="has changed since the forward call"):
+        captured.backward()
+
+
 @pytest.fixture(params=["cpu", on_gpu])
 def jax(request):
     jax = pytest.importorskip("jax")
@@ -92,6 +103,16 @@ def test_jax_maps_a_gradient_and_differentiates_it_again(jax):
     operation, rows = tg.as_jax(lambda x: np.sum(x**3)), np.stack([U, WEIGHTS])
     assert_all_close(jax.vmap(jax.grad(operation))(rows), 3 * rows**2)
     assert_all_close([jax.grad(lambda x: jax.grad(operation)(x).sum())(U)], [6 * U])
+
+
+def test_jax_goes_back_to_the_values_of_the_forward_call(jax):
+    buffer = np.ones(2)
+    _, passed = jax.vjp(lambda k: tg.as_jax(lambda k, w: np.sum(k * w))(k, buffer), 1.0)
+    _, captured = jax.vjp(tg.as_jax(lambda k: np.sum(k * buffer)), 1.0)
+    buffer[:] = 5
+    assert passed(1.0) == (2,)
+    with pytest.raises(RuntimeError, match="has changed since the forward call"):
+        captured(1.0)
 
 
 def test_jit_refuses_a_shape_that_the_data_decide(jax):

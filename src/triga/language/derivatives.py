@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -21,7 +22,27 @@ Rule = TypeVar("Rule", bound=Function)
 JVP_RULE, VJP_RULE, STAND_IN = "triga_jvp_rule", "triga_vjp_rule", "triga_stand_in"
 
 
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """Applied to the leaves of tuples, lists, dicts and dataclasses."""
+    if isinstance(value, tuple | list):
+        items = [mapped(change, item) for item in value]
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    if isinstance(value, dict):
+        return {key: mapped(change, item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        record = object.__new__(type(value))
+        for field in dataclasses.fields(value):
+            object.__setattr__(record, field.name, mapped(change, getattr(value, field.name)))
+        return record
+    return change(value)
+
+
 # What the compiler knows by itself.
+
+
+def evaluated(function: Function, args: Any) -> Any:
+    """`function(*args)` on copies."""
+    raise NotImplementedError("only a compiled kernel can differentiate")
 
 
 def pushed(function: Function, args: Any, positions: Any, tangents: Any) -> Any:
@@ -44,7 +65,13 @@ def float_positions(args: Any) -> Any:
 
 def copied(value: Any) -> Any:
     """With a copy of each array in it."""
-    raise NotImplementedError("only a compiled kernel can differentiate")
+
+    def copy(leaf: Any) -> Any:
+        if isinstance(leaf, type) or not hasattr(leaf, "shape"):
+            return leaf
+        return leaf.clone() if hasattr(leaf, "clone") else getattr(leaf, "copy", lambda: leaf)()
+
+    return mapped(copy, value)
 
 
 def is_differentiated() -> bool:
@@ -57,8 +84,8 @@ def held(function: Function) -> Any:
 
 
 def stop_gradient(value: Any) -> Any:
-    """The same number, array or record of them, as a constant to every derivative."""
-    return value
+    """A copy of a number, an array or a record of them, which is a constant to every derivative."""
+    return copied(value)
 
 
 # The words.
@@ -135,7 +162,7 @@ def vjp_of(f: Function, positions: Any, memory: Any) -> Function:
 
 def value_of(f: Function) -> Function:
     def evaluate(_: None, /, *args: Any, **keywords: Any) -> Any:
-        return pushed(lambda *own: f(*own, **keywords), args, (), ())[0]
+        return evaluated(lambda *own: f(*own, **keywords), args)
 
     return evaluate
 

@@ -20,6 +20,11 @@ Array = Any  # a stand-in, while a kernel is translated
 Map = Callable[[Array], Array]
 Operator = Callable[[Array, Array], object]
 
+_IN_REVERSE = (
+    "the solve for the derivative of cg did not converge. It needs an operator that is symmetric"
+    " in its boundary rows too; for any other, use bicgstab"
+)
+
 
 def solve(a: Array, b: Array, assume_a: str = "gen", *, tile: int | None = None) -> Array:
     if assume_a not in ("gen", "pos"):
@@ -77,13 +82,17 @@ def _by_bicgstab(apply: Operator, nearly: Any, r: Array, limits: Any) -> tuple[A
     )[0]
 
 
-def _solver(method: Any, apply: Any, nearly: Any, tol: Any, maxiter: Any) -> Map:
+def _solver(
+    method: Any, apply: Any, nearly: Any, tol: Any, maxiter: Any, problem: str = "did not converge"
+) -> Callable[..., Array]:
     """Each round starts from the true residual, as in `iterative`."""
 
-    def in_rounds(b: Array) -> Array:
+    def in_rounds(b: Array, start: Any = None) -> Array:
         share = DEFAULT_TOLERANCE[b.real.dtype.itemsize] if tol is None else tol
         left = min(10 * b.size + 100, MOST_ITERATIONS) if maxiter is None else maxiter
         x, size, idle_rounds, best = np.zeros_like(b), np.linalg.norm(b.ravel()), 0, np.inf
+        if start is not None:
+            x += start
         while True:
             r = b - _returning(apply)(x)
             residual: Any = np.linalg.norm(r.ravel())
@@ -91,7 +100,7 @@ def _solver(method: Any, apply: Any, nearly: Any, tol: Any, maxiter: Any) -> Map
                 return x
             idle_rounds, best = 0 if residual < best / 2 else idle_rounds + 1, min(best, residual)
             if left <= 0 or idle_rounds >= PATIENCE:
-                raise ConvergenceError(f"did not converge: the residual is {residual / size:.2e}")
+                raise ConvergenceError(f"{problem}: the residual is {residual / size:.2e}")
             limits = 0.9 * share * size / residual, left, LEAST_COSINE if idle_rounds else 0.0
             d, turns = method(apply, nearly, r / residual, limits)
             x += residual * d
@@ -119,7 +128,11 @@ def cg(
     precondition: Any = None,
 ) -> Array:
     solver = _solver(_by_cg, apply, precondition, tol, maxiter)
-    return _from(x0, apply, b, solver, lambda c: np.conj(solver(np.conj(c))))
+    as_if_hermitian = _solver(_by_cg, apply, precondition, tol, maxiter, _IN_REVERSE)
+    # An operator may be Hermitian only on the vectors that `b` leads to, as with Dirichlet rows.
+    # If it is so on all, this finds no residual and takes no turn.
+    mended = _solver(_by_bicgstab, _transposed(apply), precondition, tol, maxiter, _IN_REVERSE)
+    return _from(x0, apply, b, solver, lambda c: mended(c, np.conj(as_if_hermitian(np.conj(c)))))
 
 
 def bicgstab(

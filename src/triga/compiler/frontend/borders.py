@@ -133,6 +133,7 @@ class Border:
         self._context, self._level = context, level
         self.shadows: dict[ir.Buffer, ir.Buffer] = {}
         self._leaves: list[tuple[Any, View]] = []
+        self._copies: list[tuple[Any, View]] = []
 
     def cross(self, value: Any) -> Any:
         """The value, as it is read back from new temporaries."""
@@ -154,6 +155,7 @@ class Border:
         context.in_c_order.add(copy.buffer)
         self.shadows[copy.buffer] = shadow.buffer
         self._leaves.append((leaf, shadow))
+        self._copies.append((leaf, copy))
         return self._like(leaf, copy)
 
     def _fill(self, view: View, element: Callable[[views.Index], ir.Value]) -> None:
@@ -176,6 +178,11 @@ class Border:
         """The cotangents of what has crossed, with None for its other parts."""
         rest = iter(self._leaves)
         return mapped(self._context, lambda x: float_type(x) and self._like(*next(rest)), crossed)
+
+    def reloaded(self, crossed: Any) -> Any:
+        """What has crossed, with its numbers loaded here."""
+        rest = (self._like(*pair) for pair in self._copies)
+        return mapped(self._context, lambda x: next(rest) if float_type(x) else x, crossed)
 
     def write(self, crossed: Any, cotangents: Any) -> None:
         rest = iter(self._leaves)

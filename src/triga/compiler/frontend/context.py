@@ -112,7 +112,7 @@ class Level(NamedTuple):
 
     number: int
     is_reverse: bool
-    in_rules: frozenset[FunctionType] = frozenset()  # the helpers whose rules it is transposing
+    in_rules: frozenset[object] = frozenset()  # the helpers whose rules it is transposing
 
 
 def _for_shapes(condition: ir.Value, shapes: Shapes) -> bool | None:
@@ -204,7 +204,7 @@ class Context(ABC):
         self.is_factorising = False  # a matrix too large for registers, which is not to be unrolled
         self.levels: tuple[Level, ...] = ()  # outermost first
         self.levels_opened = 0
-        self.stood_in_for: frozenset[FunctionType] = frozenset()  # by the calls that are open
+        self.stood_in_for: frozenset[object] = frozenset()  # by the calls that are open
 
     @property
     def frame(self) -> Frame:

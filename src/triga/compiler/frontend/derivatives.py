@@ -41,9 +41,9 @@ def _new_level(context: Context, is_reverse: bool) -> Level:
     return Level(context.levels_opened, is_reverse)
 
 
-def _call_on_copies(context: Context, level: Level, function: Any, args: Sequence[Any]) -> Any:
+def _call_on_copies(context: Context, function: Any, args: Sequence[Any], *level: Level) -> Any:
     what = "a function that is differentiated may change only its arguments, which are copies"
-    with at_levels(context, (*context.levels, level)):
+    with at_levels(context, (*context.levels, *level)):
         result = call_apart(context, function, *args, own=tuple(args), what=what)
     if result is None:
         context.refuse(
@@ -69,6 +69,11 @@ def _float_positions(context: Context, args: Sequence[Any]) -> tuple[int, ...]:
     return tuple(n for n, arg in enumerate(args) if any(map(float_type, leaves(arg))))
 
 
+@builtin(words.evaluated)
+def _evaluated(context: Context, function: Any, args: Any) -> Any:
+    return copied(context, _call_on_copies(context, function, copied(context, args)))
+
+
 @builtin(words.pushed)
 def _pushed(context: Context, function: Any, args: Any, positions: Any, tangents: Any) -> Any:
     if len(tangents) != len(positions):
@@ -85,7 +90,7 @@ def _pushed(context: Context, function: Any, args: Any, positions: Any, tangents
         return through(context, "seed", level, leaf, tangent)
 
     seeded = [mapped(context, seed, arg, given.get(n)) for n, arg in enumerate(args)]
-    result = mapped(context, lambda x: x, _call_on_copies(context, level, function, seeded))
+    result = mapped(context, lambda x: x, _call_on_copies(context, function, seeded, level))
     return primals_of(context, level, (result, tangents_of(context, level, result)))
 
 
@@ -109,7 +114,7 @@ def _pulled(
         mapped(context, copy, own[n]) if n in own else copied(context, arg)
         for n, arg in enumerate(args)
     ]
-    result = mapped(context, lambda x: x, _call_on_copies(context, level, function, copies))
+    result = mapped(context, lambda x: x, _call_on_copies(context, function, copies, level))
     part, cotangent = context.call(seed, result)
     if not any(map(float_type, leaves(part))):
         context.refuse("The function returns no floats.", "Only those have derivatives.")
@@ -134,6 +139,7 @@ def _held(context: Context, function: Any) -> Any:
 
 @builtin(words.stop_gradient)
 def _stop_gradient(context: Context, value: Any) -> Any:
+    value = copied(context, value)
     for level in reversed(context.levels):
         value = primals_of(context, level, value)
     return value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from types import FunctionType
 from typing import Any
 
 from triga.compiler.frontend.borders import (
@@ -27,7 +26,7 @@ from triga.compiler.ir.marks import RULE, Mark, emit_mark
 from triga.language import derivatives as words
 
 
-def call_by_rule(context: Context, helper: FunctionType, args: Any, keywords: Any) -> Any:
+def call_by_rule(context: Context, helper: words.Function, args: Any, keywords: Any) -> Any:
     """The result of a call under differentiation, or UNSET if the helper's code is to be followed.
 
     The innermost level takes its rule, and the others see the calls that this makes.
@@ -68,7 +67,9 @@ def call_by_rule(context: Context, helper: FunctionType, args: Any, keywords: An
 _WITH_A_RULE = "a helper with a rule, and the rule, must leave their arguments as they are"
 
 
-def _by_jvp_rule(context: Context, level: Level, helper: FunctionType, rule: Any, args: Any) -> Any:
+def _by_jvp_rule(
+    context: Context, level: Level, helper: words.Function, rule: Any, args: Any
+) -> Any:
     """In reverse mode the rule runs on tangents that are zero, and is differentiated by them."""
     operands = primals_of(context, level, args), tangents_of(context, level, args)
     inside = [level._replace(in_rules=level.in_rules | {helper})] * level.is_reverse
@@ -83,7 +84,9 @@ def _by_jvp_rule(context: Context, level: Level, helper: FunctionType, rule: Any
     return duals_of(context, level, *pair)
 
 
-def _by_vjp_rule(context: Context, level: Level, helper: FunctionType, rule: Any, args: Any) -> Any:
+def _by_vjp_rule(
+    context: Context, level: Level, helper: words.Function, rule: Any, args: Any
+) -> Any:
     inputs, outputs = Border(context), Border(context)
     crossed = inputs.cross(args)
     # The rule runs much later, and only these copies are sure to be there then.
@@ -100,4 +103,5 @@ def _by_vjp_rule(context: Context, level: Level, helper: FunctionType, rule: Any
     if inputs.shadows and outputs.shadows:
         mark = Mark(RULE, level.number, inputs.shadows, outputs.shadows)
         emit_mark(context.build, mark, body.close())
-    return returned
+    # Only a load after the mark has added to its shadow by the time that the rule runs.
+    return outputs.reloaded(returned)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import itertools
@@ -13,24 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.language import derivatives as words
+from triga.language.derivatives import mapped
 from triga.runtime.array import Array
-from triga.runtime.derivatives.kernels import Function, Size, leading, parameters_of
+from triga.runtime.derivatives.kernels import Function, Size, kept, leading, parameters_of
 from triga.runtime.scope import parse_size
-
-
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """Applied to the leaves of tuples, lists, dicts and dataclasses."""
-    if isinstance(value, tuple | list):
-        items = [mapped(change, item) for item in value]
-        return items if isinstance(value, list) else tuple.__new__(type(value), items)
-    if isinstance(value, dict):
-        return {key: mapped(change, item) for key, item in value.items()}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        record = object.__new__(type(value))
-        for field in dataclasses.fields(value):
-            object.__setattr__(record, field.name, mapped(change, getattr(value, field.name)))
-        return record
-    return change(value)
 
 
 def leaves(value: Any) -> list[Any]:
@@ -81,6 +66,10 @@ class Call(NamedTuple):
     def kernel(self) -> Any:
         """It takes None and then the arguments, and leaves those as they were."""
         return leading(words.value_of, self.f, len(self.shell))
+
+    def for_later(self) -> Call:
+        """With its own copies of the arrays that are not the library's, which may be refilled."""
+        return self._replace(shell=kept(self.f, self.shell))
 
     def reversed(self, wanted: Sequence[bool]) -> tuple[Function, Callable[[Any], list[Any]]]:
         """A function of the cotangent and the arguments, which can be differentiated again; and how

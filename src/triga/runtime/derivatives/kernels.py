@@ -14,7 +14,7 @@ from triga.errors import CompileError
 from triga.language import Const, is_const
 from triga.language import derivatives as words
 from triga.runtime.kernel import Kernel, Launcher, parts_of
-from triga.runtime.launch.arguments import flatten, replace_arrays
+from triga.runtime.launch.arguments import flatten
 from triga.runtime.scope import current, on, parse_size
 
 Function: TypeAlias = Callable[..., Any]
@@ -183,15 +183,61 @@ def vjp(f: Function, *args: Any, memory: Size = None) -> tuple[Any, Function]:
     """What `f(*args)` returns, and a function from its cotangent to a tuple of cotangents: one for
     each argument that holds floats.
 
-    That function runs `f` again, on a copy of the arguments as they are now.
+    That function runs `f` again, on a copy of the arguments as they are now. It raises
+    RuntimeError if a global or closure variable that `f` reads has changed.
     """
     pull_back = leading(words.vjp_of, f, len(args), float_positions(f, args), parse_size(memory))
-    result = leading(words.value_of, f, len(args))(None, *args)
-    kept = [
-        arg if each.annotation is Const else replace_arrays(each.name, arg, lambda _, a: a.copy())
-        for each, arg in zip(parameters_of(f, len(args)), args, strict=False)
-    ]
-    return result, lambda cotangent: pull_back(as_tuples(cotangent), *kept)
+    forward = leading(words.value_of, f, len(args))
+    result = forward(None, *args)
+    copies, require_unchanged = kept(f, args), watch_globals(forward, args)
+
+    def back(cotangent: Any) -> Any:
+        require_unchanged()
+        return pull_back(as_tuples(cotangent), *copies)
+
+    return result, back
+
+
+def kept(f: Function, args: Sequence[Any]) -> tuple[Any, ...]:
+    """Copies of the arguments, but for those that are compiled in."""
+    pairs = zip(parameters_of(f, len(args)), args, strict=False)
+    return tuple(arg if each.annotation is Const else words.copied(arg) for each, arg in pairs)
+
+
+def translated(forward: Derivative, args: Sequence[Any]) -> tuple[Any, list[Any], list[Any]]:
+    """What the compiler makes of `forward(None, *args)`, with that call's arrays and scalars."""
+    definition = parts_of(forward)[0]
+    values = definition.arrange((None, *args), {})
+    arrays: list[Any] = []
+    scalars: list[Any] = []
+    flatten(values, [], [], arrays, scalars)
+    return definition.specialise(None, values, arrays).spec, arrays, scalars
+
+
+@Derivative
+def _copy(array: Any) -> Any:
+    return array.copy()
+
+
+@Derivative
+def _differ(a: Any, b: Any) -> Any:
+    return np.any((a != b) & ((a == a) | (b == b)))
+
+
+def watch_globals(forward: Derivative, args: Sequence[Any]) -> Callable[[], None]:
+    """A check for the reverse pass, which runs the function again and must find what it read."""
+    spec = translated(forward, args)[0]
+    copies = [(array, _copy(array)) for array in spec.outer_arrays]
+
+    def require_unchanged() -> None:
+        if not spec.is_current() or any(_differ(*pair) for pair in copies):
+            raise RuntimeError(
+                f"a global or closure variable that {spec.name.removeprefix('value_')} reads has"
+                " changed since the forward call, so its derivative would be wrong: pass that"
+                " value as an argument"
+            )
+
+    return require_unchanged
 
 
 def as_tuples(value: Any) -> Any:

@@ -11,14 +11,15 @@ import torch
 
 from triga.runtime.array import Array
 from triga.runtime.derivatives.foreign import Call, filled, hollowed, is_numeric
-from triga.runtime.derivatives.kernels import Function, as_tuples
+from triga.runtime.derivatives.kernels import Function, as_tuples, watch_globals
 from triga.runtime.scope import on
 
 
 def call(f: Function, args: tuple[Any, ...], memory: int | None) -> Any:
     shell, tensors = hollowed(args, torch.is_tensor)
     results: list[Any] = []  # where the shell of the result is left
-    outputs = _Operation.apply(Call(f, shell, memory), results, *tensors)
+    goes_back = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    outputs = _Operation.apply(Call(f, shell, memory), results, goes_back, *tensors)
     return filled(results[0], outputs)
 
 
@@ -43,15 +44,21 @@ def _conjugates(tensors: Sequence[Any]) -> list[Any]:
 
 class _Operation(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
-    def forward(context: Any, own: Call, results: list[Any], *tensors: torch.Tensor) -> Any:
+    def forward(
+        context: Any, own: Call, results: list[Any], goes_back: bool, *tensors: torch.Tensor
+    ) -> Any:
         gpus = (tensor.device for tensor in tensors if tensor.is_cuda)
         device = next(gpus, torch.device("cpu"))
         with on(str(device)) if device.type == "cuda" else contextlib.nullcontext():
-            result = own.kernel(None, *filled(own.shell, [*map(_as_argument, tensors)]))
+            args = filled(own.shell, [*map(_as_argument, tensors)])
+            result = own.kernel(None, *args)
+            if goes_back:
+                context.call = own.for_later()
+                context.require_unchanged = watch_globals(own.kernel, args)
             shell, values = hollowed(result, is_numeric)
             outputs = tuple(_as_tensor(value, device) for value in values)
         results.append(shell)
-        context.call, context.shell = own, shell
+        context.shell = shell
         context.save_for_backward(*tensors)
         context.mark_non_differentiable(
             *(each for each in outputs if not (each.is_floating_point() or each.is_complex()))
@@ -60,8 +67,9 @@ class _Operation(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 
     @staticmethod
     def backward(context: Any, *cotangents: torch.Tensor) -> Any:
+        context.require_unchanged()
         own, tensors = context.call, context.saved_tensors
-        pull_back, spread = own.reversed(context.needs_input_grad[2:])
+        pull_back, spread = own.reversed(context.needs_input_grad[3:])
         args = (
             as_tuples(filled(context.shell, _conjugates(cotangents))),
             *filled(own.shell, tensors),
@@ -69,6 +77,7 @@ class _Operation(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         bars = _conjugates(spread(call(pull_back, args, own.memory)))
         pairs = zip(bars, tensors, strict=True)
         return (
+            None,
             None,
             None,
             *(None if bar is None else bar.to(tensor.device) for bar, tensor in pairs),

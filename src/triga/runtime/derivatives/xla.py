@@ -19,9 +19,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from triga.compiler import ArrayProgram
 from triga.runtime.array import Array, stand_in
 from triga.runtime.derivatives.foreign import Call, filled, hollowed, is_numeric
-from triga.runtime.derivatives.kernels import Function, as_tuples
-from triga.runtime.kernel import parts_of
-from triga.runtime.launch.arguments import complete_arrays, flatten
+from triga.runtime.derivatives.kernels import Function, as_tuples, translated, watch_globals
+from triga.runtime.launch.arguments import complete_arrays
 from triga.runtime.memory import capsules
 from triga.runtime.scope import on
 from triga.runtime.submit import wait
@@ -29,7 +28,9 @@ from triga.runtime.submit import wait
 
 def call(f: Function, args: tuple[Any, ...], memory: int | None) -> Any:
     shell, arrays = hollowed(args, lambda leaf: isinstance(leaf, jax.Array))
-    own, results = Call(f, shell, memory), list[Any]()  # where the shell of the result is left
+    own = Call(f, shell, memory).for_later()
+    results: list[Any] = []  # where the shell of the result is left
+    checks: list[Function] = []
 
     @jax.custom_vjp  # type: ignore[untyped-decorator, unused-ignore]
     def operation(*arrays: jax.Array) -> list[jax.Array]:
@@ -43,20 +44,20 @@ def call(f: Function, args: tuple[Any, ...], memory: int | None) -> Any:
         wanted = jax.tree_util.Partial(
             functools.partial(tuple, [primal.perturbed for primal in primals])
         )
-        return operation(*values), (values, wanted)
+        outputs = operation(*values)
+        checks[:] = [watch_globals(own.kernel, _blanks(own, values))]
+        return outputs, (values, wanted)
 
     def backward(saved: Any, cotangents: Sequence[Any]) -> Any:
+        checks[0]()
         values, wanted = saved
         pull_back, spread = own.reversed(wanted())
-        given = [
-            c if isinstance(c, jax.Array) and c.dtype != jax.dtypes.float0 else None
-            for c in cotangents
-        ]
+        given = [None if _is_zero(c) else _as_array(c) for c in cotangents]
         return tuple(
             spread(
                 call(
                     pull_back,
-                    (as_tuples(filled(results[0], given)), *filled(shell, values)),
+                    (as_tuples(filled(results[0], given)), *filled(own.shell, values)),
                     memory,
                 )
             )
@@ -65,6 +66,11 @@ def call(f: Function, args: tuple[Any, ...], memory: int | None) -> Any:
     operation.defvjp(forward, backward, symbolic_zeros=True)
     outputs = operation(*arrays)
     return filled(results[0], outputs)
+
+
+def _is_zero(cotangent: Any) -> bool:
+    is_symbolic = isinstance(cotangent, jax.custom_derivatives.SymbolicZero)
+    return is_symbolic or getattr(cotangent, "dtype", None) == jax.dtypes.float0
 
 
 def _as_array(value: Any) -> jax.Array:
@@ -119,20 +125,17 @@ class _Output:
         self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
 
 
+def _blank(shape: Sequence[int], dtype: Any) -> Any:
+    return np.broadcast_to(np.zeros((), dtype), shape) if shape else np.zeros((), dtype)[()]
+
+
+def _blanks(own: Call, arrays: Sequence[jax.Array]) -> Any:
+    return filled(own.shell, [_blank(a.shape, a.dtype) for a in arrays])
+
+
 def _sample(own: Call, arrays: Sequence[jax.Array]) -> Any:
     """A result of the right form, found with no launch."""
-
-    def blank(shape: Sequence[int], dtype: Any) -> Any:
-        return np.broadcast_to(np.zeros((), dtype), shape) if shape else np.zeros((), dtype)[()]
-
-    definition = parts_of(own.kernel)[0]
-    values = definition.arrange(
-        (None, *filled(own.shell, [blank(a.shape, a.dtype) for a in arrays])), {}
-    )
-    given: list[Any] = []
-    scalars: list[Any] = []
-    flatten(values, [], [], given, scalars)
-    spec = definition.specialise(None, values, given).spec
+    spec, given, scalars = translated(own.kernel, _blanks(own, arrays))
     if isinstance(spec, ArrayProgram) and spec.results:
         complete_arrays(spec, given)
         shapes = [array.shape for array in given]
@@ -141,7 +144,7 @@ def _sample(own: Call, arrays: Sequence[jax.Array]) -> Any:
             raise TypeError(
                 f"under jit, the data must not decide the shapes that {spec.name} returns"
             )
-        given += map(blank, shaped.shapes[: spec.results], shaped.dtypes)
+        given += map(_blank, shaped.shapes[: spec.results], shaped.dtypes)
     message = spec.translation.result
     assert message is not None
     # A length beyond an array's leaves the array whole.
