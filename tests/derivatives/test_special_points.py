@@ -31,3 +31,15 @@ def test_curvature_at_zero(compiled_device, function, curvature):
 
 def test_the_incomplete_gamma_function_has_a_slope_at_zero(compiled_device):
     assert tg.grad(lambda x: scipy.special.gammainc(1.0, x))(0.0) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "square", [lambda x: np.sum(np.abs(x * 1j) ** 2), lambda x: np.linalg.norm(x) ** 2]
+)
+def test_a_squared_length_never_seems_flat_at_zero(compiled_device, square):
+    direction = np.array([1.0, -1])
+    gradient, curvature = tg.jvp(tg.grad(square), (np.zeros(2),), (direction,))
+    assert (gradient == 0).all()
+    assert np.isnan(curvature).all()
+    elsewhere = tg.jvp(tg.grad(square), (np.array([1.0, 2]),), (direction,))[1]
+    np.testing.assert_allclose(elsewhere, 2 * direction)

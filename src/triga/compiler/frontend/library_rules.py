@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from triga.compiler.frontend import library
-from triga.language.derivatives import jvp_rule
+from triga.language.arrays.primitives import derivative_order
+from triga.language.derivatives import jvp_rule, stands_in_for
 
 
 def _has_slope(function: Callable[[Any], Any], slope: Callable[[Any, Any], Any]) -> None:
@@ -20,6 +21,14 @@ def _has_slope(function: Callable[[Any], Any], slope: Callable[[Any, Any], Any])
 
 _has_slope(library.complex_exp, lambda z, result: result)
 _has_slope(library.complex_sqrt, lambda z, result: 0.5 / result)
+
+
+@stands_in_for(library.complex_abs)
+def _complex_abs(z: Any) -> Any:
+    """A slope of 0 at zero would hide the curvature of its square. That of `hypot` is NaN."""
+    if derivative_order() > 1 and z == 0:
+        return np.hypot(z.real, z.imag)
+    return library.complex_abs(z)
 
 
 @jvp_rule(library.complex_power)

@@ -68,6 +68,9 @@ def _is_known(context: Context, value: Any, up_to: int = -1) -> bool:
     return isinstance(settled, ir.Constant)
 
 
+builtin(primitives.derivative_order)(lambda context: len(context.levels))
+
+
 @builtin(primitives.at_compile_time)
 def _at_compile_time(context: Context, function: Any, *arguments: Any) -> Any:
     if not is_static(arguments):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from triga.language.arrays.axes import checked_axes, inexact
-from triga.language.arrays.primitives import Array, static
+from triga.language.arrays.primitives import Array, derivative_order, static
 from triga.language.arrays.registry import implements
 
 
@@ -30,7 +30,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
     squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-    return np.sqrt(np.sum(squares, axis=axes, keepdims=True))
+    length = np.sqrt(np.sum(squares, axis=axes, keepdims=True))
+    if derivative_order() < 2:
+        return length
+    # A slope of 0 at zero would hide the curvature of its square. That of `hypot` is NaN.
+    sizes = np.hypot(x.real, x.imag).sum(axis=axes, keepdims=True)
+    return np.where(sizes == 0, sizes, length)
 
 
 def _of_vectors(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:

@@ -76,6 +76,11 @@ def is_known(value: Any, up_to: int = -1) -> bool:
     return True
 
 
+def derivative_order() -> int:
+    """How many derivatives are being taken of the code that asks."""
+    return 0
+
+
 def at_compile_time(function: Callable[..., Any], *arguments: Any) -> Any:
     """Python itself runs this call, on compile-time values. The kernel raises its ValueError."""
     return function(*arguments)
