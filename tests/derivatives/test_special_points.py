@@ -43,3 +43,10 @@ def test_a_squared_length_never_seems_flat_at_zero(compiled_device, square):
     assert np.isnan(curvature).all()
     elsewhere = tg.jvp(tg.grad(square), (np.array([1.0, 2]),), (direction,))[1]
     np.testing.assert_allclose(elsewhere, 2 * direction)
+
+
+def test_beta_has_a_slope_where_it_crosses_zero(compiled_device):
+    slope = tg.grad(lambda a, b: scipy.special.beta(a, b))
+    for b in (-0.5, -1.5):
+        rise = scipy.special.beta(0.5 + 1e-6, b) - scipy.special.beta(0.5 - 1e-6, b)
+        assert slope(0.5, b) == pytest.approx(rise / 2e-6)

@@ -11,6 +11,7 @@ from triga.language.arrays.axes import mapped
 from triga.language.arrays.primitives import Number
 from triga.language.arrays.registry import implements
 from triga.language.arrays.special import of_one, of_two, polynomial
+from triga.language.derivatives import is_differentiated
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 _LOG_GAMMA_TAIL = tuple(b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1))
@@ -104,6 +105,10 @@ def beta(a: Number, b: Number) -> Number:
     total = low + high
     if _is_pole(low) or _is_pole(high):
         return math.inf
+    if is_differentiated() and _is_pole(total):  # Zero, by the reflection formula.
+        sine = (1 - 2 * (np.rint(total) % 2)) * math.sin(math.pi * (total - np.rint(total)))
+        size = math.exp(math.lgamma(low) + math.lgamma(high) + math.lgamma(1 - total))
+        return 0.0 + sign * _gamma_sign(low) * _gamma_sign(high) * size * sine / math.pi
     if _is_pole(total):
         return 0.0
     if max(abs(low), abs(high), abs(total)) < 170:
