@@ -254,6 +254,20 @@ def test_a_pullback_refuses_changed_globals(size):
         back(1.0)
 
 
+def test_a_pullback_in_a_kernel_keeps_what_it_read(compiled_device):
+    @tg.kernel
+    def pulled(x, weights, scale):
+        def weighted(v):
+            return v * weights
+
+        _, back = tg.vjp(lambda v: scale * weighted(v), x)
+        weights[:] = 5
+        scale = 7.0
+        return back(x)[0]
+
+    assert_allclose(pulled(X, X.copy(), 2.0), 2 * X * X)
+
+
 def test_cg_with_dirichlet_rows_is_right_or_says_why():
     def response(b, weights, most):
         def apply(out, u):

@@ -74,6 +74,11 @@ def copied(value: Any) -> Any:
     return mapped(copy, value)
 
 
+def frozen(function: Function) -> Function:
+    """With a copy of all that it takes from the kernel around it, as that is now."""
+    raise NotImplementedError("only a compiled kernel can differentiate")
+
+
 def is_differentiated() -> bool:
     return False
 
@@ -136,7 +141,7 @@ def jvp(f: Function, args: Any, tangents: Any) -> Any:
 
 def vjp(f: Function, *args: Any, memory: Any = None) -> Any:
     kept = copied(args)
-    pull_back = vjp_of(f, float_positions(args), memory)
+    pull_back = vjp_of(frozen(f), float_positions(args), memory)
     return value_of(f)(None, *args), lambda cotangent: pull_back(cotangent, *kept)
 
 
@@ -234,7 +239,7 @@ def _corrected_cotangents(args: Any, x: Any, cotangent: Any) -> Any:
     _, _, apply, solve, solve_transposed = args
 
     def apply_transposed(c: Any) -> Any:
-        return vjp(apply, c)[1](c)[0]
+        return vjp_of(apply, (0,), None)(c, c)[0]
 
     adjoint = linear_solve(apply_transposed, cotangent, solve_transposed, solve)
     return cotangent, adjoint, None, None, None

@@ -6,8 +6,10 @@ what crosses its border is marked as `ir.marks` describes. Most of the copies ar
 
 from __future__ import annotations
 
+import ast
 import importlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from triga.compiler.frontend.borders import (
@@ -21,11 +23,17 @@ from triga.compiler.frontend.borders import (
     tangents_of,
     through,
 )
-from triga.compiler.frontend.context import Context, Level
+from triga.compiler.frontend.context import Closure, Context, Level
+from triga.compiler.frontend.outer_arrays import is_read_only
 from triga.compiler.frontend.registry import builtin
 from triga.compiler.frontend.values import (
+    Choice,
+    Maybe,
+    Method,
+    View,
     counted,
     leaves,
+    map_items,
 )
 from triga.compiler.ir.builder import Draft
 from triga.compiler.ir.marks import REVERSE, Mark, emit_mark
@@ -67,6 +75,40 @@ def _checked(context: Context, args: Sequence[Any], positions: Sequence[Any]) ->
 @builtin(words.float_positions)
 def _float_positions(context: Context, args: Sequence[Any]) -> tuple[int, ...]:
     return tuple(n for n, arg in enumerate(args) if any(map(float_type, leaves(arg))))
+
+
+@builtin(words.frozen)
+def _frozen(context: Context, function: Any) -> Any:
+    done: dict[Closure, Closure] = {}
+
+    def freeze(value: Any) -> Any:
+        if isinstance(value, Closure):
+            return done.get(value) or freeze_closure(value)
+        if isinstance(value, Method):
+            return Method(freeze(value.function), freeze(value.receiver))
+        if isinstance(value, Maybe):
+            return replace(value, value=freeze(value.value))
+        if isinstance(value, View) and is_read_only(context, value):
+            return value
+        if isinstance(value, View | Choice):
+            return copied(context, value)
+        return map_items(value, freeze)
+
+    def freeze_closure(old: Closure) -> Closure:
+        names = {node.id for node in ast.walk(old.definition) if isinstance(node, ast.Name)}
+        defaults = {name: freeze(value) for name, value in old.defaults.items()}
+        new = done[old] = Closure(old.definition, replace(old.parent), defaults)
+        frame: Any = new.parent
+        while frame:
+            frame.variables = {
+                name: freeze(value) if name in names else value
+                for name, value in frame.variables.items()
+            }
+            frame.parent = frame.parent and replace(frame.parent)
+            frame = frame.parent
+        return new
+
+    return freeze(function)
 
 
 @builtin(words.evaluated)
