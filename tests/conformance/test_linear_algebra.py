@@ -134,7 +134,7 @@ def assert_alike(actual, expected):
 @pytest.mark.parametrize(
     "case",
     cases_of(dict(enumerate([PRODUCTS, FACTORISATIONS, TRANSFORMS])), 5)
-    + cases_of({"spectra": SPECTRA}, 6),
+    + cases_of({"spectra": SPECTRA}, len(SPECTRA)),
 )
 def test_as_numpy(case, compiled_device):
     actual = tg.kernel(case, libraries=False)(*operands_of(case))
@@ -187,6 +187,7 @@ def test_small_matrices_in_a_parallel_loop_end_in_registers(compiled_device):
         ),
     ],
 )
+@pytest.mark.slow
 def test_on_a_cpu_vectors_have_numpys_signs(case):
     with tg.on("cpu"):
         assert_alike(tg.kernel(case)(*operands_of(case)), case(*operands_of(case)))

@@ -268,6 +268,7 @@ def test_a_pullback_in_a_kernel_keeps_what_it_read(compiled_device):
     assert_allclose(pulled(X, X.copy(), 2.0), 2 * X * X)
 
 
+@pytest.mark.slow
 def test_cg_with_dirichlet_rows_is_right_or_says_why():
     def response(b, weights, most):
         def apply(out, u):

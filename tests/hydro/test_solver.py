@@ -59,6 +59,7 @@ def test_a_grid_of_many_groups_and_padded_rows(compiled_device):
 
 @pytest.mark.parametrize("ny", [1, 2])
 @pytest.mark.parametrize("side", [1, 2, 3])
+@pytest.mark.slow(but={"ny": [2]})
 def test_a_grid_thinner_than_its_ghosts(side, ny):
     settings = {"testcase": 2, "nstepmax": 20, "boundary_down": side, "boundary_up": side}
     thin, thick = hydro.run(BLAST, ny=ny, **settings), hydro.run(BLAST, ny=5, **settings)

@@ -35,6 +35,7 @@ WAVY = CASES / "wavy.nml"
     ],
     ids=["box", "torus", "tiny"],
 )
+@pytest.mark.slow(but={"devices": ["sim+sim"]})
 def test_devices_of_one_kind_give_the_bits_of_one(devices, shares, settings):
     with tg.on(devices.partition("+")[0]):
         expected = hydro.run(WAVY, nstepmax=25, **settings)

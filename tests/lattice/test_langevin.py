@@ -52,6 +52,7 @@ def test_the_gauge_drift_is_the_gradient(compiled_device):
     assert (results.drift_counts == np.histogram(sizes, results.drift_edges)[0]).all()
 
 
+@pytest.mark.slow(but={"compiled_device": []})
 def test_the_quark_drift_is_the_gradient(compiled_device):
     """With ξ held fixed, the estimator is the gradient of −N_f ξ† D(U) ψ."""
     run = Langevin(Gauge(COMPLEX), **SETTINGS | {"beta": 0, "tol": 1e-13})

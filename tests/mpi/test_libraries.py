@@ -38,6 +38,7 @@ def test_halos_take_the_library_and_the_path_that_is_meant(every_mpiexec):
         assert int(sent) >= 4 * 2**20
 
 
+@pytest.mark.slow(but={"every_mpiexec": ["mpich-tcp", "openmpi"]})
 def test_grids(every_mpiexec):
     job = every_mpiexec(3, checks.__file__, "cpu", env={"OMP_NUM_THREADS": "1"})
     assert (job.returncode, job.stdout.count("checked")) == (0, 3), job.stderr

@@ -57,6 +57,7 @@ def test_zones_that_slide_do_as_well_as_three_times_as_many_that_stay():
     assert share_ahead_of_the_shock(sliding) > 1.5 * share_ahead_of_the_shock(fixed)
 
 
+@pytest.mark.slow
 def test_zones_that_slide_leave_the_centre_its_entropy():
     problem = {"grid": {"zones": 64}, "neutrinos": {"enabled": False}}
     entropy = supernova.run(problem | {"time": {"after_bounce": 0.02}}).central_entropy

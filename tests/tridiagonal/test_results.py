@@ -33,6 +33,7 @@ def test_every_device(compiled_device):
     check(6, 37)
 
 
+@pytest.mark.slow
 def test_dense_neighbours_in_float32():
     check(6, 37, dense=True, dtype=np.float32)
 
