@@ -50,3 +50,16 @@ def test_beta_has_a_slope_where_it_crosses_zero(compiled_device):
     for b in (-0.5, -1.5):
         rise = scipy.special.beta(0.5 + 1e-6, b) - scipy.special.beta(0.5 - 1e-6, b)
         assert slope(0.5, b) == pytest.approx(rise / 2e-6)
+
+
+def test_entropies_are_infinitely_steep_at_zero():
+    assert tg.grad(lambda x: scipy.special.entr(x))(0.0) == math.inf
+    assert tg.grad(lambda x, y: scipy.special.rel_entr(x, y), (0, 1))(0.0, 0.5) == (-math.inf, 0)
+    by_model = tg.grad(lambda q, p: scipy.special.rel_entr(p, q).sum())
+    np.testing.assert_allclose(by_model(np.array([0.5, 0.5]), np.array([0.0, 1])), [0, -2])
+
+
+@pytest.mark.slow
+def test_the_last_quantile_has_its_slope_from_below():
+    value, slope = tg.value_and_grad(lambda q, a: np.quantile(a, q))(1.0, np.array([7.0, 1, 3]))
+    assert (value, slope) == (7, 8)

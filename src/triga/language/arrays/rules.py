@@ -314,3 +314,16 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -
     terms = powers if b is None else np.where(np.isfinite(powers) | (b != 0), b * powers, 0)
     total = terms.sum(axis=axis, keepdims=keepdims)
     return np.log(total) + shift.sum(axis=axis, keepdims=keepdims)
+
+
+# At zero these two have an infinite slope, as a square root has.
+
+
+@stands_in_for(special.entr)
+def _entr(x: Number) -> Number:
+    return math.sqrt(x) if x == 0 else special.entr(x)
+
+
+@stands_in_for(special.rel_entr)
+def _rel_entr(x: Number, y: Number) -> Number:
+    return 0.0 - math.sqrt(x) if x == 0 and y >= 0 else special.rel_entr(x, y)

@@ -31,6 +31,7 @@ from triga.language.arrays.primitives import (
 )
 from triga.language.arrays.registry import implements
 from triga.language.arrays.searching import partition_point, precedes
+from triga.language.derivatives import is_differentiated
 from triga.language.loops import parallel
 
 RUN = 16  # keys in each of the first runs, and in each piece of a merge
@@ -287,6 +288,8 @@ def quantile(
         below = min(int(position), last)
         if fractions.dtype.kind != "f":
             return kind(values[below])
+        if is_differentiated():  # the greatest value has its slope from below
+            below = max(min(below, last - 1), 0)
         low, high = kind(values[below]), kind(values[min(below + 1, last)])
         share = kind(position - below)
         # From the nearer end, so that the result never leaves the interval.
