@@ -16,7 +16,7 @@ from typing import TypeAlias
 from triga.compiler.analysis.launch import Variant
 from triga.compiler.analysis.walk import Touch, Walk
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.builder import Builder, Draft, Values
+from triga.compiler.ir.builder import Draft, Values
 from triga.compiler.ir.requests import Leg, legs_in, makes_request
 from triga.compiler.ir.rewriter import Rewriter, renaming
 from triga.compiler.transform.prune import prune
@@ -131,34 +131,27 @@ def overlapped(body: ir.Block, moves: Sequence[tuple[Overlap, Rims]]) -> ir.Bloc
 
 def _emit_part(copy: Rewriter, region: ir.Region, rims: Rims, across: int | None) -> Values:
     """The interior; or both rims of one axis, without those of the axes before it."""
-    build: Builder = copy.build
-    build.at, whole = region.at, copy.values(region.counts)
-    inner = [
-        build.op("max", build.op("sub", n, sum(r)), 0) for n, r in zip(whole, rims, strict=True)
-    ]
-    counts = (
-        inner
-        if across is None
-        else [*inner[:across], build.op("sub", whole[across], inner[across]), *whole[across + 1 :]]
-    )
-    changes: dict[str, object] = {
-        "counts": tuple(counts),
-        "counters": (counters := copy.fresh(region.counters)),
-    }
+    build = copy.build
+    build.at = region.at
+    counts, counters = copy.values(region.counts), copy.fresh(region.counters)
     if isinstance(region, ir.Parallel):
-        changes |= {"initial": tuple(copy.values(region.initial))}
-        changes |= {"carried": copy.fresh(region.carried), "results": copy.fresh(region.results)}
+        carried, results = copy.fresh(region.carried), copy.fresh(region.results)
+        initial = tuple(copy.values(region.initial))
+        region = replace(region, initial=initial, carried=carried, results=results)
+    trimmed = rims if across is None else rims[: across + 1]
+    inner = [build.op("max", build.op("sub", counts[n], sum(r)), 0) for n, r in enumerate(trimmed)]
+    for axis, count in enumerate(inner):
+        counts[axis] = build.op("sub", counts[axis], count) if axis == across else count
     with build.inside(Draft(repeats=True)) as draft:
-        for axis, (old, new, (low, _)) in enumerate(
-            zip(region.counters, counters, rims, strict=False)
-        ):
+        for axis, (low, _) in enumerate(trimmed):
+            counter = counters[axis]
+            place = build.op("add", counter, inner[axis] if axis == across else low)
             if axis == across:
-                beyond = build.op("add", new, inner[axis])
-                copy.mapping[old] = build.op("select", build.op("lt", new, low), new, beyond)
-            elif across is None or axis < across:
-                copy.mapping[old] = build.op("add", new, low)
+                place = build.op("select", build.op("lt", counter, low), counter, place)
+            copy.mapping[region.counters[axis]] = place
         yields = copy.inline(region.body)
-    build.emit(part := replace(region, body=draft.close(yields), **changes))  # type: ignore[arg-type]
+    part = replace(region, counters=counters, counts=tuple(counts), body=draft.close(yields))
+    build.emit(part)
     return part.defined
 
 
