@@ -12,14 +12,13 @@ import functools
 import math
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.backends.cpu.transfer import Office
+from triga.backends.cpu.transfer import Office, digest
 from triga.mpi import faults
 from triga.ranks.births import SOURCE, Label
 
@@ -278,10 +277,6 @@ def free_deserted_channels() -> None:
         abandoned.extend([note] for note in channel._notes if not note.Test())
         channel.comm.Free()
         channel._control.Free()
-
-
-def digest(value: object) -> int:
-    return zlib.crc32(repr(value).encode())
 
 
 def _bytes(values: NDArray[Any]) -> NDArray[np.uint8]:

@@ -31,6 +31,7 @@ from triga.backends.cpu.transfer import (
     Slab,
     Stage,
     Transfer,
+    packed_bytes,
 )
 
 _BYTE = np.dtype(np.uint8)
@@ -47,11 +48,6 @@ class _EndState(ctypes.Structure):
         ("is_broken", ctypes.c_void_p),
         ("count", ctypes.c_int64),
     )
-
-
-def packed_bytes(view: MemoryView) -> int:
-    """What a slab takes of a message, so that the next one is aligned."""
-    return -(-view.nbytes // 16) * 16
 
 
 class End(Transfer):

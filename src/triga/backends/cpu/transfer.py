@@ -119,6 +119,15 @@ class Slab(NamedTuple):
     view: MemoryView
 
 
+def packed_bytes(slab: Form | MemoryView) -> int:
+    """What a slab takes of a message, so that the next one is aligned."""
+    return -(-slab.nbytes // 16) * 16
+
+
+def digest(value: object) -> int:
+    return zlib.crc32(repr(value).encode())
+
+
 class Transfer(ABC):
     """`forms` has those of each side's slabs. Its two ends must agree on them, and on `meaning`.
 
@@ -127,12 +136,10 @@ class Transfer(ABC):
 
     def __init__(self, office: Office, forms: Sequence[Sequence[Form]], meaning: object) -> None:
         self.office, self.sides = office, (SideState * len(forms))()
-        self._offsets = [
-            [0, *itertools.accumulate(-(-each.nbytes // 16) * 16 for each in own)] for own in forms
-        ]
+        self._offsets = [[0, *itertools.accumulate(map(packed_bytes, own))] for own in forms]
         for side, own, offsets in zip(self.sides, forms, self._offsets, strict=True):
             side.nbytes = offsets[-2] + own[-1].nbytes
-            side.form = (1 + zlib.crc32(repr((meaning, *own)).encode())) << FAILURE_BITS
+            side.form = (1 + digest((meaning, *own))) << FAILURE_BITS
         self.state = TransferState(id(self), ctypes.pointer(office), -1, len(forms))
         self.state.sides, self.address = self.sides, ctypes.addressof(self.state)
 

@@ -23,7 +23,7 @@ from triga.backends.commands import FIRST_PARAMETER, Command, CommandList, On, R
 from triga.backends.cpu import link
 from triga.backends.cpu.executor import Run, assemble
 from triga.backends.cpu.queue import LOOP_ENDED, failed_tag
-from triga.backends.cpu.transfer import Slab
+from triga.backends.cpu.transfer import Slab, packed_bytes
 from triga.backends.formulas import Guards
 from triga.runtime.memory import nodes
 from triga.runtime.memory.nodes import Node
@@ -120,7 +120,7 @@ class Crew:
             if not parcels:
                 continue
             sent = {node: [p.sent for p in parcels if p.source is node] for node in pair}
-            nbytes = max(sum(link.packed_bytes(s.view) for s in own) for own in sent.values())
+            nbytes = max(sum(packed_bytes(s.view) for s in own) for own in sent.values())
             for node, end in zip(pair, self._link(*pair, nbytes), strict=True):
                 sends[node].append(end.send(sent[node], 0, heeds_status=node in at_risk))
                 rest[node].append(end.receive([p.received for p in parcels if p.target is node]))
