@@ -10,12 +10,15 @@ comma := ,
 pip := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 install = $(pip) --editable '.$(if $(1),[$(1)])'
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo docs test test-gpu lint
 
 demo: $(VENV)/.installed
 	$(BIN)/triga hydro examples/wavy.nml
 
-test: lint $(OPEN_MPI)
+docs: $(VENV)/.installed-test
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict  # into build/site
+
+test: lint docs $(OPEN_MPI)
 	-.ci/ensure-opencl $(VENV)  # without it, OpenCL's tests skip, or fail if CI=true
 	-.ci/ensure-gfortran $(VENV)  # and so do Fortran's
 	$(BIN)/python -m compileall -q -j 0 src  # for the many processes that tests start

@@ -2,7 +2,7 @@
 
     git clone https://github.com/spcl/npbench /somewhere/else
     python benchmarks/npbench.py /somewhere/else --preset M --peers numba jax --json cpu.json
-    python benchmarks/npbench.py --chart docs/npbench.png cpu.json cuda.json
+    python benchmarks/npbench.py --chart docs/pictures/npbench.png cpu.json cuda.json
 
 A peer's quickest version that gives NumPy's answer counts. Copying the arguments is not timed.
 """

@@ -1,0 +1,63 @@
+site_name: Triga
+site_description: Numerical Python on CPUs, CUDA, OpenCL and MPI
+site_dir: build/site
+use_directory_urls: false  # so that the site also opens from a disk
+exclude_docs: tools/
+
+theme:
+  name: material
+  font: false  # the site loads nothing from other hosts
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+hooks:
+  - docs/tools/sources.py
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Tutorial: index.md
+  - Gallery: gallery.md
+  - Writing kernels:
+      - language.md
+      - arrays.md
+      - loops.md
+      - gradients.md
+      - debugging.md
+      - porting.md
+  - Running them:
+      - devices.md
+      - tasks.md
+      - splitting.md
+      - mpi.md
+      - export.md
+  - Solvers:
+      - algorithms.md
+      - linalg.md
+      - iterative.md
+      - tridiagonal.md
+      - hydro.md
+      - lattice.md
+      - transport.md
+      - Supernova:
+          - supernova.md
+          - supernova-runs.md
+          - supernova-matter.md
+  - Reference:
+      - command.md
+      - formats.md
+      - performance.md
+      - limits.md
+  - For contributors:
+      - architecture.md
