@@ -6,13 +6,14 @@ import re
 import shutil
 import signal
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
 import triga as tg
 from tests.mpi import libraries
+from triga.backends.cuda import nvrtc as compiler
 from triga.backends.host import placement
 
 COMPILED = [
@@ -133,24 +134,10 @@ def compiled_device(request):
 def nvrtc():
     """A function that compiles CUDA C to a cubin, which takes no GPU."""
     try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError):
+        compiler.version()
+    except tg.DeviceError:
         absent("NVRTC", required=in_ci())
-
-    def compile_cubin(source):
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
-        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-        nvrtc.nvrtcGetProgramLog(program, log)
-        assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        nvrtc.nvrtcDestroyProgram(program)
-        return bytes(cubin)
-
-    return compile_cubin
+    return partial(compiler.compile_image, architecture=90)
 
 
 def need_launcher(name):

@@ -23,6 +23,8 @@ def choose(spec):
 print(json.dumps({spec: choose(spec) for spec in ["auto", "all", "cuda", "cuda:0"]}))
 """
 WITHOUT = "import sys; sys.modules['{}'] = None\n"
+WHEELS = "from triga.vendor import toolkit; toolkit.major = lambda: {}\n"
+NEEDS_12 = "CUDA 12.4, and the installed wheels are for CUDA 13: run `pip install 'triga[cuda12]'`"
 NEWEST = 99_000
 
 
@@ -52,13 +54,14 @@ def python(nvrtc, tmp_path_factory):
 @pytest.mark.parametrize(
     ("prelude", "machine", "cause"),
     [
-        ("", {"gpus": "70"}, "compute capability 7.0"),
-        ("", {"gpus": "90", "version": 12040}, "driver is for CUDA 12.4"),
+        ("", {"gpus": "60"}, "compute capability 6.0"),
+        (WHEELS.format(13), {"gpus": "90", "version": 12040}, NEEDS_12),
+        (WITHOUT.format("cuda.bindings"), {"gpus": "90", "version": 12020}, "'triga[cuda12]'"),
+        ("", {"gpus": "90", "version": 11080}, "CUDA 11.8, and Triga needs 12.0 or later"),
         ("", {"gpus": "90", "status": 803}, "SYSTEM_DRIVER_MISMATCH"),
         (WITHOUT.format("cuda.bindings.nvrtc"), {"gpus": "90"}, "NVRTC, which compiles"),
-        (WITHOUT.format("cuda.bindings"), {"gpus": "90"}, "cuda-bindings is missing"),
     ],
-    ids=["old GPU", "old driver", "broken driver", "no NVRTC", "no bindings"],
+    ids=["old GPU", "newer wheels", "no bindings", "old driver", "broken driver", "no NVRTC"],
 )
 def test_an_unable_gpu_is_passed_over_with_one_word(python, prelude, machine, cause):
     chosen, warned = python("-c", prelude + CHOOSE, **machine)
@@ -84,22 +87,22 @@ def test_only_a_gpu_that_is_newer_than_nvrtc_needs_a_driver_as_new_as_nvrtc(pyth
 
 
 def test_an_able_gpu_beside_an_unable_one_is_chosen(python):
-    chosen, warned = python("-c", CHOOSE, gpus="70 80 90")
-    assert chosen.pop("cuda:0").startswith("cuda:0 (Mock 70) cannot run kernels")
+    chosen, warned = python("-c", CHOOSE, gpus="60 80 90")
+    assert chosen.pop("cuda:0").startswith("cuda:0 (Mock 60) cannot run kernels")
     assert chosen == {"auto": "cuda:1", "all": "cpu+cuda:1+cuda:2", "cuda": "cuda:1"}
-    assert warned.count("cuda:0 (Mock 70)") == 1
+    assert warned.count("cuda:0 (Mock 60)") == 1
 
 
 @pytest.mark.parametrize(("rank", "spec"), [(0, "cuda:1"), (1, "cuda:3"), (2, "cuda:1")])
 def test_ranks_are_dealt_the_able_gpus_and_the_first_speaks(python, rank, spec):
     place = {"MPI_LOCALRANKID": str(rank), "MPI_LOCALNRANKS": "3"}
-    chosen, warned = python("-c", CHOOSE, gpus="70 90 70 90", **place)
+    chosen, warned = python("-c", CHOOSE, gpus="60 90 60 90", **place)
     assert (chosen["auto"], chosen["cuda"], chosen["all"]) == (spec, spec, f"cpu+{spec}")
     assert warned.count("cannot run kernels") == (2 if rank == 0 else 0)
 
 
 def test_the_list_of_devices_gives_the_cause(python):
-    found, warned = python("-m", "triga", "devices", "--json", gpus="70 90", OCL_ICD_VENDORS="none")
+    found, warned = python("-m", "triga", "devices", "--json", gpus="60 90", OCL_ICD_VENDORS="none")
     assert [device["spec"] for device in found["devices"] if device["kind"] == "cuda"] == ["cuda:1"]
-    assert "compute capability 7.0" in found["absent"]["cuda:0"]
+    assert "compute capability 6.0" in found["absent"]["cuda:0"]
     assert (found["auto"], warned) == ("cuda:1", "")

@@ -115,7 +115,7 @@ def test_missing_cuda_libraries_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "nvmath.bindings", None)
     monkeypatch.setattr(cuda, "bindings", cuda.bindings.__wrapped__)
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
-    with pytest.raises(tg.DeviceError, match=r"pip install 'triga\[cuda\]'"):
+    with pytest.raises(tg.DeviceError, match=r"pip install 'triga\[cuda1[23]\]'"):
         __import__("triga.linalg.on_cuda")
 
 

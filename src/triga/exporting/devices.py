@@ -21,6 +21,7 @@ from triga.ranks.place import RANK_VARIABLES
 from triga.runtime.kernel import target_of
 from triga.runtime.memory import nodes
 from triga.runtime.scope import Device
+from triga.vendor import toolkit
 
 _BACKENDS = Path(backends.__file__).parent
 _SHARED = [
@@ -35,11 +36,7 @@ _OWN = {
     "opencl": ("device.c", "opencl.c"),
 }
 _DRIVERS = {"cuda": "cuda/queue.c", "opencl": "opencl.c"}
-_IN_PACKAGES = {
-    "cpu": ["scipy.libs/libscipy_openblas-*.so"],
-    "cuda": [f"nvidia/*/lib/lib{name}.so.*" for name in ("cublas", "cusolver", "cufft")],
-    "opencl": [],
-}
+_OPENBLAS = "scipy.libs/libscipy_openblas-*.so"
 _MANY_THREADS = 64  # The library may well run on a larger machine than this one.
 
 
@@ -121,10 +118,8 @@ class Destination:
             copies = [*home.glob(".libs/libOpenCL*"), *home.parent.glob("pyopencl.libs/libOpenCL*")]
             drivers = home.glob(".libs/libpocl*")
             return list(map(str, [copies[0], home, *drivers])) if copies else []
-        folders, patterns = [Path(each).absolute() for each in sys.path], _IN_PACKAGES[self.kind]
-        return [
-            str(file)
-            for folder in folders
-            for each in patterns
-            for file in sorted(folder.glob(each))
-        ]
+        if self.kind == "cuda":
+            names = "cublas", "cusolver", "cufft"
+            return [str(file) for name in names for file in toolkit.wheel_files(name)]
+        folders = [Path(each).absolute() for each in sys.path if self.kind == "cpu"]
+        return [str(file) for folder in folders for file in sorted(folder.glob(_OPENBLAS))]

@@ -10,11 +10,12 @@ import triga as tg
 from triga.linalg import few_sides
 from triga.linalg.blas import Blas, address_of, by_columns
 from triga.linalg.portable import Tile
-from triga.vendor import Stored, cuda
+from triga.vendor import Stored, cuda, toolkit
 
 if not (cuda.bindings("cublas") and cuda.bindings("cusolver")):
     raise tg.DeviceError(
-        "linear algebra on CUDA needs nvmath-python, cuBLAS and cuSOLVER: pip install 'triga[cuda]'"
+        "linear algebra on CUDA needs nvmath-python, cuBLAS and cuSOLVER: "
+        f"pip install 'triga[cuda{toolkit.major()}]'"
     )
 
 TRSM_BLOCK, WIDE_PANEL = 128, 8192  # for a narrower panel, the extra calls cost more than they save

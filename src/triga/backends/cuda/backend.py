@@ -20,7 +20,7 @@ from triga.backends.base import (
     in_whole_words,
 )
 from triga.backends.cuda import nvrtc
-from triga.backends.cuda.driver import NO_DEVICE, Context, check, driver
+from triga.backends.cuda.driver import NO_DEVICE, Context, check, driver, driver_version, too_old
 from triga.backends.cuda.staging import Staging
 from triga.backends.cuda.stream import CudaStream
 from triga.errors import DeviceError
@@ -35,9 +35,12 @@ _STUB_LIBRARY, _PEER_ACCESS_ALREADY_ENABLED = 34, 704
 class LoadedModule:
     """Compiled code, loaded on one GPU."""
 
-    def __init__(self, context: Context, image: bytes) -> None:
-        self._context = context
+    def __init__(
+        self, context: Context, source: str, architecture: int, flags: tuple[str, ...]
+    ) -> None:
+        self._context, self._source, self._architecture = context, source, architecture
         self._functions: dict[str, tuple[Any, int]] = {}
+        image = nvrtc.compile_image(source, architecture, flags)
         with context as cu:
             self._handle = check(cu.cuModuleLoadData(image))
 
@@ -61,11 +64,8 @@ class LoadedModule:
 
     def check_parameters(self, name: str, arguments: Sequence[MemoryView | bytes]) -> None:
         sizes = [8 if isinstance(argument, MemoryView) else len(argument) for argument in arguments]
-        function = self.function(name)
-        expected: list[int] = []
-        with self._context as cu:
-            while not (info := cu.cuFuncGetParamInfo(function, len(expected)))[0]:
-                expected.append(info[-1])
+        self.function(name)  # which raises if there is none
+        expected = nvrtc.parameter_sizes(self._source, self._architecture, name)
         if expected != sizes:
             raise TypeError(
                 f"{name} takes arguments of {expected} bytes, but was given {sizes}: "
@@ -232,8 +232,8 @@ class CudaBackend(QueuedBackend):
     def _module(self, source: str, flags: tuple[str, ...]) -> LoadedModule:
         # Unloading a module waits for the whole GPU, so each is loaded once and kept.
         if (source, flags) not in self._modules:
-            image = nvrtc.compile_image(source, self.architecture, flags)
-            self._modules[source, flags] = LoadedModule(self.context, image)
+            module = LoadedModule(self.context, source, self.architecture, flags)
+            self._modules[source, flags] = module
         return self._modules[source, flags]
 
     def _ask(self, name: str) -> int:
@@ -250,11 +250,10 @@ def _check_toolkit(architecture: int) -> None:
     major, minor = nvrtc.version()
     if nvrtc.nearest_architecture(architecture) == architecture:
         minor = 0
-    found = check(driver().cuDriverGetVersion())
-    if found < 1000 * major + 10 * minor:
-        raise DeviceError(
-            f"NVIDIA's driver is for CUDA {found // 1000}.{found % 1000 // 10}, and the installed "
-            f"NVRTC needs {major}.{minor} or later: update the driver, or {nvrtc.USE_OPENCL}"
+    if driver_version() < (major, minor):
+        raise too_old(
+            f"the installed NVRTC needs {major}.{minor} or later",
+            f"install NVRTC {'.'.join(map(str, driver_version()))}",
         )
 
 

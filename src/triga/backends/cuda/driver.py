@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from triga.backends.base import Event, OutOfMemoryError
-from triga.backends.cuda.nvrtc import INSTALL, USE_OPENCL
+from triga.backends.cuda.nvrtc import USE_OPENCL, install
 from triga.errors import DeviceError
+from triga.vendor import toolkit
 
 _OUT_OF_MEMORY, NO_DEVICE, _NOT_READY = 2, 100, 600
 _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
@@ -28,24 +29,40 @@ _ADVICE = {
 
 
 @functools.cache
-def driver() -> Any:
-    """The module `cuda.bindings.driver`, initialised."""
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver serves, as `nvidia-smi` shows it. This needs no wheel."""
     try:
-        ctypes.CDLL("libcuda.so.1")  # far cheaper than the import, on the many machines without
+        library = ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise DeviceError(
             "no NVIDIA driver was found (libcuda.so.1): CUDA needs an NVIDIA GPU and its driver"
         ) from None
+    library.cuDriverGetVersion(ctypes.byref(number := ctypes.c_int()))
+    if not number.value:
+        raise DeviceError("libcuda.so.1 is a toolkit's stub, and no driver: check LD_LIBRARY_PATH")
+    return number.value // 1000, number.value % 1000 // 10
+
+
+def too_old(need: str, cure: str) -> DeviceError:
+    major, minor = driver_version()
+    return DeviceError(
+        f"NVIDIA's driver is for CUDA {major}.{minor}, and {need}: {cure}, or update the driver"
+    )
+
+
+@functools.cache
+def driver() -> Any:
+    """The module `cuda.bindings.driver`, initialised."""
+    major = min(driver_version()[0], max(toolkit.MAJORS))
+    if major not in toolkit.MAJORS:
+        raise too_old(f"Triga needs {min(toolkit.MAJORS)}.0 or later", USE_OPENCL)
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise DeviceError(f"the package cuda-bindings is missing: {INSTALL}") from None
-    try:
-        (status,) = driver.cuInit(0)
-    except RuntimeError as error:  # a function is missing
-        raise DeviceError(
-            f"NVIDIA's driver is too old for cuda-bindings ({error}): update it, or {USE_OPENCL}"
-        ) from None
+        raise DeviceError(f"the package cuda-bindings is missing: {install(major)}") from None
+    if driver_version()[0] < toolkit.major():
+        raise too_old(f"the installed wheels are for CUDA {toolkit.major()}", install(major))
+    (status,) = driver.cuInit(0)
     if status == NO_DEVICE:
         raise DeviceError(
             "NVIDIA's driver sees no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES"

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from triga.backends import cache
 from triga.errors import DeviceError
+from triga.vendor import toolkit
 
 OPTIONS = ("--std=c++17", "-lineinfo")
-INSTALL = "run `pip install 'triga[cuda]'`"
+# Before Volta, the lanes of a warp cannot wait for one another, which transactions need.
+OLDEST_ARCHITECTURE = 70
+INSTALL = "run `pip install 'triga[cuda13]'`, or `'triga[cuda12]'` if nvidia-smi shows CUDA 12"
 USE_OPENCL = "use the GPU as `opencl`, after `pip install 'triga[opencl]'`"
+
+
+def install(major: int) -> str:
+    return f"run `pip install 'triga[cuda{major}]'`"
 
 
 @functools.cache
@@ -18,15 +26,15 @@ def _library() -> Any:
     try:
         from cuda.bindings import nvrtc
 
-        nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError):
+        toolkit.load("nvrtc")
+    except (ImportError, OSError, RuntimeError):
         raise DeviceError(f"NVRTC, which compiles CUDA kernels, is missing: {INSTALL}") from None
     return nvrtc
 
 
 def architectures() -> list[int]:
-    """The compute capabilities that NVRTC knows, such as 90 for 9.0."""
-    return list(_library().nvrtcGetSupportedArchs()[1])
+    """The compute capabilities that both NVRTC and Triga know, such as 90 for 9.0."""
+    return [n for n in _library().nvrtcGetSupportedArchs()[1] if n >= OLDEST_ARCHITECTURE]
 
 
 def version() -> tuple[int, int]:
@@ -38,9 +46,10 @@ def nearest_architecture(architecture: int) -> int:
     """The newest that NVRTC knows, of those whose code runs on this compute capability."""
     known = [number for number in architectures() if number <= architecture]
     if not known:
+        cure = install(12) if architecture >= OLDEST_ARCHITECTURE else USE_OPENCL
         raise DeviceError(
-            f"this GPU has compute capability {architecture / 10}, and the installed NVRTC needs "
-            f"{min(architectures()) / 10} or more: {USE_OPENCL}"
+            f"this GPU has compute capability {architecture / 10}, and with the installed NVRTC "
+            f"Triga needs {min(architectures()) / 10} or more: {cure}"
         )
     return max(known)
 
@@ -72,6 +81,16 @@ def compile_image(
             nvrtc.nvrtcDestroyProgram(program)
 
     return cache.fetch((str(version()), *options, source), ".cubin", build).data
+
+
+@functools.cache
+def parameter_sizes(source: str, architecture: int, name: str) -> list[int]:
+    """The bytes in each parameter of a kernel, by its PTX. Drivers tell only from CUDA 12.4 on."""
+    ptx = compile_image(source, architecture, as_ptx=True).decode(errors="replace")
+    parameters = ptx.partition(f".entry {name}(")[2].partition(")")[0]
+    # As in `.param .u64 .ptr .align 1 f_param_0` and `.param .align 8 .b8 f_param_1[16]`.
+    declared = re.findall(r"\.[bfsu](\d+) [^,[]+(?:\[(\d+)\])?", parameters)
+    return [int(bits) // 8 * int(count or 1) for bits, count in declared]
 
 
 def _output(program: Any, what: str) -> bytes:

@@ -2,6 +2,7 @@
 
 enum {
     CUDA_OUT_OF_MEMORY = 2,
+    CUDA_UNSUPPORTED_PTX_VERSION = 222,
     DEVICE_MEMORY = 2,
     HOST_MEMORY = 1,
     NON_BLOCKING = 1,
@@ -15,7 +16,7 @@ typedef struct { Side from, to; size_t width, height; } Rectangle; /* CUDA_MEMCP
 #define CUDA_FUNCTIONS(X)                                                                         \
     X(cuInit, unsigned) X(cuGetErrorString, int, const char **) X(cuDeviceGetCount, int *)        \
     X(cuDeviceGet, int *, int) X(cuDevicePrimaryCtxRetain, void **, int)                          \
-    X(cuCtxGetCurrent, void **) X(cuCtxGetDevice, int *)                                          \
+    X(cuDriverGetVersion, int *) X(cuCtxGetCurrent, void **) X(cuCtxGetDevice, int *)             \
     X(cuStreamCreate, void **, unsigned) X(cuStreamSynchronize, void *)                           \
     X(cuMemAlloc_v2, i64 *, size_t) X(cuMemFree_v2, i64) X(cuMemHostAlloc, void **, size_t, unsigned) \
     X(cuMemcpyAsync, i64, i64, size_t, void *) X(cuMemcpy2DAsync_v2, const Rectangle *, void *)   \
@@ -81,10 +82,30 @@ static int open_device(int number) {
 
 static int use_stream(void *stream) { return queue.stream = stream, TRIGA_OK; }
 
+/* The CUDA that the driver is made for, such as 12. */
+static int driver_major(void) {
+    int version = 0;
+    cu.cuDriverGetVersion(&version);
+    return version / 1000;
+}
+
+/* NVRTC labels PTX with its own version, which an older driver refuses unread. So the text is
+   offered again as PTX 8.0 for CUDA 12, or 9.0 for 13. If it uses anything newer, that fails too. */
+static int load_ptx(void **module, const char *ptx) {
+    int status = cu.cuModuleLoadData(module, ptx);
+    const char *rest = status == CUDA_UNSUPPORTED_PTX_VERSION ? strstr(ptx, "\n.target") : 0;
+    char *relabelled = rest ? malloc(strlen(rest) + 32) : 0;
+    if (!relabelled) return status;
+    sprintf(relabelled, ".version %d.0%s", driver_major() - 4, rest);
+    if (!cu.cuModuleLoadData(module, relabelled)) status = 0;
+    free(relabelled);
+    return status;
+}
+
 static int load_code(Code *code) {
     void *module;
     int status = code->images[0] ? cu.cuModuleLoadData(&module, code->images[0]) : -1;
-    if (status) status = cu.cuModuleLoadData(&module, code->images[1]);
+    if (status) status = load_ptx(&module, code->images[1]);
     for (Function *each = code->functions; each < code->functions + code->function_count && !status;
          each++)
         status = cu.cuModuleGetFunction(&each->handle, module, each->name);

@@ -4,7 +4,7 @@
 enum { LOWER = 0, MOST_PLANS = 16 };
 
 static struct {
-    const char *variable, *names[4], *create, *set_stream;
+    const char *variable, *names[4], *create, *set_stream; /* the first name is CUDA 13's */
     void *library, *handle;
     int is_known;
 } vendors[] = {
@@ -23,8 +23,8 @@ static int has_routines(int wanted) {
     for (int n = 0; n < 3; n++) {
         typeof(*vendors) *each = vendors + n;
         if (!(wanted >> n & 1)) continue;
-        if (!each->is_known)
-            each->library = open_library(each->variable, each->names, each->create);
+        const char *const *names = each->names + (driver_major() < 13);
+        if (!each->is_known) each->library = open_library(each->variable, names, each->create);
         int (*create)(void **) =
             each->library && each->set_stream ? dlsym(each->library, each->create) : 0;
         if (!each->is_known && create && create(&each->handle)) each->library = 0;
