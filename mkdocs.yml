@@ -13,11 +13,13 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 
 markdown_extensions:
+  - attr_list
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
 hooks:
+  - docs/tools/reference.py
   - docs/tools/sources.py
 
 validation:
@@ -59,5 +61,8 @@ nav:
       - formats.md
       - performance.md
       - limits.md
+      - api.md
+      - api-solvers.md
+      - api-command.md
   - For contributors:
       - architecture.md

@@ -1,21 +1,14 @@
 """The manual's examples run, its links lead somewhere, and every public name is described."""
 
-import importlib
-import inspect
 import re
 import runpy
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from tests.test_layers import HELPERS, SOLVERS
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC = [*HELPERS, "mpi", *SOLVERS]
-PACKAGES = ["triga", *filter(find_spec, (f"triga.{name}" for name in PUBLIC))]
 # The examples on these pages raise on purpose, and have tests of their own.
 SHOW_ERRORS = {"language.md", "debugging.md"}
 
@@ -76,14 +69,3 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
-
-
-@pytest.mark.parametrize("package", PACKAGES)
-def test_every_public_name_has_a_docstring(package):
-    module = importlib.import_module(package)
-    public = {name: getattr(module, name) for name in module.__all__}
-    for name, value in list(public.items()):
-        if inspect.isclass(value):
-            public |= {f"{name}.{key}": item for key, item in vars(value).items() if key[0] != "_"}
-    described = {n: v for n, v in public.items() if callable(v) or isinstance(v, property)}
-    assert [name for name, value in described.items() if not inspect.getdoc(value)] == []

@@ -49,7 +49,8 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
 
     The new file has the old one's permissions, and a symbolic link still leads to it. A pipe or a
     device, such as /dev/stdout, is sent the contents once they are whole. The `name` of the file
-    that is given is the path of its draft, or None in that case.
+    that is given is the path of its draft, or None in that case. The file has no descriptor, so
+    give it to libraries as an object.
     """
     path = Path(path)
     with _naming(path):

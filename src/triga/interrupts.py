@@ -11,9 +11,10 @@ __all__ = ["held"]
 
 @contextlib.contextmanager
 def held(*numbers: signal.Signals) -> Iterator[list[signal.Signals]]:
-    """Gives a list that these signals join as they arrive, for a run to look at between steps.
+    """In a `with` block, note these signals in the list that it gives, and do nothing else.
 
-    They have no other effect, but a second Ctrl-C raises `KeyboardInterrupt` at once.
+    A long run can then look at the list between steps, save its state and stop. A second Ctrl-C
+    raises `KeyboardInterrupt` at once.
     """
     caught: list[signal.Signals] = []
 

@@ -66,10 +66,11 @@ def fetch(ingredients: tuple[str, ...], suffix: str, build: Callable[[], bytes])
 
 
 def cached(ingredients: Iterable[str], build: Callable[[], bytes]) -> bytes:
-    """Gives the bytes that `build` returns, and keeps them beside the compiled kernels.
+    """Return the bytes that `build()` gives, and keep them on disk beside the compiled kernels.
 
-    `ingredients` must hold all that they depend on. A later call with the same ones, in any
-    process, reads them back. If they were removed or damaged, they are built again.
+    `ingredients` are strings, and must hold all that the bytes depend on. A later call with the
+    same ones, in any process, reads the bytes back. If they were removed or damaged, they are built
+    again.
     """
     return fetch(tuple(ingredients), ".data", build).data
 

@@ -10,7 +10,9 @@ from triga.cli import common
 
 
 def cache(
-    action: Annotated[Literal["show", "clear"], typer.Argument(metavar="show|clear")] = "show",
+    action: Annotated[
+        Literal["show", "clear"], typer.Argument(metavar="show|clear", help="What to do.")
+    ] = "show",
     as_json: common.Json = False,
 ) -> None:
     """Show the cache of compiled kernels, or clear it."""

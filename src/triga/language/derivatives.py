@@ -176,16 +176,20 @@ def value_of(f: Function) -> Function:
 
 
 def jvp_rule(helper: Function) -> Callable[[Rule], Rule]:
-    """Decorates `rule(args, tangents)`, which gives the helper's result and its tangent.
+    """Decorate a function that replaces the derivative of `helper`, in both modes.
 
-    Reverse mode transposes it, so the tangent must be linear in `tangents`.
+    It is called as `rule(args, tangents)`, and returns the helper's result and its tangent. Reverse
+    mode transposes it, so the tangent must be linear in `tangents`.
     """
     return _attaching(helper, JVP_RULE)
 
 
 def vjp_rule(helper: Function) -> Callable[[Rule], Rule]:
-    """Decorates `rule(args, result, cotangent)`, which gives a cotangent or None for each of the
-    helper's arguments. It serves reverse mode only."""
+    """Decorate a function that replaces the derivative of `helper`, in reverse mode only.
+
+    It is called as `rule(args, result, cotangent)`, and returns a cotangent or None for each of the
+    helper's arguments. It takes precedence over a `tg.jvp_rule`.
+    """
     return _attaching(helper, VJP_RULE)
 
 
@@ -210,10 +214,11 @@ def _attaching(helper: Function, name: str) -> Callable[[Rule], Rule]:
 
 
 def linear_solve(apply: Function, b: Any, solve: Function, solve_transposed: Function) -> Any:
-    """`solve(b)`, the x with `apply(x) == b`, differentiated by the implicit rule.
+    """Return `solve(b)`, and differentiate it by one more solve, not through its iterations.
 
-    `apply` is linear, and gives an array of its argument's shape. Derivatives reach `b` and all
-    that `apply` reads, but never go through the two solvers. Transposing does not conjugate.
+    `apply(x)` is a linear operator, which returns an array of the shape of `x`. `solve(b)` returns
+    the x with `apply(x) == b`, and `solve_transposed` does so for the transpose, with no
+    conjugation. Derivatives reach `b` and all that `apply` reads.
     """
     if not is_differentiated():
         return solve(b)

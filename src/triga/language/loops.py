@@ -16,9 +16,11 @@ def parallel(first: Extent, second: Extent, third: Extent, /) -> Iterator[tuple[
 @overload
 def parallel(*extents: Extent) -> Iterator[Any]: ...
 def parallel(*extents: Extent) -> Iterator[Any]:
-    """Loop over one or more counts or ranges, in any order and many iterations at once.
+    """In a kernel's `for`, run the iterations in any order and many at once.
 
-    One extent gives ints. Several give tuples, whose last index runs fastest.
+    Each extent is a count or a `range`. One extent gives ints, as in `for i in tg.parallel(n)`.
+    Several give tuples, as in `for i, j in tg.parallel(*a.shape)`. No iteration may read what
+    another writes.
     """
     if not extents:
         raise TypeError("tg.parallel needs at least one count or range")

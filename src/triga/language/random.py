@@ -3,10 +3,10 @@
 The generator is Philox-4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), which enciphers a block of
 128 bits under a key of 64. The first two counters are the block and the seed is the key. A third
 counter is scrambled into the key. Missing counters are zero.
-
-This file is written in the kernel language, and compiled like any other helper. All its products
-are of two 32-bit words, which every vector unit can form in one instruction.
 """
+
+# This file is written in the kernel language, and compiled like any other helper. All its products
+# are of two 32-bit words, which every vector unit can form in one instruction.
 
 import math
 from typing import Any, TypeAlias

@@ -37,10 +37,11 @@ class Summary(NamedTuple):
 
 
 class Gauge(OnLattice):
-    """SU(3) links: `links[mu, t, z, y, x, 3, 3]`, with `mu` in the order x, y, z, t.
+    """A field of SU(3) links: `links[mu, t, z, y, x, 3, 3]`, with `mu` in the order x, y, z, t.
 
-    Under MPI each rank keeps its part, which `slices` locates, and all must make the same calls.
-    Pass either the whole lattice on every rank, or this rank's part and the whole's `dims`.
+    `links` is a NumPy array or a `tg.Array`. Under MPI each rank keeps its part, which `slices`
+    locates, and all must make the same calls. Pass either the whole lattice on every rank, or this
+    rank's part and the whole's `dims`.
     """
 
     def __init__(self, links: Any, dims: Sequence[int] | None = None, comm: Any = None) -> None:

@@ -25,13 +25,16 @@ SPINORS_IN_A_SOLVE = 10
 
 
 class Wilson(OnLattice):
-    """D = 1 − κH on a copy of the gauge field, for fields `psi[t, z, y, x, 4 spins, 3 colours]`.
+    """The Wilson-Dirac operator D = 1 − κH, on a copy of a gauge field.
 
-    `boundary` holds the phase for crossing the lattice's end along x, y, z and t. `mu` is the
-    chemical potential. `dtype` sets the precision, which by default is that of the links.
-    `reals=12` stores two rows of each link and rebuilds the third, which is faster.
+    It acts on fields `psi[t, z, y, x, 4 spins, 3 colours]`. Under MPI a field is this rank's part,
+    or else the whole on every rank, and so is the result.
 
-    Under MPI a field is this rank's part, or else the whole on every rank. So is the result.
+    `boundary` holds the phase for crossing the lattice's end forwards along x, y, z and t. `mu` is
+    the chemical potential: hops forward in time take e^μ, and those back e^−μ. Both may be complex.
+    `dtype` sets the precision, which by default is that of the links. `reals=12` stores two rows of
+    each link and rebuilds the third, which is faster, and differs from 18 by the rounding in the
+    file.
     """
 
     def __init__(
@@ -72,7 +75,7 @@ class Wilson(OnLattice):
         self._inverters: dict[object, Inverter] = {}
 
     def apply(self, psi: Any, *, adjoint: bool = False) -> Any:
-        """D ψ, or D† ψ."""
+        """Returns D ψ, or with `adjoint` D† ψ."""
         psi, result = self._checked("psi", psi), self._board.spinors(self._dirac.real)
         self._dirac.apply(result, self._packed(psi), bool(adjoint))
         return self._unpacked(result, psi)

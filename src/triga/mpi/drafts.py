@@ -67,7 +67,10 @@ class Draft:
 def replacing(path: str | os.PathLike[str], comm: Any = None) -> Iterator[Draft]:
     """As `files.replacing`, for a file that all ranks write together. Every rank must enter it.
 
-    The file takes the place of rank 0's `path` only if the block ends without an error on all.
+    It gives a draft, whose `write` takes this rank's pieces, as pairs of an offset and bytes or a
+    contiguous array. On rank 0 its `file` is the draft as a plain file, for a header, and elsewhere
+    None. The draft takes the place of rank 0's `path` only if the block ends without an error on
+    all.
     """
     comm = job.world() if comm is None else comm
     with contextlib.ExitStack() as writing:

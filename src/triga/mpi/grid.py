@@ -27,10 +27,13 @@ _MOST_AXES = 4
 class Grid(Recordlike):
     """A grid of one to four axes, cut into one block for each rank of `comm`.
 
-    `halo` and `periodic` are one value, or one for each axis. `ranks` may fix the number of ranks
-    along some axes; 0 leaves it to be chosen. The grid's axes are the last of each local array,
-    which holds the block and its halos. All ranks must make the same calls, in the same order.
-    A kernel may take a grid as an argument or a global, and call its `exchange` and `allreduce`.
+    `halo` is the number of the neighbours' cells that a block keeps on each side. It and `periodic`
+    are one value, or one for each axis. `comm` is by default `mpi.world()`. `ranks` may fix the
+    number of ranks along some axes, with 0 for those that are left open.
+
+    A *local array* holds this rank's block and its halos, in its last axes. All ranks must make the
+    same calls, in the same order. A kernel may take a grid as an argument or a global, and call its
+    `exchange` and `allreduce`.
     """
 
     __module__ = "triga.mpi"
@@ -67,17 +70,21 @@ class Grid(Recordlike):
         self._block = Block(self._topology, self.shape, starts, self.local_shape)
 
     def as_record(self) -> Block:
+        """The record that stands for this grid in a kernel. Triga calls this at each launch."""
         return self._block
 
     def __repr__(self) -> str:
         return f"Grid({self.shape}, halo={self.halo}, periodic={self.periodic}, ranks={self.ranks})"
 
     def zeros(self, dtype: DTypeLike = np.float64, lead: int | Sequence[int] = ()) -> tg.Array:
-        """A local array of zeros. `lead` gives it axes in front of the grid's."""
+        """A local `tg.Array` of zeros. `lead` is the shape of any axes in front of the grid's."""
         return tg.zeros((*_as_tuple(lead), *self.local_shape), dtype)
 
     def scatter(self, whole: Any, root: int = 0) -> tg.Array:
-        """Deal out the root's array, and return the local one, with zeros in its halos."""
+        """Cut the root's array `whole` into blocks, and return this rank's local array.
+
+        Its halos hold zeros. The other ranks may pass None.
+        """
         is_root = self._is_root(root)
         with job.together(self.comm):
             if is_root:
@@ -130,11 +137,14 @@ class Grid(Recordlike):
         axes: int | Sequence[int] | None = None,
         corners: bool = True,
     ) -> None:
-        """Fill the halos from their owners, without waiting: work that needs none overlaps this.
+        """Fill the halos of local arrays with the neighbours' cells. It does not wait for them.
 
-        With `op`, halos are instead combined into their owners, and left without meaning. `axes`
-        keeps to some of the grid's axes. Halos beyond the end of an axis that is not periodic are
-        the program's own.
+        `axes` keeps to some of the grid's axes. `corners=False` leaves out the corners, and so
+        sends all faces at once. With an `op` of "sum", "prod", "min" or "max", each halo is instead
+        combined into the cells that it mirrors, and is left without meaning.
+
+        Halos beyond the end of an axis that is not periodic are the program's own, for boundary
+        conditions. Corners that lie among them are copied from the neighbour's.
         """
         for a in arrays:
             if getattr(a, "shape", None) != self.local_shape:

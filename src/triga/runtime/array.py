@@ -126,7 +126,7 @@ class Array(ArrayMethods):
         return result
 
     def numpy(self) -> HostArray:
-        """Wait for the contents, and return a copy of them."""
+        """Wait for the contents, and return a copy of them as a NumPy array."""
         result = np.empty(self.shape, self.dtype)
         if not leased.read(result, self._section):
             self._on_host("reading an array", "r", lambda view: _HostCopy(result, view[0].numpy()))
@@ -141,7 +141,11 @@ class Array(ArrayMethods):
         return self.numpy().item()
 
     def prefetch(self, spec: str | None = None) -> None:
-        """Start copying to a device, or to the current one. Of several, each gets its part."""
+        """Start copying the array to a device, and return at once.
+
+        `spec` is such as "cuda" or "cpu", and by default the current device. Of several devices,
+        each gets its part.
+        """
         here = scope.current()
         if here.recording is not None or not self.size:
             return
@@ -160,10 +164,11 @@ class Array(ArrayMethods):
 
     @contextlib.contextmanager
     def map(self, mode: Mode = "rw") -> Iterator[HostArray]:
-        """Lend the host's memory to a `with` block, as a NumPy array, without a copy.
+        """Give the array's host memory to a `with` block, as a NumPy array, without a copy.
 
-        With "w" the block must not read, and elements that it does not write stay as they were.
-        Until the block ends, work that conflicts with the loan raises.
+        `mode` is "r", "w" or "rw". With "w" the block must not read, and elements that it does not
+        write stay as they were. Until the block ends, a kernel or task that conflicts with it
+        raises.
         """
         if mode not in ("r", "w", "rw"):
             raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
@@ -482,17 +487,17 @@ def new(shape: Any, dtype: DTypeLike, first: bytes | None, may_inherit: bool = F
 
 
 def empty(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
-    """A new array with arbitrary contents. It takes no new memory anywhere until it is used."""
+    """A new `tg.Array` with arbitrary contents. It takes no memory until it is used."""
     return new(shape, dtype, None, may_inherit=True)
 
 
 def zeros(shape: Shape, dtype: DTypeLike = np.float64) -> Array:
-    """A new array of zeros. Each device that uses it makes its own, so nothing is sent."""
+    """A new `tg.Array` of zeros. Each device fills its own copy, so nothing is transferred."""
     return full(shape, 0, dtype)
 
 
 def full(shape: Shape, value: Any, dtype: DTypeLike | None = None) -> Array:
-    """A new array that holds one value throughout. The dtype defaults to the value's."""
+    """A new `tg.Array` that holds one value throughout. The dtype defaults to the value's."""
     element = np.array(value, dtype)
     if element.ndim:
         raise TypeError(f"tg.full takes a single value, not an array of shape {element.shape}")
@@ -503,7 +508,7 @@ def full(shape: Shape, value: Any, dtype: DTypeLike | None = None) -> Array:
 
 
 def array(values: Any, dtype: DTypeLike | None = None) -> Array:
-    """A copy of a NumPy, CuPy, PyTorch or JAX array, of a `tg.Array`, or of nested sequences."""
+    """Copy a NumPy, CuPy, PyTorch, JAX or Triga array, or nested lists, into a new `tg.Array`."""
     if not isinstance(values, Array | np.ndarray) and hasattr(values, "__dlpack__"):
         result = array(from_dlpack(values), dtype)
         graph.wait(graph.snapshot())  # its owner may change it as soon as this returns
@@ -523,9 +528,10 @@ def array(values: Any, dtype: DTypeLike | None = None) -> Array:
 
 
 def from_dlpack(source: Any) -> Array:
-    """Share the memory of a CuPy, PyTorch, JAX or NumPy array, without a copy.
+    """A `tg.Array` that shares the memory of a CuPy, PyTorch, JAX or NumPy array.
 
-    The array stays whole where it is, and is never evicted. JAX's arrays are read-only.
+    Nothing is copied. The array stays whole on its device, and is never evicted. JAX's arrays are
+    read-only.
     """
     if isinstance(source, Array):
         return source

@@ -166,7 +166,8 @@ def analysed(launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) ->
 class Kernel(Launcher):
     """A function that `@tg.kernel` has marked.
 
-    Call a loop kernel as `k(...)`, and a group kernel as `k[groups, size](...)`.
+    Call a loop kernel as `k(...)`, and a group kernel as `k[groups, size](...)`. A call raises
+    `CompileError` if the function cannot be compiled for those arguments.
     """
 
     __module__ = "triga"
@@ -236,12 +237,14 @@ def kernel(
     max_registers: int | None = None,
     libraries: bool = True,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
-    """Mark a function as a kernel. It is compiled when first called, for the types it is given.
+    """Compile a function at its first call, for the current device and its arguments' types.
 
-    `checked=False` drops the index checks that cannot be proved away. `fast_math=True` allows
-    quicker and less exact arithmetic. On a GPU, loops run in groups of `group_size` items.
-    On CUDA an item gets at most `max_registers`, so that more groups can run at once.
-    `libraries=False` keeps large products, factorisations and FFTs in the kernel's own code.
+    Use it as `@tg.kernel`, or with options, as `@tg.kernel(fast_math=True)`.
+
+    `checked=False` drops the run-time checks of indices, overflows and conflicts, so a mistake can
+    corrupt memory. `fast_math=True` allows quicker and less exact arithmetic. `libraries=False`
+    keeps large products, factorisations and FFTs in the kernel's own code. On a GPU, parallel loops
+    run in groups of `group_size` items, and on CUDA an item gets at most `max_registers`.
     """
     if group_size is not None:
         (group_size, _, _) = _triple("group_size", [group_size], least=1)

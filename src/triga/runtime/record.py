@@ -205,7 +205,7 @@ def _submit_together(
 
 @contextlib.contextmanager
 def record() -> Iterator[Recording]:
-    """Capture the launches and tasks of a `with` block without running them.
+    """Capture the launches and tasks of a `with` block in a `tg.Recording`, without running them.
 
     Arrays, scalars, globals and devices are frozen as they were. A call that would wait raises.
     """

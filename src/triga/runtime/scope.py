@@ -38,18 +38,18 @@ class Hardware:
     spec: str  #: its name for `tg.on`, such as "cpu" or "cuda:1"
     kind: str  #: "cpu", "cuda", "opencl", "sim" or "debug"
     name: str  #: its maker's name for it
-    is_gpu: bool
+    is_gpu: bool  #: whether it is a GPU
     compute_units: int  #: threads on the CPU, multiprocessors on a GPU
-    memory: int
-    local_memory: int | None  #: for each group
-    max_group_size: int | None
-    vector_bytes: int | None
-    float64: bool
+    memory: int  #: the size of its memory
+    local_memory: int | None  #: the most that a group's local arrays may take
+    max_group_size: int | None  #: the most items in a group
+    vector_bytes: int | None  #: the width of a CPU's vectors
+    float64: bool  #: whether it computes in double precision
 
 
 @dataclass(frozen=True)
 class Device(Hardware):
-    """A device, and how it was being used when it was asked."""
+    """A device, with its use of memory at the moment when `tg.devices` or `tg.on` listed it."""
 
     free_memory: int  #: what new arrays could take, within the cap of the current `tg.on`
     used_memory: int  #: what arrays hold now; always 0 on the host, where NumPy allocates
@@ -153,9 +153,12 @@ def on(
 ) -> Iterator[list[Device]]:
     """Run the kernels and tasks of a `with` block on these devices, and give a list of them.
 
-    `spec` is such as "cpu", "cuda:1" or "sim+sim"; None keeps the current devices. `shares` gives
-    each device's part of a split launch. `memory` caps each device's own memory, in bytes or as
-    "8GiB". `policy` says what devices keep between tasks. Leaving the block does not wait.
+    `spec` is such as "cpu", "cuda:1" or "cpu+cuda"; None keeps the current devices. `shares` has a
+    number for each device, and fixes its part of a split launch. `memory` caps each device's own
+    memory, in bytes or as "8GiB". `policy` says what devices keep between tasks: "write-back",
+    "write-invalidate", "write-through" or "basic".
+
+    Raises `DeviceError` if a device is missing. Leaving the block does not wait for its work.
     """
     global _main_scope
     if policy not in get_args(Policy):
@@ -180,9 +183,10 @@ def on(
 
 
 def devices(spec: str | None = None, *, current: bool = False) -> list[Device]:
-    """List this machine's devices; or those that a spec names; or those that work now goes to.
+    """List this machine's devices, as `tg.Device`s: the CPU and each usable GPU.
 
-    With a spec, a missing device raises a `DeviceError` that says why it is missing.
+    With a `spec` such as "cuda", list those that it names, or raise a `DeviceError` that says why
+    they are missing. With `current=True`, list those that work goes to now.
     """
     if current and spec is not None:
         raise TypeError("give either a spec or current=True")
@@ -195,7 +199,10 @@ def devices(spec: str | None = None, *, current: bool = False) -> list[Device]:
 
 
 def hardware() -> tuple[Hardware, ...]:
-    """The devices that work now goes to. It asks them nothing, so it takes no time."""
+    """List the devices that work goes to now, as `tg.Hardware`s.
+
+    Unlike `tg.devices`, this asks the drivers nothing, so a library can afford it at every call.
+    """
     return current().hardware
 
 

@@ -263,7 +263,7 @@ def _await_small_inputs(operands: Sequence[Operand]) -> None:
 
 
 def wait() -> None:
-    """Wait for all pending work, and raise the first error that no earlier wait has raised."""
+    """Wait for all pending kernels and tasks, and raise the first error not yet raised."""
     check_allowed("tg.wait()", chosen.get())
     graph.wait(graph.snapshot())
     with monitor:

@@ -15,10 +15,12 @@ from triga.runtime.memory.section import section_of
 
 
 class Tiled:
-    """A view of a `tg.Array` as tiles of the given size; the last along each axis may be smaller.
+    """A view of a `tg.Array` as a grid of tiles, for tasks to work on.
 
-    Indices count tiles. Integers on every axis give one tile, as a `tg.Array`; anything less gives
-    another `Tiled`. Tiles are dealt to devices cyclically, along the first two axes with several.
+    `tile` is one size, or one for each axis; the last tile along an axis may be smaller. Indices
+    count tiles. An integer on every axis gives one tile, as a `tg.Array`, and any other index gives
+    another `Tiled`. Tiles are dealt to the devices cyclically, along the first two axes that have
+    several.
     """
 
     __module__ = "triga"

@@ -44,24 +44,29 @@ class TracedTransfer(NamedTuple):
 
 
 class Trace:
-    """What happened in a `with tg.trace()` block, known once it ends. Print it for a summary."""
+    """What happened in a `with tg.trace()` block, known once it ends. Print it for a summary.
+
+    Each of its `tasks` has `name`, `device`, `start`, `end` and `after`, which are the positions of
+    the tasks whose results it read. Each of its `transfers` has `source`, `target`, `nbytes`,
+    `start` and `end`. Times are in seconds from the start of the trace.
+    """
 
     __module__ = "triga"
 
     def __init__(self) -> None:
-        self.tasks: list[TracedTask] = []  #: in program order
-        self.transfers: list[TracedTransfer] = []
+        self.tasks: list[TracedTask] = []  #: the kernels and tasks, in program order
+        self.transfers: list[TracedTransfer] = []  #: the copies between memories
         self.peak_bytes = 0  #: the most that arrays held on any one device
         self._seconds = 0.0
 
     @property
     def bytes_to_device(self) -> int:
-        """All that arrived at devices, from the host or from each other."""
+        """The bytes that were copied to devices, from the host or from each other."""
         return sum(copy.nbytes for copy in self.transfers if copy.target != "cpu")
 
     @property
     def bytes_to_host(self) -> int:
-        """All that arrived at the host."""
+        """The bytes that were copied to the host."""
         return sum(copy.nbytes for copy in self.transfers if copy.target == "cpu")
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -121,7 +126,10 @@ class Trace:
 
 @contextlib.contextmanager
 def trace() -> Iterator[Trace]:
-    """Record the tasks and copies that a `with` block submits. Leaving it calls `tg.wait`."""
+    """Time the tasks and copies that a `with` block submits, and give them as a `tg.Trace`.
+
+    Leaving the block calls `tg.wait`.
+    """
     check_allowed("tg.trace()", chosen.get())
     result, log, origin = Trace(), timeline.Log(), time.perf_counter()
     try:

@@ -33,39 +33,53 @@ class Result:
     """A run, as far as it went. Its HDF5 file has the same names and units."""
 
     problem: dict[str, dict[str, Any]]  #: every setting, as `run` takes them
-    outcome: str  #: what ended the run
-    bounce_time: float | None  #: in s
-    species: tuple[str, ...]
-    seconds: dict[str, float]  #: that each stage took
-    state: dict[str, NDArray[Any]]  #: for a restart
+    outcome: str
+    """What ended the run: "finished", "black hole", "no bounce", "most steps", "wall time",
+    "a failed step" or a signal's name. In a checkpoint it is "running"."""
+    bounce_time: float | None  #: in s, or None if the core has not bounced
+    species: tuple[str, ...]  #: the name of each species
+    seconds: dict[str, float]  #: the time that each stage took
+    state: dict[str, NDArray[Any]]  #: what a restart needs
 
-    at_bounce: Profile | None
+    at_bounce: Profile | None  #: the profiles at the central density's first peak, as in `at_end`
     at_end: Profile
+    """The profiles at the last step: `radius`, `mass`, `density`, `velocity`, `pressure`,
+    `energy`, `temperature`, `ye`, `lepton_fraction`, `entropy` and `lapse`, for each zone."""
 
-    time: Values = field(metadata=dataset("s", "step"))
+    time: Values = field(metadata=dataset("s", "step"))  #: by a distant observer's clock
     central_density: Values = field(metadata=dataset("g/cm^3", "step"))
+    """The density at the centre."""
     central_temperature: Values = field(metadata=dataset("MeV", "step"))
-    central_ye: Values = field(metadata=dataset("1", "step"))
+    """The temperature at the centre."""
+    central_ye: Values = field(metadata=dataset("1", "step"))  #: its electron fraction
     central_lepton_fraction: Values = field(metadata=dataset("1", "step"))
-    central_entropy: Values = field(metadata=dataset("k/baryon", "step"))
-    central_lapse: Values = field(metadata=dataset("1", "step"))
-    shock_radius: Values = field(metadata=dataset("km", "step"))
-    shock_mass: Values = field(metadata=dataset("Msun", "step"))
+    """The same, counting the neutrinos too."""
+    central_entropy: Values = field(metadata=dataset("k/baryon", "step"))  #: its entropy
+    central_lapse: Values = field(metadata=dataset("1", "step"))  #: its lapse, α
+    shock_radius: Values = field(metadata=dataset("km", "step"))  #: zero with no shock
+    shock_mass: Values = field(metadata=dataset("Msun", "step"))  #: the rest mass inside it
     shell_radius: Values = field(metadata=dataset("km", "step", "shell"))
-    shell_mass: Values = field(metadata=dataset("Msun", "shell"))
+    """The radii of the shells that enclose `shell_mass`."""
+    shell_mass: Values = field(metadata=dataset("Msun", "shell"))  #: rest masses
 
     luminosity: Values = field(metadata=dataset("erg/s", "step", "species"))
+    """What a distant observer would see of the energy that passes `neutrinos.radius`. For the
+    heavy neutrinos, it is that of one kind."""
     number_luminosity: Values = field(metadata=dataset("1/s", "step", "species"))
+    """The same for the number of neutrinos."""
     mean_energy: Values = field(metadata=dataset("MeV", "step", "species"))
+    """The mean energy of those neutrinos."""
     f: Values = field(metadata=dataset("1", "zone", "species", "group", "angle"))
-    energy: Values = field(metadata=dataset("MeV", "group"))
-    energy_edges: Values = field(metadata=dataset("MeV", "group + 1"))
+    """The last occupation, in the matter's frame."""
+    energy: Values = field(metadata=dataset("MeV", "group"))  #: the groups' centres
+    energy_edges: Values = field(metadata=dataset("MeV", "group + 1"))  #: the groups' edges
 
     rest_mass: Values = field(metadata=dataset("g", "step"))
-    lepton_number: Values = field(metadata=dataset("1", "step"))
-    total_energy: Values = field(metadata=dataset("erg", "step"))
-    newton_iterations: Values = field(metadata=dataset("1", "step"))
-    linear_iterations: Values = field(metadata=dataset("1", "step"))
+    """The total, which counts what has left the grid and so should be constant."""
+    lepton_number: Values = field(metadata=dataset("1", "step"))  #: the total, likewise
+    total_energy: Values = field(metadata=dataset("erg", "step"))  #: the total, likewise
+    newton_iterations: Values = field(metadata=dataset("1", "step"))  #: in each step
+    linear_iterations: Values = field(metadata=dataset("1", "step"))  #: in each step
 
 
 def result_of(simulation: Simulation, stopped: str = "running") -> Result:

@@ -15,20 +15,20 @@ ELECTRON = 0
 
 
 class Matter(NamedTuple):
-    """The star at one radius. The chemical potential is that of electron neutrinos."""
+    """The star at one radius, as a function for a rate gets it."""
 
-    radius: float
-    density: float
-    temperature: float
-    chemical_potential: float
+    radius: float  #: in cm
+    density: float  #: in g/cm³
+    temperature: float  #: in MeV
+    chemical_potential: float  #: of electron neutrinos, in MeV
 
 
 class Neutrino(NamedTuple):
-    """`flavour` is 0 for the electron's, 1 for the muon's and 2 for the tau's."""
+    """A neutrino of one species and energy, as a function for a rate gets it."""
 
-    energy: float
-    flavour: int
-    is_anti: bool
+    energy: float  #: in MeV
+    flavour: int  #: 0 for the electron's, 1 for the muon's and 2 for the tau's
+    is_anti: bool  #: whether it is an antineutrino
 
 
 def absorption(matter: Matter, neutrino: Neutrino) -> float:

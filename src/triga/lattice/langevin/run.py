@@ -134,7 +134,10 @@ class Langevin:
             self._collect()
 
     def results(self) -> Results:
-        """Averages over the steps after `discard`, weighted by their lengths. Doubts are warned."""
+        """The averages over the steps after `discard`, weighted by their lengths.
+
+        It has `averages`, `drift_edges`, `drift_counts` and `doubts`. Each doubt is also a warning.
+        """
         kept = {name: column[self.settings.discard :] for name, column in self.history.items()}
         weights = kept["step"]
         names = [n for n in (*OF_THE_LINKS, *OF_THE_QUARKS) if n in kept and len(weights)]

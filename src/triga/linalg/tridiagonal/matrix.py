@@ -21,11 +21,13 @@ from triga.linalg.tridiagonal.system import Method, System
 
 
 class BlockTridiagonal:
-    """The matrix whose row of blocks i is `lower[i - 1]`, `diag[i]`, `upper[i]`.
+    """A block-tridiagonal matrix, whose row i of blocks is `lower[i - 1]`, `diag[i]`, `upper[i]`.
 
     `diag` is `[zones, n, n]`. Each of the others is `[zones - 1, n, n]`, or `[zones - 1, n]` if its
-    blocks are diagonal. They are copied. With `comm`, an MPI communicator, each rank keeps only its
-    own zones: all ranks pass the same whole arrays, make the same calls and get whole results.
+    blocks are diagonal. They are copied. `matrix @ x` is the product with a vector.
+
+    With `comm`, an MPI communicator, each rank keeps only its own zones: all ranks pass the same
+    whole arrays, make the same calls and get whole results.
     """
 
     __module__ = "triga.linalg"
@@ -41,9 +43,9 @@ class BlockTridiagonal:
         self._condition = 1.0  # a lower bound, from the last set-up
         self.update(lower, diag, upper)
 
-        self.shape = zones * n, zones * n  #: of the whole matrix
+        self.shape = zones * n, zones * n  #: the rows and columns of the whole matrix
         self.dtype = dtype  #: float32 or float64
-        self.iterations = 0  #: of the last solve
+        self.iterations = 0  #: the number that the last solve took
         self.residual = np.nan  #: ‖b − M x‖ / ‖b‖ after it
         self.weight = np.nan  #: the ω of its sweeps
 

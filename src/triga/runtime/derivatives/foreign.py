@@ -101,10 +101,16 @@ def _operation(library: str, f: Function, memory: Size) -> Function:
 
 
 def as_jax(f: Function, *, memory: Size = None) -> Function:
-    """`f` as a function of JAX's arrays, which `jax.grad`, `jax.jit` and `jax.vmap` can take."""
+    """Wrap `f` as a function of JAX's arrays, for `jax.grad`, `jax.jit` and `jax.vmap`.
+
+    `f` is a kernel, or a plain function that could be one. `memory` is as in `tg.grad`.
+    """
     return _operation("xla", f, memory)
 
 
 def as_torch(f: Function, *, memory: Size = None) -> Function:
-    """`f` as a function of PyTorch's tensors, which autograd can go back through."""
+    """Wrap `f` as a function of PyTorch's tensors, which autograd can differentiate.
+
+    `f` is a kernel, or a plain function that could be one. `memory` is as in `tg.grad`.
+    """
     return _operation("pytorch", f, memory)

@@ -114,11 +114,14 @@ def _in_kernels(word: Function) -> Callable[[Marked], Marked]:
 def grad(
     f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, memory: Size = None
 ) -> Function:
-    """A kernel with the parameters of `f`, which gives the gradient of the float that `f` returns.
+    """Make a kernel that takes the arguments of `f` and returns the gradient of its result.
 
-    `argnums` names one argument, or a tuple of them. With `has_aux`, `f` returns a pair, whose
-    second item is handed back beside the gradient. `memory` limits all that a call allocates, in
-    bytes or as in "2GiB". The arguments are left as they were, whatever `f` does to them.
+    `f` is a kernel, or a plain function that could be one, and returns a real number. It works on
+    copies, so the caller's arguments stay as they were.
+
+    `argnums` is the position of the argument to differentiate by, or a tuple of them, which gives a
+    tuple of gradients. With `has_aux`, `f` returns `(value, others)` and the kernel returns
+    `(gradient, others)`. `memory` limits all that a call allocates, in bytes or as "2GiB".
     """
     return _for_any_call(words.grad, f, argnums, has_aux, memory)
 
@@ -127,7 +130,10 @@ def grad(
 def value_and_grad(
     f: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False, memory: Size = None
 ) -> Function:
-    """As `grad`, but the kernel gives a pair: what `f` returns, and the gradient."""
+    """As `tg.grad`, but the kernel returns `(value, gradient)`.
+
+    With `has_aux` it returns `((value, others), gradient)`.
+    """
     return _for_any_call(words.value_and_grad, f, argnums, has_aux, memory)
 
 
@@ -157,9 +163,9 @@ def float_positions(f: Function, args: Sequence[Any]) -> tuple[int, ...]:
 
 @_in_kernels(words.jvp)
 def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """What `f(*args)` returns, and its derivative in the direction of `tangents`.
+    """Forward mode: return `f(*args)`, and its derivative in the direction of `tangents`.
 
-    There is a tangent for each argument, with None for one that stays fixed, or else for each
+    Give a tangent for each argument, with None for one that stays fixed, or else one for each
     argument that holds floats. The arguments are left as they were.
     """
     if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
@@ -180,11 +186,12 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
 
 @_in_kernels(words.vjp)
 def vjp(f: Function, *args: Any, memory: Size = None) -> tuple[Any, Function]:
-    """What `f(*args)` returns, and a function from its cotangent to a tuple of cotangents: one for
-    each argument that holds floats.
+    """Reverse mode: return `f(*args)`, and a function for its vector-Jacobian products.
 
-    That function runs `f` again, on a copy of the arguments as they are now. It raises
-    RuntimeError if a global or closure variable that `f` reads has changed.
+    That function takes a cotangent of the result's shape, and returns a tuple with a cotangent for
+    each argument that holds floats. It runs `f` again, on a copy of the arguments as they are now,
+    and raises `RuntimeError` if a global or closure variable that `f` reads has changed. `memory`
+    is as in `tg.grad`.
     """
     pull_back = leading(words.vjp_of, f, len(args), float_positions(f, args), parse_size(memory))
     forward = leading(words.value_of, f, len(args))
