@@ -14,6 +14,7 @@ from tests.conformance.oracle import (
     check_elementwise,
     combinations,
     edges,
+    scheduled,
     whole_numbers,
 )
 
@@ -216,6 +217,27 @@ def test_complex_functions_do_not_overflow_on_the_way(dtype):
     info = np.finfo(dtype)
     operands = combinations(values, values, np.array([info.max / 64]))
     check_elementwise(functions, *operands, to=np.complex128, rtol=ULPS * info.eps)
+
+
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_maths_functions_have_the_same_bits_in_every_schedule(dtype):
+    def waves(out, x, wide):
+        for i in range(len(x)):
+            out[i, 0], out[i, 1] = np.exp(x[i]), np.sin(x[i])
+            out[i, 2], out[i, 3] = np.log1p(x[i]), x[i] ** x[i]
+            if wide is not None:  # which leaves a vector of float32 half full
+                wide[i] *= 2
+
+    def results(parallel, wide):
+        out = np.zeros((len(x), 4), dtype)
+        scheduled(waves, parallel=parallel)(out, x, wide)
+        return out
+
+    x = np.random.default_rng(0).uniform(0, 9, 1000).astype(dtype)
+    serial = results(False, None)
+    np.testing.assert_array_equal(results(True, None), serial)
+    np.testing.assert_array_equal(results(True, np.ones(len(x))), serial)
 
 
 def test_complex_arguments_results_and_reductions():

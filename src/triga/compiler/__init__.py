@@ -14,7 +14,7 @@
 from triga.compiler.analysis.launch import Analysis
 from triga.compiler.array_program import ArrayProgram, Shaped, specialise
 from triga.compiler.arrays.placement import RoomError
-from triga.compiler.emit.vector import vector_symbols
+from triga.compiler.emit.maths import vector_symbols
 from triga.compiler.program import Program
 from triga.compiler.reports import STATUS_BYTES
 from triga.compiler.specialisation import Specialisation, Translated

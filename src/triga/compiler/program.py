@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from triga.compiler import limits, pipeline
 from triga.compiler.analysis.launch import Analysis, Variant
 from triga.compiler.analysis.walk import Extent
+from triga.compiler.emit.maths import called_once
 from triga.compiler.emit.module import Function, Module, entry_name, function_name
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.emit.scalar import Unit
@@ -118,7 +119,7 @@ class Program:
         ]
         moves = filter(None, (schedule.find(Vectorise) for schedule in self.schedules))
         vectors = max(moves, key=lambda move: move.lanes, default=Vectorise(1))
-        unit = Unit(Prelude(target, vectors.lanes, vectors.lane_bytes))
+        unit = Unit(Prelude(target, vectors.lanes, vectors.lane_bytes), called_once(kernel.body))
         self._module = Module(unit, functions, kernel.arrays, variant, reported)
         self.source = self._module.text()
         self.frame_bytes, self.report_bytes = self._module.frame_bytes, self._module.report_bytes

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from triga.compiler.emit.dialects import SPELLINGS
+from triga.compiler.emit.maths import vector_function
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op, known
-from triga.compiler.ir.operations import OPERATIONS
+from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.ir.types import BOOL, F32, Type, limits, short_name, unsigned
 from triga.compiler.reports import LOOP_ENDED, STATUS_HEADER_WORDS
 
@@ -45,8 +46,9 @@ def plain_name(text: str) -> str:
 class Unit:
     """What the stages of one program share."""
 
-    def __init__(self, prelude: Prelude) -> None:
+    def __init__(self, prelude: Prelude, called_once: Collection[ir.Location]) -> None:
         self.prelude, self.spelling = prelude, SPELLINGS[prelude.target.dialect]
+        self.called_once = called_once
         self.faults: dict[tuple[ir.Fault, tuple[Type, ...]], int] = {}
         self.notes: dict[tuple[ir.Location, str], None] = {}
         self._buffers: dict[object, str] = {}
@@ -285,10 +287,12 @@ class Emitter:
         if operation.template:
             return f"{self.use(operation.template, type)}({', '.join(args)})"
         if not operation.sign:
-            function = self.spelling.maths.format(
+            plain = self.spelling.maths.format(
                 name=operation.function or name, f="f" * (type == F32)
             )
-            return f"{function}({', '.join(args)})"
+            is_looped = operation.cost == CALL and op.at not in self.unit.called_once
+            widest = vector_function(self.unit.prelude, op, lanes=1) if is_looped else None
+            return f"{widest or plain}({', '.join(args)})"
         may_overflow = name in ("add", "sub", "mul", "shl") and (type.kind == "i" or narrow)
         if may_overflow and not self.spelling.signed_wraps:
             wide = "u64" if type.itemsize == 8 else "u32"

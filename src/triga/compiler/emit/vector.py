@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from triga.compiler.analysis.variance import Variance
+from triga.compiler.emit.maths import vector_function
 from triga.compiler.emit.records import CACHE_LINE, Record, find_records
 from triga.compiler.emit.scalar import Emitter, Unit, direction
 from triga.compiler.emit.stencils import trailing_loads
@@ -26,20 +27,6 @@ PREFETCH_BYTES = 2048
 _SMALL_STENCIL = 64  # statements
 _LIGHT_WORK = 4  # operations on vectors, for each load
 _LONGEST_ADDRESS = 1000  # in letters
-
-
-def _symbols(name: str, type: Type, lanes: int) -> list[str]:
-    """What the x86 and the Arm vector ABIs call a maths function of this many lanes."""
-    letters = {16: "bn", 32: "d", 64: "e"}.get(lanes * type.itemsize, "")
-    operands = "v" * OPERATIONS[name].arity
-    return [f"_ZGV{c}N{lanes}{operands}_{name}{'f' * (type == F32)}" for c in letters]
-
-
-def vector_symbols(vector_bytes: int) -> list[str]:
-    """The functions of libmvec that code for registers of this size could call."""
-    shapes = [(F64, vector_bytes // 8), (F32, vector_bytes // 8), (F32, vector_bytes // 4)]
-    calls = (name for name, operation in OPERATIONS.items() if operation.cost == CALL)
-    return [symbol for name in calls for shape in shapes for symbol in _symbols(name, *shape)]
 
 
 class VectorEmitter(Emitter):
@@ -187,15 +174,10 @@ class VectorEmitter(Emitter):
         if self.mask:  # what idle lanes hold may send the whole vector down a slow path
             one = self.vector(ir.constant(1, op.type))
             args = [self.blend(self.mask, op.type, arg, one) for arg in args]
-        available = self.unit.prelude.target.vector_functions
-        symbol = next(filter(available.__contains__, _symbols(op.name, op.type, self.lanes)), "")
-        if not symbol:
+        if not (name := vector_function(self.unit.prelude, op, self.lanes)):
             self.unit.notes[op.at, f"`{op.name}` is called lane by lane"] = None
-        kind = "native" if symbol else "binary" if len(args) == 2 else "unary"
-        parameters = ", ".join([self.type_of(op)] * len(args))
-        name = self.use(
-            "vlibrary", op.type, kind, op.name, OP=op.name, SYMBOL=symbol, PARAMETERS=parameters
-        )
+            kind = "binary" if len(args) == 2 else "unary"
+            name = self.use("vlibrary", op.type, kind, op.name, OP=op.name)
         return f"{name}({', '.join(args)})"
 
     def block(self, block: ir.Block) -> None:

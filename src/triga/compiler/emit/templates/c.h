@@ -9,6 +9,13 @@ typedef unsigned long long u64; typedef float f32; typedef double f64;
 #define GLOBAL
 #define SELDOM(x) __builtin_expect(!!(x), 0)
 
+// @ register
+typedef $T $NAME __attribute__((vector_size($BYTES)));
+
+// @ libmvec | scalar
+$DECLARATION __attribute__((const));
+INLINE $T $NAME($PARAMETERS) { return $CALL[0]; }
+
 // @ popcount
 INLINE $T $NAME($T x) { return ($T)__builtin_popcountll(($U)x); }
 

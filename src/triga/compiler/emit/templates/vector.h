@@ -120,9 +120,9 @@ INLINE ${T}v $NAME(${T}v x) {
 #endif
 }
 
-// @ vlibrary | native
-${T}v $SYMBOL($PARAMETERS);
-#define $NAME $SYMBOL
+// @ libmvec | vector
+$DECLARATION __attribute__((const));
+INLINE ${T}v $NAME($PARAMETERS) { @register($T) all = $CALL; return (${T}v){<all[#]>}; }
 
 // @ vlibrary | binary
 static ${T}v $NAME(${T}v a, ${T}v b) {

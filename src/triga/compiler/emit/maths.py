@@ -1,0 +1,57 @@
+"""Calls of a CPU's vector maths library, glibc's libmvec.
+
+Its functions round otherwise than the scalar ones, and those for one width of vector otherwise than
+those for another. So whatever a loop calls goes to the function for a whole register, also from
+scalar code and from half-filled vectors. A result then does not depend on the schedule.
+"""
+
+from __future__ import annotations
+
+from triga.compiler.emit.prelude import Prelude
+from triga.compiler.ir import nodes as ir
+from triga.compiler.ir.operations import CALL, OPERATIONS
+from triga.compiler.ir.types import F32, F64, Type
+
+_LETTERS = {16: "bn", 32: "d", 64: "e"}  # for the sizes of registers, in the x86 and the Arm ABIs
+
+
+def _symbols(name: str, type: Type, vector_bytes: int) -> list[str]:
+    signature = f"{vector_bytes // type.itemsize}{'v' * OPERATIONS[name].arity}"
+    return [f"_ZGV{c}N{signature}_{name}{'f' * (type == F32)}" for c in _LETTERS[vector_bytes]]
+
+
+def vector_symbols(vector_bytes: int) -> list[str]:
+    """The functions of libmvec that code for registers of this size could call."""
+    calls = (name for name, operation in OPERATIONS.items() if operation.cost == CALL)
+    return [s for name in calls for type in (F64, F32) for s in _symbols(name, type, vector_bytes)]
+
+
+def called_once(body: ir.Block) -> set[ir.Location]:
+    """The calls outside all loops. No schedule widens them, so they keep the scalar function."""
+
+    def calls_in(*statements: ir.Statement) -> set[ir.Location]:
+        ops = ir.find(ir.Block(statements), ir.Op)
+        return {op.at for op in ops if OPERATIONS[op.name].cost == CALL}
+
+    return calls_in(*body.statements) - calls_in(*ir.find(body, ir.Loop, ir.Parallel, ir.Groups))
+
+
+def vector_function(prelude: Prelude, op: ir.Op, lanes: int) -> str | None:
+    """The name of a function for so many lanes, if the library has the operation."""
+    target, operands = prelude.target, "ab"[: len(op.args)]
+    symbols = _symbols(op.name, op.type, target.vector_bytes)
+    if not (symbol := next(filter(target.vector_functions.__contains__, symbols), None)):
+        return None
+    every = range(target.vector_bytes // op.type.itemsize)
+    whole = prelude.use("register", op.type, BYTES=str(target.vector_bytes))
+    filled = (", ".join(f"{x}[{n % lanes}]" if lanes > 1 else x for n in every) for x in operands)
+    own = f"f{8 * op.type.itemsize}{'v' * (lanes > 1)}"
+    return prelude.use(
+        "libmvec",
+        op.type,
+        "vector" if lanes > 1 else "scalar",
+        op.name,
+        DECLARATION=f"{whole} {symbol}({', '.join(whole for _ in operands)})",
+        PARAMETERS=", ".join(f"{own} {x}" for x in operands),
+        CALL=f"{symbol}({', '.join(f'({whole}){{{each}}}' for each in filled)})",
+    )
