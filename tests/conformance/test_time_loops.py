@@ -35,6 +35,31 @@ def test_arrays_swap_for_any_number_of_steps(device):
         assert heat(u, v, steps) is (v if max(steps, 0) % 2 else u)
 
 
+@tg.kernel
+def uses_what_a_call_chooses(u, v, target, steps):
+    misfit = np.sum((target - heat(u, v, steps)) ** 2)
+    heat(u, v, steps)[1:-1].fill(2.0)  # the argument itself, and no copy
+    for _ in range(2):
+        u, v = v, u
+        misfit += heat(u, v, steps).max()
+    return misfit, heat(u, v, steps)[1, 2]
+
+
+@pytest.mark.slow_on_pocl
+def test_a_statement_uses_the_array_that_its_own_call_chooses(device):
+    for steps in 0, 1, 2:
+        check(uses_what_a_call_chooses, *(whole_numbers((3, 70), seed=n) for n in range(3)), steps)
+
+
+def test_such_a_call_is_not_moved_in_front_of_a_read():
+    @tg.kernel
+    def change(u, v, steps):
+        return u[1, 1] - heat(u, v, steps)[1, 1]
+
+    with pytest.raises(tg.CompileError, match="Assign that array to a variable first"):
+        change(np.ones((3, 70)), np.zeros((3, 70)), 2)
+
+
 def sweep(out, u):
     change = 0.0
     for i in tg.parallel(range(1, len(u) - 1)):

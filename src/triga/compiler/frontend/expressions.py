@@ -27,6 +27,7 @@ from triga.compiler.frontend.calls import Calls, library_function
 from triga.compiler.frontend.context import Closure, Frame, NotConstantError
 from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.dicts import Entries
+from triga.compiler.frontend.early_calls import variable_of
 from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
 from triga.compiler.frontend.outer_arrays import adopt
@@ -414,6 +415,8 @@ class Expressions(Calls):
         return value
 
     def _call(self, node: ast.Call) -> Any:
+        if (made := self.frame.variables.get(variable_of(node), UNSET)) is not UNSET:
+            return self._decided(self.usable(made))
         function = self.evaluate(node.func)
         args: list[Any] = []
         keywords: dict[str, Any] = {}

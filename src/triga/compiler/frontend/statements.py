@@ -14,6 +14,7 @@ from triga.compiler.frontend import (
     arrays,
     catching,
     conversions,
+    early_calls,
     exports,
     growing,
     picking,
@@ -21,6 +22,7 @@ from triga.compiler.frontend import (
     series,
     storage,
 )
+from triga.compiler.frontend.context import UndecidedError
 from triga.compiler.frontend.control import (
     LOOPING,
     PENDING,
@@ -32,7 +34,7 @@ from triga.compiler.frontend.control import (
     while_running,
 )
 from triga.compiler.frontend.expressions import UFUNCS, Expressions
-from triga.compiler.frontend.liveness import holds, names_bound
+from triga.compiler.frontend.liveness import Names, holds, names_bound
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
@@ -113,10 +115,30 @@ class Statements(Expressions):
             if not hasattr(self, name := f"_run_{kind.lower()}"):
                 advice = _ADVICE.get(kind, "Do it outside the kernel.")
                 self.refuse(f"Kernels do not have this kind of statement ({kind}).", advice)
-            if self.choices:
+            older, early = self.choices, []
+            try:
+                if statement in self.split_statements:
+                    for call in early_calls.calls_of(statement, self.evaluate):
+                        early.append(self._call_early(call, liveness.during[statement]))
                 in_versions(self, version, liveness.after[statement])
-            else:
-                getattr(self, name)(statement)
+            except UndecidedError as undecided:
+                if undecided.choice.key > older:
+                    undecided.statement = undecided.statement or statement
+                raise
+            finally:
+                for variable in early:
+                    self.frame.variables.pop(variable, None)
+
+    def _call_early(self, call: ast.Call, live: Names) -> str:
+        variable = early_calls.variable_of(call)
+        self.frame.variables[variable] = UNSET
+
+        def version() -> None:
+            self.recent_indices.clear()
+            self.frame.variables[variable] = self.evaluate(call)
+
+        in_versions(self, version, live | {variable})
+        return variable
 
     def _test_in_versions(self, node: ast.expr) -> ir.Value:
         """So that the statements under a condition need not be copied with it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 from collections.abc import Sequence
@@ -79,10 +80,17 @@ def translate(
     options: Options,
     describe_array: DescribeArray,
 ) -> Translation:
-    def attempt(translator: _Translator) -> Translation:
+    has_copied_arguments = False
+
+    def attempt(copies_arguments: bool, split: frozenset[ast.stmt] = frozenset()) -> Translation:
+        nonlocal has_copied_arguments
+        translator = _Translator(function, shapes, options, describe_array)
+        translator.copies_arguments, translator.split_statements = copies_arguments, split
         try:
             return translator.translate(function, arguments, group_size)
         except UndecidedError as undecided:
+            if undecided.statement and undecided.statement not in split:
+                return attempt(copies_arguments, split | {undecided.statement})
             raise refusal(
                 undecided.at,
                 "This statement both chooses between arrays and uses the one that it chose.",
@@ -93,16 +101,15 @@ def translate(
         except RecursionError:
             at, advice = translator.build.at, "Flatten its longest chain of `elif`s."
             raise refusal(at, "This kernel is nested too deeply.", advice) from None
+        finally:
+            has_copied_arguments |= translator.has_copied_arguments
 
-    translator = _Translator(function, shapes, options, describe_array)
     try:
-        return attempt(translator)
+        return attempt(copies_arguments=True)
     except CompileError:
-        if not translator.has_copied_arguments:
+        if not has_copied_arguments:
             raise
-    translator = _Translator(function, shapes, options, describe_array)
-    translator.copies_arguments = False
-    return attempt(translator)
+    return attempt(copies_arguments=False)
 
 
 @dataclass
