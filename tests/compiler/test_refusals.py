@@ -471,3 +471,13 @@ def test_a_device_without_wide_atomics_refuses_only_those(dtype):
     assert "atomic_add" in Launch(count, np.zeros(4, "i4"), where).source(target)
     with pytest.raises(tg.DeviceError, match=r"no 64-bit atomics(?s:.*)bins\[where\[i\]\] \+= 1"):
         Launch(count, np.zeros(4, dtype), where).source(target)
+
+
+def test_a_refusal_is_not_buried_under_the_compilers_frames():
+    @tg.kernel
+    def halve(a):
+        return a[0.5]
+
+    with pytest.raises(tg.CompileError) as caught:
+        halve(np.zeros(4))
+    assert len(caught.traceback) == 2  # this test's, and the call's

@@ -80,9 +80,9 @@ class Launcher:
             try:
                 case, plan = definition.case(key, self._grid, args, arrays), None
                 place = case.scalar_key(scalars), *sizes
-            except CompileError:
+            except CompileError as error:
                 if not definition.compile_in_settings(args):
-                    raise
+                    raise error.with_traceback(None) from None  # the compiler's frames only hide it
                 return self(*given, **kwargs)
         if case.has_particulars:
             complete_arrays(case.compiled.spec, arrays)
