@@ -86,6 +86,7 @@ def finishing() -> list[Pass]:
 
 def run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:
     for each in passes:
-        block = each(block)
-        verify(block)
+        before, block = block, each(block)
+        if block is not before:
+            verify(block)
     return block

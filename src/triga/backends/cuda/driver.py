@@ -147,11 +147,12 @@ class Context:
 
 
 class CudaEvent(Event):
-    __slots__ = ("_context", "_spare", "handle")
+    __slots__ = ("_context", "_has_passed", "_spare", "handle")
 
     def __init__(self, context: Context, handle: Any, spare: list[Any]) -> None:
         self._context = context
         self._spare = spare
+        self._has_passed = False
         self.handle = handle
 
     def __del__(self) -> None:
@@ -170,8 +171,12 @@ class CudaEvent(Event):
             return float(check(cu.cuEventElapsedTime(earlier.handle, self.handle))) / 1e3
 
     def _status(self) -> int:
+        if self._has_passed:
+            return 0
         try:
             with self._context:
-                return brief().query_event(int(self.handle))
+                status = brief().query_event(int(self.handle))
         except DeviceError:
             return -1
+        self._has_passed = not status
+        return status

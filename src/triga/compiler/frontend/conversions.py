@@ -38,7 +38,9 @@ def require_number(context: Context, value: Any) -> Kind:
             f"A number is needed here, not {describe(value)}.",
             "Pick one element with an index, or one field by its name.",
         )
-    return Kind(supported(context, kind_of(value).type), kind_of(value).weak)
+    kind = kind_of(value)
+    supported(context, kind.type)
+    return kind
 
 
 def supported(context: Context, type: Type) -> Type:

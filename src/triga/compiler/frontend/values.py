@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -242,7 +243,12 @@ def kind_of(number: Any) -> Kind:
         return Kind(number.value.type, number.weak)
     if isinstance(number, np.generic):
         return Kind(number.dtype, False)
-    return Kind(next(t for kind, t in PYTHON_TYPES.items() if isinstance(number, kind)), True)
+    return _weak_kind(number.__class__)
+
+
+@cache
+def _weak_kind(python_type: type) -> Kind:
+    return Kind(next(t for base, t in PYTHON_TYPES.items() if issubclass(python_type, base)), True)
 
 
 def number(value: ir.Value, weak: bool = True) -> Any:

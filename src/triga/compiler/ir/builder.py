@@ -82,9 +82,12 @@ class Builder:
 
     def op(self, name: str, *args: Value | int, type: Type | None = None) -> Value:
         """An operation. Integers among the operands take the type of the others."""
-        typed = [arg for arg in args[name == "select" :] if isinstance(arg, Value)]
-        common = typed[0].type if typed else I64
-        values = tuple(arg if isinstance(arg, Value) else constant(arg, common) for arg in args)
+        common = I64
+        for arg in args[name == "select" :]:
+            if isinstance(arg, Value):
+                common = arg.type
+                break
+        values = tuple([arg if isinstance(arg, Value) else constant(arg, common) for arg in args])
         if type is None:
             type = OPERATIONS[name].types.result(common)
         key = name, values, type

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 from weakref import WeakValueDictionary
 
@@ -111,6 +111,16 @@ class Variable(Value):
 class Block:
     statements: tuple[Statement, ...] = ()
     yields: tuple[Value, ...] = ()
+
+    @cached_property
+    def nested(self) -> tuple[Statement, ...]:
+        """What `walk` gives. Passes ask many times, and a block never changes."""
+        found: list[Statement] = []
+        for statement in self.statements:
+            found.append(statement)
+            for inner in statement.blocks:
+                found += inner.nested
+        return tuple(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -440,10 +450,7 @@ ON_CPU = input_("on_cpu", type=BOOL)  # It only picks a way, and `compiler.array
 
 def walk(block: Block) -> Iterator[Statement]:
     """Every statement in a block, each before those inside it."""
-    for statement in block.statements:
-        yield statement
-        for inner in statement.blocks:
-            yield from walk(inner)
+    return iter(block.nested)
 
 
 Kind = TypeVar("Kind", bound=Statement)

@@ -326,14 +326,16 @@ def wait(futures: Iterable[Future]) -> None:
     unfinished = [future for future in futures if not future.done]
     if not unfinished:
         return
-    sleeper, handler = _Sleeper(), monitor.handler()
+    handler = monitor.handler()
     try:
         with monitor:
             seal()
             last = max(unfinished, key=lambda future: future.number)
             if last.issued:
                 last.lane.poll(last)
-            add(Future(NOTHING, sleeper), set(), set(unfinished))
+            if not (running_still := {future for future in unfinished if not future.done}):
+                return
+            add(Future(NOTHING, sleeper := _Sleeper()), set(), running_still)
         while not sleeper.asleep.acquire(timeout=0.1):
             monitor.checkpoint()
             for lane in {future.lane for future in snapshot()}:
