@@ -36,6 +36,24 @@ def test_swapped_arrays_stay_in_their_slabs(team, steps):
     assert moved(t) <= 100 + steps * 16 * u[0].nbytes
 
 
+@tg.kernel
+def smooth_when_told(u, v, orders):
+    total = 0.0
+    for order in orders:
+        if order > 0:
+            for i, j in tg.parallel(range(1, len(u) - 1), u.shape[1]):
+                v[i, j] += u[i - 1, j] + u[i + 1, j]
+                total += u[i, j]
+    return total
+
+
+def test_a_loop_that_the_data_may_skip_is_cut_like_any_other():
+    args = field(90, 40), field(90, 40, seed=1), np.array([0, 1, 0, 1, 1, 0])
+    with tg.on(**EVEN):
+        assert "is split along axis 0" in smooth_when_told.explain(*args)
+        assert agrees_with_the_cpu(smooth_when_told, *args) == 3 * args[0][1:-1].sum()
+
+
 def test_a_reduction_ends_the_loop(team):
     u = np.eye(1, 90, 44)[0]
     assert agrees_with_the_cpu(loops.jacobi, u, u, 0.2)[0] > 10

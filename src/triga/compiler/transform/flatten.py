@@ -140,6 +140,18 @@ class _Flattener(Rewriter):
         self.bind(loop.results, carried)
 
 
+def in_its_branch(region: ir.Region) -> tuple[ir.Value, ir.Region]:
+    """The condition on which a lifted region runs, and the region as it then is."""
+    selects = [
+        count.args
+        for count in region.counts
+        if isinstance(count, ir.Op) and count.name == "select" and count.args[2] is ir.ZERO
+    ]
+    if len(selects) < len(region.counts) or len({taken for taken, _, _ in selects}) != 1:
+        return ir.TRUE, region
+    return selects[0][0], replace(region, counts=tuple(count for _, count, _ in selects))
+
+
 def _can_share_a_launch(a: ir.Region, b: ir.Region) -> bool:
     def outline(loop: ir.Region) -> object:
         if isinstance(loop, ir.Groups):

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Values
@@ -41,7 +42,7 @@ def restrict(
     guarded = set(ir.walk(rest))
     around = [block.statements[position] for block, position in path[:-1]]
     carried = region.carried if isinstance(region, ir.Parallel) else ()
-    lead = body.statements[: body.statements.index(region)] if region else ()
+    lead = takewhile(lambda s: not ir.holds_region(s), body.statements) if region else ()
     unguarded = [s for s in (*lead, *ir.walk(inner)) if s not in guarded]
     if (
         any(_must_be_guarded(s, changing, may_round) for s in unguarded)

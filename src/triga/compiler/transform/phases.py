@@ -24,6 +24,7 @@ from triga.compiler.ir.rewriter import NOWHERE, Rewriter
 from triga.compiler.ir.types import BOOL, Type
 from triga.compiler.ir.verifier import verify
 from triga.compiler.transform import ownership
+from triga.compiler.transform.flatten import in_its_branch
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.stages import MOST_PIECES, Repeat, Stage, split_stages, stages_in
 
@@ -111,9 +112,14 @@ class Division:
             copy.bind(partials.totals, partials.gather(copy.build, 0, 1))
         copy.inline(stage.body)
         if stage.region is not None:
-            copy.visit(stage.region)
+            taken, region = in_its_branch(stage.region)
+            alone = ir.Block((region,), region.defined)
+            untouched = partials.identities() if partials else []
+            totals = copy.build.if_(
+                copy.value(taken), lambda: copy.inline(alone), lambda: untouched
+            )
             if partials:
-                partials.store(copy.build, piece, copy.values(stage.region.defined))
+                partials.store(copy.build, piece, totals)
         return copy.build.draft.close()
 
 

@@ -139,6 +139,10 @@ class _Splitter:
         self.portable: dict[ir.Value, ir.Statement] = {}
         self.carried: set[ir.Value] = set()
         self._find_portable(earlier.statements)
+        # Only the condition is handed on, so a region is still cut by the lengths that it may have.
+        for region in regions if flag else ():
+            counts = (count for count in region.counts if isinstance(count, ir.Op))
+            self.portable |= {count: count for count in counts if region.id in self.lifted}
         self.slot = cache(lambda value: ir.Buffer("kept", "frame", value.type, 1))
         self.kept: set[ir.Value] = set()
 
