@@ -21,7 +21,8 @@ import numpy as np
 
 import triga as tg
 from triga.cli.bench import workloads
-from triga.cli.bench.timing import default_size, figure, seconds_for
+from triga.cli.bench.timing import default_size, seconds_for
+from triga.cli.tables import figure
 
 
 class Contender:

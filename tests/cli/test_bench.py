@@ -35,7 +35,7 @@ def test_the_sweep_of_shares_is_set_against_the_model(triga):
     assert middle["model"] == pytest.approx(2 * min(first["rate"], last["rate"]))
     assert facts["best"]["model"] == pytest.approx(first["rate"] + last["rate"])
     assert "<svg" in Path("split.svg").read_text()
-    table = triga(*arguments, "--shares", "3,1").stdout.splitlines()[3:]
+    table = triga(*arguments, "--shares", "3,1").stdout.splitlines()[3:7]
     assert [row.split()[0] for row in table] == ["0.000", "0.250", "1.000", "balanced"]
 
 

@@ -296,6 +296,11 @@ class Backend(ABC):
         """Bytes that cached arrays should leave free, for the driver and other libraries."""
         return 0
 
+    @property
+    def pci_address(self) -> str | None:
+        """Where an NVIDIA GPU sits, as in "0000:3b:00.0", by which NVML knows it too."""
+        return None
+
     @functools.cached_property
     def largest_buffer(self) -> int:
         return self.facts.memory

@@ -338,6 +338,14 @@ class OpenclBackend(QueuedBackend):
             runs_items_together=self.facts.is_gpu,
         )
 
+    @property
+    def pci_address(self) -> str | None:
+        gpu = self.device
+        with contextlib.suppress(self._cl.Error, AttributeError):  # only NVIDIA's driver answers
+            slot, function = divmod(gpu.pci_slot_id_nv, 8)
+            return f"{gpu.pci_domain_id_nv:04x}:{gpu.pci_bus_id_nv:02x}:{slot:02x}.{function}"
+        return None
+
     @functools.cached_property
     def support(self) -> BuiltProgram:
         return self.load_raw(support.source_text())

@@ -17,13 +17,15 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
 import typer
 
 import triga as tg
 from triga import mpi
+from triga.cli import energy
+from triga.cli.tables import print_table
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 JSON_VERSION = 1
@@ -220,7 +222,7 @@ def progress_bar(*, quiet: bool) -> Iterator[Callable[[float, str], None]]:
 
 
 def report(
-    facts: Mapping[str, object], lines: Mapping[str, object], *, as_json: bool, quiet: bool
+    facts: Mapping[str, Any], lines: Mapping[str, object], *, as_json: bool, quiet: bool
 ) -> None:
     """Prints a result: `facts` as JSON for programs, or `lines` as a table for people."""
     if not speaks():
@@ -228,7 +230,7 @@ def report(
     if as_json:
         print_json(facts)
     elif not quiet:
-        print_table(lines)
+        print_table({**lines, **(energy.lines(facts["energy"]) if "energy" in facts else {})})
 
 
 def print_json(facts: Mapping[str, object]) -> None:
@@ -246,9 +248,3 @@ def for_json(value: object) -> object:
     if isinstance(value, tuple | list):
         return list(map(for_json, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def print_table(lines: Mapping[str, object], indent: str = "") -> None:
-    width = max(map(len, lines), default=0)
-    for label, value in lines.items():
-        print(f"{indent}{label:<{width}}  {value}")

@@ -7,6 +7,7 @@ from rich import filesize
 
 import triga as tg
 from triga.cli import common
+from triga.cli.tables import print_table
 from triga.mpi import roads
 from triga.runtime.memory import nodes
 
@@ -32,7 +33,7 @@ def devices(as_json: common.Json = False) -> None:
     for device in present:
         print(f"{device.spec}: {device.name}" + ("  [auto]" if device.spec == default.spec else ""))
         ways = {f"Halos {where}": road for where, road in halos.get(device.kind, {}).items()}
-        common.print_table(query(device) | ways, indent="  ")
+        print_table(query(device) | ways, indent="  ")
         print()
     for kind, reason in absent.items():
         print(f"{kind}: absent. {reason}")

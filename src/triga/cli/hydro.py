@@ -13,6 +13,7 @@ import typer
 
 from triga import mpi
 from triga.cli import common
+from triga.cli.energy import Meter
 from triga.hydro import output, pictures, snapshots
 from triga.hydro.checkpoint import Checkpoint
 from triga.hydro.deck import make_deck, read_deck, with_an_end
@@ -89,7 +90,9 @@ def hydro(
         summary = {**inputs, "settings": asdict(solver.deck), "output": str(place)}
         write_summary(place, summary)
         with common.progress_bar(quiet=quiet) as show:
-            summary |= job.run(show)
+            summary |= job.run(show, meter := Meter())
+        cell_steps = summary["nx"] * summary["ny"] * (summary["nstep"] - summary["first_step"])
+        summary["energy"] = meter.summary(cell_steps / 1e6, "Mcell-steps")
         write_summary(place, summary)
         if not job.stopped:
             if save:

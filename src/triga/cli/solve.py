@@ -12,6 +12,7 @@ from rich.filesize import decimal
 
 import triga as tg
 from triga.cli import common
+from triga.cli.energy import Meter
 from triga.files import replacing
 from triga.linalg.factors import LU, Cholesky, Factors
 from triga.linalg.files import read_matrix
@@ -140,7 +141,7 @@ def methods_for(a: NDArray[Any], assume: Kind) -> list[type[Cholesky | LU]]:
 
 def run(factors: Factors, a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any], dict[str, Any]]:
     n, sides = len(a), b.size // len(a)
-    with tg.trace() as traced:
+    with Meter() as meter, tg.trace() as traced:
         start = time.perf_counter()
         x = np.asarray(factors.solve(a, b))
         seconds = time.perf_counter() - start
@@ -156,6 +157,7 @@ def run(factors: Factors, a: NDArray[Any], b: NDArray[Any]) -> tuple[NDArray[Any
         "devices": [device.spec for device in tg.devices(current=True)],
         "seconds": seconds,
         "gflops": flops / seconds / 1e9,
+        "energy": meter.summary(flops / 1e9, "GFlop"),
         "bytes_to_device": traced.bytes_to_device,
         "bytes_to_host": traced.bytes_to_host,
         "log_abs_det": float(np.log(abs(pivots)).sum()),

@@ -12,6 +12,7 @@ import typer
 import triga as tg
 from triga import interrupts
 from triga.cli import common
+from triga.cli.energy import Meter
 from triga.cli.transport import Settings, Target, check_target, split_setting, stage_lines
 from triga.supernova import Result, driver, plot
 from triga.supernova.simulation import Simulation
@@ -62,15 +63,19 @@ def supernova(
             target = target or stack.enter_context(common.claiming(source.stem, ".h5", ".png"))
 
         caught = stack.enter_context(interrupts.held(signal.SIGINT, signal.SIGTERM))
+        first_step = simulation.steps
         try:
-            result = driver.complete(
-                simulation, target, caught, lambda: show(simulation.progress, note(simulation))
-            )
+            with Meter() as meter:
+                result = driver.complete(
+                    simulation, target, caught, lambda: show(simulation.progress, note(simulation))
+                )
         except FloatingPointError as error:
             plot(target.with_suffix(".png"), vars(error)["result"])
             raise
         plot(target.with_suffix(".png"), result)
         summary = summarise(result, simulation.rejected, target)
+        zone_steps = summary["zones"] * (simulation.steps - first_step)
+        summary["energy"] = meter.summary(zone_steps, "zone-steps")
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
     if caught and simulation.outcome is None:
         common.stop_by(caught[0], f"at t = {simulation.t:g} s. {how_to_go_on(str(target))}")

@@ -11,6 +11,7 @@ import typer
 import triga as tg
 from triga import interrupts, mpi
 from triga.cli import common
+from triga.cli.energy import Meter
 from triga.transport import output
 from triga.transport.problem import read_problem
 from triga.transport.result import Result
@@ -52,9 +53,11 @@ def transport(
         with common.checking_input():
             target = target or claim.enter_context(common.claiming(path.stem, ".h5", ".png"))
         with interrupts.held(signal.SIGINT, signal.SIGTERM) as caught:
-            stopped = run(solver, target, caught, quiet=quiet)
+            with Meter() as meter:
+                stopped = run(solver, target, caught, quiet=quiet)
             reason = stopped.name if stopped else None
             summary = summarise(solver, write(solver, target, reason), target) | {"stopped": reason}
+            summary["energy"] = meter.summary(summary["zones"] * summary["steps"], "zone-steps")
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
     if stopped:
         place = f"after step {len(solver.steps):,}, at t = {solver.t:g} s"

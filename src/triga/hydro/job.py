@@ -3,6 +3,7 @@
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +32,18 @@ class Job:
         if resumes:
             self._snapshots.resume(solver.t)
 
-    def run(self, show: Callable[[float, str], None]) -> dict[str, Any]:
-        """Returns a summary, whose time leaves out compiling and output."""
+    def run(
+        self, show: Callable[[float, str], None], meter: AbstractContextManager[object]
+    ) -> dict[str, Any]:
+        """Returns a summary, whose time leaves out compiling and output. `meter` spans the run."""
         solver, deck = self.solver, self.solver.deck
         first_step = solver.nstep
         with interrupts.held(signal.SIGINT, signal.SIGTERM) as caught:
             mass, energy = solver.mass_and_energy()
             solver.warm_up()
             try:
-                seconds = self._run_to_a_stop(caught, show)
+                with meter:
+                    seconds = self._run_to_a_stop(caught, show)
             except FloatingPointError as error:
                 self._snapshots.flush()
                 if self._saved_step is None:

@@ -10,13 +10,12 @@ import contextlib
 import ctypes
 import functools
 import os
-import socket
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from triga.backends.base import Backend, DeviceBuffer, HostArray
 from triga.backends.cpu.transfer import PortState
 from triga.errors import DeviceError
+from triga.ranks import place
 
 if TYPE_CHECKING:
     from triga.backends.cuda.backend import CudaBackend
@@ -97,11 +96,11 @@ class Port:
         return is_new and all(offers)
 
     def terms(self) -> tuple[str, list[bytes], int]:
-        return _machine(), self._handles, self._capacity
+        return place.machine(), self._handles, self._capacity
 
     def accept(self, machine: str, handles: list[bytes], capacity: int) -> bool:
         """Open the other end's outboxes, if that can be done."""
-        if machine != _machine() or not (handles and self._handles):
+        if machine != place.machine() or not (handles and self._handles):
             return False
         try:
             self._adopt(_ipc().open_shared(self.backend, handles), capacity, is_own=False)
@@ -123,14 +122,6 @@ class Port:
         boxes = state.outboxes if is_own else state.their_outboxes
         boxes[0][1], boxes[1][1] = shared.address, shared.address + capacity
         (state.packed if is_own else state.their_packed)[:] = shared.events
-
-
-@functools.cache
-def _machine() -> str:
-    """Containers on different machines may have one name."""
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
-    return socket.gethostname()
 
 
 def _ipc() -> Any:

@@ -5,8 +5,11 @@ It is read from the launcher's variables, so it holds before MPI starts, and wit
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import socket
+from pathlib import Path
 from typing import NamedTuple
 
 from triga.ranks import slurm
@@ -38,3 +41,11 @@ def place() -> Place:
         if rank.isdecimal() and count.isdecimal() and int(rank) < int(count):
             return Place(int(rank), int(count), rank_name)
     return Place()
+
+
+@functools.cache
+def machine() -> str:
+    """The same for all processes on a machine. Containers on different ones may share a name."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
+    return socket.gethostname()

@@ -163,6 +163,11 @@ class CudaBackend(QueuedBackend):
         # Libraries take their workspaces, and load their kernels, only when a task runs.
         return max(1 << 30, self.facts.memory // 16)
 
+    @property
+    def pci_address(self) -> str:
+        address: bytes = check(driver().cuDeviceGetPCIBusId(32, self._device))
+        return address.split(b"\0")[0].decode().lower()
+
     def free_memory(self) -> int:
         with self.context as cu:
             result = cu.cuMemGetInfo()

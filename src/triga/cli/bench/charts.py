@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from triga.cli.bench.timing import figure
+from triga.cli.tables import figure
 from triga.files import replacing
 
 MEASURED, MODEL, BALANCED = "#1f6fb2", "#777777", "#d1600f"

@@ -8,7 +8,7 @@ import typer
 import triga as tg
 from triga.cli import common
 from triga.cli.bench import ceilings, charts, timing, workloads
-from triga.cli.bench.timing import Workload, figure, seconds_for
+from triga.cli.tables import figure, print_columns, print_table
 
 Only = Annotated[
     list[str] | None,
@@ -54,22 +54,19 @@ def roofline(
 def measure(
     names: list[str], size: int, seconds: float, show: Callable[[float, str], None]
 ) -> dict[str, Any]:
-    def timed(workload: Workload) -> dict[str, Any]:
-        taken = seconds_for(workload.step, seconds)
-        return {"rate": workload.amount / taken, "unit": workload.unit, "seconds": taken}
-
     limits = ceilings.for_current_devices()
     count = len(limits) + len(names)
     tops: dict[str, dict[str, Any]] = {}
     for name, ways in limits.items():
         show(len(tops) / count, name)
-        tops[name] = max((timed(way(size)) for way in ways), key=lambda found: found["rate"])
+        tried = (timing.measure(way(size), seconds) for way in ways)
+        tops[name] = max(tried, key=lambda found: found["rate"])
 
     results: dict[str, dict[str, Any]] = {}
     for name in names:
         show((len(tops) + len(results)) / count, name)
         workload = workloads.WORKLOADS[name](size)
-        result = results[name] = timed(workload)
+        result = results[name] = timing.measure(workload, seconds)
         least = {
             "memory": 1e-9 * workload.nbytes / tops["memory"]["rate"],
             "float64": 1e-9 * workload.flops / tops["float64"]["rate"],
@@ -83,12 +80,15 @@ def measure(
 
 
 def print_tables(facts: dict[str, Any]) -> None:
-    common.print_table(facts["devices"])
-    rows = [["", "", "", "", ""], ["Ceiling", "", "", "", ""]]
-    rows += [[name, figure(c["rate"]), c["unit"], "", ""] for name, c in facts["ceilings"].items()]
-    rows += [["", "", "", "", ""], ["Workload", "", "", "", ""]]
-    rows += [
-        [name, figure(w["rate"]), w["unit"], f"{w['of_ceiling']:.0%}", f"of {w['bound']}"]
-        for name, w in facts["workloads"].items()
-    ]
-    timing.print_columns(rows, "<><><")
+    print_table(facts["devices"])
+    rows: list[list[str]] = []
+    for heading, results in ("Ceiling", facts["ceilings"]), ("Workload", facts["workloads"]):
+        rows += [[], [heading]]
+        for name, result in results.items():
+            part = ["", ""]
+            if "bound" in result:
+                part = [f"{result['of_ceiling']:.0%}", f"of {result['bound']}"]
+            speed = figure(result["rate"]), result["unit"]
+            rows.append([name, *speed, *part, *timing.energy_columns(result)])
+    print_columns(rows, "<><><><><")
+    timing.print_energy_notes([*facts["ceilings"].values(), *facts["workloads"].values()])

@@ -13,7 +13,7 @@ import typer
 import triga as tg
 from triga.cli import common
 from triga.cli.bench import charts, timing, workloads
-from triga.cli.bench.timing import figure, seconds_for
+from triga.cli.tables import figure, print_columns
 
 SETTLING = 3  # measurements' worth of time, for the balance to find its shares
 
@@ -80,7 +80,7 @@ def sweep(
     memory: str | None,
     show: Callable[[float, str], None],
 ) -> dict[str, Any]:
-    def rate(share: float | None) -> tuple[float, str]:
+    def measure(share: float | None) -> dict[str, Any]:
         with tg.on(None, None if share is None else [1 - share, share], memory):
             workload = workloads.WORKLOADS[work](size)
             workload.step()
@@ -88,26 +88,27 @@ def sweep(
             while time.perf_counter() < end:
                 workload.step()
                 tg.wait()
-            return workload.amount / seconds_for(workload.step, seconds), workload.unit
+            return timing.measure(workload, seconds)
 
-    rates = []
+    results = []
     for done, share in enumerate(parts):
         show(done / (len(parts) + 1), f"r = {share:.2f}")
-        rates.append(rate(share)[0])
+        results.append(measure(share))
     show(len(parts) / (len(parts) + 1), "balancing")
-    balanced, unit = rate(None)
-    alone = rates[0], rates[-1]
+    balanced = measure(None)
+    alone = results[0]["rate"], results[-1]["rate"]
     return {
         "devices": [{"spec": d.spec, "name": d.name} for d in tg.devices(current=True)],
         "work": work,
         "size": size,
-        "unit": unit,
+        "unit": balanced["unit"],
         "points": [
-            {"share": share, "rate": measured, "model": model(share, alone)}
-            for share, measured in zip(parts, rates, strict=True)
+            {"share": share, **result, "model": model(share, alone)}
+            for share, result in zip(parts, results, strict=True)
         ],
         "best": {"share": alone[1] / sum(alone), "model": sum(alone)},
-        "balanced": balanced,
+        "balanced": balanced["rate"],
+        "balanced_run": balanced,
     }
 
 
@@ -115,9 +116,11 @@ def print_table(facts: dict[str, Any]) -> None:
     first, second = (device["spec"] for device in facts["devices"])
     print(f"{facts['work']} on {first}+{second}, in {facts['unit']}\n")
     rows = [[f"Share of {second}", "Measured", "Model", "Ratio"]]
-    balanced = {"rate": facts["balanced"], "model": facts["best"]["model"]}
+    balanced = facts["balanced_run"] | {"model": facts["best"]["model"]}
     for point in [*facts["points"], balanced]:
         label = f"{point['share']:.3f}" if "share" in point else "balanced"
         ratio = f"{point['rate'] / point['model']:.0%}"
-        rows.append([label, figure(point["rate"]), figure(point["model"]), ratio])
-    timing.print_columns(rows, ">>>>")
+        rates = figure(point["rate"]), figure(point["model"])
+        rows.append([label, *rates, ratio, *timing.energy_columns(point)])
+    print_columns(rows, ">>>>><><")
+    timing.print_energy_notes([*facts["points"], balanced])

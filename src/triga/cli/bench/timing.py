@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 import triga as tg
 from triga.cli import common
+from triga.cli.energy import Meter, wording
+from triga.cli.tables import figure
 
 ROUNDS = 3
 SMALLEST_SIZE = 64
@@ -55,6 +57,39 @@ def seconds_for(step: Callable[[], object], least: float) -> float:
     return min(run(max(count, 1)) for _ in range(ROUNDS))
 
 
+def measure(workload: Workload, least: float) -> dict[str, Any]:
+    """The energy gets a round of its own, as long as the counters need, if there are any."""
+    seconds = seconds_for(workload.step, least)
+    with Meter() as meter:
+        needed = meter.shortest and max(meter.shortest, least)
+        steps, count = 0, math.ceil(needed / seconds)
+        while count > 0:  # again only if the steps were quicker than ever
+            for _ in range(count):
+                workload.step()
+            tg.wait()
+            steps, count = steps + count, math.ceil((needed - meter.seconds) / seconds)
+    energy = meter.summary(steps * workload.amount, workload.unit.removesuffix("/s"))
+    speed = {"rate": workload.amount / seconds, "unit": workload.unit, "seconds": seconds}
+    return speed | {"joules": energy["joules"] and energy["joules"] / steps, "energy": energy}
+
+
+def energy_columns(result: dict[str, Any]) -> list[str]:
+    """The joules of one step and the work for each joule, with their units, if they are known."""
+    energy = result["energy"]
+    known = (result["joules"], "J"), (energy["work_per_joule"], energy["unit"])
+    return [word for value, unit in known if value for word in (figure(value), unit)]
+
+
+def print_energy_notes(results: Iterable[dict[str, Any]]) -> None:
+    notes = []
+    for energy in (result["energy"] for result in results):
+        if energy["joules"]:
+            notes.append(f"Joules are for one step, by {wording.covered(energy)}")
+        if rest := wording.left_out(energy):
+            notes.append(f"{'Not counted' if energy['joules'] else 'Energy not measured'}. {rest}")
+    print("", *dict.fromkeys(notes), sep="\n")
+
+
 def default_size() -> int:
     """Large enough to leave every cache behind, and for a few arrays to fit in memory."""
     devices = tg.devices(current=True)
@@ -70,14 +105,3 @@ def check_flags(seconds: float, chart: Path | None, *, overwrite: bool) -> None:
     if chart and chart.suffix not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--chart {chart}: the name must end in .png, .svg or .pdf")
     common.check_destination(chart, overwrite=overwrite)
-
-
-def figure(value: float) -> str:
-    """Three digits or more, and never an exponent."""
-    return f"{value:,.{max(2 - math.floor(math.log10(value or 1)), 0)}f}"
-
-
-def print_columns(rows: list[list[str]], alignments: str) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map("{:{}{}}".format, row, alignments, widths)).rstrip())

@@ -1,11 +1,13 @@
 """`triga lattice info` and `convert`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from triga.cli import common
+from triga.cli.energy import Meter
 from triga.cli.lattice.flags import Dims, File, Verify, option, read_dims
 from triga.lattice import formats, gauge
 from triga.lattice.formats.binary import spell_checksum
@@ -25,7 +27,8 @@ def info(
     quiet: common.Quiet = False,
 ) -> None:
     """Check a gauge file, and measure its plaquette, link trace and Polyakov loop."""
-    with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
+    computing = common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True)
+    with computing, Meter() as meter:
         with common.checking_input():
             field, header, summary = gauge.read(file, read_dims(dims), verify)
         loop = field.polyakov_loop()
@@ -41,6 +44,7 @@ def info(
         "plaquette": summary.plaquette,
         **summary._asdict(),
         "polyakov_loop": loop,
+        "energy": meter.summary(math.prod(field.dims), "sites"),
     }
     lines = {
         "Format": f"{header.format}, {header.rows} rows of {facts['precision']}-bit numbers",
@@ -74,7 +78,8 @@ def convert(
     quiet: common.Quiet = False,
 ) -> None:
     """Write a gauge file again, as NERSC or ILDG."""
-    with common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True):
+    computing = common.computing(devices, shares, memory, trace, overwrite=overwrite, spreads=True)
+    with computing, Meter() as meter:
         with common.checking_input():
             format = formats.format_for(output, format, precision, rows)
             common.check_apart({"--trace": trace, "OUTPUT": output})
@@ -86,6 +91,7 @@ def convert(
         "format": format,
         "dims": field.dims,
         "plaquette": summary.plaquette,
+        "energy": meter.summary(math.prod(field.dims), "sites"),
     }
     lines = {"Wrote": f"{output} ({format})", "Plaquette": f"{summary.plaquette:.12f}"}
     common.report(facts, lines, as_json=as_json, quiet=quiet)

@@ -1,5 +1,6 @@
 """`triga lattice langevin`: starts or continues a run, and sums it up."""
 
+import math
 import shlex
 import signal
 import time
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 from triga import interrupts, mpi
 from triga.cli import common
+from triga.cli.energy import Meter
 from triga.cli.lattice.flags import Boundary, Dims, option, read_boundary, read_dims
 from triga.lattice import Gauge, Langevin, gauge
 from triga.lattice.geometry import spell
@@ -90,7 +92,8 @@ def langevin(
 
         end = run.steps + steps
         with interrupts.held(signal.SIGINT, signal.SIGTERM) as caught:
-            stopped = advance(run, end, checkpoint, every, caught, quiet=quiet)
+            with Meter() as meter:
+                stopped = advance(run, end, checkpoint, every, caught, quiet=quiet)
             if stopped and not checkpoint:
                 with common.claiming("langevin", ".lime") as checkpoint:
                     run.save(checkpoint)
@@ -111,6 +114,7 @@ def langevin(
         "averages": {name: each._asdict() for name, each in results.averages.items()},
         "drift_histogram": {"edges": results.drift_edges, "counts": results.drift_counts},
         "doubts": results.doubts,
+        "energy": meter.summary(math.prod(run.dims) * (run.steps - end + steps), "site-steps"),
     }
     lines = {
         "Run": f"{spell(run.dims)}, {run.steps:,} steps to a time of {facts['langevin_time']:.4g}; "

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from triga import mpi
-from triga.cli import common
+from triga.cli import common, energy
 from triga.cli.lattice.flags import (
     Boundary,
     Dims,
@@ -68,7 +68,7 @@ def pion(
             wilson = Wilson(field, **asdict(quark), dtype=dtype, reals=reals)
 
         solves: list[Convergence] = []
-        with common.progress_bar(quiet=quiet) as show:
+        with common.progress_bar(quiet=quiet) as show, energy.Meter() as meter:
 
             def note(solve: Convergence) -> None:
                 solves.append(solve)
@@ -91,9 +91,11 @@ def pion(
         **asdict(quark),
     }
     facts |= {"iterations": iterations, "residual": residual}
+    facts["energy"] = meter.summary(math.prod(field.dims) * iterations, "site-iterations")
     lines = {
         "Lattice": f"{spell(field.dims)}, plaquette {summary.plaquette:.12f}",
         "Solves": f"{iterations:,} iterations of {method} in all, residual at most {residual:.1e}",
+        **energy.lines(facts["energy"]),  # before the table
         "t": f"{'C(t)':22}effective mass",
     }
     for t, (c, m) in enumerate(zip(correlator, masses, strict=True)):
