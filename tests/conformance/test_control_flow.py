@@ -364,3 +364,45 @@ def test_a_carried_variable_that_leaves_its_loop_unchanged():
 def test_euclid_in_every_lane():
     x, y = whole_numbers((2, ODD), np.int64, 0, 1000)
     check_elementwise(lambda x, y: (euclid(x, y),), x, y, oracle=lambda x, y: (np.gcd(x, y),))
+
+
+def factors(n):
+    """With no factors it comes to its end, and so gives None."""
+    for d in range(2, n):
+        if n % d == 0:
+            return d, n // d
+
+
+def last_square(n):
+    found = None
+    for k in range(n % 5):
+        if k != 1:
+            found = k, 0.5 * k * k
+    return found
+
+
+def test_a_tuple_may_be_none_on_some_paths():
+    def each(n):
+        pair = factors(n)
+        square = last_square(n)
+        either = None if n % 3 == 0 else pair
+        if (halves := (n, n / 2) if n % 2 else None) is None:
+            halves = 0, 0.25
+        return (
+            -1 if pair is None else pair[1],
+            sum(square) if square is not None else -1,
+            either is None,
+            halves[1],
+        )
+
+    check_elementwise(each, np.arange(ODD))
+
+
+def test_a_tuple_that_is_none_cannot_be_used():
+    @tg.kernel
+    def factorise(n):
+        return factors(n)[0]
+
+    assert factorise(15) == 3
+    with pytest.raises(TypeError, match="not subscriptable|was None"):
+        factorise(13)

@@ -42,6 +42,7 @@ from triga.compiler.frontend.values import (
     Maybe,
     Method,
     Negated,
+    OrNone,
     Range,
     Scalar,
     StandIn,
@@ -126,7 +127,8 @@ class Expressions(Calls):
         finally:
             self.build.at = outer
 
-    def evaluate(self, node: ast.expr) -> Any:
+    def evaluate(self, node: ast.expr, or_none: bool = False) -> Any:
+        """What may be None must not be so, except where the caller can take an `OrNone`."""
         with self.at(node):
             method = getattr(self, f"_{type(node).__name__.lower()}", None)
             if method is None:
@@ -134,7 +136,17 @@ class Expressions(Calls):
                     f"Kernels do not have this kind of expression ({type(node).__name__}).",
                     "Build values from numbers, tuples, records and small arrays.",
                 )
-            return method(node)
+            return method(node) if or_none else self.not_none(method(node))
+
+    def not_none(self, value: Any) -> Any:
+        if not isinstance(value, OrNone):
+            return value
+        self.require(
+            truth(self, value.is_given),
+            "a value is not None",
+            lambda: TypeError("a value was None on the path taken: test it with `is None` first"),
+        )
+        return value.value
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Any]:
         items: list[Any] = []
@@ -377,20 +389,27 @@ class Expressions(Calls):
         return number(both, kind_of(rest).weak)
 
     def _compare(self, node: ast.Compare) -> Any:
+        is_identity = all(isinstance(relation, ast.Is | ast.IsNot) for relation in node.ops)
+
         def chain(left: Any, position: int) -> Any:
             with self.holding(left):
-                right = self.evaluate(node.comparators[position])
+                right = self.evaluate(node.comparators[position], or_none=is_identity)
             result = self._relation(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return result
             return self._and_or(True, result, lambda: chain(right, position + 1))
 
-        return chain(self.evaluate(node.left), 0)
+        return chain(self.evaluate(node.left, or_none=is_identity), 0)
 
     def _relation(self, relation: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(relation, ast.Is | ast.IsNot):
             if not (left is None or right is None or is_static((left, right))):
                 self.refuse("`is` can only compare with None or a constant.", "Use `==`.")
+            if isinstance(other := right if left is None else left, OrNone):
+                given = truth(self, other.is_given)
+                return number(
+                    self.build.op("not", given) if isinstance(relation, ast.Is) else given
+                )
             return (left is right) == isinstance(relation, ast.Is)
         if not isinstance(relation, ast.In | ast.NotIn):
             return operate(self, UFUNCS[type(relation)], left, right)
@@ -406,11 +425,12 @@ class Expressions(Calls):
         return number(found if isinstance(relation, ast.In) else self.build.op("not", found))
 
     def _ifexp(self, node: ast.IfExp) -> Any:
-        sides = (functools.partial(self.evaluate, side) for side in (node.body, node.orelse))
+        evaluate = functools.partial(self.evaluate, or_none=True)
+        sides = (functools.partial(evaluate, side) for side in (node.body, node.orelse))
         return branch(self, self.test(node.test), next(sides), next(sides))
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
-        value = self.evaluate(node.value)
+        value = self.evaluate(node.value, or_none=True)
         self.assign(node.target, value)
         return value
 

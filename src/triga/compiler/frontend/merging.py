@@ -25,6 +25,7 @@ from triga.compiler.frontend.values import (
     Case,
     Choice,
     Maybe,
+    OrNone,
     Scalar,
     StandIn,
     Unusable,
@@ -69,7 +70,7 @@ class Merge:
         """Patterns that also cover these values. One that already did is the same object."""
         joined = {}
         for self._name, pattern in patterns.items():
-            joined[self._name] = self._join(pattern, values[self._name])
+            joined[self._name] = self._join(*_alike_in_none(pattern, values[self._name]))
         return joined
 
     def relate(
@@ -215,10 +216,25 @@ def _as_maybe(value: Any) -> tuple[Any, Any]:
     return (False, DEAD) if value is UNSET else (True, value)
 
 
+def _alike_in_none(*pair: Any) -> tuple[Any, ...]:
+    """Both as `OrNone`, if one may be None and the other a tuple."""
+    if any(isinstance(side, Maybe) or side is UNSET for side in pair):
+        (a_set, a), (b_set, b) = map(_as_maybe, pair)
+        x, y = _alike_in_none(a, b)
+        return pair[0] if x is a else Maybe(a_set, x), pair[1] if y is b else Maybe(b_set, y)
+    given = [side for side in pair if side is not None]
+    may_be_none = len(given) == 1 or any(isinstance(side, OrNone) for side in given)
+    if may_be_none and all(isinstance(side, tuple | OrNone) for side in given):
+        return tuple(map(OrNone.of, pair))
+    return pair
+
+
 def _paired(pattern: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     """Each part of a pattern with what a path brings for it, unless that is never read."""
     if value is DEAD:
         return
+    if isinstance(pattern, OrNone):
+        value = OrNone.of(value)
     if isinstance(pattern, Maybe):
         pairs = zip(_as_maybe(pattern), _as_maybe(value), strict=True)
     elif (parts := items_of(pattern)) is not None:

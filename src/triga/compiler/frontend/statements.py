@@ -42,6 +42,7 @@ from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
     Deferred,
+    OrNone,
     Series,
     Unusable,
     View,
@@ -64,9 +65,10 @@ _ADVICE = {
 class Statements(Expressions):
     def run_body(self, definition: Definition) -> Any:
         outer, self.recent_indices = getattr(self, "recent_indices", {}), {}
+        may_be_none = len(self.frames) > 1 and not self.frame.is_library  # as a helper's result
         try:
             if isinstance(definition, ast.Lambda):
-                return self.evaluate(definition.body)
+                return self.evaluate(definition.body, or_none=may_be_none)
             self.run(definition.body)
         finally:
             self.recent_indices = outer
@@ -76,12 +78,16 @@ class Statements(Expressions):
         if self.frame.caller in self.unused_results:
             return result
         with self.at(definition):
+            has_returned = self.build.op("not", conversions.truth(self, running))
+            if may_be_none and running is not False and isinstance(result, tuple | OrNone):
+                given = conversions.truth(self, (result := OrNone.of(result)).is_given)
+                return OrNone(number(self.build.op("and", has_returned, given)), result.value)
             self.require(
-                self.build.op("not", conversions.truth(self, running)),
+                has_returned,
                 "a value is returned",
                 lambda: TypeError(f"`{definition.name}` came to its end without returning a value"),
             )
-        return result
+            return result if may_be_none else self.not_none(result)
 
     def run(self, body: Sequence[ast.stmt]) -> None:
         frame = self.frame
@@ -219,7 +225,8 @@ class Statements(Expressions):
         return picking.locate(self, owner, self.index_of(target.slice), ast.unparse(target.value))
 
     def _run_assign(self, node: ast.Assign) -> None:
-        value = self.evaluate(node.value)
+        are_names = all(isinstance(target, ast.Name) for target in node.targets)
+        value = self.evaluate(node.value, or_none=are_names)
         is_iterator = isinstance(value, Series) or isinstance(node.value, ast.GeneratorExp)
         if is_iterator and any(isinstance(target, ast.Name) for target in node.targets):
             self.refuse(
@@ -260,7 +267,7 @@ class Statements(Expressions):
     def _run_expr(self, node: ast.Expr) -> None:
         if not self.frame.is_library:  # whose place is that of the user's call
             self.unused_results.add(self.build.at)
-        self.evaluate(node.value)
+        self.evaluate(node.value, or_none=True)
 
     def _run_pass(self, node: ast.Pass) -> None:
         pass
@@ -277,7 +284,7 @@ class Statements(Expressions):
         self.frame.variables[node.name] = self._lambda(node)
 
     def _run_return(self, node: ast.Return) -> None:
-        self.frame.variables[RESULT] = node.value and self.evaluate(node.value)
+        self.frame.variables[RESULT] = node.value and self.evaluate(node.value, or_none=True)
         jump(self, RUNNING, LOOPING, PENDING)
 
     def _run_break(self, node: ast.Break) -> None:

@@ -204,6 +204,20 @@ class Maybe(StandIn):
 
 
 @dataclass(frozen=True, eq=False)
+class OrNone:
+    """A tuple on some paths, and None on the others. It merges as a record does."""
+
+    is_given: Any
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any) -> OrNone:
+        if isinstance(value, OrNone):
+            return value
+        return cls(False, DEAD) if value is None else cls(True, value)
+
+
+@dataclass(frozen=True, eq=False)
 class Unusable(StandIn):
     """Something that is refused only if it is used."""
 
