@@ -155,6 +155,25 @@ def test_jumps_leave_nested_loops_as_in_python(device):
     assert min(results) < 0 < min(r for r in results if r > 0) < 1000 <= max(results)
 
 
+@tg.kernel
+def there_and_back(u, v, orders):
+    for turn in range(len(orders)):
+        order = orders[turn] + u[0]
+        if order > 0:
+            for i in tg.parallel(range(1, len(u))):
+                v[i] = u[i - 1] + 1
+        if order > 1:
+            for i in tg.parallel(range(1, len(u) - order)):
+                u[i] = v[i + 1]
+
+
+def test_conditions_between_loops_take_no_launch(device):
+    u, orders = np.zeros(100, int), np.array([2, 0, 1, 3])
+    check(there_and_back, u, u.copy(), orders)
+    large = np.zeros(10**6, int)
+    assert there_and_back.source("cuda", large, large.copy(), orders).count("__global__") == 4
+
+
 def test_nvrtc_takes_them(nvrtc):
     a = np.zeros(9, np.int64)
     assert nvrtc(jumps.source("cuda", a, a.copy(), 11, 3))

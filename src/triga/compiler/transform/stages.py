@@ -139,6 +139,7 @@ class _Splitter:
         self.portable: dict[ir.Value, ir.Statement] = {}
         self.carried: set[ir.Value] = set()
         self._find_portable(earlier.statements)
+        self._spare_stages(earlier.statements)
         # Only the condition is handed on, so a region is still cut by the lengths that it may have.
         for region in regions if flag else ():
             counts = (count for count in region.counts if isinstance(count, ir.Op))
@@ -158,6 +159,18 @@ class _Splitter:
             )
             if isinstance(s, ir.Op | ir.Load) and (stable or isinstance(s, ir.Op)):
                 self.portable |= {s: s} if all(map(self._is_portable, s.operands)) else {}
+
+    def _spare_stages(self, statements: Sequence[ir.Statement]) -> None:
+        """A run that only works out lengths and conditions is not worth a launch. The stages that
+        want those work them out themselves, from what the frame holds already."""
+        runs, cuts = self._cut(statements)
+        for before, run in zip(cuts, runs[1:], strict=True):
+            rest = [s for s in run if not (isinstance(s, ir.Value) and s in self.portable)]
+            if isinstance(before, ir.Loop):
+                self._spare_stages(before.body.statements)
+            elif not before[0].defined:  # or its totals need the stage anyway
+                cheap = [s for s in rest if isinstance(s, ir.Op) and s.type.kind in "iub"]
+                self.portable |= {s: s for s in cheap} if len(cheap) == len(rest) else {}
 
     def _is_portable(self, value: ir.Value) -> bool:
         is_given = isinstance(value, ir.Constant | ir.Input) or value in self.carried
