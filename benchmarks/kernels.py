@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -52,6 +53,11 @@ def dot(x, y):
     for i in tg.parallel(x.size):
         total += x[i] * y[i]
     return total
+
+
+@tg.kernel
+def axpy(y, a, x):
+    y += a * x
 
 
 def numba_kernels():
@@ -179,6 +185,20 @@ def jacobi_beside_a_copy():
     compare("Jacobi 16384²", timer(lambda: jacobi(out, u), 20, tg.wait), copy, "a device copy")
 
 
+def half_precision(n, xp, wait):
+    """A stream of float16, beside the same in float32 and beside NumPy or CuPy, which is `xp`."""
+    x = np.resize(np.random.default_rng(0).random(10_007).astype(np.float16), n)
+    half, single = ((tg.array(x, kind), 0.1, tg.array(x, kind)) for kind in (x.dtype, np.float32))
+    axpy(*half)
+    np.testing.assert_array_equal(half[0][-20_000:].numpy(), x[-20_000:] + 0.1 * x[-20_000:])
+
+    name, ours = f"float16 axpy, {n >> 20} Mi", timer(lambda: axpy(*half), 5, tg.wait)
+    compare(name, ours, timer(lambda: axpy(*single), 5, tg.wait), "Triga in float32", rounds=5)
+    if xp:
+        theirs = xp.array(x), 0.1, xp.array(x)
+        compare(name, ours, timer(lambda: axpy.py_func(*theirs), 1, wait), xp.__name__, rounds=3)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--devices", default="cpu", choices=["cpu", "cuda"])
@@ -187,8 +207,11 @@ def main():
     with tg.on(devices):
         if devices == "cpu":
             on_cpu()
+            half_precision(2**27, np, lambda: None)
         else:
             jacobi_beside_a_copy()
+            cupy = find_spec("cupy") and import_module("cupy")
+            half_precision(2**28, cupy, cupy and cupy.cuda.Device().synchronize)
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def test_lists_views_and_other_byte_orders():
         (lambda: reduce(["a"]), TypeError, "must be of bools, integers"),
         (lambda: reduce(np.ma.array([1])), TypeError, "masked"),
         (lambda: scan([0.5], dtype=int), TypeError, "cannot be combined in int64"),
-        (lambda: scan(np.zeros(1, np.float16)), TypeError, "float16"),
+        (lambda: scan(np.zeros(1, np.longdouble)), TypeError, "up to 64 bits"),
         (lambda: histogram([1], 0), ValueError, "at least 1"),
         (lambda: histogram([1], [0, 1]), TypeError, "`bins` must be an integer"),
         (lambda: histogram([1], 2, (1, 0)), ValueError, "max must be larger"),

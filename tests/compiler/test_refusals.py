@@ -173,7 +173,7 @@ NUMBERS = {
     "«z[0] < 1»": "Complex numbers have no order.",
     "«max(z[0], z[1])»": "Complex numbers have no order.",
     "«a[0]» = z[0]": "Converting a complex number to float64 would drop its imaginary part.",
-    "«np.sqrt(np.int8(n))»": "NumPy gives this the type float16, which kernels do not have.",
+    "«np.longdouble(n)»": "NumPy gives this the type float128, which kernels do not have.",
     "«n * 2**64»": "This integer of 65 bits does not fit int64.",
     "«a[0].view(np.int32)»": "The bits of float64 cannot be seen as int32.",
 }

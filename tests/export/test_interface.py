@@ -83,6 +83,25 @@ def test_what_cannot_be_exported_is_refused_by_name(name, kernels, error, cause,
     assert not any(tmp_path.iterdir())
 
 
+def rounded(x):
+    halves = np.sort(x.astype(np.float16))
+    print(halves[0], f"{halves[-1]:.2f}")
+    return halves.astype(np.float32) * halves[::-1]
+
+
+def test_a_float16_argument_is_refused_by_name(tmp_path):
+    with pytest.raises(TypeError, match="`x` is float16, which standard C and Fortran lack"):
+        tg.export("a", {fill: (X.astype(np.float16),)}, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_kernel_may_use_float16_inside(tmp_path, capfd):
+    x = np.linspace(-2.5, 99.9, 100)
+    library = exported(tmp_path, {rounded: (x,)})
+    np.testing.assert_array_equal(np.ravel(library.rounded(x)), rounded(x))
+    assert capfd.readouterr().out == "-2.5 99.88\n" * 2
+
+
 def test_a_grid_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setitem(globals(), "GRID", mpi.Grid((98,), 1))
     with pytest.raises(TypeError, match="argument `grid` has a Grid"):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from tests.fuzz.statements import Statements
-from tests.fuzz.values import FLOATS, INTEGERS, REAL, WHOLE, Value, cast
+from tests.fuzz.values import FLOATS, INTEGERS, REAL, WHOLE, WIDE_FLOATS, Value, cast
 
 BINS = 5
 
@@ -14,7 +14,7 @@ class Effects(Statements):
     def __init__(self, rng, hazard):
         super().__init__(rng, hazard)
         self.slots = dict.fromkeys(["ints", "reals", "int_notes", "real_notes", "bins", "sums"], 0)
-        self.bin_kind, self.sum_kind = rng.choice(INTEGERS), rng.choice(FLOATS)
+        self.bin_kind, self.sum_kind = rng.choice(INTEGERS), rng.choice(WIDE_FLOATS)
         self.reductions = []  # Those of the loop that is being written, with their operators.
         self.own = None  # An array in which each iteration has an element to itself.
         self.tile_kind = rng.choice([*INTEGERS, *FLOATS])
@@ -44,7 +44,7 @@ class Effects(Statements):
 
     def new_reduction(self):
         kind = self.rng.choice(self.types)
-        symbols = ["+", "+", "-", "min", "max"]
+        symbols = ["min", "max"] if kind is np.float16 else ["+", "+", "-", "min", "max"]
         symbols = symbols + ["*", "&", "|", "^"] if kind in WHOLE else symbols
         symbol = self.rng.choice(["and", "or"] if kind in (bool, np.bool_) else symbols)
         name, start = self.name("r"), -1 if symbol == "&" else self.rng.randint(0, 3)
@@ -102,6 +102,7 @@ class Effects(Statements):
 
     def atomic_call(self, scope, array, index):
         names = ["add", "sub", "min", "max", *["and_", "or_", "xor"] * (array.kind in INTEGERS)]
+        names = ["min", "max"] if array.kind is np.float16 else names
         value = (self.short if array.kind in REAL else self.typed)(scope, array.kind)
         return f"tg.atomic.{self.rng.choice(names)}({array}, ({index}), {value})"
 

@@ -23,6 +23,8 @@ from tests.fuzz.values import (
     vectors,
 )
 
+FUSED = np.float32, np.float64, float  # Their products may join a sum with no rounding between.
+
 
 class Expressions:
     """Each program has a style of its own: a few favourite rules and types, and a liking for bare
@@ -134,7 +136,7 @@ class Expressions:
         left, right = self.operands(scope, depth)
         symbol = self.rng.choice("+++--**&|^/")
         value = combine(left, symbol, right)
-        rounded_product = value and symbol == "*" and value.kind in REAL
+        rounded_product = value and symbol == "*" and value.kind in FUSED
         exact_in_python = symbol == "/" and {left.kind, right.kind} <= {int, bool}
         return None if rounded_product or exact_in_python else value
 

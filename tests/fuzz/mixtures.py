@@ -7,7 +7,7 @@ the kind of every number is given as `int`, whatever its type turns out to be.
 import re
 
 from tests.fuzz.statements import Place, Statements, indented
-from tests.fuzz.values import FLOATS, INTEGERS, Compound, Scope, Value, numbers, spelled
+from tests.fuzz.values import INTEGERS, WIDE_FLOATS, Compound, Scope, Value, numbers, spelled
 
 MASKS = [2**8 - 1, 2**31 - 1, 2**32 - 1, 2**48 - 1, 2**63 - 1]
 LARGE = [2**31, 2**32 + 1, 3037000500, 2**53 + 1, 2**62, 2**63 - 1, 6364136223846793005]
@@ -127,10 +127,11 @@ class MixedReals(_Untyped):
         return self.rng.choice([0, 1, 3, 200, 70000, 2**40 + 1, 0.1, 2.5, 1e-60, 1e60, True])
 
     def array(self, n):
-        return f"(np.arange({n}) * 6.25).astype({spelled(self.rng.choice(INTEGERS + FLOATS * 4))})"
+        kind = self.rng.choice(INTEGERS + WIDE_FLOATS * 4)
+        return f"(np.arange({n}) * 6.25).astype({spelled(kind)})"
 
     def scalar(self):
-        kind = self.rng.choice([*INTEGERS, *FLOATS * 2, *[int, float] * 4])
+        kind = self.rng.choice([*INTEGERS, *WIDE_FLOATS * 2, *[int, float] * 4])
         large = {int: [1000, 2**40 + 1], float: [1e-60, 1e60]}.get(kind, [])
         return f"{spelled(kind)}({self.rng.choice([0, 3.1, 100, *large])})"
 

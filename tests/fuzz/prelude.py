@@ -56,7 +56,7 @@ def sample(kind, shape, step, seed):
     shape = (*shape[:-1], shape[-1] * abs(step))
     if issubclass(kind, np.floating):
         ordinary = rng.normal(0, 30, shape) if seed % 2 else rng.integers(-40, 40, shape) / 4
-        extreme = [0.0, -0.0, 1.0, 1e30, np.inf, np.nan]
+        extreme = [0.0, -0.0, 1.0, 65504 if kind is np.float16 else 1e30, np.inf, np.nan]
     elif issubclass(kind, np.integer):
         info = np.iinfo(kind)
         ordinary, extreme = rng.integers(-20, 60, shape), [0, info.min, info.max, info.max // 3]

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
-FLOATS = [np.float32, np.float64]
+WIDE_FLOATS = [np.float32, np.float64]  # A sum of float16 would round, and so show its order.
+FLOATS = [np.float16, *WIDE_FLOATS]
 WHOLE = [*INTEGERS, int, int, int, np.int32, np.int64]
 REAL = [*FLOATS, float]
 TYPES = [*WHOLE, *REAL, *REAL, bool, np.bool_]
@@ -122,7 +123,7 @@ def cast(value, kind):
         return value
     if value.kind in REAL and kind in WHOLE:
         return cast(Value(f"whole({value})", int), kind)
-    narrows_python_int = value.kind is int and kind in (*INTEGERS, np.float32)
+    narrows_python_int = value.kind is int and kind in (*INTEGERS, np.float16, np.float32)
     if kind is not np.int64 and (narrows_python_int or (value.kind, kind) == (np.uint64, int)):
         value = cast(value, np.int64)
     return Value(f"{spelled(kind)}({value})", kind)

@@ -129,6 +129,8 @@ def check_allreduce():
     counts = np.ones(4, np.uint8)
     grid.allreduce(counts[::2])
     assert counts.tolist() == [size, 1, size, 1]
+    grid.allreduce(halves := tg.full(3, 0.25, np.float16))
+    assert halves.numpy().tolist() == [size / 4] * 3
 
 
 @tg.kernel

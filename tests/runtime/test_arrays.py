@@ -118,7 +118,7 @@ def test_scalars_and_attributes():
         (lambda a: a.reshape(4, -1), ValueError, "cannot reshape"),
         (lambda a: a.T.reshape(6, copy=False), ValueError, "copy"),
         (lambda a: tg.zeros(-1), ValueError, "negative"),
-        (lambda a: tg.zeros(1, np.float16), TypeError, "float16"),
+        (lambda a: tg.zeros(1, np.longdouble), TypeError, "float128"),
         (lambda a: tg.array(np.ma.ones(2)), TypeError, "mask"),
         (lambda a: tg.array([None]), TypeError, "object"),
         (lambda a: tg.full(2, 300, np.int8), OverflowError, "300"),

@@ -135,8 +135,8 @@ def read_only(x):
         ([1.0, 2.0, 3.0], TypeError, "list"),
         (np.ma.ones(3), TypeError, "masked"),
         (np.ones(3, object), TypeError, "object"),
-        (np.ones(3, np.float16), TypeError, "float16"),
-        (np.float16(1), TypeError, "float16"),
+        (np.ones(3, np.longdouble), TypeError, "float128"),
+        (np.longdouble(1), TypeError, "float128"),
         ({}, TypeError, "dict"),
     ],
 )

@@ -12,7 +12,15 @@ import numpy as np
 import triga as tg
 from triga.algorithms import hardware
 from triga.algorithms.hardware import WIDEST_LOAD, Hardware
-from triga.algorithms.operands import REALS, Data, Operand, as_integer, as_vector, computed
+from triga.algorithms.operands import (
+    REALS,
+    Data,
+    Operand,
+    as_integer,
+    as_vector,
+    computed,
+    total_type,
+)
 from triga.algorithms.reduction import reduce
 
 FAST_COUNTERS = 8192  # as many as fit a first-level cache, or any GPU's local memory
@@ -76,7 +84,8 @@ def counter_of(x: Any, bins: int, edges: Data | None) -> int:
     x = edges.dtype.type(x)
     if not edges[0] <= x <= edges[bins]:
         return -1
-    guess = (x - edges[0]) / (edges[bins] - edges[0]) * bins
+    first = total_type(edges.dtype).type(edges[0])
+    guess = (x - first) / (edges[bins] - first) * bins
     k = min(int(guess), bins - 1) if guess < bins else bins - 1
     while x < edges[k]:  # the guess was rounded
         k -= 1

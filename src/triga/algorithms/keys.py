@@ -55,10 +55,10 @@ def ordinal(key: Any) -> Any:
     sign = kind(1 << 8 * key.dtype.itemsize - 1)
     if key.dtype.kind != "f":
         return kind(key) + sign if key.dtype.kind == "i" else kind(key)
-    bits = key.view(kind)
+    bits = kind(key.view(np.uint16 if key.dtype.itemsize == 2 else kind))
     if key != key:
         return ~kind(0)
-    return -bits if bits >= sign else bits + sign
+    return sign + sign - bits if bits >= sign else bits + sign
 
 
 def last_key(dtype: np.dtype[Any]) -> Any:

@@ -37,12 +37,18 @@ def as_array(name: str, value: Any, kinds: str) -> Operand:
 @functools.cache
 def as_dtype(what: str, dtype: Dtype, kinds: str) -> Dtype:
     """The same type in this machine's byte order."""
-    if dtype.kind not in kinds or dtype.char in "egG":
-        others = ", float64, complex64 or complex128" if "c" in kinds else " or float64"
+    if dtype.kind not in kinds or dtype.char in "gG":
+        others = ", complex64 or complex128" * ("c" in kinds)
         raise TypeError(
-            f"{what} is of type {dtype}, and must be of bools, integers, float32{others}"
+            f"{what} is of type {dtype}, and must be of bools, integers,"
+            f" floats of up to 64 bits{others}"
         )
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def total_type(dtype: Dtype) -> Dtype:
+    """As in NumPy, float16 adds up in float32, and only the result is rounded."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def as_vector(name: str, value: Any, kinds: str) -> Operand:

@@ -12,7 +12,15 @@ from numpy.typing import DTypeLike
 import triga as tg
 from triga.algorithms import hardware
 from triga.algorithms.hardware import Hardware, ceil_div
-from triga.algorithms.operands import NUMBERS, Data, Operand, as_vector, computed, sum_type
+from triga.algorithms.operands import (
+    NUMBERS,
+    Data,
+    Operand,
+    as_vector,
+    computed,
+    sum_type,
+    total_type,
+)
 
 SERIAL_TILE, SERIAL_LANES = 1 << 14, 16
 # An odd number of elements for each item, so that their runs start in different memory banks.
@@ -34,7 +42,7 @@ def scan_into(out: tg.Array, a: tg.Array, exclusive: bool, device: Hardware) -> 
     counts = [ceil_div(len(a), tile)]
     while counts[-1] > 1 or len(counts) < 2:  # short vectors need no kernel of their own
         counts.append(ceil_div(counts[-1], tile))
-    sums = tg.empty(2 * sum(counts), out.dtype)
+    sums = tg.empty(2 * sum(counts), total_type(out.dtype))
     scan_levels(out, a, sums, exclusive, len(counts), device.group_size)
 
 
@@ -97,12 +105,12 @@ def scan_tiles(out: Data, a: Data, ends: Data, exclusive: bool, run: tg.Const[in
     """Items read and write side by side but each scans a run, so they trade in local memory."""
     t, size = tg.local_id(0), tg.local_size(0)
     first, total = tg.group_id(0) * size * run, before_tile(ends, exclusive)
-    tile, run_ends = tg.local_array(size * run, out.dtype), tg.local_array(size, out.dtype)
+    tile, run_ends = tg.local_array(size * run, out.dtype), tg.local_array(size, ends.dtype)
     for k, x in enumerate([term(a, first + k * size + t, out) for k in range(run)]):
         tile[k * size + t] = x
     tg.barrier()
     own = tile[t * run : t * run + run].copy()
-    run_total = nothing(out)
+    run_total = nothing(ends)
     for x in own:
         run_total += x
     run_ends[t] = tg.group.scan(run_total)

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 import triga as tg
-from triga.algorithms.operands import NUMBERS, Data, Operand, as_array, as_dtype, computed
+from triga.algorithms.operands import (
+    NUMBERS,
+    Data,
+    Operand,
+    as_array,
+    as_dtype,
+    computed,
+    total_type,
+)
 
 
 def matmul(a: Any, b: Any) -> Operand:
@@ -39,7 +47,7 @@ def _matrix_at(a: tg.Array, index: tuple[int, ...]) -> tg.Array:
 
 @tg.kernel(libraries=False)
 def multiply(c: Data, a: Data, b: Data) -> None:
-    kind = c.dtype.type
+    kind = total_type(c.dtype).type
     for i, j in tg.parallel(*c.shape):
         total = kind(0)
         for k in range(a.shape[1]):

@@ -23,6 +23,7 @@ from triga.compiler.ir.verifier import verify
 from triga.compiler.lower.addresses import flatten_addresses
 from triga.compiler.lower.complex_parts import split_complex
 from triga.compiler.lower.expand import as_stored, expand
+from triga.compiler.lower.halves import lower_halves
 from triga.compiler.lower.marks import spell_out_marks
 from triga.compiler.lower.multiply_adds import chain_products, fuse_multiply_adds, relax_arithmetic
 from triga.compiler.lower.totals import gather_totals, widen_sums
@@ -30,6 +31,7 @@ from triga.compiler.lower.variant import apply_variant, fix_extents, narrow_scal
 from triga.compiler.signature import Options, Target
 from triga.compiler.transform.checks import drop_masked_checks
 from triga.compiler.transform.forwarding import forward_recurrences
+from triga.compiler.transform.half_totals import widen_half_totals
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.prune import prune
 from triga.compiler.transform.reductions import find_reductions
@@ -46,6 +48,7 @@ def preparing(kernel: Translation) -> list[Pass]:
         promote,  # so that the elements of small arrays can be reductions
         prune,  # so that a temporary which nobody reads afterwards is no dependence
         find_reductions,
+        widen_half_totals,
         serialise_inner_loops,  # which by now have the names of their reductions
         check_barriers,
     ]
@@ -81,7 +84,7 @@ def lowering(variant: Variant, options: Options, target: Target) -> list[Pass]:
 
 def finishing() -> list[Pass]:
     """After scheduling, which divides and shifts too."""
-    return [spell_out_marks, partial(expand, in_memory=cache(as_stored)), prune]
+    return [spell_out_marks, lower_halves, partial(expand, in_memory=cache(as_stored)), prune]
 
 
 def run(passes: Iterable[Pass], block: ir.Block) -> ir.Block:

@@ -10,7 +10,7 @@ import numpy as np
 
 from triga import language
 from triga.compiler.frontend.outputs import Output
-from triga.compiler.ir.types import Type
+from triga.compiler.ir.types import F16, U16, Type
 from triga.compiler.signature import Target, no_routines
 from triga.exporting import names
 from triga.exporting.forms import Form
@@ -22,7 +22,8 @@ _KINDS = {"b": "BOOL", "i": "INT", "u": "UINT", "f": "FLOAT", "c": "COMPLEX"}
 
 
 def type_code(type: Type) -> str:
-    """As `array.h` names it."""
+    """As `array.h` names it. A library's own float16 arrays need only their size."""
+    type = U16 if type == F16 else type
     return f"TRIGA_{_KINDS[type.kind]}{8 * type.itemsize if type.kind != 'b' else ''}"
 
 
@@ -58,6 +59,12 @@ class Function:
             is_free = bool(ndim) and not (is_exact and is_exact[room])
             self.arguments.append(
                 Argument(next(mended), type, ndim or None, True, True, False, is_free)
+            )
+        if half := next((each for each in self.arguments if each.type == F16), None):
+            raise TypeError(
+                f"`{interface.name}` cannot be exported, as `{half.name}` is float16, which"
+                " standard C and Fortran lack. Pass float32, or pass the bits as uint16 and use"
+                " `x[i].view(np.float16)`"
             )
 
 

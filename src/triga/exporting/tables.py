@@ -15,7 +15,7 @@ from triga.compiler import Program
 from triga.compiler.emit.module import entry_name
 from triga.compiler.frontend.exports import LOG, LOG_LENGTH
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import Type, component
+from triga.compiler.ir.types import F16, Type, component
 from triga.exporting import header, messages
 from triga.exporting.forms import Form, Symbol, Way
 from triga.exporting.functions import Function, type_code
@@ -290,6 +290,11 @@ def _word(word: int) -> str:
 def _value_of(scalar: ir.Input, types: Mapping[int, Type]) -> int:
     """As `Way.scalars` has it."""
     place, given = 2 * scalar.key[0] + sum(scalar.key[1:]), types.get(scalar.key[0], scalar.type)
+    if scalar.type == F16 and given != F16:
+        raise TypeError(
+            "with no float64 on the device, a Python float argument cannot meet a float16 in an"
+            " exported kernel: pass `np.float32(x)`"
+        )
     return ~place if component(given).itemsize > scalar.type.itemsize else place
 
 

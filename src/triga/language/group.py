@@ -54,6 +54,8 @@ def _meet(word: str, x: object, combine: Callable[[list[Any]], list[Any]]) -> An
 
 def _running_sums(xs: list[Any]) -> list[Any]:
     counted = [int(x) if isinstance(x, bool | np.bool_) else x for x in xs]
+    if np.result_type(*{type(x): x for x in counted}.values()) == np.float16:  # rounded only once
+        return _in_common_type(list(itertools.accumulate(map(np.float32, counted))), counted)
     return _in_common_type(list(itertools.accumulate(counted)), counted)
 
 

@@ -28,7 +28,7 @@ from triga.compiler.analysis.watches import Watch
 from triga.compiler.analysis.windows import require_whole_windows
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import F32, component
+from triga.compiler.ir.types import F16, F32, component
 from triga.compiler.signature import Layout, Triple
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
@@ -56,7 +56,7 @@ class Variant(NamedTuple):
     cheaper: frozenset[tuple[ir.Op, str]]  # divisions and totals, with what will do for each
     atomic: frozenset[ir.Store]
     summed: frozenset[ir.Location]  # of those, the sums into one element, which become reductions
-    widened: frozenset[WideSums]  # where the other float32 sums are kept in float64
+    widened: frozenset[WideSums]  # where the other narrow sums are kept in float64
     transactions: frozenset[Transaction]  # the updates that are tried until they are undisturbed
     watches: tuple[Watch, ...]  # the conflicts that are looked for as the kernel runs
     strides: tuple[tuple[int | None, ...], ...]  # compiled in, where not None
@@ -139,7 +139,7 @@ class Analyser:
             totals |= dependences.totals(updates)
             scattered = {store.buffer for store in updates - totals}
             for array in dependences.accumulators(updates) & scattered:
-                if array.space == "argument" and component(array.type) == F32:
+                if array.space == "argument" and component(array.type) in (F16, F32):
                     addresses = _addresses(array, layouts[array.number])
                     if _is_worth_widening(len(addresses), extent):
                         widened.add(WideSums(region.id, array, addresses))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.operations import FITS, OPERATIONS, WRAPPING, identity
+from triga.compiler.ir.types import F16
 
 FOR_INTEGERS = {"larger": "maximum", "smaller": "minimum"}  # which have no NaN to differ over
 _KEEPING_LEFT = {"max": "larger", "min": "smaller", "larger": "larger", "smaller": "smaller"}
@@ -39,13 +40,16 @@ def family_of(op: ir.Op, position: int) -> str | None:
 
 
 def _faithful_family_of(op: ir.Op, position: int) -> str | None:
-    """The same, of those that give the serial loop's answer. Only a float sum may round anew."""
+    """The same, of those that give the serial loop's answer. Only a float sum may round anew,
+    and not one of float16, whose answer would change altogether."""
     if op.name in WRAPPING:  # part of the total of a parallel loop around this one
         return "exact_mul" if op.name == "exact_mul" else "exact_add"
     if op.type.kind == "f" and op.name in _KEEPING_LEFT:
         # `max(best, x)` skips a NaN, whereas `max(x, best)` takes it and then starts afresh.
         return None if position else _KEEPING_LEFT[op.name]
-    return None if op.name == "mul" and op.type.kind in "fc" else family_of(op, position)
+    family = family_of(op, position)
+    is_ordered = (family == "mul" and op.type.kind in "fc") or (family == "add" and op.type == F16)
+    return None if is_ordered else family
 
 
 def can_speculate(branch: ir.Statement) -> bool:

@@ -16,7 +16,8 @@ from typing import TypeAlias
 
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.types import Type
+from triga.compiler.ir.operations import CHEAP, OPERATIONS
+from triga.compiler.ir.types import F16, F32, Type
 
 
 class Number:
@@ -221,11 +222,15 @@ def share(
     transposed: bool = False,
 ) -> ir.Value:
     """The rule for one operand. `fetch` gives the value of an operand, or of the operation."""
+    # The steps of a long rule would overflow a float16, or round it too often.
+    is_widened = op.type == F16 and OPERATIONS[op.name].cost > CHEAP
 
-    def lazily(value: ir.Value) -> Number:
+    def lazily(value: ir.Value, fetch: Callable[[ir.Value], ir.Value] = fetch) -> Number:
+        if is_widened:
+            return Number(build, F32, lambda: build.cast(fetch(value), F32))
         return Number(build, value.type, lambda: fetch(value))
 
     rule = (_TRANSPOSES if transposed else RULES)[op.name][position]
     assert rule is not None
-    given = Number(build, derivative.type, lambda: derivative)
-    return rule(given, *map(lazily, (op, *op.args))).value
+    result = rule(lazily(derivative, lambda given: given), *map(lazily, (op, *op.args))).value
+    return build.cast(result, F16) if is_widened else result

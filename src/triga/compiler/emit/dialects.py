@@ -29,7 +29,7 @@ class Spelling:
 
 SPELLINGS: dict[Dialect, Spelling] = {
     "c": Spelling(
-        templates=("x86", "vector", "c", "common"),
+        templates=("x86", "vector", "half", "c", "common"),
         kernel="static void",
         restrict="restrict",
         pointer={},

@@ -16,7 +16,7 @@ from triga.compiler.emit.prelude import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.operations import CALL, OPERATIONS
-from triga.compiler.ir.types import BOOL, F32, Type, limits, short_name, unsigned
+from triga.compiler.ir.types import BOOL, F16, F32, Type, limits, short_name, unsigned
 from triga.compiler.reports import LOOP_ENDED, STATUS_HEADER_WORDS
 
 # What an atomic that is no reduction leaves in an element that held `a`, given `b`.
@@ -35,7 +35,7 @@ def type_name(type: Type) -> str:
 
 
 def input_name(value: ir.Input) -> str:
-    return "_".join([value.name, *map(str, value.key)]) + "f" * (value.type == F32)
+    return "_".join([value.name, *map(str, value.key)]) + {F16: "h", F32: "f"}.get(value.type, "")
 
 
 def plain_name(text: str) -> str:
@@ -61,6 +61,8 @@ class Unit:
 
     def literal(self, value: ir.Constant) -> str:
         type, number = value.type, value.value
+        if type == F16:
+            return f"(f16){int(np.float16(number).view(np.uint16)):#06x}"
         if type.kind == "f" and not math.isfinite(number):
             bits = ir.constant(type.type(number).view(unsigned(type)), unsigned(type))
             return self.reinterpret(self.literal(bits), bits.type, type)
@@ -77,7 +79,7 @@ class Unit:
         return f"({text})" if text[0] in "-(" else text
 
     def reinterpret(self, text: str, source: Type, type: Type) -> str:
-        if "f" not in (source.kind, type.kind):
+        if "f" not in (source.kind, type.kind) or F16 in (source, type):
             return f"({type_name(type)}){text}"
         name = short_name(source)
         return f"{self.prelude.use('reinterpret', type, name, FROM=name)}({text})"
@@ -187,6 +189,9 @@ class Emitter:
         result = _EXCHANGES[s.name] if s.name in _EXCHANGES else OPERATIONS[s.name].atomic
         if s.name in ("add", "mul") and s.type.kind != "f":
             result = f"(u64)a {OPERATIONS[s.name].sign} (u64)b"
+        if s.type == F16 and s.name not in ("exchange", "cas"):
+            update = self.use("update_half", F16, s.name, RESULT=result)
+            result = f"{update}(a, b)"
         name = self.use(
             "atomic", s.type, s.name, where, OP=short, CAPITAL=short.title(), RESULT=result
         )

@@ -19,7 +19,7 @@ import numpy as np
 from triga.compiler.frontend.values import Alternative, Kind, Scalar, kind_of, number
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder
-from triga.compiler.ir.types import U64, Type, component, holds, is_integer, limits
+from triga.compiler.ir.types import F16, U64, Type, component, holds, is_integer, limits
 
 
 def alternatives_of(value: Any) -> tuple[Alternative, ...]:
@@ -87,8 +87,12 @@ def stands_for(kind: Kind, value: Any) -> bool:
 def is_modest_literal(value: Any, type: Type) -> bool:
     """Whether it is known, and a float type both reaches it and can count up to it by ones.
 
-    Such a literal takes the type that it meets, so a float32 kernel stays float32.
+    Such a literal takes the type that it meets, so a float32 kernel stays float32. A float16 has
+    too few digits for that, unless it holds the literal exactly.
     """
+    if type == F16:
+        is_known = not isinstance(value, Scalar) and not 2**16 < abs(value) < math.inf
+        return is_known and (value != value or ir.constant(value, type).value == value)
     if isinstance(value, Scalar):
         return value.is_literal
     info = np.finfo(component(type))
@@ -103,7 +107,7 @@ def is_large_literal(alternative: Alternative, type: Type) -> bool:
     It is followed only while that is free, at compile time. After that it takes the float type.
     One with more digits than that type has, such as 1700000001.0, is data and is kept.
     """
-    if type.kind not in "fc" or not isinstance(alternative.number, float | complex):
+    if type.char not in "fdFD" or not isinstance(alternative.number, float | complex):
         return False
     given = alternative.number
     return 1 < abs(given) <= float(np.finfo(type).max) and complex(str(type.type(given))) == given

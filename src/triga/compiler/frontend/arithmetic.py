@@ -14,7 +14,19 @@ from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import Kind, Scalar, describe, is_static, kind_of, number
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
-from triga.compiler.ir.types import BOOL, C128, F64, I64, U8, U64, Type, is_integer, limits
+from triga.compiler.ir.types import (
+    BOOL,
+    C128,
+    F16,
+    F32,
+    F64,
+    I64,
+    U8,
+    U64,
+    Type,
+    is_integer,
+    limits,
+)
 
 OPERATORS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
@@ -102,6 +114,11 @@ _RULES: dict[str, dict[str, str | Callable[..., Any]]] = {
     },
     **{name: {"biufc": helper} for name, helper in library.UFUNCS.items()},
 }
+# These take several steps, between which NumPy does not round to float16.
+_IN_FLOAT32 = (
+    *(np.power, np.floor_divide, np.remainder, np.logaddexp),
+    *(np.degrees, np.rad2deg, np.radians, np.deg2rad),
+)
 
 
 def apply_operator(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
@@ -179,6 +196,9 @@ def apply_ufunc(context: Context, ufunc: np.ufunc, *args: Any) -> Any:
             "Write it as a helper, from the functions that they have.",
         )
     values = [conversions.operand(context, *pair) for pair in zip(args, types, strict=False)]
+    if types[0] == F16 and ufunc in _IN_FLOAT32:
+        wide = (number(context.build.cast(value, F32), weak=False) for value in values)
+        return conversions.as_kind(context, apply_ufunc(context, ufunc, *wide), Kind(F16, False))
     if ufunc is np.power and (power := _constant_power(context, *values)):
         return number(power, weak=False)
     _check_domain(context, ufunc, values)

@@ -19,7 +19,7 @@ from triga.compiler.frontend.context import Context
 from triga.compiler.frontend.values import Kind, View, items_of, number
 from triga.compiler.frontend.views import Index, Shape
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import Type
+from triga.compiler.ir.types import Type, for_totals
 
 
 def result(context: Context, shape: Shape, element: tabulation.Element, type: Type | None) -> Any:
@@ -114,6 +114,11 @@ def matmul(context: Context, left: Any, right: Any) -> Any:
     stack = broadcasting.common_shape(context, [a.shape[:-2], b.shape[:-2]])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     type = np.result_type(a.dtype, b.dtype)
+    if (wide := for_totals(type)) != type:  # NumPy rounds neither the products nor their sums
+        total = matmul(context, *(tabulation.copy(context, side, wide) for side in (a, b)))
+        if isinstance(total, View):
+            return tabulation.copy(context, total, type)
+        return conversions.as_kind(context, total, Kind(type, False))
 
     def element(index: Index) -> Any:
         layer, row = index[: len(stack)], index[len(stack) :][: len(rows)]

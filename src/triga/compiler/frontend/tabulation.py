@@ -22,7 +22,7 @@ from triga.compiler.frontend.views import Index, Shape
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Draft, Values
-from triga.compiler.ir.types import F64, I64, Type
+from triga.compiler.ir.types import F64, I64, Type, for_totals
 
 Element: TypeAlias = Callable[[Index], Any]
 
@@ -150,6 +150,12 @@ def copy_into(context: Context, temporary: ir.Buffer, source: View | Choice) -> 
 
 def fold(context: Context, ufunc: np.ufunc, shape: Shape, term: Element, type: Type) -> Any:
     """If the ufunc has no identity, the caller must know that there is a term."""
+    if (wide := for_totals(type)) != type:
+
+        def rounded(value: Any) -> Any:
+            return conversions.as_kind(context, value, Kind(type, False))
+
+        return rounded(fold(context, ufunc, shape, lambda index: rounded(term(index)), wide))
     shape, kind = storage.settled(context, shape), Kind(type, False)
     ufunc = _OF_BOOLS.get(ufunc, ufunc)
 

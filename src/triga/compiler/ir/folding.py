@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from triga.compiler.ir.nodes import FALSE, TRUE, Constant, Input, Op, Value, constant
-from triga.compiler.ir.types import BOOL, F32, F64, I64, holds, is_integer
+from triga.compiler.ir.types import BOOL, F16, F32, F64, I64, holds, is_integer
 
 if TYPE_CHECKING:
     from triga.compiler.ir.builder import Builder
@@ -67,7 +67,8 @@ def _joined(build: Builder, inner: Op, number: int) -> Value | None:
 def divide(build: Builder, op: Op) -> Value | None:
     number = known(op.args[1]) or 0
     if 2.0**-100 < abs(number) < 2.0**100 and abs(math.frexp(number)[0]) == 0.5:
-        return build.op("mul", op.args[0], constant(1 / number, op.type))
+        reciprocal = constant(1 / number, op.type)  # which may be beyond a float16
+        return build.op("mul", op.args[0], reciprocal) if reciprocal.value == 1 / number else None
     return None
 
 
@@ -176,13 +177,13 @@ def cast(build: Builder, op: Op) -> Value | None:
         return constant(value.type.type(value.value), type)
     if _is_widening(value):
         return build.cast(value.args[0], type)
-    if type == F32 and is_op(value, "select") and _is_choice_of_constants(value):
+    if type in (F16, F32) and is_op(value, "select") and _is_choice_of_constants(value):
         condition, *sides = value.args
         return build.op("select", condition, *(build.cast(side, type) for side in sides))
     # `math.sqrt` of a float32 is done in float64, which rounds back to the float32 root.
-    if type == F32 and value.type == F64 and is_op(value, "sqrt", "abs", "neg"):
+    if type in (F16, F32) and value.type == F64 and is_op(value, "sqrt", "abs", "neg"):
         inner = value.args[0]
-        if _is_widening(inner) and inner.args[0].type == F32:
+        if _is_widening(inner) and inner.args[0].type == type:
             return build.op(value.name, inner.args[0])
     return None
 

@@ -163,6 +163,8 @@ OPERATIONS: dict[str, Operation] = {
 
     "cast": Operation(1, types=ANY, simplify=folding.cast, expand=expansions.cast),
     "bitcast": Operation(1, types=SAME_SIZE, simplify=folding.bitcast),
+    "from_half": Operation(1, np.float32, ANY, template="from_half"),  # see `lower.halves`
+    "to_half": Operation(1, np.float16, ANY, template="to_half"),
     "real": Operation(1, np.real, PART, simplify=folding.part),
     "imag": Operation(1, np.imag, PART, simplify=folding.part),
     "complex": Operation(2, complex, FROM_PARTS),

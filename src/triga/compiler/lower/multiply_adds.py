@@ -14,6 +14,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.folding import is_op, known
 from triga.compiler.ir.rewriter import Rewriter
+from triga.compiler.ir.types import F32, F64
 
 
 def fuse_multiply_adds(block: ir.Block, fast_math: bool) -> ir.Block:
@@ -44,7 +45,8 @@ def fuse_multiply_adds(block: ir.Block, fast_math: bool) -> ir.Block:
 
 
 def _is_sum(s: ir.Statement) -> TypeGuard[ir.Op]:
-    return isinstance(s, ir.Op) and s.name in ("add", "sub") and s.type.kind == "f"
+    """But not of float16, where one rounding less would show in the third digit."""
+    return is_op(s, "add", "sub") and s.type in (F32, F64)
 
 
 def chain_products(block: ir.Block) -> ir.Block:
@@ -75,7 +77,7 @@ def relax_arithmetic(block: ir.Block) -> ir.Block:
 
 
 def _relax(copy: Rewriter, s: ir.Statement) -> Values | None:
-    if isinstance(s, ir.Op) and s.type.kind == "f" and len(s.args) == 2:
+    if isinstance(s, ir.Op) and s.type in (F32, F64) and len(s.args) == 2:
         build, (left, right) = copy.build, copy.values(s.args)
         if s.name in ("add", "sub") and known(right) == 0:
             return [left]

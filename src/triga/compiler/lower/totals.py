@@ -18,7 +18,7 @@ from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.items import flat_id
 from triga.compiler.ir.operations import identity
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import C128, F64, I64, Type
+from triga.compiler.ir.types import C128, F64, I64, Type, for_totals
 from triga.compiler.signature import Target
 from triga.compiler.transform.promote import promote
 
@@ -69,7 +69,7 @@ class _Gatherer(Rewriter):
             if not (is_sum and all(ir.is_invariant(position, varying) for position in s.index)):
                 continue
             if (element := (s.buffer, s.index)) not in partials and parts < _MOST_PARTS:
-                partials[element] = ir.Buffer("total", "private", s.type, 1)
+                partials[element] = ir.Buffer("total", "private", for_totals(s.type), 1)
                 parts += 2 if s.type.kind == "c" else 1
             if element in partials:
                 self.partial_of[s] = partials[element]
@@ -181,4 +181,5 @@ def _hand_over(build: Builder, buffer: ir.Buffer, index: Values, total: ir.Value
 
 
 def _add_to(build: Builder, buffer: ir.Buffer, index: Sequence[ir.Value], term: ir.Value) -> None:
-    build.store(buffer, index, build.op("add", build.load(buffer, *index), term))
+    total = build.op("add", build.load(buffer, *index), build.cast(term, buffer.type))
+    build.store(buffer, index, total)

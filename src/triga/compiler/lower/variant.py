@@ -12,7 +12,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir import operations
 from triga.compiler.ir.builder import Values
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import F32, F64
+from triga.compiler.ir.types import F16, F32, F64
 from triga.compiler.lower.marks import Marker
 from triga.compiler.lower.transactions import Attempt
 from triga.compiler.signature import Target
@@ -134,13 +134,13 @@ class _Specialiser(Rewriter):
 
 
 def narrow_scalars(block: ir.Block) -> ir.Block:
-    """Have the host round a Python float that is used as a float32, for devices with no float64."""
+    """Have the host round a Python float that is used as a narrower one, if there is no float64."""
 
     def narrow(_: Rewriter, s: ir.Statement) -> Values | None:
         match s:
-            case ir.Op(name="cast", args=[ir.Input() as given]) if s.type == F32:
+            case ir.Op(name="cast", args=[ir.Input() as given]) if s.type in (F16, F32):
                 if given.type == F64:
-                    return [ir.input_(given.name, *given.key, type=F32)]
+                    return [ir.input_(given.name, *given.key, type=s.type)]
         return None
 
     return Rewriter(rule=narrow).run(block)

@@ -39,7 +39,7 @@ def heuristics(target: Target) -> list[Heuristic]:
         from triga.compiler.schedule.heuristics import reuse
 
         tiles = reuse.contract, reuse.transpose, reuse.unroll, reuse.march, reuse.update_locally
-        own = [*tiles, *filling]
+        own = [*tiles, *filling, reuse.runs]
     else:
         from triga.compiler.schedule.heuristics import caches, contention, registers
 

@@ -41,12 +41,20 @@ static void write_float(FILE *out, double number, int is_single) {
         fprintf(out, "%.*f", decimals > exponent ? decimals - exponent : 1, strtod(text, 0));
 }
 
+static double from_half(int bits) {
+    int exponent = bits >> 10 & 31, digits = bits & 1023;
+    double size = exponent == 31 ? (digits ? NAN : INFINITY)
+                  : exponent ? (1024 + digits) * 0x1p-25 * (1 << exponent) : digits * 0x1p-24;
+    return bits >> 15 & 1 ? -size : size;
+}
+
 /* A saved number has its bits in the low end of a word. */
 static void write_number(FILE *out, const i64 *word, char type, const char *format) {
     const char *place = strchr("bhilBHIL", type);
     int unused = place ? 64 - (8 << (place - strchr(place, 0) + 8) % 4) : 0;
     long long whole = type >= 'a' ? (i64)((uint64_t)*word << unused) >> unused : *word;
     double real = type == 'f' ? *(float *)word : type == 'd' ? *(double *)word
+                  : type == 'e' ? from_half((int)*word)
                   : type == 'L' ? (double)(uint64_t)whole : (double)whole;
     if (*format && strstr(format, "ll"))
         fprintf(out, format, whole);
@@ -57,7 +65,7 @@ static void write_number(FILE *out, const i64 *word, char type, const char *form
     else if (place)
         fprintf(out, type == 'L' ? "%llu" : "%lld", whole);
     else
-        write_float(out, real, type == 'f');
+        write_float(out, real, type != 'd');
 }
 
 static void write_message(FILE *out, const Message *message, const i64 *saved) {

@@ -124,6 +124,16 @@ def inexact(dtype: Any) -> Any:
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
+def working(dtype: Any) -> Any:
+    """The dtype of the terms and sums on the way to a result. NumPy rounds a float16 only then."""
+    return np.dtype(np.float32 if dtype == np.float16 else dtype)
+
+
+def unrounded(a: Any) -> Any:
+    """A number or an array in its `working` dtype."""
+    return converted(a, np.float32) if dtype_of(a) == np.float16 else a
+
+
 def delivered(result: Any, out: Array) -> Any:
     """The result, or else the caller's `out=` array with the result in it."""
     if out is None:

@@ -16,6 +16,8 @@ from triga.language.arrays.axes import (
     mapped,
     operand,
     replaced,
+    unrounded,
+    working,
 )
 from triga.language.arrays.primitives import Array, Index, Number, static, tabulate
 from triga.language.arrays.registry import implements
@@ -155,10 +157,10 @@ def _sliding_sums(a: Array, v: Array, mode: str, leans_right: Any) -> Array:
 
     def total(signal: Array, taps: Array, k: Number) -> Number:
         # All elements take the same turns, so that neighbours can share a vector.
-        result = dtype.type(0)
+        result = working(dtype).type(0)
         for j in range(len(taps)):
             if 0 <= k - j < len(signal):
-                result += signal[k - j] * taps[j]
+                result += unrounded(signal[k - j]) * unrounded(taps[j])
         return result
 
     def element(index: Index) -> Number:

@@ -16,6 +16,7 @@ from triga.language.arrays.axes import (
     inserted,
     removed,
     replaced,
+    working,
 )
 from triga.language.arrays.primitives import Array, Index, Number, refuse, routine, tabulate
 from triga.language.arrays.registry import implements
@@ -110,7 +111,7 @@ def _from_real(a: Array, lengths: Index, axes: Index) -> tuple[Array, Index]:
     """Also gives the shape of the real side, as `_to_real` does."""
     if a.dtype.kind == "c":
         raise TypeError("a real transform takes no complex numbers")
-    signal, x = _padded(a, lengths, axes, inexact(a.dtype))
+    signal, x = _padded(a, lengths, axes, working(inexact(a.dtype)))
     rows, n = math.prod(x.shape[:-1]), x.shape[-1]
     flat, shape = np.empty(rows * (n // 2 + 1), _complex_type(a)), (*x.shape[:-1], n // 2 + 1)
     routine("rfft", fft_routines.from_real, flat.reshape(rows, shape[-1]), signal.reshape(rows, n))

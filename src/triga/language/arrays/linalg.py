@@ -40,6 +40,8 @@ def matrices(a: Any) -> Array:
         raise np.linalg.LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
         )
+    if a.dtype == np.float16:
+        raise TypeError("array type float16 is unsupported in linalg")
     return a
 
 

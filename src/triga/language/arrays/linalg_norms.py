@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import checked_axes, inexact
+from triga.language.arrays.axes import checked_axes, converted, inexact, unrounded
 from triga.language.arrays.primitives import Array, derivative_order, static
 from triga.language.arrays.registry import implements
 
@@ -29,8 +29,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
 
 
 def _euclidean(x: Array, axes: tuple[int, ...]) -> Array:
-    squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-    length = np.sqrt(np.sum(squares, axis=axes, keepdims=True))
+    squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else np.square(unrounded(x))
+    length = converted(np.sqrt(np.sum(squares, axis=axes, keepdims=True)), np.finfo(x.dtype).dtype)
     if derivative_order() < 2:
         return length
     # A slope of 0 at zero would hide the curvature of its square. That of `hypot` is NaN.

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import checked_axes, converted, delivered, dtype_of, inexact
+from triga.language.arrays.axes import (
+    checked_axes,
+    converted,
+    delivered,
+    dtype_of,
+    inexact,
+    operand,
+    unrounded,
+    working,
+)
 from triga.language.arrays.primitives import Array, Number, is_one, static
 from triga.language.arrays.registry import implements
 
@@ -33,7 +42,7 @@ def mean(
 ) -> Any:
     a = np.asarray(a)
     dtype = inexact(a.dtype) if dtype is None else np.dtype(dtype)
-    total, count = _sum_and_count(a, axis, dtype, keepdims, where)
+    total, count = _sum_and_count(a, axis, working(dtype), keepdims, where)
     return delivered(converted(total / count, dtype), out)
 
 
@@ -51,11 +60,14 @@ def var(
 ) -> Any:
     """In two passes, since the mean square less the squared mean would cancel."""
     a = np.asarray(a)
-    gaps = a - (_centre(a, axis, dtype, where) if mean is None else mean)
+    centre = _centre(unrounded(a), axis, dtype, where) if mean is None else mean
+    gaps = unrounded(a) - centre
     is_complex = dtype_of(gaps).kind == "c"
     squares = np.asarray(gaps.real * gaps.real + gaps.imag * gaps.imag if is_complex else gaps**2)
-    dtype = inexact(squares.dtype) if dtype is None else np.dtype(dtype)
-    total, count = _sum_and_count(squares, axis, dtype, keepdims, where)
+    if dtype is None:
+        is_half = np.result_type(a.dtype, 0 if mean is None else operand(mean)) == np.float16
+        dtype = np.float16 if is_half else inexact(squares.dtype)
+    total, count = _sum_and_count(squares, axis, working(dtype), keepdims, where)
     freedom = max(count - ddof, 0) if where is None else np.maximum(count - ddof, 0)
     return delivered(converted(total / freedom, dtype), out)
 

@@ -10,11 +10,14 @@ from triga.language.arrays.axes import (
     as_tuple,
     checked_axes,
     checked_axis,
+    converted,
     delivered,
     inserted,
     is_sequence,
     removed,
+    unrounded,
     with_axes,
+    working,
 )
 from triga.language.arrays.linalg import inv, square
 from triga.language.arrays.primitives import Array, Index, fold, is_known, refuse, static, tabulate
@@ -49,8 +52,9 @@ def vecdot(x1: Any, x2: Any, /, out: Array = None, *, axis: Any = -1) -> Any:
     a, b = _axis_last(x1, axis), _axis_last(x2, axis)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: vectors of lengths {a.shape[-1]} and {b.shape[-1]} do not match")
-    terms = (np.conjugate(a) if a.dtype.kind == "c" else a) * b
-    return delivered(terms.sum(axis=-1, dtype=terms.dtype), out)
+    terms = (np.conjugate(a) if a.dtype.kind == "c" else unrounded(a)) * unrounded(b)
+    total = terms.sum(axis=-1, dtype=terms.dtype)
+    return delivered(converted(total, np.result_type(a.dtype, b.dtype)), out)
 
 
 def _axis_last(a: Any, axis: Any) -> Array:
@@ -83,9 +87,10 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
     def element(index: Index) -> Any:
         def term(summed: Index) -> Any:
-            return left[(*index[:kept], *summed)] * right[(*summed, *index[kept:])]
+            first, second = left[(*index[:kept], *summed)], right[(*summed, *index[kept:])]
+            return unrounded(first) * unrounded(second)
 
-        return fold(np.add, left.shape[kept:], term, dtype) if of_a else term(())
+        return fold(np.add, left.shape[kept:], term, working(dtype)) if of_a else term(())
 
     return tabulate((*left.shape[:kept], *right.shape[len(of_b) :]), element, dtype)
 
@@ -135,7 +140,8 @@ def cross(
 
 @implements("numpy.linalg.matrix_power")
 def matrix_power(a: Any, n: Any) -> Array:
-    a = square(a)
+    a = np.asarray(a)
+    square(unrounded(a))
     if not np.issubdtype(type(n), np.integer):
         raise TypeError("exponent must be an integer")
     if is_known(n):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import delivered
+from triga.language.arrays.axes import delivered, working
 from triga.language.arrays.primitives import Array, Index, at_compile_time, fold, tabulate
 from triga.language.arrays.products import number_or_array
 from triga.language.arrays.registry import implements
@@ -89,11 +89,11 @@ def _contracted(
 
     def term(index: Index) -> Any:
         each = [a[tuple([index[p] for p in places[n]])] for n, a in enumerate(factors)]
-        first = np.dtype(dtype).type(each[0])
+        first = working(dtype).type(each[0])
         return first * each[1] if len(each) > 1 else first
 
     def element(index: Index) -> Any:
-        return fold(np.add, shape[len(kept) :], lambda rest: term((*index, *rest)), dtype)
+        return fold(np.add, shape[len(kept) :], lambda rest: term((*index, *rest)), working(dtype))
 
     return tabulate(shape[: len(kept)], element if summed else term, dtype)
 

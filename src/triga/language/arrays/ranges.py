@@ -16,6 +16,7 @@ from triga.language.arrays.axes import (
     operand,
     removed,
     replaced,
+    unrounded,
 )
 from triga.language.arrays.primitives import Array, Index, Number, static, tabulate
 from triga.language.arrays.registry import implements
@@ -35,10 +36,10 @@ def arange(start: Number = None, stop: Number = None, step: Number = 1, dtype: A
     if step == 0:
         raise ZeroDivisionError("the step of `arange` is zero")
     # As in NumPy, the step is the gap between the first two elements, once they are rounded.
-    origin = dtype.type(start)
+    origin = unrounded(dtype.type(start))
     gap = dtype.type(start + step) - origin
     count = max(math.ceil((stop - start) / step), 0)
-    return tabulate((count,), lambda index: origin + dtype.type(index[0]) * gap, dtype)
+    return tabulate((count,), lambda index: origin + type(gap)(index[0]) * gap, dtype)
 
 
 @implements("numpy.linspace")

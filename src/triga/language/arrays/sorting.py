@@ -18,6 +18,7 @@ from triga.language.arrays.axes import (
     checked_axis,
     delivered,
     inexact,
+    unrounded,
 )
 from triga.language.arrays.primitives import (
     Array,
@@ -256,7 +257,7 @@ def median(
         if n == 0:
             return kind(np.nan)
         upper = kind(values[n // 2])
-        return upper if n % 2 else (kind(values[(n - 1) // 2]) + upper) / 2
+        return upper if n % 2 else kind((kind(values[(n - 1) // 2]) + unrounded(upper)) / 2)
 
     return delivered(_order_statistic(a, axis, keepdims, (), middle, kind, skips_nan), out)
 

@@ -28,6 +28,7 @@ def _floats(a: Any) -> Array:
 def _applied(function: Callable[..., Number], operands: tuple[Any, ...], out: Array) -> Any:
     arrays = [_floats(x) for x in operands]
     dtype = np.result_type(*[a.dtype for a in arrays])
+    dtype = np.dtype(np.float64) if dtype == np.float16 else dtype  # for which SciPy has no loops
     shape = np.broadcast_shapes(*[a.shape for a in arrays], () if out is None else out.shape)
     spread = [np.broadcast_to(a, shape) for a in arrays]
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
+import numpy as np
+
+from triga.language.arrays.axes import dtype_of, inexact, mapped
 from triga.language.arrays.primitives import Number
-from triga.language.arrays.registry import IMPLEMENTATIONS
+from triga.language.arrays.registry import implements
 from triga.language.arrays.special import of_one, polynomial
 
 _FAR = 25  # from here on the asymptotic series have all the digits of a float
@@ -84,4 +88,6 @@ def i1(x: Number) -> Number:
     return i1e(x) * math.exp(abs(x))
 
 
-IMPLEMENTATIONS["numpy.i0"] = IMPLEMENTATIONS["scipy.special.i0"]
+@implements("numpy.i0")
+def i0_in_own_type(x: Any) -> Any:
+    return mapped(lambda value: i0(np.float64(value)), x, inexact(dtype_of(x)))

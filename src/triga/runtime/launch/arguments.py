@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _PYTHON_SCALARS: tuple[type, ...] = (bool, int, float, complex)
 SCALARS: frozenset[type] = frozenset(
-    [*_PYTHON_SCALARS, *(np.dtype(code).type for code in "?bhilqBHILQfdFD")]
+    [*_PYTHON_SCALARS, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")]
 )
 _PLAIN_CONSTANTS = {types.FunctionType, types.NoneType, np.ufunc, str, type}
 _ndarray = np.ndarray

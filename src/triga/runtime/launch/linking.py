@@ -10,6 +10,8 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from triga.backends.base import NO_BUFFER, Backend, MemoryView
 from triga.backends.commands import (
     FIRST_PARAMETER,
@@ -240,10 +242,8 @@ def packer(used: Sequence[ir.Input], names: Sequence[str]) -> Packer:
             item = part(value, scalars[value.key[0]])
             if value.type == I64 and not -(2**63) <= item < 2**63:
                 raise OverflowError(f"the argument `{names[value.key[0]]}` does not fit 64 bits")
-            too_large = (
-                value.type.itemsize == 4 and value.type.kind == "f" and abs(item) > 3.4028235e38
-            )
-            items.append(math.copysign(math.inf, item) if too_large else item)
+            with np.errstate(over="ignore"):  # `struct` refuses what would round to infinity
+                items.append(value.type.type(item) if value.type.kind == "f" else item)
         return pack(*items)
 
     def quickly(scalars: Sequence[Any]) -> bytes:
@@ -256,5 +256,5 @@ def packer(used: Sequence[ir.Input], names: Sequence[str]) -> Packer:
 
 
 def _format_code(value: ir.Input) -> str:
-    code = {"i": "bh.i...q", "u": "BH.I...Q", "f": "...f...d", "b": "?"}[value.type.kind]
+    code = {"i": "bh.i...q", "u": "BH.I...Q", "f": ".e.f...d", "b": "?"}[value.type.kind]
     return f"{code[value.type.itemsize - 1]}{8 - value.type.itemsize}x"

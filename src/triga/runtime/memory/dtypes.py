@@ -10,9 +10,9 @@ from triga.backends.base import HostArray
 
 DTYPES = {
     (dtype.kind, dtype.itemsize): dtype
-    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
+    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split())  # noqa: SIM905
 }
-SUPPORTED = "bool, 8- to 64-bit integers, float32, float64, complex64 and complex128"
+SUPPORTED = "bool, 8- to 64-bit integers, 16- to 64-bit floats, complex64 and complex128"
 
 
 def native(dtype: np.dtype[Any], what: str = "an array") -> np.dtype[Any]:

@@ -4,7 +4,7 @@
 typedef _Bool flag;
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
-typedef unsigned long long u64; typedef float f32; typedef double f64;
+typedef unsigned long long u64; typedef u16 f16; typedef float f32; typedef double f64;
 #define INLINE static inline __attribute__((always_inline))
 #define GLOBAL
 #define SELDOM(x) __builtin_expect(!!(x), 0)

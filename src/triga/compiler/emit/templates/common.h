@@ -37,6 +37,13 @@ INLINE $T $NAME(${SPACE}$T *p, $T expected, $T desired) {
     }
 }
 
+// @ update_half
+// An atomic's result, worked out in float32.
+INLINE f16 $NAME(f16 held, f16 given) {
+    f32 a = @from_half(f32)(held), b = @from_half(f32)(given);
+    return @to_half(f16)($RESULT);
+}
+
 // @ atomic | cas
 INLINE $T $NAME(${SPACE}$T *p, $T expected, $T desired) {
     union { $T value; $U bits; } old, next;

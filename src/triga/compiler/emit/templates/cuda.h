@@ -4,7 +4,7 @@
 typedef bool flag;
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
-typedef unsigned long long u64; typedef float f32; typedef double f64;
+typedef unsigned long long u64; typedef u16 f16; typedef float f32; typedef double f64;
 #define INLINE static __device__ __forceinline__
 #define GLOBAL
 #define SELDOM(x) __builtin_expect(!!(x), 0)
@@ -18,6 +18,12 @@ INLINE $T $NAME($T x) { return ($T)__popc(($U)x); }
 
 // @ popcount
 INLINE $T $NAME($T x) { return ($T)__popcll(($U)x); }
+
+// @ from_half
+INLINE f32 $NAME(f16 h) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x; }
+
+// @ to_half
+INLINE f16 $NAME(f32 x) { f16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h; }
 
 // @ shuffle
 INLINE $T $NAME($T x, i64 lane) { return __shfl_sync(~0u, x, (int)lane); }

@@ -11,7 +11,8 @@ typedef double f64;
 #endif
 typedef bool flag;
 typedef char i8; typedef short i16; typedef int i32; typedef long i64;
-typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64; typedef float f32;
+typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
+typedef u16 f16; typedef float f32;
 #define INLINE static inline
 #define GLOBAL __global
 #define SELDOM(x) (x)
@@ -31,6 +32,13 @@ INLINE i16 $NAME(i16 a, i16 b) {
 #endif
     return (i16)x;
 }
+
+// @ from_half
+// Pointers to `half`, and these two functions, need no extension.
+INLINE f32 $NAME(f16 h) { return vload_half(0, (const half *)&h); }
+
+// @ to_half
+INLINE f16 $NAME(f32 x) { f16 h; vstore_half_rte(x, 0, (half *)&h); return h; }
 
 // @ popcount
 INLINE $T $NAME($T x) { return popcount(x); }

@@ -4,7 +4,7 @@
 // @ vectors
 #define VECTOR(T) typedef T T##v __attribute__((vector_size(sizeof(T) * $W))); \
     typedef T##v T##u __attribute__((aligned(sizeof(T)), may_alias))
-VECTOR(i8); VECTOR(i16); VECTOR(i32); VECTOR(i64); VECTOR(f32);
+VECTOR(i8); VECTOR(i16); VECTOR(i32); VECTOR(i64); VECTOR(f16); VECTOR(f32);
 VECTOR(u8); VECTOR(u16); VECTOR(u32); VECTOR(u64); VECTOR(f64);
 #define CONVERT __builtin_convertvector
 #define EACH_LANE(m) for (u32 rest = (m), l; rest && (l = __builtin_ctz(rest), 1); rest &= rest - 1)

@@ -12,7 +12,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
 from triga.compiler.ir.items import SUBGROUP
 from triga.compiler.ir.operations import OPERATIONS
-from triga.compiler.ir.types import BOOL
+from triga.compiler.ir.types import BOOL, F16
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.heuristics.binding import BATCH, LARGEST_BATCHED_BODY
 from triga.compiler.schedule.heuristics.costs import traffic
@@ -22,6 +22,7 @@ from triga.compiler.schedule.loops.local_transpose import LocalTranspose
 from triga.compiler.schedule.loops.local_updates import UpdateLocally, local_updates
 from triga.compiler.schedule.loops.march import MARCHING_ITEMS, March
 from triga.compiler.schedule.loops.nest import LoopNest, Proposal
+from triga.compiler.schedule.loops.runs import Runs
 from triga.compiler.schedule.loops.sizes import Sizes
 from triga.compiler.schedule.loops.tiles import ITEMS
 from triga.compiler.schedule.loops.unroll import Unroll
@@ -33,11 +34,34 @@ LEAST_WORK = 2**20  # iterations or turns, below which the launch itself takes m
 MOST_KEPT = 200  # registers, from one step of a march to the next
 MOST_UNROLLED = 16  # turns of one loop
 FEWEST_CONTENDED = 2**17  # updates
+FEWEST_IN_RUNS = 2**18  # iterations, below which a GPU would be short of items
 GPU_LINE_BYTES = 128
 MOST_HELD = 160  # registers, for the sums and the factors of one turn of a contraction
 REGISTERS_FOR_TWO = 128  # groups on a compute unit
 
 Tiling = TypeVar("Tiling", Contract, March, LocalTranspose, UpdateLocally)
+
+
+def runs(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
+    """Loads of two bytes are too small to keep a GPU's memory busy."""
+    loop, counter = nest.loop, nest.loop.counters[-1]
+    moving = [s for s in nest.accesses if nest.strides.distance(s, counter) != 0]
+    halves = [s.buffer for s in moving if s.buffer.type == F16 and s.buffer.space == "argument"]
+    if not (halves and Runs(1).is_legal(nest) and is_small(loop.body, LARGEST_BATCHED_BODY)):
+        return None
+    widest = max(s.buffer.type.itemsize for s in moving)
+    length = min(WIDEST_ACCESS // F16.itemsize, 2 * WIDEST_ACCESS // widest)
+    is_stream = all(
+        nest.strides.distance(s, counter) == 1
+        and (isinstance(s, ir.Load) or counter in s.index)
+        and s.buffer.space == "argument"
+        and nest.variant.alignments[s.buffer.number] == WIDEST_ACCESS
+        for s in moving
+    )
+    counts = _counts(nest, sizes)
+    pays = is_stream and counts[-1] >= 8 * length and math.prod(counts) >= FEWEST_IN_RUNS
+    length = choices.pick(loop.at, "run", length if pays else 1, (1, 2, 4, 8, 16))
+    return Proposal(Runs(length), "its elements are narrow") if length > 1 else None
 
 
 def contract(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:

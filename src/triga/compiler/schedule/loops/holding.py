@@ -16,7 +16,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.operations import REDUCTIONS, identity
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import C128, F64, Type
+from triga.compiler.ir.types import C128, F64, Type, for_totals
 from triga.compiler.transform.promote import promote
 from triga.compiler.transform.reductions import as_parallel, has_terms
 
@@ -125,7 +125,9 @@ def _is_fixed(access: ir.Access, varying: Collection[ir.Value]) -> bool:
 
 
 def _type_of(array: ir.Buffer, widened: Collection[ir.Buffer]) -> Type:
-    return array.type if array not in widened else C128 if array.type.kind == "c" else F64
+    if array not in widened:
+        return for_totals(array.type)
+    return C128 if array.type.kind == "c" else F64
 
 
 def _deferrable(loop: ir.Parallel, aliased: Collection[int]) -> list[ir.Atomic]:

@@ -129,7 +129,7 @@ def find_product(written: ir.Parallel, aliased: Collection[int]) -> Product | No
         and all(check.fault.implicit for check in ir.find(loop.body, ir.Check))
         and all(found.follows_from_counters(v) for check in inner_checks for v in check.operands)
     )
-    return found if is_plain and total.type.kind in "fc" else None
+    return found if is_plain and total.type.char in "fdFD" else None
 
 
 def _with_one_store(loop: ir.Parallel) -> ir.Parallel | None:

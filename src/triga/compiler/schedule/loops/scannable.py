@@ -17,7 +17,7 @@ from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.positions import product, unravel
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import I64
+from triga.compiler.ir.types import F16, I64
 from triga.compiler.transform.forwarding import forward, lags_in
 from triga.compiler.transform.reductions import count_turns, pruned
 from triga.compiler.transform.scans import find_scan
@@ -120,6 +120,10 @@ def _obstacles(scan: ScanLoop, variant: Variant) -> Iterator[str]:
     loop, names = scan.loop, scan.names
     if not (scan.is_exact or loop.regroups):
         yield f"the running sum {names} would round differently, which only `tg.parallel` allows"
+    if any(value.type == F16 for value in scan.totals.carried) and {"add", "mul"} & {
+        *scan.operations
+    }:
+        yield f"{names} is a float16, whose running total depends on the order"
     if not (loop.regroups or all(check.fault.implicit for check in ir.find(loop.body, ir.Check))):
         yield "the first turn to raise must win"
     if any(s.buffer.space == "frame" for s in ir.accesses(loop.body)):
