@@ -1,6 +1,5 @@
 """The public functions. They check their arguments, and make room for their results."""
 
-import warnings
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +8,7 @@ import triga as tg
 from triga.linalg import blocks, operands, tiling
 from triga.linalg.factors import LU, Cholesky, Factors, Variant
 from triga.linalg.operands import Matrix
-from triga.linalg.pivots import Pivots, start_screening
+from triga.linalg.pivots import Pivots, start_screening, warn_not_finite
 
 
 def cholesky(
@@ -59,7 +58,7 @@ def solve(
     factors = Cholesky(len(a), dtype, tile) if assume_a == "pos" else LU(len(a), dtype, tile)
     x = factors.solve(a, b)
     if not (factors.has_warned or factors.is_finite):
-        _warn_not_finite(x)
+        warn_not_finite(x, stacklevel=2)
     return x
 
 
@@ -89,7 +88,7 @@ def solve_triangular(
     is_finite = start_screening(x, size)
     pivots.check()
     if not is_finite():
-        _warn_not_finite(x)
+        warn_not_finite(x, stacklevel=2)
     return x
 
 
@@ -121,11 +120,6 @@ def _factor(factors: Factors, a: Matrix, destination: Any) -> Any:
     if not in_place:
         destination[...] = factor
     return destination
-
-
-def _warn_not_finite(x: Matrix) -> None:
-    message = f"the solution has a NaN or an infinity: so has `b`, or {x.dtype} overflowed"
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _screen_triangle(T: tg.Tiled, size: int, lower: bool, unit: bool) -> Pivots:

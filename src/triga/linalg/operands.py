@@ -17,9 +17,11 @@ import triga as tg
 Matrix: TypeAlias = NDArray[Any] | tg.Array
 Dtype: TypeAlias = np.dtype[Any]
 
+_HOSTS = ["cpu"], ["debug"]  # the lists of devices that work on the host's memory alone
+
 
 def as_array(name: str, value: Any, *ranks: int) -> Matrix:
-    """Check that an argument holds numbers, and has one of these numbers of axes."""
+    """Check that an argument holds numbers, and has one of these numbers of axes, if any."""
     if hasattr(value, "toarray"):
         raise TypeError(f"`{name}` is sparse, and these solvers are dense: pass its `.toarray()`")
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
@@ -32,7 +34,7 @@ def as_array(name: str, value: Any, *ranks: int) -> Matrix:
             f"`{name}` has dtype {array.dtype}: convert it to float32, float64, complex64 or "
             "complex128"
         )
-    if array.ndim not in ranks:
+    if ranks and array.ndim not in ranks:
         wanted = " or ".join(map(str, ranks))
         raise ValueError(f"`{name}` must have {wanted} axes, but its shape is {array.shape}")
     return np.asarray(array, np.float32) if array.dtype.char == "e" else array
@@ -106,7 +108,8 @@ def opened_plain(a: Matrix, dtype: Dtype) -> Iterator[tg.Array]:
 
 def where_it_lies(origin: Matrix) -> contextlib.AbstractContextManager[object]:
     """Keeps tasks on the host if their matrix is NumPy's, for work that is not worth a transfer."""
-    return contextlib.nullcontext() if isinstance(origin, tg.Array) else tg.on("cpu")
+    is_there = isinstance(origin, tg.Array) or [d.kind for d in tg.hardware()] in _HOSTS
+    return contextlib.nullcontext() if is_there else tg.on("cpu")
 
 
 def copy_tiles(target: tg.Tiled, source: tg.Tiled, which: Iterable[Any], origin: Matrix) -> None:

@@ -1,5 +1,6 @@
 """Judges a factor by its pivots, which are all that has to come back from the devices for it."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ def check_cholesky(info: tg.Tiled, tile: int) -> None:
     for k, number in enumerate(info.array.numpy()[::2].tolist()):
         index = k * tile + abs(number) - 1
         if number > 0:
-            raise LinAlgError(f"the matrix is not positive definite: pivot {index} is not above 0")
+            raise not_positive(index)
         if number < 0:
             raise LinAlgError(
                 f"the matrix is not finite, or overflowed: pivot {index} is NaN or infinite"
@@ -45,11 +46,13 @@ class Pivots:
     def check(self) -> NDArray[Any]:
         """Wait, and raise for the first bad pivot or return them all."""
         diagonal = self._diagonal.numpy()
-        for index in np.flatnonzero((diagonal == 0) | (self._flags.numpy() != 0))[:1]:
-            if diagonal[index] == 0:
-                raise LinAlgError(f"the matrix is singular: pivot {index} is zero")
-            raise not_finite(index)
+        check_diagonal(diagonal, self._flags.numpy() != 0)
         return diagonal
+
+
+def check_diagonal(diagonal: NDArray[Any], is_not_finite: NDArray[Any] | np.bool_) -> None:
+    for index in np.flatnonzero((diagonal == 0) | is_not_finite)[:1]:
+        raise singular(index) if diagonal[index] == 0 else not_finite(index)
 
 
 def start_screening(x: operands.Matrix, size: int) -> Callable[[], bool]:
@@ -62,6 +65,19 @@ def start_screening(x: operands.Matrix, size: int) -> Callable[[], bool]:
             tasks.flag_nonfinite(flags[j * size : (j + 1) * size], X[i, j], -size, size)
     flags.prefetch("cpu")
     return lambda: not flags.numpy().any()
+
+
+def warn_not_finite(x: operands.Matrix, stacklevel: int) -> None:
+    message = f"the solution has a NaN or an infinity: so has `b`, or {x.dtype} overflowed"
+    warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
+
+
+def not_positive(index: int) -> LinAlgError:
+    return LinAlgError(f"the matrix is not positive definite: pivot {index} is not above 0")
+
+
+def singular(index: int) -> LinAlgError:
+    return LinAlgError(f"the matrix is singular: pivot {index} is zero")
 
 
 def not_finite(column: int) -> LinAlgError:

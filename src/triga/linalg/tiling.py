@@ -15,6 +15,8 @@ from triga.linalg.operands import Dtype
 GPU_TILES = 2048, 4096
 GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
 CPU_TILES = range(128, 1025, 64)
+GPU_PANEL, CPU_PANELS = 1024, range(32, 257, 32)  # of a band
+CPU_BAND, GPU_BAND, OTHER_BAND = 512, 128, 16
 CPU_READING_TILE = 2048  # for a pass that only reads a matrix: a smaller one costs less than a task
 CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
 PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
@@ -55,6 +57,36 @@ def on_one_gpu(n: int, dtype: Dtype, tile: int | None) -> int | None:
     if others or not first.is_gpu or 2 * n**2 * dtype.itemsize > (_least_memory(devices) or 0):
         return None
     return _given(tile) or GPU_COLUMN
+
+
+def by_panels(n: int, below: int, above: int, dtype: Dtype, tile: int | None) -> int:
+    """The width for tasks on two panels of a band, whose factors have so many diagonals."""
+    devices, band = _devices(), max(below, above // 2, 1)
+    if any(device.is_gpu for device in devices):
+        fastest = min(1 << band.bit_length(), GPU_PANEL)
+    else:  # the zeros in a panel's corners cost as much as the band does
+        fastest = min(CPU_PANELS, key=lambda size: abs(size - 4 * math.sqrt(band)))
+    size = min(_given(tile) or fastest, n)
+
+    def nbytes(width: int) -> int:
+        return 2 * (below + above + 2 * width) * max(width, 8) * dtype.itemsize
+
+    memory = _least_memory(devices) or math.inf
+    while tile is None and size > 1 and CACHED_TASKS * nbytes(size) > memory:
+        size //= 2
+    check_fits(nbytes(size), size)
+    return size
+
+
+def fewest_diagonals() -> int:
+    """The half-bandwidth from which a band is cut into panels."""
+    if is_on_host():
+        return CPU_BAND
+    return GPU_BAND if any(device.is_gpu for device in tg.hardware()) else OTHER_BAND
+
+
+def is_on_host() -> bool:
+    return all(device.kind in ("cpu", "debug") for device in tg.hardware())
 
 
 def check_fits(nbytes: int, size: int) -> None:
