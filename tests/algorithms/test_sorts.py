@@ -64,7 +64,7 @@ def test_keys_that_crowd_together(device, crowd):
 
 
 def test_more_pieces_than_one_turn_of_their_scan(as_a_gpu, monkeypatch):
-    monkeypatch.setattr(radix_tiles, "PIECES_PER_UNIT", 4096)
+    monkeypatch.setattr(radix_tiles, "COUNTS_PER_ITEM", 1)
     keys = any_bits(1_700_021, "u1")
     assert_identical(argsort(keys), np.argsort(keys, kind="stable"))
 

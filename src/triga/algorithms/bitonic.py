@@ -17,13 +17,16 @@ TILE = 1 << TILE_BITS
 
 def sort_into(target: Items, source: Items, device: Hardware) -> None:
     copy(target, source)
-    length = len(target.keys)
-    levels = (length - 1).bit_length()
-    grid = ceil_div(length, TILE), device.group_size
-    merge_in_tiles[grid](target, 0, TILE_BITS)
-    for level in range(TILE_BITS, levels):
-        merge_across_tiles(target, level, device.group_size)
-        merge_in_tiles[grid](target, TILE_BITS, TILE_BITS + 1)
+    merge_levels(target, (len(target.keys) - 1).bit_length(), device.group_size)
+
+
+@tg.kernel(checked=False)
+def merge_levels(items: Items, levels: int, size: tg.Const[int]) -> None:
+    tiles = ceil_div(len(items.keys), TILE)
+    for level in range(TILE_BITS - 1, max(levels, TILE_BITS)):
+        for step in range(level, TILE_BITS - 1, -1):
+            order_pairs[tiles, size](items, level, step)
+        merge_in_tiles[tiles, size](items, level if level >= TILE_BITS else 0, level + 1)
 
 
 def order_pair(items: Items, pair: int, level: int, step: int) -> None:
@@ -41,12 +44,6 @@ def order_pair(items: Items, pair: int, level: int, step: int) -> None:
         keys[low], keys[high] = (b, a) if swaps else (a, b)
 
 
-@tg.kernel(checked=False)
-def merge_across_tiles(items: Items, level: int, size: tg.Const[int]) -> None:
-    for step in range(level, TILE_BITS - 1, -1):
-        order_pairs[ceil_div(len(items.keys), TILE), size](items, level, step)
-
-
 @tg.kernel
 def order_pairs(items: Items, level: int, step: int) -> None:
     """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
@@ -54,7 +51,7 @@ def order_pairs(items: Items, level: int, step: int) -> None:
         order_pair(items, tg.group_id(0) * TILE + k, level, step)
 
 
-@tg.kernel(checked=False)
+@tg.kernel
 def merge_in_tiles(items: Items, first_level: int, last_level: int) -> None:
     t, size, first = tg.local_id(0), tg.local_size(0), tg.group_id(0) * TILE
     length = min(TILE, len(items.keys) - first)

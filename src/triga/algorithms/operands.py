@@ -69,10 +69,10 @@ def as_integer(name: str, value: Any) -> int:
         raise TypeError(f"`{name}` must be an integer, not {value!r}") from None
 
 
-def sum_type(a: Operand, dtype: DTypeLike | None) -> Dtype:
+def sum_type(given: Dtype, dtype: DTypeLike | None) -> Dtype:
     """As in NumPy, bools and short integers add up in 64 bits unless told otherwise."""
-    usual = _WIDENED.get(a.dtype.kind, a.dtype)
-    return _combined_in(a.dtype, np.dtype(usual if dtype is None else dtype))
+    usual = _WIDENED.get(given.kind, given)
+    return _combined_in(given, np.dtype(usual if dtype is None else dtype))
 
 
 @functools.cache

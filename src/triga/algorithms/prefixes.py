@@ -34,7 +34,7 @@ def scan(a: Any, *, exclusive: bool = False, dtype: DTypeLike | None = None) -> 
     """
     values = as_vector("a", a, NUMBERS)
     fill = functools.partial(scan_into, exclusive=bool(exclusive), device=hardware.current())
-    return computed(fill, values.size, sum_type(values, dtype), values)
+    return computed(fill, values.size, sum_type(values.dtype, dtype), values)
 
 
 def scan_into(out: tg.Array, a: tg.Array, exclusive: bool, device: Hardware) -> None:

@@ -1,84 +1,141 @@
 """Radix sort for GPUs: a stable pass over all the keys for each byte, from the lowest.
 
-In a pass, each group counts the digits in its piece, a scan of the counts says where its share of
-each digit goes, and the group then moves its keys a tile at a time. A tile is first sorted in local
-memory, so that neighbouring items write to neighbouring places.
+A pass counts the digits in each tile, and adds up the counts to learn where the tile's share of
+each digit goes. A group then moves each tile. It first sorts the tile in local memory, so that
+neighbouring items write to neighbouring places. No group ever waits for another.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import triga as tg
-from triga.algorithms.counting import visit_piece
-from triga.algorithms.hardware import WIDEST_LOAD, Hardware
-from triga.algorithms.keys import Items, last_key, ordinal, ordinal_type, spare_like
+from triga.algorithms.hardware import WIDEST_LOAD, Hardware, ceil_div
+from triga.algorithms.keys import last_key, ordinal, ordinal_type
 from triga.algorithms.operands import Data
 
 RADIX = 256  # also the size of a group, in which each item looks after one digit
 LANES = 32
 SUBGROUPS = RADIX // LANES
-LONGEST_RUN = {4: 32, 8: 18}  # keys that an item has registers for, by the size of their ordinals
-PIECES_PER_UNIT = 128  # short pieces keep the groups that run together writing close together
+LONGEST_RUN = 24  # keys that an item has registers for
+TILES = 8  # in a piece, which one group counts. All but its last must hold fewer than 2**16 keys.
 COUNTS_PER_ITEM = 8
-_TABLE_BYTES = RADIX * (4 * SUBGROUPS + 8) + 2048
+_TABLE_BYTES = RADIX * (4 * SUBGROUPS + 8) + 128
+
+Digit = Callable[[Any], np.uint8]
+
+
+class Tables(NamedTuple):
+    """What a pass knows of its digits."""
+
+    totals: Any  # [digit]: how many there are
+    pieces: Any  # [digit, piece]: how many the piece has, and then where the first of them goes
+    tiles: Any  # [tile, digit]: how many the piece has before this tile
+    digits: Any  # each key's own, if keys are so long that it pays to count these in their place
 
 
 def fits(device: Hardware) -> bool:
     return device.group_size == RADIX and device.local_bytes >= 2 * _TABLE_BYTES
 
 
-def sort_into(target: Items, source: Items, device: Hardware) -> None:
-    length, passes = len(source.keys), source.keys.dtype.itemsize
-    room = (device.local_bytes - _TABLE_BYTES) // (passes + 2 * (source.origins is not None))
-    run = min(room // RADIX, LONGEST_RUN[max(passes, 4)])
-    groups, tiles = device.pieces(length, RADIX * run, PIECES_PER_UNIT)
-    counts, totals = tg.empty((RADIX, groups), np.int64), tg.empty(RADIX, np.int64)
-    spare = spare_like(source, length)
-    byte = tg.zeros((), np.int64)  # on the device, so that one plan serves every pass
-    for done in range(passes):
-        moved = target if (passes - done) % 2 else spare
-        sort_by_byte(moved, source, (counts, totals), byte, tiles, run)
-        source = moved
+def sort_into(target: tg.Array, keys: tg.Array, device: Hardware) -> None:
+    spare, tables, run = _room_beside(target, device)
+    there, back = (target, spare) if keys.dtype.itemsize % 2 else (spare, target)
+    sort_keys(there, back, keys, tables, run)
 
 
-@tg.kernel(checked=False, max_registers=128)
-def sort_by_byte(
-    target: Items,
-    source: Items,
-    sums: tuple[Data, Data],
-    byte: Data,
-    tiles: int,
-    run: tg.Const[int],
+def argsort_into(order: tg.Array, keys: tg.Array, device: Hardware) -> None:
+    spare, tables, run = _room_beside(order, device)
+    words, spare = (spare, order) if keys.dtype.itemsize % 2 else (order, spare)
+    sort_positions(words, spare, keys, tables, run, 4 if len(keys) <= 2**31 else 2)
+
+
+def _room_beside(keys: tg.Array, device: Hardware) -> tuple[tg.Array, Tables, int]:
+    """A second array like this, the tables, and how many keys an item takes."""
+    run = min(
+        (device.local_bytes - _TABLE_BYTES) // (RADIX * (keys.dtype.itemsize + 2)), LONGEST_RUN
+    )
+    run -= run % 2
+    pieces = ceil_div(len(keys), TILES * RADIX * run)
+    tables = Tables(
+        tg.empty(RADIX, np.int64),
+        tg.empty((RADIX, pieces), np.int64),
+        tg.empty((pieces * TILES, RADIX), np.uint16),
+        tg.empty(len(keys), np.uint8) if keys.dtype.itemsize == 8 else None,
+    )
+    return tg.empty(len(keys), keys.dtype), tables, run
+
+
+@tg.kernel(checked=False, max_registers=80)
+def sort_keys(there: Data, back: Data, keys: Data, tables: Tables, run: tg.Const[int]) -> None:
+    if tables.digits is not None:
+        for i in tg.parallel(len(keys)):
+            tables.digits[i] = digit_at(0, keys)(keys[i])
+    for byte in range(keys.itemsize):
+        sort_by_byte(there, keys, byte, tables, run)
+        keys, there, back = there, back, there
+
+
+@tg.kernel(checked=False, max_registers=80)
+def sort_positions(
+    words: Data, spare: Data, keys: Data, tables: Tables, run: tg.Const[int], width: tg.Const[int]
 ) -> None:
-    """One pass. A loop over them here would compile the long `move_tiles` three times."""
-    groups, width = sums[0].shape[1], WIDEST_LOAD // source.keys.itemsize
-    count_digits[groups, RADIX](sums[0], source.keys, byte, tiles * run * RADIX // width, width)
-    scan_counts[RADIX, RADIX](*sums)
-    move_tiles[groups, RADIX](target, source, sums, byte, tiles, run)
-    byte[()] += 1
+    """What moves is one word: a key's position, above the next `width` bytes of its ordinal."""
+    bits, kind = 8 * width, ordinal_type(keys.dtype)
+    for byte in range(keys.itemsize):
+        if byte % width == 0:
+            for i in tg.parallel(len(keys)):
+                position = words[i] >> bits if byte else i
+                part = ordinal(keys[position]) >> kind(8 * byte) & kind(2**bits - 1)
+                words[i], tables.digits[i] = position << bits | np.int64(part), np.uint8(part)
+        sort_by_byte(spare, words, byte % width, tables, run)
+        words, spare = spare, words
+    for i in tg.parallel(len(keys)):
+        words[i] >>= bits
 
 
-def digit_at(byte: Data, keys: Data) -> Callable[[Any], np.uint8]:
-    shift = ordinal_type(keys.dtype)(8 * (byte[()] % keys.dtype.itemsize))
+def sort_by_byte(target: Data, source: Data, byte: int, tables: Tables, run: int) -> None:
+    counted = source if tables.digits is None else tables.digits
+    tables.totals[:] = 0
+    count_digits[tables.pieces.shape[1], RADIX](tables, counted, byte, RADIX * run)
+    scan_counts[RADIX, RADIX](tables)
+    move_tiles[ceil_div(len(source), RADIX * run), RADIX](target, source, byte, tables, run)
+
+
+def digit_at(byte: int, keys: Data) -> Digit:
+    shift = ordinal_type(keys.dtype)(8 * (byte % keys.itemsize))
     return lambda key: np.uint8(ordinal(key) >> shift)
 
 
 @tg.kernel
-def count_digits(counts: Data, keys: Data, byte: Data, rows: int, width: tg.Const[int]) -> None:
-    t, own, digit = tg.local_id(0), tg.local_array(RADIX, np.uint32), digit_at(byte, keys)
-    own[t] = 0
+def count_digits(tables: Tables, keys: Data, byte: int, tile: tg.Const[int]) -> None:
+    t, piece, digit = tg.local_id(0), tg.group_id(0), digit_at(byte, keys)
+    counts = tg.local_array((TILES, RADIX), np.uint32)
+    first, width = piece * TILES * tile, WIDEST_LOAD // keys.itemsize
+    counts[:, t] = 0
     tg.barrier()
-    visit_piece(keys, rows, width, lambda key, _: tg.atomic.add(own, digit(key), 1))
+    if first + TILES * tile <= len(keys):
+        for i in range(t * width, TILES * tile, RADIX * width):
+            for key in keys[first + i : first + i + width].copy():
+                tg.atomic.add(counts, (np.uint32(i) // tile, digit(key)), 1)
+    else:
+        for i in range(t, len(keys) - first, RADIX):
+            tg.atomic.add(counts, (np.uint32(i) // tile, digit(keys[first + i])), 1)
     tg.barrier()
-    counts[t, tg.group_id(0)] = own[t]
+    total = 0
+    for k in range(TILES):
+        tables.tiles[piece * TILES + k, t] = np.uint16(total)
+        total += int(counts[k, t])
+    tables.pieces[t, piece] = total
+    tg.atomic.add(tables.totals, t, total)
 
 
 @tg.kernel
-def scan_counts(counts: Data, totals: Data) -> None:
-    """Each count of a digit becomes the sum of those before it, in earlier pieces."""
-    t, row, total = tg.local_id(0), counts[tg.group_id(0)], np.int64(0)
+def scan_counts(tables: Tables) -> None:
+    """Each count of a digit becomes that of all lesser digits, and of its own in earlier pieces."""
+    t, row = tg.local_id(0), tables.pieces[tg.group_id(0)]
+    total = tg.group.sum(tables.totals[t] if t < tg.group_id(0) else np.int64(0))
     for start in range(0, len(row), RADIX * COUNTS_PER_ITEM):
         first = start + t * COUNTS_PER_ITEM
         own = [row[first + k] if first + k < len(row) else 0 for k in range(COUNTS_PER_ITEM)]
@@ -87,11 +144,101 @@ def scan_counts(counts: Data, totals: Data) -> None:
             if first + k < len(row):
                 row[first + k] = end - sum(own[k:])
         total = tg.group.broadcast(end, RADIX - 1)
-    if t == 0:
-        totals[tg.group_id(0)] = total
 
 
-def claim_place(places: Data, digit: np.uint8) -> Any:
+@tg.kernel
+def move_tiles(target: Data, source: Data, byte: int, tables: Tables, run: tg.Const[int]) -> None:
+    t, number, tile = tg.local_id(0), tg.group_id(0), RADIX * run
+    ordered = tg.local_array(tile, source.dtype)
+    offsets = tg.local_array(RADIX, np.int64)  # from a place in `ordered` to one in `target`
+    digit, next_digit = digit_at(byte, source), digit_at(byte + 1, source)
+    goes_to = tables.pieces[t, number // TILES] + tables.tiles[number, t]
+    offsets[t] = goes_to - sort_tile(ordered, read_tile(source, number * tile, run), digit)
+    tg.barrier()
+
+    def write_out(i: int) -> None:
+        key = ordered[i]
+        to = offsets[digit(key)] + i
+        target[to] = key
+        if tables.digits is not None:
+            tables.digits[to] = next_digit(key)
+
+    if number * tile + tile <= len(source):  # and with no test between them, the writes overlap
+        for k in range(run):
+            write_out(k * RADIX + t)
+    else:
+        for i in range(t, len(source) - number * tile, RADIX):
+            write_out(i)
+
+
+def position_of(k: int, run: int) -> int:
+    """Where in the tile an item's `k`th key is. Each subgroup has one stretch of it."""
+    subgroup, lane = divmod(tg.local_id(0), LANES)
+    return (subgroup * run + k) * LANES + lane
+
+
+def read_tile(keys: Data, start: int, run: int) -> list[Any]:
+    """An item's keys. Past the end come some that stay last."""
+    places = [start + position_of(0, run) + k * LANES for k in range(run)]
+    if start + run * RADIX <= len(keys):
+        return [keys[i] for i in places]
+    return [keys[i] if i < len(keys) else last_key(keys.dtype) for i in places]
+
+
+def sort_tile(ordered: Data, keys: list[Any], digit: Digit) -> Any:
+    """Sort the items' keys by a digit, and give where in `ordered` this item's digit starts.
+
+    Each subgroup gets a stretch for each digit. The quick way to fill that is an atomic for each
+    key, which is stable only if lanes are served in order. GPUs do so but do not promise it, so the
+    outcome is checked. The sure way, which matches lanes, is also the quicker if most are alike.
+    """
+    t, run = tg.local_id(0), len(keys)
+    places = tg.local_array((SUBGROUPS, RADIX), np.uint32)  # at first, counts
+    came_from = tg.local_array(len(ordered), np.uint16)
+    own = places[t // LANES]
+    places[:, t] = 0
+    tg.barrier()
+    for key in keys:
+        tg.atomic.add(own, digit(key), 1)
+    tg.barrier()
+
+    counts = places[:, t].copy()
+    total = np.uint32(counts.sum())
+    start = place = tg.group.scan(total) - total
+    for subgroup in range(SUBGROUPS):
+        places[subgroup, t] = place
+        place += counts[subgroup]
+    must_match = tg.group.max(total) > len(ordered) // 2
+    tg.barrier()
+
+    if not must_match:
+        for k, place in enumerate([tg.atomic.add(own, digit(key), 1) for key in keys]):
+            ordered[place], came_from[place] = keys[k], np.uint16(position_of(k, run))
+        tg.barrier()
+        must_match = is_unstable(came_from, start, total)
+        if must_match:  # each stretch starts where the one before it now ends
+            places[1:, t], places[0, t] = places[:-1, t].copy(), start
+            tg.barrier()
+    if must_match:
+        for key in keys:
+            ordered[claim_in_order(own, digit(key))] = key
+    return start
+
+
+def is_unstable(came_from: Data, start: Any, total: Any) -> Any:
+    """Whether the positions fall anywhere but at the start of a digit."""
+    run = len(came_from) // RADIX
+    first = tg.local_id(0) * run
+    own = came_from[first : first + run].copy()
+    falls = np.uint32(came_from[max(first - 1, 0)] > own[0])
+    for k in range(1, run):
+        falls += own[k - 1] > own[k]
+    if start > 0 and total > 0:
+        falls -= came_from[start - 1] > came_from[start]
+    return tg.group.sum(falls) > 0
+
+
+def claim_in_order(places: Data, digit: np.uint8) -> Any:
     """Take the next of a digit's places. The first lane with that digit claims for all of them."""
     lane = np.uint32(tg.local_id(0) % LANES)
     peers = tg.subgroup.match(digit)
@@ -100,70 +247,3 @@ def claim_place(places: Data, digit: np.uint8) -> Any:
     if ahead == 0:
         first = tg.atomic.add(places, digit, peers.bit_count())
     return tg.subgroup.shuffle(first, (peers - 1 & ~peers).bit_count()) + ahead
-
-
-def read_tile(keys: Data, start: int, first: int, run: int) -> list[Any]:
-    """An item's keys, `LANES` apart. Past the end come some that stay last."""
-    at = start + first
-    if start + run * RADIX <= len(keys):
-        return [keys[at + k * LANES] for k in range(run)]
-    last = last_key(keys.dtype)
-    return [keys[at + k * LANES] if at + k * LANES < len(keys) else last for k in range(run)]
-
-
-@tg.kernel
-def move_tiles(
-    target: Items,
-    source: Items,
-    sums: tuple[Data, Data],
-    byte: Data,
-    tiles: int,
-    run: tg.Const[int],
-) -> None:
-    t, length, tile = tg.local_id(0), len(source.keys), RADIX * run
-    places = tg.local_array((SUBGROUPS, RADIX), np.uint32)  # at first, counts
-    offsets = tg.local_array(RADIX, np.int64)  # from a place in the sorted tile to one in `target`
-    ordered = tg.local_array(tile, source.keys.dtype)
-    came_from = tg.local_array(tile, np.uint16)
-    subgroup, (in_earlier_pieces, totals) = t // LANES, sums
-    written = tg.group.scan(totals[t]) - totals[t] + in_earlier_pieces[t, tg.group_id(0)]
-    first = subgroup * LANES * run + t % LANES
-    piece, digit = tg.group_id(0) * tiles * tile, digit_at(byte, source.keys)
-
-    def write_out(i: int, start: int) -> None:
-        to = offsets[digit(ordered[i])] + i
-        target.keys[to] = ordered[i]
-        if source.origins is not None:
-            target.origins[to] = source.origins[start + int(came_from[i])]
-
-    for start in range(piece, min(piece + tiles * tile, length), tile):
-        keys = read_tile(source.keys, start, first, run)
-        places[:, t] = 0
-        tg.barrier()
-        for key in keys:
-            tg.atomic.add(places, (subgroup, digit(key)), 1)
-        tg.barrier()
-
-        counts = places[:, t].copy()
-        total = np.uint32(counts.sum())
-        place = tg.group.scan(total) - total
-        offsets[t] = written - place
-        written += total
-        for each in range(SUBGROUPS):
-            places[each, t] = place
-            place += counts[each]
-        tg.barrier()
-
-        for k, key in enumerate(keys):
-            place = claim_place(places[subgroup], digit(key))
-            ordered[place] = key
-            if source.origins is not None:
-                came_from[place] = np.uint16(first + k * LANES)
-        tg.barrier()
-
-        if start + tile <= length:  # and with no test between them, all the writes overlap
-            for k in range(run):
-                write_out(k * RADIX + t, start)
-        else:
-            for i in range(t, length - start, RADIX):
-                write_out(i, start)

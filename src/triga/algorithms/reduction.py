@@ -31,50 +31,64 @@ def reduce(
     if not callable(op) and not (isinstance(op, str) and op in _BUILT_IN):
         raise ValueError(f'`op` must be "sum", "min", "max" or a function, not {op!r}')
     values = as_vector("a", a, REALS if op in ("min", "max") else NUMBERS)
-    if values.size == 0 and op != "sum":
+    if op != "sum" and values.size == 0:
         raise ValueError("`a` is empty, and only a sum has a value for no elements")
-    widens = op in ("sum", np.add, np.multiply)
-    kind = sum_type(values, values.dtype if dtype is None and not widens else dtype)
-
-    result = computed(
-        functools.partial(_by_tree if callable(op) else _by_loop, op), (), kind, values
-    )
+    wanted = None if dtype is None else np.dtype(dtype)
+    if callable(op):
+        widens = op in (np.add, np.multiply)
+        kind = sum_type(values.dtype, values.dtype if wanted is None and not widens else wanted)
+        result = computed(functools.partial(_by_tree, op), (), kind, values)
+    else:
+        kind, fold = _by_loop(op, values.dtype, wanted, hardware.current())
+        result = computed(fold, (), kind, values)
     return result if isinstance(result, tg.Array) else result[()]
 
 
-def _by_loop(op: Any, out: tg.Array, a: tg.Array) -> None:
-    fold(out, a, *_manner(op, out.dtype, a.dtype, hardware.current()))
-
-
 @functools.cache
-def _manner(op: str, kind: Dtype, given: Dtype, device: Hardware) -> tuple[np.ufunc, type, int]:
-    if op == "sum" and kind.char in "fF" and device.float64:
-        kind = np.result_type(kind, np.float64)  # as exact as NumPy's sum by pairs, and no slower
-    return _BUILT_IN[op], kind.type, 1 if device.is_serial else WIDEST_LOAD // given.itemsize
+def _by_loop(
+    name: str, given: Dtype, wanted: Dtype | None, device: Hardware
+) -> tuple[Dtype, Callable[..., None]]:
+    """The result's type, and a kernel of the arrays alone: any other argument slows a call."""
+    result = sum_type(given, given if wanted is None and name != "sum" else wanted)
+    op, kind = _BUILT_IN[name], result.type
+    if name == "sum" and result.char in "fF" and device.float64:
+        kind = np.result_type(kind, np.float64).type  # as exact as NumPy's sum by pairs
+    width = 1 if device.is_serial else WIDEST_LOAD // given.itemsize
 
+    @tg.kernel
+    def fold(out: Data, a: Data) -> None:
+        """Each iteration takes `width` neighbours, which a GPU loads at once."""
+        total = kind(0 if op is np.add else a[0])
+        for row in tg.parallel(len(a) // width):
+            for k in range(width):
+                total = op(total, kind(a[row * width + k]))
+        for i in range(len(a) // width * width, len(a)):
+            total = op(total, kind(a[i]))
+        out[()] = total
 
-@tg.kernel
-def fold(out: Data, a: Data, op: Any, kind: Any, width: tg.Const[int]) -> None:
-    """Each iteration takes `width` neighbours, which a GPU loads at once."""
-    total = kind(0 if op is np.add else a[0])
-    for row in tg.parallel(len(a) // width):
-        for k in range(width):
-            total = op(total, kind(a[row * width + k]))
-    for i in range(len(a) // width * width, len(a)):
-        total = op(total, kind(a[i]))
-    out[()] = total
+    return result, fold
 
 
 def _by_tree(op: Any, out: tg.Array, a: tg.Array) -> None:
     device = hardware.current()
     run = _SERIAL_RUN if device.is_serial else _PARALLEL_RUN
-    while True:
-        groups = ceil_div(len(a), run * device.group_size)
-        partial = out.reshape(1) if groups == 1 else tg.empty(groups, out.dtype)
-        fold_tiles[groups, device.group_size](partial, a, op, run)
-        if groups == 1:
-            return
-        a = partial
+    groups = ceil_div(len(a), run * device.group_size)
+    fold_levels(
+        out, a, *[tg.empty(groups, out.dtype) for _ in range(2)], op, run, device.group_size
+    )
+
+
+@tg.kernel(checked=False)
+def fold_levels(
+    out: Data, a: Data, partial: Data, spare: Data, op: Any, run: tg.Const[int], size: tg.Const[int]
+) -> None:
+    length = len(partial)
+    fold_tiles[length, size](partial, a, op, run)
+    while length > 1:
+        groups = ceil_div(length, run * size)
+        fold_tiles[groups, size](spare, partial[:length], op, run)
+        partial, spare, length = spare, partial, groups
+    out[()] = partial[0]
 
 
 def generality(x: Any) -> int:
@@ -90,7 +104,7 @@ def combined(op: Any, x: Any, y: Any) -> Any:
     return x.dtype.type(result)
 
 
-@tg.kernel(checked=False)
+@tg.kernel
 def fold_tiles(partial: Data, a: Data, op: Any, run: tg.Const[int]) -> None:
     """Only neighbours are ever combined, left with right, so no identity is needed."""
     t, size, kind = tg.local_id(0), tg.local_size(0), partial.dtype.type

@@ -6,6 +6,7 @@ import numpy as np
 
 import triga as tg
 from triga.algorithms import bitonic, hardware, merging, radix_buckets, radix_tiles
+from triga.algorithms.hardware import Hardware
 from triga.algorithms.keys import Items, number
 from triga.algorithms.operands import REALS, Operand, as_array, as_dtype, computed
 
@@ -20,7 +21,12 @@ def sort(a: Any, *, method: Method = "radix") -> Operand:
     keys = _as_keys(a, method)
 
     def fill(out: tg.Array, keys: tg.Array) -> None:
-        _sort_into(Items(out, None), Items(keys, None), method)
+        device = hardware.current()
+        with hardware.one_device():
+            if _goes_by_tiles(method, len(keys), device):
+                radix_tiles.sort_into(out, keys, device)
+            else:
+                _sort_items(Items(out, None), Items(keys, None), method, device)
 
     return computed(fill, keys.size, as_dtype("`a`", keys.dtype, REALS), keys)
 
@@ -30,9 +36,14 @@ def argsort(a: Any, *, method: Method = "radix") -> Operand:
     keys = _as_keys(a, method)
 
     def fill(out: tg.Array, keys: tg.Array) -> None:
-        origins = tg.empty(len(keys), np.int64)
-        number(origins)
-        _sort_into(Items(tg.empty(len(keys), keys.dtype), out), Items(keys, origins), method)
+        device = hardware.current()
+        with hardware.one_device():
+            if _goes_by_tiles(method, len(keys), device):
+                radix_tiles.argsort_into(out, keys, device)
+            else:
+                source = Items(keys, tg.empty(len(keys), np.int64))
+                number(source.origins)
+                _sort_items(Items(tg.empty(len(keys), keys.dtype), out), source, method, device)
 
     return computed(fill, keys.size, np.int64, keys)
 
@@ -46,14 +57,14 @@ def _as_keys(a: Any, method: Method) -> Operand:
     return keys
 
 
-def _sort_into(target: Items, source: Items, method: Method) -> None:
-    device = hardware.current()
-    with hardware.one_device():
-        if method == "radix" and device.is_serial:
-            radix_buckets.sort_into(target, source, device)
-        elif method == "radix" and merging.suits(len(source.keys), device):
-            merging.sort_into(target, source)
-        elif method == "radix" and radix_tiles.fits(device):
-            radix_tiles.sort_into(target, source, device)
-        else:  # which also serves a GPU whose groups are too small for the radix sort
-            bitonic.sort_into(target, source, device)
+def _goes_by_tiles(method: Method, length: int, device: Hardware) -> bool:
+    return method == "radix" and radix_tiles.fits(device) and not merging.suits(length, device)
+
+
+def _sort_items(target: Items, source: Items, method: Method, device: Hardware) -> None:
+    if method == "radix" and device.is_serial:
+        radix_buckets.sort_into(target, source, device)
+    elif method == "radix" and merging.suits(len(source.keys), device):
+        merging.sort_into(target, source)
+    else:  # which also serves a GPU whose groups are too small for the radix sort
+        bitonic.sort_into(target, source, device)
