@@ -12,7 +12,7 @@ SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("sim", "opencl",
 
 def pretend_to_be_a_gpu(monkeypatch):
     monkeypatch.setattr(hardware, "current", lambda: hardware.Hardware(1, 256, 48 << 10, True))
-    monkeypatch.setattr(radix_tiles, "LONGEST_RUN", 2)  # which compiles sooner
+    monkeypatch.setattr(radix_tiles, "LONGEST_RUN", 4)  # which compiles sooner
 
 
 @pytest.fixture(params=["cpu", "cpu-as-a-gpu", *SLOW, *GPUS])

@@ -42,13 +42,15 @@ def fits(device: Hardware) -> bool:
 def sort_into(target: tg.Array, keys: tg.Array, device: Hardware) -> None:
     spare, tables, run = _room_beside(target, device)
     there, back = (target, spare) if keys.dtype.itemsize % 2 else (spare, target)
-    sort_keys(there, back, keys, tables, run)
+    sort_keys(there, back, keys, tables, keys.dtype.itemsize, run)
 
 
 def argsort_into(order: tg.Array, keys: tg.Array, device: Hardware) -> None:
     spare, tables, run = _room_beside(order, device)
     words, spare = (spare, order) if keys.dtype.itemsize % 2 else (order, spare)
-    sort_positions(words, spare, keys, tables, run, 4 if len(keys) <= 2**31 else 2)
+    sort_positions(
+        words, spare, keys, tables, keys.dtype.itemsize, run, 4 if len(keys) <= 2**31 else 2
+    )
 
 
 def _room_beside(keys: tg.Array, device: Hardware) -> tuple[tg.Array, Tables, int]:
@@ -56,7 +58,7 @@ def _room_beside(keys: tg.Array, device: Hardware) -> tuple[tg.Array, Tables, in
     run = min(
         (device.local_bytes - _TABLE_BYTES) // (RADIX * (keys.dtype.itemsize + 2)), LONGEST_RUN
     )
-    run -= run % 2
+    run -= run % _width(keys.dtype.itemsize)
     pieces = ceil_div(len(keys), TILES * RADIX * run)
     tables = Tables(
         tg.empty(RADIX, np.int64),
@@ -67,23 +69,36 @@ def _room_beside(keys: tg.Array, device: Hardware) -> tuple[tg.Array, Tables, in
     return tg.empty(len(keys), keys.dtype), tables, run
 
 
-@tg.kernel(checked=False, max_registers=80)
-def sort_keys(there: Data, back: Data, keys: Data, tables: Tables, run: tg.Const[int]) -> None:
+def _width(itemsize: int) -> int:
+    """How many neighbours an item reads at once."""
+    return min(WIDEST_LOAD // itemsize, 4)
+
+
+@tg.kernel(checked=False, max_registers=64)
+def sort_keys(
+    there: Data, back: Data, keys: Data, tables: Tables, passes: int, run: tg.Const[int]
+) -> None:
     if tables.digits is not None:
         for i in tg.parallel(len(keys)):
             tables.digits[i] = digit_at(0, keys)(keys[i])
-    for byte in range(keys.itemsize):
+    for byte in range(passes):
         sort_by_byte(there, keys, byte, tables, run)
         keys, there, back = there, back, there
 
 
-@tg.kernel(checked=False, max_registers=80)
+@tg.kernel(checked=False, max_registers=64)
 def sort_positions(
-    words: Data, spare: Data, keys: Data, tables: Tables, run: tg.Const[int], width: tg.Const[int]
+    words: Data,
+    spare: Data,
+    keys: Data,
+    tables: Tables,
+    passes: int,
+    run: tg.Const[int],
+    width: tg.Const[int],
 ) -> None:
     """What moves is one word: a key's position, above the next `width` bytes of its ordinal."""
     bits, kind = 8 * width, ordinal_type(keys.dtype)
-    for byte in range(keys.itemsize):
+    for byte in range(passes):
         if byte % width == 0:
             for i in tg.parallel(len(keys)):
                 position = words[i] >> bits if byte else i
@@ -148,58 +163,58 @@ def scan_counts(tables: Tables) -> None:
 
 @tg.kernel
 def move_tiles(target: Data, source: Data, byte: int, tables: Tables, run: tg.Const[int]) -> None:
-    t, number, tile = tg.local_id(0), tg.group_id(0), RADIX * run
-    ordered = tg.local_array(tile, source.dtype)
-    offsets = tg.local_array(RADIX, np.int64)  # from a place in `ordered` to one in `target`
+    t, number = tg.local_id(0), tg.group_id(0)
+    tile, order = tg.local_array(RADIX * run, source.dtype), tg.local_array(RADIX * run, np.uint16)
+    offsets = tg.local_array(RADIX, np.int64)  # from a place in `order` to one in `target`
     digit, next_digit = digit_at(byte, source), digit_at(byte + 1, source)
-    goes_to = tables.pieces[t, number // TILES] + tables.tiles[number, t]
-    offsets[t] = goes_to - sort_tile(ordered, read_tile(source, number * tile, run), digit)
+    start, goes_to = number * len(tile), tables.pieces[t, number // TILES] + tables.tiles[number, t]
+    read_tile(tile, source, start)
+    offsets[t] = goes_to - sort_tile(order, lambda i: digit(tile[i]))
     tg.barrier()
 
     def write_out(i: int) -> None:
-        key = ordered[i]
+        key = tile[order[i]]
         to = offsets[digit(key)] + i
         target[to] = key
         if tables.digits is not None:
             tables.digits[to] = next_digit(key)
 
-    if number * tile + tile <= len(source):  # and with no test between them, the writes overlap
+    if start + len(tile) <= len(source):  # and with no test between them, the writes overlap
         for k in range(run):
             write_out(k * RADIX + t)
     else:
-        for i in range(t, len(source) - number * tile, RADIX):
+        for i in range(t, len(source) - start, RADIX):
             write_out(i)
 
 
-def position_of(k: int, run: int) -> int:
-    """Where in the tile an item's `k`th key is. Each subgroup has one stretch of it."""
-    subgroup, lane = divmod(tg.local_id(0), LANES)
-    return (subgroup * run + k) * LANES + lane
+def read_tile(tile: Data, keys: Data, start: int) -> None:
+    """Past the end of the keys come some that stay last."""
+    t, width = tg.local_id(0), _width(keys.itemsize)
+    if start + len(tile) <= len(keys):
+        for k in range(len(tile) // (RADIX * width)):
+            i = (k * RADIX + t) * width
+            tile[i : i + width] = keys[start + i : start + i + width]
+    else:
+        for i in range(t, len(tile), RADIX):
+            tile[i] = keys[start + i] if start + i < len(keys) else last_key(keys.dtype)
 
 
-def read_tile(keys: Data, start: int, run: int) -> list[Any]:
-    """An item's keys. Past the end come some that stay last."""
-    places = [start + position_of(0, run) + k * LANES for k in range(run)]
-    if start + run * RADIX <= len(keys):
-        return [keys[i] for i in places]
-    return [keys[i] if i < len(keys) else last_key(keys.dtype) for i in places]
+def sort_tile(order: Data, digit: Digit) -> Any:
+    """Sort a tile's positions by their digits, and give where in `order` this item's digit starts.
 
-
-def sort_tile(ordered: Data, keys: list[Any], digit: Digit) -> Any:
-    """Sort the items' keys by a digit, and give where in `ordered` this item's digit starts.
-
-    Each subgroup gets a stretch for each digit. The quick way to fill that is an atomic for each
-    key, which is stable only if lanes are served in order. GPUs do so but do not promise it, so the
-    outcome is checked. The sure way, which matches lanes, is also the quicker if most are alike.
+    Each subgroup takes one stretch of the tile, and gets its own places for each digit. The quick
+    way to fill those is an atomic for each key, which is stable only if lanes are served in order.
+    GPUs do so but do not promise it, so the outcome is checked. The sure way matches lanes. It is
+    also the quicker one if most digits are alike.
     """
-    t, run = tg.local_id(0), len(keys)
+    t, run = tg.local_id(0), len(order) // RADIX
     places = tg.local_array((SUBGROUPS, RADIX), np.uint32)  # at first, counts
-    came_from = tg.local_array(len(ordered), np.uint16)
-    own = places[t // LANES]
+    own, first = places[t // LANES], t // LANES * LANES * run + t % LANES
     places[:, t] = 0
     tg.barrier()
-    for key in keys:
-        tg.atomic.add(own, digit(key), 1)
+    digits = [digit(first + k * LANES) for k in range(run)]
+    for each in digits:
+        tg.atomic.add(own, each, 1)
     tg.barrier()
 
     counts = places[:, t].copy()
@@ -208,33 +223,34 @@ def sort_tile(ordered: Data, keys: list[Any], digit: Digit) -> Any:
     for subgroup in range(SUBGROUPS):
         places[subgroup, t] = place
         place += counts[subgroup]
-    must_match = tg.group.max(total) > len(ordered) // 2
+    must_match = tg.group.max(total) > len(order) // 2
     tg.barrier()
 
     if not must_match:
-        for k, place in enumerate([tg.atomic.add(own, digit(key), 1) for key in keys]):
-            ordered[place], came_from[place] = keys[k], np.uint16(position_of(k, run))
+        for k, place in enumerate([tg.atomic.add(own, each, 1) for each in digits]):
+            order[place] = np.uint16(first + k * LANES)
         tg.barrier()
-        must_match = is_unstable(came_from, start, total)
-        if must_match:  # each stretch starts where the one before it now ends
+        must_match = is_unstable(order, start, total)
+        if must_match:  # each subgroup's places start where those of the one before now end
             places[1:, t], places[0, t] = places[:-1, t].copy(), start
             tg.barrier()
     if must_match:
-        for key in keys:
-            ordered[claim_in_order(own, digit(key))] = key
+        for k in range(run):
+            i = first + k * LANES
+            order[claim_in_order(own, digit(i))] = np.uint16(i)
     return start
 
 
-def is_unstable(came_from: Data, start: Any, total: Any) -> Any:
+def is_unstable(order: Data, start: Any, total: Any) -> Any:
     """Whether the positions fall anywhere but at the start of a digit."""
-    run = len(came_from) // RADIX
+    run = len(order) // RADIX
     first = tg.local_id(0) * run
-    own = came_from[first : first + run].copy()
-    falls = np.uint32(came_from[max(first - 1, 0)] > own[0])
+    own = order[first : first + run].copy()
+    falls = np.uint32(order[max(first - 1, 0)] > own[0])
     for k in range(1, run):
         falls += own[k - 1] > own[k]
     if start > 0 and total > 0:
-        falls -= came_from[start - 1] > came_from[start]
+        falls -= order[start - 1] > order[start]
     return tg.group.sum(falls) > 0
 
 
