@@ -109,7 +109,7 @@ def test_a_matrix_larger_than_the_free_memory_with_no_cap():
 @pytest.mark.parametrize("kind", [np.array, tg.array])
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_the_way_of_one_gpu_rehearsed(monkeypatch, kind, overwrite):
-    monkeypatch.setattr("triga.linalg.tiling.on_one_gpu", lambda n, dtype, tile: tile)
+    monkeypatch.setattr("triga.linalg.tiling.Tiling.is_on_one_gpu", True)
     a = positive(100, np.complex128)
     with tg.on("sim"), tg.trace() as t:
         factor = linalg.cholesky(kind(a), 16, overwrite)

@@ -74,7 +74,7 @@ def solve_triangular(
     a = operands.as_square(a)
     b = operands.as_right_side(b, a)
     dtype = operands.common_type(a, b)
-    size = tiling.by_squares(len(a), dtype, tile).size
+    size = tiling.Tiling(len(a), dtype, tile).square
     x = operands.zeros(b.shape, dtype, a, b)
     with (
         operands.opened_plain(a, dtype) as triangle,
@@ -97,7 +97,7 @@ def gemm(a: Any, b: Any, *, tile: int | None = None) -> Any:
     a = operands.as_array("a", a, 2)
     b = operands.as_right_side(b, a)
     dtype = operands.common_type(a, b)
-    size = tiling.by_squares(max(*a.shape, *b.shape), dtype, tile).size
+    size = tiling.Tiling(max(*a.shape, *b.shape), dtype, tile).square
     c = operands.zeros((len(a), *b.shape[1:]), dtype, a, b)
     with (
         operands.opened_plain(a, dtype) as left,

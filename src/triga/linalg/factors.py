@@ -28,7 +28,8 @@ class Factors(ABC):
 
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self.n, self.dtype = n, dtype
-        self.tile, self._room = tiling.by_squares(n, dtype, tile)
+        self._tiling = tiling.Tiling(n, dtype, tile)
+        self.tile, self._room = self._tiling.square, self._tiling.room
         # On a device the factor lies in the tiles that made it, and other ones would be copies.
         is_free = self._room is None and tile is None
         self._reading_tile = tiling.CPU_READING_TILE if is_free else self.tile
@@ -56,6 +57,9 @@ class Factors(ABC):
     @abstractmethod
     def _norm(self, a: Matrix) -> float: ...
 
+    def _room_for_factor(self, a: Matrix) -> tg.Array:
+        return tg.zeros(a.shape, self.dtype)
+
     def _largest_pivot(self) -> float:
         """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
         return 0.0
@@ -77,7 +81,7 @@ class Factors(ABC):
         The checks are submitted before the first wait, while the devices are still busy.
         """
         x = operands.zeros(b.shape, self.dtype, a, b)
-        self._submit(tg.zeros(a.shape, self.dtype), a)
+        self._submit(self._room_for_factor(a), a)
         with operands.opened(x) as target, operands.opened(b) as source:
             sides = source.shape[1]
             both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
@@ -132,7 +136,6 @@ class Factors(ABC):
         for i, j in reversed(list(np.ndindex(X.shape))):  # the last rows are solved first
             # The last slice runs on over those two numbers, so that one transfer brings both.
             tasks.add_column_norms(summary[j * self.tile : (j + 1) * self.tile], X[i, j])
-        summary.prefetch("cpu")
         return summary
 
     def _check_condition(
@@ -168,18 +171,22 @@ class Cholesky(Factors):
             raise ValueError(f"variant must be one of {names}, not {variant!r}")
         super().__init__(n, dtype, tile)
         self._variant = variant
-        self._column_width = None if variant else tiling.on_one_gpu(n, dtype, tile)
-        if self._column_width:
-            self.tile = self._reading_tile = self._column_width
-        self._info = tg.Tiled(tg.zeros(2 * -(-n // self.tile), np.int32), 2)
-        tiling.check_fits(min(3 * self.tile**2, n**2) * dtype.itemsize, self.tile)
+        self._by_columns = variant is None and self._tiling.is_on_one_gpu
+        if self._by_columns:
+            self.tile = self._reading_tile = self._tiling.cholesky_column()
+        self._info = tg.empty(2 * -(-n // self.tile), np.int32)
+        self._tiling.check_fits(min(3 * self.tile**2, n**2) * dtype.itemsize, self.tile)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
-        self._factor, A = factor, tg.Tiled(factor, self.tile)
-        n, on_host = len(A), isinstance(origin, np.ndarray)
+        self._factor, on_host = factor, isinstance(origin, np.ndarray)
+        if self._by_columns and 0 < self.n <= self.tile and factor is not source and not on_host:
+            tasks.factor_copy(factor, source, self._info)
+            return
+        A = tg.Tiled(factor, self.tile)
+        n = len(A)
         if factor is not source:
             parts: list[Any] = [(i, j) for j in range(n) for i in range(j, n)]
-            if self._column_width and not on_host:
+            if self._by_columns and not on_host:
                 parts = [(slice(j, None), j) for j in range(n)]
             operands.copy_tiles(A, tg.Tiled(source, self.tile), parts, origin)
 
@@ -205,14 +212,15 @@ class Cholesky(Factors):
         return found
 
     def _algorithm(self, A: tg.Tiled) -> Iterator[tg.Tiled]:
-        if self._column_width:
-            return blocks.by_whole_columns(A, self._info)
+        info = tg.Tiled(self._info, 2)
+        if self._by_columns:
+            return blocks.by_whole_columns(A, info)
         fits = self._room is None or len(A) * (len(A) + 1) // 2 <= self._room
         if self._variant == "bordered":
-            return blocks.bordered(A, self._info)
+            return blocks.bordered(A, info)
         if self._variant == "right-looking" or (self._variant is None and fits):
-            return blocks.right_looking(A, self._info)
-        return blocks.left_looking(A, self._info, int(PANEL_SHARE * (self._room or 0)))
+            return blocks.right_looking(A, info)
+        return blocks.left_looking(A, info, int(PANEL_SHARE * (self._room or 0)))
 
     def _start_bound(self, a: Matrix, roots: tg.Array) -> None:
         if isinstance(a, tg.Array):
@@ -246,20 +254,30 @@ class Cholesky(Factors):
 class LU(Factors):
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         super().__init__(n, dtype, tile)
-        self._width = width = tiling.by_columns(n, dtype, tile)
+        self._width = width = self._tiling.lu_column()
         self._swaps = tg.Tiled(tg.empty(n, np.int32), width)
         self._pivots = pivots.Pivots(n, dtype)
-        tiling.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
+        self._tiling.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
+        if width >= n and self._tiling.is_on_one_gpu:
+            self.tile = self._reading_tile = width
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor, columns = factor, self._columns(factor)
-        if factor is not source:
+        is_copied_on_gpu = self._tiling.is_on_one_gpu and not (
+            factor is source or self._is_borrowed
+        )
+        if is_copied_on_gpu:
+            for column, original in zip(columns, self._columns(source), strict=True):
+                tasks.copy(column, original)
+        elif factor is not source:
             operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
-        starts = range(0, self.n, self._width)
-        parts = [norms.Part(0, left, column) for left, column in zip(starts, columns, strict=True)]
-        self._sums = norms.Sums(self.n, self.dtype, parts)
-        blocks.lu(columns, self._swaps)
-        for start, column in zip(starts, columns, strict=True):
+        if is_copied_on_gpu and source.dtype == self.dtype:  # the first panel need not wait
+            blocks.lu(columns, self._swaps)
+            self._start_sums(self._columns(source))
+        else:
+            self._start_sums(columns)
+            blocks.lu(columns, self._swaps)
+        for start, column in zip(range(0, self.n, self._width), columns, strict=True):
             self._pivots.read(column[start : start + self._width], start)
             self._pivots.screen(column, start)
 
@@ -277,6 +295,15 @@ class LU(Factors):
 
     def pivots(self) -> NDArray[Any]:
         return np.where(self.swaps() == np.arange(self.n), self._diagonal, -self._diagonal)
+
+    def _room_for_factor(self, a: Matrix) -> tg.Array:
+        """By columns on a GPU, which is how cuSOLVER wants it."""
+        factor = tg.empty(a.shape, self.dtype)
+        return factor.T if self._tiling.is_on_one_gpu else factor
+
+    def _start_sums(self, columns: Any) -> None:
+        parts = [norms.Part(0, k * self._width, column) for k, column in enumerate(columns)]
+        self._sums = norms.Sums(self.n, self.dtype, parts)
 
     def _largest_pivot(self) -> float:
         return float(np.abs(self._diagonal).max())

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
+from triga.linalg.moves import is_by_rows
 
 STRIP, BLOCK = 32, 128  # rows. A strip has one for each lane of a subgroup
 SHARERS = 16  # items that share the products of one row
@@ -145,4 +146,4 @@ def substitute(b: Any, t: Any, *, lower: bool, unit: bool, conjugate: bool) -> N
     """b ← t⁻¹ b. Read from its far end, an upper triangle is a lower one."""
     if not lower:
         b, t = b[::-1], t[::-1, ::-1]
-    substitute_forwards(b, t, unit, conjugate, abs(t.strides[1]) < abs(t.strides[0]))
+    substitute_forwards(b, t, unit, conjugate, is_by_rows(t))

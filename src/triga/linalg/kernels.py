@@ -99,15 +99,6 @@ def is_finite(z: Any) -> bool:
 
 
 @tg.kernel(checked=False)
-def find_nonfinite_row(info: NDArray[Any], a: NDArray[Any]) -> None:
-    """info[1] ← how far from the end the first such row of the lower triangle is."""
-    n = a.shape[0]
-    for i, j in tg.parallel(n, n):
-        if j <= i and not is_finite(a[i, j]):
-            tg.atomic.max(info, 1, np.int32(n - i))
-
-
-@tg.kernel(checked=False)
 def judge_cholesky(info: NDArray[Any], a: NDArray[Any]) -> None:
     """Find the first bad pivot: the one in `info`, or an earlier one on the diagonal."""
     n = a.shape[0]
@@ -119,13 +110,6 @@ def judge_cholesky(info: NDArray[Any], a: NDArray[Any]) -> None:
     tg.barrier()
     if tg.local_id(0) == 0 and first < n:
         info[0] = first + 1 if info[1] != n - first else -(first + 1)
-
-
-@tg.kernel(checked=False)
-def clear_upper(a: NDArray[Any]) -> None:
-    for i, j in tg.parallel(a.shape[0], a.shape[1]):
-        if j > i:
-            a[i, j] = 0
 
 
 @tg.kernel(checked=False)
@@ -157,15 +141,6 @@ def lu_columns(a: NDArray[Any], swaps: NDArray[Any], start: int, stop: int) -> N
                     for j in range(k + 1, stop):
                         a[i, j] = a[i, j] - multiplier * a[k, j]
         tg.barrier()
-
-
-@tg.kernel(checked=False)
-def swap_rows(a: NDArray[Any], swaps: NDArray[Any]) -> None:
-    for j in tg.parallel(a.shape[1]):
-        for i in range(swaps.shape[0]):
-            other = swaps[i] - 1
-            if i < other < a.shape[0]:  # a library that met NaN may have chosen any row
-                a[i, j], a[other, j] = a[other, j], a[i, j]
 
 
 @tg.kernel(checked=False)

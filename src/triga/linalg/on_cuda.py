@@ -8,7 +8,7 @@ import numpy as np
 
 import triga as tg
 from triga.linalg import few_sides
-from triga.linalg.blas import Blas, address_of, by_columns
+from triga.linalg.blas import Blas, address_of, by_columns, lower_triangle
 from triga.linalg.portable import Tile
 from triga.vendor import Stored, cuda, toolkit
 
@@ -45,9 +45,12 @@ class Cuda(Blas):
         with self._by_columns(panel) as stored:
             self._handles.getrf(panel.dtype, panel.shape, stored, swaps.pointer)
 
+    def _for_cholesky(self, a: Tile) -> Tile:
+        """cuSOLVER is much faster on the lower triangle of a matrix stored by columns."""
+        return a if by_columns(a) else a.T
+
     def _cholesky(self, a: Tile, info: Tile) -> None:
-        with self._by_columns(a) as stored:
-            self._handles.potrf(a.dtype, len(a), stored, info.pointer)
+        self._handles.potrf(a.dtype, len(a), lower_triangle(a)[1], info.pointer)
 
     @contextlib.contextmanager
     def _by_columns(self, a: Tile) -> Iterator[Stored]:

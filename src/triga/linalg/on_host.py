@@ -37,7 +37,9 @@ class Host(Blas):
         with _stored_like(t, b, conjugate) as sides:
             super().trsm(sides, t, lower=lower, unit=unit, conjugate=conjugate)
 
-    def potrf(self, a: Tile, info: Tile) -> None:
+    def potrf(self, a: Tile, info: Tile, source: Tile = None) -> None:
+        if source is not None:
+            a[...] = source
         triangle, stored = lower_triangle(a)
         self.call("potrf", a.dtype, triangle, len(a), *stored, address_of(info))
         pivots = a.diagonal()[: info[0] or None].real
@@ -57,6 +59,9 @@ class Host(Blas):
             if i < other < len(a):
                 origins[i], origins[other] = origins.get(other, other), origins.get(i, i)
         a[list(origins)] = a[list(origins.values())]
+
+    def copy(self, target: Tile, source: Tile) -> None:
+        target[...] = source
 
     def read_diagonal(self, diagonal: Tile, a: Tile) -> None:
         diagonal[...] = a.diagonal()

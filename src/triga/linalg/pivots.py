@@ -12,9 +12,9 @@ import triga as tg
 from triga.linalg import operands, tasks
 
 
-def check_cholesky(info: tg.Tiled, tile: int) -> None:
+def check_cholesky(info: tg.Array, tile: int) -> None:
     """Raise for the first diagonal tile that failed. Later ones were given nonsense."""
-    for k, number in enumerate(info.array.numpy()[::2].tolist()):
+    for k, number in enumerate(info.numpy()[::2].tolist()):
         index = k * tile + abs(number) - 1
         if number > 0:
             raise not_positive(index)

@@ -8,7 +8,7 @@ is small, which leaves nearly all of their arithmetic to the product.
 
 from typing import Any, TypeAlias
 
-from triga.linalg import kernels
+from triga.linalg import kernels, moves
 from triga.linalg.kernels import BLOCK, GROUP, SMALL
 
 Tile: TypeAlias = Any  # what a task's body gets: a NumPy view, or its like on a device
@@ -45,24 +45,29 @@ class Routines:
         else:
             self._trsm_by_halves(b, t, SMALL, lower, unit, conjugate)
 
-    def potrf(self, a: Tile, info: Tile) -> None:
-        """a ← its lower Cholesky factor, with zeros above the diagonal.
+    def potrf(self, a: Tile, info: Tile, source: Tile = None) -> None:
+        """a ← the lower Cholesky factor of `source` or of itself, with zeros above the diagonal.
 
-        `info` starts as two zeros, of which the second is scratch. If a pivot is not positive,
-        `info[0]` becomes the first such pivot's number, counted from 1; or minus its number, if its
+        `info` has two numbers, of which the second is scratch. The first becomes 0 or, if a pivot
+        is not positive, the first such pivot's number, counted from 1; or minus its number, if its
         row was not finite.
         """
-        kernels.find_nonfinite_row(info, a)  # now, as cuSOLVER leaves NaN for any bad pivot
-        self._cholesky(a, info)
-        kernels.judge_cholesky[1, GROUP](info, a)
-        kernels.clear_upper(a)
+        work = self._for_cholesky(a)
+        # Rows that are not finite are noted now, as cuSOLVER leaves NaN for any bad pivot.
+        moves.copy_lower(work, a if source is None else source, info)
+        self._cholesky(work, info)
+        kernels.judge_cholesky[1, GROUP](info, work)
+        moves.copy_lower(a, work)
 
     def getrf(self, panel: Tile, swaps: Tile) -> None:
         """panel ← its L and U. Row i was swapped with row `swaps[i] - 1`, as in LAPACK."""
         self._lu(panel, swaps, 0, panel.shape[1])
 
     def swap_rows(self, a: Tile, swaps: Tile) -> None:
-        kernels.swap_rows(a, swaps)
+        moves.swap_rows(a, swaps)
+
+    def copy(self, target: Tile, source: Tile) -> None:
+        moves.copy(target, source)
 
     def read_diagonal(self, diagonal: Tile, a: Tile) -> None:
         kernels.read_diagonal(diagonal, a)
@@ -90,6 +95,10 @@ class Routines:
         self.trsm(b[first], t[first, first], lower=lower, unit=unit, conjugate=conjugate)
         self.gemm(b[second], t[second, first], b[first], -1.0, conjugate_a=conjugate)
         self.trsm(b[second], t[second, second], lower=lower, unit=unit, conjugate=conjugate)
+
+    def _for_cholesky(self, a: Tile) -> Tile:
+        """The tile or its transpose, whichever is stored as `_cholesky` likes."""
+        return a
 
     def _cholesky(self, a: Tile, info: Tile) -> None:
         """Factor the lower triangle. A bad pivot is noted in `info`, or left on the diagonal."""

@@ -47,7 +47,7 @@ def everywhere(priority: int = 0) -> Callable[[Callable[..., None]], tg.Task]:
 
 
 @everywhere(priority=2)
-def potrf(a: tg.InOut, info: tg.InOut) -> None:
+def potrf(a: tg.InOut, info: tg.Out) -> None:
     """a ← its lower Cholesky factor. See `Routines.potrf` for `info`."""
     routines(a).potrf(a, info)
 
@@ -74,11 +74,17 @@ def gemm(c: tg.InOut, a: tg.In, b: tg.In) -> None:
 
 
 @everywhere(priority=2)
-def factor_column(column: tg.InOut, info: tg.InOut) -> None:
+def factor_column(column: tg.InOut, info: tg.Out) -> None:
     width = column.shape[1]
     potrf.py_func(column[:width], info)
     if len(column) > width:
         trsm.py_func(column[width:], column[:width])
+
+
+@everywhere(priority=2)
+def factor_copy(factor: tg.Out, a: tg.In, info: tg.Out) -> None:
+    """The same for the only column, with the copy made on the way."""
+    routines(factor).potrf(factor, info, a)
 
 
 @everywhere()
@@ -116,6 +122,12 @@ def swap_rows(a: tg.InOut, swaps: tg.In) -> None:
 
 
 # Substitution and products.
+
+
+@everywhere(priority=1)
+def copy(target: tg.Out, source: tg.In) -> None:
+    """Quick whichever way each is stored."""
+    routines(target).copy(target, source)
 
 
 @everywhere(priority=1)

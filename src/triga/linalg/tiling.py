@@ -7,13 +7,13 @@ to do, and shorten the chain of diagonal tiles that nothing can overlap.
 import importlib
 import math
 import numbers
-from typing import NamedTuple
 
 import triga as tg
 from triga.linalg.operands import Dtype
 
 GPU_TILES = 2048, 4096
 GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
+WHOLE_CHOLESKY = 16_384  # up to here, one GPU is fastest with the matrix as a single tile
 CPU_TILES = range(128, 1025, 64)
 GPU_PANEL, CPU_PANELS = 1024, range(32, 257, 32)  # of a band
 CPU_BAND, GPU_BAND, OTHER_BAND = 512, 128, 16
@@ -22,47 +22,67 @@ CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to r
 PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
 
 
-class Tiling(NamedTuple):
-    size: int
-    room: int | None  # how many tiles the devices hold together; None on the host
+class Tiling:
+    """The sizes for a matrix whose longest side is n. A `tile` that is given is always kept."""
 
+    def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
+        self._n, self._itemsize, self._tile = n, dtype.itemsize, _given(tile)
+        self._devices = _devices()
+        self.memory = _least_memory(self._devices)  # of each device; None on the host
+        self.square = self._tile or self._fastest_square()
 
-def by_squares(n: int, dtype: Dtype, tile: int | None) -> Tiling:
-    """For tasks on up to three square tiles, of a matrix whose longest side is n."""
-    devices = _devices()
-    size = _given(tile) or _fastest(n, devices)
-    memory = _least_memory(devices)
-    if memory is None:
-        return Tiling(size, None)
-    while tile is None and size > 1 and CACHED_TASKS * 3 * size**2 * dtype.itemsize > memory:
-        size //= 2
-    return Tiling(size, len(devices) * (memory // (size**2 * dtype.itemsize)))
+    @property
+    def room(self) -> int | None:
+        """How many square tiles the devices hold together; None on the host."""
+        if self.memory is None:
+            return None
+        return len(self._devices) * (self.memory // (self.square**2 * self._itemsize))
 
+    @property
+    def is_on_one_gpu(self) -> bool:
+        """Whether there is just one GPU, and it could hold two such matrices."""
+        first, *others = self._devices
+        fits = 2 * self._n**2 * self._itemsize <= (self.memory or 0)
+        return first.is_gpu and not others and fits
 
-def by_columns(n: int, dtype: Dtype, tile: int | None) -> int:
-    """The width for tasks on two blocks of whole columns."""
-    devices = _devices()
-    # Narrower than a square tile, since only one task at a time works on a panel.
-    size = _given(tile) or min(_fastest(n, devices) // 2, GPU_LU_COLUMN)
-    memory = _least_memory(devices) or math.inf
-    largest = min(memory / (CACHED_TASKS * 2), min(d.memory for d in devices) * PANEL_LIMIT)
-    while tile is None and size > 1 and n * size * dtype.itemsize > largest:
-        size //= 2
-    return size
+    def cholesky_column(self) -> int:
+        """The width for tasks on whole columns, on one GPU."""
+        return self._tile or (max(self._n, 1) if self._n <= WHOLE_CHOLESKY else GPU_COLUMN)
 
+    def lu_column(self) -> int:
+        """The width for tasks on two blocks of whole columns."""
+        if self._tile:
+            return self._tile
+        largest = min(device.memory for device in self._devices) * PANEL_LIMIT
+        if self.is_on_one_gpu and self._n**2 * self._itemsize <= largest:
+            return max(self._n, 1)
+        # Narrower than a square tile, since only one task at a time works on a panel.
+        size = min(_fastest(self._n, self._devices) // 2, GPU_LU_COLUMN)
+        largest = min((self.memory or math.inf) / (CACHED_TASKS * 2), largest)
+        while size > 1 and self._n * size * self._itemsize > largest:
+            size //= 2
+        return size
 
-def on_one_gpu(n: int, dtype: Dtype, tile: int | None) -> int | None:
-    """The width of columns, if there is just one GPU, and it could hold two such matrices."""
-    first, *others = devices = _devices()
-    if others or not first.is_gpu or 2 * n**2 * dtype.itemsize > (_least_memory(devices) or 0):
-        return None
-    return _given(tile) or GPU_COLUMN
+    def check_fits(self, nbytes: int, size: int) -> None:
+        """Refuse what the runtime would, but before the earlier tasks have overwritten anything."""
+        if self.memory is not None and nbytes > self.memory:
+            raise tg.DeviceError(
+                f"with tiles of {size}, a task may need {nbytes:,} bytes at once, and a device has "
+                f"room for {self.memory:,}: use smaller tiles, or allow more memory"
+            )
+
+    def _fastest_square(self) -> int:
+        """For tasks on up to three square tiles."""
+        size, memory = _fastest(self._n, self._devices), self.memory or math.inf
+        while size > 1 and CACHED_TASKS * 3 * size**2 * self._itemsize > memory:
+            size //= 2
+        return size
 
 
 def by_panels(n: int, below: int, above: int, dtype: Dtype, tile: int | None) -> int:
     """The width for tasks on two panels of a band, whose factors have so many diagonals."""
-    devices, band = _devices(), max(below, above // 2, 1)
-    if any(device.is_gpu for device in devices):
+    sizes, band = Tiling(n, dtype, tile), max(below, above // 2, 1)
+    if any(device.is_gpu for device in tg.hardware()):
         fastest = min(1 << band.bit_length(), GPU_PANEL)
     else:  # the zeros in a panel's corners cost as much as the band does
         fastest = min(CPU_PANELS, key=lambda size: abs(size - 4 * math.sqrt(band)))
@@ -71,10 +91,10 @@ def by_panels(n: int, below: int, above: int, dtype: Dtype, tile: int | None) ->
     def nbytes(width: int) -> int:
         return 2 * (below + above + 2 * width) * max(width, 8) * dtype.itemsize
 
-    memory = _least_memory(devices) or math.inf
+    memory = sizes.memory or math.inf
     while tile is None and size > 1 and CACHED_TASKS * nbytes(size) > memory:
         size //= 2
-    check_fits(nbytes(size), size)
+    sizes.check_fits(nbytes(size), size)
     return size
 
 
@@ -87,16 +107,6 @@ def fewest_diagonals() -> int:
 
 def is_on_host() -> bool:
     return all(device.kind in ("cpu", "debug") for device in tg.hardware())
-
-
-def check_fits(nbytes: int, size: int) -> None:
-    """Refuse what the runtime would, but before the earlier tasks have overwritten anything."""
-    memory = _least_memory(_devices())
-    if memory is not None and nbytes > memory:
-        raise tg.DeviceError(
-            f"with tiles of {size}, a task may need {nbytes:,} bytes at once, and a device has "
-            f"room for {memory:,}: use smaller tiles, or allow more memory"
-        )
 
 
 def _given(tile: object) -> int | None:

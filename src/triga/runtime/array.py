@@ -128,7 +128,7 @@ class Array(ArrayMethods):
     def numpy(self) -> HostArray:
         """Wait for the contents, and return a copy of them as a NumPy array."""
         result = np.empty(self.shape, self.dtype)
-        if not leased.read(result, self._section):
+        if not (leased.read(result, self._section) or leased.peek(result, self._section)):
             self._on_host("reading an array", "r", lambda view: _HostCopy(result, view[0].numpy()))
         return result
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import HostArray
-from triga.runtime.memory import admission
+from triga.runtime.memory import admission, nodes
 from triga.runtime.memory.admission import READ, READ_ANY, WRITE, Reach
 from triga.runtime.memory.coherence import SMALL_BYTES
 from triga.runtime.memory.lease import Use, note_done
 from triga.runtime.memory.section import Section
+from triga.runtime.memory.storage import Storage
+from triga.runtime.scheduler import graph, timeline
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import current
 
@@ -56,6 +58,36 @@ def read(result: HostArray, source: Section) -> bool:
     if storage.windows and not (lease.has_writes and source.view.is_packed):
         return False
     return _do([source], (READ,), lambda from_: np.copyto(result, from_.host), queued)
+
+
+def peek(result: HostArray, source: Section) -> bool:
+    """Wait for a few bytes that jobs leave on a GPU, such as a verdict, and read them there."""
+    storage, scope = source.storage, current()
+    is_plain = not (storage.host or storage.foreign or storage.home or storage.is_restricted)
+    if not (is_plain and 0 < storage.nbytes <= _LARGEST_READ and source.view is storage.own_view):
+        return False
+    if not scope.may_lease or timeline.logs or nodes.lost:
+        return False
+    with monitor:
+        makers = _makers(storage, scope.first)
+    graph.wait(makers)
+    with monitor:  # so that nothing is submitted that writes to it
+        makers = _makers(storage, scope.first)
+        if not makers or not all(maker.done and not maker.failure for maker in makers):
+            return False
+        backend: Any = scope.first.backend
+        content = backend.peek(storage.windows[scope.first][storage.box].view)
+    result.reshape(-1)[:] = np.frombuffer(content, result.dtype)
+    return True
+
+
+def _makers(storage: Storage, node: nodes.Node) -> list[graph.Future]:
+    """Those of the array's whole copy on a device. There are none if it has no such copy."""
+    window: Any = storage.windows.get(node, {}).get(storage.box)
+    fragments = storage.fragments.cover(storage.box)
+    if not all(window in fragment.copies for fragment in fragments):
+        return []
+    return [fragment.copies[window] for fragment in fragments]
 
 
 def _do(

@@ -194,7 +194,7 @@ class Cholesky(Panels):
             yield k
 
     def _check(self) -> None:
-        pivots.check_cholesky(self._info, self._width)
+        pivots.check_cholesky(self._info.array, self._width)
 
     def _forward(self, x: tg.Array, k: int, adjoint: bool) -> None:
         self._divide_by_panel(x, self._panels[k], adjoint=False)

@@ -101,7 +101,7 @@ def _choose(
     name: str, node: Node, operands: Sequence[Operand], cap: int | None, is_piece: bool
 ) -> list[Window]:
     limit = limit_of(node, cap)
-    if all(operand.wants_whole for operand in operands):  # as is usual, and `_needs` is slow
+    if all(o.wants_whole or o.needs == o.storage.box for o in operands):  # `_needs` is slow
         wishes = [(operand.storage, operand.storage.box) for operand in operands]
         if _demand(node, wishes) <= limit:
             with contextlib.suppress(MemoryError):

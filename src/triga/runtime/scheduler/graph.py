@@ -108,6 +108,9 @@ class Lane:
     def poll(self, future: Future) -> None:
         """Give an issued future a moment to end, which is quicker than being woken."""
 
+    def linger(self, future: Future) -> None:
+        """Before that, stay awake for a while if a core is to spare. The monitor is not needed."""
+
     def lend_lock(self) -> None:
         """If this thread holds the lane's lock, let others have it for a moment."""
 
@@ -326,11 +329,11 @@ def wait(futures: Iterable[Future]) -> None:
     unfinished = [future for future in futures if not future.done]
     if not unfinished:
         return
-    handler = monitor.handler()
+    handler, last = monitor.handler(), max(unfinished, key=lambda future: future.number)
     try:
+        last.lane.linger(last)
         with monitor:
             seal()
-            last = max(unfinished, key=lambda future: future.number)
             if last.issued:
                 last.lane.poll(last)
             if not (running_still := {future for future in unfinished if not future.done}):
