@@ -30,19 +30,24 @@ validation:
 
 nav:
   - Tutorial: index.md
-  - Gallery: gallery.md
+  - install.md
+  - gallery.md
   - Writing kernels:
-      - language.md
       - arrays.md
       - loops.md
+      - language.md
+      - groups.md
       - gradients.md
       - debugging.md
-      - porting.md
+      - tuning.md
+      - Porting: porting.md
   - Running them:
       - devices.md
-      - tasks.md
+      - Arrays on devices: device-arrays.md
       - splitting.md
       - mpi.md
+      - tasks.md
+      - recording.md
       - export.md
   - Solvers:
       - algorithms.md
@@ -57,6 +62,7 @@ nav:
           - supernova-runs.md
           - supernova-matter.md
   - Reference:
+      - functions.md
       - command.md
       - formats.md
       - performance.md
@@ -65,4 +71,5 @@ nav:
       - api-solvers.md
       - api-command.md
   - For contributors:
+      - contributing.md
       - architecture.md
