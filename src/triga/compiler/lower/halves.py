@@ -10,9 +10,10 @@ from __future__ import annotations
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
-from triga.compiler.ir.types import BOOL, F16, F32, F64, U16, U32, Type, unsigned
+from triga.compiler.ir.types import BOOL, F16, F32, F64, U16, Type, unsigned
 
 _SIGN, _MAGNITUDE = 0x8000, 0x7FFF
+_BEYOND_FLOAT32 = 2**29 - 1  # the bits of a float64 that it has no room for
 _MOVES = ("select", "bitcast", "rounded")
 
 
@@ -54,11 +55,10 @@ def _rounded_to_odd(build: Builder, double: ir.Value) -> ir.Value:
 
     The nearest float32 could lie exactly between two float16s, and then round the wrong way.
     """
-    nearest = build.cast(double, F32)
-    given, got = (build.op("abs", each) for each in (double, build.cast(nearest, F64)))
-    cut = build.op("sub", _bits(build, nearest), build.cast(build.op("lt", given, got), U32))
-    is_inexact = build.cast(build.op("ne", given, got), U32)
-    return build.op("bitcast", build.op("or", cut, is_inexact), type=F32)
+    bits = _bits(build, double)
+    carried = build.op("add", build.op("and", bits, _BEYOND_FLOAT32), _BEYOND_FLOAT32)
+    cut = build.op("and", build.op("or", bits, carried), ~_BEYOND_FLOAT32)
+    return build.cast(build.op("bitcast", cut, type=F64), F32)
 
 
 def _with_sign(build: Builder, name: str, args: Values) -> ir.Value:
