@@ -199,6 +199,21 @@ def test_range_loops_and_running_sums_round_at_each_step(compiled_device):
     assert total == 2048
 
 
+@pytest.mark.slow_on_pocl
+def test_a_product_in_plain_loops_keeps_its_order_in_tiles(compiled_device):
+    @tg.kernel
+    def multiply(c, a, b):
+        for i, j in tg.parallel(*c.shape):
+            total = np.float16(0)
+            for k in range(a.shape[1]):
+                total += a[i, k] * b[k, j]
+            c[i, j] = total
+
+    a, b = np.random.default_rng(2).normal(size=(2, 260, 260)).astype(np.float16)
+    multiply(c := np.zeros_like(a), a, b)
+    assert_same_bits(c, sum(a[:, k, None] * b[k] for k in range(len(b))))
+
+
 def test_atomics_leave_their_neighbours_alone(device):
     @tg.kernel
     def update(a, x):

@@ -34,11 +34,19 @@ INLINE i16 $NAME(i16 a, i16 b) {
 }
 
 // @ from_half
-// Pointers to `half`, and these two functions, need no extension.
-INLINE f32 $NAME(f16 h) { return vload_half(0, (const half *)&h); }
+// Pointers to `half` need no extension. Without the union, PoCL's optimiser takes it that such a
+// pointer never meets a `ushort`, and reorders the two accesses.
+INLINE f32 $NAME(f16 bits) {
+    union { f16 bits; u8 bytes[2]; } h = {bits};
+    return vload_half(0, (const half *)h.bytes);
+}
 
 // @ to_half
-INLINE f16 $NAME(f32 x) { f16 h; vstore_half_rte(x, 0, (half *)&h); return h; }
+INLINE f16 $NAME(f32 x) {
+    union { f16 bits; u8 bytes[2]; } h;
+    vstore_half_rte(x, 0, (half *)h.bytes);
+    return h.bits;
+}
 
 // @ popcount
 INLINE $T $NAME($T x) { return popcount(x); }

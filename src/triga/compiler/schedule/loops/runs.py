@@ -10,6 +10,7 @@ from triga.compiler.ir.builder import Builder, Values
 from triga.compiler.ir.rewriter import Rewriter
 from triga.compiler.schedule.loops.cache_tiles import parallel
 from triga.compiler.schedule.loops.nest import LoopMove, LoopNest
+from triga.compiler.schedule.loops.tiles import fused
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Runs(LoopMove):
         return nest.target.has_groups and is_flat and not has_own_arrays and self.length > 0
 
     def apply(self, nest: LoopNest, build: Builder) -> Values:
-        loop = nest.loop
+        loop = fused(nest).loop
         *outer, width = loop.counts
 
         def iterate(counters: Values, carried: Values) -> Values:
