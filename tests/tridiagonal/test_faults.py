@@ -64,7 +64,7 @@ def test_elimination_warns_of_a_matrix_that_only_rounding_keeps_regular(compiled
     b = matrix @ np.cos(np.arange(100.0))
     with pytest.warns(LinAlgWarning, match="ill-conditioned") as caught:
         matrix.solve(b, method="direct")
-    assert caught[0].filename == __file__
+    assert caught.pop(LinAlgWarning).filename == __file__
     matrix.update(-faces, diag + 1e-13, -faces)
     with warnings.catch_warnings(action="error"):
         matrix.solve(b, method="direct")

@@ -89,9 +89,10 @@ def hydro(
         inputs = {"deck": deck and str(deck), "restart": restart and str(restart)}
         summary = {**inputs, "settings": asdict(solver.deck), "output": str(place)}
         write_summary(place, summary)
+        first_step = solver.nstep
         with common.progress_bar(quiet=quiet) as show:
             summary |= job.run(show, meter := Meter())
-        cell_steps = summary["nx"] * summary["ny"] * (summary["nstep"] - summary["first_step"])
+        cell_steps = solver.deck.nx * solver.deck.ny * (solver.nstep - first_step)
         summary["energy"] = meter.summary(cell_steps / 1e6, "Mcell-steps")
         write_summary(place, summary)
         if not job.stopped:

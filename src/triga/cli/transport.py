@@ -57,7 +57,7 @@ def transport(
                 stopped = run(solver, target, caught, quiet=quiet)
             reason = stopped.name if stopped else None
             summary = summarise(solver, write(solver, target, reason), target) | {"stopped": reason}
-            summary["energy"] = meter.summary(summary["zones"] * summary["steps"], "zone-steps")
+        summary["energy"] = meter.summary(solver.system.zones * len(solver.steps), "zone-steps")
     common.report(summary, for_people(summary), as_json=as_json, quiet=quiet)
     if stopped:
         place = f"after step {len(solver.steps):,}, at t = {solver.t:g} s"
