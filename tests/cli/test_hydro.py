@@ -26,7 +26,7 @@ def test_a_run_leaves_snapshots_a_picture_and_a_summary(triga):
     result = triga("hydro", DECK)
     folder = Path("results", DECK.stem)
     assert sorted(path.name for path in folder.iterdir()) == [
-        *["Hydro.pvd", "Hydro_0001.vtr", "Hydro_0002.vtr", "Hydro_0003.vtr"],
+        *["Hydro.pvd", *[f"Hydro_000{n}.{kind}" for n in (1, 2, 3) for kind in ("gdf", "vtr")]],
         *["density.png", "run.json"],
     ]
     for expected in ["cpu", "24 × 16 cells, 10 steps", "million cell-steps/s", "mass", str(folder)]:

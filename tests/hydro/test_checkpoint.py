@@ -62,7 +62,7 @@ def test_a_restart_on_another_device(compiled_device, saved):
 
 def test_the_format(saved):
     with h5py.File(saved) as file:
-        assert (file.attrs["format_version"], file.attrs["nstep"]) == (2, 5)
+        assert (file.attrs["format_version"], file.attrs["nstep"]) == (3, 5)
         np.testing.assert_array_equal(file["u"][0], Simulation.load(saved).density)
 
 
@@ -126,7 +126,7 @@ def replace_cells(file):
         (lambda file: file.attrs.modify("t", 9.0), "is corrupt: its checksum"),
         (lambda file: file.attrs.pop("dt"), "is corrupt"),
         (lambda file: file.attrs.create("settings", "[]"), "is corrupt"),
-        (lambda file: file.attrs.modify("format_version", 3), "has format version 3"),
+        (lambda file: file.attrs.modify("format_version", 4), "has format version 4"),
         (lambda file: file.attrs.pop("format"), "is an HDF5 file, but not a checkpoint"),
     ],
 )

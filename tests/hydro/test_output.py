@@ -17,7 +17,7 @@ from triga.hydro.deck import Deck
 def test_vtk_reads_the_snapshots(tmp_path, monkeypatch):
     monkeypatch.setattr(block, "BAND", 15)  # two rows at a time, and one left over
     states = {t: np.random.default_rng(0).normal(t, size=(4, 5, 7)) for t in (0.0, 0.1 + 0.2)}
-    series = snapshots.Series(tmp_path, Block(Deck(nx=7, ny=5)), 1e-7)
+    series = snapshots.Series(tmp_path, Block(deck := Deck(nx=7, ny=5, dx=1e-7)), deck)
     for t, u in states.items():
         series.add(tg.array(u), t)
     series.flush()
@@ -32,18 +32,19 @@ def test_vtk_reads_the_snapshots(tmp_path, monkeypatch):
 @pytest.mark.parametrize("scale", [1e-60, 1e60])
 def test_a_snapshot_keeps_values_that_float32_cannot(tmp_path, scale):
     u = scale * np.random.default_rng(0).uniform(1, 2, (4, 5, 7))
-    series = snapshots.Series(tmp_path, Block(Deck(nx=7, ny=5)), 1)
+    series = snapshots.Series(tmp_path, Block(deck := Deck(nx=7, ny=5)), deck)
     series.add(tg.array(u), 0.5)
     series.flush()
     ((_, stored),) = vtk.read_pieces(tmp_path / "Hydro_0001.vtr")
-    assert np.array_equal(stored, u)
+    assert np.array_equal([stored[name] for name in vtk.CONSERVED], u)
     assert np.array_equal(read_with_vtk(tmp_path / "Hydro_0001.vtr")[-1], u)
 
 
 def test_the_run_goes_on_while_a_snapshot_is_written(tmp_path, monkeypatch):
     disk, encode = threading.Event(), vtk.rectilinear_grid
     monkeypatch.setattr(vtk, "rectilinear_grid", lambda *given: disk.wait(60) and encode(*given))
-    series, u = snapshots.Series(tmp_path, Block(Deck(nx=3, ny=2)), 1), tg.full((4, 2, 3), 1.0)
+    deck = Deck(nx=3, ny=2)
+    series, u = snapshots.Series(tmp_path, Block(deck), deck), tg.full((4, 2, 3), 1.0)
     series.add(u, 0.5)
     u[...] = 2
     series.poll()

@@ -12,8 +12,9 @@ from matplotlib.image import imread
 
 import triga as tg
 from triga import hydro
-from triga.hydro import Simulation, block, fields
+from triga.hydro import Simulation, block
 from triga.hydro.deck import read_deck
+from triga.hydro.gas import FIELDS
 from triga.hydro.solver import Solver
 
 BLAST = Path(__file__).parent / "cases" / "corner_tend.nml"
@@ -24,7 +25,7 @@ def ripple(x, y):
 
 
 def state(gas):
-    return np.stack([getattr(gas, name) for name in fields.NAMES])
+    return np.stack([getattr(gas, name) for name in FIELDS])
 
 
 def test_functions_arrays_and_datasets_give_one_state(tmp_path, monkeypatch):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from triga.hydro import Simulation, fields
+from triga.hydro import Simulation
+from triga.hydro.gas import FIELDS
 
 # Of density, speed and length: a nebula, a neutron star, and two gases that hardly move.
 UNITS = [(1e-24, 1e6, 3e18), (1e14, 3e9, 1e6), (1, 1e-11, 1), (1e14, 1e-11, 3e18)]
@@ -34,7 +35,7 @@ def flow(density=1, speed=1, length=1, **settings):
     gas = windy_box(density, speed, length, **settings)
     gas.advance(until=0.125 * length / speed)
     units = density, speed, speed, density * speed**2
-    found = [getattr(gas, name) for name in fields.NAMES]
+    found = [getattr(gas, name) for name in FIELDS]
     assert {field.dtype.name for field in found} == {settings["dtype"]}
     return np.array(found, float) / np.reshape(units, (4, 1, 1))
 

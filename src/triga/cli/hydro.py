@@ -5,7 +5,6 @@ import signal
 import time
 import warnings
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,7 +86,7 @@ def hydro(
             reached = " and ".join(key for key, part in solver.shares_done.items() if part >= 1)
             warnings.warn(f"{restart} is at its end already: raise {reached}", stacklevel=1)
         inputs = {"deck": deck and str(deck), "restart": restart and str(restart)}
-        summary = {**inputs, "settings": asdict(solver.deck), "output": str(place)}
+        summary = {**inputs, "settings": solver.deck.settings, "output": str(place)}
         write_summary(place, summary)
         first_step = solver.nstep
         with common.progress_bar(quiet=quiet) as show:
@@ -122,6 +121,7 @@ def split_setting(setting: str) -> tuple[str, str]:
 def make_solver(deck: Path | None, restart: Path | None, overrides: dict[str, str]) -> Solver:
     if restart:
         saved = Checkpoint.open(restart)
+        saved.require_functions({})
         if deck:
             return saved.resume(read_deck(deck, overrides, saved.method))
         return saved.resume(with_an_end(saved.deck(overrides), restart))

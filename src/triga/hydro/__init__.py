@@ -1,12 +1,14 @@
 """Compressible gas dynamics in two dimensions: the Hydro mini-app's scheme, decks and numbers.
 
-To read it from the physics up: `gas`, `tracing`, `riemann`, `hllc`, `gravity`, `shocks` and
-`positivity` treat one cell or face, `kernels` lays them over a grid in the `units` of the gas,
-`stepper` makes a step of those, and `solver` a run.
+To read it from the physics up: `gas`, `tracing`, `riemann`, `hllc`, `gravity`, `shocks`,
+`positivity` and `tracers` treat one cell or face, and `kernels` lays them over a `patch` of the
+grid in the `units` of the gas. `inflows` and `sources` run the user's functions. `stepper` makes a
+step of all those, and `solver` a run.
 """
 
 import os
 
+from triga.hydro import initial
 from triga.hydro.deck import read_deck
 from triga.hydro.pictures import animate
 from triga.hydro.simulation import Simulation
@@ -24,7 +26,8 @@ def run(deck: str | os.PathLike[str], **overrides: object) -> Result:
     Raises `ValueError` for a bad deck, `MemoryError` for a grid that cannot fit, and
     `FloatingPointError` if the state becomes NaN or a density negative.
     """
-    solver = Solver(read_deck(deck, {**overrides, "on_output": False}))
+    start = initial.with_tracers(initial.from_deck, overrides)
+    solver = Solver(read_deck(deck, {**overrides, "on_output": False}), start)
     for _ in solver.run():
         pass
     return solver.finish()

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga import mpi
-from triga.hydro.deck import PERIODIC, SIDES, Deck
-from triga.hydro.kernels import GHOSTS, X, Y
+from triga.hydro.deck import Deck
+from triga.hydro.keys import PERIODIC, SIDES
+from triga.hydro.patch import GHOSTS, X, Y
 
 BAND = 2**20  # cells to handle at a time
 

@@ -7,11 +7,12 @@ own block there, with no help from HDF5. Every rank also reads its own, and chec
 import contextlib
 import functools
 import json
+import math
 import os
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,20 +22,20 @@ import triga as tg
 from triga import mpi
 from triga.hydro.block import Band, Block
 from triga.hydro.checksums import Crc
-from triga.hydro.deck import BEST_METHOD, KEYS, RUN_KEYS, Deck, make_deck, spelling
+from triga.hydro.deck import BEST_METHOD, KEYS, RUN_KEYS, Deck, make_deck, name_of, spelling
 from triga.hydro.initial import Region
 from triga.hydro.namelist import Assignment
 from triga.hydro.solver import Moment, Solver
 from triga.hydro.units import Units
 
-FORMAT, FORMAT_VERSION = b"triga hydro checkpoint", 2
+FORMAT, FORMAT_VERSION = b"triga hydro checkpoint", 3
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SUPERBLOCK_BYTES = 48
 HDF5_VERSIONS = ("v110", "v110")  # from this one on, HDF5 has checksums on its own records
 # A restart may change these, as the advice after a blow-up suggests. The others are the problem.
 METHOD_KEYS = [
     *["courant_factor", "riemann", "niter_riemann", "iorder", "slope_type", "scheme"],
-    *["safeguards", "smallr", "smallc"],
+    *["safeguards", "smallr", "smallc", "dtmax"],
 ]
 
 
@@ -42,7 +43,7 @@ def write(path: Path, solver: Solver) -> None:
     """Replaces the file at `path` in one move, once the new one is whole and on the disk."""
     solver.require_sound()
     deck, block, moment = solver.deck, solver.block, Moment(solver.t, solver.dt, solver.nstep)
-    settings = json.dumps({**asdict(deck), "units": solver.units}).encode()
+    settings = json.dumps({**deck.settings, "units": solver.units}).encode()
     crc = Crc(bytes_of_cells(deck), header_crc(settings, moment), block.comm)
 
     def pieces(start: int) -> Iterator[tuple[int, memoryview]]:
@@ -69,7 +70,7 @@ def laid_out(file: BinaryIO, deck: Deck) -> Iterator[Any]:
     early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with h5py.File(file, "w", libver=HDF5_VERSIONS) as hdf:
-        hdf.create_dataset("u", (4, deck.ny, deck.nx), deck.dtype, dcpl=early, fill_time="never")
+        hdf.create_dataset("u", deck.shape, deck.dtype, dcpl=early, fill_time="never")
         hdf.flush()
         yield hdf
 
@@ -81,6 +82,7 @@ class Checkpoint:
     path: Path
     comm: Any
     settings: list[Assignment]
+    functions: dict[str, str]  # their names, by key
     moment: Moment
     units: Units | None
     header_crc: int
@@ -94,7 +96,19 @@ class Checkpoint:
         return cls(Path(path), comm, *comm.bcast(header))
 
     def deck(self, overrides: Mapping[str, object]) -> Deck:
-        """The settings of the run that wrote it."""
+        """The settings of the run that wrote it. Its functions must be given again, or unsaid."""
+        self.require_functions(overrides)
+        return self._deck(overrides)
+
+    def require_functions(self, overrides: Mapping[str, object]) -> None:
+        given = {key.lower() for key in overrides}
+        if lacking := [f"{key}={name}" for key, name in self.functions.items() if key not in given]:
+            raise ValueError(
+                f"{self.path} was made with functions, which a file cannot hold. Give them again, "
+                f"from Python: Simulation.load(path, {', '.join(lacking)})"
+            )
+
+    def _deck(self, overrides: Mapping[str, object]) -> Deck:
         has_end = any(each.key == "tend" for each in self.settings)
         endless = {} if has_end else {"tend": None}  # or a named problem would bring its own
         return make_deck({**endless, **overrides}, self.settings, BEST_METHOD)
@@ -107,20 +121,25 @@ class Checkpoint:
     @functools.cached_property
     def _own_deck(self) -> Deck:
         with warnings.catch_warnings(action="ignore"):
-            return self.deck({})
+            return self._deck(dict.fromkeys(self.functions, lambda: None))
 
     def resume(self, deck: Deck) -> Solver:
-        saved = self._own_deck
+        saved = vars(self._own_deck) | self.functions
+        wanted = vars(deck) | {key: name_of(each) for key, each in deck.functions.items()}
         changes = {
-            key: f"{key} = {getattr(saved, key)}, not {getattr(deck, key)}"
+            key: f"{key} = {saved[key]}, not {wanted[key]}"
             for key in KEYS
-            if key not in RUN_KEYS and getattr(saved, key) != getattr(deck, key)
+            if key not in RUN_KEYS and saved[key] != wanted[key]
         }
-        if clashes := [change for key, change in changes.items() if key not in METHOD_KEYS]:
+        free = {*METHOD_KEYS, *self.functions, *deck.functions}
+        if clashes := [change for key, change in changes.items() if key not in free]:
             raise ValueError(f"{self.path} does not match this run: it has {'; '.join(clashes)}")
         if changes:
             warnings.warn(f"{self.path} was made with {'; '.join(changes.values())}", stacklevel=3)
-        return Solver(deck, self._fill, self.moment, self.comm, self.units)
+        # The length that was chosen for a pair of steps took no account of a new function or limit.
+        is_stale = changes.keys() & {"dtmax", *deck.functions}
+        moment = self.moment._replace(dt=0.0) if is_stale else self.moment
+        return Solver(deck, self._fill, moment, self.comm, self.units)
 
     def _fill(self, u: tg.Array, block: Block, deck: Deck) -> None:
         crc = Crc(bytes_of_cells(deck), self.header_crc, self.comm)
@@ -137,12 +156,14 @@ class Checkpoint:
             raise ValueError(f"{self.path} is corrupt: its checksum is wrong")
 
 
-def read_header(path: Path) -> tuple[list[Assignment], Moment, Units | None, int, int]:
+def read_header(
+    path: Path,
+) -> tuple[list[Assignment], dict[str, str], Moment, Units | None, int, int]:
     with reading(path) as hdf:
         header = {name: hdf.attrs[name] for name in hdf.attrs}
     if not np.array_equal(header.get("format", b""), FORMAT):
         raise ValueError(f"{path} is an HDF5 file, but not a checkpoint of triga hydro")
-    if (version := str(header.get("format_version"))) not in ("1", str(FORMAT_VERSION)):
+    if (version := str(header.get("format_version"))) not in ("1", "2", str(FORMAT_VERSION)):
         known = f"this Triga reads up to {FORMAT_VERSION}"
         raise ValueError(f"{path} has format version {version}; {known}")
 
@@ -153,16 +174,17 @@ def read_header(path: Path) -> tuple[list[Assignment], Moment, Units | None, int
             values = {"safeguards": False, "units": None, **values}
         scales = values.pop("units")
         units = scales and Units(*scales)
+        functions = {key: str(x["function"]) for key, x in values.items() if isinstance(x, dict)}
         settings = [
             Assignment(key, spelling(value), str(path))
             for key, value in values.items()
-            if value is not None
+            if value is not None and key not in functions
         ]
-        shape = 4, values["ny"], values["nx"]
+        shape = 4 + len(values.get("tracers", ())), values["ny"], values["nx"]
         if (u.shape, u.dtype.name) != (shape, values["dtype"]) or u.nbytes > path.stat().st_size:
             raise ValueError("its cells are not those that its settings describe")
         crcs = header_crc(bytes(header["settings"]), moment), int(header["crc32"])
-    return settings, moment, units, *crcs
+    return settings, functions, moment, units, *crcs
 
 
 @contextlib.contextmanager
@@ -185,7 +207,7 @@ def reading(path: Path) -> Iterator[Any]:
 
 
 def bytes_of_cells(deck: Deck) -> int:
-    return 4 * deck.ny * deck.nx * np.dtype(deck.dtype).itemsize
+    return math.prod(deck.shape) * np.dtype(deck.dtype).itemsize
 
 
 def runs(band: Band, region: Region, deck: Deck) -> Iterator[tuple[int, memoryview]]:

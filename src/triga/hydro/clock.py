@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import triga as tg
-from triga.hydro.kernels import Array
+from triga.hydro import inflows, sources
+from triga.hydro.faults import Array
+from triga.hydro.forcing import Forcing
 
 
 class Clock(NamedTuple):
@@ -19,57 +21,87 @@ class Clock(NamedTuple):
 
     step: Array
     t: Array
-    dt: Array  # the stable length for this pair of steps
+    dt: Array  # the stable length for this pair of steps, or 0 for a state that is new
     until: Array  # the time to stop
     is_due: Array  # whether it has come
     ratios: Array  # Δt/Δx of the steps under way, in the state's precision
     numbers: Array  # of those steps, from 1
+    times: Array  # their starts and their lengths
 
     @classmethod
     def stopped(cls, dtype: DTypeLike) -> "Clock":
         t, dt, until = (tg.zeros(()) for _ in range(3))
         step, is_due, numbers = tg.zeros((), np.int64), tg.zeros((), bool), tg.zeros(2, np.int64)
-        return cls(step, t, dt, until, is_due, tg.zeros(2, dtype), numbers)
+        return cls(step, t, dt, until, is_due, tg.zeros(2, dtype), numbers, tg.zeros((2, 2)))
 
 
 class Pace(NamedTuple):
-    """What sets the length of a step."""
+    """What sets the length of a step, in the units of the sweeps."""
 
     dx: float
     reach: float  # how far the fastest signal may travel
     gravity: float
     least_speed: float  # of signals, however still the grid is
+    longest: float
     lands: bool  # whether steps are shortened to end on the time to stop
+    speed_unit: float
 
 
 def stable_length(fastest: float, pace: Pace) -> float:
     """The step in which a signal covers its reach, though it falls freely for a pair of steps."""
     if pace.gravity > 0:
         fastest = 0.5 * fastest + math.sqrt(0.25 * fastest**2 + 2 * pace.gravity * pace.reach)
-    return pace.reach / fastest
+    return min(pace.reach / fastest, pace.longest)
+
+
+def fastest_signal(pace: Pace, speeds: Array, forcing: Forcing) -> float:
+    """The last sweep has left its `speeds`, but a source acts after that."""
+    if forcing.source is not None:
+        return max(sources.fastest_signal(forcing.source) / pace.speed_unit, pace.least_speed)
+    fastest = pace.least_speed
+    for j, stretch in tg.parallel(*speeds.shape):
+        fastest = max(fastest, float(speeds[j, stretch]))
+    return fastest
+
+
+def foreseen(length: float, clock: Clock, pace: Pace, forcing: Forcing) -> float:
+    """Shortens a step for what the user's functions will do in the coming pair."""
+    t, reach = clock.t[()], 2 * pace.reach * pace.speed_unit
+    left = max(clock.until[()] - t, 0.0)
+    # Look a little beyond a landing, so that rounding cannot leave a sliver for another pair.
+    span = least = min(2 * length, 1.001 * left) if pace.lands or left == 0 else 2 * length
+    for inflow in forcing.inflows:
+        least = min(least, inflows.safe_span(inflow, t, span, reach))
+    if forcing.source is not None:
+        least = min(least, sources.safe_span(forcing.source, t, span, reach))
+    return 0.5 * least
 
 
 @tg.kernel
-def tick(clock: Clock, pace: Pace, speeds: Array, grid: Any, first: int, last: int) -> None:
+def tick(
+    clock: Clock, pace: Pace, speeds: Array, forcing: Forcing, grid: Any, first: int, last: int
+) -> None:
     """Begins the even step (0), the odd one (1), or both. A pair of steps share a length, which is
-    halved for the first pair.
+    halved for a state that is new. With a `last` of -1, it only chooses that length.
 
     Their sweeps go in opposite orders, whose errors cancel only between equal steps. So where a
     pair must land on a time, both are shortened alike.
     """
-    fastest = pace.least_speed
-    for j, stretch in tg.parallel(*speeds.shape):
-        fastest = max(fastest, float(speeds[j, stretch]))
+    fastest = fastest_signal(pace, speeds, forcing)
     if first == 0:
-        fastest = grid.allreduce(fastest, "max")
+        length = stable_length(grid.allreduce(fastest, "max"), pace)
+        length *= 1.0 if clock.dt[()] > 0 else 0.5
+        if forcing.inflows or forcing.source is not None:
+            length = grid.allreduce(foreseen(length, clock, pace, forcing), "min")
+        if clock.t[()] < clock.until[()]:
+            clock.dt[()] = length
     for parity in range(first, last + 1):
-        step, left = clock.step[()], clock.until[()] - clock.t[()]
-        length = 0.0
+        step, t = clock.step[()], clock.t[()]
+        length, left = 0.0, clock.until[()] - t
         if left > 0:
-            if step % 2 == 0:
-                clock.dt[()] = stable_length(fastest, pace) * (1.0 if step > 0 else 0.5)
             length = min(clock.dt[()], left / (2 - step % 2)) if pace.lands else clock.dt[()]
-            clock.t[()] = clock.until[()] if pace.lands and length == left else clock.t[()] + length
+            clock.t[()] = clock.until[()] if pace.lands and length == left else t + length
             clock.step[()] = step + 1
         clock.ratios[parity], clock.numbers[parity] = length / pace.dx, clock.step[()]
+        clock.times[parity, 0], clock.times[parity, 1] = t, length
     clock.is_due[()] = not clock.t[()] < clock.until[()]

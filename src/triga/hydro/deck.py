@@ -1,10 +1,10 @@
-"""What a deck may say: its keys, their defaults, and the values that make sense."""
+"""What a deck may say: its keys, and their defaults."""
 
 import difflib
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,28 @@ from typing import Any
 import numpy as np
 
 from triga.hydro import namelist
-from triga.hydro.blasts import TESTCASES
 from triga.hydro.gas import Conserved, Gas, Primitive, conserved
-from triga.hydro.hllc import hllc_flux
-from triga.hydro.kernels import Method, RiemannSolver
+from triga.hydro.kernels import Method
+from triga.hydro.keys import (
+    BOUNDARIES,
+    FUNCTION_KEYS,
+    INFLOW,
+    INFLOWS,
+    PERIODIC,
+    READERS,
+    RULES,
+    SIDES,
+    SOLVERS,
+    WALL,
+    Entering,
+    Function,
+    read_side,
+)
 from triga.hydro.namelist import Assignment
 from triga.hydro.problems import PROBLEMS
-from triga.hydro.riemann import two_shock_flux
 from triga.hydro.tracing import SCHEMES
 from triga.hydro.units import REMEDIES, ROOM, Units, limits_of_storage
 
-WALL, OUTFLOW, PERIODIC, INFLOW = "wall", "outflow", "periodic", "inflow"
-SIDES = [("left", "right"), ("down", "up")]  # the low and the high end of each axis
-SOLVERS: dict[str, RiemannSolver] = {"iterative": two_shock_flux, "hllc": hllc_flux}
 MINI_APP_FLOOR = 1e-10
 FLOAT32_SMALLC = 1e-6  # (smallr · smallc)² must not underflow
 # The defaults for any gas but the mini-app's own blasts, which keep those of `Deck`.
@@ -60,17 +69,20 @@ class Deck:
     boundary_right: str = WALL
     boundary_down: str = WALL
     boundary_up: str = WALL
-    inflow_left: Primitive | None = None
-    inflow_right: Primitive | None = None
-    inflow_down: Primitive | None = None
-    inflow_up: Primitive | None = None
+    inflow_left: Entering = None
+    inflow_right: Entering = None
+    inflow_down: Entering = None
+    inflow_up: Entering = None
     testcase: int = 0
     problem: str | None = None
+    source: Function | None = None
+    tracers: tuple[str, ...] = ()
 
     gamma: float = 1.4
     gravity_x: float = 0.0
     gravity_y: float = 0.0
     courant_factor: float = 0.5
+    dtmax: float | None = None
     riemann: str = "iterative"
     niter_riemann: int = 10
     iorder: int = 2
@@ -88,6 +100,11 @@ class Deck:
     @property
     def height(self) -> float:
         return self.ny * self.dx
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of the whole grid's state."""
+        return 4 + len(self.tracers), self.ny, self.nx
 
     @property
     def gas(self) -> Gas:
@@ -119,47 +136,37 @@ class Deck:
     def boundary(self, side: str) -> str:
         return str(getattr(self, f"boundary_{side}"))
 
-    def inflow(self, side: str) -> Primitive | None:
-        """The gas that stands beyond a side, if that is an inflow."""
-        return getattr(self, f"inflow_{side}") if self.boundary(side) == INFLOW else None
+    def inflow(self, side: str) -> tuple[float, ...] | None:
+        """The fixed gas that stands beyond a side, if that is an inflow."""
+        given: Entering = getattr(self, f"inflow_{side}")
+        return given if self.boundary(side) == INFLOW and not callable(given) else None
+
+    def cell(self, state: tuple[float, ...]) -> list[float]:
+        """The stored fields of a gas. Tracers that it leaves out are zero."""
+        fractions = state[4:] or [0.0] * len(self.tracers)
+        return [*conserved(Primitive(*state[:4]), self.gas), *(state[0] * x for x in fractions)]
 
     @property
     def inflows(self) -> list[Conserved]:
         states = (self.inflow(side) for pair in SIDES for side in pair)
-        return [conserved(q, self.gas) for q in states if q]
+        return [Conserved(*self.cell(state)[:4]) for state in states if state]
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        return {key: value for key in FUNCTION_KEYS if callable(value := getattr(self, key))}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As a file or another rank can hold them: of a function there is only its name."""
+        names = {key: {"function": name_of(function)} for key, function in self.functions.items()}
+        return vars(self) | names
 
 
-def read_side(assignment: Assignment) -> str:
-    """An inflow has no number, since Hydro takes any number above 3 as periodic."""
-    word = namelist.word(assignment)
-    if word[:1].isalpha():
-        return word
-    return {1: WALL, 2: OUTFLOW, 3: PERIODIC}.get(namelist.integer(assignment), word)
+def name_of(function: Function) -> str:
+    function = getattr(function, "func", function)  # that of a `functools.partial`
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
-def read_state(assignment: Assignment) -> Primitive:
-    values = namelist.reals(assignment)
-    if len(values) != len(Primitive._fields):
-        raise assignment.error("must be four numbers: density, x and y velocity, and pressure")
-    return Primitive(*values)
-
-
-def read_name(assignment: Assignment) -> str:
-    return namelist.word(assignment).replace("-", "_")
-
-
-READERS: dict[object, Callable[[Assignment], Any]] = {
-    int: namelist.integer,
-    int | None: namelist.integer,
-    float: namelist.real,
-    float | None: namelist.real,
-    bool: namelist.logical,
-    str: namelist.word,
-    str | None: read_name,
-    Primitive | None: read_state,
-}
-BOUNDARIES = [f"boundary_{side}" for pair in SIDES for side in pair]
-INFLOWS = [f"inflow_{side}" for pair in SIDES for side in pair]
 KEYS = {field.name: READERS[field.type] for field in fields(Deck)}
 KEYS |= dict.fromkeys(BOUNDARIES, read_side)
 
@@ -169,38 +176,6 @@ OUTPUT_KEYS = [
     *["chkpt", "checkpoint_steps", "checkpoint_seconds", "wall_seconds"],
 ]
 RUN_KEYS = ["tend", "nstepmax", *OUTPUT_KEYS]
-
-Rule = tuple[Callable[[Any], bool], str]
-
-
-def one_of(names: Iterable[str]) -> Rule:
-    *others, last = names
-    return lambda x: x == last or x in others, f"{', '.join(others)} or {last}"
-
-
-POSITIVE: Rule = (lambda x: x > 0, "positive")
-NOT_NEGATIVE: Rule = (lambda x: x >= 0, "zero or more")
-SIDE: Rule = (
-    lambda x: x in (WALL, OUTFLOW, PERIODIC, INFLOW),
-    "1 (wall), 2 (outflow), 3 (periodic), one of those words, or 'inflow'",
-)
-A_GAS: Rule = (lambda q: q.rho > 0 and q.p > 0, "a gas of positive density and pressure")
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(["nx", "ny", "slope_type", "wall_seconds"], POSITIVE),
-    **dict.fromkeys(["tend", "nstepmax", "niter_riemann", "smallr", "smallc"], NOT_NEGATIVE),
-    **dict.fromkeys(["checkpoint_steps", "checkpoint_seconds"], NOT_NEGATIVE),
-    **dict.fromkeys(BOUNDARIES, SIDE),
-    **dict.fromkeys(INFLOWS, A_GAS),
-    "courant_factor": (lambda x: 0 < x <= 1, "above 0 and at most 1, or the scheme is unstable"),
-    # A hot cell's energy is 1/dx², and the Riemann solver raises it to a power.
-    "dx": (lambda x: 1e-50 <= x <= 1e50, "between 1e-50 and 1e50"),
-    "gamma": (lambda x: x > 1, "above 1"),
-    "testcase": (lambda x: x in TESTCASES, "0 (centre), 1 (corner), 2 (planar) or 3 (wavy)"),
-    "problem": one_of(PROBLEMS),
-    "scheme": one_of(SCHEMES),
-    "riemann": one_of(SOLVERS),
-    "dtype": one_of(["float64", "float32"]),
-}
 
 # Keys of Hydro's variants that only tune their speed or their chatter.
 IGNORED = {
@@ -235,17 +210,19 @@ def make_deck(
 
     `method` holds defaults. Without it a named problem gets the best, and a blast the mini-app's.
     """
-    given = {each.key: each for each in written}
+    given, functions = {each.key: each for each in written}, {}
     for name, value in overrides.items():
         key = name.lower()
         if key not in KNOWN:
             raise ValueError(f"cannot set {unknown(key)}")
+        if key in FUNCTION_KEYS and callable(value):
+            functions[key], value = value, None
         if value is None:
             given.pop(key, None)
         else:
             given[key] = Assignment(key, spelling(value), "override")
 
-    values = {key: checked(each) for key, each in given.items() if key in KEYS}
+    values = {key: checked(each) for key, each in given.items() if key in KEYS} | functions
     defaults: dict[str, Any] = {}
     if "problem" in values:
         defaults = PROBLEMS[values["problem"]].defaults(values.get("nx"), values.get("ny"))
@@ -264,7 +241,7 @@ def make_deck(
 
 def spelling(value: object) -> str:
     """A Python value as a deck would have it."""
-    if isinstance(value, tuple | list | np.ndarray) and np.ndim(value):
+    if isinstance(value, tuple | list | Mapping) or (isinstance(value, np.ndarray) and value.ndim):
         return ", ".join(map(str, value))
     return value.__name__ if isinstance(value, type) else str(value).strip()
 
@@ -291,12 +268,26 @@ def check_sides(deck: Deck, given: Mapping[str, Assignment]) -> None:
                 if key not in given:
                     raise given[other].error(f"faces {key}, which {deck.problem} makes periodic")
                 raise given[key].error(f"is periodic, so {other} must be 3 too")
-            if deck.boundary(side) == INFLOW and deck.inflow(side) is None:
-                raise given[key].error(f"needs inflow_{side} = density, vx, vy, pressure")
-            if q := deck.inflow(side):
-                for fits, complaint in limits_of_storage(conserved(q, deck.gas), deck.dtype):
-                    if not fits:
-                        raise given[f"inflow_{side}"].error(f"{complaint}: {REMEDIES[deck.dtype]}")
+            check_inflow(deck, side, given)
+
+
+def check_inflow(deck: Deck, side: str, given: Mapping[str, Assignment]) -> None:
+    key, kind = f"inflow_{side}", deck.boundary(side)
+    state: Entering = getattr(deck, key)
+    if state is None and kind == INFLOW:
+        raise given[f"boundary_{side}"].error(f"needs {key} = density, vx, vy, pressure")
+    if callable(state) and kind == PERIODIC:
+        raise ValueError(f"nothing can flow in by {key}, since boundary_{side} is periodic")
+    if not isinstance(state, tuple):
+        return
+    if len(state) not in (4, deck.shape[0]):
+        more = f", and then perhaps {' and '.join(deck.tracers)}" * bool(deck.tracers)
+        raise given[key].error(f"must be four numbers: density, x and y velocity, pressure{more}")
+    if not (state[0] > 0 and state[3] > 0):
+        raise given[key].error("must be a gas of positive density and pressure")
+    for fits, complaint in limits_of_storage(deck.cell(state), deck.dtype):
+        if kind == INFLOW and not fits:
+            raise given[key].error(f"{complaint}: {REMEDIES[deck.dtype]}")
 
 
 def why_unused(assignment: Assignment, deck: Deck) -> str | None:
@@ -313,5 +304,5 @@ def why_unused(assignment: Assignment, deck: Deck) -> str | None:
 
 
 def limit(value: float | None) -> float:
-    """`tend`, `nstepmax` or `wall_seconds` as a bound, which is infinite if the deck sets none."""
+    """A key such as `tend` as a bound, which is infinite if the deck sets none."""
     return math.inf if value is None else value

@@ -6,31 +6,43 @@ from typing import Any
 import numpy as np
 
 from triga.hydro.block import Band, Field
-from triga.hydro.gas import Gas
+from triga.hydro.deck import Deck
+from triga.hydro.gas import FIELDS
 
-NAMES = ("density", "velocity_x", "velocity_y", "pressure")
+
+def names(deck: Deck) -> list[str]:
+    return [*FIELDS, *deck.tracers]
+
+
+def index_of(name: str, deck: Deck) -> int:
+    if name not in names(deck):
+        raise ValueError(f"there is no field {name!r}: choose from {', '.join(names(deck))}")
+    return names(deck).index(name)
 
 
 def stored(u: Any) -> list[Field]:
-    """The four conserved fields of a `tg.Array`."""
+    """The conserved fields of a `tg.Array`."""
     return [functools.partial(lambda k, rows: u[k, rows].numpy(), k) for k in range(len(u))]
 
 
-def primitive(name: str, conserved: list[Field], gas: Gas) -> Field:
+def primitive(name: str, conserved: list[Field], deck: Deck) -> Field:
     """A field by its name, as the stored state has it: no floor hides anything."""
-    if name not in NAMES:
-        raise ValueError(f"there is no field {name!r}: choose from {', '.join(NAMES)}")
-    mass, *momenta, energy = conserved
+    index, mass = index_of(name, deck), conserved[0]
 
-    def velocity(axis: int, rows: slice) -> Band:
-        return momenta[axis](rows) / mass(rows)
+    def per_mass(rows: slice) -> Band:
+        return conserved[index](rows) / mass(rows)
 
     def pressure(rows: slice) -> Band:
-        rho, total = mass(rows).astype(np.float64), energy(rows)
+        rho, total = mass(rows).astype(np.float64), conserved[3](rows)
         # The square of a momentum may be out of range where its product with a velocity is not.
-        kinetic = 0.5 * sum(m * (m / rho) for m in (momentum(rows) for momentum in momenta))
-        p: Band = ((gas.gamma - 1) * (total - kinetic)).astype(total.dtype)
+        kinetic = 0.5 * sum(m * (m / rho) for m in (momentum(rows) for momentum in conserved[1:3]))
+        p: Band = ((deck.gamma - 1) * (total - kinetic)).astype(total.dtype)
         return p
 
-    velocities: list[Field] = [functools.partial(velocity, axis) for axis in (0, 1)]
-    return [mass, *velocities, pressure][NAMES.index(name)]
+    return {"density": mass, "pressure": pressure}.get(name, per_mass)
+
+
+def primitives(cells: Band, deck: Deck) -> list[Band]:
+    """All of them, for some cells on the host."""
+    conserved: list[Field] = [field.__getitem__ for field in cells]
+    return [primitive(name, conserved, deck)(slice(None)) for name in names(deck)]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+FIELDS = ("density", "velocity_x", "velocity_y", "pressure")  # as users name a primitive state
+
 
 class Gas(NamedTuple):
     """The adiabatic index, and floors that keep a near vacuum computable."""

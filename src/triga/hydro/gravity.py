@@ -15,7 +15,7 @@ from triga.hydro.gas import Conserved, Primitive, kinetic_energy, sqrt
 from triga.hydro.positivity import RESERVE, rounding
 from triga.hydro.tracing import Faces, limited_slopes
 
-Pulls: TypeAlias = tuple[float, float, float]  # on the cell below, the cell, and the cell above
+Pulls: TypeAlias = list[float]  # on the cell below, the cell, and the cell above
 Sags: TypeAlias = tuple[float, float]  # at a cell's low face and its high one
 
 

@@ -23,7 +23,7 @@ class Job:
         """`started` is when the wall clock began. A job `resumes` from its folder's checkpoint."""
         self.solver, self.checkpoint = solver, folder / output.CHECKPOINT
         self.stopped: str | None = None  #: why it ended early
-        self._snapshots = Series(folder, solver.block, solver.deck.dx)
+        self._snapshots = Series(folder, solver.block, solver.deck)
         self._saved_step = solver.nstep if resumes else None
         self._started = self._saved_at = started
         deck = solver.deck

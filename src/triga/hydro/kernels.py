@@ -1,6 +1,5 @@
 """The kernels, which lay the physics over a grid.
 
-The state is `u[field, j, i]`: density, x and y momentum, and energy, inside a rim of ghost cells.
 A step is a sweep along each axis, from one buffer to the other and back. A sweep reads the state
 once and writes it once. Each sweep goes through the same four stages: primitive states, states at
 the faces, fluxes, and the update. They differ only in how a cell learns of its neighbours, since
@@ -12,27 +11,36 @@ All that a sweep writes is kept by row, so that several devices can each take so
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 import triga as tg
-from triga.hydro import gravity, positivity, shocks
+from triga.hydro import faults, gravity, positivity, shocks, tracers
+from triga.hydro.faults import Array
 from triga.hydro.gas import Conserved, Gas, Primitive, primitives, signal_speed, updated
 from triga.hydro.gravity import Sags
+from triga.hydro.patch import (
+    GHOSTS,
+    Fields,
+    Patch,
+    X,
+    Y,
+    interior,
+    load,
+    pull_on,
+    read,
+    shifted,
+    store,
+)
 from triga.hydro.tracing import Faces, Tracing, limited_slopes
-from triga.hydro.units import Conversion, converted
+from triga.hydro.units import converted
 from triga.mpi import Grid
 
-Array: TypeAlias = Any  # a tg.Array outside a kernel, and as good as NumPy's inside
-Fields: TypeAlias = tuple[float, float, float, float]
 Fluxes: TypeAlias = tuple[Conserved, Conserved]  # through a cell's low face and its high one
 Stencil: TypeAlias = tuple[Primitive, Primitive, Primitive]  # a cell between its neighbours
 RiemannSolver: TypeAlias = Callable[[Primitive, Primitive, Gas, int], Conserved]
 
-X, Y = 0, 1
-GHOSTS = 2
-NOT_FINITE, NEGATIVE = 0, 1
 BACKGROUND = Conserved(mass=1.0, normal=0.0, tangent=0.0, energy=1e-5)
 
 
@@ -48,83 +56,30 @@ class Method(NamedTuple):
     safeguards: bool
 
 
-class Ends(NamedTuple):
-    """Along a sweep, `u` holds the cells from `low` up to `high`.
-
-    Beyond a wall or an outflow the ghosts are not stored, which saves the launches that would fill
-    them. A wall mirrors the cells beside it, and an outflow repeats the outermost.
-    """
-
-    low: int
-    high: int
-    is_wall: tuple[bool, bool]
-
-
-class Patch(NamedTuple):
-    """A rectangle of cells to sweep. Its arrays include a rim of ghosts."""
-
-    out: Array
-    u: Array
-    ends: Ends
-    pull: Array | None  # g·Δx at each place along the sweep, if there is gravity that way
-    faults: Array  # [j, kind]: the first unphysical cell of each kind, as step · nx + its column
-    first_column: int  # in the whole grid, which is `nx` cells wide
-    nx: int
-    step: Array  # of shape (), like the next
-    ratio: Array  # Δt/Δx
-    units: Conversion | None  # if a sweep has its own, which are those of `pull` and `ratio` too
-
-
-def load(a: Array, axis: int, j: int, i: int) -> Fields:
-    """A cell as a sweep sees it, with the momentum along its axis before the one across."""
-    return a[0, j, i], a[1 + axis, j, i], a[2 - axis, j, i], a[3, j, i]
-
-
-def store(a: Array, axis: int, j: int, i: int, fields: Fields) -> None:
-    a[0, j, i], a[1 + axis, j, i], a[2 - axis, j, i], a[3, j, i] = fields
-
-
-def load_or_ghost(patch: Patch, axis: int, j: int, i: int) -> Fields:
-    """A cell of `u`, or what stands for one beyond the grid."""
-    fields, k, (low, high, is_wall) = load(patch.u, axis, j, i), i if axis == X else j, patch.ends
-    if k < low or k >= high:
-        mirrors = is_wall[0] if k < low else is_wall[1]
-        image = 2 * (low if k < low else high) - 1 - k
-        k = max(min(image if mirrors else k, high - 1), low)
-        mass, normal, tangent, energy = load(patch.u, axis, *((j, k) if axis == X else (k, i)))
-        fields = mass, -normal if mirrors else normal, tangent, energy
-    return fields
-
-
-def read(patch: Patch, axis: int, j: int, i: int, is_inside: bool = False) -> Conserved:
-    """A cell or a ghost, in the sweep's units."""
-    cell = Conserved(
-        *(load(patch.u, axis, j, i) if is_inside else load_or_ghost(patch, axis, j, i))
-    )
-    return cell if patch.units is None else converted(cell, patch.units.inward)
-
-
-def interior(u: Array, axis: int) -> int:
-    """Where the interior ends along an axis."""
-    end: int = u.shape[2 - axis] - GHOSTS
-    return end
-
-
 def sags_around(patch: Patch, cells: Stencil, method: Method) -> Sags:
     if patch.pull is None or not method.safeguards:
         return 1.0, 1.0
     return gravity.sag(*cells[:2]), gravity.sag(*cells[1:])
 
 
-def faces(patch: Patch, k: int, cells: Stencil, volume: float, sags: Sags, method: Method) -> Faces:
-    """The states at the faces of the `k`th cell along the sweep, half a step later."""
+def faces(
+    patch: Patch,
+    axis: int,
+    j: int,
+    i: int,
+    cells: Stencil,
+    volume: float,
+    sags: Sags,
+    method: Method,
+) -> Faces:
+    """The states at a cell's faces, half a step later."""
     q, ratio = cells[1], patch.ratio[()]
     if not method.second_order:
         return q, q
     if patch.pull is None:
         slopes = limited_slopes(*cells, method.theta)
     else:
-        pulls = patch.pull[k - 1], patch.pull[k], patch.pull[k + 1]
+        pulls = [pull_on(patch, axis, *shifted(axis, j, i, by)) for by in (-1, 0, 1)]
         slopes = gravity.balanced_slopes(*cells, pulls, sags, method.theta)
     low, high = method.tracing(q, slopes, volume, ratio, method.gas)
     if patch.pull is not None:
@@ -141,7 +96,7 @@ def midway(patch: Patch, axis: int, j: int, i: int, is_inside: bool = False) -> 
     cell = read(patch, axis, j, i, is_inside)
     if patch.pull is None:
         return cell
-    return gravity.kicked(cell, 0.5 * patch.ratio[()] * patch.pull[i if axis == X else j])
+    return gravity.kicked(cell, 0.5 * patch.ratio[()] * pull_on(patch, axis, j, i))
 
 
 def flux(patch: Patch, axis: int, j: int, i: int, sides: Faces, method: Method) -> Conserved:
@@ -150,8 +105,7 @@ def flux(patch: Patch, axis: int, j: int, i: int, sides: Faces, method: Method) 
     if not method.safeguards:
         return through
     through = shocks.steadied(through, *sides, method.gas)
-    below = midway(patch, axis, j, i - 1) if axis == X else midway(patch, axis, j - 1, i)
-    above = midway(patch, axis, j, i)
+    below, above = midway(patch, axis, *shifted(axis, j, i, -1)), midway(patch, axis, j, i)
     return positivity.positive_flux(through, below, above, patch.ratio[()], method.gas)
 
 
@@ -174,10 +128,12 @@ def update(
             cell = old
     stored = cell if units is None else converted(cell, units.outward)
     store(patch.out, axis, j, i, stored)
+    if patch.tracers:
+        by = ratio if units is None else ratio * units.outward.mass
+        tracers.carry(patch, axis, j, i, (by * through[0].mass, by * through[1].mass), stored.mass)
     if not (stored.mass >= 0 and np.isfinite(stored.energy)) and ratio > 0:
-        kind = NEGATIVE if stored.mass < 0 else NOT_FINITE
-        column = patch.first_column + i - GHOSTS
-        tg.atomic.min(patch.faults, (j, kind), patch.step[()] * patch.nx + column)
+        kind = faults.NEGATIVE if stored.mass < 0 else faults.NOT_FINITE
+        faults.note(patch.log, kind, j - GHOSTS, i - GHOSTS)
     return cell
 
 
@@ -221,7 +177,7 @@ def sweep_stretch(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[M
     if 1 <= n < span - 1 and i <= end:
         below, above = Primitive(*load(states, X, 0, n - 1)), Primitive(*load(states, X, 0, n + 1))
         sags = sags_around(patch, (below, q, above), method)
-        low, high = faces(patch, i, (below, q, above), volume, sags, method)
+        low, high = faces(patch, X, j, i, (below, q, above), volume, sags, method)
         store(high_faces, X, 0, n, high)
     tg.barrier()
 
@@ -259,7 +215,7 @@ def sweep_y(
             above, volume_above = primitives(ahead, gas)
             ahead = read(patch, Y, min(j + 2, stop + 1), i)  # a turn early, which hides the wait
             sags = sags_around(patch, (below, q, above), method)
-            low, high = faces(patch, j, (below, q, above), volume, sags, method)
+            low, high = faces(patch, Y, j, i, (below, q, above), volume, sags, method)
             if j >= first:
                 outflow = flux(patch, Y, j, i, (left, low), method)
                 if j > first:

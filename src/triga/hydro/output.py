@@ -153,6 +153,29 @@ def write_summary(folder: Path, summary: Mapping[str, object]) -> None:
             path.unlink()
 
 
+def open_series(folder: Path, solver: Solver, start: float, *, overwrite: bool) -> snapshots.Series:
+    """For a program that takes its own snapshots. Those up to the time `start` are of its run."""
+    block = solver.block
+    with mpi.together(block.comm):
+        if block.is_root:
+            with occupying(folder):
+                require_writable(folder)
+                times = [snapshots.read_time(path) for path in _ours(folder)]
+                is_foreign = start < 0 and (folder / SUMMARY).exists()
+                if not overwrite and (
+                    is_foreign or any(t is not None and t > start for t in times)
+                ):
+                    raise FileExistsError(
+                        f"{folder} holds results that this run would replace: choose another "
+                        "folder, or pass overwrite=True"
+                    )
+                write_summary(folder, {"settings": solver.deck.settings})
+    series = snapshots.Series(folder, block, solver.deck)
+    series.require_shared_folder()
+    series.resume(start)
+    return series
+
+
 def save_state(path: Path, solver: Solver) -> None:
     """Writes what `np.savez` would, without ever holding the grid."""
     deck = solver.deck
@@ -162,7 +185,7 @@ def save_state(path: Path, solver: Solver) -> None:
     def take(bands: Iterator[Band]) -> None:
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             with archive.open("u.npy", "w", force_zip64=True) as u:
-                np.lib.format.write_array_header_1_0(u, {**header, "shape": (4, deck.ny, deck.nx)})
+                np.lib.format.write_array_header_1_0(u, {**header, "shape": deck.shape})
                 for band in bands:
                     u.write(band.data)
             for name, value in numbers.items():

@@ -7,6 +7,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ FRAME_MILLISECONDS = 100
 
 def plot(solver: Solver, name: str, path: Path | None) -> Figure | None:
     """Draws on rank 0: to a file, or else on a figure of pyplot's."""
-    field = fields.primitive(name, fields.stored(solver.u), solver.deck.gas)
+    field = fields.primitive(name, fields.stored(solver.u), solver.deck)
     if (values := coarsened(field, solver.block)) is None:
         return None
     figure = new_figure(for_pyplot=path is None)
@@ -100,7 +101,8 @@ def animate(
 ) -> int:
     """Makes a GIF of the snapshots in a run's folder, and returns the number of its frames.
 
-    `field` is "density", "velocity_x", "velocity_y" or "pressure". The run may still be going on.
+    `field` is "density", "velocity_x", "velocity_y", "pressure" or a tracer. The run
+    may still be going on.
     """
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
@@ -138,7 +140,10 @@ def read_settings(folder: Path) -> Deck:
     path = folder / output.SUMMARY
     try:
         settings = json.loads(path.read_bytes())["settings"]
-        return make_deck({key: settings[key] for key in ("nx", "ny", "dx", "gamma")})
+        return make_deck(
+            {key: settings[key] for key in ("nx", "ny", "dx", "gamma")}
+            | {"tracers": settings.get("tracers")}
+        )
     except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
         raise ValueError(f"{folder} is not a run's folder: {path} is absent or damaged") from None
 
@@ -146,17 +151,22 @@ def read_settings(folder: Path) -> Deck:
 def sampled(path: Path, name: str, deck: Deck) -> Band:
     """A snapshot's field at every few cells, so that little of a large one is read."""
     tall, wide = (math.ceil(cells / MOST_FILM_PIXELS) for cells in (deck.ny, deck.nx))
-    u = np.zeros((4, math.ceil(deck.ny / tall), math.ceil(deck.nx / wide)))
-    cells = 0
+    values = np.zeros((math.ceil(deck.ny / tall), math.ceil(deck.nx / wide)))
+    cells, index = 0, fields.index_of(name, deck)
     for (rows, columns), stored in vtk.read_pieces(path):
         if rows.stop <= deck.ny and columns.stop <= deck.nx:
             cells += len(rows) * len(columns)
+            few = np.s_[-rows.start % tall :: tall, -columns.start % wide :: wide]
+            if name in stored:
+                part = stored[name][few]
+            elif name in deck.tracers:
+                raise ValueError(f"{path} has no field {name}")
+            else:  # from the mini-app's four, which every release has written
+                conserved = np.array([stored[key][few] for key in vtk.CONSERVED], np.float64)
+                with np.errstate(all="ignore"):
+                    part = fields.primitives(conserved, replace(deck, tracers=()))[index]
             j, i = math.ceil(rows.start / tall), math.ceil(columns.start / wide)
-            part = np.array(
-                [a[-rows.start % tall :: tall, -columns.start % wide :: wide] for a in stored]
-            )
-            u[:, j : j + part.shape[1], i : i + part.shape[2]] = part
+            values[j : j + len(part), i : i + part.shape[1]] = part
     if cells != deck.nx * deck.ny:
         raise ValueError(f"{path} does not cover the run's grid of {deck.nx} × {deck.ny} cells")
-    with np.errstate(all="ignore"):
-        return fields.primitive(name, [field.__getitem__ for field in u], deck.gas)(slice(None))
+    return values

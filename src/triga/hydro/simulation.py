@@ -6,22 +6,32 @@ import math
 import operator
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 import triga as tg
 from triga import interrupts, mpi
-from triga.hydro import checkpoint, fields, initial, namelist, pictures
+from triga.hydro import checkpoint, fields, initial, namelist, output, pictures
 from triga.hydro.block import Band, Field
 from triga.hydro.deck import BEST_METHOD, KEYS, OUTPUT_KEYS, limit, make_deck
 from triga.hydro.problems import Places, State
+from triga.hydro.snapshots import Series
 from triga.hydro.solver import Solver
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def field_property(name: str) -> Any:
+    return property(
+        lambda gas: gas._own_part(name),
+        lambda gas, values: gas.set(**{name: values}),
+        doc="A read-only copy, indexed `[y, x]`, of this rank's cells. Assigning calls `set`.",
+    )
 
 
 class Simulation:
@@ -32,6 +42,11 @@ class Simulation:
     four. The function gets the cells' centres, a part of the grid at a time. `settings` are the
     keys of a deck, such as `nx`, `dx`, `gamma` and `riemann`. Any consistent units will do, and
     the default method keeps density and pressure positive.
+
+    Some settings may be plain functions, which are compiled into the step. `inflow_left` and its
+    kin take `(x, y, t)`, and give the gas there, or None where the side is to stay as it is.
+    `source` takes `(x, y, t, gas)`, and gives the rates at which mass, x and y momentum and energy
+    are added to a volume. `tracers` maps names to the fractions of the mass that they mark.
 
     Under MPI the grid is cut among the ranks of `comm`, which must all make the same calls.
     """
@@ -56,7 +71,8 @@ class Simulation:
         else:
             arrays = initial.four_fields(state)
             start, settings = initial.from_arrays(arrays), sized(arrays, settings)
-        self._adopt(Solver(make_deck(landing(settings), method=BEST_METHOD), start, comm=comm))
+        deck = make_deck(landing(settings), method=BEST_METHOD)
+        self._adopt(Solver(deck, initial.with_tracers(start, settings), comm=comm))
 
     @classmethod
     def from_deck(
@@ -64,19 +80,27 @@ class Simulation:
     ) -> Self:
         """A deck's initial state. Its keys about output are not used."""
         deck = make_deck(landing(settings), namelist.read(Path(path), KEYS))
-        return cls.__new__(cls)._adopt(Solver(deck, comm=comm))
+        return cls.__new__(cls)._adopt(
+            Solver(deck, initial.with_tracers(initial.from_deck, settings), comm=comm)
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, comm: Any = None, **settings: object) -> Self:
-        """Goes on from a checkpoint, on any number of ranks and any device."""
+        """Goes on from a checkpoint, on any number of ranks and any device.
+
+        A file cannot hold functions, so give again any that the run had, as `settings`.
+        """
         saved = checkpoint.Checkpoint.open(path, comm)
         simulation = cls.__new__(cls)._adopt(saved.resume(saved.deck(landing(settings))))
-        simulation._own_files.add(Path(path).resolve())
+        simulation._own_files.append(Path(path).resolve())
+        simulation._starts[Path(path).resolve().parent] = simulation.t
         return simulation
 
     def _adopt(self, solver: Solver) -> Self:
         self._solver = solver
-        self._own_files: set[Path] = set()
+        self._starts: dict[Path, float] = {}  # the time of its checkpoint, by that file's folder
+        self._own_files: list[Path] = []
+        self._series: dict[Path, Series] = {}
         return self
 
     def __repr__(self) -> str:
@@ -91,7 +115,9 @@ class Simulation:
         """
         solver, comm = self._solver, self._solver.block.comm
         end, last_step = self._bounds(until, steps)
-        if arrangement(tg.devices(current=True)) != arrangement(solver.devices):
+        has_moved = arrangement(tg.devices(current=True)) != arrangement(solver.devices)
+        if has_moved or solver.deck.functions:  # whose globals may have changed
+            solver.require_sound()
             solver.prepare()
         with interrupts.held(signal.SIGINT) as caught:
             while solver.t < end and solver.nstep < last_step:
@@ -131,25 +157,23 @@ class Simulation:
         """The centres of this rank's rows."""
         return initial.centres(self._solver.block.grid.slices[0], self._solver.deck.dx)
 
-    @property
-    def density(self) -> Band:
-        """A read-only copy, indexed `[y, x]`, of this rank's cells: on one rank, of all."""
-        return self._own_part("density")
+    density = field_property("density")
+    velocity_x = field_property("velocity_x")
+    velocity_y = field_property("velocity_y")
+    pressure = field_property("pressure")
 
     @property
-    def velocity_x(self) -> Band:
-        """As `density`."""
-        return self._own_part("velocity_x")
+    def tracers(self) -> Mapping[str, Band]:
+        """The fraction of the mass that each tracer marks, by name, and otherwise as `density`."""
+        return MappingProxyType({name: self._own_part(name) for name in self._solver.deck.tracers})
 
-    @property
-    def velocity_y(self) -> Band:
-        """As `density`."""
-        return self._own_part("velocity_y")
+    def set(self, **changes: Any) -> None:
+        """Changes fields or tracers between steps, as in `gas.set(pressure=2 * gas.pressure)`.
 
-    @property
-    def pressure(self) -> Band:
-        """As `density`."""
-        return self._own_part("pressure")
+        Each is a number, a function of `(x, y)`, or an array for the whole grid or for this rank's
+        cells. The other fields stay as they are. A bad value raises, and changes nothing.
+        """
+        self._solver.replace(initial.changed(self._solver.u, changes))
 
     def gather(self, field: str = "density") -> Band:
         """A field of the whole grid, on every rank."""
@@ -174,10 +198,26 @@ class Simulation:
             if block.is_root and file.exists() and not (overwrite or file in self._own_files):
                 raise FileExistsError(f"{path} exists: choose another name, or pass overwrite=True")
         checkpoint.write(file, self._solver)
-        self._own_files.add(file)
+        self._own_files.append(file)
+
+    def snapshot(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Adds the present state to a folder's series, and returns the file for `yt.load`.
+
+        The folder is then one for ParaView and `animate` too. A run that was loaded from there
+        continues its series. Other snapshots, or ones after the checkpoint, go only if it is asked.
+        """
+        solver, place = self._solver, Path(folder).resolve()
+        solver.require_sound()
+        if place not in self._series:
+            start = self._starts.get(place, -math.inf)
+            self._series[place] = output.open_series(place, solver, start, overwrite=overwrite)
+        series = self._series[place]
+        series.add(solver.u, solver.t)
+        series.flush()
+        return Path(folder, series.listed[-1][1]).with_suffix(".gdf")
 
     def _field(self, name: str) -> Field:
-        return fields.primitive(name, fields.stored(self._solver.u), self._solver.deck.gas)
+        return fields.primitive(name, fields.stored(self._solver.u), self._solver.deck)
 
     def _own_part(self, name: str) -> Band:
         block, field = self._solver.block, self._field(name)

@@ -18,11 +18,10 @@ import numpy as np
 
 import triga as tg
 from triga import mpi
-from triga.hydro import fields, initial, kernels, tuning
+from triga.hydro import faults, fields, initial, kernels, tuning
 from triga.hydro.block import Band, Block
 from triga.hydro.deck import MINI_APP_FLOOR, Deck, limit
-from triga.hydro.kernels import GHOSTS, NEGATIVE, NOT_FINITE
-from triga.hydro.stepper import INSIDE, NO_FAULT, Stepper
+from triga.hydro.stepper import Stepper
 from triga.hydro.units import REMEDIES, Units
 
 
@@ -30,7 +29,8 @@ from triga.hydro.units import REMEDIES, Units
 class Result:
     """The end of a run: the state `u` at time `t`, after `nstep` steps.
 
-    `u[4, ny, nx]` holds the density, the x and y momenta, and the total energy per volume.
+    `u[4, ny, nx]` holds the density, the x and y momenta, and the total energy per volume. Each
+    tracer adds a field: its mass per volume.
     """
 
     u: Band
@@ -46,15 +46,6 @@ class Moment(NamedTuple):
     nstep: int = 0
 
 
-class Fault(NamedTuple):
-    step: int
-    j: int
-    i: int
-
-    def __str__(self) -> str:
-        return f"in step {self.step}, at cell (i, j) = ({self.i}, {self.j})"
-
-
 class Solver:
     """A state on the current devices, ready to `run`."""
 
@@ -68,21 +59,37 @@ class Solver:
     ) -> None:
         """A run that goes on has its `moment`, and keeps the `units` that it began with."""
         self.deck, self.block = deck, Block(deck, comm)
-        if any(theirs != deck for theirs in self.block.comm.allgather(deck)):
+        if any(theirs != deck.settings for theirs in self.block.comm.allgather(deck.settings)):
             raise ValueError("the ranks were given different settings")
         self.t, self.dt, self.nstep = moment or Moment()
         self.is_sound = True  # until a batch fails or is cut short
         self._has_warned = False
         self._stepper = stepper = Stepper(deck, self.block)
-        self.u = stepper.u[:, INSIDE, INSIDE]  #: this rank's cells
+        self.u = stepper.cells  #: this rank's cells
         clock = stepper.clock
         clock.t[()], clock.dt[()], clock.step[()] = self.t, self.dt, self.nstep
         with mpi.together(self.block.comm):
             start(self.u, self.block, deck)
+            entering = stepper.entering(self.t)
         self.units = None  #: those of the sweeps, unless they are the user's
         if deck.needs_units:
-            self.units = units or initial.own_units(self.u, self.block, deck)
+            self.units = units or initial.own_units(self.u, entering, self.block, deck)
         self.prepare()
+
+    def replace(self, fill: initial.Start) -> None:
+        """Goes on from another state. If that is refused, the old one stays."""
+        self.require_sound()
+        new = self._stepper.spare_cells
+        with mpi.together(self.block.comm):
+            fill(new, self.block, self.deck)
+            entering = self._stepper.entering(self.t)
+        if self.units:
+            self.units = initial.own_units(new, entering, self.block, self.deck, self.units)
+        self.is_sound = False
+        self.u[...] = new
+        self.dt = self._stepper.clock.dt[()] = 0.0
+        self.prepare()
+        self.is_sound = True
 
     def prepare(self) -> None:
         """Makes the current devices the ones that take the steps."""
@@ -148,7 +155,7 @@ class Solver:
         steps = min(most_steps, steps_left + 1, self._longest_batch)
         self.is_sound = False
         self._run_steps(max(1, int(steps)), until, may_end=steps_left < 2 * steps)
-        self._check_faults()
+        self._check_faults(until)
         self.is_sound = True
 
     def require_sound(self) -> None:
@@ -163,15 +170,20 @@ class Solver:
     def _run_steps(self, count: int, until: float, may_end: bool = True) -> None:
         clock = self._stepper.clock
         clock.until[()] = until
+        if self.nstep % 2 and not self.dt:
+            self._stepper.choose_length()
         self._stepper.queue(self.nstep, count, may_end)
         self.t, self.dt, self.nstep = float(clock.t), float(clock.dt), int(clock.step)
 
-    def _check_faults(self) -> None:
-        found = self.block.comm.allgather(self._first_faults(self._stepper.faults))
-        negative, not_finite = (
-            min((faults[kind] for faults in found if kind in faults), default=None)
-            for kind in (NEGATIVE, NOT_FINITE)
+    def _check_faults(self, until: float) -> None:
+        block, deck = self.block, self.deck
+        found = faults.first_of_each_kind(
+            self._stepper.faults, block.rows.start, deck.nx, block.comm
         )
+        negative, not_finite = found.pop(faults.NEGATIVE, None), found.pop(faults.NOT_FINITE, None)
+        for kind, fault in sorted(found.items(), key=lambda each: each[1].step):
+            if not (not_finite and not_finite.step < fault.step):
+                raise FloatingPointError(faults.OF_FUNCTIONS[kind].format(fault))
         if negative and not (not_finite and not_finite <= negative):
             message = f"the density became negative {negative}"
             if self.deck.safeguards or (self.deck.smallr or 0) <= MINI_APP_FLOOR:
@@ -182,18 +194,10 @@ class Solver:
         if not_finite:
             message = f"the state became NaN or infinite {not_finite}"
             raise FloatingPointError(f"{message}: {advice(self.deck)}")
-        if not self.dt > 0:
+        if not self.dt > 0 or self.t + self.dt == self.t < until:
             message = f"the time step became {self.dt} by step {self.nstep}"
-            raise FloatingPointError(f"{message}: {advice(self.deck)}")
-
-    def _first_faults(self, by_row: tg.Array) -> dict[int, Fault]:
-        first = {}
-        for kind, codes in enumerate(by_row.numpy().T):
-            if len(rows := np.flatnonzero(codes != NO_FAULT)):
-                steps, columns = np.divmod(codes[rows], self.deck.nx)
-                row = self.block.rows.start + rows - GHOSTS
-                first[kind] = min(map(Fault, steps.tolist(), row.tolist(), columns.tolist()))
-        return first
+            why = "is one of its functions singular?" if deck.functions else advice(deck)
+            raise FloatingPointError(f"{message}: {why}")
 
 
 def marks_after(t: float, deck: Deck) -> Iterator[float]:

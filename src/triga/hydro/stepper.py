@@ -13,16 +13,16 @@ from rich import filesize
 
 import triga as tg
 from triga import mpi
-from triga.hydro import kernels, tuning
+from triga.hydro import faults, forcing, inflows, kernels, sources, tuning
 from triga.hydro.block import Block
 from triga.hydro.clock import Clock, Pace, tick
-from triga.hydro.deck import OUTFLOW, WALL, Deck
-from triga.hydro.gas import Gas, conserved, signal_speed
-from triga.hydro.kernels import GHOSTS, Ends, Patch, X, Y
+from triga.hydro.deck import Deck, limit
+from triga.hydro.gas import Conserved, Gas, signal_speed
+from triga.hydro.keys import INFLOW, OUTFLOW, SIDES, WALL
+from triga.hydro.patch import GHOSTS, Ends, Patch, X, Y
 from triga.hydro.units import Units, converted
 
 EVEN, ODD = 0, 1
-NO_FAULT = np.iinfo(np.int64).max
 INSIDE = slice(GHOSTS, -GHOSTS)
 GHOST_LAYERS = slice(None, GHOSTS), slice(-GHOSTS, None)
 
@@ -31,9 +31,29 @@ class Stepper:
     def __init__(self, deck: Deck, block: Block) -> None:
         self.deck, self.block = deck, block
         refuse_unless_it_fits(deck, block)
-        self.u, self._spare = self._allocate(), self._allocate()
+        self._u, self._spare = self._allocate(), self._allocate()
+        self.cells = self._u[:, INSIDE, INSIDE]
         self.clock = Clock.stopped(deck.dtype)
-        self.faults = tg.full((self.u.shape[1], 2), NO_FAULT, np.int64)
+        self.faults = tg.full((block.shape[0], len(faults.KINDS)), faults.NONE, np.int64)
+        self._inflows = forcing.bind_inflows(deck, block, deck.gas)
+
+    @property
+    def spare_cells(self) -> tg.Array:
+        """Room for another state, which is free between steps."""
+        return self._spare[:, INSIDE, INSIDE]
+
+    def entering(self, t: float) -> list[Conserved]:
+        """The gases that flow in at this time, on this rank."""
+        cells = self.deck.inflows
+        for side, inflow in self._inflows.items():
+            inflows.admit(inflow._replace(gas=self.deck.gas), np.array([t, 0.0]), self._log(EVEN))
+            states = inflow.states.numpy()[:4].astype(np.float64)
+            if len(places := np.flatnonzero(np.isnan(states[0]))):
+                where = f"at t = {t:g} and {'yx'[inflow.axis]} = "
+                where += f"{(inflow.first + places[0] + 0.5) * inflow.dx:g}"
+                raise ValueError(f"inflow_{side} {faults.NO_GAS.format(where)}")
+            cells += [Conserved(*cell) for cell in states.T.tolist() if cell[0] > 0]
+        return cells
 
     def prepare(self, units: Units) -> None:
         """Records an even step and an odd one for the current devices, and gauges the state."""
@@ -41,30 +61,64 @@ class Stepper:
         self.devices = tg.devices(current=True)
         self.tuning = tuning.GPU if any(device.is_gpu for device in self.devices) else tuning.CPU
         stretches = kernels.count_stretches(self.block.shape[1], self.tuning.group_size)
-        self._speeds = tg.zeros((self.u.shape[1], stretches), deck.dtype)
+        self._speeds = tg.zeros((self._u.shape[1], stretches), deck.dtype)
         self._method = deck.method(units)
-        conversion = units.conversion(deck.dtype, self._method.gas.least_density)
+        floor = self._method.gas.least_density
+        conversion = units.conversion(deck.dtype, floor)
         self._conversion = conversion if deck.needs_units else None
         dx, *gravity = (each / units.speed for each in (deck.dx, deck.gravity_x, deck.gravity_y))
         self._pulls = [self._pull(axis, gravity[axis] * dx) for axis in (X, Y)]
-        least_speed = least_signal_speed(deck, units, self._method.gas)
-        reach, strongest = deck.courant_factor * dx, max(map(abs, gravity))
-        self._pace = Pace(dx, reach, strongest, least_speed, deck.exact_times)
+        self._pace = Pace(
+            dx=dx,
+            reach=deck.courant_factor * dx,
+            gravity=max(map(abs, gravity)),
+            least_speed=least_signal_speed(deck, units, self._method.gas),
+            longest=limit(deck.dtmax),
+            lands=deck.exact_times,
+            speed_unit=units.speed,
+        )
+        gas = deck.gas._replace(least_density=floor * units.density)
+        self._forcing = forcing.Forcing(
+            tuple(inflow._replace(gas=gas) for inflow in self._inflows.values()),
+            forcing.bind_source(deck, self.block, gas, self.cells, conversion),
+        )
 
         self.clock.ratios[...] = 0
-        self._sweep(X, self._spare, self.u, EVEN, gauging=True)
+        if self._forcing.source:  # which tries the function, and changes nothing
+            with mpi.together(self.block.comm):
+                sources.act(self._forcing.source, np.array([self.clock.t, 0.0]), 0, self._log(EVEN))
+                tg.wait()
+        else:
+            self._sweep(X, self._spare, self._u, EVEN, gauging=True)
         self._recordings = self._record(EVEN), self._record(ODD), self._record(EVEN, ODD)
 
     def _record(self, *parities: int) -> tg.Recording:
         """In a time loop each sweep would be compiled twice, once for each buffer."""
-        u, spare, speeds = self.u, self._spare, self._speeds[INSIDE]
         with tg.record() as recording:
-            tick(self.clock, self._pace, speeds, self.block.grid, parities[0], parities[-1])
+            self._tick(parities[0], parities[-1])
             for parity in parities:
-                first, second = (X, Y) if parity == EVEN else (Y, X)
-                self._sweep(first, spare, u, parity)
-                self._sweep(second, u, spare, parity, gauging=second == X)
+                self._step(parity)
         return recording
+
+    def _tick(self, first: int, last: int) -> None:
+        speeds, grid = self._speeds[INSIDE], self.block.grid
+        tick(self.clock, self._pace, speeds, self._forcing, grid, first, last)
+
+    def _step(self, parity: int) -> None:
+        times, log, source = self.clock.times[parity], self._log(parity), self._forcing.source
+        first, second = (X, Y) if parity == EVEN else (Y, X)
+        for inflow in self._forcing.inflows:
+            inflows.admit(inflow, times, log)
+        if source:
+            sources.act(source, times, 0, log)
+        self._sweep(first, self._spare, self._u, parity)
+        self._sweep(second, self._u, self._spare, parity, gauging=second == X and not source)
+        if source:
+            sources.act(source, times, 1, log)
+
+    def choose_length(self) -> None:
+        """For a state that is new in the middle of a pair of steps."""
+        self._tick(EVEN, -1)
 
     def queue(self, first: int, count: int, may_end: bool = False) -> None:
         """Takes steps, from the one of this number. Those after the time to stop have no length.
@@ -85,17 +139,15 @@ class Stepper:
     def _sweep(
         self, axis: int, out: tg.Array, u: tg.Array, parity: int, *, gauging: bool = False
     ) -> None:
-        block, clock = self.block, self.clock
+        block = self.block
         patch = Patch(
             out=out,
             u=u,
+            tracers=len(self.deck.tracers),
             ends=self._ends(axis),
             pull=self._pulls[axis],
-            faults=self.faults,
-            first_column=block.columns.start,
-            nx=self.deck.nx,
-            step=clock.numbers[parity, ...],
-            ratio=clock.ratios[parity, ...],
+            log=self._log(parity),
+            ratio=self.clock.ratios[parity, ...],
             units=self._conversion,
         )
         if axis == X:
@@ -105,31 +157,47 @@ class Stepper:
             rows = self.tuning.rows(math.prod(block.shape))
             kernels.sweep_y(patch, self._method, rows, block.grid)
 
+    def _log(self, parity: int) -> faults.Log:
+        step = self.clock.numbers[parity, ...]
+        return faults.Log(self.faults, step, self.block.columns.start, self.deck.nx)
+
+    def _outer_kinds(self, axis: int) -> dict[int, str]:
+        """By end. An inflow is a wall wherever its function gives no gas."""
+        kinds = {}
+        for end, side in self.block.outer_sides(axis):
+            kind = self.deck.boundary(side)
+            kinds[end] = WALL if kind == INFLOW and side in self._inflows else kind
+        return kinds
+
     def _ends(self, axis: int) -> Ends:
-        kinds = {end: self.deck.boundary(side) for end, side in self.block.outer_sides(axis)}
+        kinds = self._outer_kinds(axis)
         low, high = (GHOSTS * (kinds.get(end) in (WALL, OUTFLOW)) for end in (0, 1))
-        length = self.u.shape[2 - axis]
-        return Ends(low, length - high, (kinds.get(0) == WALL, kinds.get(1) == WALL))
+        first, last = (
+            self._inflows[side].states if end in kinds and side in self._inflows else None
+            for end, side in enumerate(SIDES[axis])
+        )
+        are_walls = kinds.get(0) == WALL, kinds.get(1) == WALL
+        return Ends(low, self._u.shape[2 - axis] - high, are_walls, (first, last))
 
     def _allocate(self) -> tg.Array:
-        """A buffer, in which the ghosts of inflows are set once and for all."""
+        """A buffer, in which the ghosts of fixed inflows are set once and for all."""
         nx, dtype = self.block.shape[1], np.dtype(self.deck.dtype)
         before, _ = tuning.padding(nx, dtype.itemsize)
-        u = tg.zeros(padded_shape(self.block, dtype.itemsize), dtype)
+        u = tg.zeros(padded_shape(self.deck, self.block), dtype)
         u = u[:, :, before : before + nx + 2 * GHOSTS]
         for axis in (X, Y):
             for end, side in self.block.outer_sides(axis):
-                if q := self.deck.inflow(side):
-                    cell = np.array(conserved(q, self.deck.gas))
+                if state := self.deck.inflow(side):
+                    cell = np.array(self.deck.cell(state))
                     u[layers(axis, GHOST_LAYERS[end])] = cell[:, None, None]
         return u
 
     def _pull(self, axis: int, strength: float) -> tg.Array | None:
         if not strength:
             return None
-        pull = np.full(self.u.shape[2 - axis], strength, self.deck.dtype)
-        for end, side in self.block.outer_sides(axis):
-            if self.deck.boundary(side) == WALL:
+        pull = np.full(self._u.shape[2 - axis], strength, self.deck.dtype)
+        for end, kind in self._outer_kinds(axis).items():
+            if kind == WALL:
                 pull[GHOST_LAYERS[end]] *= -1
         return tg.array(pull)
 
@@ -144,15 +212,15 @@ def least_signal_speed(deck: Deck, units: Units, gas: Gas) -> float:
     return float(max([gas.least_sound_speed, *speeds]))
 
 
-def padded_shape(block: Block, itemsize: int) -> tuple[int, int, int]:
-    ny, nx = block.grid.local_shape
-    return 4, ny, nx + sum(tuning.padding(block.shape[1], itemsize))
+def padded_shape(deck: Deck, block: Block) -> tuple[int, int, int]:
+    (ny, nx), itemsize = block.grid.local_shape, np.dtype(deck.dtype).itemsize
+    return deck.shape[0], ny, nx + sum(tuning.padding(block.shape[1], itemsize))
 
 
 def refuse_unless_it_fits(deck: Deck, block: Block) -> None:
     """What the accelerators cannot hold stays on the host, which a machine's ranks share."""
     devices, itemsize = tg.devices(current=True), np.dtype(deck.dtype).itemsize
-    needed = 2 * math.prod(padded_shape(block, itemsize)) * itemsize
+    needed = 2 * math.prod(padded_shape(deck, block)) * itemsize
     room = sum(device.free_memory for device in devices if device.kind != "cpu")
     machine, (host,) = socket.gethostname(), tg.devices("cpu")
     demands = block.comm.allgather((machine, needed if needed > room else 0))

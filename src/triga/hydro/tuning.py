@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from triga.hydro.kernels import GHOSTS
+from triga.hydro.patch import GHOSTS
 
 
 class Tuning(NamedTuple):

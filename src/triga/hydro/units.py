@@ -46,6 +46,12 @@ class Units(NamedTuple):
     def amid(cls, densities: Sequence[float], speeds: Sequence[float], dtype: str) -> "Units":
         return cls(*(middle(values, ROOM[dtype].most) for values in (densities, speeds)))
 
+    def have_room(self, densities: Sequence[float], speeds: Sequence[float], dtype: str) -> bool:
+        """Whether a gas that has changed can keep these units."""
+        room, largest = ROOM[dtype], (max(densities) / self.density, max(speeds) / self.speed)
+        is_above_floor = min(densities) >= room.least_density * self.density
+        return is_above_floor and all(2.0**-10 <= each <= 2 * room.most for each in largest)
+
     @property
     def inverse(self) -> "Units":
         return Units(1 / self.density, 1 / self.speed)
@@ -73,10 +79,11 @@ def middle(values: Sequence[float], most: float) -> float:
     return 2.0 ** math.floor(max(0.5 * (low + high), high - math.log2(most)))
 
 
-def limits_of_storage(cells: Conserved, dtype: str) -> list[tuple[Any, str]]:
+def limits_of_storage(cells: Sequence[Any], dtype: str) -> list[tuple[Any, str]]:
     """Where cells can be stored, and what is wrong elsewhere. A gas needs some room to thin out."""
     tiny, largest = float(np.finfo(dtype).tiny), float(np.finfo(dtype).max)
-    has_digits = (cells.mass >= 2**10 * tiny) & ((cells.energy >= tiny) | (cells.energy == 0))
+    mass, energy = cells[0], cells[3]
+    has_digits = (mass >= 2**10 * tiny) & ((energy >= tiny) | (energy == 0))
     return [
         (np.max(np.abs(cells), axis=0) <= largest, f"overflows {dtype}"),
         (has_digits, f"underflows {dtype}"),

@@ -1,0 +1,78 @@
+"""The user's functions, bound to one rank's cells so that kernels can call them."""
+
+import collections
+import functools
+import inspect
+from typing import NamedTuple
+
+import triga as tg
+from triga.hydro.block import Block
+from triga.hydro.deck import Deck
+from triga.hydro.gas import FIELDS, Gas
+from triga.hydro.inflows import Inflow
+from triga.hydro.keys import SIDES, Function
+from triga.hydro.patch import X, Y
+from triga.hydro.sources import Source
+from triga.hydro.units import Conversion
+
+
+class Forcing(NamedTuple):
+    inflows: tuple[Inflow, ...]
+    source: Source | None
+
+
+def bind_inflows(deck: Deck, block: Block, gas: Gas) -> dict[str, Inflow]:
+    """By side. A rank that does not touch one has no places on it, but runs the same kernels."""
+    bound = {}
+    for axis, along, size in [(X, block.rows, deck.width), (Y, block.columns, deck.height)]:
+        for end, side in enumerate(SIDES[axis]):
+            if (function := deck.functions.get(f"inflow_{side}")) is None:
+                continue
+            if not takes(function, 3):
+                raise ValueError(f"inflow_{side} must be a function of (x, y, t)")
+            places = 0 if block.has_neighbour(axis, end) else len(along)
+            bound[side] = Inflow(
+                function=function,
+                axis=axis,
+                tracers=len(deck.tracers),
+                states=tg.zeros((deck.shape[0], places), deck.dtype),
+                first=along.start,
+                beside=end * (block.shape[1 - axis] - 1),
+                position=end * size,
+                dx=deck.dx,
+                gas=gas,
+            )
+    return bound
+
+
+def bind_source(
+    deck: Deck, block: Block, gas: Gas, cells: tg.Array, units: Conversion
+) -> Source | None:
+    if deck.source is None:
+        return None
+    if not (takes(deck.source, 4) or takes(deck.source, 3)):
+        raise ValueError("source must be a function of (x, y, t, gas), or of (x, y, t)")
+    return Source(
+        function=deck.source,
+        cell_type=None if takes(deck.source, 3) else cell_type(deck.tracers),
+        tracers=len(deck.tracers),
+        cells=cells,
+        first_row=block.rows.start,
+        first_column=block.columns.start,
+        dx=deck.dx,
+        gas=gas,
+        safeguards=units if deck.safeguards else None,
+    )
+
+
+def takes(function: Function, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+@functools.cache  # so that like simulations share their kernels
+def cell_type(tracers: tuple[str, ...]) -> type:
+    return collections.namedtuple("Cell", [*FIELDS, *tracers])
