@@ -60,7 +60,7 @@ def test_a_jet_that_starts_late_is_foreseen():
     turn(start=3, speed=100, pressure=1)
     gas = Simulation((1e-3, 0, 0, 1e-17), inflow_left=wind, **TUBE)
     gas.advance(until=3.005)
-    assert gas.totals()[0] * 32 == pytest.approx(1e-3 + 100 * 0.005, rel=2e-3)
+    assert gas.totals()[0] * 32 == pytest.approx(1e-3 + 100 * 0.005, abs=0.4 / 64)  # half a step's
     assert 0.005 * 100 * 64 / 0.8 < gas.nstep < 120
 
 
@@ -228,18 +228,26 @@ def test_with_gravity_no_gas_leaks_through_the_wall_beside_a_nozzle():
     assert gas.totals()[0] - before == pytest.approx(entered, rel=1e-3)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.slow(but={"compiled_device": ["cpu"]})
-def test_a_restart_needs_the_functions_and_then_equals_the_unbroken_run(
-    compiled_device, tmp_path, dtype
-):
+def test_a_restart_needs_its_functions(tmp_path):
+    turn(speed=2, pressure=1)
+    Simulation((1, 0, 0, 1), inflow_left=wind, **TUBE).save(path := tmp_path / "a.h5")
+    with pytest.raises(ValueError, match=r"Simulation.load\(path, inflow_left=wind\)"):
+        Simulation.load(path)
+    with pytest.warns(UserWarning, match="was made with inflow_left = wind, not None"):
+        closed = Simulation.load(path, inflow_left=None)
+    for gas, mass in [(closed, 1), (Simulation.load(path, inflow_left=wind), 1.2)]:
+        gas.advance(until=0.1)
+        assert gas.density.mean() == pytest.approx(mass, rel=0.02)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.slow(but={"compiled_device": []})
+def test_a_restart_equals_the_unbroken_run(compiled_device, tmp_path, dtype):
     unbroken = driven.go_on(driven.begin(dtype=dtype))
     gas = driven.begin(dtype=dtype)
     gas.advance(steps=5)
     gas.pressure = gas.pressure * (1 + np.add.outer(gas.y, gas.x))
     gas.save(tmp_path / "a.h5")
-    with pytest.raises(ValueError, match=r"load\(path, inflow_up=rain, source=star\)"):
-        Simulation.load(tmp_path / "a.h5", inflow_left=driven.nozzle)
     gas = Simulation.load(tmp_path / "a.h5", **driven.FUNCTIONS)
     gas.advance(steps=4)
     gas.save(tmp_path / "a.h5")

@@ -5,12 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
-from tests.hydro.support import difference, read_with_vtk
+import triga as tg
+from tests.hydro import driven
+from tests.hydro.support import difference, read_with_vtk, read_with_yt
 from triga import hydro
 from triga.hydro import pictures, snapshots
 
@@ -48,12 +53,50 @@ def test_the_command_on_six_ranks_and_then_on_one(mpiexec, tmp_path):
     nodes = 0.05 * np.arange(32), 0.05 * np.arange(24)
     last, single = folder / "Hydro_0004.pvtr", expected.u.astype(np.float32)
     np.testing.assert_equal(read_with_vtk(last), (expected.t, *nodes, single))
+    with h5py.File(last.with_suffix(".gdf")) as hdf:
+        for number, (i, j, _) in enumerate(hdf["grid_left_index"]):
+            (piece,) = hdf[f"data/grid_{number:010}/density"]
+            np.testing.assert_array_equal(piece, single[0, j:, i:][: len(piece), : piece.shape[1]])
+        assert hdf["grid_dimensions"][:].prod(axis=1).sum() == 31 * 23
     frame = pictures.sampled(last, "density", pictures.read_settings(folder))
     np.testing.assert_array_equal(frame, single[0])
 
     resumed = hydro.Simulation.load(folder / "checkpoint.h5")
     resumed.advance(steps=6)
     np.testing.assert_array_equal(resumed.density, hydro.run(deck, nstepmax=21).u[0])
+
+
+DRIVEN = """
+import sys, driven, triga as tg
+with tg.on(sys.argv[1]):
+    gas = driven.go_on(driven.begin())
+    gas.save("a.h5")
+    gas.snapshot("out")
+"""
+
+
+@pytest.mark.parametrize(
+    ("ranks", "device"),
+    [
+        pytest.param(4, "cpu", marks=pytest.mark.slow),
+        pytest.param(2, "cuda", marks=pytest.mark.gpu),
+    ],
+)
+@pytest.mark.timeout(900)
+def test_functions_and_tracers_give_the_bits_of_one_rank(mpiexec, tmp_path, ranks, device):
+    with tg.on(device):
+        gas = driven.go_on(driven.begin())
+    gas.save(tmp_path / "alone.h5")
+    shutil.copy(HERE / "driven.py", tmp_path)
+    result = mpiexec(ranks, "-c", DRIVEN, device, cwd=tmp_path, timeout=800)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (tmp_path / "a.h5").read_bytes() == (tmp_path / "alone.h5").read_bytes()
+    expected = [gas.gather(name).astype(np.float32) for name in ("pressure", "dye")]
+    found = read_with_vtk(tmp_path / "out/Hydro_0001.pvtr", ["pressure", "dye"])[-1]
+    np.testing.assert_equal(found, expected)
+    if find_spec("yt"):
+        ds = import_module("yt").load(tmp_path / "out/Hydro_0001.gdf")
+        np.testing.assert_equal(read_with_yt(ds, ["pressure", "dye"]), expected)
 
 
 KILLED_WHILE_SAVING = """

@@ -113,6 +113,51 @@ def test_a_run_that_has_blown_up_neither_goes_on_nor_is_saved(tmp_path):
     assert (Simulation.load(tmp_path / "good.h5").density == 1).all()
 
 
+def test_a_change_touches_only_what_it_names():
+    gas = Simulation(ripple, nx=9, ny=8)
+    gas.advance(steps=3)
+    before, stored = state(gas), gas._solver.u.numpy().copy()
+    gas.density = np.where(gas.x > 4, 5, gas.density)
+    np.testing.assert_allclose(state(gas)[1:], before[1:], rtol=1e-14)
+    np.testing.assert_array_equal(gas._solver.u.numpy()[..., :4], stored[..., :4])
+    gas.set(velocity_x=lambda x, y: y - x, pressure=2)
+    np.testing.assert_allclose(gas.velocity_x, np.subtract.outer(gas.y, gas.x), atol=1e-15)
+    assert (gas.density[:, 4:] == 5).all()
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e60])
+@pytest.mark.parametrize("steps", [2, 3])
+def test_after_a_change_it_goes_on_as_a_new_gas_would(scale, steps):
+    """The step that was chosen, and the units, were those of a far colder gas."""
+    blast = np.tile(np.where(np.arange(9) < 3, scale, 0.1 * scale), (8, 1))
+    gas, fresh = Simulation((1, 0, 0, 1e-30), nx=9, ny=8), Simulation((1, 0, 0, blast))
+    for _ in range(steps):
+        gas.advance(until=gas.t + scale**-0.5, steps=1)
+    gas.pressure = blast
+    gas.advance(steps=1)
+    fresh.advance(steps=1)
+    np.testing.assert_allclose(gas.pressure, fresh.pressure, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"pressure": lambda x, y: 7 - y}, r"pressure is negative at cell .* \(0, 7\)"),
+        ({"density": np.ones((9, 8))}, r"density has shape \(9, 8\), but .* \(8, 9\)"),
+        ({"temperature": 1}, "no field 'temperature'"),
+        ({"density": lambda x, y: 1e-60 ** (y > 4)}, "too far apart"),
+    ],
+)
+def test_a_bad_change_changes_nothing(monkeypatch, changes, complaint):
+    monkeypatch.setattr(block, "BAND", 18)
+    gas, untouched = (Simulation(ripple, nx=9, ny=8) for _ in range(2))
+    with pytest.raises(ValueError, match=complaint):
+        gas.set(velocity_y=3, **changes)
+    for each in (gas, untouched):
+        each.advance(steps=3)
+    np.testing.assert_array_equal(state(gas), state(untouched))
+
+
 def test_plot(tmp_path):
     gas = Simulation(ripple, nx=30, ny=20, dx=0.1)
     figure = gas.plot("velocity_x")

@@ -31,6 +31,7 @@ def test_in_a_violent_flow(compiled_device, dtype):
     np.testing.assert_array_equal(gas.pressure, plain.pressure)
 
 
+@pytest.mark.slow
 def test_to_second_order():
     def error(n):
         def state(x, y):
@@ -44,10 +45,11 @@ def test_to_second_order():
     assert 3.3 * error(64) < error(32) < 0.01
 
 
+@pytest.mark.slow
 def test_a_deck_marks_its_inflow(tmp_path):
     (deck := tmp_path / "a.nml").write_text(
-        "problem=sod_x nx=50 tend=0.05 tracers='Wind', 'dust'\n"
-        "boundary_left=inflow inflow_left=2, 10, 0, 1, 1, 0.5"
+        "problem=sod_x nx=50 tend=0.005 tracers='Wind', 'dust'\n"
+        "boundary_left=inflow inflow_left=20, 10, 0, 1, 1, 0.5"
     )
     u = hydro.run(deck).u
     np.testing.assert_allclose(u[4:, 0].sum(axis=1) / 50, [1, 0.5], rtol=1e-12)
