@@ -1,4 +1,4 @@
-"""A run that uses everything: inflows that are functions, a source, tracers, gravity and a change."""
+"""A run with everything: inflows that are functions, a source, tracers, gravity and a change."""
 
 import math
 

@@ -189,7 +189,7 @@ def test_a_changed_global_counts_from_the_next_advance():
 
 @pytest.mark.slow
 def test_bremsstrahlung_in_cgs_and_float32():
-    """The temperature reaches zero in a finite time, and the square of a density is not a float32."""
+    """The heat runs out in a finite time, and the square of this density is no float32."""
 
     def cooling(x, y, t, gas):
         return 0, 0, 0, -1e17 * gas.density**2 * math.sqrt(gas.pressure / gas.density)
