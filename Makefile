@@ -2,15 +2,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA ?= cuda13
 OPEN_MPI := $(VENV)/openmpi/bin/mpiexec
 
 # Kernels need a C compiler. Where the system has none, the `cc` extra brings one.
 CC_EXTRA := $(if $(shell command -v $(firstword $(TRIGA_CC) cc)),,cc)
 comma := ,
-pip := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Python compiles the few modules that are imported, once, where pip would compile them all.
+unexport PYTHONDONTWRITEBYTECODE
+pip := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 install = $(pip) --editable '.$(if $(1),[$(1)])'
 
-.PHONY: demo docs test test-gpu lint
+.PHONY: demo docs test test-gpu lint suite opencl gfortran
 
 demo: $(VENV)/.installed
 	$(BIN)/triga hydro examples/wavy.nml
@@ -18,20 +21,26 @@ demo: $(VENV)/.installed
 docs: $(VENV)/.installed-test
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict  # into build/site
 
-test: lint docs $(OPEN_MPI)
-	-.ci/ensure-opencl $(VENV)  # without it, OpenCL's tests skip, or fail if CI=true
-	-.ci/ensure-gfortran $(VENV)  # and so do Fortran's
-	$(BIN)/python -m compileall -q -j 0 src  # for the many processes that tests start
+test: lint docs suite
+
+suite: opencl gfortran $(OPEN_MPI)
 	$(BIN)/python -m pytest -n auto --dist worksteal  # neighbouring tests share kernels
 
 test-gpu: $(VENV)/.installed-test $(OPEN_MPI)
-	$(call install,cuda)
+	$(call install,$(CUDA))
 	$(BIN)/python -m pytest -n 4 --require-gpu
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Where one of these two cannot be had, its tests skip, or fail if CI=true.
+opencl: $(VENV)/.installed-test
+	-.ci/ensure-opencl $(VENV)
+
+gfortran: | $(BIN)/python
+	-.ci/ensure-gfortran $(VENV)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -13,6 +13,7 @@ import pytest
 
 import triga as tg
 from tests.mpi import libraries
+from triga.backends.cpu.toolchain import Toolchain
 from triga.backends.cuda import nvrtc as compiler
 from triga.backends.host import placement
 
@@ -23,6 +24,8 @@ COMPILED = [
     pytest.param("cuda", marks=pytest.mark.gpu),
     pytest.param("opencl-gpu", marks=pytest.mark.gpu),
 ]
+QUICK_CC = "cc -O1"  # which compiles in two thirds of the time
+FULLY_OPTIMISED = "tests/fuzz/", "tests/conformance/test_floats", "tests/conformance/test_integers"
 
 
 def pytest_addoption(parser):
@@ -65,9 +68,11 @@ def pytest_configure(config):
     os.environ["TRIGA_DEVICES"] = "cpu"  # a test that names no device means the same everywhere
     # With a worker on every core, BLAS's threads would only spin while they wait for one another.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # PoCL's optimiser takes longer than these small kernels run. The slow tests keep it.
+    # Optimisers take longer than these small kernels run. The slow tests keep them.
     if not config.getoption("--slow"):
         os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+        if shutil.which("cc"):
+            os.environ.setdefault("TRIGA_CC", QUICK_CC)
     gc.set_threshold(50_000)  # the compiler makes many objects, and few cycles
     # A job that a shell starts in the background ignores Ctrl-C, which some tests send.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -81,6 +86,20 @@ def frozen_heap():
     """
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def full_optimiser(request):
+    """Gives -O2 back to the tests that are likeliest to catch the C compiler's optimiser."""
+    load = Toolchain.load
+
+    def optimised(toolchain, source, flags=()):
+        return load(toolchain, source, ["-O2"] * (toolchain.name == QUICK_CC) + [*flags])
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.nodeid.startswith(FULLY_OPTIMISED):
+            patch.setattr(Toolchain, "load", optimised)
+        yield
 
 
 @cache
