@@ -4,8 +4,8 @@ The dense solvers compare the 1-norms of the probes' solutions with the limit, w
 ‖A⁻¹‖ by a factor of n. A band may have millions of rows, so here the probes bound the ∞-norm
 instead, which loses only √n. Let r be the row of A⁻¹ with the largest 1-norm, which is at most
 √n ‖r‖₂. A probe g is uniform in a cube, and no section of a unit cube has an area above √2 (Ball's
-theorem). So the chance that |r g| is below ‖r‖₂ / (√2 MARGIN) is at most 1 / MARGIN, as it is
-there. For a complex r, that holds of the larger of its two parts, which costs another √2.
+theorem). So the chance that |r g| is below ‖r‖₂ / (√2 m) is at most 1 / m, and the margin m is
+chosen to make it 2⁻³² for all the probes together. A complex r costs another √2.
 """
 
 import functools
@@ -46,7 +46,8 @@ class Factors(ABC):
         if bound * self.inverse_bound < limit:
             return False
         solved = self._solved_probes()
-        likely = 2 * condition.MARGIN * math.sqrt(self.n) * heaviest_column(solved.ravel("K")[None])
+        margin = 2 ** (32 / solved.shape[1])
+        likely = 2 * margin * math.sqrt(self.n) * heaviest_column(solved.T)
         if bound * likely < limit:
             return False
         norm = float(self.band.norms().max())

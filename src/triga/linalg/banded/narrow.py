@@ -2,6 +2,10 @@
 
 The narrowest go to the kernels in `recurrences`, and the others to LAPACK's blocked routines, which
 leave their factors in the same form. The kernels do all the substitutions.
+
+A solve may cost less here than the probes of its condition do. So it first bounds ‖A⁻¹‖ by giving
+every element of the factors the sign that makes things worst. That is exact for a discrete
+Laplacian, close for a diagonally dominant matrix, and of little use once rows have been swapped.
 """
 
 from abc import abstractmethod
@@ -10,72 +14,90 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import triga as tg
 from triga.linalg import operands, pivots
 from triga.linalg.banded import recurrences
 from triga.linalg.banded.band import Band, copy, heaviest_column
 from triga.linalg.banded.factors import Factors
-from triga.linalg.banded.recurrences import Sides, divide, divide_by_adjoint
+from triga.linalg.banded.recurrences import Sides, Triangle, divide, divide_by_adjoint
 from triga.linalg.blas import address_of
-from triga.linalg.on_host import HOST
 from triga.linalg.operands import Dtype, Matrix
+from triga.vendor import host
 
-LANES = 8  # right sides that go through the factors together
-MOST_FIXED = 4  # diagonals beside the main one, for kernels that are compiled for their number
-LAPACK_CHOLESKY, LAPACK_LU = 24, 64  # the numbers of them from which LAPACK is the quicker
+MOST_FIXED, LONG = 16, 10_000  # a band with so few diagonals on a side, and so many columns, is
+# worth kernels that are compiled for its width
+LAPACK_LU, THREADED = 64, 200  # the diagonals from which LAPACK is quicker, and threads help it
 
 
 class Narrow(Factors):
+    _has_swapped = False
+
     def __init__(self, band: Band, dtype: Dtype) -> None:
         super().__init__(band._replace(ab=np.asarray(band.ab)), dtype)
-        self._is_fixed = max(band.below, band.above) <= MOST_FIXED
+        self._diagonals = max(band.below, band.above)
+        self._is_fixed = self._diagonals <= (MOST_FIXED if self.n >= LONG else 1)
+        self._lanes = 8 if np.finfo(dtype).bits == 32 else 4  # sides that are solved for together
+        self._solved: NDArray[Any] | None = None
 
     @abstractmethod
     def _factor(self) -> None: ...
 
     @abstractmethod
-    def _substitute(self, sides: Sides, adjoint: bool = False) -> None: ...
+    def _substitute(self, sides: Sides, adjoint: bool) -> None: ...
 
     def solve(self, b: Matrix) -> NDArray[Any]:
         b = np.asarray(b)
         with operands.where_it_lies(b):
             self._factor()
-            bounds = np.ones(self.n, np.finfo(self.dtype).dtype)
-            x = self._divide(b, bounds)
+            if self._has_swapped and b.shape[1] == 1:
+                both = self._solve_block(b, self._lanes)
+                self._solved = both[:, 1:]
+                return both[:, :1].copy()
+            bounds = np.empty(self.n, np.finfo(self.dtype).dtype)
+            x = self._solve_blocks(b, bounds)
         self.inverse_bound = float(bounds.max())
         return x
 
     def divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
         with operands.where_it_lies(vectors):
-            return self._divide(vectors, None, adjoint)
+            return self._solve_blocks(vectors, None, adjoint)
 
-    def _divide(
+    def _solved_probes(self) -> NDArray[Any]:
+        if self._solved is not None:
+            return self._solved
+        with operands.where_it_lies(self.band.ab):
+            return self._solve_block(np.zeros((self.n, 1), self.dtype), self._lanes)[:, 1:]
+
+    def _solve_blocks(
         self, b: NDArray[Any], bounds: NDArray[Any] | None, adjoint: bool = False
     ) -> NDArray[Any]:
         if b.shape[1] == 1:
-            x = b.astype(self.dtype, order="C")
-            self._substitute(Sides(x, bounds, 1), adjoint)
-            return x
-        x, block = np.empty(b.shape, self.dtype), np.zeros((self.n, LANES), self.dtype)
-        for left in range(0, b.shape[1], LANES):
-            part = x[:, left : left + LANES]
-            copy(block[:, : part.shape[1]], b[:, left : left + LANES])
-            self._substitute(Sides(block, None if left else bounds, LANES), adjoint)
-            copy(part, block)
+            return self._solve_block(b, 1, bounds, adjoint)
+        x = np.empty(b.shape[::-1], self.dtype).T
+        for left in range(0, b.shape[1], self._lanes):
+            some = np.s_[:, left : left + self._lanes]
+            copy(
+                x[some], self._solve_block(b[some], self._lanes, None if left else bounds, adjoint)
+            )
         return x
 
-    def _solved_probes(self) -> NDArray[Any]:
-        block = np.empty((self.n, LANES), self.dtype)
-        with operands.where_it_lies(block):
-            recurrences.draw_uniform(block)
-            self._substitute(Sides(block, None, LANES))
-        return block
+    def _solve_block(
+        self, b: NDArray[Any], lanes: int, bounds: NDArray[Any] | None = None, adjoint: bool = False
+    ) -> NDArray[Any]:
+        """The solutions for the columns of b, and for probes in the lanes that are left."""
+        sides = Sides(np.empty((self.n, lanes), self.dtype), bounds, lanes)
+        recurrences.load(sides, b)
+        self._substitute(sides, adjoint)
+        return sides.x
 
-    def _fixed(self, t: NDArray[Any]) -> int | None:
-        return t.shape[1] if self._is_fixed else None
+    def _triangle(self, band: NDArray[Any], lower: bool) -> Triangle:
+        return Triangle(band, lower, band.shape[1] if self._is_fixed else None)
 
-    def _lapack(self, name: str, *arguments: Any) -> int:
+    def _lapack(self, name: str, *arguments: str | int) -> int:
         info = np.zeros(1, np.int32)
-        HOST.call(name, self.dtype, *arguments, address_of(info))
+        threads = tg.hardware()[0].compute_units if self._diagonals >= THREADED else 1
+        with host.threads.at_most(threads):
+            host.call(name, self.dtype, *arguments, address_of(info))
         return int(info[0])
 
 
@@ -84,60 +106,64 @@ class Cholesky(Narrow):
         """The factor as SciPy stores it, which with `overwrite` may take the band's place."""
         with operands.where_it_lies(self.band.ab):
             self._factor(overwrite)
-        return self._triangle.T
+        return self._factored.band.T
 
     def solve_factored(self, b: Matrix) -> NDArray[Any]:
         """For a band that is the factor already."""
         with operands.where_it_lies(self.band.ab):
-            self._pack(in_place=True)
+            self._factored = self._packed(in_place=True)
         return self.divide(np.asarray(b))
 
-    def _pack(self, in_place: bool) -> None:
-        self._triangle = given = np.asarray(self.band.ab).T
-        if not (in_place and given.dtype == self.dtype and given.flags.c_contiguous):
-            self._triangle = np.empty(given.shape, self.dtype)
-            copy(self._triangle, given)
+    def _packed(self, in_place: bool) -> Triangle:
+        a = given = np.asarray(self.band.ab).T
+        if not (in_place and a.dtype == self.dtype and a.flags.c_contiguous):
+            a = np.empty(a.shape, self.dtype)
+            copy(a, given)
+        return self._triangle(a, lower=not self.band.above)
 
     def _factor(self, overwrite: bool = False) -> None:
-        self._pack(overwrite)
-        t, lower = self._triangle, not self.band.above
-        width = t.shape[1]
-        if width <= LAPACK_CHOLESKY:
-            failed = recurrences.cholesky(t, lower, self._fixed(t))
+        self._factored = t = self._packed(overwrite)
+        if self._is_fixed:
+            failed = recurrences.cholesky(t)
         else:
-            failed = self._lapack("pbtrf", "UL"[lower], self.n, width - 1, address_of(t), width)
-            if not (failed or (is_positive := t[:, self.band.above].real > 0).all()):
+            stored = address_of(t.band), t.width
+            failed = self._lapack("pbtrf", "UL"[t.lower], self.n, self._diagonals, *stored)
+            if not (failed or (is_positive := t.band[:, self.band.above].real > 0).all()):
                 failed = 1 + int(is_positive.argmin())  # LAPACK lets a NaN pass
         if failed:
             raise pivots.not_positive(failed - 1)
 
-    def _substitute(self, sides: Sides, adjoint: bool = False) -> None:
-        t, steps = self._triangle, [divide, divide_by_adjoint]
-        if self.band.above:
-            t, sides, steps = t[::-1, ::-1], sides.reversed(), steps[::-1]
-        for step in steps:
-            step(sides, t, None, self._fixed(t))
+    def _substitute(self, sides: Sides, adjoint: bool) -> None:
+        steps = [divide, divide_by_adjoint]
+        for step in steps if self._factored.lower else reversed(steps):
+            step(sides, self._factored, None)
 
 
 class LU(Narrow):
     def _factor(self) -> None:
         ab, below, above, _ = self.band
-        width = 2 * below + above + 1  # swaps can give the upper factor `below` more diagonals
-        a, swaps = np.zeros((self.n, width), self.dtype), np.empty(self.n, np.int32)
-        copy(a[:, below:], ab.T)
-        if below < LAPACK_LU:
-            failed = recurrences.lu(a, swaps, below, (width, below) if self._is_fixed else None)
+        middle = below + above  # swaps can give the upper factor `below` more diagonals
+        a, swaps = np.zeros((self.n, middle + below + 1), self.dtype), np.empty(self.n, np.int32)
+        if below == above == 1:
+            failed, self._has_swapped = recurrences.tridiagonal_lu(a, swaps, ab)
+        elif below < LAPACK_LU:
+            copy(a[:, below:], ab.T)
+            fixed = (below, above) if self._is_fixed else None
+            failed, self._has_swapped = recurrences.lu(a, swaps, below, above, fixed)
         else:
-            sizes = self.n, self.n, below, above
-            failed = self._lapack("gbtrf", *sizes, address_of(a), width, address_of(swaps))
-        diagonal = a[:, below + above]
-        self.largest_pivot = heaviest_column(diagonal[None])
+            copy(a[:, below:], ab.T)
+            stored = address_of(a), a.shape[1], address_of(swaps)
+            failed = self._lapack("gbtrf", self.n, self.n, below, above, *stored)
+            self._has_swapped = bool((swaps != np.arange(1, self.n + 1)).any())
+        self.largest_pivot = heaviest_column(a[None, :, middle])
         if failed or not np.isfinite(self.largest_pivot):
-            pivots.check_diagonal(diagonal, ~np.isfinite(diagonal))
-        self._lower, self._upper = a[:, below + above :], a[::-1, below + above :: -1]
-        self._swaps = swaps
+            pivots.check_diagonal(a[:, middle], ~np.isfinite(a[:, middle]))
+        upper = a[:, 0 if self._has_swapped else below : middle + 1]
+        self._factors = [
+            (self._triangle(a[:, middle:], True), swaps),
+            (self._triangle(upper, False), None),
+        ]
 
-    def _substitute(self, sides: Sides, adjoint: bool = False) -> None:
-        factors = [(sides, self._lower, self._swaps), (sides.reversed(), self._upper, None)]
-        for its_sides, t, swaps in reversed(factors) if adjoint else factors:
-            (divide_by_adjoint if adjoint else divide)(its_sides, t, swaps, self._fixed(t))
+    def _substitute(self, sides: Sides, adjoint: bool) -> None:
+        for t, swaps in reversed(self._factors) if adjoint else self._factors:
+            (divide_by_adjoint if adjoint else divide)(sides, t, swaps)

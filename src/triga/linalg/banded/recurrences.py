@@ -1,11 +1,10 @@
-"""Kernels that go down a band one column at a time, on one core.
+"""Kernels that go along a band one column at a time, on one core.
 
-A band here has a row for each column of its matrix, which is LAPACK's layout. In a lower triangle
-`t`, t[j, d] is the element d below the diagonal in column j. Read from its far end, as
-`t[::-1, ::-1]`, an upper triangle is a lower one.
+A band here has a row for each column of its matrix, which is LAPACK's layout. A narrow one's time
+is that of the chain of operations that wait for each other. So what the next step needs first is
+handed to it in a variable, and not through memory.
 
-Each kernel takes the number of diagonals again as `fixed`, if that is so small that loops over them
-should be written out, and otherwise None. They are unchecked, and the tests interpret them.
+The kernels are unchecked, and the tests run them in the interpreter, which checks every index.
 """
 
 import math
@@ -17,84 +16,45 @@ from numpy.typing import NDArray
 import triga as tg
 
 
-def over(z: Any, pivot: Any) -> Any:
-    """z / pivot. The reciprocal need not wait for z, which is what the next step is waiting for."""
-    if size(pivot) < np.finfo(pivot.real.dtype).tiny:  # so it would overflow
-        return z / pivot
-    return z * (1 / pivot)
-
-
 def size(z: Any) -> Any:
     """LAPACK's measure, which is between |z| and √2 |z|."""
     return abs(z.real) + abs(z.imag)
 
 
-@tg.kernel(checked=False)
-def cholesky(t: NDArray[Any], lower: tg.Const, fixed: tg.Const) -> int:
-    """As LAPACK's pbtrf. Returns 0, or the number from 1 of a pivot that is not positive."""
-    n, width = len(t), fixed or t.shape[1]
-
-    def at(j: int, d: int) -> tuple[int, int]:
-        """The transpose of an upper factor is the lower factor of the transposed matrix."""
-        return (j, d) if lower else (j + d, width - 1 - d)
-
-    following = t[at(0, 0)].real
-    for j in range(n):
-        pivot, length = following, min(width, n - j)
-        if not pivot > 0:
-            return j + 1
-        if j + 1 < n:
-            following = t[at(j + 1, 0)].real
-            if width > 1:
-                following -= (over(np.conj(t[at(j, 1)]), pivot) * t[at(j, 1)]).real
-        for right in range(1, width):
-            if right < length:
-                multiplier = over(np.conj(t[at(j, right)]), pivot)
-                for d in range(right, width if fixed else length):
-                    if d < length:
-                        t[at(j + right, d - right)] -= multiplier * t[at(j, d)]
-        t[at(j, 0)] = root = math.sqrt(pivot)
-        for d in range(1, width):
-            if d < length:
-                t[at(j, d)] *= 1 / root
-    return 0
+def over(z: Any, pivot: Any) -> Any:
+    """z / pivot. A reciprocal need not wait for z, so it is used unless it would overflow."""
+    if size(pivot) < np.finfo(pivot.real.dtype).tiny:
+        return z / pivot
+    return z * (1 / pivot)
 
 
-@tg.kernel(checked=False)
-def lu(a: NDArray[Any], swaps: NDArray[Any], below: int, fixed: tg.Const) -> int:
-    """As LAPACK's gbtrf. Returns 0, or the number from 1 of a pivot that is zero."""
-    n, (width, below) = len(a), fixed or (a.shape[1], below)
-    middle, last = width - below - 1, 0  # where the diagonal is; the last column that rows reach
-    for j in range(n):
-        chosen, largest = 0, size(a[j, middle])
-        for d in range(1, below + 1):
-            if j + d < n and size(a[j, middle + d]) > largest:
-                chosen, largest = d, size(a[j, middle + d])
-        if largest == 0:
-            return j + 1
-        swaps[j], last = j + chosen + 1, max(last, min(j + chosen + middle - below, n - 1))
-        if chosen:
-            for right in range(middle + 1):
-                if j + right <= last:
-                    k, top = j + right, middle - right
-                    a[k, top], a[k, top + chosen] = a[k, top + chosen], a[k, top]
-        pivot = a[j, middle]
-        for d in range(1, below + 1):
-            a[j, middle + d] = over(a[j, middle + d], pivot)
-        for right in range(1, middle + 1):
-            if j + right <= last:
-                k, top = j + right, middle - right
-                element = a[k, top]
-                for d in range(1, below + 1):
-                    a[k, top + d] -= a[j, middle + d] * element
-    return 0
+class Triangle(NamedTuple):
+    """A triangular band. `d` is always a distance from the diagonal, counted down a column."""
+
+    band: NDArray[Any]
+    lower: tg.Const
+    fixed: tg.Const  # the width if it is compiled in, which unrolls the loops; otherwise None
+
+    @property
+    def width(self) -> int:
+        return self.fixed or self.band.shape[1]
+
+    def element(self, j: int, d: int) -> Any:
+        return self.band[j, d if self.lower else self.width - 1 - d]
+
+    def row(self, j: int, d: int) -> int:
+        return j + d if self.lower else j - d
+
+    def length(self, j: int) -> int:
+        """How much of column j is inside the matrix."""
+        return min(self.width, len(self.band) - j if self.lower else j + 1)
 
 
 class Row(NamedTuple):
     """One row of the right sides, and a bound that goes through the same steps.
 
-    Every term counts as adding to the bound's size. So bounds that start at 1 end above the sums of
-    the sizes in each row of the inverse.
+    Every term counts as adding to the bound's size. So bounds that start at 1 end above the
+    1-norms of the inverse's rows.
     """
 
     values: Any
@@ -120,52 +80,151 @@ class Sides(NamedTuple):
         if self.bounds is not None:
             self.bounds[i] = row.bound
 
-    def reversed(self) -> "Sides":
-        return Sides(self.x[::-1], None if self.bounds is None else self.bounds[::-1], self.lanes)
 
-
-def far_diagonals(sides: Sides, length: int, fixed: int | None) -> Any:
-    """Those after the first, whose term stays in registers since the next step needs it at once."""
-    if fixed:
-        return range(2, fixed)
-    return tg.parallel(range(2, length)) if sides.lanes == 1 else range(2, length)
+# The factorisations. Each returns 0, or the number of a bad pivot, counted from 1 as in LAPACK.
 
 
 @tg.kernel(checked=False)
-def divide(sides: Sides, t: NDArray[Any], swaps: Any, fixed: tg.Const) -> None:
-    """x ← t⁻¹ x. With `swaps`, t is LU's lower factor, whose diagonal is 1."""
-    n, width = len(t), fixed or t.shape[1]
-    following = sides.read(0)
+def cholesky(t: Triangle) -> int:
+    """As LAPACK's pbtrf, for a fixed width."""
+    a, n, width = t.band, len(t.band), t.width
+
+    def at(j: int, d: int) -> tuple[int, int]:
+        """The transpose of an upper factor is the lower factor of the transposed matrix."""
+        return (j, d) if t.lower else (j + d, width - 1 - d)
+
+    following = a[at(0, 0)].real
     for j in range(n):
-        known = following
+        pivot, length = following, min(width, n - j)
+        if not pivot > 0:
+            return j + 1
+        if j + 1 < n:
+            following = a[at(j + 1, 0)].real
+            if width > 1:
+                following -= (over(np.conj(a[at(j, 1)]), pivot) * a[at(j, 1)]).real
+        for right in range(1, width):
+            if right < length:
+                multiplier = over(np.conj(a[at(j, right)]), pivot)
+                for d in range(right, width):
+                    if d < length:
+                        a[at(j + right, d - right)] -= multiplier * a[at(j, d)]
+        a[at(j, 0)] = root = math.sqrt(pivot)
+        for d in range(1, width):
+            if d < length:
+                a[at(j, d)] *= 1 / root
+    return 0
+
+
+@tg.kernel(checked=False)
+def lu(
+    a: NDArray[Any], swaps: NDArray[Any], below: int, above: int, fixed: tg.Const
+) -> tuple[int, bool]:
+    """As LAPACK's gbtrf. It also returns whether it swapped any rows."""
+    n, (below, above) = len(a), fixed or (below, above)
+    middle, last, has_swapped = below + above, 0, False  # `last` is the last column that rows reach
+    for j in range(n):
+        chosen, pivot = 0, a[j, middle]
+        for d in range(1, below + 1):
+            if j + d < n and size(a[j, middle + d]) > size(pivot):
+                chosen, pivot = d, a[j, middle + d]
+        if pivot == 0:
+            return j + 1, has_swapped
+        swaps[j], last = j + chosen + 1, min(max(last, j + chosen + above), n - 1)
+        if chosen:
+            has_swapped = True
+            for right in range(middle + 1):
+                if j + right <= last:
+                    k, top = j + right, middle - right
+                    a[k, top], a[k, top + chosen] = a[k, top + chosen], a[k, top]
+        for d in range(1, below + 1):
+            a[j, middle + d] = over(a[j, middle + d], pivot)
+        for right in range(1, middle + 1):
+            if j + right <= last:
+                k, top = j + right, middle - right
+                element = a[k, top]
+                for d in range(1, below + 1):
+                    a[k, top + d] -= a[j, middle + d] * element
+    return 0, has_swapped
+
+
+@tg.kernel(checked=False)
+def tridiagonal_lu(a: NDArray[Any], swaps: NDArray[Any], ab: NDArray[Any]) -> tuple[int, bool]:
+    """The same from SciPy's storage, with the two rows that compete for a pivot in registers."""
+    n, zero, has_swapped = len(a), a.dtype.type(0), False
+
+    def given(k: int, j: int) -> Any:
+        return a.dtype.type(ab[k, j]) if j < n else zero
+
+    left = given(1, 0), given(0, 1), zero
+    for j in range(n):
+        new = given(2, j) if j + 1 < n else zero, given(1, j + 1), given(0, j + 2)
+        swap = size(new[0]) > size(left[0])
+        top, bottom = (new, left) if swap else (left, new)
+        if top[0] == 0:
+            return j + 1, has_swapped
+        multiplier = bottom[0] / top[0]
+        left = bottom[1] - multiplier * top[1], bottom[2] - multiplier * top[2], zero
+        swaps[j], has_swapped, a[j, 3] = j + 1 + int(swap), has_swapped | swap, multiplier
+        for right in range(3):
+            if j + right < n:
+                a[j + right, 2 - right] = top[right]
+    return 0, has_swapped
+
+
+# Substitution. With `swaps`, the triangle is LU's lower factor, whose diagonal is 1.
+
+
+def far_terms(sides: Sides, t: Triangle, j: int) -> Any:
+    """Counts those of a column after the first. One side leaves a vector's lanes free for them."""
+    if t.fixed:
+        return range(t.fixed - 2)
+    return tg.parallel(t.length(j) - 2) if sides.lanes == 1 else range(t.length(j) - 2)
+
+
+def distance(t: Triangle, j: int, term: int) -> int:
+    """Of a far term from the diagonal, so that they come in the order of their addresses."""
+    return 2 + term if t.lower or t.fixed else t.length(j) - 1 - term
+
+
+@tg.kernel(checked=False)
+def divide(sides: Sides, t: Triangle, swaps: Any) -> None:
+    """x ← t⁻¹ x."""
+    n = len(t.band)
+    following = sides.read(0 if t.lower else n - 1)
+    for step in range(n):
+        j, known = step if t.lower else n - 1 - step, following
         if swaps is None:
-            known = known.over(t[j, 0])
+            known = known.over(t.element(j, 0))
         elif (other := swaps[j] - 1) != j:
             known = sides.read(other)
             sides.write(other, following)
         sides.write(j, known)
-        if j + 1 < n:
-            following = sides.read(j + 1).minus(t[j, 1], known) if width > 1 else sides.read(j + 1)
-        for d in far_diagonals(sides, min(width, n - j), fixed):
-            if not fixed or j + d < n:
-                sides.write(j + d, sides.read(j + d).minus(t[j, d], known))
+        if step + 1 < n:
+            following = sides.read(t.row(j, 1))
+            if t.width > 1:
+                following = following.minus(t.element(j, 1), known)
+        for term in far_terms(sides, t, j):
+            d = distance(t, j, term)
+            if not t.fixed or d < t.length(j):
+                sides.write(t.row(j, d), sides.read(t.row(j, d)).minus(t.element(j, d), known))
 
 
 @tg.kernel(checked=False)
-def divide_by_adjoint(sides: Sides, t: NDArray[Any], swaps: Any, fixed: tg.Const) -> None:
-    """The same for x ← t⁻ᴴ x."""
-    n, width = len(t), fixed or t.shape[1]
-    latest = sides.read(n - 1)
-    for j in range(n - 1, -1, -1):
+def divide_by_adjoint(sides: Sides, t: Triangle, swaps: Any) -> None:
+    """x ← t⁻ᴴ x."""
+    n, latest = len(t.band), sides.read(0)
+    for step in range(n):
+        j = n - 1 - step if t.lower else step
         rest = sides.read(j)
-        for d in far_diagonals(sides, min(width, n - j), fixed):
-            if not fixed or j + d < n:
-                rest = rest.minus(np.conj(t[j, d]), sides.read(j + d))
-        if width > 1 and j + 1 < n:
-            rest = rest.minus(np.conj(t[j, 1]), latest)
+        for term in far_terms(sides, t, j):
+            d = distance(t, j, term)
+            if not t.fixed or d < t.length(j):
+                rest = rest.minus(np.conj(t.element(j, d)), sides.read(t.row(j, d)))
+        if t.width > 1 and step > 0:
+            rest = rest.minus(np.conj(t.element(j, 1)), latest)
         latest = rest
         if swaps is None:
-            latest = rest.over(np.conj(t[j, 0]))
+            latest = rest.over(np.conj(t.element(j, 0)))
         elif (other := swaps[j] - 1) != j:
             latest = sides.read(other)
             sides.write(other, rest)
@@ -173,11 +232,19 @@ def divide_by_adjoint(sides: Sides, t: NDArray[Any], swaps: Any, fixed: tg.Const
 
 
 @tg.kernel(checked=False)
-def draw_uniform(a: NDArray[Any]) -> None:
-    """a ← numbers between -1 and 1, from a hash. `tg.random` would cost more than the solve."""
-    for i, j in tg.parallel(*a.shape):
-        bits = np.uint32(i * a.shape[1] + j + 1)
-        for multiplier in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
-            bits = bits * np.uint32(multiplier)
-            bits = bits ^ (bits >> np.uint32(15))
-        a[i, j] = np.int32(bits) * 2.0**-31
+def load(sides: Sides, b: NDArray[Any]) -> None:
+    """Start the sides as the columns of b, and fill the other lanes with probes.
+
+    Those are uniform between -1 and 1. They come from a hash, as `tg.random` would cost more than
+    the solve.
+    """
+    for i in tg.parallel(len(b)):
+        for lane in range(sides.lanes):
+            bits = np.uint32(i * sides.lanes + lane + 1)
+            for multiplier in 0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35:
+                bits = bits * np.uint32(multiplier)
+                bits = bits ^ (bits >> np.uint32(15))
+            is_given = sides.lanes == 1 or lane < b.shape[1]
+            sides.x[i, lane] = b[i, lane] if is_given else np.int32(bits) * 2.0**-31
+        if sides.bounds is not None:
+            sides.bounds[i] = 1
