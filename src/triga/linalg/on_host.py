@@ -54,6 +54,9 @@ class Host(Blas):
         panel[...] = packed
 
     def swap_rows(self, a: Tile, swaps: Tile) -> None:
+        if stored := by_columns(a):
+            self.call("laswp", a.dtype, a.shape[1], *stored, 1, len(swaps), address_of(swaps), 1)
+            return
         origins: dict[int, int] = {}
         for i, other in enumerate((swaps - 1).tolist()):
             if i < other < len(a):

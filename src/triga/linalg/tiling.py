@@ -16,7 +16,7 @@ GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
 WHOLE_CHOLESKY = 16_384  # up to here, one GPU is fastest with the matrix as a single tile
 CPU_TILES = range(128, 1025, 64)
 GPU_PANEL, CPU_PANELS = 1024, range(32, 257, 32)  # of a band
-CPU_BAND, GPU_BAND, OTHER_BAND = 512, 128, 16
+CPU_BAND, GPU_BAND, OTHER_BAND = 1000, 128, 16
 CPU_READING_TILE = 2048  # for a pass that only reads a matrix: a smaller one costs less than a task
 CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
 PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
@@ -85,7 +85,7 @@ def by_panels(n: int, below: int, above: int, dtype: Dtype, tile: int | None) ->
     if any(device.is_gpu for device in tg.hardware()):
         fastest = min(1 << band.bit_length(), GPU_PANEL)
     else:  # the zeros in a panel's corners cost as much as the band does
-        fastest = min(CPU_PANELS, key=lambda size: abs(size - 4 * math.sqrt(band)))
+        fastest = min(CPU_PANELS, key=lambda size: abs(size - 8 * math.sqrt(band)))
     size = min(_given(tile) or fastest, n)
 
     def nbytes(width: int) -> int:

@@ -6,6 +6,7 @@ is filled just before the first step that reaches it. A device therefore works o
 slides down the diagonal, and a band that does not fit there is read only once.
 """
 
+import collections
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -140,7 +141,7 @@ class Cholesky(Panels):
 
     def __init__(self, band: Band, dtype: Dtype, tile: int | None) -> None:
         super().__init__(band, dtype, tile, band.below + band.above, 0)
-        self._info = tg.Tiled(tg.zeros(2 * -(-self.n // self._width), np.int32), 2)
+        self._info = tg.Tiled(tg.empty(2 * -(-self.n // self._width), np.int32), 2)
         self._is_on_host = tiling.is_on_host()
 
     def factor(self, overwrite: bool) -> Matrix:
@@ -153,12 +154,11 @@ class Cholesky(Panels):
             if not overwrite:
                 target = stack.enter_context(operands.opened(result))
             sources, targets = self._slabs(ab), self._slabs(target)
-            copied = len(self._panels) if target is ab else 0
+            blank = collections.deque(() if overwrite else self._slabs_to_copy())
             for k in self._steps(ab):
-                # A copy brings the unused corner along, and spares a device the slab's upload.
-                for j in range(copied, min(k + 1 + self._reach, len(self._panels))):
-                    steps.copy(targets[0, j], sources[0, j])
-                    copied += 1
+                while blank and blank[0] <= k + self._reach:
+                    j = blank.popleft()
+                    tasks.copy(targets[0, j], sources[0, j])
                 for slab, *placing in self._pieces(self._panels[k], targets):
                     steps.compress(slab, self._panels[k].array, *placing)
                 if isinstance(result, np.ndarray):
@@ -173,6 +173,11 @@ class Cholesky(Panels):
         with operands.opened(self.band.ab) as ab:
             self._substitute(sides, (k for k, _, _ in self._windows(ab)))
         return sides
+
+    def _slabs_to_copy(self) -> list[int]:
+        """Those of a new factor with an unused corner. A device would have to fetch the others."""
+        count, corner = len(self._panels), self._reach + 1
+        return [j for j in range(count) if not (self._is_on_host and corner <= j < count - corner)]
 
     def _pieces(self, panel: Panel, slabs: tg.Tiled) -> Iterator[tuple[tg.Array, slice, int, bool]]:
         if not self.band.above:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 import triga as tg
 from triga.linalg import tasks
-from triga.linalg.banded import band
 from triga.linalg.tasks import everywhere, routines
 
 # Between SciPy's storage and a dense block of the same columns, where
@@ -52,16 +51,11 @@ def compress(slab: tg.InOut, panel: tg.In, rows: slice, shift: int, adjoint: boo
     _compress(slab, panel[rows].T if adjoint else panel[rows], shift, adjoint)
 
 
-@everywhere()
-def copy(target: tg.Out, source: tg.In) -> None:
-    band.copy(target, source)
-
-
 # Cholesky's two.
 
 
 @everywhere(priority=2)
-def factor_positive(panel: tg.InOut, info: tg.InOut, rows: slice) -> None:
+def factor_positive(panel: tg.InOut, info: tg.Out, rows: slice) -> None:
     tasks.factor_column.py_func(panel[rows], info)
 
 
