@@ -11,10 +11,11 @@ from triga.backends.commands import FIRST_PARAMETER, CommandList, Launch, Pointe
 from triga.backends.cpu.backend import CpuBackend
 from triga.backends.cpu.executor import assemble
 from triga.backends.formulas import LEAST, MOST, Guards, in_words
+from triga.compiler.analysis.branchless import greatest, least
 
 OPERATIONS = [
     *[operator.add, operator.sub, operator.mul] * 3,
-    *(operator.lt, operator.le, operator.eq, operator.and_, min, max),
+    *(operator.lt, operator.le, operator.eq, operator.and_, min, max, least, greatest),
     lambda a, b: b and a // b,
     lambda a, b: b and a % b,
     lambda a, b: abs(a) >> 2,
@@ -42,7 +43,7 @@ def test_whatever_passes_the_guards_gets_the_right_number(cpu):
     (backend, stream, code), one = cpu, (1, 1, 1)
     rng, out, served = random.Random(0), ctypes.c_int64(), 0
     for seed in range(400):
-        first, guards = rng.choices(NUMBERS, k=3), Guards()
+        first, guards = rng.choices(NUMBERS, k=3), Guards(keeps_free=seed % 2 == 1)
         slots = enumerate(first, FIRST_PARAMETER)
         result = compute(seed, [guards.parameter(*pair) for pair in slots])
         if not LEAST <= compute(seed, first) <= MOST:
@@ -60,6 +61,13 @@ def test_whatever_passes_the_guards_gets_the_right_number(cpu):
             else:
                 assert other != first
     assert served > 1000
+
+
+def test_branchless_arithmetic_serves_both_sides():
+    guards = Guards(keeps_free=True)
+    clamped = greatest(least(abs(guards.parameter(0, 5)), 9), 1)
+    work_out = guards.function(clamped)
+    assert [work_out([n]) for n in (-20, -3, 0, 5, 20)] == [9, 3, 1, 5, 9]
 
 
 def test_comparisons_of_one_sum_make_one_guard():

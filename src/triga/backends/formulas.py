@@ -25,7 +25,7 @@ _LONGEST_ATOM = 1000  # in letters. Each `%` of a chain doubles the text, so the
 
 
 class Atom:
-    """A parameter, a product or a quotient. `text` is Python, for a list `p` of the parameters."""
+    """A parameter, a product, a quotient or a maximum. `text` is Python, of the parameters `p`."""
 
     def __init__(self, text: str, name: str, left: Number, right: Number, value: int) -> None:
         self.text, self.name, self.left, self.right, self.value = text, name, left, right, value
@@ -63,8 +63,7 @@ class Guards:
 
     def require(self, formula: Formula, least: float, most: float) -> None:
         """Assume that a formula lies in an interval, as it does now."""
-        ends = [sorted((c * atom.low, c * atom.high)) for atom, c in formula.terms]
-        low, high = (formula.offset + sum(each) for each in zip(*ends, strict=True))
+        low, high = formula.bounds()
         if least <= low and high <= most:
             return
         low, high = int(max(low, least)) - formula.offset, int(min(high, most)) - formula.offset
@@ -108,6 +107,26 @@ class Formula:
             self.guards.require(Formula(((atom, 1),), -atom.value, 0, self.guards), 0, 0)
         return self.value
 
+    def bounds(self) -> tuple[int, int]:
+        """By the guards so far."""
+        low = high = self.offset
+        for atom, c in self.terms:
+            low += c * (atom.low if c > 0 else atom.high)
+            high += c * (atom.high if c > 0 else atom.low)
+        return low, high
+
+    def positive_part(self) -> Any:
+        """`max(self, 0)`, with no guard."""
+        (low, high), text = self.bounds(), f"max({self!r}, 0)"
+        if low >= 0 or high <= 0:
+            return self if low >= 0 else 0
+        if not _fits_words(self.terms, self.offset) or len(text) > _LONGEST_ATOM:
+            return max(self, 0)
+        part = self.guards.atom(text, "max", self, 0, max(self.value, 0))
+        ((atom, _),) = part.terms
+        atom.low = max(atom.low, 0)
+        return part
+
     def _plus(self, other: Number, mine: int, theirs: int) -> Any:
         weights = {atom: mine * c for atom, c in self.terms}
         for atom, c in other.terms if isinstance(other, Formula) else ():
@@ -141,7 +160,14 @@ class Formula:
     def __rfloordiv__(self, other: int) -> Any:
         return self._atom("floordiv", other, self) if self else other // 0
 
+    def __abs__(self) -> Any:
+        if self.keeps_free:  # so that a list serves strides of either sign
+            return 2 * self.positive_part() - self
+        return -self if self < 0 else self
+
     def __bool__(self) -> bool:
+        if self.keeps_free and self.value:
+            return _is_negative(-abs(self))
         return _is_negative(self) or _is_negative(-self)
 
     def __eq__(self, other: object) -> bool:
@@ -169,7 +195,6 @@ class Formula:
     __rsub__ = _method(lambda a, b: a._plus(b, -1, 1))
     __rmul__, __rand__ = __mul__, __and__
     __neg__ = _method(lambda a: a * -1)
-    __abs__ = _method(lambda a: -a if a < 0 else a)
     __mod__ = _method(lambda a, b: a - a // b * b)
     __rmod__ = _method(lambda a, b: b - b // a * a)
     __lshift__ = _method(lambda a, count: a * 2 ** int(count))

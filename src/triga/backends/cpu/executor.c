@@ -11,7 +11,7 @@
 #include <string.h>
 
 enum { SERIAL, STATUS, FRAME = 3, FIRST_PARAMETER = 5 };
-enum { ADD, MUL, FLOORDIV, WITHIN, APART };
+enum { ADD, MUL, FLOORDIV, MAX, WITHIN, APART };
 enum { LAUNCH, CALL, REPEAT, ROUTINE, MOVE, SEND, RECEIVE, ON, UNTIL };
 enum { FINISHED, FAILED, RAISED }; /* a kernel fails, and the caller raises */
 enum { MOST_TURNS_UNSEEN = 64, MOST_TURNS_AHEAD = 2048, POLL_NANOSECONDS = 100000000 };
@@ -80,6 +80,7 @@ static int bind(const List *list, i64 *slots) {
                 if (!b || (b == -1 && a == INT64_MIN)) return 0;
                 *target = a / b - (a % b && (a ^ b) < 0);
                 break;
+            case MAX: *target = a < b ? b : a; break;
             case WITHIN: if (*target < a || *target > b) return 0; break;
             case APART: if (!are_apart(slots + step->left, slots + step->right)) return 0; break;
         }

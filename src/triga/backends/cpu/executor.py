@@ -30,7 +30,7 @@ from triga.backends.commands import (
 from triga.backends.cpu import library
 from triga.backends.formulas import LEAST, MOST, Atom, Formula, Number, value_of
 
-_ADD, _MUL, _FLOORDIV, _WITHIN, _APART = range(5)
+_ADD, _MUL, _FLOORDIV, _MAX, _WITHIN, _APART = range(6)
 _LAUNCH, _CALL, _REPEAT, _ROUTINE, _MOVE, _SEND, _RECEIVE, _ON, _UNTIL = range(9)
 # A graph that serves one call holds several turns, and is made only if many launches will follow.
 _LAUNCHES_IN_A_GRAPH, _LAUNCHES_FOR_A_GRAPH = 16, 256
@@ -152,7 +152,7 @@ class Assembler:
 
     def _atom(self, atom: Atom) -> int:
         if atom.name != "parameter":
-            operation = _MUL if atom.name == "mul" else _FLOORDIV
+            operation = {"mul": _MUL, "floordiv": _FLOORDIV, "max": _MAX}[atom.name]
             return self._step(operation, self._slot(atom.left), self._slot(atom.right))
         slot = value_of(atom.left)
         if self._bound is None or slot < FIRST_PARAMETER:

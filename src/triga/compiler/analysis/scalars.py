@@ -6,6 +6,7 @@ its number of bytes, which is enough to show that `step * n + i` does not overfl
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -30,10 +31,12 @@ def magnitude(scalar: Any) -> int:
     return size if scalar >= 0 else -size
 
 
-def bounds_of_magnitude(size: int, type: Type) -> Interval:
+def bounds_of_magnitude(scalar: Any, type: Type) -> Interval:
+    """Of the integers that have its `magnitude`. It only compares, as that may be a formula."""
     least, most = limits(type)
-    ends = 256 ** abs(size) >> 8, 256 ** abs(size) - 1
-    low, high = sorted(min(max(end if size >= 0 else -end, least), most) for end in ends)
+    size = next(n for n in itertools.count() if -(256**n) < as_int(scalar) < 256**n)
+    ends = 256**size >> 8, 256**size - 1
+    low, high = sorted(min(max(end if scalar >= 0 else -end, least), most) for end in ends)
     return low, high
 
 
@@ -42,7 +45,7 @@ def exact_values(indexing: Iterable[ir.Input], scalars: Sequence[Any]) -> dict[i
 
 
 def rough_values(sized: Iterable[ir.Input], scalars: Sequence[Any]) -> dict[ir.Value, Interval]:
-    return {s: bounds_of_magnitude(magnitude(scalars[s.key[0]]), s.type) for s in sized}
+    return {s: bounds_of_magnitude(scalars[s.key[0]], s.type) for s in sized}
 
 
 def sized_scalars(body: ir.Block) -> list[ir.Input]:

@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 from functools import cache
 
+from triga.compiler.analysis.branchless import greatest, least
 from triga.compiler.analysis.walk import Extent
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.builder import Draft, Values
@@ -36,7 +37,7 @@ def count_chunks(schedule: Schedule, extent: Extent | None) -> int:
     if extent is None:
         return 0
     chunk, iterations = schedule.find(Chunk) or Chunk(1, most=1), math.prod(extent.counts)
-    return max(1, min(iterations * extent.work // chunk.work, iterations, chunk.most))
+    return greatest(least(iterations * extent.work // chunk.work, iterations, chunk.most), 1)
 
 
 def sums_floats(loop: ir.Parallel) -> bool:

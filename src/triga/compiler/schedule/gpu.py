@@ -67,13 +67,14 @@ def launches(
 def _grid(schedule: Schedule, counts: tuple[int, ...]) -> tuple[list[int], int]:
     size, across = group_size(schedule)[0], counts[-1]
     batch = (schedule.find(Batch) or Batch(1)).count
-    is_narrow = len(counts) > 1 and across <= size  # so that a group can take several rows
+    has_rows = len(counts) > 1 and not schedule.nest.inner
+    is_narrow = has_rows and across <= size  # so that a group can take several rows
     shift = max(across - 1, 1).bit_length() if is_narrow else 0
     if not is_narrow or size % (1 << shift):
         shift = _ONE_ROW
     width, height = min(1 << shift, size), max(size >> shift, 1)
     if schedule.nest.inner:
-        grid, shift = [-(-math.prod(counts) // (size // schedule.nest.team.width)), 1, 1], _ONE_ROW
+        grid = [-(-math.prod(counts) // (size // schedule.nest.team.width)), 1, 1]
     elif len(counts) == 1:
         grid = [-(-across // (width * batch)), 1, 1]
     elif schedule.nest.is_open_ended:

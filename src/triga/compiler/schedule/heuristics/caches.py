@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from triga.compiler.analysis.branchless import greatest, least
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import form_of
 from triga.compiler.schedule.choices import Choices
@@ -41,7 +42,7 @@ def transpose(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None
     is_large = costs.iterations * size > SECOND_CACHE_BYTES
     rows, columns = costs.counts[axis] or 0, costs.counts[-1] or 0
     pays = is_large and rows > 1 and columns >= SHORTEST_SIDE
-    staged = staged if rows >= SHORTEST_SIDE or not pays else ()
+    staged = staged if not pays or rows >= SHORTEST_SIDE else ()
     if not choices.whether(loop.at, "transpose", pays and not ir.find(loop.body, ir.Loop)):
         return None
     # Tall tiles read long runs. What is not staged must find all its lines in the cache again.
@@ -85,10 +86,10 @@ def short_rows(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | Non
         return None
     costs = Costs(nest, sizes)
     *counts, width = (count or 0 for count in costs.counts)
-    axis = max((n for n, count in enumerate(counts) if count >= SHORTEST_SIDE), default=0)
     widest = max([4, *(access.buffer.type.itemsize for access in nest.accesses)])
     lanes = nest.target.vector_bytes // min(widest, 8)
-    is_many = costs.iterations >= FEWEST_IN_SHORT_ROWS and counts[axis] >= SHORTEST_SIDE
-    if not choices.whether(loop.at, "short rows", is_many and 0 < width < min(lanes, 8)):
+    spare = least(costs.iterations - FEWEST_IN_SHORT_ROWS, greatest(*counts) - SHORTEST_SIDE)
+    if not choices.whether(loop.at, "short rows", 0 < width < min(lanes, 8) and spare >= 0):
         return None
+    axis = max((n for n, count in enumerate(counts) if count >= SHORTEST_SIDE), default=0)
     return Proposal(ShortRows(axis), "a row would not fill a vector")

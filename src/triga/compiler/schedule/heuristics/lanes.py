@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Collection
 
+from triga.compiler.analysis.branchless import greatest, least
 from triga.compiler.analysis.launch import Variant
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.items import SUBGROUP
@@ -66,9 +67,10 @@ def _has_turns(loop: ir.Loop, sizes: Sizes, fewest: int) -> bool:
     counts = [count for each in ir.find(loop.body, ir.Parallel) for count in each.counts]
     turns = 1
     for length in itertools.chain(map(sizes.turns, spans), map(sizes.of, counts)):
-        if length is None or length >= fewest or (turns := turns * max(length, 1)) >= fewest:
+        if length is None:
             return True
-    return False
+        turns = least(turns * greatest(least(length, fewest), 1), fewest)
+    return turns >= fewest
 
 
 def serialise(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
@@ -116,8 +118,8 @@ def split(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
         return None
     loop, inner, target = nest.loop, nest.inner[0], nest.target
     along_inner = min(traffic(nest, ir.accesses(inner.body), each) for each in inner.counters)
-    is_narrow = (costs.counts[-1] or 0) < SHORTEST_ROW and not target.has_groups
-    in_teams = is_narrow or along_inner < traffic(nest, ir.accesses(inner.body), loop.counters[-1])
+    in_teams = along_inner < traffic(nest, ir.accesses(inner.body), loop.counters[-1])
+    in_teams = in_teams or (not target.has_groups and (costs.counts[-1] or 0) < SHORTEST_ROW)
     if target.has_groups:
         wanted = target.compute_units * (16 if in_teams else 2 * ITEMS_PER_UNIT)
         enough, shortest = wanted // 8 if in_teams else wanted // 4, 4096 if in_teams else 16
@@ -129,15 +131,14 @@ def split(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
         shortest, others = shortest // 2, others // 2
     if target.has_groups and len(nest.inner) > 1 and not in_teams:
         enough = FEWEST_ABREAST  # as teams that stand abreast share all the inner loops
-    is_starved = costs.iterations < enough and length >= 4 * shortest
-
-    room = 1 << (wanted - 1).bit_length()
-    is_large = costs.iterations * costs.turns(inner) >= LONG_ROW
-    move = Split(room, shortest if is_starved else 1, target.has_groups and not in_teams)
-    is_legal = costs.iterations <= room and move.is_legal(nest)
-    if is_legal and choices.whether(loop.at, "split", is_starved and is_large):
-        return Proposal(move, _IDLE)
-    return None
+    room, is_across = 1 << (wanted - 1).bit_length(), target.has_groups and not in_teams
+    if not Split(room, 1, is_across).is_legal(nest) or costs.iterations > room:
+        return None
+    starvation = least(enough - 1 - costs.iterations, length - 4 * shortest)
+    pays = least(starvation, costs.iterations * costs.turns(inner) - LONG_ROW) >= 0
+    if not choices.whether(loop.at, "split", pays):
+        return None
+    return Proposal(Split(room, shortest if starvation >= 0 else 1, is_across), _IDLE)
 
 
 def unnest(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
@@ -145,7 +146,7 @@ def unnest(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
         return None
     costs, target = Costs(nest, sizes), nest.target
     few = target.compute_units // 8 if target.has_groups else PIECES_FOR_THREADS // 8
-    is_starved = costs.iterations < few and max(map(costs.turns, nest.inner)) >= 4 * LONG_ROW
+    is_starved = max(map(costs.turns, nest.inner)) >= 4 * LONG_ROW and costs.iterations < few
     if choices.whether(nest.loop.at, "unnest", is_starved):
         return Proposal(Unnest(), _IDLE)
     return None
@@ -200,12 +201,12 @@ def _width(nest: LoopNest, costs: Costs) -> int:
     if not target.has_groups:
         return target.vector_bytes // 8
     longest = max(costs.length(loop, axis) for loop in loops for axis in range(len(loop.counts)))
-    most = min(widest_team(target), 1024 if len(nest.inner) > 1 or costs.iterations < 1024 else 256)
-    width, items = 2, target.compute_units * ITEMS_PER_UNIT
-    while 2 * width <= most and (
-        2 * width * TURNS_PER_ITEM <= longest
-        or (width < longest and width * costs.iterations < items // 2)
-    ):
+    # It is doubled while each item keeps enough turns, or while the device has items to spare.
+    idle = (target.compute_units * ITEMS_PER_UNIT // 2 - 1) // greatest(costs.iterations, 1)
+    width, doubled = 2, greatest(longest // (2 * TURNS_PER_ITEM), least(longest - 1, idle))
+    while 2 * width <= widest_team(target) and width <= doubled:
+        if width == 256 and len(nest.inner) == 1 and costs.iterations >= 1024:
+            break
         width *= 2
     return width
 
