@@ -103,29 +103,42 @@ def arguments(function, shape, layout):
     return [laid_out(given[name], layout) for name in inspect.signature(function).parameters]
 
 
-def export_of(function, folder):
-    return exported(folder, {function: tuple(arguments(function, (4, 6), "C"))}, quick=False)
-
-
-@pytest.mark.slow(but={"function": [squares]})
-@pytest.mark.parametrize("function", KERNELS)
-def test_every_shape_and_layout_has_pythons_bits(function, tmp_path):
-    call, kernel = getattr(export_of(function, tmp_path), function.__name__), tg.kernel(function)
+def assert_bits_everywhere(function, folder, device, quick):
+    example = {function: tuple(arguments(function, (4, 6), "C"))}
+    call = getattr(exported(folder, example, device, quick=quick), function.__name__)
+    kernel = tg.kernel(function)
     for shape, layout in itertools.product(SHAPES, LAYOUTS):
         assert_same_bits(call, kernel, lambda: arguments(function, shape, layout))  # noqa: B023
 
 
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize(
+    "function", [squares, *(pytest.param(each, marks=pytest.mark.slow) for each in KERNELS[1:])]
+)
+def test_every_shape_and_layout_has_pythons_bits(destination, function, tmp_path):
+    assert_bits_everywhere(function, tmp_path, destination, quick=False)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("function", KERNELS)
-def test_on_a_gpu_each_example_has_pythons_bits(destination, function, tmp_path):
-    """A GPU has many more schedules to choose from, so that no export foresees them all."""
-    if destination == "cpu":
-        pytest.skip("the test above has more")
-    examples = [tuple(arguments(function, shape, "C")) for shape in SHAPES]
-    call = getattr(exported(tmp_path, {function: examples}, destination), function.__name__)
-    kernel = tg.kernel(function)
-    for shape in SHAPES:
-        assert_same_bits(call, kernel, lambda: arguments(function, shape, "C"))  # noqa: B023
+@pytest.mark.parametrize("function", [periodic, relax, until_small, counted, selected, windows])
+def test_with_no_sum_of_floats_the_general_code_has_them_too(destination, function, tmp_path):
+    assert_bits_everywhere(function, tmp_path, destination, quick=True)
+
+
+@pytest.mark.slow_on_pocl
+def test_general_code_keeps_long_float32_sums_in_double_precision(destination, tmp_path):
+    def histogram(bins, places, weight):
+        for i in tg.parallel(len(places)):
+            bins[places[i]] += weight
+
+    weight, places = np.float32(0.1), np.arange(300_000) % 3
+    example = np.zeros(3, np.float32), places[:9], weight
+    call = exported(tmp_path, {histogram: example}, destination).histogram
+    for bins in (np.ones(3, np.float32), np.ones(6, np.float32)[::-2]):
+        call(bins, places, weight)
+        assert bins == pytest.approx([10_001] * 3, rel=1e-7)
+    call(many := np.ones(10**5, np.float32), np.array([0, 10**5 - 1, 0]), np.float32(2))
+    assert (many[0], many[-1], many.sum()) == (5, 3, 10**5 + 6)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

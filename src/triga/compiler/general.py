@@ -7,7 +7,7 @@ of temporaries, the turns of time loops, and the chunks of a CPU's stages.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import NamedTuple
@@ -126,10 +126,17 @@ class General:
     """Its arrays are the kernel's, then its `rooms`, and last the cells of its watches.
 
     If it `guesses` some rooms' shapes, it may end in a `RoomError`, and must then be run again.
+    It serves only launches whose axes are no shorter than `shortest` says. That may spare it from
+    broadcasting and from clipping slices, which would take gathers.
     """
 
     def __init__(
-        self, spec: Translated, dimensions: Sequence[int], may_overlap: bool, target: Target
+        self,
+        spec: Translated,
+        dimensions: Sequence[int],
+        may_overlap: bool,
+        target: Target,
+        shortest: Mapping[ir.Value, int],
     ) -> None:
         self._spec, self._dimensions, self._target = spec, dimensions, target
         self._overlapping = frozenset(range(len(dimensions)) if may_overlap else ())
@@ -138,6 +145,7 @@ class General:
         self._lengths: dict[Dimension, list[ir.Value]] = {}
         if isinstance(spec, ArrayProgram):
             bounds = bounds_of_extents(dimensions)
+            bounds |= {extent: (length, LONGEST_AXIS) for extent, length in shortest.items()}
             placement = spec.placed_for_any(bounds, may_overlap)
             guessed = self._measure(placement, ShapeWalk(placement.block, {}, bounds).lengths)
             self.rooms, self.guesses = placement.rooms, bool(guessed)

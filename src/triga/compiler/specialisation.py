@@ -15,7 +15,6 @@ from triga.compiler.analysis.scalars import indexing_scalars, magnitude, sized_s
 from triga.compiler.explain import explain
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.operations import WRAPPING
 from triga.compiler.listing import Step, listing, steps
 from triga.compiler.program import Program
 from triga.compiler.schedule.apply import apply
@@ -105,12 +104,17 @@ class Specialisation(Translated):
         """For all launches at once."""
         return analyse_any(self._analyser, unknown)
 
-    def with_checks(self, analysis: Analysis) -> Analysis:
-        """Code that keeps what was proved away is slower, but serves more launches alike."""
-        checks = (s for s in ir.find(self._body, ir.Check) if not s.fault.is_overflow)
-        kept = analysis.variant.checks | {s for s in checks if not s.fault.is_window}
-        totals = frozenset(each for each in analysis.variant.cheaper if each[0].name in WRAPPING)
-        return replace(analysis, variant=analysis.variant._replace(checks=kept, cheaper=totals))
+    @property
+    def accumulates_floats(self) -> bool:
+        """Whether a loop carries a float other than an extreme, or stores one where it read one."""
+        for loop in ir.find(self._body, ir.Loop, ir.Parallel):
+            names = loop.reductions or ["add"] * len(loop.carried)
+            floats = (n for n, v in zip(names, loop.carried, strict=True) if v.type.kind in "fc")
+            if any(name.startswith(("add", "mul")) for name in floats):
+                return True
+        places = {(s.buffer, s.index) for s in ir.find(self._body, ir.Load)}
+        writes = (s for s in ir.find(self._body, ir.Store, ir.Atomic) if s.buffer.type.kind in "fc")
+        return any(isinstance(s, ir.Atomic) or (s.buffer, s.index) in places for s in writes)
 
     def program(self, analysis: Analysis, target: Target) -> Program:
         return self._scheduled(analysis, target).program

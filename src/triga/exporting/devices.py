@@ -32,8 +32,8 @@ _SHARED = [
 ]
 _OWN = {
     "cpu": ("requests.c", "host.c", "host_routines.c"),
-    "cuda": ("requests.c", "device.c", "cuda.c", "cuda_routines.c"),
-    "opencl": ("device.c", "opencl.c"),
+    "cuda": ("requests.c", "packing.c", "device.c", "cuda.c", "cuda_routines.c"),
+    "opencl": ("packing.c", "device.c", "opencl.c"),
 }
 _DRIVERS = {"cuda": "cuda/queue.c", "opencl": "opencl.c"}
 _OPENBLAS = "scipy.libs/libscipy_openblas-*.so"

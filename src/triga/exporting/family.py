@@ -8,8 +8,9 @@ It takes the same two steps as a launch. First the shapes settle the temporaries
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from triga.backends.formulas import hold, value_of
 from triga.compiler import ArrayProgram, Specialisation, Translated
@@ -17,7 +18,7 @@ from triga.compiler.arrays.shapes import equal_extents, extents_of
 from triga.compiler.general import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.signature import Target, Triple, no_routines
-from triga.exporting.forms import Form, Way, WayLinker, link_prelude
+from triga.exporting.forms import Form, Given, Way, WayLinker, link_prelude
 from triga.exporting.interface import Example, Shapes
 from triga.exporting.probes import Probe
 from triga.exporting.translations import all_shapes
@@ -62,13 +63,30 @@ class Family:
         self, spec: Translated, example: Example, target: Target, groups: Triple | None
     ) -> None:
         self.spec, self._target, self._groups = spec, target, groups
+        self._portable = dataclasses.replace(target, has_routine=no_routines)
         self._types = [array.type for array in spec.translation.arrays]
         shapes = all_shapes(spec, example.shapes)
         prelude, views = Prelude(spec, list(map(len, shapes))), Probe(shapes).views(self._types)
         self._prelude = link_prelude(prelude, views, example.scalars)
-        self._ways: dict[object, list[Way]] = {}
+        self._ways: dict[tuple[Specialisation, bool], list[Way]] = {}
         self.forms: list[Form] = []
         self.is_exact: Sequence[bool] = ()
+
+    @property
+    def sources(self) -> set[str]:
+        ways = itertools.chain(*self._ways.values())
+        return {way.program.source for way in ways if way.program}
+
+    @property
+    def statements(self) -> int:
+        """Of its largest kernel. They tell how long an analysis and a compilation take."""
+        bodies = (spec.translation.body for spec, _ in self._ways)
+        return max((sum(1 for _ in ir.walk(body)) for body in bodies), default=0) + 1
+
+    @property
+    def may_regroup(self) -> bool:
+        """Whether a schedule could change a result, by how it groups a sum or a product."""
+        return any(spec.accumulates_floats for spec, _ in self._ways)
 
     def in_order(self) -> list[Form]:
         """The examples' go first. Then go those that rely on more equal lengths, as Python would
@@ -80,13 +98,11 @@ class Family:
         )
 
     def serving(self, probe: Probe) -> Way | None:
-        probe = self._completed(probe)
-        for form in self.forms:
-            if whole := self._in_form(form, probe):
-                views = whole.views([*self._types, *(type for type, _ in form.rooms)])
-                for way in (way for way in form.ways if way.is_aligned == probe.is_aligned):
-                    if way.bound(views, probe.scalars) is not None:
-                        return way
+        for form, whole in self._in_forms(self._completed(probe)):
+            launch = Given(whole.views([*self._types, *(t for t, _ in form.rooms)]), whole.scalars)
+            for way in (way for way in form.ways if way.is_aligned == probe.is_aligned):
+                if way.bound(launch) is not None:
+                    return way
         return None
 
     def add(self, probe: Probe) -> Addition:
@@ -94,7 +110,7 @@ class Family:
         form, spec, whole = self._form(probe)
         ways = self._link(spec, whole)
         form.ways += ways
-        is_new = not any(f.ways is form.ways and self._in_form(f, probe) for f in self.forms)
+        is_new = not any(other.ways is form.ways for other, _ in self._in_forms(probe))
         self.forms += [form] * is_new
         return Addition(form, ways, is_new)
 
@@ -110,17 +126,18 @@ class Family:
         derived = spec.derived(shapes, probe.scalars) if isinstance(spec, ArrayProgram) else ()
         return probe._replace(shapes=tuple(shapes), scalars=(*probe.scalars, *derived))
 
-    def _in_form(self, form: Form, probe: Probe) -> Probe | None:
-        """The probe with the form's temporaries, if it is the form that Python would use."""
-        if not form.sizing:
-            return probe
-        if (form.equalities, form.may_overlap) != (_equalities(probe.shapes), bool(probe.same)):
-            return None
-        if (found := form.sizing.bound(probe.views(self._types), probe.scalars)) is None:
-            return None
-        lengths = iter(found)
-        rooms = (tuple(next(lengths) for _ in range(ndim)) for _, ndim in form.rooms)
-        return probe._replace(shapes=(*probe.shapes, *rooms))
+    def _in_forms(self, probe: Probe) -> Iterator[tuple[Form, Probe]]:
+        """The forms that Python would use for it, each with the probe that has its temporaries."""
+        if not isinstance(self.spec, ArrayProgram):
+            yield from ((form, probe) for form in self.forms)
+            return
+        kind = _equalities(probe.shapes), bool(probe.same)
+        launch = Given(probe.views(self._types), probe.scalars)
+        for form in (form for form in self.forms if (form.equalities, form.may_overlap) == kind):
+            if form.sizing and (found := form.sizing.bound(launch)) is not None:
+                lengths = iter(found)
+                rooms = (tuple(next(lengths) for _ in range(ndim)) for _, ndim in form.rooms)
+                yield form, probe._replace(shapes=(*probe.shapes, *rooms))
 
     def _form(self, probe: Probe) -> tuple[Form, Specialisation, Probe]:
         spec, form = self.spec, Form(self.spec, self._prelude, [], is_example=probe.is_example)
@@ -134,7 +151,7 @@ class Family:
             for extent, name, _ in form.equalities:  # Nothing relies on lengths being unequal.
                 hold(extents[extent] - extents.get(name, 0))
             renaming = equal_extents(extents_of(probe.shapes))
-            shaped = spec.shaped(shapes, scalars, form.may_overlap, renaming)
+            shaped = spec.shaped(shapes, scalars, form.may_overlap, renaming, target=self._portable)
             form.sizing = linker.sizing([length for shape in shaped.shapes for length in shape])
             form.rooms = list(zip(shaped.dtypes, map(len, shaped.shapes), strict=True))
             form.guesses, self.is_exact = shaped.guesses, self.is_exact or shaped.is_exact
@@ -148,11 +165,12 @@ class Family:
         """If the list calls a library, which may be missing, one that does without comes too."""
         views = probe.views([array.type for array in spec.translation.arrays])
         layouts, ways, routines = layouts_of(views), list[Way](), self._target.has_routine
-        for target in (self._target, dataclasses.replace(self._target, has_routine=no_routines)):
+        if not self._target.has_groups:  # whose code is the same for any alignment
+            layouts = tuple(layout._replace(alignment=1) for layout in layouts)
+        for target in (self._target, self._portable):
             linker = WayLinker(views, probe.scalars, keeps_free=not probe.is_example)
             linker.require_overlaps(layouts, spec.written)
             analysis = spec.analyse(*linker.generalise(layouts, spec.steering), self._groups)
-            analysis = spec.with_checks(analysis) if probe.is_odd else analysis
             if isinstance(routines, Routines):
                 routines.asked = 0
             program = spec.program(analysis, target)

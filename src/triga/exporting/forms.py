@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from triga.backends.base import MemoryView
 from triga.backends.commands import FIRST_PARAMETER, CommandList, Launch
-from triga.backends.formulas import Number, as_function, hold, in_words
+from triga.backends.formulas import LEAST, MOST, Number, as_function, hold, in_words
 from triga.compiler import Analysis, Program, Translated
+from triga.compiler.arrays.shapes import extents_of
 from triga.compiler.general import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import Type
@@ -30,12 +33,26 @@ def _symbol(name: str, size: Triple) -> Symbol:
     return symbol
 
 
+class Given:
+    """A probe's arguments. Its arrays start at one address if they overlap at all."""
+
+    def __init__(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> None:
+        pairs = itertools.combinations(enumerate(views), 2)
+        self.shared = {(m, n) for (m, a), (n, b) in pairs if a.address == b.address}
+        self._words = [word for view in views for word in view.placement().words()]
+        self._scalars, self.parameters = scalars, functools.cache(self._parameters)
+
+    def _parameters(self, used: tuple[ir.Input, ...]) -> list[int]:
+        packed = packer(used, [""] * len(self._scalars))(self._scalars)
+        return [*[0] * FIRST_PARAMETER, *self._words, *memoryview(packed).cast("q")]
+
+
 @dataclass(eq=False)
 class Way:
     """A list, with the scalar in each of its slots, and the program that it launches."""
 
     commands: CommandList
-    scalars: Sequence[ir.Input]
+    scalars: tuple[ir.Input, ...]
     program: Program | None = None
     needs: int = 0  # the libraries whose routines it calls
     lacks: int = 0  # those whose absence it makes up for
@@ -45,16 +62,17 @@ class Way:
 
     @functools.cached_property
     def _lengths(self) -> Callable[[Sequence[int]], Sequence[int] | None]:
-        return as_function(self.commands.guards, tuple(self.lengths))
+        tested = [guard for guard in self.commands.guards if guard[1:] != (LEAST, MOST)]
+        return as_function(tested, tuple(self.lengths))
 
-    def bound(self, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Sequence[int] | None:
-        """Its `lengths` for a probe's arrays, which start at one address if they overlap at all;
-        or None if it does not serve them. The executor would need the export's C compiler."""
-        if any(views[one].address == views[other].address for one, other in self.commands.apart):
+    def bound(self, launch: Given) -> Sequence[int] | None:
+        """Its `lengths`, or None if it does not serve the launch.
+
+        The executor could tell that too, but it would need the export's C compiler.
+        """
+        if not launch.shared.isdisjoint(self.commands.apart):
             return None
-        words = [0] * FIRST_PARAMETER + [w for view in views for w in view.placement().words()]
-        packed = packer(self.scalars, [""] * len(scalars))(scalars)
-        return self._lengths([*words, *memoryview(packed).cast("q")])
+        return self._lengths(launch.parameters(self.scalars))
 
 
 class Host(NamedTuple):
@@ -103,11 +121,16 @@ class WayLinker(Linker):
                 if wanted is not None:
                     hold(stride)
 
+    def require_lengths(self, shortest: Mapping[ir.Value, int]) -> None:
+        lengths = extents_of([array.shape for array in self._arrays])
+        for extent, least in shortest.items():
+            self._guards.require(lengths[extent], least, math.inf)  # type: ignore[arg-type]
+
     def way(
         self, program: Program, analysis: Analysis, unseen: Mapping[ir.Value, Any] | None = None
     ) -> Way:
         commands = self.commands(program, analysis, _symbol, unseen or {})
-        return Way(self.listed(commands, program), list(self._words), program)
+        return Way(self.listed(commands, program), tuple(self._words), program)
 
     def general_way(
         self, program: Program, analysis: Analysis, scalars: Mapping[ir.Value, ir.Input]
@@ -126,7 +149,7 @@ class WayLinker(Linker):
         """Its one command launches nothing, and only gives each length a slot."""
         words = list(map(in_words, lengths))
         launch = Launch(0, (0, 0, 0), (0, 0, 0), (), words)
-        return Way(self.listed([launch], None), list(self._words), lengths=words)
+        return Way(self.listed([launch], None), tuple(self._words), lengths=words)
 
 
 def link_prelude(prelude: Prelude, views: Sequence[MemoryView], scalars: Sequence[Any]) -> Host:

@@ -1,14 +1,15 @@
 """The general forms of a kernel, which serve whatever launches its probes did not foresee.
 
-Two take arrays in C's order and in Fortran's, and so can use vectors. One takes any strides. The
-last takes arrays that overlap too, and watches every access that could then be a race.
+Two take arrays in C's order and in Fortran's, and so can use vectors. One takes any strides and
+lengths. The last takes arrays that overlap too, and watches every access that could be a race.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from triga.compiler import Translated
+from triga.compiler import ArrayProgram, Translated
+from triga.compiler.arrays.shapes import extents_of
 from triga.compiler.general import General, unit_strides
 from triga.compiler.ir import nodes as ir
 from triga.compiler.signature import Target, Triple
@@ -20,6 +21,8 @@ from triga.runtime.launch.layouts import layouts_of
 
 Strides = tuple[tuple[int | None, ...], ...]
 
+_LONG = 8  # elements along an axis
+
 
 class GeneralForms:
     def __init__(
@@ -27,24 +30,25 @@ class GeneralForms:
     ) -> None:
         self._spec, self._target, self._groups = spec, target, groups
         self._given = len(example.shapes)
-        shapes = all_shapes(spec, tuple((2,) * len(shape) for shape in example.shapes))
+        shapes = all_shapes(spec, tuple((_LONG,) * len(shape) for shape in example.shapes))
         self._probe = Probe(shapes, example.scalars, ())
         self._dimensions = [len(shape) for shape in shapes]
         self._unfixed = tuple((None,) * count for count in self._dimensions)
+        lengths = extents_of(example.shapes) if isinstance(spec, ArrayProgram) else {}
+        self._long = {extent: min(n, _LONG) for extent, n in lengths.items() if n > 1}
 
     def apart(self, common: Sequence[Sequence[Order]]) -> Iterator[Form]:
-        """For arrays in each of some orders, and then for any strides."""
+        """For arrays in each of some orders whose axes are not short, and then for any others."""
         patterns = {self._strides(orders): orders for orders in common}
-        patterns[self._unfixed] = patterns.pop(self._unfixed, [])
-        general = General(self._spec, self._dimensions, False, self._target)
+        patterns.pop(self._unfixed, None)
         for strides, orders in patterns.items():
-            yield self._form(general, strides, orders, may_overlap=False)
+            yield self._form(strides, orders, self._long, may_overlap=False)
+        yield self._form(self._unfixed, [], {}, may_overlap=False)
 
     def overlapping(self) -> Iterator[Form]:
         spec = self._spec
         if spec.written and self._given > 1 and not spec.translation.kept_apart:
-            general = General(spec, self._dimensions, True, self._target)
-            yield self._form(general, self._unfixed, [], may_overlap=True)
+            yield self._form(self._unfixed, [], {}, may_overlap=True)
 
     def _strides(self, orders: Sequence[Order]) -> Strides:
         strides = []
@@ -56,8 +60,13 @@ class GeneralForms:
         return tuple(strides)
 
     def _form(
-        self, general: General, strides: Strides, orders: Sequence[Order], may_overlap: bool
+        self,
+        strides: Strides,
+        orders: Sequence[Order],
+        shortest: Mapping[ir.Value, int],
+        may_overlap: bool,
     ) -> Form:
+        general = General(self._spec, self._dimensions, may_overlap, self._target, shortest)
         program, analysis, prelude, shapes, unseen = general.sized(strides, self._groups)
         types = [array.type for array in self._spec.translation.arrays]
         pairs = zip(general.rooms, shapes, strict=True)
@@ -73,6 +82,7 @@ class GeneralForms:
         if not may_overlap:
             linker.require_overlaps(layouts_of(views), self._spec.written)
         linker.require_fixed(strides)
+        linker.require_lengths(shortest)
         sizing = linker.sizing([*(linker.number(n) for shape in shapes for n in shape), 0])
 
         watches = [watch for watch in analysis.variant.watches if watch.room]

@@ -1,15 +1,17 @@
-"""Decides which command lists an exported kernel gets. Each program costs a compilation, so the
-probes stop once there are enough. That is counted, and not timed, so an export can be repeated."""
+"""Decides which command lists an exported kernel gets.
+
+A probe that no list serves gets one, until so many in a row are served that next to no launch of
+their kind can be left. Analyses and compilations take time, so there is a budget for them. It is
+counted, and not timed, so that an export can be repeated.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
-from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.signature import Target, no_routines
 from triga.errors import ClipError, CompileError, DeviceError
 from triga.exporting.family import Family
@@ -19,12 +21,11 @@ from triga.exporting.interface import Example, Interface, Shapes
 from triga.exporting.probes import FORTRAN, C, Probe, Probes
 from triga.exporting.translations import Translations, kind_of
 
-# For each translation of up to so many statements. A larger one gets fewer, down to a part of them.
-MOST_PROGRAMS, MOST_ANALYSES, _USUAL_STATEMENTS, _LEAST_EFFORT = 24, 320, 400, 0.12
-_EFFORT_FOR_SPEED = 0.4  # if every schedule gives the same bits
-_EFFORT_ON_A_GPU = 1.5  # which has more schedules
-_EXTRA_IF_ODD = 0.5  # of a program, as the code for tiny arrays is soon compiled
-_FUTILE_ANALYSIS = 4  # What one counts for, if its list serves one size or needs one program more.
+# An analysis costs 1 of the budget, and a program much more. A larger kernel than usual gets less.
+BUDGET, _LEAST_BUDGET, _USUAL_STATEMENTS = 2000, 40, 80
+_BUDGET_FOR_SPEED = 300  # if every schedule gives the same bits
+_PROGRAM, _FUTILE_ANALYSIS = 10, 4
+_ENOUGH_IN_A_ROW = 500
 _REFUSALS = CompileError, DeviceError
 
 
@@ -67,7 +68,7 @@ class Search:
             family = Family(spec, example, self._target, self._groups)
             try:
                 if is_open:
-                    self._probe(family, Probes(spec, example))
+                    self._probe(family, Probes(spec, example, self._target.has_groups))
                 for each in own:
                     self._serve(family, each)
                 break
@@ -77,32 +78,41 @@ class Search:
         self.is_exact = self.is_exact or family.is_exact
 
     def _probe(self, family: Family, probes: Probes) -> None:
-        effort = _effort(family.spec.translation.body)
-        effort *= _EFFORT_ON_A_GPU if self._target.has_groups else 1
-        left, sources, spare = MOST_ANALYSES * effort, set[str](), 0.0
-        for probe in probes.all(self._target.has_groups):
-            if left <= 0:
-                return
+        """Each kind of launch leaves half of the budget to the kinds after it."""
+        spent = self._cover(family, probes, probes.likeliest(), _LEAST_BUDGET)
+        most = BUDGET if family.may_regroup else _BUDGET_FOR_SPEED
+        left = min(BUDGET * _USUAL_STATEMENTS / family.statements, most) - spent
+        for draw in probes.kinds():
+            left -= self._cover(family, probes, iter(draw, None), left / 2)
+
+    def _cover(self, family: Family, probes: Probes, drawn: Iterable[Probe], allowed: float) -> int:
+        """Gives what it has spent."""
+        spent = in_a_row = 0
+        for probe in drawn:
+            if spent >= allowed or in_a_row == _ENOUGH_IN_A_ROW:
+                break
+            in_a_row += 1
             if not family.spec.fits(probe.shapes) or family.serving(probe):
                 continue
-            left -= 1
-            try:
-                added = family.add(probe)
-            except ClipError:
-                if not family.forms:  # Otherwise few launches clip, and general forms take those.
-                    raise
-                continue
-            except (ValueError, *_REFUSALS) as error:
-                self._races += [error] if isinstance(error, ValueError) and not probe.same else []
-                continue
-            new = added.sources - sources
-            is_affordable = not new or len(sources) < MOST_PROGRAMS * effort + spare
-            if is_affordable and any(map(family.serving, probes.nearby(probe))):
-                sources |= added.sources
-                spare += _EXTRA_IF_ODD * len(new) * probe.is_odd
-            else:
-                family.take_back(added)
-                left -= _FUTILE_ANALYSIS
+            in_a_row, known = 0, len(family.sources)
+            is_useful = self._try(family, probes, probe)
+            spent += 1 + _PROGRAM * (len(family.sources) - known) if is_useful else _FUTILE_ANALYSIS
+        return spent
+
+    def _try(self, family: Family, probes: Probes, probe: Probe) -> bool:
+        """Adds its list, unless that would be refused, or serve only the probe's very lengths."""
+        try:
+            added = family.add(probe)
+        except ClipError:
+            if not family.forms:  # Otherwise few launches clip, and general forms take those.
+                raise
+            return False
+        except (ValueError, *_REFUSALS) as error:
+            self._races += [error] if isinstance(error, ValueError) and not probe.same else []
+            return False
+        if not (is_useful := any(map(family.serving, probes.nearby(probe)))):
+            family.take_back(added)
+        return is_useful
 
     def _serve(self, family: Family, example: Example) -> None:
         """An example gets the code that Python would run, even if that serves no other launch."""
@@ -131,14 +141,3 @@ class Search:
             )
         with contextlib.suppress(*_REFUSALS):  # A call then gets an error, as it may in Python.
             self.forms += general.overlapping()
-
-
-def _effort(body: ir.Block) -> float:
-    """A schedule decides how floats are summed, and whether the maths library takes vectors."""
-    carried = (value.type for loop in ir.find(body, ir.Loop, ir.Parallel) for value in loop.carried)
-    loaded = {load.buffer for load in ir.find(body, ir.Load) if load.buffer.space == "argument"}
-    updated = (s.buffer.type for s in ir.find(body, ir.Store) if s.buffer in loaded)
-    called = (op.type for op in ir.find(body, ir.Op) if OPERATIONS[op.name].cost >= CALL)
-    has_choice = any(type.kind in "fc" for type in (*carried, *updated, *called))
-    affordable = _USUAL_STATEMENTS / (1 + sum(1 for _ in ir.walk(body)))
-    return max(min(affordable, 1 if has_choice else _EFFORT_FOR_SPEED), _LEAST_EFFORT)

@@ -153,7 +153,12 @@ class Tables:
         watched = [int(number in form.watched) for number in range(count)] if form.watched else []
         sources = [_braced(each.first, each.room) for each in form.spec.translation.outputs]
         ways = [self._way(function, form, way, self._device == "cpu") for way in form.ways]
+        equalities = sorted(
+            _braced(*extent.key, *((-1, 0, 1) if name is ir.ONE else (*name.key, more)))
+            for extent, name, more in form.equalities
+        )
         return _braced(
+            *(self._define("const Equality", "equalities", equalities), len(equalities)),
             *(one(form.prelude.way), form.prelude.first, form.prelude.derived, one(form.sizing)),
             *(self._define("const Room", "rooms", rooms), len(rooms), int(form.guesses)),
             *(

@@ -13,7 +13,14 @@ from typing import NamedTuple
 
 from triga.compiler.analysis.dependence import Dependences
 from triga.compiler.analysis.independence import counted_loops
-from triga.compiler.analysis.launch import Analyser, Analysis, Variant
+from triga.compiler.analysis.launch import (
+    MOST_WIDENED,
+    Analyser,
+    Analysis,
+    Variant,
+    WideSums,
+    narrow_sums,
+)
 from triga.compiler.analysis.overflow import masked_checks
 from triga.compiler.analysis.ranges import Interval
 from triga.compiler.analysis.transactions import Transaction, find_transactions
@@ -48,11 +55,15 @@ def analyse_any(analyser: Analyser, unknown: Unknown) -> Analysis:
     layouts = [_notional(array, unknown) for array in kernel.arrays]
     atomic: set[ir.Store] = set()
     totals: set[ir.Store] = set()
+    widened: set[WideSums] = set()
     remedies: list[Transaction | Watch] = []
     for region in walk.extents:
         dependences = Dependences(region, walk, layouts, analyser.updates)
         atomic |= (updates := dependences.atomic_updates())
         totals |= dependences.totals(updates)
+        for array in narrow_sums(dependences, updates, totals):
+            ndim = len(unknown.strides[array.number])
+            widened.add(WideSums(region.id, array, range(MOST_WIDENED), ndim))
         if isinstance(region, ir.Parallel) and dependences.suspects:
             remedies += dependences.remedies(find_transactions(region), kernel.name)
     transactions = frozenset(each for each in remedies if isinstance(each, Transaction))
@@ -61,13 +72,14 @@ def analyse_any(analyser: Analyser, unknown: Unknown) -> Analysis:
     atomic -= {access for each in transactions for access in each.accesses}
     extents = {region.id: extent for region, extent in walk.extents.items()}
     extents |= {watch.clearing: Extent((watch.cells,), not watch.room, 4) for watch in watches}
+    extents |= {loop: sums.extent for sums in widened for loop in sums.loops}
     updated = {store: analyser.updates[store] for store in atomic}
     variant = Variant(
         checks=frozenset(walk.unproved),
         cheaper=frozenset(walk.cheaper.items()),
         atomic=frozenset(atomic),
         summed=frozenset({store.at for store in totals} - {store.at for store in atomic - totals}),
-        widened=frozenset(),
+        widened=frozenset(widened),
         transactions=transactions,
         watches=tuple(watches),
         strides=unknown.strides,

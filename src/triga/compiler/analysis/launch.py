@@ -35,18 +35,24 @@ Box: TypeAlias = tuple[tuple[int, int], ...]
 
 _WALKS_KEPT = 16
 # Sums are widened only if clearing and reading their array takes a small part of the time.
-_MOST_WIDENED, _WORK_FOR_EACH_WIDENED, _LEAST_WORK_WIDENED = 2**16, 2**10, 2**19
+MOST_WIDENED, _WORK_FOR_EACH_WIDENED, _LEAST_WORK_WIDENED = 2**16, 2**10, 2**19
 
 
 class WideSums(NamedTuple):
     region: ir.RegionId
     array: ir.Buffer
     addresses: range  # that hold all of its elements
+    ndim: int | None = None  # if only the launch tells those, and `addresses` is the room for them
 
     @property
     def loops(self) -> tuple[ir.RegionId, ir.RegionId]:
         """The parallel loops over the addresses, before the region and after it."""
         return (self, "clear"), (self, "finish")
+
+    @property
+    def extent(self) -> Extent:
+        """Of those loops."""
+        return Extent((len(self.addresses),), self.ndim is None, 8)
 
 
 class Variant(NamedTuple):
@@ -92,10 +98,10 @@ class Analysis:
     def of_reshaped(self, body: ir.Block) -> Analysis:
         """With the extents of the regions that moves have made of the kernel's own."""
         found = {region.id: e for region, e in Walk(body, self.inputs, {}).extents.items()}
+        found |= {loop: sums.extent for sums in self.variant.widened for loop in sums.loops}
         open_ended = frozenset(id for id, extent in found.items() if not extent.is_exact)
-        added = {id: self.extents[id] for sums in self.variant.widened for id in sums.loops}
         variant = self.variant._replace(open_ended=open_ended)
-        return replace(self, variant=variant, extents=found | added)
+        return replace(self, variant=variant, extents=found)
 
 
 class Analyser:
@@ -137,12 +143,10 @@ class Analyser:
             dependences = Dependences(region, walk, layouts, self.updates)
             atomic |= (updates := dependences.atomic_updates())
             totals |= dependences.totals(updates)
-            scattered = {store.buffer for store in updates - totals}
-            for array in dependences.accumulators(updates) & scattered:
-                if array.space == "argument" and component(array.type) in (F16, F32):
-                    addresses = _addresses(array, layouts[array.number])
-                    if _is_worth_widening(len(addresses), extent):
-                        widened.add(WideSums(region.id, array, addresses))
+            for array in narrow_sums(dependences, updates, totals):
+                addresses = _addresses(array, layouts[array.number])
+                if _is_worth_widening(len(addresses), extent):
+                    widened.add(WideSums(region.id, array, addresses))
             if isinstance(region, ir.Parallel) and dependences.suspects:
                 dependences.refuse_if_proved(
                     partial(Walk, self.body, inputs, magnitudes), self.kernel.name
@@ -174,8 +178,7 @@ class Analyser:
             for region, extent in walk.extents.items()
             if extent.is_exact or math.prod(extent.counts) < 2**31 - 1
         )
-        for sums in widened:
-            extents |= dict.fromkeys(sums.loops, Extent((len(sums.addresses),), True, 8))
+        extents |= {loop: sums.extent for sums in widened for loop in sums.loops}
         extents |= {watch.clearing: Extent((watch.cells,), True, 4) for watch in watches}
         if len(self._walks) >= _WALKS_KEPT:
             self._walks.clear()
@@ -250,6 +253,14 @@ class Analyser:
         return frozenset(number for number, label in enumerate(labels) if label in shared)
 
 
+def narrow_sums(
+    dependences: Dependences, updates: set[ir.Store], totals: set[ir.Store]
+) -> list[ir.Buffer]:
+    """The arguments of less than double precision into whose elements a region scatters sums."""
+    scattered = dependences.accumulators(updates) & {store.buffer for store in updates - totals}
+    return [a for a in scattered if a.space == "argument" and component(a.type) in (F16, F32)]
+
+
 def _addresses(array: ir.Buffer, layout: Layout) -> range:
     """With powers of two for its ends, so that arrays of about one size share a variant."""
     unit = component(array.type).itemsize
@@ -261,13 +272,13 @@ def _addresses(array: ir.Buffer, layout: Layout) -> range:
 def _is_worth_widening(size: int, extent: Extent) -> bool:
     work = math.prod(extent.counts) * extent.work
     is_long = work >= max(_LEAST_WORK_WIDENED, size * _WORK_FOR_EACH_WIDENED)
-    return extent.is_exact and is_long and size <= _MOST_WIDENED
+    return extent.is_exact and is_long and size <= MOST_WIDENED
 
 
 def _alignment(layout: Layout, fixed: Sequence[int | None]) -> int:
     axes = zip(layout.shape, layout.strides, fixed, strict=True)
-    steps, alignment = [step for n, step, known in axes if not known and n > 1], layout.alignment
-    while any(step % alignment for step in steps):
+    steps, alignment = [(n, step) for n, step, known in axes if not known], layout.alignment
+    while any(step % alignment and n > 1 for n, step in steps):
         alignment //= 2
     return alignment
 

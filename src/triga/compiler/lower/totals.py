@@ -132,10 +132,8 @@ class _Widener(Rewriter):
         self.open: dict[ir.Buffer, WideSums] = {}  # of the region that is being copied
 
     def rewrite(self, s: ir.Statement) -> Values:
-        build = self.build
         if isinstance(s, ir.Atomic) and (sums := self.open.get(s.buffer)):
-            wide, position = self.wide[sums], build.op("sub", *self.index(s), sums.addresses.start)
-            build.atomic("add", wide, [position], build.cast(self.value(s.args[0]), wide.type))
+            self._add(sums, *self.index(s), self.value(s.args[0]))
             return [identity("add", s.type)]  # which nothing reads
         if self.open or not isinstance(s, ir.Parallel | ir.Groups):
             return super().rewrite(s)
@@ -149,6 +147,31 @@ class _Widener(Rewriter):
         self.open = {}
         return results
 
+    def _span(self, sums: WideSums) -> tuple[ir.Value, ir.Value]:
+        """The first of the addresses, and their number. That is zero if they would not fit."""
+        op, room = self.build.op, ir.constant(len(sums.addresses))
+        first: ir.Value = ir.constant(sums.addresses.start)
+        if sums.ndim is None:
+            return first, room
+        count: ir.Value = ir.ONE
+        for axis in range(sums.ndim):
+            length, stride = (ir.input_(n, sums.array.number, axis) for n in ("extent", "stride"))
+            end = op("mul", op("sub", length, 1), stride)
+            first, count = op("add", first, op("min", end, 0)), op("add", count, op("abs", end))
+        return first, op("select", op("le", count, room), count, 0)
+
+    def _add(self, sums: WideSums, address: ir.Value, term: ir.Value) -> None:
+        build, (first, count) = self.build, self._span(sums)
+
+        def add_to(buffer: ir.Buffer, position: ir.Value) -> None:
+            build.atomic("add", buffer, [position], build.cast(term, buffer.type))
+
+        build.if_(
+            build.op("lt", 0, count),
+            lambda: add_to(self.wide[sums], build.op("sub", address, first)),
+            lambda: add_to(sums.array, address),
+        )
+
     def _at_each_address(
         self,
         sums: WideSums,
@@ -156,8 +179,8 @@ class _Widener(Rewriter):
         id: ir.RegionId,
         at: ir.Location,
     ) -> None:
-        position, count = ir.Variable(I64), ir.constant(len(sums.addresses))
         self.build.at = at
+        position, (_, count) = ir.Variable(I64), self._span(sums)
         with self.build.inside(Draft(repeats=True)) as body:
             action(sums, position)
         self.build.emit(ir.Parallel((position,), (count,), (), (), body.close(), (), at=at, id=id))
@@ -166,7 +189,7 @@ class _Widener(Rewriter):
         self.build.store(self.wide[sums], [position], identity("add", self.wide[sums].type))
 
     def _finish(self, sums: WideSums, position: ir.Value) -> None:
-        address = self.build.op("add", position, sums.addresses.start)
+        address = self.build.op("add", position, self._span(sums)[0])
         _hand_over(self.build, sums.array, [address], self.build.load(self.wide[sums], position))
 
 

@@ -96,7 +96,7 @@ static int call_entry(const Entry *entry, const triga_array *const *arrays, i64 
     Form *form = 0;
     int status = read_arguments(entry, arrays, operands);
     if (status) return status;
-    if (!(status = place_operands(entry, operands))) {
+    if (!(status = place_operands(entry, arrays, operands))) {
         find_apart(operands, entry->parameter_count);
         status = try_forms(&call, &form);
     }

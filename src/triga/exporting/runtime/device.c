@@ -179,8 +179,16 @@ static int add_entered(Operand *operand, const char *name) {
     return TRIGA_OK;
 }
 
+static int is_alone(const Operand *one, const Operand *operands, int count) {
+    for (const Operand *other = operands; other < operands + count; other++)
+        if (other != one && (one->is_written || other->is_written)
+            && !are_disjoint(one, one->given, other, other->given))
+            return 0;
+    return 1;
+}
+
 /* Arrays that overlap on the host share a block, so that they overlap on the device too. */
-static int place_operands(const Entry *entry, Operand *operands) {
+static int place_operands(const Entry *entry, const triga_array *const *arrays, Operand *operands) {
     int count = entry->parameter_count, status = TRIGA_OK, is_there;
     Span spans[count + 1];
     for (int n = 0; n < count && !status; n++) {
@@ -189,6 +197,8 @@ static int place_operands(const Entry *entry, Operand *operands) {
         if (home) home->is_changed |= operands[n].is_written;
         if (!status && !is_there && n >= count - entry->constant_count)
             status = add_entered(operands + n, entry->parameters[n].name), is_there = 1;
+        if (!status && !is_there && is_alone(operands + n, operands, count))
+            status = pack(operands + n, arrays[n], entry->parameters[n].name);
         spans[n] = is_there ? (Span){0} : span_of(operands + n, operands[n].given);
         operands[n].is_copied = !is_there;
     }
@@ -208,7 +218,13 @@ static int settle_operands(Operand *operands, int count, int status) {
     for (int n = 0; n < count && !status; n++)
         if (operands[n].is_copied && operands[n].is_written) status = copy_back(operands + n);
     if (must_wait && !status) status = finish();
-    for (int n = 0; n < count; n++) give_back(&operands[n].block);
+    for (Operand *each = operands; each < operands + count; each++) {
+        give_back(&each->block);
+        if (!each->original) continue;
+        if (status) finish(); /* as the copy from it may be under way */
+        if (!status && each->is_written) exchange(each, 1);
+        free((void *)each->given.address);
+    }
     return status;
 }
 

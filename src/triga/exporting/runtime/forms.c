@@ -76,15 +76,28 @@ static int try_way(Call *call, const Way *way, int is_prelude, i64 *words, i64 w
     return status;
 }
 
-/* Ways of one form agree wherever several serve. But on a GPU the earlier have wider accesses. */
+static uint32_t hash_layouts(const Call *call) {
+    uint64_t hash = 0;
+    for (const Operand *each = call->operands; each < call->operands + call->count; each++) {
+        hash = hash * 31 + (IS_ON_HOST ? 0 : each->at.address & 15);
+        for (int axis = 0; axis < each->ndim; axis++)
+            hash = hash * 1021 + each->shape[axis] * 31 + each->strides[axis];
+    }
+    return hash * 0x9e3779b97f4a7c15 >> 32;
+}
+
+/* Ways of one form agree wherever several serve, so any may be tried first. But on a GPU the
+ * earlier have wider accesses, so there a hint counts only for the layouts that left it. */
 static int try_ways(Call *call, Form *form) {
-    int latest = IS_ON_HOST ? __atomic_load_n(&form->latest, __ATOMIC_RELAXED) : 0;
+    uint32_t hash = hash_layouts(call), tag = hash << 16, *hint = form->hints + (hash >> 16) % HINTS;
+    uint32_t old = __atomic_load_n(hint, __ATOMIC_RELAXED);
+    int first = IS_ON_HOST || (old & 0xffff0000) == tag ? old & 0xffff : 0;
     for (int turn = 0; turn < form->way_count; turn++) {
-        int number = turn == 0 ? latest : turn <= latest ? turn - 1 : turn;
+        int number = turn == 0 ? first : turn <= first ? turn - 1 : turn;
         int status =
             try_way(call, form->ways + number, 0, call->results, call->entry->most_results);
         if (status == UNSERVED) continue;
-        if (number != latest) __atomic_store_n(&form->latest, number, __ATOMIC_RELAXED);
+        if (number != first) __atomic_store_n(hint, tag | number, __ATOMIC_RELAXED);
         return status;
     }
     return UNSERVED;
@@ -166,6 +179,10 @@ static int try_until_room(Call *call, Form *form) {
 }
 
 static int try_form(Call *call, Form *form) {
+    for (const Equality *e = form->equalities; e < form->equalities + form->equality_count; e++) {
+        i64 other = e->other < 0 ? 0 : call->operands[e->other].shape[e->other_axis];
+        if (call->operands[e->array].shape[e->axis] != other + e->more) return UNSERVED;
+    }
     if (form->prelude && form->prelude != call->prelude) {
         i64 derived[form->derived + 1];
         int status = try_way(call, form->prelude, 1, derived, form->derived);

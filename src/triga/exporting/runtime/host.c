@@ -34,7 +34,7 @@ static int begin_call(void) {
 
 static void end_call(void) {}
 
-static int place_operands(const Entry *entry, Operand *operands) {
+static int place_operands(const Entry *entry, const triga_array *const *arrays, Operand *operands) {
     for (int n = 0; n < entry->parameter_count; n++)
         if (operands[n].given.memory)
             return fail(TRIGA_BAD_ARGUMENT,

@@ -17,6 +17,7 @@ typedef struct {
     int type, ndim;
     int is_written, is_copied;
     int is_apart; /* others' elements lie between its own, but none of them is shared */
+    const triga_array *original; /* if `given` is a packed copy of the caller's array */
     i64 shape[TRIGA_MOST_AXES], strides[TRIGA_MOST_AXES];
 } Operand;
 

@@ -41,7 +41,14 @@ typedef struct { int type, ndim; const int *lengths; /* slots of the form's `siz
 
 typedef struct { int first, room; } Source; /* of an output, as `compiler.frontend.outputs` says */
 
+/* The length of one axis is that of another plus `more`. If `other` is negative, it is `more`. */
+typedef struct { int array, axis, other, other_axis, more; } Equality;
+
+enum { HINTS = 16 };
+
 typedef struct {
+    const Equality *equalities; /* which its guards test too, but less quickly */
+    int equality_count;
     const Way *prelude; /* for the host. Its report has `derived` more scalars */
     int first_derived, derived;
     const Way *sizing; /* it has only guards and formulas */
@@ -54,7 +61,7 @@ typedef struct {
     const Way *ways;
     int way_count;
     const Source *sources;
-    int latest; /* the way to try first */
+    uint32_t hints[HINTS]; /* the ways that served lately, each beside a hash of the layouts */
 } Form;
 
 typedef struct { const char *name; int type, ndim, is_written; } Parameter;
