@@ -141,6 +141,7 @@ EXPRESSIONS = {
 CALLS = {
     "«open('f')»": "A kernel cannot call `open`.",
     "«np.linalg.eig(m)»": "A kernel cannot call `eig`.",
+    "«np.random.rand()»": "A kernel cannot call `rand`, since a generator's state",
     "«x(1)»": "A kernel cannot call a float.",
     "«math.perm(-1)»": "Python refuses this call: factorial() not defined for negative",
     "«np.sin(a, subok=False)»": "In a kernel `sin` takes 1 operand",
@@ -215,6 +216,7 @@ PATHS = {
 
 LOOPS = {
     "for i in «tg.parallel(n)»: break": "The iterations of a parallel loop run in any order, so",
+    "for i in «tg.parallel(a.shape)»: pass": "`tg.parallel` takes a count or a range for each",
     "«sum(tg.parallel(n))»": "`tg.parallel` can only be the whole subject of a `for` statement.",
     "for i in tg.parallel(n): y = a[i]\nreturn «y»": "`y` was set by the iterations of a parallel",
     "for i in tg.parallel(n): «x += x»; b[i] = x": "`x` passes from one iteration of a parallel"

@@ -60,6 +60,26 @@ def test_such_a_call_is_not_moved_in_front_of_a_read():
         change(np.ones((3, 70)), np.zeros((3, 70)), 2)
 
 
+@tg.kernel
+def named_terms(u, v, steps):
+    change = 0.0
+    for _ in range(steps):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        push = 0.25 * around
+        change = np.abs(push - u[1:-1, 1:-1]).max()
+        v[1:-1, 1:-1] = push
+        u, v = v, u
+    return change
+
+
+@pytest.mark.slow_on_pocl
+def test_statements_on_swapped_arrays_are_fused(device):
+    for steps in 0, 1, 2, 3:
+        check(named_terms, whole_numbers((70, 70)), whole_numbers((70, 70), seed=1), steps)
+    if device != "debug":
+        assert "temporary" not in named_terms.explain(np.ones((70, 70)), np.ones((70, 70)), 3)
+
+
 def sweep(out, u):
     change = 0.0
     for i in tg.parallel(range(1, len(u) - 1)):

@@ -88,6 +88,10 @@ def _is_foreign(function: Any) -> bool:
     return module.startswith(("numpy", "scipy"))
 
 
+def _draws_random_numbers(function: Any) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("numpy.random")
+
+
 def _is_machinery(function: FunctionType) -> bool:
     return (function.__module__ or "").startswith(("numpy", "triga.runtime", "triga.backends"))
 
@@ -141,6 +145,12 @@ class Calls(Context):
         if isinstance(plain, FunctionType) and not _is_machinery(plain):
             return self.call_helper(plain, args, keywords)
         name = f"`{function.__name__}`" if hasattr(function, "__name__") else describe(function)
+        if _draws_random_numbers(function):
+            self.refuse(
+                f"A kernel cannot call {name}, since a generator's state cannot be shared.",
+                "Use `tg.random.uniform(seed, counter)` or `tg.random.normal`, or draw the numbers"
+                " before the launch.",
+            )
         return self.refuse(
             f"A kernel cannot call {name}.",
             "It can call plain Python functions, `math`, and the functions of NumPy that the manual"

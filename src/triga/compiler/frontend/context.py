@@ -201,7 +201,7 @@ class Context(ABC):
         # Where paths bring different arrays, a copy may stand in for one that has other names too.
         # If the kernel is then refused, it is translated again with choices in place of those.
         self.copies_arguments, self.has_copied_arguments = True, False
-        self.split_statements: frozenset[ast.stmt] = frozenset()  # see `early_calls`
+        self.split_statements: frozenset[ast.stmt] = frozenset()  # see `regrouping`
         self.small_array_accesses = 0
         self.depth_of_failure = 0  # the blocks that were open at the last refusal
         self.is_factorising = False  # a matrix too large for registers, which is not to be unrolled

@@ -27,12 +27,12 @@ from triga.compiler.frontend.calls import Calls, library_function
 from triga.compiler.frontend.context import Closure, Frame, NotConstantError
 from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.dicts import Entries
-from triga.compiler.frontend.early_calls import variable_of
 from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
 from triga.compiler.frontend.outer_arrays import adopt
 from triga.compiler.frontend.python_functions import operate, replace_fields, truth
 from triga.compiler.frontend.registry import Handled, builtin
+from triga.compiler.frontend.regrouping import variable_of
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
     DEAD,

@@ -14,10 +14,10 @@ from triga.compiler.frontend import (
     arrays,
     catching,
     conversions,
-    early_calls,
     exports,
     growing,
     picking,
+    regrouping,
     reshaping,
     series,
     storage,
@@ -34,13 +34,14 @@ from triga.compiler.frontend.control import (
     while_running,
 )
 from triga.compiler.frontend.expressions import UFUNCS, Expressions
-from triga.compiler.frontend.liveness import Names, holds, names_bound
+from triga.compiler.frontend.liveness import Names, holds, names_bound, names_read
 from triga.compiler.frontend.loops import LoopTranslator
 from triga.compiler.frontend.python_functions import operate
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
     DEAD,
     UNSET,
+    Choice,
     Deferred,
     OrNone,
     Series,
@@ -90,10 +91,12 @@ class Statements(Expressions):
             return result if may_be_none else self.not_none(result)
 
     def run(self, body: Sequence[ast.stmt]) -> None:
-        frame = self.frame
+        frame, done = self.frame, 0
         for position, statement in enumerate(body):
+            if position < done:
+                continue
             if frame.variables[RUNNING] is True:
-                self._execute(statement)
+                done = position + self._execute_first(body[position:])
                 continue
             # Each run of statements up to the next jump is guarded by itself, so a long series of
             # early returns stays flat.
@@ -103,6 +106,27 @@ class Statements(Expressions):
                 while_running(self, lambda: self.run(guarded), frame.liveness.after[guarded[-1]])  # noqa: B023
             self.run(body[end + 1 :])
             return
+
+    def _execute_first(self, body: Sequence[ast.stmt]) -> int:
+        """Translate the first statement and those that share its versions, and count them."""
+        frame, group, choices = self.frame, body[:1], {}
+        if self.choices and self.is_serial:
+            choices = {name: v for name, v in frame.variables.items() if isinstance(v, Choice)}
+            group = regrouping.joined(body, frozenset(choices))
+
+        def version() -> None:
+            frame.live = frame.liveness.during[group[0]]
+            for name in sorted(names_read(group[0]) & choices.keys()):
+                self.usable(choices[name])
+            for statement in group:
+                self._execute(statement)
+
+        if len(group) == 1:
+            self._execute(group[0])
+        else:
+            with self.at(group[0]):
+                in_versions(self, version, frame.liveness.after[group[-1]])
+        return len(group)
 
     def _execute(self, statement: ast.stmt) -> None:
         kind, liveness = type(statement).__name__, self.frame.liveness
@@ -124,7 +148,7 @@ class Statements(Expressions):
             older, early = self.choices, []
             try:
                 if statement in self.split_statements:
-                    for call in early_calls.calls_of(statement, self.evaluate):
+                    for call in regrouping.early_calls(statement, self.evaluate):
                         early.append(self._call_early(call, liveness.during[statement]))
                 in_versions(self, version, liveness.after[statement])
             except UndecidedError as undecided:
@@ -136,7 +160,7 @@ class Statements(Expressions):
                     self.frame.variables.pop(variable, None)
 
     def _call_early(self, call: ast.Call, live: Names) -> str:
-        variable = early_calls.variable_of(call)
+        variable = regrouping.variable_of(call)
         self.frame.variables[variable] = UNSET
 
         def version() -> None:

@@ -43,6 +43,11 @@ def _parallel(context: Context, first: Any, /, *others: Any) -> ParallelRanges:
             "This kernel has a parallel loop, but was launched with `[groups, size]`.",
             "Call it plainly, as `kernel(...)`, or use `tg.global_id` in place of the loop.",
         )
+    if any(isinstance(extent, tuple | list) for extent in (first, *others)):
+        context.refuse(
+            "`tg.parallel` takes a count or a range for each index, and no tuple.",
+            "Unpack a shape, as in `tg.parallel(*a.shape)`.",
+        )
     return ParallelRanges(
         tuple(
             extent if isinstance(extent, Range) else series.make_range(context, extent)
