@@ -458,8 +458,9 @@ def test_a_device_without_float64_refuses_the_line_that_needs_it():
     assert "Use float32 arrays" in str(caught.value)
 
 
-def test_a_device_without_float64_takes_python_floats_beside_float32():
-    source = Launch(axpy, np.zeros(9, "f4"), np.zeros(9, "f4"), 0.5).source(SINGLE)
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_device_without_float64_takes_python_floats_beside_narrow_ones(dtype):
+    source = Launch(axpy, np.zeros(9, dtype), np.zeros(9, dtype), 0.5).source(SINGLE)
     assert "f64" not in source[source.index("typedef struct") :]
 
 

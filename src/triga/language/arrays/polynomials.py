@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.language.arrays.axes import dtype_of, inexact, mapped, operand
+from triga.language.arrays.axes import converted, dtype_of, inexact, mapped, operand
 from triga.language.arrays.primitives import Array, Number, static
 from triga.language.arrays.registry import implements
 
@@ -85,4 +85,5 @@ def polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Ar
 @implements("numpy.polynomial.polynomial.polyval")
 def polyval_from_the_constant(x: Any, c: Any) -> Any:
     c = np.asarray(c, inexact(dtype_of(c)))
+    x = converted(x, np.result_type(c.dtype, operand(x)))  # a Python number is weak here
     return polyval(c[(slice(None, None, -1), ..., *(None,) * (np.ndim(x) if c.ndim > 1 else 0))], x)
