@@ -51,12 +51,6 @@ def is_finite(a: Matrix) -> bool:
 
 
 @tg.kernel(checked=False)
-def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
-    for i, j in tg.parallel(*target.shape):
-        target[i, j] = source[i, j]
-
-
-@tg.kernel(checked=False)
 def _heaviest_column(a: NDArray[Any]) -> Any:
     return (np.abs(a.real) + np.abs(a.imag)).sum(axis=0).max()
 

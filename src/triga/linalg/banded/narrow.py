@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 import triga as tg
 from triga.linalg import operands, pivots
 from triga.linalg.banded import recurrences
-from triga.linalg.banded.band import Band, copy, heaviest_column
+from triga.linalg.banded.band import Band, heaviest_column
 from triga.linalg.banded.factors import Factors
 from triga.linalg.banded.recurrences import Sides, Triangle, divide, divide_by_adjoint
 from triga.linalg.blas import address_of
+from triga.linalg.moves import copy
 from triga.linalg.operands import Dtype, Matrix
 from triga.vendor import host
 
