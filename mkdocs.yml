@@ -52,6 +52,7 @@ nav:
   - Solvers:
       - algorithms.md
       - linalg.md
+      - banded.md
       - iterative.md
       - tridiagonal.md
       - hydro.md
