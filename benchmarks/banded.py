@@ -21,6 +21,7 @@ from triga import linalg
 
 CASES = ["1000000:1", "500000:2", "200000:8", "50000:32", "20000:128", "10000:512", "8000:2000"]
 FUNCTIONS = ["solveh_banded", "cholesky_banded", "solve_banded", "solve_banded/swaps"]
+PAUSE = 0.1  # seconds, for the other side's idle threads to stop spinning
 
 
 def random_band(rows, n):
@@ -57,6 +58,7 @@ def race(call, repeats):
             if turn and sum(its_times) > 3:
                 continue
             results.pop(module, None)
+            time.sleep(PAUSE)
             start = time.perf_counter()
             results[module] = call(module)
             its_times.append(time.perf_counter() - start)

@@ -48,8 +48,8 @@ def test_panels_on_every_device(compiled_device, dtype):
 @pytest.mark.slow_on_pocl
 def test_the_way_that_each_device_chooses(compiled_device):
     with tg.trace() as trace:
-        check_general(700, 150, 140)
-        check_positive(700, 150, False)
+        check_general(700, 270, 260)
+        check_positive(700, 270, False)
     assert bool(trace.bytes_to_device) == (compiled_device != "cpu")
     check_general(40, 1, 1, sides=1, kind=tg.array)
     check_positive(40, 1, False, sides=1, kind=tg.array)
