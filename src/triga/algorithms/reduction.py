@@ -10,7 +10,16 @@ from numpy.typing import DTypeLike
 import triga as tg
 from triga.algorithms import hardware
 from triga.algorithms.hardware import WIDEST_LOAD, Hardware, ceil_div
-from triga.algorithms.operands import NUMBERS, REALS, Data, Dtype, as_vector, computed, sum_type
+from triga.algorithms.operands import (
+    NUMBERS,
+    REALS,
+    Data,
+    Dtype,
+    as_vector,
+    computed,
+    sum_type,
+    total_type,
+)
 
 _BUILT_IN = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 _SERIAL_RUN, _PARALLEL_RUN = 1 << 14, 8  # elements that one item combines, on a CPU and on a GPU
@@ -50,7 +59,7 @@ def _by_loop(
 ) -> tuple[Dtype, Callable[..., None]]:
     """The result's type, and a kernel of the arrays alone: any other argument slows a call."""
     result = sum_type(given, given if wanted is None and name != "sum" else wanted)
-    op, kind = _BUILT_IN[name], result.type
+    op, kind = _BUILT_IN[name], total_type(result).type
     if name == "sum" and result.char in "fF" and device.float64:
         kind = np.result_type(kind, np.float64).type  # as exact as NumPy's sum by pairs
     width = 1 if device.is_serial else WIDEST_LOAD // given.itemsize
@@ -73,9 +82,8 @@ def _by_tree(op: Any, out: tg.Array, a: tg.Array) -> None:
     device = hardware.current()
     run = _SERIAL_RUN if device.is_serial else _PARALLEL_RUN
     groups = ceil_div(len(a), run * device.group_size)
-    fold_levels(
-        out, a, *[tg.empty(groups, out.dtype) for _ in range(2)], op, run, device.group_size
-    )
+    kind = total_type(out.dtype) if op in (np.add, np.multiply) else out.dtype
+    fold_levels(out, a, *[tg.empty(groups, kind) for _ in range(2)], op, run, device.group_size)
 
 
 @tg.kernel(checked=False)
