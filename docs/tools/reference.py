@@ -10,9 +10,11 @@ import inspect
 import pkgutil
 import re
 import sys
+import textwrap
 
 import typer
 
+import triga
 from triga import cli
 
 ENTRY = re.compile(r"^- `(\$ )?(triga[\w.]*)`$", re.MULTILINE)
@@ -46,7 +48,8 @@ def describe(name, value, level=3):
         return
 
     is_class = inspect.isclass(value)
-    label = ".".join(name.split(".")[-2:]).replace("triga.", "tg.")
+    is_core = level == 3 and name.split(".")[1] in triga.__all__
+    label = name.replace("triga", "tg", 1) if is_core else ".".join(name.split(".")[-2:])
     yield f"{'#' * level} `{label}` {{#{name}}}"
     if inspect.isroutine(value) or (is_class and value.__name__ not in MADE_BY_TRIGA):
         yield signature(label, value)
@@ -119,7 +122,7 @@ def signature(label, function):
         return ""
     bare = [each.replace(annotation=each.empty) for each in given if each.name != "self"]
     text = re.sub(r"<class 'numpy\.(\w+)'>", r"np.\1", str(inspect.Signature(bare)))
-    return f"```py\n{label}{text}\n```"
+    return f"```py\n{textwrap.fill(label + text, 90, subsequent_indent='    ')}\n```"
 
 
 def describe_command(name, command, shared=None):
