@@ -71,7 +71,7 @@ def test_the_reference_describes_every_public_name(pytestconfig):
     for name, command in commands("triga", typer.main.get_command(cli.app)):
         for each in command.params:
             assert each.help, f"{name} {each.name}"
-            assert f"`{each.opts[0]}`" in sections[name].lower()
+            assert f"`{reference.spelling(each)}`" in sections[name]
 
 
 @pytest.mark.parametrize("member", ["size: int", "def size(self): ..."])

@@ -125,6 +125,13 @@ def signature(label, function):
     return f"```py\n{textwrap.fill(label + text, 90, subsequent_indent='    ')}\n```"
 
 
+def spelling(parameter):
+    value = parameter.metavar or "|".join(map(str, getattr(parameter.type, "choices", ())))
+    if parameter.param_type_name == "argument":
+        return value or parameter.name.upper()
+    return f"{', '.join([*parameter.opts, *parameter.secondary_opts])} {value}".strip()
+
+
 def describe_command(name, command, shared=None):
     """A flag that is the same in several commands is described under the first of them."""
     shared = {} if shared is None else shared
@@ -133,8 +140,7 @@ def describe_command(name, command, shared=None):
 
     rows, known = [], []
     for each in command.params:
-        words = [*each.opts, *each.secondary_opts]
-        flag = ", ".join(f"`{word if word[0] == '-' else word.upper()}`" for word in words)
+        flag = f"`{spelling(each)}`"
         home = shared.setdefault((flag, each.help), name)
         if home == name:
             rows.append(f"| {flag} | {each.help} |")

@@ -1,7 +1,8 @@
 """Collectives over all the items of a group.
 
-The whole group must reach each call. Items are numbered flat, with dimension 0 fastest. A
-collective exchanges values only: to order accesses to memory, use `tg.barrier()`.
+They take numbers and small arrays, and the whole group must reach each call. Items are numbered
+flat, with dimension 0 fastest. A collective exchanges values only: to order accesses to memory,
+use `tg.barrier()`.
 """
 
 import functools

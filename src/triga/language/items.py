@@ -74,7 +74,7 @@ def global_size(d: int) -> int:
 
 
 def local_size(d: int) -> int:
-    """The number of items in a group along dimension `d`."""
+    """The number of items in a group along dimension `d`. It is known at compile time."""
     return _along(this_item("local_size").local_size, d)
 
 

@@ -30,7 +30,10 @@ def ballot(flag: object) -> np.uint32:
 
 
 def match(x: int | np.integer[Any] | np.bool_) -> np.uint32:
-    """A mask whose bit k is set if lane k of this item's subgroup has the same integer `x`."""
+    """A mask whose bit k is set if lane k of this item's subgroup has the same integer `x`.
+
+    It is quickest for an integer of one byte.
+    """
     if not isinstance(x, int | np.integer | np.bool_):
         raise TypeError(f"lanes are matched by integers, not by {type(x).__name__}")
     xs = _values_in_subgroup("subgroup.match", x)

@@ -167,8 +167,9 @@ class Array(ArrayMethods):
         """Give the array's host memory to a `with` block, as a NumPy array, without a copy.
 
         `mode` is "r", "w" or "rw". With "w" the block must not read, and elements that it does not
-        write stay as they were. Until the block ends, a kernel or task that conflicts with it
-        raises.
+        write stay as they were. Floats are then fetched from a device only if some are left
+        unwritten, and integers always. Until the block ends, a kernel or task that conflicts with
+        it raises.
         """
         if mode not in ("r", "w", "rw"):
             raise ValueError(f'mode must be "r", "w" or "rw", not {mode!r}')
