@@ -57,6 +57,7 @@ nav:
       - iterative.md
       - tridiagonal.md
       - hydro.md
+      - hydro-physics.md
       - lattice.md
       - transport.md
       - Supernova:

@@ -41,7 +41,7 @@ def launch(ny):
 
 if __name__ == "__main__":
     gas = launch(200)
-    for frame in range(1, 9):
+    for frame in range(1, 7):
         gas.advance(until=0.05 * frame)
         gas.snapshot("jet", overwrite=True)  # yt.load("jet/Hydro_*.gdf") opens the series
     gas.plot("density", "jet.png")

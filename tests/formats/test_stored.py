@@ -16,6 +16,11 @@ STORED = Path(__file__).with_name("stored")
 SHEAR = {"state": "kelvin_helmholtz", "nx": 12, "ny": 10, "gravity_y": -0.1}
 SHOCKS = {"state": "quadrants", "nx": 8, "dtype": "float32"}
 FIRST_METHOD = {"safeguards": False, "courant_factor": 0.5, "slope_type": 1, "smallr": 1e-10}
+DYED = {"tracers": {"dye": lambda x, y: x}}
+
+
+def heater(x, y, t):
+    return 0, 0, 0, x + t
 
 
 @pytest.mark.parametrize(
@@ -28,18 +33,21 @@ FIRST_METHOD = {"safeguards": False, "courant_factor": 0.5, "slope_type": 1, "sm
             1e-5,
         ),
         ("hydro-2.h5", SHEAR, 1e-12),
+        pytest.param(
+            "hydro-3.h5", SHEAR | {"source": heater} | DYED, 1e-12, marks=pytest.mark.slow
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_hydro_checkpoint(name, settings, tolerance):
     unbroken = hydro.Simulation(**settings)
-    resumed = hydro.Simulation.load(STORED / name)
+    resumed = hydro.Simulation.load(STORED / name, source=settings.get("source"))
     assert resumed.nstep == 3
     unbroken.advance(steps=6)
     resumed.advance(steps=3)
     assert resumed.t == pytest.approx(unbroken.t, rel=tolerance)
-    for field in ("density", "velocity_x", "velocity_y", "pressure"):
-        found, expected = getattr(resumed, field), getattr(unbroken, field)
+    for field in ("density", "velocity_x", "velocity_y", "pressure", *unbroken.tracers):
+        found, expected = resumed.gather(field), unbroken.gather(field)
         np.testing.assert_allclose(found, expected, atol=tolerance)
 
 

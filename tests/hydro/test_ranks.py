@@ -76,19 +76,19 @@ with tg.on(sys.argv[1]):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "device"),
+    ("ranks", "spec"),
     [
         pytest.param(4, "cpu", marks=pytest.mark.slow),
         pytest.param(2, "cuda", marks=pytest.mark.gpu),
     ],
 )
 @pytest.mark.timeout(900)
-def test_functions_and_tracers_give_the_bits_of_one_rank(mpiexec, tmp_path, ranks, device):
-    with tg.on(device):
+def test_functions_and_tracers_give_the_bits_of_one_rank(mpiexec, tmp_path, ranks, spec):
+    with tg.on(spec):
         gas = driven.go_on(driven.begin())
     gas.save(tmp_path / "alone.h5")
     shutil.copy(HERE / "driven.py", tmp_path)
-    result = mpiexec(ranks, "-c", DRIVEN, device, cwd=tmp_path, timeout=800)
+    result = mpiexec(ranks, "-c", DRIVEN, spec, cwd=tmp_path, timeout=800)
     assert (result.returncode, result.stderr) == (0, "")
     assert (tmp_path / "a.h5").read_bytes() == (tmp_path / "alone.h5").read_bytes()
     expected = [gas.gather(name).astype(np.float32) for name in ("pressure", "dye")]

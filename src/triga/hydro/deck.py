@@ -32,7 +32,7 @@ from triga.hydro.keys import (
 from triga.hydro.namelist import Assignment
 from triga.hydro.problems import PROBLEMS
 from triga.hydro.tracing import SCHEMES
-from triga.hydro.units import REMEDIES, ROOM, Units, limits_of_storage
+from triga.hydro.units import REMEDIES, ROOM, Conversion, Units, limits_of_storage
 
 MINI_APP_FLOOR = 1e-10
 FLOAT32_SMALLC = 1e-6  # (smallr · smallc)² must not underflow
@@ -133,6 +133,10 @@ class Deck:
             safeguards=self.safeguards,
         )
 
+    def conversion(self, units: Units) -> Conversion | None:
+        floor = self.method(units).gas.least_density
+        return units.conversion(self.dtype, floor) if self.needs_units else None
+
     def boundary(self, side: str) -> str:
         return str(getattr(self, f"boundary_{side}"))
 
@@ -210,14 +214,15 @@ def make_deck(
 
     `method` holds defaults. Without it a named problem gets the best, and a blast the mini-app's.
     """
-    given, functions = {each.key: each for each in written}, {}
+    given = {each.key: each for each in written}
+    functions: dict[str, Any] = {}
     for name, value in overrides.items():
         key = name.lower()
         if key not in KNOWN:
             raise ValueError(f"cannot set {unknown(key)}")
         if key in FUNCTION_KEYS and callable(value):
-            functions[key], value = value, None
-        if value is None:
+            functions[key] = value
+        if value is None or key in functions:
             given.pop(key, None)
         else:
             given[key] = Assignment(key, spelling(value), "override")

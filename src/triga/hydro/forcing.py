@@ -13,7 +13,7 @@ from triga.hydro.inflows import Inflow
 from triga.hydro.keys import SIDES, Function
 from triga.hydro.patch import X, Y
 from triga.hydro.sources import Source
-from triga.hydro.units import Conversion
+from triga.hydro.units import Units
 
 
 class Forcing(NamedTuple):
@@ -45,9 +45,7 @@ def bind_inflows(deck: Deck, block: Block, gas: Gas) -> dict[str, Inflow]:
     return bound
 
 
-def bind_source(
-    deck: Deck, block: Block, gas: Gas, cells: tg.Array, units: Conversion
-) -> Source | None:
+def bind_source(deck: Deck, block: Block, gas: Gas, cells: tg.Array, units: Units) -> Source | None:
     if deck.source is None:
         return None
     if not (takes(deck.source, 4) or takes(deck.source, 3)):
@@ -61,7 +59,8 @@ def bind_source(
         first_column=block.columns.start,
         dx=deck.dx,
         gas=gas,
-        safeguards=units if deck.safeguards else None,
+        least_heat=1e-12 * units.speed**2 if deck.needs_units else gas.least_sound_speed**2,
+        safeguards=deck.conversion(units) if deck.safeguards else None,
     )
 
 

@@ -38,6 +38,7 @@ class Source(NamedTuple):
     first_column: int
     dx: float
     gas: Gas
+    least_heat: float  # per mass, that is worth accounting for
     safeguards: Conversion | None
 
 
@@ -66,6 +67,13 @@ def signal_speed(w: Vector, gas: Gas) -> float:
     volume = 1 / w[0]
     flow: float = max(abs(w[1]), abs(w[2])) * volume
     return sound_speed((gas.gamma - 1) * max(w[3], 0.0), volume, gas) + flow
+
+
+def negligible_heat(source: Source, w: Vector) -> float:
+    """It is far below the gas's own scale, or else lost in the rounding of a stored cell."""
+    kinetic = source.cells.dtype.type(kinetic_energy(Conserved(*w[:4])))
+    heat: float = source.least_heat * w[0] + 4 * positivity.rounding(kinetic)
+    return heat
 
 
 def rates(source: Source, j: int, i: int, t: float, w: Vector) -> Vector:
@@ -118,7 +126,7 @@ def follow(source: Source, j: int, i: int, t: float, span: float, most_substeps:
         new = w + h * second + correction
         error = relative_error(correction, w, new, first_heat)
         if error <= 1 or h <= instant:
-            debt = 10 * TOLERANCE * (first_heat + 1e-9 * kinetic_energy(Conserved(*new[:4])))
+            debt = 10 * TOLERANCE * first_heat + negligible_heat(source, new)
             if error == math.inf or new[3] < -debt:
                 return Course(w, elapsed + h, fastest, faults.DRAINED)
             w, elapsed, fastest = new, elapsed + h, max(fastest, signal_speed(new, source.gas))
@@ -149,7 +157,10 @@ def safe_span(source: Source, t: float, longest: float, reach: float) -> float:
             end, elapsed, fastest, fault = follow(source, j, i, t, span, TRIAL_SUBSTEPS)
             if fault == faults.STIFF and elapsed > 0:
                 span = min(span, 64 * elapsed)
-            has_lost = fault == faults.DRAINED or end[0] < start[0] / 2 or end[3] < start[3] / 2
+            has_lost = end[0] < start[0] / 2 or end[3] < start[3] / 2 - negligible_heat(
+                source, start
+            )
+            has_lost = has_lost or fault == faults.DRAINED
             if not (fastest * span > 2 * reach or (has_lost and span > LEAST_SHARE * longest)):
                 span = reach / fastest if fastest * span > reach else span
                 break

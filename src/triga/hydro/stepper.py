@@ -63,9 +63,7 @@ class Stepper:
         stretches = kernels.count_stretches(self.block.shape[1], self.tuning.group_size)
         self._speeds = tg.zeros((self._u.shape[1], stretches), deck.dtype)
         self._method = deck.method(units)
-        floor = self._method.gas.least_density
-        conversion = units.conversion(deck.dtype, floor)
-        self._conversion = conversion if deck.needs_units else None
+        self._conversion = deck.conversion(units)
         dx, *gravity = (each / units.speed for each in (deck.dx, deck.gravity_x, deck.gravity_y))
         self._pulls = [self._pull(axis, gravity[axis] * dx) for axis in (X, Y)]
         self._pace = Pace(
@@ -77,10 +75,10 @@ class Stepper:
             lands=deck.exact_times,
             speed_unit=units.speed,
         )
-        gas = deck.gas._replace(least_density=floor * units.density)
+        gas = deck.gas._replace(least_density=self._method.gas.least_density * units.density)
         self._forcing = forcing.Forcing(
             tuple(inflow._replace(gas=gas) for inflow in self._inflows.values()),
-            forcing.bind_source(deck, self.block, gas, self.cells, conversion),
+            forcing.bind_source(deck, self.block, gas, self.cells, units),
         )
 
         self.clock.ratios[...] = 0
