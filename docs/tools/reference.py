@@ -126,7 +126,7 @@ def signature(label, function):
 
 
 def spelling(parameter):
-    value = parameter.metavar or "|".join(map(str, getattr(parameter.type, "choices", ())))
+    value = parameter.metavar or ""
     if parameter.param_type_name == "argument":
         return value or parameter.name.upper()
     return f"{', '.join([*parameter.opts, *parameter.secondary_opts])} {value}".strip()
