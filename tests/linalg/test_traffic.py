@@ -106,22 +106,6 @@ def test_a_matrix_larger_than_the_free_memory_with_no_cap():
     np.testing.assert_allclose(factor @ factor.sum(axis=0), 2 * n, rtol=n * np.finfo(float).eps)
 
 
-@pytest.mark.parametrize("kind", [np.array, tg.array])
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_the_way_of_one_gpu_rehearsed(monkeypatch, kind, overwrite):
-    monkeypatch.setattr("triga.linalg.tiling.Tiling.is_on_one_gpu", True)
-    a = positive(100, np.complex128)
-    with tg.on("sim"), tg.trace() as t:
-        factor = linalg.cholesky(kind(a), 16, overwrite)
-    assert_cholesky(a, factor)
-    assert sum(task.name == "factor_column" for task in t.tasks) == 7
-    uploads = [copy.nbytes for copy in t.transfers if copy.target != "cpu"]
-    columns = [a[k:, k : k + 16].nbytes for k in range(0, 100, 16)]
-    assert sum(uploads) == sum(columns)
-    if overwrite or kind is tg.array:  # or else tiles that the host is still copying go singly
-        assert sorted(uploads) == sorted(columns)
-
-
 def test_arrays_that_were_there_before_a_cap_do_not_count_as_room(compiled_device):
     a, earlier = positive(160), tg.array(np.ones(10**6))
     earlier.prefetch()

@@ -333,3 +333,28 @@ def test_trace_files(tmp_path):
     assert (tmp_path / "trace.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(ValueError, match=r"\.json, \.png or \.dot"):
         t.save(tmp_path / "trace.txt")
+
+
+def test_a_few_bytes_that_tasks_leave_on_a_device(compiled_device):
+    """They are read where they lie, but only after their writers, and never after a failure."""
+
+    @tg.kernel(checked=False)
+    def fill(out, value):
+        out[:] = value
+
+    def body(out: tg.Out, value):
+        if value < 0:
+            raise ValueError("no verdict")
+        fill(out, value)
+
+    put = tg.task(body, checked=False)
+    put.variant("cuda")(body)
+    put.variant("opencl")(body)
+    verdict = tg.empty(4, np.int32)
+    put(verdict, 1)
+    assert verdict.tolist() == [1, 1, 1, 1]
+    put(verdict[2:], 2)
+    assert verdict.tolist() == [1, 1, 2, 2]
+    put(verdict[:1], -1)
+    with pytest.raises(ValueError, match="no verdict"):
+        verdict.numpy()

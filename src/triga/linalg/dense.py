@@ -22,7 +22,8 @@ def cholesky(
     Raises `numpy.linalg.LinAlgError` if `a` is not positive definite or not finite.
     """
     matrix = operands.as_square(a)
-    factors = Cholesky(len(matrix), operands.common_type(matrix), tile, variant)
+    dtype, is_on_devices = operands.common_type(matrix), isinstance(matrix, tg.Array)
+    factors = Cholesky(len(matrix), dtype, tile, variant, is_on_devices=is_on_devices)
     return _factor(factors, matrix, a if overwrite else None)
 
 
@@ -35,7 +36,7 @@ def lu_factor(a: Any, tile: int | None = None, overwrite: bool = False) -> tuple
     Raises `numpy.linalg.LinAlgError` if `a` is singular or not finite.
     """
     matrix = operands.as_square(a)
-    factors = LU(len(matrix), operands.common_type(matrix), tile)
+    factors = LU(len(matrix), operands.common_type(matrix), tile, is_kept=True)
     lu = _factor(factors, matrix, a if overwrite else None)
     return lu, tg.array(factors.swaps()) if isinstance(lu, tg.Array) else factors.swaps()
 
@@ -55,7 +56,11 @@ def solve(
     a = operands.as_square(a)
     b = operands.as_right_side(b, a)
     dtype = operands.common_type(a, b)
-    factors = Cholesky(len(a), dtype, tile) if assume_a == "pos" else LU(len(a), dtype, tile)
+    factors: Factors
+    if assume_a == "pos":
+        factors = Cholesky(len(a), dtype, tile, is_on_devices=isinstance(a, tg.Array))
+    else:
+        factors = LU(len(a), dtype, tile)
     x = factors.solve(a, b)
     if not (factors.has_warned or factors.is_finite):
         warn_not_finite(x, stacklevel=2)

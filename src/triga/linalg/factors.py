@@ -26,13 +26,10 @@ class Factors(ABC):
     _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
     is_finite: bool  # of the solution, once there is one
 
-    def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
-        self.n, self.dtype = n, dtype
-        self._tiling = tiling.Tiling(n, dtype, tile)
-        self.tile, self._room = self._tiling.square, self._tiling.room
-        # On a device the factor lies in the tiles that made it, and other ones would be copies.
-        is_free = self._room is None and tile is None
-        self._reading_tile = tiling.CPU_READING_TILE if is_free else self.tile
+    def __init__(self, n: int, dtype: Dtype, tile: int, is_free: bool) -> None:
+        """`is_free` says that other tiles cost nothing. On a device, they would be copies."""
+        self.n, self.dtype, self.tile = n, dtype, tile
+        self._reading_tile = tiling.CPU_READING_TILE if is_free else tile
         self.has_warned = False  # of the matrix's condition
 
     @abstractmethod
@@ -57,8 +54,9 @@ class Factors(ABC):
     @abstractmethod
     def _norm(self, a: Matrix) -> float: ...
 
-    def _room_for_factor(self, a: Matrix) -> tg.Array:
-        return tg.zeros(a.shape, self.dtype)
+    def _new(self, shape: tuple[int, ...]) -> tg.Array:
+        """An array that is stored as a solve's factor is."""
+        return tg.zeros(shape, self.dtype)
 
     def _largest_pivot(self) -> float:
         """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
@@ -81,7 +79,7 @@ class Factors(ABC):
         The checks are submitted before the first wait, while the devices are still busy.
         """
         x = operands.zeros(b.shape, self.dtype, a, b)
-        self._submit(self._room_for_factor(a), a)
+        self._submit(self._new(a.shape), a)
         with operands.opened(x) as target, operands.opened(b) as source:
             sides = source.shape[1]
             both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
@@ -157,30 +155,37 @@ class Factors(ABC):
         self.has_warned = worst > condition.limit(self.dtype)
 
     def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
-        x = tg.array(vectors, self.dtype)
+        x = self._new(vectors.shape)  # or BLAS could not conjugate the factor
+        x[...] = vectors
         self._substitute(x, self._reading_tile, adjoint=adjoint)
         return x.numpy()
 
 
 class Cholesky(Factors):
     def __init__(
-        self, n: int, dtype: Dtype, tile: int | None, variant: Variant | None = None
+        self,
+        n: int,
+        dtype: Dtype,
+        tile: int | None,
+        variant: Variant | None = None,
+        *,
+        is_on_devices: bool = False,
     ) -> None:
-        if variant not in (None, *get_args(Variant)):
+        if variant is not None and variant not in get_args(Variant):
             names = ", ".join(map(repr, get_args(Variant)))
             raise ValueError(f"variant must be one of {names}, not {variant!r}")
-        super().__init__(n, dtype, tile)
-        self._variant = variant
-        self._by_columns = variant is None and self._tiling.is_on_one_gpu
-        if self._by_columns:
-            self.tile = self._reading_tile = self._tiling.cholesky_column()
-        self._info = tg.empty(2 * -(-n // self.tile), np.int32)
-        self._tiling.check_fits(min(3 * self.tile**2, n**2) * dtype.itemsize, self.tile)
+        self._sizes = sizes = tiling.Tiling(n, dtype, tile)
+        self._variant, self._by_columns = variant, variant is None and sizes.is_on_one_gpu
+        size = sizes.cholesky_column(is_on_devices) if self._by_columns else sizes.square
+        super().__init__(n, dtype, size, sizes.memory is None and tile is None)
+        self._info = tg.empty(2 * -(-n // size), np.int32)
+        sizes.check_fits(min(3 * size**2, n**2) * dtype.itemsize, size)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor, on_host = factor, isinstance(origin, np.ndarray)
         if self._by_columns and 0 < self.n <= self.tile and factor is not source and not on_host:
-            tasks.factor_copy(factor, source, self._info)
+            tasks.potrf_into(factor.T, source, self._info)
+            tasks.store_by_rows(factor.T)  # while the verdict is read
             return
         A = tg.Tiled(factor, self.tile)
         n = len(A)
@@ -193,8 +198,10 @@ class Cholesky(Factors):
         for k, finished in enumerate(self._algorithm(A)):
             if self._is_borrowed:
                 finished.array.prefetch("cpu")
-            if factor is source:
-                operands.clear_tiles(A, [(k, j) for j in range(k + 1, n)], origin)
+            if factor is source and k == n // 3:
+                # Sooner, it would slow the first uploads, for which the devices are waiting.
+                upper = [(i, j) for j in range(n) for i in range(j)]
+                operands.clear_tiles(A, upper, origin, after=A[k, k])
 
     def finish(self) -> None:
         pivots.check_cholesky(self._info, self.tile)
@@ -215,12 +222,13 @@ class Cholesky(Factors):
         info = tg.Tiled(self._info, 2)
         if self._by_columns:
             return blocks.by_whole_columns(A, info)
-        fits = self._room is None or len(A) * (len(A) + 1) // 2 <= self._room
+        room = self._sizes.room
+        fits = room is None or len(A) * (len(A) + 1) // 2 <= room
         if self._variant == "bordered":
             return blocks.bordered(A, info)
         if self._variant == "right-looking" or (self._variant is None and fits):
             return blocks.right_looking(A, info)
-        return blocks.left_looking(A, info, int(PANEL_SHARE * (self._room or 0)))
+        return blocks.left_looking(A, info, int(PANEL_SHARE * (room or 0)))
 
     def _start_bound(self, a: Matrix, roots: tg.Array) -> None:
         if isinstance(a, tg.Array):
@@ -252,31 +260,30 @@ class Cholesky(Factors):
 
 
 class LU(Factors):
-    def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
-        super().__init__(n, dtype, tile)
-        self._width = width = self._tiling.lu_column()
-        self._swaps = tg.Tiled(tg.empty(n, np.int32), width)
-        self._pivots = pivots.Pivots(n, dtype)
-        self._tiling.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
-        if width >= n and self._tiling.is_on_one_gpu:
-            self.tile = self._reading_tile = width
+    def __init__(self, n: int, dtype: Dtype, tile: int | None, *, is_kept: bool = False) -> None:
+        """The factor `is_kept` if it goes to the caller, who then decides how it is stored."""
+        sizes = tiling.Tiling(n, dtype, tile)
+        self._width = width = sizes.lu_column(by_columns=not is_kept)
+        self._is_one_tile = sizes.is_on_one_gpu and 0 < n <= width
+        size = width if self._is_one_tile else sizes.square
+        super().__init__(n, dtype, size, sizes.memory is None and tile is None)
+        self._swaps = tg.empty(n, np.int32)
+        sizes.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
-        self._factor, columns = factor, self._columns(factor)
-        is_copied_on_gpu = self._tiling.is_on_one_gpu and not (
-            factor is source or self._is_borrowed
-        )
-        if is_copied_on_gpu:
-            for column, original in zip(columns, self._columns(source), strict=True):
-                tasks.copy(column, original)
-        elif factor is not source:
-            operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
-        if is_copied_on_gpu and source.dtype == self.dtype:  # the first panel need not wait
-            blocks.lu(columns, self._swaps)
-            self._start_sums(self._columns(source))
+        self._factor = factor
+        is_direct = self._is_one_tile and factor is not source and not self._is_borrowed
+        if is_direct and source.dtype == self.dtype:
+            tasks.getrf_into(factor, source, self._swaps)
+            self._start_sums([source])
+            columns: Any = [factor]
         else:
+            columns = self._columns(factor)
+            if factor is not source:
+                operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
             self._start_sums(columns)
-            blocks.lu(columns, self._swaps)
+            blocks.lu(columns, tg.Tiled(self._swaps, self._width))
+        self._pivots = pivots.Pivots(self.n, self.dtype)
         for start, column in zip(range(0, self.n, self._width), columns, strict=True):
             self._pivots.read(column[start : start + self._width], start)
             self._pivots.screen(column, start)
@@ -291,15 +298,14 @@ class LU(Factors):
     def swaps(self) -> NDArray[np.int32]:
         """The row with which each was swapped, counted from 0 in the whole matrix."""
         tops = np.arange(self.n, dtype=np.int32) // self._width * self._width
-        return np.asarray(self._swaps.array.numpy() - 1 + tops, np.int32)
+        return np.asarray(self._swaps.numpy() - 1 + tops, np.int32)
 
     def pivots(self) -> NDArray[Any]:
         return np.where(self.swaps() == np.arange(self.n), self._diagonal, -self._diagonal)
 
-    def _room_for_factor(self, a: Matrix) -> tg.Array:
-        """By columns on a GPU, which is how cuSOLVER wants it."""
-        factor = tg.empty(a.shape, self.dtype)
-        return factor.T if self._tiling.is_on_one_gpu else factor
+    def _new(self, shape: tuple[int, ...]) -> tg.Array:
+        """A single tile is stored by columns, which is how cuSOLVER wants it."""
+        return tg.empty(shape[::-1], self.dtype).T if self._is_one_tile else super()._new(shape)
 
     def _start_sums(self, columns: Any) -> None:
         parts = [norms.Part(0, k * self._width, column) for k, column in enumerate(columns)]
@@ -314,7 +320,7 @@ class LU(Factors):
 
     def _swap_rows(self, x: tg.Array) -> None:
         for column in self._columns(x):
-            for k, swaps in enumerate(self._swaps):
+            for k, swaps in enumerate(tg.Tiled(self._swaps, self._width)):
                 tasks.swap_rows(column[k * self._width :], swaps)
 
     def _substitute(self, x: tg.Array, tile: int, *, adjoint: bool = False) -> None:

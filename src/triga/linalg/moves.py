@@ -96,7 +96,7 @@ def swap_in_strip(a: NDArray[Any], swaps: NDArray[Any]) -> None:
         partners[item] = partner
         tg.barrier()
 
-        rising, sinking, stays = partner, item, partner >= count
+        rising, sinking, stays = partner, item, bool(partner >= count)
         for step in range(np.int32(count)):
             k = np.int32(count - 1 - step)
             other = partners[k]

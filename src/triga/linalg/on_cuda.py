@@ -8,7 +8,7 @@ import numpy as np
 
 import triga as tg
 from triga.linalg import few_sides
-from triga.linalg.blas import Blas, address_of, by_columns, lower_triangle
+from triga.linalg.blas import Blas, address_of, by_columns
 from triga.linalg.portable import Tile
 from triga.vendor import Stored, cuda, toolkit
 
@@ -45,12 +45,8 @@ class Cuda(Blas):
         with self._by_columns(panel) as stored:
             self._handles.getrf(panel.dtype, panel.shape, stored, swaps.pointer)
 
-    def _for_cholesky(self, a: Tile) -> Tile:
-        """cuSOLVER is much faster on the lower triangle of a matrix stored by columns."""
-        return a if by_columns(a) else a.T
-
     def _cholesky(self, a: Tile, info: Tile) -> None:
-        self._handles.potrf(a.dtype, len(a), lower_triangle(a)[1], info.pointer)
+        self._handles.potrf(a.dtype, len(a), Stored(address_of(a), _leading(a)), info.pointer)
 
     @contextlib.contextmanager
     def _by_columns(self, a: Tile) -> Iterator[Stored]:
@@ -58,7 +54,7 @@ class Cuda(Blas):
         if stored := by_columns(a):
             yield stored
             return
-        original = Stored(address_of(a), a.strides[0] // a.dtype.itemsize)
+        original = Stored(address_of(a), _leading(a.T))
         with self.workspace.borrow("copy", a.size * a.dtype.itemsize) as address:
             copy = Stored(address, len(a))
             self._transpose(copy, original, a.shape, a.dtype)
@@ -70,6 +66,11 @@ class Cuda(Blas):
     ) -> None:
         one, zero = dtype.type(1), dtype.type(0)
         self.call("geam", dtype, "T", "N", *shape, one, *source, zero, *target, *target)
+
+
+def _leading(a: Tile) -> int:
+    """Of a tile that is stored by columns."""
+    return int(max(a.strides[1] // a.dtype.itemsize, len(a)))
 
 
 _by_stream: dict[int, Cuda] = {}

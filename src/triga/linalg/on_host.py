@@ -37,15 +37,17 @@ class Host(Blas):
         with _stored_like(t, b, conjugate) as sides:
             super().trsm(sides, t, lower=lower, unit=unit, conjugate=conjugate)
 
-    def potrf(self, a: Tile, info: Tile, source: Tile = None) -> None:
-        if source is not None:
-            a[...] = source
+    def potrf(self, a: Tile, info: Tile) -> None:
         triangle, stored = lower_triangle(a)
         self.call("potrf", a.dtype, triangle, len(a), *stored, address_of(info))
         pivots = a.diagonal()[: info[0] or None].real
         if (unfinite := np.flatnonzero(~np.isfinite(pivots))).size:  # LAPACK may not notice
             info[0] = -(unfinite[0] + 1)
         np.copyto(a, 0, where=~np.tri(len(a), dtype=bool))
+
+    def potrf_into(self, work: Tile, a: Tile, info: Tile) -> None:
+        work[...] = a
+        self.potrf(work, info)
 
     def getrf(self, panel: Tile, swaps: Tile) -> None:
         packed, info = np.asfortranarray(panel), np.zeros(1, np.int32)

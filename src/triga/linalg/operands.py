@@ -123,14 +123,15 @@ def copy_tiles(target: tg.Tiled, source: tg.Tiled, which: Iterable[Any], origin:
                 copy(target[index], source[index])
 
 
-def clear_tiles(target: tg.Tiled, which: Iterable[Any], origin: Matrix) -> None:
+def clear_tiles(target: tg.Tiled, which: Iterable[Any], origin: Matrix, after: tg.Array) -> None:
+    """Zero some tiles of a view of `origin`. The host does that once it has the tile `after`."""
     if isinstance(origin, tg.Array):
         for index in which:
             target[index] = 0
     else:
         with tg.on("cpu"):
             for index in which:
-                clear(target[index])
+                clear(target[index], after)
 
 
 @tg.task(checked=False)
@@ -139,5 +140,5 @@ def copy(target: tg.Out, source: tg.In) -> None:
 
 
 @tg.task(priority=-1, checked=False)
-def clear(target: tg.Out) -> None:
+def clear(target: tg.Out, after: tg.In) -> None:
     target[...] = 0

@@ -45,19 +45,22 @@ class Routines:
         else:
             self._trsm_by_halves(b, t, SMALL, lower, unit, conjugate)
 
-    def potrf(self, a: Tile, info: Tile, source: Tile = None) -> None:
-        """a ← the lower Cholesky factor of `source` or of itself, with zeros above the diagonal.
+    def potrf(self, a: Tile, info: Tile) -> None:
+        """a ← its lower Cholesky factor, with zeros above the diagonal.
 
         `info` has two numbers, of which the second is scratch. The first becomes 0 or, if a pivot
         is not positive, the first such pivot's number, counted from 1; or minus its number, if its
         row was not finite.
         """
-        work = self._for_cholesky(a)
-        # Rows that are not finite are noted now, as cuSOLVER leaves NaN for any bad pivot.
-        moves.copy_lower(work, a if source is None else source, info)
+        work = a.T if moves.is_by_rows(a) else a  # cuSOLVER is far faster by columns
+        self.potrf_into(work, a, info)
+        moves.copy_lower(a, work)
+
+    def potrf_into(self, work: Tile, a: Tile, info: Tile) -> None:
+        """The same into the lower triangle of a tile that is stored by columns, and no zeros."""
+        moves.copy_lower(work, a, info)  # it notes NaN now, as cuSOLVER leaves it for a bad pivot
         self._cholesky(work, info)
         kernels.judge_cholesky[1, GROUP](info, work)
-        moves.copy_lower(a, work)
 
     def getrf(self, panel: Tile, swaps: Tile) -> None:
         """panel ← its L and U. Row i was swapped with row `swaps[i] - 1`, as in LAPACK."""
@@ -95,10 +98,6 @@ class Routines:
         self.trsm(b[first], t[first, first], lower=lower, unit=unit, conjugate=conjugate)
         self.gemm(b[second], t[second, first], b[first], -1.0, conjugate_a=conjugate)
         self.trsm(b[second], t[second, second], lower=lower, unit=unit, conjugate=conjugate)
-
-    def _for_cholesky(self, a: Tile) -> Tile:
-        """The tile or its transpose, whichever is stored as `_cholesky` likes."""
-        return a
 
     def _cholesky(self, a: Tile, info: Tile) -> None:
         """Factor the lower triangle. A bad pivot is noted in `info`, or left on the diagonal."""

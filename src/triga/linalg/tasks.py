@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 import triga as tg
+from triga.linalg import moves
 from triga.linalg.on_host import HOST
 from triga.linalg.portable import PORTABLE, Routines, Tile
 
@@ -81,12 +82,6 @@ def factor_column(column: tg.InOut, info: tg.Out) -> None:
         trsm.py_func(column[width:], column[:width])
 
 
-@everywhere(priority=2)
-def factor_copy(factor: tg.Out, a: tg.In, info: tg.Out) -> None:
-    """The same for the only column, with the copy made on the way."""
-    routines(factor).potrf(factor, info, a)
-
-
 @everywhere()
 def update_column(column: tg.InOut, panel: tg.In) -> None:
     beside, width = panel[len(panel) - len(column) :], column.shape[1]
@@ -119,6 +114,28 @@ def eliminate(a: tg.InOut, panel: tg.In, swaps: tg.In) -> None:
 @everywhere()
 def swap_rows(a: tg.InOut, swaps: tg.In) -> None:
     routines(a).swap_rows(a, swaps)
+
+
+# For a matrix that is a single tile, and is copied on the way. A GPU would otherwise sit idle
+# while one more task is submitted.
+
+
+@everywhere(priority=2)
+def potrf_into(work: tg.Out, a: tg.In, info: tg.Out) -> None:
+    """The lower triangle of `work`, which is stored by columns ← the Cholesky factor of a."""
+    routines(work).potrf_into(work, a, info)
+
+
+@everywhere(priority=2)
+def store_by_rows(work: tg.InOut) -> None:
+    """work.T ← the lower triangle of `work`, with zeros above it."""
+    moves.copy_lower(work.T, work)
+
+
+@everywhere(priority=1)
+def getrf_into(factor: tg.Out, a: tg.In, swaps: tg.Out) -> None:
+    copy.py_func(factor, a)
+    getrf.py_func(factor, swaps)
 
 
 # Substitution and products.

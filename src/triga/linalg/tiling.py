@@ -4,6 +4,7 @@ Large tiles keep BLAS near its peak and tasks few. Small ones give every core or
 to do, and shorten the chain of diagonal tiles that nothing can overlap.
 """
 
+import functools
 import importlib
 import math
 import numbers
@@ -13,7 +14,7 @@ from triga.linalg.operands import Dtype
 
 GPU_TILES = 2048, 4096
 GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
-WHOLE_CHOLESKY = 16_384  # up to here, one GPU is fastest with the matrix as a single tile
+WHOLE_CHOLESKY, WHOLE_LU = 16_384, 32_768  # up to these, one GPU is fastest with a single tile
 CPU_TILES = range(128, 1025, 64)
 GPU_PANEL, CPU_PANELS = 2048, range(32, 257, 32)  # of a band
 CPU_BAND, GPU_BAND, OTHER_BAND = 1000, 256, 16
@@ -29,7 +30,16 @@ class Tiling:
         self._n, self._itemsize, self._tile = n, dtype.itemsize, _given(tile)
         self._devices = _devices()
         self.memory = _least_memory(self._devices)  # of each device; None on the host
-        self.square = self._tile or self._fastest_square()
+
+    @functools.cached_property
+    def square(self) -> int:
+        """The side for tasks on up to three square tiles."""
+        if self._tile:
+            return self._tile
+        size, memory = _fastest(self._n, self._devices), self.memory or math.inf
+        while size > 1 and CACHED_TASKS * 3 * size**2 * self._itemsize > memory:
+            size //= 2
+        return size
 
     @property
     def room(self) -> int | None:
@@ -45,17 +55,19 @@ class Tiling:
         fits = 2 * self._n**2 * self._itemsize <= (self.memory or 0)
         return first.is_gpu and not others and fits
 
-    def cholesky_column(self) -> int:
-        """The width for tasks on whole columns, on one GPU."""
-        return self._tile or (max(self._n, 1) if self._n <= WHOLE_CHOLESKY else GPU_COLUMN)
+    def cholesky_column(self, is_on_devices: bool) -> int:
+        """The width for tasks on whole columns, on one GPU. Narrow ones overlap their transfers."""
+        is_whole = is_on_devices and 0 < self._n <= WHOLE_CHOLESKY
+        return self._tile or (self._n if is_whole else GPU_COLUMN)
 
-    def lu_column(self) -> int:
-        """The width for tasks on two blocks of whole columns."""
+    def lu_column(self, by_columns: bool) -> int:
+        """The width for tasks on two blocks of whole columns, of a matrix that is stored so."""
         if self._tile:
             return self._tile
         largest = min(device.memory for device in self._devices) * PANEL_LIMIT
-        if self.is_on_one_gpu and self._n**2 * self._itemsize <= largest:
-            return max(self._n, 1)
+        needs_much = not by_columns and self._n**2 * self._itemsize > largest
+        if self.is_on_one_gpu and 0 < self._n <= WHOLE_LU and not needs_much:
+            return self._n
         # Narrower than a square tile, since only one task at a time works on a panel.
         size = min(_fastest(self._n, self._devices) // 2, GPU_LU_COLUMN)
         largest = min((self.memory or math.inf) / (CACHED_TASKS * 2), largest)
@@ -70,13 +82,6 @@ class Tiling:
                 f"with tiles of {size}, a task may need {nbytes:,} bytes at once, and a device has "
                 f"room for {self.memory:,}: use smaller tiles, or allow more memory"
             )
-
-    def _fastest_square(self) -> int:
-        """For tasks on up to three square tiles."""
-        size, memory = _fastest(self._n, self._devices), self.memory or math.inf
-        while size > 1 and CACHED_TASKS * 3 * size**2 * self._itemsize > memory:
-            size //= 2
-        return size
 
 
 def by_panels(n: int, below: int, above: int, dtype: Dtype, tile: int | None) -> int:

@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import itertools
 import threading
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 SLOT_BYTES = 32 << 20
 _SLOTS = 3  # for one transfer: two with the threads, and one on the bus
+_LONG_BYTES = 4 * SLOT_BYTES  # a shorter transfer leaves the bus idle for much of its time
 _SPIN_BYTES = 1 << 20  # a copy this small is over before a sleeping thread would wake
 
 
@@ -69,6 +71,35 @@ class Turn(NamedTuple):
     slot: Slot
 
 
+class Line:
+    """Lets long transfers go one at a time, in the order that they came.
+
+    Each fills the bus by itself. Side by side they would all arrive late, and so would the work
+    that needs only the first.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: deque[object] = deque()
+        self._moved = threading.Condition()
+
+    @contextlib.contextmanager
+    def place_for(self, view: MemoryView) -> Iterator[None]:
+        if view.nbytes <= _LONG_BYTES:
+            yield
+            return
+        place = object()
+        with self._moved:
+            self._waiting.append(place)
+        try:
+            with self._moved:
+                self._moved.wait_for(lambda: self._waiting[0] is place)
+            yield
+        finally:
+            with self._moved:
+                self._waiting.remove(place)
+                self._moved.notify_all()
+
+
 class Staging:
     def __init__(self, backend: CudaBackend) -> None:
         self._backend = backend
@@ -76,9 +107,10 @@ class Staging:
         self._inward = CudaStream(backend, urgent=True, apart=True)
         self._outward = CudaStream(backend, urgent=True, apart=True)
         self._streams_lock = threading.Lock()
+        self._uploads, self._downloads = Line(), Line()
 
     def upload(self, target: MemoryView, source: HostArray) -> None:
-        with self._cut(target) as turns:
+        with self._uploads.place_for(target), self._cut(target) as turns:
             for ahead, turn in itertools.zip_longest(turns, [None, *turns]):
                 if ahead:
                     slot = ahead.slot
@@ -88,7 +120,7 @@ class Staging:
                     self._send(turn.slot, turn.part)
 
     def download(self, target: HostArray, source: MemoryView) -> None:
-        with self._cut(source) as turns:
+        with self._downloads.place_for(source), self._cut(source) as turns:
             for turn in turns[:_SLOTS]:
                 self._receive(turn.slot, turn.part)
             refills = [None, *turns[_SLOTS:]]  # each goes to the slot of the turn before

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import ctypes
 import itertools
 import threading
 import time
@@ -28,6 +29,8 @@ from triga.runtime.scheduler.verdicts import BATCH, Verdicts, failure_among
 # Being woken takes two threads and a third of a millisecond. Only beside a GPU is a core to spare.
 _POLL_SECONDS, _GPU_POLL_SECONDS = 200e-6, 2e-3
 _LINGER_SECONDS = 30e-3  # beyond this, being woken adds only a hundredth
+# It lends the GIL to other threads, as `time.sleep(0)` does, but takes a microsecond and not fifty.
+_give_way = ctypes.CDLL(None).sched_yield
 
 
 class Backlog:
@@ -76,15 +79,14 @@ class Streams(Lane):
             if event.is_done():
                 self._retire_through(future, event)
             elif waited > _POLL_SECONDS:
-                time.sleep(0)  # other threads may need the GIL
+                _give_way()
 
     def linger(self, future: Future) -> None:
         start, event = time.perf_counter(), future.event
         while event and self._backend.facts.is_gpu and not event.is_done():
-            if (waited := time.perf_counter() - start) > _LINGER_SECONDS:
+            if time.perf_counter() - start > _LINGER_SECONDS:
                 return
-            if waited > _POLL_SECONDS:
-                time.sleep(0)
+            _give_way()
 
     def lend_lock(self) -> None:
         with contextlib.suppress(RuntimeError):  # which says that it is not held
