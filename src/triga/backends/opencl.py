@@ -8,6 +8,7 @@ while they are queued: PoCL crashes if two threads queue work on one buffer at t
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import math
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from triga.compiler.signature import Target, Triple
 
 _PIECE_BYTES = 32 << 20
+_PCI_BUS_INFO = 0x410F  # of cl_khr_pci_bus_info: the domain, bus, device and function
 _word = struct.Struct("q").pack
 
 
@@ -340,11 +342,13 @@ class OpenclBackend(QueuedBackend):
 
     @property
     def pci_address(self) -> str | None:
-        gpu = self.device
-        with contextlib.suppress(self._cl.Error, AttributeError):  # only NVIDIA's driver answers
-            slot, function = divmod(gpu.pci_slot_id_nv, 8)
-            return f"{gpu.pci_domain_id_nv:04x}:{gpu.pci_bus_id_nv:02x}:{slot:02x}.{function}"
-        return None
+        # PyOpenCL cannot ask this, and NVIDIA's own queries leave it unclear what a slot is.
+        ask = ctypes.CDLL(sys.modules["pyopencl._cl"].__file__).clGetDeviceInfo
+        device, place = ctypes.c_void_p(self.device.int_ptr), (ctypes.c_uint * 4)()
+        failed = ask(device, _PCI_BUS_INFO, ctypes.c_size_t(ctypes.sizeof(place)), place, None)
+        if failed or "NVIDIA" not in self.device.vendor:
+            return None
+        return "{:04x}:{:02x}:{:02x}.{:x}".format(*place)
 
     @functools.cached_property
     def support(self) -> BuiltProgram:
