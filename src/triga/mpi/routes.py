@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from triga.backends.base import NO_BUFFER, MemoryView, Stream
-from triga.backends.commands import FIRST_PARAMETER, Call, Command, CommandList, Pointer
+from triga.backends.commands import FIRST_PARAMETER, Command, CommandList, Pointer
 from triga.backends.cpu.executor import Run, assemble
 from triga.backends.cpu.transfer import Form, Slab, Transfer, moves_between
 from triga.language import messages
@@ -35,7 +35,7 @@ from triga.runtime.memory.nodes import Node
 from triga.runtime.memory.section import section_of
 from triga.runtime.memory.storage import Mode
 from triga.runtime.scheduler import graph, interrupts, timeline
-from triga.runtime.scheduler.graph import Action, Part
+from triga.runtime.scheduler.graph import Action, Failed, Part
 from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import Scope, current
 from triga.runtime.submit import Job
@@ -129,7 +129,7 @@ class RankRoute(Route):
             try:
                 run(lane.stream.queue, placements, _word(identity))
             except Exception as error:  # for whatever needs the halos to raise
-                self._receive(scope, nodes.host(), arrays, functools.partial(_failing, error))
+                self._receive(scope, nodes.host(), arrays, Failed(error))
                 return True
             finally:
                 note_done(uses, node)
@@ -211,18 +211,13 @@ def _catch_up() -> None:
         time.sleep(20e-6)
 
 
-_Maker = Callable[[Sequence[Slab]], Command]
-
-
-def _failing(error: Exception, *_: object) -> Command:
-    def fail(stream: Stream) -> None:
-        raise error
-
-    return Call(fail)
+_Maker = Callable[[Sequence[Slab]], Command] | Failed
 
 
 def _submit(scope: Scope, node: Node, slabs: list[Any], mode: Mode, command: _Maker) -> None:
     def bind(places: list[MemoryView]) -> Action:
+        if isinstance(command, Failed):
+            return command
         own = [Slab(view.pointer, view._replace(offset=0)) for view in places]
         return _Leg(command(own), places, priority=1 if mode == "r" else -1)
 

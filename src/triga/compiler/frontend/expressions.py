@@ -5,18 +5,16 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from triga.compiler.frontend import (
     arrays,
-    attributes,
     conversions,
     exports,
     growing,
@@ -29,9 +27,10 @@ from triga.compiler.frontend.control import NOT_JUMPED, branch
 from triga.compiler.frontend.dicts import Entries
 from triga.compiler.frontend.indexing import Literal
 from triga.compiler.frontend.liveness import names_bound
+from triga.compiler.frontend.members import member
 from triga.compiler.frontend.outer_arrays import adopt
-from triga.compiler.frontend.python_functions import operate, replace_fields, truth
-from triga.compiler.frontend.registry import Handled, builtin
+from triga.compiler.frontend.python_functions import operate, truth
+from triga.compiler.frontend.registry import Handled
 from triga.compiler.frontend.regrouping import variable_of
 from triga.compiler.frontend.source import Definition
 from triga.compiler.frontend.values import (
@@ -43,27 +42,21 @@ from triga.compiler.frontend.values import (
     Method,
     Negated,
     OrNone,
-    Range,
     Scalar,
-    StandIn,
     View,
     describe,
     describe_first,
-    field_names,
     is_integral,
     is_number,
     is_static,
-    items_of,
     kind_of,
     map_items,
     number,
-    python_type,
 )
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import known
 from triga.compiler.ir.types import BOOL
 from triga.errors import CompileError
-from triga.language.arrays import implementation_of
 
 UFUNCS: dict[type, np.ufunc] = {
     ast.Add: np.add,
@@ -89,9 +82,6 @@ UFUNCS: dict[type, np.ufunc] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-
-# Nobody rebinds the attributes of these, so launches need not recheck them.
-_STABLE_MODULES = ("numpy", "math", "cmath", "operator", "triga")
 
 
 class _Index(NamedTuple):
@@ -223,54 +213,7 @@ class Expressions(Calls):
         return getattr(builtins, name, UNSET) if value is UNSET else value
 
     def _attribute(self, node: ast.Attribute) -> Any:
-        return self.attribute(self.usable(self.evaluate(node.value)), node.attr)
-
-    def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, View) or is_number(owner):
-            return attributes.attribute(self, owner, name)
-        if isinstance(owner, Range) and name in ("start", "stop", "step"):
-            return getattr(owner, name)
-        if items_of(owner) is not None:
-            return self._record_attribute(owner, name)
-        if isinstance(owner, np.ufunc) and (method := implementation_of(f"ufunc.{name}")):
-            return Method(method, owner)
-        if isinstance(owner, StandIn):
-            value = UNSET
-        elif self._is_stable(owner):
-            value = getattr(owner, name, UNSET)
-        else:
-            value = self.captures.attribute(owner, name)
-        if value is UNSET:
-            kind = None if isinstance(owner, StandIn) else AttributeError
-            self.refuse(f"{describe_first(owner)} has no `.{name}`.", "Check its spelling.", kind)
-        return self.usable(adopt(self, value))
-
-    @staticmethod
-    def _is_stable(owner: Any) -> bool:
-        if isinstance(owner, ModuleType):
-            return owner.__name__.partition(".")[0] in _STABLE_MODULES
-        return isinstance(owner, np.dtype | np.finfo | np.iinfo | np.ufunc | str)
-
-    def _record_attribute(self, record: Any, name: str) -> Any:
-        fields = () if isinstance(record, LongList) else field_names(type(record))
-        if name in fields:
-            return self.usable(getattr(record, name))
-        if name == "_replace" and fields:
-            return Method(Handled(replace_fields, name), record)
-        member = inspect.getattr_static(type(record), name, UNSET)
-        if isinstance(member, property):
-            return self.call(self.captures.attribute(type(record), name).fget, record)
-        if isinstance(member, FunctionType):
-            return Method(self.captures.attribute(type(record), name), record)
-        if member is UNSET or python_type(record) in (tuple, list) or name.startswith("__"):
-            self.refuse(
-                f"In a kernel, {describe(record)} has no `.{name}`.",
-                f"Its fields are {', '.join(fields)}."
-                if fields
-                else "Only a list that this function has made, and not yet passed on, can change.",
-                None if hasattr(python_type(record), name) else AttributeError,
-            )
-        return adopt(self, self.captures.attribute(type(record), name))
+        return member(self, self.usable(self.evaluate(node.value)), node.attr)
 
     def index_of(self, node: ast.expr) -> Any:
         """A subscript's key. In `a[f(i)] = a[f(i)] + 1` both are one value, so that the statement
@@ -511,21 +454,3 @@ class Expressions(Calls):
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
         return exports.formatted(self, self.evaluate(node.value), node.conversion, spec)
-
-
-@builtin(hasattr)
-def _hasattr(context: Expressions, owner: Any, name: str, /) -> bool:
-    if isinstance(owner, View | Entries | LongList) or is_number(owner):
-        return hasattr(python_type(owner), name)
-    if isinstance(owner, StandIn):
-        context.refuse(f"A kernel cannot ask what {describe(owner)} has.", "Use `isinstance`.")
-    if items_of(owner) is not None:
-        return name in field_names(type(owner)) or hasattr(type(owner), name)
-    return context.captures.attribute(owner, name) is not UNSET
-
-
-@builtin(getattr)
-def _getattr(context: Expressions, owner: Any, name: str, default: Any = UNSET, /) -> Any:
-    if default is not UNSET and not _hasattr(context, owner, name):
-        return default
-    return context.attribute(context.usable(owner), name)
