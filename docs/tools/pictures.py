@@ -142,9 +142,18 @@ def script(name):
     python(EXAMPLES / f"{name}.py", f"{name}.png")
 
 
-def gas_script(name):
-    gas = load(name)["gas"]
-    image(name, gas.gather(), norm="log")
+def shock_bubble():
+    image("shock_bubble", load("shock_bubble")["gas"].gather(), norm="log")
+
+
+def jet():
+    gas = load("jet")["launch"](120)
+    gas.advance(until=0.3)
+    image("jet", gas.gather(), norm="log")
+
+
+def double_mach():
+    image("double_mach", load("double_mach")["reflect"](130).gather())
 
 
 def gas_deck(name):
@@ -169,11 +178,10 @@ def star():
 
 
 OWN = [tutorial, nbody, seismic, channel_lbm, asian_option, csr_product, heat, pagerank_sparse]
-OWN += [soliton_fft, sphere, star]
+OWN += [soliton_fft, shock_bubble, jet, double_mach, sphere, star]
 DRAW = {
     **{function.__name__: function for function in OWN},
     **{name: functools.partial(script, name) for name in ("inversion", "fit_reactions")},
-    **{name: functools.partial(gas_script, name) for name in ("shock_bubble",)},
     **{path.stem: functools.partial(gas_deck, path.stem) for path in EXAMPLES.glob("*.nml")},
     "supernova": functools.partial(problem, "supernova", "transport"),
     "collapse": functools.partial(problem, "collapse", "supernova"),
