@@ -5,25 +5,44 @@ fits a cache, where one thread finishes it from its lowest digit up. A bucket th
 that is dealt out again, and only then is much spare memory needed: one copy of that bucket.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import triga as tg
 from triga.algorithms.hardware import Hardware, ceil_div
-from triga.algorithms.keys import Items, copy, ordinal, ordinal_type, spare_like
+from triga.algorithms.keys import Items, copy, ordinal, spare_like
 from triga.algorithms.operands import Data
 from triga.algorithms.prefixes import scan_into
 
 DIGIT_BITS = 11
 RADIX = 1 << DIGIT_BITS
+BUCKETS = 2 * RADIX  # at most: one for each digit, and as many again for the common ones
+SAMPLES, SMALLEST_BUCKET = 8 * RADIX, 2048  # keys
+CROWDED = 8  # buckets' worth of keys with one digit, which pay for looking buckets up
 FITS_CACHE = 1 << 17  # keys
 FEW = 24  # keys, which are quicker to sort by insertion
 SHORTEST_PIECE, PIECES_PER_UNIT = 1 << 16, 8
 
 
+class Buckets(NamedTuple):
+    """Which bucket each key goes to, by its distance from the least."""
+
+    origin: Any
+    shift: int  # to the leading digit
+    shifts: Any = None  # for each such digit, to the bits that pick a bucket, if some have several
+    offsets: Any = None  # and from those bits to the bucket's number
+
+    def of(self, key: Any) -> Any:
+        distance = ordinal(key) - self.origin[()]
+        digit = shifted(distance, self.shift)
+        if self.offsets is None:
+            return digit
+        return self.offsets[digit] + np.int64(shifted(distance, self.shifts[digit]))
+
+
 def sort_into(target: Items, source: Items, device: Hardware) -> None:
-    largest = max(FITS_CACHE, len(source.keys) // (16 * device.units))
+    largest = min(max(FITS_CACHE, len(source.keys) // (16 * device.units)), 2**31)
     pending = _sort_all_but_largest(target, source, largest, device)
     while pending:
         bucket = pending.pop()
@@ -41,31 +60,48 @@ def _sort_all_but_largest(
     if bits == 0 or length <= FITS_CACHE // 4:
         if target is not source:
             copy(target, source)
-        bounds = np.array([0, length])
+        bounds, rests = np.array([0, length]), np.array([bits])
     else:
-        bits = max(bits - DIGIT_BITS, 0)
-        bounds = _deal(target, source, origin, bits, device)
-    if bits == 0:
+        buckets, rests = _plan(source.keys, origin, max(bits - DIGIT_BITS, 0))
+        bounds = _deal(target, source, buckets, device)
+    lengths = np.diff(bounds) * (rests > 0)
+    if not lengths.any():
         return []
-    lengths = np.diff(bounds)
     longest = int(lengths.max(initial=0, where=lengths <= largest))
     threads, room = min(device.units, len(lengths)), 1 << longest.bit_length()
     spare = spare_like(source, threads * min(room, largest))
-    finish_buckets[threads, 1](target, spare, bounds, origin, bits, tg.zeros((), np.int64))
+    finish_buckets[threads, 1](target, spare, bounds, origin, rests, tg.zeros((), np.int64))
     return [target.part(bounds[k], bounds[k + 1]) for k in np.flatnonzero(lengths > largest)]
 
 
-def _deal(target: Items, source: Items, origin: tg.Array, shift: int, device: Hardware) -> Data:
+def _plan(keys: tg.Array, origin: tg.Array, shift: int) -> tuple[Buckets, Data]:
+    """Also gives how many bits each bucket leaves unsorted.
+
+    Floats crowd into a few exponents. So a leading digit that is common in a sample of the keys
+    gets several buckets, which the next bits tell apart.
+    """
+    sample, counts = keys[:: max(len(keys) // SAMPLES, 1)], np.zeros(RADIX, np.int64)
+    count_sample(counts, sample, origin, shift)
+    shares = counts * min(len(keys) // SMALLEST_BUCKET, RADIX) // len(sample)
+    if shares.max() < CROWDED:
+        return Buckets(origin, shift), np.full(BUCKETS, shift)
+    shifts = np.maximum(shift - np.log2(np.maximum(shares, 1)).astype(np.int64), 0)
+    widths = 1 << shift - shifts
+    offsets = widths.cumsum() - widths - np.arange(RADIX) * widths
+    return Buckets(origin, shift, shifts, offsets), np.resize(shifts.repeat(widths), BUCKETS)
+
+
+def _deal(target: Items, source: Items, buckets: Buckets, device: Hardware) -> Data:
     """Gives where each bucket starts, and where the last ends."""
     length = len(source.keys)
     if source is target:
         source = spare_like(target, length)
         copy(source, target)
     groups, steps = device.pieces(length, SHORTEST_PIECE, PIECES_PER_UNIT)
-    counts, starts = tg.empty((RADIX, groups), np.int64), tg.empty((RADIX, groups), np.int64)
-    count_pieces[groups, 1](counts, source, origin, shift, steps * SHORTEST_PIECE)
+    counts, starts = tg.empty((BUCKETS, groups), np.int64), tg.empty((BUCKETS, groups), np.int64)
+    count_pieces[groups, 1](counts, source, buckets, steps * SHORTEST_PIECE)
     scan_into(starts.reshape(-1), counts.reshape(-1), True, device)
-    deal_pieces[groups, 1](target, source, starts, origin, shift, steps * SHORTEST_PIECE)
+    deal_pieces[groups, 1](target, source, starts, buckets, steps * SHORTEST_PIECE)
     return np.append(starts[:, 0].numpy(), length)
 
 
@@ -77,11 +113,14 @@ def extremes(keys: Data) -> tuple[Any, Any]:
     return least, most
 
 
+def shifted(distance: Any, shift: int) -> Any:
+    return distance >> distance.dtype.type(shift % (8 * distance.dtype.itemsize))
+
+
 def digit_at(origin: Any, shift: int, radix: int) -> Any:
     """The function that gives one digit of a key's distance from the least."""
-    kind = ordinal_type(origin.dtype)
-    places, mask = kind(shift % (8 * origin.dtype.itemsize)), kind(radix - 1)
-    return lambda key: (ordinal(key) - origin) >> places & mask
+    mask = origin.dtype.type(radix - 1)
+    return lambda key: shifted(ordinal(key) - origin, shift) & mask
 
 
 def count(counts: Data, keys: Data, digit: Any) -> None:
@@ -91,8 +130,9 @@ def count(counts: Data, keys: Data, digit: Any) -> None:
 
 def deal(target: Items, source: Items, places: Data, digit: Any) -> None:
     for i, key in enumerate(source.keys):
-        place = places[digit(key)]
-        places[digit(key)] = place + 1
+        own = digit(key)
+        place = places[own]
+        places[own] = place + 1
         target.keys[place] = key
         if source.origins is not None:
             target.origins[place] = source.origins[i]
@@ -104,32 +144,40 @@ def own_piece(items: Items, length: int) -> Items:
 
 
 @tg.kernel(checked=False)
-def count_pieces(counts: Data, source: Items, origin: Data, shift: int, length: int) -> None:
-    own = np.zeros(RADIX, np.uint32)
-    count(own, own_piece(source, length).keys, digit_at(origin[()], shift, RADIX))
-    for k in range(RADIX):
+def count_sample(counts: Data, sample: Data, origin: Data, shift: int) -> None:
+    count(counts, sample, digit_at(origin[()], shift, RADIX))
+
+
+@tg.kernel(checked=False)
+def count_pieces(counts: Data, source: Items, buckets: Buckets, length: int) -> None:
+    own = np.zeros(BUCKETS, np.uint32)
+    count(own, own_piece(source, length).keys, buckets.of)
+    for k in range(BUCKETS):
         counts[k, tg.group_id(0)] = own[k]
 
 
 @tg.kernel(checked=False)
-def deal_pieces(
-    target: Items, source: Items, starts: Data, origin: Data, shift: int, length: int
-) -> None:
-    places = tg.local_array(RADIX, np.int64)
-    for k in range(RADIX):
+def deal_pieces(target: Items, source: Items, starts: Data, buckets: Buckets, length: int) -> None:
+    places = tg.local_array(BUCKETS, np.int64)
+    for k in range(BUCKETS):
         places[k] = starts[k, tg.group_id(0)]
-    deal(target, own_piece(source, length), places, digit_at(origin[()], shift, RADIX))
+    deal(target, own_piece(source, length), places, buckets.of)
 
 
-def sort_by_digit(target: Items, source: Items, origin: Any, shift: int, bits: int) -> None:
-    places, digit = tg.local_array(RADIX, np.int64), digit_at(origin, shift, 1 << bits)
+def sort_by_two_digits(items: Items, spare: Items, origin: Any, shift: int, bits: int) -> None:
+    """There and back."""
+    places = tg.local_array((2, RADIX), np.uint32)
+    low, high = digit_at(origin, shift, 1 << bits), digit_at(origin, shift + bits, 1 << bits)
     for k in range(1 << bits):
-        places[k] = 0
-    count(places, source.keys, digit)
-    total = 0
+        places[:, k] = 0
+    for key in items.keys:
+        places[0, low(key)] += 1
+        places[1, high(key)] += 1
+    totals = np.zeros(2, np.uint32)
     for k in range(1 << bits):
-        places[k], total = total, total + places[k]
-    deal(target, source, places, digit)
+        places[:, k], totals = totals, totals + places[:, k]
+    deal(spare, items, places[0], low)
+    deal(items, spare, places[1], high)
 
 
 def sort_by_insertion(items: Items, spare: Items) -> None:
@@ -148,36 +196,38 @@ def digit_bits(length: int) -> int:
 
 
 def sort_by_bits(items: Items, spare: Items, origin: Any, low: int, high: int) -> None:
-    """Digits come in pairs, there and back."""
     pairs = ceil_div(high - low, 2 * digit_bits(len(items.keys)))
     width = ceil_div(high - low, 2 * pairs)
     for shift in range(low, high, 2 * width):
-        sort_by_digit(spare, items, origin, shift, width)
-        sort_by_digit(items, spare, origin, shift + width, width)
+        sort_by_two_digits(items, spare, origin, shift, width)
 
 
 def finish(items: Items, spare: Items, origin: Any, bits: int) -> None:
     """Two digits tell most keys apart, however long they are. The rest only break ties."""
     length = len(items.keys)
-    rest = bits if length <= FEW else max(bits - 2 * digit_bits(length), 0)
-    if rest < bits:
-        sort_by_bits(items, spare, origin, rest, bits)
+    if length <= FEW:
+        sort_by_insertion(items, spare)
+        return
+    rest = max(bits - 2 * digit_bits(length), 0)
+    sort_by_bits(items, spare, origin, rest, bits)
     leading = digit_at(origin, rest, RADIX * RADIX)
-    start = 0
-    while rest and start < length:
-        stop = length if length <= FEW else start + 1
-        while stop < length and leading(items.keys[stop]) == leading(items.keys[start]):
+    stop = 1
+    while rest and stop < length:
+        start, digits = stop - 1, leading(items.keys[stop - 1])
+        while stop < length and leading(items.keys[stop]) != digits:
+            start, digits, stop = stop, leading(items.keys[stop]), stop + 1
+        while stop < length and leading(items.keys[stop]) == digits:
             stop += 1
         if stop - start > FEW:
             sort_by_bits(items.part(start, stop), spare.part(start, stop), origin, 0, rest)
         else:
             sort_by_insertion(items.part(start, stop), spare)
-        start = stop
+        stop += 1
 
 
 @tg.kernel(checked=False)
 def finish_buckets(
-    items: Items, spare: Items, bounds: Data, origin: Data, bits: int, taken: Data
+    items: Items, spare: Items, bounds: Data, origin: Data, rests: Data, taken: Data
 ) -> None:
     """Each thread takes the next bucket that is left, and has its own part of `spare`."""
     room = len(spare.keys) // tg.num_groups(0)
@@ -185,6 +235,6 @@ def finish_buckets(
     k = tg.atomic.add(taken, (), 1)
     while k < len(bounds) - 1:
         bucket, length = items.part(bounds[k], bounds[k + 1]), bounds[k + 1] - bounds[k]
-        if length <= room:
-            finish(bucket, spare.part(first, first + length), origin[()], bits)
+        if length <= room and rests[k] > 0:
+            finish(bucket, spare.part(first, first + length), origin[()], int(rests[k]))
         k = tg.atomic.add(taken, (), 1)
