@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from tests.algorithms.conftest import GPUS
-from tests.algorithms.support import LENGTHS, any_bits, assert_identical, dtypes
+from tests.algorithms.support import any_bits, assert_identical, dtypes
 from triga.algorithms import argsort, merging, radix_buckets, radix_tiles, sort
+
+LENGTHS = [0, 1, 2, 257, 70_001]  # the last is dealt into buckets on a CPU
 
 
 def orders(length, dtype):
@@ -61,6 +63,15 @@ def test_keys_that_crowd_together(device, crowd):
     assert_identical(sort(keys), np.sort(keys))
     floats = keys.view(np.float32)
     assert_identical(argsort(floats), np.argsort(floats, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_floats_that_share_a_few_exponents(dtype):
+    random = np.random.default_rng(0)
+    normal = random.standard_normal(200_003)
+    for keys in normal, normal.round(1), np.where(normal > 2, np.nan, normal), 1 + 1e-13 * normal:
+        keys = keys.astype(dtype)
+        assert sort(keys).tobytes() == np.sort(keys, kind="stable").tobytes()
 
 
 def test_more_pieces_than_one_turn_of_their_scan(as_a_gpu, monkeypatch):

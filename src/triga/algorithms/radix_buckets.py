@@ -42,7 +42,12 @@ class Buckets(NamedTuple):
 
 
 def sort_into(target: Items, source: Items, device: Hardware) -> None:
-    largest = min(max(FITS_CACHE, len(source.keys) // (16 * device.units)), 2**31)
+    length = len(source.keys)
+    if length <= FITS_CACHE // 2:
+        copy(target, source)
+        _finish(target, np.array([0, length]), length, device)
+        return
+    largest = min(max(FITS_CACHE, length // (16 * device.units)), 2**31)
     pending = _sort_all_but_largest(target, source, largest, device)
     while pending:
         bucket = pending.pop()
@@ -53,42 +58,40 @@ def _sort_all_but_largest(
     target: Items, source: Items, largest: int, device: Hardware
 ) -> list[Items]:
     """Gives the buckets of `target` that are still to be sorted."""
-    length = len(source.keys)
     least, most = extremes(source.keys)
-    bits = int(most - least).bit_length()
-    origin = tg.array(least)  # as an array, so that launches need not be planned for each value
-    if bits == 0 or length <= FITS_CACHE // 4:
+    if least == most:
         if target is not source:
             copy(target, source)
-        bounds, rests = np.array([0, length]), np.array([bits])
-    else:
-        buckets, rests = _plan(source.keys, origin, max(bits - DIGIT_BITS, 0))
-        bounds = _deal(target, source, buckets, device)
-    lengths = np.diff(bounds) * (rests > 0)
-    if not lengths.any():
         return []
+    shift = max(int(most - least).bit_length() - DIGIT_BITS, 0)
+    bounds = _deal(target, source, _plan(source.keys, least, shift), device)
+    if shift == 0:
+        return []
+    lengths = np.diff(bounds)
     longest = int(lengths.max(initial=0, where=lengths <= largest))
-    threads, room = min(device.units, len(lengths)), 1 << longest.bit_length()
-    spare = spare_like(source, threads * min(room, largest))
-    finish_buckets[threads, 1](target, spare, bounds, origin, rests, tg.zeros((), np.int64))
+    _finish(target, bounds, min(1 << longest.bit_length(), largest), device)
     return [target.part(bounds[k], bounds[k + 1]) for k in np.flatnonzero(lengths > largest)]
 
 
-def _plan(keys: tg.Array, origin: tg.Array, shift: int) -> tuple[Buckets, Data]:
-    """Also gives how many bits each bucket leaves unsorted.
+def _finish(items: Items, bounds: Data, room: int, device: Hardware) -> None:
+    """Sort the buckets that have at most `room` keys."""
+    threads = min(device.units, len(bounds) - 1)
+    spare = spare_like(items, threads * room)
+    finish_buckets[threads, 1](items, spare, tg.array(bounds), tg.zeros((), np.int64))
 
-    Floats crowd into a few exponents. So a leading digit that is common in a sample of the keys
-    gets several buckets, which the next bits tell apart.
-    """
-    sample, counts = keys[:: max(len(keys) // SAMPLES, 1)], np.zeros(RADIX, np.int64)
+
+def _plan(keys: tg.Array, least: Any, shift: int) -> Buckets:
+    """A leading digit that is common in a sample gets several buckets, as floats' exponents are."""
+    origin = tg.array(least)  # as an array, so that launches need not be planned for each value
+    sample, counts = keys[:: max(len(keys) // SAMPLES, 1)], tg.zeros(RADIX, np.int64)
     count_sample(counts, sample, origin, shift)
-    shares = counts * min(len(keys) // SMALLEST_BUCKET, RADIX) // len(sample)
+    shares = counts.numpy() * min(len(keys) // SMALLEST_BUCKET, RADIX) // len(sample)
     if shares.max() < CROWDED:
-        return Buckets(origin, shift), np.full(BUCKETS, shift)
+        return Buckets(origin, shift)
     shifts = np.maximum(shift - np.log2(np.maximum(shares, 1)).astype(np.int64), 0)
     widths = 1 << shift - shifts
     offsets = widths.cumsum() - widths - np.arange(RADIX) * widths
-    return Buckets(origin, shift, shifts, offsets), np.resize(shifts.repeat(widths), BUCKETS)
+    return Buckets(origin, shift, tg.array(shifts), tg.array(offsets))
 
 
 def _deal(target: Items, source: Items, buckets: Buckets, device: Hardware) -> Data:
@@ -202,12 +205,18 @@ def sort_by_bits(items: Items, spare: Items, origin: Any, low: int, high: int) -
         sort_by_two_digits(items, spare, origin, shift, width)
 
 
-def finish(items: Items, spare: Items, origin: Any, bits: int) -> None:
+def finish(items: Items, spare: Items) -> None:
     """Two digits tell most keys apart, however long they are. The rest only break ties."""
     length = len(items.keys)
     if length <= FEW:
         sort_by_insertion(items, spare)
         return
+    origin = most = ordinal(items.keys[0])
+    for key in items.keys:
+        origin, most = min(origin, ordinal(key)), max(most, ordinal(key))
+    if most == origin:
+        return
+    bits = int(most - origin >> 1).bit_length() + 1  # halved, so that it fits an int
     rest = max(bits - 2 * digit_bits(length), 0)
     sort_by_bits(items, spare, origin, rest, bits)
     leading = digit_at(origin, rest, RADIX * RADIX)
@@ -226,15 +235,13 @@ def finish(items: Items, spare: Items, origin: Any, bits: int) -> None:
 
 
 @tg.kernel(checked=False)
-def finish_buckets(
-    items: Items, spare: Items, bounds: Data, origin: Data, rests: Data, taken: Data
-) -> None:
+def finish_buckets(items: Items, spare: Items, bounds: Data, taken: Data) -> None:
     """Each thread takes the next bucket that is left, and has its own part of `spare`."""
     room = len(spare.keys) // tg.num_groups(0)
     first = tg.group_id(0) * room
     k = tg.atomic.add(taken, (), 1)
     while k < len(bounds) - 1:
         bucket, length = items.part(bounds[k], bounds[k + 1]), bounds[k + 1] - bounds[k]
-        if length <= room and rests[k] > 0:
-            finish(bucket, spare.part(first, first + length), origin[()], int(rests[k]))
+        if length <= room:
+            finish(bucket, spare.part(first, first + length))
         k = tg.atomic.add(taken, (), 1)
