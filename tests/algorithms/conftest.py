@@ -4,7 +4,7 @@ import pytest
 
 import triga as tg
 from tests.conftest import need_device
-from triga.algorithms import hardware, radix_tiles
+from triga.algorithms import hardware, radix_pass, radix_tiles
 
 GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "opencl-gpu")]
 SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("sim", "opencl", "opencl-as-a-gpu")]
@@ -12,7 +12,8 @@ SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("sim", "opencl",
 
 def pretend_to_be_a_gpu(monkeypatch):
     monkeypatch.setattr(hardware, "current", lambda: hardware.Hardware(1, 256, 48 << 10, True))
-    monkeypatch.setattr(radix_tiles, "LONGEST_RUN", 4)  # which compiles sooner
+    monkeypatch.setattr(radix_pass, "LONGEST_RUN", 2)  # which compiles sooner
+    monkeypatch.setattr(radix_tiles, "FEWEST_TO_TRY", 0)
 
 
 @pytest.fixture(params=["cpu", "cpu-as-a-gpu", *SLOW, *GPUS])

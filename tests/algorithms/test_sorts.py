@@ -5,9 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from tests.algorithms.conftest import GPUS
+import triga as tg
+from tests.algorithms.conftest import GPUS, SLOW
 from tests.algorithms.support import any_bits, assert_identical, dtypes
-from triga.algorithms import argsort, merging, radix_buckets, radix_tiles, sort
+from triga.algorithms import argsort, merging, radix_buckets, radix_pass, radix_tiles, sort
 
 LENGTHS = [0, 1, 2, 257, 70_001]  # the last is dealt into buckets on a CPU
 
@@ -36,10 +37,54 @@ def test_argsort_is_stable(device, dtype):
 @pytest.mark.parametrize("device", ["cpu-as-a-gpu", *GPUS], indirect=True)
 def test_short_vectors_by_either_way_of_a_gpu(device, dtype, most_merged, monkeypatch):
     monkeypatch.setattr(merging, "KEYS_PER_UNIT", most_merged)
+    monkeypatch.setattr(radix_tiles, "FEWEST_TO_TRY", 0)
     for length in (1, 7, 8, 9, 64, 513, 4099):
         keys = any_bits(length, dtype)
         keys[::3] = keys[0]
         assert sort(keys).tobytes() == keys[np.argsort(keys, kind="stable")].tobytes()
+
+
+@tg.kernel
+def guess_and_outcome(target, keys, seen):
+    return radix_tiles.has_few_ties(keys, seen), radix_tiles.break_ties(target, keys)
+
+
+@dtypes("f8", others=["i8", "u8"])
+@pytest.mark.parametrize("device", ["cpu-as-a-gpu", *SLOW[2:], *GPUS], indirect=True)
+def test_keys_that_tie_in_their_upper_bytes(device, dtype, monkeypatch):
+    monkeypatch.setattr(merging, "KEYS_PER_UNIT", 0)
+    monkeypatch.setattr(radix_tiles, "FEWEST_TO_TRY", 0)
+    random, most = np.random.default_rng(0), radix_tiles.MOST_TIED
+    seen = np.zeros(2 << radix_tiles.SAMPLE_BITS, np.uint64)
+    cases = {2: (True, True), most: (True, True), most + 1: (True, False), 3000: (False, False)}
+    for tied, expected in cases.items():
+        keys = random.uniform(1, 1e6, 4099).view(dtype)
+        keys[:tied] = (2**62 + 2**40 + np.arange(tied)[::-1]).view(dtype)
+        keys[-100:] = keys[-1]  # a long run that is in order anyway
+        by_upper_bytes = keys[np.argsort(keys.view(np.int64) >> 24, kind="stable")]
+        assert guess_and_outcome(np.empty_like(keys), by_upper_bytes, seen) == expected
+        keys = random.permutation(keys)
+        assert_identical(sort(keys), np.sort(keys))
+
+
+@pytest.mark.slow(but={"most": [0], "dtype": ["f4"]})
+@pytest.mark.parametrize("most", [0, radix_tiles.MOST_IN_32_BITS])
+@pytest.mark.parametrize("dtype", ["i2", "f4", "i8"])
+@pytest.mark.parametrize("device", ["cpu-as-a-gpu", *GPUS], indirect=True)
+def test_keys_that_are_longer_than_the_room_beside_a_position(device, dtype, most, monkeypatch):
+    monkeypatch.setattr(merging, "KEYS_PER_UNIT", 0)
+    monkeypatch.setattr(radix_tiles, "MOST_IN_32_BITS", most)
+    keys = any_bits(9001, dtype)
+    assert_identical(argsort(keys), np.argsort(keys, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "u4", "f4", "i8", "f8"])
+@pytest.mark.parametrize("device", GPUS, indirect=True)
+def test_vectors_that_fill_a_gpu(device, dtype):
+    keys = any_bits(radix_tiles.FEWEST_TO_TRY + 1001, dtype)
+    order = np.argsort(keys, kind="stable")
+    assert sort(keys).tobytes() == keys[order].tobytes()
+    assert_identical(argsort(keys), order)
 
 
 @dtypes("f4")
@@ -75,8 +120,8 @@ def test_floats_that_share_a_few_exponents(dtype):
 
 
 def test_more_pieces_than_one_turn_of_their_scan(as_a_gpu, monkeypatch):
-    monkeypatch.setattr(radix_tiles, "COUNTS_PER_ITEM", 1)
-    keys = any_bits(1_700_021, "u1")
+    monkeypatch.setattr(radix_pass, "COUNTS_PER_ITEM", 1)
+    keys = any_bits(1_100_021, "u1")
     assert_identical(argsort(keys), np.argsort(keys, kind="stable"))
 
 

@@ -42,16 +42,12 @@ def number(origins: Data) -> None:
         origins[i] = i
 
 
-def ordinal_type(dtype: np.dtype[Any]) -> Any:
-    return np.uint64 if dtype.itemsize == 8 else np.uint32
-
-
 def ordinal(key: Any) -> Any:
     """An unsigned integer that sorts as NumPy sorts the key: -0.0 ties with 0.0, and NaN is last.
 
     Keys are moved as they are, and this is worked out afresh wherever it is needed.
     """
-    kind = ordinal_type(key.dtype)
+    kind: Any = np.uint64 if key.dtype.itemsize == 8 else np.uint32
     sign = kind(1 << 8 * key.dtype.itemsize - 1)
     if key.dtype.kind != "f":
         return kind(key) + sign if key.dtype.kind == "i" else kind(key)
@@ -59,6 +55,11 @@ def ordinal(key: Any) -> Any:
     if key != key:
         return ~kind(0)
     return sign + sign - bits if bits >= sign else bits + sign
+
+
+def shifted(bits: Any, places: int) -> Any:
+    """`bits >> places`, in the type of `bits` and with no test for a shift that is too long."""
+    return bits >> bits.dtype.type(places % (8 * bits.dtype.itemsize))
 
 
 def last_key(dtype: np.dtype[Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 import triga as tg
 from triga.algorithms.hardware import Hardware, ceil_div
-from triga.algorithms.keys import Items, copy, ordinal, spare_like
+from triga.algorithms.keys import Items, copy, ordinal, shifted, spare_like
 from triga.algorithms.operands import Data
 from triga.algorithms.prefixes import scan_into
 
@@ -114,10 +114,6 @@ def extremes(keys: Data) -> tuple[Any, Any]:
     for i in tg.parallel(len(keys)):
         least, most = min(least, ordinal(keys[i])), max(most, ordinal(keys[i]))
     return least, most
-
-
-def shifted(distance: Any, shift: int) -> Any:
-    return distance >> distance.dtype.type(shift % (8 * distance.dtype.itemsize))
 
 
 def digit_at(origin: Any, shift: int, radix: int) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 import triga as tg
-from triga.algorithms import bitonic, hardware, merging, radix_buckets, radix_tiles
+from triga.algorithms import bitonic, hardware, merging, radix_buckets, radix_pass, radix_tiles
 from triga.algorithms.hardware import Hardware
 from triga.algorithms.keys import Items, number
 from triga.algorithms.operands import REALS, Operand, as_array, as_dtype, computed
@@ -58,7 +58,7 @@ def _as_keys(a: Any, method: Method) -> Operand:
 
 
 def _goes_by_tiles(method: Method, length: int, device: Hardware) -> bool:
-    return method == "radix" and radix_tiles.fits(device) and not merging.suits(length, device)
+    return method == "radix" and radix_pass.fits(device) and not merging.suits(length, device)
 
 
 def _sort_items(target: Items, source: Items, method: Method, device: Hardware) -> None:
