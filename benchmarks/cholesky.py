@@ -62,10 +62,11 @@ def race(problem, runners, repeats):
             if turn == repeats:
                 residuals[name] = residual(result)
             del a, result
-    print(f"{f'n = {problem.n:,}':<34}{'s':>8}{'worst':>8}{'TFlop/s':>9}{'residual':>10}")
+    print(f"{f'n = {problem.n:,}':<34}{'ms':>10}{'worst':>10}{'TFlop/s':>9}{'residual':>10}")
     for name, (_, *timed) in times.items():
         rate = problem.n**3 / 3 / min(timed) / 1e12
-        print(f"{name:<34}{min(timed):8.3f}{max(timed):8.3f}{rate:9.3f}{residuals[name]:10.1e}")
+        milliseconds = f"{1e3 * min(timed):10.2f}{1e3 * max(timed):10.2f}"
+        print(f"{name:<34}{milliseconds}{rate:9.3f}{residuals[name]:10.1e}")
 
 
 def ours(options, prepare, residual, overwrite=True):
@@ -203,7 +204,7 @@ def trials(problem, options):
             print(f"\n{name}")
             race(problem, ours(options, lambda: a, residual, False), options.repeats)
             try:
-                factor = linalg.cholesky(hard, 256)
+                factor = linalg.cholesky(hard, 256, variant="right-looking")
                 error = np.linalg.norm(factor @ factor.T - hard, 1) / np.linalg.norm(hard, 1)
                 print(f"ill-conditioned residual: {error / (2048 * 2.0**-53):.1e}")
             except np.linalg.LinAlgError as error:
@@ -213,14 +214,17 @@ def trials(problem, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("case", choices=SIZES)
-    parser.add_argument("-n", type=int)
+    parser.add_argument("-n", type=int, nargs="+")
     parser.add_argument("--tiles", type=int, nargs="+", default=[None])
     parser.add_argument("--variants", nargs="+", default=[None])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(*{device.name for device in tg.devices("cpu" if options.case == "cpu" else "cuda")})
     cases = {case.__name__: case for case in (cpu, device, numpy, capped, trials)}
-    cases[options.case](Problem(options.n or SIZES[options.case]), options)
+    if options.case == "trials" and options.variants == [None]:
+        options.variants = ["right-looking"]  # which has a task for each TRSM and SYRK
+    for n in options.n or [SIZES[options.case]]:
+        cases[options.case](Problem(n), options)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ import numpy as np
 import triga as tg
 from triga import linalg
 from triga.linalg import condition
-from triga.linalg.factors import Cholesky, Factors
+from triga.linalg.factors import Cholesky
+from triga.linalg.solving import Factors
 
 
 def matrices(n, dtype):

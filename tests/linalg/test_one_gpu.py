@@ -79,3 +79,11 @@ def test_a_single_tile_keeps_every_check(assume_a):
         a[41, 41] = value
         with pytest.raises(LinAlgError, match=rf"{cause}.* pivot 41\b"):
             linalg.solve(tg.array(a), np.ones(N), assume_a)
+
+
+def test_a_view_whose_gaps_would_not_fit_under_the_cap():
+    a, b = positive(N), general(N, N)
+    spread = tg.array(np.kron(a, np.ones((3, 3))))[::3, ::3]
+    with tg.on(None, memory=2 * a.nbytes):
+        assert_cholesky(a, linalg.cholesky(spread))
+        assert_solves(a, linalg.solve(spread, b), b)

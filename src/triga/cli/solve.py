@@ -14,9 +14,10 @@ import triga as tg
 from triga.cli import common
 from triga.cli.energy import Meter
 from triga.files import replacing
-from triga.linalg.factors import LU, Cholesky, Factors
+from triga.linalg.factors import LU, Cholesky
 from triga.linalg.files import read_matrix
 from triga.linalg.operands import as_array, common_type
+from triga.linalg.solving import Factors
 
 LAPACK_THRESHOLD = 30
 ROWS_AT_ONCE = 256  # a look at the whole matrix goes by bands, so as not to need a second copy

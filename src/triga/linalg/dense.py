@@ -6,9 +6,10 @@ import numpy as np
 
 import triga as tg
 from triga.linalg import blocks, operands, tiling
-from triga.linalg.factors import LU, Cholesky, Factors, Variant
+from triga.linalg.factors import LU, Cholesky, Variant
 from triga.linalg.operands import Matrix
 from triga.linalg.pivots import Pivots, start_screening, warn_not_finite
+from triga.linalg.solving import Factors
 
 
 def cholesky(

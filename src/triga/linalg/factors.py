@@ -1,12 +1,6 @@
-"""Factorisations: from a matrix to its tasks, and from their outcome to errors and solutions.
+"""Cholesky and LU: from a matrix to their tasks, and from their outcome to errors."""
 
-Each works in two steps. `start` submits every task and returns. `finish` waits, and raises if a
-pivot was bad. In between, a borrowed factor goes back to the host tile by tile as it is completed,
-and a solve submits its substitutions.
-"""
-
-import functools
-from abc import ABC, abstractmethod
+import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -14,151 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg import blocks, condition, norms, operands, pivots, tasks, tiling
+from triga.linalg import blocks, norms, operands, pivots, tasks, tiling
 from triga.linalg.operands import Dtype, Matrix
+from triga.linalg.solving import Factors
 
 Variant: TypeAlias = Literal["right-looking", "left-looking", "bordered"]
 
 PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past the panel
-
-
-class Factors(ABC):
-    _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
-    is_finite: bool  # of the solution, once there is one
-
-    def __init__(self, n: int, dtype: Dtype, tile: int, is_free: bool) -> None:
-        """`is_free` says that other tiles cost nothing. On a device, they would be copies."""
-        self.n, self.dtype, self.tile = n, dtype, tile
-        self._reading_tile = tiling.CPU_READING_TILE if is_free else tile
-        self.has_warned = False  # of the matrix's condition
-
-    @abstractmethod
-    def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
-        """Factor `source`, a view of `origin`, into `factor`: either itself, or a new array."""
-
-    @abstractmethod
-    def finish(self) -> None: ...
-
-    @abstractmethod
-    def pivots(self) -> NDArray[Any]:
-        """The pivots of the elimination, signed so that their product is the determinant."""
-
-    @abstractmethod
-    def _swap_rows(self, x: tg.Array) -> None:
-        """Do to the rows of x what pivoting did to those of the matrix."""
-
-    @abstractmethod
-    def _substitute(self, x: tg.Array, tile: int, *, adjoint: bool = False) -> None:
-        """Divide by the product of the two triangles, or by its adjoint."""
-
-    @abstractmethod
-    def _norm(self, a: Matrix) -> float: ...
-
-    def _new(self, shape: tuple[int, ...]) -> tg.Array:
-        """An array that is stored as a solve's factor is."""
-        return tg.zeros(shape, self.dtype)
-
-    def _largest_pivot(self) -> float:
-        """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
-        return 0.0
-
-    def _start_bound(self, a: Matrix, roots: tg.Array) -> None:  # noqa: B027
-        """Submit what `_bound` needs, which is two numbers at most."""
-
-    def _bound(self, a: Matrix, roots: NDArray[Any]) -> float:
-        """A cheap upper bound on the norm."""
-        return self._norm(a)
-
-    def compute(self, factor: Matrix, a: Matrix) -> None:
-        self._submit(factor, a)
-        self._wait()
-
-    def solve(self, a: Matrix, b: Matrix) -> Matrix:
-        """Factor a copy of `a`, which stays on the devices, use it, and warn if it is singular.
-
-        The checks are submitted before the first wait, while the devices are still busy.
-        """
-        x = operands.zeros(b.shape, self.dtype, a, b)
-        self._submit(self._new(a.shape), a)
-        with operands.opened(x) as target, operands.opened(b) as source:
-            sides = source.shape[1]
-            both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
-            probes = both[:, sides:]
-            self._copy(both[:, :sides], source, b)
-            if isinstance(b, tg.Array):
-                condition.draw_probes(tg.Tiled(probes, self._reading_tile))
-            else:  # beside the sides, so that a tile is uploaded in one piece
-                drawn = np.empty(probes.shape, self.dtype)
-                tasks.draw_uniform.py_func(drawn, 0)
-                probes[...] = drawn
-            self._swap_rows(both)
-            self._substitute(both, self.tile)
-            summary = self._start_summary(a, both) if isinstance(x, tg.Array) else None
-            self._copy(target, both[:, :sides], x)
-        self._wait()
-        if summary is None:  # the solutions have come to the host anyway
-            self.is_finite = bool(np.isfinite(x).all())
-            numbers = np.zeros(condition.PROBES + 2, np.finfo(self.dtype).dtype)
-            tasks.add_column_norms.py_func(numbers, probes.numpy())
-        else:
-            of_sides, numbers = np.split(summary.numpy(), [sides])
-            self.is_finite = not np.isnan(of_sides).any()
-        if self.n:
-            self._check_condition(a, probes, numbers[:-2], self._bound(a, numbers[-2:]))
-        return x
-
-    def _submit(self, factor: Matrix, a: Matrix) -> None:
-        self._is_borrowed = isinstance(factor, np.ndarray)
-        with operands.opened(factor) as target:
-            if factor is a:
-                self.start(target, target, a)
-            else:
-                with operands.opened(a) as source:
-                    self.start(target, source, a)
-
-    def _wait(self) -> None:
-        try:
-            self.finish()
-        finally:
-            tasks.trim_workspaces()
-
-    def _copy(self, target: tg.Array, source: tg.Array, origin: Matrix) -> None:
-        tiles = tg.Tiled(target, self.tile)
-        operands.copy_tiles(tiles, tg.Tiled(source, self.tile), np.ndindex(tiles.shape), origin)
-
-    def _start_summary(self, a: Matrix, x: tg.Array) -> tg.Array:
-        """All that the host needs: the 1-norm of each column of x, and two numbers for `_bound`."""
-        summary = tg.zeros(x.shape[1] + 2, np.finfo(self.dtype).dtype)
-        self._start_bound(a, summary[-2:])
-        X = tg.Tiled(x, (self._reading_tile, self.tile))
-        for i, j in reversed(list(np.ndindex(X.shape))):  # the last rows are solved first
-            # The last slice runs on over those two numbers, so that one transfer brings both.
-            tasks.add_column_norms(summary[j * self.tile : (j + 1) * self.tile], X[i, j])
-        return summary
-
-    def _check_condition(
-        self, a: Matrix, solved: tg.Array, solved_norms: NDArray[Any], bound: float
-    ) -> None:
-        pivot = self._largest_pivot()
-        if condition.is_surely_regular(max(bound, pivot), solved_norms):
-            return
-        norm = self._norm(a)
-        # The factors are exact for a matrix that is off by ε times its norm or its largest pivot.
-        reach = max(norm, pivot)
-        if condition.is_surely_regular(reach, solved_norms):
-            return
-        # Swapping rows only reorders the columns of the inverse, so the estimate leaves it out.
-        adjoint = functools.partial(self._divide, adjoint=True)
-        worst = condition.estimate(reach, solved.numpy(), self._divide, adjoint)
-        growth = reach / norm if reach > norm else 1.0
-        condition.warn_if_singular(worst / growth, self.dtype, stacklevel=4, growth=growth)
-        self.has_warned = worst > condition.limit(self.dtype)
-
-    def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
-        x = self._new(vectors.shape)  # or BLAS could not conjugate the factor
-        x[...] = vectors
-        self._substitute(x, self._reading_tile, adjoint=adjoint)
-        return x.numpy()
 
 
 class Cholesky(Factors):
@@ -184,9 +40,10 @@ class Cholesky(Factors):
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor, on_host = factor, isinstance(origin, np.ndarray)
         if self._by_columns and 0 < self.n <= self.tile and factor is not source and not on_host:
-            tasks.potrf_into(factor.T, source, self._info)
-            tasks.store_by_rows(factor.T)  # while the verdict is read
-            return
+            with contextlib.suppress(MemoryError):  # as for a view with wide gaps, under a cap
+                tasks.potrf_into(factor.T, source, self._info)
+                tasks.store_by_rows(factor.T)  # while the verdict is read
+                return
         A = tg.Tiled(factor, self.tile)
         n = len(A)
         if factor is not source:
@@ -272,11 +129,9 @@ class LU(Factors):
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor = factor
-        is_direct = self._is_one_tile and factor is not source and not self._is_borrowed
-        if is_direct and source.dtype == self.dtype:
-            tasks.getrf_into(factor, source, self._swaps)
-            self._start_sums([source])
+        if self._start_as_one_tile(factor, source):
             columns: Any = [factor]
+            self._start_sums([source])  # beside the factorisation, which leaves the GPU half idle
         else:
             columns = self._columns(factor)
             if factor is not source:
@@ -306,6 +161,14 @@ class LU(Factors):
     def _new(self, shape: tuple[int, ...]) -> tg.Array:
         """A single tile is stored by columns, which is how cuSOLVER wants it."""
         return tg.empty(shape[::-1], self.dtype).T if self._is_one_tile else super()._new(shape)
+
+    def _start_as_one_tile(self, factor: tg.Array, source: tg.Array) -> bool:
+        is_copied_on_gpu = self._is_one_tile and factor is not source and not self._is_borrowed
+        if is_copied_on_gpu and source.dtype == self.dtype:
+            with contextlib.suppress(MemoryError):  # as for a view with wide gaps, under a cap
+                tasks.getrf_into(factor, source, self._swaps)
+                return True
+        return False
 
     def _start_sums(self, columns: Any) -> None:
         parts = [norms.Part(0, k * self._width, column) for k, column in enumerate(columns)]
