@@ -63,7 +63,9 @@ def test_any_tile_suits_any_band(tile):
         check_positive(n, above, False, tile=tile)
 
 
-def test_the_kernels_stay_inside_their_arrays():
+@pytest.mark.parametrize("long", [0, narrow.LONG])
+def test_the_kernels_stay_inside_their_arrays(long, monkeypatch):
+    monkeypatch.setattr(narrow, "LONG", long)
     with tg.on("debug"):
         for n, below, above in (1, 0, 0), (2, 1, 1), (6, 0, 2), (7, 2, 0), (9, 5, 6), (4, 7, 9):
             check_general(n, below, above, np.complex128, sides=1)
@@ -73,10 +75,11 @@ def test_the_kernels_stay_inside_their_arrays():
         check_positive(7, 3, False, np.complex128, tile=2)
 
 
-@pytest.mark.slow(but={"dtype": [np.float64], "width": [1, 9, narrow.LAPACK_LU]})
+@pytest.mark.slow(but={"dtype": [np.float64], "width": [1, narrow.LAPACK_LU]})
 @EVERY_TYPE
-@pytest.mark.parametrize("width", [0, 1, 2, 4, 9, narrow.LAPACK_LU])
-def test_narrow_bands(width, dtype):
+@pytest.mark.parametrize("width", [0, 1, 2, 5, 17, narrow.LAPACK_LU])
+def test_narrow_bands(width, dtype, monkeypatch):
+    monkeypatch.setattr(narrow, "LONG", 0)
     for sides in 1, 11:
         check_general(150, width, width, dtype, sides)
         check_positive(150, width, True, dtype, sides)

@@ -11,6 +11,7 @@ chosen to make it 2⁻³² for all the probes together. A complex r costs anothe
 import functools
 import math
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from numpy.typing import NDArray
@@ -39,6 +40,10 @@ class Factors(ABC):
 
     @abstractmethod
     def _solved_probes(self) -> NDArray[Any]: ...
+
+    def devices(self) -> AbstractContextManager[object]:
+        """The context in which the other methods must be called."""
+        return nullcontext()
 
     def warn_if_singular(self, bound: float, stacklevel: int) -> bool:
         """As the dense solvers do, given an upper bound on the norm. Says whether it warned."""

@@ -9,6 +9,7 @@ Laplacian, close for a diagonally dominant matrix, and of little use once rows h
 """
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,12 @@ from triga.linalg.moves import copy
 from triga.linalg.operands import Dtype, Matrix
 from triga.vendor import host
 
-MOST_FIXED, LONG = 16, 10_000  # a band with so few diagonals on a side, and so many columns, is
-# worth kernels that are compiled for its width
+# Kernels are compiled for a band's own width if it is this narrow and this long, or tridiagonal.
+MOST_FIXED, LONG = 16, 10_000
 LAPACK_LU, THREADED = 64, 200  # the diagonals from which LAPACK is quicker, and threads help it
 
 
 class Narrow(Factors):
-    _has_swapped = False
-
     def __init__(self, band: Band, dtype: Dtype) -> None:
         super().__init__(band._replace(ab=np.asarray(band.ab)), dtype)
         self._diagonals = max(band.below, band.above)
@@ -41,33 +40,21 @@ class Narrow(Factors):
         self._solved: NDArray[Any] | None = None
 
     @abstractmethod
-    def _factor(self) -> None: ...
-
-    @abstractmethod
     def _substitute(self, sides: Sides, adjoint: bool) -> None: ...
 
     def solve(self, b: Matrix) -> NDArray[Any]:
-        b = np.asarray(b)
-        with operands.where_it_lies(b):
-            self._factor()
-            if self._has_swapped and b.shape[1] == 1:
-                both = self._solve_block(b, self._lanes)
-                self._solved = both[:, 1:]
-                return both[:, :1].copy()
-            bounds = np.empty(self.n, np.finfo(self.dtype).dtype)
-            x = self._solve_blocks(b, bounds)
+        bounds = np.empty(self.n, np.finfo(self.dtype).dtype)
+        x = self._solve_blocks(np.asarray(b), bounds)
         self.inverse_bound = float(bounds.max())
         return x
 
     def divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
-        with operands.where_it_lies(vectors):
-            return self._solve_blocks(vectors, None, adjoint)
+        return self._solve_blocks(vectors, None, adjoint)
 
     def _solved_probes(self) -> NDArray[Any]:
-        if self._solved is not None:
-            return self._solved
-        with operands.where_it_lies(self.band.ab):
+        if self._solved is None:
             return self._solve_block(np.zeros((self.n, 1), self.dtype), self._lanes)[:, 1:]
+        return self._solved
 
     def _solve_blocks(
         self, b: NDArray[Any], bounds: NDArray[Any] | None, adjoint: bool = False
@@ -91,6 +78,9 @@ class Narrow(Factors):
         self._substitute(sides, adjoint)
         return sides.x
 
+    def devices(self) -> AbstractContextManager[object]:
+        return operands.where_it_lies(self.band.ab)
+
     def _triangle(self, band: NDArray[Any], lower: bool) -> Triangle:
         return Triangle(band, lower, band.shape[1] if self._is_fixed else None)
 
@@ -103,16 +93,17 @@ class Narrow(Factors):
 
 
 class Cholesky(Narrow):
+    _factor: Triangle | None = None
+
     def factor(self, overwrite: bool) -> NDArray[Any]:
         """The factor as SciPy stores it, which with `overwrite` may take the band's place."""
-        with operands.where_it_lies(self.band.ab):
-            self._factor(overwrite)
-        return self._factored.band.T
+        t = self._packed(overwrite)
+        self._factorise(t, None)
+        return t.band.T
 
     def solve_factored(self, b: Matrix) -> NDArray[Any]:
         """For a band that is the factor already."""
-        with operands.where_it_lies(self.band.ab):
-            self._factored = self._packed(in_place=True)
+        self._factor = self._packed(in_place=True)
         return self.divide(np.asarray(b))
 
     def _packed(self, in_place: bool) -> Triangle:
@@ -122,10 +113,9 @@ class Cholesky(Narrow):
             copy(a, given)
         return self._triangle(a, lower=not self.band.above)
 
-    def _factor(self, overwrite: bool = False) -> None:
-        self._factored = t = self._packed(overwrite)
-        if self._is_fixed:
-            failed = recurrences.cholesky(t)
+    def _factorise(self, t: Triangle, sides: Sides | None) -> None:
+        if t.fixed:
+            failed = recurrences.cholesky(t, sides)
         else:
             stored = address_of(t.band), t.width
             failed = self._lapack("pbtrf", "UL"[t.lower], self.n, self._diagonals, *stored)
@@ -135,35 +125,51 @@ class Cholesky(Narrow):
             raise pivots.not_positive(failed - 1)
 
     def _substitute(self, sides: Sides, adjoint: bool) -> None:
-        steps = [divide, divide_by_adjoint]
-        for step in steps if self._factored.lower else reversed(steps):
-            step(sides, self._factored, None)
+        """The first call factors the band, since the kernel has time to spare for one step."""
+        t = self._factor or self._packed(in_place=False)
+        steps = [divide, divide_by_adjoint] if t.lower else [divide_by_adjoint, divide]
+        if self._factor is None:
+            self._factorise(t, sides)
+            self._factor, steps = t, steps[1:] if t.fixed else steps
+        for step in steps:
+            step(sides, t, None)
 
 
 class LU(Narrow):
-    def _factor(self) -> None:
+    def solve(self, b: Matrix) -> NDArray[Any]:
+        has_swapped = self._factorise()
+        if not has_swapped or b.shape[1] > 1:
+            return super().solve(b)
+        both, x = self._solve_block(np.asarray(b), self._lanes), np.empty(b.shape, self.dtype)
+        copy(x, both)
+        self._solved = both[:, 1:]
+        return x
+
+    def _factorise(self) -> bool:
+        """Returns whether any rows were swapped."""
         ab, below, above, _ = self.band
         middle = below + above  # swaps can give the upper factor `below` more diagonals
         a, swaps = np.zeros((self.n, middle + below + 1), self.dtype), np.empty(self.n, np.int32)
         if below == above == 1:
-            failed, self._has_swapped = recurrences.tridiagonal_lu(a, swaps, ab)
-        elif below < LAPACK_LU:
-            copy(a[:, below:], ab.T)
-            fixed = (below, above) if self._is_fixed else None
-            failed, self._has_swapped = recurrences.lu(a, swaps, below, above, fixed)
+            failed, has_swapped = recurrences.tridiagonal_lu(a, swaps, ab)
         else:
             copy(a[:, below:], ab.T)
-            stored = address_of(a), a.shape[1], address_of(swaps)
-            failed = self._lapack("gbtrf", self.n, self.n, below, above, *stored)
-            self._has_swapped = bool((swaps != np.arange(1, self.n + 1)).any())
+            failed, has_swapped = self._eliminate(a, swaps, below, above)
         self.largest_pivot = heaviest_column(a[None, :, middle])
         if failed or not np.isfinite(self.largest_pivot):
             pivots.check_diagonal(a[:, middle], ~np.isfinite(a[:, middle]))
-        upper = a[:, 0 if self._has_swapped else below : middle + 1]
-        self._factors = [
-            (self._triangle(a[:, middle:], True), swaps),
-            (self._triangle(upper, False), None),
-        ]
+        lower = self._triangle(a[:, middle:], lower=True)
+        upper = self._triangle(a[:, 0 if has_swapped else below : middle + 1], lower=False)
+        self._factors = [(lower, swaps), (upper, None)]
+        return bool(has_swapped)
+
+    def _eliminate(self, a: NDArray[Any], swaps: NDArray[Any], below: int, above: int) -> Any:
+        if below < LAPACK_LU:
+            fixed = (below, above) if self._is_fixed else None
+            return recurrences.lu(a, swaps, below, above, fixed)
+        stored = address_of(a), a.shape[1], address_of(swaps)
+        failed = self._lapack("gbtrf", self.n, self.n, below, above, *stored)
+        return failed, (swaps != np.arange(1, self.n + 1)).any()
 
     def _substitute(self, sides: Sides, adjoint: bool) -> None:
         for t, swaps in reversed(self._factors) if adjoint else self._factors:

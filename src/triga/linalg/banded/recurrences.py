@@ -7,7 +7,6 @@ handed to it in a variable, and not through memory.
 The kernels are unchecked, and the tests run them in the interpreter, which checks every index.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +63,7 @@ class Row(NamedTuple):
         return Row(self.values - element * known.values, self.bound + abs(element) * known.bound)
 
     def over(self, pivot: Any) -> "Row":
-        return Row(over(self.values, pivot), self.bound * (1 / abs(pivot)))
+        return Row(over(self.values, pivot), self.bound * abs(1 / pivot))
 
 
 class Sides(NamedTuple):
@@ -85,8 +84,8 @@ class Sides(NamedTuple):
 
 
 @tg.kernel(checked=False)
-def cholesky(t: Triangle) -> int:
-    """As LAPACK's pbtrf, for a fixed width."""
+def cholesky(t: Triangle, sides: Sides | None) -> int:
+    """As LAPACK's pbtrf, for a fixed width. It does the forward substitution of any `sides` too."""
     a, n, width = t.band, len(t.band), t.width
 
     def at(j: int, d: int) -> tuple[int, int]:
@@ -95,23 +94,29 @@ def cholesky(t: Triangle) -> int:
 
     following = a[at(0, 0)].real
     for j in range(n):
-        pivot, length = following, min(width, n - j)
+        pivot = following
         if not pivot > 0:
             return j + 1
-        if j + 1 < n:
-            following = a[at(j + 1, 0)].real
-            if width > 1:
-                following -= (over(np.conj(a[at(j, 1)]), pivot) * a[at(j, 1)]).real
-        for right in range(1, width):
-            if right < length:
-                multiplier = over(np.conj(a[at(j, right)]), pivot)
-                for d in range(right, width):
-                    if d < length:
-                        a[at(j + right, d - right)] -= multiplier * a[at(j, d)]
-        a[at(j, 0)] = root = math.sqrt(pivot)
-        for d in range(1, width):
-            if d < length:
-                a[at(j, d)] *= 1 / root
+        column = [a[at(j, d)] if j + d < n else 0 for d in range(width)]
+        if width == 1 and j + 1 < n:
+            following = a[j + 1, 0].real
+        multipliers = [np.conj(element) / pivot for element in column]
+        a[at(j, 0)] = root = np.sqrt(pivot)
+        if sides is not None:
+            known = sides.read(j).over(root)
+            sides.write(j, known)
+        for d in tuple(range(1, width)):  # a loop over a tuple is unrolled
+            if j + d < n:
+                a[at(j, d)] = element = column[d] * (1 / root)
+                if sides is not None:
+                    element = element if t.lower else np.conj(element)
+                    sides.write(j + d, sides.read(j + d).minus(element, known))
+                for right in tuple(range(1, d + 1)):
+                    rest = a[at(j + right, d - right)] - multipliers[right] * column[d]
+                    if d == 1:
+                        following = rest.real
+                    else:
+                        a[at(j + right, d - right)] = rest
     return 0
 
 

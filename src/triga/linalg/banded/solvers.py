@@ -93,8 +93,10 @@ def cholesky_banded(
             return operands.zeros(ab.shape, ab.dtype, ab)
         band = _hermitian(ab, lower)
         _screen(band, check_finite)
-        overwrite = bool(overwrite_ab) and _is_writable(ab)
-        return _of_kind(_cholesky(band, ab.dtype, tile).factor(overwrite), ab)
+        cholesky = _cholesky(band, ab.dtype, tile)
+        with cholesky.devices():
+            result = cholesky.factor(bool(overwrite_ab) and _is_writable(ab))
+        return _of_kind(result, ab)
 
     return _over_batch(factor, ab=ab)
 
@@ -144,11 +146,14 @@ def _solve(
     if is_factor:
         diagonal = np.asarray(band.ab[band.above])
         pivots.check_diagonal(diagonal, np.False_)
-        x = _cholesky(band, dtype, tile, is_factor=True).solve_factored(sides)
+        cholesky = _cholesky(band, dtype, tile, is_factor=True)
+        with cholesky.devices():
+            x = cholesky.solve_factored(sides)
     else:
         factors = (_cholesky if band.is_hermitian else _lu)(band, dtype, tile)
-        x = factors.solve(sides)
-        has_warned = factors.warn_if_singular(bound, stacklevel=5)
+        with factors.devices():
+            x = factors.solve(sides)
+            has_warned = factors.warn_if_singular(bound, stacklevel=5)
     x = _of_kind(x[:, 0] if b.ndim == 1 else x, band.ab, b)
     if not (has_warned or is_finite(x)):
         pivots.warn_not_finite(x, stacklevel=5)
