@@ -65,7 +65,7 @@ def test_whatever_passes_the_guards_gets_the_right_number(cpu):
 
 def test_branchless_arithmetic_serves_both_sides():
     guards = Guards(keeps_free=True)
-    clamped = greatest(least(abs(guards.parameter(0, 5)), 9), 1)
+    clamped = greatest(least(abs(guards.parameter(0, -5)), 9), 1)
     work_out = guards.function(clamped)
     assert [work_out([n]) for n in (-20, -3, 0, 5, 20)] == [9, 3, 1, 5, 9]
 

@@ -240,6 +240,37 @@ def test_maths_functions_have_the_same_bits_in_every_schedule(dtype):
     np.testing.assert_array_equal(results(True, np.ones(len(x))), serial)
 
 
+@pytest.mark.slow_on_pocl
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_exact_values_of_maths_functions_are_met(dtype, parallel):
+    def undo(out, x):
+        for i in range(len(x)):
+            out[i, 0], out[i, 1] = np.log10(x[i, 0]), np.log2(x[i, 1])
+            out[i, 2], out[i, 3] = np.cbrt(x[i, 2]), np.exp2(x[i, 3])
+            out[i, 4], out[i, 5] = x[i, 4] ** x[i, 5], np.hypot(x[i, 6], x[i, 7])
+
+    tens, n = 23 if dtype == np.float64 else 11, np.arange(250)
+    roots = np.array(
+        [k if math.cbrt(k**3) == k else 1 for k in range(250)]
+    )  # as glibc's misses some
+    base, power, p, q = n % 50 + 1, n // 50, n % 25 + 11, n // 25 + 1
+    given = (
+        10.0 ** (n % tens),
+        2.0 ** (n - 125),
+        roots**3,
+        n - 125,
+        base,
+        power,
+        p * p - q * q,
+        2 * p * q,
+    )
+    exact = n % tens, n - 125, roots, 2.0 ** (n - 125), base**power, p * p + q * q
+    out = np.zeros((len(n), len(exact)), dtype)
+    scheduled(undo, parallel=parallel)(out, np.stack(given, 1).astype(dtype))
+    np.testing.assert_array_equal(out, np.stack(exact, 1).astype(dtype))
+
+
 def test_complex_arguments_results_and_reductions():
     @tg.kernel
     def dot(y, x, alpha):

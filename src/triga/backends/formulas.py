@@ -161,12 +161,12 @@ class Formula:
         return self._atom("floordiv", other, self) if self else other // 0
 
     def __abs__(self) -> Any:
-        if self.keeps_free:  # so that a list serves strides of either sign
+        if self.keeps_free and self.value < 0:  # so that one list serves strides of any signs
             return 2 * self.positive_part() - self
         return -self if self < 0 else self
 
     def __bool__(self) -> bool:
-        if self.keeps_free and self.value:
+        if self.keeps_free and self.value < 0:
             return _is_negative(-abs(self))
         return _is_negative(self) or _is_negative(-self)
 

@@ -16,6 +16,7 @@
 #endif
 
 enum { MAX_THREADS = 1024, SPINS = 3000, STACK_BYTES = 8 << 20 };
+enum { FEW_CHUNKS = 8, UNKNOWN_WORK = 128 }; /* for each thread; and of a loop that may be long */
 
 typedef void (*Run)(const void *block, int64_t chunk);
 
@@ -168,6 +169,16 @@ static void deal(Run run, const void *block, int64_t chunks) {
         deal_serially(run, block, chunks);
         return;
     }
+#if defined _OPENMP && defined NOTHING_STOPS_A_LAUNCH
+    /* For a few microseconds of work, the lines that the shares are in take too long to travel. */
+    if (!forked && chunks <= FEW_CHUNKS * threads && chunks < UNKNOWN_WORK) {
+#pragma omp parallel for schedule(static) num_threads(threads)
+        for (int64_t chunk = 0; chunk < chunks; chunk++) run(block, chunk);
+        atomic_flag_clear(&team_is_busy);
+        pthread_setspecific(post_key, post);
+        return;
+    }
+#endif
     loop.launch = post->launch;
     loop.run = run;
     loop.block = block;

@@ -10,9 +10,11 @@ from __future__ import annotations
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.operations import CALL, OPERATIONS
-from triga.compiler.ir.types import F32, F64, Type
+from triga.compiler.ir.types import F32, F64, Type, short_name
 
 _LETTERS = {16: "bn", 32: "d", 64: "e"}  # for the sizes of registers, in the x86 and the Arm ABIs
+# libmvec misses their exact values, as of `log10(1000)`, which programs often truncate.
+_INEXACT = ("log10", "cbrt")
 
 
 def _symbols(name: str, type: Type, vector_bytes: int) -> list[str]:
@@ -44,14 +46,16 @@ def vector_function(prelude: Prelude, op: ir.Op, lanes: int) -> str | None:
         return None
     every = range(target.vector_bytes // op.type.itemsize)
     whole = prelude.use("register", op.type, BYTES=str(target.vector_bytes))
+    kind = "mended" if op.name in _INEXACT else "native"
+    words = {"SYMBOL": symbol, "OP": op.name, "PARAMETERS": ", ".join(whole for _ in operands)}
+    function = prelude.use("libmvec", op.type, kind, op.name, **words)
     filled = (", ".join(f"{x}[{n % lanes}]" if lanes > 1 else x for n in every) for x in operands)
-    own = f"f{8 * op.type.itemsize}{'v' * (lanes > 1)}"
+    own = f"{short_name(op.type)}{'v' * (lanes > 1)}"
     return prelude.use(
-        "libmvec",
+        "in_register",
         op.type,
         "vector" if lanes > 1 else "scalar",
         op.name,
-        DECLARATION=f"{whole} {symbol}({', '.join(whole for _ in operands)})",
         PARAMETERS=", ".join(f"{own} {x}" for x in operands),
-        CALL=f"{symbol}({', '.join(f'({whole}){{{each}}}' for each in filled)})",
+        CALL=f"{function}({', '.join(f'({whole}){{{each}}}' for each in filled)})",
     )

@@ -27,7 +27,7 @@ from triga.compiler.transform.serialise import as_serial
 from triga.compiler.transform.stages import Stage
 
 LINE_BYTES = 64
-_WORTH_ALIGNING = 64  # vectors in a row
+_WORTH_ALIGNING = 24  # vectors in a row
 CHUNK = ir.input_("chunk")
 # Whether this launch's arrays are too large for the cache, so that outputs had better bypass it.
 STREAMING = ir.input_("streaming")

@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#define NOTHING_STOPS_A_LAUNCH
+
 enum { NUDGE = SIGURG, TICK_NANOSECONDS = 200000000 };
 
 typedef struct { atomic_int is_due, is_stopped; } Launch;

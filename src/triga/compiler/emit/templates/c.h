@@ -12,8 +12,21 @@ typedef unsigned long long u64; typedef u16 f16; typedef float f32; typedef doub
 // @ register
 typedef $T $NAME __attribute__((vector_size($BYTES)));
 
-// @ libmvec | scalar
-$DECLARATION __attribute__((const));
+// @ libmvec | native
+@register($T) $SYMBOL($PARAMETERS) __attribute__((const));
+#define $NAME $SYMBOL
+
+// @ libmvec | mended
+// A result within a few units of a number that ends in 16 zero bits comes from the scalar function.
+@register($T) $SYMBOL($PARAMETERS) __attribute__((const));
+INLINE @register($T) $NAME(@register($T) a) {
+    union { @register($T) all; $U bits[sizeof a / sizeof a[0]]; } r = {$SYMBOL(a)};
+    for (int l = 0; l < sizeof a / sizeof a[0]; l++)
+        if (SELDOM((u16)(r.bits[l] + 8) <= 16)) r.all[l] = __builtin_$OP$F(a[l]);
+    return r.all;
+}
+
+// @ in_register | scalar
 INLINE $T $NAME($PARAMETERS) { return $CALL[0]; }
 
 // @ popcount

@@ -120,8 +120,7 @@ INLINE ${T}v $NAME(${T}v x) {
 #endif
 }
 
-// @ libmvec | vector
-$DECLARATION __attribute__((const));
+// @ in_register | vector
 INLINE ${T}v $NAME($PARAMETERS) { @register($T) all = $CALL; return (${T}v){<all[#]>}; }
 
 // @ vlibrary | binary

@@ -84,7 +84,7 @@ def _on_a_cpu(nest: StageNest, vectors: Move, target: Target, choices: Choices) 
         if sums and (loop.is_chain or are_even) and all(map(_waits_for_its_sum, sums)):
             batch = choices.pick(loop.at, "batch", BATCH, (1, 2, 8))
             yield from [moves.Batch(batch)] * (batch > 1)
-        stream = moves.Stream(target.cache_bytes * 3 // 2, SHORTEST_STREAMED_ROW)
+        stream = moves.Stream(target.cache_bytes * 5 // 2, SHORTEST_STREAMED_ROW)
         if is_short and stream.is_legal(nest, target) and choices.whether(loop.at, "stream", True):
             yield stream
 
