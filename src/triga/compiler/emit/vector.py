@@ -253,7 +253,9 @@ class VectorEmitter(Emitter):
             self._rows.append((buffer.number, index))
             ahead = f"{self.text(index)} + {PREFETCH_BYTES // buffer.type.itemsize}"
             ask = self.use("prefetch_for_reduction") if self._only_reads() else "__builtin_prefetch"
-            self.line(f"{ask}({self.unit.buffer_name(buffer)} + ({ahead}));")
+            is_stencil = self._write_only and self._trailing
+            test = f"if ({self.use('stencil_prefetches')}(streaming)) " if is_stencil else ""
+            self.line(f"{test}{ask}({self.unit.buffer_name(buffer)} + ({ahead}));")
 
     def _prefetch_next_rows(self, access: ir.Load | ir.Store) -> None:
         """Where each lane walks along a row of its own, ask for the rows of the next vector, one

@@ -21,6 +21,14 @@ INLINE void $NAME(const void *address) {
 #endif
 }
 
+// @ stencil_prefetches
+// Until Zen 4, a stencil that is in the caches is short of turns to load, and asking takes one.
+#if defined __SSE4A__ && !defined __AVX512F__
+#define $NAME(streaming) (streaming)
+#else
+#define $NAME(streaming) 1
+#endif
+
 // @ masks
 // All bits are set in the lanes that are on.
 typedef ${T}v mask;
