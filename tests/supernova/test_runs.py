@@ -78,6 +78,7 @@ def test_a_run_in_parts_is_the_whole_run(triga, problem, unbroken):
         "supernova", "--restart=a.h5", "--output=a.h5", "--set=time.most_steps=9999", "--json"
     )
     assert json.loads(last.stdout)["steps"] == len(unbroken.time) - 1
+    assert json.loads(last.stdout)["energy"]["unit"] == "zone-steps/J"
     assert_alike(supernova.load("a.h5"), unbroken)
 
 

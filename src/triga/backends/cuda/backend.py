@@ -255,11 +255,9 @@ def _check_toolkit(architecture: int) -> None:
     major, minor = nvrtc.version()
     if nvrtc.nearest_architecture(architecture) == architecture:
         minor = 0
-    if driver_version() < (major, minor):
-        raise too_old(
-            f"the installed NVRTC needs {major}.{minor} or later",
-            f"install NVRTC {'.'.join(map(str, driver_version()))}",
-        )
+    if (found := driver_version()) < (major, minor):
+        cure = nvrtc.install(found[0]) if found[0] < major else "install an NVRTC no newer than it"
+        raise too_old(f"the installed NVRTC needs {major}.{minor} or later", cure)
 
 
 def _name(index: int) -> str:
