@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import triga as tg
+from triga.runtime.memory import boxes
 from triga.runtime.scope import current
 
 slow = pytest.mark.slow
@@ -84,3 +85,18 @@ def test_spare_buffers_of_sizes_that_never_return_are_given_back():
         for _ in range(40):
             step()
         assert in_use()[2] < 12 << 20
+
+
+def test_a_new_tile_is_not_compared_with_every_earlier_one(monkeypatch):
+    @tg.task
+    def number(tile: tg.Out, k):
+        tile[...] = k
+
+    calls, contains = [], boxes.contains
+    monkeypatch.setattr(boxes, "contains", lambda *pair: calls.append(pair) or contains(*pair))
+    with tg.on("sim"):
+        tiles = tg.Tiled(tg.empty(600), 2)
+        for k, tile in enumerate(tiles):
+            number(tile, k)
+        assert tiles.array.numpy().tolist() == [k // 2 for k in range(600)]
+    assert len(calls) < 10 * len(tiles)

@@ -39,9 +39,10 @@ def find_windows(
                 node.memory.touch(window)
             return placed
     windows = _choose(name, node, operands, cap, is_piece)
-    for window in windows if is_piece else ():
-        window.is_slab = True
-    return dict(zip(operands, windows, strict=True))
+    placed = dict(zip(operands, windows, strict=True))
+    for operand, window in placed.items() if is_piece else ():
+        window.is_slab = operand.storage.has_slabs = True
+    return placed
 
 
 def find_slabs(name: str, node: Node, wishes: Sequence[Wish], cap: int | None) -> list[Window]:
@@ -174,7 +175,8 @@ def _roomy(node: Node, storage: Storage, box: Box, has_margin: bool) -> Box:
         return storage.box
     if box in present and not present[box].is_slab:
         return box
-    if holders := [other for other in present if boxes.contains(other, box)]:
+    may_be_held = storage.has_slabs or boxes.volume(box) < storage.largest_window
+    if may_be_held and (holders := [other for other in present if boxes.contains(other, box)]):
         return max(holders, key=boxes.volume)
     if not has_margin:
         return box
@@ -219,7 +221,9 @@ def _grant(node: Node, wishes: Sequence[Wish], limit: int) -> list[Window]:
         if window is None:
             window = storage.windows[node][box] = _allocate(node, storage, box, limit, keep)
             keep.add(window)
-            _absorb_slabs(storage, window, keep)
+            storage.largest_window = max(storage.largest_window, boxes.volume(box))
+            if storage.has_slabs:
+                _absorb_slabs(storage, window, keep)
         memory.touch(window)
         windows.append(window)
     if memory.used + memory.pooled > limit:  # the cap is lower than it was

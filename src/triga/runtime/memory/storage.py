@@ -74,6 +74,9 @@ class Storage:
     blank: Window | None = None  # a window that was allocated holding the first value already
     foreign: Window | None = None  # memory that someone else allocated
     cut_axis: int | None = None  # along which a split launch cut it, if not the natural one
+    # These spare each new tile a search of all the other tiles' windows.
+    largest_window = 0  # in elements, of all that jobs have been given
+    has_slabs = False  # whether any was for a piece of a split launch
     read_only = False
     is_element = False  # it is the copy that `a[i]` gives, so a write to it would be lost
     retired = False  # it was borrowed, and has been given back
