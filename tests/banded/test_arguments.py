@@ -58,6 +58,12 @@ def test_types(name, types):
         assert_close(linalg.cholesky_banded(ab), scipy.linalg.cholesky_banded(ab))
 
 
+@pytest.mark.slow
+def test_an_array_of_halves_gives_an_array():
+    factor = linalg.cholesky_banded(tg.array([[4, 9]], np.float16))
+    assert (type(factor), factor.dtype, factor.tolist()) == (tg.Array, np.float32, [[2, 3]])
+
+
 def read_only(a):
     return np.broadcast_to(a, a.shape)
 
@@ -129,8 +135,9 @@ def test_check_finite_looks_everywhere(name):
         solve(name, ab, b, check_finite=False)
     assert [warning.filename for warning in caught] == [__file__]
     ab[0, 0] = np.nan
-    with pytest.raises(ValueError, match="must not contain infs or NaNs, and the band"):
-        solve(name, ab, B)
+    for b in B, np.empty((N, 0)):
+        with pytest.raises(ValueError, match="must not contain infs or NaNs, and the band"):
+            solve(name, ab, b)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def as_array(name: str, value: Any, *ranks: int) -> Matrix:
     if ranks and array.ndim not in ranks:
         wanted = " or ".join(map(str, ranks))
         raise ValueError(f"`{name}` must have {wanted} axes, but its shape is {array.shape}")
-    return np.asarray(array, np.float32) if array.dtype.char == "e" else array
+    return array.astype(np.float32) if array.dtype.char == "e" else array
 
 
 def as_square(value: Any) -> Matrix:

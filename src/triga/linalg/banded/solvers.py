@@ -138,6 +138,8 @@ def _solve(
         )
     dtype = np.promote_types(band.ab.dtype, b.dtype)
     if not b.size:
+        if check_finite and not is_finite(band.ab):
+            raise _not_finite("the band")
         return operands.zeros(b.shape, dtype, band.ab, b)
     if check_finite and not is_finite(b):
         raise _not_finite("`b`")
