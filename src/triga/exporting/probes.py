@@ -43,6 +43,7 @@ _OTHER_ORDERS = [
     ),
 ]
 Lengths: TypeAlias = Sequence[int]  # one for each set of related inputs
+Draw: TypeAlias = Callable[[], "Probe"]
 
 
 class Probe(NamedTuple):
@@ -115,8 +116,8 @@ class Probes:
                 probe = self._at(lengths, self._in_order(order))
                 yield probe._replace(is_aligned=size > _SMALL or not self._is_for_gpu)
 
-    def kinds(self) -> list[Callable[[], Probe]]:
-        """Each draws launches of one kind. The earlier kinds matter more."""
+    def kinds(self) -> tuple[list[Draw], list[Draw]]:
+        """The common kinds of launches, and the rare ones. The earlier matter more."""
         choose, plain, pairs = self._draw.choice, [FORTRAN, C], list(self._pairs())
 
         def large() -> Probe:
@@ -124,6 +125,10 @@ class Probes:
 
         def of_any_size() -> Probe:
             return self._drawn(self._in_order(choose(plain)))
+
+        def aligned() -> Probe:  # Only large arrays repay a second program for that.
+            probe = self._drawn(self._in_order(choose(plain)), _WORTH_ALIGNING)
+            return probe._replace(is_aligned=True)
 
         def in_place() -> Probe:
             return self._drawn(self._in_order(choose(plain))._replace(same=choose(pairs)))
@@ -135,7 +140,8 @@ class Probes:
             orders = [choose(choose([plain, plain, _OTHER_ORDERS])) for _ in self._example.shapes]
             return self._drawn(Probe(*self._example, tuple(orders)))
 
-        return [large, of_any_size, *[in_place] * bool(pairs), strided, mixed]
+        faster = [aligned] * self._is_for_gpu + [in_place] * bool(pairs)
+        return [large, of_any_size], [*faster, strided, mixed]
 
     def nearby(self, probe: Probe) -> Iterator[Probe]:
         """A list that serves none of these is tied to its probe's very lengths."""
@@ -166,10 +172,7 @@ class Probes:
         return Probe(*self._example, (order,) * len(self._example.shapes))
 
     def _drawn(self, probe: Probe, smallest: int = 0) -> Probe:
-        """Every power of two is as likely for its size. Square shapes are, as in practice, common.
-
-        On a GPU, only large arrays repay a second program that relies on their alignment.
-        """
+        """Every power of two is as likely for its size. Square shapes are common."""
         draw, size = self._draw, self._draw.uniform(smallest, _LARGEST)
         least = 0.8 if draw.random() < 0.3 else 0
         weights = [draw.uniform(least, 1) if draw.random() < 0.95 else 0 for _ in self._sets]
@@ -190,9 +193,8 @@ class Probes:
                 numbers = draw.randint(-1, 9), round(2 ** draw.uniform(0, 24))
                 number = draw.choice((0, 1) if scalar.type.kind == "b" else numbers)
                 scalars[scalar.key[0]] = _as(scalar, scalars[scalar.key[0]], number)
-        is_aligned = not self._is_for_gpu or (size >= _WORTH_ALIGNING and draw.random() < 0.5)
         probe = probe._replace(shapes=tuple(map(tuple, shapes)), scalars=tuple(scalars))
-        return self._at(lengths, probe)._replace(is_aligned=is_aligned)
+        return self._at(lengths, probe)._replace(is_aligned=not self._is_for_gpu)
 
     def _sides(self, size: float, weights: Sequence[float], short: Sequence[int]) -> list[int]:
         """Their logarithms go as the weights, but the `short` sets stay as in the example."""

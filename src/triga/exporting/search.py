@@ -22,8 +22,9 @@ from triga.exporting.probes import FORTRAN, C, Probe, Probes
 from triga.exporting.translations import Translations, kind_of
 
 # An analysis costs 1 of the budget, and a program much more. A larger kernel than usual gets less.
-BUDGET, _LEAST_BUDGET, _USUAL_STATEMENTS = 2000, 40, 80
-_BUDGET_FOR_SPEED = 300  # if every schedule gives the same bits
+BUDGET, _LEAST_BUDGET, _USUAL_STATEMENTS = 3000, 40, 50
+_BUDGET_FOR_SPEED = 400  # if every schedule gives the same bits
+_BUDGET_IF_RARE = 300  # for one kind of launches
 _PROGRAM, _FUTILE_ANALYSIS = 10, 4
 _ENOUGH_IN_A_ROW = 500
 _REFUSALS = CompileError, DeviceError
@@ -78,12 +79,14 @@ class Search:
         self.is_exact = self.is_exact or family.is_exact
 
     def _probe(self, family: Family, probes: Probes) -> None:
-        """Each kind of launch leaves half of the budget to the kinds after it."""
+        """Each kind of launch leaves a part of the budget to the kinds after it."""
         spent = self._cover(family, probes, probes.likeliest(), _LEAST_BUDGET)
         most = BUDGET if family.may_regroup else _BUDGET_FOR_SPEED
         left = min(BUDGET * _USUAL_STATEMENTS / family.statements, most) - spent
-        for draw in probes.kinds():
-            left -= self._cover(family, probes, iter(draw, None), left / 2)
+        common, rare = probes.kinds()
+        for draw in (*common, *rare):
+            allowed = left * 2 / 3 if draw in common else min(left / 2, _BUDGET_IF_RARE)
+            left -= self._cover(family, probes, iter(draw, None), allowed)
 
     def _cover(self, family: Family, probes: Probes, drawn: Iterable[Probe], allowed: float) -> int:
         """Gives what it has spent."""

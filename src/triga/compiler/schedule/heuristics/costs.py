@@ -100,7 +100,8 @@ class Costs:
             if isinstance(s, ir.Parallel):
                 axes = range(len(s.counters))[::-1]
                 axis = min(axes, key=lambda axis: self._shared(s, axis, width))
-                if (own := self._shared(s, axis, width)) <= cost or not within:
+                own = self._shared(s, axis, width)
+                if not within or own <= cost:
                     cost, within = own, {s: axis}
             total += cost + width * work_of(s)
             shared |= within

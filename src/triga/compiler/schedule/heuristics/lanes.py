@@ -168,14 +168,15 @@ def place_lanes(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | No
     why = "memory lies along those" if inner_cost < outer_cost else _IDLE
     if target.has_groups:
         enough = target.compute_units * ITEMS_PER_UNIT // 4
-        is_idle = costs.iterations < enough // 2 and width >= 4
-        is_broad = (costs.counts[-1] or 0) >= SUBGROUP and costs.iterations >= FEWEST_ABREAST
-        if choices.whether(loop.at, "abreast", is_idle and is_broad and outer_cost < inner_cost):
+        idleness = enough // 2 - 1 - costs.iterations
+        breadth = least((costs.counts[-1] or 0) - SUBGROUP, costs.iterations - FEWEST_ABREAST)
+        pays = width >= 4 and least(idleness, breadth) >= 0 and outer_cost < inner_cost
+        if choices.whether(loop.at, "abreast", pays):
             team = ir.Team(min(width, 16, widest_team(target) // SUBGROUP or 1), SUBGROUP)
-            inner_cost = min(inner_cost, outer_cost + costs.work(_around(nest)) * team.width)
+            inner_cost = least(inner_cost, outer_cost + costs.work(_around(nest)) * team.width)
         # With too few items, each takes as long as if there were enough.
-        outer_cost *= max(costs.iterations, enough)
-        inner_cost *= max(costs.iterations, enough // team.width)
+        outer_cost *= greatest(costs.iterations, enough)
+        inner_cost *= greatest(costs.iterations, enough // team.width)
     elif (row := costs.counts[-1]) and row < width:
         outer_cost = outer_cost * width // row
     move = InnerLanes(team, tuple((inner.id, axis) for inner, axis in shared.items()))
@@ -214,8 +215,8 @@ def _width(nest: LoopNest, costs: Costs) -> int:
 def _is_ragged(nest: LoopNest, costs: Costs) -> bool:
     """Whether it is a large nest, on a GPU, in which some rows may be far longer than the rest."""
     inner = nest.inner[0]
-    is_large = costs.iterations * costs.turns(inner) >= FEWEST_BALANCED
-    return nest.target.has_groups and costs.sizes.of(inner.counts[0]) is None and is_large
+    is_uneven = nest.target.has_groups and costs.sizes.of(inner.counts[0]) is None
+    return is_uneven and costs.iterations * costs.turns(inner) >= FEWEST_BALANCED
 
 
 def balance(nest: LoopNest, sizes: Sizes, choices: Choices) -> Proposal | None:
