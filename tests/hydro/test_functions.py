@@ -64,6 +64,16 @@ def test_a_jet_that_starts_late_is_foreseen():
     assert 0.005 * 100 * 64 / 0.8 < gas.nstep < 120
 
 
+def test_a_jet_that_is_turned_up_in_the_middle_of_a_pair_of_steps():
+    turn(speed=1, pressure=1)
+    gas = Simulation((1, 1, 0, 1), inflow_left=wind, **TUBE)
+    gas.advance(steps=3)
+    turn(speed=1000, pressure=1)
+    before = gas.t
+    gas.advance(steps=1)
+    assert gas.t - before == pytest.approx(0.8 / 64 / (1000 + 1.4**0.5))
+
+
 def test_a_brief_pulse_needs_dtmax():
     turn(start=0.501, stop=0.503, speed=100, pressure=1)
     gas = Simulation((1e-3, 0, 0, 1e-17), inflow_left=wind, dtmax=0.004, **TUBE)
@@ -166,6 +176,7 @@ def test_a_source_that_cannot_be_followed(values, complaint):
         ({"source": lambda x: 0}, r"function of \(x, y, t, gas\)"),
         ({"source": lambda x, y, t: (0, 0, 0, 1, 1)}, "it gave 5 numbers"),
         ({"source": 3}, "must be a Python function"),
+        ({"boundary_up": wind}, "only inflow_left, "),
         ({"dtmax": 0}, "must be positive"),
     ],
 )
@@ -174,15 +185,22 @@ def test_bad_functions(settings, complaint):
         Simulation((1, 0, 0, 1), **settings)
 
 
-@pytest.mark.slow
-def test_a_changed_global_counts_from_the_next_advance():
-    def heater(x, y, t):
-        return 0, 0, 0, power
+def test_a_refusal_says_what_a_function_should_give():
+    with pytest.raises(tg.CompileError, match="(?s)a str on one path.* or else None"):
+        Simulation((1, 0, 0, 1), inflow_up=lambda x, y, t: "wall" if x > 1 else (1, 0, 0, 1))
 
-    power = 1.0
+
+@pytest.mark.slow
+def test_a_changed_attribute_counts_from_the_next_advance():
+    class Heater:
+        def __call__(self, x, y, t):
+            return 0, 0, 0, self.power
+
+    heater = Heater()
+    heater.power = 1.0
     gas = Simulation((1, 0, 0, 1), nx=2, ny=2, source=heater)
     gas.advance(until=1)
-    power = 3.0
+    heater.power = 3.0
     gas.advance(until=2)
     np.testing.assert_allclose(gas.pressure, 1 + 0.4 * 4, rtol=1e-14)
 

@@ -64,17 +64,18 @@ def fastest_signal(pace: Pace, speeds: Array, forcing: Forcing) -> float:
     return fastest
 
 
-def foreseen(length: float, clock: Clock, pace: Pace, forcing: Forcing) -> float:
-    """Shortens a step for what the user's functions will do in the coming pair."""
-    t, reach = clock.t[()], 2 * pace.reach * pace.speed_unit
-    left = max(clock.until[()] - t, 0.0)
-    # Look a little beyond a landing, so that rounding cannot leave a sliver for another pair.
-    span = least = min(2 * length, 1.001 * left) if pace.lands or left == 0 else 2 * length
+def foreseen(length: float, steps: int, clock: Clock, pace: Pace, forcing: Forcing) -> float:
+    """Shortens a step for what the user's functions will do in the `steps` left of this pair."""
+    t, reach = clock.t[()], steps * pace.reach * pace.speed_unit
+    span, left = steps * length, max(clock.until[()] - t, 0.0)
+    if pace.lands or left == 0:  # a little beyond, or rounding could leave a sliver for a new pair
+        span = min(span, 1.001 * left)
+    least = span
     for inflow in forcing.inflows:
         least = min(least, inflows.safe_span(inflow, t, span, reach))
     if forcing.source is not None:
-        least = min(least, sources.safe_span(forcing.source, t, span, reach))
-    return 0.5 * least
+        least = min(least, sources.safe_span(forcing.source, t, span, reach, steps == 2))
+    return least / steps
 
 
 @tg.kernel
@@ -85,16 +86,15 @@ def tick(
     halved for a state that is new. With a `last` of -1, it only chooses that length.
 
     Their sweeps go in opposite orders, whose errors cancel only between equal steps. So where a
-    pair must land on a time, both are shortened alike.
+    pair must land on a time, both are shortened alike. Only a `forcing` can shorten the odd one.
     """
-    fastest = fastest_signal(pace, speeds, forcing)
+    fastest, length = fastest_signal(pace, speeds, forcing), clock.dt[()]
     if first == 0:
-        length = stable_length(grid.allreduce(fastest, "max"), pace)
-        length *= 1.0 if clock.dt[()] > 0 else 0.5
-        if forcing.inflows or forcing.source is not None:
-            length = grid.allreduce(foreseen(length, clock, pace, forcing), "min")
-        if clock.t[()] < clock.until[()]:
-            clock.dt[()] = length
+        length = stable_length(grid.allreduce(fastest, "max"), pace) * (1.0 if length > 0 else 0.5)
+    if forcing.inflows or forcing.source is not None:
+        length = grid.allreduce(foreseen(length, 2 - first, clock, pace, forcing), "min")
+    if clock.t[()] < clock.until[()]:
+        clock.dt[()] = length
     for parity in range(first, last + 1):
         step, t = clock.step[()], clock.t[()]
         length, left = 0.0, clock.until[()] - t

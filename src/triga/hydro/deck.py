@@ -1,6 +1,7 @@
 """What a deck may say: its keys, and their defaults."""
 
 import difflib
+import inspect
 import math
 import os
 import warnings
@@ -222,6 +223,8 @@ def make_deck(
             raise ValueError(f"cannot set {unknown(key)}")
         if key in FUNCTION_KEYS and callable(value):
             functions[key] = value
+        elif inspect.isfunction(value):
+            raise ValueError(f"{key} cannot be a function: only {', '.join(FUNCTION_KEYS)} can")
         if value is None or key in functions:
             given.pop(key, None)
         else:

@@ -1,8 +1,10 @@
 """The user's functions, bound to one rank's cells so that kernels can call them."""
 
 import collections
+import contextlib
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import triga as tg
@@ -14,6 +16,13 @@ from triga.hydro.keys import SIDES, Function
 from triga.hydro.patch import X, Y
 from triga.hydro.sources import Source
 from triga.hydro.units import Units
+
+CONTRACT = (
+    "Hydro compiles its functions. They take single numbers, and return a tuple that is of one "
+    "length on every path, or else None. An inflow's is (density, velocity_x, velocity_y, "
+    "pressure), and a source's is the rates of (mass, momentum_x, momentum_y, energy). The `gas` "
+    "that a source takes has the fields of an inflow. A table over 32 KiB must be a tg.Array."
+)
 
 
 class Forcing(NamedTuple):
@@ -32,7 +41,7 @@ def bind_inflows(deck: Deck, block: Block, gas: Gas) -> dict[str, Inflow]:
                 raise ValueError(f"inflow_{side} must be a function of (x, y, t)")
             places = 0 if block.has_neighbour(axis, end) else len(along)
             bound[side] = Inflow(
-                function=function,
+                function=compilable(function),
                 axis=axis,
                 tracers=len(deck.tracers),
                 states=tg.zeros((deck.shape[0], places), deck.dtype),
@@ -51,7 +60,7 @@ def bind_source(deck: Deck, block: Block, gas: Gas, cells: tg.Array, units: Unit
     if not (takes(deck.source, 4) or takes(deck.source, 3)):
         raise ValueError("source must be a function of (x, y, t, gas), or of (x, y, t)")
     return Source(
-        function=deck.source,
+        function=compilable(deck.source),
         cell_type=None if takes(deck.source, 3) else cell_type(deck.tracers),
         tracers=len(deck.tracers),
         cells=cells,
@@ -62,6 +71,23 @@ def bind_source(deck: Deck, block: Block, gas: Gas, cells: tg.Array, units: Unit
         least_heat=1e-12 * units.speed**2 if deck.needs_units else gas.least_sound_speed**2,
         safeguards=deck.conversion(units) if deck.safeguards else None,
     )
+
+
+@contextlib.contextmanager
+def explaining(deck: Deck) -> Iterator[None]:
+    """The compiler's complaints say nothing of what these functions are for."""
+    try:
+        yield
+    except (tg.CompileError, TypeError, RuntimeError) as error:
+        if deck.functions:
+            error.add_note(CONTRACT)
+        raise
+
+
+def compilable(function: Function) -> Function:
+    """Kernels call methods, but not the objects that have them."""
+    is_object = inspect.isfunction(type(function).__call__) and not isinstance(function, tg.Kernel)
+    return function.__call__ if is_object else function  # type: ignore[operator]
 
 
 def takes(function: Function, count: int) -> bool:

@@ -18,7 +18,7 @@ from triga.hydro.patch import X
 
 State: TypeAlias = Sequence[float] | None  # density, velocity and pressure, and perhaps tracers
 
-SAMPLES = 8  # intervals at whose ends the coming pair of steps is looked at
+SAMPLES = 8  # intervals at whose ends the coming steps are looked at
 
 
 class Inflow(NamedTuple):
@@ -55,7 +55,7 @@ def speed_of(state: Sequence[float], gas: Gas) -> float:
 
 
 def safe_span(inflow: Inflow, t: float, longest: float, reach: float) -> float:
-    """How long the coming pair of steps may be, for no signal that enters to outrun `reach`.
+    """How much time the coming steps may span, for no signal that enters to outrun `reach`.
 
     Halving brings the clock up to a jet that is about to start, and not at the jet's own pace.
     """

@@ -167,7 +167,7 @@ class Simulation:
         """The fraction of the mass that each tracer marks, by name, and otherwise as `density`."""
         return MappingProxyType({name: self._own_part(name) for name in self._solver.deck.tracers})
 
-    def set(self, **changes: Any) -> None:
+    def set(self, /, **changes: Any) -> None:
         """Changes fields or tracers between steps, as in `gas.set(pressure=2 * gas.pressure)`.
 
         Each is a number, a function of `(x, y)`, or an array for the whole grid or for this rank's

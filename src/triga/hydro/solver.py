@@ -18,7 +18,7 @@ import numpy as np
 
 import triga as tg
 from triga import mpi
-from triga.hydro import faults, fields, initial, kernels, tuning
+from triga.hydro import faults, fields, forcing, initial, kernels, tuning
 from triga.hydro.block import Band, Block
 from triga.hydro.deck import MINI_APP_FLOOR, Deck, limit
 from triga.hydro.stepper import Stepper
@@ -70,6 +70,7 @@ class Solver:
         clock.t[()], clock.dt[()], clock.step[()] = self.t, self.dt, self.nstep
         with mpi.together(self.block.comm):
             start(self.u, self.block, deck)
+        with mpi.together(self.block.comm), forcing.explaining(deck):
             entering = stepper.entering(self.t)
         self.units = None  #: those of the sweeps, unless they are the user's
         if deck.needs_units:
@@ -93,9 +94,11 @@ class Solver:
 
     def prepare(self) -> None:
         """Makes the current devices the ones that take the steps."""
-        self._stepper.prepare(self.units or Units())
+        with forcing.explaining(self.deck):
+            self._stepper.prepare(self.units or Units())
         self.devices = self._stepper.devices
         affordable = self._stepper.tuning.batch_cell_steps / math.prod(self.block.shape)
+        affordable /= tuning.SOURCE_COST if self.deck.source else 1
         self._longest_batch = min(*self.block.comm.allgather(affordable), tuning.LONGEST_BATCH)
 
     @property

@@ -22,7 +22,7 @@ Vector: TypeAlias = Any  # a small array: density, momenta, internal energy and 
 
 TOLERANCE = 1e-5  # on a substep's relative error at second order; the third is what is kept
 MOST_SUBSTEPS = 20_000  # in half a step
-TRIAL_SUBSTEPS = 256  # in a look ahead. A pair of steps is given room for 64 times as many
+TRIAL_SUBSTEPS = 256  # in a look ahead. The steps are then given room for 32 times as many
 LEAST_SHARE = 1 / 16  # of the flow's own step. A loss that is quicker counts as immediate
 FINE = -1  # in place of a kind of fault
 
@@ -144,8 +144,8 @@ def fastest_signal(source: Source) -> float:
     return fastest
 
 
-def safe_span(source: Source, t: float, longest: float, reach: float) -> float:
-    """How long the coming pair of steps may be, by a trial of the source alone on every cell.
+def safe_span(source: Source, t: float, longest: float, reach: float, limits_loss: bool) -> float:
+    """How much time the coming steps may span, by a trial of the source alone on every cell.
 
     No signal may come to outrun `reach`, no cell should lose half of its mass or its heat, and the
     substeps must be within their limit.
@@ -156,11 +156,11 @@ def safe_span(source: Source, t: float, longest: float, reach: float) -> float:
         while span > 0:
             end, elapsed, fastest, fault = follow(source, j, i, t, span, TRIAL_SUBSTEPS)
             if fault == faults.STIFF and elapsed > 0:
-                span = min(span, 64 * elapsed)
+                span = min(span, 32 * elapsed)
             has_lost = end[0] < start[0] / 2 or end[3] < start[3] / 2 - negligible_heat(
                 source, start
             )
-            has_lost = has_lost or fault == faults.DRAINED
+            has_lost = limits_loss and (has_lost or fault == faults.DRAINED)
             if not (fastest * span > 2 * reach or (has_lost and span > LEAST_SHARE * longest)):
                 span = reach / fastest if fastest * span > reach else span
                 break

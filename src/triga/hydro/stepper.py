@@ -93,8 +93,11 @@ class Stepper:
     def _record(self, *parities: int) -> tg.Recording:
         """In a time loop each sweep would be compiled twice, once for each buffer."""
         with tg.record() as recording:
-            self._tick(parities[0], parities[-1])
             for parity in parities:
+                if self.deck.functions:  # which are looked at before every step
+                    self._tick(parity, parity)
+                elif parity == parities[0]:
+                    self._tick(parity, parities[-1])
                 self._step(parity)
         return recording
 

@@ -21,6 +21,7 @@ CPU = Tuning(group_size=256, busy_items=1, batch_cell_steps=20_000_000)
 GPU = Tuning(group_size=128, busy_items=200_000, batch_cell_steps=2_000_000_000)
 
 LONGEST_BATCH = 1024  # steps: on a small grid it is the launches that take the time
+SOURCE_COST = 16  # of a step with a source, over one without: it may take many substeps
 CACHE_LINE = 64  # bytes
 
 
