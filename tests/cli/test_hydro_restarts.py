@@ -227,3 +227,8 @@ def test_a_deck_that_goes_on_from_a_checkpoint_keeps_its_method(triga, pytestcon
     result = triga("hydro", DECK, "--restart", stored, "--json")
     settings = json.loads(result.stdout)["settings"]
     assert (settings["riemann"], settings["safeguards"], result.stderr) == ("iterative", False, "")
+
+
+def test_a_checkpoint_with_functions_is_for_python(triga):
+    stored = Path(__file__).parents[1] / "formats" / "stored" / "hydro-3.h5"
+    assert "load(path, source=heater)" in triga("hydro", "--restart", stored, status=2).stderr

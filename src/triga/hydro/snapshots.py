@@ -126,15 +126,15 @@ class Series:
         """Returns VTK's descriptions of the fields."""
         deck, rank = self._deck, self._rank
         primitives = dict(zip(fields.names(deck), [copy[0], *copy[4:]], strict=True))
-        if rank is None:
-            gdf.write(self.folder / self._name(".gdf"), [(primitives, self._piece)], deck, t)
-        else:
-            gdf.write_piece(self.folder / self._name(".h5", rank), primitives, t)
         arrays = dict(zip(vtk.CONSERVED, copy[:4], strict=True))
         arrays["velocity"] = np.stack([copy[4], copy[5], np.zeros_like(copy[4])], axis=-1)
         arrays |= {name: primitives[name] for name in ["pressure", *deck.tracers]}
         with replacing(self.folder / self._name(".vtr", rank)) as file:
             file.writelines(vtk.rectilinear_grid(arrays, self._piece, deck.dx, t))
+        if rank is None:
+            gdf.write(self.folder / self._name(".gdf"), [(primitives, self._piece)], deck, t)
+        else:
+            gdf.write_piece(self.folder / self._name(".h5", rank), primitives, t)
         return [vtk.described(*each) for each in arrays.items()]
 
     def _list_pieces(self, t: float, descriptions: list[str]) -> None:
