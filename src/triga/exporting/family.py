@@ -165,7 +165,7 @@ class Family:
         """If the list calls a library, which may be missing, one that does without comes too."""
         views = probe.views([array.type for array in spec.translation.arrays])
         layouts, ways, routines = layouts_of(views), list[Way](), self._target.has_routine
-        if not self._target.has_groups:  # whose code is the same for any alignment
+        if not probe.is_aligned:
             layouts = tuple(layout._replace(alignment=1) for layout in layouts)
         for target in (self._target, self._portable):
             linker = WayLinker(views, probe.scalars, keeps_free=not probe.is_example)

@@ -15,11 +15,11 @@ from triga.backends.base import DeviceBuffer, MemoryView, packed_strides
 from triga.compiler import Translated
 from triga.compiler.analysis.scalars import related_inputs
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import Type, component, limits
+from triga.compiler.ir.types import Type, limits
 from triga.exporting.interface import Example, Shapes
 
 # The elements of the largest array, as powers of two.
-_TYPICAL, _SMALL, _WORTH_SPEED, _WORTH_ALIGNING, _LARGEST = 22, 6, 14, 19, 30
+_SMALL, _COMMONEST, _WORTH_SPEED, _WORTH_ALIGNING, _TYPICAL, _LARGEST = 6, 7, 14, 19, 22, 31
 _WIDEST_MARGIN, _SHORT_AXIS, _FEW = 8, 8, 16
 _ROOM = 2**44  # bytes between two arrays
 
@@ -50,7 +50,7 @@ class Probe(NamedTuple):
     shapes: Shapes
     scalars: tuple[Any, ...] = ()
     orders: tuple[Order, ...] = ()
-    is_aligned: bool = True  # for a GPU's widest accesses
+    is_aligned: bool = False  # for a GPU's widest accesses, on which its code may then rely
     same: tuple[int, ...] = ()  # two arguments that are one array
     is_example: bool = False  # which gets Python's very code, even if that serves one size only
 
@@ -58,17 +58,15 @@ class Probe(NamedTuple):
         """Any arrays beyond those that have orders are the library's own."""
         views = []
         for number, (shape, type) in enumerate(zip(self.shapes, types, strict=False)):
-            is_given = number < len(self.orders)
-            order = self.orders[number] if is_given else C
+            order = self.orders[number] if number < len(self.orders) else C
             size = 4 if type.kind == "b" and order.has_wide_bools else type.itemsize
             way = -1 if order.fastest == "first" else 1
             place = self.same[0] if number in self.same else number
-            offset = _ROOM // 2 + component(type).itemsize * (is_given and not self.is_aligned)
             *slow, fast = packed_strides(shape[::way] or (1,), size * abs(order.step))
             slow = [-stride if order.is_mirrored else stride for stride in slow]
             strides = (*slow, fast if order.step > 0 else -fast)[: len(shape)][::way]
             views.append(
-                MemoryView(DeviceBuffer(_ROOM * place, _ROOM), offset, shape, strides, type)
+                MemoryView(DeviceBuffer(_ROOM * place, _ROOM), _ROOM // 2, shape, strides, type)
             )
         return views
 
@@ -114,34 +112,34 @@ class Probes:
             lengths = [sides[n] if n in short else length for n, length in enumerate(lengths)]
             for order in (FORTRAN, C):
                 probe = self._at(lengths, self._in_order(order))
-                yield probe._replace(is_aligned=size > _SMALL or not self._is_for_gpu)
+                yield probe._replace(is_aligned=size > _SMALL and self._is_for_gpu)
 
-    def kinds(self) -> tuple[list[Draw], list[Draw]]:
+    def kinds(self, needs_all_sizes: bool) -> tuple[list[Draw], list[Draw]]:
         """The common kinds of launches, and the rare ones. The earlier matter more."""
         choose, plain, pairs = self._draw.choice, [FORTRAN, C], list(self._pairs())
+        smallest = 0 if needs_all_sizes else _WORTH_SPEED
 
         def large() -> Probe:
-            return self._drawn(self._in_order(choose(plain)), _WORTH_SPEED)
+            return self._drawn(self._in_order(choose(plain)), _WORTH_ALIGNING, evenness=0.7)
 
-        def of_any_size() -> Probe:
-            return self._drawn(self._in_order(choose(plain)))
+        def of_any_shape() -> Probe:
+            return self._drawn(self._in_order(choose(plain)), smallest)
 
         def aligned() -> Probe:  # Only large arrays repay a second program for that.
-            probe = self._drawn(self._in_order(choose(plain)), _WORTH_ALIGNING)
-            return probe._replace(is_aligned=True)
+            return large()._replace(is_aligned=True)
 
-        def in_place() -> Probe:
-            return self._drawn(self._in_order(choose(plain))._replace(same=choose(pairs)))
+        def in_place() -> Probe:  # which general code is slow at, whatever the size
+            return self._drawn(self._in_order(choose(plain))._replace(same=choose(pairs)), 0)
 
         def strided() -> Probe:
-            return self._drawn(self._in_order(choose(_OTHER_ORDERS)))
+            return self._drawn(self._in_order(choose(_OTHER_ORDERS)), smallest)
 
         def mixed() -> Probe:
             orders = [choose(choose([plain, plain, _OTHER_ORDERS])) for _ in self._example.shapes]
-            return self._drawn(Probe(*self._example, tuple(orders)))
+            return self._drawn(Probe(*self._example, tuple(orders)), smallest)
 
         faster = [aligned] * self._is_for_gpu + [in_place] * bool(pairs)
-        return [large, of_any_size], [*faster, strided, mixed]
+        return [large, of_any_shape], [*faster, mixed, strided]
 
     def nearby(self, probe: Probe) -> Iterator[Probe]:
         """A list that serves none of these is tied to its probe's very lengths."""
@@ -171,11 +169,11 @@ class Probes:
     def _in_order(self, order: Order) -> Probe:
         return Probe(*self._example, (order,) * len(self._example.shapes))
 
-    def _drawn(self, probe: Probe, smallest: int = 0) -> Probe:
-        """Every power of two is as likely for its size. Square shapes are common."""
-        draw, size = self._draw, self._draw.uniform(smallest, _LARGEST)
-        least = 0.8 if draw.random() < 0.3 else 0
-        weights = [draw.uniform(least, 1) if draw.random() < 0.95 else 0 for _ in self._sets]
+    def _drawn(self, probe: Probe, smallest: int, evenness: float = 0) -> Probe:
+        """The logarithm of any length is at least `evenness` times that of another."""
+        draw = self._draw
+        size = draw.triangular(smallest, _LARGEST, max(smallest, _COMMONEST))
+        weights = [draw.uniform(evenness, 1) for _ in self._sets]
         if draw.random() < 0.15:
             weights = [1.0] * len(weights)
         lengths = self._sides(size, weights, [n for n in self._short_sets() if draw.random() < 0.3])
@@ -194,7 +192,7 @@ class Probes:
                 number = draw.choice((0, 1) if scalar.type.kind == "b" else numbers)
                 scalars[scalar.key[0]] = _as(scalar, scalars[scalar.key[0]], number)
         probe = probe._replace(shapes=tuple(map(tuple, shapes)), scalars=tuple(scalars))
-        return self._at(lengths, probe)._replace(is_aligned=not self._is_for_gpu)
+        return self._at(lengths, probe)
 
     def _sides(self, size: float, weights: Sequence[float], short: Sequence[int]) -> list[int]:
         """Their logarithms go as the weights, but the `short` sets stay as in the example."""
