@@ -7,6 +7,7 @@ With --quick the library has only its general code, which serves the launches th
 """
 
 import argparse
+import itertools
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ import triga as tg
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.export.support import Library
 
-SHAPE = 3000, 4000
+SHAPES = (3000, 4000), (3001, 3001), (60, 150_001), (150_001, 60)
 
 
 @tg.kernel
@@ -51,15 +52,15 @@ def calls(out, u, y, x):
     return {step: (out, u, 0.1), slices: (out, u, 0.1), norm: (u,), product: (y, u, x)}
 
 
-def beside_python(library, order):
-    arrays = [np.ones(shape, order=order) for shape in (SHAPE, SHAPE, SHAPE[:1], SHAPE[1:])]
+def beside_python(library, shape, order):
+    arrays = [np.ones(each, order=order) for each in (shape, shape, shape[:1], shape[1:])]
     theirs = [tg.array(each.T).T if order == "F" else tg.array(each) for each in arrays]
     for each in arrays:
         library.enter(each)
     for (kernel, ours), args in zip(calls(*arrays).items(), calls(*theirs).values(), strict=True):
         exported = timer(library.bound(kernel.__name__, *ours), 10, library.wait)
         in_python = timer(lambda: kernel(*args), 10, tg.wait)  # noqa: B023
-        compare(f"{kernel.__name__}, in order {order}", exported, in_python, "from Python")
+        compare(f"{kernel.__name__}, {shape} in {order}", exported, in_python, "from Python")
     for each in arrays:
         library.exit(each)
 
@@ -85,8 +86,8 @@ def main():
             tg.export("timed", calls(*small), folder, options.device, quick=options.quick)
             if options.device == "cpu" and shutil.which("gfortran"):
                 beside_fortran(folder)
-        for order in "CF":
-            beside_python(Library(folder / "libtimed.so"), order)
+        for shape, order in itertools.product(SHAPES, "CF"):
+            beside_python(Library(folder / "libtimed.so"), shape, order)
         if (folder / "stencil").exists():
             subprocess.run([folder / "stencil"], check=True)
 
