@@ -45,7 +45,7 @@ def test_shapes_of_right_sides(name, tile):
     assert_close(linalg.cholesky_banded(ab[:, :0], tile=tile), ab[:, :0])
 
 
-@pytest.mark.slow(but={"types": ["ll", "dD"], "name": ["solveh_banded"]})
+@pytest.mark.slow(but={"types": ["ll"]})
 @pytest.mark.parametrize("types", ["ll", "hh", "b?", "ef", "fi", "fd", "df", "dD", "Fd", "fF"])
 @EVERY_SOLVER
 def test_types(name, types):

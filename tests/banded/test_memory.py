@@ -34,7 +34,7 @@ def test_a_device_holds_a_few_times_the_band(name):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_so_does_the_host(name):
-    ab, b = system(name, 200_000, 19)
+    ab, b = system(name, 40_000, 35)
     CALLS[name](ab, b)
     tracemalloc.start()
     CALLS[name](ab, b)

@@ -56,6 +56,7 @@ def test_the_way_that_each_device_chooses(compiled_device):
 
 
 @pytest.mark.parametrize("tile", [1, 3, 100])
+@pytest.mark.slow(but={"tile": [3, 100]})
 def test_any_tile_suits_any_band(tile):
     for n, below, above in (1, 0, 0), (1, 2, 3), (9, 0, 4), (9, 3, 0), (10, 6, 3), (5, 7, 9):
         check_general(n, below, above, tile=tile)
@@ -75,7 +76,7 @@ def test_the_kernels_stay_inside_their_arrays(long, monkeypatch):
         check_positive(7, 3, False, np.complex128, tile=2)
 
 
-@pytest.mark.slow(but={"dtype": [np.float64], "width": [1, narrow.LAPACK_LU]})
+@pytest.mark.slow(but={"dtype": [np.float64], "width": [1]})
 @EVERY_TYPE
 @pytest.mark.parametrize("width", [0, 1, 2, 5, 17, narrow.LAPACK_LU])
 def test_narrow_bands(width, dtype, monkeypatch):

@@ -165,8 +165,7 @@ class LU(Narrow):
 
     def _eliminate(self, a: NDArray[Any], swaps: NDArray[Any], below: int, above: int) -> Any:
         if below < LAPACK_LU:
-            fixed = (below, above) if self._is_fixed else None
-            return recurrences.lu(a, swaps, below, above, fixed)
+            return recurrences.lu(a, swaps, below, above, below if self._is_fixed else None)
         stored = address_of(a), a.shape[1], address_of(swaps)
         failed = self._lapack("gbtrf", self.n, self.n, below, above, *stored)
         return failed, (swaps != np.arange(1, self.n + 1)).any()

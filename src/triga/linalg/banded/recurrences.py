@@ -124,8 +124,11 @@ def cholesky(t: Triangle, sides: Sides | None) -> int:
 def lu(
     a: NDArray[Any], swaps: NDArray[Any], below: int, above: int, fixed: tg.Const
 ) -> tuple[int, bool]:
-    """As LAPACK's gbtrf. It also returns whether it swapped any rows."""
-    n, (below, above) = len(a), fixed or (below, above)
+    """As LAPACK's gbtrf. It also returns whether it swapped any rows.
+
+    `fixed` is None, or `below` again, which is then compiled in.
+    """
+    n, below = len(a), below if fixed is None else fixed
     middle, last, has_swapped = below + above, 0, False  # `last` is the last column that rows reach
     for j in range(n):
         chosen, pivot = 0, a[j, middle]
