@@ -64,11 +64,15 @@ def test_an_array_of_halves_gives_an_array():
     assert (type(factor), factor.dtype, factor.tolist()) == (tg.Array, np.float32, [[2, 3]])
 
 
+def by_columns_on_device(a):
+    return tg.array(a.T.copy()).T
+
+
 def read_only(a):
     return np.broadcast_to(a, a.shape)
 
 
-@pytest.mark.slow(but={"layout": [np.asfortranarray, read_only]})
+@pytest.mark.slow(but={"layout": [np.asfortranarray, read_only, by_columns_on_device]})
 @pytest.mark.parametrize(
     "layout",
     [
@@ -77,7 +81,7 @@ def read_only(a):
         lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
         lambda a: np.flip(np.flip(a).copy()),
         lambda a: a.astype(">f8"),
-        lambda a: tg.array(a.T.copy()).T,
+        by_columns_on_device,
     ],
     ids=["fortran", "read-only", "strided", "reversed", "swapped", "array"],
 )
@@ -102,6 +106,10 @@ def test_results_take_the_place_of_arguments_where_scipys_do(tile):
     ab, b = np.asfortranarray(POSITIVE), B.copy()
     assert np.shares_memory(linalg.solveh_banded(ab, b, overwrite_b=True, tile=tile), b)
     assert np.shares_memory(linalg.cholesky_banded(ab, overwrite_ab=True, tile=tile), ab)
+
+
+def test_a_diagonal_on_a_device_may_be_overwritten():
+    assert linalg.cholesky_banded(tg.array([[4.0, 9.0]]), overwrite_ab=True).tolist() == [[2, 3]]
 
 
 @pytest.mark.parametrize("kind", [np.array, tg.array])

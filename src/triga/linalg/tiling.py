@@ -17,7 +17,7 @@ GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
 WHOLE_CHOLESKY, WHOLE_LU = 16_384, 32_768  # up to these, one GPU is fastest with a single tile
 CPU_TILES = range(128, 1025, 64)
 GPU_PANEL, CPU_PANELS = 2048, range(32, 257, 32)  # of a band
-CPU_BAND, GPU_BAND, OTHER_BAND = 1000, 256, 16
+CPU_BAND, GPU_BAND, OTHER_BAND = 1000, 256, 16  # see `fewest_diagonals`
 CPU_READING_TILE = 2048  # for a pass that only reads a matrix: a smaller one costs less than a task
 CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
 PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
@@ -75,6 +75,24 @@ class Tiling:
             size //= 2
         return size
 
+    def band_panel(self, below: int, above: int) -> int:
+        """The width for tasks on two panels of a band, whose factors have so many diagonals."""
+        band = max(below, above // 2, 1)
+        if any(device.is_gpu for device in self._devices):  # where launching limits the speed
+            fastest = min(1 << band.bit_length(), GPU_PANEL)
+        else:  # the zeros in a panel's corners cost as much as the band does
+            fastest = min(CPU_PANELS, key=lambda size: abs(size - 8 * math.sqrt(band)))
+
+        def nbytes(width: int) -> int:
+            """The second operand may be a block of right sides, which is at least 8 wide."""
+            return 2 * (below + above + 2 * width) * max(width, 8) * self._itemsize
+
+        size, memory = min(self._tile or fastest, self._n), self.memory or math.inf
+        while not self._tile and size > 1 and CACHED_TASKS * nbytes(size) > memory:
+            size //= 2
+        self.check_fits(nbytes(size), size)
+        return size
+
     def check_fits(self, nbytes: int, size: int) -> None:
         """Refuse what the runtime would, but before the earlier tasks have overwritten anything."""
         if self.memory is not None and nbytes > self.memory:
@@ -82,25 +100,6 @@ class Tiling:
                 f"with tiles of {size}, a task may need {nbytes:,} bytes at once, and a device has "
                 f"room for {self.memory:,}: use smaller tiles, or allow more memory"
             )
-
-
-def by_panels(n: int, below: int, above: int, dtype: Dtype, tile: int | None) -> int:
-    """The width for tasks on two panels of a band, whose factors have so many diagonals."""
-    sizes, band = Tiling(n, dtype, tile), max(below, above // 2, 1)
-    if any(device.is_gpu for device in tg.hardware()):
-        fastest = min(1 << band.bit_length(), GPU_PANEL)
-    else:  # the zeros in a panel's corners cost as much as the band does
-        fastest = min(CPU_PANELS, key=lambda size: abs(size - 8 * math.sqrt(band)))
-    size = min(_given(tile) or fastest, n)
-
-    def nbytes(width: int) -> int:
-        return 2 * (below + above + 2 * width) * max(width, 8) * dtype.itemsize
-
-    memory = sizes.memory or math.inf
-    while tile is None and size > 1 and CACHED_TASKS * nbytes(size) > memory:
-        size //= 2
-    sizes.check_fits(nbytes(size), size)
-    return size
 
 
 def fewest_diagonals() -> int:

@@ -97,7 +97,7 @@ class Cholesky(Narrow):
 
     def factor(self, overwrite: bool) -> NDArray[Any]:
         """The factor as SciPy stores it, which with `overwrite` may take the band's place."""
-        t = self._packed(overwrite)
+        t = self._packed(overwrite and np.asarray(self.band.ab).flags.writeable)
         self._factorise(t, None)
         return t.band.T
 

@@ -3,7 +3,7 @@
 A panel is a dense rectangle, with zeros in the two corners that the band misses. So the algorithms
 are the dense right-looking ones, except that a step reaches only the next few panels. Each panel
 is filled just before the first step that reaches it. A device therefore works on a window that
-slides down the diagonal, and a band that does not fit there is read only once.
+slides down the diagonal, and needs no room for the rest of the band.
 """
 
 import collections
@@ -44,7 +44,7 @@ class Panels(Factors):
         """`below` and `above` count the diagonals of the factors."""
         super().__init__(band, dtype)
         self._below, self._above = below, above
-        self._width = width = tiling.by_panels(self.n, below, above, dtype, tile)
+        self._width = width = tiling.Tiling(self.n, dtype, tile).band_panel(below, above)
         self._reach = -(-max(below, above) // width)  # how many later panels a step changes
         self._panels: list[Panel] = []
 
