@@ -221,6 +221,38 @@ def test_bremsstrahlung_in_cgs_and_float32():
 
 
 @pytest.mark.slow
+def test_stiff_cooling_makes_a_shock_isothermal():
+    def cooling(x, y, t, gas):
+        return 0, 0, 0, 1e5 * (gas.density - gas.pressure)
+
+    gas = Simulation((1, -3, 0, 1), source=cooling, **TUBE)
+    gas.advance(until=1.5)
+    mach = 1.5 + math.sqrt(1.5**2 + 1)
+    assert gas.density[0, 2:25].mean() == pytest.approx(mach**2, rel=2e-3)
+    assert gas.x[gas.density[0] > 6].max() == pytest.approx(1.5 * (mach - 3), abs=1 / 64)
+
+
+@pytest.mark.slow
+def test_a_cold_disk_orbits_a_point_mass_to_second_order():
+    def spin(x, y):
+        return ((x - 2) ** 2 + (y - 2) ** 2 + 0.25) ** -0.75
+
+    def star(x, y, t, gas):
+        fx, fy = (gas.density * spin(x, y) ** 2 * (2 - each) for each in (x, y))
+        return 0, fx, fy, fx * gas.velocity_x + fy * gas.velocity_y
+
+    def disk(x, y):
+        return 1, spin(x, y) * (2 - y), spin(x, y) * (x - 2), 0.01
+
+    def error(n):
+        gas = Simulation(disk, nx=n, ny=n, dx=4 / n, source=star)
+        gas.advance(until=0.5)
+        return abs(gas.density[n // 4 : -n // 4, n // 4 : -n // 4] - 1).mean()
+
+    assert 3.5 * error(120) < error(60) < 5e-4
+
+
+@pytest.mark.slow
 def test_a_source_feeds_and_burns_tracers():
     def burn(x, y, t, gas):
         flame = 50 * gas.density * gas.fuel
