@@ -20,7 +20,7 @@ def test_in_a_violent_flow(compiled_device, dtype):
     state = density, *random.normal(0, 20, (2, 24, 30)), pressure
     marks = {"noise": random.uniform(0.25, 0.75, (24, 30)), "all": 1}
     gas, plain = (Simulation(state, dtype=dtype, tracers=each) for each in (marks, None))
-    before, eps = (gas.density * gas.tracers["noise"]).sum(dtype=float), np.finfo(dtype).eps
+    before, eps = (gas.density * gas.tracers["noise"]).sum(dtype=float), float(np.finfo(dtype).eps)
     for _ in range(20):
         gas.advance(steps=3)
         assert abs(gas.tracers["noise"] - 0.5).max() <= 0.25 + 4 * eps
