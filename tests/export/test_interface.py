@@ -1,5 +1,6 @@
 """What an export takes, what it refuses, and the messages that its library gives."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import triga as tg
+from tests.conftest import need_device
 from tests.export.support import (
     BAD_ARGUMENT,
     DEVICE_ERROR,
@@ -228,6 +230,30 @@ def test_each_rank_takes_its_own_gpu(nvrtc, tools, tmp_path, settings, gpu):
     tools("cc", "-shared", "-fPIC", "mock.c", "-o", "libcuda.so.1", cwd=tmp_path)
     tools("cc", "main.c", "-L.", "-lranked", cwd=tmp_path)
     assert tools(tmp_path / "a.out", env={"LD_LIBRARY_PATH": str(tmp_path), **settings}) == str(gpu)
+
+
+LOSES_ONE_RACE = """
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+int rename(const char *old, const char *new) {
+    static int lost;
+    if (strstr(new, "program.bc") && !lost++) return puts("lost"), -1;
+    return renameat(AT_FDCWD, old, AT_FDCWD, new);
+}
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_loses_the_race_for_pocls_cache_builds_again(tools, tmp_path, pytestconfig):
+    tg.export("raced", {fill: (X,)}, tmp_path, need_device("opencl", pytestconfig), quick=True)
+    (tmp_path / "main.c").write_text(
+        f'{LOSES_ONE_RACE}#include "raced.h"\n'
+        "int main() { double x[3]; return raced_fill(TRIGA_ARRAY(x, 3)); }"
+    )
+    tools("cc", "main.c", "-rdynamic", "-L.", "-lraced", "-Wl,-rpath,$ORIGIN", cwd=tmp_path)
+    said = tools(tmp_path / "a.out", env=os.environ | {"POCL_CACHE_DIR": str(tmp_path)})
+    assert said == "lost\n"
 
 
 LISTING = """

@@ -126,11 +126,15 @@ class BuiltProgram:
         self._context, self._source = context, source
         self._kernels: dict[object, Any] = {}
         text = source.encode(errors="backslashreplace").decode()
-        try:
-            with warnings.catch_warnings(action="ignore"):  # it repeats every compiler's chatter
-                self._program = cl.Program(context, text).build(["-cl-std=CL1.2", "-w", *flags])
-        except cl.Error as error:
-            raise DeviceError(f"OpenCL refused a kernel:\n{str(error)[:4000]}") from None
+        # PoCL fails if another rank replaces the same file in its cache at that moment.
+        for attempts_left in (2, 1, 0):
+            try:
+                with warnings.catch_warnings(action="ignore"):  # it repeats a compiler's chatter
+                    self._program = cl.Program(context, text).build(["-cl-std=CL1.2", "-w", *flags])
+                break
+            except cl.Error as error:
+                if not attempts_left:
+                    raise DeviceError(f"OpenCL refused a kernel:\n{str(error)[:4000]}") from None
 
     def kernel(self, name: str) -> Any:
         if name not in self._kernels:

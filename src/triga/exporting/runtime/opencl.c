@@ -10,7 +10,7 @@ enum {
     QUEUE_PROPERTIES = 0x1093,
     BUILD_LOG = 0x1183
 }; /* questions */
-enum { ALLOCATION_FAILURE = -4, OUT_OF_HOST_MEMORY = -6, OUT_OF_ORDER = 1 };
+enum { ALLOCATION_FAILURE = -4, OUT_OF_HOST_MEMORY = -6, OUT_OF_ORDER = 1, BUILD_ATTEMPTS = 3 };
 
 #define EVENTS unsigned, void *, void *
 #define NO_EVENTS 0, 0, 0
@@ -153,7 +153,11 @@ static int load_code(Code *code) {
     const char *flags = single & EXACT_DIVISION && !code->is_fast_math
         ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
     void *program = cl.clCreateProgramWithSource(queue.context, 1, code->images + 1, 0, &status);
-    if (!status && cl.clBuildProgram(program, 1, &device, flags, 0, 0)) {
+    /* PoCL fails if another rank replaces the same file in its cache at that moment. */
+    int is_built = 0;
+    for (int attempt = 0; attempt < BUILD_ATTEMPTS && !status && !is_built; attempt++)
+        is_built = !cl.clBuildProgram(program, 1, &device, flags, 0, 0);
+    if (!status && !is_built) {
         char log[LONGEST_MESSAGE / 2] = "";
         cl.clGetProgramBuildInfo(program, device, BUILD_LOG, sizeof log - 1, log, 0);
         return fail(TRIGA_DEVICE_ERROR, "DeviceError: OpenCL refused a kernel: %s", log);
