@@ -141,6 +141,38 @@ def test_general_code_keeps_long_float32_sums_in_double_precision(destination, t
     assert (many[0], many[-1], many.sum()) == (5, 3, 10**5 + 6)
 
 
+def flat_sum(a, n, m):
+    total = 0.0
+    for j in range(1, m):
+        for i in range(n):
+            a[i + n * j] *= 2
+            total += a[i + n * j]
+    return total
+
+
+def flat_recurrence(a, n, m):
+    for j in range(1, m):
+        for i in range(n):
+            a[i + n * j] += a[i + n * (j - 1)]
+
+
+def flat_rows_that_meet(a, n, m):
+    for j in range(m - 1):
+        for i in range(n + 1):
+            a[i + n * j] = 2 * a[i + n * j] + j
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [flat_sum, flat_recurrence, flat_rows_that_meet])
+def test_flat_indices_are_analysed_for_any_length_of_row(function, tmp_path):
+    call = getattr(
+        exported(tmp_path, {function: (np.zeros(24), 4, 6)}, quick=False), function.__name__
+    )
+    kernel, values = tg.kernel(function), np.random.default_rng(0).random(300 * 701)
+    for n, m in SHAPES:
+        assert_same_bits(call, kernel, lambda: [values[: n * m].copy(), n, m])  # noqa: B023
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases_of(FAMILIES, 1))

@@ -12,6 +12,7 @@ from tests.fuzz.programs import generate
 from triga.backends.base import packed_strides
 from triga.backends.formulas import Guards
 from triga.compiler import ArrayProgram, specialise
+from triga.compiler.ir import nodes as ir
 from triga.compiler.signature import Layout, Options
 from triga.errors import CompileError
 from triga.runtime.launch.arguments import describe_array
@@ -69,3 +70,27 @@ def check(seed, folder):
 @pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 600), marks=pytest.mark.slow)])
 def test_random_kernels(seeds, tmp_path):
     assert sum(check(seed, tmp_path) > 0 for seed in seeds) > len(seeds) // 2
+
+
+def test_flat_indices_with_free_lengths_are_independent_only_if_they_are():
+    def shift(a, row, columns, ahead):
+        for j in range(len(a) // 25):
+            for i in range(columns):
+                a[50 + i + row * j] = a[50 + i + row * (j + 1) + ahead]
+
+    a, proved = np.zeros(100), 0
+    described = list(map(describe, (a, 1, 1, 1)))
+    spec = specialise(shift, described, [a.shape], None, Options(), describe_array)
+    outer, inner = (loop.id for loop in ir.find(spec.translation.body, ir.Loop))
+    for row, columns, ahead in itertools.product((-4, 0, 1, 3, 4), (2, 3, 4), range(-5, 6)):
+        guards = Guards(keeps_free=True)
+        numbers = itertools.starmap(guards.parameter, enumerate([100, row, columns, ahead]))
+        variant, _ = analysed(spec, [a], [1, 1, 1], None, numbers)
+        recurring = {each.loop for each in variant.recurrences if each.arrays}
+        turns = itertools.product(range(4), range(columns), repeat=2)
+        for j, i, other_j, other_i in turns:
+            if i + row * j - other_i - row * other_j in (0, row + ahead):
+                assert j == other_j or outer in recurring
+                assert j != other_j or i == other_i or inner in recurring
+        proved += outer not in recurring
+    assert proved > 5

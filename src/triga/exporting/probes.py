@@ -186,11 +186,14 @@ class Probes:
             assert isinstance(extent, ir.Input)
             if draw.random() < 0.3 or not self._values[extent]:
                 shapes[extent.key[0]][extent.key[1]] = round(2 ** draw.uniform(1, 16))
-        for scalar in self._steering:
-            if draw.random() < 0.6:
-                numbers = draw.randint(-1, 9), round(2 ** draw.uniform(0, 24))
-                number = draw.choice((0, 1) if scalar.type.kind == "b" else numbers)
-                scalars[scalar.key[0]] = _as(scalar, scalars[scalar.key[0]], number)
+        # Integers may be counts, places, or the lengths of the axes of a flat array.
+        side = size / max(len(self._steering), 1)
+        are_lengths = draw.random() < 0.3
+        for scalar in (s for s in self._steering if are_lengths or draw.random() < 0.5):
+            number = draw.choice([draw.randint(-1, 9), round(2 ** draw.uniform(0, 24))])
+            number = int(2 ** (side * draw.uniform(0.7, 1))) if are_lengths else number
+            number = draw.randint(0, 1) if scalar.type.kind == "b" else number
+            scalars[scalar.key[0]] = _as(scalar, scalars[scalar.key[0]], number)
         probe = probe._replace(shapes=tuple(map(tuple, shapes)), scalars=tuple(scalars))
         return self._at(lengths, probe)
 

@@ -6,12 +6,15 @@ exceeds all that the lesser terms can differ by, equal numbers have equal digits
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection
 
-from triga.compiler.analysis.ranges import Interval
+from triga.compiler.analysis.ranges import Interval, Ranges
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.affine import Affine
+from triga.compiler.ir.folding import is_op
+from triga.compiler.ir.types import limits
 
 
 def equal_digits(
@@ -37,6 +40,44 @@ def equal_digits(
             found.add(unknown)
             del terms[unknown]
     return found
+
+
+def equal_flat_digits(
+    a: Affine, b: Affine, ranges: Ranges, varying: Collection[ir.Value]
+) -> set[ir.Value]:
+    """The same for an index such as `i + n * j`, where `n` is a formula that must stay free.
+
+    It cannot be the weight of a form, so the product is one unknown there, and is taken apart here.
+    """
+    (weights, offset), (others, other_offset) = (
+        _multiplied_out(a, ranges),
+        _multiplied_out(b, ranges),
+    )
+    if weights.keys() <= {unknown for unknown, _ in a.terms} or weights != others:
+        return set()
+    digits = sorted((u for u in weights if u in varying), key=lambda u: abs(weights[u]))
+    found, gap, reach = set[ir.Value](), abs(offset - other_offset), 0
+    for unknown in digits:  # A digit is told only if all the greater ones are.
+        _, low, high = ranges.estimate(unknown)
+        found = {*found, unknown} if abs(weights[unknown]) > gap + reach else set()
+        reach += abs(weights[unknown]) * (high - low)
+    return set(varying) if gap > reach else found  # They may never be equal.
+
+
+def _multiplied_out(form: Affine, ranges: Ranges) -> tuple[dict[ir.Value, int], int]:
+    weights, offset = dict[ir.Value, int](), form.offset
+    for unknown, weight in form.terms:
+        parts = {unknown: 1}
+        factors = map(ranges.estimate, unknown.args) if is_op(unknown, "mul") else ()
+        for length, other in itertools.permutations(factors, 2):
+            least, most = limits(unknown.type)
+            if length.point and all(least <= length.low * end <= most for end in other[1:]):
+                parts, shift = _multiplied_out(other.form, ranges)
+                weight *= length.low
+                offset += weight * shift
+                break
+        weights |= {u: weights.get(u, 0) + weight * c for u, c in parts.items()}
+    return weights, offset
 
 
 def _may_cancel(weight: int, width: int, offset: int, others: list[tuple[int, Interval]]) -> bool:

@@ -123,7 +123,7 @@ class Iteration:
     def _summands(self, value: ir.Value) -> list[tuple[ir.Value, int]]:
         if is_op(value, "cast") and is_integer(value.type) and is_integer(value.args[0].type):
             return [(value.args[0], 1)]
-        return summands(value, self._number)
+        return [(part, int(weight)) for part, weight in summands(value, self.ranges.weight)]
 
     def _sum(self, parts: list[tuple[ir.Value, int]]) -> Linear:
         total = Linear()

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property, partial
 
 from triga.compiler.analysis.constraints import Linear, System, has_no_solution
-from triga.compiler.analysis.digits import equal_digits
+from triga.compiler.analysis.digits import equal_digits, equal_flat_digits
 from triga.compiler.analysis.iteration import Iteration, unequal
 from triga.compiler.analysis.ranges import Interval, Ranges
 from triga.compiler.analysis.states import sources, states_around
@@ -119,6 +119,7 @@ class Meetings:
             if mine.high < theirs.low or theirs.high < mine.low:
                 return True
             told_apart |= equal_digits(mine.form, theirs.form, self._bounds, self.varying)
+            told_apart |= equal_flat_digits(mine.form, theirs.form, self.walk.ranges, self.varying)
         pairs = zip(self.counters, self.counts, strict=True)
         return all(counter in told_apart or count <= 1 for counter, count in pairs)
 

@@ -159,7 +159,7 @@ class Ranges:
         if not all(arg.type.kind in "iub" for arg in op.args):
             return None
         a, b = self.estimate(op.args[0]), self.estimate(op.args[-1])
-        if parts := summands(op, self._weight):
+        if parts := summands(op, self.weight):
             return reduce(self.add, [scaled(self.estimate(part), weight) for part, weight in parts])
         match op.name:
             case "cast":
@@ -174,7 +174,7 @@ class Ranges:
                 return a
         return _interval(op.name, a, b)
 
-    def _weight(self, factor: ir.Value) -> int | None:
+    def weight(self, factor: ir.Value) -> int | None:
         """A formula is pinned once it is a weight, and an export would then serve one size only."""
         point = self.estimate(factor).point
         return None if getattr(point, "keeps_free", False) else point
