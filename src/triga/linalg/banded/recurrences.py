@@ -36,7 +36,7 @@ class Triangle(NamedTuple):
 
     @property
     def width(self) -> int:
-        return self.fixed or self.band.shape[1]
+        return int(self.fixed or self.band.shape[1])
 
     def element(self, j: int, d: int) -> Any:
         return self.band[j, d if self.lower else self.width - 1 - d]
@@ -182,21 +182,31 @@ def tridiagonal_lu(a: NDArray[Any], swaps: NDArray[Any], ab: NDArray[Any]) -> tu
 # Substitution. With `swaps`, the triangle is LU's lower factor, whose diagonal is 1.
 
 
-def far_terms(sides: Sides, t: Triangle, j: int) -> Any:
-    """Counts those of a column after the first. One side leaves a vector's lanes free for them."""
+def fold_far_terms(step: Any, row: Row, sides: Sides, t: Triangle, j: int) -> Row:
+    """Apply `step(row, j, d)` for the elements of column j that are 2 or more from the diagonal."""
+    length = t.length(j)
     if t.fixed:
-        return range(t.fixed - 2)
-    return tg.parallel(t.length(j) - 2) if sides.lanes == 1 else range(t.length(j) - 2)
-
-
-def distance(t: Triangle, j: int, term: int) -> int:
-    """Of a far term from the diagonal, so that they come in the order of their addresses."""
-    return 2 + term if t.lower or t.fixed else t.length(j) - 1 - term
+        for d in range(2, t.fixed):
+            if d < length:
+                row = step(row, j, d)
+    elif sides.lanes == 1:  # a vector takes several elements, in the order of their addresses
+        for k in tg.parallel(length - 2):
+            row = step(row, j, 2 + k if t.lower else length - 1 - k)
+    else:  # a vector takes the sides, and the compiler leaves a `while` loop serial
+        while length > 2:
+            length -= 1
+            row = step(row, j, length)
+    return row
 
 
 @tg.kernel(checked=False)
 def divide(sides: Sides, t: Triangle, swaps: Any) -> None:
     """x ← t⁻¹ x."""
+
+    def spread(known: Row, j: int, d: int) -> Row:
+        sides.write(t.row(j, d), sides.read(t.row(j, d)).minus(t.element(j, d), known))
+        return known
+
     n = len(t.band)
     following = sides.read(0 if t.lower else n - 1)
     for step in range(n):
@@ -211,23 +221,20 @@ def divide(sides: Sides, t: Triangle, swaps: Any) -> None:
             following = sides.read(t.row(j, 1))
             if t.width > 1:
                 following = following.minus(t.element(j, 1), known)
-        for term in far_terms(sides, t, j):
-            d = distance(t, j, term)
-            if not t.fixed or d < t.length(j):
-                sides.write(t.row(j, d), sides.read(t.row(j, d)).minus(t.element(j, d), known))
+        fold_far_terms(spread, known, sides, t, j)
 
 
 @tg.kernel(checked=False)
 def divide_by_adjoint(sides: Sides, t: Triangle, swaps: Any) -> None:
     """x ← t⁻ᴴ x."""
+
+    def gather(rest: Row, j: int, d: int) -> Row:
+        return rest.minus(np.conj(t.element(j, d)), sides.read(t.row(j, d)))
+
     n, latest = len(t.band), sides.read(0)
     for step in range(n):
         j = n - 1 - step if t.lower else step
-        rest = sides.read(j)
-        for term in far_terms(sides, t, j):
-            d = distance(t, j, term)
-            if not t.fixed or d < t.length(j):
-                rest = rest.minus(np.conj(t.element(j, d)), sides.read(t.row(j, d)))
+        rest = fold_far_terms(gather, sides.read(j), sides, t, j)
         if t.width > 1 and step > 0:
             rest = rest.minus(np.conj(t.element(j, 1)), latest)
         latest = rest
