@@ -30,7 +30,8 @@ def field_property(name: str) -> Any:
     return property(
         lambda gas: gas._own_part(name),
         lambda gas, values: gas.set(**{name: values}),
-        doc="A read-only copy, indexed `[y, x]`, of this rank's cells. Assigning calls `set`.",
+        doc="A read-only copy, indexed `[y, x]`, of this rank's cells, with no floor applied. "
+        "To assign to it is to call `set`.",
     )
 
 
