@@ -92,8 +92,9 @@ def test_functions_and_tracers_give_the_bits_of_one_rank(mpiexec, tmp_path, rank
     assert (result.returncode, result.stderr) == (0, "")
     assert (tmp_path / "a.h5").read_bytes() == (tmp_path / "alone.h5").read_bytes()
     expected = [gas.gather(name).astype(np.float32) for name in ("pressure", "dye")]
-    found = read_with_vtk(tmp_path / "out/Hydro_0001.pvtr", ["pressure", "dye"])[-1]
-    np.testing.assert_equal(found, expected)
+    if find_spec("vtkmodules"):
+        found = read_with_vtk(tmp_path / "out/Hydro_0001.pvtr", ["pressure", "dye"])[-1]
+        np.testing.assert_equal(found, expected)
     if find_spec("yt"):
         ds = import_module("yt").load(tmp_path / "out/Hydro_0001.gdf")
         np.testing.assert_equal(read_with_yt(ds, ["pressure", "dye"]), expected)
