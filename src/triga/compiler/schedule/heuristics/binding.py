@@ -8,6 +8,7 @@ from triga.compiler.analysis.variance import Variance
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.items import group_for
 from triga.compiler.ir.operations import CALL, OPERATIONS
+from triga.compiler.ir.types import F16
 from triga.compiler.schedule import moves
 from triga.compiler.schedule.choices import Choices
 from triga.compiler.schedule.cpu import sums_floats
@@ -54,7 +55,8 @@ def _on_a_gpu(
         else:
             size = choices.pick(loop.at, "group", size, [n for n in GROUP_SIZES if n <= largest])
         yield moves.Group(size)
-        batch = BATCH if all(map(_is_worth_batching, nest.inner or [loop])) else 1
+        is_half = {s.type for s in ir.find(loop.body, ir.Load)} == {F16}  # twice as many in flight
+        batch = (1 + is_half) * BATCH if all(map(_is_worth_batching, nest.inner or [loop])) else 1
         batches = (1, 2, 4, 8) if is_small(loop.body, LARGEST_COPIED_BODY) else ()
         if (batch := choices.pick(loop.at, "batch", batch, batches)) > 1:
             yield moves.Batch(batch)
