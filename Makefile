@@ -10,6 +10,7 @@ CC_EXTRA := $(if $(shell command -v $(firstword $(TRIGA_CC) cc)),,cc)
 comma := ,
 # Python compiles the few modules that are imported, once, where pip would compile them all.
 unexport PYTHONDONTWRITEBYTECODE
+unexport MAKEFLAGS  # some tests run make themselves
 pip := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 install = $(pip) --editable '.$(if $(1),[$(1)])'
 

@@ -84,6 +84,7 @@ def test_a_stopped_transport_run_saves_its_steps(triga, signal_in, number):
         np.testing.assert_array_equal(file["luminosity"], transport.run("star.toml").luminosity[:3])
 
 
+@pytest.mark.slow  # transport's ranks agree on a signal by the same code
 def test_a_signal_to_one_rank_stops_langevin_on_all(mpiexec):
     stopped = mpiexec(2, "-c", SIGNALLING, *LANGEVIN)
     assert (stopped.returncode, stopped.stderr.count("stopped by SIGTERM")) == (143, 1)

@@ -19,7 +19,8 @@ LARGEST_DECK = 2**20  # bytes
 LONGEST_LINE = 1000  # characters, comments apart
 
 QUOTED = r"""'[^']*'|"[^"]*"|[‘“][^’”]*[’”]"""
-BEFORE_COMMENT = re.compile(rf"(?:(?<!\w)(?:{QUOTED})|[^!#])*+")
+# Not `(...)*+`, which means the same but is matched wrongly before Python 3.11.5.
+BEFORE_COMMENT = re.compile(rf"(?>(?:(?<!\w)(?:{QUOTED})|[^!#])*)")
 GROUP_END = re.compile(r"(?:/|[&$]end\b|[&$](?!\w))[\s,;]*", re.IGNORECASE)
 GROUP_START = re.compile(r"([&$]\w+)[\s,;]*")
 # A value runs up to the next key, the end of its group, or the end of the line.
