@@ -67,6 +67,7 @@ def test_every_value_widens_exactly_and_every_tie_rounds_once(compiled_device, d
     check_bits(lambda x: (x,), around_every_tie(dtype))
 
 
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_integers_convert_both_ways(compiled_device):
     whole = np.concatenate([np.arange(-70000, 70000), [2**24 + 1, 2**63 - 1, -(2**63)]])
     check_bits(lambda n: (n, n.astype(np.int8), n.astype(np.uint16), n.astype(np.uint64)), whole)
@@ -87,6 +88,7 @@ def test_arithmetic_rounds_after_each_operation(compiled_device):
     check_bits(operators, *pairs())
 
 
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_functions_are_within_one_place(compiled_device):
     def functions(x, y):
         return (
@@ -153,6 +155,7 @@ def test_tables_private_arrays_and_printing(device, capsys):
     assert capsys.readouterr().out == "6e-08 6.00e-05\n" * 2
 
 
+@pytest.mark.slow_on_pocl
 def test_reductions_accumulate_in_float32(device):
     @tg.kernel
     def totals(a, near_one):
@@ -164,6 +167,7 @@ def test_reductions_accumulate_in_float32(device):
     assert {type(each) for each in check(totals, a, near_one)} == {np.float16}
 
 
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_sums_of_parallel_loops_do_not_stall(compiled_device):
     @tg.kernel
     def count(out, columns, a):
@@ -182,6 +186,7 @@ def test_sums_of_parallel_loops_do_not_stall(compiled_device):
     assert (total, *out, *columns) == (48_000, 16_000, 16_000, 16_000, 16_000)
 
 
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_range_loops_and_running_sums_round_at_each_step(compiled_device):
     @tg.kernel
     def in_order(out, a):
@@ -199,7 +204,7 @@ def test_range_loops_and_running_sums_round_at_each_step(compiled_device):
     assert total == 2048
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_a_product_in_plain_loops_keeps_its_order_in_tiles(compiled_device):
     @tg.kernel
     def multiply(c, a, b):
@@ -264,6 +269,7 @@ def test_runs_of_neighbours(compiled_device, width):
     assert ("runs of 8" in kernel.explain(y, x, 0.5)) == (compiled_device not in ("cpu", "sim"))
 
 
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_long_streams(compiled_device):
     @tg.kernel
     def axpy(y, a, x, wide):

@@ -20,7 +20,7 @@ def triple(a):
     a *= 3
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_operators_of_arrays(compiled_device):
     def use(a, b):
         a[1::2] = 0.1
@@ -68,7 +68,7 @@ def test_a_split_launch_hands_on_its_sums_unrounded():
     assert_same_bits(out.numpy()[1:-1], (u[:-2] + u[2:]) / 2)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_gradients(compiled_device):
     def loss(x, scale):
         return np.mean(np.tanh(scale * x) / x) + np.sum(x[:9] ** 2)
@@ -85,7 +85,7 @@ def test_a_slope_is_finite_where_its_steps_would_not_be():
     assert slope == -1024
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 @pytest.mark.parametrize("method", ["radix", pytest.param("bitonic", marks=pytest.mark.slow)])
 def test_sorting_every_value(compiled_device, method):
     keys = np.random.default_rng(0).permutation(np.tile(EVERY, 5))
@@ -94,7 +94,7 @@ def test_sorting_every_value(compiled_device, method):
     np.testing.assert_array_equal(algorithms.sort(keys, method=method), keys[order], strict=True)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_algorithms_add_in_float32(compiled_device):
     a = whole_numbers(30_007, np.float16, 0, 3)
     running = np.cumsum(a, dtype=np.float32).astype(np.float16)
@@ -107,7 +107,7 @@ def test_algorithms_add_in_float32(compiled_device):
     assert_same_bits(algorithms.matmul(rows, rows.T), rows @ rows.T)
 
 
-@pytest.mark.slow_on_pocl
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_histograms(compiled_device):
     a = halves(30_007)
     edges = np.histogram_bin_edges(a, 17)
