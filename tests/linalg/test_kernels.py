@@ -48,6 +48,14 @@ def test_lu_and_its_swaps():
     np.testing.assert_allclose((np.tril(lu, -1) + np.eye(7)) @ np.triu(lu), swapped, atol=1e-14)
 
 
+def test_lu_of_a_wide_panel():
+    a, swaps = general(4, 6), np.empty(4, np.int32)
+    lu, expected = a.copy(), a.copy()
+    PORTABLE.getrf(lu, swaps)
+    HOST.getrf(expected, swaps)
+    np.testing.assert_allclose(lu, expected, atol=1e-14)
+
+
 def test_looking_for_faults():
     a, diagonal, flags = np.diag([1.0, 2, 3]), np.zeros(3), np.zeros(3, np.int32)
     a[1, 0] = a[2, 0] = a[0, 2] = np.nan

@@ -35,7 +35,7 @@ def test_cholesky_by_whole_columns(kind, overwrite):
         assert sorted(uploads) == sorted(columns)
 
 
-def test_the_host_clears_the_upper_triangle_once_a_third_of_the_columns_are_done():
+def test_the_host_clears_the_upper_triangle_only_after_some_columns_are_done():
     with tg.trace() as t:
         linalg.cholesky(positive(96), 16, overwrite=True)
     third = [task for task in t.tasks if task.name == "factor_column"][2]
@@ -65,7 +65,9 @@ def test_lu_as_a_single_tile(kind):
     assert_lu(a, *linalg.lu_factor(kind(a), overwrite=True))
     with tg.trace() as t:
         assert_solves(a, linalg.solve(kind(a), kind(b)), b)
-    assert sum(task.name == "getrf_into" for task in t.tasks) == 1
+    assert sum(task.name == "getrf_with_sides" for task in t.tasks) == 1
+    for sides in b[:, 0], b[:, :0], general(N, 2 * N + 1, np.float32):
+        assert_solves(a, linalg.solve(kind(a), kind(sides)), sides)
     assert_solves(a[::-1].real, linalg.solve(kind(a)[::-1].real, kind(b)), b)
 
 
@@ -84,6 +86,7 @@ def test_a_single_tile_keeps_every_check(assume_a):
 def test_a_view_whose_gaps_would_not_fit_under_the_cap():
     a, b = positive(N), general(N, N)
     spread = tg.array(np.kron(a, np.ones((3, 3))))[::3, ::3]
-    with tg.on(None, memory=2 * a.nbytes):
+    with tg.on(None, memory=3 * a.nbytes):
         assert_cholesky(a, linalg.cholesky(spread))
-        assert_solves(a, linalg.solve(spread, b), b)
+        for sides in b, b[:, 0]:
+            assert_solves(a, linalg.solve(spread, sides), sides)

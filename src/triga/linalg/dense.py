@@ -37,7 +37,7 @@ def lu_factor(a: Any, tile: int | None = None, overwrite: bool = False) -> tuple
     Raises `numpy.linalg.LinAlgError` if `a` is singular or not finite.
     """
     matrix = operands.as_square(a)
-    factors = LU(len(matrix), operands.common_type(matrix), tile, is_kept=True)
+    factors = LU(len(matrix), operands.common_type(matrix), tile)
     lu = _factor(factors, matrix, a if overwrite else None)
     return lu, tg.array(factors.swaps()) if isinstance(lu, tg.Array) else factors.swaps()
 

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg import blocks, norms, operands, pivots, tasks, tiling
+from triga.linalg import blocks, condition, norms, operands, pivots, tasks, tiling
 from triga.linalg.operands import Dtype, Matrix
 from triga.linalg.solving import Factors
 
 Variant: TypeAlias = Literal["right-looking", "left-looking", "bordered"]
 
+# The upper triangle is zeroed once this share of the columns is done. Sooner, that would take the
+# host's memory bandwidth from the uploads, for which the devices are waiting.
+CLEARING_POINT = 0.4
 PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past the panel
 
 
@@ -31,15 +34,20 @@ class Cholesky(Factors):
             names = ", ".join(map(repr, get_args(Variant)))
             raise ValueError(f"variant must be one of {names}, not {variant!r}")
         self._sizes = sizes = tiling.Tiling(n, dtype, tile)
-        self._variant, self._by_columns = variant, variant is None and sizes.is_on_one_gpu
-        size = sizes.cholesky_column(is_on_devices) if self._by_columns else sizes.square
+        self._variant, self._has_whole_columns = variant, variant is None and sizes.is_on_one_gpu
+        size = sizes.cholesky_column(is_on_devices) if self._has_whole_columns else sizes.square
         super().__init__(n, dtype, size, sizes.memory is None and tile is None)
         self._info = tg.empty(2 * -(-n // size), np.int32)
         sizes.check_fits(min(3 * size**2, n**2) * dtype.itemsize, size)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor, on_host = factor, isinstance(origin, np.ndarray)
-        if self._by_columns and 0 < self.n <= self.tile and factor is not source and not on_host:
+        if (
+            self._has_whole_columns
+            and 0 < self.n <= self.tile
+            and factor is not source
+            and not on_host
+        ):
             with contextlib.suppress(MemoryError):  # as for a view with wide gaps, under a cap
                 tasks.potrf_into(factor.T, source, self._info)
                 tasks.store_by_rows(factor.T)  # while the verdict is read
@@ -48,15 +56,14 @@ class Cholesky(Factors):
         n = len(A)
         if factor is not source:
             parts: list[Any] = [(i, j) for j in range(n) for i in range(j, n)]
-            if self._by_columns and not on_host:
+            if self._has_whole_columns and not on_host:
                 parts = [(slice(j, None), j) for j in range(n)]
             operands.copy_tiles(A, tg.Tiled(source, self.tile), parts, origin)
 
         for k, finished in enumerate(self._algorithm(A)):
             if self._is_borrowed:
                 finished.array.prefetch("cpu")
-            if factor is source and k == n // 3:
-                # Sooner, it would slow the first uploads, for which the devices are waiting.
+            if factor is source and k == int(CLEARING_POINT * n):
                 upper = [(i, j) for j in range(n) for i in range(j)]
                 operands.clear_tiles(A, upper, origin, after=A[k, k])
 
@@ -77,7 +84,7 @@ class Cholesky(Factors):
 
     def _algorithm(self, A: tg.Tiled) -> Iterator[tg.Tiled]:
         info = tg.Tiled(self._info, 2)
-        if self._by_columns:
+        if self._has_whole_columns:
             return blocks.by_whole_columns(A, info)
         room = self._sizes.room
         fits = room is None or len(A) * (len(A) + 1) // 2 <= room
@@ -117,31 +124,23 @@ class Cholesky(Factors):
 
 
 class LU(Factors):
-    def __init__(self, n: int, dtype: Dtype, tile: int | None, *, is_kept: bool = False) -> None:
-        """The factor `is_kept` if it goes to the caller, who then decides how it is stored."""
-        sizes = tiling.Tiling(n, dtype, tile)
-        self._width = width = sizes.lu_column(by_columns=not is_kept)
-        self._is_one_tile = sizes.is_on_one_gpu and 0 < n <= width
-        size = width if self._is_one_tile else sizes.square
-        super().__init__(n, dtype, size, sizes.memory is None and tile is None)
+    def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
+        self._sizes = sizes = tiling.Tiling(n, dtype, tile)
+        super().__init__(n, dtype, sizes.square, sizes.memory is None and tile is None)
         self._swaps = tg.empty(n, np.int32)
-        sizes.check_fits(n * min(2 * width, n) * dtype.itemsize + 4 * min(width, n), width)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
-        self._factor = factor
-        if self._start_as_one_tile(factor, source):
-            columns: Any = [factor]
-            self._start_sums([source])  # beside the factorisation, which leaves the GPU half idle
-        else:
-            columns = self._columns(factor)
-            if factor is not source:
-                operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
-            self._start_sums(columns)
-            blocks.lu(columns, tg.Tiled(self._swaps, self._width))
-        self._pivots = pivots.Pivots(self.n, self.dtype)
-        for start, column in zip(range(0, self.n, self._width), columns, strict=True):
-            self._pivots.read(column[start : start + self._width], start)
-            self._pivots.screen(column, start)
+        n, width = self.n, self._sizes.lu_column()
+        self._sizes.check_fits(
+            n * min(2 * width, n) * self.dtype.itemsize + 4 * min(width, n), width
+        )
+        self._factor, self._width = factor, width
+        columns = self._columns(factor)
+        if factor is not source:
+            operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
+        self._start_sums(columns)
+        blocks.lu(columns, tg.Tiled(self._swaps, width))
+        self._start_screening(columns)
 
     def finish(self) -> None:
         # A search for a pivot may pass over a NaN, and take a zero: so judge the input first.
@@ -158,17 +157,30 @@ class LU(Factors):
     def pivots(self) -> NDArray[Any]:
         return np.where(self.swaps() == np.arange(self.n), self._diagonal, -self._diagonal)
 
-    def _new(self, shape: tuple[int, ...]) -> tg.Array:
-        """A single tile is stored by columns, which is how cuSOLVER wants it."""
-        return tg.empty(shape[::-1], self.dtype).T if self._is_one_tile else super()._new(shape)
+    def _start_solving(self, a: Matrix, b: Matrix, loans: contextlib.ExitStack) -> tg.Array:
+        """As a single tile, the matrix is factored with the right sides as further columns.
 
-    def _start_as_one_tile(self, factor: tg.Array, source: tg.Array) -> bool:
-        is_copied_on_gpu = self._is_one_tile and factor is not source and not self._is_borrowed
-        if is_copied_on_gpu and source.dtype == self.dtype:
-            with contextlib.suppress(MemoryError):  # as for a view with wide gaps, under a cap
-                tasks.getrf_into(factor, source, self._swaps)
-                return True
-        return False
+        Elimination then swaps their rows and divides them by L, at next to no cost.
+        """
+        n, sides = self.n, b.shape[1] if b.ndim == 2 else 1
+        if not (sides and self._sizes.is_one_tile(sides + condition.PROBES)):
+            return super()._start_solving(a, b, loans)
+        source = loans.enter_context(operands.opened_plain(a, self.dtype))
+        system = tg.empty((n + sides + condition.PROBES, n), self.dtype).T  # as cuSOLVER stores it
+        tasks.getrf_with_sides(system, source, loans.enter_context(operands.opened(b)), self._swaps)
+
+        self._factor, both, self._is_by_columns = system[:, :n], system[:, n:], True
+        self.tile = self._reading_tile = self._width = n
+        self._start_sums([source])  # beside the factorisation, which leaves most of a GPU idle
+        tasks.divide(both, self._factor, False, False, False)
+        self._start_screening([self._factor])
+        return both
+
+    def _start_screening(self, columns: Any) -> None:
+        self._pivots = pivots.Pivots(self.n, self.dtype)
+        for start, column in zip(range(0, self.n, self._width), columns, strict=True):
+            self._pivots.read(column[start : start + self._width], start)
+            self._pivots.screen(column, start)
 
     def _start_sums(self, columns: Any) -> None:
         parts = [norms.Part(0, k * self._width, column) for k, column in enumerate(columns)]

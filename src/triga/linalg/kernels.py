@@ -187,7 +187,12 @@ def add_roots(roots: NDArray[Any], a: NDArray[Any]) -> None:
     roots[0], roots[1] = total, largest
 
 
+def uniform(seed: int, i: int, j: int) -> Any:
+    """A random number between -1 and 1."""
+    return 2 * tg.random.uniform(seed, (i, j)) - 1
+
+
 @tg.kernel(checked=False)
 def draw_uniform(a: NDArray[Any], seed: int) -> None:
     for i, j in tg.parallel(a.shape[0], a.shape[1]):
-        a[i, j] = 2 * tg.random.uniform(seed, (i, j)) - 1
+        a[i, j] = uniform(seed, i, j)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import triga as tg
-from triga.linalg.kernels import GROUP, is_finite
+from triga.linalg.kernels import GROUP, is_finite, uniform
 
 SQUARE = 32  # a group copies a square of this side
 STRIP = 8  # a group swaps the rows of so many columns
@@ -19,6 +19,19 @@ STRIP = 8  # a group swaps the rows of so many columns
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     for i, j in tg.parallel(*target.shape):
         target[i, j] = source[i, j]
+
+
+@tg.kernel(checked=False)
+def augment(system: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> None:
+    """The columns of a, those of b, and then random ones."""
+    n, sides = b.shape
+    for i, j in tg.parallel(n, n):
+        system[i, j] = a[i, j]
+    for j, i in tg.parallel(system.shape[1] - n, n):
+        if j < sides:
+            system[i, n + j] = b[i, j]
+        else:
+            system[i, n + j] = uniform(0, i, j - sides)
 
 
 def is_by_rows(a: Any) -> bool:

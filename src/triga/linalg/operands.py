@@ -141,4 +141,7 @@ def copy(target: tg.Out, source: tg.In) -> None:
 
 @tg.task(priority=-1, checked=False)
 def clear(target: tg.Out, after: tg.In) -> None:
-    target[...] = 0
+    rows = target if target.strides[1] == target.itemsize else target.T
+    if rows.strides[1] == rows.itemsize:
+        rows = rows.view(np.uint8)  # for `memset`, which does not read what it overwrites
+    rows[...] = 0

@@ -64,7 +64,10 @@ class Routines:
 
     def getrf(self, panel: Tile, swaps: Tile) -> None:
         """panel ← its L and U. Row i was swapped with row `swaps[i] - 1`, as in LAPACK."""
-        self._lu(panel, swaps, 0, panel.shape[1])
+        n = min(panel.shape)
+        self._lu(panel, swaps, 0, n)
+        if panel.shape[1] > n:
+            self.trsm(panel[:, n:], panel[:, :n], lower=True, unit=True)
 
     def swap_rows(self, a: Tile, swaps: Tile) -> None:
         moves.swap_rows(a, swaps)

@@ -5,6 +5,7 @@ pivot was bad. In between, a borrowed factor goes back to the host tile by tile 
 and a solve submits its substitutions.
 """
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
 from typing import Any
@@ -19,6 +20,7 @@ from triga.linalg.operands import Dtype, Matrix
 
 class Factors(ABC):
     _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
+    _is_by_columns = False  # how a solve's factor is stored
     is_finite: bool  # of the solution, once there is one
 
     def __init__(self, n: int, dtype: Dtype, tile: int, is_free: bool) -> None:
@@ -49,10 +51,6 @@ class Factors(ABC):
     @abstractmethod
     def _norm(self, a: Matrix) -> float: ...
 
-    def _new(self, shape: tuple[int, ...]) -> tg.Array:
-        """An array that is stored as a solve's factor is."""
-        return tg.zeros(shape, self.dtype)
-
     def _largest_pivot(self) -> float:
         """Zero will do where no pivot can be above the matrix's norm, as in Cholesky's method."""
         return 0.0
@@ -73,23 +71,12 @@ class Factors(ABC):
 
         The checks are submitted before the first wait, while the devices are still busy.
         """
-        x = operands.zeros(b.shape, self.dtype, a, b)
-        self._submit(self._new(a.shape), a)
-        with operands.opened(x) as target, operands.opened(b) as source:
-            sides = source.shape[1]
-            both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
-            probes = both[:, sides:]
-            self._copy(both[:, :sides], source, b)
-            if isinstance(b, tg.Array):
-                condition.draw_probes(tg.Tiled(probes, self._reading_tile))
-            else:  # beside the sides, so that a tile is uploaded in one piece
-                drawn = np.empty(probes.shape, self.dtype)
-                tasks.draw_uniform.py_func(drawn, 0)
-                probes[...] = drawn
-            self._swap_rows(both)
-            self._substitute(both, self.tile)
+        with contextlib.ExitStack() as loans:
+            both = self._start_solving(a, b, loans)
+            x, sides = operands.zeros(b.shape, self.dtype, a, b), both.shape[1] - condition.PROBES
             summary = self._start_summary(a, both) if isinstance(x, tg.Array) else None
-            self._copy(target, both[:, :sides], x)
+            self._copy(loans.enter_context(operands.opened(x)), both[:, :sides], x)
+        probes = both[:, sides:]
         self._wait()
         if summary is None:  # the solutions have come to the host anyway
             self.is_finite = bool(np.isfinite(x).all())
@@ -101,6 +88,24 @@ class Factors(ABC):
         if self.n:
             self._check_condition(a, probes, numbers[:-2], self._bound(a, numbers[-2:]))
         return x
+
+    def _start_solving(self, a: Matrix, b: Matrix, loans: contextlib.ExitStack) -> tg.Array:
+        """The solutions for b and then for the probes. Arrays stay open until `loans` ends."""
+        self._submit(tg.zeros(a.shape, self.dtype), a)
+        source = loans.enter_context(operands.opened(b))
+        sides = source.shape[1]
+        both = tg.empty((self.n, sides + condition.PROBES), self.dtype)
+        probes = both[:, sides:]
+        self._copy(both[:, :sides], source, b)
+        if isinstance(b, tg.Array):
+            condition.draw_probes(tg.Tiled(probes, self._reading_tile))
+        else:  # beside the sides, so that a tile is uploaded in one piece
+            drawn = np.empty(probes.shape, self.dtype)
+            tasks.draw_uniform.py_func(drawn, 0)
+            probes[...] = drawn
+        self._swap_rows(both)
+        self._substitute(both, self.tile)
+        return both
 
     def _submit(self, factor: Matrix, a: Matrix) -> None:
         self._is_borrowed = isinstance(factor, np.ndarray)
@@ -150,7 +155,11 @@ class Factors(ABC):
         self.has_warned = worst > condition.limit(self.dtype)
 
     def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
-        x = self._new(vectors.shape)  # or BLAS could not conjugate the factor
-        x[...] = vectors
+        # BLAS can conjugate the factor only if these are stored as it is.
+        x = (
+            tg.array(vectors.T, self.dtype).T
+            if self._is_by_columns
+            else tg.array(vectors, self.dtype)
+        )
         self._substitute(x, self._reading_tile, adjoint=adjoint)
         return x.numpy()

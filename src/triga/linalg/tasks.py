@@ -133,9 +133,10 @@ def store_by_rows(work: tg.InOut) -> None:
 
 
 @everywhere(priority=1)
-def getrf_into(factor: tg.Out, a: tg.In, swaps: tg.Out) -> None:
-    copy.py_func(factor, a)
-    getrf.py_func(factor, swaps)
+def getrf_with_sides(system: tg.Out, a: tg.In, b: tg.In, swaps: tg.Out) -> None:
+    """Eliminate in a matrix whose columns are those of a, those of b, and then random ones."""
+    moves.augment(system, a, b)
+    getrf.py_func(system, swaps)
 
 
 # Substitution and products.

@@ -14,7 +14,8 @@ from triga.linalg.operands import Dtype
 
 GPU_TILES = 2048, 4096
 GPU_COLUMN, GPU_LU_COLUMN = 4096, 1024
-WHOLE_CHOLESKY, WHOLE_LU = 16_384, 32_768  # up to these, one GPU is fastest with a single tile
+WHOLE_CHOLESKY = 16_384  # up to this, one GPU is fastest with a single tile
+MOST_ELEMENTS = 1 << 31  # of a tile, since cuSOLVER counts in 32 bits
 CPU_TILES = range(128, 1025, 64)
 GPU_PANEL, CPU_PANELS = 2048, range(32, 257, 32)  # of a band
 CPU_BAND, GPU_BAND, OTHER_BAND = 1000, 256, 16  # see `fewest_diagonals`
@@ -60,13 +61,20 @@ class Tiling:
         is_whole = is_on_devices and 0 < self._n <= WHOLE_CHOLESKY
         return self._tile or (self._n if is_whole else GPU_COLUMN)
 
-    def lu_column(self, by_columns: bool) -> int:
-        """The width for tasks on two blocks of whole columns, of a matrix that is stored so."""
+    def is_one_tile(self, sides: int) -> bool:
+        """Whether one GPU should solve by LU with the matrix and its right sides as one tile."""
+        n, elements = self._n, self._n * (self._n + sides)
+        fits = (
+            2 * (elements + n) * self._itemsize <= (self.memory or 0) and elements < MOST_ELEMENTS
+        )
+        return fits and 0 < n <= (self._tile or n) and self.is_on_one_gpu
+
+    def lu_column(self) -> int:
+        """The width for tasks on two blocks of whole columns."""
         if self._tile:
             return self._tile
         largest = min(device.memory for device in self._devices) * PANEL_LIMIT
-        needs_much = not by_columns and self._n**2 * self._itemsize > largest
-        if self.is_on_one_gpu and 0 < self._n <= WHOLE_LU and not needs_much:
+        if self.is_on_one_gpu and 0 < self._n**2 * self._itemsize <= largest:
             return self._n
         # Narrower than a square tile, since only one task at a time works on a panel.
         size = min(_fastest(self._n, self._devices) // 2, GPU_LU_COLUMN)

@@ -19,6 +19,7 @@ from triga.runtime.scheduler.monitor import monitor
 from triga.runtime.scope import current
 
 _LARGEST_READ = 4 << 10  # bytes. A larger result is worth keeping on the host
+_LARGEST_PEEK = 64 << 10  # up to here, a job costs more than reading again would
 
 
 def copy(target: Section, source: Section) -> bool:
@@ -61,10 +62,10 @@ def read(result: HostArray, source: Section) -> bool:
 
 
 def peek(result: HostArray, source: Section) -> bool:
-    """Wait for a few bytes that jobs leave on a GPU, such as a verdict, and read them there."""
+    """Wait for a small array that jobs leave on a GPU, such as a verdict, and read them there."""
     storage, scope = source.storage, current()
     is_plain = not (storage.host or storage.foreign or storage.home or storage.is_restricted)
-    if not (is_plain and 0 < storage.nbytes <= _LARGEST_READ and source.view is storage.own_view):
+    if not (is_plain and 0 < storage.nbytes <= _LARGEST_PEEK and source.view is storage.own_view):
         return False
     if not scope.may_lease or timeline.logs or nodes.lost:
         return False
