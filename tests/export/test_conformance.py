@@ -83,18 +83,22 @@ def recurrence(u, x):
         u[i] += x * u[i - 1]
 
 
-KERNELS = [
-    squares,
-    periodic,
-    relax,
-    until_small,
-    product,
-    centred,
-    counted,
-    selected,
-    windows,
-    recurrence,
-]
+def column_sums(u):
+    return u.astype(np.float32).sum(axis=0)
+
+
+def softmax(u):
+    e = np.exp(u - 0.5)
+    return e / e.sum(axis=1)[:, None]
+
+
+def running(u):
+    return np.cumsum(np.sin(u))
+
+
+SUMMING = [squares, product, centred, column_sums, softmax, running]
+OTHERS = [periodic, relax, until_small, counted, selected, windows, recurrence]
+KERNELS = SUMMING + OTHERS
 
 
 def arguments(function, shape, layout):
@@ -120,7 +124,7 @@ def test_every_shape_and_layout_has_pythons_bits(destination, function, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("function", [periodic, relax, until_small, counted, selected, windows])
+@pytest.mark.parametrize("function", OTHERS)
 def test_with_no_sum_of_floats_the_general_code_has_them_too(destination, function, tmp_path):
     assert_bits_everywhere(function, tmp_path, destination, quick=True)
 
