@@ -42,7 +42,7 @@ def schedules(function, target):
 @pytest.mark.parametrize(
     ("function", "target", "expected"),
     [
-        (roll, C, [(Vectorise(4), Chunk(120_000, 1024), Peel(), Stream(3 << 29, 1536))]),
+        (roll, C, [(Vectorise(4), Chunk(120_000, 1024), Peel(), Stream(5 << 29, 1536))]),
         (fill_and_sum, C, [(Vectorise(4), Chunk(120_000, 1024), Peel()), ()]),
         (alone, C, [(Vectorise(1), Chunk(1, 1024))]),
         (roll, CUDA, [(Group(256), Batch(4))]),

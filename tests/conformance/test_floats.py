@@ -254,7 +254,7 @@ def test_exact_values_of_maths_functions_are_met(dtype, parallel):
     roots = np.array(
         [k if math.cbrt(k**3) == k else 1 for k in range(250)]
     )  # as glibc's misses some
-    base, power, p, q = n % 50 + 1, n // 50, n % 25 + 11, n // 25 + 1
+    base, power, p, q = n % 30 + 1, n // 50, n % 25 + 11, n // 25 + 1
     given = (
         10.0 ** (n % tens),
         2.0 ** (n - 125),

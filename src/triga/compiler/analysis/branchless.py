@@ -12,7 +12,8 @@ from typing import Any
 
 
 def _positive_part(number: Any) -> int:
-    return max(number, 0) if isinstance(number, int) else number.positive_part()  # type: ignore[no-any-return]
+    part: int = max(number, 0) if isinstance(number, int) else number.positive_part()
+    return part
 
 
 def greatest(*numbers: int) -> int:

@@ -1,8 +1,8 @@
-"""Calls of a CPU's vector maths library, glibc's libmvec.
+"""Calls of the maths libraries, made so that a result does not depend on the schedule.
 
-Its functions round otherwise than the scalar ones, and those for one width of vector otherwise than
-those for another. So whatever a loop calls goes to the function for a whole register, also from
-scalar code and from half-filled vectors. A result then does not depend on the schedule.
+The functions of a CPU's vector library, glibc's libmvec, round otherwise than the scalar ones, and
+those for one width of vector otherwise than those for another. So whatever a loop calls goes to the
+function for a whole register, also from scalar code and from half-filled vectors.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from triga.compiler.ir.operations import CALL, OPERATIONS
 from triga.compiler.ir.types import F32, F64, Type, short_name
 
 _LETTERS = {16: "bn", 32: "d", 64: "e"}  # for the sizes of registers, in the x86 and the Arm ABIs
-# libmvec misses their exact values, as of `log10(1000)`, which programs often truncate.
-_INEXACT = ("log10", "cbrt")
+# The libraries miss exact values of these, as of `log10(1000)`, which programs often truncate.
+_INEXACT, _INEXACT_ON_A_GPU = ("log10", "cbrt"), ("log2", "log10", "cbrt", "hypot", "pow")
 
 
 def _symbols(name: str, type: Type, vector_bytes: int) -> list[str]:
@@ -36,6 +36,13 @@ def called_once(body: ir.Block) -> set[ir.Location]:
         return {op.at for op in ops if OPERATIONS[op.name].cost == CALL}
 
     return calls_in(*body.statements) - calls_in(*ir.find(body, ir.Loop, ir.Parallel, ir.Groups))
+
+
+def scalar_function(prelude: Prelude, op: ir.Op, plain: str, is_in_loop: bool) -> str:
+    """What scalar code calls in place of the `plain` function."""
+    if prelude.target.has_groups and op.name in _INEXACT_ON_A_GPU:
+        return prelude.use("exact", op.type, op.name, CALL=plain)
+    return (is_in_loop and vector_function(prelude, op, lanes=1)) or plain
 
 
 def vector_function(prelude: Prelude, op: ir.Op, lanes: int) -> str | None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from triga.compiler.emit.dialects import SPELLINGS
-from triga.compiler.emit.maths import vector_function
+from triga.compiler.emit.maths import scalar_function
 from triga.compiler.emit.prelude import Prelude
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.folding import is_op, known
@@ -292,12 +292,13 @@ class Emitter:
         if operation.template:
             return f"{self.use(operation.template, type)}({', '.join(args)})"
         if not operation.sign:
-            plain = self.spelling.maths.format(
+            function = self.spelling.maths.format(
                 name=operation.function or name, f="f" * (type == F32)
             )
-            is_looped = operation.cost == CALL and op.at not in self.unit.called_once
-            widest = vector_function(self.unit.prelude, op, lanes=1) if is_looped else None
-            return f"{widest or plain}({', '.join(args)})"
+            if operation.cost == CALL:
+                is_in_loop = op.at not in self.unit.called_once
+                function = scalar_function(self.unit.prelude, op, function, is_in_loop)
+            return f"{function}({', '.join(args)})"
         may_overflow = name in ("add", "sub", "mul", "shl") and (type.kind == "i" or narrow)
         if may_overflow and not self.spelling.signed_wraps:
             wide = "u64" if type.itemsize == 8 else "u32"

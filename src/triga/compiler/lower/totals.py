@@ -133,7 +133,7 @@ class _Widener(Rewriter):
 
     def rewrite(self, s: ir.Statement) -> Values:
         if isinstance(s, ir.Atomic) and (sums := self.open.get(s.buffer)):
-            self._add(sums, *self.index(s), self.value(s.args[0]))
+            self._add(sums, self.index(s)[0], self.value(s.args[0]))
             return [identity("add", s.type)]  # which nothing reads
         if self.open or not isinstance(s, ir.Parallel | ir.Groups):
             return super().rewrite(s)

@@ -9,6 +9,33 @@ INLINE $T $NAME($T a, $T b) { return a < b ? b : a; }
 // @ min
 INLINE $T $NAME($T a, $T b) { return b < a ? b : a; }
 
+// @ exact | log2
+// A GPU's maths library misses exact values, as of log2(8), which programs often truncate.
+INLINE $T $NAME($T a) { $T r = $CALL(a), n = rint(r); return ldexp(($T)1, (int)n) == a ? n : r; }
+
+// @ exact | log10
+INLINE $T $NAME($T a) {
+    $T r = $CALL(a), n = rint(r), power = 1;
+    if (!(fabs(r - n) < ($T)1e-4f && fabs(n) < 23)) return r;
+    for (int k = 0; k < fabs(n); k++) power *= 10;
+    return (n < 0 ? 1 / power : power) == a ? n : r;
+}
+
+// @ exact | cbrt
+INLINE $T $NAME($T a) { $T r = $CALL(a), n = rint(r); return n * n * n == a ? n : r; }
+
+// @ exact | hypot
+INLINE $T $NAME($T a, $T b) {
+    $T r = $CALL(a, b), n = rint(r);
+    return n >= 1 && n * n == a * a + b * b ? n : r;
+}
+
+// @ exact | pow
+INLINE $T $NAME($T a, $T b) {
+    $T r = $CALL(a, b);
+    return a == rint(a) && b == rint(b) && b >= 0 ? rint(r) : r;
+}
+
 // @ wrapping
 INLINE $T $NAME($T a, $T b) { return ($T)(($WIDE)a $SIGN ($WIDE)b); }
 
