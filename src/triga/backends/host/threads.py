@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,6 +16,7 @@ from triga.backends.base import HostArray
 from triga.backends.host.placement import own_cores
 
 Piece = tuple[slice, ...]
+Copier = Callable[[HostArray, HostArray], None]
 
 PIECE_BYTES = 4 << 20
 COPY_THREADS = 16  # more than this only queue up for the memory bus
@@ -40,10 +41,14 @@ def pieces(shape: Sequence[int], itemsize: int, limit: int) -> Iterator[Piece]:
             yield slice(start, min(start + rows, shape[0])), *rest
 
 
+def assign(target: HostArray, source: HostArray) -> None:
+    np.copyto(target, source, "unsafe")
+
+
 def copy(target: HostArray, source: HostArray) -> None:
     """`target[...] = source`, for arrays of one shape that do not overlap."""
     if target.nbytes <= PIECE_BYTES:
-        np.copyto(target, source, "unsafe")
+        assign(target, source)
     else:
         Copying(target, source).wait()
 
@@ -51,7 +56,8 @@ def copy(target: HostArray, source: HostArray) -> None:
 class Copying:
     """A copy that is under way on many threads. Only its last piece wakes the caller."""
 
-    def __init__(self, target: HostArray, source: HostArray) -> None:
+    def __init__(self, target: HostArray, source: HostArray, copy_piece: Copier = assign) -> None:
+        self._copy_piece = copy_piece
         parts = [(target[p], source[p]) for p in pieces(target.shape, target.itemsize, PIECE_BYTES)]
         self._left = iter(reversed(range(len(parts))))
         self._error: Exception | None = None
@@ -70,7 +76,7 @@ class Copying:
 
     def _copy(self, target: HostArray, source: HostArray) -> None:
         try:
-            np.copyto(target, source, "unsafe")
+            self._copy_piece(target, source)
         except Exception as error:
             self._error = error
         if next(self._left) == 0:
