@@ -3,7 +3,8 @@
     python benchmarks/export.py                  # with gfortran, also the cost of a call
     python benchmarks/export.py --device cuda
 
-With --quick the library has only its general code, which serves the launches that no probe foresaw.
+The examples have other shapes than the calls. With --quick the library has only its general code,
+which serves the launches that no probe foresaw.
 """
 
 import argparse
@@ -60,7 +61,9 @@ def beside_python(library, shape, order):
     for (kernel, ours), args in zip(calls(*arrays).items(), calls(*theirs).values(), strict=True):
         exported = timer(library.bound(kernel.__name__, *ours), 10, library.wait)
         in_python = timer(lambda: kernel(*args), 10, tg.wait)  # noqa: B023
-        compare(f"{kernel.__name__}, {shape} in {order}", exported, in_python, "from Python")
+        compare(
+            f"{kernel.__name__}, {shape} in {order}", exported, in_python, "from Python", rounds=3
+        )
     for each in arrays:
         library.exit(each)
 

@@ -12,6 +12,7 @@ from typing import Any
 from triga import backends
 from triga.backends.cpu import toolchain
 from triga.backends.cuda import nvrtc
+from triga.compiler import Program
 from triga.compiler.signature import no_routines
 from triga.errors import DeviceError
 from triga.exporting.family import Routines
@@ -37,6 +38,7 @@ _OWN = {
 }
 _DRIVERS = {"cuda": "cuda/queue.c", "opencl": "opencl.c"}
 _OPENBLAS = "scipy.libs/libscipy_openblas-*.so"
+_LONG_PROGRAM = 20_000  # letters
 _MANY_THREADS = 64  # The library may well run on a larger machine than this one.
 
 
@@ -57,8 +59,12 @@ class Destination:
         routines = no_routines if self.kind == "opencl" else Routines(self.kind)
         threads = _MANY_THREADS if self.kind == "cpu" else target.threads
         self.target = dataclasses.replace(target, has_routine=routines, threads=threads)
-        machine_code = "cubin" if self.kind == "cuda" and self._backend else None
-        self.images = (machine_code, "ptx") if self.kind == "cuda" else (None, "cl")
+
+    def images(self, program: Program) -> tuple[str | None, str]:
+        """The driver soon compiles a short program's PTX, so only a long one gets machine code."""
+        if self.kind != "cuda":
+            return None, "cl"
+        return "cubin" if self._backend and len(program.source) > _LONG_PROGRAM else None, "ptx"
 
     def runtime(self) -> dict[str, str]:
         """The C files that every library for this device has."""
@@ -86,7 +92,7 @@ class Destination:
         flags, oldest = nvrtc.flags_for(program.fast_math), min(nvrtc.architectures())
         ptx = nvrtc.compile_image(program.source, oldest, flags, as_ptx=True).rstrip(b"\0")
         files = {f"{name}.cu": source, f"{name}.ptx": ptx}
-        if self._backend:
+        if self.images(program)[0]:
             files[f"{name}.cubin"] = nvrtc.compile_image(
                 program.source, self._backend.architecture, flags
             )

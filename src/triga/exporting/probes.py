@@ -30,16 +30,16 @@ class Order(NamedTuple):
     fastest: Literal["last", "first"] = "last"
     step: int = 1
     has_wide_bools: bool = False  # as Fortran's `logical` is
-    is_mirrored: bool = False  # along its other axes
+    outer_step: int = 1  # along its other axes
 
 
 C, FORTRAN = Order(), Order("first", has_wide_bools=True)
 _OTHER_ORDERS = [
     Order("first"),
     *(
-        order._replace(step=step, is_mirrored=is_mirrored)
+        order._replace(step=step, outer_step=outer_step)
         for order in (FORTRAN, C)
-        for step, is_mirrored in ((2, False), (-1, False), (-1, True), (1, True))
+        for step, outer_step in ((2, 1), (1, 2), (-1, 1), (-1, -1), (1, -1))
     ),
 ]
 Lengths: TypeAlias = Sequence[int]  # one for each set of related inputs
@@ -63,7 +63,7 @@ class Probe(NamedTuple):
             way = -1 if order.fastest == "first" else 1
             place = self.same[0] if number in self.same else number
             *slow, fast = packed_strides(shape[::way] or (1,), size * abs(order.step))
-            slow = [-stride if order.is_mirrored else stride for stride in slow]
+            slow = [stride * order.outer_step for stride in slow]
             strides = (*slow, fast if order.step > 0 else -fast)[: len(shape)][::way]
             views.append(
                 MemoryView(DeviceBuffer(_ROOM * place, _ROOM), _ROOM // 2, shape, strides, type)
@@ -170,10 +170,10 @@ class Probes:
         return Probe(*self._example, (order,) * len(self._example.shapes))
 
     def _drawn(self, probe: Probe, smallest: int, evenness: float = 0) -> Probe:
-        """The logarithm of any length is at least `evenness` times that of another."""
+        """The logarithm of any length is at least about `evenness` times that of another."""
         draw = self._draw
         size = draw.triangular(smallest, _LARGEST, max(smallest, _COMMONEST))
-        weights = [draw.uniform(evenness, 1) for _ in self._sets]
+        weights = [max(draw.uniform(evenness - 0.05, 1), 0) for _ in self._sets]
         if draw.random() < 0.15:
             weights = [1.0] * len(weights)
         lengths = self._sides(size, weights, [n for n in self._short_sets() if draw.random() < 0.3])

@@ -24,9 +24,9 @@ from triga.exporting.translations import Translations, kind_of
 # An analysis costs 1 of the budget, and a program much more. A larger kernel than usual gets less.
 BUDGET, _LEAST_BUDGET, _USUAL_STATEMENTS = 2400, 40, 40
 _BUDGET_FOR_SPEED = 400  # if every schedule gives the same bits
-_BUDGET_IF_RARE = 300  # for one kind of launches
+_BUDGET_IF_RARE = 250  # for one kind of launches
 _PROGRAM, _FUTILE_ANALYSIS = 10, 4
-_ENOUGH_IN_A_ROW = 500
+_ENOUGH_IN_A_ROW = 400
 _REFUSALS = CompileError, DeviceError
 
 

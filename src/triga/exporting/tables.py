@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,8 @@ from triga.exporting import header, messages
 from triga.exporting.forms import Form, Symbol, Way
 from triga.exporting.functions import Function, type_code
 from triga.runtime.launch.arguments import describe_array
+
+_ITEMS_IN_A_LINE = 16
 
 
 class Unit(NamedTuple):
@@ -46,11 +47,14 @@ def quoted(text: str) -> str:
 class Tables:
     """`units` and `constants` are the further files that the text needs.
 
-    `images` gives the files with a GPU's code, by their suffixes: the first may be absent.
+    `images` gives the suffixes of the files with a program's code for a GPU. The first may be None.
     """
 
     def __init__(
-        self, device: str, images: Sequence[str | None], copies: Mapping[tuple[Type, int], Function]
+        self,
+        device: str,
+        images: Callable[[Program], Sequence[str | None]],
+        copies: Mapping[tuple[Type, int], Function],
     ) -> None:
         self._device, self._images, self._copies = device, images, copies
         self._lines: list[str] = []
@@ -73,12 +77,9 @@ class Tables:
             return "0"
         if (key := (type, is_array, *parts)) not in self._names:
             name = self._names[key] = f"{stem}{len(self._names)}"
-            is_long = any("{" in part for part in parts)
-            body = (
-                ",\n    ".join(parts)
-                if is_long
-                else "\n    ".join(textwrap.wrap(", ".join(parts), 96, break_long_words=False))
-            )
+            width = 1 if any("{" in part for part in parts) else _ITEMS_IN_A_LINE
+            rows = (", ".join(parts[n : n + width]) for n in range(0, len(parts), width))
+            body = ",\n    ".join(rows)
             self._lines.append(f"static {type} {name}{'[]' * is_array} = {{\n    {body}\n}};")
         return self._names[key]
 
@@ -219,7 +220,8 @@ class Tables:
         stages = program.function_names
         if is_new:
             images = [
-                self._embed(f"{name}_{end}", f"{name}.{end}") if end else 0 for end in self._images
+                self._embed(f"{name}_{end}", f"{name}.{end}") if end else 0
+                for end in self._images(program)
             ]
             listed = ", ".join(_braced(quoted(stage)) for stage in stages)
             fields = _braced(
