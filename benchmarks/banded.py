@@ -19,7 +19,7 @@ import scipy.linalg
 import triga as tg
 from triga import linalg
 
-CASES = ["1000000:1", "500000:2", "200000:8", "50000:32", "20000:128", "10000:512", "8000:2000"]
+CASES = ["1000000:1", "200000:8", "50000:32", "30000:128", "10000:500", "10000:1000", "12000:2000"]
 FUNCTIONS = ["solveh_banded", "cholesky_banded", "solve_banded", "solve_banded/swaps"]
 PAUSE = 0.1  # seconds, for the other side's idle threads to stop spinning
 
