@@ -18,7 +18,7 @@ WHOLE_CHOLESKY = 16_384  # up to this, one GPU is fastest with a single tile
 MOST_ELEMENTS = 1 << 31  # of a tile, since cuSOLVER counts in 32 bits
 CPU_TILES = range(128, 1025, 64)
 GPU_PANEL, CPU_PANELS = 2048, range(32, 257, 32)  # of a band
-CPU_BAND, GPU_BAND, OTHER_BAND = 1000, 256, 16  # see `fewest_diagonals`
+CPU_BAND, FEW_CORES_BAND, GPU_BAND, OTHER_BAND = 1000, 1500, 256, 16  # see `fewest_diagonals`
 CPU_READING_TILE = 2048  # for a pass that only reads a matrix: a smaller one costs less than a task
 CACHED_TASKS = 4  # a device should hold this many tasks' tiles, for copies to run ahead of them
 PANEL_LIMIT = 1 / 64  # of a device's memory, since LAPACK works on a copy of the panel
@@ -113,7 +113,7 @@ class Tiling:
 def fewest_diagonals() -> int:
     """The half-bandwidth from which a band is cut into panels."""
     if is_on_host():
-        return CPU_BAND
+        return CPU_BAND if tg.hardware()[0].compute_units > 2 else FEW_CORES_BAND
     return GPU_BAND if any(device.is_gpu for device in tg.hardware()) else OTHER_BAND
 
 
