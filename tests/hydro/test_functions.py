@@ -34,10 +34,10 @@ def wind(x, y, t):
 
 
 def bath(x, y, t, gas):
-    """Draws the pressure to a target, heats the gas for a while, and pulls it to (0.5, 0.5)."""
+    """For a while it draws the pressure to a target, and heats. It always pulls to (0.5, 0.5)."""
     _, start, stop, _, _, rate, target, heating, spring = knobs
     fx, fy = gas.density * spring * (0.5 - x), gas.density * spring * (0.5 - y)
-    heat = rate * (target - gas.pressure) + (heating if start <= t < stop else 0)
+    heat = rate * (target - gas.pressure) + heating if start <= t < stop else 0
     return 0, fx, fy, heat / 0.4 + fx * gas.velocity_x + fy * gas.velocity_y
 
 
@@ -79,6 +79,10 @@ def test_a_brief_pulse_needs_dtmax():
     gas = Simulation((1e-3, 0, 0, 1e-17), inflow_left=wind, dtmax=0.004, **TUBE)
     gas.advance(until=0.504)
     assert gas.totals()[0] * 32 == pytest.approx(1e-3 + 100 * 0.002, rel=0.07)
+
+    turn(start=0.24999, stop=0.25001, speed=100, pressure=1)  # in the middle of the first step
+    with pytest.raises(FloatingPointError, match="too briefly to be foreseen in step 1"):
+        Simulation((1e-3, 0, 0, 1e-17), inflow_left=wind, **TUBE).advance(until=1)
 
 
 def test_a_side_with_no_inflow_is_the_side_that_it_was():
@@ -155,6 +159,8 @@ def test_a_sound_wave_under_stiff_cooling_is_of_second_order():
     [
         ({"heating": -1}, r"took all the mass or heat .* at cell \(i, j\) = \(0, 0\)"),
         ({"heating": math.nan}, "the source was NaN or infinite in step 1"),
+        ({"start": 0.004, "stop": 0.012, "heating": 1e6}, "sped the gas up too suddenly"),
+        ({"start": 0.004, "stop": 0.012, "rate": 1e9, "target": 0.5}, "too stiff"),
     ],
 )
 def test_a_source_that_cannot_be_followed(values, complaint):
