@@ -69,11 +69,11 @@ def race(problem, runners, repeats):
         print(f"{name:<34}{milliseconds}{rate:9.3f}{residuals[name]:10.1e}")
 
 
-def ours(options, prepare, residual, overwrite=True):
+def ours(options, prepare, residual, overwrite=True, wait=tg.wait):
     def runner(tile, variant):
         def factor(a):
             result = linalg.cholesky(a, tile, overwrite, variant=variant)
-            tg.wait()
+            wait()
             return result
 
         return prepare, factor, residual
@@ -134,7 +134,8 @@ def device(problem, options):
             ),
             "CuPy": (lambda: theirs, finished(cupy.linalg.cholesky), residual),
         }
-        race(problem, ours(options, lambda: a, residual, False) | peers, options.repeats)
+        runners = ours(options, lambda: a, residual, False, cupy.cuda.runtime.deviceSynchronize)
+        race(problem, runners | peers, options.repeats)
 
 
 def numpy(problem, options):

@@ -15,7 +15,7 @@ N = 70
 @pytest.fixture(autouse=True, params=["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 def one_gpu(request, monkeypatch):
     if request.param == "sim":
-        monkeypatch.setattr("triga.linalg.tiling.Tiling.is_on_one_gpu", True)
+        monkeypatch.setattr("triga.linalg.tiling._is_one_gpu", lambda devices: True)
     with tg.on(request.param):
         yield
 
@@ -83,10 +83,12 @@ def test_a_single_tile_keeps_every_check(assume_a):
             linalg.solve(tg.array(a), np.ones(N), assume_a)
 
 
-def test_a_view_whose_gaps_would_not_fit_under_the_cap():
+@pytest.mark.parametrize("room", [1, 2, 2.5, 4.2])
+def test_caps_that_a_single_tile_or_the_gaps_of_a_view_may_exceed(room):
     a, b = positive(N), general(N, N)
     spread = tg.array(np.kron(a, np.ones((3, 3))))[::3, ::3]
-    with tg.on(None, memory=3 * a.nbytes):
+    with tg.on(None, memory=int(room * a.nbytes)):
         assert_cholesky(a, linalg.cholesky(spread))
         for sides in b, b[:, 0]:
             assert_solves(a, linalg.solve(spread, sides), sides)
+            assert_solves(a, linalg.solve(tg.array(a), sides, "pos"), sides)

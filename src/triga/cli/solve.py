@@ -66,6 +66,8 @@ def solve(
             common.check_destination(output, overwrite=overwrite)
             a, b = read_system(matrix, rhs)
             methods = [method(len(a), a.dtype, tile) for method in methods_for(a, assume)]
+            for method in methods:
+                method.choose_tiles()
 
         if trace is None:  # so that the time leaves out loading libraries and compiling
             show(0.1, "preparing")

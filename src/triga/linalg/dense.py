@@ -23,8 +23,7 @@ def cholesky(
     Raises `numpy.linalg.LinAlgError` if `a` is not positive definite or not finite.
     """
     matrix = operands.as_square(a)
-    dtype, is_on_devices = operands.common_type(matrix), isinstance(matrix, tg.Array)
-    factors = Cholesky(len(matrix), dtype, tile, variant, is_on_devices=is_on_devices)
+    factors = Cholesky(len(matrix), operands.common_type(matrix), tile, variant)
     return _factor(factors, matrix, a if overwrite else None)
 
 
@@ -57,11 +56,7 @@ def solve(
     a = operands.as_square(a)
     b = operands.as_right_side(b, a)
     dtype = operands.common_type(a, b)
-    factors: Factors
-    if assume_a == "pos":
-        factors = Cholesky(len(a), dtype, tile, is_on_devices=isinstance(a, tg.Array))
-    else:
-        factors = LU(len(a), dtype, tile)
+    factors = Cholesky(len(a), dtype, tile) if assume_a == "pos" else LU(len(a), dtype, tile)
     x = factors.solve(a, b)
     if not (factors.has_warned or factors.is_finite):
         warn_not_finite(x, stacklevel=2)

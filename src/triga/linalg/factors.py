@@ -22,36 +22,27 @@ PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past 
 
 class Cholesky(Factors):
     def __init__(
-        self,
-        n: int,
-        dtype: Dtype,
-        tile: int | None,
-        variant: Variant | None = None,
-        *,
-        is_on_devices: bool = False,
+        self, n: int, dtype: Dtype, tile: int | None, variant: Variant | None = None
     ) -> None:
         if variant is not None and variant not in get_args(Variant):
             names = ", ".join(map(repr, get_args(Variant)))
             raise ValueError(f"variant must be one of {names}, not {variant!r}")
-        self._sizes = sizes = tiling.Tiling(n, dtype, tile)
-        self._variant, self._has_whole_columns = variant, variant is None and sizes.is_on_one_gpu
+        super().__init__(n, dtype, tile)
+        self._variant = variant
+
+    def choose_tiles(self, is_on_devices: bool = False) -> None:
+        sizes = self._sizes
+        self._has_whole_columns = self._variant is None and sizes.is_on_one_gpu
         size = sizes.cholesky_column(is_on_devices) if self._has_whole_columns else sizes.square
-        super().__init__(n, dtype, size, sizes.memory is None and tile is None)
-        self._info = tg.empty(2 * -(-n // size), np.int32)
-        sizes.check_fits(min(3 * size**2, n**2) * dtype.itemsize, size)
+        sizes.check_fits(min(3 * size**2, self.n**2) * self.dtype.itemsize, size)
+        self._cut_into(size)
 
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
         self._factor, on_host = factor, isinstance(origin, np.ndarray)
-        if (
-            self._has_whole_columns
-            and 0 < self.n <= self.tile
-            and factor is not source
-            and not on_host
-        ):
-            with contextlib.suppress(MemoryError):  # as for a view with wide gaps, under a cap
-                tasks.potrf_into(factor.T, source, self._info)
-                tasks.store_by_rows(factor.T)  # while the verdict is read
-                return
+        if factor is not source and not on_host and self._start_as_one_tile(source):
+            return
+        self.choose_tiles(is_on_devices=not on_host)
+        self._info = tg.empty(2 * -(-self.n // self.tile), np.int32)
         A = tg.Tiled(factor, self.tile)
         n = len(A)
         if factor is not source:
@@ -66,6 +57,19 @@ class Cholesky(Factors):
             if factor is source and k == int(CLEARING_POINT * n):
                 upper = [(i, j) for j in range(n) for i in range(j)]
                 operands.clear_tiles(A, upper, origin, after=A[k, k])
+
+    def _start_as_one_tile(self, source: tg.Array) -> bool:
+        is_small = self._variant is None and self.n <= tiling.WHOLE_CHOLESKY
+        if not (is_small and self._sizes.may_be_one_tile(self.n)):
+            return False
+        work, self._info = self._factor.T, tg.empty(2, np.int32)
+        try:
+            tasks.potrf_into(work, source, self._info)
+        except MemoryError:
+            return False
+        tasks.store_by_rows(work)  # while the verdict is read
+        self._cut_into(self._sizes.whole)
+        return True
 
     def finish(self) -> None:
         pivots.check_cholesky(self._info, self.tile)
@@ -125,21 +129,23 @@ class Cholesky(Factors):
 
 class LU(Factors):
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
-        self._sizes = sizes = tiling.Tiling(n, dtype, tile)
-        super().__init__(n, dtype, sizes.square, sizes.memory is None and tile is None)
+        super().__init__(n, dtype, tile)
         self._swaps = tg.empty(n, np.int32)
 
-    def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
+    def choose_tiles(self) -> None:
         n, width = self.n, self._sizes.lu_column()
-        self._sizes.check_fits(
-            n * min(2 * width, n) * self.dtype.itemsize + 4 * min(width, n), width
-        )
-        self._factor, self._width = factor, width
-        columns = self._columns(factor)
+        nbytes = n * min(2 * width, n) * self.dtype.itemsize + 4 * min(width, n)
+        self._sizes.check_fits(nbytes, width)
+        self._cut_into(self._sizes.square)
+        self._width = width
+
+    def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
+        self.choose_tiles()
+        self._factor, columns = factor, self._columns(factor)
         if factor is not source:
             operands.copy_tiles(columns, self._columns(source), range(len(columns)), origin)
         self._start_sums(columns)
-        blocks.lu(columns, tg.Tiled(self._swaps, width))
+        blocks.lu(columns, tg.Tiled(self._swaps, self._width))
         self._start_screening(columns)
 
     def finish(self) -> None:
@@ -163,14 +169,20 @@ class LU(Factors):
         Elimination then swaps their rows and divides them by L, at next to no cost.
         """
         n, sides = self.n, b.shape[1] if b.ndim == 2 else 1
-        if not (sides and self._sizes.is_one_tile(sides + condition.PROBES)):
+        columns = n + sides + condition.PROBES
+        if not (sides and self._sizes.may_be_one_tile(columns)):
             return super()._start_solving(a, b, loans)
         source = loans.enter_context(operands.opened_plain(a, self.dtype))
-        system = tg.empty((n + sides + condition.PROBES, n), self.dtype).T  # as cuSOLVER stores it
-        tasks.getrf_with_sides(system, source, loans.enter_context(operands.opened(b)), self._swaps)
+        given = loans.enter_context(operands.opened(b))
+        system = tg.empty((columns, n), self.dtype).T  # by columns, as cuSOLVER wants it
+        try:
+            tasks.getrf_with_sides(system, source, given, self._swaps)
+        except MemoryError:
+            return super()._start_solving(a, b, loans)
 
         self._factor, both, self._is_by_columns = system[:, :n], system[:, n:], True
-        self.tile = self._reading_tile = self._width = n
+        self._width = n
+        self._cut_into(self._sizes.whole)
         self._start_sums([source])  # beside the factorisation, which leaves most of a GPU idle
         tasks.divide(both, self._factor, False, False, False)
         self._start_screening([self._factor])

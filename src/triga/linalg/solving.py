@@ -21,13 +21,17 @@ from triga.linalg.operands import Dtype, Matrix
 class Factors(ABC):
     _is_borrowed = False  # the factor is a NumPy array, so all of it must end on the host
     _is_by_columns = False  # how a solve's factor is stored
+    tile: int
+    _reading_tile: int
     is_finite: bool  # of the solution, once there is one
 
-    def __init__(self, n: int, dtype: Dtype, tile: int, is_free: bool) -> None:
-        """`is_free` says that other tiles cost nothing. On a device, they would be copies."""
-        self.n, self.dtype, self.tile = n, dtype, tile
-        self._reading_tile = tiling.CPU_READING_TILE if is_free else tile
+    def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
+        self.n, self.dtype, self._sizes = n, dtype, tiling.Tiling(n, dtype, tile)
         self.has_warned = False  # of the matrix's condition
+
+    @abstractmethod
+    def choose_tiles(self) -> None:
+        """Or raise `tg.DeviceError`, if a task would not fit. `start` calls this if it must."""
 
     @abstractmethod
     def start(self, factor: tg.Array, source: tg.Array, origin: Matrix) -> None:
@@ -106,6 +110,9 @@ class Factors(ABC):
         self._swap_rows(both)
         self._substitute(both, self.tile)
         return both
+
+    def _cut_into(self, tile: int) -> None:
+        self.tile, self._reading_tile = tile, self._sizes.reading or tile
 
     def _submit(self, factor: Matrix, a: Matrix) -> None:
         self._is_borrowed = isinstance(factor, np.ndarray)

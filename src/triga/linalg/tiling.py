@@ -30,7 +30,21 @@ class Tiling:
     def __init__(self, n: int, dtype: Dtype, tile: int | None) -> None:
         self._n, self._itemsize, self._tile = n, dtype.itemsize, _given(tile)
         self._devices = _devices()
-        self.memory = _least_memory(self._devices)  # of each device; None on the host
+        self._is_one_gpu = _is_one_gpu(self._devices)
+
+    @functools.cached_property
+    def memory(self) -> int | None:
+        """What each device has room for; None on the host. Asking takes as long as a launch."""
+        if self._devices[0].kind in ("cpu", "debug"):
+            return None
+        # Other arrays may hold more than the cap for now, and are evicted as tasks need the room.
+        devices = [device for device in tg.devices(current=True) if device.kind != "cpu"]
+        return min(min(d.free_memory + d.used_memory, d.cap or d.memory) for d in devices)
+
+    @property
+    def reading(self) -> int | None:
+        """The side for a pass that only reads a factor. On a device, others would be copies."""
+        return CPU_READING_TILE if self.memory is None and self._tile is None else None
 
     @functools.cached_property
     def square(self) -> int:
@@ -43,6 +57,11 @@ class Tiling:
         return size
 
     @property
+    def whole(self) -> int:
+        """The side for a single tile. A small matrix may yet have very many right sides."""
+        return max(self._n, self.square)
+
+    @property
     def room(self) -> int | None:
         """How many square tiles the devices hold together; None on the host."""
         if self.memory is None:
@@ -52,22 +71,18 @@ class Tiling:
     @property
     def is_on_one_gpu(self) -> bool:
         """Whether there is just one GPU, and it could hold two such matrices."""
-        first, *others = self._devices
-        fits = 2 * self._n**2 * self._itemsize <= (self.memory or 0)
-        return first.is_gpu and not others and fits
+        return self._is_one_gpu and 2 * self._n**2 * self._itemsize <= (self.memory or 0)
+
+    def may_be_one_tile(self, columns: int) -> bool:
+        """Whether to try one tile with so many columns. Its task is refused if there is no room."""
+        elements, most = self._n * columns, self._devices[0].memory // (2 * self._itemsize)
+        is_allowed = self._is_one_gpu and self._n <= (self._tile or self._n)
+        return is_allowed and 0 < elements < min(most, MOST_ELEMENTS)
 
     def cholesky_column(self, is_on_devices: bool) -> int:
         """The width for tasks on whole columns, on one GPU. Narrow ones overlap their transfers."""
         is_whole = is_on_devices and 0 < self._n <= WHOLE_CHOLESKY
-        return self._tile or (self._n if is_whole else GPU_COLUMN)
-
-    def is_one_tile(self, sides: int) -> bool:
-        """Whether one GPU should solve by LU with the matrix and its right sides as one tile."""
-        n, elements = self._n, self._n * (self._n + sides)
-        fits = (
-            2 * (elements + n) * self._itemsize <= (self.memory or 0) and elements < MOST_ELEMENTS
-        )
-        return fits and 0 < n <= (self._tile or n) and self.is_on_one_gpu
+        return self._tile or (self.whole if is_whole else GPU_COLUMN)
 
     def lu_column(self) -> int:
         """The width for tasks on two blocks of whole columns."""
@@ -131,22 +146,19 @@ def _given(tile: object) -> int | None:
     return int(tile)
 
 
-def _devices() -> list[tg.Device]:
+def _devices() -> list[tg.Hardware]:
     """Those that will take tiles: beside an accelerator, the CPU takes none."""
-    devices = tg.devices(current=True)
+    devices = tg.hardware()
     if any(device.kind == "cuda" for device in devices):
         importlib.import_module("triga.linalg.on_cuda")  # raises if a library is missing
-    return [device for device in devices if device.kind != "cpu"] or devices
+    return [device for device in devices if device.kind != "cpu"] or list(devices)
 
 
-def _least_memory(devices: list[tg.Device]) -> int | None:
-    if devices[0].kind in ("cpu", "debug"):
-        return None
-    # Other arrays may hold more than the cap for now, and are evicted as tasks need the room.
-    return min(min(d.free_memory + d.used_memory, d.cap or d.memory) for d in devices)
+def _is_one_gpu(devices: list[tg.Hardware]) -> bool:
+    return len(devices) == 1 and devices[0].is_gpu
 
 
-def _fastest(n: int, devices: list[tg.Device]) -> int:
+def _fastest(n: int, devices: list[tg.Hardware]) -> int:
     if any(device.is_gpu for device in devices):
         return min(GPU_TILES, key=lambda size: abs(size - n / (8 * math.sqrt(len(devices)))))
     workers = devices[0].compute_units if devices[0].kind == "cpu" else len(devices)
