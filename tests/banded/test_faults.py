@@ -12,6 +12,7 @@ from tests.linalg.support import DTYPES, general
 from triga import linalg
 from triga.linalg import condition
 from triga.linalg.banded import narrow
+from triga.linalg.banded.band import Band
 
 N = 90
 WAYS = pytest.mark.parametrize(("width", "tile"), [(1, None), (narrow.LAPACK_LU, None), (9, 8)])
@@ -118,6 +119,15 @@ def test_units_do_not_matter(width, tile, is_positive):
         for multiple in 0.5, 2:
             a = with_condition(multiple, width, is_positive) * unit
             assert len(complaints(a, width, is_positive, tile=tile)) == (multiple > 1)
+
+
+def test_the_cheap_bound_is_never_too_low():
+    poisson = 2 * np.eye(N) - np.eye(N, k=1) - np.eye(N, k=-1)
+    for a in poisson, positive_band(N, 1), general_band(N, 1, 1):
+        factors = narrow.LU(Band(to_band(a, 1, 1), 1, 1), a.dtype)
+        factors.solve(np.ones((N, 2)))
+        ratio = factors.inverse_bound / np.linalg.norm(np.linalg.inv(a), np.inf)
+        assert ratio == pytest.approx(1) if a is poisson else ratio > 1 - 1e-9
 
 
 def test_a_long_band_is_cleared_without_an_estimate(monkeypatch):

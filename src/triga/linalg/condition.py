@@ -12,6 +12,7 @@ is below ‖A⁻¹‖ / MARGIN is at most 1 / MARGIN, and the chance that it is 
 most 2⁻³². This assumes only that the matrix was not built from the probes: their seeds are fixed.
 """
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -65,6 +66,24 @@ def estimate(norm: float, solved: NDArray[Any], solve: Solve, solve_adjoint: Sol
         if not most / CLOSE < best <= most:
             break
     return best
+
+
+def judge(
+    norm: float,
+    reach: float,
+    solved: NDArray[Any],
+    divide: Callable[..., NDArray[Any]],
+    stacklevel: int,
+) -> bool:
+    """Estimate the condition number, warn if it is too large, and say whether it was.
+
+    `reach` is the larger of the norm and the largest pivot. `divide` solves with the matrix, and
+    takes `adjoint=True`.
+    """
+    worst = estimate(reach, solved, divide, functools.partial(divide, adjoint=True))
+    growth = reach / norm if reach > norm else 1.0
+    warn_if_singular(worst / growth, solved.dtype, stacklevel + 1, growth)
+    return worst > limit(solved.dtype)
 
 
 def warn_if_singular(condition: float, dtype: Dtype, stacklevel: int, growth: float = 1) -> None:

@@ -6,7 +6,6 @@ and a solve submits its substitutions.
 """
 
 import contextlib
-import functools
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -155,11 +154,7 @@ class Factors(ABC):
         if condition.is_surely_regular(reach, solved_norms):
             return
         # Swapping rows only reorders the columns of the inverse, so the estimate leaves it out.
-        adjoint = functools.partial(self._divide, adjoint=True)
-        worst = condition.estimate(reach, solved.numpy(), self._divide, adjoint)
-        growth = reach / norm if reach > norm else 1.0
-        condition.warn_if_singular(worst / growth, self.dtype, stacklevel=4, growth=growth)
-        self.has_warned = worst > condition.limit(self.dtype)
+        self.has_warned = condition.judge(norm, reach, solved.numpy(), self._divide, stacklevel=4)
 
     def _divide(self, vectors: NDArray[Any], *, adjoint: bool = False) -> NDArray[Any]:
         # BLAS can conjugate the factor only if these are stored as it is.

@@ -8,7 +8,6 @@ theorem). So the chance that |r g| is below ‖r‖₂ / (√2 m) is at most 1 /
 chosen to make it 2⁻³² for all the probes together. A complex r costs another √2.
 """
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -59,8 +58,4 @@ class Factors(ABC):
         reach = max(norm, self.largest_pivot)
         if reach * min(likely, self.inverse_bound) < limit:
             return False
-        adjoint = functools.partial(self.divide, adjoint=True)
-        worst = condition.estimate(reach, solved, self.divide, adjoint)
-        growth = reach / norm if reach > norm else 1.0
-        condition.warn_if_singular(worst / growth, self.dtype, stacklevel + 1, growth)
-        return worst > limit
+        return condition.judge(norm, reach, solved, self.divide, stacklevel + 1)

@@ -6,6 +6,7 @@ leave their factors in the same form. The kernels do all the substitutions.
 A solve may cost less here than the probes of its condition do. So it first bounds ‖A⁻¹‖ by giving
 every element of the factors the sign that makes things worst. That is exact for a discrete
 Laplacian, close for a diagonally dominant matrix, and of little use once rows have been swapped.
+The probes are solved for only if that bound is too large.
 """
 
 from abc import abstractmethod
