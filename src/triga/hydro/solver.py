@@ -27,15 +27,13 @@ from triga.hydro.units import REMEDIES, Units
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The end of a run: the state `u` at time `t`, after `nstep` steps.
-
-    `u[4, ny, nx]` holds the density, the x and y momenta, and the total energy per volume. Each
-    tracer adds a field: its mass per volume.
-    """
+    """The end of a run."""
 
     u: Band
-    t: float
-    nstep: int
+    """The state `[4, ny, nx]`: the density, the x and y momenta, and the total energy per volume.
+    Each tracer adds a field, which is its mass per volume."""
+    t: float  #: the time
+    nstep: int  #: the number of steps taken
 
 
 class Moment(NamedTuple):
