@@ -87,9 +87,11 @@ def other_sorts(xp, shrink):
     for name, ours, theirs, a in (
         ("sort", algorithms.sort, xp.sort, wide),
         ("argsort", algorithms.argsort, stable, narrow[: narrow.size // 4] if xp is np else narrow),
+        ("np.sort", np.sort, xp.sort, wide[: wide.size // 4]),
         ("bitonic sort", bitonic, xp.sort, narrow[: narrow.size // 16]),
     ):
-        yield Contest(f"{name}, {a.size:,} {a.dtype}", ours, theirs, (a,), a.size / 1e9, "Gkey")
+        if ours is not theirs:
+            yield Contest(f"{name}, {a.size:,} {a.dtype}", ours, theirs, (a,), a.size / 1e9, "Gkey")
 
 
 def products(xp, shrink):

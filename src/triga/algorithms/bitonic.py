@@ -17,16 +17,26 @@ TILE = 1 << TILE_BITS
 
 def sort_into(target: Items, source: Items, device: Hardware) -> None:
     copy(target, source)
-    merge_levels(target, (len(target.keys) - 1).bit_length(), device.group_size)
+    long_merges = max((len(target.keys) - 1).bit_length() - TILE_BITS, 0)
+    take_steps(target, 1 + sum(range(2, long_merges + 2)), device.group_size)
 
 
 @tg.kernel(checked=False)
-def merge_levels(items: Items, levels: int, size: tg.Const[int]) -> None:
-    tiles = ceil_div(len(items.keys), TILE)
-    for level in range(TILE_BITS - 1, max(levels, TILE_BITS)):
-        for step in range(level, TILE_BITS - 1, -1):
-            order_pairs[tiles, size](items, level, step)
-        merge_in_tiles[tiles, size](items, level if level >= TILE_BITS else 0, level + 1)
+def take_steps(items: Items, turns: int, size: tg.Const[int]) -> None:
+    """One loop of a given length, as a call would have to wait for nested ones."""
+    level = step = TILE_BITS - 1
+    for _ in range(turns):
+        take_step[ceil_div(len(items.keys), TILE), size](items, level, step)
+        level, step = (level, step - 1) if step >= TILE_BITS else (level + 1, level + 1)
+
+
+@tg.kernel
+def take_step(items: Items, level: int, step: int) -> None:
+    if step >= TILE_BITS:  # a group takes `TILE` pairs, whose numbers may go up to the length
+        for k in range(tg.local_id(0), TILE, tg.local_size(0)):
+            order_pair(items, tg.group_id(0) * TILE + k, level, step)
+    else:
+        merge_in_tile(items, level if level >= TILE_BITS else 0, level + 1)
 
 
 def order_pair(items: Items, pair: int, level: int, step: int) -> None:
@@ -44,15 +54,7 @@ def order_pair(items: Items, pair: int, level: int, step: int) -> None:
         keys[low], keys[high] = (b, a) if swaps else (a, b)
 
 
-@tg.kernel
-def order_pairs(items: Items, level: int, step: int) -> None:
-    """Each group takes `TILE` pairs, as those that exist may have numbers up to the length."""
-    for k in range(tg.local_id(0), TILE, tg.local_size(0)):
-        order_pair(items, tg.group_id(0) * TILE + k, level, step)
-
-
-@tg.kernel
-def merge_in_tiles(items: Items, first_level: int, last_level: int) -> None:
+def merge_in_tile(items: Items, first_level: int, last_level: int) -> None:
     t, size, first = tg.local_id(0), tg.local_size(0), tg.group_id(0) * TILE
     length = min(TILE, len(items.keys) - first)
     origins = None if items.origins is None else tg.local_array(TILE, np.int64)

@@ -19,7 +19,7 @@ from triga.algorithms.operands import Data
 RADIX = 256  # also the size of a group, in which each item looks after one digit
 LANES = 32
 SUBGROUPS = RADIX // LANES
-LONGEST_RUN = 24  # keys that an item has registers for
+LONGEST_RUN = 36  # keys that an item has registers for
 TILES = 8  # in a piece, which one group counts. All but its last must hold fewer than 2**16 keys.
 COUNTS_PER_ITEM = 8
 _TABLE_BYTES = RADIX * (4 * SUBGROUPS + 8) + 512

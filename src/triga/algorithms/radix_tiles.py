@@ -71,6 +71,8 @@ def break_ties(target: Data, source: Data) -> bool:
     for i in tg.parallel(len(source)):
         key, place = source[i], i
         start, stop = i, i + 1
+        if i >= MOST_TIED and upper(source[i - MOST_TIED]) == upper(key):
+            start -= MOST_TIED  # which spares equal keys the search
         while start > 0 and stop - start <= MOST_TIED and upper(source[start - 1]) == upper(key):
             start -= 1
             place -= ordinal(source[start]) > ordinal(key)

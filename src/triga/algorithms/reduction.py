@@ -81,21 +81,29 @@ def _by_loop(
 def _by_tree(op: Any, out: tg.Array, a: tg.Array) -> None:
     device = hardware.current()
     run = _SERIAL_RUN if device.is_serial else _PARALLEL_RUN
-    groups = ceil_div(len(a), run * device.group_size)
+    tile = run * device.group_size
     kind = total_type(out.dtype) if op in (np.add, np.multiply) else out.dtype
-    fold_levels(out, a, *[tg.empty(groups, kind) for _ in range(2)], op, run, device.group_size)
+    totals = tg.empty(ceil_div(len(a), tile), kind), tg.empty(ceil_div(len(a), tile**2), kind)
+    levels = ceil_div((len(a) - 1).bit_length(), tile.bit_length() - 1)
+    fold_levels(out, a, totals, op, levels, run, device.group_size)
 
 
 @tg.kernel(checked=False)
 def fold_levels(
-    out: Data, a: Data, partial: Data, spare: Data, op: Any, run: tg.Const[int], size: tg.Const[int]
+    out: Data,
+    a: Data,
+    totals: tuple[Data, Data],
+    op: Any,
+    levels: int,
+    run: tg.Const[int],
+    size: tg.Const[int],
 ) -> None:
-    length = len(partial)
+    """The turns and the groups follow from the arguments, so that the call need not wait."""
+    (partial, spare), length = totals, len(totals[0])
     fold_tiles[length, size](partial, a, op, run)
-    while length > 1:
-        groups = ceil_div(length, run * size)
-        fold_tiles[groups, size](spare, partial[:length], op, run)
-        partial, spare, length = spare, partial, groups
+    for _ in range(1, levels):
+        fold_tiles[len(totals[1]), size](spare, partial[:length], op, run)
+        partial, spare, length = spare, partial, ceil_div(length, run * size)
     out[()] = partial[0]
 
 
@@ -128,5 +136,5 @@ def fold_tiles(partial: Data, a: Data, op: Any, run: tg.Const[int]) -> None:
         step = 1 << level
         if t % (2 * step) == 0 and first + step * run < len(a):
             totals[t] = combined(op, totals[t], totals[t + step])
-    if t == 0:
+    if t == 0 and first < len(a):
         partial[tg.group_id(0)] = totals[0]
