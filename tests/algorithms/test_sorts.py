@@ -55,7 +55,7 @@ def test_keys_that_tie_in_their_upper_bytes(device, dtype, monkeypatch):
     monkeypatch.setattr(merging, "KEYS_PER_UNIT", 0)
     monkeypatch.setattr(radix_tiles, "FEWEST_TO_TRY", 0)
     random, most = np.random.default_rng(0), radix_tiles.MOST_TIED
-    seen = np.zeros(2 << radix_tiles.SAMPLE_BITS, np.uint64)
+    seen = np.zeros(2 << radix_tiles.SAMPLE_BITS, np.uint32)
     cases = {2: (True, True), most: (True, True), most + 1: (True, False), 3000: (False, False)}
     for tied, expected in cases.items():
         keys = random.uniform(1, 1e6, 4099).view(dtype)

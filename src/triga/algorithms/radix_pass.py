@@ -41,6 +41,7 @@ def fits(device: Hardware) -> bool:
 def tables_for(target: tg.Array, device: Hardware) -> Tables:
     run = min((device.local_bytes - _TABLE_BYTES) // (RADIX * target.dtype.itemsize), LONGEST_RUN)
     pieces = ceil_div(len(target), TILES * RADIX * run)
+    pieces += -pieces % 8  # rows that are always aligned need no other code for a new length
     return Tables(
         tg.empty(RADIX, np.int64),
         tg.empty((RADIX, pieces), np.int64),
@@ -59,8 +60,8 @@ def sort_by_byte(
 ) -> None:
     """In a kernel. What moves is `packed(key, position)`, which must have the key's own digit."""
     tile = RADIX * tables.run
-    tables.totals[:] = 0
     count_digits[tables.pieces.shape[1], RADIX](tables, source, byte, tile)
+    add_up_counts[RADIX, RADIX](tables)
     scan_counts[RADIX, RADIX](tables)
     move_tiles[ceil_div(len(source), tile), RADIX](target, source, byte, tables, packed, unpacked)
 
@@ -89,7 +90,16 @@ def count_digits(tables: Tables, keys: Data, byte: int, tile: tg.Const[int]) -> 
         tables.tiles[piece * TILES + k, t] = np.uint16(total)
         total += int(counts[k, t])
     tables.pieces[t, piece] = total
-    tg.atomic.add(tables.totals, t, total)
+
+
+@tg.kernel
+def add_up_counts(tables: Tables) -> None:
+    row, total = tables.pieces[tg.group_id(0)], np.int64(0)
+    for i in range(tg.local_id(0), len(row), RADIX):
+        total += row[i]
+    total = tg.group.sum(total)
+    if tg.local_id(0) == 0:
+        tables.totals[tg.group_id(0)] = total
 
 
 @tg.kernel

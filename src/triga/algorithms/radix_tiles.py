@@ -27,7 +27,7 @@ def sort_into(target: tg.Array, keys: tg.Array, device: Hardware) -> None:
     size, spare = keys.dtype.itemsize, tg.empty(len(keys), target.dtype)
     there, back = (target, spare) if size % 2 else (spare, target)
     tries = size == 8 and len(keys) >= FEWEST_TO_TRY
-    seen = tg.empty(2 << SAMPLE_BITS, np.uint64) if tries else None
+    seen = tg.empty(2 << SAMPLE_BITS, np.uint32) if tries else None
     sort_keys(there, back, keys, tables_for(target, device), seen, size)
 
 
@@ -51,14 +51,19 @@ def upper(key: Any) -> Any:
 
 
 def has_few_ties(keys: Data, seen: Data) -> bool:
-    """A guess, from how often unequal keys of a sample meet in a hash table of upper bytes."""
+    """A guess that the average key ties with less than half of another.
+
+    A sample goes into a hash table by its upper bytes. Unequal keys that tie meet there, and leave
+    marks that differ only in their lowest byte.
+    """
     seen[:] = 0
     samples, ties = min(len(keys), 1 << SAMPLE_BITS), 0
     for i in tg.parallel(samples):
-        key = keys[scrambled(np.uint64(i)) % np.uint64(len(keys))]
-        other = tg.atomic.exchange(seen, scrambled(upper(key)) >> 63 - SAMPLE_BITS, ordinal(key))
-        ties += other != ordinal(key) and other >> LOWER_BITS == upper(key)
-    return ties * len(keys) <= samples * samples // 4
+        key = keys[int(scrambled(np.uint64(i * i)) >> 16) % len(keys)]
+        code = scrambled(upper(key))
+        mark = np.uint32(code >> 15 ^ scrambled(ordinal(key)) >> 56)
+        ties += 0 < tg.atomic.exchange(seen, code >> 63 - SAMPLE_BITS, mark) ^ mark < 256
+    return ties * (len(keys) // samples) <= samples // 4
 
 
 def scrambled(x: Any) -> Any:

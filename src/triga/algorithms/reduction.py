@@ -99,11 +99,12 @@ def fold_levels(
     size: tg.Const[int],
 ) -> None:
     """The turns and the groups follow from the arguments, so that the call need not wait."""
-    (partial, spare), length = totals, len(totals[0])
-    fold_tiles[length, size](partial, a, op, run)
-    for _ in range(1, levels):
+    (partial, spare), bits = totals, (run * size).bit_length() - 1
+    fold_tiles[len(partial), size](partial, a, op, run)
+    for level in range(1, levels):
+        length = (len(a) - 1 >> bits * level) + 1
         fold_tiles[len(totals[1]), size](spare, partial[:length], op, run)
-        partial, spare, length = spare, partial, ceil_div(length, run * size)
+        partial, spare = spare, partial
     out[()] = partial[0]
 
 
