@@ -19,7 +19,7 @@ from triga.compiler.ir.types import Type, limits
 from triga.exporting.interface import Example, Shapes
 
 # The elements of the largest array, as powers of two.
-_SMALL, _COMMONEST, _WORTH_SPEED, _WORTH_ALIGNING, _TYPICAL, _LARGEST = 6, 7, 14, 19, 22, 31
+_SMALL, _COMMONEST, _LARGE, _TYPICAL, _LARGEST = 6, 7, 19, 22, 31
 _WIDEST_MARGIN, _SHORT_AXIS, _FEW = 8, 8, 16
 _ROOM = 2**44  # bytes between two arrays
 
@@ -114,29 +114,28 @@ class Probes:
                 probe = self._at(lengths, self._in_order(order))
                 yield probe._replace(is_aligned=size > _SMALL and self._is_for_gpu)
 
-    def kinds(self, needs_all_sizes: bool) -> tuple[list[Draw], list[Draw]]:
+    def kinds(self) -> tuple[list[Draw], list[Draw]]:
         """The common kinds of launches, and the rare ones. The earlier matter more."""
         choose, plain, pairs = self._draw.choice, [FORTRAN, C], list(self._pairs())
-        smallest = 0 if needs_all_sizes else _WORTH_SPEED
 
         def large() -> Probe:
-            return self._drawn(self._in_order(choose(plain)), _WORTH_ALIGNING, evenness=0.7)
+            return self._drawn(self._in_order(choose(plain)), _LARGE, evenness=0.7)
 
         def of_any_shape() -> Probe:
-            return self._drawn(self._in_order(choose(plain)), smallest)
+            return self._drawn(self._in_order(choose(plain)))
 
         def aligned() -> Probe:  # Only large arrays repay a second program for that.
             return large()._replace(is_aligned=True)
 
-        def in_place() -> Probe:  # which general code is slow at, whatever the size
-            return self._drawn(self._in_order(choose(plain))._replace(same=choose(pairs)), 0)
+        def in_place() -> Probe:
+            return self._drawn(self._in_order(choose(plain))._replace(same=choose(pairs)))
 
         def strided() -> Probe:
-            return self._drawn(self._in_order(choose(_OTHER_ORDERS)), smallest)
+            return self._drawn(self._in_order(choose(_OTHER_ORDERS)))
 
         def mixed() -> Probe:
             orders = [choose(choose([plain, plain, _OTHER_ORDERS])) for _ in self._example.shapes]
-            return self._drawn(Probe(*self._example, tuple(orders)), smallest)
+            return self._drawn(Probe(*self._example, tuple(orders)))
 
         faster = [aligned] * self._is_for_gpu + [in_place] * bool(pairs)
         return [large, of_any_shape], [*faster, mixed, strided]
@@ -169,7 +168,7 @@ class Probes:
     def _in_order(self, order: Order) -> Probe:
         return Probe(*self._example, (order,) * len(self._example.shapes))
 
-    def _drawn(self, probe: Probe, smallest: int, evenness: float = 0) -> Probe:
+    def _drawn(self, probe: Probe, smallest: int = 0, evenness: float = 0) -> Probe:
         """The logarithm of any length is at least about `evenness` times that of another."""
         draw = self._draw
         size = draw.triangular(smallest, _LARGEST, max(smallest, _COMMONEST))

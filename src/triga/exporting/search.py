@@ -23,7 +23,7 @@ from triga.exporting.translations import Translations, kind_of
 
 # An analysis costs 1 of the budget, and a program much more. A larger kernel than usual gets less.
 BUDGET, _LEAST_BUDGET, _USUAL_STATEMENTS = 2400, 40, 40
-_BUDGET_FOR_SPEED = 400  # if every schedule gives the same bits
+_BUDGET_FOR_SPEED = 600  # if every schedule gives the same bits
 _BUDGET_IF_RARE = 250  # for one kind of launches
 _PROGRAM, _FUTILE_ANALYSIS = 10, 4
 _ENOUGH_IN_A_ROW = 400
@@ -83,7 +83,7 @@ class Search:
         spent = self._cover(family, probes, probes.likeliest(), _LEAST_BUDGET)
         most = BUDGET if family.may_regroup else _BUDGET_FOR_SPEED
         left = min(BUDGET * _USUAL_STATEMENTS / family.statements, most) - spent
-        common, rare = probes.kinds(needs_all_sizes=family.may_regroup)
+        common, rare = probes.kinds()
         for draw in (*common, *rare):
             allowed = left * 2 / 3 if draw in common else min(left / 2, _BUDGET_IF_RARE)
             left -= self._cover(family, probes, iter(draw, None), allowed)
