@@ -291,3 +291,15 @@ def test_a_flag_that_stops_stores(device):
         return found
 
     check(until_found, np.zeros(700))
+
+
+def test_a_scan_may_fill_a_small_temporary(device):
+    @tg.kernel
+    def short(a):
+        s, sums = 0.0, np.zeros(4)
+        for i in tg.parallel(4):
+            s += a[i]
+            sums[i] = s
+        return sums[1] + sums[3], np.cumsum(a[:9]).sum(), np.diff(np.cumsum(a[:5]))
+
+    check(short, whole_numbers(20, np.float64))

@@ -18,12 +18,12 @@ def prune(block: ir.Block, unwanted: Collection[object] = ()) -> ir.Block:
     needs: dict[object, list[object]] = defaultdict(list)
     pending: list[object] = list(block.yields)
     _scan(block, None, needs, pending)
-    pending = [root for root in pending if root not in unwanted]
     # In a part of a kernel, an array that was declared outside it may be read afterwards.
-    arrays = {node for node in needs if isinstance(node, ir.Buffer) and node.space == "private"}
-    pending += arrays - {
-        s.buffer for node in arrays for s in needs[node] if isinstance(s, ir.Declare)
-    }
+    for node, writes in needs.items():
+        is_private = isinstance(node, ir.Buffer) and node.space == "private"
+        if is_private and not any(isinstance(s, ir.Declare) for s in writes):
+            pending += writes
+    pending = [root for root in pending if root not in unwanted]
     live: set[object] = set()
     while pending:
         if (node := pending.pop()) not in live:

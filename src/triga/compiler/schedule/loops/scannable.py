@@ -120,19 +120,19 @@ def _obstacles(scan: ScanLoop, variant: Variant) -> Iterator[str]:
     loop, names = scan.loop, scan.names
     if not (scan.is_exact or loop.regroups):
         yield f"the running sum {names} would round differently, which only `tg.parallel` allows"
-    if any(value.type == F16 for value in scan.totals.carried) and {"add", "mul"} & {
-        *scan.operations
-    }:
+    has_halves = any(value.type == F16 for value in scan.totals.carried)
+    if has_halves and {"add", "mul"}.intersection(scan.operations):
         yield f"{names} is a float16, whose running total depends on the order"
     if not (loop.regroups or all(check.fault.implicit for check in ir.find(loop.body, ir.Check))):
         yield "the first turn to raise must win"
-    if any(s.buffer.space == "frame" for s in ir.accesses(loop.body)):
+    own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
+    shared = {s.buffer for s in ir.find(loop.body, ir.Store) if s.buffer.space == "private"} - own
+    if shared or any(s.buffer.space == "frame" for s in ir.accesses(loop.body)):
         yield "its turns share scratch memory"
     # The terms are read before any store, and before the checks that need the running values, which
     # may be what kept those reads in range. An index counts whether it is checked or not, so that
     # `checked=False` gets the same schedule.
     early, late = set(ir.walk(scan.totals.body)), dependents(loop.body, loop.carried)
-    own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
     writes: list[ir.Statement] = []
     is_guarded = False
     for s in ir.walk(loop.body):
