@@ -102,6 +102,7 @@ def test_algorithms_add_in_float32(compiled_device):
     assert_same_bits(algorithms.reduce(a), running[-1])
     uneven = np.float16([2048, *[1] * 6])
     assert algorithms.reduce(uneven) == algorithms.reduce(uneven, np.add) == 2054
+    assert algorithms.reduce(a, lambda x, y: x + y) == running[-1]
     assert algorithms.reduce(a, "max") == 2
     rows = a[:30_000].reshape(6, -1)
     assert_same_bits(algorithms.matmul(rows, rows.T), rows @ rows.T)

@@ -82,7 +82,7 @@ def _by_tree(op: Any, out: tg.Array, a: tg.Array) -> None:
     device = hardware.current()
     run = _SERIAL_RUN if device.is_serial else _PARALLEL_RUN
     tile = run * device.group_size
-    kind = total_type(out.dtype) if op in (np.add, np.multiply) else out.dtype
+    kind = total_type(out.dtype)
     totals = tg.empty(ceil_div(len(a), tile), kind), tg.empty(ceil_div(len(a), tile**2), kind)
     levels = ceil_div((len(a) - 1).bit_length(), tile.bit_length() - 1)
     fold_levels(out, a, totals, op, levels, run, device.group_size)
