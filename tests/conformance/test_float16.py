@@ -186,6 +186,24 @@ def test_sums_of_parallel_loops_do_not_stall(compiled_device):
     assert (total, *out, *columns) == (48_000, 16_000, 16_000, 16_000, 16_000)
 
 
+@pytest.mark.slow(but={"device": ["debug", "cpu"]})
+def test_a_reduction_is_rounded_once_however_it_is_spelled(device):
+    @tg.kernel
+    def totals(a):
+        up, down, product, nested = np.float16(2048), np.float16(-2048), np.float16(1), 0.0
+        for i in tg.parallel(len(a)):
+            up += a[i]
+            down = down - a[i] - a[i]
+            product = (1024.0 if i < 2 else 1 / 1024 if i < 4 else a[i]) * product
+            own = np.float16(2048)
+            for j in range(4):
+                own += a[j]
+            nested += own - 2048
+        return up, down, product, nested
+
+    assert totals(np.ones(6, np.float16)) == (2054, -2060, 1, 0)
+
+
 @pytest.mark.slow(but={"compiled_device": ["cpu"]})
 def test_range_loops_and_running_sums_round_at_each_step(compiled_device):
     @tg.kernel

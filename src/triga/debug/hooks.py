@@ -51,9 +51,28 @@ def binary(line: Line, operator: Operator, left: Any, right: Any) -> Any:
     return arithmetic.binary(operator, read(line, left), read(line, right))
 
 
-def augment(line: Line, operator: Operator, reduces: bool, old: Any, operand: Any) -> Any:
-    """`old += operand` and the like, which change an array in place."""
+def accumulate(line: Line, operator: Operator, variable: object, left: Any, right: Any) -> Any:
+    """One step of a parallel loop's reduction, which carries a float16 in float32."""
+    result, totals = binary(line, operator, left, right), running_memory.get().half_totals
+    if type(result) is not np.float16:
+        return result
+    rounded, exact = totals.get(variable, (None, None))
+    wide = (exact if x is rounded else np.float32(np.float16(x)) for x in (left, right))
+    exact = arithmetic.binary(operator, *wide)
+    totals[variable] = (rounded := np.float16(exact)), exact
+    return rounded
+
+
+def augment(
+    line: Line, operator: Operator, reduces: bool, variable: object, old: Any, operand: Any
+) -> Any:
+    """`old += operand` and the like, which change an array in place.
+
+    `variable` stands for the target if a parallel loop reduces into it, and is otherwise None.
+    """
     if not isinstance(old, np.ndarray):
+        if variable:
+            return accumulate(line, operator, variable, old, operand)
         return binary(line, operator, old, operand)
     whole = Indexer(line, "the array", reduces, old)
     whole.updated(..., operator, whole.load(...), operand)

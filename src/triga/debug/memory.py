@@ -112,6 +112,8 @@ class Memory:
         self.progress = 0  # Counts the events that could release a waiting loop.
         self.abandoned = False
         self.nan_was_offered = False  # By the `min` or `max` whose result is about to be stored.
+        # For each float16 reduction, what its variable was last given, and that before rounding.
+        self.half_totals: dict[object, tuple[np.float16, np.float32]] = {}
         self._offered_nan: set[int] = set()
         self._clock = 0
         self._shared: dict[int, Shared] = {}
@@ -185,6 +187,7 @@ class Memory:
         """Note the end of a parallel loop, which orders everything."""
         self._history.clear()
         self._offered_nan.clear()
+        self.half_totals.clear()
 
     def barrier(self, group: Actor) -> None:
         self.report_unset_read()

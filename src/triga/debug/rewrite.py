@@ -46,6 +46,7 @@ class _Rewriter(ast.NodeTransformer):
         self.mark_updates(definition, lambda target: isinstance(target, ast.Subscript))
         self.outer_names: set[str] = set()  # Assigned so far, but not in a closed parallel loop.
         self.carried_names: set[str] = set()  # Assigned there and in a parallel loop too.
+        self.reduced_names: set[str] = set()  # By the parallel loops around this place.
 
     def mark_updates(self, within: ast.AST, is_shared: Callable[[ast.expr], bool]) -> None:
         for node in ast.walk(within):
@@ -73,7 +74,7 @@ class _Rewriter(ast.NodeTransformer):
         reduces = operator in updates.FAMILIES
         if isinstance(target, ast.Name):
             old = self.visit(ast.copy_location(ast.Name(target.id, ast.Load()), target))
-            new = self.hook(node, hooks.augment, operator, reduces)(old, value)
+            new = self.hook(node, hooks.augment, operator, reduces, self.total(target))(old, value)
             return ast.copy_location(ast.Assign([target], new), node)
         if isinstance(target, ast.Subscript):
             name = ast.unparse(target.value)
@@ -114,9 +115,16 @@ class _Rewriter(ast.NodeTransformer):
         for name, number in updates.assigned_names(node.body).items():
             if name not in kept:
                 wipes += self.wipe(name, number, node.iter)
+        around, self.reduced_names = self.reduced_names, self.reduced_names | reductions
         node.body = [*wipes, *self.block(node.body)]
-        self.outer_names = outer_names
+        self.outer_names, self.reduced_names = outer_names, around
         return [node, *wipes]
+
+    def total(self, target: ast.expr | None) -> object:
+        """A key for a variable that a parallel loop reduces into, or None for any other target."""
+        if isinstance(target, ast.Name) and target.id in self.reduced_names:
+            return self.function.__code__, target.id
+        return None
 
     def wipe(self, name: str, assigned_on: int, at: ast.expr) -> list[ast.stmt]:
         if name in self.outer_names:
@@ -163,6 +171,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
+        if total := self.total(self.in_updates.get(node)):
+            return self.hook(node, hooks.accumulate, type(node.op), total)(node.left, node.right)
         return self.hook(node, hooks.binary, type(node.op))(node.left, node.right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
