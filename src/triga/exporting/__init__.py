@@ -14,7 +14,8 @@
 Python compiles a kernel anew whenever a launch needs other code. A library cannot, so its launches
 are foreseen. Each *probe* is analysed on formulas, just as a launch from Python is, and gives a
 list that serves every launch which passes the same guards, with the same bits. After those come a
-few *general* lists, which keep their checks and between them serve all launches.
+few *general* lists, which keep their checks and between them serve all launches. Only the grouping
+of a sum can tell them from Python's.
 """
 
 from __future__ import annotations
