@@ -25,8 +25,8 @@ from triga.exporting.translations import Translations, kind_of
 BUDGET, _LEAST_BUDGET, _USUAL_STATEMENTS = 2400, 40, 40
 _BUDGET_FOR_SPEED = 600  # if every schedule gives the same bits
 _BUDGET_IF_RARE = 250  # for one kind of launches
-_PROGRAM, _FUTILE_ANALYSIS = 10, 4
-_ENOUGH_IN_A_ROW = 400
+_PROGRAM = 10
+_SERVED_IN_A_ROW, _FUTILE_IN_A_ROW = 400, 30
 _REFUSALS = CompileError, DeviceError
 
 
@@ -90,16 +90,16 @@ class Search:
 
     def _cover(self, family: Family, probes: Probes, drawn: Iterable[Probe], allowed: float) -> int:
         """Gives what it has spent."""
-        spent = in_a_row = 0
+        spent = served = futile = 0
         for probe in drawn:
-            if spent >= allowed or in_a_row == _ENOUGH_IN_A_ROW:
+            if spent >= allowed or served == _SERVED_IN_A_ROW or futile == _FUTILE_IN_A_ROW:
                 break
-            in_a_row += 1
+            served += 1
             if not family.spec.fits(probe.shapes) or family.serving(probe):
                 continue
-            in_a_row, known = 0, len(family.sources)
-            is_useful = self._try(family, probes, probe)
-            spent += 1 + _PROGRAM * (len(family.sources) - known) if is_useful else _FUTILE_ANALYSIS
+            served, known = 0, len(family.sources)
+            futile = 0 if self._try(family, probes, probe) else futile + 1
+            spent += 1 + _PROGRAM * (len(family.sources) - known)
         return spent
 
     def _try(self, family: Family, probes: Probes, probe: Probe) -> bool:
