@@ -141,6 +141,11 @@ def test_as_numpy(case, compiled_device):
     assert_alike(actual, case(*operands_of(case)))
 
 
+def test_a_transform_of_a_short_slice():
+    m = np.random.default_rng(0).normal(size=(4, 50))
+    assert_alike(tg.kernel(lambda m: fft.fft2(m[:, :4]))(m), fft.fft2(m[:, :4]))
+
+
 def test_the_cross_product_of_plane_vectors():
     """NumPy had it until 2.5."""
     a, b = np.arange(10.0).reshape(5, 2), np.array([2.0, -3.0])

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from triga.language.arrays.axes import ravelled, removed, unravelled
-from triga.language.arrays.primitives import Array, Index, Number, fold, is_known, tabulate
+from triga.language.arrays.primitives import Array, Index, Number, fold, is_known, static, tabulate
 
 Rows: TypeAlias = Callable[[Number, Number], Number]  # from a row and a place in it to an element
 
@@ -63,7 +63,7 @@ def to_real(spectrum: Array, signal: Array) -> None:
 
 
 def _transformed(given: Rows, rows: Number, n: Number, dtype: Any) -> Rows:
-    if not (is_known(n) and n <= LONGEST_SUMMED):
+    if not (is_known(n) and static(n, "A length") <= LONGEST_SUMMED):
         return _of_any_length(given, rows, n, dtype)
 
     def element(index: Index) -> Number:
