@@ -49,6 +49,13 @@ def test_singular(compiled_device, index):
     fails(linalg.solve_triangular, np.triu(a), ONES, match=message)
 
 
+def test_a_subnormal_pivot_gives_no_wrong_factor():
+    a = 1e-307 * np.array([[0.1, 1], [0.05, 2]])
+    with tg.on("cpu"):
+        fails(linalg.lu_factor, a, match="singular: pivot 0 is zero")
+        fails(linalg.solve, a, a[:, 0], match="singular: pivot 0 is zero")
+
+
 @pytest.mark.slow_on_pocl
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize(("i", "j"), [(50, 50), (70, 45), (99, 3)])

@@ -53,6 +53,10 @@ class Host(Blas):
         packed, info = np.asfortranarray(panel), np.zeros(1, np.int32)
         stored = address_of(packed), len(packed)
         self.call("getrf", panel.dtype, *panel.shape, *stored, address_of(swaps), address_of(info))
+        # OpenBLAS does not divide by a subnormal pivot, and says nothing. So count it as zero.
+        for k in np.flatnonzero(abs(packed.diagonal()) < np.finfo(panel.dtype).tiny):
+            if packed[k + 1 :, k].any():
+                packed[k, k] = 0
         panel[...] = packed
 
     def swap_rows(self, a: Tile, swaps: Tile) -> None:
