@@ -10,12 +10,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import itertools
 import threading
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -33,34 +31,7 @@ if TYPE_CHECKING:
 SLOT_BYTES = 32 << 20
 _SLOTS = 3  # for one transfer: two with the threads, and one on the bus
 _LONG_BYTES = 4 * SLOT_BYTES  # a shorter transfer leaves the bus idle for much of its time
-_LONG_ROW_BYTES = 1024
 _SPIN_BYTES = 1 << 20  # a copy this small is over before a sleeping thread would wake
-
-
-def start_copy(target: HostArray, source: HostArray) -> Copying:
-    """Long rows of a large copy go past the cache, which they would only flush."""
-    is_plain = target.ndim in (1, 2) and target.dtype == source.dtype
-    if is_plain and target.nbytes > threads.PIECE_BYTES:
-        is_contiguous = target.strides[-1] == source.strides[-1] == target.itemsize
-        if is_contiguous and target.shape[-1] * target.itemsize >= _LONG_ROW_BYTES:
-            return Copying(target, source, _row_copier())
-    return Copying(target, source)
-
-
-@functools.cache
-def _row_copier() -> threads.Copier:
-    from triga.backends.cpu import toolchain
-
-    text = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
-    copy_rows = toolchain.current().load(text).triga_copy_rows
-    copy_rows.argtypes, copy_rows.restype = [ctypes.c_ssize_t] * 6, None
-
-    def copy(target: HostArray, source: HostArray) -> None:
-        to, from_ = np.atleast_2d(target, source)
-        places = to.ctypes.data, to.strides[0], from_.ctypes.data, from_.strides[0]
-        copy_rows(*places, len(to), to.shape[1] * to.itemsize)
-
-    return copy
 
 
 class Slot:
@@ -143,7 +114,7 @@ class Staging:
             for ahead, turn in itertools.zip_longest(turns, [None, *turns]):
                 if ahead:
                     slot = ahead.slot
-                    slot.copying = start_copy(slot.on_host(ahead.part), source[ahead.piece])
+                    slot.copying = Copying(slot.on_host(ahead.part), source[ahead.piece])
                 if turn:
                     turn.slot.settle()
                     self._send(turn.slot, turn.part)
@@ -154,7 +125,7 @@ class Staging:
                 self._receive(turn.slot, turn.part)
             refills = [None, *turns[_SLOTS:]]  # each goes to the slot of the turn before
             for turn, refill in itertools.zip_longest(turns, refills):
-                turn.slot.copying = start_copy(target[turn.piece], turn.slot.on_host(turn.part))
+                turn.slot.copying = Copying(target[turn.piece], turn.slot.on_host(turn.part))
                 if refill:
                     refill.slot.settle()
                     self._receive(refill.slot, refill.part)

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,7 +16,6 @@ from triga.backends.base import HostArray
 from triga.backends.host.placement import own_cores
 
 Piece = tuple[slice, ...]
-Copier = Callable[[HostArray, HostArray], None]
 
 PIECE_BYTES = 4 << 20
 COPY_THREADS = 16  # more than this only queue up for the memory bus
@@ -41,14 +40,10 @@ def pieces(shape: Sequence[int], itemsize: int, limit: int) -> Iterator[Piece]:
             yield slice(start, min(start + rows, shape[0])), *rest
 
 
-def assign(target: HostArray, source: HostArray) -> None:
-    np.copyto(target, source, "unsafe")
-
-
 def copy(target: HostArray, source: HostArray) -> None:
     """`target[...] = source`, for arrays of one shape that do not overlap."""
     if target.nbytes <= PIECE_BYTES:
-        assign(target, source)
+        np.copyto(target, source, "unsafe")
     else:
         Copying(target, source).wait()
 
@@ -56,8 +51,7 @@ def copy(target: HostArray, source: HostArray) -> None:
 class Copying:
     """A copy that is under way on many threads. Only its last piece wakes the caller."""
 
-    def __init__(self, target: HostArray, source: HostArray, copy_piece: Copier = assign) -> None:
-        self._copy_piece = copy_piece
+    def __init__(self, target: HostArray, source: HostArray) -> None:
         parts = [(target[p], source[p]) for p in pieces(target.shape, target.itemsize, PIECE_BYTES)]
         self._left = iter(reversed(range(len(parts))))
         self._error: Exception | None = None
@@ -76,7 +70,7 @@ class Copying:
 
     def _copy(self, target: HostArray, source: HostArray) -> None:
         try:
-            self._copy_piece(target, source)
+            np.copyto(target, source, "unsafe")
         except Exception as error:
             self._error = error
         if next(self._left) == 0:
