@@ -38,10 +38,10 @@ def test_cholesky_by_whole_columns(kind, overwrite):
 def test_the_host_clears_the_upper_triangle_only_after_some_columns_are_done():
     with tg.trace() as t:
         linalg.cholesky(positive(96), 16, overwrite=True)
-    third = [task for task in t.tasks if task.name == "factor_column"][2]
+    second = [task for task in t.tasks if task.name == "factor_column"][1]
     clears = [task for task in t.tasks if task.name == "clear"]
     assert len(clears) == 15
-    assert min(task.start for task in clears) > third.start
+    assert min(task.start for task in clears) > second.start
 
 
 @pytest.mark.parametrize("transposed", [False, True])

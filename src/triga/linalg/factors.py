@@ -16,7 +16,7 @@ Variant: TypeAlias = Literal["right-looking", "left-looking", "bordered"]
 
 # The upper triangle is zeroed once this share of the columns is done. Sooner, that would take the
 # host's memory bandwidth from the uploads, for which the devices are waiting.
-CLEARING_POINT = 0.4
+CLEARING_POINT = 0.3
 PANEL_SHARE = 0.6  # of the cache; the rest is for the columns that stream past the panel
 
 
