@@ -123,7 +123,7 @@ class Steps:
         )
         if moved is not body:
             self.name = f"reshape by {[what for _, what, _ in remarks]}"
-            self.analysis = analysis.of_reshaped(moved)
+            self.analysis = analysis.of_reshaped(moved, target)
             yield self.runner(partial(Machine.run, block=moved))
         return moved
 

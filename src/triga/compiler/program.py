@@ -135,7 +135,9 @@ class Program:
         self, analysis: Analysis, unseen: Mapping[ir.Value, int] | None = None
     ) -> list[StageCall | StageLoop]:
         """`unseen` has the inputs that the analysis did without. It may count a CPU's chunks."""
-        analysis = analysis.of_reshaped(self._reshaped) if self._reshaped else analysis
+        analysis = (
+            analysis.of_reshaped(self._reshaped, self._target) if self._reshaped else analysis
+        )
         inputs, numbers = {**analysis.inputs, **(unseen or {})}, itertools.count()
 
         def of(steps: Sequence[Stage | Repeat]) -> Iterator[StageCall | StageLoop]:

@@ -143,7 +143,7 @@ class Specialisation(Translated):
         body, remarks = reshaper.reshape(analysis.inputs, choices)
         reshaped = None if body is reshaper.body else body
         if reshaped:
-            analysis = analysis.of_reshaped(reshaped)
+            analysis = analysis.of_reshaped(reshaped, target)
             variant = variant._replace(open_ended=analysis.variant.open_ended)
         if (key := (body, variant)) not in self._programs:
             lowered = pipeline.run(pipeline.lowering(variant, options, target), body)

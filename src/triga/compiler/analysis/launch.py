@@ -23,13 +23,13 @@ from triga.compiler.analysis.ranges import Estimate, Interval
 from triga.compiler.analysis.scalars import exact_values, rough_values
 from triga.compiler.analysis.transactions import Transaction, find_transactions
 from triga.compiler.analysis.updates import Update, find_updates
-from triga.compiler.analysis.walk import Extent, Touch, Walk
+from triga.compiler.analysis.walk import Compound, Extent, Guards, Touch, Walk
 from triga.compiler.analysis.watches import Watch
 from triga.compiler.analysis.windows import require_whole_windows
 from triga.compiler.frontend.translate import Translation
 from triga.compiler.ir import nodes as ir
 from triga.compiler.ir.types import F16, F32, component
-from triga.compiler.signature import Layout, Triple
+from triga.compiler.signature import Layout, Target, Triple
 
 Box: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -95,13 +95,21 @@ class Analysis:
         inputs = dict(zip(self.inputs, inputs, strict=True))
         return Analysis(reads, writes, self.variant, extents, inputs, work)
 
-    def of_reshaped(self, body: ir.Block) -> Analysis:
+    def of_reshaped(self, body: ir.Block, target: Target) -> Analysis:
         """With the extents of the regions that moves have made of the kernel's own."""
-        found = {region.id: e for region, e in Walk(body, self.inputs, {}).extents.items()}
+        walk = (_GridWalk if target.has_groups else Walk)(body, self.inputs, {})
+        found = {region.id: extent for region, extent in walk.extents.items()}
         found |= {loop: sums.extent for sums in self.variant.widened for loop in sums.loops}
         open_ended = frozenset(id for id, extent in found.items() if not extent.is_exact)
         variant = self.variant._replace(open_ended=open_ended)
         return replace(self, variant=variant, extents=found)
+
+
+class _GridWalk(Walk):
+    """A GPU's grid does not depend on what its groups do, and a tile's edges would leave guards."""
+
+    def _within(self, owner: Compound, block: ir.Block, guards: Guards) -> int | None:
+        return 0 if isinstance(owner, ir.Groups) else super()._within(owner, block, guards)
 
 
 class Analyser:
