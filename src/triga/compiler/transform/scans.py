@@ -27,7 +27,8 @@ def find_scan(loop: ir.Loop | ir.Parallel) -> Scan | None:
     checks = ir.find(loop.body, ir.Check)
     idle = {s for s in checks if s.fault.is_overflow and isinstance(loop, ir.Parallel)}
     running = [v for v in loop.carried if _is_read(loop, v, idle) and not _is_key(loop, v)]
-    writes = ir.find(loop.body, ir.Store, ir.Atomic)
+    own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
+    writes = [s for s in ir.find(loop.body, ir.Store, ir.Atomic) if s.buffer not in own]
     totals = _keeping(loop, running, {*writes, *dependents(loop.body, loop.carried) & {*checks}})
     if not running or totals is None or len(totals.carried) > len(running):
         return None

@@ -126,8 +126,9 @@ def _obstacles(scan: ScanLoop, variant: Variant) -> Iterator[str]:
     if not (loop.regroups or all(check.fault.implicit for check in ir.find(loop.body, ir.Check))):
         yield "the first turn to raise must win"
     own = {s.buffer for s in ir.find(loop.body, ir.Declare)}
-    shared = {s.buffer for s in ir.find(loop.body, ir.Store) if s.buffer.space == "private"} - own
-    if shared or any(s.buffer.space == "frame" for s in ir.accesses(loop.body)):
+    written = {s.buffer for s in ir.find(loop.body, ir.Store, ir.Atomic)} - own
+    is_shared = any(buffer.space == "private" for buffer in written)
+    if is_shared or any(s.buffer.space == "frame" for s in ir.accesses(loop.body)):
         yield "its turns share scratch memory"
     # The terms are read before any store, and before the checks that need the running values, which
     # may be what kept those reads in range. An index counts whether it is checked or not, so that
