@@ -40,7 +40,7 @@ class Band(NamedTuple):
 
 
 def heaviest_column(a: Matrix) -> float:
-    """At least the 1-norm, and at most √2 times it. It is NaN or infinite if any element is."""
+    """Between the 1-norm and √2 times it. It is infinite if an element is not finite."""
     with operands.where_it_lies(a):
         return float(_heaviest_column(a))
 
@@ -52,7 +52,14 @@ def is_finite(a: Matrix) -> bool:
 
 @tg.kernel(checked=False)
 def _heaviest_column(a: NDArray[Any]) -> Any:
-    return (np.abs(a.real) + np.abs(a.imag)).sum(axis=0).max()
+    """In loops, since a kernel with temporaries takes longer to launch."""
+    heaviest = zero = abs(a.dtype.type(0))
+    for j in tg.parallel(a.shape[1]):
+        total = zero
+        for i in range(len(a)):
+            total += abs(a[i, j].real) + abs(a[i, j].imag)
+        heaviest = max(heaviest, total if total < np.inf else zero + np.inf)
+    return heaviest
 
 
 @tg.kernel(checked=False)

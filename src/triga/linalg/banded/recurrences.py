@@ -72,10 +72,12 @@ class Sides(NamedTuple):
     lanes: tg.Const  # how many columns x has
 
     def read(self, i: int) -> Row:
-        return Row(self.x[i, : self.lanes].copy(), 0.0 if self.bounds is None else self.bounds[i])
+        values = np.array([self.x[i, lane] for lane in range(self.lanes)])
+        return Row(values, 0.0 if self.bounds is None else self.bounds[i])
 
     def write(self, i: int, row: Row) -> None:
-        self.x[i, : self.lanes] = row.values
+        for lane in tuple(range(self.lanes)):
+            self.x[i, lane] = row.values[lane]
         if self.bounds is not None:
             self.bounds[i] = row.bound
 
