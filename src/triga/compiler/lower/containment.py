@@ -19,9 +19,9 @@ from triga.compiler.ir.types import BOOL
 from triga.compiler.lower.marks import spell_out_marks
 
 
-def contain_failures(block: ir.Block, ok_at_first: ir.Value) -> ir.Block:
+def contain_failures(block: ir.Block, ok_at_first: ir.Value, splits_branches: bool) -> ir.Block:
     block = spell_out_marks(block)  # as an item that has failed must leave none
-    container = _Container(can_fail=bool(ir.find(block, ir.Check)))
+    container = _Container(bool(ir.find(block, ir.Check)), splits_branches)
     container.build.declare(container.flag)
     container.set_ok(ok_at_first)
     return container.run(block)
@@ -41,8 +41,9 @@ def _is_plain(s: ir.Statement) -> bool:
 
 
 class _Container(Rewriter):
-    def __init__(self, can_fail: bool) -> None:
+    def __init__(self, can_fail: bool, splits_branches: bool) -> None:
         super().__init__()
+        self.splits_branches = splits_branches
         self.can_fail = can_fail  # or else all the flags stay as they began, and agree
         self.flag = ir.Buffer("ok", "private", BOOL, 1)
 
@@ -92,8 +93,31 @@ class _Container(Rewriter):
             self.set_ok(build.op("and", ok, condition))
             return ()
         if isinstance(s, ir.If) and synchronises(s):
-            return copy(replace(s, condition=self.still(self.value(s.condition), together=True)))
+            condition = self.still(self.value(s.condition), together=True)
+            if self.splits_branches:
+                return self._side_after_side(s, condition)
+            return copy(replace(s, condition=condition))
         return copy(s)
+
+    def _side_after_side(self, branch: ir.If, condition: ir.Value) -> Values:
+        """Each side becomes a branch of its own that ends with a barrier, and one stands between.
+
+        After a barrier that a group may skip, PoCL can otherwise send all items the way of the
+        first. And where both sides have barriers, it can lose the stores of one.
+        """
+        build, zeros = self.build, [ir.constant(0, result.type) for result in branch.results]
+
+        def closed(side: ir.Block) -> Values:
+            yields = self.inline(side)
+            build.barrier()
+            return yields
+
+        yes = build.if_(condition, lambda: closed(branch.then), lambda: zeros)
+        if not (branch.otherwise.statements or branch.results):
+            return yes
+        build.barrier()
+        no = build.if_(build.op("not", condition), lambda: closed(branch.otherwise), lambda: zeros)
+        return [build.op("select", condition, *pair) for pair in zip(yes, no, strict=True)]
 
     def rewrite_loop(self, loop: ir.Loop) -> Values:
         build, together, initial = self.build, synchronises(loop), self.values(loop.initial)

@@ -104,7 +104,7 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
         copy.inline(stage.body)
         copy.build.at = region.at
         if isinstance(region, ir.Groups):
-            stage.branch(copy, lambda one: _groups(copy, schedule.of_version(one), target))
+            stage.branch(copy, lambda one: _groups(copy, schedule.of_version(one)))
         else:
             totals = stage.branch(
                 copy, lambda one: _Grid(copy, schedule.of_version(one), collectives).emit()
@@ -114,14 +114,14 @@ def code(schedule: Schedule, target: Target) -> ir.Block:
     body = copy.build.draft.close()
     may_return = target.runs_items_together and not ir.find(body, ir.Check)
     if not may_return and any(map(synchronises, body.statements)):
-        body = contain_failures(body, CLEAN)
+        body = contain_failures(body, CLEAN, splits_branches=not target.runs_items_together)
     elif body.statements:
         gate = ir.Check(CLEAN, ir.EARLIER_FAULT, (), at=body.statements[0].at)
         body = ir.Block((gate, *body.statements))
     return collectives.expand(body)
 
 
-def _groups(copy: Rewriter, schedule: Schedule, target: Target) -> Values:
+def _groups(copy: Rewriter, schedule: Schedule) -> Values:
     build, region = copy.build, schedule.nest.stage.region
     assert isinstance(region, ir.Groups)
     counts = copy.values(region.counts)
@@ -141,14 +141,7 @@ def _groups(copy: Rewriter, schedule: Schedule, target: Target) -> Values:
     tests = (build.op("lt", ids[d], counts[d]) for d in range(3) if counts[d] is not grid[d])
     is_exact = not (schedule.nest.is_open_ended or schedule.nest.stage.may_be_skipped)
     is_wanted = ir.TRUE if is_exact else build.all(tests)
-
-    def run_once() -> None:
-        run_group(ids)
-        # After a barrier that a group may skip, PoCL can send all items the way of the first one.
-        if is_wanted is not ir.TRUE and not target.runs_items_together and synchronises(region):
-            build.barrier()
-
-    return build.if_(is_wanted, run_once)
+    return build.if_(is_wanted, lambda: run_group(ids))
 
 
 def _serial(copy: Rewriter, stage: Stage, size: int, collectives: Collectives) -> None:
