@@ -110,10 +110,17 @@ def flux(patch: Patch, axis: int, j: int, i: int, sides: Faces, method: Method) 
 
 
 def update(
-    patch: Patch, axis: int, j: int, i: int, through: Fluxes, sags: Sags, method: Method
+    patch: Patch,
+    axis: int,
+    j: int,
+    i: int,
+    old: Conserved,
+    through: Fluxes,
+    sags: Sags,
+    method: Method,
 ) -> Conserved:
     """Writes a cell's new state, and returns it in the sweep's units."""
-    old, ratio, units = read(patch, axis, j, i, is_inside=True), patch.ratio[()], patch.units
+    ratio, units = patch.ratio[()], patch.units
     cell = updated(old, *through, ratio)
     if patch.pull is not None:
         gain = ratio * patch.pull[i if axis == X else j]
@@ -163,6 +170,7 @@ def sweep_x(
 def sweep_stretch(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[Method]) -> None:
     u, span, n = patch.u, tg.local_size(0), tg.local_id(0)
     j, i = GHOSTS + tg.group_id(1), tg.group_id(0) * (span - 2 * GHOSTS) + n
+    cells = tg.local_array((4, 1, span), u.dtype)  # to spare both registers and a second read
     states = tg.local_array((4, 1, span), u.dtype)
     high_faces = tg.local_array((4, 1, span), u.dtype)
     fluxes = states  # which are spent by then
@@ -171,6 +179,7 @@ def sweep_stretch(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[M
     cell = read(patch, X, j, i) if i < end + GHOSTS else BACKGROUND
     q, volume = primitives(cell, method.gas)
     store(states, X, 0, n, q)
+    store(cells, X, 0, n, cell)
     tg.barrier()
 
     low, sags = q, (1.0, 1.0)
@@ -189,7 +198,7 @@ def sweep_stretch(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[M
     speed = 0.0
     if 2 <= n < span - 2 and i < end:
         through = Conserved(*load(fluxes, X, 0, n)), Conserved(*load(fluxes, X, 0, n + 1))
-        cell = update(patch, X, j, i, through, sags, method)
+        cell = update(patch, X, j, i, Conserved(*load(cells, X, 0, n)), through, sags, method)
         if gauging:
             speed = signal_speed(cell, method.gas)
     if gauging:
@@ -198,11 +207,14 @@ def sweep_stretch(patch: Patch, speeds: Array, gauging: bool, method: tg.Const[M
             speeds[j, tg.group_id(0)] = fastest
 
 
-@tg.kernel(group_size=128)
+@tg.kernel(group_size=128, max_registers=128)
 def sweep_y(
     patch: Patch, method: tg.Const[Method], rows: tg.Const[int], grid: Grid | None = None
 ) -> None:
-    """An item takes some rows of a column. Each stage runs a row behind the one before it."""
+    """An item takes some rows of a column. Each stage runs a row behind the one before it.
+
+    The cells that it needs next are read just before the Riemann solver, which hides the wait.
+    """
     if grid is not None:
         grid.exchange(patch.u, axes=0, corners=False)
     u, gas, end = patch.u, method.gas, interior(patch.u, Y)
@@ -213,13 +225,14 @@ def sweep_y(
         stop, ahead = min(first + rows, end), read(patch, Y, first, i)
         for j in range(first - 1, stop + 1):
             above, volume_above = primitives(ahead, gas)
-            ahead = read(patch, Y, min(j + 2, stop + 1), i)  # a turn early, which hides the wait
             sags = sags_around(patch, (below, q, above), method)
             low, high = faces(patch, Y, j, i, (below, q, above), volume, sags, method)
+            ahead = read(patch, Y, min(j + 2, stop + 1), i)
             if j >= first:
+                old = read(patch, Y, j - 1, i, is_inside=True)
                 outflow = flux(patch, Y, j, i, (left, low), method)
                 if j > first:
-                    update(patch, Y, j - 1, i, (inflow, outflow), sags_below, method)
+                    update(patch, Y, j - 1, i, old, (inflow, outflow), sags_below, method)
                 inflow = outflow
             below, q, volume, left, sags_below = q, above, volume_above, high, sags
 
