@@ -80,6 +80,25 @@ def test_gradients(compiled_device):
         np.testing.assert_allclose(actual, expected, rtol=4e-3, atol=3e-7)
 
 
+def gathered(x, index):
+    return (x[index] * np.float16(0.5)).sum()
+
+
+def read_in_each_turn(x, index):
+    total, scale = 0.0, x[0]
+    for turn in range(len(index)):
+        total = 0.5 * float(x[index[turn]]) + 0 * float(scale * scale) + total * (turn > 0)
+    return total
+
+
+@pytest.mark.slow(but={"compiled_device": ["cpu"]})
+@pytest.mark.parametrize("function", [gathered, read_in_each_turn])
+def test_a_gradient_of_many_terms_does_not_stall(compiled_device, function):
+    slopes = tg.grad(function)(np.ones(3, np.float16), np.arange(30_000) % 3)
+    assert slopes.dtype == np.float16
+    assert slopes.tolist() == [5000] * 3
+
+
 def test_a_slope_is_finite_where_its_steps_would_not_be():
     slope = tg.grad(lambda x, y: x / y, 1)(np.float16(2**-24), np.float16(2**-17))
     assert slope == -1024

@@ -4,7 +4,8 @@ The cotangent of a value is a sum of other values, and that of an array is its *
 to the shadow. A store takes the element's cotangent and leaves zero, since what it overwrote had no
 part in anything later. That is all that overwriting needs here: the tape sees to the rest.
 
-Additions to shadows are written as atomics, for `gathers` to find.
+Additions to shadows are written as atomics, for `gathers` to find. The cotangent of a float16 is a
+float32, since it may be a sum of more terms than a float16 can count.
 """
 
 from __future__ import annotations
@@ -26,8 +27,13 @@ from triga.compiler.ir.builder import Builder, Draft, Values
 from triga.compiler.ir.folding import is_op
 from triga.compiler.ir.marks import Mark
 from triga.compiler.ir.rewriter import NOWHERE, Rewriter
+from triga.compiler.ir.types import for_totals
 
 Bars = dict[ir.Value, ir.Value]  # the cotangents so far
+
+
+def _no_bar(value: ir.Value) -> ir.Constant:
+    return ir.constant(0, for_totals(value.type))
 
 
 class Reversal:
@@ -43,7 +49,11 @@ class Reversal:
     ) -> None:
         self.region, self.active, self.spacings = region, region.active, spacings
         self.build, self.savings = Builder(NOWHERE), Savings(region)
-        self.shadows = {b: replace(b, name="shadow") for b in region.writes if b in self.active}
+        self.shadows = {
+            b: replace(b, name="shadow", type=for_totals(b.type))
+            for b in region.writes
+            if b in self.active
+        }
         self._deaths: dict[ir.Statement, list[tuple[ir.Buffer, Values]]] = defaultdict(list)
         self._plan_shadows(mark, bounds)
         tape, lasting = Tape(self.savings, self.build, region.root), list[ir.Value]()
@@ -107,10 +117,10 @@ class Reversal:
                     self._make_shadow(self.shadows[buffer], [*map(tape.recall, lengths)])
                 if self.active.involves(s):
                     self._transpose(tape, s, bars)
-        return [bars.get(value) or zero(value) for value in wanted]
+        return [bars.get(value) or _no_bar(value) for value in wanted]
 
     def _add(self, bars: Bars, value: ir.Value, bar: ir.Value) -> None:
-        if value in self.active and bar is not zero(value):
+        if value in self.active and bar is not _no_bar(value):
             bars[value] = self.build.op("add", bars[value], bar) if value in bars else bar
 
     def _make_shadow(self, shadow: ir.Buffer, lengths: Values) -> None:
@@ -171,7 +181,7 @@ class Reversal:
         """A sum has the same cotangent in every turn. Those of other carried values are carried."""
         build, outer = self.build, self._outer_values(loop)
         ends = {
-            n: bars.get(result) or zero(result)
+            n: bars.get(result) or _no_bar(result)
             for n, result in enumerate(loop.results)
             if loop.carried[n] in self.active
         }
@@ -197,7 +207,7 @@ class Reversal:
             return build.for_(build.op("sub", stop, 1), build.op("sub", first, 1), -1, state, step)
 
         counts = [*map(tape.recall, turns_of(loop).values())]
-        state: Values = [*(ends[n] for n in moving), *map(zero, outer)]
+        state: Values = [*(ends[n] for n in moving), *map(_no_bar, outer)]
         if isinstance(loop, ir.Loop) and loop.id in self.spacings:
             checkpoints = Checkpoints(tape, loop, self.spacings[loop.id], counts[0])
             state = checkpoints.reverse(self.sweep, backwards, state)

@@ -223,14 +223,14 @@ def share(
 ) -> ir.Value:
     """The rule for one operand. `fetch` gives the value of an operand, or of the operation."""
     # The steps of a long rule would overflow a float16, or round it too often.
-    is_widened = op.type == F16 and OPERATIONS[op.name].cost > CHEAP
+    is_widened = transposed or (op.type == F16 and OPERATIONS[op.name].cost > CHEAP)
 
     def lazily(value: ir.Value, fetch: Callable[[ir.Value], ir.Value] = fetch) -> Number:
-        if is_widened:
+        if is_widened and value.type == F16:
             return Number(build, F32, lambda: build.cast(fetch(value), F32))
         return Number(build, value.type, lambda: fetch(value))
 
     rule = (_TRANSPOSES if transposed else RULES)[op.name][position]
     assert rule is not None
     result = rule(lazily(derivative, lambda given: given), *map(lazily, (op, *op.args))).value
-    return build.cast(result, F16) if is_widened else result
+    return build.cast(result, F16) if is_widened and not transposed else result

@@ -23,7 +23,7 @@ from triga.compiler.frontend.values import (
     number,
 )
 from triga.compiler.ir import nodes as ir
-from triga.compiler.ir.types import Type
+from triga.compiler.ir.types import Type, for_totals
 from triga.language import derivatives as words
 
 
@@ -143,7 +143,7 @@ class Border:
         context, type = self._context, float_type(leaf)
         shape = storage.settled(context, broadcasting.shape_of(leaf))
         assert type is not None
-        copy, shadow = (storage.new_temporary(context, shape, type) for _ in range(2))
+        copy, shadow = (storage.new_temporary(context, shape, t) for t in (type, for_totals(type)))
 
         def element(index: views.Index) -> ir.Value:
             value = _element(context, leaf, index)
@@ -160,7 +160,8 @@ class Border:
 
     def _fill(self, view: View, element: Callable[[views.Index], ir.Value]) -> None:
         def store(index: views.Index, _: object = None) -> None:
-            self._context.build.store(view.buffer, index, element(index))
+            build = self._context.build
+            build.store(view.buffer, index, build.cast(element(index), view.dtype))
 
         self._context.build.allocate(view.buffer, view.shape)
         if (lengths := storage.unrolled_shape(self._context, view.shape)) is None:
@@ -176,8 +177,15 @@ class Border:
 
     def read(self, crossed: Any) -> Any:
         """The cotangents of what has crossed, with None for its other parts."""
-        rest = iter(self._leaves)
-        return mapped(self._context, lambda x: float_type(x) and self._like(*next(rest)), crossed)
+        rest = (self._like(leaf, self._rounded(leaf, shadow)) for leaf, shadow in self._leaves)
+        return mapped(self._context, lambda x: float_type(x) and next(rest), crossed)
+
+    def _rounded(self, leaf: Any, shadow: View) -> View:
+        if (type := float_type(leaf)) is None or type == shadow.dtype:
+            return shadow
+        narrow = storage.new_temporary(self._context, shadow.shape, type)
+        self._fill(narrow, lambda index: self._context.build.load(shadow.buffer, *index))
+        return narrow
 
     def reloaded(self, crossed: Any) -> Any:
         """What has crossed, with its numbers loaded here."""
