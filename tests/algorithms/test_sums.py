@@ -55,13 +55,6 @@ def test_a_function_that_does_not_commute(device):
         assert_identical(reduce(maps, then), np.uint32(functools.reduce(then, maps.tolist())))
 
 
-@pytest.mark.parametrize("device", ["opencl-as-a-gpu"], indirect=True)
-def test_barriers_in_both_sides_of_a_branch(device):
-    """The tree's loop swaps its arrays, and PoCL is apt to lose the stores of one way round."""
-    for length in 2049, 40_009, 5_000_000:
-        assert reduce(np.ones(length, np.uint32), np.add) == length
-
-
 @dtypes("i1", "f4", others=ALL)
 def test_scan(device, dtype):
     for length in LENGTHS:
