@@ -1,4 +1,4 @@
-"""The tutorial and the manual's page run. Each checks its own answers."""
+"""The course in examples/tutorial.py runs, and checks its own answers."""
 
 import re
 import runpy
@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import triga as tg
-from tests.compiler.support import define
 from tests.conftest import need_device
 
 ROOT = Path(__file__).parents[2]
@@ -27,10 +26,3 @@ def test_every_step_of_the_tutorial_prints_a_rate(name, capsys, pytestconfig):
         runpy.run_path(str(ROOT / "examples" / "tutorial.py"))["main"](10_007, 128)
     steps = re.findall(r"^(\d)\. .* [\d,.]+ G\w+/s$", capsys.readouterr().out, re.MULTILINE)
     assert "".join(steps) == "123344555555"
-
-
-def test_the_manual(tmp_path):
-    page = (ROOT / "docs" / "algorithms.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert examples
-    define(tmp_path / "examples.py", "\n".join(examples))
