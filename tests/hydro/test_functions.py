@@ -1,5 +1,6 @@
 """Inflows and sources that are the user's functions, against known solutions."""
 
+import collections
 import math
 import runpy
 from pathlib import Path
@@ -16,6 +17,7 @@ from triga.hydro.problems import TORUS
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TUBE = {"nx": 64, "ny": 2, "dx": 1 / 64, "boundary_right": "outflow"}
 DTYPES = ["float64", pytest.param("float32", marks=pytest.mark.slow)]
+Jumbled = collections.namedtuple("Jumbled", "density pressure vx vy")
 
 # Each function costs a compilation, so most tests turn the knobs of one inflow and of one source.
 KNOBS = {"ripple": 0, "start": 1, "stop": 2, "speed": 3, "pressure": 4}
@@ -62,6 +64,17 @@ def test_a_jet_that_starts_late_is_foreseen():
     gas.advance(until=3.005)
     assert gas.totals()[0] * 32 == pytest.approx(1e-3 + 100 * 0.005, abs=0.4 / 64)  # half a step's
     assert 0.005 * 100 * 64 / 0.8 < gas.nstep < 120
+
+
+@pytest.mark.parametrize("start", [0.1, 0.27, 0.9])
+def test_a_pulse_in_cold_gas_is_not_stepped_over(start):
+    turn(start=start, stop=start + 0.03, speed=3, pressure=0.01, heating=5)
+    gas = Simulation((1e-3, 0, 0, 1e-12), inflow_left=wind, **TUBE | {"nx": 512})
+    gas.advance(until=1)
+    assert gas.totals()[0] * 32 == pytest.approx(8e-3 + 3 * 0.03, abs=0.8 / 64)  # a step's
+    gas = Simulation((1, 0, 0, 1e-12), nx=2, ny=2, dx=0.01, source=bath)
+    gas.advance(until=1)
+    np.testing.assert_allclose(gas.pressure, 5 * 0.03, rtol=1e-4)
 
 
 def test_a_jet_that_is_turned_up_in_the_middle_of_a_pair_of_steps():
@@ -113,7 +126,7 @@ def test_cooling_of_any_stiffness(rate, dtype):
     for t in (1 / rate, 4 / rate, min(1e4 / rate, 10)):
         gas.advance(until=t)
         np.testing.assert_allclose(gas.pressure, 0.01 + 0.99 * math.exp(-rate * t), rtol=1e-4)
-    assert gas.nstep < 150
+    assert gas.nstep < 350  # each advance may take a hundred
 
 
 def test_heating_that_starts_late_in_gas_with_no_heat():
@@ -181,6 +194,9 @@ def test_a_source_that_cannot_be_followed(values, complaint):
         ({"inflow_up": wind, **TORUS}, "boundary_up is periodic"),
         ({"source": lambda x: 0}, r"function of \(x, y, t, gas\)"),
         ({"source": lambda x, y, t: (0, 0, 0, 1, 1)}, "it gave 5 numbers"),
+        ({"inflow_up": lambda x, y, t: {"rho": 1}}, "a dict must have the keys .'density'"),
+        ({"inflow_up": lambda x, y, t: Jumbled(1, 1, 0, 0)}, "has pressure out of place"),
+        ({"inflow_up": Jumbled(1, 1, 0, 1)}, "has pressure out of place"),
         ({"source": 3}, "must be a Python function"),
         ({"boundary_up": wind}, "only inflow_left, "),
         ({"dtmax": 0}, "must be positive"),
@@ -189,6 +205,20 @@ def test_a_source_that_cannot_be_followed(values, complaint):
 def test_bad_functions(settings, complaint):
     with pytest.raises(ValueError, match=complaint):
         Simulation((1, 0, 0, 1), **settings)
+
+
+@pytest.mark.slow
+def test_dicts_go_by_their_keys():
+    def stream(x, y, t):
+        return {"dye": 1, "pressure": 1, "velocity_y": 0, "velocity_x": 5, "density": 2}
+
+    def heating(x, y, t):
+        return {"energy": 0.25, "mass": 0, "momentum_x": 0, "momentum_y": 0}
+
+    gas = Simulation((2, 5, 0, 1), inflow_left=stream, source=heating, tracers="dye", **TUBE)
+    gas.advance(until=0.1)
+    assert gas.tracers["dye"].mean() == pytest.approx(0.5, rel=2e-3)
+    assert gas.pressure[0, -1] == pytest.approx(1 + 0.4 * 0.25 * 0.1)
 
 
 def test_a_refusal_says_what_a_function_should_give():

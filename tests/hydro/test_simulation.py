@@ -158,6 +158,12 @@ def test_a_bad_change_changes_nothing(monkeypatch, changes, complaint):
     np.testing.assert_array_equal(state(gas), state(untouched))
 
 
+@pytest.mark.parametrize("name", ["gamma", "source", "rho", "t"])
+def test_no_assignment_is_lost(name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(Simulation(ripple, nx=9, ny=8), name, 2)
+
+
 def test_plot(tmp_path):
     gas = Simulation(ripple, nx=30, ny=20, dx=0.1)
     figure = gas.plot("velocity_x")

@@ -70,6 +70,11 @@ def foreseen(length: float, steps: int, clock: Clock, pace: Pace, forcing: Forci
     span, left = steps * length, max(clock.until[()] - t, 0.0)
     if pace.lands or left == 0:  # a little beyond, or rounding could leave a sliver for a new pair
         span = min(span, 1.001 * left)
+    if pace.lands and forcing.source is not None and length > 0:
+        # Cold gas at rest would cover the run in one step, and miss what the source does. It gets
+        # a hundred, and the limit fades until a gas that needs four steps is left alone.
+        until = clock.until[()]
+        span = min(span, steps * until / 100 * (1 + until / length) ** 2)
     least = span
     for inflow in forcing.inflows:
         least = min(least, inflows.safe_span(inflow, t, span, reach))

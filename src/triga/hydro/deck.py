@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from triga.hydro import namelist
-from triga.hydro.gas import Conserved, Gas, Primitive, conserved
+from triga.hydro.gas import FIELDS, Conserved, Gas, Primitive, conserved, in_order
 from triga.hydro.kernels import Method
 from triga.hydro.keys import (
     BOUNDARIES,
@@ -228,7 +228,8 @@ def make_deck(
         if value is None or key in functions:
             given.pop(key, None)
         else:
-            given[key] = Assignment(key, spelling(value), "override")
+            text = spelling(in_order(value, FIELDS) if key in INFLOWS else value)
+            given[key] = Assignment(key, text, "override")
 
     values = {key: checked(each) for key, each in given.items() if key in KEYS} | functions
     defaults: dict[str, Any] = {}

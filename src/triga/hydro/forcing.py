@@ -43,7 +43,7 @@ def bind_inflows(deck: Deck, block: Block, gas: Gas) -> dict[str, Inflow]:
             bound[side] = Inflow(
                 function=compilable(function),
                 axis=axis,
-                tracers=len(deck.tracers),
+                names=(*FIELDS, *deck.tracers),
                 states=tg.zeros((deck.shape[0], places), deck.dtype),
                 first=along.start,
                 beside=end * (block.shape[1 - axis] - 1),
@@ -62,7 +62,7 @@ def bind_source(deck: Deck, block: Block, gas: Gas, cells: tg.Array, units: Unit
     return Source(
         function=compilable(deck.source),
         cell_type=None if takes(deck.source, 3) else cell_type(deck.tracers),
-        tracers=len(deck.tracers),
+        names=("mass", "momentum_x", "momentum_y", "energy", *deck.tracers),
         cells=cells,
         first_row=block.rows.start,
         first_column=block.columns.start,

@@ -4,7 +4,7 @@ A sweep sees the gas from its own axis: `u` and `normal` point along it, `v` and
 it. So the physics is written once, for one dimension and one cell, and knows of no grid or device.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,3 +96,19 @@ def updated(cell: Conserved, inflow: Conserved, outflow: Conserved, ratio: float
         cell.tangent + ratio * (inflow.tangent - outflow.tangent),
         cell.energy + ratio * (inflow.energy - outflow.energy),
     )
+
+
+def in_order(given: Any, names: tuple[str, ...]) -> Any:
+    """A user's values in the order of the first so many `names`. A dict's may come in any order.
+
+    A named tuple may have names of its own, but one of ours in the wrong place is surely a mistake.
+    """
+    if isinstance(given, dict):
+        wanted = names[: max(len(given), len(FIELDS))]
+        if len(given) != len(wanted) or any(name not in given for name in wanted):
+            raise ValueError(f"a dict must have the keys {wanted}, not {tuple(given)}")
+        return tuple([given[name] for name in wanted])
+    for place, name in enumerate(getattr(given, "_fields", ())):
+        if name in names and names[place : place + 1] != (name,):
+            raise ValueError(f"a named tuple has {name} out of place: the order is {names}")
+    return given

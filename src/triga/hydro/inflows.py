@@ -13,12 +13,14 @@ import numpy as np
 import triga as tg
 from triga.hydro import faults
 from triga.hydro.faults import Array, Log
-from triga.hydro.gas import Gas, Primitive, conserved, sound_speed
+from triga.hydro.gas import Gas, Primitive, conserved, in_order, sound_speed
 from triga.hydro.patch import X
 
 State: TypeAlias = Sequence[float] | None  # density, velocity and pressure, and perhaps tracers
 
-SAMPLES = 8  # intervals at whose ends the coming steps are looked at
+# The coming steps are looked at in intervals: at least so many, and each at most this share of the
+# time since the start. In cold gas at rest, those steps may span the whole run.
+LEAST_SAMPLES, RESOLUTION = 8, 1e-3
 
 
 class Inflow(NamedTuple):
@@ -26,7 +28,7 @@ class Inflow(NamedTuple):
 
     function: tg.Const[Callable[[float, float, float], Any]]
     axis: tg.Const[int]  # which the side is an end of
-    tracers: tg.Const[int]
+    names: tg.Const[tuple[str, ...]]  # of the gas's fields, and then of the tracers
     states: Array  # [field, place]: along this rank's part of the side, with no mass where none
     first: int  # the first of those places, in the whole grid
     beside: int  # the column or the row, in this rank's block, that touches the side
@@ -41,12 +43,13 @@ def state_at(inflow: Inflow, n: int, t: float) -> State:
     given = inflow.function(x, y, t)
     if given is None:
         return None
-    if len(given) not in (4, 4 + inflow.tracers):
+    given, count = in_order(given, inflow.names), len(inflow.names)
+    if len(given) not in (4, count):
         raise ValueError(
             "an inflow must give density, x and y velocity and pressure, and then all "
-            f"{inflow.tracers} tracers or none; it gave {len(given)} numbers"
+            f"{count - 4} tracers or none; it gave {len(given)} numbers"
         )
-    return tuple([float(given[k]) if k < len(given) else 0.0 for k in range(4 + inflow.tracers)])
+    return tuple([float(given[k]) if k < len(given) else 0.0 for k in range(count)])
 
 
 def speed_of(state: Sequence[float], gas: Gas) -> float:
@@ -63,9 +66,9 @@ def safe_span(inflow: Inflow, t: float, longest: float, reach: float) -> float:
     for n in tg.parallel(inflow.states.shape[1]):
         span = longest
         while span > 0:
-            fastest = 0.0
-            for k in range(SAMPLES + 1):
-                state = state_at(inflow, n, t + span * (k / SAMPLES))
+            fastest, samples = 0.0, max(LEAST_SAMPLES, int(1 / (t / span + 1) / RESOLUTION))
+            for k in range(samples + 1):
+                state = state_at(inflow, n, t + span * (k / samples))
                 if state is not None and fastest < speed_of(state, inflow.gas) < math.inf:
                     fastest = speed_of(state, inflow.gas)
             if fastest * span <= 2 * reach:

@@ -12,7 +12,7 @@ from triga.hydro import fields, kernels
 from triga.hydro.blasts import TESTCASES
 from triga.hydro.block import Block
 from triga.hydro.deck import Deck
-from triga.hydro.gas import FIELDS, Conserved, Primitive, conserved
+from triga.hydro.gas import FIELDS, Conserved, Primitive, conserved, in_order
 from triga.hydro.problems import PROBLEMS, Places, State
 from triga.hydro.units import REMEDIES, ROOM, Units, limits_of_storage
 
@@ -144,7 +144,7 @@ def own_units(
 def four_fields(state: Any) -> Sequence[Any]:
     if isinstance(state, Mapping) or not hasattr(state, "__len__") or len(state) != len(FIELDS):
         raise ValueError(f"an initial state is four arrays or numbers: {', '.join(FIELDS)}")
-    return [state[k] for k in range(len(FIELDS))]
+    return [in_order(state, FIELDS)[k] for k in range(len(FIELDS))]
 
 
 def checked(name: str, given: Any, region: Region) -> Any:

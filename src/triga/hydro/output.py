@@ -167,7 +167,8 @@ def open_series(folder: Path, solver: Solver, start: float, *, overwrite: bool) 
                 ):
                     raise FileExistsError(
                         f"{folder} holds results that this run would replace: choose another "
-                        "folder, or pass overwrite=True"
+                        "folder, or pass overwrite=True to delete them. A series is continued only "
+                        "from a checkpoint that is in its folder"
                     )
                 write_summary(folder, {"settings": solver.deck.settings})
     series = snapshots.Series(folder, block, solver.deck)

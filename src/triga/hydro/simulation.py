@@ -18,6 +18,7 @@ from triga import interrupts, mpi
 from triga.hydro import checkpoint, fields, initial, namelist, output, pictures
 from triga.hydro.block import Band, Field
 from triga.hydro.deck import BEST_METHOD, KEYS, OUTPUT_KEYS, limit, make_deck
+from triga.hydro.gas import FIELDS
 from triga.hydro.problems import Places, State
 from triga.hydro.snapshots import Series
 from triga.hydro.solver import Solver
@@ -103,6 +104,18 @@ class Simulation:
         self._own_files: list[Path] = []
         self._series: dict[Path, Series] = {}
         return self
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Python would take `gas.gamma = 1.2` as a new attribute, which no step looks at.
+
+        A subclass may have attributes of its own.
+        """
+        if type(self) is Simulation and not (name.startswith("_") or hasattr(Simulation, name)):
+            raise AttributeError(
+                f"cannot assign to {name}: only {', '.join(FIELDS)} can be. "
+                "Use `set` for a tracer, or a new Simulation for another setting"
+            )
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         deck = self._solver.deck

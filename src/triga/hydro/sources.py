@@ -15,7 +15,7 @@ import numpy as np
 import triga as tg
 from triga.hydro import faults, positivity
 from triga.hydro.faults import Array, Log
-from triga.hydro.gas import Conserved, Gas, kinetic_energy, sound_speed
+from triga.hydro.gas import Conserved, Gas, in_order, kinetic_energy, sound_speed
 from triga.hydro.units import Conversion, converted
 
 Vector: TypeAlias = Any  # a small array: density, momenta, internal energy and the tracers' masses
@@ -32,7 +32,7 @@ class Source(NamedTuple):
 
     function: tg.Const[Callable[..., Any]]
     cell_type: tg.Const[Any]  # the named tuple that it takes after (x, y, t), or None
-    tracers: tg.Const[int]
+    names: tg.Const[tuple[str, ...]]  # of the rates: the gas's four, and then the tracers'
     cells: Array  # this rank's, with no ghosts
     first_row: int
     first_column: int
@@ -52,7 +52,7 @@ class Course(NamedTuple):
 
 
 def read(source: Source, j: int, i: int) -> Vector:
-    fields = [float(source.cells[field, j, i]) for field in range(4 + source.tracers)]
+    fields = [float(source.cells[field, j, i]) for field in range(len(source.names))]
     cell = Conserved(max(fields[0], source.gas.least_density), *fields[1:4])
     return np.array([*cell[:3], max(cell.energy - kinetic_energy(cell), 0.0), *fields[4:]])
 
@@ -86,10 +86,11 @@ def rates(source: Source, j: int, i: int, t: float, w: Vector) -> Vector:
         given = source.function(x, y, t, source.cell_type(w[0], u, v, pressure, *fractions))
     if given is None:
         return np.zeros(len(w))
+    given = in_order(given, source.names)
     if len(given) not in (4, len(w)):
         raise ValueError(
             "a source must give the rates of mass, x and y momentum and energy, and then of all "
-            f"{source.tracers} tracers or of none; it gave {len(given)} numbers"
+            f"{len(w) - 4} tracers or of none; it gave {len(given)} numbers"
         )
     mass, push_x, push_y, energy, *tracers = [float(given[k]) for k in range(len(given))]
     heat = energy - (u * push_x + v * push_y) + 0.5 * (u * u + v * v) * mass
