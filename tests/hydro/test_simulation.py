@@ -164,6 +164,11 @@ def test_no_assignment_is_lost(name):
         setattr(Simulation(ripple, nx=9, ny=8), name, 2)
 
 
+def test_a_start_that_is_written_for_single_numbers():
+    with pytest.raises(ValueError, match="use np.where in place of `if`"):
+        Simulation(lambda x, y: (1, 0, 0, 2 if x > 1 else 1))
+
+
 def test_plot(tmp_path):
     gas = Simulation(ripple, nx=30, ny=20, dx=0.1)
     figure = gas.plot("velocity_x")

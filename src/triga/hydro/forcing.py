@@ -20,8 +20,9 @@ from triga.hydro.units import Units
 CONTRACT = (
     "Hydro compiles its functions. They take single numbers, and return a tuple that is of one "
     "length on every path, or else None. An inflow's is (density, velocity_x, velocity_y, "
-    "pressure), and a source's is the rates of (mass, momentum_x, momentum_y, energy). The `gas` "
-    "that a source takes has the fields of an inflow. A table over 32 KiB must be a tg.Array."
+    "pressure), and a source's is the rates of (mass, momentum_x, momentum_y, energy). A list, an "
+    "array or a dict will do only if it is returned on every path. The `gas` that a source takes "
+    "has the fields of an inflow. A table over 32 KiB must be a tg.Array."
 )
 
 

@@ -33,7 +33,7 @@ def from_deck(u: tg.Array, block: Block, deck: Deck) -> None:
 
 
 def from_function(function: Callable[[Places, Places], State]) -> Start:
-    return functools.partial(fill, lambda region, deck: function(*places(region, deck)))
+    return functools.partial(fill, functools.partial(evaluated, function))
 
 
 def from_arrays(arrays: Sequence[Any]) -> Start:
@@ -46,8 +46,15 @@ def centres(cells: slice, dx: float) -> Places:
     return (np.arange(cells.start, cells.stop) + 0.5) * dx
 
 
-def places(region: Region, deck: Deck) -> Sequence[Places]:
-    return np.meshgrid(*(centres(part, deck.dx) for part in region[::-1]))
+def evaluated(function: Callable[[Places, Places], Any], region: Region, deck: Deck) -> Any:
+    try:
+        return function(*np.meshgrid(*(centres(part, deck.dx) for part in region[::-1])))
+    except (TypeError, ValueError) as error:
+        error.add_note(
+            "Unlike an inflow, this function takes (x, y) as arrays: use np.where in place of "
+            "`if`, and NumPy's functions in place of math's."
+        )
+        raise
 
 
 def fill(state_in: Callable[[Region, Deck], Any], u: tg.Array, block: Block, deck: Deck) -> None:
@@ -95,7 +102,7 @@ def changed(old: tg.Array, changes: Mapping[str, Any]) -> Start:
 def part_of(name: str, given: Any, rows: slice, region: Region, block: Block, deck: Deck) -> Any:
     """A band of a function, a number, or an array for the whole grid or for this rank's block."""
     if callable(given):
-        return given(*places(region, deck))
+        return evaluated(given, region, deck)
     given = given if hasattr(given, "shape") else np.asarray(given)
     if given.shape not in ((), block.shape, block.grid.shape):
         shapes = " or ".join(map(str, dict.fromkeys([block.shape, block.grid.shape])))
@@ -144,7 +151,8 @@ def own_units(
 def four_fields(state: Any) -> Sequence[Any]:
     if isinstance(state, Mapping) or not hasattr(state, "__len__") or len(state) != len(FIELDS):
         raise ValueError(f"an initial state is four arrays or numbers: {', '.join(FIELDS)}")
-    return [in_order(state, FIELDS)[k] for k in range(len(FIELDS))]
+    state = in_order(state, FIELDS)
+    return [state[k] for k in range(len(FIELDS))]
 
 
 def checked(name: str, given: Any, region: Region) -> Any:
