@@ -54,6 +54,9 @@ INLINE $T $NAME($T x) { return popcount(x); }
 // @ atomic | integer size4 add/and/or/xor/minimum/maximum
 INLINE $T $NAME(${SPACE}$T *p, $T b) { return atomic_$OP(p, b); }
 
+// @ atomic | integer size4 exchange
+INLINE $T $NAME(${SPACE}$T *p, $T b) { return atomic_xchg(p, b); }
+
 // @ atomic | integer size8 add
 INLINE $T $NAME(${SPACE}$T *p, $T b) { return atom_add(p, b); }
 
