@@ -35,13 +35,14 @@ def test_argsort_is_stable(device, dtype):
 @dtypes("f8")
 @pytest.mark.parametrize("most_merged", [0, 5000])
 @pytest.mark.parametrize("device", ["cpu-as-a-gpu", *GPUS], indirect=True)
-def test_short_vectors_by_either_way_of_a_gpu(device, dtype, most_merged, monkeypatch):
+@pytest.mark.slow(but={"length": [1, 513]})
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 64, 513, 4099])
+def test_short_vectors_by_either_way_of_a_gpu(device, dtype, most_merged, length, monkeypatch):
     monkeypatch.setattr(merging, "KEYS_PER_UNIT", most_merged)
     monkeypatch.setattr(radix_tiles, "FEWEST_TO_TRY", 0)
-    for length in (1, 7, 8, 9, 64, 513, 4099):
-        keys = any_bits(length, dtype)
-        keys[::3] = keys[0]
-        assert sort(keys).tobytes() == keys[np.argsort(keys, kind="stable")].tobytes()
+    keys = any_bits(length, dtype)
+    keys[::3] = keys[0]
+    assert sort(keys).tobytes() == keys[np.argsort(keys, kind="stable")].tobytes()
 
 
 @tg.kernel
